@@ -1,0 +1,28 @@
+"""Exact, readable and fast classification and numeric prediction.
+
+Every public name is imported on first use, so that importing the package costs nothing.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Public names by the module that defines them.
+_NAMES: dict[str, tuple[str, ...]] = {}
+_SUBMODULES = ("reference",)
+
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"fastmine.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"fastmine.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'fastmine' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES]

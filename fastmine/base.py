@@ -1,0 +1,70 @@
+"""What every estimator shares: raw tables in, and a fit that either completes or changes nothing."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from fastmine.saveable import Saveable
+from fastmine.table import Schema, Table, encode, encode_like
+from fastmine.threads import thread_count
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def all_or_nothing(fit: Method) -> Method:
+    """Runs `fit` on an unfitted copy, and adopts the result only if it completes."""
+
+    @functools.wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        draft = object.__new__(type(self))
+        draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        fit(draft, *args, **kwargs)
+        self.__dict__ = draft.__dict__
+        return self
+
+    return cast(Method, guarded)
+
+
+class Estimator(Saveable, BaseEstimator):
+    """An estimator of raw tables. `schema_` holds the columns that it was fitted on."""
+
+    schema_: Schema
+    n_jobs: int | None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "schema_")
+
+    @property
+    def n_features_in_(self) -> int:
+        self._require_fitted()
+        return len(self.schema_.columns)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        self._require_fitted()
+        if not self.schema_.named:
+            raise AttributeError("feature_names_in_ exists only after a fit on a frame with named columns.")
+        return np.array(self.schema_.names, dtype=object)
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _training_table(self, X: Any, *, declared: bool = False) -> Table:
+        table = encode(X, thread_count(self.n_jobs), declared=declared)
+        self.schema_ = table.schema
+        return table
+
+    def _query_table(self, X: Any) -> Table:
+        self._require_fitted()
+        return encode_like(self.schema_, X, thread_count(self.n_jobs), type(self).__name__)

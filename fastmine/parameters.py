@@ -1,0 +1,64 @@
+"""Checks of parameters. Each returns the value, or raises an error that names the parameter and what it takes."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, NoReturn
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+
+class ParameterError(ValueError, TypeError):
+    """A parameter has a wrong value or type. It is both errors, as scikit-learn's is."""
+
+
+def refuse(name: str, value: Any, wanted: str) -> NoReturn:
+    raise ParameterError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def choice(name: str, value: Any, options: Collection[str | None]) -> Any:
+    if not (value is None or isinstance(value, str)) or value not in options:
+        refuse(name, value, " or ".join(map(repr, options)))
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        refuse(name, value, "True or False")
+    return bool(value)
+
+
+def integer(name: str, value: Any, least: int) -> int:
+    if not is_integer(value) or value < least:
+        refuse(name, value, f"an integer of at least {least}")
+    return int(value)
+
+
+def number(name: str, value: Any, least: float, most: float = math.inf, *, strict: bool = False) -> float:
+    """A finite number in [least, most], or in (least, most) if `strict`."""
+    inside = is_number(value) and math.isfinite(value) and least <= value <= most
+    if not inside or (strict and value in (least, most)):
+        lower = f"above {least:g}" if strict else f"of at least {least:g}"
+        upper = "" if most == math.inf else f" and {'below' if strict else 'at most'} {most:g}"
+        refuse(name, value, f"a number {lower}{upper}")
+    return float(value)
+
+
+def seed(random_state: Any) -> int:
+    """63 bits to key random streams with, from None, an integer, or either of NumPy's generators."""
+    if is_integer(random_state) and random_state >= 0:
+        return int(random_state) % 2**63
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
+    refuse("random_state", random_state, "None, an integer of at least 0, or a NumPy generator")

@@ -1,0 +1,163 @@
+"""One raw column as numbers."""
+
+import datetime
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastmine.table.schema import Column, Kind
+from fastmine.table.sources import RawColumn, is_real
+
+_KIND_OF_DTYPE: dict[str, Kind] = {
+    **dict.fromkeys("fiu", "number"),
+    "b": "boolean",
+    "M": "date",
+    "m": "duration",
+}
+_KIND_OF_OBJECTS: dict[str, Kind] = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
+    **dict.fromkeys(["string", "bytes", "interval", "period"], "category"),
+    **dict.fromkeys(["date", "datetime", "datetime64"], "date"),
+    **dict.fromkeys(["timedelta", "timedelta64", "time"], "duration"),
+    "boolean": "boolean",
+}
+_PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "duration": "durations", "category": "text"}
+
+
+def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.ndarray]:
+    """Describes and encodes a training column. Categories are those seen, sorted, unless `declared` keeps a list."""
+    kind = kind_of(name, raw)
+    if kind != "category":
+        values, timezone = _as_numbers(name, raw, kind)
+        return Column(name, kind, timezone=timezone), values
+    codes, found = factorize(raw)
+    is_declared = isinstance(raw.dtype, pd.CategoricalDtype)
+    ordered = is_declared and bool(raw.dtype.ordered)
+    kept = np.arange(len(found))
+    if is_declared and not declared:
+        kept = np.flatnonzero(np.bincount(codes + np.intp(1), minlength=len(found) + 1)[1:])
+    if not (ordered or (is_declared and declared)):
+        kept = kept[_sorted_order(found[kept])]
+    new_codes = np.full(len(found), -1)
+    new_codes[kept] = np.arange(len(kept))
+    return Column(name, kind, tuple(_plain(found[kept])), ordered), _recode(codes, new_codes, len(kept))
+
+
+def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
+    """Encodes new rows as the training rows were. An unseen category becomes a hole."""
+    kind = kind_of(column.name, raw)
+    if column.is_nominal:
+        codes, found = factorize(raw)
+        new_codes = column.index.get_indexer(pd.Index(_plain(found), dtype=object))
+        if (new_codes < 0).all() and (codes >= 0).any() and _is_text(found) != _is_text(column.index):
+            raise _changed_kind(column, "numbers" if _is_text(column.index) else "text")
+        return _recode(codes, new_codes, len(column.categories))
+    if isinstance(raw.dtype, pd.CategoricalDtype):
+        return encode_column(column, np.asarray(raw))
+    if kind == column.kind or {kind, column.kind} == {"number", "boolean"}:
+        values, timezone = _as_numbers(column.name, raw, kind)
+        if (timezone is None) != (column.timezone is None) and not np.isnan(values).all():
+            raise _changed_kind(column, f"dates {'with' if timezone else 'without'} a time zone")
+        return values
+    if pd.isna(raw).all():
+        return np.full(len(raw), np.nan)
+    raise _changed_kind(column, _PLURALS[kind])
+
+
+def kind_of(name: str, raw: RawColumn) -> Kind:
+    dtype = raw.dtype
+    if dtype.kind in _KIND_OF_DTYPE:
+        return _KIND_OF_DTYPE[dtype.kind]
+    if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype) or dtype.kind in "UST":
+        return "category"
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: split {name!r} into its real and imaginary parts.")
+    known = np.asarray(raw, dtype=object)
+    inferred = pd.api.types.infer_dtype(known, skipna=True)
+    if inferred not in _KIND_OF_OBJECTS or inferred == "date":
+        known = known[~pd.isna(known)]  # holes of one type hide the type of the others
+        inferred = pd.api.types.infer_dtype(known)
+    if inferred in _KIND_OF_OBJECTS:
+        return _KIND_OF_OBJECTS[inferred]
+    strays = [value for value in known if not isinstance(value, Number | np.bool_)]
+    if not strays:
+        return "number"
+    raise TypeError(
+        f"Column {name!r} holds {strays[0]!r} among values of another type, or of no supported type. Each argument "
+        "must be all strings, all numbers or all dates: correct the stray values, or convert the column to text."
+    )
+
+
+def factorize(raw: RawColumn) -> tuple[np.ndarray, pd.Index]:
+    """Codes, with -1 for a hole, and the distinct values that they point to."""
+    if isinstance(raw, pd.Series) and isinstance(raw.dtype, pd.CategoricalDtype):
+        return raw.array.codes, raw.dtype.categories
+    codes, found = pd.factorize(raw.array if isinstance(raw, pd.Series) else raw.astype(_hashable(raw.dtype)))
+    return codes, pd.Index(found)
+
+
+def _hashable(dtype: np.dtype) -> Any:
+    return np.float64 if dtype.kind == "f" else object if dtype.kind in "UST" else dtype.newbyteorder("=")
+
+
+def _sorted_order(values: pd.Index) -> np.ndarray:
+    try:
+        return values.argsort()
+    except TypeError:  # a categorical may mix numbers and text
+        return values.map(repr).argsort()
+
+
+def _plain(values: pd.Index) -> list[Any]:
+    """Categories as values that a model file can hold: intervals, periods and the like become their text."""
+    plain = values.tolist()
+    if isinstance(values.dtype, pd.StringDtype):
+        return plain
+    plain = [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in plain]
+    return [value if isinstance(value, str | int | float) else str(value) for value in plain]
+
+
+def _is_text(values: pd.Index) -> bool:
+    return not all(isinstance(value, Number | np.bool_) for value in values)
+
+
+def _recode(codes: np.ndarray, new_codes: np.ndarray, n_categories: int) -> np.ndarray:
+    lookup = np.full(len(new_codes) + 1, np.nan, np.float32 if n_categories < 2**24 else np.float64)
+    lookup[:-1] = np.where(new_codes < 0, np.nan, new_codes)
+    return lookup.take(codes)
+
+
+def _as_numbers(name: str, raw: RawColumn, kind: Kind) -> tuple[np.ndarray, str | None]:
+    if is_real(raw.dtype) or raw.dtype == np.bool_:
+        return np.asarray(raw), None
+    series = pd.Series(raw, copy=False)
+    if kind in ("number", "boolean"):
+        return series.to_numpy(np.float64, na_value=np.nan), None
+    timezone = None
+    if kind == "date":
+        try:
+            moments = pd.DatetimeIndex(series)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Column {name!r} mixes time zones: use pandas.to_datetime(..., utc=True).") from error
+        if moments.tz is not None:
+            timezone, moments = _zone_name(moments.tz), moments.tz_convert(None)
+        times = moments.to_numpy().astype("datetime64[us]")
+    else:
+        if series.dtype.kind != "m":
+            series = series.astype(object).map(lambda time: str(time) if isinstance(time, datetime.time) else time)
+        times = pd.TimedeltaIndex(series).to_numpy().astype("timedelta64[us]")
+    return np.where(np.isnat(times), np.nan, times.view(np.int64) / 1e6), timezone
+
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    return str(zone) if isinstance(zone, datetime.timezone) else getattr(zone, "key", getattr(zone, "zone", "UTC"))
+
+
+def _changed_kind(column: Column, found: str) -> ValueError:
+    trained = "categories" if column.is_nominal else _PLURALS[column.kind]
+    if column.categories:
+        trained += f" such as {column.categories[0]!r}"
+    if column.kind == "date":
+        trained += f" {'with' if column.timezone else 'without'} a time zone"
+    return ValueError(f"Column {column.name!r} held {trained} in training, but now holds {found}. Convert it to match.")

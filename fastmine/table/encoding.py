@@ -1,0 +1,73 @@
+"""A whole raw table as numbers: for training, or in the way that a training table was."""
+
+import difflib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from fastmine import threads
+from fastmine.table.columns import encode_column, learn_column
+from fastmine.table.schema import Column, Schema
+from fastmine.table.sources import Source, open_source
+from fastmine.table.table import Table
+
+_ROWS_WORTH_THREADS = 10_000
+
+
+def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
+    """Encodes a training table. With `declared`, categoricals keep their declared categories, unused ones too."""
+    source = open_source(X)
+    n_rows, n_columns = source.shape
+    if source.matrix is not None:
+        return Table(_numeric_schema(tuple(source.names or ()), n_columns), n_rows, source.matrix)
+    names = source.names or _default_names(n_columns)
+    learnt = threads.run(
+        lambda column: learn_column(*column, declared),
+        [(name, source.column(index)) for index, name in enumerate(names)],
+        n_threads if n_rows >= _ROWS_WORTH_THREADS else 1,
+    )
+    schema = Schema(tuple(column for column, _ in learnt), source.names is not None)
+    return Table(schema, n_rows, [values for _, values in learnt])
+
+
+def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model") -> Table:
+    """Encodes new rows. Columns are matched by name if both tables have names, and otherwise by position."""
+    source = open_source(X)
+    n_rows = source.shape[0]
+    positions = _match(schema, source, owner)
+    if source.matrix is not None and schema.all_numbers:
+        return Table(schema, n_rows, source.matrix if isinstance(positions, range) else source.matrix[:, positions])
+    encoded = threads.run(
+        lambda pair: encode_column(*pair),
+        [(column, source.column(position)) for column, position in zip(schema.columns, positions, strict=True)],
+        n_threads if n_rows >= _ROWS_WORTH_THREADS else 1,
+    )
+    return Table(schema, n_rows, encoded)
+
+
+def _default_names(n_columns: int) -> list[str]:
+    return [f"x{index}" for index in range(n_columns)]
+
+
+@functools.lru_cache(maxsize=8)
+def _numeric_schema(names: tuple[str, ...], n_columns: int) -> Schema:
+    return Schema(tuple(Column(name) for name in names or _default_names(n_columns)), bool(names))
+
+
+def _match(schema: Schema, source: Source, owner: str) -> Sequence[int]:
+    """Where each training column stands in the source."""
+    n_columns = len(schema.columns)
+    if not schema.named or source.names is None or source.names == schema.names:
+        if source.shape[1] != n_columns:
+            raise ValueError(
+                f"X has {source.shape[1]} features, but {owner} is expecting {n_columns} features as input."
+            )
+        return range(n_columns)
+    position = {name: index for index, name in enumerate(source.names)}
+    absent = [name for name in schema.names if name not in position]
+    if absent:
+        similar = difflib.get_close_matches(absent[0], position.keys() - set(schema.names), n=1)
+        mend = f"Is it {similar[0]!r}? Rename it." if similar else "Add it, with missing values if it is unknown."
+        others = f" (and {len(absent) - 1} more)" if len(absent) > 1 else ""
+        raise ValueError(f"The column {absent[0]!r}{others} that {owner} was fitted on is missing. {mend}")
+    return [position[name] for name in schema.names]

@@ -1,0 +1,75 @@
+"""What a model remembers of its columns: enough to encode new rows alike, and to speak in the user's terms."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+
+from fastmine.saveable import Saveable
+
+Kind = Literal["number", "boolean", "date", "duration", "category"]
+
+
+@dataclass(frozen=True)
+class Column(Saveable):
+    """Encoded, a boolean is 0 or 1, a date or duration is seconds (since 1970 UTC), a category is its index."""
+
+    name: str
+    kind: Kind = "number"
+    categories: tuple[Any, ...] = ()
+    ordered: bool = False  # the categories were declared to have an order
+    timezone: str | None = None
+
+    @property
+    def is_nominal(self) -> bool:
+        return self.kind == "category"
+
+    @functools.cached_property
+    def index(self) -> pd.Index:
+        """Finds the codes of categories."""
+        return pd.Index(self.categories, dtype=object, tupleize_cols=False)
+
+    def describe(self, value: float, digits: int = 6) -> str:
+        """An encoded value as the user would write it."""
+        if self.kind == "category":
+            return str(self.categories[int(value)])
+        if self.kind == "boolean":
+            return str(bool(value))
+        if self.kind == "number":
+            return f"{value:.{digits}g}"
+        microseconds = int(np.floor(value * 1e6 + 0.25))  # down, as a cut lies between two whole microseconds
+        if self.kind == "duration":
+            return str(pd.Timedelta(np.timedelta64(microseconds, "us")))
+        moment = pd.Timestamp(np.datetime64(microseconds, "us"))
+        if self.timezone is not None:
+            return str(moment.tz_localize("UTC").tz_convert(self.timezone))
+        return str(moment).removesuffix(" 00:00:00")
+
+    def check_state(self) -> None:
+        if not isinstance(self.name, str) or self.kind not in get_args(Kind) or not self.index.is_unique:
+            raise ValueError(f"column {self.name!r} is malformed")
+
+
+@dataclass(frozen=True)
+class Schema(Saveable):
+    columns: tuple[Column, ...]
+    named: bool  # the names are the user's, not x0, x1, ...
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @functools.cached_property
+    def nominal(self) -> np.ndarray:
+        """Whether each column holds categories."""
+        return np.array([column.is_nominal for column in self.columns], dtype=bool)
+
+    @functools.cached_property
+    def all_numbers(self) -> bool:
+        return all(column.kind in ("number", "boolean") for column in self.columns)
+
+    def check_state(self) -> None:
+        if not self.columns or not all(isinstance(column, Column) for column in self.columns):
+            raise ValueError("the list of columns is malformed")

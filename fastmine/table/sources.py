@@ -1,0 +1,104 @@
+"""Arrays, sparse matrices, lists and the frames of any library, opened as a matrix or as named columns."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+MAX_DENSE_BYTES = 8 << 30  # for the dense form of a sparse matrix
+_SMALL_FRAME_CELLS = 1 << 20  # below this, one copy of a frame costs less than fetching each column
+
+RawColumn: TypeAlias = np.ndarray | pd.Series
+
+
+class Source(NamedTuple):
+    shape: tuple[int, int]
+    names: list[str] | None
+    column: Callable[[int], RawColumn]
+    matrix: np.ndarray | None = None  # all of it, if that is plain numbers and cheap to get
+
+
+def is_real(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+
+
+def open_source(X: Any) -> Source:
+    if isinstance(X, pd.DataFrame):
+        source = _open_pandas(X)
+    elif sparse.issparse(X):
+        source = _open_array(_densify(X))
+    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
+        frame = nw.from_native(X, eager_only=True)
+        names = frame.columns
+        source = Source(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])))
+    else:
+        source = _open_array(as_array(X, "X"))
+    for size, noun, mend in zip(source.shape, ("sample", "feature"), ("rows", "columns"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"X has no {mend}: found 0 {noun}(s) (shape={source.shape}) while a minimum of 1 is required."
+            )
+    if source.names is not None and len(set(source.names)) < len(source.names):
+        name, _ = Counter(source.names).most_common(1)[0]
+        raise ValueError(f"X has several columns named {name!r}. Rename or drop all but one.")
+    return source
+
+
+def raw_series(series: Any) -> RawColumn:
+    """A narwhals series as a NumPy array if it holds plain numbers, and otherwise as a pandas series."""
+    if series.dtype.is_float() or series.dtype.is_integer():
+        return series.to_numpy()
+    if series.dtype == nw.Object:
+        return pd.Series(series.to_list(), dtype=object)
+    return series.to_arrow().to_pandas()
+
+
+def as_array(data: Any, name: str) -> np.ndarray:
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(
+            np.ma.getmaskarray(data), np.nan, data.data if data.dtype.kind in "fiub" else data.data.astype(object)
+        )
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"The rows of {name} differ in length. Fill short rows with None or NaN.") from error
+    if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
+        mixed = np.array(data, dtype=object)  # NumPy has turned any numbers and holes among the text into text
+        return array if array.ndim == 1 and pd.api.types.infer_dtype(mixed, skipna=False) == "string" else mixed
+    return array
+
+
+def _open_pandas(frame: pd.DataFrame) -> Source:
+    labels = frame.columns.tolist()
+    names = None if labels == list(range(len(labels))) else [str(label) for label in labels]
+    plain = frame.size <= _SMALL_FRAME_CELLS and all(map(is_real, set(frame.dtypes)))
+    matrix = frame.to_numpy(np.float64) if plain else None
+    return Source(frame.shape, names, lambda index: frame[labels[index]], matrix)
+
+
+def _open_array(array: np.ndarray) -> Source:
+    if array.ndim == 1 and array.dtype.names:
+        return _open_pandas(pd.DataFrame(array))
+    if array.ndim == 0:
+        raise TypeError(f"X must be an array or a data frame in memory, not {type(array.item()).__name__}.")
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must be a table of rows and columns, but its shape is {array.shape}. "
+            "Reshape your data: X.reshape(-1, 1) for a single column, X.reshape(1, -1) for a single row."
+        )
+    plain = array.dtype.kind in "fiub"
+    return Source((array.shape[0], array.shape[1]), None, lambda index: array[:, index], array if plain else None)
+
+
+def _densify(matrix: Any) -> np.ndarray:
+    size = int(np.prod(matrix.shape, dtype=object)) * matrix.dtype.itemsize
+    if size > MAX_DENSE_BYTES:
+        raise ValueError(
+            f"The sparse X would take {size / 2**30:,.1f} GiB as a dense table, and the limit is "
+            f"{MAX_DENSE_BYTES >> 30} GiB. Drop columns, or call X.toarray() yourself if it fits."
+        )
+    return matrix.toarray()

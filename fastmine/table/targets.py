@@ -1,0 +1,128 @@
+"""Class labels, numeric targets and row weights, checked against the table."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from fastmine import parameters
+from fastmine.table.columns import factorize, kind_of
+from fastmine.table.sources import RawColumn, as_array, open_source, raw_series
+
+_DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
+
+
+def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, sorted (or as a categorical declares them, if `declared`), and each row's index among them."""
+    raw = _vector(y, "y", n_rows)
+    if isinstance(raw.dtype, np.dtype) and raw.dtype.kind in "iub":
+        labels = np.asarray(raw)
+        if labels.min() >= 0 and labels.max() < _DIRECT_LABELS:
+            codes = labels.astype(np.intp, copy=False)
+            seen = np.bincount(codes) > 0
+            indices = codes.astype(np.int32) if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1).take(codes)
+            return np.flatnonzero(seen).astype(labels.dtype), indices
+    kind_of("y", raw)
+    codes, found = factorize(raw)
+    _refuse_rows(codes < 0, "y is missing (NaN or None)", "Drop the rows without a target.")
+    classes = np.asarray(found, dtype=raw.dtype if isinstance(raw, np.ndarray) else None)
+    if isinstance(raw.dtype, pd.CategoricalDtype):
+        if declared:
+            return classes, codes.astype(np.int32)
+        kept = np.flatnonzero(np.bincount(codes))
+    else:
+        kept = np.arange(len(classes))
+        if classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == np.floor(classes))).all():
+            raise ValueError(
+                "Unknown label type: continuous. y holds fractions or infinity, but a classifier needs class labels. "
+                "Use a regressor, or convert y to text."
+            )
+    kept = kept[np.argsort(classes[kept])]
+    indices = np.zeros(len(classes), np.int32)
+    indices[kept] = np.arange(len(kept))
+    return classes[kept], indices.take(codes)
+
+
+def encode_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
+    """Finite, contiguous float64 values. They may be the caller's own array: do not write to them."""
+    raw = _vector(y, name, n_rows)
+    if isinstance(raw.dtype, pd.CategoricalDtype):
+        raw = np.asarray(raw)
+    if kind_of(name, raw) not in ("number", "boolean"):
+        mend = "Convert it, or use a classifier." if name == "y" else "Convert it."
+        raise ValueError(f"{name} must hold numbers, but holds values such as {np.asarray(raw, object)[0]!r}. {mend}")
+    if raw.dtype == object or not isinstance(raw.dtype, np.dtype):
+        raw = pd.Series(raw).to_numpy(np.float64, na_value=np.nan)
+    values = np.require(np.asarray(raw), np.float64, ["C", "A"])
+    _refuse_rows(~np.isfinite(values), f"{name} is missing (NaN) or infinity", "Drop or correct those rows.")
+    return values
+
+
+def encode_weights(
+    sample_weight: Any, n_rows: int, class_weight: Any = None, labels: tuple[np.ndarray, np.ndarray] | None = None
+) -> np.ndarray | None:
+    """Each row's weight times that of its class, or None if neither is given. `labels` is from `encode_labels`."""
+    weights = None
+    if sample_weight is not None:
+        given = np.full(n_rows, sample_weight) if parameters.is_number(sample_weight) else sample_weight
+        weights = encode_values(given, n_rows, "sample_weight")
+        _refuse_rows(weights < 0, "sample_weight is negative", "Use 0 to leave a row out.")
+    if class_weight is not None and labels is not None:
+        classes, indices = labels
+        by_class = _class_weights(class_weight, classes, indices).take(indices)
+        weights = by_class if weights is None else by_class * weights
+    if weights is not None:
+        with np.errstate(over="ignore"):
+            total = weights.sum()
+        if total == 0:
+            raise ValueError("Every weight is zero. Give at least one row a positive sample_weight and class_weight.")
+        if total == np.inf:
+            raise ValueError("The sum of sample_weight overflows. Divide the weights by a constant.")
+    return weights
+
+
+def _class_weights(class_weight: Any, classes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        counts = np.bincount(indices, minlength=len(classes))
+        return len(indices) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    if not isinstance(class_weight, Mapping):
+        parameters.refuse("class_weight", class_weight, "None, 'balanced' or a dict from class to weight")
+    labels = classes.tolist()
+    strangers = class_weight.keys() - set(labels)
+    # A fold may lack a class, so a stranger is a mistake only if some class also goes without a weight.
+    if strangers and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {min(strangers, key=repr)!r}, but the classes are {labels[:20]}.")
+    return np.array([parameters.number(f"class_weight[{c!r}]", class_weight.get(c, 1), 0) for c in labels])
+
+
+def _vector(data: Any, name: str, n_rows: int) -> RawColumn:
+    if data is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if sparse.issparse(data):
+        raise TypeError(f"{name} is sparse. Pass a dense vector.")
+    if isinstance(data, pd.Series | pd.Categorical | pd.Index):
+        raw = pd.Series(data, copy=False)
+    elif not isinstance(data, np.ndarray) and nw.dependencies.is_into_series(data):
+        raw = raw_series(nw.from_native(data, series_only=True))
+    else:
+        raw = data if hasattr(data, "columns") else as_array(data, name)
+        if len(raw.shape) == 2 and raw.shape[1] == 1 and name == "y":
+            message = "A column-vector y was passed when a 1d array was expected. Its one column is used."
+            warnings.warn(message, DataConversionWarning, stacklevel=2)
+            raw = open_source(raw).column(0)
+    if len(raw.shape) != 1:
+        several = " Several outputs are not supported: fit one model for each." if name == "y" else ""
+        raise ValueError(f"{name} must hold one value per row, but its shape is {raw.shape}.{several}")
+    if len(raw) != n_rows:
+        raise ValueError(f"X has {n_rows} rows but {name} has {len(raw)}: inconsistent numbers of samples.")
+    return raw
+
+
+def _refuse_rows(faulty: np.ndarray, fault: str, mend: str) -> None:
+    if faulty.any():
+        raise ValueError(f"{fault} in {np.count_nonzero(faulty)} row(s), first in row {faulty.argmax()}. {mend}")

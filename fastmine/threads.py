@@ -1,0 +1,87 @@
+"""The one thread pool. Work is cut into short tasks that call GIL-free kernels, so Ctrl-C is heard between them."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from typing import Any, TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_THREADS = 256
+_this_thread = threading.local()
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="fastmine")  # threads start only when needed
+
+
+@functools.cache
+def _usable_cores() -> int:
+    return int(joblib.cpu_count())  # heeds affinity and container quotas
+
+
+if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """The threads that `n_jobs` asks for: None or -1 is every usable core, -2 all but one."""
+    if n_jobs is None:
+        n_jobs = -1
+    if not isinstance(n_jobs, Integral) or isinstance(n_jobs, bool) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None (all cores) or an integer other than 0, not {n_jobs!r}.")
+    if getattr(_this_thread, "in_task", False):
+        return 1
+    if n_jobs > 0:
+        return min(int(n_jobs), _MAX_THREADS)
+    # joblib sets this variable in its workers, to share the cores out among them.
+    cores = min(_usable_cores(), int(os.environ.get("NUMBA_NUM_THREADS", _MAX_THREADS)))
+    return max(1, cores + 1 + int(n_jobs))
+
+
+def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
+    """`[task(item) for item in items]` on up to `n_threads` threads, this one included. Nested calls run inline."""
+    n_helpers = min(n_threads, len(items)) - 1
+    if n_helpers <= 0 or getattr(_this_thread, "in_task", False):
+        return [task(item) for item in items]
+
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+    pending = iter(range(len(items)))
+
+    def drain() -> None:
+        _this_thread.in_task = True
+        try:
+            for index in pending:
+                try:
+                    results[index] = task(items[index])
+                except Exception as error:
+                    errors[index] = error
+                    return
+        finally:
+            _this_thread.in_task = False
+            for _ in pending:  # after an error or Ctrl-C, leave nothing for the others to start
+                pass
+
+    helpers = [_pool().submit(drain) for _ in range(n_helpers)]
+    drain()
+    for future in helpers:
+        if not future.cancel():
+            future.result()
+    if errors:
+        raise errors[min(errors)]  # the one that a single thread would have met
+    return results
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Consecutive slices of `size` items. They never depend on the thread count, so neither do sums over them."""
+    size = max(1, size)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

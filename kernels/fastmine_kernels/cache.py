@@ -1,0 +1,93 @@
+"""A cache of compiled kernels that cannot serve stale or mismatched code.
+
+Numba's own stamps only the function's file, ignores the bounds-check flag, and numbers its files in a way that two
+processes can race on. Here a file's name is a digest of everything that its machine code depends on.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def _sources_digest() -> str:
+    return _digest(b"\0".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+
+
+_SOURCES = _sources_digest()  # at import, so that it describes the code that this process runs
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    if sys.stderr is not None and sys.stderr.isatty():
+        print("fastmine: compiling for this machine; this happens once ...", file=sys.stderr, flush=True)
+
+
+class _KeyedFiles:
+    """One file per compiled signature, behind the interface of Numba's index of cache files."""
+
+    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
+        self.folder = Path(folder)
+        self.stem = f"{function.__module__}.{function.__name__}"
+
+    def _path(self, key: tuple[Any, ...]) -> Path:
+        signature, processor, _ = key
+        build = (signature, processor, numba.__version__, sys.version, numba.config.BOUNDSCHECK)
+        return self.folder / f"{self.stem}-{_SOURCES}-{_digest(repr(build).encode())}.nbc"
+
+    def load(self, key: tuple[Any, ...]) -> Any:
+        with contextlib.suppress(OSError):
+            checksum, _, payload = self._path(key).read_bytes().partition(b"\n")
+            if checksum == _digest(payload).encode():
+                return pickle.loads(payload)
+        return None
+
+    def save(self, key: tuple[Any, ...], data: Any) -> None:
+        payload = serialize.dumps(data)
+        draft = self.folder / f"{self.stem}-{uuid.uuid4().hex}.tmp"
+        with contextlib.suppress(OSError):  # a full disk costs the next process a compilation, no more
+            try:
+                draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
+                os.replace(draft, self._path(key))
+            finally:
+                draft.unlink(missing_ok=True)
+            for path in self.folder.glob(f"{self.stem}-*.nbc"):
+                if _SOURCES not in path.name:
+                    path.unlink()
+
+
+class _ContentCache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _KeyedFiles(self.cache_path, function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        compiled = super().load_overload(signature, context)
+        if compiled is None:
+            _announce_compilation()
+        return compiled
+
+
+class _NoCache(caching.NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce_compilation()
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _ContentCache(function)
+    except RuntimeError:  # Numba found no writable folder
+        return _NoCache()

@@ -1,0 +1,88 @@
+"""The JIT policy: the only module that calls `numba.njit`.
+
+Everything compiles on first use, frees the GIL and divides as NumPy does. Unless it asks to allocate, compiled code
+has no reference counts, which makes it quicker to compile and makes arrays and tuples of arrays cheap to pass.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import types
+from numba.extending import overload
+
+from fastmine_kernels.cache import cache_for
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_COMMON = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, "_nrt": False}
+_INTERNAL = _COMMON | {"no_cpython_wrapper": True}
+
+
+def reads(dtype: Any, ndim: int = 1, layout: str = "C") -> Any:
+    """The type of an input array, writable or not. Layout "A" takes any strides."""
+    return types.Array(numba.from_dtype(dtype), ndim, layout, readonly=True)
+
+
+def writes(dtype: Any, ndim: int = 1, layout: str = "C") -> Any:
+    """The type of an output array."""
+    return types.Array(numba.from_dtype(dtype), ndim, layout)
+
+
+def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+    """An entry point from Python, cached on disk.
+
+    With a signature it compiles once and converts its arguments: use one wherever a caller's own array can arrive.
+    Without, it compiles for each combination of argument types, and other kernels may call it.
+    """
+
+    def decorate(function: Function) -> Function:
+        dispatcher = numba.njit(**_COMMON | {"_nrt": allocates, "fastmath": set(fastmath) or False})(function)
+        dispatcher._cache = cache_for(function)
+        if not signature:
+            return cast(Function, dispatcher)
+        return cast(Function, functools.wraps(function)(_fixed(dispatcher, signature)))
+
+    return decorate
+
+
+def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        if dispatcher._can_compile:
+            with numba.core.compiler_lock.global_compiler_lock:
+                if dispatcher._can_compile:
+                    dispatcher.compile(signature)
+                    dispatcher.disable_compile()
+        return dispatcher(*arguments)
+
+    return call
+
+
+def inline(function: Function) -> Function:
+    """A helper that only compiled code calls, inlined into its callers. Calling it from Python raises."""
+    return _internal(function, forceinline=True)
+
+
+def helper(function: Function) -> Function:
+    """A larger helper that only compiled code calls. Calling it from Python raises."""
+    return _internal(function)
+
+
+def _internal(function: Function, **options: bool) -> Function:
+    return by_type(lambda *_: function, function, **options)
+
+
+def by_type(choose: Callable[..., Callable[..., Any]], like: Function, **options: bool) -> Function:
+    """A helper with `like`'s parameters, whose body `choose` picks from the Numba types of the arguments."""
+
+    @functools.wraps(like)
+    def compiled_only(*_: Any) -> Any:
+        raise TypeError(f"{like.__name__} can only be called from a kernel")
+
+    @functools.wraps(like)
+    def typer(*argument_types: Any) -> Any:
+        return choose(*argument_types)
+
+    overload(compiled_only, jit_options=_INTERNAL | options, strict=False)(typer)
+    return cast(Function, compiled_only)

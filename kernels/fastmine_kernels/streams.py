@@ -1,0 +1,22 @@
+"""Random streams (SplitMix64). Each work item derives its own from a key, so no draw depends on the threads."""
+
+import numpy as np
+
+from fastmine_kernels.jit import inline
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@inline
+def draw(stream: np.uint64, index: int) -> np.uint64:
+    """The 64 random bits at `index` of a stream. They also serve as the key of a new stream."""
+    bits = np.uint64(stream) + _GOLDEN * np.uint64(index + 1)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def below(bits: np.uint64, limit: int) -> np.int64:
+    """Random bits as an integer in [0, limit), for a limit below 2**32."""
+    return np.int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
