@@ -26,15 +26,14 @@ class Table:
     def row_spans(self, cells: int = BLOCK_CELLS) -> list[slice]:
         return threads.spans(self.n_rows, cells // self.n_columns)
 
-    def block(self, rows: slice, columns: slice = _EVERYTHING) -> np.ndarray:
+    def block(self, rows: slice, columns: slice = _EVERYTHING, *, check: bool = True) -> np.ndarray:
         """A (rows, columns) array of any layout. It may be a view of the caller's data: do not write to it."""
         if isinstance(self.storage, np.ndarray):
             block = np.require(self.storage[rows, columns], np.float64, "A")
         else:
             block = np.array([column[rows] for column in self.storage[columns]], dtype=np.float64).T
-        infinite = np.isinf(block)
-        if infinite.any():
-            row, column = np.argwhere(infinite)[0]
+        if check and np.isinf(block).any():
+            row, column = np.argwhere(np.isinf(block))[0]
             raise ValueError(
                 f"Column {self.schema.names[columns][column]!r} holds infinity in row {row + (rows.start or 0)}. "
                 "Replace it with a finite number, or with NaN to mark it as missing."
