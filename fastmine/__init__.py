@@ -10,7 +10,10 @@ __version__ = "0.1.0"
 
 # Public names by the module that defines them.
 _NAMES: dict[str, tuple[str, ...]] = {}
-_SUBMODULES = ("reference",)
+_SUBMODULES = (
+    "datasets",
+    "reference",
+)
 
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)
