@@ -1,0 +1,90 @@
+"""What a case measures with: the `measure` fixture, the store of results, fresh processes and peak memory."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+
+class Results:
+    """One JSON file for each case, so that a table can be filled over several runs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def _path(self, case):
+        return self.folder / case.table / quote(f"{case.row} by {case.contestant}.json", safe=" ,")
+
+    def get(self, case):
+        return json.loads(self._path(case).read_text()) if self._path(case).exists() else None
+
+    def put(self, case, result):
+        self._path(case).parent.mkdir(parents=True, exist_ok=True)
+        self._path(case).write_text(json.dumps(result, default=lambda number: number.item()))
+
+    def drop(self, case):
+        self._path(case).unlink(missing_ok=True)
+
+
+class Measure:
+    """Times a case and notes its answer. A case that fails an assertion keeps no result."""
+
+    def __init__(self, request, case, results):
+        self.request, self.case, self.results = request, case, results
+        self.result = {"answer": {}}
+
+    def __call__(self, work, *, compiles=False):
+        """Times `work()`, warm, and returns its value.
+
+        A peer too slow to repeat is timed by its first call, unless it `compiles` then, as fastmine does.
+        """
+        budget = self.request.config.getoption("seconds")
+        if compiles or self.case.contestant.startswith("fastmine"):
+            work()
+        start = time.perf_counter()
+        value = work()
+        seconds = time.perf_counter() - start
+        if seconds < budget:
+            benchmark = self.request.getfixturevalue("benchmark")
+            value = benchmark.pedantic(work, rounds=max(3, min(int(budget / seconds), 1000)))
+            seconds = benchmark.stats.stats.median
+        self.took(seconds)
+        return value
+
+    def took(self, seconds):
+        """Sets a time that was taken in another way, such as by another process."""
+        self.result["seconds"] = seconds
+
+    def answer(self, **figures):
+        """Figures to show beside the time: leaves, accuracy, memory."""
+        self.result["answer"] |= figures
+
+    def of(self, contestant=None, row=None):
+        """The kept figures and "seconds" of another case of this table, or None. List that case before this one."""
+        other = self.case._replace(contestant=contestant or self.case.contestant, row=row or self.case.row)
+        result = self.results.get(other)
+        return result["answer"] | {"seconds": result.get("seconds")} if result and "setting" in result else None
+
+
+def in_fresh_process(code, **environment):
+    """Runs Python code in a new interpreter, and returns the JSON on the last line that it prints."""
+    root = Path(__file__).parent.parent
+    command = [sys.executable, "-c", code]
+    printed = subprocess.check_output(command, cwd=root, env=os.environ | environment, text=True)
+    return json.loads(printed.splitlines()[-1])
+
+
+def peak_bytes(work):
+    """How far `work()` raises the resident memory at its peak, and its value. Needs Linux, and a fresh process."""
+
+    def status(field):
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = status("VmRSS")
+    value = work()
+    return status("VmHWM") - before, value

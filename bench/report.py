@@ -1,0 +1,128 @@
+"""Results as the Markdown tables of docs/benchmarks.md."""
+
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
+
+OURS = "fastmine"
+
+
+class Table(NamedTuple):
+    """The arguments of the marker `table`."""
+
+    name: str
+    packages: tuple[str, ...] = ()  # the peers' distributions, for their versions
+    against: dict[str, list[str]] | None = None  # ratio columns: a heading and its peers; by default, all peers in one
+
+
+class Case(NamedTuple):
+    table: str
+    row: str
+    contestant: str
+
+
+def setting(packages):
+    """The hardware and the versions of this run."""
+    import joblib
+
+    import fastmine
+
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    hardware = f"{joblib.cpu_count()} cores of {model[1] if model else platform.machine()}"
+    versions = [
+        f"{name} {found.version}" for name in ("numba", *packages) for found in metadata.distributions(name=name)
+    ]
+    return [hardware, f"Python {platform.python_version()}", f"fastmine {fastmine.__version__}", *versions]
+
+
+def render(table, results):
+    """Times and ratios, then the answers, then the setting. With one contestant, times and answers share a table."""
+    rows = {}
+    for case, result in results.items():
+        rows.setdefault(case.row, {})[case.contestant] = result
+    contestants = sorted(_distinct(case.contestant for case in results), key=lambda name: not name.startswith(OURS))
+    if len(contestants) == 1:
+        parts = [_figures({row: cells[contestants[0]] for row, cells in rows.items()})]
+    else:
+        parts = [_times(table, rows, contestants), _answers(rows, contestants)]
+    used = _distinct(part for result in results.values() for part in result.get("setting", ()))
+    return "\n\n".join(filter(None, [*parts, f"Measured on {', '.join(used)}."]))
+
+
+def publish(page, name, text):
+    """Puts a table between its markers, or with new markers at the end of the page."""
+    opening, closing = f"<!-- table {name} -->", "<!-- end of table -->"
+    before, _, rest = page.read_text(encoding="utf-8").partition(opening)
+    after = rest.partition(closing)[2] or "\n"
+    page.write_text(f"{before.rstrip()}\n\n{opening}\n{text}\n{closing}{after}", encoding="utf-8")
+
+
+def _times(table, rows, contestants):
+    peers = [name for name in contestants if not name.startswith(OURS) and name != "reference"]
+    groups = {"the fastest peer": peers} if table.against is None else table.against
+    seconds = {row: {name: cell.get("seconds") for name, cell in cells.items()} for row, cells in rows.items()}
+    ratios = {row: [_ratio(times, group) for group in groups.values()] for row, times in seconds.items()}
+    lines = [
+        [row, *(_duration(times.get(name)) for name in contestants), *map(_factor, ratios[row])]
+        for row, times in seconds.items()
+    ]
+    if len(rows) > 2 and groups:
+        columns = [list(filter(None, column)) for column in zip(*ratios.values(), strict=True)]
+        means = [geometric_mean(column) if column else None for column in columns]
+        lines.append(["geometric mean", *[""] * len(contestants), *map(_factor, means)])
+    return _markdown(["", *contestants, *(f"against {group}" for group in groups)], lines)
+
+
+def _ratio(times, peers):
+    known = [times[name] for name in peers if times.get(name)]
+    return min(known) / times[OURS] if known and times.get(OURS) else None
+
+
+def _answers(rows, contestants):
+    names = _distinct(name for cells in rows.values() for cell in cells.values() for name in cell["answer"])
+    lines = []
+    for row, cells in rows.items():
+        shown = [name for name in names if any(name in cell["answer"] for cell in cells.values())]
+        answers = [cells.get(contestant, {}).get("answer") for contestant in contestants]
+        texts = [" / ".join(_figure(answer.get(name, "-")) for name in shown) if answer else "" for answer in answers]
+        if shown:
+            lines.append([f"{row}: {' / '.join(shown)}".replace("_", " "), *texts])
+    return lines and _markdown(["answer", *contestants], lines)
+
+
+def _figures(rows):
+    timed = any("seconds" in result for result in rows.values())
+    names = _distinct(name for result in rows.values() for name in result["answer"])
+    lines = [
+        [row, *[_duration(result.get("seconds"))] * timed, *(_figure(result["answer"].get(name, "")) for name in names)]
+        for row, result in rows.items()
+    ]
+    return _markdown(["", *["time"] * timed, *(name.replace("_", " ") for name in names)], lines)
+
+
+def _distinct(values):
+    return list(dict.fromkeys(values))
+
+
+def _duration(seconds):
+    if seconds is None:
+        return ""
+    unit, scale = ("s", 1) if seconds >= 0.1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+
+
+def _factor(ratio):
+    return "" if ratio is None else f"**{ratio:,.{2 if ratio < 2 else 1}f}x**"
+
+
+def _figure(value):
+    return f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
+
+
+def _markdown(header, lines):
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))
