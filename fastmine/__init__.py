@@ -9,7 +9,9 @@ from typing import Any
 __version__ = "0.1.0"
 
 # Public names by the module that defines them.
-_NAMES: dict[str, tuple[str, ...]] = {}
+_NAMES: dict[str, tuple[str, ...]] = {
+    "files.models": ("load", "save"),
+}
 _SUBMODULES = (
     "datasets",
     "reference",

@@ -14,6 +14,9 @@ class Saveable:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if cls.__module__.partition(".")[0] == "fastmine":
+            namesake = Saveable.registry.get(cls.__name__, cls)
+            if namesake.__module__ != cls.__module__:
+                raise TypeError(f"Model files already know a {cls.__name__}, in {namesake.__module__}.")
             Saveable.registry[cls.__name__] = cls
 
     def check_state(self) -> None:

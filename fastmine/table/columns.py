@@ -34,7 +34,7 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
         return Column(name, kind, timezone=timezone), values
     codes, found = factorize(raw)
     is_declared = isinstance(raw.dtype, pd.CategoricalDtype)
-    ordered = is_declared and bool(raw.dtype.ordered)
+    ordered = bool(getattr(raw.dtype, "ordered", False))
     kept = np.arange(len(found))
     if is_declared and not declared:
         kept = np.flatnonzero(np.bincount(codes + np.intp(1), minlength=len(found) + 1)[1:])

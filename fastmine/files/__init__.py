@@ -1,0 +1,1 @@
+"""Files in and out: tables to learn from, and saved models."""
