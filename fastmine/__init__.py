@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 # Public names by the module that defines them.
 _NAMES: dict[str, tuple[str, ...]] = {
+    "tree.cart": ("DecisionTreeClassifier", "DecisionTreeRegressor"),
     "files.models": ("load", "save"),
 }
 _SUBMODULES = (

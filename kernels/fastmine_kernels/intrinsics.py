@@ -56,7 +56,7 @@ def nonzero_mask(typing: Any, flags: Any, start: Any) -> Any:
     """An int64 whose bit i tells whether `flags[start + i]` is set, for 64 items."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = builder.load(_address(context, builder, flags, *arguments, lanes=64), align=1)
+        items = builder.load(_address(context, builder, flags, arguments[0], arguments[1], 64), align=1)
         return builder.bitcast(builder.icmp_unsigned("!=", items, ir.Constant(items.type, None)), _I64)
 
     return types.int64(flags, types.int64), emit
@@ -79,7 +79,7 @@ def add_lanes(typing: Any, array: Any, start: Any, amounts: Any) -> Any:
     """`array[start : start + 4] += amounts`, a tuple of four floats, from a flat index."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _address(context, builder, array, *arguments[:2], lanes=LANES)
+        pointer = _address(context, builder, array, arguments[0], arguments[1], LANES)
         vector = _vector(builder, cgutils.unpack_tuple(builder, arguments[2]))
         builder.store(builder.fadd(builder.load(pointer, align=1), vector), pointer, align=1)
 
@@ -105,7 +105,7 @@ def clear_lanes(typing: Any, array: Any, start: Any) -> Any:
     """`array[start : start + 4] = 0`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _address(context, builder, array, *arguments, lanes=LANES)
+        pointer = _address(context, builder, array, arguments[0], arguments[1], LANES)
         builder.store(ir.Constant(pointer.type.pointee, None), pointer, align=1)
 
     return types.none(array, types.int64), emit

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import types
 from numba.extending import overload
 
@@ -18,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, "_nrt": False}
 _INTERNAL = _COMMON | {"no_cpython_wrapper": True}
+
+# The cast to a signed word, which type checkers may take for an `int`, as Numba does.
+int64 = cast(Callable[[Any], int], np.int64)
 
 
 def reads(dtype: Any, ndim: int = 1, layout: str = "C") -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmine_kernels.jit import inline
+from fastmine_kernels.jit import inline, int64
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -17,6 +17,6 @@ def draw(stream: np.uint64, index: int) -> np.uint64:
 
 
 @inline
-def below(bits: np.uint64, limit: int) -> np.int64:
+def below(bits: np.uint64, limit: int) -> int:
     """Random bits as an integer in [0, limit), for a limit below 2**32."""
-    return np.int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+    return int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))

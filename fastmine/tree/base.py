@@ -1,0 +1,112 @@
+"""What every tree estimator does with its fitted `tree_`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from fastmine import parameters
+from fastmine.base import Estimator
+from fastmine.threads import thread_count
+from fastmine.tree.model import Tree
+from fastmine.tree.text import one_line, tree_text
+
+
+class TreeEstimator(Estimator):
+    tree_: Tree
+
+    def get_depth(self) -> int:
+        return self._fitted_tree().max_depth
+
+    def get_n_leaves(self) -> int:
+        return self._fitted_tree().n_leaves
+
+    @property
+    def n_outputs_(self) -> int:
+        return self._fitted_tree().n_outputs
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the fall in impurity."""
+        return self._fitted_tree().compute_feature_importances()
+
+    def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """The index in `tree_` of each row's leaf. Input is always checked."""
+        return self._map_leaves(X, lambda leaves: leaves)
+
+    def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
+        """A (rows, nodes) matrix that marks the nodes that each row passes."""
+        nodes, starts = self._fitted_tree().paths(self.apply(X))
+        return sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(starts) - 1, self.tree_.node_count))
+
+    def to_text(self, max_depth: int | None = None) -> str:
+        """The tree, a branch a line, down to `max_depth`. A leaf shows its answer and the weight of its rows."""
+        if max_depth is not None:
+            parameters.integer("max_depth", max_depth, 0)
+        return tree_text(self._fitted_tree(), self.schema_, self._describe_leaf, max_depth)
+
+    def check_state(self) -> None:
+        if self.__sklearn_is_fitted__() and not (
+            isinstance(getattr(self, "tree_", None), Tree)
+            and np.array_equal(self.tree_.nominal, self.schema_.nominal)
+            and self.tree_.value.shape[2] == len(getattr(self, "classes_", [None]))
+        ):
+            raise ValueError("the tree does not fit its columns or classes")
+
+    def _fitted_tree(self) -> Tree:
+        self._require_fitted()
+        return self.tree_
+
+    def _map_leaves(self, X: Any, answer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return self._fitted_tree().map_leaves(self._query_table(X), answer, thread_count(self.n_jobs))
+
+    def _describe_leaf(self, node: int) -> str:
+        raise NotImplementedError
+
+    def _size_of(self, node: int) -> str:
+        weight = self.tree_.weighted_n_node_samples[node]
+        return f"{weight:.0f}" if weight.is_integer() and weight < 1e15 else f"{weight:.6g}"
+
+
+class TreeClassifier(ClassifierMixin, TreeEstimator):
+    classes_: np.ndarray
+
+    @property
+    def n_classes_(self) -> int:
+        return self._fitted_tree().value.shape[2]
+
+    def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        best_class = self._fitted_tree().best_class
+        return self._map_leaves(X, lambda leaves: self.classes_.take(best_class.take(leaves)))
+
+    def predict_proba(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """The share of each of `classes_` in each row's leaf."""
+        return self._map_leaves(X, lambda leaves: self.tree_.value[:, 0].take(leaves, axis=0))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def _describe_leaf(self, node: int) -> str:
+        best = self.tree_.best_class[node]
+        share = self.tree_.value[node, 0, best]
+        purity = "" if share == 1 else f", {min(share, 0.999):.1%}"
+        return f"{one_line(str(self.classes_[best]))} ({self._size_of(node)}{purity})"
+
+
+class TreeRegressor(RegressorMixin, TreeEstimator):
+    def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        return self._map_leaves(X, lambda leaves: self.tree_.value.take(leaves))
+
+    def _describe_leaf(self, node: int) -> str:
+        means = self.tree_.value
+        # Six digits, and more where the means share leading ones.
+        shared = np.log10(abs(means.flat[0]) / self._spread) if means.flat[0] and self._spread else 0
+        return f"{means.flat[node]:.{int(np.clip(6 + shared, 6, 17))}g} ({self._size_of(node)})"
+
+    @property
+    def _spread(self) -> float:
+        tree = self.tree_
+        return float(abs(tree.value.flat[min(1, tree.node_count - 1)] - tree.value.flat[-1]))

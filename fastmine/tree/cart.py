@@ -1,0 +1,212 @@
+"""CART: binary trees for classes and for numbers, with scikit-learn's parameters."""
+
+import math
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils import Bunch
+
+from fastmine import parameters
+from fastmine.base import all_or_nothing
+from fastmine.table import Table, encode_labels, encode_values, encode_weights
+from fastmine.threads import thread_count
+from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
+from fastmine.tree.growth import Plan, grow_tree
+from fastmine.tree.pruning import prune_by_cost, pruning_path
+from fastmine.tree.ranked import rank_table
+from fastmine_kernels import criteria
+from fastmine_kernels.search import scans
+
+MAX_CLASSES = 1 << 16
+SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
+_HISTOGRAM_ITEMS = 1 << 16  # distinct values times classes, in a column that is worth counting
+_CELLS_WORTH_THREADS = 1 << 15
+
+
+class _Cart(TreeEstimator):
+    _criteria: ClassVar[dict[str, int]]
+    _searches: ClassVar[tuple[str, ...]]
+
+    criterion: str
+    split_search: str
+    splitter: str
+    max_depth: int | None
+    min_samples_split: int | float
+    min_samples_leaf: int | float
+    min_weight_fraction_leaf: float
+    max_features: int | float | str | None
+    random_state: Any
+    max_leaf_nodes: int | None
+    min_impurity_decrease: float
+    ccp_alpha: float
+    monotonic_cst: None
+
+    def _keep_parameters(self, given: dict[str, Any]) -> None:
+        self.__dict__.update({name: value for name, value in given.items() if name != "self"})
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The `ccp_alphas` at which the full tree loses a subtree, and the leaves' `impurities` from each on."""
+        path = pruning_path(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
+        return Bunch(ccp_alphas=np.concatenate([[0.0], path.alphas]), impurities=path.impurities)
+
+    def _grow(self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
+        n_threads = thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
+        n_rows = table.n_rows if weights is None else int(np.count_nonzero(weights))
+        plan = self._plan(n_rows, table.n_columns)
+        alpha = parameters.number("ccp_alpha", self.ccp_alpha, 0)
+        ranked = rank_table(table, _HISTOGRAM_ITEMS // max(n_classes, 1) if plan.search == scans.AUTO else 0, n_threads)
+        if weights is not None and n_rows < table.n_rows:
+            ranked = ranked.select(weights > 0, n_threads)
+        tree, self.n_cuts_evaluated_ = grow_tree(ranked, y, weights, n_classes, plan, n_threads)
+        self.tree_ = prune_by_cost(tree, alpha) if alpha else tree
+        self.max_features_ = plan.n_drawn
+
+    def _plan(self, n_rows: int, n_columns: int) -> Plan:
+        parameters.choice("splitter", self.splitter, ["best"])
+        if self.monotonic_cst is not None:
+            parameters.refuse("monotonic_cst", self.monotonic_cst, "None: monotonic constraints are not supported")
+        criterion = self._criteria[parameters.choice("criterion", self.criterion, self._criteria)]
+        search = SEARCHES[parameters.choice("split_search", self.split_search, self._searches)]
+        if search == scans.SKIP and criterion not in (criteria.ENTROPY, criteria.GAIN_RATIO):
+            raise parameters.ParameterError(
+                f"split_search='skip' rests on a bound on entropy, which does not cover criterion={self.criterion!r}. "
+                "Use criterion='entropy' or 'gain_ratio', or another split_search."
+            )
+        n_drawn = _columns_per_node(self.max_features, n_columns)
+        is_random = n_drawn < n_columns
+        return Plan(
+            criterion=criterion,
+            search=search,
+            max_depth=_optional("max_depth", self.max_depth, 1),
+            max_leaves=_optional("max_leaf_nodes", self.max_leaf_nodes, 2),
+            min_rows_to_split=_rows("min_samples_split", self.min_samples_split, 2, n_rows),
+            min_rows=_rows("min_samples_leaf", self.min_samples_leaf, 1, n_rows),
+            min_weight=parameters.number("min_weight_fraction_leaf", self.min_weight_fraction_leaf, 0, 0.5),
+            min_gain=parameters.number("min_impurity_decrease", self.min_impurity_decrease, 0),
+            n_drawn=n_drawn,
+            seed=parameters.seed(self.random_state) if is_random else 0,
+        )
+
+
+def _optional(name: str, value: Any, least: int) -> int | None:
+    return None if value is None else parameters.integer(name, value, least)
+
+
+def _is_fraction(value: Any) -> bool:
+    return parameters.is_number(value) and not parameters.is_integer(value) and 0 < value <= 1
+
+
+def _rows(name: str, value: Any, least: int, n_rows: int) -> int:
+    if _is_fraction(value) and (value < 1 or least > 1):
+        return max(least, math.ceil(value * n_rows))
+    if not parameters.is_integer(value) or value < least:
+        parameters.refuse(name, value, f"an integer of at least {least}, or a fraction of the rows between 0 and 1")
+    return int(value)
+
+
+def _columns_per_node(value: Any, n_columns: int) -> int:
+    if value is None:
+        return n_columns
+    if isinstance(value, str) and value in ("sqrt", "log2"):
+        return max(1, math.isqrt(n_columns) if value == "sqrt" else int(math.log2(n_columns)))
+    if _is_fraction(value):
+        return max(1, int(value * n_columns))
+    if not parameters.is_integer(value) or value < 1:
+        parameters.refuse("max_features", value, "None, 'sqrt', 'log2', a number of columns or a fraction of them")
+    return min(int(value), n_columns)
+
+
+class DecisionTreeClassifier(TreeClassifier, _Cart):
+    """An exact binary classification tree on a raw table.
+
+    Parameters mean what they do in scikit-learn, with these additions.
+
+    criterion: "gini", "entropy" (or "log_loss"), "gain_ratio" or "distance".
+    split_search: "auto", "all", "boundary" or "skip". All give the same tree; `n_cuts_evaluated_` tells them apart.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    _criteria: ClassVar = {
+        "gini": criteria.GINI,
+        "entropy": criteria.ENTROPY,
+        "log_loss": criteria.ENTROPY,
+        "gain_ratio": criteria.GAIN_RATIO,
+        "distance": criteria.DISTANCE,
+    }
+    _searches = tuple(SEARCHES)
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: int | float | str | None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    class_weight: Any
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        table = self._training_table(X)
+        self.classes_, labels = encode_labels(y, table.n_rows)
+        if len(self.classes_) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}. For numbers, use a regressor."
+            )
+        weights = encode_weights(sample_weight, table.n_rows, self.class_weight, (self.classes_, labels))
+        self._grow(table, labels, weights, len(self.classes_))
+        return self
+
+
+class DecisionTreeRegressor(TreeRegressor, _Cart):
+    """An exact binary regression tree on a raw table.
+
+    Parameters mean what they do in scikit-learn, with these additions.
+
+    criterion: "squared_error", or "sdr" for the reduction in standard deviation.
+    split_search: "auto" or "all". Both give the same tree; `n_cuts_evaluated_` tells them apart.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    _criteria: ClassVar = {"squared_error": criteria.SQUARED_ERROR, "sdr": criteria.SDR}
+    _searches = ("auto", "all")
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: int | float | str | None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        table = self._training_table(X)
+        self._grow(table, encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows), 0)
+        return self

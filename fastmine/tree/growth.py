@@ -1,0 +1,269 @@
+"""Grows a binary tree from a ranked table, sharing the work among threads.
+
+Near the root, nodes are taken level by level and threads share their columns. Below, each thread grows whole
+subtrees. Every task yields a piece of the tree's preorder, and does the same sums whoever runs it.
+"""
+
+import heapq
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.progress import progress
+from fastmine.tree.assembly import Piece, assemble
+from fastmine.tree.model import Tree
+from fastmine.tree.pruning import keep_best_splits
+from fastmine.tree.ranked import RankedTable
+from fastmine_kernels import criteria
+from fastmine_kernels.search.columns import Findings, Scratch, new_findings, new_scratch
+from fastmine_kernels.search.scans import AUTO, SKIP
+from fastmine_kernels.tree import growth as kernels
+from fastmine_kernels.tree.growth import Rules, Sprout, Target
+
+_LARGE_CELLS = 1 << 18  # a node this large repays the cost of sharing it out
+_TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C is heard
+_TASK_VALUES = 1 << 17  # or after so many nodes times classes
+_TASKS_PER_THREAD = 4
+_MAX_GROUPS = 32
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to grow. Sizes are counts; weights and gains are shares of the total weight."""
+
+    criterion: int
+    search: int = AUTO
+    max_depth: int | None = None
+    max_leaves: int | None = None
+    min_rows_to_split: int = 2
+    min_rows: int = 1
+    min_weight: float = 0.0
+    min_gain: float = 0.0
+    n_drawn: int | None = None
+    seed: int = 0
+
+
+class _Open(NamedTuple):
+    start: int
+    rows: int
+    depth: int
+
+
+def grow_tree(
+    ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int, plan: Plan, n_threads: int
+) -> tuple[Tree, int]:
+    """The tree, and the number of splits evaluated. `n_classes` is 0 for a numeric `y`.
+
+    This uses up `ranked`, whose rows must all have positive weight: see `RankedTable.select`.
+    """
+    weight_unit = y_unit = 1.0
+    if weights is not None:
+        used = weights if ranked.n_rows == len(weights) else weights[ranked.columns.rows]
+        if used.min() == used.max():
+            weights, weight_unit = None, float(used[0])
+        else:
+            weights, weight_unit = _tamed(weights, used)
+    if n_classes:
+        y = y.astype(np.uint16)
+    else:
+        y, y_unit = _tamed(y, y if ranked.n_rows == len(y) else y[ranked.columns.rows])
+    power = 1 if plan.criterion == criteria.SDR else 2
+
+    grower = _Grower(ranked, y, weights, n_classes, plan, plan.min_gain / y_unit / y_unit ** (power - 1), n_threads)
+    with progress("growing", ranked.n_rows) as advance:
+        pieces = grower.grow(advance)
+    n_evaluated = grower.n_evaluated
+    del grower
+    tree = assemble(pieces, ranked, n_threads)
+    if plan.max_leaves is not None:
+        tree = keep_best_splits(tree, plan.max_leaves - 1)
+    return tree.rescaled(weight_unit, y_unit, power), n_evaluated
+
+
+def _tamed(values: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, float]:
+    """Values and their unit: a power of two if that is needed to keep their products in range."""
+    exponent = math.frexp(max(used.max(), -used.min()))[1] - 1
+    if abs(exponent) < 100:
+        return values, 1.0
+    with np.errstate(over="ignore"):  # in a row that is not used
+        return np.ldexp(values, -exponent), math.ldexp(1, exponent)
+
+
+def _writable(array: np.ndarray) -> np.ndarray:
+    """Kernels only read the targets, but a read-only array would compile them again."""
+    return array if array.flags.writeable else array.copy()
+
+
+class _Grower:
+    def __init__(
+        self,
+        ranked: RankedTable,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        n_classes: int,
+        plan: Plan,
+        min_gain: float,
+        n_threads: int,
+    ) -> None:
+        self.table, self.plan, self.n_threads = ranked.columns, plan, n_threads
+        self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, len(ranked.columns.about)
+        self.n_outputs, self.width = n_classes or 1, n_classes or 3
+        self.dtype = np.int32 if n_classes and weights is None and plan.search == AUTO else np.float64
+        about = self.table.about
+        self.max_levels = int((about["hole_rank"] * about["nominal"]).max()) + 1
+
+        total = n_rows if weights is None else float(weights.sum())
+        weights = np.empty(0) if weights is None else _writable(weights)
+        node_weights, destinations = np.empty(n_rows if len(weights) else 0), np.empty(n_rows, np.uint32)
+        self.target = Target(
+            _writable(y), weights, np.empty(n_rows, y.dtype), node_weights, destinations, criteria.XLOGX
+        )
+        n_drawn = plan.n_drawn or n_columns
+        self.rules = Rules(
+            criterion=plan.criterion,
+            search=plan.search,
+            max_depth=min(plan.max_depth or n_rows, plan.max_leaves or n_rows, n_rows),
+            min_rows_to_split=min(max(plan.min_rows_to_split, 2 * plan.min_rows), n_rows + 1),
+            min_rows=min(plan.min_rows, n_rows),
+            min_weight=plan.min_weight * total * (1 - 1e-12) if plan.min_weight else -math.inf,
+            min_gain=min_gain * total,
+            n_drawn=n_drawn,
+            seed=plan.seed,
+            large_rows=max(2, _LARGE_CELLS // n_columns),
+            group=n_columns if plan.search == SKIP else -(-n_drawn // _MAX_GROUPS),
+        )
+        self.n_evaluated = 0
+        self._per_thread = threading.local()
+        self._priority = {_Open(0, n_rows, 0): math.inf}
+        self._best_priorities: list[float] = []
+
+    def grow(self, advance: Callable[[float], object]) -> list[Piece]:
+        # An open node with more than a fair share of the rows is split before subtrees are handed out.
+        fair = self.n_rows // (_TASKS_PER_THREAD * self.n_threads) if self.n_threads > 1 else self.n_rows
+        fair = 0 if self.plan.max_leaves else min(fair, _TASK_CELLS // self.n_columns)
+        fair = max(fair, _LARGE_CELLS // 16 // self.n_columns)
+        pieces: list[Piece] = []
+        stacks = [[_Open(0, self.n_rows, 0)]]
+        while stacks:
+            stacks.sort(key=_rows_in, reverse=True)
+            n_large = sum(stack[0].rows > max(fair, self.rules.large_rows) for stack in stacks)
+            n_unfair = sum(_rows_in(stack) > fair for stack in stacks) if self.n_threads > 1 else 0
+            count = n_large or n_unfair or len(stacks)
+            taken, stacks = stacks[:count], stacks[count:]
+            if n_large:
+                results = self._share(taken)
+            else:
+                budget = _LARGE_CELLS if n_unfair and not self.plan.max_leaves else _TASK_CELLS
+                results = threads.run(lambda stack: self._grow_alone(stack, budget), taken, self.n_threads)  # noqa: B023
+            for stack, (piece, still_open, n_evaluated) in zip(taken, results, strict=True):
+                pieces.append(piece)
+                stacks += _cut_stack(still_open, fair)
+                self.n_evaluated += n_evaluated
+                advance(_rows_in(stack) - _rows_in(still_open))
+        return pieces
+
+    def _grow_alone(self, stack: list[_Open], budget: int) -> tuple[Piece, list[_Open], int]:
+        rows = _rows_in(stack)
+        sprout = self._sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
+        self._step(sprout, new_findings(self.table.about), rows, kernels.ALL_STEPS, slice(0, len(self.table.lists)))
+        return _harvest(stack, sprout)
+
+    def _share(self, stacks: list[list[_Open]]) -> list[tuple[Piece, list[_Open], int]]:
+        """Splits large nodes, a step at a time."""
+        nodes = [(self._sprout(stack, 1, 0), new_findings(self.table.about), stack[0].rows) for stack in stacks]
+        all_rows = sum(rows for _, _, rows in nodes)
+
+        def step(code: int, n_items: int = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
+            tasks = []
+            for sprout, found, rows in nodes:
+                wanted = max(tasks_per_thread * self.n_threads * rows / all_rows, rows * n_items / _TASK_CELLS)
+                size = unit * math.ceil(n_items / unit / math.ceil(wanted))
+                tasks += [(sprout, found, rows, code, part) for part in threads.spans(n_items, size)]
+            threads.run(lambda task: self._step(*task), tasks, self.n_threads)
+
+        mixed = len(self.table.lists) > 0  # coded columns alone are even, and quickest when counted together
+        step(kernels.OPEN)
+        step(kernels.SEARCH, self.rules.n_drawn, self.rules.group, _TASKS_PER_THREAD if mixed else 1)
+        step(kernels.SETTLE)
+        step(kernels.DIVIDE, len(self.table.lists), 1, _TASKS_PER_THREAD)
+        results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
+        if self.plan.max_leaves:
+            self._raise_the_bar(stacks, results, self.plan.max_leaves - 1)
+        return results
+
+    def _raise_the_bar(
+        self, stacks: list[list[_Open]], results: list[tuple[Piece, list[_Open], int]], n_splits: int
+    ) -> None:
+        """Best-first growth reaches a split no sooner than the least gain on the way to it allows.
+
+        So once `n_splits` splits are known to be reached at some gain, no smaller gain is worth growing.
+        """
+        for (node,), (piece, children, _) in zip(stacks, results, strict=True):
+            priority = min(self._priority.pop(node), float(piece.nodes["gain"][0]))
+            self._priority |= dict.fromkeys(children, priority)
+            if children:
+                self._best_priorities = heapq.nlargest(n_splits, [*self._best_priorities, priority])
+        if len(self._best_priorities) == n_splits:
+            self.rules = self.rules._replace(min_gain=max(self.rules.min_gain, self._best_priorities[-1] * (1 - 1e-9)))
+
+    def _sprout(self, stack: list[_Open], capacity: int, budget: int) -> Sprout:
+        state = np.zeros(1, kernels.STATE)
+        state["budget"], state["n_open"] = budget, len(stack)
+        entries = np.empty((len(stack) + capacity, 3), np.int64)
+        entries[: len(stack)] = stack
+        branches = np.empty(self.max_levels + (4 * capacity if self.max_levels > 1 else 0), np.int64)
+        nodes, values = np.empty(capacity, kernels.NODE), np.empty((capacity, self.n_outputs))
+        return Sprout(state, entries, np.empty(self.width + 1, self.dtype), nodes, values, branches)
+
+    def _step(self, sprout: Sprout, found: Findings, rows: int, steps: int, part: slice) -> None:
+        mine = self._per_thread.__dict__
+        if not mine:
+            mine.update(scratch=new_scratch(self.table, self.width, self.dtype), spare=np.empty(0, np.int64))
+            mine.update(sides=np.empty(self.max_levels, np.uint8))
+        if len(mine["spare"]) <= rows and steps & (kernels.SETTLE | kernels.DIVIDE):
+            mine["spare"] = np.empty(rows + 1, np.int64)
+        scratch: Scratch = mine["scratch"]
+        kernels.grow(
+            self.table,
+            self.target,
+            self.rules,
+            sprout,
+            found,
+            scratch,
+            mine["spare"],
+            mine["sides"],
+            steps,
+            part.start,
+            part.stop,
+        )
+
+
+def _rows_in(stack: list[_Open]) -> int:
+    return sum(node.rows for node in stack)
+
+
+def _cut_stack(stack: list[_Open], most_rows: int) -> list[list[_Open]]:
+    """Runs of a stack, each a single node or at most `most_rows` rows."""
+    runs: list[list[_Open]] = []
+    room = 0
+    for node in stack:
+        if node.rows > room:
+            runs.append([])
+            room = most_rows
+        runs[-1].append(node)
+        room -= node.rows
+    return runs
+
+
+def _harvest(stack: list[_Open], sprout: Sprout) -> tuple[Piece, list[_Open], int]:
+    """The finished nodes, those still open, and the number of splits evaluated."""
+    _, n_open, n_nodes, n_branches, n_evaluated, *_ = sprout.state.item()
+    first = stack[-1]
+    used = sprout.nodes[:n_nodes], sprout.values[:n_nodes], sprout.branches[:n_branches]
+    piece = Piece((first.start, first.depth), *used)
+    return piece, [_Open(*entry) for entry in sprout.stack[:n_open].tolist()], n_evaluated

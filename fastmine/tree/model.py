@@ -1,0 +1,249 @@
+"""The fitted tree, binary or multiway, which every tree learner returns."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.saveable import Saveable
+from fastmine.table import Table
+from fastmine_kernels.tree import structure, walking
+
+LEAF = -2  # a leaf's feature and threshold, as in scikit-learn
+_WALK_ROWS = 1 << 14
+
+_NODE_DTYPES = {
+    "depth": np.int32,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "missing_child": np.int32,
+    "saw_missing": np.bool_,
+    "impurity": np.float64,
+    "n_node_samples": np.int32,
+    "weighted_n_node_samples": np.float64,
+}
+_OTHER_DTYPES = {"nominal": np.bool_, "branch_start": np.int64, "branch_key": np.float64, "branch_child": np.int32}
+
+
+class Links(NamedTuple):
+    parent: np.ndarray
+    first_child: np.ndarray
+    last_child: np.ndarray
+
+
+def link_nodes(depth: np.ndarray) -> Links:
+    links = Links(*np.empty((3, len(depth)), np.int32))
+    structure.link(depth, *links)
+    return links
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree(Saveable):
+    """Read-only arrays over the nodes in preorder, under scikit-learn's names where it has them.
+
+    A node with a threshold sends values up to it to its first child, and the rest to its last. A node whose threshold
+    is NaN has branches, sorted by key: a category's code or, on a numeric column, the top of an interval. A hole, or a
+    value that no branch takes, goes to `missing_child`.
+    """
+
+    nominal: np.ndarray  # by column
+    depth: np.ndarray  # in preorder, this fixes the shape
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_child: np.ndarray
+    saw_missing: np.ndarray  # training rows with holes chose `missing_child`
+    branch_start: np.ndarray  # a node's branches run from its entry to the next
+    branch_key: np.ndarray
+    branch_child: np.ndarray
+    value: np.ndarray  # (nodes, 1, classes) of shares, or (nodes, 1, 1) of means
+    impurity: np.ndarray
+    n_node_samples: np.ndarray
+    weighted_n_node_samples: np.ndarray
+
+    def __post_init__(self) -> None:
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.setflags(write=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        return f"<Tree of {self.node_count} nodes and depth {self.max_depth}>"
+
+    n_outputs = 1
+
+    @property
+    def node_count(self) -> int:
+        return len(self.depth)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.nominal)
+
+    @property
+    def n_classes(self) -> np.ndarray:
+        return np.array(self.value.shape[2:])
+
+    @property
+    def n_leaves(self) -> int:
+        return int(np.count_nonzero(self.feature == LEAF))
+
+    @property
+    def max_depth(self) -> int:
+        return int(self.depth.max())
+
+    @functools.cached_property
+    def _links(self) -> Links:
+        self.check_state()  # every kernel that trusts the arrays needs the links
+        links = link_nodes(self.depth)
+        for array in links:
+            array.setflags(write=False)
+        return links
+
+    @property
+    def parent(self) -> np.ndarray:
+        return self._links.parent
+
+    @property
+    def children_left(self) -> np.ndarray:
+        """Each node's first child, or -1."""
+        return self._links.first_child
+
+    @property
+    def children_right(self) -> np.ndarray:
+        """Each node's last child, or -1."""
+        return self._links.last_child
+
+    @property
+    def missing_go_to_left(self) -> np.ndarray:
+        return ((self.missing_child == self.children_left) & (self.feature != LEAF)).astype(np.uint8)
+
+    def branches(self, node: int) -> tuple[np.ndarray, np.ndarray]:
+        """The keys of a node's branches, and the child that each leads to."""
+        span = slice(*self.branch_start[node : node + 2])
+        return self.branch_key[span], self.branch_child[span]
+
+    def gains(self) -> np.ndarray:
+        """Each split's fall in impurity, times its share of the total weight."""
+        if not np.isfinite(self.impurity).all():
+            raise ValueError("The target is so large that its squared errors overflow. Divide it by a constant.")
+        cost = self.impurity * (self.weighted_n_node_samples / self.weighted_n_node_samples[0])
+        gain = cost - np.bincount(self.parent[1:], cost[1:], self.node_count)
+        return np.where((self.feature != LEAF) & (gain > cost * 1e-13), gain, 0.0)
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        gains = np.bincount(np.maximum(self.feature, 0), self.gains(), self.n_features)
+        return gains / gains.sum() if normalize and gains.any() else gains
+
+    @functools.cached_property
+    def best_class(self) -> np.ndarray:
+        """Each node's heaviest class; the first of those that are equal but for rounding."""
+        shares = self.value[:, 0]
+        if shares.shape[1] == 2:
+            return (shares[:, 1] - 1e-12 > shares[:, 0]).astype(np.intp)
+        return (shares >= shares.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
+
+    @functools.cached_property
+    def _walk_arguments(self) -> tuple[Any, ...]:
+        steps = np.empty(self.node_count, walking.STEP)
+        branches = self.nominal, self.branch_start, self.branch_key, self.branch_child
+        walking.pack(
+            self.feature, self.threshold, self.children_left, self.children_right, self.missing_child, *branches, steps
+        )
+        return steps, len(self.branch_key) == 0, self.feature, *branches
+
+    def map_leaves(self, table: Table, answer: Callable[[np.ndarray], np.ndarray], n_threads: int) -> np.ndarray:
+        """`answer(leaves)` for the leaves that the rows reach, worked out block by block."""
+        if table.n_columns != self.n_features:
+            raise ValueError(f"The table has {table.n_columns} columns, but the tree was grown on {self.n_features}.")
+        arguments = self._walk_arguments
+
+        def answer_block(rows: slice) -> np.ndarray:
+            block = table.block(rows)
+            leaves = np.zeros(len(block), np.int64)
+            if self.node_count > 1:
+                walking.walk(block, leaves, *arguments)
+            return answer(leaves)
+
+        spans = table.row_spans(min(_WALK_ROWS * table.n_columns, 1 << 19))
+        if len(spans) == 1:
+            return answer_block(spans[0])
+        sample = answer(np.zeros(1, np.int64))
+        answers = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
+        threads.run(lambda rows: np.copyto(answers[rows], answer_block(rows)), spans, n_threads)
+        return answers
+
+    def paths(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes from the root to each leaf, end to end, and where each path starts."""
+        starts = np.concatenate([[0], np.cumsum(self.depth[leaves] + 1, dtype=np.int64)])
+        nodes = np.empty(starts[-1], np.int64)
+        structure.list_paths(self.parent, leaves, starts, nodes)
+        return nodes, starts
+
+    def collapse(self, collapsed: np.ndarray) -> "Tree":
+        """The tree with the marked nodes made leaves."""
+        kept = np.empty(self.node_count, bool)
+        structure.survivors(self.parent, collapsed.reshape(kept.shape), kept)
+        number = np.cumsum(kept, dtype=np.int32) - 1
+        splits = kept & ~collapsed & (self.feature != LEAF)
+        n_branches = np.diff(self.branch_start)
+        branches = splits.repeat(n_branches)
+        changed = {
+            "feature": np.where(splits, self.feature, LEAF),
+            "threshold": np.where(splits, self.threshold, LEAF),
+            "missing_child": np.where(splits, number[self.missing_child], -1),
+            "saw_missing": splits & self.saw_missing,
+        }
+        return replace(
+            self,
+            **{name: changed.get(name, getattr(self, name))[kept] for name in (*_NODE_DTYPES, "value")},
+            branch_start=np.concatenate([[0], np.cumsum((n_branches * splits)[kept])]),
+            branch_key=self.branch_key[branches],
+            branch_child=number[self.branch_child[branches]],
+        )
+
+    def rescaled(self, weight_unit: float, value_unit: float, power: int) -> "Tree":
+        """The tree in other units, where impurity is the `power` 1 or 2 of a value."""
+        if weight_unit == value_unit == 1:
+            return self
+        with np.errstate(over="ignore"):
+            impurity = self.impurity * value_unit * value_unit ** (power - 1)
+        weights = self.weighted_n_node_samples * weight_unit
+        return replace(self, value=self.value * value_unit, impurity=impurity, weighted_n_node_samples=weights)
+
+    def check_state(self) -> None:
+        """Every index is in range and leads downwards, so that no kernel can stray or loop."""
+        n_nodes = len(self.depth)
+        for name, dtype in (_NODE_DTYPES | _OTHER_DTYPES | {"value": np.float64}).items():
+            array = getattr(self, name)
+            fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.c_contiguous
+            if (
+                not fits
+                or array.ndim != (3 if name == "value" else 1)
+                or (name not in _OTHER_DTYPES and len(array) != n_nodes)
+            ):
+                raise ValueError(f"the tree's {name} array has the wrong type or shape")
+        starts, splits = self.branch_start, self.feature != LEAF
+        rise = np.diff(self.depth, append=0)
+        sound = (
+            n_nodes > 0
+            and self.value.shape[1] == 1
+            and self.depth[0] == 0
+            and self.depth[1:].min(initial=1) > 0
+            and np.where(splits, rise == 1, rise <= 0).all()
+            and (~splits | ((self.feature >= 0) & (self.feature < self.n_features))).all()
+            and (~splits | ((self.missing_child > np.arange(n_nodes)) & (self.missing_child < n_nodes))).all()
+            and len(starts) == n_nodes + 1
+            and starts[0] == 0
+            and starts[-1] == len(self.branch_key) == len(self.branch_child)
+            and (starts[:-1] <= starts[1:]).all()
+        )
+        if sound and len(self.branch_key):
+            owner = np.arange(n_nodes).repeat(np.diff(starts))
+            sound = ((self.branch_child > owner) & (self.branch_child < n_nodes)).all()
+        if not sound:
+            raise ValueError("the tree's nodes do not link up")

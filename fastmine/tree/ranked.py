@@ -1,0 +1,151 @@
+"""The prepared table: every value replaced by its rank in its column.
+
+A column with few distinct values becomes codes, which a node counts. Any other becomes a sorted list, which a node
+scans and then divides. Ranking knows nothing of the target, so one ranked table can serve many fits.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.table import Table
+from fastmine.table.table import BLOCK_CELLS
+from fastmine_kernels import coding, sorting
+from fastmine_kernels.search.columns import COLUMN, Columns
+
+MAX_ROWS = 2**31 - 2
+MAX_LEVELS = 4096  # of a coded column, so that its histogram stays in cache
+_ROWS_PER_LEVEL = 8  # with fewer, counting saves nothing over a list
+_MIN_ROWS_TO_CODE = 1024
+_HASHED_TOGETHER = 16  # columns; two cache lines of a row
+
+
+@dataclass(frozen=True)
+class RankedTable:
+    table: Table
+    columns: Columns
+    levels: np.ndarray  # (coded columns, ranks) of values
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.columns.rows)
+
+    def values(self, columns: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """The values that kernels name by rank in a coded column, and by row in a listed one."""
+        if not len(self.levels):
+            return self.table.cells(names, columns)
+        about = self.columns.about
+        coded = about["coded"].take(columns)
+        values = self.levels.take(
+            np.where(coded, about["slot"].take(columns) * np.intp(self.levels.shape[1]) + names, 0)
+        )
+        listed = np.flatnonzero(~coded)
+        values[listed] = self.table.cells(names.take(listed), columns.take(listed))
+        return values
+
+    def select(self, chosen: np.ndarray, n_threads: int) -> "RankedTable":
+        """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
+        n_chosen = np.count_nonzero(chosen)
+        destinations = np.where(chosen, np.cumsum(chosen) - 1, sorting.GOES_RIGHT).astype(np.uint32)
+        lists = np.empty((len(self.columns.lists), n_chosen), np.int64)
+
+        def filter_list(slot: int) -> None:
+            words = self.columns.lists[slot].copy()
+            sorting.partition(words, destinations, np.empty(self.n_rows - n_chosen + 1, np.int64))
+            lists[slot] = words[:n_chosen]
+
+        threads.run(filter_list, range(len(lists)), n_threads)
+        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows[chosen]))
+
+
+def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
+    """Ranks a table. Columns with at most `max_levels` distinct values may be coded; 0 makes every column a list."""
+    n_rows = table.n_rows
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and a tree in memory takes at most {MAX_ROWS:,}.")
+    max_levels = min(max_levels, MAX_LEVELS, n_rows // _ROWS_PER_LEVEL) if n_rows >= _MIN_ROWS_TO_CODE else 0
+    numbers, counts, levels = _hash_columns(table, max_levels, n_threads)
+    coded, listed = np.flatnonzero(counts >= 0), np.flatnonzero(counts < 0)
+    code_of, levels = _order_levels(levels, counts, coded)
+
+    codes = np.empty((n_rows, len(coded)), np.uint16)
+    lists = np.empty((len(listed), n_rows), np.int64)
+
+    def lay_out(rows: slice) -> None:
+        if len(coded):
+            coding.recode(numbers, coded, code_of, codes, rows.start, rows.stop)
+        if len(listed):
+            span = slice(listed[0], listed[-1] + 1)
+            coding.copy_columns(table.block(rows, span, check=False), listed - span.start, lists[:, rows].view(float))
+
+    threads.run(lay_out, table.row_spans(4 * BLOCK_CELLS), n_threads)
+    numbers = numbers[:0].copy()  # frees them before the sorts need room
+
+    about = np.zeros(table.n_columns, COLUMN)
+    n_values = np.empty(len(listed), np.int64)
+    batches = threads.spans(len(listed), BLOCK_CELLS // n_rows)
+    finite = threads.run(lambda batch: _sort_columns(lists[batch], n_values[batch]), batches, n_threads)
+    if not all(finite) or np.isinf(levels).any():
+        for rows in table.row_spans():
+            table.block(rows)  # raises, naming the cell
+    about["nominal"] = table.schema.nominal
+    about["coded"][coded] = True
+    about["slot"][coded], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+    about["hole_rank"][coded], about["hole_rank"][listed] = (levels == levels).sum(axis=1), n_values
+    about["first_level"][1:] = np.cumsum((about["hole_rank"] + 1) * about["nominal"])[:-1]
+    return RankedTable(table, Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32)), levels)
+
+
+def _hash_columns(table: Table, max_levels: int, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's number, each column's count of numbers (-1 for too many), and the value of each number."""
+    numbers = np.empty((table.n_columns, table.n_rows if max_levels else 0), np.uint16)
+    counts = np.full(table.n_columns, 0 if max_levels else -1)
+    levels = np.zeros((table.n_columns, max_levels + 1), np.int64)
+
+    def hash_batch(batch: slice) -> None:
+        width = batch.stop - batch.start
+        buckets = np.zeros((width, 2 << max_levels.bit_length()), np.uint16)
+        for rows in threads.spans(table.n_rows, 2 * BLOCK_CELLS // width):
+            alive = np.flatnonzero(counts[batch] >= 0)
+            if not len(alive):
+                break
+            inner = slice(alive[0], alive[-1] + 1)
+            span = slice(batch.start + inner.start, batch.start + inner.stop)
+            block = table.block(rows, span, check=False)
+            coding.number_levels(block, numbers[span], rows.start, buckets[inner], levels[span], counts[span])
+
+    if max_levels:
+        together = min(_HASHED_TOGETHER, -(-table.n_columns // n_threads), (1 << 26) // table.n_rows)
+        threads.run(hash_batch, threads.spans(table.n_columns, together), n_threads)
+    return numbers, counts, levels.view(np.float64)
+
+
+def _order_levels(levels: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each coded column, the rank of each number, and the values by rank (NaN after the last)."""
+    if not len(coded):
+        return np.empty((0, 0), np.uint16), np.empty((0, 0))
+    counts = counts[coded]
+    values = levels[coded, 1 : counts.max() + 1]
+    used = np.arange(values.shape[1]) < counts[:, None]
+    values[~used] = np.nan
+    order = np.argsort(values, axis=1, kind="stable")  # a real hole stays ahead of the padding
+    code_of = np.zeros((len(coded), values.shape[1] + 1), np.uint16)
+    np.put_along_axis(code_of, order + 1, np.arange(values.shape[1], dtype=np.uint16), axis=1)
+    return code_of, np.take_along_axis(values, order, axis=1)
+
+
+def _sort_columns(lists: np.ndarray, n_values: np.ndarray) -> bool:
+    """Turns columns that hold their values' bits into sorted lists. Returns False on meeting an infinity."""
+    values, keys = lists.view(np.float64), np.empty_like(lists)
+    row_bits = lists.shape[1].bit_length()
+    if not sorting.pack_keys(values, keys, row_bits):
+        return False
+    keys.view(np.float64).sort(axis=1)
+    sorting.rank_keys(values, keys, row_bits, n_values)
+    for column in np.flatnonzero(n_values < 0):  # values that agree in their leading bits, far from an outlier
+        distinct, ranks = np.unique(values[column], return_inverse=True)
+        keys[column] = np.sort(ranks << 32 | np.arange(len(ranks)))
+        n_values[column] = np.count_nonzero(distinct == distinct)
+    lists[:] = keys
+    return True

@@ -1,0 +1,194 @@
+"""The split criteria, on tallies.
+
+A tally sums some rows. For classes it holds each class's weight; for a numeric target, the sums of w, wy and wy².
+Those are its first `width` items. A float tally keeps the number of rows in the next; an integer tally (classes,
+unweighted) has no need to. A cost is weight times impurity, so that the costs of the two sides of a cut add up.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba.core import types
+
+from fastmine_kernels.jit import Function, by_type, inline, int64
+
+GINI, ENTROPY, GAIN_RATIO, DISTANCE, SQUARED_ERROR, SDR = range(6)
+
+XLOGX = np.arange(1 << 16) * np.log2(np.maximum(np.arange(1 << 16), 1))
+_TINY = 1e-300
+_ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
+
+
+class Goal(NamedTuple):
+    """What the cuts of one node are judged by. The dtypes of `y` and `total` decide which code is compiled."""
+
+    criterion: int
+    width: int
+    total: np.ndarray
+    rows: int
+    weight: float
+    cost: float  # of the node left whole
+    margin: float  # scores this close are tied
+    min_rows: int  # on each side of a cut
+    min_weight: float
+    xlogx: np.ndarray
+    y: np.ndarray  # by position in the node: uint16 classes below `width`, or centred float64 values
+    weights: np.ndarray  # by position; empty if all are 1
+
+
+def per_tally(
+    counts: Function, weights: Callable[..., Any], moments: Callable[..., Any], *, inlined: bool = True
+) -> Function:
+    """One helper out of three bodies, picked by the kind of tally in its first argument, a `Goal`."""
+
+    def choose(goal: Any, *_: Any) -> Callable[..., Any]:
+        field = dict(zip(goal.fields, goal.types, strict=True))
+        if isinstance(field["y"].dtype, types.Float):
+            return moments
+        return weights if isinstance(field["total"].dtype, types.Float) else counts
+
+    return by_type(choose, counts, forceinline=inlined)
+
+
+@inline
+def xlogx(table: np.ndarray, x: float) -> float:
+    whole = np.uint64(x)
+    if whole < np.uint64(len(table)) and int64(whole) == x:
+        return table[whole]
+    return x * math.log2(x)
+
+
+@inline
+def class_term(goal: Goal, weight: float) -> float:
+    return np.float64(weight) * weight if goal.criterion == GINI else xlogx(goal.xlogx, weight)
+
+
+@inline
+def class_cost(goal: Goal, weight: float, terms: float) -> float:
+    """The cost of rows whose classes' `class_term`s add up to `terms`."""
+    return weight - terms / (weight + _TINY) if goal.criterion == GINI else xlogx(goal.xlogx, weight) - terms
+
+
+@inline
+def _class_sides(goal: Goal, left: np.ndarray, not_right: np.ndarray) -> tuple[float, float, float, float]:
+    """The weight and terms of the rows in `left`, then of the node's rows outside `not_right`."""
+    left_weight = right_weight = 0
+    left_terms = right_terms = 0.0
+    for label in range(goal.width):
+        right = goal.total[label] - not_right[label]
+        right = right if right > 0 else 0
+        left_weight += left[label]
+        right_weight += right
+        left_terms += class_term(goal, left[label])
+        right_terms += class_term(goal, right)
+    return left_weight, left_terms, right_weight, right_terms
+
+
+@inline
+def moment_cost(goal: Goal, weight: float, first: float, second: float) -> float:
+    """The cost of a cut whose left side has these sums of w, wy and wy²."""
+    least = goal.weight * _ROUNDING
+    rest = goal.weight - weight
+    weight, rest = (weight if weight > least else least), (rest if rest > least else least)
+    rest_first, squares = goal.total[1] - first, goal.total[2]
+    if goal.criterion == SQUARED_ERROR:
+        return squares - (first * first * rest + rest_first * rest_first * weight) / (weight * rest)
+    # A root would magnify rounding error, so a spread that is no more than that counts as none.
+    left = weight * second - first * first
+    right = rest * (squares - second) - rest_first * rest_first
+    left = left if left > weight * squares * _ROUNDING else 0.0
+    right = right if right > rest * squares * _ROUNDING else 0.0
+    return math.sqrt(left) + math.sqrt(right)
+
+
+def _cut_counts(goal: Goal, left: np.ndarray) -> tuple[float, float, float]:
+    """The cost of the cut with this tally on its left, and that side's weight and rows."""
+    weight, terms, right_weight, right_terms = _class_sides(goal, left, left)
+    return class_cost(goal, weight, terms) + class_cost(goal, right_weight, right_terms), weight, weight
+
+
+def _cut_weights(goal: Goal, left: np.ndarray) -> tuple[float, float, float]:
+    weight, terms, right_weight, right_terms = _class_sides(goal, left, left)
+    return class_cost(goal, weight, terms) + class_cost(goal, right_weight, right_terms), weight, left[goal.width]
+
+
+def _cut_moments(goal: Goal, left: np.ndarray) -> tuple[float, float, float]:
+    return moment_cost(goal, left[0], left[1], left[2]), left[0], left[3]
+
+
+cut_cost = per_tally(_cut_counts, _cut_weights, _cut_moments)
+
+
+@inline
+def split_information(goal: Goal, left_weight: float) -> float:
+    """The entropy of the two sides' sizes, times the node's weight."""
+    rest = goal.weight - left_weight
+    return (
+        xlogx(goal.xlogx, goal.weight) - xlogx(goal.xlogx, left_weight) - xlogx(goal.xlogx, rest if rest > 0 else 0.0)
+    )
+
+
+@inline
+def distance(goal: Goal, cost: float, information: float) -> float:
+    """López de Mántaras's distance, times the node's weight. It rises with both arguments."""
+    return goal.weight * (1 - (goal.cost - cost) / (cost + information))
+
+
+@inline
+def is_legal(goal: Goal, rows: float, weight: float) -> bool:
+    """Whether a cut with this much on its left leaves enough on both sides."""
+    enough_rows = (rows >= goal.min_rows) & (goal.rows - rows >= goal.min_rows)
+    return enough_rows & (weight >= goal.min_weight) & (goal.weight - weight >= goal.min_weight)
+
+
+def _bound_classes(goal: Goal, before: np.ndarray, through: np.ndarray, limit: float) -> float:
+    """A floor on the score of each cut in a block of rows, from the tallies at its ends. It may stop above `limit`."""
+    left, left_terms, right, right_terms = _class_sides(goal, before, through)
+    left_cost, right_cost = class_cost(goal, left, left_terms), class_cost(goal, right, right_terms)
+    floor = left_cost + right_cost  # a side's cost never falls when it gains rows
+    if floor > limit and goal.criterion != DISTANCE:
+        return floor
+
+    # Cost is concave, so it lies above its chord towards a block that is all of one class.
+    block = 0
+    for label in range(goal.width):
+        block += through[label] - before[label]
+    rise = 0.0
+    for label in range(goal.width):
+        on_left, on_right = before[label], goal.total[label] - through[label]
+        on_right = on_right if on_right > 0 else 0
+        terms = left_terms - class_term(goal, on_left) + class_term(goal, on_left + block)
+        leftward = class_cost(goal, left + block, terms) - left_cost
+        terms = right_terms - class_term(goal, on_right) + class_term(goal, on_right + block)
+        rightward = class_cost(goal, right + block, terms) - right_cost
+        rise += (through[label] - on_left) * (leftward if leftward < rightward else rightward)
+    floor += rise / (block + _TINY)
+    if goal.criterion == DISTANCE:
+        return distance(goal, floor if floor > 0 else 0.0, split_information(goal, left if left < right else right))
+    return floor
+
+
+def _bound_moments(goal: Goal, before: np.ndarray, through: np.ndarray, limit: float) -> float:
+    # Cost is concave in the three sums, so its least value in a box around their path is at a corner.
+    # By Cauchy-Schwarz, the block's |wy| add up to at most `reach`.
+    reach = math.sqrt((through[0] - before[0]) * (through[2] - before[2]))
+    floor = math.inf
+    for corner in range(8 if goal.criterion == SDR else 4):
+        weight = through[0] if corner & 1 else before[0]
+        first = (before[1] + through[1] + (reach if corner & 2 else -reach)) / 2
+        second = through[2] if corner & 4 else before[2]
+        if goal.criterion == SDR:
+            rest_first = goal.total[1] - first
+            if (
+                weight * second < first * first
+                or (goal.weight - weight) * (goal.total[2] - second) < rest_first * rest_first
+            ):
+                return 0.0  # no rows have such sums, and concavity ends here
+        cost = moment_cost(goal, weight, first, second)
+        floor = cost if cost < floor else floor
+    return floor
+
+
+lower_bound = per_tally(_bound_classes, _bound_classes, _bound_moments)

@@ -1,0 +1,78 @@
+"""The best split of a column so far, and the tie rule.
+
+Scores within the node's margin are tied. The earliest column wins a tie, then the lowest cut, then holes on the right.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastmine_kernels.criteria import (
+    DISTANCE,
+    GAIN_RATIO,
+    Goal,
+    cut_cost,
+    distance,
+    is_legal,
+    split_information,
+)
+from fastmine_kernels.jit import inline
+
+SPLIT = np.dtype(
+    [
+        ("limit", np.float64),  # a score above this cannot win
+        ("score", np.float64),  # lower is better; infinite until a split is found
+        ("cost", np.float64),
+        ("left_weight", np.float64),
+        ("place", np.int64),  # a cut: twice the words on its left, plus 1 if holes go left
+        ("below", np.int64),  # a cut: the words on either side of it
+        ("above", np.int64),
+        ("n_levels", np.int64),  # a subset: the values present
+        ("has_holes", np.int64),
+        ("n_evaluated", np.int64),
+    ]
+)
+
+
+@inline
+def score_of(goal: Goal, cost: float, left_weight: float) -> float:
+    return distance(goal, cost, split_information(goal, left_weight)) if goal.criterion == DISTANCE else cost
+
+
+@inline
+def offer(goal: Goal, best: Any, score: float, cost: float, weight: float, rows: float, place: int) -> None:
+    """Keeps a split, whose score is within the limit, if it is legal and wins."""
+    if is_legal(goal, rows, weight) and (score < best.score - goal.margin or place < best.place):
+        best.score, best.cost, best.left_weight, best.place = score, cost, weight, place
+        best.limit = score + goal.margin if score + goal.margin < best.limit else best.limit
+
+
+@inline
+def consider(goal: Goal, best: Any, left: np.ndarray, place: int) -> float:
+    """Evaluates and offers the split with this tally on its left. Returns its cost."""
+    cost, weight, rows = cut_cost(goal, left)
+    score = score_of(goal, cost, weight)
+    best.n_evaluated += 1
+    if score <= best.limit:
+        offer(goal, best, score, cost, weight, rows, place)
+    return cost
+
+
+@inline
+def choose(goal: Goal, splits: np.ndarray) -> int:
+    """The index of the winner among the best splits of some columns, or -1."""
+    winner, lowest, n_found, costs = -1, np.inf, 0, 0.0
+    for index in range(len(splits)):
+        if splits[index].score < np.inf:
+            n_found += 1
+            costs += splits[index].cost
+            if splits[index].score < lowest - goal.margin:
+                winner, lowest = index, splits[index].score
+    if goal.criterion == GAIN_RATIO:
+        highest = -np.inf
+        for index in range(len(splits)):
+            if splits[index].score <= costs / n_found + goal.margin:  # at least the average gain
+                gain, information = goal.cost - splits[index].cost, split_information(goal, splits[index].left_weight)
+                if gain - goal.margin > highest * information:
+                    winner, highest = index, gain / information
+    return winner

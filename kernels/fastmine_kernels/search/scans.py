@@ -1,0 +1,97 @@
+"""Scans of a stretch of a sorted list, row by row.
+
+Each takes the place and tally (which it may change) at the start of the stretch, and offers the cuts inside it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmine_kernels.counting import add_rows, weight_at
+from fastmine_kernels.criteria import Goal, class_cost, class_term, is_legal, moment_cost, per_tally
+from fastmine_kernels.jit import int64
+from fastmine_kernels.search.best import consider, offer, score_of
+from fastmine_kernels.sorting import position_of, rank_of
+
+AUTO, ALL, BOUNDARY, SKIP, SKIP_UNORDERED = range(5)  # the last is heuristic 1 without heuristic 2
+
+
+def _scan_counts(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
+    """Every cut, at a cost per row that does not grow with the number of classes."""
+    rows = 0
+    left_terms = right_terms = 0.0
+    for label in range(goal.width):
+        rows += left[label]
+        left_terms += class_term(goal, left[label])
+        right_terms += class_term(goal, goal.total[label] - left[label])
+    n_evaluated = 0
+    for index in range(len(words) - 1):
+        label = goal.y[position_of(words[index])]
+        on_left = left[label]
+        on_right = goal.total[label] - on_left
+        left[label] = on_left + 1
+        left_terms += class_term(goal, on_left + 1) - class_term(goal, on_left)
+        right_terms += class_term(goal, on_right - 1) - class_term(goal, on_right)
+        rows += 1
+        cost = class_cost(goal, rows, left_terms) + class_cost(goal, goal.rows - rows, right_terms)
+        score = score_of(goal, cost, np.float64(rows))
+        is_cut = rank_of(words[index]) != rank_of(words[index + 1])
+        n_evaluated += is_cut
+        if (score if is_cut else math.nan) <= best.limit:
+            offer(goal, best, score, cost, rows, rows, place + 2 * index + 2)
+    best.n_evaluated += n_evaluated
+
+
+def _scan_moments(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
+    weight, first, second = left[0], left[1], left[2]
+    n_evaluated = 0
+    for index in range(len(words) - 1):
+        y, share = goal.y[position_of(words[index])], weight_at(goal, position_of(words[index]))
+        weight += share
+        first += share * y
+        second += share * y * y
+        cost = moment_cost(goal, weight, first, second)
+        is_cut = rank_of(words[index]) != rank_of(words[index + 1])
+        n_evaluated += is_cut
+        if (cost if is_cut else math.nan) <= best.limit:
+            offer(goal, best, cost, cost, weight, left[3] + index + 1, place + 2 * index + 2)
+    best.n_evaluated += n_evaluated
+
+
+def _scan_weights(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
+    """Every cut, the boundary points (also for `AUTO`), or those that the multi-cut-point skip lands on."""
+    weight = 0.0
+    for label in range(goal.width):
+        weight += left[label]
+    start, previous_label, was_legal = 0, -1, False
+    while start < len(words):
+        # The next group of equal values, and its class if it has only one.
+        stop, label, step = start, int64(goal.y[position_of(words[start])]), 0.0
+        while stop < len(words) and rank_of(words[stop]) == rank_of(words[start]):
+            label = label if goal.y[position_of(words[stop])] == label else -1
+            step += weight_at(goal, position_of(words[stop]))
+            stop += 1
+
+        rows = left[goal.width]
+        legal = start > 0 and is_legal(goal, rows, weight)
+        wanted = legal
+        if legal and search != ALL and search < SKIP and label >= 0 and label == previous_label:
+            wanted = not (was_legal and stop < len(words) and is_legal(goal, rows + stop - start, weight + step))
+        if wanted:
+            excess = consider(goal, best, left, place + 2 * start) - best.limit
+            if search >= SKIP:
+                # No cut is better until enough weight has moved left, at the most that a unit of it can gain.
+                if len(goal.weights):
+                    most = math.log2(math.e * max(goal.weight - weight, step) / step)
+                else:
+                    most = 2 * math.log2(goal.weight + 1) - math.log2(weight)
+                while stop < len(words) and (step * most < excess or rank_of(words[stop]) == rank_of(words[stop - 1])):
+                    step += weight_at(goal, position_of(words[stop]))
+                    stop += 1
+        add_rows(goal, words[start:stop], left)
+        weight += step
+        start, previous_label, was_legal = stop, label, legal
+
+
+scan = per_tally(_scan_counts, _scan_weights, _scan_moments)

@@ -1,0 +1,143 @@
+"""Sorted lists, and the kernels that build and divide them.
+
+A list has one int64 word per row: the rank of the row's value among the column's distinct values, then the row's
+position in its node. Holes rank last. Since only ranks remain, nothing that reads a list depends on the data's dtype.
+"""
+
+import numpy as np
+from numba.core import types
+
+from fastmine_kernels.intrinsics import count_below, float_bits
+from fastmine_kernels.jit import inline, int64, kernel, writes
+
+TINY_NODE = 32  # the most rows that `sort_tiny` takes
+GOES_RIGHT = 1 << 31  # in a destination, above the new position
+_POSITION = GOES_RIGHT - 1
+_KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
+_MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
+
+
+@inline
+def rank_of(word: int) -> int:
+    return word >> 32
+
+
+@inline
+def position_of(word: int) -> int:
+    return word & _POSITION
+
+
+@inline
+def _ordinal(value: float) -> np.uint64:
+    """An integer that orders as the value does."""
+    bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
+    return np.uint64(bits ^ ((bits >> 63) | (-1 << 63)))
+
+
+@kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64)
+def pack_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int) -> bool:
+    """Packs each value's leading bits with its row, as a plain sort is thrice as fast as an argsort.
+
+    Returns whether every value is finite or a hole.
+    """
+    hole = (1 << (_KEY_BITS - row_bits)) - 1
+    for column in range(len(columns)):
+        values, packed = columns[column], keys[column]
+        low, high = np.inf, -np.inf
+        for value in values:
+            low = value if value < low else low
+            high = value if value > high else high
+        if low == -np.inf or high == np.inf:
+            return False
+        origin, shift = _ordinal(low), np.uint64(0)
+        while (_ordinal(high) - origin) >> shift >= np.uint64(hole):
+            shift += np.uint64(1)
+        for row in range(len(values)):
+            prefix = int64((_ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else hole
+            packed[row] = (1 << _KEY_BITS) | (prefix << row_bits) | row
+    return True
+
+
+@kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64, writes(np.int64))
+def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np.ndarray) -> None:
+    """Turns sorted keys into words, consulting the values only where prefixes are equal.
+
+    Sets each column's number of distinct values, or -1 if the prefixes left too much of its sorting undone.
+    """
+    row_mask = (1 << row_bits) - 1
+    for column in range(len(columns)):
+        values, packed = columns[column], keys[column]
+        rank = start = 0
+        while start < len(packed):
+            stop = start + 1
+            while stop < len(packed) and packed[stop] >> row_bits == packed[start] >> row_bits:
+                key, to = packed[stop], stop
+                while to > start and values[packed[to - 1] & row_mask] > values[key & row_mask]:
+                    packed[to] = packed[to - 1]
+                    to -= 1
+                packed[to] = key
+                if stop - to > _MAX_SHIFTS:
+                    break
+                stop += 1
+            if stop < len(packed) and packed[stop] >> row_bits == packed[start] >> row_bits:
+                rank = -1
+                break
+            row = packed[start] & row_mask
+            packed[start] = rank << 32 | row
+            for index in range(start + 1, stop):
+                previous, row = values[row], packed[index] & row_mask
+                rank += (values[row] != previous) & (previous == previous)
+                packed[index] = rank << 32 | row
+            rank += 1
+            start = stop
+        n_levels[column] = rank - np.isnan(values[packed[-1] & row_mask & _POSITION]) if rank > 0 else -1
+
+
+@kernel()
+def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
+    """Divides a list between a node's two children, keeping its order, without a branch."""
+    n_left = n_right = np.uint64(0)
+    for word in words:
+        destination = int64(destinations[word & _POSITION])
+        moved = (word & ~_POSITION) | (destination & _POSITION)
+        words[n_left] = moved
+        spare[n_right] = moved
+        goes_right = np.uint64(destination >> 31)
+        n_right += goes_right
+        n_left += np.uint64(1) - goes_right
+    right = words[n_left:]
+    for index in range(len(right)):
+        right[index] = spare[index]
+
+
+@inline
+def sort_tiny(codes: np.ndarray, slot: int, rows: np.ndarray, keys: np.ndarray, words: np.ndarray) -> None:
+    """The list of a coded column in a tiny node. `keys` must hold the largest int32 beyond `len(rows)`."""
+    for position in range(len(rows)):
+        keys[position] = codes[rows[position], slot] * TINY_NODE + position
+    for position in range(len(rows)):
+        key = keys[position]
+        words[count_below(keys, key)] = (key >> 5) << 32 | position
+
+
+@inline
+def argsort(keys: np.ndarray, count: int, buffers: np.ndarray) -> None:
+    """Leaves the stable order of `keys[:count]` in the first of two `buffers`. A merge sort."""
+    n_passes = 0
+    while 1 << n_passes < count:
+        n_passes += 1
+    order, merged = buffers[n_passes & 1], buffers[1 - (n_passes & 1)]
+    for index in range(count):
+        order[index] = index
+    run = 1
+    while run < count:
+        for start in range(0, count, 2 * run):
+            middle, stop = min(start + run, count), min(start + 2 * run, count)
+            left, right = start, middle
+            for to in range(start, stop):
+                take_right = left == middle or (right < stop and keys[order[right]] < keys[order[left]])
+                merged[to] = order[right if take_right else left]
+                right += take_right
+                left += not take_right
+        order, merged = merged, order
+        run *= 2

@@ -1,0 +1,1 @@
+"""Growing, walking and pruning trees."""

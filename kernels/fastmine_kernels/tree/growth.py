@@ -1,0 +1,275 @@
+"""Depth-first growth of a binary tree.
+
+A `Sprout` is a subtree in the making: a stack of open nodes, and the finished ones in preorder. One thread takes a
+sprout through all the steps, node after node. Several threads share a large node by taking its steps one at a time.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.criteria import SQUARED_ERROR, Goal, cut_cost
+from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.search.best import choose
+from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
+from fastmine_kernels.sorting import GOES_RIGHT, partition, position_of, rank_of
+from fastmine_kernels.streams import below, draw
+from fastmine_kernels.tree.summary import summarise
+
+OPEN, SEARCH, SETTLE, DIVIDE = 1, 2, 4, 8
+ALL_STEPS = OPEN | SEARCH | SETTLE | DIVIDE
+LEAF = -2  # as scikit-learn marks it
+
+NODE = np.dtype(
+    [
+        ("weight", np.float64),
+        ("cost", np.float64),
+        ("gain", np.float64),
+        ("rows", np.int32),
+        ("depth", np.int32),
+        ("column", np.int32),
+        ("below", np.int32),  # a cut lies between these two rows of a listed column, or ranks of a coded one
+        ("above", np.int32),
+        ("n_branches", np.int32),  # of a subset split
+        ("holes_side", np.int32),  # 0 left, 1 right, -1 if there were none
+    ],
+    align=True,
+)
+STATE = np.dtype(
+    [
+        *((name, np.int64) for name in ("budget", "n_open", "n_nodes", "n_branches", "n_evaluated")),
+        *((name, np.int64) for name in ("start", "rows", "width", "wants_search", "wants_division")),
+        *((name, np.float64) for name in ("weight", "cost", "margin")),
+    ]
+)
+
+
+class Rules(NamedTuple):
+    criterion: int
+    search: int
+    max_depth: int
+    min_rows_to_split: int
+    min_rows: int
+    min_weight: float  # negative if there is no such limit
+    min_gain: float
+    n_drawn: int  # columns that a node searches, unless none of them can split it
+    seed: int
+    large_rows: int  # from this size on, columns share their limits only within groups, which threads can take apart
+    group: int
+
+
+class Target(NamedTuple):
+    y: np.ndarray  # by row: uint16 classes or float64 values
+    weights: np.ndarray  # by row; empty if all are 1
+    node_y: np.ndarray  # these three are by place in `Columns.rows`
+    node_weights: np.ndarray
+    destinations: np.ndarray
+    xlogx: np.ndarray
+
+
+class Sprout(NamedTuple):
+    state: np.ndarray  # one STATE record; from "start" on it describes the current node
+    stack: np.ndarray  # start, rows and depth of each open node
+    total: np.ndarray
+    nodes: np.ndarray
+    values: np.ndarray
+    branches: np.ndarray  # twice the row or rank of each value in a subset split, plus its side
+
+
+@inline
+def _goal(target: Target, rules: Rules, state: Any, total: np.ndarray) -> Goal:
+    start, stop = state.start, state.start + state.rows
+    return Goal(
+        rules.criterion,
+        state.width,
+        total,
+        state.rows,
+        state.weight,
+        state.cost,
+        state.margin,
+        rules.min_rows,
+        rules.min_weight,
+        target.xlogx,
+        target.node_y[start:stop],
+        target.node_weights[start:stop],
+    )
+
+
+@inline
+def _draw_columns(rules: Rules, state: Any, columns: np.ndarray, first: int, last: int) -> None:
+    """Continues a shuffle that depends only on the seed and the node."""
+    stream = draw(draw(np.uint64(rules.seed), state.start), state.rows)
+    for index in range(first, last):
+        other = index + below(draw(stream, index), len(columns) - index)
+        columns[index], columns[other] = columns[other], columns[index]
+
+
+@inline
+def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: Findings, scratch: Scratch) -> None:
+    """Takes the top node off the stack, and records it as a leaf."""
+    state = sprout.state[0]
+    state.n_open -= 1
+    entry, node = sprout.stack[state.n_open], sprout.nodes[state.n_nodes]
+    state.start, state.rows = entry[0], entry[1]
+    rows = table.rows[state.start : state.start + state.rows]
+    goal = _goal(target, rules, state, sprout.total)
+    for position in range(len(goal.weights)):
+        goal.weights[position] = target.weights[rows[position]]
+    state.width, state.weight = summarise(goal, rows, target.y, sprout.values[state.n_nodes], scratch.orders[0])
+    state.cost = cut_cost(_goal(target, rules, state, sprout.total), sprout.total)[0]
+
+    # The margin covers rounding: of a few terms if the tallies are whole numbers, and otherwise of long sums too.
+    is_numeric = rules.criterion >= SQUARED_ERROR
+    scale = state.cost if is_numeric else state.weight * (1 + abs(math.log2(state.weight)))
+    state.margin = scale * 2.0**-48 * (8 + (math.sqrt(state.rows) if is_numeric or len(goal.weights) else 0.0))
+
+    node.weight, node.cost, node.gain, node.rows, node.depth = state.weight, state.cost, 0.0, state.rows, entry[2]
+    node.column, node.below, node.above, node.n_branches, node.holes_side = LEAF, 0, 0, 0, -1
+    state.n_nodes += 1
+    state.wants_division = False
+    state.wants_search = (
+        state.cost > max(state.margin, rules.min_gain - state.margin)
+        and node.depth < rules.max_depth
+        and state.rows >= rules.min_rows_to_split
+    )
+    if state.wants_search:
+        for index in range(len(found.columns)):
+            found.columns[index], found.splits[index].score, found.splits[index].n_evaluated = index, np.inf, 0
+        if rules.n_drawn < len(found.columns):
+            _draw_columns(rules, state, found.columns, 0, rules.n_drawn)
+
+
+@helper
+def _route(
+    codes: np.ndarray,
+    words: np.ndarray,
+    rows: np.ndarray,
+    column: Any,
+    split: Any,
+    sides: np.ndarray,
+    destinations: np.ndarray,
+    spare: np.ndarray,
+) -> int:
+    """Divides a node's rows, and notes each one's side and new position. Returns the number that go left."""
+    slot, nominal, last_left = column.slot, column.nominal, rank_of(split.below)
+    first_left_again = column.hole_rank + 1 - (split.place & 1)
+    n_right = 0
+    for index in range(len(rows)):
+        if column.coded:
+            position, rank = index, int64(codes[rows[index], slot])
+        else:
+            position, rank = position_of(words[index]), rank_of(words[index])
+        side = int64(sides[rank] if nominal else (rank > last_left) & (rank < first_left_again))
+        destinations[position] = side
+        n_right += side
+    n_left, rights = len(rows) - n_right, 0
+    for position in range(len(rows)):
+        side = int64(destinations[position])
+        new_position = rights if side else position - rights
+        destinations[position] = side * GOES_RIGHT + new_position
+        spare[np.uint64(side * n_left + new_position)] = rows[position]
+        rights += side
+    for position in range(len(rows)):
+        rows[position] = spare[position]
+    return n_left
+
+
+@inline
+def _settle(
+    table: Columns,
+    target: Target,
+    rules: Rules,
+    sprout: Sprout,
+    found: Findings,
+    winner: int,
+    spare: np.ndarray,
+    sides: np.ndarray,
+) -> None:
+    """Records the winning split, divides the rows and opens the children."""
+    state, split = sprout.state[0], found.splits[winner]
+    node, column = sprout.nodes[state.n_nodes - 1], table.about[found.columns[winner]]
+    start, stop = state.start, state.start + state.rows
+    rows = table.rows[start:stop]
+    node.column, node.gain = found.columns[winner], state.cost - split.cost
+    if column.nominal:
+        node.n_branches = split.n_levels - split.has_holes
+        for level in range(split.n_levels):
+            word, side = found.levels[column.first_level + level], found.goes_right[column.first_level + level]
+            sides[rank_of(word)] = side
+            if level == node.n_branches:
+                node.holes_side = side
+            else:
+                sprout.branches[state.n_branches + level] = 2 * _name(column, rows, word) + side
+        state.n_branches += node.n_branches
+    else:
+        node.below, node.above = _name(column, rows, split.below), _name(column, rows, split.above)
+        node.holes_side = 1 - (split.place & 1) if split.has_holes else -1
+
+    words = spare if column.coded else table.lists[column.slot][start:stop]
+    n_left = _route(table.codes, words, rows, column, split, sides, target.destinations[start:stop], spare)
+    for child in range(2):  # the right one first, so that the left is on top
+        entry = sprout.stack[state.n_open + child]
+        entry[0], entry[1] = (start, n_left) if child else (start + n_left, state.rows - n_left)
+        entry[2] = node.depth + 1
+    state.n_open += 2
+    state.wants_division = (
+        node.depth + 1 < rules.max_depth and max(n_left, state.rows - n_left) >= rules.min_rows_to_split
+    )
+
+
+@inline
+def _name(column: Any, rows: np.ndarray, word: int) -> int:
+    """What leads back to a word's value."""
+    return rank_of(word) if column.coded else int64(rows[position_of(word)])
+
+
+@kernel()
+def grow(
+    table: Columns,
+    target: Target,
+    rules: Rules,
+    sprout: Sprout,
+    found: Findings,
+    scratch: Scratch,
+    spare: np.ndarray,
+    sides: np.ndarray,
+    steps: int,
+    first: int,
+    last: int,
+) -> None:
+    """Takes one step or, with `ALL_STEPS`, grows the sprout until it is finished, full or past its budget of cells.
+
+    `SEARCH` alone covers the drawn columns from `first` to `last`; `DIVIDE` alone, those lists.
+    """
+    state, work = sprout.state[0], 0
+    while True:
+        if steps & OPEN:
+            _open(table, target, rules, sprout, found, scratch)
+        if steps & (SEARCH | SETTLE) and state.wants_search:
+            goal = _goal(target, rules, state, sprout.total)
+            group = rules.group if state.rows >= rules.large_rows else len(found.columns)
+            low, high = (first, last) if steps == SEARCH else (0 if steps & SEARCH else rules.n_drawn, rules.n_drawn)
+            winner = -1
+            while True:
+                search_columns(goal, table, state.start, found, low, high, group, scratch, rules.search)
+                if steps == SEARCH:
+                    return
+                winner = choose(goal, found.splits[:high])
+                if winner >= 0 or high == len(found.columns):
+                    break
+                low, high = high, high + 1
+                _draw_columns(rules, state, found.columns, low, high)
+            for index in range(high):
+                state.n_evaluated += found.splits[index].n_evaluated
+            if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= rules.min_gain:
+                _settle(table, target, rules, sprout, found, winner, spare, sides)
+            work += state.rows * (high + len(table.lists)) + 8 * len(found.columns)
+        if steps & DIVIDE and state.wants_division:
+            start, stop = state.start, state.start + state.rows
+            for slot in range(first, last):
+                partition(table.lists[slot][start:stop], target.destinations[start:stop], spare)
+
+        is_full = state.n_nodes == len(sprout.nodes) or state.n_branches + len(sides) > len(sprout.branches)
+        if steps != ALL_STEPS or state.n_open == 0 or is_full or work > state.budget:
+            return

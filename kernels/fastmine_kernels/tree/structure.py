@@ -1,0 +1,37 @@
+"""Passes over a tree whose nodes are in preorder, so that every parent comes before its children."""
+
+import numpy as np
+
+from fastmine_kernels.jit import kernel, reads, writes
+
+
+@kernel(reads(np.int32), writes(np.int32), writes(np.int32), writes(np.int32))
+def link(depth: np.ndarray, parent: np.ndarray, first_child: np.ndarray, last_child: np.ndarray) -> None:
+    """The links that the nodes' depths imply; -1 where there is none."""
+    parent[0] = first_child[0] = last_child[0] = -1
+    for node in range(1, len(depth)):
+        above = node - 1
+        if depth[node] > depth[above]:
+            first_child[above] = node
+        for _ in range(depth[above] + 1 - depth[node]):
+            above = parent[above]
+        parent[node], last_child[above] = above, node
+        first_child[node] = last_child[node] = -1
+
+
+@kernel(reads(np.int32), reads(np.bool_), writes(np.bool_))
+def survivors(parent: np.ndarray, collapsed: np.ndarray, kept: np.ndarray) -> None:
+    """Marks the nodes that have no collapsed ancestor."""
+    kept[0] = True
+    for node in range(1, len(parent)):
+        kept[node] = kept[parent[node]] and not collapsed[parent[node]]
+
+
+@kernel(reads(np.int32), reads(np.int64), reads(np.int64), writes(np.int64))
+def list_paths(parent: np.ndarray, leaves: np.ndarray, starts: np.ndarray, paths: np.ndarray) -> None:
+    """Writes the nodes from the root to each leaf into `paths[starts[row] : starts[row + 1]]`."""
+    for row in range(len(leaves)):
+        node = leaves[row]
+        for place in range(starts[row + 1] - 1, starts[row] - 1, -1):
+            paths[place] = node
+            node = parent[node]

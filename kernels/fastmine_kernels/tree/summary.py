@@ -1,0 +1,57 @@
+"""A node's own figures, and its rows' targets laid out by position for the search."""
+
+import numpy as np
+
+from fastmine_kernels.counting import weight_at
+from fastmine_kernels.criteria import Goal, per_tally
+
+
+def _summarise_classes(
+    goal: Goal, rows: np.ndarray, labels: np.ndarray, shares: np.ndarray, renumbered: np.ndarray
+) -> tuple[int, float]:
+    """Fills `goal.y`, `goal.total` and the node's prediction. Returns the tally's width and the node's weight.
+
+    Only the classes present are numbered, so deep nodes have short tallies.
+    """
+    total = goal.total
+    for item in range(len(total)):
+        total[item] = 0
+    for position in range(len(rows)):
+        goal.y[position] = label = labels[rows[position]]
+        total[label] += goal.weights[position] if len(goal.weights) else 1
+    width, weight, has_gaps = 0, 0.0, False
+    for label in range(len(shares)):
+        weight += total[label]
+    for label in range(len(shares)):
+        shares[label] = total[label] / weight
+        if total[label] > 0:
+            total[width], renumbered[label] = total[label], width
+            has_gaps |= width < label
+            width += 1
+    if has_gaps and width > 1:
+        for position in range(len(rows)):
+            goal.y[position] = renumbered[goal.y[position]]
+    return width, weight
+
+
+def _summarise_values(
+    goal: Goal, rows: np.ndarray, values: np.ndarray, mean: np.ndarray, renumbered: np.ndarray
+) -> tuple[int, float]:
+    origin = values[rows[0]]  # which makes the mean of equal values exact
+    weight = shift = 0.0
+    for position in range(len(rows)):
+        goal.y[position] = y = values[rows[position]]
+        weight += weight_at(goal, position)
+        shift += weight_at(goal, position) * (y - origin)
+    centre = origin + shift / weight
+    first = second = 0.0
+    for position in range(len(rows)):
+        goal.y[position] = y = goal.y[position] - centre  # so that sums of squares do not cancel
+        first += weight_at(goal, position) * y
+        second += weight_at(goal, position) * y * y
+    goal.total[0], goal.total[1], goal.total[2] = weight, first, second
+    mean[0] = centre + first / weight
+    return 3, weight
+
+
+summarise = per_tally(_summarise_classes, _summarise_classes, _summarise_values)

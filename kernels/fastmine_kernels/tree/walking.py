@@ -1,0 +1,110 @@
+"""Rows down a fitted tree."""
+
+import numpy as np
+from numba.core import types
+
+from fastmine_kernels.jit import inline, int64, kernel, reads, writes
+
+# A node, in half a cache line. A row takes `next[0]`; or `next[1]` if its value is above the threshold or is a code in
+# the mask; or `next[2]` if it has none. A NaN threshold sends it to the branch table. A leaf's number is inverted.
+STEP = np.dtype([("threshold", np.float64), ("mask", np.uint64), ("feature", np.uint32), ("next", np.int32, (3,))])
+_LANES = 256  # rows under way at once, so that the processor never waits on one row's next node
+
+
+@kernel(
+    *(reads(dtype) for dtype in (np.int32, np.float64, np.int32, np.int32, np.int32, np.bool_)),
+    *(reads(dtype) for dtype in (np.int64, np.float64, np.int32)),
+    writes(STEP),
+)
+def pack(
+    feature: np.ndarray,
+    threshold: np.ndarray,
+    first_child: np.ndarray,
+    last_child: np.ndarray,
+    missing_child: np.ndarray,
+    nominal: np.ndarray,
+    branch_start: np.ndarray,
+    branch_key: np.ndarray,
+    branch_child: np.ndarray,
+    steps: np.ndarray,
+) -> None:
+    for node in range(len(feature)):
+        if feature[node] < 0:
+            continue
+        step, missing = steps[node], missing_child[node]
+        step.feature, step.threshold, step.mask = feature[node], threshold[node], 0
+        step.next[0], step.next[1], step.next[2] = first_child[node], last_child[node], missing
+        if nominal[feature[node]]:
+            other, fits = missing, True
+            for branch in range(branch_start[node], branch_start[node + 1]):
+                if branch_child[branch] != missing:
+                    fits &= other in (missing, branch_child[branch]) and branch_key[branch] < 63
+                    other = branch_child[branch]
+                    step.mask |= np.uint64(1) << np.uint64(int64(branch_key[branch]) & 63)
+            step.threshold, step.next[0], step.next[1] = np.inf if fits else np.nan, missing, other
+        for way in range(3):
+            if feature[step.next[way]] < 0:
+                step.next[way] = ~step.next[way]
+
+
+@inline
+def _look_up(keys: np.ndarray, value: float, exact: bool) -> int:
+    """The first key that is not below the value (and equals it, if `exact`), or -1."""
+    low, size = 0, len(keys)
+    while size > 1:
+        half = size >> 1
+        low += half if keys[low + half - 1] < value else 0
+        size -= half
+    return low if size and (keys[low] == value or (keys[low] > value and not exact)) else -1
+
+
+@kernel(
+    reads(np.float64, 2, "A"),
+    writes(np.int64),
+    reads(STEP),
+    types.boolean,
+    *(reads(dtype) for dtype in (np.int32, np.bool_, np.int64, np.float64, np.int32)),
+    allocates=True,
+)
+def walk(
+    block: np.ndarray,
+    leaves: np.ndarray,
+    steps: np.ndarray,
+    only_cuts: bool,
+    feature: np.ndarray,
+    nominal: np.ndarray,
+    branch_start: np.ndarray,
+    branch_key: np.ndarray,
+    branch_child: np.ndarray,
+) -> None:
+    """The leaf of each row, in a tree that is more than a leaf. Rows advance a level at a time, with no branch."""
+    walking = np.empty(_LANES, np.uint32)
+    for start in range(0, len(block), _LANES):
+        rows, at = block[start : start + _LANES], leaves[start : start + _LANES]
+        for row in range(len(rows)):
+            walking[row], at[row] = row, 0
+        n_walking = len(rows)
+        while n_walking:
+            n_left = np.uint64(0)
+            for lane in range(n_walking):
+                row = walking[lane]
+                node = np.uint64(at[row])
+                step = steps[node]
+                value = rows[row, step.feature]
+                way = np.uint64(value > step.threshold) + np.uint64(2 * (value != value))
+                if not only_cuts:
+                    code = np.uint64(int64(value if (value >= 0) & (value < 63) else 63.0))
+                    way += (step.mask >> code) & np.uint64(step.threshold == np.inf)
+                child = step.next[way]
+                if not only_cuts and step.threshold != step.threshold:
+                    first, last = branch_start[node], branch_start[node + np.uint64(1)]
+                    branch = _look_up(branch_key[first:last], value, nominal[step.feature])
+                    child = step.next[2]
+                    if branch >= 0:
+                        child = branch_child[first + branch]
+                        child = ~child if feature[child] < 0 else child
+                at[row], walking[n_left] = child, row
+                n_left += np.uint64(child >= 0)
+            n_walking = int64(n_left)
+        for row in range(len(rows)):
+            at[row] = ~at[row]
