@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 _NAMES: dict[str, tuple[str, ...]] = {
     "tree.cart": ("DecisionTreeClassifier", "DecisionTreeRegressor"),
     "files.models": ("load", "save"),
+    "files.tables": ("read_table",),
 }
 _SUBMODULES = (
     "datasets",

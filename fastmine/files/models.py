@@ -61,6 +61,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
+def is_model_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
 def _damaged(path: Any, sign: str) -> ModelFileError:
     return ModelFileError(f"{path} is damaged: {sign}. Copy or save the model again.")
 

@@ -1,0 +1,35 @@
+"""What goes wrong with a table's file, in words that name the mend."""
+
+import difflib
+import unicodedata
+from collections.abc import Collection
+from typing import Any
+
+
+class ReadError(ValueError):
+    """A file cannot be read without a guess. With an `option` of `read_table`, the text leads up to its `value`."""
+
+    def __init__(self, text: str, option: str | None = None, value: Any = None) -> None:
+        super().__init__(text if option is None else f"{text} pass {option}={value!r}.")
+        self.text, self.option, self.value = text, option, value
+
+
+def plain_name(name: str) -> str:
+    """Text without the differences that nobody sees: spaces around it, and how its accents are stored."""
+    return unicodedata.normalize("NFC", name.strip())
+
+
+def find_column(wanted: str, names: Collection[str]) -> str:
+    """The column that `wanted` means. Letter case matters only where it tells two columns apart."""
+    if wanted in names:
+        return wanted
+    folded = {name: plain_name(name).casefold() for name in names}
+    key = plain_name(wanted).casefold()
+    alike = [name for name in names if folded[name] == key]
+    if len(alike) == 1:
+        return alike[0]
+    if close := difflib.get_close_matches(key, folded.values(), n=1):
+        hint = f"Did you mean {next(name for name in names if folded[name] == close[0])!r}?"
+    else:
+        hint = f"The columns are {', '.join(map(repr, list(names)[:20]))}{' and more' * (len(names) > 20)}."
+    raise ReadError(f"There is no column {wanted!r}. {hint}")

@@ -1,0 +1,214 @@
+import datetime as dt
+import gzip
+import unicodedata
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastmine import read_table
+
+CLEAN = """\
+name,code,age,income,joined,member
+José,007,31,1200.5,2020-01-31,true
+"Smith, J",012,45,,2021-03-07,false
+O'Hare,345,27,980.25,2019-12-01,true
+"say ""hi\""",007,52,15000.0,2022-06-15,false
+"""
+EXPECTED = pd.DataFrame(
+    {
+        "name": ["José", "Smith, J", "O'Hare", 'say "hi"'],
+        "code": ["007", "012", "345", "007"],
+        "age": [31, 45, 27, 52],
+        "income": [1200.5, np.nan, 980.25, 15000],
+        "joined": pd.to_datetime(["2020-01-31", "2021-03-07", "2019-12-01", "2022-06-15"]),
+        "member": [True, False, True, False],
+    }
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table [1].csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.fixture
+def column(read):
+    """Reads cells as the column x of a table."""
+
+    def column(*cells, separator=",", **options):
+        return read(f"x{separator}y\n" + "".join(f'"{cell}"{separator}a\n' for cell in cells), **options)["x"]
+
+    return column
+
+
+def written(**options):
+    return EXPECTED.to_csv(index=False, **options)
+
+
+SAME_TABLE = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2).rstrip(),
+    "empty rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n,,,,,\n"),
+    "title": "Members, 2022\n\n" + CLEAN,
+    "padded title": "Members,,,,,\n,,,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + written(sep=";"),
+    "dashes for units": CLEAN.replace("member\n", "member\n,,-,-,,\n"),
+    "closing separator": CLEAN.replace("\n", ",\n"),
+    "tabs": written(sep="\t"),
+    "bars": written(sep="|"),
+    "all quoted": written(quoting=1),
+    "spaces": written(quoting=1).replace('","', '", "').replace("age", "age "),
+    "decimal commas": written(sep=";", decimal=","),
+    "thousands points": written(sep=";", decimal=",").replace("1200", "1.200").replace("15000", "15.000"),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"').replace("15000.0", '"15,000"'),
+    "currency": written(float_format="$%.2f"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
+    **{f"missing as {word}": written(na_rep=word) for word in ["NA", "n/a", "?", "NULL", "None", "-", "nan"]},
+    **{form: written(date_format=form) for form in ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y"]},
+}
+
+
+@pytest.mark.parametrize("variant", SAME_TABLE)
+def test_ways_of_saving_give_the_clean_table(read, variant):
+    pd.testing.assert_frame_equal(read(SAME_TABLE[variant]), EXPECTED)
+
+
+def test_compressed_and_other_encodings(read):
+    pd.testing.assert_frame_equal(read(gzip.compress(CLEAN.encode()), "TABLE.CSV.GZ"), EXPECTED)
+    for encoding in ("cp1252", "utf-16", "utf-16-le"):
+        pd.testing.assert_frame_equal(read(CLEAN.encode(encoding), encoding=encoding), EXPECTED)
+        with pytest.raises(ValueError, match="encoding="):
+            read(CLEAN.encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        (CLEAN + "a,1,2,3,2020-01-01,true,extra\n", "extra' has 7 cell"),
+        (CLEAN + "a,1\n", "'a,1' has 2 cell"),
+        ('a,b\n1,"open\n2,x\n3,y\n', "never closed"),
+        ("a,b,a\n1,2,3\n", "several columns named 'a'"),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "header_line=0"),
+        ("a,b\nx,1\ny,2\nz,4\nTotal,7\n", "totals"),
+        ("a,b\nkg,cm\n1,2\n3,4\n", "'a' holds 'kg' in row 1"),
+        (b"PK\3\4...", "workbook"),
+        (b"PAR1 and no more", "damaged"),
+        ("a,b\n" + "x,1\n" * 5000 + "x,2,3\n", "'x,2,3' has 3"),
+        (b"a,b\n" + b"x,1\n" * 50_000 + b"\xe9,2\n", "encoding="),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_faulty_files_name_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_headers(read):
+    assert read("1,2\n3,4\n", header_line=0).to_dict("list") == {"x0": [1, 3], "x1": [2, 4]}
+    assert read("p,q\n7,2\n3,4\n", header_line=2).to_dict("list") == {"7": [3], "2": [4]}
+    assert list(read("land,2019,2020,2021\nx,1,5,2\n")) == ["land", "2019", "2020", "2021"]
+    assert list(read(",a\n0,5\n1,6\n")) == ["x0", "a"]
+    assert read("a;b\n1,5;2,5\n3,5;4,5\n").to_dict("list") == {"a": [1.5, 3.5], "b": [2.5, 4.5]}
+    assert read("a\nx;y\nz\nw\n")["a"].tolist() == ["x;y", "z", "w"]
+    assert read("a,b").shape == (0, 2)
+
+
+def test_numbers_are_read_to_the_last_bit(column):
+    values = np.random.default_rng(0).standard_normal(2000) * 10.0 ** np.arange(-100, 100).repeat(10)
+    assert column(*values.tolist()).tolist() == values.tolist()
+    assert column(2**53 + 1, "", "+5").tolist() == [2**53 + 1, pd.NA, 5]
+    assert column("5%", "12.5 %").tolist() == [5, 12.5]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "12", "345"],
+        [*map(str, range(99_999, 95_000, -1)), "02134"],
+        ["12345678901234567890123", "12345678901234567890124"],
+        ["0x1F", "0x20"],
+        ["2", "3", "5more", "5more"],
+        ["NA", "ZA", "BW"],
+        ["None", "Mild", "-"],
+        ["1.2.10", "1.3.11"],
+        ["a\nb", "#c"],
+    ],
+    ids=lambda cells: ascii(cells[-1]),
+)
+def test_codes_and_words_stay_as_written(column, cells):
+    assert column(*cells).tolist() == cells
+
+
+@pytest.mark.parametrize("stray", ["about 3", "#DIV/0!", "1.2.3", "07", "12%"])
+@pytest.mark.parametrize("n_rows", [30, 3000])
+def test_one_stray_cell_never_turns_numbers_into_categories(column, stray, n_rows):
+    cells = [*map(str, range(n_rows)), stray]
+    with pytest.raises(ValueError, match=f"'x' holds '{stray}' in row {n_rows + 1}.*types="):
+        column(*cells)
+    assert column(*cells, types={"x": "text"}).tolist() == cells
+
+
+def test_a_frequent_word_among_many_numbers_is_a_stray_too(column):
+    with pytest.raises(ValueError, match="'unknown'"):
+        column(*range(30), *["unknown"] * 40)
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "option", "meant"),
+    [
+        (["1,234", "5,678"], ",", {"decimal": "."}, 1234),
+        (["1,234", "5,678"], "\t", {"decimal": ","}, 1.234),
+        (["1.234", "5.678"], ";", {"decimal": ","}, 1234),
+        (["01/02/2024", "03/04/2024"], ",", {"date_format": "%m/%d/%Y"}, pd.Timestamp("2024-01-02")),
+    ],
+)
+def test_ambiguous_cells_ask_for_an_option(column, cells, separator, option, meant):
+    with pytest.raises(ValueError, match=f"{cells[0]}.*{next(iter(option))}="):
+        column(*cells, separator=separator)
+    assert column(*cells, separator=separator, **option)[0] == meant
+
+
+@pytest.mark.parametrize(
+    "cells", [["1.5", "2,5"], ["2020-01-01", "2020-02-30", "2020-03-01"], ["13/01/2020", "01/13/2020"]]
+)
+def test_cells_that_contradict_each_other_are_refused(column, cells):
+    with pytest.raises(ValueError, match="'x' holds"):
+        column(*cells)
+
+
+def test_holes_in_every_type_and_time_zones(column):
+    for cell, value in [("TRUE", True), ("x", "x"), ("2020-01-01 12:30", pd.Timestamp(2020, 1, 1, 12, 30))]:
+        values = column(cell, "", "NULL")
+        assert values[0] == value
+        assert values.isna().tolist() == [False, True, True]
+    zoned = column("2020-01-01T12:00:00Z", "2020-01-01T13:00:00+01:00")
+    assert zoned.tolist() == [pd.Timestamp("2020-01-01 12:00", tz="UTC")] * 2
+
+
+def test_columns_and_types(read):
+    frame = read(CLEAN, columns=["AGE", "code", "name"], types={"age": "text", "code": "number", "name": "skip"})
+    assert frame.to_dict("list") == {"AGE": ["31", "45", "27", "52"], "code": [7, 12, 345, 7]}
+    with pytest.raises(ValueError, match=r"no column 'incme'\. Did you mean 'income'"):
+        read(CLEAN, types={"incme": "text"})
+    for kind in ("number", "boolean", "date", "duration"):
+        with pytest.raises(ValueError, match=f"'name' holds 'José' in row 1, among {kind}s"):
+            read(CLEAN, types={"name": kind})
+        assert read("a,b\n,1\n", types={"a": kind})["a"].isna().all()
+
+
+def test_parquet_keeps_its_types(read):
+    frame = EXPECTED.assign(grade=pd.Categorical(list("baab"), list("cba")), flag=pd.array([True, None, False, True]))
+    pd.testing.assert_frame_equal(read(frame.set_axis([9, 4, 7, 1]).to_parquet(), "table.bin"), frame)
+    other = pd.DataFrame({"price": [Decimal("0.30")], "day": [dt.date(2020, 1, 2)], "n": ["5"], "zip": [12]})
+    frame = read(other.to_parquet(), "table.parquet", types={"n": "number", "zip": "text"})
+    assert frame.iloc[0].tolist() == [0.3, pd.Timestamp("2020-01-02"), 5, "12"]
