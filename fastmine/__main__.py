@@ -1,0 +1,3 @@
+from fastmine.cli import main
+
+main(prog_name="fastmine")

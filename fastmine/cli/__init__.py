@@ -1,0 +1,74 @@
+"""The command line. A command is a module here with a `command`, and imports NumPy and the rest only when it runs."""
+
+import importlib
+import io
+import os
+import shlex
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from fastmine import __version__
+
+COMMANDS = (
+    "demo",
+    "fit",
+    "predict",
+    "show",
+    "warmup",
+)
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # the shell's codes for these two signals
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        """Turns a user's mistake into one message."""
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                super().invoke(context)
+                sys.stdout.flush()
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            context.exit(_INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+            context.exit(_PIPE_CLOSED)
+        except (ValueError, TypeError, OSError, MemoryError) as error:
+            if os.environ.get("FASTMINE_TRACEBACK"):
+                raise
+            raise click.ClickException(_explain(error)) from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "There is not enough memory for this table. Use fewer rows or columns."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    match vars(error):  # an option of read_table goes by its flag here
+        case {"text": text, "option": "types", "value": types}:
+            [(name, kind)] = types.items()
+            return f"{text} add --type {shlex.quote(f'{name}={kind}')}"
+        case {"text": text, "option": str(option), "value": value}:
+            return f"{text} add --{option.replace('_', '-')} {shlex.quote(str(value))}"
+    return str(error)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="fastmine %(version)s")
+def main() -> None:
+    """Exact, readable and fast classification and numeric prediction.
+
+    \b
+      fastmine demo
+      fastmine fit loans.csv --target repaid -o loans.fm
+      fastmine predict loans.fm applicants.csv > predictions.csv
+    """
+
+
+for _name in COMMANDS:
+    main.add_command(importlib.import_module(f"fastmine.cli.{_name}").command, _name)

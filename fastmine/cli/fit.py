@@ -1,0 +1,85 @@
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastmine
+from fastmine.cli import models, tables
+
+
+@click.command(epilog=models.listing())
+@click.argument("file")
+@click.option("-t", "--target", required=True, metavar="COLUMN", help="The column to predict.")
+@click.option(
+    "-m",
+    "--model",
+    type=click.Choice(list(models.MODELS), False),
+    default="tree",
+    metavar="NAME",
+    help="One of the models below; tree by default.",
+)
+@click.option(
+    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The model file to write."
+)
+@click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
+@click.option("--task", type=click.Choice(models.TASKS), help="By default it follows from the target.")
+@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
+@click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
+@tables.reads_table
+def command(
+    file: str,
+    target: str,
+    model: str,
+    output: Path,
+    settings: tuple[str, ...],
+    task: str | None,
+    drop: tuple[str, ...],
+    drop_unlabelled: bool,
+    reading: dict[str, Any],
+) -> None:
+    """Learn a model from a CSV, TSV, Parquet or ARFF file.
+
+    \b
+      fastmine fit loans.csv --target repaid -o loans.fm
+      fastmine fit houses.parquet -t price -p max_depth=8 -p min_samples_leaf=20 --drop id -o houses.fm
+    """
+    from fastmine.files.models import is_model_file
+
+    tables.check_output(output, [file])
+    if output.is_file() and output.stat().st_size and not is_model_file(output):
+        raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
+    reading["types"] |= dict.fromkeys(drop, "skip")
+    X, y = _split(tables.read_rows(file, **reading), target, drop_unlabelled)
+    task, reason = (task, "as asked") if task else models.choose_task(model, y)
+    estimator = models.build(model, task, settings)
+    if task == "classification" and y.dtype.kind == "f":
+        y = y.astype("int64" if (y % 1 == 0).all() and y.abs().max() < 2**53 else str)
+    click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)
+
+    start = time.perf_counter()
+    estimator.fit(X, y)
+    seconds = time.perf_counter() - start
+    fastmine.save(estimator, output)
+    click.echo(tables.describe_columns(X, estimator.schema_), err=True)
+    click.echo(f"Fitted {models.headline(estimator)} in {seconds:.2f} s, and saved it as {output}.", err=True)
+
+
+def _split(frame: Any, target: str, drop_unlabelled: bool) -> tuple[Any, Any]:
+    from fastmine.files.errors import find_column
+
+    y = frame.pop(find_column(target, list(frame.columns)))
+    if frame.columns.empty:
+        raise ValueError(f"There is no column besides the target {y.name!r}. If there should be, give --separator.")
+    unlabelled = y.isna().to_numpy()
+    if unlabelled.all():
+        raise ValueError(f"The target {y.name!r} is missing in every row.")
+    if not unlabelled.any():
+        return frame, y
+    if not drop_unlabelled:
+        raise ValueError(
+            f"The target {y.name!r} is missing in {unlabelled.sum():,} row(s), first in row {unlabelled.argmax() + 1}. "
+            "Fill them in, or add --drop-unlabelled."
+        )
+    click.echo(f"Left out {unlabelled.sum():,} row(s) without a target.", err=True)
+    return frame[~unlabelled], y[~unlabelled]

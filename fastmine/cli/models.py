@@ -1,0 +1,77 @@
+"""The models that commands know by name, and how one is chosen and set up."""
+
+import ast
+import difflib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import click
+
+import fastmine
+
+
+class Model(NamedTuple):
+    summary: str
+    classifier: str | None = None  # public names of fastmine
+    regressor: str | None = None
+
+
+MODELS = {
+    "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
+}
+TASKS = ("classification", "regression")
+_MOST_NUMBERED_CLASSES = 10
+_WORDS = {"none": None, "true": True, "false": False}
+
+
+def listing() -> str:
+    width = max(map(len, MODELS))
+    return "\b\nModels:\n" + "\n".join(f"  {name:{width}}  {model.summary}" for name, model in MODELS.items())
+
+
+def choose_task(name: str, y: Any) -> tuple[str, str]:
+    """The task that suits a model and a target, and the reason."""
+    model = MODELS[name]
+    if not (model.classifier and model.regressor):
+        return TASKS[model.classifier is None], f"{name} does nothing else"
+    if y.dtype.kind not in "fiu":
+        return "classification", f"it holds {y.nunique():,} classes"
+    count = y.nunique()
+    if count <= min(_MOST_NUMBERED_CLASSES, max(2, len(y) // 2)) and (y % 1 == 0).all():
+        return "classification", f"it holds just {count} whole numbers; --task regression overrides this"
+    return "regression", f"it holds {count:,} different numbers; --task classification overrides this"
+
+
+def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
+    """An estimator with parameters from texts such as "max_depth=3"."""
+    class_name = MODELS[name].classifier if task == "classification" else MODELS[name].regressor
+    if class_name is None:
+        raise click.UsageError(f"The model {name} does no {task}.")
+    estimator = getattr(fastmine, class_name)()
+    known = estimator.get_params()
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        key = key.strip().replace("-", "_")
+        if not equals:
+            raise click.UsageError(f"--param takes NAME=VALUE, such as max_depth=3, not {setting!r}.")
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
+            raise click.UsageError(f"{class_name} has no parameter {key!r}. {hint}")
+        estimator.set_params(**{key: _value(text.strip())})
+    return estimator
+
+
+def headline(estimator: Any) -> str:
+    """A fitted model in one line."""
+    name = " ".join(repr(estimator).split())
+    if hasattr(estimator, "get_n_leaves"):
+        return f"{name} with {estimator.get_n_leaves():,} leaves and depth {estimator.get_depth()}"
+    return name
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _WORDS.get(text.lower(), text)

@@ -1,0 +1,38 @@
+import time
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import fastmine
+
+_ROWS = 20_000  # enough to take the paths of a large table
+
+
+def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    for tree, y in ((fastmine.DecisionTreeClassifier, classes), (fastmine.DecisionTreeRegressor, values)):
+        tree().fit(X, y).predict(X)
+        tree().fit(X, y, sample_weight=weights)
+        tree(max_depth=6, ccp_alpha=1e-3).fit(X, y)
+        tree(max_leaf_nodes=8).fit(X, y)
+
+
+# Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
+FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
+    "trees": _trees,
+}
+
+
+@click.command()
+@click.argument("families", nargs=-1, type=click.Choice(list(FAMILIES)))
+def command(families: tuple[str, ...]) -> None:
+    """Compile now, so that no later run waits for it.
+
+    Compiled code is kept on disk. Without this command, each family compiles when it is first used.
+    """
+    X, classes = fastmine.datasets.make_agrawal(_ROWS, flip=0.05, random_state=0)
+    values = X.pop("loan") + X["salary"]
+    for family in families or FAMILIES:
+        start = time.perf_counter()
+        FAMILIES[family](X, classes, values, X["age"].to_numpy() / 7)
+        click.echo(f"{family}: ready after {time.perf_counter() - start:.1f} s", err=True)
