@@ -120,9 +120,11 @@ class _Grower:
         total = n_rows if weights is None else float(weights.sum())
         weights = np.empty(0) if weights is None else _writable(weights)
         node_weights, destinations = np.empty(n_rows if len(weights) else 0), np.empty(n_rows, np.uint32)
-        self.target = Target(
-            _writable(y), weights, np.empty(n_rows, y.dtype), node_weights, destinations, criteria.XLOGX
+        terms = np.empty(n_rows + 1 if n_classes else 0)
+        threads.run(
+            lambda span: criteria.fill_terms(plan.criterion, terms, span), threads.spans(len(terms), 1 << 16), n_threads
         )
+        self.target = Target(_writable(y), weights, np.empty(n_rows, y.dtype), node_weights, destinations, terms)
         n_drawn = plan.n_drawn or n_columns
         self.rules = Rules(
             criterion=plan.criterion,

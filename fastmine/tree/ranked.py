@@ -12,6 +12,7 @@ from fastmine import threads
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels import coding, sorting
+from fastmine_kernels.counting import BATCH
 from fastmine_kernels.search.columns import COLUMN, Columns
 
 MAX_ROWS = 2**31 - 2
@@ -69,7 +70,7 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     coded, listed = np.flatnonzero(counts >= 0), np.flatnonzero(counts < 0)
     code_of, levels = _order_levels(levels, counts, coded)
 
-    codes = np.empty((n_rows, len(coded)), np.uint16)
+    codes = np.empty(n_rows * len(coded) + BATCH, np.uint16)[:-BATCH].reshape(n_rows, len(coded))
     lists = np.empty((len(listed), n_rows), np.int64)
 
     def lay_out(rows: slice) -> None:

@@ -3,14 +3,42 @@
 Both end in "edges": `edges[g]` tallies a column's first `marks[g]` words, so that a cut at each edge can be judged.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastmine_kernels.criteria import Goal, per_tally
-from fastmine_kernels.intrinsics import LANES, add_lanes, clear_lanes, nonzero_mask, prefetch, sum_lanes, trailing_zeros
-from fastmine_kernels.jit import helper, inline, int64
+from fastmine_kernels.intrinsics import (
+    LANES,
+    add_lanes,
+    cells_of_codes,
+    clear_lanes,
+    nonzero_mask,
+    prefetch,
+    sum_lanes,
+    trailing_zeros,
+)
+from fastmine_kernels.jit import inline, int64
 from fastmine_kernels.sorting import position_of, rank_of
 
-_PREFETCH_ROWS = 12
+BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
+_TILE_ROWS = 32
+
+
+class Counter(NamedTuple):
+    """Room to count a batch of coded columns. `histogram` and `flags` are zeros between uses."""
+
+    histogram: np.ndarray  # a tally for each code of each column
+    flags: np.ndarray  # the tallies in use, so that a small node need not visit them all
+    bases: np.ndarray  # each column's first tally
+    cells: np.ndarray
+
+
+def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
+    histogram = np.zeros((n_tallies << (stride - 1).bit_length()) + 16, dtype)
+    aligned = histogram[-histogram.__array_interface__["data"][0] % 64 // histogram.itemsize :]  # to cache lines
+    cells = np.empty((_TILE_ROWS + 1) * BATCH, np.uint32)
+    return Counter(aligned, np.zeros(n_tallies + 64, np.uint8), np.zeros(BATCH + 1, np.uint32), cells)
 
 
 def _stride_counts(goal: Goal) -> int:
@@ -37,7 +65,7 @@ def weight_at(goal: Goal, position: int) -> float:
 @inline
 def sum_tallies(goal: Goal, out: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
     for lane in range(0, stride_of(goal), LANES):
-        sum_lanes(out, first, second, lane)
+        sum_lanes(out, lane, first, lane, second, lane)
 
 
 @inline
@@ -46,21 +74,47 @@ def clear_tally(goal: Goal, tally: np.ndarray) -> None:
         clear_lanes(tally, lane)
 
 
-def _add_count(goal: Goal, tallies: np.ndarray, start: int, y: int, weight: float) -> None:
-    """Adds one row to the tally at `tallies[start:]`."""
-    tallies[np.uint64(start + y)] += 1
+def _item_of_class(goal: Goal, position: int) -> int:
+    """Where in a tally a row's share starts."""
+    return goal.y[position]
 
 
-def _add_weight(goal: Goal, tallies: np.ndarray, start: int, y: int, weight: float) -> None:
-    tallies[np.uint64(start + y)] += weight
-    tallies[np.uint64(start + goal.width)] += 1
+def _item_of_value(goal: Goal, position: int) -> int:
+    return 0
 
 
-def _add_moments(goal: Goal, tallies: np.ndarray, start: int, y: float, weight: float) -> None:
-    add_lanes(tallies, start, (weight, weight * y, weight * y * y, 1.0))
+_item_of = per_tally(_item_of_class, _item_of_class, _item_of_value)
 
 
-_add_row = per_tally(_add_count, _add_weight, _add_moments)
+def _add_to_counts(
+    goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    """Adds each of a run of rows to its `n_columns` cells."""
+    for index in range(n_rows * n_columns):
+        histogram[cells[index]] += 1
+
+
+def _add_to_weights(
+    goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    for row in range(n_rows):
+        weight, to_rows = weight_at(goal, first + row), goal.width - goal.y[first + row]
+        for column in range(n_columns):
+            cell = cells[row * n_columns + column]
+            histogram[cell] += weight
+            histogram[np.uint64(cell + to_rows)] += 1
+
+
+def _add_to_moments(
+    goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    for row in range(n_rows):
+        weight, y = weight_at(goal, first + row), goal.y[first + row]
+        for column in range(n_columns):
+            add_lanes(histogram, cells[row * n_columns + column], (weight, weight * y, weight * y * y, 1.0))
+
+
+_add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_moments)
 
 
 def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
@@ -125,47 +179,67 @@ def edges_of_list(
     return count
 
 
-@helper
+@inline
+def cell_shift(goal: Goal) -> int:
+    """Tallies in a histogram lie a power of two apart. This is the power."""
+    shift = 2
+    while 1 << shift < stride_of(goal):
+        shift += 1
+    return shift
+
+
+@inline
 def count_codes(
-    goal: Goal, codes: np.ndarray, rows: np.ndarray, batch: np.ndarray, histogram: np.ndarray, seen: np.ndarray
+    goal: Goal, codes: np.ndarray, rows: np.ndarray, slots: np.ndarray, counter: Counter, flag: bool
 ) -> None:
-    """Tallies rows by code, for a batch of (slot in `codes`, first cell in `histogram`) pairs, and flags the cells."""
-    stride = stride_of(goal)
-    for position in range(len(rows)):
-        if position + _PREFETCH_ROWS < len(rows):
-            prefetch(codes, rows[position + _PREFETCH_ROWS] * codes.shape[1] + batch[0, 0])
-        line, y, weight = codes[rows[position]], goal.y[position], weight_at(goal, position)
-        for column in range(len(batch)):
-            cell = int64(batch[column, 1]) + int64(line[batch[column, 0]])
-            seen[cell] = 1
-            _add_row(goal, histogram, cell * stride, y, weight)
+    """Tallies rows by their codes in up to `BATCH` slots, and if asked flags the tallies that they reach.
+
+    A tile's cells are all worked out before any is counted: that is thrice as fast, as no store waits for its address.
+    """
+    shift, cells, n_columns, first_slot = cell_shift(goal), counter.cells, len(slots), int64(slots[0])
+    adjacent = True
+    for column in range(n_columns):
+        adjacent &= slots[column] == first_slot + column
+    for first in range(0, len(rows), _TILE_ROWS):
+        tile = rows[first : first + _TILE_ROWS]
+        for row in range(len(tile)):
+            item = _item_of(goal, np.uint64(first + row))
+            if adjacent:
+                start = tile[row] * codes.shape[1] + first_slot
+                cells_of_codes(cells, row * n_columns, codes, start, counter.bases, shift, item)
+            else:
+                for column in range(n_columns):
+                    code = int64(codes[tile[row], slots[column]])
+                    cells[row * n_columns + column] = ((code + counter.bases[column]) << shift) + item
+        for row in rows[first + _TILE_ROWS : first + 2 * _TILE_ROWS]:
+            prefetch(codes, row * codes.shape[1] + first_slot)
+        _add_to_cells(goal, counter.histogram, cells, first, len(tile), n_columns)
+        for index in range(len(tile) * n_columns if flag else 0):
+            counter.flags[np.uint64(cells[index] >> shift)] = 1
 
 
 @inline
 def edges_of_histogram(
-    goal: Goal,
-    histogram: np.ndarray,
-    seen: np.ndarray,
-    running: bool,
-    edges: np.ndarray,
-    marks: np.ndarray,
-    words: np.ndarray,
+    goal: Goal, counter: Counter, column: int, flagged: bool, running: bool, edges: np.ndarray, words: np.ndarray
 ) -> int:
-    """As `edges_of_list`, with a block and a word for each code seen. Visits only those cells, and clears them."""
-    stride = stride_of(goal)
+    """As `edges_of_list`, with a block and a word for each code that was counted. Clears the counter on its way."""
+    first, last = int64(counter.bases[column]), int64(counter.bases[column + 1])
+    shift, stride, pitch = cell_shift(goal), stride_of(goal), edges.shape[1]
     count = 0
-    for base in range(0, len(seen), 64):
-        mask = nonzero_mask(seen, base)
-        if len(seen) - base < 64:
-            mask &= (1 << (len(seen) - base)) - 1
+    for base in range(first, last, 64):
+        mask = nonzero_mask(counter.flags, base) if flagged else -1
+        if last - base < 64:
+            mask &= (1 << (last - base)) - 1
         while mask:
-            code = base + trailing_zeros(mask)
+            tally = base + trailing_zeros(mask)
             mask &= mask - 1
-            cell = histogram[np.uint64(code * stride) :]
-            sum_tallies(goal, edges[np.uint64(count + 1)], edges[np.uint64(count if running else 0)], cell)
-            clear_tally(goal, cell)
-            seen[np.uint64(code)] = 0
-            words[np.uint64(count)] = code << 32
-            count += 1
-            marks[np.uint64(count)] = count
+            before, lane, present = count * pitch if running else 0, 0, False
+            while lane < stride:
+                cell = (tally << shift) + lane
+                sum_lanes(edges, (count + 1) * pitch + lane, edges, before + lane, counter.histogram, cell)
+                present |= clear_lanes(counter.histogram, cell)
+                lane += LANES
+            counter.flags[np.uint64(tally)] = 0
+            words[np.uint64(count)] = (tally - first) << 32
+            count += present
     return count

@@ -16,7 +16,6 @@ from fastmine_kernels.jit import Function, by_type, inline, int64
 
 GINI, ENTROPY, GAIN_RATIO, DISTANCE, SQUARED_ERROR, SDR = range(6)
 
-XLOGX = np.arange(1 << 16) * np.log2(np.maximum(np.arange(1 << 16), 1))
 _TINY = 1e-300
 _ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
 
@@ -28,12 +27,12 @@ class Goal(NamedTuple):
     width: int
     total: np.ndarray
     rows: int
-    weight: float
+    weight: float  # of the type of the tallies
     cost: float  # of the node left whole
     margin: float  # scores this close are tied
     min_rows: int  # on each side of a cut
     min_weight: float
-    xlogx: np.ndarray
+    table: np.ndarray  # from `fill_terms`; with integer tallies, it reaches the number of rows
     y: np.ndarray  # by position in the node: uint16 classes below `width`, or centred float64 values
     weights: np.ndarray  # by position; empty if all are 1
 
@@ -52,23 +51,42 @@ def per_tally(
     return by_type(choose, counts, forceinline=inlined)
 
 
-@inline
-def xlogx(table: np.ndarray, x: float) -> float:
-    whole = np.uint64(x)
-    if whole < np.uint64(len(table)) and int64(whole) == x:
-        return table[whole]
-    return x * math.log2(x)
+def fill_terms(criterion: int, table: np.ndarray, span: slice) -> None:
+    """Tabulates each whole number's term in the criterion's sum over classes."""
+    counts = np.arange(span.start, span.stop, dtype=np.float64)
+    np.multiply(counts, counts if criterion == GINI else np.log2(np.maximum(counts, 1)), out=table[span])
 
 
-@inline
-def class_term(goal: Goal, weight: float) -> float:
-    return np.float64(weight) * weight if goal.criterion == GINI else xlogx(goal.xlogx, weight)
+def _xlogx_whole(table: np.ndarray, x: float) -> float:
+    """x log x. For whole numbers, the table must reach far enough."""
+    return table[np.uint64(x)]
+
+
+def _xlogx_float(table: np.ndarray, x: float) -> float:
+    whole = int64(x if x < len(table) else 0.0)
+    return table[np.uint64(whole)] if whole == x else x * math.log2(x)
+
+
+xlogx = by_type(
+    lambda _, x: _xlogx_float if isinstance(x, types.Float) else _xlogx_whole, _xlogx_whole, forceinline=True
+)
+
+
+def _term_of_count(goal: Goal, weight: float) -> float:
+    return goal.table[np.uint64(weight)]
+
+
+def _term_of_weight(goal: Goal, weight: float) -> float:
+    return weight * weight if goal.criterion == GINI else xlogx(goal.table, weight)
+
+
+class_term = per_tally(_term_of_count, _term_of_weight, _term_of_weight)
 
 
 @inline
 def class_cost(goal: Goal, weight: float, terms: float) -> float:
     """The cost of rows whose classes' `class_term`s add up to `terms`."""
-    return weight - terms / (weight + _TINY) if goal.criterion == GINI else xlogx(goal.xlogx, weight) - terms
+    return weight - terms / (weight + _TINY) if goal.criterion == GINI else xlogx(goal.table, weight) - terms
 
 
 @inline
@@ -125,9 +143,7 @@ cut_cost = per_tally(_cut_counts, _cut_weights, _cut_moments)
 def split_information(goal: Goal, left_weight: float) -> float:
     """The entropy of the two sides' sizes, times the node's weight."""
     rest = goal.weight - left_weight
-    return (
-        xlogx(goal.xlogx, goal.weight) - xlogx(goal.xlogx, left_weight) - xlogx(goal.xlogx, rest if rest > 0 else 0.0)
-    )
+    return xlogx(goal.table, goal.weight) - xlogx(goal.table, left_weight) - xlogx(goal.table, rest if rest > 0 else 0)
 
 
 @inline

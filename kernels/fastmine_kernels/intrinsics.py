@@ -87,25 +87,41 @@ def add_lanes(typing: Any, array: Any, start: Any, amounts: Any) -> Any:
 
 
 @intrinsic
-def sum_lanes(typing: Any, out: Any, first: Any, second: Any, start: Any) -> Any:
-    """`out[s] = first[s] + second[s]` for the slice s of four items from `start`."""
+def sum_lanes(typing: Any, out: Any, at: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
+    """`out[at:] = first[first_at:] + second[second_at:]` for four items, from flat indices."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         to, *sources = (
-            _address(context, builder, signature.args[i], arguments[i], arguments[3], LANES) for i in range(3)
+            _address(context, builder, signature.args[i], arguments[i], arguments[i + 1], LANES) for i in (0, 2, 4)
         )
         add = builder.fadd if isinstance(out.dtype, types.Float) else builder.add
         builder.store(add(*(builder.load(source, align=1) for source in sources)), to, align=1)
 
-    return types.none(out, first, second, types.int64), emit
+    return types.none(out, types.int64, first, types.int64, second, types.int64), emit
 
 
 @intrinsic
 def clear_lanes(typing: Any, array: Any, start: Any) -> Any:
-    """`array[start : start + 4] = 0`."""
+    """`array[start : start + 4] = 0`. Returns whether any bit of them was set."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = _address(context, builder, array, arguments[0], arguments[1], LANES)
+        bits = builder.bitcast(builder.load(pointer, align=1), ir.IntType(LANES * array.dtype.bitwidth))
+        builder.store(ir.Constant(pointer.type.pointee, None), pointer, align=1)
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return types.boolean(array, types.int64), emit
+
+
+@intrinsic
+def cells_of_codes(typing: Any, cells: Any, at: Any, codes: Any, start: Any, bases: Any, shift: Any, item: Any) -> Any:
+    """`cells[at:] = ((codes[start:] + bases) << shift) + item` for 16 items, from uint16 codes to uint32."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _address(context, builder, array, arguments[0], arguments[1], LANES)
-        builder.store(ir.Constant(pointer.type.pointee, None), pointer, align=1)
+        offsets = builder.load(_address(context, builder, bases, arguments[4], _I64(0), 16), align=1)
+        narrow = builder.load(_address(context, builder, codes, arguments[2], arguments[3], 16), align=1)
+        shifts, items = (_vector(builder, [scalar] * 16) for scalar in arguments[5:])
+        wide = builder.add(builder.shl(builder.add(builder.zext(narrow, offsets.type), offsets), shifts), items)
+        builder.store(wide, _address(context, builder, cells, arguments[0], arguments[1], 16), align=1)
 
-    return types.none(array, types.int64), emit
+    return types.none(cells, types.int64, codes, types.int64, bases, types.uint32, types.uint32), emit

@@ -13,6 +13,7 @@ from fastmine_kernels.jit import inline, int64, kernel, writes
 TINY_NODE = 32  # the most rows that `sort_tiny` takes
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = GOES_RIGHT - 1
+_TILE = 256
 _KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
 _MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
 
@@ -97,14 +98,16 @@ def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np
 def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
     """Divides a list between a node's two children, keeping its order, without a branch."""
     n_left = n_right = np.uint64(0)
-    for word in words:
-        destination = int64(destinations[word & _POSITION])
-        moved = (word & ~_POSITION) | (destination & _POSITION)
-        words[n_left] = moved
-        spare[n_right] = moved
-        goes_right = np.uint64(destination >> 31)
-        n_right += goes_right
-        n_left += np.uint64(1) - goes_right
+    for start in range(0, len(words), _TILE):
+        tile = words[start : start + _TILE]
+        for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
+            tile[index] = (tile[index] & ~0xFFFFFFFF) | int64(destinations[tile[index] & _POSITION])
+        for index in range(len(tile)):
+            word = tile[index]
+            words[n_left] = spare[n_right] = word & ~GOES_RIGHT
+            goes_right = np.uint64(word >> 31 & 1)
+            n_right += goes_right
+            n_left += np.uint64(1) - goes_right
     right = words[n_left:]
     for index in range(len(right)):
         right[index] = spare[index]

@@ -72,7 +72,8 @@ def choose(goal: Goal, splits: np.ndarray) -> int:
         highest = -np.inf
         for index in range(len(splits)):
             if splits[index].score <= costs / n_found + goal.margin:  # at least the average gain
-                gain, information = goal.cost - splits[index].cost, split_information(goal, splits[index].left_weight)
+                gain = goal.cost - splits[index].cost
+                information = split_information(goal, splits[index].left_weight)
                 if gain - goal.margin > highest * information:
                     winner, highest = index, gain / information
     return winner

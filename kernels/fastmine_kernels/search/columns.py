@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.counting import (
+    BATCH,
+    Counter,
     add_rows,
     clear_tally,
     count_codes,
     edges_of_histogram,
     edges_of_list,
     end_of_ties,
-    stride_of,
+    new_counter,
 )
 from fastmine_kernels.criteria import GAIN_RATIO, Goal, cut_cost, is_legal, per_tally
 from fastmine_kernels.intrinsics import LANES
@@ -33,7 +35,6 @@ COLUMN = np.dtype(
     ],
     align=True,
 )
-_BATCH = 16  # coded columns counted in one pass over the rows
 _MIN_BLOCK = 32
 _FEW_ROWS = 96  # a list this short is scanned whole
 
@@ -57,13 +58,12 @@ class Findings(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's working memory. `histogram`, `seen`, `edges[0]` and `sums[0]` are zeros between uses."""
+    """One thread's working memory. `edges[0]` and `sums[0]` are zeros between uses."""
 
-    histogram: np.ndarray
-    seen: np.ndarray
-    batch: np.ndarray
+    counter: Counter
+    slots: np.ndarray
     edges: np.ndarray
-    marks: np.ndarray
+    marks: np.ndarray  # of a list; then of a histogram, where each block is one word
     queue: np.ndarray
     words: np.ndarray
     sums: np.ndarray
@@ -81,16 +81,15 @@ def new_findings(about: np.ndarray) -> Findings:
 def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
     about, stride = table.about, (width + LANES) & -LANES
     sizes = about["hole_rank"] + 1
-    n_cells = int(np.sort(sizes[about["coded"]])[-_BATCH:].sum())
+    n_cells = int(np.sort(sizes[about["coded"]])[-BATCH:].sum())
     n_blocks = max(4 * math.isqrt(len(table.rows)) + 520, sizes[about["coded"] | about["nominal"]].max(initial=0))
     n_edges = min(int(n_blocks), len(table.rows)) + TINY_NODE
     n_keys = max(n_edges, len(about), width)
     return Scratch(
-        histogram=np.zeros(n_cells * stride, dtype),
-        seen=np.zeros(n_cells + 64, np.uint8),
-        batch=np.empty((_BATCH, 2), np.uint32),
+        counter=new_counter(n_cells, stride, dtype),
+        slots=np.empty(BATCH, np.uint32),
         edges=np.zeros((n_edges, stride), dtype),
-        marks=np.zeros(n_edges, np.int64),
+        marks=np.arange(n_edges)[None].repeat(2, axis=0),
         queue=np.empty((2 * n_edges, 2), np.uint32),
         words=np.empty(n_edges, np.int64),
         sums=np.zeros((1 << (MAX_EXHAUSTIVE - 1) if about["nominal"].any() else 2, stride), dtype),
@@ -121,19 +120,21 @@ _probe = per_tally(_never_probe, _probe_medians, _never_probe)
 
 
 @inline
-def _count_batch(goal: Goal, table: Columns, rows: np.ndarray, columns: np.ndarray, scratch: Scratch) -> int:
-    """Counts the next coded columns. Returns how many it took."""
-    size = cell = 0
+def _count_batch(
+    goal: Goal, table: Columns, rows: np.ndarray, columns: np.ndarray, scratch: Scratch
+) -> tuple[int, bool]:
+    """Counts the next coded columns. Returns how many it took, and whether it flagged their tallies."""
+    size, bases = 0, scratch.counter.bases
     for index in columns:
         column = table.about[index]
-        if column.coded and size < _BATCH:
-            scratch.batch[size, 0], scratch.batch[size, 1] = column.slot, cell
-            cell += column.hole_rank + 1
+        if column.coded:
+            scratch.slots[size], bases[size + 1] = column.slot, bases[size] + column.hole_rank + 1
             size += 1
-        elif size == _BATCH:
-            break
-    count_codes(goal, table.codes, rows, scratch.batch[:size], scratch.histogram, scratch.seen)
-    return size
+            if size == BATCH:
+                break
+    sparse = len(rows) * size < 2 * bases[size]
+    count_codes(goal, table.codes, rows, scratch.slots[:size], scratch.counter, sparse)
+    return size, sparse
 
 
 @inline
@@ -150,8 +151,7 @@ def search_columns(
 ) -> None:
     """Searches `found.columns[first:last]`. Each `group` of them shares its best score as a limit."""
     rows = table.rows[start : start + goal.rows]
-    edges, marks = scratch.edges, scratch.marks
-    tiny = goal.rows <= TINY_NODE
+    edges, tiny = scratch.edges, goal.rows <= TINY_NODE
     if tiny:
         for position in range(TINY_NODE):
             scratch.tiny_keys[position] = 0x7FFFFFFF
@@ -161,7 +161,7 @@ def search_columns(
     if search == SKIP:
         _probe(goal, table, start, found.columns[first:last], scratch)
 
-    limit, until_reset, n_counted, cell = np.inf, 0, 0, 0
+    limit, until_reset, n_counted, n_read, flagged = np.inf, 0, 0, 0, False
     for turn in range(first, last):
         if until_reset == 0 or goal.criterion == GAIN_RATIO:  # gain ratio needs each column's own best
             limit, until_reset = np.inf, group
@@ -170,28 +170,26 @@ def search_columns(
         if search == SKIP:
             index = first + scratch.orders[2, turn - first]
             limit = min(limit, scratch.keys[2, index - first] + goal.margin)
-        if limit < 0 and n_counted == 0:
+        if limit < 0 and n_read == n_counted:
             continue  # an earlier column's split is perfect
         column, best = table.about[found.columns[index]], found.splits[index]
         best.limit, best.place = limit, 1 << 62
 
         running = not column.nominal
         if column.coded and not tiny:
-            if n_counted == 0:
-                n_counted, cell = _count_batch(goal, table, rows, found.columns[turn:last], scratch), 0
-            histogram, seen = (
-                scratch.histogram[cell * stride_of(goal) :],
-                scratch.seen[cell : cell + column.hole_rank + 1],
-            )
-            n_blocks = edges_of_histogram(goal, histogram, seen, running, edges, marks, scratch.words)
-            words = scratch.words[:n_blocks]
-            n_counted, cell = n_counted - 1, cell + len(seen)
+            if n_read == n_counted:
+                n_counted, flagged = _count_batch(goal, table, rows, found.columns[turn:last], scratch)
+                n_read = 0
+            n_blocks = edges_of_histogram(goal, scratch.counter, n_read, flagged, running, edges, scratch.words)
+            words, marks = scratch.words[:n_blocks], scratch.marks[1]
+            n_read += 1
         else:
             if column.coded:
                 words = scratch.words[: goal.rows]
                 sort_tiny(table.codes, column.slot, rows, scratch.tiny_keys, words)
             else:
                 words = table.lists[column.slot][start : start + goal.rows]
+            marks = scratch.marks[0]
             n_blocks, marks[1] = 1, goal.rows  # one block needs no tally
             if column.nominal or block < goal.rows or rank_of(words[-1]) == column.hole_rank:
                 n_blocks = edges_of_list(goal, words, column.hole_rank, block if running else 1, running, edges, marks)

@@ -35,7 +35,7 @@ def _scan_counts(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.
         right_terms += class_term(goal, on_right - 1) - class_term(goal, on_right)
         rows += 1
         cost = class_cost(goal, rows, left_terms) + class_cost(goal, goal.rows - rows, right_terms)
-        score = score_of(goal, cost, np.float64(rows))
+        score = score_of(goal, cost, rows)
         is_cut = rank_of(words[index]) != rank_of(words[index + 1])
         n_evaluated += is_cut
         if (score if is_cut else math.nan) <= best.limit:

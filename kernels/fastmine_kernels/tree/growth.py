@@ -65,7 +65,7 @@ class Target(NamedTuple):
     node_y: np.ndarray  # these three are by place in `Columns.rows`
     node_weights: np.ndarray
     destinations: np.ndarray
-    xlogx: np.ndarray
+    terms: np.ndarray
 
 
 class Sprout(NamedTuple):
@@ -85,12 +85,12 @@ def _goal(target: Target, rules: Rules, state: Any, total: np.ndarray) -> Goal:
         state.width,
         total,
         state.rows,
-        state.weight,
+        total.dtype.type(state.weight),
         state.cost,
         state.margin,
         rules.min_rows,
         rules.min_weight,
-        target.xlogx,
+        target.terms,
         target.node_y[start:stop],
         target.node_weights[start:stop],
     )
