@@ -35,7 +35,7 @@ class Counter(NamedTuple):
 
 
 def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
-    histogram = np.zeros((n_tallies << (stride - 1).bit_length()) + 16, dtype)
+    histogram: np.ndarray = np.zeros((n_tallies << (stride - 1).bit_length()) + 16, dtype)
     aligned = histogram[-histogram.__array_interface__["data"][0] % 64 // histogram.itemsize :]  # to cache lines
     cells = np.empty((_TILE_ROWS + 1) * BATCH, np.uint32)
     return Counter(aligned, np.zeros(n_tallies + 64, np.uint8), np.zeros(BATCH + 1, np.uint32), cells)
@@ -203,7 +203,7 @@ def count_codes(
     for first in range(0, len(rows), _TILE_ROWS):
         tile = rows[first : first + _TILE_ROWS]
         for row in range(len(tile)):
-            item = _item_of(goal, np.uint64(first + row))
+            item = _item_of(goal, first + row)
             if adjacent:
                 start = tile[row] * codes.shape[1] + first_slot
                 cells_of_codes(cells, row * n_columns, codes, start, counter.bases, shift, item)
