@@ -1,14 +1,15 @@
 """One raw column as numbers."""
 
 import datetime
-from numbers import Number
+from decimal import Decimal
+from numbers import Number, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastmine.table.schema import Column, Kind
-from fastmine.table.sources import RawColumn, is_real
+from fastmine.table.sources import FEW_ROWS, RawColumn, is_real
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys("fiu", "number"),
@@ -47,12 +48,16 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
 
 def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     """Encodes new rows as the training rows were. An unseen category becomes a hole."""
+    if column.holds_text and len(raw) <= FEW_ROWS:
+        cells = raw.tolist()
+        if all(type(cell) is str for cell in cells):
+            return np.array([column.codes.get(cell, np.nan) for cell in cells], np.float64)
     kind = kind_of(column.name, raw)
     if column.is_nominal:
         codes, found = factorize(raw)
-        new_codes = column.index.get_indexer(pd.Index(_plain(found), dtype=object))
-        if (new_codes < 0).all() and (codes >= 0).any() and _is_text(found) != _is_text(column.index):
-            raise _changed_kind(column, "numbers" if _is_text(column.index) else "text")
+        new_codes = np.array([column.codes.get(category, -1) for category in _plain(found)], np.intp)
+        if column.categories and (new_codes < 0).all() and (codes >= 0).any() and _is_text(found) != column.holds_text:
+            raise _changed_kind(column, "numbers" if column.holds_text else "text")
         return _recode(codes, new_codes, len(column.categories))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return encode_column(column, np.asarray(raw))
@@ -81,9 +86,11 @@ def kind_of(name: str, raw: RawColumn) -> Kind:
         inferred = pd.api.types.infer_dtype(known)
     if inferred in _KIND_OF_OBJECTS:
         return _KIND_OF_OBJECTS[inferred]
-    strays = [value for value in known if not isinstance(value, Number | np.bool_)]
+    strays = [value for value in known if not isinstance(value, Real | Decimal | np.bool_)]
     if not strays:
         return "number"
+    if 2 * sum(isinstance(value, str) for value in known) > len(known):
+        strays = [value for value in known if not isinstance(value, str)] or strays
     raise TypeError(
         f"Column {name!r} holds {strays[0]!r} among values of another type, or of no supported type. Each argument "
         "must be all strings, all numbers or all dates: correct the stray values, or convert the column to text."
@@ -94,7 +101,9 @@ def factorize(raw: RawColumn) -> tuple[np.ndarray, pd.Index]:
     """Codes, with -1 for a hole, and the distinct values that they point to."""
     if isinstance(raw, pd.Series) and isinstance(raw.dtype, pd.CategoricalDtype):
         return raw.array.codes, raw.dtype.categories
-    codes, found = pd.factorize(raw.array if isinstance(raw, pd.Series) else raw.astype(_hashable(raw.dtype)))
+    codes, found = pd.factorize(
+        raw.array if isinstance(raw, pd.Series) else raw.astype(_hashable(raw.dtype), copy=False)
+    )
     return codes, pd.Index(found)
 
 
@@ -130,7 +139,7 @@ def _recode(codes: np.ndarray, new_codes: np.ndarray, n_categories: int) -> np.n
 
 def _as_numbers(name: str, raw: RawColumn, kind: Kind) -> tuple[np.ndarray, str | None]:
     if is_real(raw.dtype) or raw.dtype == np.bool_:
-        return np.asarray(raw), None
+        return raw.to_numpy() if isinstance(raw, pd.Series) else raw, None
     series = pd.Series(raw, copy=False)
     if kind in ("number", "boolean"):
         return series.to_numpy(np.float64, na_value=np.nan), None

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from fastmine import threads
 from fastmine.table.columns import encode_column, learn_column
 from fastmine.table.schema import Column, Schema
@@ -54,9 +56,18 @@ def _numeric_schema(names: tuple[str, ...], n_columns: int) -> Schema:
     return Schema(tuple(Column(name) for name in names or _default_names(n_columns)), bool(names))
 
 
+def _are_numbers(names: list[str], n_columns: int) -> bool:
+    """Whether the names are the labels 0, 1, ... of a frame, in some order."""
+    return set(names) == set(map(str, range(n_columns)))
+
+
 def _match(schema: Schema, source: Source, owner: str) -> Sequence[int]:
     """Where each training column stands in the source."""
     n_columns = len(schema.columns)
+    if source.names is not None and not schema.named and _are_numbers(source.names, n_columns):
+        return np.argsort(list(map(int, source.names))).tolist()
+    if source.numbered and schema.named and _are_numbers(schema.names, source.shape[1]):
+        return list(map(int, schema.names))
     if not schema.named or source.names is None or source.names == schema.names:
         if source.shape[1] != n_columns:
             raise ValueError(

@@ -27,9 +27,12 @@ class Column(Saveable):
         return self.kind == "category"
 
     @functools.cached_property
-    def index(self) -> pd.Index:
-        """Finds the codes of categories."""
-        return pd.Index(self.categories, dtype=object, tupleize_cols=False)
+    def codes(self) -> dict[Any, int]:
+        return {category: code for code, category in enumerate(self.categories)}
+
+    @functools.cached_property
+    def holds_text(self) -> bool:
+        return any(isinstance(category, str) for category in self.categories)
 
     def describe(self, value: float, digits: int = 6) -> str:
         """An encoded value as the user would write it."""
@@ -48,7 +51,7 @@ class Column(Saveable):
         return str(moment).removesuffix(" 00:00:00")
 
     def check_state(self) -> None:
-        if not isinstance(self.name, str) or self.kind not in get_args(Kind) or not self.index.is_unique:
+        if not isinstance(self.name, str) or self.kind not in get_args(Kind) or len(self.codes) < len(self.categories):
             raise ValueError(f"column {self.name!r} is malformed")
 
 

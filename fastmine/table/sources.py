@@ -7,10 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 MAX_DENSE_BYTES = 8 << 30  # for the dense form of a sparse matrix
 _SMALL_FRAME_CELLS = 1 << 20  # below this, one copy of a frame costs less than fetching each column
+FEW_ROWS = 64  # up to here, plain Python is quicker than a call into pandas
+_ARROW_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 RawColumn: TypeAlias = np.ndarray | pd.Series
 
@@ -20,6 +23,7 @@ class Source(NamedTuple):
     names: list[str] | None
     column: Callable[[int], RawColumn]
     matrix: np.ndarray | None = None  # all of it, if that is plain numbers and cheap to get
+    numbered: bool = False  # a frame whose labels are 0, 1, ...: no names, but its columns can still be reordered
 
 
 def is_real(dtype: Any) -> bool:
@@ -31,6 +35,8 @@ def open_source(X: Any) -> Source:
         source = _open_pandas(X)
     elif sparse.issparse(X):
         source = _open_array(_densify(X))
+    elif isinstance(X, pa.Table | pa.RecordBatch):
+        source = Source(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
         names = frame.columns
@@ -49,12 +55,38 @@ def open_source(X: Any) -> Source:
 
 
 def raw_series(series: Any) -> RawColumn:
-    """A narwhals series as a NumPy array if it holds plain numbers, and otherwise as a pandas series."""
-    if series.dtype.is_float() or series.dtype.is_integer():
+    """A narwhals series as a NumPy array or a pandas series."""
+    dtype = series.dtype
+    if dtype.is_float() or dtype.is_integer():
         return series.to_numpy()
-    if series.dtype == nw.Object:
+    if dtype == nw.Object:
         return pd.Series(series.to_list(), dtype=object)
-    return series.to_arrow().to_pandas()
+    if dtype == nw.Categorical and series.implementation.is_polars():
+        series = series.cast(nw.String)  # its order is that of first sight, so it declares nothing
+    return raw_arrow(series.to_arrow())
+
+
+def raw_arrow(cells: Any) -> RawColumn:
+    kind = cells.type
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+        return cells.to_numpy(zero_copy_only=False)
+    if pa.types.is_dictionary(kind):
+        whole = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        codes, categories = pd.factorize(whole.dictionary.to_pandas())  # a dictionary may repeat values, or hold null
+        codes = np.append(codes, -1).take(whole.indices.cast(pa.int64()).fill_null(-1).to_numpy())
+        return pd.Series(pd.Categorical.from_codes(codes, categories, kind.ordered, validate=False), copy=False)
+    if kind in _ARROW_TEXT:
+        if cells.null_count < len(cells) <= FEW_ROWS:
+            return np.array(cells.to_pylist(), dtype=object)
+        return pd.Series(pd.arrays.ArrowStringArray(cells.cast(pa.large_string())), copy=False)
+    return cells.to_pandas()
+
+
+def raw_pandas(series: pd.Series) -> RawColumn:
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype) and (dtype.kind in "OV" or dtype.pyarrow_dtype in _ARROW_TEXT):
+        return raw_arrow(pa.array(series.array))  # dictionaries and the like, on which pandas can do little
+    return series
 
 
 def as_array(data: Any, name: str) -> np.ndarray:
@@ -77,7 +109,7 @@ def _open_pandas(frame: pd.DataFrame) -> Source:
     names = None if labels == list(range(len(labels))) else [str(label) for label in labels]
     plain = frame.size <= _SMALL_FRAME_CELLS and all(map(is_real, set(frame.dtypes)))
     matrix = frame.to_numpy(np.float64) if plain else None
-    return Source(frame.shape, names, lambda index: frame[labels[index]], matrix)
+    return Source(frame.shape, names, lambda index: raw_pandas(frame[labels[index]]), matrix, names is None)
 
 
 def _open_array(array: np.ndarray) -> Source:

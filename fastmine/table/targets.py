@@ -7,12 +7,13 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from fastmine import parameters
 from fastmine.table.columns import factorize, kind_of
-from fastmine.table.sources import RawColumn, as_array, open_source, raw_series
+from fastmine.table.sources import RawColumn, as_array, open_source, raw_arrow, raw_pandas, raw_series
 
 _DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
 
@@ -35,9 +36,11 @@ def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.nd
         if declared:
             return classes, codes.astype(np.int32)
         kept = np.flatnonzero(np.bincount(codes))
+        kind_of("y", classes[kept])
     else:
         kept = np.arange(len(classes))
-        if classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == np.floor(classes))).all():
+        floats = classes if classes.dtype != object else np.array([c for c in classes if isinstance(c, float)])
+        if floats.dtype.kind == "f" and not (np.isfinite(floats) & (floats == np.floor(floats))).all():
             raise ValueError(
                 "Unknown label type: continuous. y holds fractions or infinity, but a classifier needs class labels. "
                 "Use a regressor, or convert y to text."
@@ -106,7 +109,9 @@ def _vector(data: Any, name: str, n_rows: int) -> RawColumn:
     if sparse.issparse(data):
         raise TypeError(f"{name} is sparse. Pass a dense vector.")
     if isinstance(data, pd.Series | pd.Categorical | pd.Index):
-        raw = pd.Series(data, copy=False)
+        raw = raw_pandas(pd.Series(data, copy=False))
+    elif isinstance(data, pa.Array | pa.ChunkedArray):
+        raw = raw_arrow(data)
     elif not isinstance(data, np.ndarray) and nw.dependencies.is_into_series(data):
         raw = raw_series(nw.from_native(data, series_only=True))
     else:
