@@ -25,6 +25,13 @@ def is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
+def _is_finite(value: Any) -> bool:
+    try:
+        return math.isfinite(value)
+    except OverflowError:  # an integer beyond float64
+        return False
+
+
 def choice(name: str, value: Any, options: Collection[str | None]) -> Any:
     if not (value is None or isinstance(value, str)) or value not in options:
         refuse(name, value, " or ".join(map(repr, options)))
@@ -45,7 +52,7 @@ def integer(name: str, value: Any, least: int) -> int:
 
 def number(name: str, value: Any, least: float, most: float = math.inf, *, strict: bool = False) -> float:
     """A finite number in [least, most], or in (least, most) if `strict`."""
-    inside = is_number(value) and math.isfinite(value) and least <= value <= most
+    inside = is_number(value) and _is_finite(value) and least <= value <= most
     if not inside or (strict and value in (least, most)):
         lower = f"above {least:g}" if strict else f"of at least {least:g}"
         upper = "" if most == math.inf else f" and {'below' if strict else 'at most'} {most:g}"

@@ -10,7 +10,7 @@ _DELAY_SECONDS = 1.5
 @contextlib.contextmanager
 def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
     """Yields a function that any thread may call with the amount of work that it has just finished."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if not getattr(sys.stderr, "isatty", bool)():  # it may be None, or a logger with nothing but `write`
         yield lambda amount: None
         return
 

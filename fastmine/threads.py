@@ -1,9 +1,11 @@
 """The one thread pool. Work is cut into short tasks that call GIL-free kernels, so Ctrl-C is heard between them."""
 
+import collections
+import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, TypeVar
@@ -43,7 +45,8 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs > 0:
         return min(int(n_jobs), _MAX_THREADS)
     # joblib sets this variable in its workers, to share the cores out among them.
-    cores = min(_usable_cores(), int(os.environ.get("NUMBA_NUM_THREADS", _MAX_THREADS)))
+    limit = os.environ.get("NUMBA_NUM_THREADS", "")
+    cores = min(_usable_cores(), int(limit) if limit.isdecimal() else _MAX_THREADS)
     return max(1, cores + 1 + int(n_jobs))
 
 
@@ -68,17 +71,27 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -
                     return
         finally:
             _this_thread.in_task = False
-            for _ in pending:  # after an error or Ctrl-C, leave nothing for the others to start
-                pass
+            _exhaust(pending)
 
-    helpers = [_pool().submit(drain) for _ in range(n_helpers)]
-    drain()
-    for future in helpers:
-        if not future.cancel():
-            future.result()
+    helpers = []
+    try:
+        with contextlib.suppress(RuntimeError):  # no thread can start at a system's limit, or once Python is exiting
+            for _ in range(n_helpers):
+                helpers.append(_pool().submit(drain))
+        drain()
+    finally:
+        _exhaust(pending)
+        for future in helpers:  # after Ctrl-C too, so that no task writes once the caller has moved on
+            if not future.cancel():
+                future.result()
     if errors:
         raise errors[min(errors)]  # the one that a single thread would have met
     return results
+
+
+def _exhaust(pending: Iterator[int]) -> None:
+    """After an error or Ctrl-C, leaves nothing for the other threads to start."""
+    collections.deque(pending, maxlen=0)
 
 
 def spans(length: int, size: int) -> list[slice]:

@@ -32,7 +32,7 @@ _SOURCES = _sources_digest()  # at import, so that it describes the code that th
 
 @functools.cache
 def _announce_compilation() -> None:
-    if sys.stderr is not None and sys.stderr.isatty():
+    if getattr(sys.stderr, "isatty", bool)():
         print("fastmine: compiling for this machine; this happens once ...", file=sys.stderr, flush=True)
 
 
@@ -44,8 +44,7 @@ class _KeyedFiles:
         self.stem = f"{function.__module__}.{function.__name__}"
 
     def _path(self, key: tuple[Any, ...]) -> Path:
-        signature, processor, _ = key
-        build = (signature, processor, numba.__version__, sys.version, numba.config.BOUNDSCHECK)
+        build = (key, numba.__version__, sys.version, numba.config.BOUNDSCHECK)  # key: signature, processor, closure
         return self.folder / f"{self.stem}-{_SOURCES}-{_digest(repr(build).encode())}.nbc"
 
     def load(self, key: tuple[Any, ...]) -> Any:
@@ -58,18 +57,34 @@ class _KeyedFiles:
     def save(self, key: tuple[Any, ...], data: Any) -> None:
         payload = serialize.dumps(data)
         draft = self.folder / f"{self.stem}-{uuid.uuid4().hex}.tmp"
-        with contextlib.suppress(OSError):  # a full disk costs the next process a compilation, no more
-            try:
-                draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
-                os.replace(draft, self._path(key))
-            finally:
-                draft.unlink(missing_ok=True)
-            for path in self.folder.glob(f"{self.stem}-*.nbc"):
-                if _SOURCES not in path.name:
-                    path.unlink()
+        try:
+            draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
+            os.replace(draft, self._path(key))
+        finally:
+            draft.unlink(missing_ok=True)
+        for path in self.folder.glob(f"{self.stem}-*.nbc"):
+            if _SOURCES not in path.name:
+                path.unlink()
+
+
+class _ReadOnly:
+    """The last resort: a folder that may have been filled before it became read-only, as in a container image."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Folders(caching.CompileResultCacheImpl):
+    _locator_classes = (
+        *caching.CompileResultCacheImpl._locator_classes,
+        type("_ReadOnlyChosen", (_ReadOnly, caching.UserProvidedCacheLocator), {}),
+        type("_ReadOnlyInTree", (_ReadOnly, caching.InTreeCacheLocator), {}),
+    )
 
 
 class _ContentCache(caching.FunctionCache):
+    _impl_class = _Folders
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _KeyedFiles(self.cache_path, function)
@@ -80,6 +95,11 @@ class _ContentCache(caching.FunctionCache):
             _announce_compilation()
         return compiled
 
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full or read-only disk costs the next process a compilation, no more
+            if _sources_digest() == _SOURCES:  # or a module imported since an edit would be filed under the old digest
+                super().save_overload(signature, compiled)
+
 
 class _NoCache(caching.NullCache):
     def load_overload(self, signature: Any, context: Any) -> None:
@@ -89,5 +109,5 @@ class _NoCache(caching.NullCache):
 def cache_for(function: Callable[..., Any]) -> Any:
     try:
         return _ContentCache(function)
-    except RuntimeError:  # Numba found no writable folder
+    except RuntimeError:  # there is no source file to keep a cache beside
         return _NoCache()

@@ -1,0 +1,117 @@
+"""Each test runs processes on its own copy of the JIT policy, with a few small kernels beside it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fastmine_kernels
+
+SAMPLES = """
+from fastmine_kernels.callee import step
+from fastmine_kernels.jit import kernel
+
+@kernel()
+def stepped(values, index):
+    return step(values, index)
+
+def adder(amount):
+    @kernel()
+    def add(value):
+        return value + amount
+    return add
+"""
+CALLEE = """
+from fastmine_kernels.jit import inline
+
+@inline
+def step(values, index):
+    return values[index] + 1
+"""
+PROGRAM = """
+import io, sys, numpy as np
+from fastmine_kernels.samples import adder, stepped
+class Terminal(io.StringIO):
+    isatty = lambda self: True
+sys.stderr = Terminal()
+try:
+    print({})
+except IndexError:
+    print("out of bounds")
+print(sys.stderr.getvalue().count("compiling"))
+"""
+CALL = "stepped(np.arange(9)[:3], 2)"
+
+
+class Package:
+    def __init__(self, root):
+        self.root, self.folder = root, root / "fastmine_kernels"
+        self.folder.mkdir()
+        for name in ("__init__.py", "cache.py", "jit.py"):
+            shutil.copy(Path(fastmine_kernels.__file__).with_name(name), self.folder)
+        (self.folder / "samples.py").write_text(SAMPLES)
+        (self.folder / "callee.py").write_text(CALLEE)
+
+    def start(self, call=CALL, **settings):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")} | settings
+        command = [sys.executable, "-B", "-c", PROGRAM.format(call)]
+        return subprocess.Popen(command, cwd=self.root, env=environment, stdout=subprocess.PIPE, text=True)
+
+    def run(self, call=CALL, **settings):
+        """What the call gives, and whether the process said that it compiles."""
+        return finish(self.start(call, **settings))
+
+    def cached(self):
+        return list(self.folder.glob("__pycache__/*"))
+
+
+def finish(process):
+    value, announcements = process.communicate()[0].splitlines()
+    return value, {"0": False, "1": True}[announcements]
+
+
+@pytest.fixture
+def package(tmp_path):
+    return Package(tmp_path)
+
+
+def test_later_processes_compile_only_after_an_edit_or_damage(package):
+    assert package.run() == ("3", True)
+    assert package.run() == ("3", False)
+    (package.folder / "callee.py").write_text(CALLEE.replace("+ 1", "+ 5"))
+    assert package.run() == ("7", True)
+    [path] = package.cached()
+    path.write_bytes(path.read_bytes()[:-100])
+    assert package.run() == ("7", True)
+
+
+def test_a_warm_cache_does_not_hide_bounds_checks(package):
+    beyond = "stepped(np.arange(9)[:3], 4)"
+    assert package.run(beyond) == ("5", True)
+    assert package.run(beyond, NUMBA_BOUNDSCHECK="1") == ("out of bounds", True)
+
+
+def test_processes_that_compile_at_once_do_not_mix_their_code(package):
+    calls = [f"stepped(np.arange(3, dtype='{dtype}'), 2)" for dtype in ("i4", "f4")] + ["adder(1)(1)", "adder(2)(1)"]
+    expected = ["3", "3.0", "2", "3"]
+    processes = [package.start(", ".join(calls[first::2])) for first in (0, 1)]
+    assert [finish(process)[0] for process in processes] == [" ".join(expected[first::2]) for first in (0, 1)]
+    assert package.run(", ".join(calls)) == (" ".join(expected), False)
+
+
+def test_without_a_writable_folder_kernels_still_run(package):
+    blocker = package.folder / "__pycache__"
+    blocker.touch()  # a file in a folder's place stops even the superuser
+    assert package.run(HOME=str(blocker), XDG_CACHE_HOME=str(blocker)) == ("3", True)
+
+
+def test_a_cache_that_has_become_read_only_is_still_read(package):
+    package.run()
+    refuse = (
+        "import tempfile\ndef refuse(**_): raise PermissionError\ntempfile.TemporaryFile = refuse\n"  # Numba's probe
+    )
+    (package.folder.parent / "sitecustomize.py").write_text(refuse)
+    assert package.run(PYTHONPATH=str(package.root), XDG_CACHE_HOME=str(package.root)) == ("3", False)
