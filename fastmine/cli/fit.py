@@ -49,10 +49,14 @@ def command(
     tables.check_output(output, [file])
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
+    if target.casefold() in map(str.casefold, drop):
+        raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
     reading["types"] |= dict.fromkeys(drop, "skip")
     X, y = _split(tables.read_rows(file, **reading), target, drop_unlabelled)
     task, reason = (task, "as asked") if task else models.choose_task(model, y)
     estimator = models.build(model, task, settings)
+    if task == "regression" and y.dtype.kind not in "fiub":
+        raise ValueError(f"The target {y.name!r} does not hold numbers, which regression needs: it has {y.iloc[0]!r}.")
     if task == "classification" and y.dtype.kind == "f":
         y = y.astype("int64" if (y % 1 == 0).all() and y.abs().max() < 2**53 else str)
     click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)

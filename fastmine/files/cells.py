@@ -14,9 +14,12 @@ from fastmine.files.errors import ReadError, plain_name
 
 KINDS = ("number", "text", "boolean", "date", "duration")
 
-_MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"]
+_MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
 # These may be categories, so they are holes only among numbers, booleans and dates. Any letter case counts.
-_MISSING_UNLESS_TEXT = [*map(str.lower, _MISSING), "none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}"]
+_MISSING_UNLESS_TEXT = pa.array(
+    [*pc.ascii_lower(_MISSING).to_pylist(), "none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}"]
+)
+_PADDED = pa.array(["00", "0:"])  # text that starts with a zero and another digit sorts between these
 _SAMPLE_ROWS = 1000
 _UNIT = "[$€£¥%]"
 _GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
@@ -68,6 +71,8 @@ def evident_decimal(columns: Iterable[pa.ChunkedArray]) -> str | None:
     """The decimal mark, if the first rows of some column can be read with only one of the two."""
     shown = set()
     for column in columns:
+        if not pc.any(pc.match_substring_regex(column[:_SAMPLE_ROWS], r"\d[.,]|[.,]\d")).as_py():
+            continue
         sample = _without_unit(_blank(column[:_SAMPLE_ROWS], _MISSING_UNLESS_TEXT, fold=True).drop_null())
         point, comma = (_matches(sample, _NUMBER_BY_DECIMAL[mark]) for mark in ".,")
         if 2 * np.sum(point | comma) > len(sample) and point.sum() != comma.sum():
@@ -100,7 +105,7 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     is_text = held in (pa.string(), pa.large_string(), pa.string_view())
     is_number = pa.types.is_integer(held) or pa.types.is_floating(held) or pa.types.is_decimal(held)
     if kind is not None and kind != "text" and is_text:
-        return parse(name, pc.utf8_trim_whitespace(_blank(column.cast(pa.string()), [""])), kind, notation)
+        return parse(name, trimmed(column.cast(pa.string())), kind, notation)
     if kind == "text" and (is_number or pa.types.is_boolean(held)):
         column = column.cast(pa.string())
     elif pa.types.is_decimal(held):
@@ -110,8 +115,15 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     )
 
 
-def _blank(column: pa.ChunkedArray, spellings: list[str], *, fold: bool = False) -> pa.ChunkedArray:
-    missing = pc.is_in(pc.ascii_lower(column) if fold else column, pa.array(spellings))
+def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Cells without the spaces around them, and null for an empty one."""
+    column = pc.utf8_trim_whitespace(column)
+    lengths = pc.binary_length(column)
+    return pc.if_else(pc.equal(lengths, 0), None, column) if pc.min(lengths).as_py() == 0 else column
+
+
+def _blank(column: pa.ChunkedArray, spellings: pa.Array, *, fold: bool = False) -> pa.ChunkedArray:
+    missing = pc.is_in(pc.ascii_lower(column) if fold else column, spellings)
     return pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
 
 
@@ -138,7 +150,7 @@ def _plain_numbers(column: pa.ChunkedArray, notation: Notation) -> pd.Series | N
 
 
 def _zero_padded(cells: pa.Array) -> np.ndarray:
-    between = pc.and_(pc.greater_equal(cells, "00"), pc.less(cells, "0:"))
+    between = pc.and_(pc.greater_equal(cells, _PADDED[0]), pc.less(cells, _PADDED[1]))
     return between.fill_null(False).to_numpy(zero_copy_only=False)
 
 

@@ -16,10 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fastmine.files.cells import trimmed
 from fastmine.files.errors import ReadError, plain_name
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
-_SAMPLE_ROWS = 200
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
 _BLOCK_BYTES = 16 << 20  # also the longest row
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
@@ -33,11 +34,11 @@ def read_delimited(
     reopen: Callable[[], Any], separator: str | None, header_line: int | None, encoding: str
 ) -> tuple[pa.Table, str]:
     """The cells under the header, trimmed and with null for an empty one, and the separator. Empty rows are dropped."""
+    above = max(0, (header_line or 0) - 1)
     with _as_text(reopen(), encoding) as text:
-        head = list(itertools.islice(text, (header_line or 0) + _SAMPLE_ROWS))
+        head = [*itertools.islice(text, above + _SAMPLE_LINES), *text.readlines(_SAMPLE_CHARACTERS)]
     if head and head[0].count("\0") > len(head[0]) // 3:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
-    above = max(0, (header_line or 0) - 1)
     head[:above] = ["\n"] * len(head[:above])
     separator = separator or max(_SEPARATORS, key=lambda candidate: _regularity(_rows(head, candidate)))
     rows = _rows(head, separator)
@@ -51,8 +52,8 @@ def read_delimited(
     if any(f'{separator} "' in line for line in head):  # Arrow knows a quote only at the very start of a cell
         source, skipped, encoding = _without_padding(source, encoding, separator, skipped), 0, "utf-8"
     with source:
-        table = _parse(source, header, separator, skipped, encoding)
-    return _tidy(table, [plain_name(name) for name in header.cells]), separator
+        cells = _parse(source, header, separator, skipped, encoding).columns
+    return _tidy(cells, [plain_name(name) for name in header.cells]), separator
 
 
 def refuse_totals(frame: pd.DataFrame, text: pa.Table) -> None:
@@ -171,15 +172,10 @@ def _parse(stream: Any, header: _Row, separator: str, skipped: int, encoding: st
     return table
 
 
-def _tidy(table: pa.Table, names: list[str]) -> pa.Table:
-    def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        column = pc.utf8_trim_whitespace(column)
-        empty = pc.equal(pc.binary_length(column), 0)
-        return pc.if_else(empty, None, column) if pc.any(empty).as_py() else column
-
+def _tidy(cells: list[pa.ChunkedArray], names: list[str]) -> pa.Table:
     columns = {}
     for index, name in enumerate(names):
-        column, table = trimmed(table.column(0)), table.remove_column(0)  # one column at a time is held twice
+        column = cells[index] = trimmed(cells[index])  # so only one column at a time is held twice
         if name or column.null_count < len(column):  # a separator that ends each line makes no column
             columns[index] = column
     table = pa.table(list(columns.values()), names=[names[index] or f"x{index}" for index in columns])

@@ -91,6 +91,8 @@ def _read_raw(
 ) -> tuple[pa.Table, cells.Notation | None]:
     """The typed columns of a file that has types, or else columns of text and what is known of their notation."""
     if path.is_dir():
+        if not any(path.rglob("*.parquet")):
+            raise ReadError(f"{path} is a folder, and holds no .parquet files.")
         return _read_parquet(path), None
     reopen = _opener(path)
     with reopen() as stream:
