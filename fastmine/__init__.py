@@ -13,6 +13,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "tree.cart": ("DecisionTreeClassifier", "DecisionTreeRegressor"),
     "files.models": ("load", "save"),
     "files.tables": ("read_table",),
+    "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),
 }
 _SUBMODULES = (
     "datasets",

@@ -3,11 +3,13 @@
 None checks bounds, even when Numba is asked to. Arrays must be contiguous.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 4  # of the operations on tallies
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -125,3 +127,162 @@ def cells_of_codes(typing: Any, cells: Any, at: Any, codes: Any, start: Any, bas
         builder.store(wide, _address(context, builder, cells, arguments[0], arguments[1], 16), align=1)
 
     return types.none(cells, types.int64, codes, types.int64, bases, types.uint32, types.uint32), emit
+
+
+class Vector(types.Type):
+    """Numbers held side by side in registers, from `load` or `splat`. They take +, and if floats -, * and abs."""
+
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.lanes))
+
+
+def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes)))
+
+
+def _splat(builder: Any, item: Any, lanes: int) -> Any:
+    return _shuffle(builder, _vector(builder, [item]), [0] * lanes)
+
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = vectors[0].type
+    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * len(vectors)), name)
+    return builder.call(function, vectors)
+
+
+def _lanewise(function: Any, n_arguments: int, operation: Callable[..., Any]) -> None:
+    """Extends a Python function to vectors. Any argument after the first may be a number, which fills every lane."""
+
+    def result(first: Any, *others: Any) -> Any:
+        fitting = all(other == first or isinstance(other, types.Number) for other in others)
+        return first if isinstance(first, Vector) and fitting else None
+
+    typers = (lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c))
+    type_callable(function)(lambda context: typers[n_arguments - 1])
+
+    @lower_builtin(function, Vector, *[types.Any] * (n_arguments - 1))
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = signature.return_type
+        vectors = [
+            value if given == kind else _splat(builder, context.cast(builder, value, given, kind.dtype), kind.lanes)
+            for value, given in zip(arguments, signature.args, strict=True)
+        ]
+        return operation(builder, *vectors)
+
+
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` for a vector `a`, with one rounding or two."""
+    return a * b + c
+
+
+def smaller(a: Any, b: Any) -> Any:
+    """The minimum in each lane of a vector `a`; where either is NaN, `b`."""
+    return a if a < b else b
+
+
+def larger(a: Any, b: Any) -> Any:
+    """The maximum in each lane of a vector `a`; where either is NaN, `b`."""
+    return a if a > b else b
+
+
+def _select(comparison: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.add(a, b) if isinstance(a.type.element, ir.IntType) else builder.fadd(a, b)
+
+
+_lanewise(operator.add, 2, _add)
+_lanewise(operator.sub, 2, ir.IRBuilder.fsub)
+_lanewise(operator.mul, 2, ir.IRBuilder.fmul)
+_lanewise(operator.neg, 1, ir.IRBuilder.fneg)
+_lanewise(abs, 1, lambda builder, a: _call(builder, "fabs", a))
+_lanewise(multiply_add, 3, lambda builder, *vectors: _call(builder, "fmuladd", *vectors))
+_lanewise(smaller, 2, _select("<"))
+_lanewise(larger, 2, _select(">"))
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
+    """A vector of a constant number of items, from a flat index."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, array, arguments[0], arguments[1], lanes.literal_value), align=1)
+
+    return Vector(array.dtype, lanes.literal_value)(array, types.int64, lanes), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
+    """Writes a vector at a flat index. Floats go to the nearest integer if the array holds integers; they must fit."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, items = _address(context, builder, array, arguments[0], arguments[1], vector.lanes), arguments[2]
+        if array.dtype != vector.dtype:
+            items = builder.fptosi(_call(builder, "rint", items), pointer.type.pointee)
+        builder.store(items, pointer, align=1)
+
+    return types.none(array, types.int64, vector), emit
+
+
+@intrinsic(prefer_literal=True)
+def splat(typing: Any, number: Any, lanes: Any) -> Any:
+    """A vector with one number in each of a constant number of lanes."""
+    kind = Vector(types.unliteral(number), lanes.literal_value)
+    return kind(kind.dtype, lanes), lambda context, builder, _, arguments: _splat(builder, arguments[0], kind.lanes)
+
+
+@intrinsic
+def to_float32(typing: Any, integers: Any) -> Any:
+    kind = Vector(types.float32, integers.lanes)
+    return kind(integers), lambda context, builder, _, values: builder.sitofp(values[0], context.get_value_type(kind))
+
+
+@intrinsic
+def mask_at_most(typing: Any, vector: Any, limit: Any) -> Any:
+    """An int64 whose bit i tells whether lane i of a vector of floats is at most `limit`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        within = builder.fcmp_ordered("<=", arguments[0], _splat(builder, arguments[1], vector.lanes))
+        return builder.zext(builder.bitcast(within, ir.IntType(vector.lanes)), _I64)
+
+    return types.int64(vector, vector.dtype), emit
+
+
+def _reduction(operation: Callable[..., Any]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0]
+        while half := vector.type.count // 2:
+            vector = operation(builder, *(_shuffle(builder, vector, range(at, at + half)) for at in (0, half)))
+        return builder.extract_element(vector, _I32(0))
+
+    return intrinsic(lambda typing, vector: (vector.dtype(vector), emit))
+
+
+lane_sum = _reduction(_add)
+lane_max = _reduction(_select(">"))
+
+
+@intrinsic
+def pair_products(typing: Any, vector: Any, array: Any, start: Any) -> Any:
+    """The int32 lanes `vector[2 * i] * array[start] + vector[2 * i + 1] * array[start + 1]`, of int16 inputs."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair = builder.bitcast(
+            builder.load(_address(context, builder, array, arguments[1], arguments[2], 2), align=1), _I32
+        )
+        pairs = builder.bitcast(_splat(builder, pair, vector.lanes // 2), arguments[0].type)
+        wide = ir.VectorType(_I32, vector.lanes)
+        products = builder.mul(builder.sext(arguments[0], wide), builder.sext(pairs, wide))
+        return builder.add(*(_shuffle(builder, products, range(odd, vector.lanes, 2)) for odd in (0, 1)))
+
+    return Vector(types.int32, vector.lanes // 2)(vector, array, types.int64), emit

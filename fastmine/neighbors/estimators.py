@@ -1,0 +1,353 @@
+"""Neighbour search, classification and regression, with scikit-learn's interface."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from fastmine import parameters, threads
+from fastmine.base import Estimator, all_or_nothing
+from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Weights
+from fastmine.neighbors.settings import read_distance
+from fastmine.table import Table, encode_labels, encode_values
+
+MOST_NEIGHBORS = 30  # that n_neighbors="auto" tries
+
+
+class _Neighbors(Estimator):
+    n_neighbors: int | str
+    algorithm: str
+    leaf_size: int
+    metric: str
+    p: float
+    metric_params: Mapping[str, Any] | None
+    scale: str | None
+    feature_weights: Any
+    memory_: NeighborMemory
+
+    @property
+    def n_samples_fit_(self) -> int:
+        self._require_fitted()
+        return len(self.memory_.rows)
+
+    @property
+    def algorithm_(self) -> str:
+        """The search in use: "kd_tree" or "brute"."""
+        self._require_fitted()
+        return self.memory_.index.search.name
+
+    @property
+    def effective_metric_(self) -> str:
+        self._require_fitted()
+        kind, p = self.memory_.distance.kind, self.memory_.distance.p
+        return {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}.get(p, kind) if kind == "minkowski" else kind
+
+    @property
+    def effective_metric_params_(self) -> dict[str, Any]:
+        power = {"p": self.memory_.distance.p} if self.effective_metric_ == "minkowski" else {}
+        return dict(self.metric_params or {}) | power
+
+    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """The distances and numbers of each row's nearest training rows, nearest first; ties go to the earlier row.
+
+        Without `X`, each training row gets its nearest other rows.
+        """
+        table, k = self._queries(X), self._k(n_neighbors, X is None)
+        distances, indices = self.memory_.nearest(table, X is None, k, threads.thread_count(self.n_jobs))
+        return (distances, indices) if return_distance else indices
+
+    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
+        """`kneighbors` as a sparse matrix of ones, or of distances if `mode` is "distance"."""
+        parameters.choice("mode", mode, ("connectivity", "distance"))
+        return self._graph(self.kneighbors(X, n_neighbors), mode)
+
+    def check_state(self) -> None:
+        memory = getattr(self, "memory_", None)
+        if self.__sklearn_is_fitted__() and not (
+            isinstance(memory, NeighborMemory)
+            and np.array_equal(memory.distance.n_categories > 0, self.schema_.nominal)
+            and self._targets_fit(memory.targets)
+        ):
+            raise ValueError("the training rows do not match the columns or the target")
+
+    def _targets_fit(self, targets: np.ndarray | None) -> bool:
+        return targets is None
+
+    def _remember(self, table: Table, targets: np.ndarray | None, k: int) -> None:
+        distance = read_distance(
+            self.schema_, self.metric, self.p, self.metric_params, self.scale, self.feature_weights
+        )
+        algorithm = parameters.choice("algorithm", self.algorithm, ALGORITHMS)
+        leaf_size = parameters.integer("leaf_size", self.leaf_size, 1)
+        rows = np.empty((table.n_rows, table.n_columns))  # a copy, which later changes to X cannot reach
+        threads.run(
+            lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), threads.thread_count(self.n_jobs)
+        )
+        self.memory_ = NeighborMemory(rows, targets, distance, algorithm, leaf_size, k, self.n_jobs)
+        _ = self.memory_.index
+
+    def _queries(self, X: Any) -> Table:
+        self._require_fitted()
+        return Table(self.schema_, len(self.memory_.rows), self.memory_.rows) if X is None else self._query_table(X)
+
+    def _k(self, asked: int | None, own: bool) -> int:
+        k = parameters.integer("n_neighbors", self._default_k() if asked is None else asked, 1)
+        if k + own > len(self.memory_.rows):
+            raise ValueError(
+                f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but n_neighbors = {k} and "
+                f"n_samples_fit = {len(self.memory_.rows)}. Ask for fewer neighbours, or fit on more rows."
+            )
+        return k
+
+    def _default_k(self) -> int | str:
+        return self.n_neighbors
+
+    def _graph(self, neighbors: tuple[np.ndarray, np.ndarray], mode: str) -> Any:
+        distances, indices = neighbors
+        if indices.ndim == 2:
+            starts, flatten = np.arange(len(indices) + 1) * indices.shape[1], np.ravel
+        else:
+            starts, flatten = np.cumsum([0, *map(len, indices)]), np.concatenate  # type: ignore[assignment]
+        values = flatten(distances) if mode == "distance" else np.ones(starts[-1])
+        return sparse.csr_matrix((values, flatten(indices), starts), shape=(len(indices), self.n_samples_fit_))
+
+
+class NearestNeighbors(_Neighbors):
+    """Finds the training rows nearest to other rows, exactly.
+
+    `metric` is "minkowski" (with power `p`), "euclidean", "manhattan", "chebyshev", "cosine" or "gower". `scale` is
+    None, "range" or "standard". `feature_weights` multiply the columns' differences: one per column, or a dict by name.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str = "minkowski",
+        p: float = 2,
+        metric_params: Mapping[str, Any] | None = None,
+        scale: str | None = None,
+        feature_weights: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.scale = scale
+        self.feature_weights = feature_weights
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any = None) -> Self:
+        if self.radius is not None:
+            _radius(self.radius)
+        k = 5 if self.n_neighbors is None else parameters.integer("n_neighbors", self.n_neighbors, 1)
+        self._remember(self._training_table(X), None, k)
+        return self
+
+    def radius_neighbors(
+        self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any:
+        """For each row, arrays of the distances and numbers of the training rows within the radius, edge included.
+
+        They always come nearest first, whatever `sort_results` says.
+        """
+        table, reach = self._queries(X), _radius(self.radius if radius is None else radius)
+        distances, indices = self.memory_.within(table, X is None, reach, threads.thread_count(self.n_jobs))
+        return (distances, indices) if return_distance else indices
+
+    def radius_neighbors_graph(
+        self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
+    ) -> Any:
+        """`radius_neighbors` as a sparse matrix of ones, or of distances if `mode` is "distance"."""
+        parameters.choice("mode", mode, ("connectivity", "distance"))
+        return self._graph(self.radius_neighbors(X, radius), mode)
+
+
+def _radius(radius: Any) -> float:
+    if not (parameters.is_number(radius) and radius >= 0):
+        parameters.refuse("radius", radius, "a number of at least 0")
+    return float(radius)
+
+
+class _Voters(_Neighbors):
+    def __init__(
+        self,
+        n_neighbors: int | str = 5,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float = 2,
+        metric: str = "minkowski",
+        metric_params: Mapping[str, Any] | None = None,
+        scale: str | None = None,
+        feature_weights: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.scale = scale
+        self.feature_weights = feature_weights
+        self.n_jobs = n_jobs
+
+    def leave_one_out_scores(self, max_neighbors: int = MOST_NEIGHBORS) -> np.ndarray:
+        """The score (accuracy or R²) of predicting each training row from the others, for k = 1 to `max_neighbors`.
+
+        All come from one search. They stop early if there are not enough other rows.
+        """
+        table = self._queries(None)
+        most = self._k(min(parameters.integer("max_neighbors", max_neighbors, 1), max(1, table.n_rows - 1)), True)
+        losses: np.ndarray = np.empty((table.n_rows, most), self._loss_type)
+
+        def use(rows: np.ndarray, votes: np.ndarray) -> None:
+            losses[rows] = self._losses(self._targets[rows, None], votes)
+
+        self.memory_.vote(table, True, range(1, most + 1), self._weights(), use, threads.thread_count(self.n_jobs))
+        return self._scores(losses.mean(axis=0))
+
+    def to_text(self) -> str:
+        """The model in one sentence."""
+        self._require_fitted()
+        distance, weights = self.memory_.distance, self._weights()
+        columns = [
+            name if weight == 1 else f"{name} (weight {weight:g})"
+            for name, weight in zip(self.schema_.names, distance.weights, strict=True)
+            if weight
+        ]
+        power = f" (p = {distance.p:g})" if self.effective_metric_ == "minkowski" else ""
+        scaled = {None: "unscaled", "range": "scaled by range", "standard": "standardised"}[distance.scale]
+        votes = (
+            "weighted by a function"
+            if callable(weights)
+            else "weighted by inverse distance"
+            if weights == "distance"
+            else "equal"
+        )
+        return (
+            f"The {self._default_k()} nearest of {self.n_samples_fit_} rows vote; votes are {votes}.\n"
+            f"{self.effective_metric_.title()} distance{power}, {scaled}, on: {', '.join(columns)}"
+        )
+
+    _loss_type: type
+
+    def _losses(self, targets: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def _scores(self, mean_losses: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def _targets(self) -> np.ndarray:
+        assert self.memory_.targets is not None
+        return self.memory_.targets
+
+    def _fit(self, table: Table, targets: np.ndarray) -> None:
+        self._weights()
+        automatic = isinstance(self.n_neighbors, str) and self.n_neighbors == "auto"
+        if not automatic and not (parameters.is_integer(self.n_neighbors) and int(self.n_neighbors) > 0):
+            parameters.refuse("n_neighbors", self.n_neighbors, "'auto' or an integer of at least 1")
+        self.n_neighbors_ = MOST_NEIGHBORS if automatic else int(self.n_neighbors)
+        self._remember(table, targets, self.n_neighbors_)
+        if automatic:
+            self.loo_scores_ = self.leave_one_out_scores() if table.n_rows > 1 else np.full(1, np.nan)
+            self.n_neighbors_ = 1 + int(np.argmax(self.loo_scores_ >= self.loo_scores_.max() - 1e-12))
+
+    def _default_k(self) -> int | str:
+        return self.n_neighbors_ if isinstance(self.n_neighbors, str) else self.n_neighbors
+
+    def _weights(self) -> Weights:
+        return (
+            self.weights
+            if callable(self.weights)
+            else parameters.choice("weights", self.weights, ("uniform", "distance", None))
+        )
+
+    def _vote(self, X: Any, decide: Callable[[np.ndarray], np.ndarray], dtype: type, *shape: int) -> np.ndarray:
+        table, k = self._queries(X), self._k(None, X is None)
+        answers: np.ndarray = np.empty((table.n_rows, *shape), dtype)
+
+        def use(rows: np.ndarray, votes: np.ndarray) -> None:
+            answers[rows] = decide(votes[:, 0])
+
+        self.memory_.vote(table, X is None, range(k, k + 1), self._weights(), use, threads.thread_count(self.n_jobs))
+        return answers
+
+
+class KNeighborsClassifier(ClassifierMixin, _Voters):
+    """Predicts the commonest class of the nearest rows. Rows tied at the k-th distance share the remaining votes.
+
+    `n_neighbors="auto"` takes the k with the best leave-one-out accuracy. `weights` is "uniform", "distance" or a
+    function of distances. See `NearestNeighbors` for the distance.
+    """
+
+    _loss_type = np.bool_
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        table = self._training_table(X)
+        self.classes_, labels = encode_labels(y, table.n_rows)
+        self._fit(table, labels)
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's class. With None for `X`, each training row's, as the other rows predict it."""
+        winners = self._vote(X, lambda votes: votes.argmax(axis=1), np.int64)
+        return self.classes_[winners]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        self._require_fitted()
+        return self._vote(X, lambda votes: votes, np.float64, len(self.classes_))
+
+    def _losses(self, targets: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        return votes.argmax(axis=2) != targets
+
+    def _scores(self, mean_losses: np.ndarray) -> np.ndarray:
+        return 1 - mean_losses
+
+    def _targets_fit(self, targets: np.ndarray | None) -> bool:
+        return targets is not None and targets.dtype == np.int32 and targets.max() + 1 == len(self.classes_)
+
+
+class KNeighborsRegressor(RegressorMixin, _Voters):
+    """Predicts the mean target of the nearest rows. Rows tied at the k-th distance share the remaining weight.
+
+    `n_neighbors="auto"` takes the k with the best leave-one-out R². `weights` is "uniform", "distance" or a
+    function of distances. See `NearestNeighbors` for the distance.
+    """
+
+    _loss_type = np.float64
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        table = self._training_table(X)
+        self._fit(table, encode_values(y, table.n_rows).copy())
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Each row's value. With None for `X`, each training row's, as the other rows predict it."""
+        return self._vote(X, lambda votes: votes[:, 0], np.float64)
+
+    def _losses(self, targets: np.ndarray, votes: np.ndarray) -> np.ndarray:
+        return (votes[:, :, 0] - targets) ** 2
+
+    def _scores(self, mean_losses: np.ndarray) -> np.ndarray:
+        return 1 - mean_losses / self._targets.var() if np.ptp(self._targets) else np.ones(len(mean_losses))
+
+    def _targets_fit(self, targets: np.ndarray | None) -> bool:
+        return targets is not None and targets.dtype == np.float64

@@ -1,0 +1,151 @@
+"""The nearest points of any number of queries, in bounded memory."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.neighbors.projection import learn_projection
+from fastmine.neighbors.searches import Ground, choose_search, grow_tree
+from fastmine.neighbors.space import Space, padded, row_spans
+from fastmine.progress import progress
+from fastmine.table import Table
+from fastmine.table.table import BLOCK_CELLS
+from fastmine_kernels.neighbors.distance import GOWER, PANEL, Queries, Screen
+from fastmine_kernels.neighbors.rows import find_copies
+from fastmine_kernels.neighbors.shortlist import Shortlist, limit_to_radius, rank
+from fastmine_kernels.neighbors.tree import locate
+from fastmine_kernels.neighbors.votes import Found, Members
+
+_BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 23  # of queries that are sorted together
+_TILE_SLOTS = 1 << 19  # of one task's shortlist
+_UNDERFLOW = 1e-270  # a screen value below this may have lost its digits
+_RADIUS_CAPACITY = 256
+_NEARBY = 200  # queries that fall among this many points are not sorted further
+
+
+class Index:
+    """`point_of` gives each training row's point, and `members` each point's rows."""
+
+    def __init__(self, space: Space, algorithm: str, leaf_size: int, k: int, n_threads: int) -> None:
+        self._space, metric = space, space.metric
+        points, self.point_of, self.members = _merge_copies(space.points)
+        self._projection = learn_projection(points, metric.factors, n_threads) if metric.euclidean else None
+        if self._projection is None:
+            keys, gower = points, metric.kind == GOWER
+            tight = (metric.order or math.inf) == metric.p and not (gower and space.has_holes)
+            mixed = gower or bool(metric.caps.min() < np.inf)
+            screen = Screen(padded(metric.factors), padded(metric.caps), metric.order, mixed, tight)
+        else:
+            keys = self._projection.keys(points, n_threads)
+            screen = Screen(np.ones(keys.shape[1]), np.full(keys.shape[1], np.inf), 2, mixed=False, tight=False)
+        tree = grow_tree(keys, screen, min(len(keys), -(-2 * leaf_size // PANEL) * PANEL), n_threads)
+        self._ground = Ground(tree, screen, metric, points, keys)
+        self.search = choose_search(self._ground, algorithm, k)(self._ground, n_threads)
+
+    def visit(
+        self,
+        table: Table,
+        use: Callable[[Found], None],
+        n_threads: int,
+        k: int = 0,
+        radius: float = math.inf,
+        most: int = _BATCH_ROWS,
+    ) -> None:
+        """Calls `use`, from any thread, with the k nearest points of at most `most` rows, or those in the radius."""
+        capacity = min(3 * k + 34 if k else _RADIUS_CAPACITY, len(self._ground.points))
+        tile = min(most, self.search.tile, _TILE_SLOTS // capacity, max(24, table.n_rows // (2 * n_threads)))
+
+        def visit_batch(batch: slice) -> None:
+            def task(span: slice) -> None:
+                chosen = order[span]
+                own = _take(queries, chosen) if table.n_rows > 1 else queries
+                for found in self._find(chosen + batch.start, own, np.full(len(chosen), np.inf), capacity, k, radius):
+                    use(found)
+                advance(len(chosen))
+
+            queries, order = self._prepare(table, batch, n_threads)
+            threads.run(task, threads.spans(len(order), tile), n_threads)
+
+        width = max(table.n_columns, self._ground.points.shape[1])
+        with progress("Searching", table.n_rows) as advance:
+            for batch in threads.spans(table.n_rows, min(_BATCH_ROWS, _BATCH_CELLS // width)):
+                visit_batch(batch)
+
+    def _find(
+        self, numbers: np.ndarray, queries: Queries, limits: np.ndarray, capacity: int, k: int, radius: float
+    ) -> Iterator[Found]:
+        """Searches once, and again with more room for the queries whose shortlists overflow."""
+        n, metric = len(numbers), self._ground.metric
+        sizes, points, values = np.zeros(n, np.int64), np.empty((n, capacity), np.int64), np.empty((n, capacity))
+        shortlist = Shortlist(np.full((n, k), np.inf), limits, queries.slacks, sizes, points, values)
+        if not k:
+            limit_to_radius(shortlist, metric, queries, radius)
+        self.search.fill(shortlist, queries)
+        found = Found(numbers, sizes, points, values)
+        if not rank(shortlist, metric, self._ground.points, queries, k, radius):
+            yield found
+            return
+        again, done = np.flatnonzero(sizes > capacity), np.flatnonzero(sizes <= capacity)
+        if len(done):
+            yield _take(found, done)
+        capacity = max(2 * capacity, int(sizes.max()))
+        for span in threads.spans(len(again), _TILE_SLOTS // capacity):
+            chosen = again[span]
+            yield from self._find(numbers[chosen], _take(queries, chosen), limits[chosen], capacity, k, radius)
+
+    def _prepare(self, table: Table, batch: slice, n_threads: int) -> tuple[Queries, np.ndarray]:
+        """A batch of queries, and an order that keeps those near each other together."""
+
+        def prepare(span: slice) -> tuple[np.ndarray, ...]:
+            queries = self._queries(table.block(slice(batch.start + span.start, batch.start + span.stop)))
+            places = np.zeros(len(queries.keys), np.int64)
+            if table.n_rows > 1:
+                locate(self._ground.tree, queries.keys, _NEARBY, places)
+            return *queries, places
+
+        parts = threads.run(prepare, threads.spans(batch.stop - batch.start, BLOCK_CELLS // table.n_columns), n_threads)
+        *queries, places = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        return Queries(*queries), places.argsort()
+
+    def _queries(self, rows: np.ndarray) -> Queries:
+        points, extras = self._space.embed(rows)
+        metric, slacks = self._ground.metric, extras + _UNDERFLOW
+        if np.count_nonzero(extras):  # points are tied if their differences vanish beside the extra
+            with np.errstate(over="ignore"):
+                slacks = _UNDERFLOW + (extras * metric.unit) ** max(metric.order, 1) * (1e-13 if metric.order else 1)
+        if self._projection is None:
+            return Queries(points, padded(points), extras, slacks)
+        keys, slacks = self._projection.keys(points, 1), slacks + self._projection.slacks(points)
+        keys[slacks == np.inf] = 0
+        return Queries(points, keys, extras, slacks)
+
+
+def _take(arrays: Any, chosen: np.ndarray) -> Any:
+    """The chosen rows of each array in a named tuple."""
+    return type(arrays)(*(array.take(chosen, axis=0) for array in arrays))
+
+
+def _merge_copies(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, Members]:
+    """Keeps one of each set of equal points, if a sample shows that the typical point has copies."""
+    numbers = np.arange(len(points))
+    size = 4 * math.isqrt(len(points))
+    sample = (
+        points[np.random.default_rng(0).choice(len(points), size, replace=False)] if size < len(points) else points[:0]
+    )
+    if np.count_nonzero(_originals(sample) != numbers[: len(sample)]) < 8:
+        return points, numbers, Members(numbers[:0], numbers[:0])
+    originals = _originals(points)
+    is_original = originals == numbers
+    point_of = (np.cumsum(is_original) - 1)[originals]
+    starts = np.concatenate([[0], np.cumsum(np.bincount(point_of))])
+    return points[is_original], point_of, Members(starts, np.sort(point_of * len(points) + numbers) % len(points))
+
+
+def _originals(points: np.ndarray) -> np.ndarray:
+    table, originals = np.full(2 << len(points).bit_length(), -1), np.empty(len(points), np.int64)
+    for span in row_spans(points):
+        find_copies(points, span.start, span.stop, table, originals)
+    return originals

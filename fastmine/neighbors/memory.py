@@ -1,0 +1,149 @@
+"""What a fitted model keeps, the training rows, and the questions that they answer."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastmine.neighbors.index import Index
+from fastmine.neighbors.space import NeighborDistance, Space
+from fastmine.saveable import Saveable
+from fastmine.table import Table
+from fastmine.threads import thread_count
+from fastmine_kernels.neighbors.votes import Ballots, Found, count_votes, list_rows
+
+ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
+Weights = str | Callable[[np.ndarray], Any] | None
+
+_VOTE_CELLS = 1 << 20
+_NOBODY = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+
+
+@dataclass(frozen=True)
+class NeighborMemory(Saveable):
+    """In every question, `own` says that the table holds the training rows, and that none is its own neighbour."""
+
+    rows: np.ndarray
+    targets: np.ndarray | None  # class numbers or values
+    distance: NeighborDistance
+    algorithm: str
+    leaf_size: int
+    k: int  # that the algorithm is chosen for
+    n_jobs: int | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def check_state(self) -> None:
+        rows, targets = self.rows, self.targets
+        if not (
+            isinstance(self.distance, NeighborDistance)
+            and isinstance(rows, np.ndarray)
+            and (rows.dtype, rows.shape[1:]) == (np.float64, self.distance.weights.shape)
+            and len(rows) > 0
+            and not np.isinf(rows).any()
+            and self.algorithm in ALGORITHMS
+            and all(isinstance(count, int) and count > 0 for count in (self.leaf_size, self.k))
+        ):
+            raise ValueError("the training rows are malformed")
+        codes = rows[:, self.distance.n_categories > 0]
+        if (codes % 1 > 0).any():
+            raise ValueError("the training rows' categories are malformed")
+        if targets is not None and not (
+            isinstance(targets, np.ndarray)
+            and targets.shape == (len(rows),)
+            and (
+                targets.dtype == np.float64
+                or (targets.dtype == np.int32 and 0 <= targets.min() <= targets.max() < len(rows))
+            )
+        ):
+            raise ValueError("the training targets are malformed")
+
+    @property
+    def index(self) -> Index:
+        if "_index" not in vars(self):  # Python 3.11's cached_property would let only one model build at a time
+            n_threads = thread_count(self.n_jobs)
+            space = Space(self.rows, self.distance, n_threads)
+            vars(self)["_index"] = Index(space, self.algorithm, self.leaf_size, self.k, n_threads)
+        return vars(self)["_index"]
+
+    def nearest(self, table: Table, own: bool, k: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+        distances, indices = np.empty((table.n_rows, k)), np.empty((table.n_rows, k), np.int64)
+        members = self.index.members
+        self.index.visit(table, lambda found: list_rows(found, members, own, distances, indices), n_threads, k + own)
+        return distances, indices
+
+    def within(self, table: Table, own: bool, radius: float, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+        distances, indices = np.empty(table.n_rows, object), np.empty(table.n_rows, object)
+        starts, members = self.index.members
+
+        def use(found: Found) -> None:
+            listed = np.arange(found.points.shape[1]) < found.sizes[:, None]
+            rows, lengths, owners = found.points[listed], found.distances[listed], np.nonzero(listed)[0]
+            if len(starts):
+                counts = starts[rows + 1] - starts[rows]
+                rows = members[np.repeat(starts[rows + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())]
+                lengths, owners = np.repeat(lengths, counts), np.repeat(owners, counts)
+            if own:
+                others = rows != found.queries[owners]
+                rows, lengths, owners = rows[others], lengths[others], owners[others]
+            cuts = np.searchsorted(owners, np.arange(len(found.queries) + 1)).tolist()
+            for query, start, stop in zip(found.queries.tolist(), cuts, cuts[1:], strict=False):
+                distances[query], indices[query] = lengths[start:stop], rows[start:stop]
+
+        self.index.visit(table, use, n_threads, radius=radius)
+        return distances, indices
+
+    def vote(
+        self,
+        table: Table,
+        own: bool,
+        ks: range,
+        weights: Weights,
+        use: Callable[[np.ndarray, np.ndarray], None],
+        n_threads: int,
+    ) -> None:
+        """Calls `use`, from any thread, with some queries' numbers and their votes as (query, k, class or 0)."""
+        ballots, left_out, n_outputs = self._ballots
+
+        def count(found: Found) -> None:
+            strengths = _strengths(weights, found) if callable(weights) else np.empty((0, 0))
+            votes, sums = np.empty((len(found.queries), len(ks), n_outputs)), np.empty((2, n_outputs))
+            count_votes(
+                found, ballots, left_out if own else _NOBODY, strengths, weights == "distance", ks[0], sums, votes
+            )
+            if callable(weights) and not np.isfinite(votes).all():
+                raise ValueError("weights gave all neighbours of a row zero weight, or one an infinite or NaN weight.")
+            use(found.queries, votes)
+
+        self.index.visit(table, count, n_threads, ks[-1] + own, most=_VOTE_CELLS // (len(ks) * n_outputs))
+
+    @functools.cached_property
+    def _ballots(self) -> tuple[Ballots, tuple[np.ndarray, np.ndarray, np.ndarray], int]:
+        """The ballots of the points, the point, output and amount of each row, and the number of outputs."""
+        assert self.targets is not None
+        n_rows, point_of = len(self.rows), self.index.point_of
+        if self.targets.dtype == np.float64:
+            outputs, amounts = np.zeros(n_rows, np.int64), self.targets.copy()
+        else:
+            outputs, amounts = self.targets.astype(np.int64), np.ones(n_rows)
+        n_outputs = int(outputs.max()) + 1
+        if len(self.index.members.starts):
+            codes, entries, counts = np.unique(point_of * n_outputs + outputs, return_inverse=True, return_counts=True)
+            starts = np.searchsorted(codes // n_outputs, np.arange(len(self.index.members.starts)))
+            ballots = Ballots(starts, counts, codes % n_outputs, np.bincount(entries, amounts))
+        else:
+            ballots = Ballots(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
+        return ballots, (point_of, outputs, amounts), n_outputs
+
+
+def _strengths(weights: Callable[[np.ndarray], Any], found: Found) -> np.ndarray:
+    """The user's weight for each distance. Shorter lists repeat their last distance."""
+    ranks = np.minimum(np.arange(found.sizes.max()), found.sizes[:, None] - 1)
+    strengths = np.array(weights(np.take_along_axis(found.distances, ranks, axis=1)), np.float64, order="C")
+    if strengths.shape != ranks.shape or (strengths < 0).any():
+        raise ValueError("weights must return one weight of at least 0 for each distance that it is given.")
+    return strengths

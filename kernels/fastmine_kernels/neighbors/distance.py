@@ -1,0 +1,165 @@
+"""The exact distance, and the cheaper measure that a search ranks points by: the screen.
+
+A screen value is the sum of `(min(|a - b|, cap) * factor) ** order` over the columns, or for order 0 the largest
+such term. Up to rounding it never exceeds `to_screen(distance)`, and for most metrics the two are equal.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.intrinsics import lane_sum, larger, load, multiply_add, smaller, splat
+from fastmine_kernels.jit import helper, inline
+
+MINKOWSKI, COSINE, GOWER = range(3)
+QUAD = 4  # rows that are read as vectors are padded with zeros to a multiple of this
+PANEL = 16  # points that are screened at once
+_LEAST_SAFE = 1e-280  # a smaller sum may have lost terms to underflow
+
+
+class Metric(NamedTuple):
+    kind: int
+    p: float
+    spans: np.ndarray  # a column's difference is min(|a - b|, cap) / span * weight
+    weights: np.ndarray
+    caps: np.ndarray  # 1 for categories, otherwise infinity
+    factors: np.ndarray  # weight / span * unit
+    unit: float  # keeps screen values clear of overflow and underflow
+    order: int
+    stretch: float  # the most that a sum of powers can grow when `order` stands in for `p`
+    euclidean: bool  # the screen is a plain sum of squares, and equals the distance's
+
+
+class Screen(NamedTuple):
+    """The screen on keys, which are the points themselves or their projections."""
+
+    factors: np.ndarray
+    caps: np.ndarray
+    order: int
+    mixed: bool  # keys hold categories or NaN
+    tight: bool  # a key's screen value is its point's, not just a lower bound
+
+
+class Queries(NamedTuple):
+    points: np.ndarray
+    keys: np.ndarray  # padded
+    extras: np.ndarray  # one more difference in all of a query's distances, which stands for its holes
+    slacks: np.ndarray  # absolute allowances for rounding in its screen values
+
+
+@inline
+def add_terms(total: Any, differences: Any, factors: Any, caps: Any, order: int, mixed: bool) -> Any:
+    """Adds a vector of differences to a vector of screen values. A NaN adds nothing."""
+    if mixed:
+        differences = smaller(larger(abs(differences), 0.0), caps)
+    if order == 1:
+        return multiply_add(abs(differences), factors, total)
+    terms = differences * factors
+    if order == 2:
+        return multiply_add(terms, terms, total)
+    terms = powers = abs(terms)
+    if order == 0:
+        return larger(terms, total)
+    for _ in range(order - 1):
+        powers = powers * terms
+    return total + powers
+
+
+@inline
+def distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float) -> float:
+    if metric.kind == MINKOWSKI and metric.p == 2.0:  # the commonest case, kept short
+        total, lost = extra * extra, 0.0
+        for column in range(len(query)):
+            term = _term(metric, column, abs(point[column] - query[column]))
+            total, lost = _add_exactly(total, lost, term * term)
+        if _LEAST_SAFE < total < np.inf:
+            return np.sqrt(total + lost)
+    return _any_distance(metric, point, query, extra)
+
+
+@helper
+def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float) -> float:
+    if metric.kind == COSINE:  # both have length 1 or 0
+        dot = squares = 0.0
+        for column in range(len(query)):
+            dot += point[column] * query[column]
+            squares += (point[column] - query[column]) ** 2
+        return 1.0 - dot if dot < 0.5 else squares / 2  # whichever does not cancel
+
+    p, divisor = metric.p, 1.0
+    while True:
+        total, lost, largest, present = _power(extra / divisor, p), 0.0, extra, 0.0
+        for column in range(len(query)):
+            difference = abs(point[column] - query[column])
+            if not np.isnan(difference):
+                term = _term(metric, column, difference)
+                largest, present = max(largest, term), present + metric.weights[column]
+                total, lost = _add_exactly(total, lost, _power(term / divisor, p))
+        if total < np.inf:
+            total += lost
+        if metric.kind == GOWER:
+            return total / present if present else 1.0
+        if p == np.inf or largest == 0.0 or largest == np.inf:
+            return largest
+        if _LEAST_SAFE < total < np.inf or divisor == largest:
+            return divisor * (np.sqrt(total) if p == 2.0 else _power(total, 1.0 / p))
+        divisor = largest  # the powers left float64's range
+
+
+@inline
+def _term(metric: Metric, column: int, difference: float) -> float:
+    cap = metric.caps[column]
+    return (difference if difference < cap else cap) / metric.spans[column] * metric.weights[column]
+
+
+@inline
+def _add_exactly(total: float, lost: float, term: float) -> tuple[float, float]:
+    """Keeps what rounding takes from the total, so that the order of the columns breaks no tie."""
+    result = total + term
+    added = result - total
+    return result, lost + ((total - (result - added)) + (term - added))
+
+
+@inline
+def _power(value: float, p: float) -> float:
+    if p == 2.0:
+        return value * value
+    return value if p == 1.0 or p == np.inf else value**p
+
+
+@inline
+def to_screen(metric: Metric, length: float, query: np.ndarray) -> float:
+    """The largest screen value of a point at this distance from the query."""
+    if metric.kind == COSINE:
+        return 2.0 * length
+    if metric.kind == GOWER:
+        present = 0.0
+        for column in range(len(query)):
+            present += 0.0 if np.isnan(query[column]) else metric.weights[column]
+        return length * present * metric.unit
+    return _power(length * metric.unit, max(metric.order, 1)) * metric.stretch
+
+
+@inline
+def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, factors: np.ndarray) -> float:
+    """The Euclidean screen value, or any partial sum of it that passes `limit`."""
+    total, done = 0.0, 0
+    while done + PANEL <= len(query) and total <= limit:
+        sums = splat(0.0, PANEL)
+        for _ in range(min(8, (len(query) - done) // PANEL)):
+            terms = (load(point, done, PANEL) - load(query, done, PANEL)) * load(factors, done, PANEL)
+            sums = multiply_add(terms, terms, sums)
+            done += PANEL
+        total += lane_sum(sums)
+    if total <= limit:
+        for column in range(done, len(query)):
+            total += ((point[column] - query[column]) * factors[column]) ** 2
+    return total
+
+
+@helper
+def measure(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float, limit: float) -> float:
+    """A point's distance in the screen's units, or some value above `limit`."""
+    if metric.euclidean:
+        return squares_up_to(limit, point, query, metric.factors)
+    return to_screen(metric, _any_distance(metric, point, query, extra), query)

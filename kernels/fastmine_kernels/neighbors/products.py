@@ -1,0 +1,263 @@
+"""Euclidean brute force on 16-bit integers, which multiply twice as fast as float32 and add without rounding.
+
+Seen from the centre of its block, a point at radius r and a query at radius q are r² + q² - 2 r q cos apart, squared.
+Only their directions are rounded, to integer vectors of length GRID. Each moves by at most sqrt(d) / 2, so their
+product misses GRID² cos by at most GRID sqrt(d) + d / 4. That bounds the distance from both sides, however far the
+data lie from the origin and whatever their scale.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.intrinsics import (
+    lane_sum,
+    load,
+    mask_at_most,
+    multiply_add,
+    pair_products,
+    smaller,
+    splat,
+    store,
+    to_float32,
+    trailing_zeros,
+)
+from fastmine_kernels.jit import helper, inline, kernel
+from fastmine_kernels.neighbors.distance import PANEL, QUAD, Metric, Queries, Screen, squares_up_to
+from fastmine_kernels.neighbors.shortlist import Shortlist, offer
+from fastmine_kernels.neighbors.tree import Tree, next_block, start_sweep
+
+GRID = 32000.0
+GROUP = 6  # queries whose products with a panel fit in sixteen 256-bit registers
+_PAIRS = 2 * PANEL
+_ROUNDING = 1e-6  # relative; covers the few float32 operations of the test in `_margins`
+_SHORTEST, _LONGEST = 1e-145, 1e145  # radii whose squares are safe
+
+
+class Directions(NamedTuple):
+    """The keys of each block, as radii and directions from its centre. A block's last panel repeats its last point."""
+
+    size: int
+    first: np.ndarray  # each block's first panel, by node
+    centres: np.ndarray  # (panel, padded column); only a block's first panel has one
+    reaches: np.ndarray  # the block's largest radius, likewise
+    radii: np.ndarray  # (panel, point)
+    fractions: np.ndarray  # radius / reach, in float32
+    grid: np.ndarray  # (panel, pair of columns, point, 2)
+
+
+class Aims(NamedTuple):
+    """The active queries as seen from the current block, padded to whole groups."""
+
+    radii: np.ndarray
+    terms: np.ndarray  # (query, 2) float32: the slope and the bound of `_margins`
+    grid: np.ndarray  # (query, padded column)
+
+
+@inline
+def _direction(key: np.ndarray, centre: np.ndarray, factors: np.ndarray, grid: np.ndarray) -> float:
+    """Writes a padded key's direction from the centre, and returns its radius."""
+    squares = splat(0.0, QUAD)
+    for column in range(0, len(key), QUAD):
+        offsets = (load(key, column, QUAD) - load(centre, column, QUAD)) * load(factors, column, QUAD)
+        squares = multiply_add(offsets, offsets, squares)
+    radius = np.sqrt(lane_sum(squares))
+    if not _SHORTEST < radius < _LONGEST:
+        for column in range(0, len(key), QUAD):
+            store(grid, column, splat(np.int16(0), QUAD))
+        return 0.0 if radius <= _SHORTEST else np.inf
+    for column in range(0, len(key), QUAD):
+        offsets = (load(key, column, QUAD) - load(centre, column, QUAD)) * load(factors, column, QUAD)
+        store(grid, column, offsets * (GRID / radius))
+    return radius
+
+
+@kernel()
+def fill_directions(
+    directions: Directions,
+    tree: Tree,
+    keys: np.ndarray,
+    factors: np.ndarray,
+    blocks: np.ndarray,
+    padded: np.ndarray,
+    rounded: np.ndarray,
+) -> None:
+    for block in blocks:
+        members, first = tree.order[tree.nodes[block].start : tree.nodes[block].end], directions.first[block]
+        centre, share = directions.centres[first], 1.0 / len(members)
+        origin = keys[members[0]]  # summing offsets keeps the centre of a constant column exact
+        for point in members:
+            key = keys[point]
+            for column in range(len(key)):
+                centre[column] += (key[column] - origin[column]) * share
+        for column in range(len(origin)):
+            centre[column] += origin[column]
+
+        reach, n_panels = _SHORTEST, -(-len(members) // PANEL)
+        for index in range(n_panels * PANEL):
+            key, panel, lane = keys[members[min(index, len(members) - 1)]], first + index // PANEL, index % PANEL
+            for column in range(len(key)):
+                padded[column] = key[column]
+            directions.radii[panel, lane] = _direction(padded, centre, factors, rounded)
+            reach = max(reach, directions.radii[panel, lane])
+            for column in range(0, len(padded), 2):
+                store(directions.grid[panel], column * PANEL + 2 * lane, load(rounded, column, 2))
+        directions.reaches[first] = reach
+        for panel in range(first, first + n_panels):
+            for lane in range(PANEL):
+                directions.fractions[panel, lane] = directions.radii[panel, lane] / reach
+
+
+@inline
+def _set_terms(aims: Aims, slot: int, reach: float, limit: float) -> None:
+    """Puts r² + q² - 2 r q cos <= limit as s (s slope - GRID² cos) <= bound, where s = r / reach, erring to pass."""
+    radius = aims.radii[slot]
+    if radius == np.inf:
+        aims.terms[slot, 0], aims.terms[slot, 1] = 0.0, np.inf
+        return
+    scale = GRID**2 / 2 / max(radius, _SHORTEST)
+    bound = (limit * (1 + _ROUNDING) - radius**2 * (1 - _ROUNDING)) / reach * scale
+    aims.terms[slot, 0] = min(reach * scale * (1 - _ROUNDING), 1e30)
+    aims.terms[slot, 1] = max(bound + 1e-20, -1e30)
+
+
+@inline
+def _margins(products: Any, fractions: Any, terms: np.ndarray, slot: int) -> Any:
+    """At most zero for the points that may lie within the query's limit."""
+    return multiply_add(multiply_add(fractions, terms[slot, 0], -to_float32(products)), fractions, -terms[slot, 1])
+
+
+@inline
+def _multiply(grid: np.ndarray, aimed: np.ndarray, slot: int, error: int) -> tuple[Any, Any, Any, Any, Any, Any]:
+    """The products of a panel with a group of queries, plus the most that they can be short by."""
+    width = aimed.shape[1]
+    a = b = c = d = e = f = splat(np.int32(error), PANEL)
+    for pair in range(width // 2):
+        points, at = load(grid, pair * _PAIRS, _PAIRS), slot * width + 2 * pair
+        a = a + pair_products(points, aimed, at)
+        b = b + pair_products(points, aimed, at + width)
+        c = c + pair_products(points, aimed, at + 2 * width)
+        d = d + pair_products(points, aimed, at + 3 * width)
+        e = e + pair_products(points, aimed, at + 4 * width)
+        f = f + pair_products(points, aimed, at + 5 * width)
+    return a, b, c, d, e, f
+
+
+@helper
+def _next_hit(
+    grid: np.ndarray, fractions: np.ndarray, aims: Aims, start: int, stop: int, error: int, products: np.ndarray
+) -> int:
+    """The first group from slot `start` on that a point of the panel passes, with its products; otherwise `stop`."""
+    for slot in range(start, stop, GROUP):
+        a, b, c, d, e, f = _multiply(grid, aims.grid, slot, error)
+        s, terms = load(fractions, 0, PANEL), aims.terms
+        least = smaller(_margins(a, s, terms, slot), _margins(b, s, terms, slot + 1))
+        least = smaller(least, smaller(_margins(c, s, terms, slot + 2), _margins(d, s, terms, slot + 3)))
+        least = smaller(least, smaller(_margins(e, s, terms, slot + 4), _margins(f, s, terms, slot + 5)))
+        if mask_at_most(least, np.float32(0)):
+            store(products, 0, a)
+            store(products, PANEL, b)
+            store(products, 2 * PANEL, c)
+            store(products, 3 * PANEL, d)
+            store(products, 4 * PANEL, e)
+            store(products, 5 * PANEL, f)
+            return slot
+    return stop
+
+
+@inline
+def _bounds(r: float, q: float, product: int, error: int) -> tuple[float, float]:
+    """The least and the greatest squared distance that two radii and the product of their directions allow."""
+    if q == np.inf:
+        return 0.0, np.inf
+    middle = r * r + q * q - 2 * r * q * (product - error) / GRID**2
+    doubt = 2 * r * q * error / GRID**2 + (r * r + q * q) * _ROUNDING
+    return middle - doubt, middle + doubt
+
+
+@inline
+def _admit(
+    shortlist: Shortlist,
+    metric: Metric,
+    tight: bool,
+    points: np.ndarray,
+    queries: Queries,
+    query: int,
+    members: np.ndarray,
+    radii: np.ndarray,
+    radius: float,
+    products: np.ndarray,
+    error: int,
+    passed: int,
+) -> None:
+    """Lists the points that passed: by their bounds if those are close, and otherwise after measuring them."""
+    while passed:
+        lane = trailing_zeros(passed)
+        passed &= passed - 1
+        point, limit = members[lane], shortlist.limits[query]
+        lower, upper = _bounds(radii[lane], radius, products[lane], error)
+        if lower <= limit and not (tight and upper < 1.03 * lower):
+            lower = upper = squares_up_to(limit, points[point], queries.points[query], metric.factors)
+        if lower <= limit:
+            offer(shortlist, query, point, lower, upper)
+
+
+@kernel()
+def sweep_products(
+    shortlist: Shortlist,
+    tree: Tree,
+    directions: Directions,
+    screen: Screen,
+    metric: Metric,
+    points: np.ndarray,
+    queries: Queries,
+    stack: np.ndarray,
+    homes: np.ndarray,
+    active: np.ndarray,
+    aims: Aims,
+    products: np.ndarray,
+) -> None:
+    keys, limits, size = queries.keys, shortlist.limits, directions.size
+    error = int(GRID * np.sqrt(keys.shape[1]) + keys.shape[1] / 4 + GRID**2 * _ROUNDING)
+    pending = start_sweep(tree, keys, size, homes, stack)
+    while True:
+        block, n_active, pending = next_block(tree, screen, keys, limits, size, homes, stack, pending, active)
+        if not n_active:
+            return
+        node, panel = tree.nodes[block], directions.first[block]
+        centre, reach = directions.centres[panel], directions.reaches[panel]
+        for slot in range(n_active):
+            aims.radii[slot] = _direction(keys[active[slot]], centre, screen.factors, aims.grid[slot])
+            _set_terms(aims, slot, reach, limits[active[slot]])
+        for slot in range(n_active, n_active + GROUP):
+            aims.terms[slot, 1] = -np.inf
+
+        for start in range(node.start, node.end, PANEL):
+            grid, fractions, radii = directions.grid[panel], directions.fractions[panel], directions.radii[panel]
+            panel += 1
+            group = -GROUP
+            while True:
+                group = _next_hit(grid, fractions, aims, group + GROUP, n_active, error, products)
+                if group >= n_active:
+                    break
+                for slot in range(group, min(group + GROUP, n_active)):
+                    found, query = products[slot - group], active[slot]
+                    margins = _margins(load(found, 0, PANEL), load(fractions, 0, PANEL), aims.terms, slot)
+                    passed = mask_at_most(margins, np.float32(0)) & ((1 << min(node.end - start, PANEL)) - 1)
+                    if passed:
+                        members = tree.order[start : node.end]
+                        _admit(
+                            shortlist,
+                            metric,
+                            screen.tight,
+                            points,
+                            queries,
+                            query,
+                            members,
+                            radii,
+                            aims.radii[slot],
+                            found,
+                            error,
+                            passed,
+                        )
+                        _set_terms(aims, slot, reach, limits[query])

@@ -1,0 +1,133 @@
+"""Searches that compute screen values in float64, a panel of points at a time. They serve every metric."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.intrinsics import load, mask_at_most, splat, store, trailing_zeros
+from fastmine_kernels.jit import inline, kernel
+from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, Screen, add_terms, measure
+from fastmine_kernels.neighbors.shortlist import Shortlist, offer
+from fastmine_kernels.neighbors.tree import Tree, gap, next_block, point_at, start_sweep
+
+
+class Panels(NamedTuple):
+    """The keys of each block, which is a leaf or the first node of at most `size` points on a path."""
+
+    size: int
+    first: np.ndarray  # each block's first panel, by node
+    keys: np.ndarray  # (panel, column, point); a block's last panel repeats its last point
+
+
+@kernel()
+def fill_panels(panels: Panels, tree: Tree, keys: np.ndarray, blocks: np.ndarray) -> None:
+    for block in blocks:
+        node, panel = tree.nodes[block], panels.first[block]
+        for start in range(node.start, node.end, PANEL):
+            columns = panels.keys[panel]
+            panel += 1
+            for lane in range(PANEL):
+                key = keys[point_at(tree, keys, min(start + lane, node.end - 1))]
+                for column in range(len(key)):
+                    columns[column, lane] = key[column]
+
+
+@inline
+def _screen(panel: np.ndarray, key: np.ndarray, screen: Screen, limit: float, values: np.ndarray) -> int:
+    """Stores the screen values of a panel's points, and returns a bit for each that is within the limit."""
+    total = splat(0.0, PANEL)
+    for column in range(len(panel)):
+        differences = load(panel, column * PANEL, PANEL) - key[column]
+        total = add_terms(total, differences, screen.factors[column], screen.caps[column], screen.order, screen.mixed)
+    store(values, 0, total)
+    return mask_at_most(total, limit)
+
+
+@inline
+def _admit(
+    shortlist: Shortlist,
+    metric: Metric,
+    tight: bool,
+    points: np.ndarray,
+    queries: Queries,
+    query: int,
+    members: np.ndarray,
+    values: np.ndarray,
+    passed: int,
+) -> None:
+    passed &= (1 << min(len(members), PANEL)) - 1
+    while passed:
+        lane = trailing_zeros(passed)
+        passed &= passed - 1
+        point, value, limit = members[lane], values[lane], shortlist.limits[query]
+        if not tight and value <= limit:
+            value = measure(metric, points[point], queries.points[query], queries.extras[query], limit)
+        if value <= limit:
+            offer(shortlist, query, point, value, value)
+
+
+@kernel()
+def walk(
+    shortlist: Shortlist,
+    tree: Tree,
+    panels: Panels,
+    screen: Screen,
+    metric: Metric,
+    points: np.ndarray,
+    queries: Queries,
+    stack: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Tree search: takes each query through the leaves within its limit, nearer side first."""
+    for query in range(len(queries.keys)):
+        key = queries.keys[query]
+        stack[0], pending = 0, 1
+        while pending:
+            pending -= 1
+            index = stack[pending]
+            if gap(tree, index, screen, key) > shortlist.limits[query]:
+                continue
+            node = tree.nodes[index]
+            while node.left:
+                near = np.int64(key[node.column] > node.cut)
+                stack[pending], index = node.left + 1 - near, node.left + near
+                pending += 1
+                node = tree.nodes[index]
+            panel = panels.first[index]
+            for start in range(node.start, node.end, PANEL):
+                passed = _screen(panels.keys[panel], key, screen, shortlist.limits[query], values)
+                panel += 1
+                if passed:
+                    members = tree.order[start : node.end]
+                    _admit(shortlist, metric, screen.tight, points, queries, query, members, values, passed)
+
+
+@kernel()
+def sweep(
+    shortlist: Shortlist,
+    tree: Tree,
+    panels: Panels,
+    screen: Screen,
+    metric: Metric,
+    points: np.ndarray,
+    queries: Queries,
+    stack: np.ndarray,
+    values: np.ndarray,
+    homes: np.ndarray,
+    active: np.ndarray,
+) -> None:
+    """Brute force: takes all the queries that need a panel through it while it is in the cache."""
+    keys, limits = queries.keys, shortlist.limits
+    pending = start_sweep(tree, keys, panels.size, homes, stack)
+    while True:
+        block, n_active, pending = next_block(tree, screen, keys, limits, panels.size, homes, stack, pending, active)
+        if not n_active:
+            return
+        node, panel = tree.nodes[block], panels.first[block]
+        for start in range(node.start, node.end, PANEL):
+            for query in active[:n_active]:
+                passed = _screen(panels.keys[panel], keys[query], screen, limits[query], values)
+                if passed:
+                    members = tree.order[start : node.end]
+                    _admit(shortlist, metric, screen.tight, points, queries, query, members, values, passed)
+            panel += 1

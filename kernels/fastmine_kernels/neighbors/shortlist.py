@@ -1,0 +1,120 @@
+"""The points that may be among each query's nearest, and their exact ranking once the search is over."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.intrinsics import prefetch
+from fastmine_kernels.jit import helper, inline, kernel
+from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_screen
+
+MARGIN = 2.0**-18  # relative; far above the rounding of any screen value
+_SHORT = 40
+
+
+class Shortlist(NamedTuple):
+    """One row per query. A size above the capacity means that the row overflowed, and tells how much room it needs."""
+
+    heaps: np.ndarray  # the k smallest upper bounds so far, largest first; none in a search by radius
+    limits: np.ndarray  # a point whose screen value is above this is out
+    slacks: np.ndarray  # of the queries
+    sizes: np.ndarray
+    points: np.ndarray
+    values: np.ndarray  # lower bounds during the search, distances after it
+
+
+@inline
+def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: float) -> None:
+    """Lists a point whose screen value lies between two bounds."""
+    heap = shortlist.heaps[query]
+    if len(heap):
+        _replace_largest(heap, upper)
+        shortlist.limits[query] = min(shortlist.limits[query], heap[0] * (1 + MARGIN) + shortlist.slacks[query])
+
+    points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
+    if size == len(points):
+        kept = _keep_within(shortlist.limits[query], points, values, size)
+        size = kept if 4 * kept <= 3 * size else size
+    if size < len(points):
+        points[size], values[size] = point, lower
+    shortlist.sizes[query] = size + 1
+
+
+@inline
+def _replace_largest(heap: np.ndarray, value: float) -> None:
+    """Swaps the top of a max-heap for a value, if that is smaller."""
+    last = len(heap) - 1
+    if last < _SHORT:  # a sorted list is a heap too, and takes no branch to keep
+        current = heap[0]
+        for index in range(last):
+            following = heap[index + 1]
+            heap[index] = min(current, max(following, value))
+            current = following
+        heap[last] = min(current, value)
+    elif value < heap[0]:
+        parent, child = 0, 1
+        while child <= last:
+            child += heap[min(child + 1, last)] > heap[child]
+            if heap[child] <= value:
+                break
+            heap[parent] = heap[child]
+            parent, child = child, 2 * child + 1
+        heap[parent] = value
+
+
+@helper
+def _keep_within(limit: float, points: np.ndarray, values: np.ndarray, size: int) -> int:
+    kept = 0
+    for index in range(size):
+        value = values[index]
+        points[kept], values[kept] = points[index], value
+        kept += value <= limit
+    return kept
+
+
+@kernel()
+def limit_to_radius(shortlist: Shortlist, metric: Metric, queries: Queries, radius: float) -> None:
+    for query in range(len(shortlist.limits)):
+        reach = to_screen(metric, radius, queries.points[query])
+        shortlist.limits[query] = reach * (1 + MARGIN) + shortlist.slacks[query] if reach < np.inf else np.inf
+
+
+@kernel()
+def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Queries, k: int, radius: float) -> bool:
+    """Leaves the k nearest points within the radius, and their ties, in order. Tells whether any row overflowed."""
+    overflowed = False
+    for query in range(len(shortlist.sizes)):
+        listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
+        if size <= len(listed):
+            shortlist.sizes[query] = _keep_within(shortlist.limits[query], listed, values, size)
+            for point in listed[: shortlist.sizes[query]]:
+                prefetch(points, point * points.shape[1])
+    for query in range(len(shortlist.sizes)):
+        listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
+        if size > len(listed):
+            overflowed = True
+            continue
+        for index in range(size):
+            values[index] = distance(metric, points[listed[index]], queries.points[query], queries.extras[query])
+        _sort(listed, values, size)
+        farthest = values[k - 1] if 0 < k <= size else radius
+        while size and values[size - 1] > farthest:
+            size -= 1
+        shortlist.sizes[query] = size
+    return overflowed
+
+
+@inline
+def _sort(points: np.ndarray, values: np.ndarray, size: int) -> None:
+    """Shell sort, by value and then by point."""
+    step = size
+    while step > 1:
+        step = step * 3 // 8 | 1 if step > 12 else 1
+        for index in range(step, size):
+            point, value, to = points[index], values[index], index
+            while to >= step and (
+                values[to - step] > value or (values[to - step] == value and points[to - step] > point)
+            ):
+                points[to], values[to] = points[to - step], values[to - step]
+                to -= step
+            points[to], values[to] = point, value

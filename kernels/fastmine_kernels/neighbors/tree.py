@@ -1,0 +1,210 @@
+"""A k-d tree with a tight box around each node. Its leaves serve the tree search, its larger nodes brute force."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.intrinsics import lane_max, lane_sum, larger, load, prefetch, splat
+from fastmine_kernels.jit import helper, inline, kernel
+from fastmine_kernels.neighbors.distance import QUAD, Screen, add_terms
+
+# A node owns order[start:end]. Its children are `left` and, above the cut, `left + 1`. A leaf has left == 0.
+NODE = np.dtype([(name, np.int64) for name in ("start", "end", "left", "column")] + [("cut", np.float64)], align=True)
+MAX_DEPTH = 64  # of one call of `grow`
+STACK = 2 * MAX_DEPTH + 2  # for a tree that is grown in two stages
+
+
+class Tree(NamedTuple):
+    nodes: np.ndarray
+    boxes: np.ndarray  # (node, low or high, padded column); unbounded in a column that holds NaN
+    order: np.ndarray  # the points, leaf by leaf
+
+
+@kernel()
+def grow(
+    keys: np.ndarray,
+    screen: Screen,
+    order: np.ndarray,
+    leaf_size: int,
+    nodes: np.ndarray,
+    stack: np.ndarray,
+    spare: np.ndarray,
+    spreads: np.ndarray,
+) -> int:
+    """Splits the points of `order` at the mean of their widest column, and returns the number of nodes."""
+    nodes[0].start, nodes[0].end = 0, len(order)
+    stack[0, 0] = stack[0, 1] = 0
+    n_nodes = pending = 1
+    while pending:
+        pending -= 1
+        node, depth = nodes[stack[pending, 0]], stack[pending, 1]
+        node.left = 0
+        members = order[node.start : node.end]
+        if len(members) <= leaf_size or depth == MAX_DEPTH:
+            continue
+        n_sampled = min(len(members), 16 if len(members) < 512 else 64)
+        column, cut = _choose_cut(keys, screen, members, n_sampled, spreads)
+        if column < 0:
+            column, cut = _choose_cut(keys, screen, members, len(members), spreads)
+        if column < 0:
+            continue
+
+        n_left = n_right = 0
+        for point in members:
+            goes_right = keys[point, column] > cut
+            members[n_left] = spare[n_right] = point
+            n_left += 1 - goes_right
+            n_right += goes_right
+        for index in range(n_right):
+            members[n_left + index] = spare[index]
+
+        node.left, node.column, node.cut = n_nodes, column, cut
+        nodes[n_nodes].start, nodes[n_nodes + 1].end = node.start, node.end
+        nodes[n_nodes].end = nodes[n_nodes + 1].start = node.start + n_left
+        for child in range(2):
+            stack[pending + child, 0], stack[pending + child, 1] = n_nodes + 1 - child, depth + 1
+        n_nodes += 2
+        pending += 2
+    return n_nodes
+
+
+@helper
+def _choose_cut(
+    keys: np.ndarray, screen: Screen, members: np.ndarray, n_sampled: int, spreads: np.ndarray
+) -> tuple[int, float]:
+    """A column and a cut that part an evenly spaced sample of the members; column -1 if the sample is all alike."""
+    step = len(members) // n_sampled
+    for column in range(len(spreads)):
+        spreads[column] = 0.0
+    for index in range(n_sampled):
+        key, other = keys[members[index * step]], keys[members[index // 2 * step]]
+        for column in range(len(spreads)):
+            difference = abs(key[column] - other[column])
+            spreads[column] += min(difference, screen.caps[column]) if difference > 0 else 0.0
+    best, widest = -1, 0.0
+    for column in range(len(spreads)):
+        spread = spreads[column] * screen.factors[column]
+        if spread > widest:
+            best, widest = column, spread
+    if best < 0:
+        return best, 0.0
+
+    low, high, total, count = np.inf, -np.inf, 0.0, 0
+    for index in range(n_sampled):
+        value = keys[members[index * step], best]
+        if not np.isnan(value):
+            low, high, total, count = min(low, value), max(high, value), total + value, count + 1
+    return best, total / count if low <= total / count < high else low
+
+
+@inline
+def point_at(tree: Tree, keys: np.ndarray, position: int) -> int:
+    """The point at a position in the tree's order. Starts to fetch a key that comes a little later."""
+    prefetch(keys, tree.order[min(position + 16, len(keys) - 1)] * keys.shape[1])
+    return tree.order[position]
+
+
+@kernel()
+def enclose(tree: Tree, keys: np.ndarray, chosen: np.ndarray) -> None:
+    """Fills the boxes of the chosen nodes, which must come after their children."""
+    n_columns = keys.shape[1]
+    for index in chosen:
+        node, low, high = tree.nodes[index], tree.boxes[index, 0], tree.boxes[index, 1]
+        if node.left:
+            left, right = tree.boxes[node.left], tree.boxes[node.left + 1]
+            for column in range(n_columns):
+                low[column] = min(left[0, column], right[0, column])
+                high[column] = max(left[1, column], right[1, column])
+            continue
+        for column in range(n_columns):
+            low[column], high[column] = np.inf, -np.inf
+        for position in range(node.start, node.end):
+            key = keys[point_at(tree, keys, position)]
+            for column in range(n_columns):
+                value = key[column]
+                low[column] = -np.inf if np.isnan(value) else min(low[column], value)
+                high[column] = np.inf if np.isnan(value) else max(high[column], value)
+
+
+@inline
+def gap(tree: Tree, node: int, screen: Screen, key: np.ndarray) -> float:
+    """A lower bound on the screen value of every point in a node."""
+    width = len(key)
+    total = splat(0.0, QUAD)
+    for column in range(0, width, QUAD):
+        values = load(key, column, QUAD)
+        below = load(tree.boxes, 2 * node * width + column, QUAD) - values
+        above = values - load(tree.boxes, (2 * node + 1) * width + column, QUAD)
+        factors, caps = load(screen.factors, column, QUAD), load(screen.caps, column, QUAD)
+        total = add_terms(total, larger(larger(below, above), 0.0), factors, caps, screen.order, screen.mixed)
+    return lane_sum(total) if screen.order else lane_max(total)
+
+
+@inline
+def descend(tree: Tree, key: np.ndarray, size: int) -> int:
+    """The first node on a key's way down that is a leaf or has at most `size` points."""
+    index, node = 0, tree.nodes[0]
+    while node.left and node.end - node.start > size:
+        index = node.left + (key[node.column] > node.cut)
+        node = tree.nodes[index]
+    return index
+
+
+@kernel()
+def locate(tree: Tree, keys: np.ndarray, size: int, places: np.ndarray) -> None:
+    """Where each key falls in the tree's order, to within `size` points."""
+    for index in range(len(keys)):
+        places[index] = tree.nodes[descend(tree, keys[index], size)].start
+
+
+@helper
+def start_sweep(tree: Tree, keys: np.ndarray, size: int, homes: np.ndarray, stack: np.ndarray) -> int:
+    """Plans a visit of all blocks (nodes of at most `size` points) that takes each query to its own block first."""
+    stack[0] = 0
+    pending = 1
+    for query in range(len(keys)):
+        homes[query] = descend(tree, keys[query], size)
+        if query == 0 or homes[query] != homes[query - 1]:
+            stack[pending] = ~query
+            pending += 1
+    return pending
+
+
+@helper
+def next_block(
+    tree: Tree,
+    screen: Screen,
+    keys: np.ndarray,
+    limits: np.ndarray,
+    size: int,
+    homes: np.ndarray,
+    stack: np.ndarray,
+    pending: int,
+    active: np.ndarray,
+) -> tuple[int, int, int]:
+    """The next block that some query needs, the number of those queries (none at the end), and the new `pending`."""
+    while pending:
+        pending -= 1
+        index, n_active = stack[pending], 0
+        if index < 0:
+            first = ~index
+            while first + n_active < len(keys) and homes[first + n_active] == homes[first]:
+                active[n_active] = first + n_active
+                n_active += 1
+            return homes[first], n_active, pending
+
+        node = tree.nodes[index]
+        is_block = not node.left or node.end - node.start <= size
+        for query in range(len(keys)):
+            if homes[query] != index and gap(tree, index, screen, keys[query]) <= limits[query]:
+                active[n_active] = query
+                n_active += 1
+                if not is_block:
+                    break
+        if n_active and is_block:
+            return index, n_active, pending
+        if n_active:
+            near = np.int64(keys[len(keys) // 2, node.column] > node.cut)
+            stack[pending], stack[pending + 1] = node.left + 1 - near, node.left + near
+            pending += 2
+    return 0, 0, 0
