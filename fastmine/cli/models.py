@@ -14,10 +14,14 @@ class Model(NamedTuple):
     summary: str
     classifier: str | None = None  # public names of fastmine
     regressor: str | None = None
+    defaults: tuple[str, ...] = ()  # settings that come before the user's
 
 
 MODELS = {
     "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
+    "knn": Model(
+        "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
+    ),
 }
 TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10
@@ -49,7 +53,7 @@ def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
         raise click.UsageError(f"The model {name} does no {task}.")
     estimator = getattr(fastmine, class_name)()
     known = estimator.get_params()
-    for setting in settings:
+    for setting in (*MODELS[name].defaults, *settings):
         key, equals, text = setting.partition("=")
         key = key.strip().replace("-", "_")
         if not equals:

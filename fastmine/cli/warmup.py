@@ -17,9 +17,19 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree(max_leaf_nodes=8).fit(X, y)
 
 
+def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    for algorithm in ("auto", "kd_tree", "brute"):
+        fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:9])
+    flat = values.to_numpy()[:, None] + weights[:, None] * range(48)  # wide enough to be projected
+    search = fastmine.NearestNeighbors(algorithm="brute", metric="cosine").fit(flat)
+    search.kneighbors(flat[:9])
+    search.radius_neighbors(flat[:9], 0)
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
+    "neighbors": _neighbors,
 }
 
 

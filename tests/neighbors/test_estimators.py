@@ -12,7 +12,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import fastmine
 from fastmine import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from fastmine.cli.models import build
 from fastmine.reference import neighbors as reference
 
 pytestmark = pytest.mark.kernels
@@ -157,6 +159,19 @@ def test_later_changes_to_the_data_do_not_reach_the_model(data):
     X[:], values[:] = 0, 0
     assert model.predict(queries).any()
     np.testing.assert_array_equal(model.predict(queries), restored.predict(queries))
+
+
+@pytest.mark.parametrize("kind", [NearestNeighbors, KNeighborsClassifier, KNeighborsRegressor])
+def test_a_saved_model_finds_the_same_neighbours(kind, tmp_path):
+    X = pd.DataFrame({"age": [20, 60, None, 35], "job": ["cook", None, "vet", "vet"]})
+    model = kind(n_neighbors=2, p=np.inf, scale="standard", feature_weights={"job": 3}).fit(X, [0, 1, 1, 0])
+    fastmine.save(model, tmp_path / "model.fm")
+    np.testing.assert_array_equal(fastmine.load(tmp_path / "model.fm").kneighbors(X), model.kneighbors(X))
+
+
+def test_the_command_line_scales_unless_told_otherwise():
+    assert build("knn", "classification").scale == "range"
+    assert build("knn", "regression", ["scale=none"]).scale is None
 
 
 def test_it_describes_itself():
