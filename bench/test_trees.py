@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import sklearn.tree
 from sklearn.datasets import load_iris
@@ -12,6 +11,7 @@ import fastmine
 from bench import workloads
 from bench.measure import in_fresh_process
 from bench.tree_contestants import BINNED, CONTESTANTS, EXACT, cart
+from fastmine.reference import tree as reference
 
 LARGE = ["agrawal", "classification", "flights", "fashion"]
 DEPTHS = {"depth-12": 12, "full": None}
@@ -44,6 +44,22 @@ def test_fit_large(measure, shrink, workload, depth, contestant):
 @pytest.mark.parametrize("workload", ["adult", "letter", "shuttle"])
 def test_fit_small(measure, workload, contestant):
     race(measure, contestant, getattr(workloads, workload)(), None)
+
+
+@pytest.mark.table("tree-reference", against={"the reference": ["reference"]})
+@pytest.mark.parametrize("contestant", ["reference", "fastmine"])
+@pytest.mark.parametrize("workload", ["agrawal", "flights"])
+def test_reference(measure, workload, contestant):
+    data = getattr(workloads, workload)(1000)
+    model = cart(fastmine, data, 12)
+    if contestant == "reference":
+        root = measure(lambda: reference.grow(data.X, data.y, criterion=model.criterion, max_depth=12))
+        sizes = [len(node.rows) for node in root.preorder()]
+    else:
+        sizes = measure(lambda: model.fit(data.X, data.y)).tree_.n_node_samples.tolist()
+    measure.answer(nodes=len(sizes), rows_in_all_nodes=sum(sizes))
+    if twin := contestant == "fastmine" and measure.of("reference"):
+        assert (twin["nodes"], twin["rows_in_all_nodes"]) == (len(sizes), sum(sizes))
 
 
 def time_variant(measure, data, baseline, **parameters):
@@ -87,7 +103,8 @@ def test_predict(measure, shrink, rows, depth, contestant):
     X = data.X if rows == "1M-rows" else data.X[:1]
     predicted = measure(lambda: model.predict(X))
     measure.answer(leaves=int(model.get_n_leaves()), **data.score(model.predict(data.X_test)))
-    assert np.mean(predicted == data.y[: len(X)]) > 0.85
+    assert len(predicted) == len(X)
+    assert measure.result["answer"]["accuracy"] > 0.85
 
 
 @pytest.mark.table("tree-fit-tiny", packages=("scikit-learn",))
