@@ -8,7 +8,7 @@ import heapq
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ _TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C 
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes
 _TASKS_PER_THREAD = 4
 _MAX_GROUPS = 32
+_IN_IMPURITY = ("min_gain", "min_impurity")  # the limits that have the units of impurity
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Plan:
     min_rows: int = 1
     min_weight: float = 0.0
     min_gain: float = 0.0
+    min_impurity: float = 0.0  # a purer node is a leaf
     n_drawn: int | None = None
     seed: int = 0
 
@@ -72,9 +74,10 @@ def grow_tree(
         y = y.astype(np.uint16)
     else:
         y, y_unit = _tamed(y, y if ranked.n_rows == len(y) else y[ranked.columns.rows])
-    power = 1 if plan.criterion == criteria.SDR else 2
+    power = criteria.POWERS.get(plan.criterion, 2.0)
+    plan = replace(plan, **{name: getattr(plan, name) / y_unit / y_unit ** (power - 1) for name in _IN_IMPURITY})
 
-    grower = _Grower(ranked, y, weights, n_classes, plan, plan.min_gain / y_unit / y_unit ** (power - 1), n_threads)
+    grower = _Grower(ranked, y, weights, n_classes, plan, n_threads)
     with progress("growing", ranked.n_rows) as advance:
         pieces = grower.grow(advance)
     n_evaluated = grower.n_evaluated
@@ -107,7 +110,6 @@ class _Grower:
         weights: np.ndarray | None,
         n_classes: int,
         plan: Plan,
-        min_gain: float,
         n_threads: int,
     ) -> None:
         self.table, self.plan, self.n_threads = ranked.columns, plan, n_threads
@@ -133,7 +135,8 @@ class _Grower:
             min_rows_to_split=min(max(plan.min_rows_to_split, 2 * plan.min_rows), n_rows + 1),
             min_rows=min(plan.min_rows, n_rows),
             min_weight=plan.min_weight * total * (1 - 1e-12) if plan.min_weight else -math.inf,
-            min_gain=min_gain * total,
+            min_gain=plan.min_gain * total,
+            min_impurity=plan.min_impurity,
             n_drawn=n_drawn,
             seed=plan.seed,
             large_rows=max(2, _LARGE_CELLS // n_columns),

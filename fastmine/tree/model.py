@@ -206,8 +206,8 @@ class Tree(Saveable):
             branch_child=number[self.branch_child[branches]],
         )
 
-    def rescaled(self, weight_unit: float, value_unit: float, power: int) -> "Tree":
-        """The tree in other units, where impurity is the `power` 1 or 2 of a value."""
+    def rescaled(self, weight_unit: float, value_unit: float, power: float) -> "Tree":
+        """The tree in other units, where impurity is a `power` of a value."""
         if weight_unit == value_unit == 1:
             return self
         with np.errstate(over="ignore"):

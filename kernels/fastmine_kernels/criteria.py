@@ -14,7 +14,8 @@ from numba.core import types
 
 from fastmine_kernels.jit import Function, by_type, inline, int64
 
-GINI, ENTROPY, GAIN_RATIO, DISTANCE, SQUARED_ERROR, SDR = range(6)
+GINI, ENTROPY, GAIN_RATIO, DISTANCE, SQUARED_ERROR, SDR, M5P = range(7)
+POWERS = {SDR: 1.0, M5P: 0.4}  # of the standard deviation, where impurity is not its square
 
 _TINY = 1e-300
 _ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
@@ -118,6 +119,8 @@ def moment_cost(goal: Goal, weight: float, first: float, second: float) -> float
     right = rest * (squares - second) - rest_first * rest_first
     left = left if left > weight * squares * _ROUNDING else 0.0
     right = right if right > rest * squares * _ROUNDING else 0.0
+    if goal.criterion == M5P:  # each side's weight times the fifth root of its variance
+        return (left * weight * weight * weight) ** 0.2 + (right * rest * rest * rest) ** 0.2
     return math.sqrt(left) + math.sqrt(right)
 
 
@@ -154,8 +157,8 @@ def distance(goal: Goal, cost: float, information: float) -> float:
 
 @inline
 def is_legal(goal: Goal, rows: float, weight: float) -> bool:
-    """Whether a cut with this much on its left leaves enough on both sides."""
-    enough_rows = (rows >= goal.min_rows) & (goal.rows - rows >= goal.min_rows)
+    """Whether a cut with this much on its left leaves enough on both sides. M5P wants one more row on the left."""
+    enough_rows = (rows >= goal.min_rows + (goal.criterion == M5P)) & (goal.rows - rows >= goal.min_rows)
     return enough_rows & (weight >= goal.min_weight) & (goal.weight - weight >= goal.min_weight)
 
 
@@ -191,11 +194,11 @@ def _bound_moments(goal: Goal, before: np.ndarray, through: np.ndarray, limit: f
     # By Cauchy-Schwarz, the block's |wy| add up to at most `reach`.
     reach = math.sqrt((through[0] - before[0]) * (through[2] - before[2]))
     floor = math.inf
-    for corner in range(8 if goal.criterion == SDR else 4):
+    for corner in range(8 if goal.criterion >= SDR else 4):
         weight = through[0] if corner & 1 else before[0]
         first = (before[1] + through[1] + (reach if corner & 2 else -reach)) / 2
         second = through[2] if corner & 4 else before[2]
-        if goal.criterion == SDR:
+        if goal.criterion >= SDR:
             rest_first = goal.total[1] - first
             if (
                 weight * second < first * first

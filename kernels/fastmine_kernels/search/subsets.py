@@ -76,7 +76,7 @@ def search_subsets(
     """
     is_numeric = goal.criterion >= SQUARED_ERROR
     one_order = is_numeric or goal.width == 2
-    order_is_exact = one_order and goal.criterion != SDR and goal.min_rows == 1 and goal.min_weight < 0
+    order_is_exact = one_order and goal.criterion < SDR and goal.min_rows == 1 and goal.min_weight < 0
     exhaustive = n_values <= (3 if order_is_exact else MAX_EXHAUSTIVE)
     n_starts = 1 if one_order or exhaustive else min(goal.width, _HEAVY_CLASSES)
     n_places = 1 << (n_values - 1) if exhaustive else n_values

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.criteria import SQUARED_ERROR, Goal, cut_cost
+from fastmine_kernels.criteria import M5P, SQUARED_ERROR, Goal, cut_cost
 from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.search.best import choose
 from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
@@ -53,6 +53,7 @@ class Rules(NamedTuple):
     min_rows: int
     min_weight: float  # negative if there is no such limit
     min_gain: float
+    min_impurity: float
     n_drawn: int  # columns that a node searches, unless none of them can split it
     seed: int
     large_rows: int  # from this size on, columns share their limits only within groups, which threads can take apart
@@ -88,7 +89,7 @@ def _goal(target: Target, rules: Rules, state: Any, total: np.ndarray) -> Goal:
         total.dtype.type(state.weight),
         state.cost,
         state.margin,
-        rules.min_rows,
+        max(rules.min_rows, state.rows // 5 if rules.criterion == M5P else 0),
         rules.min_weight,
         target.terms,
         target.node_y[start:stop],
@@ -123,6 +124,8 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     is_numeric = rules.criterion >= SQUARED_ERROR
     scale = state.cost if is_numeric else state.weight * (1 + abs(math.log2(state.weight)))
     state.margin = scale * 2.0**-48 * (8 + (math.sqrt(state.rows) if is_numeric or len(goal.weights) else 0.0))
+    if rules.criterion == M5P:  # a fifth root magnifies the rounding of a small variance
+        state.margin = state.cost * 2.0**-30
 
     node.weight, node.cost, node.gain, node.rows, node.depth = state.weight, state.cost, 0.0, state.rows, entry[2]
     node.column, node.below, node.above, node.n_branches, node.holes_side = LEAF, 0, 0, 0, -1
@@ -130,6 +133,7 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     state.wants_division = False
     state.wants_search = (
         state.cost > max(state.margin, rules.min_gain - state.margin)
+        and state.cost >= rules.min_impurity * state.weight
         and node.depth < rules.max_depth
         and state.rows >= rules.min_rows_to_split
     )
