@@ -25,7 +25,7 @@ from fastmine_kernels.search.scans import AUTO, SKIP
 from fastmine_kernels.tree import growth as kernels
 from fastmine_kernels.tree.growth import Rules, Sprout, Target
 
-_LARGE_CELLS = 1 << 18  # a node this large repays the cost of sharing it out
+_LARGE_CELLS = 1 << 19  # a node this large repays the cost of sharing it out
 _TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C is heard
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes
 _TASKS_PER_THREAD = 4

@@ -13,6 +13,7 @@ from fastmine_kernels.intrinsics import (
     add_lanes,
     cells_of_codes,
     clear_lanes,
+    count_smaller,
     nonzero_mask,
     prefetch,
     sum_lanes,
@@ -22,7 +23,9 @@ from fastmine_kernels.jit import inline, int64
 from fastmine_kernels.sorting import position_of, rank_of
 
 BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
-_TILE_ROWS = 32
+_TINY_BITS = 6
+_ONE_OF = 1 << 16 * np.arange(4)
+TINY_NODE = 1 << _TINY_BITS  # rows; also the size of a tile
 
 
 class Counter(NamedTuple):
@@ -30,15 +33,18 @@ class Counter(NamedTuple):
 
     histogram: np.ndarray  # a tally for each code of each column
     flags: np.ndarray  # the tallies in use, so that a small node need not visit them all
-    bases: np.ndarray  # each column's first tally
-    cells: np.ndarray
+    slots: np.ndarray  # each column's place in `codes`
+    bases: np.ndarray  # and its first tally
+    cells: np.ndarray  # (rows of a tile, columns), flat
+    places: np.ndarray  # of a tiny node's cells, in their columns' order
 
 
 def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
     histogram: np.ndarray = np.zeros((n_tallies << (stride - 1).bit_length()) + 16, dtype)
     aligned = histogram[-histogram.__array_interface__["data"][0] % 64 // histogram.itemsize :]  # to cache lines
-    cells = np.empty((_TILE_ROWS + 1) * BATCH, np.uint32)
-    return Counter(aligned, np.zeros(n_tallies + 64, np.uint8), np.zeros(BATCH + 1, np.uint32), cells)
+    slots, bases = np.zeros((2, BATCH + 1), np.uint32)
+    cells, places = np.empty((2, (TINY_NODE + 1) * BATCH), np.uint32)
+    return Counter(aligned, np.zeros(n_tallies + 64, np.uint8), slots, bases, cells, places)
 
 
 def _stride_counts(goal: Goal) -> int:
@@ -120,12 +126,12 @@ _add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_moments)
 def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
     """Adds the rows of some words to a tally."""
     if goal.width > 4 or len(words) >= 1 << 15:
-        for word in words:
-            tally[goal.y[position_of(word)]] += 1
+        for index in range(len(words)):
+            tally[goal.y[position_of(words[index])]] += 1
         return
     packed = 0  # four counters in a register, as a counter in memory must wait for its last update
-    for word in words:
-        packed += 1 << (16 * goal.y[position_of(word)])
+    for index in range(len(words)):
+        packed += _ONE_OF[goal.y[position_of(words[index])]]
     for label in range(LANES):
         tally[label] += (packed >> (16 * label)) & 0xFFFF
 
@@ -189,21 +195,22 @@ def cell_shift(goal: Goal) -> int:
 
 
 @inline
-def count_codes(
-    goal: Goal, codes: np.ndarray, rows: np.ndarray, slots: np.ndarray, counter: Counter, flag: bool
-) -> None:
-    """Tallies rows by their codes in up to `BATCH` slots, and if asked flags the tallies that they reach.
+def count_codes(goal: Goal, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool) -> None:
+    """Tallies rows by their codes in the first slots of the counter, and if asked flags the tallies that they reach.
 
     A tile's cells are all worked out before any is counted: that is thrice as fast, as no store waits for its address.
+    A tiny node's one tile is sorted instead, for `list_of_tile`.
     """
-    shift, cells, n_columns, first_slot = cell_shift(goal), counter.cells, len(slots), int64(slots[0])
+    cells, slots, first_slot = counter.cells, counter.slots, int64(counter.slots[0])
+    tiny = len(rows) <= TINY_NODE
+    shift = _TINY_BITS if tiny else cell_shift(goal)
     adjacent = True
     for column in range(n_columns):
         adjacent &= slots[column] == first_slot + column
-    for first in range(0, len(rows), _TILE_ROWS):
-        tile = rows[first : first + _TILE_ROWS]
+    for first in range(0, len(rows), TINY_NODE):
+        tile, coming = rows[first : first + TINY_NODE], rows[first + TINY_NODE : first + 2 * TINY_NODE]
         for row in range(len(tile)):
-            item = _item_of(goal, first + row)
+            item = row if tiny else _item_of(goal, first + row)
             if adjacent:
                 start = tile[row] * codes.shape[1] + first_slot
                 cells_of_codes(cells, row * n_columns, codes, start, counter.bases, shift, item)
@@ -211,11 +218,24 @@ def count_codes(
                 for column in range(n_columns):
                     code = int64(codes[tile[row], slots[column]])
                     cells[row * n_columns + column] = ((code + counter.bases[column]) << shift) + item
-        for row in rows[first + _TILE_ROWS : first + 2 * _TILE_ROWS]:
-            prefetch(codes, row * codes.shape[1] + first_slot)
+        if tiny:
+            for row in range(len(tile)):
+                count_smaller(counter.places, row * n_columns, cells, row, len(tile), n_columns)
+            return
+        for row in range(len(coming)):
+            prefetch(codes, coming[row] * codes.shape[1] + first_slot)
         _add_to_cells(goal, counter.histogram, cells, first, len(tile), n_columns)
         for index in range(len(tile) * n_columns if flag else 0):
             counter.flags[np.uint64(cells[index] >> shift)] = 1
+
+
+@inline
+def list_of_tile(counter: Counter, column: int, n_columns: int, words: np.ndarray) -> None:
+    """The sorted list of one of a tiny node's coded columns."""
+    base = int64(counter.bases[column])
+    for row in range(len(words)):
+        index = np.uint64(row * n_columns + column)
+        words[counter.places[index]] = ((int64(counter.cells[index]) >> _TINY_BITS) - base) << 32 | row
 
 
 @inline

@@ -65,15 +65,23 @@ def nonzero_mask(typing: Any, flags: Any, start: Any) -> Any:
 
 
 @intrinsic
-def count_below(typing: Any, keys: Any, key: Any) -> Any:
-    """How many of the first 32 signed integer `keys` are less than `key`."""
+def count_smaller(typing: Any, counts: Any, at: Any, keys: Any, row: Any, n_rows: Any, pitch: Any) -> Any:
+    """For 16 columns of 31-bit `keys`, whose rows lie `pitch` apart: how many rows have a smaller key than `row`."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = builder.load(_address(context, builder, keys, arguments[0], _I64(0), lanes=32), align=1)
-        less = builder.icmp_signed("<", items, _vector(builder, [arguments[1]] * 32))
-        return builder.zext(builder.ctpop(builder.bitcast(less, _I32)), _I64)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def load(index: Any) -> Any:
+            return builder.load(
+                _address(context, builder, keys, arguments[2], builder.mul(index, arguments[5]), 16), align=1
+            )
 
-    return types.int64(keys, keys.dtype), emit
+        own = load(arguments[3])
+        total = cgutils.alloca_once_value(builder, ir.Constant(own.type, None))
+        with cgutils.for_range(builder, arguments[4]) as loop:
+            smaller = builder.sext(builder.icmp_signed("<", load(loop.index), own), own.type)
+            builder.store(builder.sub(builder.load(total), smaller), total)
+        builder.store(builder.load(total), _address(context, builder, counts, arguments[0], arguments[1], 16), align=1)
+
+    return types.none(counts, types.int64, keys, types.int64, types.int64, types.int64), emit
 
 
 @intrinsic

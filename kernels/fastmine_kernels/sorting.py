@@ -7,10 +7,9 @@ position in its node. Holes rank last. Since only ranks remain, nothing that rea
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.intrinsics import count_below, float_bits
+from fastmine_kernels.intrinsics import float_bits
 from fastmine_kernels.jit import inline, int64, kernel, writes
 
-TINY_NODE = 32  # the most rows that `sort_tiny` takes
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = GOES_RIGHT - 1
 _TILE = 256
@@ -111,16 +110,6 @@ def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) ->
     right = words[n_left:]
     for index in range(len(right)):
         right[index] = spare[index]
-
-
-@inline
-def sort_tiny(codes: np.ndarray, slot: int, rows: np.ndarray, keys: np.ndarray, words: np.ndarray) -> None:
-    """The list of a coded column in a tiny node. `keys` must hold the largest int32 beyond `len(rows)`."""
-    for position in range(len(rows)):
-        keys[position] = codes[rows[position], slot] * TINY_NODE + position
-    for position in range(len(rows)):
-        key = keys[position]
-        words[count_below(keys, key)] = (key >> 5) << 32 | position
 
 
 @inline

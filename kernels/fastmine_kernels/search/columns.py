@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmine_kernels.counting import (
     BATCH,
+    TINY_NODE,
     Counter,
     add_rows,
     clear_tally,
@@ -14,6 +15,7 @@ from fastmine_kernels.counting import (
     edges_of_histogram,
     edges_of_list,
     end_of_ties,
+    list_of_tile,
     new_counter,
 )
 from fastmine_kernels.criteria import GAIN_RATIO, Goal, cut_cost, is_legal, per_tally
@@ -23,7 +25,7 @@ from fastmine_kernels.search.best import SPLIT
 from fastmine_kernels.search.cuts import search_cuts
 from fastmine_kernels.search.scans import AUTO, SKIP
 from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE, search_subsets
-from fastmine_kernels.sorting import TINY_NODE, argsort, rank_of, sort_tiny
+from fastmine_kernels.sorting import argsort, rank_of
 
 COLUMN = np.dtype(
     [
@@ -61,7 +63,6 @@ class Scratch(NamedTuple):
     """One thread's working memory. `edges[0]` and `sums[0]` are zeros between uses."""
 
     counter: Counter
-    slots: np.ndarray
     edges: np.ndarray
     marks: np.ndarray  # of a list; then of a histogram, where each block is one word
     queue: np.ndarray
@@ -69,7 +70,6 @@ class Scratch(NamedTuple):
     sums: np.ndarray
     keys: np.ndarray
     orders: np.ndarray
-    tiny_keys: np.ndarray
 
 
 def new_findings(about: np.ndarray) -> Findings:
@@ -87,7 +87,6 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
     n_keys = max(n_edges, len(about), width)
     return Scratch(
         counter=new_counter(n_cells, stride, dtype),
-        slots=np.empty(BATCH, np.uint32),
         edges=np.zeros((n_edges, stride), dtype),
         marks=np.arange(n_edges)[None].repeat(2, axis=0),
         queue=np.empty((2 * n_edges, 2), np.uint32),
@@ -95,7 +94,6 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
         sums=np.zeros((1 << (MAX_EXHAUSTIVE - 1) if about["nominal"].any() else 2, stride), dtype),
         keys=np.empty((3, n_keys)),
         orders=np.empty((4, n_keys), np.uint32),
-        tiny_keys=np.empty(TINY_NODE, np.int32),
     )
 
 
@@ -128,12 +126,12 @@ def _count_batch(
     for index in columns:
         column = table.about[index]
         if column.coded:
-            scratch.slots[size], bases[size + 1] = column.slot, bases[size] + column.hole_rank + 1
+            scratch.counter.slots[size], bases[size + 1] = column.slot, bases[size] + column.hole_rank + 1
             size += 1
             if size == BATCH:
                 break
     sparse = len(rows) * size < 2 * bases[size]
-    count_codes(goal, table.codes, rows, scratch.slots[:size], scratch.counter, sparse)
+    count_codes(goal, table.codes, rows, size, scratch.counter, sparse)
     return size, sparse
 
 
@@ -152,9 +150,6 @@ def search_columns(
     """Searches `found.columns[first:last]`. Each `group` of them shares its best score as a limit."""
     rows = table.rows[start : start + goal.rows]
     edges, tiny = scratch.edges, goal.rows <= TINY_NODE
-    if tiny:
-        for position in range(TINY_NODE):
-            scratch.tiny_keys[position] = 0x7FFFFFFF
     block = goal.rows
     if search == AUTO and goal.rows > _FEW_ROWS:
         block = max(_MIN_BLOCK, 2 * goal.width, int64(math.sqrt(goal.rows)) >> 2)
@@ -176,23 +171,23 @@ def search_columns(
         best.limit, best.place = limit, 1 << 62
 
         running = not column.nominal
+        if column.coded and n_read == n_counted:
+            n_counted, flagged = _count_batch(goal, table, rows, found.columns[turn:last], scratch)
+            n_read = 0
         if column.coded and not tiny:
-            if n_read == n_counted:
-                n_counted, flagged = _count_batch(goal, table, rows, found.columns[turn:last], scratch)
-                n_read = 0
             n_blocks = edges_of_histogram(goal, scratch.counter, n_read, flagged, running, edges, scratch.words)
             words, marks = scratch.words[:n_blocks], scratch.marks[1]
-            n_read += 1
         else:
             if column.coded:
                 words = scratch.words[: goal.rows]
-                sort_tiny(table.codes, column.slot, rows, scratch.tiny_keys, words)
+                list_of_tile(scratch.counter, n_read, n_counted, words)
             else:
                 words = table.lists[column.slot][start : start + goal.rows]
             marks = scratch.marks[0]
             n_blocks, marks[1] = 1, goal.rows  # one block needs no tally
             if column.nominal or block < goal.rows or rank_of(words[-1]) == column.hole_rank:
                 n_blocks = edges_of_list(goal, words, column.hole_rank, block if running else 1, running, edges, marks)
+        n_read += column.coded
         if rank_of(words[0]) == rank_of(words[-1]) or limit < 0:
             continue
 

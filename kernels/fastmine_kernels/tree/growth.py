@@ -156,27 +156,31 @@ def _route(
     spare: np.ndarray,
 ) -> int:
     """Divides a node's rows, and notes each one's side and new position. Returns the number that go left."""
-    slot, nominal, last_left = column.slot, column.nominal, rank_of(split.below)
+    slot, last_left = column.slot, rank_of(split.below)
     first_left_again = column.hole_rank + 1 - (split.place & 1)
-    n_right = 0
-    for index in range(len(rows)):
-        if column.coded:
-            position, rank = index, int64(codes[rows[index], slot])
-        else:
-            position, rank = position_of(words[index]), rank_of(words[index])
-        side = int64(sides[rank] if nominal else (rank > last_left) & (rank < first_left_again))
-        destinations[position] = side
-        n_right += side
-    n_left, rights = len(rows) - n_right, 0
+    ranks = destinations
+    if column.coded:
+        for position in range(len(rows)):
+            ranks[position] = codes[rows[position], slot]
+    else:
+        for index in range(len(rows)):
+            ranks[position_of(words[index])] = rank_of(words[index])
+    if column.nominal:
+        for position in range(len(rows)):
+            destinations[position] = int64(sides[ranks[position]])
+    else:
+        for position in range(len(rows)):
+            destinations[position] = int64((ranks[position] > last_left) & (ranks[position] < first_left_again))
+    rights = 0
     for position in range(len(rows)):
-        side = int64(destinations[position])
-        new_position = rights if side else position - rights
-        destinations[position] = side * GOES_RIGHT + new_position
-        spare[np.uint64(side * n_left + new_position)] = rows[position]
+        side, lefts = int64(destinations[position]), position - rights
+        spare[np.uint64(rights)] = rows[np.uint64(lefts)] = rows[position]  # as in `partition`, one of them is kept
+        destinations[position] = lefts + (-side & (GOES_RIGHT + rights - lefts))
         rights += side
-    for position in range(len(rows)):
-        rows[position] = spare[position]
-    return n_left
+    right = rows[len(rows) - rights :]
+    for position in range(rights):
+        right[position] = spare[position]
+    return len(rows) - rights
 
 
 @inline

@@ -5,6 +5,9 @@ import numpy as np
 from fastmine_kernels.counting import weight_at
 from fastmine_kernels.criteria import Goal, per_tally
 
+_FEW_CLASSES = 4
+_MANY_ROWS = 128
+
 
 def _summarise_classes(
     goal: Goal, rows: np.ndarray, labels: np.ndarray, shares: np.ndarray, renumbered: np.ndarray
@@ -17,8 +20,16 @@ def _summarise_classes(
     for item in range(len(total)):
         total[item] = 0
     for position in range(len(rows)):
-        goal.y[position] = label = labels[rows[position]]
-        total[label] += goal.weights[position] if len(goal.weights) else 1
+        goal.y[position] = labels[rows[position]]
+    if len(goal.weights) == 0 and len(shares) <= _FEW_CLASSES and len(rows) >= _MANY_ROWS:
+        for label in range(len(shares)):  # a vectorised pass each
+            count = np.int32(0)
+            for position in range(len(rows)):
+                count = np.int32(count + (goal.y[position] == np.uint16(label)))
+            total[label] = count
+    else:
+        for position in range(len(rows)):
+            total[goal.y[position]] += goal.weights[position] if len(goal.weights) else 1
     width, weight, has_gaps = 0, 0.0, False
     for label in range(len(shares)):
         weight += total[label]
