@@ -91,7 +91,7 @@ def class_cost(goal: Goal, weight: float, terms: float) -> float:
 
 
 @inline
-def _class_sides(goal: Goal, left: np.ndarray, not_right: np.ndarray) -> tuple[float, float, float, float]:
+def class_sides(goal: Goal, left: np.ndarray, not_right: np.ndarray) -> tuple[float, float, float, float]:
     """The weight and terms of the rows in `left`, then of the node's rows outside `not_right`."""
     left_weight = right_weight = 0
     left_terms = right_terms = 0.0
@@ -126,12 +126,12 @@ def moment_cost(goal: Goal, weight: float, first: float, second: float) -> float
 
 def _cut_counts(goal: Goal, left: np.ndarray) -> tuple[float, float, float]:
     """The cost of the cut with this tally on its left, and that side's weight and rows."""
-    weight, terms, right_weight, right_terms = _class_sides(goal, left, left)
+    weight, terms, right_weight, right_terms = class_sides(goal, left, left)
     return class_cost(goal, weight, terms) + class_cost(goal, right_weight, right_terms), weight, weight
 
 
 def _cut_weights(goal: Goal, left: np.ndarray) -> tuple[float, float, float]:
-    weight, terms, right_weight, right_terms = _class_sides(goal, left, left)
+    weight, terms, right_weight, right_terms = class_sides(goal, left, left)
     return class_cost(goal, weight, terms) + class_cost(goal, right_weight, right_terms), weight, left[goal.width]
 
 
@@ -164,7 +164,7 @@ def is_legal(goal: Goal, rows: float, weight: float) -> bool:
 
 def _bound_classes(goal: Goal, before: np.ndarray, through: np.ndarray, limit: float) -> float:
     """A floor on the score of each cut in a block of rows, from the tallies at its ends. It may stop above `limit`."""
-    left, left_terms, right, right_terms = _class_sides(goal, before, through)
+    left, left_terms, right, right_terms = class_sides(goal, before, through)
     left_cost, right_cost = class_cost(goal, left, left_terms), class_cost(goal, right, right_terms)
     floor = left_cost + right_cost  # a side's cost never falls when it gains rows
     if floor > limit and goal.criterion != DISTANCE:

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from fastmine_kernels.counting import add_rows, weight_at
-from fastmine_kernels.criteria import Goal, class_cost, class_term, is_legal, moment_cost, per_tally
-from fastmine_kernels.jit import int64
+from fastmine_kernels.criteria import GINI, Goal, class_cost, class_sides, class_term, is_legal, moment_cost, per_tally
+from fastmine_kernels.jit import inline, int64
 from fastmine_kernels.search.best import consider, offer, score_of
 from fastmine_kernels.sorting import position_of, rank_of
 
 AUTO, ALL, BOUNDARY, SKIP, SKIP_UNORDERED = range(5)  # the last is heuristic 1 without heuristic 2
+_FEW_CLASSES = 3  # their entropy is cheaper afresh at boundary points than kept running
+_DRIFT = 2.0**20  # margins; far more than a running estimate can be off
+_LIGHT_SIDE = (
+    1024  # Gini divides by a side's weight, so on a side this much lighter than its node the drift may be more
+)
 
 
 def _scan_counts(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
     """Every cut, at a cost per row that does not grow with the number of classes."""
-    rows = 0
-    left_terms = right_terms = 0.0
-    for label in range(goal.width):
-        rows += left[label]
-        left_terms += class_term(goal, left[label])
-        right_terms += class_term(goal, goal.total[label] - left[label])
+    rows, left_terms, _, right_terms = class_sides(goal, left, left)
     n_evaluated = 0
     for index in range(len(words) - 1):
         label = goal.y[position_of(words[index])]
@@ -59,7 +59,31 @@ def _scan_moments(goal: Goal, best: Any, words: np.ndarray, place: int, left: np
     best.n_evaluated += n_evaluated
 
 
-def _scan_weights(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
+@inline
+def _scan_by_estimates(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray) -> None:
+    """As `_scan_counts`. With weights the running terms drift, so they only pick the cuts worth evaluating afresh."""
+    weight, left_terms, _, right_terms = class_sides(goal, left, left)
+    slack = goal.margin * _DRIFT
+    for index in range(len(words) - 1):
+        label, step = goal.y[position_of(words[index])], weight_at(goal, position_of(words[index]))
+        on_left = left[label]
+        on_right = goal.total[label] - on_left
+        left[label] = on_left + step
+        left[goal.width] += 1
+        left_terms += class_term(goal, on_left + step) - class_term(goal, on_left)
+        right_terms += class_term(goal, max(on_right - step, 0.0)) - class_term(goal, max(on_right, 0.0))
+        weight += step
+        rest = max(goal.weight - weight, 0.0)
+        score = score_of(goal, class_cost(goal, weight, left_terms) + class_cost(goal, rest, right_terms), weight)
+        if rank_of(words[index]) != rank_of(words[index + 1]):
+            if score <= best.limit + slack or rest * _LIGHT_SIDE < goal.weight:
+                consider(goal, best, left, place + 2 * index + 2)
+            else:
+                best.n_evaluated += 1
+
+
+@inline
+def _scan_groups(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
     """Every cut, the boundary points (also for `AUTO`), or those that the multi-cut-point skip lands on."""
     weight = 0.0
     for label in range(goal.width):
@@ -92,6 +116,13 @@ def _scan_weights(goal: Goal, best: Any, words: np.ndarray, place: int, left: np
         add_rows(goal, words[start:stop], left)
         weight += step
         start, previous_label, was_legal = stop, label, legal
+
+
+def _scan_weights(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
+    if search == AUTO and (goal.width > _FEW_CLASSES or goal.criterion == GINI):
+        _scan_by_estimates(goal, best, words, place, left)
+    else:
+        _scan_groups(goal, best, words, place, left, search)
 
 
 scan = per_tally(_scan_counts, _scan_weights, _scan_moments)
