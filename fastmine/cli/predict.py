@@ -1,3 +1,4 @@
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,7 @@ def command(
         X = pd.DataFrame(
             {column.name: _as_trained(frame[column.name], column) for column in schema.columns}, copy=False
         )
+        _warn_of_strangers(X, schema)
     else:  # trained on an array, so the columns go by position
         frame = tables.read_rows(file, **reading | {"types": dict.fromkeys(keep, "text") | reading["types"]})
         keep = tuple(find_column(name, list(frame.columns)) for name in keep)
@@ -56,6 +58,20 @@ def command(
     if clash := results.keys() & set(keep):
         raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
     tables.write_csv(pd.DataFrame({name: frame[name] for name in keep} | results), output)
+
+
+def _warn_of_strangers(X: Any, schema: Any) -> None:
+    """Mostly unseen categories are the mark of an export that has respelt them, as when 007 has become 7."""
+    for column in schema.columns:
+        if column.is_nominal and column.categories:
+            known = X[column.name].iloc[:10_000].dropna()
+            unseen = known[~known.isin(column.categories)]
+            if 2 * len(unseen) > len(known):
+                warnings.warn(
+                    f"Most values of {column.name!r}, such as {unseen.tolist()[0]!r}, count as missing, because "
+                    f"training saw only others, such as {column.categories[0]!r}.",
+                    stacklevel=1,
+                )
 
 
 def _type_of(column: Any) -> str:
@@ -74,4 +90,5 @@ def _as_trained(values: Any, column: Any) -> Any:
     spelt = {plain_name(str(category)): category for category in column.categories}
     if all(text == category for text, category in spelt.items()):
         return values
-    return values.map(spelt | {category: category for category in column.categories}).astype("category")
+    meant = spelt | {category: category for category in column.categories}
+    return values.map(lambda text: meant.get(text, text)).astype("category")

@@ -86,7 +86,7 @@ _CODECS = {
     "time": _Codec(dt.time, _clock, dt.time),
     "timedelta": _Codec(dt.timedelta, lambda span: (span.days, span.seconds, span.microseconds), dt.timedelta),
     "offset": _Codec(dt.timezone, lambda zone: [zone.utcoffset(None)], dt.timezone),
-    "zone": _Codec(dt.tzinfo, lambda zone: [str(zone)], zoneinfo.ZoneInfo),
+    "zone": _Codec(zoneinfo.ZoneInfo, lambda zone: [zone.key], zoneinfo.ZoneInfo),
     "random state": _Codec(
         np.random.RandomState,
         lambda generator: [generator.get_state(legacy=False)],

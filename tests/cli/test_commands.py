@@ -116,6 +116,12 @@ def test_models_from_python_predict_files(column):
         assert predicted(f"m.fm {file}")["prediction"].tolist() == ["p", "q"]
 
 
+def test_respelt_categories_are_pointed_out(model):
+    assert run("predict loans.fm loans.csv").stderr == ""
+    result = run("predict loans.fm -", input="code,age,day,amount\n7.0,30,,1\n")
+    assert "Warning: Most values of 'code', such as '7.0'" in result.stderr
+
+
 def test_a_model_from_an_array_takes_columns_by_position():
     fastmine.save(fastmine.DecisionTreeRegressor().fit([[0, 1], [0, 2]], [0.1, 0.2]), "m.fm")
     assert run("predict m.fm - --keep id", input="id,p,q\n01,0,2\n").stdout == "id,prediction\n01,0.2\n"
