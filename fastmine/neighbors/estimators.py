@@ -211,15 +211,10 @@ class _Voters(_Neighbors):
 
         All come from one search. They stop early if there are not enough other rows.
         """
-        table = self._queries(None)
-        most = self._k(min(parameters.integer("max_neighbors", max_neighbors, 1), max(1, table.n_rows - 1)), True)
-        losses: np.ndarray = np.empty((table.n_rows, most), self._loss_type)
-
-        def use(rows: np.ndarray, votes: np.ndarray) -> None:
-            losses[rows] = self._losses(self._targets[rows, None], votes)
-
-        self.memory_.vote(table, True, range(1, most + 1), self._weights(), use, threads.thread_count(self.n_jobs))
-        return self._scores(losses.mean(axis=0))
+        others = max(1, self.n_samples_fit_ - 1)
+        most = self._k(min(parameters.integer("max_neighbors", max_neighbors, 1), others), own=True)
+        predictions = self._vote(None, range(1, most + 1), self._decide, self._targets.dtype)
+        return np.array([self._score(column) for column in predictions.T])
 
     def to_text(self) -> str:
         """The model in one sentence."""
@@ -244,12 +239,12 @@ class _Voters(_Neighbors):
             f"{self.effective_metric_.title()} distance{power}, {scaled}, on: {', '.join(columns)}"
         )
 
-    _loss_type: type
-
-    def _losses(self, targets: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    def _decide(self, votes: np.ndarray) -> np.ndarray:
+        """The class numbers or values that votes stand for."""
         raise NotImplementedError
 
-    def _scores(self, mean_losses: np.ndarray) -> np.ndarray:
+    def _score(self, predictions: np.ndarray) -> float:
+        """Of class numbers or values for the training rows."""
         raise NotImplementedError
 
     @property
@@ -278,14 +273,20 @@ class _Voters(_Neighbors):
             else parameters.choice("weights", self.weights, ("uniform", "distance", None))
         )
 
-    def _vote(self, X: Any, decide: Callable[[np.ndarray], np.ndarray], dtype: type, *shape: int) -> np.ndarray:
-        table, k = self._queries(X), self._k(None, X is None)
-        answers: np.ndarray = np.empty((table.n_rows, *shape), dtype)
+    def _vote(
+        self, X: Any, ks: range | None, decide: Callable[[np.ndarray], np.ndarray], dtype: Any, *shape: int
+    ) -> np.ndarray:
+        """What `decide` makes of the votes, as (row, k, *shape). By default the only k is `n_neighbors`."""
+        table = self._queries(X)
+        if ks is None:
+            k = self._k(None, X is None)
+            ks = range(k, k + 1)
+        answers = np.empty((table.n_rows, len(ks), *shape), dtype)
 
         def use(rows: np.ndarray, votes: np.ndarray) -> None:
-            answers[rows] = decide(votes[:, 0])
+            answers[rows] = decide(votes)
 
-        self.memory_.vote(table, X is None, range(k, k + 1), self._weights(), use, threads.thread_count(self.n_jobs))
+        self.memory_.vote(table, X is None, ks, self._weights(), use, threads.thread_count(self.n_jobs))
         return answers
 
 
@@ -296,8 +297,6 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
     function of distances. See `NearestNeighbors` for the distance.
     """
 
-    _loss_type = np.bool_
-
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         table = self._training_table(X)
@@ -307,18 +306,18 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class. With None for `X`, each training row's, as the other rows predict it."""
-        winners = self._vote(X, lambda votes: votes.argmax(axis=1), np.int64)
+        winners = self._vote(X, None, self._decide, np.int64)[:, 0]
         return self.classes_[winners]
 
     def predict_proba(self, X: Any) -> np.ndarray:
         self._require_fitted()
-        return self._vote(X, lambda votes: votes, np.float64, len(self.classes_))
+        return self._vote(X, None, lambda votes: votes, np.float64, len(self.classes_))[:, 0]
 
-    def _losses(self, targets: np.ndarray, votes: np.ndarray) -> np.ndarray:
-        return votes.argmax(axis=2) != targets
+    def _decide(self, votes: np.ndarray) -> np.ndarray:
+        return votes.argmax(axis=2)
 
-    def _scores(self, mean_losses: np.ndarray) -> np.ndarray:
-        return 1 - mean_losses
+    def _score(self, predictions: np.ndarray) -> float:
+        return float(np.mean(predictions == self._targets))
 
     def _targets_fit(self, targets: np.ndarray | None) -> bool:
         return targets is not None and targets.dtype == np.int32 and targets.max() + 1 == len(self.classes_)
@@ -331,8 +330,6 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
     function of distances. See `NearestNeighbors` for the distance.
     """
 
-    _loss_type = np.float64
-
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         table = self._training_table(X)
@@ -341,13 +338,14 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's value. With None for `X`, each training row's, as the other rows predict it."""
-        return self._vote(X, lambda votes: votes[:, 0], np.float64)
+        return self._vote(X, None, self._decide, np.float64)[:, 0]
 
-    def _losses(self, targets: np.ndarray, votes: np.ndarray) -> np.ndarray:
-        return (votes[:, :, 0] - targets) ** 2
+    def _decide(self, votes: np.ndarray) -> np.ndarray:
+        return votes[:, :, 0]
 
-    def _scores(self, mean_losses: np.ndarray) -> np.ndarray:
-        return 1 - mean_losses / self._targets.var() if np.ptp(self._targets) else np.ones(len(mean_losses))
+    def _score(self, predictions: np.ndarray) -> float:
+        unit = np.ptp(self._targets)  # keeps the squares in range
+        return 1 - np.mean(((predictions - self._targets) / unit) ** 2) / np.var(self._targets / unit) if unit else 1.0
 
     def _targets_fit(self, targets: np.ndarray | None) -> bool:
         return targets is not None and targets.dtype == np.float64

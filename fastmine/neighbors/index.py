@@ -15,7 +15,7 @@ from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.neighbors.distance import GOWER, PANEL, Queries, Screen
 from fastmine_kernels.neighbors.rows import find_copies
-from fastmine_kernels.neighbors.shortlist import Shortlist, limit_to_radius, rank
+from fastmine_kernels.neighbors.shortlist import MARGIN, Shortlist, limit_to_radius, rank
 from fastmine_kernels.neighbors.tree import locate
 from fastmine_kernels.neighbors.votes import Found, Members
 
@@ -23,11 +23,13 @@ _BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 23  # of queries that are sorted toget
 _TILE_SLOTS = 1 << 19  # of one task's shortlist
 _UNDERFLOW = 1e-270  # a screen value below this may have lost its digits
 _RADIUS_CAPACITY = 256
+_FEWEST_TO_MERGE = 200
+_CELLS_WORTH_A_TASK = 1 << 20
 _NEARBY = 200  # queries that fall among this many points are not sorted further
 
 
 class Index:
-    """`point_of` gives each training row's point, and `members` each point's rows."""
+    """`point_of` gives each training row's point, and `members` each point's rows. Both are empty without copies."""
 
     def __init__(self, space: Space, algorithm: str, leaf_size: int, k: int, n_threads: int) -> None:
         self._space, metric = space, space.metric
@@ -56,12 +58,18 @@ class Index:
     ) -> None:
         """Calls `use`, from any thread, with the k nearest points of at most `most` rows, or those in the radius."""
         capacity = min(3 * k + 34 if k else _RADIUS_CAPACITY, len(self._ground.points))
-        tile = min(most, self.search.tile, _TILE_SLOTS // capacity, max(24, table.n_rows // (2 * n_threads)))
+        if table.n_rows == 1:  # nothing to sort or to share out
+            query = self._queries(table.block(slice(1)))
+            for found in self._find(np.zeros(1, np.int64), query, np.array([np.inf]), capacity, k, radius):
+                use(found)
+            return
+        fewest = max(24, _CELLS_WORTH_A_TASK // self._ground.keys.size)
+        tile = min(most, self.search.tile, _TILE_SLOTS // capacity, max(fewest, table.n_rows // (2 * n_threads)))
 
         def visit_batch(batch: slice) -> None:
             def task(span: slice) -> None:
                 chosen = order[span]
-                own = _take(queries, chosen) if table.n_rows > 1 else queries
+                own = _take(queries, chosen)
                 for found in self._find(chosen + batch.start, own, np.full(len(chosen), np.inf), capacity, k, radius):
                     use(found)
                 advance(len(chosen))
@@ -80,7 +88,7 @@ class Index:
         """Searches once, and again with more room for the queries whose shortlists overflow."""
         n, metric = len(numbers), self._ground.metric
         sizes, points, values = np.zeros(n, np.int64), np.empty((n, capacity), np.int64), np.empty((n, capacity))
-        shortlist = Shortlist(np.full((n, k), np.inf), limits, queries.slacks, sizes, points, values)
+        shortlist = Shortlist(np.full((n, k), np.inf), limits, queries.floors, sizes, points, values)
         if not k:
             limit_to_radius(shortlist, metric, queries, radius)
         self.search.fill(shortlist, queries)
@@ -102,8 +110,7 @@ class Index:
         def prepare(span: slice) -> tuple[np.ndarray, ...]:
             queries = self._queries(table.block(slice(batch.start + span.start, batch.start + span.stop)))
             places = np.zeros(len(queries.keys), np.int64)
-            if table.n_rows > 1:
-                locate(self._ground.tree, queries.keys, _NEARBY, places)
+            locate(self._ground.tree, queries.keys, _NEARBY, places)
             return *queries, places
 
         parts = threads.run(prepare, threads.spans(batch.stop - batch.start, BLOCK_CELLS // table.n_columns), n_threads)
@@ -112,15 +119,17 @@ class Index:
 
     def _queries(self, rows: np.ndarray) -> Queries:
         points, extras = self._space.embed(rows)
-        metric, slacks = self._ground.metric, extras + _UNDERFLOW
+        metric, floors = self._ground.metric, extras + _UNDERFLOW
         if np.count_nonzero(extras):  # points are tied if their differences vanish beside the extra
             with np.errstate(over="ignore"):
-                slacks = _UNDERFLOW + (extras * metric.unit) ** max(metric.order, 1) * (1e-13 if metric.order else 1)
+                floors = _UNDERFLOW + (extras * metric.unit) ** max(metric.order, 1) * (
+                    1e-7 if metric.order else 1 + MARGIN
+                )
         if self._projection is None:
-            return Queries(points, padded(points), extras, slacks)
-        keys, slacks = self._projection.keys(points, 1), slacks + self._projection.slacks(points)
-        keys[slacks == np.inf] = 0
-        return Queries(points, keys, extras, slacks)
+            return Queries(points, padded(points), extras, floors)
+        keys, floors = self._projection.keys(points, 1), floors + self._projection.floors(points)
+        keys[floors == np.inf] = 0
+        return Queries(points, keys, extras, floors)
 
 
 def _take(arrays: Any, chosen: np.ndarray) -> Any:
@@ -130,14 +139,13 @@ def _take(arrays: Any, chosen: np.ndarray) -> Any:
 
 def _merge_copies(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, Members]:
     """Keeps one of each set of equal points, if a sample shows that the typical point has copies."""
-    numbers = np.arange(len(points))
-    size = 4 * math.isqrt(len(points))
-    sample = (
-        points[np.random.default_rng(0).choice(len(points), size, replace=False)] if size < len(points) else points[:0]
-    )
-    if np.count_nonzero(_originals(sample) != numbers[: len(sample)]) < 8:
-        return points, numbers, Members(numbers[:0], numbers[:0])
-    originals = _originals(points)
+    size, nothing = 4 * math.isqrt(len(points)), np.empty(0, np.int64)
+    if len(points) < _FEWEST_TO_MERGE:
+        return points, nothing, Members(nothing, nothing)
+    sample = points[np.random.default_rng(0).choice(len(points), size, replace=False)]
+    if np.count_nonzero(_originals(sample) != np.arange(size)) < 8:  # as many as one copy of each point would give
+        return points, nothing, Members(nothing, nothing)
+    numbers, originals = np.arange(len(points)), _originals(points)
     is_original = originals == numbers
     point_of = (np.cumsum(is_original) - 1)[originals]
     starts = np.concatenate([[0], np.cumsum(np.bincount(point_of))])

@@ -131,12 +131,13 @@ class NeighborMemory(Saveable):
         else:
             outputs, amounts = self.targets.astype(np.int64), np.ones(n_rows)
         n_outputs = int(outputs.max()) + 1
-        if len(self.index.members.starts):
+        if len(point_of):
             codes, entries, counts = np.unique(point_of * n_outputs + outputs, return_inverse=True, return_counts=True)
             starts = np.searchsorted(codes // n_outputs, np.arange(len(self.index.members.starts)))
             ballots = Ballots(starts, counts, codes % n_outputs, np.bincount(entries, amounts))
         else:
             ballots = Ballots(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
+            point_of = ballots.starts[:-1]
         return ballots, (point_of, outputs, amounts), n_outputs
 
 

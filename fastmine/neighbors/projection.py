@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.neighbors.space import row_spans
-from fastmine_kernels.neighbors.rows import AXES, project
+from fastmine_kernels.neighbors.rows import AXES, orthonormalize, project
 
 _WIDTHS = (16, 32, 64, 96, 128)
 _FEWEST_POINTS = 12_000  # below this, learning the axes costs more than they save
@@ -22,15 +22,15 @@ class Projection(NamedTuple):
     def keys(self, points: np.ndarray, n_threads: int) -> np.ndarray:
         return _project(points, self.centre, self.axes, n_threads)
 
-    def slacks(self, points: np.ndarray) -> np.ndarray:
-        """How far rounding can raise the squared distance between the keys of a query and of a point near it.
+    def floors(self, points: np.ndarray) -> np.ndarray:
+        """The squared distances from which on the shortlist's relative margin covers the rounding of the keys.
 
-        A key is off by at most d sqrt(m) eps times its point's distance from the centre, and (a + b)² is at most
-        a² (1 + t) + b² (1 + 1 / t), where t is a part of the shortlist's relative margin.
+        A key is off by at most d sqrt(m) eps times its point's distance from the centre. Two such errors are less than
+        a millionth of any distance above the floor.
         """
         with np.errstate(over="ignore"):
             offsets = (points - self.centre) * self.factors
-        return np.einsum("ij,ij->i", offsets, offsets) * (len(self.centre) ** 2 * len(self.axes) * AXES * 1e-24)
+        return np.einsum("ij,ij->i", offsets, offsets) * (len(self.centre) ** 2 * len(self.axes) * AXES * 1e-19)
 
 
 def learn_projection(points: np.ndarray, factors: np.ndarray, n_threads: int) -> Projection | None:
@@ -56,12 +56,18 @@ def learn_projection(points: np.ndarray, factors: np.ndarray, n_threads: int) ->
 
     axes, transposed = sample[: widths[-1]].T, np.ascontiguousarray(sample.T)
     for needed in (0.8 * _ENOUGH, _ENOUGH):  # subspace iteration, which also puts the axes roughly in order
-        axes = np.linalg.qr(product(transposed, product(sample, axes)))[0]
+        axes = _orthonormal(product(transposed, product(sample, axes)))
         shares = shown(axes)
         if not shares[-1] >= needed:
             return None
     width = next(width for width in widths if shares[width - 1] >= _ENOUGH)
     return Projection(centre, factors, _grouped(axes[:, :width] * factors[:, None]))
+
+
+def _orthonormal(axes: np.ndarray) -> np.ndarray:
+    rows = np.ascontiguousarray(axes.T)
+    orthonormalize(rows)
+    return rows.T
 
 
 def _grouped(matrix: np.ndarray) -> np.ndarray:

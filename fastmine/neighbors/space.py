@@ -14,7 +14,7 @@ from fastmine_kernels.neighbors.rows import extremes, normalize
 
 KINDS = {"minkowski": distance.MINKOWSKI, "cosine": distance.COSINE, "gower": distance.GOWER}
 SCALES = (None, "range", "standard")
-MAX_COSINE_CATEGORIES = 2000
+MAX_COSINE_CELLS = 100_000_000  # rows times categories, as each category is an axis
 _HUGE = 1e290  # beyond this, a difference can overflow
 _HIGHEST_ORDER = 16
 
@@ -71,10 +71,10 @@ class Space:
         self._weights, self._n_categories = rule.weights[self._kept], rule.n_categories[self._kept]
         self._nominal = self._n_categories > 0
         self._shrink: np.ndarray | None = None
-        if rule.kind == "cosine" and self._n_categories.sum() > MAX_COSINE_CATEGORIES:
+        if rule.kind == "cosine" and len(rows) * sum(self._n_categories.tolist()) > MAX_COSINE_CELLS:
             raise ValueError(
-                f"metric='cosine' takes at most {MAX_COSINE_CATEGORIES} categories in all, but X has "
-                f"{self._n_categories.sum()}. Drop the columns with the most, or use metric='gower'."
+                f"metric='cosine' takes at most {MAX_COSINE_CELLS:,} rows times categories, but X has {len(rows):,} "
+                f"and {self._n_categories.sum():,}. Drop the columns with the most categories, or use metric='gower'."
             )
         rows = self._select(rows)
         low, high, self.has_holes = _extremes(rows, n_threads)
@@ -120,9 +120,9 @@ class Space:
             means, deviations = self._moments
             rows = np.where(holes, np.where(self._nominal, unknown_category, means), rows)
             if self._rule.kind == "minkowski":
-                extras = _norms(
-                    holes * np.where(self._nominal, 0, deviations / self._spans * self._weights), self._rule.p
-                )
+                with np.errstate(over="ignore"):
+                    doubts = np.nan_to_num(deviations / self._spans * self._weights)
+                    extras = np.nan_to_num(_norms(np.where(holes & ~self._nominal, doubts, 0), self._rule.p))
         return self._directions(rows) if self._rule.kind == "cosine" else rows, extras
 
     def _directions(self, rows: np.ndarray) -> np.ndarray:

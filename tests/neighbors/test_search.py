@@ -161,6 +161,38 @@ def test_hard_cases(algorithm, rows, query, scale, row, length):
     assert (found[0, 0], lengths[0, 0]) == (row, pytest.approx(length, rel=1e-12, abs=0))
 
 
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.filterwarnings("error")
+def test_no_bound_loses_a_neighbour_that_ranking_every_row_finds(seed):
+    rng = np.random.default_rng(seed)
+    d, n, k = rng.integers(1, 24), rng.integers(20, 400), rng.integers(1, 20)
+    table = SHAPES[rng.choice(list(SHAPES))](rng, n + 12, d) * 10.0 ** rng.choice([0, 0, -290, -150, 150, 270])
+    table[rng.integers(n + 12, size=3), rng.integers(d, size=3)] = rng.choice([0, 0, 1e-300, -1e30, 1.7e308, -1e308])
+    table[rng.random(table.shape) < rng.choice([0, 0.1])] = np.nan
+    options = {
+        "metric": rng.choice(["minkowski"] * 3 + ["cosine", "gower"]),
+        "p": rng.choice([0.3, 1, 2, 2, 2, 2.5, 16, 99, math.inf]),
+        "scale": rng.choice([None, None, "range", "standard"]),
+        "feature_weights": 10.0 ** rng.integers(-3, 4, d) if seed % 2 else None,
+    }
+    for algorithm in ("kd_tree", "brute"):
+        model = NearestNeighbors(algorithm=algorithm, leaf_size=4, **options).fit(table[:n])
+        lengths, found = model.kneighbors(table[n:], n)
+        np.testing.assert_array_equal(np.sort(found), np.tile(np.arange(n), (12, 1)))
+        finite = np.isfinite(lengths[:, :k])  # distances beyond float64 have no order
+        nearest_lengths, nearest = model.kneighbors(table[n:], k)
+        np.testing.assert_array_equal(nearest_lengths, lengths[:, :k])
+        np.testing.assert_array_equal(nearest[finite], found[:, :k][finite])
+        within = model.radius_neighbors(table[n:], lengths[0, k], return_distance=False)
+        assert list(map(len, within)) == (lengths <= lengths[0, k]).sum(axis=1).tolist()
+
+
+def test_cosine_refuses_more_categories_than_it_has_room_for():
+    with pytest.raises(ValueError, match="rows times categories"):
+        NearestNeighbors(metric="cosine").fit(pd.DataFrame({"id": np.arange(10_001).astype(str)}))
+
+
 def test_cosine_ties_multiples_and_right_angles():
     rows = np.array([[3, 6, 9, 0], [0, 0, 0, 7], [0, 0, 0, 0], [1, 2, 3, 0], [0, 0, 0, 1e-300]])
     lengths, found = NearestNeighbors(metric="cosine").fit(rows).kneighbors([[7, 14, 21, 0], [0, 0, 0, 0]])

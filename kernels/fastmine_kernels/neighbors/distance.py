@@ -44,7 +44,7 @@ class Queries(NamedTuple):
     points: np.ndarray
     keys: np.ndarray  # padded
     extras: np.ndarray  # one more difference in all of a query's distances, which stands for its holes
-    slacks: np.ndarray  # absolute allowances for rounding in its screen values
+    floors: np.ndarray  # screen values below this cannot be told apart
 
 
 @inline

@@ -84,9 +84,10 @@ def fill_directions(
 ) -> None:
     for block in blocks:
         members, first = tree.order[tree.nodes[block].start : tree.nodes[block].end], directions.first[block]
-        centre, share = directions.centres[first], 1.0 / len(members)
+        centre, step = directions.centres[first], 1 + len(members) // 64  # any centre is right; a near one is tight
+        share = 1.0 / len(members[::step])
         origin = keys[members[0]]  # summing offsets keeps the centre of a constant column exact
-        for point in members:
+        for point in members[::step]:
             key = keys[point]
             for column in range(len(key)):
                 centre[column] += (key[column] - origin[column]) * share

@@ -61,6 +61,26 @@ def find_copies(rows: np.ndarray, start: int, stop: int, table: np.ndarray, orig
                 break
 
 
+@kernel(fastmath=("reassoc", "contract"))
+def orthonormalize(rows: np.ndarray) -> None:
+    """Gram-Schmidt, twice over; a dependent row becomes zero. LAPACK's threads take far longer on a busy machine."""
+    for index in range(len(rows)):
+        row = rows[index]
+        for least in (0.0, 1e-20, 0.25):  # squared length: as it comes, after one pass, after two
+            for earlier in range(index if least else 0):
+                other, dot = rows[earlier], 0.0
+                for column in range(len(row)):
+                    dot += row[column] * other[column]
+                for column in range(len(row)):
+                    row[column] -= dot * other[column]
+            squares = 0.0
+            for column in range(len(row)):
+                squares += row[column] ** 2
+            scale = 1 / np.sqrt(squares) if squares > max(least, 1e-280) else 0.0
+            for column in range(len(row)):
+                row[column] *= scale
+
+
 @kernel()
 def project(rows: np.ndarray, centre: np.ndarray, axes: np.ndarray, centred: np.ndarray, out: np.ndarray) -> None:
     """`out = (rows - centre) @ axes`, for axes stored as (group, column, AXES). `centred` is room for four rows."""

@@ -17,7 +17,7 @@ class Shortlist(NamedTuple):
 
     heaps: np.ndarray  # the k smallest upper bounds so far, largest first; none in a search by radius
     limits: np.ndarray  # a point whose screen value is above this is out
-    slacks: np.ndarray  # of the queries
+    floors: np.ndarray  # of the queries; no limit falls below
     sizes: np.ndarray
     points: np.ndarray
     values: np.ndarray  # lower bounds during the search, distances after it
@@ -29,7 +29,7 @@ def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: flo
     heap = shortlist.heaps[query]
     if len(heap):
         _replace_largest(heap, upper)
-        shortlist.limits[query] = min(shortlist.limits[query], heap[0] * (1 + MARGIN) + shortlist.slacks[query])
+        shortlist.limits[query] = min(shortlist.limits[query], max(heap[0] * (1 + MARGIN), shortlist.floors[query]))
 
     points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
     if size == len(points):
@@ -76,7 +76,7 @@ def _keep_within(limit: float, points: np.ndarray, values: np.ndarray, size: int
 def limit_to_radius(shortlist: Shortlist, metric: Metric, queries: Queries, radius: float) -> None:
     for query in range(len(shortlist.limits)):
         reach = to_screen(metric, radius, queries.points[query])
-        shortlist.limits[query] = reach * (1 + MARGIN) + shortlist.slacks[query] if reach < np.inf else np.inf
+        shortlist.limits[query] = max(reach * (1 + MARGIN), shortlist.floors[query]) if reach < np.inf else np.inf
 
 
 @kernel()
