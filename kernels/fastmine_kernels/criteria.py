@@ -143,6 +143,27 @@ cut_cost = per_tally(_cut_counts, _cut_weights, _cut_moments)
 
 
 @inline
+def margin_of(goal: Goal) -> float:
+    """It covers rounding: of a few terms if the tallies are whole numbers, and otherwise of long sums too."""
+    is_numeric = goal.criterion >= SQUARED_ERROR
+    scale = goal.cost if is_numeric else goal.weight * (1 + abs(math.log2(goal.weight)))
+    return scale * 2.0**-48 * (8 + (math.sqrt(goal.rows) if is_numeric or len(goal.weights) else 0.0))
+
+
+@inline
+def class_goal(
+    criterion: int, width: int, total: np.ndarray, table: np.ndarray, y: np.ndarray, weights: np.ndarray
+) -> Goal:
+    """The goal of the rows that `total` tallies, with no limit on the size of a side."""
+    unit = total.dtype.type
+    cost, weight, rows = cut_cost(
+        Goal(criterion, width, total, 0, unit(0), 0.0, 0.0, 1, -1.0, table, y, weights), total
+    )
+    margin = margin_of(Goal(criterion, width, total, int64(rows), unit(weight), cost, 0.0, 1, -1.0, table, y, weights))
+    return Goal(criterion, width, total, int64(rows), unit(weight), cost, margin, 1, -1.0, table, y, weights)
+
+
+@inline
 def split_information(goal: Goal, left_weight: float) -> float:
     """The entropy of the two sides' sizes, times the node's weight."""
     rest = goal.weight - left_weight

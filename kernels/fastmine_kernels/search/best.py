@@ -24,6 +24,7 @@ SPLIT = np.dtype(
         ("score", np.float64),  # lower is better; infinite until a split is found
         ("cost", np.float64),
         ("left_weight", np.float64),
+        ("information", np.float64),  # of a split into many branches; 0 for one into two
         ("place", np.int64),  # a cut: twice the words on its left, plus 1 if holes go left
         ("below", np.int64),  # a cut: the words on either side of it
         ("above", np.int64),
@@ -73,7 +74,7 @@ def choose(goal: Goal, splits: np.ndarray) -> int:
         for index in range(len(splits)):
             if splits[index].score <= costs / n_found + goal.margin:  # at least the average gain
                 gain = goal.cost - splits[index].cost
-                information = split_information(goal, splits[index].left_weight)
+                information = splits[index].information or split_information(goal, splits[index].left_weight)
                 if gain - goal.margin > highest * information:
                     winner, highest = index, gain / information
     return winner
