@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 # Public names by the module that defines them.
 _NAMES: dict[str, tuple[str, ...]] = {
     "tree.cart": ("DecisionTreeClassifier", "DecisionTreeRegressor"),
+    "discretize.transformers": ("BayesDiscretizer", "MDLPDiscretizer"),
     "files.models": ("load", "save"),
     "files.tables": ("read_table",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),

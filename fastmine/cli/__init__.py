@@ -14,6 +14,7 @@ from fastmine import __version__
 
 COMMANDS = (
     "demo",
+    "discretize",
     "fit",
     "predict",
     "show",

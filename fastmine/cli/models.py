@@ -51,9 +51,12 @@ def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
     class_name = MODELS[name].classifier if task == "classification" else MODELS[name].regressor
     if class_name is None:
         raise click.UsageError(f"The model {name} does no {task}.")
-    estimator = getattr(fastmine, class_name)()
-    known = estimator.get_params()
-    for setting in (*MODELS[name].defaults, *settings):
+    return configure(getattr(fastmine, class_name)(), (*MODELS[name].defaults, *settings))
+
+
+def configure(estimator: Any, settings: Iterable[str]) -> Any:
+    class_name, known = type(estimator).__name__, estimator.get_params()
+    for setting in settings:
         key, equals, text = setting.partition("=")
         key = key.strip().replace("-", "_")
         if not equals:

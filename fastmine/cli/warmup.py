@@ -26,9 +26,16 @@ def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     search.radius_neighbors(flat[:9], 0)
 
 
+def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    fastmine.MDLPDiscretizer().fit(X, classes, weights)
+    for discretizer in (fastmine.MDLPDiscretizer(), fastmine.BayesDiscretizer()):
+        discretizer.fit_transform(X, classes)
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
+    "discretizers": _discretizers,
     "neighbors": _neighbors,
 }
 

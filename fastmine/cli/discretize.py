@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastmine
+from fastmine.cli import models, tables
+
+_METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
+
+
+@click.command()
+@click.argument("file")
+@click.option("-t", "--target", required=True, metavar="COLUMN", help="The column of classes.")
+@click.option("-m", "--method", type=click.Choice(list(_METHODS), False), default="mdlp", show_default=True)
+@click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column as it is, such as an id. Repeatable.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@tables.reads_table
+def command(
+    file: str,
+    target: str,
+    method: str,
+    settings: tuple[str, ...],
+    keep: tuple[str, ...],
+    output: Path | None,
+    reading: dict[str, Any],
+) -> None:
+    """Replace numbers by intervals that tell classes apart.
+
+    The table goes to standard output as CSV, and the intervals to standard error. Rows without a class are
+    converted, but not learnt from.
+
+    \b
+      fastmine discretize loans.csv --target repaid > intervals.csv
+      fastmine discretize loans.csv -t repaid -p max_intervals=2 -p encode=ordinal --keep id -o binary.csv
+    """
+    from fastmine.files.errors import find_column
+
+    if output:
+        tables.check_output(output, [file])
+    discretizer = models.configure(getattr(fastmine, _METHODS[method])(encode="label"), settings)
+    frame = tables.read_rows(file, **reading | {"types": dict.fromkeys(keep, "text") | reading["types"]})
+    target, *kept = (find_column(name, list(frame.columns)) for name in (target, *keep))
+    X, y = frame.drop(columns=[target, *kept]), frame[target].dropna()
+    if X.columns.empty or y.empty:
+        raise ValueError(f"The file needs a column besides the target {target!r}, and rows in which that is known.")
+    discretizer.set_output(transform="pandas").fit(X.loc[y.index], y)
+    converted = discretizer.transform(X)
+    for name, labels in zip(X.columns, discretizer.labels_, strict=True):
+        if labels:
+            frame[name] = converted[name].astype("Int64") if discretizer.encode == "ordinal" else converted[name]
+    click.echo(discretizer.to_text(), err=True)
+    tables.write_csv(frame, output)

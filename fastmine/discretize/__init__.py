@@ -1,0 +1,1 @@
+"""Numeric columns into intervals: the transformers, and the cut points that other learners ask for."""

@@ -1,0 +1,226 @@
+"""Cut points from a ranked table: by the MDL rule, or by equal frequency. A value at a cut belongs below it."""
+
+import heapq
+import math
+import threading
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.progress import progress
+from fastmine.table import Schema, Table
+from fastmine.tree.assembly import midpoints
+from fastmine.tree.ranked import RankedTable, rank_table
+from fastmine_kernels import criteria, intervals
+from fastmine_kernels.counting import BATCH, new_counter
+from fastmine_kernels.intervals import Blocks, Classes, Room
+from fastmine_kernels.intrinsics import LANES
+from fastmine_kernels.search.best import SPLIT
+from fastmine_kernels.search.scans import AUTO
+
+MAX_CLASSES = 1 << 16
+MAX_INTERVALS = (1 << 16) - 1  # with the code of a hole, they fit 16 bits
+_HISTOGRAM_ITEMS = 1 << 17
+_CELLS_WORTH_THREADS = 1 << 16
+
+
+class Cuts(NamedTuple):
+    points: list[np.ndarray]  # by column; none for categories and booleans
+    n_evaluated: int
+
+
+def mdl_cuts(
+    table: Table,
+    labels: np.ndarray,
+    n_classes: int,
+    weights: np.ndarray | None,
+    n_threads: int,
+    *,
+    search: int = AUTO,
+    max_intervals: int = MAX_INTERVALS,
+) -> Cuts:
+    """Fayyad and Irani's cut points of each column."""
+    cutter = Cutter(table, labels, n_classes, weights, n_threads, search)
+    return Cuts(cutter.cut(lambda column: cutter.by_mdl(column, max_intervals)), cutter.n_evaluated)
+
+
+def is_measured(schema: Schema) -> np.ndarray:
+    """Whether each column holds numbers, dates or durations."""
+    return np.array([column.kind not in ("category", "boolean") for column in schema.columns])
+
+
+def check_classes(n_classes: int) -> None:
+    if n_classes > MAX_CLASSES:
+        raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Group them first.")
+
+
+def frequencies(weights: np.ndarray | None) -> np.ndarray | None:
+    """Weights as numbers of rows, which a test of significance needs: scaled up if they average less than 1."""
+    if weights is None:
+        return None
+    total, n_rows = float(weights.sum()), np.count_nonzero(weights)
+    return weights.copy() if n_rows <= total <= 1e100 else weights / total * np.clip(total, n_rows, 1e100)
+
+
+class SortedColumn(NamedTuple):
+    number: int  # in the ranked table
+    blocks: Blocks
+
+
+class Cutter:
+    """Sorts or counts a table's measured columns once, and cuts each by a rule of the caller's choice."""
+
+    def __init__(
+        self,
+        table: Table,
+        labels: np.ndarray,
+        n_classes: int,
+        weights: np.ndarray | None,
+        n_threads: int,
+        search: int = AUTO,
+    ) -> None:
+        check_classes(n_classes)
+        self.n_columns, self.measured = table.n_columns, np.flatnonzero(is_measured(table.schema))
+        self.n_threads = n_threads if table.n_rows * len(self.measured) >= _CELLS_WORTH_THREADS else 1
+        self.search, self._n_evaluated = search, [0]
+        if not len(self.measured):
+            return
+        if len(self.measured) < table.n_columns:
+            schema = Schema(tuple(table.schema.columns[index] for index in self.measured), table.schema.named)
+            table = Table(schema, table.n_rows, [table.column(index) for index in self.measured.tolist()])
+        self.ranked: RankedTable = rank_table(
+            table, _HISTOGRAM_ITEMS // n_classes if search == AUTO else 0, self.n_threads
+        )
+        weights = frequencies(weights)
+        if weights is not None and not weights.all():
+            self.ranked = self.ranked.select(weights > 0, self.n_threads)
+            labels, weights = labels[weights > 0], weights[weights > 0]
+        self.dtype: type = np.int32 if weights is None and search == AUTO else np.float64
+        self.stride = (n_classes + LANES - (self.dtype is np.int32)) & -LANES
+        terms = np.empty(len(labels) + 1)
+        spans = threads.spans(len(terms), 1 << 16)
+        threads.run(lambda span: criteria.fill_terms(criteria.ENTROPY, terms, span), spans, self.n_threads)
+        self.classes = Classes(n_classes, labels.astype(np.uint16), np.empty(0) if weights is None else weights, terms)
+        self.block = max(32, 2 * n_classes, math.isqrt(len(labels)) >> 2)
+        self._per_thread = threading.local()
+
+    @property
+    def n_evaluated(self) -> int:
+        return sum(self._n_evaluated)
+
+    def cut(self, rule: Callable[[SortedColumn], np.ndarray]) -> list[np.ndarray]:
+        """Each column's cut points, at the rising places among its words that `rule` gives."""
+        points = [np.empty(0) for _ in range(self.n_columns)]
+        if not len(self.measured):
+            return points
+        coded = self.ranked.columns.about["coded"]
+        in_codes = np.flatnonzero(coded)
+        batches = [in_codes[span] for span in threads.spans(len(in_codes), BATCH)]
+        batches += list(np.flatnonzero(~coded)[:, None])
+
+        def cut_batch(batch: np.ndarray) -> None:
+            for column in self._count(batch) if coded[batch[0]] else self._tally_list(batch[0]):
+                if len(places := rule(column)):
+                    points[self.measured[column.number]] = self._points(column, places)
+            advance(len(batch))
+
+        with progress("cutting", len(self.measured)) as advance:
+            threads.run(cut_batch, batches, self.n_threads)
+        return points
+
+    def by_mdl(self, column: SortedColumn, max_intervals: int = MAX_INTERVALS) -> np.ndarray:
+        queue, head, tail = np.zeros(64, intervals.INTERVAL), 0, 1
+        queue["stop"][0] = len(column.blocks.words)
+        while head < tail:
+            if tail + 2 > len(queue):
+                queue = np.concatenate([queue, np.zeros_like(queue)])
+            head, tail = intervals.divide(
+                self.classes, column.blocks, self._room(), self.search, max_intervals - 1, queue, head, tail
+            )
+        self._n_evaluated.append(int(queue["n_evaluated"].sum()))
+        places = queue["cut"][queue["cut"] > 0]
+        return np.sort(places if len(places) < max_intervals else _best_first(queue, max_intervals - 1))
+
+    def by_frequency(self, column: SortedColumn, n_intervals: int) -> np.ndarray:
+        """Each interval in turn ends at the gap between values that is nearest to its share of the weight left."""
+        words, _, edges = column.blocks
+        if self.has_at_most(column, n_intervals):
+            return np.flatnonzero(np.diff(words >> 32)) + 1
+        if self.ranked.columns.about["coded"][column.number]:
+            running = edges[:, : self.classes.width].sum(axis=1, dtype=np.float64)
+        else:
+            steps = self.classes.weights.take(words & 0xFFFFFFFF) if len(self.classes.weights) else None
+            running = np.arange(len(words) + 1.0) if steps is None else np.concatenate([[0], steps.cumsum()])
+        places, total = [0], running[-1]
+        for n_left in range(n_intervals, 1, -1):
+            wanted = running[places[-1]] + (total - running[places[-1]]) / n_left
+            rank = words[min(max(running.searchsorted(wanted) - 1, places[-1]), len(words) - 1)] >> 32
+            low, high = words.searchsorted([rank << 32, (rank + 1) << 32])
+            is_nearer = 2 * wanted <= running[low] + running[high] + 1e-12 * total
+            place = low if low > places[-1] and (is_nearer or high == len(words)) else high
+            if place == len(words):
+                break
+            places.append(place)
+        return np.array(places[1:], np.int64)
+
+    def has_at_most(self, column: SortedColumn, n_values: int) -> bool:
+        words, marks, _ = column.blocks  # each block starts with a new value
+        return len(marks) - 1 <= n_values and int(np.count_nonzero(np.diff(words >> 32))) < n_values
+
+    def _count(self, batch: np.ndarray) -> Iterator[SortedColumn]:
+        table = self.ranked.columns
+        about = table.about[batch]
+        bases = np.concatenate([[0], np.cumsum(about["hole_rank"] + 1)])
+        counter = new_counter(bases[-1], self.stride, self.dtype)
+        counter.bases[: len(bases)] = bases
+        slots, zeros = about["slot"].astype(np.uint32), self._room().edges[0]
+        intervals.tally_codes(self.classes, zeros, table.codes, table.rows, slots, counter)
+        pitch = 1 << (self.stride - 1).bit_length()
+        tallies = counter.histogram[: bases[-1] * pitch].reshape(-1, pitch)[:, : self.stride]
+        for index, first, hole in zip(batch, bases, bases[1:] - 1, strict=False):
+            known = tallies[first:hole]
+            ranks = np.arange(len(known)) if len(table.rows) == len(table.codes) else np.flatnonzero(known.any(axis=1))
+            edges: np.ndarray = np.zeros((len(ranks) + 1, self.stride), self.dtype)
+            np.cumsum(known.take(ranks, axis=0), axis=0, out=edges[1:])
+            if len(ranks) > 1:
+                yield SortedColumn(index, Blocks(ranks << 32, np.arange(len(edges)), edges))
+
+    def _tally_list(self, index: int) -> Iterator[SortedColumn]:
+        about = self.ranked.columns.about[index]
+        words = self.ranked.columns.lists[about["slot"]]
+        words = words[: words.searchsorted(int(about["hole_rank"]) << 32)]
+        if len(words) > 1:
+            most = len(words) // self.block + 2
+            blocks = Blocks(words, np.zeros(most, np.int64), np.zeros((most, self.stride), self.dtype))
+            n_edges = intervals.tally_list(self.classes, blocks, self.block) + 1
+            yield SortedColumn(index, Blocks(words, blocks.marks[:n_edges], blocks.edges[:n_edges]))
+
+    def _points(self, column: SortedColumn, places: np.ndarray) -> np.ndarray:
+        about, words = self.ranked.columns.about[column.number], column.blocks.words[[places - 1, places]]
+        if about["coded"]:
+            return midpoints(*self.ranked.levels[about["slot"]][words >> 32])
+        rows = self.ranked.columns.rows[words & 0xFFFFFFFF]
+        return midpoints(*self.ranked.table.column(column.number)[rows].astype(np.float64))
+
+    def _room(self) -> Room:
+        if not hasattr(self._per_thread, "room"):
+            size = max(self.ranked.n_rows // self.block, self.ranked.levels.shape[1]) + 2
+            edges, tallies = (np.zeros((length, self.stride), self.dtype) for length in (size, 4))
+            queue = np.empty((2 * size, 2), np.uint32)
+            self._per_thread.room = Room(np.zeros(size, np.int64), edges, queue, tallies, np.zeros(1, SPLIT))
+        return self._per_thread.room
+
+
+def _best_first(queue: np.ndarray, n_cuts: int) -> np.ndarray:
+    """The places of the first cuts made, if the interval with the most to gain is always cut next."""
+    places: list[int] = []
+    ready = [(0.0, 0, 0)]
+    while len(places) < n_cuts:
+        interval = queue[heapq.heappop(ready)[2]]
+        places.append(interval["cut"])
+        for half in (interval["half"], interval["half"] + 1) if len(places) < n_cuts else ():
+            if queue["cut"][half]:  # to ten digits, so that rounding does not decide a tie
+                heapq.heappush(ready, (-float(f"{queue['gain'][half]:.10g}"), queue["cut"][half], half))
+    return np.array(places, np.int64)

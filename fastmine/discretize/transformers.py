@@ -1,0 +1,181 @@
+"""The supervised discretisers, as scikit-learn transformers."""
+
+import itertools
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin
+from sklearn.utils._set_output import _get_output_config
+
+from fastmine import parameters, threads
+from fastmine.base import Estimator, all_or_nothing
+from fastmine.discretize.coding import Coder, check_cuts
+from fastmine.discretize.cuts import MAX_INTERVALS, is_measured, mdl_cuts
+from fastmine.discretize.densities import bayes_cuts
+from fastmine.progress import progress
+from fastmine.table import Column, Table, encode_labels, encode_weights
+from fastmine.table.sources import open_source
+from fastmine.threads import thread_count
+from fastmine.tree.cart import SEARCHES
+from fastmine.tree.text import one_line
+
+_ENCODINGS = ("ordinal", "label")
+
+
+def interval_labels(column: Column, cuts: np.ndarray) -> list[str]:
+    """Such as "(2.5, 4]", with the digits that float64 is sure of, or all if those cannot tell two cuts apart."""
+    ends = [column.describe(cut, digits=15) for cut in cuts]
+    if len(set(ends)) < len(ends):
+        ends = [repr(cut) for cut in cuts.tolist()]
+    pairs = itertools.pairwise(["-inf", *ends, None])
+    return [f"({low}, {high}]" if high else f"({low}, inf)" for low, high in pairs]
+
+
+class _Discretizer(TransformerMixin, Estimator):
+    encode: str
+    cut_points_: list[np.ndarray]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    @property
+    def labels_(self) -> list[list[str]]:
+        """The names of each column's intervals; none for a column that passes through."""
+        self._require_fitted()
+        columns = zip(self.schema_.columns, self.cut_points_, is_measured(self.schema_), strict=True)
+        return [interval_labels(column, cuts) if measured else [] for column, cuts, measured in columns]
+
+    def transform(self, X: Any) -> Any:
+        """Each number's interval, from 0 or by its label. Holes stay holes; text and booleans pass through."""
+        as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"
+        table, measured = self._query_table(X), is_measured(self.schema_)
+        numbers = self._number_intervals(table)
+        if measured.all() and not as_labels:
+            return numbers
+
+        source, labels = open_source(X), self.labels_ if as_labels else []
+        by_name = self.schema_.named and source.names is not None
+        position = {name: index for index, name in enumerate(source.names or ())}
+        columns = {}
+        for index, name in enumerate(self.schema_.names):
+            if not measured[index]:
+                columns[name] = pd.Series(source.column(position[name] if by_name else index)).array
+            elif as_labels:
+                codes = np.nan_to_num(numbers[:, index], nan=-1).astype(np.int32)
+                columns[name] = pd.Categorical.from_codes(codes, labels[index], ordered=True)
+            else:
+                columns[name] = numbers[:, index]
+        frame = pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
+        return frame.to_numpy() if _get_output_config("transform", self)["dense"] == "default" else frame
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        self._require_fitted()
+        names = self.schema_.names if input_features is None else list(input_features)
+        if self.schema_.named and names != self.schema_.names:
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"input_features should have length equal to the {self.n_features_in_} columns.")
+        return np.array(names, dtype=object)
+
+    def to_text(self) -> str:
+        """The intervals, a column a line."""
+        pairs = zip(self.labels_, self.schema_.names, strict=True)
+        return "\n".join(f"{one_line(name)}: {' '.join(labels) or 'unchanged'}" for labels, name in pairs)
+
+    def check_state(self) -> None:
+        if self.__sklearn_is_fitted__():
+            check_cuts(self.schema_, getattr(self, "cut_points_", None))
+
+    def _number_intervals(self, table: Table) -> np.ndarray:
+        coder, numbers = Coder(self.schema_, self.cut_points_), np.empty((table.n_rows, table.n_columns))
+
+        def fill(rows: slice) -> None:
+            numbers[rows] = codes = coder.block(table, rows)
+            np.copyto(numbers[rows], np.nan, where=codes == coder.n_levels.astype(np.uint16))
+
+        threads.run(fill, table.row_spans(), thread_count(self.n_jobs))
+        return numbers
+
+
+class MDLPDiscretizer(_Discretizer):
+    """Cuts each numeric column by entropy, again and again, for as long as a cut shortens the classes' description.
+
+    split_search: "auto", "all", "boundary" or "skip". All give the same cuts; `n_cuts_evaluated_` tells them apart.
+    max_intervals: the most intervals in a column. The cuts that gain most are made first; 2 gives a binary column.
+    encode: "ordinal" numbers the intervals from 0, and "label" names them.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    def __init__(
+        self,
+        *,
+        split_search: str = "auto",
+        max_intervals: int | None = None,
+        encode: str = "ordinal",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.split_search = split_search
+        self.max_intervals = max_intervals
+        self.encode = encode
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        parameters.choice("encode", self.encode, _ENCODINGS)
+        search = SEARCHES[parameters.choice("split_search", self.split_search, SEARCHES)]
+        most = MAX_INTERVALS
+        if self.max_intervals is not None:
+            most = min(most, parameters.integer("max_intervals", self.max_intervals, 2))
+        table = self._training_table(X)
+        classes, labels = encode_labels(y, table.n_rows)
+        weights, n_threads = encode_weights(sample_weight, table.n_rows), thread_count(self.n_jobs)
+        self.cut_points_, self.n_cuts_evaluated_ = mdl_cuts(
+            table, labels, len(classes), weights, n_threads, search=search, max_intervals=most
+        )
+        return self
+
+
+class BayesDiscretizer(_Discretizer):
+    """Cuts each numeric column where the likeliest class changes, by nearest-neighbour estimates of density.
+
+    step: the spacing of the points at which the classes are compared. None fits a grid to each column.
+    merge: whether to join the intervals that the rows cannot tell apart, which are slivers of noise.
+    encode: "ordinal" numbers the intervals from 0, and "label" names them.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    def __init__(
+        self, *, step: float | None = None, merge: bool = True, encode: str = "ordinal", n_jobs: int | None = None
+    ) -> None:
+        self.step = step
+        self.merge = merge
+        self.encode = encode
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        parameters.choice("encode", self.encode, _ENCODINGS)
+        step = None if self.step is None else parameters.number("step", self.step, 0, strict=True)
+        merge = parameters.flag("merge", self.merge)
+        table = self._training_table(X)
+        classes, labels = encode_labels(y, table.n_rows)
+        order = np.argsort(labels.astype(np.min_scalar_type(len(classes))), kind="stable")
+        class_starts, measured = np.cumsum(np.bincount(labels))[:-1], is_measured(table.schema)
+
+        def cut(index: int) -> np.ndarray:
+            advance(1)
+            if not measured[index]:
+                return np.empty(0)
+            by_class = np.split(table.block(slice(None), slice(index, index + 1))[:, 0].take(order), class_starts)
+            for values in by_class:
+                values.sort()
+            known = [values[: values.searchsorted(np.nan)] for values in by_class]
+            return bayes_cuts(table.schema.names[index], known, step, merge)
+
+        with progress("cutting", table.n_columns) as advance:
+            self.cut_points_ = threads.run(cut, range(table.n_columns), thread_count(self.n_jobs))
+        check_cuts(self.schema_, self.cut_points_)
+        return self
