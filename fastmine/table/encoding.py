@@ -36,7 +36,7 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
     """Encodes new rows. Columns are matched by name if both tables have names, and otherwise by position."""
     source = open_source(X)
     n_rows = source.shape[0]
-    positions = _match(schema, source, owner)
+    positions = match_columns(schema, source, owner)
     if source.matrix is not None and schema.all_numbers:
         return Table(schema, n_rows, source.matrix if isinstance(positions, range) else source.matrix[:, positions])
     encoded = threads.run(
@@ -61,7 +61,7 @@ def _are_numbers(names: list[str], n_columns: int) -> bool:
     return set(names) == set(map(str, range(n_columns)))
 
 
-def _match(schema: Schema, source: Source, owner: str) -> Sequence[int]:
+def match_columns(schema: Schema, source: Source, owner: str = "the model") -> Sequence[int]:
     """Where each training column stands in the source."""
     n_columns = len(schema.columns)
     if source.names is not None and not schema.named and _are_numbers(source.names, n_columns):

@@ -38,18 +38,18 @@ def condition(tree: Tree, schema: Schema, node: int) -> str:
         keys, children = tree.branches(parent)
         taken = np.flatnonzero(children == node)
         if not len(taken):
-            return f"{name} is missing"
+            return f"{name} is missing" if takes_holes else f"{name} is anything else"
         if column.is_nominal:
             values = [one_line(column.describe(key)) for key in keys[taken]]
             test = f"{name} = {values[0]}" if len(values) == 1 else f"{name} in {{{', '.join(values)}}}"
         else:
-            test = _interval(column, keys[taken[0] - 1] if taken[0] else -np.inf, keys[taken[-1]])
+            test = interval(column, keys[taken[0] - 1] if taken[0] else -np.inf, keys[taken[-1]])
     elif node == parent + 1:
-        test = _interval(column, -np.inf, threshold)
+        test = interval(column, -np.inf, threshold)
     elif threshold == np.inf:
         return f"{name} is missing"
     else:
-        test = _interval(column, threshold, np.inf)
+        test = interval(column, threshold, np.inf)
     return f"{test} or missing" if takes_holes else test
 
 
@@ -58,7 +58,7 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-def _interval(column: Column, low: float, high: float) -> str:
+def interval(column: Column, low: float, high: float) -> str:
     name = one_line(column.name)
     if low == -np.inf and high == np.inf:
         return f"{name} is known"

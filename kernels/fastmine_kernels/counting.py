@@ -195,14 +195,15 @@ def cell_shift(goal: Goal) -> int:
 
 
 @inline
-def count_codes(goal: Goal, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool) -> None:
+def count_codes(
+    goal: Goal, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool, tiny: bool
+) -> None:
     """Tallies rows by their codes in the first slots of the counter, and if asked flags the tallies that they reach.
 
     A tile's cells are all worked out before any is counted: that is thrice as fast, as no store waits for its address.
-    A tiny node's one tile is sorted instead, for `list_of_tile`.
+    If `tiny`, the rows are one tile, which is sorted instead, for `list_of_tile`.
     """
     cells, slots, first_slot = counter.cells, counter.slots, int64(counter.slots[0])
-    tiny = len(rows) <= TINY_NODE
     shift = _TINY_BITS if tiny else cell_shift(goal)
     adjacent = True
     for column in range(n_columns):

@@ -145,6 +145,8 @@ cut_cost = per_tally(_cut_counts, _cut_weights, _cut_moments)
 @inline
 def margin_of(goal: Goal) -> float:
     """It covers rounding: of a few terms if the tallies are whole numbers, and otherwise of long sums too."""
+    if goal.criterion == M5P:  # a fifth root magnifies the rounding of a small variance
+        return goal.cost * 2.0**-30
     is_numeric = goal.criterion >= SQUARED_ERROR
     scale = goal.cost if is_numeric else goal.weight * (1 + abs(math.log2(goal.weight)))
     return scale * 2.0**-48 * (8 + (math.sqrt(goal.rows) if is_numeric or len(goal.weights) else 0.0))

@@ -131,7 +131,7 @@ def _count_batch(
             if size == BATCH:
                 break
     sparse = len(rows) * size < 2 * bases[size]
-    count_codes(goal, table.codes, rows, size, scratch.counter, sparse)
+    count_codes(goal, table.codes, rows, size, scratch.counter, sparse, len(rows) <= TINY_NODE)
     return size, sparse
 
 

@@ -4,12 +4,11 @@ A `Sprout` is a subtree in the making: a stack of open nodes, and the finished o
 sprout through all the steps, node after node. Several threads share a large node by taking its steps one at a time.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.criteria import M5P, SQUARED_ERROR, Goal, cut_cost
+from fastmine_kernels.criteria import M5P, Goal, cut_cost, margin_of
 from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.search.best import choose
 from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
@@ -119,13 +118,7 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
         goal.weights[position] = target.weights[rows[position]]
     state.width, state.weight = summarise(goal, rows, target.y, sprout.values[state.n_nodes], scratch.orders[0])
     state.cost = cut_cost(_goal(target, rules, state, sprout.total), sprout.total)[0]
-
-    # The margin covers rounding: of a few terms if the tallies are whole numbers, and otherwise of long sums too.
-    is_numeric = rules.criterion >= SQUARED_ERROR
-    scale = state.cost if is_numeric else state.weight * (1 + abs(math.log2(state.weight)))
-    state.margin = scale * 2.0**-48 * (8 + (math.sqrt(state.rows) if is_numeric or len(goal.weights) else 0.0))
-    if rules.criterion == M5P:  # a fifth root magnifies the rounding of a small variance
-        state.margin = state.cost * 2.0**-30
+    state.margin = margin_of(_goal(target, rules, state, sprout.total))
 
     node.weight, node.cost, node.gain, node.rows, node.depth = state.weight, state.cost, 0.0, state.rows, entry[2]
     node.column, node.below, node.above, node.n_branches, node.holes_side = LEAF, 0, 0, 0, -1
