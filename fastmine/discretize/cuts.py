@@ -61,7 +61,14 @@ def frequencies(weights: np.ndarray | None) -> np.ndarray | None:
     if weights is None:
         return None
     total, n_rows = float(weights.sum()), np.count_nonzero(weights)
-    return weights.copy() if n_rows <= total <= 1e100 else weights / total * np.clip(total, n_rows, 1e100)
+    return weights.copy() if n_rows <= total <= 1e50 else weights / total * np.clip(total, n_rows, 1e50)
+
+
+def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None, n_threads: int) -> Classes:
+    terms = np.empty(len(labels) + 1)
+    spans = threads.spans(len(terms), 1 << 16)
+    threads.run(lambda span: criteria.fill_terms(criteria.ENTROPY, terms, span), spans, n_threads)
+    return Classes(n_classes, labels.astype(np.uint16), np.empty(0) if weights is None else weights, terms)
 
 
 class SortedColumn(NamedTuple):
@@ -99,10 +106,7 @@ class Cutter:
             labels, weights = labels[weights > 0], weights[weights > 0]
         self.dtype: type = np.int32 if weights is None and search == AUTO else np.float64
         self.stride = (n_classes + LANES - (self.dtype is np.int32)) & -LANES
-        terms = np.empty(len(labels) + 1)
-        spans = threads.spans(len(terms), 1 << 16)
-        threads.run(lambda span: criteria.fill_terms(criteria.ENTROPY, terms, span), spans, self.n_threads)
-        self.classes = Classes(n_classes, labels.astype(np.uint16), np.empty(0) if weights is None else weights, terms)
+        self.classes = class_targets(labels, n_classes, weights, self.n_threads)
         self.block = max(32, 2 * n_classes, math.isqrt(len(labels)) >> 2)
         self._per_thread = threading.local()
 
@@ -174,9 +178,8 @@ class Cutter:
         about = table.about[batch]
         bases = np.concatenate([[0], np.cumsum(about["hole_rank"] + 1)])
         counter = new_counter(bases[-1], self.stride, self.dtype)
-        counter.bases[: len(bases)] = bases
-        slots, zeros = about["slot"].astype(np.uint32), self._room().edges[0]
-        intervals.tally_codes(self.classes, zeros, table.codes, table.rows, slots, counter)
+        counter.bases[: len(bases)], counter.slots[: len(batch)] = bases, about["slot"]
+        intervals.tally_codes(self.classes, self._room().edges[0], table.codes, table.rows, len(batch), counter)
         pitch = 1 << (self.stride - 1).bit_length()
         tallies = counter.histogram[: bases[-1] * pitch].reshape(-1, pitch)[:, : self.stride]
         for index, first, hole in zip(batch, bases, bases[1:] - 1, strict=False):

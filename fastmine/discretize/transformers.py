@@ -15,6 +15,7 @@ from fastmine.discretize.cuts import MAX_INTERVALS, is_measured, mdl_cuts
 from fastmine.discretize.densities import bayes_cuts
 from fastmine.progress import progress
 from fastmine.table import Column, Table, encode_labels, encode_weights
+from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
 from fastmine.threads import thread_count
 from fastmine.tree.cart import SEARCHES
@@ -57,12 +58,10 @@ class _Discretizer(TransformerMixin, Estimator):
             return numbers
 
         source, labels = open_source(X), self.labels_ if as_labels else []
-        by_name = self.schema_.named and source.names is not None
-        position = {name: index for index, name in enumerate(source.names or ())}
-        columns = {}
+        positions, columns = match_columns(self.schema_, source), {}
         for index, name in enumerate(self.schema_.names):
             if not measured[index]:
-                columns[name] = pd.Series(source.column(position[name] if by_name else index)).array
+                columns[name] = pd.Series(source.column(positions[index])).array
             elif as_labels:
                 codes = np.nan_to_num(numbers[:, index], nan=-1).astype(np.int32)
                 columns[name] = pd.Categorical.from_codes(codes, labels[index], ordered=True)

@@ -47,10 +47,10 @@ class Room(NamedTuple):
 
 @kernel()
 def tally_codes(
-    classes: Classes, zeros: np.ndarray, codes: np.ndarray, rows: np.ndarray, slots: np.ndarray, counter: Counter
+    classes: Classes, zeros: np.ndarray, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter
 ) -> None:
     goal = class_goal(ENTROPY, classes.width, zeros, classes.terms, classes.y, classes.weights)
-    count_codes(goal, codes, rows, slots, counter, False)
+    count_codes(goal, codes, rows, n_columns, counter, False, False)
 
 
 @kernel()
