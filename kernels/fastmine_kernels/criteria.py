@@ -180,8 +180,8 @@ def distance(goal: Goal, cost: float, information: float) -> float:
 
 @inline
 def is_legal(goal: Goal, rows: float, weight: float) -> bool:
-    """Whether a cut with this much on its left leaves enough on both sides. M5P wants one more row on the left."""
-    enough_rows = (rows >= goal.min_rows + (goal.criterion == M5P)) & (goal.rows - rows >= goal.min_rows)
+    """Whether a cut with this much on its left leaves enough on both sides."""
+    enough_rows = (rows >= goal.min_rows) & (goal.rows - rows >= goal.min_rows)
     return enough_rows & (weight >= goal.min_weight) & (goal.weight - weight >= goal.min_weight)
 
 

@@ -88,7 +88,7 @@ def _goal(target: Target, rules: Rules, state: Any, total: np.ndarray) -> Goal:
         total.dtype.type(state.weight),
         state.cost,
         state.margin,
-        max(rules.min_rows, state.rows // 5 if rules.criterion == M5P else 0),
+        max(rules.min_rows, state.rows // 5 + 1 if rules.criterion == M5P else 0),
         rules.min_weight,
         target.terms,
         target.node_y[start:stop],
