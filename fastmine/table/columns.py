@@ -40,10 +40,10 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     if is_declared and not declared:
         kept = np.flatnonzero(np.bincount(codes + np.intp(1), minlength=len(found) + 1)[1:])
     if not (ordered or (is_declared and declared)):
-        kept = kept[_sorted_order(found[kept])]
+        kept = kept[sorted_order(found[kept])]
     new_codes = np.full(len(found), -1)
     new_codes[kept] = np.arange(len(kept))
-    return Column(name, kind, tuple(_plain(found[kept])), ordered), _recode(codes, new_codes, len(kept))
+    return Column(name, kind, tuple(plain_categories(found[kept])), ordered), _recode(codes, new_codes, len(kept))
 
 
 def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
@@ -55,7 +55,7 @@ def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     kind = kind_of(column.name, raw)
     if column.is_nominal:
         codes, found = factorize(raw)
-        new_codes = np.array([column.codes.get(category, -1) for category in _plain(found)], np.intp)
+        new_codes = np.array([column.codes.get(category, -1) for category in plain_categories(found)], np.intp)
         if column.categories and (new_codes < 0).all() and (codes >= 0).any() and _is_text(found) != column.holds_text:
             raise _changed_kind(column, "numbers" if column.holds_text else "text")
         return _recode(codes, new_codes, len(column.categories))
@@ -111,14 +111,14 @@ def _hashable(dtype: np.dtype) -> Any:
     return np.float64 if dtype.kind == "f" else object if dtype.kind in "UST" else dtype.newbyteorder("=")
 
 
-def _sorted_order(values: pd.Index) -> np.ndarray:
+def sorted_order(values: pd.Index) -> np.ndarray:
     try:
         return values.argsort()
     except TypeError:  # a categorical may mix numbers and text
         return values.map(repr).argsort()
 
 
-def _plain(values: pd.Index) -> list[Any]:
+def plain_categories(values: pd.Index) -> list[Any]:
     """Categories as values that a model file can hold: intervals, periods and the like become their text."""
     plain = values.tolist()
     if isinstance(values.dtype, pd.StringDtype):

@@ -70,6 +70,10 @@ class Schema(Saveable):
         return np.array([column.is_nominal for column in self.columns], dtype=bool)
 
     @functools.cached_property
+    def booleans(self) -> list[int]:
+        return [index for index, column in enumerate(self.columns) if column.kind == "boolean"]
+
+    @functools.cached_property
     def all_numbers(self) -> bool:
         return all(column.kind in ("number", "boolean") for column in self.columns)
 

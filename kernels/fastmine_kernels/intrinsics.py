@@ -138,7 +138,7 @@ def cells_of_codes(typing: Any, cells: Any, at: Any, codes: Any, start: Any, bas
 
 
 class Vector(types.Type):
-    """Numbers held side by side in registers, from `load` or `splat`. They take +, and if floats -, * and abs."""
+    """Numbers side by side in registers, from `load` or `splat`. They take +; floats -, *, / and abs; integers &."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -201,6 +201,16 @@ def larger(a: Any, b: Any) -> Any:
     return a if a > b else b
 
 
+def known_or_zero(a: Any, b: Any) -> Any:
+    """A vector `a`, with 0 in the lanes where `b` is NaN."""
+    return a if b == b else 0
+
+
+def count_bits(a: Any) -> Any:
+    """The number of set bits in each lane of a vector of integers."""
+    return a.bit_count()
+
+
 def _select(comparison: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
 
@@ -212,6 +222,10 @@ def _add(builder: Any, a: Any, b: Any) -> Any:
 _lanewise(operator.add, 2, _add)
 _lanewise(operator.sub, 2, ir.IRBuilder.fsub)
 _lanewise(operator.mul, 2, ir.IRBuilder.fmul)
+_lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
+_lanewise(operator.and_, 2, ir.IRBuilder.and_)
+_lanewise(count_bits, 1, lambda builder, a: _call(builder, "ctpop", a))
+_lanewise(known_or_zero, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("ord", b, b), a, a.type(None)))
 _lanewise(operator.neg, 1, ir.IRBuilder.fneg)
 _lanewise(abs, 1, lambda builder, a: _call(builder, "fabs", a))
 _lanewise(multiply_add, 3, lambda builder, *vectors: _call(builder, "fmuladd", *vectors))

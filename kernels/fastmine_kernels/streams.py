@@ -20,3 +20,9 @@ def draw(stream: np.uint64, index: int) -> np.uint64:
 def below(bits: np.uint64, limit: int) -> int:
     """Random bits as an integer in [0, limit), for a limit below 2**32."""
     return int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+
+
+@inline
+def uniform(bits: np.uint64) -> float:
+    """Random bits as a number in [0, 1)."""
+    return int64(bits >> np.uint64(11)) * 2.0**-53
