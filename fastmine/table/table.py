@@ -30,6 +30,8 @@ class Table:
         """A (rows, columns) array of any layout. It may be a view of the caller's data: do not write to it."""
         if isinstance(self.storage, np.ndarray):
             block = np.require(self.storage[rows, columns], np.float64, "A")
+        elif len(self.storage[columns]) == 1:
+            block = np.require(self.storage[columns][0][rows, None], np.float64, "A")
         else:
             block = np.array([column[rows] for column in self.storage[columns]], dtype=np.float64).T
         if check and np.isinf(block).any():
