@@ -308,3 +308,23 @@ def pair_products(typing: Any, vector: Any, array: Any, start: Any) -> Any:
         return builder.add(*(_shuffle(builder, products, range(odd, vector.lanes, 2)) for odd in (0, 1)))
 
     return Vector(types.int32, vector.lanes // 2)(vector, array, types.int64), emit
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` with one rounding on every processor, for three floats or three vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "fma", *arguments) if isinstance(a, Vector) else builder.fma(*arguments)
+
+    return a(a, a, a), emit
+
+
+@intrinsic
+def keep_rolled(typing: Any) -> Any:
+    """Stops LLVM from unrolling the loop around it, which spills registers if the loop needs them all."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), emit
