@@ -15,9 +15,12 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "files.models": ("load", "save"),
     "files.tables": ("read_table",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),
+    "linear": ("CurveRegression", "LinearRegression"),
 }
 _SUBMODULES = (
     "datasets",
+    "forecast",
+    "metrics",
     "reference",
 )
 

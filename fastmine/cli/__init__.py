@@ -16,6 +16,7 @@ COMMANDS = (
     "demo",
     "discretize",
     "fit",
+    "forecast",
     "predict",
     "show",
     "warmup",

@@ -22,6 +22,8 @@ MODELS = {
     "knn": Model(
         "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
     ),
+    "linear": Model("least squares, with its tests", regressor="LinearRegression"),
+    "curve": Model("a polynomial, power, exponential or logarithmic curve", regressor="CurveRegression"),
 }
 TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10
@@ -47,7 +49,6 @@ def choose_task(name: str, y: Any) -> tuple[str, str]:
 
 
 def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
-    """An estimator with parameters from texts such as "max_depth=3"."""
     class_name = MODELS[name].classifier if task == "classification" else MODELS[name].regressor
     if class_name is None:
         raise click.UsageError(f"The model {name} does no {task}.")
@@ -55,7 +56,8 @@ def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
 
 
 def configure(estimator: Any, settings: Iterable[str]) -> Any:
-    class_name, known = type(estimator).__name__, estimator.get_params()
+    """Sets parameters from texts such as "max_depth=3"."""
+    known = estimator.get_params()
     for setting in settings:
         key, equals, text = setting.partition("=")
         key = key.strip().replace("-", "_")
@@ -64,7 +66,7 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
         if key not in known:
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
-            raise click.UsageError(f"{class_name} has no parameter {key!r}. {hint}")
+            raise click.UsageError(f"{type(estimator).__name__} has no parameter {key!r}. {hint}")
         estimator.set_params(**{key: _value(text.strip())})
     return estimator
 

@@ -17,7 +17,7 @@ def command(model: Path, max_depth: int | None) -> None:
       fastmine show loans.fm --max-depth 3
     """
     estimator = fastmine.load(model)
-    describe = getattr(estimator, "to_text", None) or getattr(estimator, "summary", None)
+    describe = getattr(estimator, "summary", None) or getattr(estimator, "to_text", None)
     if max_depth is not None and not (describe and "max_depth" in inspect.signature(describe).parameters):
         raise click.UsageError(f"--max-depth is for trees, and this is a {type(estimator).__name__}.")
     click.echo(models.headline(estimator))

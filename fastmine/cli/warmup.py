@@ -32,11 +32,24 @@ def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:
         discretizer.fit_transform(X, classes)
 
 
+def _linear(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    holed = X.assign(salary=X["salary"].where(X["age"] > 25))
+    fastmine.LinearRegression().fit(holed, values).partial_fit(holed, values).predict(holed)
+
+
+def _forecast(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    fastmine.forecast.moving_average(weights, 3)
+    fastmine.forecast.MovingAverage().fit(weights)
+    fastmine.forecast.Holt().fit(weights)
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
     "discretizers": _discretizers,
     "neighbors": _neighbors,
+    "linear": _linear,
+    "forecast": _forecast,
 }
 
 

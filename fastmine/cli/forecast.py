@@ -1,0 +1,125 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastmine
+from fastmine.cli import models, tables
+
+_METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
+_TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
+_MAX_CELLS_PER_ROW = 100  # of the table with a column for each series, though any table may have this many cells:
+_FEW_CELLS = 10**7
+
+
+@click.command()
+@click.argument("file")
+@click.option("-t", "--target", "targets", multiple=True, metavar="COLUMN", help="Repeatable; by default all numbers.")
+@click.option("--time", metavar="COLUMN", help="Dates or whole numbers; by default the column of dates, if any.")
+@click.option("--by", metavar="COLUMN", help="The column that says which series a row belongs to.")
+@click.option("-m", "--model", type=click.Choice(list(_METHODS), False), default="holt", show_default=True)
+@click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
+@click.option("-n", "--steps", type=click.IntRange(1), default=1, show_default=True, help="How far to forecast.")
+@click.option(
+    "--level",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    default=0.95,
+    help="Of intervals; 0.95 by default.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@tables.reads_table
+def command(
+    file: str,
+    targets: tuple[str, ...],
+    time: str | None,
+    by: str | None,
+    model: str,
+    settings: tuple[str, ...],
+    steps: int,
+    level: float,
+    output: Path | None,
+    reading: dict[str, Any],
+) -> None:
+    """Forecast series, with intervals, as CSV on standard output.
+
+    \b
+      fastmine forecast sales.csv --target units --steps 12
+      fastmine forecast shops.csv -t units --time week --by shop -m average -p window=4
+    """
+    from fastmine.files.errors import find_column
+
+    if output:
+        tables.check_output(output, [file])
+    forecaster = models.configure(getattr(fastmine.forecast, _METHODS[model])(), settings)
+    frame = tables.read_rows(file, **reading)
+    names = list(frame.columns)
+    chosen = list(dict.fromkeys(find_column(target, names) for target in targets))
+    by = by and find_column(by, names)
+    time = (
+        find_column(time, names)
+        if time
+        else _find_time(frame, [name for name in names if name not in (by, *chosen)], by)
+    )
+    chosen = chosen or [name for name in names if name not in (time, by) and frame[name].dtype.kind in "fiu"]
+    if not chosen:
+        raise ValueError(f"{file} has no column of numbers to forecast. If it should, give --type COLUMN=number.")
+    if time in chosen or by in chosen or (by and by == time):
+        raise click.UsageError("--target, --time and --by must name different columns.")
+
+    forecaster.fit(_series(frame, chosen, time, by))
+    click.echo(f"Read {len(frame):,} rows, in order of {repr(time) if time else 'the file'}.", err=True)
+    click.echo(forecaster.to_text(), err=True)
+    result = forecaster.forecast_interval(steps, level)
+    headings = ["series", *([by] if by else []), time or "step"]
+    if not time:
+        result = result.rename(index=lambda position: position - len(frame) + 1, level=-1)
+    tables.write_csv(result.reset_index(names=headings, allow_duplicates=True), output)
+
+
+def _find_time(frame: Any, names: list[str], by: str | None) -> str | None:
+    """The one column of dates, or else one that is named like a time and can be read as one."""
+    dates = [name for name in names if frame[name].dtype.kind == "M"]
+    if len(dates) > 1:
+        raise click.UsageError(f"Both {dates[0]!r} and {dates[1]!r} hold dates. Choose one with --time.")
+    named = [name for name in names if name.casefold() in _TIME_NAMES and len(frame.columns) > 1]
+    distinct = [name for name in named if not frame.duplicated([name, by] if by else name).any()]
+    return next(iter(dates or [name for name in distinct if _times(frame[name]) is not None]), None)
+
+
+def _times(column: Any) -> Any:
+    """Dates, whole numbers, or months such as 2024-03, as an index; otherwise None."""
+    import pandas as pd
+
+    if column.dtype.kind in "fiu":
+        return pd.Index(column.astype("int64")) if (column % 1 == 0).all() else None
+    try:
+        return pd.DatetimeIndex(
+            pd.to_datetime(column.astype(object) if column.dtype.kind != "M" else column, format="ISO8601")
+        )
+    except (ValueError, TypeError):
+        return None
+
+
+def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> Any:
+    """A row for each time, and a column for each series."""
+    for name in filter(None, (time, by)):
+        if (missing := frame[name].isna()).any():
+            raise ValueError(f"{name!r} is missing in row {missing.argmax() + 1}. Fill it in, or delete the row.")
+    if time is None:
+        if by:
+            raise click.UsageError("--by needs a column of times. Name it with --time.")
+        return frame[chosen].reset_index(drop=True)
+    times = _times(frame[time])
+    if times is None:
+        raise ValueError(
+            f"{time!r} must hold dates or whole numbers, but holds values such as {frame[time].iloc[0]!r}. "
+            "If these are dates, give --date-format."
+        )
+    if (repeated := frame.duplicated([time, by] if by else time)).any():
+        mend = "Combine those rows." if by else "If the file holds several series, name their column with --by."
+        raise ValueError(f"The time {times[repeated.argmax()]} occurs again in row {repeated.argmax() + 1}. {mend}")
+    if by is None:
+        return frame[chosen].set_axis(times)
+    if times.nunique() * frame[by].nunique() > max(_FEW_CELLS, _MAX_CELLS_PER_ROW * len(frame)):
+        raise ValueError(f"The series of {by!r} share hardly any times. Round {time!r} to a common step.")
+    return frame[chosen].set_index([times, frame[by].astype(object)]).unstack()

@@ -1,0 +1,222 @@
+"""What every forecaster shares: series in, a level and a trend for each, forecasts and their intervals out."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from fastmine import parameters
+from fastmine.base import all_or_nothing
+from fastmine.forecast.clock import Clock, as_times, find_clock
+from fastmine.forecast.series import Batch, SeriesForm, read_series
+from fastmine.saveable import Saveable
+from fastmine.threads import thread_count
+from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
+
+MAX_FORECASTS = 10**8
+_MOST_PRINTED = 20
+
+
+class Forecaster(Saveable, BaseEstimator):
+    """Figures such as `level_` are numbers for one series, and arrays or pandas series for several."""
+
+    n_jobs: int | None
+    form_: SeriesForm
+    clock_: Clock
+    states_: np.ndarray  # a line for each series: see fastmine_kernels.forecast.state
+    gains_: np.ndarray  # the shares of a one-step error that go to each series' level and trend
+    n_fitted_: int  # parameters, for each series
+
+    def _start(self, batch: Batch, n_threads: int) -> None:
+        """Fits the parameters, and sets `gains_`, `n_fitted_` and any starting state."""
+        raise NotImplementedError
+
+    def _follow(self, batch: Batch, out: np.ndarray, n_threads: int) -> None:
+        """Writes the one-step forecasts, and replaces the state's arrays with ones that have seen the batch."""
+        raise NotImplementedError
+
+    def _figures(self) -> dict[str, np.ndarray]:
+        """The parameters of each series, by name."""
+        raise NotImplementedError
+
+    @all_or_nothing
+    def fit(self, y: Any) -> Self:
+        """`y` is a series, or a table with a column for each. NaN is a gap, and so is a date that its index skips."""
+        self._fit(y)
+        return self
+
+    def fit_predict(self, y: Any) -> Any:
+        """Fits, and returns the forecast of each value from those before it."""
+        draft = type(self)(**self.get_params())
+        batch, forecasts = draft._fit(y)
+        self.__dict__ = draft.__dict__
+        return self.form_.over_time(forecasts, batch.index)
+
+    def update(self, y: Any) -> Self:
+        """Takes later values, with the constants as they are: one value or row, or a series or table of them."""
+        self.update_predict(y)
+        return self
+
+    def update_predict(self, y: Any) -> Any:
+        """Updates, and returns the forecast of each new value from those before it."""
+        self._require_fitted()
+        batch = self._later_values(y)
+        draft = object.__new__(type(self))
+        draft.__dict__ = vars(self) | {"clock_": self.clock_.at(batch.index)}
+        forecasts = np.empty(batch.values.shape)
+        draft._follow(batch, forecasts, thread_count(self.n_jobs))
+        self.__dict__ = draft.__dict__
+        return self.form_.over_time(forecasts, batch.index)
+
+    def forecast(self, steps: int = 1) -> Any:
+        """The next values, in the form of the series: a pandas index is carried on."""
+        centres = self._centres(steps)
+        return self.form_.over_time(centres, self.clock_.future(steps))
+
+    def forecast_interval(self, steps: int = 1, level: float = 0.95) -> pd.DataFrame:
+        """The `forecast` and its `lower` and `upper` bounds, by time, or for several series by series and time."""
+        centres, states = self._centres(steps), self.states_
+        level = parameters.number("level", level, 0, 1, strict=True)
+        # An error j steps before the forecast's time has moved it by (level gain + j * trend gain) times itself.
+        j, (a, b) = states[:, GAP, None] + np.arange(steps), self.gains_.T[:, :, None]
+        variances = 1 + j * (a * a + a * b * (j + 1) + b * b * (j + 1) * (2 * j + 1) / 6)
+        df = states[:, ERRORS] - self.n_fitted_
+        df = np.where(df > 0, df, np.nan)
+        distinct, which = np.unique(df, return_inverse=True)
+        deviations = states[:, UNIT] * np.sqrt(states[:, SQUARES] / df)
+        margins = (-special.stdtrit(distinct, (1 - level) / 2)[which] * deviations)[:, None] * np.sqrt(variances)
+        index = self.clock_.future(steps)
+        if self.form_.several:
+            labels = self._labels().to_frame(index=False).iloc[np.repeat(np.arange(len(states)), steps)]
+            levels = [*(column for _, column in labels.items()), index.take(np.tile(np.arange(steps), len(states)))]
+            index = pd.MultiIndex.from_arrays(levels, names=[*self._labels().names, index.name])
+        bounds = {"forecast": centres, "lower": centres - margins, "upper": centres + margins}
+        return pd.DataFrame({name: values.ravel() for name, values in bounds.items()}, index)
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each series: its parameters, state, count of known values and one-step RMSE."""
+        self._require_fitted()
+        states = self.states_
+        figures = {"level": states[:, LEVEL], "trend": states[:, TREND], "values": states[:, KNOWN].astype(np.int64)}
+        return pd.DataFrame(self._figures() | figures | {"rmse": self._rmse()}, self._labels())
+
+    def to_text(self) -> str:
+        table = self.summary().to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
+        return f"{type(self).__name__}, up to {self.clock_.last}\n{table}"
+
+    @property
+    def level_(self) -> Any:
+        return self._by_series(lambda: self.states_[:, LEVEL])
+
+    @property
+    def trend_(self) -> Any:
+        return self._by_series(lambda: self.states_[:, TREND])
+
+    @property
+    def rmse_(self) -> Any:
+        """Of the one-step forecasts of all values so far."""
+        return self._by_series(self._rmse)
+
+    def check_state(self) -> None:
+        n_series = len(self.states_)
+        if (
+            (self.states_.shape, self.gains_.shape) != ((n_series, N_FIELDS), (n_series, 2))
+            or (self.states_.dtype, self.gains_.dtype) != (np.float64, np.float64)
+            or not (isinstance(self.form_, SeriesForm) and isinstance(self.clock_, Clock))
+            or (self.form_.names is not None and len(self.form_.names) != n_series)
+            or not (self.form_.several or n_series == 1)
+        ):
+            raise ValueError("the state of the forecaster is malformed")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "states_")
+
+    def _require_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+    def _by_series(self, figure: Any) -> Any:
+        self._require_fitted()
+        return self.form_.by_series(figure())
+
+    def _labels(self) -> pd.Index:
+        names = self.form_.names
+        if names is not None and self.form_.several:
+            return self.form_.labels()
+        return pd.RangeIndex(len(self.states_)) if self.form_.several else pd.Index([str((names or [None])[0] or "y")])
+
+    def _rmse(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return self.states_[:, UNIT] * np.sqrt(self.states_[:, SQUARES] / self.states_[:, ERRORS])
+
+    def _fit(self, y: Any) -> tuple[Batch, np.ndarray]:
+        batch, n_threads = read_series(y), thread_count(self.n_jobs)
+        times = None if batch.index is None else as_times(batch.index)
+        if times is None:
+            self.clock_ = Clock(batch.values.shape[1] - 1)
+        else:
+            self.clock_, all_times = find_clock(_in_order(times))
+            batch = _spread(batch, times, all_times)
+        self.form_ = batch.form
+        self.states_ = fresh_states(len(batch.values))
+        forecasts = np.empty(batch.values.shape)
+        self._start(batch, n_threads)
+        self._follow(batch, forecasts, n_threads)
+        if (lost := ~np.isfinite(self.states_[:, LEVEL])).any():
+            series = int(lost.argmax())
+            raise ValueError(f"{batch.form.describe(series)} {self._lack(series)}")
+        return batch, forecasts
+
+    def _lack(self, series: int) -> str:
+        """Why a series has no level."""
+        return "overflows. Divide it by a constant." if self.states_[series, KNOWN] else "has no known value. Drop it."
+
+    def _later_values(self, y: Any) -> Batch:
+        """New values at the times that follow, with the series in the order of `fit`."""
+        form, n_series = self.form_, len(self.states_)
+        if isinstance(y, dict) or (form.several and isinstance(y, pd.Series) and n_series > 1):  # one row
+            y = pd.DataFrame([y] if isinstance(y, dict) else y.to_frame().T.infer_objects())
+        elif not hasattr(y, "columns") and not isinstance(y, pd.Series):
+            y = [y] if np.ndim(y) == 0 or (np.ndim(y) == 1 and n_series > 1) else y
+        batch = read_series(y)
+        if form.several and form.names is not None and batch.form.several and batch.form.names is not None:
+            positions = batch.form.labels().get_indexer(form.labels())
+            if (positions < 0).any():
+                raise ValueError(f"{form.describe(int(positions.argmin()))} is missing. Add it, with NaN for a gap.")
+            batch = replace(batch, values=batch.values[positions])
+        if len(batch.values) != n_series:
+            raise ValueError(f"y holds {len(batch.values)} series, but the forecaster was fitted on {n_series}.")
+        batch = replace(batch, form=form)
+        times = None if batch.index is None else as_times(batch.index)
+        if times is None or form.names is None or not self.clock_.reads(times):
+            return replace(batch, index=self.clock_.future(batch.values.shape[1]))
+        return _spread(batch, times, self.clock_.until(_in_order(times)))
+
+    def _centres(self, steps: int) -> np.ndarray:
+        self._require_fitted()
+        if parameters.integer("steps", steps, 1) * len(self.states_) > MAX_FORECASTS:
+            parameters.refuse("steps", steps, f"so few that all series make at most {MAX_FORECASTS:,} forecasts")
+        return self.states_[:, LEVEL, None] + self.states_[:, TREND, None] * np.arange(1, steps + 1)
+
+
+def fresh_states(n_series: int) -> np.ndarray:
+    states = np.zeros((n_series, N_FIELDS))
+    states[:, LEVEL], states[:, UNIT] = np.nan, FIRST_UNIT
+    return states
+
+
+def _in_order(times: pd.Index) -> pd.Index:
+    return times if times.is_monotonic_increasing else times.sort_values()
+
+
+def _spread(batch: Batch, times: pd.Index, all_times: pd.Index) -> Batch:
+    """The batch in order of time, with a gap at each time that it lacks."""
+    if len(times) == len(all_times) and times.is_monotonic_increasing:
+        return replace(batch, index=all_times)
+    values = np.full((len(batch.values), len(all_times)), np.nan)
+    values[:, all_times.get_indexer(times)] = batch.values
+    return Batch(values, batch.form, all_times)

@@ -1,0 +1,175 @@
+"""The regular times that a series is observed at: whole numbers, periods, or dates a calendar step apart."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fastmine.saveable import Saveable
+
+_MAX_TIMES_PER_VALUE = 100  # gaps are stored, so their number is bounded, though any series may have this many:
+_FEW_TIMES = 100_000
+
+
+@dataclass(frozen=True)
+class Clock(Saveable):
+    """`last` is the latest time so far: an integer, a Period or a Timestamp.
+
+    `step` counts in `unit`, which is a pandas frequency, "months" or "days" by the calendar, or "" for no dates.
+    """
+
+    last: Any
+    step: int = 1
+    unit: str = ""
+    name: str | None = None
+
+    def times(self, *, start: Any = None, end: Any = None, periods: int | None = None) -> pd.Index:
+        if isinstance(self.last, pd.Timestamp):
+            return pd.date_range(start, end, periods, self._offset(), name=self.name, unit=self.last.unit)
+        if isinstance(self.last, pd.Period):
+            ends = [None if time is None else time.ordinal for time in (start, end)]
+            ordinals = replace(self, last=0).times(start=ends[0], end=ends[1], periods=periods)
+            return pd.PeriodIndex.from_ordinals(ordinals, freq=self.last.freq, name=self.name)
+        stop = end + 1 if periods is None else start + periods * self.step
+        return pd.RangeIndex(start, stop, self.step, name=self.name)
+
+    def future(self, steps: int) -> pd.Index:
+        return self.times(start=self.last, periods=steps + 1)[1:]
+
+    def reads(self, times: pd.Index) -> bool:
+        """Whether new values' index tells their times. Unnamed integers do only if they go on from the last time."""
+        if times.name is not None or times.inferred_type != "integer":
+            return True
+        return isinstance(self.last, int) and times[0] > self.last
+
+    def until(self, index: pd.Index) -> pd.Index:
+        """The times after the last one, to the end of a sorted index, all of whose times must be among them."""
+        if _kind(self.last) != _kind(_item(index, 0)):
+            raise ValueError(
+                f"The new values start at {index[0]!r}, but the series ended at {self.last!r}. Convert it."
+            )
+        if index[0] <= self.last:
+            raise ValueError(f"The new values start at {index[0]}, but the series already runs to {self.last}.")
+        end = index[-1].tz_convert(self.last.tz) if getattr(self.last, "tz", None) else _item(index, -1)
+        _refuse_sparse(self, self.last, end, len(index))
+        times = self.times(start=self.last, end=end)[1:]
+        if (stray := times.get_indexer(index) < 0).any():
+            raise ValueError(f"The time {index[stray.argmax()]} falls between the series' steps. Resample the values.")
+        return times
+
+    def at(self, times: pd.Index) -> Self:
+        return replace(self, last=_item(times, -1))
+
+    def _offset(self) -> Any:
+        if self.unit == "months":
+            return pd.DateOffset(months=self.step)
+        if self.unit == "days":  # by the calendar, across changes of daylight saving time
+            return pd.DateOffset(days=self.step)
+        return self.step * pd.tseries.frequencies.to_offset(self.unit)
+
+    def check_state(self) -> None:
+        if not isinstance(self.last, int | pd.Period | pd.Timestamp) or not isinstance(self.step, int) or self.step < 1:
+            raise ValueError("the clock of a forecaster is malformed")
+
+
+def as_times(index: pd.Index) -> pd.Index | None:
+    """An index as times, or None if it only labels the rows. Integers are times if they are named or evenly spaced."""
+    if index.inferred_type in ("date", "datetime", "datetime64"):
+        index = pd.DatetimeIndex(index)
+    elif index.inferred_type == "integer":
+        if index.name is None and not isinstance(index, pd.RangeIndex):
+            steps = np.diff(index.to_numpy(np.int64))
+            if (steps != steps[:1]).any() or (steps <= 0).any():
+                return None
+        if isinstance(index, pd.RangeIndex) and index.name is None and index.step < 0:
+            return None  # the row numbers of a reversed frame
+    elif not isinstance(index, pd.PeriodIndex):
+        return None
+    if index.hasnans:
+        raise ValueError(f"The time of row {index.isna().argmax()} is missing. Drop the row.")
+    if not index.is_unique:
+        raise ValueError(
+            f"The time {index[index.duplicated()][0]} occurs more than once. Give each series a column of its own "
+            "(pivot), or combine the rows (groupby)."
+        )
+    return index
+
+
+def find_clock(index: pd.Index) -> tuple[Clock, pd.Index]:
+    """The coarsest clock that has all the times of a sorted index, and its times from the first of them to the last."""
+    name, first, last = None if index.name is None else str(index.name), _item(index, 0), _item(index, -1)
+    for step, unit in _candidates(index):
+        clock = Clock(last, int(step), unit, name)
+        if isinstance(index, pd.DatetimeIndex) and index.freq == clock._offset():
+            return clock, index
+        _refuse_sparse(clock, first, last, len(index))
+        times = clock.times(start=first, end=last)
+        if times.equals(index) or (times.get_indexer(index) >= 0).all():
+            return clock, times
+    raise ValueError(
+        "The times are not evenly spaced, even allowing for gaps. Resample the series, such as by "
+        "y.resample('D').mean(), or pass y.to_numpy() to take the values as consecutive."
+    )
+
+
+def _candidates(index: pd.Index) -> Iterator[tuple[int, str]]:
+    if isinstance(index, pd.RangeIndex):
+        yield index.step, ""
+    elif not isinstance(index, pd.DatetimeIndex):
+        numbers = index.asi8 if isinstance(index, pd.PeriodIndex) else index.to_numpy(np.int64)
+        yield (_least_step(numbers) if len(index) > 1 else getattr(getattr(index, "freq", None), "n", 1)), ""
+    elif index.freq is not None and _has_name(index.freq):
+        yield index.freq.n, index.freq.rule_code
+    elif len(index) == 1:
+        raise ValueError("One date does not tell the step of the series. Give the index a freq.")
+    else:
+        yield from _date_candidates(index)
+
+
+def _date_candidates(index: pd.DatetimeIndex) -> Iterator[tuple[int, str]]:
+    wall = index.tz_localize(None).to_numpy()
+    days = wall.astype("datetime64[D]")
+    if ((wall - days) == (wall[0] - days[0])).all() and (np.diff(days) > 0).all():
+        months = days.astype("datetime64[M]")
+        if (np.diff(months) > 0).all():
+            for unit in ("MS", "ME", "months", "BMS", "BME"):
+                yield _least_step(months.view(np.int64)), unit
+        step = _least_step(days.view(np.int64))
+        skips_weekend = np.busday_count(days[0], days[-1]) < (days[-1] - days[0]).astype(int)
+        if step == 1 and skips_weekend and np.is_busday(days).all():
+            yield 1, "B"
+        yield step, "D" if index.tz is None else "days"
+    else:
+        yield _least_step(index.asi8), index.unit
+
+
+def _least_step(ticks: np.ndarray) -> int:
+    return int(np.diff(ticks).min())
+
+
+def _has_name(offset: Any) -> bool:
+    """Whether its text describes it in full, which is not so for a calendar of holidays."""
+    try:
+        return pd.tseries.frequencies.to_offset(offset.freqstr) == offset
+    except ValueError:
+        return False
+
+
+def _kind(time: Any) -> tuple[Any, ...]:
+    return type(time), getattr(time, "tz", None) is None, getattr(time, "freqstr", "")
+
+
+def _item(index: pd.Index, position: int) -> Any:
+    return int(index[position]) if isinstance(index[position], np.integer) else index[position]
+
+
+def _refuse_sparse(clock: Clock, first: Any, last: Any, n_values: int) -> None:
+    one, two = clock.times(start=first, periods=2)
+    start, end, one, two = (getattr(time, "ordinal", time) for time in (first, last, one, two))
+    if (n_times := (end - start) / (two - one)) > max(_FEW_TIMES, _MAX_TIMES_PER_VALUE * n_values):
+        raise ValueError(
+            f"From {first} to {last} there are about {n_times:,.0f} steps, and only {n_values:,} have a row. "
+            "Check the times, or resample the series."
+        )

@@ -1,0 +1,124 @@
+"""The user's series as one array of floats, and results in the form that the series came in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+
+from fastmine import threads
+from fastmine.progress import progress
+from fastmine.saveable import Saveable
+from fastmine.table.columns import kind_of
+from fastmine.table.sources import as_array, is_real
+
+TASK_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class SeriesForm(Saveable):
+    """One series or several, as an array or with pandas labels."""
+
+    several: bool
+    names: tuple[Any, ...] | None = None  # None for an array
+    level_names: tuple[Any, ...] = (None,)  # of a frame's columns
+
+    def labels(self) -> pd.Index:
+        if len(self.level_names) > 1:
+            return pd.MultiIndex.from_tuples(self.names, names=self.level_names)
+        return pd.Index(self.names, name=self.level_names[0], tupleize_cols=False)
+
+    def describe(self, series: int) -> str:
+        name = None if self.names is None else self.names[series]
+        return f"Series {name!r}" if name is not None else f"Column {series} of y" if self.several else "y"
+
+    def over_time(self, values: np.ndarray, index: pd.Index | None) -> Any:
+        """A (series, times) array, with a row for each time."""
+        if self.names is None:
+            return values.T if self.several else values[0]
+        if self.several:
+            return pd.DataFrame(values.T, index, self.labels(), copy=False)
+        return pd.Series(values[0], index, name=self.names[0], copy=False)
+
+    def by_series(self, values: np.ndarray) -> Any:
+        """One figure for each series."""
+        if not self.several:
+            return values[0].item()
+        return values.copy() if self.names is None else pd.Series(values, self.labels(), copy=True)
+
+
+@dataclass(frozen=True)
+class Batch:
+    values: np.ndarray  # (series, times), of any layout; may be the caller's own, and may hold infinities
+    form: SeriesForm
+    index: pd.Index | None
+
+    def run(self, label: str, task: Callable[[slice], Any], n_threads: int, cost: int = 1) -> None:
+        """Calls `task` on groups of series. `cost` is its work for each value, and False from it means an infinity."""
+        self.run_parts(
+            label, task, threads.spans(len(self.values), TASK_CELLS // cost // self.values.shape[1]), n_threads
+        )
+
+    def run_parts(self, label: str, task: Callable[[Any], Any], parts: list[Any], n_threads: int) -> None:
+        def checked(part: Any) -> None:
+            if task(part) is False:
+                series, time = np.argwhere(np.isinf(self.values))[0]
+                when = time if self.index is None else self.index[time]
+                raise ValueError(
+                    f"{self.form.describe(series)} holds infinity at {when}. "
+                    "Replace it with a finite number, or with NaN to mark a gap."
+                )
+            advance(1)
+
+        with progress(label, len(parts)) as advance:
+            threads.run(checked, parts, n_threads)
+
+    def part(self, series: slice, times: slice = slice(None)) -> np.ndarray:
+        return np.require(self.values[series, times], np.float64, ["C", "A"])
+
+
+def read_series(y: Any) -> Batch:
+    """Rows are times and columns are series. A frame's one column of dates, if it has one, becomes its index."""
+    if not isinstance(y, np.ndarray | pd.Series | pd.DataFrame):
+        y = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
+        if isinstance(y, nw.DataFrame | nw.Series):
+            y = y.to_pandas()
+    if isinstance(y, pd.Series):
+        batch = Batch(_numbers(y, "y")[None], SeriesForm(False, (y.name,)), y.index)
+    elif isinstance(y, pd.DataFrame):
+        batch = _read_frame(y)
+    else:
+        array = as_array(y, "y")
+        if array.ndim not in (1, 2):
+            raise ValueError(f"y must be a series, or a table with a column for each, but its shape is {array.shape}.")
+        values = _numbers(array.ravel(), "y").reshape(array.shape) if array.dtype.kind not in "fiub" else array
+        batch = Batch(values.T if array.ndim == 2 else values[None], SeriesForm(array.ndim == 2), None)
+    if batch.values.size == 0:
+        raise ValueError("y has no values.")
+    return batch
+
+
+def _read_frame(frame: pd.DataFrame) -> Batch:
+    if not frame.columns.is_unique:
+        raise ValueError(f"y has several columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename them.")
+    if all(map(is_real, set(frame.dtypes))):
+        values = frame.to_numpy(np.float64).T
+    else:
+        dates = [name for name, column in frame.items() if _holds_dates(name, column)]
+        frame = frame.set_index(dates) if len(dates) == 1 else frame
+        values = np.array([_numbers(column, f"Column {name!r}") for name, column in frame.items()])
+    return Batch(values, SeriesForm(True, tuple(frame.columns.tolist()), tuple(frame.columns.names)), frame.index)
+
+
+def _holds_dates(name: Any, column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.PeriodDtype) or kind_of(name, column) == "date"
+
+
+def _numbers(raw: Any, name: str) -> np.ndarray:
+    if is_real(raw.dtype):
+        return np.asarray(raw)
+    if len(raw) and kind_of(name, raw) not in ("number", "boolean"):
+        raise ValueError(f"{name} must hold numbers, but holds values such as {np.asarray(raw, object)[0]!r}.")
+    return pd.Series(raw).to_numpy(np.float64, na_value=np.nan)

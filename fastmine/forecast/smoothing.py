@@ -1,0 +1,129 @@
+"""Single, Brown's double and Holt's exponential smoothing."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from fastmine import parameters, threads
+from fastmine.forecast.base import Forecaster, fresh_states
+from fastmine.forecast.series import Batch, read_series
+from fastmine_kernels.forecast import fitting
+from fastmine_kernels.forecast.smoothing import smooth
+from fastmine_kernels.forecast.state import LEVEL, TREND
+
+_SEARCH_COST = 8  # how much smaller than other tasks one of fitting is
+_STRETCH = 1 << 20  # of a long series, for one call of the kernel
+
+
+def exponential_average(y: Any, alpha: float, *, n_jobs: int | None = None) -> Any:
+    """`alpha * y + (1 - alpha) * previous` in the form of `y`, from its first known value. A gap keeps the previous."""
+    batch, alpha = read_series(y), parameters.number("alpha", alpha, 0, 1)
+    n_series, n_times = batch.values.shape
+    states, forecasts = fresh_states(n_series), np.empty((n_series, n_times + 1))
+    _smooth(batch, np.tile([alpha, 0.0], (n_series, 1)), states, forecasts[:, :-1], threads.thread_count(n_jobs))
+    forecasts[:, -1] = states[:, LEVEL]
+    return batch.form.over_time(forecasts[:, 1:], batch.index)
+
+
+def _smooth(batch: Batch, gains: np.ndarray, states: np.ndarray, out: np.ndarray, n_threads: int) -> None:
+    def follow(series: slice) -> bool:
+        stretches = threads.spans(out.shape[1], _STRETCH)
+        return all(smooth(batch.part(series, t), gains[series], states[series], out[series, t]) for t in stretches)
+
+    batch.run("smoothing", follow, n_threads)
+
+
+class _Smoothing(Forecaster):
+    _method: ClassVar[int]
+
+    def __init__(self, alpha: float | None = None, *, start: str = "auto", n_jobs: int | None = None) -> None:
+        self.alpha = alpha
+        self.start = start
+        self.n_jobs = n_jobs
+
+    @property
+    def alpha_(self) -> Any:
+        return self._by_series(lambda: self.constants_[:, 0])
+
+    def _given(self) -> dict[str, Any]:
+        return {"alpha": self.alpha}
+
+    def _start(self, batch: Batch, n_threads: int) -> None:
+        given = [
+            np.nan if value is None else parameters.number(name, value, 0, 1) for name, value in self._given().items()
+        ]
+        n_free = int(np.isnan(given).sum())
+        start = parameters.choice("start", self.start, ("auto", "first", "fitted"))
+        fit_start = start == "fitted" or (start == "auto" and n_free > 0)
+        self.n_fitted_ = n_free + fit_start * (1 if self._method == fitting.SINGLE else 2)
+        alpha, beta = (*given, 0.0)[:2]
+        found = np.tile([alpha, beta, np.nan, 0.0], (len(batch.values), 1))
+
+        def search(series: slice) -> None:
+            fitting.fit_smoothing(batch.part(series), self._method, alpha, beta, fit_start, found[series])
+
+        if self.n_fitted_:
+            batch.run("fitting", search, n_threads, _SEARCH_COST)
+        self.constants_ = found[:, : len(given)].copy()
+        self.gains_ = np.column_stack(fitting.gains(self._method, found[:, fitting.ALPHA], found[:, fitting.BETA]))
+        self.states_[:, [LEVEL, TREND]] = found[:, [fitting.START_LEVEL, fitting.START_TREND]]
+
+    def _follow(self, batch: Batch, out: np.ndarray, n_threads: int) -> None:
+        self.states_ = self.states_.copy()
+        _smooth(batch, np.ascontiguousarray(self.gains_), self.states_, out, n_threads)
+
+    def _figures(self) -> dict[str, np.ndarray]:
+        return dict(zip(self._given(), self.constants_.T, strict=True))
+
+    def check_state(self) -> None:
+        super().check_state()
+        if self.constants_.shape != (len(self.states_), len(self._given())):
+            raise ValueError("the smoothing constants are malformed")
+
+
+class ExponentialSmoothing(_Smoothing):
+    """Single smoothing: level = alpha * y + (1 - alpha) * level, which is the forecast.
+
+    Parameters
+    ----------
+    alpha : float or None
+        From 0 to 1. None fits it to each series, for the least squared one-step error.
+    start : "auto", "first" or "fitted"
+        "first" starts at the first value with no trend, and "fitted" where the errors are least. "auto" is "first"
+        if every constant is given.
+    n_jobs : int or None
+        Threads; None is all cores.
+    """
+
+    _method = fitting.SINGLE
+
+
+class Brown(_Smoothing):
+    """Double smoothing: the smoothed series is smoothed again with the same `alpha`, and their gap gives a trend.
+
+    The parameters are those of `ExponentialSmoothing`.
+    """
+
+    _method = fitting.BROWN
+
+
+class Holt(_Smoothing):
+    """A level smoothed with `alpha`, and its changes smoothed into a trend with `beta`.
+
+    Either is fitted if it is None. The other parameters are those of `ExponentialSmoothing`.
+    """
+
+    _method = fitting.HOLT
+
+    def __init__(
+        self, alpha: float | None = None, beta: float | None = None, *, start: str = "auto", n_jobs: int | None = None
+    ) -> None:
+        super().__init__(alpha, start=start, n_jobs=n_jobs)
+        self.beta = beta
+
+    @property
+    def beta_(self) -> Any:
+        return self._by_series(lambda: self.constants_[:, 1])
+
+    def _given(self) -> dict[str, Any]:
+        return {"alpha": self.alpha, "beta": self.beta}

@@ -1,0 +1,172 @@
+"""What straight and curved regressions share: prediction, intervals and tests, from a solution."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import RegressorMixin
+
+from fastmine import parameters, threads
+from fastmine.base import Estimator
+from fastmine.linear.printing import Term, readable_origin
+from fastmine.linear.solution import LinearSolution
+from fastmine.linear.summary import Summary, summarize, t_quantile
+from fastmine.table import Table, encode_weights
+from fastmine.table.table import BLOCK_CELLS
+from fastmine_kernels.linear.predict import add_effects
+
+_MOST_NAMED = 10
+_LINE_WIDTH = 100
+_ROWS_BY_COLUMN = 2000
+
+
+class DependentColumnWarning(UserWarning):
+    """A column is constant, or a combination of earlier ones, so its coefficient was set to zero."""
+
+
+class LeastSquares(RegressorMixin, Estimator):
+    solution_: LinearSolution
+    target_name_: str
+
+    def _design(self, table: Table) -> Table:
+        """The table that the equation is linear in."""
+        return table
+
+    def _from_linear(self, values: np.ndarray) -> np.ndarray:
+        """Values of the equation as values of the target."""
+        return values
+
+    def _tested(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The names of the intercept and all terms, their estimates, and the root of their covariance."""
+        solution, sums = self.solution_, self.solution_.sums
+        root = solution.user_root()
+        root[0] -= sums.origins[sums.terms.columns] @ root[1:]
+        return ["intercept", *sums.terms.names], np.append(solution.intercept, solution.coefficients), root
+
+    def _equation(self, digits: int, separator: str) -> str:
+        raise NotImplementedError
+
+    @property
+    def terms_(self) -> np.ndarray:
+        """The name of each entry of `coef_`."""
+        self._require_fitted()
+        return self.solution_.sums.terms.names.copy()
+
+    @property
+    def dependent_(self) -> dict[str, list[str]]:
+        """The terms that got no coefficient, each with the earlier terms that it is a combination of."""
+        names = self.terms_
+        return {names[term]: names[others].tolist() for term, others in self.solution_.dependent.items()}
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self._from_linear(self._evaluate(self._design(self._query_table(X))))
+
+    def predict_interval(
+        self, X: Any, level: float = 0.95, *, mean: bool = False, sample_weight: Any = None
+    ) -> pd.DataFrame:
+        """Each row's `prediction`, and the `lower` and `upper` bounds of a new target there, or of their `mean`.
+
+        `sample_weight` is the weight of the new targets, 1 by default.
+        """
+        level = parameters.number("level", level, 0, 1, strict=True)
+        table, solution = self._design(self._query_table(X)), self.solution_
+        centres, sums = self._evaluate(table), solution.sums
+        blocks = threads.spans(table.n_rows, BLOCK_CELLS // max(len(sums.terms), table.n_columns))
+        variances = np.concatenate([solution.leverage(table.block(rows)) for rows in blocks])
+        if not parameters.flag("mean", mean):
+            weights = encode_weights(sample_weight, table.n_rows)
+            with np.errstate(divide="ignore"):
+                variances += 1 / ((1.0 if weights is None else weights) * sums.root_scale * sums.root_scale)
+        margins = t_quantile(level, solution.df_residual) * np.sqrt(variances * solution.variance) / sums.scales[-1]
+        bounds = self._from_linear(np.column_stack([centres, centres - margins, centres + margins]))
+        return pd.DataFrame(bounds, X.index if isinstance(X, pd.DataFrame) else None, ["prediction", "lower", "upper"])
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """The coefficients with their t tests and intervals, the analysis of variance, R-squared and the F test."""
+        self._require_fitted()
+        level = parameters.number("level", level, 0, 1, strict=True)
+        names, estimates, root = self._tested()
+        shown = np.append(0, 1 + self.solution_.kept)[0 if self.solution_.sums.intercept else 1 :]
+        names = [names[line] for line in shown]
+        return summarize(self.solution_, names, estimates[shown], root[shown], level, self.to_text(), self._notes())
+
+    def to_text(self, digits: int = 6) -> str:
+        """The equation, in the names and units of the training table."""
+        self._require_fitted()
+        digits = parameters.integer("digits", digits, 1)
+        line = self._equation(digits, " ")
+        return line if len(line) <= _LINE_WIDTH else self._equation(digits, "\n    ")
+
+    def check_state(self) -> None:
+        if not isinstance(self.solution_, LinearSolution) or not isinstance(self.target_name_, str):
+            raise ValueError("the linear model is malformed")
+
+    def _evaluate(self, table: Table) -> np.ndarray:
+        solution, sums = self.solution_, self.solution_.sums
+        by_column = sums.origins, solution.hole_effects, sums.terms.firsts, sums.schema.nominal
+        values = np.empty(table.n_rows)
+        if isinstance(table.storage, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
+            blocks, groups = threads.spans(table.n_rows, BLOCK_CELLS), threads.spans(table.n_columns, 1)
+        else:
+            blocks, groups = table.row_spans(), [slice(None)]
+
+        def evaluate(rows: slice) -> None:
+            values[rows] = solution.base
+            for columns in groups:
+                origins, holes, firsts, nominal = (part[columns] for part in by_column)
+                block = table.block(rows, columns, check=False)
+                add_effects(block, origins, holes, firsts, nominal, solution.coefficients, values[rows])
+            if not np.isfinite(values[rows]).all():
+                table.block(rows)  # names the infinity
+
+        threads.run(evaluate, blocks, threads.thread_count(self.n_jobs))
+        return values
+
+    def _printed_terms(self) -> tuple[float, list[Term]]:
+        """The intercept and the terms, with dates, and numbers that crowd far from zero, measured from nearby."""
+        solution, sums, terms = self.solution_, self.solution_.sums, self.solution_.sums.terms
+        intercept, printed = solution.base, []
+        for term, index in enumerate(terms.columns):
+            column, coefficient, origin = sums.schema.columns[index], solution.coefficients[term], sums.origins[index]
+            if column.kind == "boolean":
+                shown = 0.0
+            elif column.kind == "date" and sums.intercept:
+                shown = readable_origin(column, origin + solution.means[term] / sums.scales[index])
+            else:
+                shown = origin
+            intercept += coefficient * (shown - origin)
+            printed.append(Term(column, coefficient, (int(terms.codes[term]),), shown))
+        return intercept, printed
+
+    def _notes(self) -> list[str]:
+        sums = self.solution_.sums
+        holed = [sums.schema.names[index] for index in np.flatnonzero(sums.squares[sums.terms.hole_slots])]
+        filled = [f"Holes were filled with the mean, which the tests take as data: {_some(holed)}."] if holed else []
+        return _dependence(self.solution_) + filled
+
+
+def target_name(y: Any) -> str:
+    name = getattr(y, "name", None)
+    return name if name and isinstance(name, str) else "y"
+
+
+def warn_of_dependence(solution: LinearSolution) -> None:
+    if solution.dependent:
+        warnings.warn(" ".join(_dependence(solution, _MOST_NAMED)), DependentColumnWarning, stacklevel=4)
+
+
+def _dependence(solution: LinearSolution, most: int | None = None) -> list[str]:
+    names, found = solution.sums.terms.names, list(solution.dependent.items())
+    sentences = [
+        f"{names[term]!r} is {f'a combination of {_some(names[others])}' if others else 'constant'}, "
+        "so it has no coefficient."
+        for term, others in found[:most]
+    ]
+    rest = len(found) - len(sentences)
+    return sentences + ([f"See dependent_ for {rest} more."] if rest else [])
+
+
+def _some(names: Any) -> str:
+    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + rest

@@ -1,0 +1,191 @@
+"""Curves that are linear in powers or logarithms."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from fastmine import parameters, threads
+from fastmine.base import all_or_nothing
+from fastmine.linear.base import LeastSquares, target_name, warn_of_dependence
+from fastmine.linear.printing import Term, format_equation, label, readable_origin
+from fastmine.linear.solution import least_squares
+from fastmine.linear.terms import MAX_TERMS
+from fastmine.table import Column, Schema, Table, encode_values, encode_weights
+
+FORMS = ("polynomial", "power", "exponential", "logarithmic")
+_MAX_DEGREE = 30
+_FAR = 16  # half-ranges from zero, beyond which rounded coefficients of plain powers would lose the curve
+
+
+class CurveRegression(LeastSquares):
+    """Least squares for a curve, with the tests of its linear form.
+
+    Every numeric column gets its own terms. Booleans, categories and holes are treated as by `LinearRegression`.
+
+    Parameters
+    ----------
+    form : str
+        "polynomial": y = a + b1 x + b2 x^2 + ...; "power": y = a x^b; "exponential": y = a exp(b x);
+        "logarithmic": y = a + b log10(x). Power and exponential minimise the squared error of ln(y).
+    degree : int
+        Of the polynomial.
+    n_jobs : int or None
+        Threads; None is all cores.
+    """
+
+    def __init__(self, form: str = "polynomial", *, degree: int = 2, n_jobs: int | None = None) -> None:
+        self.form = form
+        self.degree = degree
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """`intercept_` is then a, and `coef_` holds the b of each of `terms_`."""
+        self.form_ = parameters.choice("form", self.form, FORMS)
+        if parameters.integer("degree", self.degree, 1) > _MAX_DEGREE:
+            parameters.refuse("degree", self.degree, f"at most {_MAX_DEGREE}")
+        self.degree_ = int(self.degree) if self.form == "polynomial" else 1
+        table = self._training_table(X)
+        if table.n_columns * self.degree_ > MAX_TERMS:
+            parameters.refuse("degree", self.degree, f"so low that all columns make at most {MAX_TERMS:,} terms")
+        values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
+        if self._logs_target:
+            values = np.log(self._positive(values, "y"))
+        self.centres_, self.spreads_ = self._choose_units(table, weights)
+        _, self.solution_ = least_squares(self._design(table), values, weights, threads.thread_count(self.n_jobs))
+        self.target_name_ = target_name(y)
+        warn_of_dependence(self.solution_)
+        estimates = self._expand(self._estimates(), np.zeros(table.n_columns))
+        self.intercept_, self.coef_ = float(self._from_linear(estimates[0])), estimates[1:]
+        return self
+
+    @property
+    def _logs_target(self) -> bool:
+        return self.form_ in ("power", "exponential")
+
+    def _is_curved(self, column: Column) -> bool:
+        return self.form_ != "exponential" and column.kind not in ("category", "boolean")
+
+    def _positive(self, values: np.ndarray, name: str) -> np.ndarray:
+        if (faulty := values <= 0).any():
+            raise ValueError(
+                f"The {self.form_} form takes the logarithm of {name}, which is {values[faulty.argmax()]:g} in row "
+                f"{faulty.argmax()}. Drop the rows where it is not above zero, or choose another form."
+            )
+        return values
+
+    def _choose_units(self, table: Table, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Powers are taken of `(x - centre) / spread`, which stays near [-1, 1]. Powers of x itself lose digits."""
+        centres, spreads = np.zeros(table.n_columns), np.ones(table.n_columns)
+        for index, column in enumerate(table.schema.columns):
+            if self.form_ != "polynomial" or not self._is_curved(column):
+                continue
+            values = _values(table, index) if weights is None else _values(table, index)[weights > 0]
+            least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+            if (half := most / 2 - least / 2) > 0:
+                centre = round(least + half, 1 - math.floor(math.log10(half)))
+                readable = readable_origin(column, centre)
+                centres[index] = readable if abs(readable - centre) < half else centre
+                spreads[index] = math.ldexp(0.5, math.frexp(half)[1])
+            elif half == 0:
+                centres[index] = least
+        return centres, spreads
+
+    def _design_schema(self) -> Schema:
+        columns: list[Column] = []
+        for column in self.schema_.columns:
+            if not self._is_curved(column):
+                columns.append(column)
+            elif self.form_ == "polynomial":
+                columns += [Column(f"{column.name}^{k}" if k > 1 else column.name) for k in range(1, self.degree_ + 1)]
+            elif column.kind == "date":
+                raise ValueError(f"The date {column.name!r} has no logarithm. Subtract a starting date from it.")
+            else:
+                columns.append(Column(f"{'ln' if self.form_ == 'power' else 'log10'}({label(Term(column, 1))})"))
+        return Schema(tuple(columns), self.schema_.named)
+
+    def _design(self, table: Table) -> Table:
+        def curve(index: int) -> list[np.ndarray]:
+            column = table.schema.columns[index]
+            if not self._is_curved(column):
+                return [table.column(index)]
+            if self.form_ != "polynomial":
+                logarithm = np.log if self.form_ == "power" else np.log10
+                return [logarithm(self._positive(_values(table, index), repr(column.name)))]
+            powers = [(_values(table, index) - self.centres_[index]) / self.spreads_[index]]
+            while len(powers) < self.degree_:
+                powers.append(powers[-1] * powers[0])
+            return powers
+
+        schema = self.solution_.sums.schema if hasattr(self, "solution_") else self._design_schema()
+        n_threads = threads.thread_count(self.n_jobs) if table.n_rows > 10_000 else 1
+        curved = threads.run(curve, range(table.n_columns), n_threads)
+        return Table(schema, table.n_rows, [values for group in curved for values in group])
+
+    def _from_linear(self, values: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.exp(values) if self._logs_target else values
+
+    def _estimates(self) -> np.ndarray:
+        return np.append(self.solution_.intercept, self.solution_.coefficients)
+
+    def _powers(self) -> list[tuple[int, slice]]:
+        """Each column that has powers, and where they stand among the intercept and the terms."""
+        found, start = [], 1
+        for index, column in enumerate(self.schema_.columns):
+            has_powers = self.form_ == "polynomial" and self._is_curved(column)
+            width = len(column.categories) if column.is_nominal else self.degree_ if has_powers else 1
+            if has_powers:
+                found.append((index, slice(start, start + width)))
+            start += width
+        return found
+
+    def _expand(self, lines: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """Turns coefficients of powers of `(x - centre) / spread` into those of `x - origin`."""
+        expanded, orders = lines.copy(), np.arange(self.degree_ + 1)
+        new, old = orders[:, None], orders[1:]
+        for index, powers in self._powers():
+            offset = (origins[index] - self.centres_[index]) / self.spreads_[index]
+            change = np.rint(special.binom(old, new)) * offset ** np.maximum(old - new, 0)
+            expanded[0] += change[0] @ lines[powers]
+            exponents = -old * (math.frexp(self.spreads_[index])[1] - 1)
+            with np.errstate(over="ignore"):
+                expanded[powers] = np.ldexp((change[1:] @ lines[powers]).T, exponents).T
+        return expanded
+
+    def _tested(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        names, estimates, root = super()._tested()
+        names[0] = "ln(intercept)" if self._logs_target else names[0]
+        zeros = np.zeros(len(self.centres_))
+        return names, self._expand(estimates, zeros), self._expand(root, zeros)
+
+    def _equation(self, digits: int, separator: str) -> str:
+        intercept, terms = self._printed_terms()
+        if self.form_ == "polynomial":
+            dates = np.array([column.kind == "date" for column in self.schema_.columns])
+            origins = np.where(dates | (abs(self.centres_) > _FAR * self.spreads_), self.centres_, 0.0)
+            expanded = self._expand(np.array([intercept, *(term.coefficient for term in terms)]), origins)
+            intercept = expanded[0]
+            for index, powers in self._powers():
+                for power, line in enumerate(range(powers.start, powers.stop), 1):
+                    intercept -= terms[line - 1].coefficient * terms[line - 1].origin
+                    terms[line - 1] = Term(self.schema_.columns[index], expanded[line], (), origins[index], power)
+        target = f"ln({self.target_name_})" if self._logs_target else self.target_name_
+        return format_equation(target, intercept, terms, digits, separator)
+
+    def check_state(self) -> None:
+        super().check_state()
+        shape = (len(self.schema_.columns),)
+        if (
+            self.form_ not in FORMS
+            or self.degree_ not in range(1, _MAX_DEGREE + 1)
+            or (self.centres_.shape, self.spreads_.shape) != (shape, shape)
+            or self.solution_.sums.schema != self._design_schema()
+        ):
+            raise ValueError("the columns of the curve do not match its solution")
+
+
+def _values(table: Table, index: int) -> np.ndarray:
+    return table.block(slice(None), slice(index, index + 1))[:, 0]

@@ -1,0 +1,51 @@
+"""A linear equation as text, in the user's own names and units. It depends on nothing but the columns."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fastmine.table import Column
+
+_DAY = 86400.0
+
+
+class Term(NamedTuple):
+    """`coefficient * (x - origin) ** power` for encoded values x, or `coefficient` for the categories `codes`."""
+
+    column: Column
+    coefficient: float
+    codes: tuple[int, ...] = ()
+    origin: float = 0.0
+    power: int = 1
+
+
+def format_equation(target: str, intercept: float, terms: Iterable[Term], digits: int = 6, separator: str = " ") -> str:
+    """Such as `price = 3 + 0.5 * area - 2 * [town = Ely]`, without the terms whose coefficient is zero."""
+    parts = [(intercept, "")] + [_in_user_units(term) for term in terms]
+    parts = [part for part in parts if part[0] != 0] or [(0.0, "")]
+    texts = [f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}{label and ' * '}{label}" for value, label in parts]
+    texts[0] = texts[0][2:] if parts[0][0] >= 0 else "-" + texts[0][2:]
+    return f"{target} = {separator.join(texts)}"
+
+
+def readable_origin(column: Column, value: float) -> float:
+    """An origin that is near `value` and short to print: for a date, midnight UTC."""
+    return value // _DAY * _DAY if column.kind == "date" else value
+
+
+def label(term: Term) -> str:
+    """What the coefficient multiplies. Dates count in days, and durations in seconds."""
+    column, origin = term.column, term.origin
+    if column.is_nominal:
+        values = ", ".join(column.describe(code) for code in term.codes)
+        return f"[{column.name} = {values}]" if len(term.codes) == 1 else f"[{column.name} in {{{values}}}]"
+    if column.kind == "date":
+        text = f"days({column.name} - {column.describe(origin)})"
+    else:
+        text = f"seconds({column.name})" if column.kind == "duration" else column.name
+        if origin != 0:
+            text = f"({text} {'-' if origin > 0 else '+'} {repr(abs(float(origin))).removesuffix('.0')})"
+    return text if term.power == 1 else f"{text}^{term.power}"
+
+
+def _in_user_units(term: Term) -> tuple[float, str]:
+    return term.coefficient * (_DAY**term.power if term.column.kind == "date" else 1), label(term)

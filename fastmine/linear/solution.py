@@ -1,0 +1,211 @@
+"""From sums of products to coefficients and their covariance."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.linear.sums import ProductSums, sum_products
+from fastmine.progress import progress
+from fastmine.saveable import Saveable
+from fastmine.table import Table
+from fastmine_kernels.linear.elimination import eliminate, fill_holes
+from fastmine_kernels.linear.products import ONE, TARGET
+
+_EPSILON = np.finfo(np.float64).eps
+_BLUR = 1e-13  # the share of a term that may be rounding, from arithmetic or from a file that kept 15 digits
+_STEP_WORK = 1 << 27  # of one call of the kernel
+_ROUGH_COLUMNS, _ROUGH_WORK = 10, 1 << 25  # below either, precise sums cost hardly more
+_MOST_INFLATION = 1e6, 1e8  # of rounding errors in the coefficients, and in the squared error, that rough sums may have
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSolution(Saveable):
+    """In the units of the sums. The estimates are the intercept, if there is one, and then the `kept` terms.
+
+    The estimates are `root @ effects`, and their covariance is `root @ root.T` times the variance of the errors.
+    """
+
+    sums: ProductSums
+    means: np.ndarray  # of every term; they stand in for holes
+    kept: np.ndarray
+    estimates: np.ndarray
+    root: np.ndarray
+    effects: np.ndarray  # the target's coordinates along the orthogonalised terms
+    sse: float
+    noise: float  # a smaller sum of squared errors cannot be told from rounding
+    dependent: dict[int, list[int]]  # the terms that were left out, each with those that it is a combination of
+
+    @property
+    def df_residual(self) -> int:
+        return self.sums.n_rows - len(self.estimates)
+
+    @property
+    def variance(self) -> float:
+        return self.sse / self.df_residual if self.df_residual > 0 else np.nan
+
+    @functools.cached_property
+    def coefficients(self) -> np.ndarray:
+        """Of every term, in the user's units."""
+        sums, coefficients = self.sums, np.zeros(len(self.means))
+        coefficients[self.kept] = self.estimates[sums.intercept :]
+        if sums.weightless.any():
+            mean_effects = np.bincount(sums.terms.columns, coefficients * self.means)[sums.terms.columns]
+            coefficients[sums.weightless] = mean_effects[sums.weightless]
+        return coefficients * sums.scales[sums.terms.columns] / sums.scales[-1]
+
+    @functools.cached_property
+    def base(self) -> float:
+        """The prediction where every numeric column is at its origin, and every category's coefficient is zero."""
+        return float(self.sums.origins[-1] + self.estimates[0] / self.sums.scales[-1]) if self.sums.intercept else 0.0
+
+    @functools.cached_property
+    def hole_effects(self) -> np.ndarray:
+        """What a hole adds to the prediction, by column."""
+        terms = self.sums.terms
+        effects = self.coefficients * (self.means / self.sums.scales[terms.columns])
+        return np.bincount(terms.columns, effects, len(terms.firsts)).astype(np.float64)
+
+    @property
+    def intercept(self) -> float:
+        return self.base - float(self.coefficients @ self.sums.origins[self.sums.terms.columns])
+
+    def user_root(self) -> np.ndarray:
+        """The covariance's root in the user's units, with a line for `base` and one for every term."""
+        sums = self.sums
+        root = np.zeros((1 + len(self.means), len(self.estimates)))
+        root[: sums.intercept] = self.root[: sums.intercept]
+        root[1 + self.kept] = self.root[sums.intercept :] * sums.scales[sums.terms.columns[self.kept], None]
+        return root * (np.sqrt(self.variance) / sums.scales[-1])
+
+    def leverage(self, block: np.ndarray) -> np.ndarray:
+        """x' (X'WX)^-1 x for encoded rows, in the unit of weight of the sums."""
+        sums, terms = self.sums, self.sums.terms
+        columns = terms.columns[self.kept]
+        values = (block - sums.origins[:-1]) * sums.scales[:-1]
+        for term in np.flatnonzero(sums.weightless):
+            values[values[:, terms.columns[term]] == terms.codes[term], terms.columns[term]] = np.nan
+        values = values[:, columns]
+        design = np.where(terms.nominal[self.kept], values == terms.codes[self.kept], values)
+        design = np.where(np.isnan(values), self.means[self.kept], design)
+        coordinates = design @ self.root[sums.intercept :] + self.root[: sums.intercept].sum(axis=0)
+        return np.einsum("ij,ij->i", coordinates, coordinates)
+
+    def check_state(self) -> None:
+        n_terms, size = len(self.sums.terms), len(self.kept) + self.sums.intercept
+        shapes = [part.shape for part in (self.means, self.estimates, self.effects, self.root)]
+        if shapes != [(n_terms,), (size,), (size,), (size, size)] or not np.isin(self.kept, range(n_terms)).all():
+            raise ValueError("the solution of a linear model is malformed")
+
+
+class Equations:
+    """The normal equations, with holes filled. Their `candidates` are the terms that may get a coefficient."""
+
+    def __init__(self, sums: ProductSums) -> None:
+        self.sums, terms, n_lines = sums, sums.terms, len(sums.slots)
+        self._lines = np.full(terms.n_slots, n_lines)  # every empty slot points to one last line of zeros
+        self._lines[sums.slots] = np.arange(n_lines)
+        self._high, self._low = high, low = np.zeros((2, n_lines + 1, n_lines + 1))
+        for full, triangle in ((high, sums.high), (low, sums.low)):
+            full[:-1, :-1] = triangle + triangle.T
+            np.fill_diagonal(full[:-1, :-1], triangle.diagonal())
+
+        lines, holes, one = self._lines[terms.slots], self._lines[terms.hole_slots[terms.columns]], self._lines[ONE]
+        known = (high[one, one] - high[holes, one]) + (low[one, one] - low[holes, one])
+        self.means = np.divide(high[lines, one], known, out=np.zeros(len(terms)), where=known > 0)
+        filled = (holes < n_lines) & (lines < n_lines)
+        if filled.any():
+            fill_holes(high, low, lines[filled], holes[filled], self.means[filled])
+
+        usable = ~sums.weightless
+        seen = np.flatnonzero(terms.nominal & usable)
+        baselines = seen[np.diff(terms.columns[seen], prepend=-1) > 0]  # the first category of each column
+        usable[baselines if sums.intercept else baselines[1:]] = False
+        self.candidates = np.flatnonzero(usable)
+
+    def solve(self, chosen: np.ndarray, tolerance: float = 0.0) -> LinearSolution:
+        """Least squares on the `chosen` terms, less each that is a combination of earlier ones."""
+        matrix, kept, blurs = self._eliminate(chosen, tolerance)
+        first, lines = int(self.sums.intercept), np.flatnonzero(kept[:-1])
+        norms = np.sqrt(matrix.diagonal()[lines])
+        root = np.triu(matrix.T[lines[:, None], lines])
+        np.fill_diagonal(root, 1.0)
+        estimates = 0.0 - matrix[-1, lines]
+
+        dependent = {}
+        for line in np.flatnonzero(~kept[:-1]):
+            parts = abs(matrix[line, first:line]) * blurs[first:line]
+            dependent[int(chosen[line - first])] = chosen[: line - first][parts > 1e-6 * blurs[line]].tolist()
+        return LinearSolution(
+            sums=self.sums,
+            means=self.means,
+            kept=chosen[kept[first:-1]],
+            estimates=estimates,
+            root=root / norms,
+            effects=matrix[lines, -1] / norms,
+            sse=max(float(matrix[-1, -1]), 0.0),
+            noise=float(blurs[-1] + abs(estimates) @ blurs[lines]) ** 2,
+            dependent=dependent,
+        )
+
+    def is_well_conditioned(self, solution: LinearSolution) -> bool:
+        """Whether no term, and not the target, is nearly a combination of the others."""
+        slots = np.append(ONE, self.sums.terms.slots[solution.kept])[0 if self.sums.intercept else 1 :]
+        squares = self._high.diagonal()[self._lines[np.append(slots, TARGET)]]
+        return (
+            not solution.dependent
+            and np.einsum("i,ij,ij->j", squares[:-1], solution.root, solution.root).max() < _MOST_INFLATION[0]
+            and squares @ np.append(solution.estimates, 1) ** 2 < _MOST_INFLATION[1] * solution.sse
+        )
+
+    def factor(self) -> tuple[np.ndarray, np.ndarray]:
+        """A square table and a target with the same least squares as the candidates, centred by any intercept."""
+        matrix, kept, _ = self._eliminate(self.candidates, 0.0)
+        first = int(self.sums.intercept)
+        upper, kept = np.triu(matrix[first:-1, first:]), kept[first:-1]
+        factor = np.zeros_like(upper)
+        factor[kept] = upper[kept] / np.sqrt(upper.diagonal()[kept, None])
+        return factor[:, :-1], factor[:, -1]
+
+    def _eliminate(self, chosen: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The eliminated matrix of the intercept, the chosen terms and the target; the lines kept; their blurs."""
+        sums, terms, one = self.sums, self.sums.terms, self._lines[ONE]
+        skip = 0 if sums.intercept else 1
+        lines = self._lines[np.concatenate([[ONE], terms.slots[chosen], [TARGET]])[skip:]]
+        origins = abs(sums.origins * sums.scales)
+        origins = np.concatenate([[0.0], origins[terms.columns[chosen]], origins[-1:]])[skip:]
+        high, low = (np.triu(part[lines[:, None], lines]) for part in (self._high, self._low))
+        weight, squares = self._high[one, one], abs(high.diagonal())
+        blurs = _BLUR * np.sqrt(squares) + 2 * _EPSILON * np.sqrt(weight) * origins
+        floors = tolerance * np.sqrt(abs(squares - sums.intercept * self._high[lines, one] ** 2 / weight))
+        kept = np.zeros(len(lines), dtype=bool)
+        with progress("solving", len(lines)) as advance:
+            for rows in threads.spans(len(lines), _STEP_WORK // len(lines) ** 2):
+                eliminate(high, low, blurs, floors, kept, rows.start, rows.stop)
+                advance(rows.stop - rows.start)
+        return high, kept, blurs
+
+
+def least_squares(
+    table: Table,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_threads: int,
+    intercept: bool = True,
+    tolerance: float = 0.0,
+    earlier: ProductSums | None = None,
+) -> tuple[Equations, LinearSolution]:
+    """Solves for all candidates. A large table gets rough sums first, which stand if its conditioning allows."""
+
+    def attempt(precise: bool) -> tuple[Equations, LinearSolution]:
+        equations = Equations(sum_products(table, y, weights, intercept, n_threads, earlier, precise))
+        return equations, equations.solve(equations.candidates, tolerance)
+
+    n_numeric = int(np.count_nonzero(~table.schema.nominal))
+    large = n_numeric >= _ROUGH_COLUMNS and table.n_rows * n_numeric**2 >= _ROUGH_WORK
+    if large and table.n_rows > 2 * n_numeric and earlier is None:
+        equations, solution = attempt(precise=False)
+        if equations.is_well_conditioned(solution):
+            return equations, solution
+    return attempt(precise=True)

@@ -1,0 +1,82 @@
+"""The tests of a least-squares fit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from fastmine.linear.solution import LinearSolution
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """Without an intercept, sums of squares are taken about zero. What the rows are too few to tell is NaN."""
+
+    equation: str
+    coefficients: pd.DataFrame  # coefficient, std_error, t, p_value, lower, upper
+    anova: pd.DataFrame  # df, sum_squares, mean_square; for regression, residual and total
+    level: float
+    n_rows: int
+    df_residual: int
+    residual_std: float
+    r2: float
+    adjusted_r2: float
+    f_statistic: float
+    f_p_value: float
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        bounds = {name: f"{name} {self.level * 100:g}%" for name in ("lower", "upper")}
+        tables = self.coefficients.rename(columns=bounds), self.anova
+        figures = (
+            f"{self.n_rows:,} rows, residual standard deviation {self.residual_std:.6g}\n"
+            f"R-squared {self.r2:.6g}, adjusted {self.adjusted_r2:.6g}\n"
+            f"F({self.anova['df'].iloc[0]}, {self.df_residual}) = {self.f_statistic:.6g}, p = {self.f_p_value:.3g}"
+        )
+        texts = [table.to_string(float_format="{:.6g}".format) for table in tables]
+        return "\n\n".join([self.equation, *texts, figures, "\n".join(self.notes)]).rstrip()
+
+
+def t_quantile(level: float, df: np.ndarray | int) -> np.ndarray:
+    """How many standard errors a two-sided interval reaches to each side."""
+    return -special.stdtrit(df, (1 - level) / 2)
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def summarize(
+    solution: LinearSolution,
+    names: list[str],
+    estimates: np.ndarray,
+    root: np.ndarray,
+    level: float,
+    equation: str,
+    notes: list[str],
+) -> Summary:
+    """Tests `estimates`, whose covariance is `root @ root.T`."""
+    sums, df = solution.sums, solution.df_residual
+    errors = np.hypot.reduce(root, axis=1, initial=0.0)
+    t, margins = estimates / errors, t_quantile(level, df) * errors
+    tests = [estimates, errors, t, 2 * special.stdtr(df, -abs(t)), estimates - margins, estimates + margins]
+    headings = ["coefficient", "std_error", "t", "p_value", "lower", "upper"]
+
+    ssr = np.sum(solution.effects[sums.intercept :] ** 2)
+    squares = np.array([ssr, solution.sse, ssr + solution.sse])
+    dfs = np.array([len(solution.kept), df, len(solution.kept) + df])
+    means = np.where(dfs > 0, squares / dfs, np.nan)
+    unit = 1 / sums.scales[-1] / sums.root_scale
+    anova = {"df": dfs, "sum_squares": squares * unit * unit, "mean_square": means * unit * unit}
+    return Summary(
+        equation=equation,
+        coefficients=pd.DataFrame(np.column_stack(tests), names, headings),
+        anova=pd.DataFrame(anova, ["regression", "residual", "total"]),
+        level=level,
+        n_rows=sums.n_rows,
+        df_residual=df,
+        residual_std=float(np.sqrt(means[1]) * unit),
+        r2=float(squares[0] / squares[2]),
+        adjusted_r2=float(1 - means[1] / means[2]),
+        f_statistic=float(means[0] / means[1]),
+        f_p_value=float(special.fdtrc(dfs[0], df, means[0] / means[1])),
+        notes=tuple(notes),
+    )

@@ -1,0 +1,47 @@
+"""The terms of a linear model, in the order of `coef_`: one for a numeric column, one for each category."""
+
+import functools
+
+import numpy as np
+
+from fastmine.table import Schema
+
+MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them the cube in time
+
+
+class Terms:
+    """Also the slots of the terms among the sums of products, as `fastmine_kernels.linear.products` lays them out."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        nominal = schema.nominal
+        n_categories = np.array([len(column.categories) for column in schema.columns])
+        counts = np.where(nominal, n_categories, 1)
+        if counts.sum() > MAX_TERMS:
+            widest = schema.columns[counts.argmax()]
+            cause = f": {widest.name!r} alone has {counts.max():,} categories" if counts.max() > 1 else ""
+            raise ValueError(
+                f"A linear model takes at most {MAX_TERMS:,} numeric columns and categories, but this table has "
+                f"{counts.sum():,}{cause}. Drop columns, such as identifiers, or merge rare categories."
+            )
+        self.firsts = np.cumsum(counts) - counts  # by column
+        self.columns = np.repeat(np.arange(len(counts)), counts)  # by term, as are the next two
+        self.nominal = nominal[self.columns]
+        self.codes = np.arange(len(self.columns)) - self.firsts[self.columns]
+
+        self.n_dense = (int(np.count_nonzero(~nominal)) + 2 + 3) & -4
+        self.lines = np.where(nominal, self.n_dense - 1 + np.cumsum(nominal), 1 + np.cumsum(~nominal))
+        self.hole_slots = self.n_dense + np.cumsum(n_categories + 1) - (n_categories + 1)
+        self.slots = np.where(self.nominal, self.hole_slots[self.columns] + 1 + self.codes, self.lines[self.columns])
+        self.n_slots = self.n_dense + int(n_categories.sum()) + len(counts)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    @functools.cached_property
+    def names(self) -> np.ndarray:
+        names = [
+            [f"{column.name}={category}" for category in column.categories] if column.is_nominal else [column.name]
+            for column in self.schema.columns
+        ]
+        return np.array([name for group in names for name in group], dtype=object)

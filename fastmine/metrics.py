@@ -1,0 +1,73 @@
+"""Errors of numeric predictions. The relative ones compare them with those of always predicting the mean."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastmine import parameters
+from fastmine.table import encode_values, encode_weights
+
+__all__ = ["regression_report", "relative_absolute_error", "relative_squared_error"]
+
+_SAFE_SQUARES = 1e-250, 1e250  # a mean square outside may have overflowed, or lost digits to underflow
+
+
+def relative_squared_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
+    """RSE: the squared error over that of `baseline`, by default the mean of `y_true`, which makes it 1 - R-squared."""
+    errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
+    root = _ratio(_root_mean_square(errors, weights), _root_mean_square(references, weights))
+    return root * root
+
+
+def relative_absolute_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
+    """RAE: the absolute error over that of `baseline`, by default the mean of `y_true`."""
+    errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
+    return _ratio(_mean(errors, weights), _mean(references, weights))
+
+
+def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> pd.Series:
+    """MAE, MSE, RMSE, RSE and RAE. `baseline` is a number, such as the training mean, or a prediction for each row."""
+    errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
+    mae, rmse = _mean(errors, weights), _root_mean_square(errors, weights)
+    root, rae = _ratio(rmse, _root_mean_square(references, weights)), _ratio(mae, _mean(references, weights))
+    return pd.Series({"MAE": mae, "MSE": rmse * rmse, "RMSE": rmse, "RSE": root * root, "RAE": rae})
+
+
+def _errors(y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The absolute errors of the model and of the baseline, and weights that add up to 1, without weightless rows."""
+    given = {"y_true": y_true, "y_pred": y_pred, "sample_weight": weights, "baseline": baseline}
+    lengths = {name: len(values) for name, values in given.items() if hasattr(values, "__len__")}
+    n_rows = lengths.get("y_true", 0)
+    if n_rows == 0 or "y_pred" not in lengths or set(lengths.values()) != {n_rows}:
+        raise ValueError(f"y_true and y_pred must hold one value for each row, but the lengths are {lengths}.")
+    truth = encode_values(y_true, n_rows, "y_true")
+    errors, weights = encode_values(y_pred, n_rows, "y_pred") - truth, encode_weights(weights, n_rows)
+    if baseline is not None:
+        baseline = np.full(n_rows, baseline) if parameters.is_number(baseline) else baseline
+        truth = truth - encode_values(baseline, n_rows, "baseline")
+    if weights is not None:
+        errors, truth, weights = errors[weights > 0], truth[weights > 0], weights[weights > 0] / weights.sum()
+    if baseline is None:
+        truth = truth - truth[0]  # so that a constant's deviations are exactly zero
+        truth -= _mean(truth, weights)
+    return np.abs(errors, out=errors), np.abs(truth, out=truth), weights
+
+
+def _mean(values: np.ndarray, weights: np.ndarray | None) -> float:
+    return float(values.mean() if weights is None else np.einsum("i,i", values, weights))
+
+
+def _root_mean_square(sizes: np.ndarray, weights: np.ndarray | None) -> float:
+    square = (
+        np.einsum("i,i", sizes, sizes) / len(sizes) if weights is None else np.einsum("i,i,i", sizes, sizes, weights)
+    )
+    if not _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] and (largest := float(sizes.max())) not in (0, 1, math.inf):
+        return largest * _root_mean_square(sizes / largest, weights)
+    return math.sqrt(square)
+
+
+def _ratio(error: float, reference: float) -> float:
+    """If the baseline is perfect, a perfect model scores 0 and any other infinity."""
+    return error / reference if reference > 0 else math.inf if error > 0 else 0.0

@@ -1,0 +1,209 @@
+"""The smoothing constants, and the start, with the least sum of squared one-step errors.
+
+The errors are linear in the starting level and trend, so the best start for any constants has a closed form. That
+leaves a search over one or two constants: a grid, then Newton's method from its lowest local minima. It runs in
+coordinates that fold back at 0 and 1, so that it needs no bounds. Four trials run side by side in each pass.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import boolean, float64, int64
+
+from fastmine_kernels.intrinsics import fma, load, splat, store
+from fastmine_kernels.jit import helper, inline, kernel, reads, writes
+
+SINGLE, BROWN, HOLT = 0, 1, 2
+ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3  # the fields of a result, and with those below, of a trial
+_U, _V, _SSE = 4, 5, 6
+
+_U_GRID = np.array([0.0, 0.012, 0.025, 0.04, 0.06, 0.085, 0.12, 0.16, 0.21, 0.27, 0.35, 0.45, 0.57, 0.7, 0.85, 1.0])
+_V_GRID = np.array([0.0, 0.04, 0.09, 0.16, 0.25, 0.37, 0.52, 0.72, 1.0])
+_V_RESTARTS = np.array([0.1, 0.25])
+_STENCIL = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)], dtype=np.float64)
+_NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
+_N_TRIALS = len(_U_GRID) * len(_V_GRID)
+_N_STARTS = 4
+_MAX_STEPS = 40
+_REST = 1e-100  # responses that die away settle here, and not among the slow subnormal numbers
+
+
+@inline
+def _constant(coordinate: float, given: float) -> float:
+    folded = 1 - abs(1 - abs(coordinate))
+    return given if given == given else min(1.0, folded * folded * (3 - 2 * folded))
+
+
+def gains(method: int, alpha: Any, beta: Any) -> tuple[Any, Any]:
+    """The shares of a one-step error that go to the level and to the trend."""
+    if method == BROWN:
+        return alpha * (2 - alpha), alpha * alpha
+    return alpha, alpha * beta
+
+
+_gains = inline(gains)
+
+
+@inline
+def _advance(value: float, forecast: Any, trend: Any, forecast_gain: Any, trend_gain: Any) -> tuple[Any, Any, Any]:
+    error = splat(value, 4) - forecast
+    return error, fma(forecast_gain, error, forecast + trend), fma(trend_gain, error, trend)
+
+
+@helper
+def _pass(values: np.ndarray, sums: np.ndarray) -> None:
+    """Replaces four pairs of gains with the sums of products of three kinds of error.
+
+    Those are e, of the series from a start of zero; and p and q, of a series of zeros from a unit forecast or trend.
+    """
+    gain, trend_gain = load(sums, 0, 4) + load(sums, 4, 4), load(sums, 4, 4)
+    ee = ep = eq = pp = pq = qq = e_forecast = e_trend = p_trend = q_forecast = splat(0.0, 4)
+    p_forecast = q_trend = splat(1.0, 4)
+    for value in values:
+        if value == value:
+            e, e_forecast, e_trend = _advance(value, e_forecast, e_trend, gain, trend_gain)
+            p, p_forecast, p_trend = _advance(_REST, p_forecast, p_trend, gain, trend_gain)
+            q, q_forecast, q_trend = _advance(_REST, q_forecast, q_trend, gain, trend_gain)
+            ee, ep, eq, pp, pq, qq = (
+                fma(e, e, ee),
+                fma(e, p, ep),
+                fma(e, q, eq),
+                fma(p, p, pp),
+                fma(p, q, pq),
+                fma(q, q, qq),
+            )
+        else:
+            e_forecast, p_forecast, q_forecast = e_forecast + e_trend, p_forecast + p_trend, q_forecast + q_trend
+    for line, total in enumerate((ee, ep, eq, pp, pq, qq)):
+        store(sums, 4 * line, total)
+
+
+@helper
+def _score(problem: tuple[Any, ...], trials: np.ndarray) -> None:
+    """Completes trials from their coordinates."""
+    values, method, alpha, beta, fit_start, sums = problem
+    for first in range(0, len(trials), 4):
+        four = trials[first : first + 4]
+        for lane in range(4):
+            trial = four[min(lane, len(four) - 1)]
+            trial[ALPHA], trial[BETA] = _constant(trial[_U], alpha), _constant(trial[_V], beta)
+            sums[0, lane], sums[1, lane] = _gains(method, trial[ALPHA], trial[BETA])
+        _pass(values, sums)
+        for lane in range(len(four)):
+            ee, ep, eq = sums[0, lane], sums[1, lane], sums[2, lane]
+            pp, pq, qq = sums[3, lane], sums[4, lane], sums[5, lane]
+            level = trend = 0.0
+            if fit_start:
+                if method != SINGLE and len(values) > 1:
+                    trend = (ep * pq - eq * pp) / (pp * qq - pq * pq)
+                level = -(ep + trend * pq) / pp
+            four[lane, START_LEVEL], four[lane, START_TREND] = level, trend
+            four[lane, _SSE] = max(0.0, ee + level * ep + trend * eq)
+
+
+@inline
+def _keep_better(best: np.ndarray, trial: np.ndarray) -> None:
+    if trial[_SSE] < best[_SSE]:
+        for field in range(len(best)):
+            best[field] = trial[field]
+
+
+@inline
+def _newton_step(centre: float, around: np.ndarray) -> tuple[float, float]:
+    """In steps of the stencil, with the curvature raised until it is positive."""
+    du, dv = (around[0] - around[1]) / 2, (around[2] - around[3]) / 2
+    uu, vv = around[0] + around[1] - 2 * centre, around[2] + around[3] - 2 * centre
+    uv = ((around[4] - around[6]) + (around[5] - around[7])) / 4
+    least = (uu + vv) / 2 - np.sqrt((uu - vv) ** 2 / 4 + uv * uv)
+    lift = max(0.0, -2 * least) + 1e-10 * (abs(uu) + abs(vv)) + 1e-100
+    uu, vv = uu + lift, vv + lift
+    return (uv * dv - vv * du) / (uu * vv - uv * uv), (uv * du - uu * dv) / (uu * vv - uv * uv)
+
+
+@helper
+def _descend(problem: tuple[Any, ...], best: np.ndarray, trials: np.ndarray) -> None:
+    width = 0.01
+    for _ in range(_MAX_STEPS):
+        u, v, sse = best[_U], best[_V], best[_SSE]
+        for index in range(8):
+            trials[index, _U], trials[index, _V] = u + width * _STENCIL[index, 0], v + width * _STENCIL[index, 1]
+        _score(problem, trials[:8])
+        du, dv = _newton_step(sse, trials[:, _SSE])
+        reach = min(width, 0.2 / (abs(du) + abs(dv)))
+        for index in range(4):
+            share = reach * _NEWTON_SHARES[index]
+            trials[8 + index, _U], trials[8 + index, _V] = u + share * du, v + share * dv
+        _score(problem, trials[8:12])
+        for index in range(12):
+            _keep_better(best, trials[index])
+        if best[_SSE] >= sse * (1 - 1e-10) and width < 1e-3:
+            break
+        moved = abs(best[_U] - u) + abs(best[_V] - v)
+        width = min(width, max(moved / 4, width / 12, 1e-5))
+
+
+@inline
+def _is_local_minimum(grid: np.ndarray, n_u: int, n_v: int, index: int) -> bool:
+    """Of equal neighbours, only the first counts."""
+    i, j = index // n_v, index % n_v
+    for near_i in range(max(0, i - 1), min(n_u, i + 2)):
+        for near_j in range(max(0, j - 1), min(n_v, j + 2)):
+            near = near_i * n_v + near_j
+            if grid[near, _SSE] < grid[index, _SSE] or (near < index and grid[near, _SSE] == grid[index, _SSE]):
+                return False
+    return True
+
+
+@helper
+def _search(problem: tuple[Any, ...], grid: np.ndarray, trials: np.ndarray, starts: np.ndarray) -> int:
+    """The line of `grid` that ends with the best trial."""
+    _, _, alpha, beta, _, _ = problem
+    n_u, n_v = 1 if alpha == alpha else len(_U_GRID), 1 if beta == beta else len(_V_GRID)
+    for index in range(n_u * n_v):
+        grid[index, _U], grid[index, _V] = _U_GRID[index // n_v], _V_GRID[index % n_v]
+    _score(problem, grid[: n_u * n_v])
+    n_starts = 0
+    for index in range(n_u * n_v if n_u * n_v > 1 else 0):
+        if _is_local_minimum(grid, n_u, n_v, index):
+            at = n_starts = n_starts + 1
+            while at > 1 and grid[index, _SSE] < grid[starts[at - 2], _SSE]:
+                starts[at - 1], at = starts[at - 2], at - 1
+            starts[at - 1] = index
+    best = starts[0] if n_starts else 0
+    for index in starts[: min(n_starts, _N_STARTS)]:
+        _descend(problem, grid[index], trials)
+        _keep_better(grid[best], grid[index])
+    for v in _V_RESTARTS[: len(_V_RESTARTS) * (n_v > 1)]:  # a shallow minimum can lie between the grid's lines
+        restart = trials[-1:]
+        restart[0, _U], restart[0, _V] = grid[best, _U], v
+        _score(problem, restart)
+        _descend(problem, restart[0], trials)
+        _keep_better(grid[best], restart[0])
+    return best
+
+
+@kernel(reads(np.float64, 2), int64, float64, float64, boolean, writes(np.float64, 2), allocates=True)
+def fit_smoothing(series: np.ndarray, method: int, alpha: float, beta: float, fit_start: bool, out: np.ndarray) -> None:
+    """Fits each constant that is NaN. The start is the state before the first known value; NaN unless it is fitted."""
+    reduced, sums, starts = np.empty(series.shape[1]), np.empty((6, 4)), np.empty(_N_TRIALS, np.int64)
+    grid, trials = np.empty((_N_TRIALS, _SSE + 1)), np.empty((_N_TRIALS, _SSE + 1))
+    for index in range(len(series)):
+        values, first, last = series[index], 0, series.shape[1] - 1
+        while first < last and values[first] != values[first]:
+            first += 1
+        while first < last and values[last] != values[last]:
+            last -= 1
+
+        # Subtracting a line that the start can absorb, and scaling, changes no constant and keeps the sums precise.
+        values, size = values[first : last + 1], 1e-300
+        slope = (values[-1] - values[0]) / (last - first) if fit_start and method != SINGLE and first < last else 0.0
+        for at in range(len(values)):
+            reduced[at] = (values[at] - values[0]) - slope * at
+            size = abs(reduced[at]) if abs(reduced[at]) > size else size
+        for at in range(len(values)):
+            reduced[at] /= size
+
+        best = grid[_search((reduced[: len(values)], method, alpha, beta, fit_start, sums), grid, trials, starts)]
+        trend = slope + size * best[START_TREND]
+        out[index, ALPHA], out[index, BETA], out[index, START_TREND] = best[ALPHA], best[BETA], trend
+        out[index, START_LEVEL] = values[0] + size * best[START_LEVEL] - trend if fit_start else np.nan

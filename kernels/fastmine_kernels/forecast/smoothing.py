@@ -1,0 +1,60 @@
+"""Holt's recursion, of which single and Brown's smoothing are special cases.
+
+A one-step error moves the level by its first gain and the trend by its second. A gap moves neither.
+"""
+
+import numpy as np
+
+from fastmine_kernels.forecast.state import ERRORS, GAP, KNOWN, LEVEL, SQUARES, TREND, UNIT, add_error, is_infinite
+from fastmine_kernels.intrinsics import fma
+from fastmine_kernels.jit import inline, kernel, reads, writes
+
+
+@inline
+def _follow(values: np.ndarray, gains: np.ndarray, trended: bool, state: np.ndarray, forecasts: np.ndarray) -> bool:
+    level, trend, unit, inverse, squares = state[LEVEL], state[TREND], state[UNIT], 1 / state[UNIT], state[SQUARES]
+    kept, trend_gain, n_known, last_known = 1 - gains[0], gains[1], 0, -1 - int(state[GAP])
+    for at in range(len(values)):
+        value = values[at]
+        forecasts[at] = level = level + trend if trended else level
+        if abs(value) < np.inf:
+            unit, inverse, squares = add_error(value - level, unit, inverse, squares)
+            if trended:
+                trend = fma(trend_gain, value - level, trend)
+            level = fma(kept, level, fma(-kept, value, value))  # exact for gains of 0 and 1, and for a constant
+            n_known, last_known = n_known + 1, at
+        elif is_infinite(value):
+            return False
+    state[LEVEL], state[TREND], state[UNIT], state[SQUARES] = level, trend, unit, squares
+    state[KNOWN], state[ERRORS], state[GAP] = (
+        state[KNOWN] + n_known,
+        state[ERRORS] + n_known,
+        len(values) - 1 - last_known,
+    )
+    return True
+
+
+@kernel(reads(np.float64, 2), reads(np.float64, 2), writes(np.float64, 2), writes(np.float64, 2, "A"))
+def smooth(series: np.ndarray, gains: np.ndarray, states: np.ndarray, out: np.ndarray) -> bool:
+    """Writes the one-step forecasts and advances the states. Returns False at an infinity.
+
+    A series starts at its first known value, which becomes the level if that is NaN.
+    """
+    for index in range(len(series)):
+        values, state, forecasts, start = series[index], states[index], out[index], 0
+        while state[KNOWN] == 0 and start < len(values):
+            if is_infinite(values[start]):
+                return False
+            if values[start] == values[start]:
+                if state[LEVEL] == state[LEVEL]:
+                    break
+                state[LEVEL], state[KNOWN] = values[start], 1
+            forecasts[start] = np.nan
+            start += 1
+        if gains[index, 1] == 0 and state[TREND] == 0:  # a loop of its own halves the wait for each level
+            finite = _follow(values[start:], gains[index], False, state, forecasts[start:])
+        else:
+            finite = _follow(values[start:], gains[index], True, state, forecasts[start:])
+        if not finite:
+            return False
+    return True
