@@ -74,7 +74,6 @@ class _Cart(TreeEstimator):
                 "Use criterion='entropy' or 'gain_ratio', or another split_search."
             )
         n_drawn = _columns_per_node(self.max_features, n_columns)
-        is_random = n_drawn < n_columns
         return Plan(
             criterion=criterion,
             search=search,
@@ -85,7 +84,7 @@ class _Cart(TreeEstimator):
             min_weight=parameters.number("min_weight_fraction_leaf", self.min_weight_fraction_leaf, 0, 0.5),
             min_gain=parameters.number("min_impurity_decrease", self.min_impurity_decrease, 0),
             n_drawn=n_drawn,
-            seed=parameters.seed(self.random_state) if is_random else 0,
+            seed=parameters.seed(self.random_state),
         )
 
 

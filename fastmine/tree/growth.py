@@ -30,6 +30,8 @@ _TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C 
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes
 _TASKS_PER_THREAD = 4
 _MAX_GROUPS = 32
+_LEAST_WEIGHT = 2.0**-250  # below it, the products of a light node's sums would vanish
+MAX_VALUES = 1 << 29  # nodes times classes: 4 GiB
 _IN_IMPURITY = ("min_gain", "min_impurity")  # the limits that have the units of impurity
 
 
@@ -70,6 +72,8 @@ def grow_tree(
             weights, weight_unit = None, float(used[0])
         else:
             weights, weight_unit = _tamed(weights, used)
+            if used.min() < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
+                weights = np.maximum(weights, _LEAST_WEIGHT)
     if n_classes:
         y = y.astype(np.uint16)
     else:
@@ -153,7 +157,7 @@ class _Grower:
         fair = 0 if self.plan.max_leaves else min(fair, _TASK_CELLS // self.n_columns)
         fair = max(fair, _LARGE_CELLS // 16 // self.n_columns)
         pieces: list[Piece] = []
-        stacks = [[_Open(0, self.n_rows, 0)]]
+        stacks, n_values = [[_Open(0, self.n_rows, 0)]], 0
         while stacks:
             stacks.sort(key=_rows_in, reverse=True)
             n_large = sum(stack[0].rows > max(fair, self.rules.large_rows) for stack in stacks)
@@ -169,7 +173,13 @@ class _Grower:
                 pieces.append(piece)
                 stacks += _cut_stack(still_open, fair)
                 self.n_evaluated += n_evaluated
+                n_values += piece.values.size
                 advance(_rows_in(stack) - _rows_in(still_open))
+            if n_values > MAX_VALUES:
+                raise MemoryError(
+                    f"The tree has passed the limit of {MAX_VALUES:,} nodes times classes, with {self.n_outputs:,} "
+                    "classes. Set max_depth or min_samples_leaf or, if y holds quantities, use a regressor."
+                )
         return pieces
 
     def _grow_alone(self, stack: list[_Open], budget: int) -> tuple[Piece, list[_Open], int]:

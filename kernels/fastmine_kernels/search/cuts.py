@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.counting import clear_tally, sum_tallies
+from fastmine_kernels.counting import clear_tally, stride_of, sum_tallies
 from fastmine_kernels.criteria import Goal, lower_bound, per_tally
 from fastmine_kernels.jit import inline
 from fastmine_kernels.search.best import consider
@@ -40,7 +40,7 @@ def search_cuts(
     n_known = n_blocks - best.has_holes
     for holes_left in range(1 + best.has_holes):
         if holes_left:
-            for item in range(len(left) if len(left) <= goal.width else goal.width + 1):
+            for item in range(stride_of(goal)):
                 holes = edges[n_blocks, item] - edges[n_known, item]
                 for edge in range(n_known + 1):
                     edges[edge, item] += holes
