@@ -87,7 +87,9 @@ class_term = per_tally(_term_of_count, _term_of_weight, _term_of_weight)
 @inline
 def class_cost(goal: Goal, weight: float, terms: float) -> float:
     """The cost of rows whose classes' `class_term`s add up to `terms`."""
-    return weight - terms / (weight + _TINY) if goal.criterion == GINI else xlogx(goal.table, weight) - terms
+    if goal.criterion == GINI:  # with whole numbers, the subtraction is exact
+        return (np.float64(weight) * weight - terms) / (weight + _TINY)
+    return xlogx(goal.table, weight) - terms
 
 
 @inline
@@ -144,12 +146,19 @@ cut_cost = per_tally(_cut_counts, _cut_weights, _cut_moments)
 
 @inline
 def margin_of(goal: Goal) -> float:
-    """It covers rounding: of a few terms if the tallies are whole numbers, and otherwise of long sums too."""
+    """How far rounding can move a score: in its formula and, unless the tallies are whole numbers, in their sums.
+
+    It must be no wider, as neighbouring cuts of a large and nearly pure node differ very little.
+    """
     if goal.criterion == M5P:  # a fifth root magnifies the rounding of a small variance
         return goal.cost * 2.0**-30
-    is_numeric = goal.criterion >= SQUARED_ERROR
-    scale = goal.cost if is_numeric else goal.weight * (1 + abs(math.log2(goal.weight)))
-    return scale * 2.0**-48 * (8 + (math.sqrt(goal.rows) if is_numeric or len(goal.weights) else 0.0))
+    whole = goal.criterion < SQUARED_ERROR and len(goal.weights) == 0
+    if goal.criterion == GINI:
+        largest_term = goal.cost / 16 if whole and goal.rows < 1 << 26 else goal.weight / 16
+    else:
+        largest_term = goal.cost if goal.criterion >= SQUARED_ERROR else goal.weight * (1 + abs(math.log2(goal.weight)))
+    in_sums = 0.0 if whole else math.sqrt(goal.rows) * goal.cost * (1 if goal.criterion >= SQUARED_ERROR else 8)
+    return 2.0**-48 * (8 * largest_term + in_sums)
 
 
 @inline
@@ -174,8 +183,8 @@ def split_information(goal: Goal, left_weight: float) -> float:
 
 @inline
 def distance(goal: Goal, cost: float, information: float) -> float:
-    """López de Mántaras's distance, times the node's weight. It rises with both arguments."""
-    return goal.weight * (1 - (goal.cost - cost) / (cost + information))
+    """López de Mántaras's distance, times the node's cost. It rises with both arguments."""
+    return goal.cost * (1 - (goal.cost - cost) / (cost + information))
 
 
 @inline

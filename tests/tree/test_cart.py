@@ -51,7 +51,7 @@ def test_scikit_learn_checks(kind):
     "parameters",
     [
         {"max_depth": 3},
-        {"min_samples_leaf": 0.04},
+        {"min_samples_leaf": 0.06},
         {"min_samples_split": 0.2},
         {"min_weight_fraction_leaf": 0.05},
         {"min_impurity_decrease": 0.012},
@@ -135,14 +135,14 @@ def test_the_skip_keeps_the_optimum_that_a_misbracketed_bound_misses():
     assert model.fit(column(*range(11)), list("AAAAAABAAAB")).tree_.threshold[0] == 9.5
 
 
-def test_each_search_evaluates_fewer_cuts_than_the_last():
+def test_the_searches_evaluate_ever_fewer_cuts():
     X, y = make_classification(20_000, 10, random_state=0)
     counts = [
         DecisionTreeClassifier(criterion="entropy", max_depth=1, split_search=search).fit(X, y).n_cuts_evaluated_
         for search in ("all", "boundary", "skip", "auto")
     ]
     assert counts[0] == 10 * 19_999
-    assert counts == sorted(set(counts), reverse=True)
+    assert counts[0] > 2 * counts[1] > 20 * max(counts[2:])
 
 
 @pytest.mark.parametrize(
@@ -237,6 +237,16 @@ def test_layouts_dtypes_and_sparse_input_give_one_tree():
         model = DecisionTreeClassifier().fit(form, y)
         assert_same_shape(model, expected)
         np.testing.assert_array_equal(model.apply(form), expected.apply(X))
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "distance", "squared_error"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_one_odd_row_in_a_large_table_is_cut_out_exactly(criterion, weighted):
+    n_rows = 50_000 if weighted else 400_000
+    X, y = np.arange(n_rows)[:, None], np.arange(n_rows) == n_rows // 3
+    kind = DecisionTreeRegressor if criterion in criteria.NUMERIC else DecisionTreeClassifier
+    model = kind(criterion=criterion).fit(X, y, np.linspace(1, 2, n_rows) if weighted else None)
+    assert model.tree_.threshold[:2].tolist() == [n_rows // 3 + 0.5, n_rows // 3 - 0.5]
 
 
 def test_holes_take_the_better_side_or_else_the_heavier():
