@@ -66,7 +66,7 @@ def searcher(contestant, X, workload, **options):
 
 def race(measure, contestant, workload, X, queries, **options):
     search = searcher(contestant, X, workload, **options)
-    found = measure(lambda: search(X, queries))
+    found = measure(lambda: search(X, queries), compiles=contestant == "fastmine")
     table = spatial.distance.cdist(queries[:20], X, options.get("metric", "euclidean"))
     right = np.take_along_axis(table, found[:20].astype(int), 1) <= np.partition(table, K - 1)[:, [K - 1]]
     assert right.mean() >= (1 if contestant == "fastmine" else 0.98)

@@ -25,7 +25,7 @@ _UNDERFLOW = 1e-270  # a screen value below this may have lost its digits
 _RADIUS_CAPACITY = 256
 _FEWEST_TO_MERGE = 200
 _CELLS_WORTH_A_TASK = 1 << 20
-_NEARBY = 200  # queries that fall among this many points are not sorted further
+_NEARBY = 500  # queries that fall among this many points are not sorted further
 
 
 class Index:
@@ -69,12 +69,13 @@ class Index:
         def visit_batch(batch: slice) -> None:
             def task(span: slice) -> None:
                 chosen = order[span]
-                own = _take(queries, chosen)
+                own = self._queries(rows.take(chosen, axis=0))
                 for found in self._find(chosen + batch.start, own, np.full(len(chosen), np.inf), capacity, k, radius):
                     use(found)
                 advance(len(chosen))
 
-            queries, order = self._prepare(table, batch, n_threads)
+            rows = np.ascontiguousarray(table.block(batch))
+            order = self._tree_order(rows, n_threads)
             threads.run(task, threads.spans(len(order), tile), n_threads)
 
         width = max(table.n_columns, self._ground.points.shape[1])
@@ -104,18 +105,17 @@ class Index:
             chosen = again[span]
             yield from self._find(numbers[chosen], _take(queries, chosen), limits[chosen], capacity, k, radius)
 
-    def _prepare(self, table: Table, batch: slice, n_threads: int) -> tuple[Queries, np.ndarray]:
-        """A batch of queries, and an order that keeps those near each other together."""
+    def _tree_order(self, rows: np.ndarray, n_threads: int) -> np.ndarray:
+        """An order that keeps queries together that are near each other, so that they share the cache."""
+        places = np.empty(len(rows), np.int64)
 
-        def prepare(span: slice) -> tuple[np.ndarray, ...]:
-            queries = self._queries(table.block(slice(batch.start + span.start, batch.start + span.stop)))
-            places = np.zeros(len(queries.keys), np.int64)
-            locate(self._ground.tree, queries.keys, _NEARBY, places)
-            return *queries, places
+        def place(span: slice) -> None:
+            locate(self._ground.tree, self._queries(rows[span]).keys, _NEARBY, places[span])
+            places[span] = places[span] << _BATCH_ROWS.bit_length() | np.arange(span.start, span.stop)
 
-        parts = threads.run(prepare, threads.spans(batch.stop - batch.start, BLOCK_CELLS // table.n_columns), n_threads)
-        *queries, places = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        return Queries(*queries), places.argsort()
+        threads.run(place, threads.spans(len(rows), BLOCK_CELLS // 2 // self._ground.points.shape[1]), n_threads)
+        places.sort()  # several times faster than argsort
+        return np.bitwise_and(places, (1 << _BATCH_ROWS.bit_length()) - 1, out=places)
 
     def _queries(self, rows: np.ndarray) -> Queries:
         points, extras = self._space.embed(rows)

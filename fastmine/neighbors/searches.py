@@ -14,7 +14,6 @@ from fastmine_kernels.neighbors.tree import MAX_DEPTH, NODE, STACK, Tree, enclos
 BLOCK = 1024  # the most points that brute force skips or takes together
 _SUBTREES = 12  # about how many tasks grow the tree
 _TASK_CELLS = 1 << 18
-_TRIALS = 16
 
 
 class Ground(NamedTuple):
@@ -179,14 +178,15 @@ def _tree_is_faster(ground: Ground, k: int) -> bool:
     n_points, width = keys.shape
     if width <= 4 or n_points <= 256:
         return width <= 8
-    trials = padded(keys[tree.order[np.linspace(0, n_points - 1, 2 * _TRIALS + 1).astype(int)[1::2]]])
-    values = np.empty((_TRIALS, min(n_points, max(256, 8 * k, min(n_points // 32, 2048)))))
+    n_trials = 16 if width <= 200 else 5  # in wide tables a trial is dear, and the choice is seldom close
+    trials = padded(keys[tree.order[np.linspace(0, n_points - 1, 2 * n_trials + 1).astype(int)[1::2]]])
+    values = np.empty((n_trials, min(n_points, max(256, 8 * k, min(n_points // 32, 2048)))))
     survey.screen_nearby(tree, screen, keys, trials, values)
     limits, visits = np.sort(values)[:, min(k, values.shape[1] - 1)].copy(), np.zeros(len(tree.nodes))
     survey.count_visits(tree, screen, trials, limits, np.empty(STACK, np.int64), visits)
     panels = visits * -(-_sizes(tree) // PANEL)
     n_nodes, n_leaf_panels, n_block_panels = (
-        counts.sum() / _TRIALS for counts in (visits, panels[_blocks(tree, 0)], panels[_blocks(tree, BLOCK)])
+        counts.sum() / n_trials for counts in (visits, panels[_blocks(tree, 0)], panels[_blocks(tree, BLOCK)])
     )
     # Nanoseconds per query, fitted to timings of uniform, clustered, flat and heavy-tailed points.
     by_tree = 3.7 * width * n_nodes + 17 * n_leaf_panels + (110 + 6 * width) * k

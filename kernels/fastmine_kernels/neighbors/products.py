@@ -150,8 +150,15 @@ def _next_hit(
 ) -> int:
     """The first group from slot `start` on that a point of the panel passes, with its products; otherwise `stop`."""
     for slot in range(start, stop, GROUP):
+        terms = aims.terms
+        if slot == stop - 1:  # a lone query does not pay for a whole group
+            a = splat(np.int32(error), PANEL)
+            for pair in range(len(grid)):
+                a = a + pair_products(load(grid, pair * _PAIRS, _PAIRS), aims.grid[slot], 2 * pair)
+            store(products, 0, a)
+            return slot if mask_at_most(_margins(a, load(fractions, 0, PANEL), terms, slot), np.float32(0)) else stop
         a, b, c, d, e, f = _multiply(grid, aims.grid, slot, error)
-        s, terms = load(fractions, 0, PANEL), aims.terms
+        s = load(fractions, 0, PANEL)
         least = smaller(_margins(a, s, terms, slot), _margins(b, s, terms, slot + 1))
         least = smaller(least, smaller(_margins(c, s, terms, slot + 2), _margins(d, s, terms, slot + 3)))
         least = smaller(least, smaller(_margins(e, s, terms, slot + 4), _margins(f, s, terms, slot + 5)))

@@ -1,6 +1,6 @@
 """Searches that compute screen values in float64, a panel of points at a time. They serve every metric."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,12 +35,23 @@ def fill_panels(panels: Panels, tree: Tree, keys: np.ndarray, blocks: np.ndarray
 @inline
 def _screen(panel: np.ndarray, key: np.ndarray, screen: Screen, limit: float, values: np.ndarray) -> int:
     """Stores the screen values of a panel's points, and returns a bit for each that is within the limit."""
+    if screen.order == 2 and not screen.mixed:  # constants give the commonest cases loops without branches
+        total = _sum_terms(panel, key, screen, 2, False)
+    elif screen.order == 1 and not screen.mixed:
+        total = _sum_terms(panel, key, screen, 1, False)
+    else:
+        total = _sum_terms(panel, key, screen, screen.order, screen.mixed)
+    store(values, 0, total)
+    return mask_at_most(total, limit)
+
+
+@inline
+def _sum_terms(panel: np.ndarray, key: np.ndarray, screen: Screen, order: int, mixed: bool) -> Any:
     total = splat(0.0, PANEL)
     for column in range(len(panel)):
         differences = load(panel, column * PANEL, PANEL) - key[column]
-        total = add_terms(total, differences, screen.factors[column], screen.caps[column], screen.order, screen.mixed)
-    store(values, 0, total)
-    return mask_at_most(total, limit)
+        total = add_terms(total, differences, screen.factors[column], screen.caps[column], order, mixed)
+    return total
 
 
 @inline
@@ -62,7 +73,7 @@ def _admit(
         point, value, limit = members[lane], values[lane], shortlist.limits[query]
         if not tight and value <= limit:
             value = measure(metric, points[point], queries.points[query], queries.extras[query], limit)
-        if value <= limit:
+        if tight or value <= limit:  # testing again would cost more in wrong branches than it saves
             offer(shortlist, query, point, value, value)
 
 

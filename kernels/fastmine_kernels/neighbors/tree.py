@@ -49,15 +49,7 @@ def grow(
         if column < 0:
             continue
 
-        n_left = n_right = 0
-        for point in members:
-            goes_right = keys[point, column] > cut
-            members[n_left] = spare[n_right] = point
-            n_left += 1 - goes_right
-            n_right += goes_right
-        for index in range(n_right):
-            members[n_left + index] = spare[index]
-
+        n_left = _partition(keys[:, column], cut, members, spare)
         node.left, node.column, node.cut = n_nodes, column, cut
         nodes[n_nodes].start, nodes[n_nodes + 1].end = node.start, node.end
         nodes[n_nodes].end = nodes[n_nodes + 1].start = node.start + n_left
@@ -66,6 +58,22 @@ def grow(
         n_nodes += 2
         pending += 2
     return n_nodes
+
+
+@helper
+def _partition(values: np.ndarray, cut: float, members: np.ndarray, spare: np.ndarray) -> int:
+    """Moves the members above the cut to the end, in order, and returns the number of the others."""
+    for index in range(len(members)):  # a pass of its own, so that no read waits for the place of a write
+        spare[index] = 2 * members[index] + (values[np.uint64(members[index])] > cut)
+    n_right = 0
+    for index in range(len(members)):
+        marked = spare[index]
+        members[np.uint64(index - n_right)] = spare[np.uint64(n_right)] = marked >> 1
+        n_right += marked & 1
+    right = members[len(members) - n_right :]
+    for index in range(n_right):
+        right[index] = spare[index]
+    return len(members) - n_right
 
 
 @helper
@@ -129,6 +137,13 @@ def enclose(tree: Tree, keys: np.ndarray, chosen: np.ndarray) -> None:
 @inline
 def gap(tree: Tree, node: int, screen: Screen, key: np.ndarray) -> float:
     """A lower bound on the screen value of every point in a node."""
+    if screen.order == 2 and not screen.mixed:  # constants give the commonest case a loop without branches
+        return _gap(tree, node, screen, key, 2, False)
+    return _gap(tree, node, screen, key, screen.order, screen.mixed)
+
+
+@inline
+def _gap(tree: Tree, node: int, screen: Screen, key: np.ndarray, order: int, mixed: bool) -> float:
     width = len(key)
     total = splat(0.0, QUAD)
     for column in range(0, width, QUAD):
@@ -136,8 +151,8 @@ def gap(tree: Tree, node: int, screen: Screen, key: np.ndarray) -> float:
         below = load(tree.boxes, 2 * node * width + column, QUAD) - values
         above = values - load(tree.boxes, (2 * node + 1) * width + column, QUAD)
         factors, caps = load(screen.factors, column, QUAD), load(screen.caps, column, QUAD)
-        total = add_terms(total, larger(larger(below, above), 0.0), factors, caps, screen.order, screen.mixed)
-    return lane_sum(total) if screen.order else lane_max(total)
+        total = add_terms(total, larger(larger(below, above), 0.0), factors, caps, order, mixed)
+    return lane_sum(total) if order else lane_max(total)
 
 
 @inline
