@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 _NAMES: dict[str, tuple[str, ...]] = {
     "tree.cart": ("DecisionTreeClassifier", "DecisionTreeRegressor"),
     "discretize.transformers": ("BayesDiscretizer", "MDLPDiscretizer"),
+    "tree.c45": ("C45Classifier",),
     "files.models": ("load", "save"),
     "files.tables": ("read_table",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),

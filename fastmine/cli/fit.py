@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, tables
+from fastmine.cli import models, pruning, tables
 
 
 @click.command(epilog=models.listing())
@@ -24,6 +24,7 @@ from fastmine.cli import models, tables
 )
 @click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
 @click.option("--task", type=click.Choice(models.TASKS), help="By default it follows from the target.")
+@click.option("--prune", type=click.Choice(pruning.METHODS), help="Prune the fitted tree by this method.")
 @click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
 @click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
 @tables.reads_table
@@ -34,6 +35,7 @@ def command(
     output: Path,
     settings: tuple[str, ...],
     task: str | None,
+    prune: str | None,
     drop: tuple[str, ...],
     drop_unlabelled: bool,
     reading: dict[str, Any],
@@ -62,7 +64,7 @@ def command(
     click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)
 
     start = time.perf_counter()
-    estimator.fit(X, y)
+    estimator = pruning.fit_and_prune(estimator, X, y, prune) if prune else estimator.fit(X, y)
     seconds = time.perf_counter() - start
     fastmine.save(estimator, output)
     click.echo(tables.describe_columns(X, estimator.schema_), err=True)

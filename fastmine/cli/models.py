@@ -19,6 +19,7 @@ class Model(NamedTuple):
 
 MODELS = {
     "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
+    "c45": Model("C4.5: a branch for each category, pruned", "C45Classifier"),
     "knn": Model(
         "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
     ),

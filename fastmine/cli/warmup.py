@@ -43,10 +43,22 @@ def _forecast(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.forecast.Holt().fit(weights)
 
 
+def _c45(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    for row_weights in (None, weights):
+        fastmine.C45Classifier().fit(X, classes, row_weights).predict(X.assign(salary=float("nan")))
+
+
+def _pruning(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    tree = fastmine.DecisionTreeClassifier(max_depth=4).fit(X, classes)
+    tree.pruned("cost_complexity", X, classes).pruned("pessimistic")
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
     "discretizers": _discretizers,
+    "c45": _c45,
+    "pruning": _pruning,
     "neighbors": _neighbors,
     "linear": _linear,
     "forecast": _forecast,

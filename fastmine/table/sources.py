@@ -134,3 +134,10 @@ def _densify(matrix: Any) -> np.ndarray:
             f"{MAX_DENSE_BYTES >> 30} GiB. Drop columns, or call X.toarray() yourself if it fits."
         )
     return matrix.toarray()
+
+
+def take_rows(data: Any, rows: np.ndarray) -> Any:
+    """Some rows of a raw table or vector, which stays of its kind."""
+    from sklearn.utils import _safe_indexing, indexable
+
+    return _safe_indexing(indexable(data)[0], rows)

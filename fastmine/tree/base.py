@@ -1,7 +1,7 @@
 """What every tree estimator does with its fitted `tree_`."""
 
-from collections.abc import Callable
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine import parameters
 from fastmine.base import Estimator
 from fastmine.threads import thread_count
-from fastmine.tree.model import Tree
+from fastmine.tree.model import Answer, Tree, heaviest_class
 from fastmine.tree.text import one_line, tree_text
 
 
@@ -33,11 +33,14 @@ class TreeEstimator(Estimator):
         return self._fitted_tree().compute_feature_importances()
 
     def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
-        """The index in `tree_` of each row's leaf. Input is always checked."""
+        """The index in `tree_` of each row's leaf. Input is always checked.
+
+        Where a prediction would spread a hole over all branches, it takes the heaviest here.
+        """
         return self._map_leaves(X, lambda leaves: leaves)
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
-        """A (rows, nodes) matrix that marks the nodes that each row passes."""
+        """A (rows, nodes) matrix that marks the nodes that each row passes on its way to the leaf of `apply`."""
         nodes, starts = self._fitted_tree().paths(self.apply(X))
         return sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(starts) - 1, self.tree_.node_count))
 
@@ -46,6 +49,21 @@ class TreeEstimator(Estimator):
         if max_depth is not None:
             parameters.integer("max_depth", max_depth, 0)
         return tree_text(self._fitted_tree(), self.schema_, self._describe_leaf, max_depth)
+
+    def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
+        """A copy of this model with a smaller tree.
+
+        "cost_complexity": with the training rows, `cv=10` and `standard_errors=0`; or with `alpha` and no rows.
+        "reduced_error": with held-out rows.
+        "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
+        """
+        from fastmine.tree.post_pruning import Rows, prune  # scikit-learn's splitters are slow to import
+
+        tree = self._fitted_tree()
+        state = prune(self, method, Rows(X, y, sample_weight), options)
+        model = copy.deepcopy(self, {id(tree): tree, id(self.schema_): self.schema_})  # those two never change
+        model.__dict__.update(state)
+        return model
 
     def check_state(self) -> None:
         if self.__sklearn_is_fitted__() and not (
@@ -59,8 +77,8 @@ class TreeEstimator(Estimator):
         self._require_fitted()
         return self.tree_
 
-    def _map_leaves(self, X: Any, answer: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        return self._fitted_tree().map_leaves(self._query_table(X), answer, thread_count(self.n_jobs))
+    def _map_leaves(self, X: Any, answer: Answer, of_values: Answer | None = None) -> np.ndarray:
+        return self._fitted_tree().map_leaves(self._query_table(X), answer, thread_count(self.n_jobs), of_values)
 
     def _describe_leaf(self, node: int) -> str:
         raise NotImplementedError
@@ -79,11 +97,15 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         best_class = self._fitted_tree().best_class
-        return self._map_leaves(X, lambda leaves: self.classes_.take(best_class.take(leaves)))
+        return self._map_leaves(
+            X,
+            lambda leaves: self.classes_.take(best_class.take(leaves)),
+            lambda shares: self.classes_.take(heaviest_class(shares)),
+        )
 
     def predict_proba(self, X: Any, check_input: bool = True) -> np.ndarray:
         """The share of each of `classes_` in each row's leaf."""
-        return self._map_leaves(X, lambda leaves: self.tree_.value[:, 0].take(leaves, axis=0))
+        return self._map_leaves(X, lambda leaves: self.tree_.value[:, 0].take(leaves, axis=0), lambda shares: shares)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):
@@ -92,11 +114,20 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
     def _describe_leaf(self, node: int) -> str:
         best = self.tree_.best_class[node]
         share = self.tree_.value[node, 0, best]
-        purity = "" if share == 1 else f", {min(share, 0.999):.1%}"
+        purity = "" if share == 1 or not self.tree_.weighted_n_node_samples[node] else f", {min(share, 0.999):.1%}"
         return f"{one_line(str(self.classes_[best]))} ({self._size_of(node)}{purity})"
 
 
 class TreeRegressor(RegressorMixin, TreeEstimator):
+    def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
+        """A copy of this model with a smaller tree: by "cost_complexity" or by "reduced_error"."""
+        if type(self).predict is not TreeRegressor.predict:
+            raise ValueError(
+                f"These methods judge leaves by their means, which a {type(self).__name__} does not predict. "
+                "Use its prune parameter."
+            )
+        return super().pruned(method, X, y, sample_weight, **options)
+
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         return self._map_leaves(X, lambda leaves: self.tree_.value.take(leaves))
 

@@ -15,6 +15,8 @@ from fastmine_kernels.tree import structure, walking
 LEAF = -2  # a leaf's feature and threshold, as in scikit-learn
 _WALK_ROWS = 1 << 14
 
+Answer = Callable[[np.ndarray], np.ndarray]
+
 _NODE_DTYPES = {
     "depth": np.int32,
     "feature": np.int32,
@@ -34,6 +36,13 @@ class Links(NamedTuple):
     last_child: np.ndarray
 
 
+def heaviest_class(shares: np.ndarray) -> np.ndarray:
+    """Each row's heaviest class; the first of those that are equal but for rounding."""
+    if shares.shape[1] == 2:
+        return (shares[:, 1] - 1e-12 > shares[:, 0]).astype(np.intp)
+    return (shares >= shares.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
+
+
 def link_nodes(depth: np.ndarray) -> Links:
     links = Links(*np.empty((3, len(depth)), np.int32))
     structure.link(depth, *links)
@@ -46,7 +55,8 @@ class Tree(Saveable):
 
     A node with a threshold sends values up to it to its first child, and the rest to its last. A node whose threshold
     is NaN has branches, sorted by key: a category's code or, on a numeric column, the top of an interval. A hole, or a
-    value that no branch takes, goes to `missing_child`.
+    value that no branch takes, goes to `missing_child`; if the tree `spreads_holes`, predictions send it down every
+    branch instead, by the branches' weights. A leaf that no training row reached has weight 0 and its parent's value.
     """
 
     nominal: np.ndarray  # by column
@@ -62,6 +72,7 @@ class Tree(Saveable):
     impurity: np.ndarray
     n_node_samples: np.ndarray
     weighted_n_node_samples: np.ndarray
+    spreads_holes: bool = False
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
@@ -141,33 +152,58 @@ class Tree(Saveable):
 
     @functools.cached_property
     def best_class(self) -> np.ndarray:
-        """Each node's heaviest class; the first of those that are equal but for rounding."""
-        shares = self.value[:, 0]
-        if shares.shape[1] == 2:
-            return (shares[:, 1] - 1e-12 > shares[:, 0]).astype(np.intp)
-        return (shares >= shares.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
+        return heaviest_class(self.value[:, 0])
+
+    @property
+    def _branch_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return self.feature, self.nominal, self.branch_start, self.branch_key, self.branch_child
+
+    def _pack(self, missing_child: np.ndarray) -> tuple[Any, ...]:
+        steps, table = np.empty(self.node_count, walking.STEP), self._branch_table
+        children = self.children_left, self.children_right, missing_child
+        walking.pack(self.feature, self.threshold, *children, *table[1:], steps)
+        return steps, len(self.branch_key) == 0, *table
 
     @functools.cached_property
-    def _walk_arguments(self) -> tuple[Any, ...]:
-        steps = np.empty(self.node_count, walking.STEP)
-        branches = self.nominal, self.branch_start, self.branch_key, self.branch_child
-        walking.pack(
-            self.feature, self.threshold, self.children_left, self.children_right, self.missing_child, *branches, steps
-        )
-        return steps, len(self.branch_key) == 0, self.feature, *branches
+    def _walk_to_leaves(self) -> tuple[Any, ...]:
+        return self._pack(self.missing_child)
 
-    def map_leaves(self, table: Table, answer: Callable[[np.ndarray], np.ndarray], n_threads: int) -> np.ndarray:
-        """`answer(leaves)` for the leaves that the rows reach, worked out block by block."""
+    @functools.cached_property
+    def _walk_to_holes(self) -> tuple[Any, ...]:
+        return self._pack(np.arange(self.node_count, dtype=np.int32))
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        ends = np.empty(self.node_count, np.int32)
+        structure.subtree_ends(self.children_right, ends)
+        return ends
+
+    def _blend(self, block: np.ndarray, rows: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        blends = np.zeros((len(rows), self.value.shape[2]))
+        nodes = self._ends, self.threshold, self.weighted_n_node_samples, self.value[:, 0]
+        walking.spread(block, rows, stops, *nodes, blends, *self._branch_table)
+        return blends
+
+    def map_leaves(self, table: Table, answer: Answer, n_threads: int, of_values: Answer | None = None) -> np.ndarray:
+        """`answer(leaves)` for the leaves that the rows reach, worked out block by block.
+
+        If holes spread and `of_values` is given, it answers for the rows that reach several leaves, from the weighted
+        mean of those leaves' values.
+        """
         if table.n_columns != self.n_features:
             raise ValueError(f"The table has {table.n_columns} columns, but the tree was grown on {self.n_features}.")
-        arguments = self._walk_arguments
+        of_values = of_values if self.spreads_holes else None
+        arguments = self._walk_to_holes if of_values else self._walk_to_leaves
 
         def answer_block(rows: slice) -> np.ndarray:
             block = table.block(rows)
             leaves = np.zeros(len(block), np.int64)
             if self.node_count > 1:
                 walking.walk(block, leaves, *arguments)
-            return answer(leaves)
+            answers = answer(leaves)
+            if of_values and len(stopped := np.flatnonzero(self.feature.take(leaves) != LEAF)):
+                answers[stopped] = of_values(self._blend(block, stopped, leaves[stopped]))
+            return answers
 
         spans = table.row_spans(min(_WALK_ROWS * table.n_columns, 1 << 19))
         if len(spans) == 1:
@@ -245,5 +281,10 @@ class Tree(Saveable):
         if sound and len(self.branch_key):
             owner = np.arange(n_nodes).repeat(np.diff(starts))
             sound = ((self.branch_child > owner) & (self.branch_child < n_nodes)).all()
+        if sound and self.spreads_holes:  # a row must stay in its subtree, so as to reach no node twice
+            links, owner = link_nodes(self.depth), np.arange(n_nodes).repeat(np.diff(starts))
+            sound = (links.parent[self.branch_child] == owner).all() and (
+                ~splits | (links.first_child < links.last_child)
+            ).all()
         if not sound:
             raise ValueError("the tree's nodes do not link up")

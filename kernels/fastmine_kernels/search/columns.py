@@ -118,7 +118,7 @@ _probe = per_tally(_never_probe, _probe_medians, _never_probe)
 
 
 @inline
-def _count_batch(
+def count_batch(
     goal: Goal, table: Columns, rows: np.ndarray, columns: np.ndarray, scratch: Scratch
 ) -> tuple[int, bool]:
     """Counts the next coded columns. Returns how many it took, and whether it flagged their tallies."""
@@ -172,7 +172,7 @@ def search_columns(
 
         running = not column.nominal
         if column.coded and n_read == n_counted:
-            n_counted, flagged = _count_batch(goal, table, rows, found.columns[turn:last], scratch)
+            n_counted, flagged = count_batch(goal, table, rows, found.columns[turn:last], scratch)
             n_read = 0
         if column.coded and not tiny:
             n_blocks = edges_of_histogram(goal, scratch.counter, n_read, flagged, running, edges, scratch.words)

@@ -35,3 +35,17 @@ def list_paths(parent: np.ndarray, leaves: np.ndarray, starts: np.ndarray, paths
         for place in range(starts[row + 1] - 1, starts[row] - 1, -1):
             paths[place] = node
             node = parent[node]
+
+
+@kernel(reads(np.int32), writes(np.int32))
+def subtree_ends(last_child: np.ndarray, ends: np.ndarray) -> None:
+    """The node that follows each subtree: its root's next sibling, if there is one."""
+    for node in range(len(ends) - 1, -1, -1):
+        ends[node] = node + 1 if last_child[node] < 0 else ends[last_child[node]]
+
+
+@kernel(reads(np.int32), writes(np.float64))
+def inherit_least(parent: np.ndarray, values: np.ndarray) -> None:
+    """Lowers each node's value to the least on its path from the root."""
+    for node in range(1, len(parent)):
+        values[node] = min(values[node], values[parent[node]])

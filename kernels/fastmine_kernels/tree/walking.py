@@ -28,6 +28,7 @@ def pack(
     branch_child: np.ndarray,
     steps: np.ndarray,
 ) -> None:
+    """A node that is its own `missing_child` ends the walk of a hole, as a leaf would."""
     for node in range(len(feature)):
         if feature[node] < 0:
             continue
@@ -43,13 +44,15 @@ def pack(
                     step.mask |= np.uint64(1) << np.uint64(int64(branch_key[branch]) & 63)
             step.threshold, step.next[0], step.next[1] = np.inf if fits else np.nan, missing, other
         for way in range(3):
-            if feature[step.next[way]] < 0:
+            if feature[step.next[way]] < 0 or step.next[way] == node:
                 step.next[way] = ~step.next[way]
 
 
 @inline
 def _look_up(keys: np.ndarray, value: float, exact: bool) -> int:
     """The first key that is not below the value (and equals it, if `exact`), or -1."""
+    if exact and 0 <= value < len(keys) and keys[int64(value)] == value:  # as where each category has a branch
+        return int64(value)
     low, size = 0, len(keys)
     while size > 1:
         half = size >> 1
@@ -108,3 +111,58 @@ def walk(
             n_walking = int64(n_left)
         for row in range(len(rows)):
             at[row] = ~at[row]
+
+
+@kernel(
+    reads(np.float64, 2, "A"),
+    *(reads(dtype) for dtype in (np.int64, np.int64, np.int32, np.float64, np.float64)),
+    reads(np.float64, 2),
+    writes(np.float64, 2),
+    *(reads(dtype) for dtype in (np.int32, np.bool_, np.int64, np.float64, np.int32)),
+    allocates=True,
+)
+def spread(
+    block: np.ndarray,
+    rows: np.ndarray,
+    stops: np.ndarray,
+    ends: np.ndarray,
+    threshold: np.ndarray,
+    weight: np.ndarray,
+    values: np.ndarray,
+    blends: np.ndarray,
+    feature: np.ndarray,
+    nominal: np.ndarray,
+    branch_start: np.ndarray,
+    branch_key: np.ndarray,
+    branch_child: np.ndarray,
+) -> None:
+    """Takes rows on from the nodes where they stopped, a hole down every branch by its share of the node's weight.
+
+    Adds the values of the leaves that each row reaches, times its share there, to its row of `blends`.
+    """
+    nodes, shares = np.empty(len(feature), np.int64), np.empty(len(feature))
+    for index in range(len(rows)):
+        nodes[0], shares[0], top = stops[index], 1.0, 1
+        while top:
+            top -= 1
+            node, share = nodes[top], shares[top]
+            while feature[node] >= 0:
+                value = block[rows[index], feature[node]]
+                if value != value:
+                    break
+                if threshold[node] == threshold[node]:
+                    node = ends[node + 1] if value > threshold[node] else node + 1
+                    continue
+                first = branch_start[node]
+                branch = _look_up(branch_key[first : branch_start[node + 1]], value, nominal[feature[node]])
+                if branch < 0:
+                    break
+                node = branch_child[first + branch]
+            for output in range(values.shape[1] if feature[node] < 0 else 0):
+                blends[index, output] += share * values[node, output]
+            child = node + 1
+            while child < ends[node]:
+                if weight[child] > 0:
+                    nodes[top], shares[top] = child, share * weight[child] / weight[node]
+                    top += 1
+                child = ends[child]

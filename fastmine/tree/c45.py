@@ -1,0 +1,68 @@
+"""C4.5, by the rules of Weka's J48."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastmine import parameters
+from fastmine.base import all_or_nothing
+from fastmine.table import encode_labels, encode_weights
+from fastmine.table.sources import take_rows
+from fastmine.threads import thread_count
+from fastmine.tree.base import TreeClassifier
+from fastmine.tree.c45_growth import Plan, grow_c45
+from fastmine.tree.cart import MAX_CLASSES
+from fastmine.tree.pruning import check_confidence
+
+_MAX_WEIGHT = 1e300  # in all, so that w log w stays finite
+
+
+class C45Classifier(TreeClassifier):
+    """Quinlan's C4.5 on a raw table: gain ratio, a branch for each category, and holes shared among the branches.
+
+    confidence: above 0 and at most 0.5. A smaller one prunes more.
+    min_samples_leaf: the weight that at least two branches of a test must have. A weight counts as so many rows.
+    prune: whether to replace subtrees by leaves, or by their heaviest branches, where that promises no more errors.
+    min_gap: no cut separates values that are this close. With 1e-5, the tree is J48's.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    def __init__(
+        self,
+        *,
+        confidence: float = 0.25,
+        min_samples_leaf: int = 2,
+        prune: bool = True,
+        min_gap: float = 0.0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.confidence = confidence
+        self.min_samples_leaf = min_samples_leaf
+        self.prune = prune
+        self.min_gap = min_gap
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        plan = Plan(
+            confidence=check_confidence(self.confidence),
+            min_weight=parameters.integer("min_samples_leaf", self.min_samples_leaf, 1),
+            prune=parameters.flag("prune", self.prune),
+            min_gap=parameters.number("min_gap", self.min_gap, 0),
+        )
+        table = self._training_table(X, declared=True)
+        self.classes_, labels = encode_labels(y, table.n_rows, declared=True)
+        if len(self.classes_) > MAX_CLASSES:
+            raise ValueError(f"y has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}.")
+        weights = encode_weights(sample_weight, table.n_rows)
+        if weights is not None and weights.sum() > _MAX_WEIGHT:
+            raise ValueError(f"sample_weight adds up to more than {_MAX_WEIGHT:g}. In C4.5, a weight counts rows.")
+        if weights is not None and not weights.all():  # a weightless row must bring no category and no threshold
+            kept = np.flatnonzero(weights)
+            table, labels, weights = (
+                self._training_table(take_rows(X, kept), declared=True),
+                labels[kept],
+                weights[kept],
+            )
+        self.tree_ = grow_c45(table, labels, weights, len(self.classes_), plan, thread_count(self.n_jobs))
+        return self

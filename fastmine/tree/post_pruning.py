@@ -1,0 +1,163 @@
+"""Pruning of a fitted estimator: the rows and options that each method takes, and alpha by cross-validation."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import check_cv
+
+from fastmine import parameters
+from fastmine.progress import progress
+from fastmine.table import encode_labels, encode_values, encode_weights
+from fastmine.table.sources import take_rows
+from fastmine.tree import pruning
+from fastmine.tree.model import Tree
+from fastmine_kernels.tree.pruning import add_losses
+
+State = dict[str, Any]  # the fitted attributes that pruning sets
+
+
+class Rows(NamedTuple):
+    X: Any
+    y: Any
+    sample_weight: Any
+
+    def take(self, chosen: np.ndarray) -> "Rows":
+        return Rows(*(part if part is None or np.isscalar(part) else take_rows(part, chosen) for part in self))
+
+
+class _Targets(NamedTuple):
+    y: np.ndarray  # numbers, or indices into `classes`
+    weights: np.ndarray
+    classes: np.ndarray | None
+
+
+def prune(model: Any, method: str, rows: Rows, options: dict[str, Any]) -> State:
+    function = _METHODS[parameters.choice("method", method, _METHODS)]
+    known = list(inspect.signature(function).parameters)[2:]
+    if strangers := options.keys() - set(known):
+        raise parameters.ParameterError(
+            f"Pruning by {method!r} has no option {min(strangers)!r}. It takes {', '.join(known) or 'none'}."
+        )
+    return function(model, rows, **options)
+
+
+def _cost_complexity(
+    model: Any, rows: Rows, alpha: float | None = None, cv: Any = 10, standard_errors: float = 0.0
+) -> State:
+    if alpha is not None:
+        _refuse_rows(rows, "A given alpha")
+        alpha = parameters.number("alpha", alpha, 0)
+        return {"tree_": pruning.prune_by_cost(model.tree_, alpha), "ccp_alpha_": alpha}
+    allowance = parameters.number("standard_errors", standard_errors, 0)
+    _require_rows(rows, "Choosing alpha needs the training rows: pass X and y, or else alpha.")
+    targets = _targets(model, rows, model._query_table(rows.X).n_rows)
+    alphas = np.unique(np.append(pruning.pruning_path(model.tree_).alphas, 0.0))
+    probes = np.append(np.sqrt(alphas[:-1]) * np.sqrt(alphas[1:]), np.inf)  # amid each subtree's range of alpha
+    folds, losses, sizes = _folds(cv, targets), [], []
+    with progress("pruning", len(folds)) as advance:
+        for train, test in folds:
+            X, y, weights = rows.take(train)
+            fold = clone(model).fit(X, y) if weights is None else clone(model).fit(X, y, sample_weight=weights)
+            held_out = _Targets(targets.y[test], targets.weights[test], targets.classes)
+            by_node, unit = _node_losses(fold, fold.apply(take_rows(rows.X, test)), held_out)
+            sizes.append(held_out.weights.sum())
+            losses.append(pruning.losses_by_alpha(fold.tree_, by_node, probes) / sizes[-1] * unit * unit)
+            advance(1)
+    mean = np.average(losses, axis=0, weights=sizes)
+    best = mean.argmin()
+    spread = math.hypot(*(np.array(losses)[:, best] - mean[best])) / math.sqrt(len(folds) * max(len(folds) - 1, 1))
+    alpha = float(alphas[mean <= mean[best] + allowance * spread + 1e-12 * mean.max()][-1])
+    state = {"ccp_alpha_": alpha, "cv_alphas_": alphas, "cv_losses_": mean}
+    return state | {"tree_": pruning.prune_by_cost(model.tree_, alpha)}
+
+
+def _reduced_error(model: Any, rows: Rows) -> State:
+    _require_rows(rows, "Reduced-error pruning needs rows that the tree was not fitted on: pass X and y.")
+    leaves = model.apply(rows.X)
+    targets = _targets(model, rows, len(leaves))
+    if targets.classes is not None and not pd.Index(targets.classes).isin(model.classes_).any():
+        raise ValueError(f"y holds none of the classes that the tree knows, such as {model.classes_.tolist()[0]!r}.")
+    return {"tree_": pruning.prune_by_losses(model.tree_, _node_losses(model, leaves, targets)[0])}
+
+
+def _pessimistic(model: Any, rows: Rows, confidence: float = 0.25) -> State:
+    return {"tree_": pruning.prune_pessimistic(_counted(model, rows), pruning.check_confidence(confidence))}
+
+
+def _mdl(model: Any, rows: Rows) -> State:
+    return {"tree_": pruning.prune_by_mdl(_counted(model, rows))}
+
+
+_METHODS: dict[str, Callable[..., State]] = {
+    "cost_complexity": _cost_complexity,
+    "reduced_error": _reduced_error,
+    "pessimistic": _pessimistic,
+    "mdl": _mdl,
+}
+
+
+def _counted(model: Any, rows: Rows) -> Tree:
+    """The tree, for a method that needs only its counts of classes."""
+    if not is_classifier(model):
+        raise parameters.ParameterError(
+            "This method counts wrong classes. For a regression tree, use 'cost_complexity' or 'reduced_error'."
+        )
+    _refuse_rows(rows, "This method")
+    return model.tree_
+
+
+def _require_rows(rows: Rows, message: str) -> None:
+    if rows.X is None or rows.y is None:
+        raise ValueError(message)
+
+
+def _refuse_rows(rows: Rows, subject: str) -> None:
+    if any(part is not None for part in rows):
+        raise ValueError(f"{subject} needs only the fitted tree. Leave out X, y and sample_weight.")
+
+
+def _targets(model: Any, rows: Rows, n_rows: int) -> _Targets:
+    if is_classifier(model):
+        classes, y = encode_labels(rows.y, n_rows)
+        weights = encode_weights(rows.sample_weight, n_rows, getattr(model, "class_weight", None), (classes, y))
+    else:
+        classes, y, weights = None, encode_values(rows.y, n_rows), encode_weights(rows.sample_weight, n_rows)
+    return _Targets(y, np.ones(n_rows) if weights is None else weights, classes)
+
+
+def _folds(cv: Any, targets: _Targets) -> list[tuple[np.ndarray, np.ndarray]]:
+    """A number of folds deals the rows out in turn, by class or value, and within those in a fixed random order."""
+    places = np.arange(len(targets.y))
+    if parameters.is_number(cv) or isinstance(cv, bool) or cv is None:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(targets.weights))
+        if parameters.integer("cv", cv, 2) > len(rows):
+            parameters.refuse("cv", cv, f"at most the number of rows, {len(rows)}")
+        fold_of = np.full(len(places), -1)
+        fold_of[rows[np.argsort(targets.y[rows], kind="stable")]] = np.arange(len(rows)) % cv
+        return [(places[(fold_of != fold) & (fold_of >= 0)], places[fold_of == fold]) for fold in range(cv)]
+    splits = [(places[train], places[test]) for train, test in check_cv(cv).split(places, targets.y)]
+    splits = [(train, test) for train, test in splits if targets.weights[test].any()]
+    if not splits:
+        raise ValueError("cv holds out no row of positive weight.")
+    return splits
+
+
+def _node_losses(model: Any, leaves: np.ndarray, targets: _Targets) -> tuple[np.ndarray, float]:
+    """Each node's errors, or squared errors, on the rows that pass it, and the unit of an error."""
+    tree, unit = model.tree_, 1.0
+    if targets.classes is None:
+        unit = math.ldexp(
+            0.5, math.frexp(max(abs(targets.y).max(), abs(tree.value).max()))[1]
+        )  # keeps squares in range
+        answers, y = tree.value.ravel() / unit, targets.y / unit
+    else:
+        answers = pd.Index(targets.classes).get_indexer(pd.Index(model.classes_)).astype(float)[tree.best_class]
+        y = targets.y.astype(float)
+    losses = np.zeros(tree.node_count)
+    add_losses(tree.parent, answers, leaves, y, targets.weights, targets.classes is None, losses)
+    return losses, unit
