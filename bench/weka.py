@@ -46,18 +46,19 @@ def filtered(name):
     return "meta.FilteredClassifier", "-F", f"weka.filters.{name}", "-W", "weka.classifiers.rules.ZeroR"
 
 
-def run(data, scheme, *options):
+def run(data, scheme, *options, jar=None):
     """Builds a scheme under `weka.classifiers`, such as "trees.J48", on a workload, and tests it on held-out rows."""
-    jars = [found.locate_file("weka/lib/*") for found in metadata.distributions(name=PACKAGE)]
+    jars = [jar] if jar else [found.locate_file("weka/lib/*") for found in metadata.distributions(name=PACKAGE)]
     if not (jars and shutil.which("java")):
         pytest.skip(f"Weka needs Java and {PACKAGE}")
     with tempfile.TemporaryDirectory() as folder:
         train, test = _write_arff(data, Path(folder))
         command = ["java", "--add-opens=java.base/java.lang=ALL-UNNAMED", "-Duser.language=en", "-cp", jars[0]]
-        command += [f"weka.classifiers.{scheme}", "-t", train, "-T", test, "-v", *map(str, options)]
+        command += [f"weka.classifiers.{scheme}", "-t", train, "-T", test, *map(str, options)]
+        command += [] if jar else ["-v"]  # older versions print their time only with the training figures
         done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"WEKA_HOME": folder})
     assert "Time taken to build model" in done.stdout, done.stderr
-    return Report(done.stdout)
+    return Report(re.sub(r"=== Error on training data.*(?==== Error on test)", "", done.stdout, flags=re.DOTALL))
 
 
 def _write_arff(data, folder):

@@ -11,6 +11,9 @@ __version__ = "0.1.0"
 # Public names by the module that defines them.
 _NAMES: dict[str, tuple[str, ...]] = {
     "tree.cart": ("DecisionTreeClassifier", "DecisionTreeRegressor"),
+    "classic.trees": ("CHAIDClassifier", "ID3Classifier"),
+    "classic.incremental": ("ID4Classifier", "ID5RClassifier"),
+    "classic.prism": ("PrismClassifier",),
     "discretize.transformers": ("BayesDiscretizer", "MDLPDiscretizer"),
     "tree.c45": ("C45Classifier",),
     "files.models": ("load", "save"),

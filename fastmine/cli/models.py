@@ -20,6 +20,11 @@ class Model(NamedTuple):
 MODELS = {
     "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
     "c45": Model("C4.5: a branch for each category, pruned", "C45Classifier"),
+    "id3": Model("a branch for each category or interval (ID3)", "ID3Classifier"),
+    "id4": Model("an incremental ID3 that keeps no rows", "ID4Classifier"),
+    "id5r": Model("an incremental ID3 that is exact", "ID5RClassifier"),
+    "chaid": Model("a tree of merged categories and significant splits", "CHAIDClassifier"),
+    "prism": Model("rules that each cover one class", "PrismClassifier"),
     "knn": Model(
         "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
     ),

@@ -53,12 +53,20 @@ def _pruning(X: Any, classes: Any, values: Any, weights: Any) -> None:
     tree.pruned("cost_complexity", X, classes).pruned("pessimistic")
 
 
+def _classic(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    for tree in (fastmine.ID3Classifier(), fastmine.CHAIDClassifier()):
+        tree.fit(X, classes, weights).fit(X, classes)
+    for learner in (fastmine.PrismClassifier(), fastmine.ID4Classifier(), fastmine.ID5RClassifier()):
+        learner.fit(X, classes).predict(X)
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
     "discretizers": _discretizers,
     "c45": _c45,
     "pruning": _pruning,
+    "classic": _classic,
     "neighbors": _neighbors,
     "linear": _linear,
     "forecast": _forecast,

@@ -1,0 +1,163 @@
+"""ID4 and ID5R: ID3's tree, learnt as the rows arrive."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from fastmine import parameters
+from fastmine.base import all_or_nothing
+from fastmine.classic.assembly import assemble
+from fastmine.classic.base import CRITERIA, CategoricalLearner
+from fastmine.classic.memory import TreeMemory
+from fastmine.discretize.coding import Coder, check_categories, count_levels
+from fastmine.discretize.cuts import check_classes, is_measured
+from fastmine.progress import progress
+from fastmine.table import Column, Schema, Table, encode_labels, encode_like
+from fastmine.table.columns import learn_column
+from fastmine.table.encoding import match_columns
+from fastmine.table.sources import open_source
+from fastmine.tree.base import TreeClassifier
+from fastmine.tree.model import Tree
+
+
+class _Incremental(CategoricalLearner, TreeClassifier):
+    memory_: TreeMemory
+
+    def __init__(self, *, criterion: str = "gain", bins: str | int = "auto", n_jobs: int | None = None) -> None:
+        self.criterion = criterion
+        self.bins = bins
+        self.n_jobs = n_jobs
+
+    @property
+    def tree_(self) -> Tree:  # type: ignore[override]
+        self._require_fitted()
+        derived, ordered = self.memory_.derived, ~self.schema_.nominal
+        if "tree" not in derived:
+            derived["tree"] = assemble([self.memory_.flatten(ordered)], self.schema_, self.cut_points_, ordered)
+        return derived["tree"]
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        """Forgets all earlier rows, and learns these in their order."""
+        criterion = CRITERIA[parameters.choice("criterion", self.criterion, CRITERIA)]
+        codes, labels, _, _ = self._code(X, y)
+        self.memory_ = TreeMemory.empty(criterion, count_levels(self.schema_, self.cut_points_), len(self.classes_))
+        self._learn(codes, labels)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
+        """Learns more rows. The first batch fixes the cut points; categories and classes may arrive at any time.
+
+        `classes` names some ahead of their rows. A batch that is refused changes nothing.
+        """
+        named = [] if classes is None else [encode_labels(classes, len(classes))[0]]
+        if not self.__sklearn_is_fitted__():
+            return self._start(X, y, named)
+        table = self._widened_table(X)
+        codes = Coder(table.schema, self.cut_points_).table(table, self._threads_for(table))
+        found, labels = encode_labels(y, table.n_rows)
+        self._widen(table.schema, [found, *named])
+        self._learn(codes, self.classes_.searchsorted(found)[labels])
+        return self
+
+    def check_state(self) -> None:
+        if self.__sklearn_is_fitted__() and not (
+            isinstance(getattr(self, "memory_", None), TreeMemory)
+            and np.array_equal(self.memory_.n_levels, count_levels(self.schema_, self.cut_points_))
+            and self.memory_.totals.shape[1] == len(self.classes_) + 1
+        ):
+            raise ValueError("the tree does not fit its columns or classes")
+        super().check_state()
+
+    @all_or_nothing
+    def _start(self, X: Any, y: Any, classes: list[np.ndarray]) -> Self:
+        self.fit(X, y)._widen(self.schema_, classes)
+        columns = zip(self.schema_.names, self.cut_points_, is_measured(self.schema_), strict=True)
+        if uncut := [name for name, cuts, measured in columns if measured and not len(cuts)]:
+            warnings.warn(
+                f"The first batch gives no cut point in {uncut[:10]}, so later values there will not be told apart. "
+                "Start with more rows, or convert such columns to categories.",
+                stacklevel=4,
+            )
+        return self
+
+    def _widened_table(self, X: Any) -> Table:
+        """New rows, under a schema that has their new categories too."""
+        table, source = self._query_table(X), None
+        columns = list(self.schema_.columns)
+        for index in np.flatnonzero(self.schema_.nominal).tolist():
+            if (unknown := np.isnan(table.column(index))).any():
+                source = source or open_source(X)
+                raw = source.column(match_columns(self.schema_, source)[index])
+                if (unknown := unknown & ~np.asarray(pd.isna(raw))).any():
+                    columns[index] = _with_categories(columns[index], pd.Series(raw[unknown], dtype="category"))
+        if tuple(columns) == self.schema_.columns:
+            return table
+        schema = replace(self.schema_, columns=tuple(columns))
+        check_categories(schema)
+        return encode_like(schema, X)
+
+    def _widen(self, schema: Schema, more_classes: list[np.ndarray]) -> None:
+        classes = self.classes_
+        for more in more_classes:
+            if isinstance(more[0], str) != isinstance(classes[0], str):
+                raise ValueError(f"y held classes such as {classes[0]!r}, but now {more[0]!r}. Convert it to match.")
+            if len(new := more[classes.take(classes.searchsorted(more), mode="clip") != more]):
+                classes = np.sort(np.concatenate([classes, new]))
+        if schema is self.schema_ and classes is self.classes_:
+            return
+        check_classes(len(classes))
+        new_codes = [
+            np.array([*map(new.codes.get, old.categories), len(new.categories)] if old.is_nominal else range(count + 1))
+            for old, new, count in zip(self.schema_.columns, schema.columns, self.memory_.n_levels, strict=True)
+        ]
+        memory = self.memory_.widened(new_codes, classes.searchsorted(self.classes_), len(classes))
+        self.__dict__.update(schema_=schema, classes_=classes, memory_=memory)
+
+    def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:
+        raise NotImplementedError
+
+
+def _with_categories(column: Column, new: pd.Series) -> Column:
+    """The old categories keep their order, and the new ones are sorted in among them if that is possible."""
+    categories = [*column.categories, *learn_column(column.name, new, False)[0].categories]
+    comparable = len({isinstance(category, str) for category in categories}) == 1
+    if comparable and not column.ordered and list(column.categories) == sorted(column.categories):
+        categories.sort()
+    return replace(column, categories=tuple(categories))
+
+
+class ID4Classifier(_Incremental):
+    """Schlimmer and Fisher's ID4. Nodes keep counts and no rows, and a node that changes its test drops its subtrees.
+
+    The tree depends on the order of the rows, and may need several passes to reach ID3's.
+
+    criterion: "gain" (or "entropy"), "gain_ratio" or "distance".
+    bins: how the first batch's numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    n_jobs: the number of threads for reading and predicting; None means all cores.
+    """
+
+    def check_state(self) -> None:
+        super().check_state()
+        if self.__sklearn_is_fitted__() and not self.memory_.counts_every_node():
+            raise ValueError("the tree lacks the counts of a node")
+
+    def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:
+        with progress("learning", len(labels)) as advance:
+            self.memory_.learn_by_id4(codes, labels, advance)
+
+
+class ID5RClassifier(_Incremental):
+    """Utgoff's ID5R. It keeps the rows, and after each batch has the tree that ID3 would grow from all of them.
+
+    criterion: "gain" (or "entropy"), "gain_ratio" or "distance".
+    bins: how the first batch's numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    n_jobs: the number of threads for reading and predicting; None means all cores.
+    """
+
+    def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:
+        with progress("learning", len(labels)) as advance:
+            self.memory_.learn_by_id5r(codes, labels, advance)

@@ -1,0 +1,186 @@
+"""PRISM: a list of rules, each built from the conditions that say most about its class."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from fastmine import threads
+from fastmine.base import all_or_nothing
+from fastmine.classic.base import CategoricalLearner, first_levels
+from fastmine.discretize.coding import Coder, count_levels
+from fastmine.progress import progress
+from fastmine.saveable import Saveable
+from fastmine.tree.text import interval, one_line
+from fastmine_kernels.classic import prism
+from fastmine_kernels.counting import new_counter
+from fastmine_kernels.intrinsics import LANES
+
+_RULES_PER_CALL = 4096
+_MATCH_ROWS = 1 << 13
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RuleList(Saveable):
+    """Rules in the order of their making. The last has no condition, and covers every row.
+
+    A condition is that a column has a code: that of a category, of an interval or, after those, of a hole.
+    """
+
+    start: np.ndarray  # a rule's conditions run from its entry to the next
+    column: np.ndarray
+    code: np.ndarray
+    counts: np.ndarray  # (rules, classes) of the training rows that pass
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __repr__(self) -> str:
+        return f"<RuleList of {len(self)} rules>"
+
+    @functools.cached_property
+    def best_class(self) -> np.ndarray:
+        return self.counts.argmax(axis=1)
+
+    @functools.cached_property
+    def precedence(self) -> np.ndarray:
+        """The order in which rules are tried: by confidence with Laplace's correction, but the last stays last."""
+        confidence = (self.counts.max(axis=1) + 1) / (self.counts.sum(axis=1) + 2)
+        return np.append(np.argsort(-confidence[:-1], kind="stable"), len(self) - 1)
+
+    def check_state(self) -> None:
+        arrays = {1: (self.start, self.column, self.code), 2: (self.counts,)}
+        if not (
+            all(array.dtype == np.int64 and array.ndim == ndim for ndim in arrays for array in arrays[ndim])
+            and len(self.start) == len(self) + 1 > 1
+            and self.start[0] == 0
+            and self.start[-2] == self.start[-1] == len(self.column) == len(self.code)
+            and (self.start[:-1] <= self.start[1:]).all()
+            and min(self.column.min(initial=0), self.code.min(initial=0)) >= 0
+        ):
+            raise ValueError("the rules are malformed")
+
+
+class PrismClassifier(ClassifierMixin, CategoricalLearner):
+    """Cendrowska's PRISM. For each class, it makes rules that cover that class alone until all its rows are covered.
+
+    A row gets the class of the most reliable rule that it passes, or the commonest class if there is none.
+
+    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    rules_: RuleList
+
+    def __init__(self, *, bins: str | int = "auto", n_jobs: int | None = None) -> None:
+        self.bins = bins
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        codes, labels, _, n_threads = self._code(X, y)
+        first_level, n_classes = first_levels(count_levels(self.schema_, self.cut_points_)), len(self.classes_)
+        with progress("covering", len(labels)) as advance:
+            made = threads.run(
+                lambda label: _cover(codes, first_level, labels == label, advance), range(n_classes), n_threads
+            )
+        lengths = np.concatenate([*(lengths for lengths, _ in made), [0]])
+        levels, starts = np.concatenate([levels for _, levels in made]), np.append(0, np.cumsum(lengths))
+        counts, by_row = np.zeros((len(lengths), n_classes), np.int64), labels.astype(np.int64)
+
+        def count(rules: np.ndarray) -> None:
+            for rows in threads.spans(len(labels), _MATCH_ROWS):
+                prism.match(codes[rows], first_level, starts, levels, rules, True, by_row[rows], counts)
+
+        n_tasks = max(n_threads, len(lengths) // _RULES_PER_CALL)
+        threads.run(count, np.array_split(np.arange(len(lengths)), n_tasks), n_threads)
+        # Rows that are alike in all but their class give a rule for each class. Only the majority's is of use.
+        made_for = np.arange(n_classes).repeat([len(lengths) for lengths, _ in made])
+        kept = np.append((counts[:-1].argmax(axis=1) == made_for) & (lengths[:-1] > 0), True)
+        levels = levels[kept.repeat(lengths)]
+        column = first_level.searchsorted(levels, "right") - 1
+        self.rules_ = RuleList(
+            np.append(0, np.cumsum(lengths[kept])), column, levels - first_level[column], counts[kept]
+        )
+        return self
+
+    def apply(self, X: Any) -> np.ndarray:
+        """The index in `rules_` of the rule that decides each row."""
+        table, rules = self._query_table(X), self.rules_
+        coder, deciding = Coder(self.schema_, self.cut_points_), np.empty(table.n_rows, np.int64)
+        first_level = first_levels(coder.n_levels)
+        arguments = first_level, rules.start, first_level[rules.column] + rules.code, rules.precedence, False
+
+        def match(rows: slice) -> None:
+            prism.match(coder.block(table, rows), *arguments, deciding[rows], np.empty((0, 0), np.int64))
+
+        threads.run(match, threads.spans(table.n_rows, _MATCH_ROWS), self._threads_for(table))
+        return deciding
+
+    def predict(self, X: Any) -> np.ndarray:
+        deciding = self.apply(X)
+        return self.classes_.take(self.rules_.best_class.take(deciding))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The share of each of `classes_` among the training rows that pass the deciding rule."""
+        deciding = self.apply(X)
+        counts = self.rules_.counts.take(deciding, axis=0)
+        return counts / counts.sum(axis=1, keepdims=True)
+
+    def to_text(self) -> str:
+        """A rule a line, class by class, with the number of training rows that pass it."""
+        self._require_fitted()
+        rules, lines = self.rules_, []
+        describe = functools.cache(self._describe)
+        conditions = list(map(describe, rules.column.tolist(), rules.code.tolist()))
+        for rule, (best, counts) in enumerate(zip(rules.best_class, rules.counts, strict=True)):
+            tests, size = " and ".join(conditions[rules.start[rule] : rules.start[rule + 1]]), counts.sum()
+            purity = "" if counts[best] == size else f", {min(counts[best] / size, 0.999):.1%}"
+            lines.append(f"{tests or 'otherwise'}: {one_line(str(self.classes_[best]))} ({size}{purity})")
+        return "\n".join(lines)
+
+    def check_state(self) -> None:
+        super().check_state()
+        if self.__sklearn_is_fitted__() and not (
+            isinstance(getattr(self, "rules_", None), RuleList)
+            and self.rules_.counts.shape[1] == len(self.classes_)
+            and (self.rules_.column < len(self.schema_.columns)).all()
+            and (self.rules_.code <= count_levels(self.schema_, self.cut_points_)[self.rules_.column]).all()
+        ):
+            raise ValueError("the rules do not fit their columns or classes")
+
+    def _describe(self, index: int, code: int) -> str:
+        column, ends = self.schema_.columns[index], [-np.inf, *self.cut_points_[index], np.inf]
+        if code == (len(column.categories) if column.is_nominal else len(ends) - 1):
+            return f"{one_line(column.name)} is missing"
+        if column.is_nominal:
+            return f"{one_line(column.name)} = {one_line(column.describe(code))}"
+        return interval(column, ends[code], ends[code + 1])
+
+
+def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The number of conditions in each rule of one class, and all their levels."""
+    n_rows, n_columns = codes.shape
+    cover = prism.Cover(
+        codes=codes,
+        first_level=first_level,
+        column_of=np.arange(n_columns).repeat(np.diff(first_level)),
+        rows=np.arange(n_rows, dtype=np.uint32),
+        hits=hits.astype(np.uint16),
+        spare=np.empty(n_rows + 1, np.uint32),
+        counts=np.empty((min(n_columns, n_rows) + 1, first_level[-1] * LANES), np.int32),
+        stops=np.empty(n_columns + 1, np.int64),
+        path=np.empty(n_columns, np.int64),
+        counter=new_counter(0, LANES, np.int32),
+        terms=np.zeros(1),
+    )
+    all_lengths, all_levels, start, n_left = [], [], 0, int(hits.sum())
+    while n_left:
+        lengths, levels = np.empty(_RULES_PER_CALL, np.int64), np.empty(8 * _RULES_PER_CALL + n_columns, np.int64)
+        before, (start, n_rules, n_levels, n_left) = n_left, prism.cover_class(cover, start, lengths, levels)
+        all_lengths.append(lengths[:n_rules])
+        all_levels.append(levels[:n_levels])
+        advance(before - n_left)
+    return np.concatenate(all_lengths), np.concatenate(all_levels)

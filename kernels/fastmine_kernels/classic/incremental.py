@@ -1,0 +1,317 @@
+"""Trees that change as rows arrive: ID4 and ID5R.
+
+Nodes live in a pool and are linked to their children in order of code. A node that has a slot keeps there the count of
+each class in each value of each column, and the sums that `rate` needs, which one more row changes in constant time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.classic.multiway import LEAF, needs_empty_leaf, rate
+from fastmine_kernels.criteria import Goal, class_goal, xlogx
+from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.search.best import choose
+
+NONE, FREE = -1, -2  # no such node, slot or row; the parent of a node that is not in use
+LINKS = np.dtype(
+    [(name, np.int32) for name in ("parent", "code", "column", "child", "sibling", "slot", "first_row", "stale")]
+)
+NODES, SLOTS = 0, 1
+_VALUE_TERMS, _CELL_TERMS, _VALUES = range(3)
+_BUDGET = 1 << 24  # cells in one call, so that Ctrl-C is heard
+
+
+class Pool(NamedTuple):
+    criterion: int
+    first_level: np.ndarray  # of each column, in `counts`
+    terms: np.ndarray
+    links: np.ndarray  # the root is the first
+    totals: np.ndarray  # (nodes, classes + 1): the last item is all the rows
+    counts: np.ndarray  # (slots, codes of all columns, classes + 1); zeros in a free slot
+    sums: np.ndarray  # (slots, columns, 3)
+    free_nodes: np.ndarray
+    free_slots: np.ndarray
+    n_free: np.ndarray  # of NODES and of SLOTS
+    splits: np.ndarray
+
+
+class Rows(NamedTuple):
+    codes: np.ndarray
+    y: np.ndarray
+    following: np.ndarray  # ID5R: the next row in the same node's list
+
+
+@inline
+def _goal(pool: Pool, node: int) -> Goal:
+    """The sums have been through a rounding for each row, so the goal takes the margin of weighted rows."""
+    total = pool.totals[node]
+    return class_goal(pool.criterion, len(total) - 1, total, pool.terms, pool.n_free[:0], total)
+
+
+@inline
+def _add_to_total(pool: Pool, node: int, label: int) -> None:
+    pool.totals[node, label] += 1
+    pool.totals[node, pool.totals.shape[1] - 1] += 1
+
+
+@helper
+def _count(pool: Pool, slot: int, codes: np.ndarray, label: int) -> None:
+    counts, sums, width = pool.counts[slot], pool.sums[slot], pool.totals.shape[1] - 1
+    for column in range(len(codes)):
+        tally = counts[np.uint64(pool.first_level[column] + codes[column])]
+        in_value, in_cell = tally[np.uint64(width)], tally[np.uint64(label)]
+        tally[np.uint64(width)], tally[np.uint64(label)] = in_value + 1, in_cell + 1
+        sums[column, _VALUE_TERMS] += xlogx(pool.terms, in_value + 1) - xlogx(pool.terms, in_value)
+        sums[column, _CELL_TERMS] += xlogx(pool.terms, in_cell + 1) - xlogx(pool.terms, in_cell)
+        sums[column, _VALUES] += in_value == 0
+
+
+@helper
+def _is_mixed(pool: Pool, node: int) -> bool:
+    goal = _goal(pool, node)
+    return goal.cost > goal.margin
+
+
+@helper
+def _best_column(pool: Pool, node: int, incumbent: int) -> int:
+    """The column to test, or LEAF. The incumbent, if there is one, wins a tie."""
+    goal, sums = _goal(pool, node), pool.sums[pool.links[node].slot]
+    for column in range(len(sums)):
+        pool.splits[column].score = np.inf
+        if sums[column, _VALUES] > 1:
+            rate(goal, pool.splits[column], sums[column, _VALUE_TERMS], sums[column, _CELL_TERMS])
+    winner = choose(goal, pool.splits)
+    if winner < 0 or not goal.cost > goal.margin:
+        return LEAF
+    is_tied = incumbent >= 0 and abs(pool.splits[incumbent].score - pool.splits[winner].score) <= goal.margin
+    return incumbent if is_tied else winner
+
+
+@inline
+def _take_slot(pool: Pool, node: int) -> None:
+    pool.n_free[SLOTS] -= 1
+    pool.links[node].slot = pool.free_slots[pool.n_free[SLOTS]]
+
+
+@inline
+def _free_slot(pool: Pool, node: int) -> None:
+    """Its counts must be zeros."""
+    slot = pool.links[node].slot
+    for column in range(pool.sums.shape[1]):
+        for item in range(3):
+            pool.sums[slot, column, item] = 0
+    pool.free_slots[pool.n_free[SLOTS]], pool.links[node].slot = slot, NONE
+    pool.n_free[SLOTS] += 1
+
+
+@helper
+def _new_node(pool: Pool, parent: int, code: int) -> int:
+    pool.n_free[NODES] -= 1
+    node = int64(pool.free_nodes[pool.n_free[NODES]])
+    links = pool.links[node]
+    links.parent, links.code, links.column, links.stale = parent, code, LEAF, True
+    links.child = links.sibling = links.slot = links.first_row = NONE
+    for item in range(pool.totals.shape[1]):
+        pool.totals[node, item] = 0
+    return node
+
+
+@helper
+def _child_for(pool: Pool, node: int, code: int) -> int:
+    """The child that takes a code, new if there was none."""
+    before, child = int64(NONE), int64(pool.links[node].child)
+    while child != NONE and pool.links[child].code < code:
+        before, child = child, pool.links[child].sibling
+    if child != NONE and pool.links[child].code == code:
+        return child
+    new = _new_node(pool, node, code)
+    pool.links[new].sibling = child
+    if before == NONE:
+        pool.links[node].child = new
+    else:
+        pool.links[before].sibling = new
+    return new
+
+
+@inline
+def _keep_row(pool: Pool, rows: Rows, node: int, row: int) -> None:
+    rows.following[row], pool.links[node].first_row = pool.links[node].first_row, row
+
+
+@helper
+def _make_leaf(pool: Pool, rows: Rows, top: int) -> None:
+    """Frees all below a node, which takes over their rows."""
+    node = top
+    while node != top or pool.links[top].child != NONE:
+        links = pool.links[node]
+        if links.child != NONE:
+            node = links.child
+            continue
+        row = links.first_row
+        while row != NONE:
+            following = rows.following[row]
+            _keep_row(pool, rows, top, row)
+            row = following
+        if links.slot != NONE:
+            for level in range(pool.counts.shape[1]):
+                for item in range(pool.counts.shape[2]):
+                    pool.counts[links.slot, level, item] = 0
+            _free_slot(pool, node)
+        pool.free_nodes[pool.n_free[NODES]] = node
+        pool.n_free[NODES] += 1
+        node, links.parent = links.parent, FREE
+        pool.links[node].child = links.sibling
+    pool.links[top].column = LEAF
+
+
+@kernel()
+def learn_by_id4(pool: Pool, rows: Rows, row: int) -> int:
+    """Learns from `row` on, until the rows, the pool or the time runs out. Returns the next row."""
+    work = 0
+    while row < len(rows.y) and min(pool.n_free[NODES], pool.n_free[SLOTS]) > 0 and work < _BUDGET:
+        node, codes, label = int64(0), rows.codes[row], int64(rows.y[row])
+        while True:
+            if pool.links[node].slot == NONE:
+                _take_slot(pool, node)
+            _add_to_total(pool, node, label)
+            _count(pool, int64(pool.links[node].slot), codes, label)
+            column = _best_column(pool, node, int64(pool.links[node].column))
+            work += 4 * len(codes)
+            if column != pool.links[node].column:
+                _make_leaf(pool, rows, node)
+                pool.links[node].column = column
+            if column == LEAF:
+                break
+            node = _child_for(pool, node, int64(codes[column]))
+        row += 1
+    return row
+
+
+@kernel()
+def route(pool: Pool, rows: Rows, row: int) -> int:
+    """ID5R: counts rows down the tree as far as it has slots, and marks their path stale. Returns the next row."""
+    work = 0
+    while row < len(rows.y) and pool.n_free[NODES] > 0 and work < _BUDGET:
+        node, codes, label = int64(0), rows.codes[row], int64(rows.y[row])
+        while True:
+            links = pool.links[node]
+            links.stale = True
+            _add_to_total(pool, node, label)
+            work += len(codes)
+            if links.slot != NONE:
+                _count(pool, int64(links.slot), codes, label)
+            if links.slot == NONE or links.column == LEAF:
+                break
+            node = _child_for(pool, node, int64(codes[links.column]))
+        _keep_row(pool, rows, node, row)
+        row += 1
+    return row
+
+
+@helper
+def _deal(pool: Pool, rows: Rows, node: int, column: int, by_code: np.ndarray) -> None:
+    """Hands a leaf's rows to new children. `by_code` holds NONE between uses."""
+    links = pool.links[node]
+    row, links.first_row, links.column = links.first_row, NONE, column
+    while row != NONE:
+        code, following = int64(rows.codes[row, column]), rows.following[row]
+        if by_code[code] == NONE:
+            by_code[code] = _new_node(pool, node, code)
+        _add_to_total(pool, by_code[code], int64(rows.y[row]))
+        _keep_row(pool, rows, by_code[code], row)
+        row = following
+    for code in range(pool.first_level[column + 1] - pool.first_level[column] - 1, -1, -1):
+        if by_code[code] != NONE:
+            pool.links[by_code[code]].sibling, links.child = links.child, by_code[code]
+            by_code[code] = NONE
+
+
+@helper
+def _review(pool: Pool, rows: Rows, node: int, min_rows: int, by_code: np.ndarray) -> int:
+    """Gives a node of mixed classes its best test. Returns the number of rows that this moved."""
+    links, size = pool.links[node], int64(pool.totals[node, pool.totals.shape[1] - 1])
+    is_counted = links.slot != NONE
+    if not is_counted:
+        _make_leaf(pool, rows, node)
+        _take_slot(pool, node)
+        row = links.first_row
+        while row != NONE:
+            _count(pool, int64(links.slot), rows.codes[row], int64(rows.y[row]))
+            row = rows.following[row]
+    column = _best_column(pool, node, int64(NONE))
+    if is_counted and column == links.column:
+        return 0
+    _make_leaf(pool, rows, node)
+    if size < min_rows and not is_counted:  # quicker to count again than worth a slot
+        row, counts = links.first_row, pool.counts[links.slot]
+        while row != NONE:
+            for index in range(rows.codes.shape[1]):
+                tally = counts[np.uint64(pool.first_level[index] + rows.codes[row, index])]
+                tally[rows.y[row]] = tally[len(tally) - 1] = 0
+            row = rows.following[row]
+        _free_slot(pool, node)
+    if column != LEAF:
+        _deal(pool, rows, node, column, by_code)
+    return size
+
+
+@kernel()
+def repair(pool: Pool, rows: Rows, min_rows: int, by_code: np.ndarray) -> int:
+    """ID5R: reviews stale nodes from the root down, until the root is fresh or the pool or the time runs out.
+
+    A node stays stale until all below it is fresh. Returns the number of rows moved.
+    """
+    node, moved = int64(0), 0
+    while pool.n_free[NODES] >= len(by_code) and pool.n_free[SLOTS] > 0 and moved * rows.codes.shape[1] < _BUDGET:
+        if _is_mixed(pool, node):
+            moved += _review(pool, rows, node, min_rows, by_code)
+        parent, node = node, pool.links[node].child
+        while node == NONE or not pool.links[node].stale:
+            if node != NONE:
+                node = pool.links[node].sibling
+                continue
+            pool.links[parent].stale = False
+            if parent == 0:
+                return moved
+            parent, node = pool.links[parent].parent, pool.links[parent].sibling
+    return moved
+
+
+@kernel()
+def flatten(
+    pool: Pool, ordered: np.ndarray, stack: np.ndarray, nodes: np.ndarray, values: np.ndarray, branches: np.ndarray
+) -> tuple[int, int]:
+    """Writes the tree as `multiway.grow` does. Returns the numbers of nodes and of branches."""
+    n_open, n_nodes, n_branches, width = 1, 0, 0, values.shape[1]
+    stack[0, 0] = stack[0, 1] = 0
+    while n_open:
+        n_open -= 1
+        node, depth, out = stack[n_open, 0], stack[n_open, 1], nodes[n_nodes]
+        out.weight, out.cost, out.rows, out.depth, out.column, out.n_branches = 0.0, 0.0, 0, depth, LEAF, 0
+        n_nodes += 1
+        if node == NONE:
+            continue
+        goal, links = _goal(pool, node), pool.links[node]
+        out.weight, out.cost, out.rows = goal.weight, goal.cost, goal.rows
+        for label in range(width):
+            values[n_nodes - 1, label] = goal.total[label] / goal.weight
+        if links.child == NONE or pool.links[links.child].sibling == NONE:
+            continue  # one branch of a young ID4 node knows less than the node does
+
+        child, n_values, code = links.child, 0, 0
+        while child != NONE:
+            code = pool.links[child].code
+            branches[n_branches + n_values, 0], branches[n_branches + n_values, 1] = code, n_values
+            child = pool.links[child].sibling
+            n_values += 1
+        out.column, out.n_branches = links.column, n_values
+        n_branches += n_values
+        n_levels = pool.first_level[links.column + 1] - pool.first_level[links.column] - 1
+        n_children = n_values + needs_empty_leaf(n_values, n_levels, code == n_levels, ordered[links.column])
+        child = links.child
+        for place in range(n_open + n_children - 1, n_open - 1, -1):
+            stack[place, 0], stack[place, 1] = child, depth + 1
+            child = pool.links[child].sibling if child != NONE else NONE
+        n_open += n_children
+    return n_nodes, n_branches
