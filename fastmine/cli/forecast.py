@@ -82,8 +82,18 @@ def _find_time(frame: Any, names: list[str], by: str | None) -> str | None:
     if len(dates) > 1:
         raise click.UsageError(f"Both {dates[0]!r} and {dates[1]!r} hold dates. Choose one with --time.")
     named = [name for name in names if name.casefold() in _TIME_NAMES and len(frame.columns) > 1]
-    distinct = [name for name in named if not frame.duplicated([name, by] if by else name).any()]
-    return next(iter(dates or [name for name in distinct if _times(frame[name]) is not None]), None)
+    return next(iter(dates or [name for name in named if _orders_rows(frame, name, by)]), None)
+
+
+def _orders_rows(frame: Any, name: str, by: str | None) -> bool:
+    """Numbers other than years must rise or fall throughout, as those of months or weeks may wrap round."""
+    column = frame[name]
+    if _times(column) is None or frame.duplicated([name, by] if by else name).any():
+        return False
+    if column.dtype.kind not in "fiu" or column.min() > 1000:
+        return True
+    steps = (column.groupby(frame[by]) if by else column).diff()
+    return not ((steps > 0).any() and (steps < 0).any())
 
 
 def _times(column: Any) -> Any:

@@ -85,6 +85,8 @@ def as_times(index: pd.Index) -> pd.Index | None:
                 return None
         if isinstance(index, pd.RangeIndex) and index.name is None and index.step < 0:
             return None  # the row numbers of a reversed frame
+        if index.name is not None and not index.hasnans:
+            index = _spelt_dates(index)
     elif not isinstance(index, pd.PeriodIndex):
         return None
     if index.hasnans:
@@ -94,6 +96,16 @@ def as_times(index: pd.Index) -> pd.Index | None:
             f"The time {index[index.duplicated()][0]} occurs more than once. Give each series a column of its own "
             "(pivot), or combine the rows (groupby)."
         )
+    return index
+
+
+def _spelt_dates(index: pd.Index) -> pd.Index:
+    """Integers such as 202403 or 20240331 as the months or days that they spell. Others stay as they are."""
+    for layout, year in (("%Y%m", 100), ("%Y%m%d", 10_000)):
+        if 1900 * year < index.min() and index.max() < 2200 * year:
+            dates = pd.to_datetime(index.astype(str), format=layout, errors="coerce")
+            if not dates.hasnans:
+                return dates.to_period("M") if year == 100 else dates
     return index
 
 

@@ -64,14 +64,14 @@ class ProductSums(Saveable):
         return silent & (self.squares[terms.hole_slots] >= self.squares[ONE])
 
     def slots_among(self, wider: Terms) -> np.ndarray:
-        """Where the lines belong once the columns have gained categories."""
+        """Where the lines belong once the columns have gained categories. Any that they lost had no line."""
         moved = np.arange(self.terms.n_slots)
         moved[self.terms.hole_slots] = wider.hole_slots
         for index, (old, new) in enumerate(zip(self.schema.columns, wider.schema.columns, strict=True)):
             start = self.terms.hole_slots[index] + 1
             if old.categories and new.is_nominal:
                 slots = {category: slot for slot, category in enumerate(new.categories, wider.hole_slots[index] + 1)}
-                moved[start : start + len(old.categories)] = [slots[category] for category in old.categories]
+                moved[start : start + len(old.categories)] = [slots.get(category, 0) for category in old.categories]
             elif not old.is_nominal:
                 moved[self.terms.lines[index]] = wider.lines[index]
         return moved[self.slots]

@@ -2,6 +2,7 @@ import json
 import pickle
 import warnings
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -101,6 +102,28 @@ def test_partial_fit_is_fit_on_all_rows(seed):
         for rows in np.array_split(np.arange(len(y)), 7):
             model.partial_fit(X.iloc[rows, ::-1], y[rows], weights[rows])
     pd.testing.assert_frame_equal(model.summary().coefficients, whole.summary().coefficients, rtol=1e-9)
+
+
+def test_partial_fit_forgets_categories_that_had_no_weight():
+    with pytest.warns(DependentColumnWarning):
+        model = LinearRegression().fit(pd.DataFrame({"x": [1, 2], "kind": [None, "z"]}), [2, 9], [1, 0])
+    model.partial_fit(pd.DataFrame({"x": [2, 3, 5], "kind": list("aba")}), [4, 6, 10])
+    assert model.terms_.tolist() == ["x", "kind=a", "kind=b"]
+    assert_allclose(model.coef_, [2, 0, 0], atol=1e-12)
+
+
+def test_an_ill_conditioned_fit_matches_exact_arithmetic():
+    random = np.random.default_rng(0)
+    A, y = random.uniform(-9, -3, (60, 1)) ** np.arange(11), random.normal(size=60)
+    exact = np.vectorize(Fraction, otypes=[object])(np.column_stack([A, y]))
+    equations = exact[:, :-1].T @ exact
+    for pivot in range(11):
+        line = equations[pivot] / equations[pivot, pivot]
+        equations -= np.outer(equations[:, pivot], line)
+        equations[pivot] = line
+    model = LinearRegression().fit(A[:, 1:], y)
+    assert np.linalg.cond(A / np.linalg.norm(A, axis=0)) > 1e9
+    assert_allclose([model.intercept_, *model.coef_], equations[:, -1].astype(float), rtol=1e-11)
 
 
 def test_a_failed_partial_fit_changes_nothing():
