@@ -144,7 +144,7 @@ class _Grower:
             n_drawn=n_drawn,
             seed=plan.seed,
             large_rows=max(2, _LARGE_CELLS // n_columns),
-            group=n_columns if plan.search == SKIP else -(-n_drawn // _MAX_GROUPS),
+            group=n_columns if plan.search >= SKIP else -(-n_drawn // _MAX_GROUPS),
         )
         self.n_evaluated = 0
         self._per_thread = threading.local()
