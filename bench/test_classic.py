@@ -21,6 +21,7 @@ from fastmine_kernels.search import scans
 
 OLD_WEKA = Path(os.environ.get("OLD_WEKA_JAR", "/usr/share/java/weka.jar"))  # Debian's 3.6 still has Id3 and Prism
 LEARNERS = {"ID3": fastmine.ID3Classifier, "CHAID": fastmine.CHAIDClassifier, "PRISM": fastmine.PrismClassifier}
+LEARNERS["PRISM on a quarter"] = fastmine.PrismClassifier
 SEARCHES = {
     "every cut": scans.ALL,
     "boundary points": scans.BOUNDARY,
@@ -100,7 +101,9 @@ def test_cut_searches(measure, shrink, depth, search):
 @pytest.mark.parametrize("contestant", ["peer", "CART", "fastmine"])
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_fit(measure, shrink, learner, contestant):
-    data = workloads.adult(shrink)
+    if (learner, contestant) == ("PRISM", "peer"):
+        pytest.skip("Weka's Prism takes too long on all the rows")
+    data = workloads.adult(shrink * (4 if learner.endswith("quarter") else 1))
     model = fastmine.DecisionTreeClassifier(criterion="entropy") if contestant == "CART" else LEARNERS[learner]()
     if contestant != "peer":
         model.fit(data.X, data.y)

@@ -34,6 +34,8 @@ class _Incremental(CategoricalLearner, TreeClassifier):
     @property
     def tree_(self) -> Tree:  # type: ignore[override]
         self._require_fitted()
+        if "tree_" in vars(self):  # from `pruned`
+            return vars(self)["tree_"]
         derived, ordered = self.memory_.derived, ~self.schema_.nominal
         if "tree" not in derived:
             derived["tree"] = assemble([self.memory_.flatten(ordered)], self.schema_, self.cut_points_, ordered)
@@ -60,6 +62,7 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         codes = Coder(table.schema, self.cut_points_).table(table, self._threads_for(table))
         found, labels = encode_labels(y, table.n_rows)
         self._widen(table.schema, [found, *named])
+        self.__dict__.pop("tree_", None)  # learning goes on from the unpruned tree
         self._learn(codes, self.classes_.searchsorted(found)[labels])
         return self
 

@@ -188,6 +188,18 @@ def test_partial_fit(kind, tennis):
     assert model.score(X, y) == 1
 
 
+@pytest.mark.parametrize("kind", [ID3Classifier, ID4Classifier, ID5RClassifier])
+def test_pruning(kind, tmp_path):
+    X, y = fastmine.datasets.make_agrawal(4000, 3, flip=0.1, random_state=0)
+    model = kind().fit(X[:3000], y[:3000])
+    fastmine.save(model.pruned("reduced_error", X[3000:], y[3000:]), tmp_path / "model")
+    pruned = fastmine.load(tmp_path / "model")
+    assert pruned.get_n_leaves() < model.get_n_leaves()
+    assert pruned.score(X[3000:], y[3000:]) > model.score(X[3000:], y[3000:])
+    if kind is not ID3Classifier:
+        assert pruned.partial_fit(X, y).to_text() == model.partial_fit(X, y).to_text()
+
+
 @pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
 def test_the_first_batch_fixes_the_cuts(kind):
     model = kind().partial_fit([[1], [3]], [0, 1]).partial_fit([[5], [7]], [1, 0])
