@@ -101,6 +101,8 @@ def test_cut_searches(measure, shrink, depth, search):
 @pytest.mark.parametrize("contestant", ["peer", "CART", "fastmine"])
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_fit(measure, shrink, learner, contestant):
+    if (learner, contestant) == ("PRISM", "peer"):
+        pytest.skip("Weka's Prism overflows its stack while printing so many rules, before it gives its time")
     data = workloads.adult(shrink * (4 if learner.endswith("quarter") else 1))
     model = fastmine.DecisionTreeClassifier(criterion="entropy") if contestant == "CART" else LEARNERS[learner]()
     if contestant != "peer":
