@@ -16,6 +16,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "classic.prism": ("PrismClassifier",),
     "discretize.transformers": ("BayesDiscretizer", "MDLPDiscretizer"),
     "tree.c45": ("C45Classifier",),
+    "model_tree.regressor": ("ModelTreeRegressor",),
     "files.models": ("load", "save"),
     "files.tables": ("read_table",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),

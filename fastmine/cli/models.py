@@ -25,6 +25,7 @@ MODELS = {
     "id5r": Model("an incremental ID3 that is exact", "ID5RClassifier"),
     "chaid": Model("a tree of merged categories and significant splits", "CHAIDClassifier"),
     "prism": Model("rules that each cover one class", "PrismClassifier"),
+    "model-tree": Model("a regression tree with an equation in each leaf", regressor="ModelTreeRegressor"),
     "knn": Model(
         "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
     ),

@@ -17,6 +17,11 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree(max_leaf_nodes=8).fit(X, y)
 
 
+def _model_trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    for method in ("auto", "m5"):
+        fastmine.ModelTreeRegressor(method).fit(X, values).predict(X)
+
+
 def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for algorithm in ("auto", "kd_tree", "brute"):
         fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:9])
@@ -67,6 +72,7 @@ FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "c45": _c45,
     "pruning": _pruning,
     "classic": _classic,
+    "model-trees": _model_trees,
     "neighbors": _neighbors,
     "linear": _linear,
     "forecast": _forecast,

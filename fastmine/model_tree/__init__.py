@@ -1,0 +1,1 @@
+"""Model trees: regression trees with a linear equation in each leaf."""

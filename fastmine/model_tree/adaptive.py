@@ -1,0 +1,316 @@
+"""The default method: splits chosen for the equations that they allow, and kept if the evidence favours them.
+
+The tree grows a level at a time. Kernels pass over the rows of a batch of nodes, and NumPy solves its equations.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.model_tree import shrinkage
+from fastmine.model_tree.equations import Equations, EquationTerm
+from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, numeric_source
+from fastmine.model_tree.shrinkage import Priors, residual_weights, times
+from fastmine.progress import progress
+from fastmine.table import Table
+from fastmine.tree.assembly import midpoints
+from fastmine.tree.model import LEAF, Tree, link_nodes
+from fastmine.tree.ranked import rank_table
+from fastmine_kernels.model_tree import search
+from fastmine_kernels.model_tree.products import WIDE
+from fastmine_kernels.tree.structure import survivors
+
+MAX_NUMBERS = 256  # terms of each kind in the equations
+MAX_INDICATORS = 64
+_LEAST_INDICATED = 2  # rows
+_EXACT = 1e-12  # a share of a node's squares that is not worth explaining
+_FINALISTS = 3  # columns whose estimated gain is worked out in full
+_TRIAL_STRENGTH = 10.0  # of the prior, in rows, while finalists are compared
+_PATIENCE = 6.0  # growth stops once the splits on the way down have lost this much evidence
+_REACH = 0.1  # a leaf predicts at most this share of its targets' range beyond it
+_BATCH_CELLS = 1 << 19
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+
+class _Open(NamedTuple):
+    """Nodes that wait to be fitted. Below the root, each left child is followed by its sibling."""
+
+    spans: np.ndarray
+    credit: np.ndarray  # the evidence that the pair must make up for, negative
+    price: np.ndarray  # of the split that made the pair
+
+
+class _Done(NamedTuple):
+    start: np.ndarray
+    worth: np.ndarray  # of the split that made the node: the pair's evidence less its price
+    nodes: Nodes
+
+
+def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree, Equations]:
+    matrix, sources = table.matrix(settings.n_threads, "F"), []
+    for index, column in enumerate(table.schema.columns):
+        values = matrix[:, index]
+        nominal = column.is_nominal
+        sources.append(Source(index, values, np.nan, True) if nominal else numeric_source(index, values))
+    sources += [
+        Source(source.column, np.isnan(matrix[:, source.column]), 1.0, False, is_flag=True)
+        for source in sources
+        if source.saw_missing and source.hole == source.hole
+    ]
+    inputs = Inputs.of(table, sources, y)
+    terms = _choose_terms(inputs) if settings.linear else []
+    grower = _Grower(inputs, terms, settings)
+    with progress("growing", table.n_rows) as advance:
+        done = grower.grow(advance)
+
+    order = np.lexsort((done.nodes.depth, done.start))
+    nodes, worth = _take(done.nodes, order), done.worth[order]
+    parent = link_nodes(nodes.depth).parent
+    pruned, kept = np.zeros(len(order), bool), np.empty(len(order), bool)
+    if settings.prune:
+        below = np.zeros(len(order))
+        for child in range(len(order) - 1, 0, -1):  # each of a pair brings half of its worth
+            below[parent[child]] += worth[child] / 2 + max(below[child], 0)
+        pruned = below <= 0
+    survivors(parent, pruned, kept)
+    nodes = _take(nodes._replace(source=np.where(pruned, LEAF, nodes.source)), kept)
+    keys = zip(done.start[order][kept].tolist(), nodes.depth.tolist(), nodes.source.tolist(), strict=True)
+    subsets = {node: grower.subsets[key] for node, key in enumerate(keys) if key in grower.subsets}
+    tree = inputs.tree(nodes, subsets)
+    return tree, inputs.equations(nodes, terms, tree)
+
+
+def _choose_terms(inputs: Inputs) -> list[EquationTerm]:
+    """The numbers, or those that go most closely with the target; and the commonest categories and holes."""
+    numbers, indicators, n_rows = [], [], len(inputs.y)
+    for source in inputs.sources:
+        column = inputs.table.schema.columns[source.column]
+        if column.is_nominal:
+            size = len(column.categories)
+            counts = np.bincount(np.nan_to_num(source.values, nan=size).astype(np.intp), minlength=size + 1)
+            codes = np.argsort(-counts, kind="stable")[: 1 if np.count_nonzero(counts) == 2 else MAX_INDICATORS]
+            indicators += [(counts[code], source.column, (code,) if code < size else ()) for code in codes.tolist()]
+        elif source.is_flag:
+            indicators.append((np.count_nonzero(source.values), source.column, ()))
+        elif source.low < source.high:
+            numbers.append(source)
+    if len(numbers) > MAX_NUMBERS:
+        with np.errstate(invalid="ignore"):  # a constant target
+            closeness = [abs(np.corrcoef(source.values / source.unit, inputs.y)[0, 1]) for source in numbers]
+        numbers = [numbers[index] for index in np.argsort(np.negative(closeness), kind="stable")[:MAX_NUMBERS]]
+    indicators = sorted(
+        (each for each in indicators if _LEAST_INDICATED <= each[0] < n_rows), key=lambda each: -each[0]
+    )
+    terms = [source.term() for source in numbers]
+    terms += [EquationTerm(column, codes, 0.0, float(not codes)) for _, column, codes in indicators[:MAX_INDICATORS]]
+    return sorted(terms, key=lambda term: (term.column, term.codes is not None, term.codes))
+
+
+def _take(record: Record, chosen: Any) -> Record:
+    return type(record)(*(array[chosen] for array in record))
+
+
+def _join(records: Sequence[Record]) -> Record:
+    return type(records[0])(*map(np.concatenate, zip(*records, strict=True)))
+
+
+class _Grower:
+    def __init__(self, inputs: Inputs, terms: list[EquationTerm], settings: Settings) -> None:
+        self.settings, self.working, self.n_rows = settings, inputs.working_table(), len(inputs.y)
+        self.nominal = inputs.table.schema.nominal[[source.column for source in inputs.sources]]
+        self.is_indicator = np.array([term.codes is not None for term in terms], bool)
+        self.size = len(terms) + 2
+        self.width = self.size + -self.size % WIDE
+        number = {term.column: item for item, term in enumerate(terms, 1) if term.codes is None}
+        self.own_terms = [number.get(index, 0) for index in range(len(inputs.sources))]
+        self.subsets: dict[tuple[int, int, int], tuple[np.ndarray, np.ndarray]] = {}  # by start, depth and source
+
+        n_rows, numbers = self.n_rows, np.arange(self.n_rows)
+        design = np.zeros((n_rows, self.width))
+        inputs.fill_design(terms, numbers, design[:, 1:], settings.n_threads)
+        lists = np.vstack([rank_table(self.working, 0, settings.n_threads).columns.lists, numbers << 32 | numbers])
+        room = np.empty_like(design), np.empty(n_rows), np.empty(n_rows, np.uint32), np.empty(n_rows, np.int64)
+        self.rows = search.Rows(design, self.size - 1, lists, *room, min(settings.min_rows, n_rows))
+
+    def grow(self, advance: Callable[[float], object]) -> _Done:
+        done: list[_Done] = []
+        tasks: list[tuple[_Open, Priors | None]] = [
+            (_Open(np.array([[0, self.n_rows]]), np.zeros(1), np.zeros(1)), None)
+        ]
+        depth, n_open = 0, self.n_rows
+        while tasks:
+            n_threads = self.settings.n_threads if 2 * len(tasks) > self.settings.n_threads else 1
+            results = threads.run(lambda task: self._step(*task, depth), tasks, n_threads)  # noqa: B023
+            done += [result[0] for result in results]
+            level, priors = _join([result[1] for result in results]), _join([result[2] for result in results])
+            sizes = np.diff(level.spans)[:, 0]
+            cells = np.cumsum((sizes + 4 * self.width).reshape(-1, 2).sum(axis=1)) * self.width
+            edges = 2 * np.flatnonzero(np.diff(cells // _BATCH_CELLS, prepend=-1, append=-1))
+            tasks = [(_take(level, part), _take(priors, part)) for part in map(slice, edges[:-1], edges[1:])]
+            advance(n_open - sizes.sum())
+            depth, n_open = depth + 1, sizes.sum()
+        starts, worths, nodes = zip(*done, strict=True)
+        return _Done(np.concatenate(starts), np.concatenate(worths), _join(nodes))
+
+    def _step(self, batch: _Open, priors: Priors | None, depth: int) -> tuple[_Done, _Open, Priors]:
+        """Fits some nodes, and splits those that are promising. Returns them, and their children with their priors."""
+        settings, spans, count = self.settings, batch.spans, len(batch.spans)
+        means, products = np.zeros((count, self.width)), np.zeros((count, self.width, self.width))
+        ranges = np.empty((count, 2))
+        self._share(
+            lambda part: search.centre(self.rows, spans[part], means[part], products[part], ranges[part]), spans
+        )
+        means, products = means[:, : self.size], products[:, : self.size, : self.size]
+        n_rows, scale = spans[:, 1] - spans[:, 0], shrinkage.scales(products, self.is_indicator)
+        if priors is None:
+            fits, relevance = shrinkage.fit_alone(means, products, scale)
+            worth = np.zeros(1)
+        else:
+            fits, relevance = shrinkage.update(priors, means, products), priors.relevance
+            worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price
+        shown = fits if settings.smooth else shrinkage.fit_alone(means, products, scale)[0]
+        nodes = _describe(depth, means, products, ranges, shown.equations)
+
+        weights = residual_weights(fits.equations)
+        products[:, -1] = products[:, :, -1] = sums = times(products, weights)
+        products[:, -1, -1] = (sums * weights).sum(axis=1)
+        credit = np.minimum(batch.credit + worth, 0)
+        promising = np.flatnonzero(
+            (n_rows >= max(settings.min_rows_to_split, 2 * settings.min_rows))
+            & (depth < settings.max_depth)
+            & ((credit > -_PATIENCE) | (not settings.prune))
+            & (products[:, -1, -1] > _EXACT * nodes.variance * n_rows)
+            & (ranges[:, 0] < ranges[:, 1])
+        )
+        spans, products, scale = spans[promising], products[promising], scale[promising]
+        heirs = shrinkage.bequeath(means[promising], products, _take(fits, promising), relevance[promising], scale)
+        search.leave_residuals(self.rows, spans, self._padded(weights[promising]), np.empty(WIDE))
+        found, sources, cuts, price = self._search(spans, products, scale, heirs.roots)
+
+        split, spans = promising[found], spans[found]
+        nodes.source[split], nodes.threshold[split] = sources, self._note_splits(spans, sources, cuts, depth)
+        self._share(lambda part: search.route(self.rows, spans[part], sources[part], cuts[part]), spans)
+        middle = spans[:, 0] + cuts
+        halves = np.stack([spans[:, 0], middle, middle, spans[:, 1]], axis=1).reshape(-1, 2)
+        children = _Open(halves, credit[split].repeat(2), price.repeat(2))
+        return _Done(batch.spans[:, 0], worth, nodes), children, _take(heirs, found.repeat(2))
+
+    def _search(
+        self, spans: np.ndarray, products: np.ndarray, scale: np.ndarray, roots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The nodes that can be split and, for each of those, the column, the cut and the price in evidence."""
+        n_rows, squares = products[:, 0, 0], products[:, -1, -1]
+        gains, cuts, prices = self._screen(spans, products, scale)
+        merits = np.where(cuts > 0, gains / squares * n_rows / 2 - prices, -np.inf)
+        found = np.flatnonzero(cuts.any(axis=0))
+        best = _leaders(merits[:, found].T, _FINALISTS)
+        nodes = found.repeat(best.shape[1])
+        sources = best.ravel()
+        tried, at, whole = cuts[sources, nodes], spans[nodes], products[nodes]
+
+        smaller = np.zeros((len(nodes), self.width, self.width))
+        self._share(
+            lambda part: search.side_products(self.rows, at[part], sources[part], tried[part], smaller[part]), at
+        )
+        smaller = smaller[:, : self.size, : self.size]
+        left = np.where((2 * tried <= n_rows[nodes])[:, None, None], smaller, whole - smaller)
+        sides = np.stack([left, whole - left], axis=1)
+        basis = np.zeros((len(spans), 1, self.size - 1, self.size - 1))
+        basis[:, 0, 0, 0], basis[:, 0, 1:, 1:] = shrinkage.INTERCEPT_ROOM, roots
+        basis = basis[nodes]
+        pulls = times(basis.mT, sides[:, :, :-1, -1])
+        system = basis.mT @ sides[:, :, :-1, :-1] @ basis + _TRIAL_STRENGTH * np.eye(self.size - 1)
+        steps = np.linalg.solve(system, pulls[..., None])[..., 0]
+        merits = (steps * pulls).sum(axis=(1, 2)) / squares[nodes] * n_rows[nodes] / 2 - prices[sources, nodes]
+        winners = _leaders(np.where(tried > 0, merits, -np.inf).reshape(best.shape), 1)[:, 0]
+        winners += best.shape[1] * np.arange(len(found))
+
+        weights = self._padded(residual_weights(times(basis[winners], steps[winners])))
+        at, sources, tried = at[winners], sources[winners], tried[winners]
+        self._share(
+            lambda part: search.settle(self.rows, at[part], sources[part], weights[part], np.empty(WIDE), tried[part]),
+            at,
+        )
+        return found, sources, tried, prices[sources, found]
+
+    def _screen(self, spans: np.ndarray, products: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, ...]:
+        """By column and node: the estimated gain, its cut (0 if there is none), and the price of such a split.
+
+        The price is the log of the number of choices: of a column, and of a side for each category.
+        """
+        n_rows, shape = products[:, :1, :1], (len(self.own_terms), len(spans))
+        precisions = np.zeros((len(spans), self.width, self.width))
+        inverse = np.linalg.inv(shrinkage.correlations(products, scale, 1 / n_rows + 1e-9))
+        precisions[:, 1 : self.size - 1, 1 : self.size - 1] = inverse / n_rows / scale[:, :, None] / scale[:, None]
+        padded = np.zeros_like(precisions)
+        padded[:, : self.size, : self.size] = products
+        gains, cuts, n_common = np.full(shape, -1.0), np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+        most = int(n_rows.max(initial=0)) + 1
+
+        def screen(source: int) -> None:
+            if self.nominal[source]:
+                keys, orders = np.empty(most), np.empty((4, most), np.int64)
+                search.order_categories(self.rows, spans, source, keys, orders, n_common[source])
+            own, room = self.own_terms[source], np.zeros((4, self.width))
+            search.screen(self.rows, spans, source, own, padded, precisions, room, gains[source], cuts[source])
+
+        threads.run(screen, range(shape[0]), self._threads_for(spans))
+        return gains, cuts, math.log(shape[0]) + math.log(2) * np.maximum(n_common - 2, 0)
+
+    def _note_splits(self, spans: np.ndarray, sources: np.ndarray, cuts: np.ndarray, depth: int) -> np.ndarray:
+        """The thresholds of numeric splits. Nominal ones go into `subsets`."""
+        lists, starts = self.rows.lists, spans[:, 0]
+
+        def values(starts: Any, sources: np.ndarray, words: np.ndarray) -> np.ndarray:
+            return self.working.cells(lists[-1, starts + (words & 0xFFFFFFFF)] >> 32, sources)
+
+        for node in np.flatnonzero(self.nominal[sources]):
+            words = lists[sources[node], slice(*spans[node])]
+            firsts = np.flatnonzero(np.diff(words >> 32, prepend=-1))
+            firsts = firsts[np.argsort(words[firsts])]
+            codes = values(starts[node], sources[node].repeat(len(firsts)), words[firsts])
+            self.subsets[starts[node], depth, sources[node]] = codes, firsts >= cuts[node]
+        return midpoints(*(values(starts, sources, lists[sources, starts + cuts - back]) for back in (1, 0)))
+
+    def _threads_for(self, spans: np.ndarray) -> int:
+        return self.settings.n_threads if np.diff(spans).sum() * self.width > _BATCH_CELLS // 4 else 1
+
+    def _share(self, task: Callable[[slice], None], spans: np.ndarray) -> None:
+        n_threads = self._threads_for(spans)
+        threads.run(task, threads.spans(len(spans), -(-len(spans) // (2 * n_threads - 1))), n_threads)
+
+    def _padded(self, weights: np.ndarray) -> np.ndarray:
+        padded = np.zeros((*weights.shape[:-1], self.width))
+        padded[..., : self.size] = weights
+        return padded
+
+
+def _leaders(merits: np.ndarray, count: int) -> np.ndarray:
+    """The places of the highest merits in each row, in their order there. The earliest wins a tie."""
+    handicap = 1e-9 * np.arange(merits.shape[1]) * abs(merits.max(axis=1, keepdims=True))
+    return np.sort(np.argsort(handicap - merits, axis=1, kind="stable")[:, :count], axis=1)
+
+
+def _describe(depth: int, means: np.ndarray, products: np.ndarray, ranges: np.ndarray, equations: np.ndarray) -> Nodes:
+    """Fitted nodes as leaves."""
+    count, n_rows = len(means), products[:, 0, 0]
+    variances = np.diagonal(products, axis1=1, axis2=2) / n_rows[:, None]
+    equations = equations * (ranges[:, :1] < ranges[:, 1:])  # equal targets need no equation
+    slopes = equations[:, 1:] * (variances[:, 1:-1] > 0)
+    intercepts = means[:, -1] + equations[:, 0] - (slopes * means[:, 1:-1]).sum(axis=1)
+    margin = _REACH * np.diff(ranges)
+    return Nodes(
+        depth=np.full(count, depth, np.int32),
+        source=np.full(count, LEAF),
+        threshold=np.zeros(count),
+        n_rows=n_rows.astype(np.int64),
+        mean=means[:, -1],
+        variance=variances[:, -1],
+        coefficients=np.column_stack([intercepts, slopes]),
+        bounds=ranges + margin * [-1, 1],
+        effects=slopes * np.sqrt(variances[:, 1:-1]),
+    )

@@ -1,0 +1,71 @@
+"""The equations of a fitted model tree."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmine.saveable import Saveable
+from fastmine.table import Schema
+from fastmine_kernels.model_tree import equations as kernels
+
+
+@dataclass(frozen=True)
+class EquationTerm(Saveable):
+    """What a coefficient multiplies: a column's value less `origin` or, given `codes`, 1 for those categories.
+
+    A hole gives `hole`. So with no codes at all, and a `hole` of 1, the term tells whether the value is missing.
+    """
+
+    column: int
+    codes: tuple[int, ...] | None = None
+    origin: float = 0.0
+    hole: float = 0.0
+    saw_missing: bool = False  # the column had holes in training
+
+
+def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarray, np.ndarray]:
+    """The terms as kernels take them: a record each, and the table of their categories."""
+    records, members, first = [], [np.empty(0)], 0
+    for term in terms:
+        column = schema.columns[term.column]
+        records.append((term.column, first if column.is_nominal else -1, term.origin, term.codes is None, term.hole))
+        if column.is_nominal:
+            members.append(np.zeros(len(column.categories)))
+            members[-1][list(term.codes or ())] = 1
+            first += len(column.categories)
+    return np.array(records, kernels.TERM), np.concatenate(members)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Equations(Saveable):
+    """An equation for each node of a tree. An inner node's is the one that it would have as a leaf."""
+
+    schema: Schema
+    terms: tuple[EquationTerm, ...]
+    coefficients: np.ndarray  # (nodes, 1 + terms), the intercept first
+    bounds: np.ndarray  # (nodes, 2): the least and the most that the node predicts
+    importances: np.ndarray  # by column
+
+    @functools.cached_property
+    def _packed(self) -> tuple[np.ndarray, np.ndarray]:
+        self.check_state()
+        return pack_terms(self.terms, self.schema)
+
+    def evaluate(self, block: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        answers = np.empty(len(nodes))
+        kernels.evaluate(block, *self._packed, nodes, self.coefficients, self.bounds, answers)
+        return answers
+
+    def check_state(self) -> None:
+        columns, n_nodes = self.schema.columns, len(self.coefficients)
+        shapes = (n_nodes, 1 + len(self.terms)), (n_nodes, 2), (len(columns),)
+        for array, shape in zip((self.coefficients, self.bounds, self.importances), shapes, strict=True):
+            if not (isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == shape):
+                raise ValueError("an array of the equations has the wrong type or shape")
+        for term in self.terms:
+            if not (isinstance(term, EquationTerm) and term.column in range(len(columns))) or not all(
+                code in range(len(columns[term.column].categories)) for code in term.codes or ()
+            ):
+                raise ValueError("a term of the equations does not fit its column")

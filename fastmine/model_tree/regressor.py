@@ -1,0 +1,113 @@
+"""The model tree estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastmine import parameters, threads
+from fastmine.base import all_or_nothing
+from fastmine.model_tree.adaptive import fit_adaptive
+from fastmine.model_tree.classic import fit_classic
+from fastmine.model_tree.equations import Equations
+from fastmine.model_tree.inputs import Settings
+from fastmine.model_tree.text import equation_text, notes_on_holes
+from fastmine.table import Table, encode_values
+from fastmine.threads import thread_count
+from fastmine.tree.base import TreeRegressor
+
+_LEAST_LEAF = {"auto": 10, "m5": 2, "m5p": 2}  # rows, by default
+_CELLS_WORTH_THREADS = 1 << 15
+
+
+class ModelTreeRegressor(TreeRegressor):
+    """A regression tree with a linear equation in each leaf, on a raw table.
+
+    method: "auto" for the most accurate tree, "m5" for the textbook's, or "m5p" for Weka's.
+    min_samples_split: a node with fewer rows is a leaf. For "m5p" this is Weka's -M, and never below 4.
+    min_samples_leaf: the fewest rows in a leaf; None means 10 for "auto", and 2 for the others.
+    max_depth: the most tests on the way to a leaf; None means no limit.
+    prune: whether to remove the splits that are not expected to pay on new rows.
+    smooth: whether to draw each leaf's equation towards those of the nodes above it.
+    leaf_model: "linear", or "constant" for a regression tree.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    equations_: Equations
+
+    def __init__(
+        self,
+        method: str = "auto",
+        *,
+        min_samples_split: int = 4,
+        min_samples_leaf: int | None = None,
+        max_depth: int | None = None,
+        prune: bool = True,
+        smooth: bool = True,
+        leaf_model: str = "linear",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.method = method
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.max_depth = max_depth
+        self.prune = prune
+        self.smooth = smooth
+        self.leaf_model = leaf_model
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        method = parameters.choice("method", self.method, _LEAST_LEAF)
+        table = self._training_table(X, declared=method == "m5p")
+        least = _LEAST_LEAF[method] if self.min_samples_leaf is None else self.min_samples_leaf
+        settings = Settings(
+            min_rows_to_split=parameters.integer("min_samples_split", self.min_samples_split, 2),
+            min_rows=parameters.integer("min_samples_leaf", least, 1),
+            max_depth=table.n_rows if self.max_depth is None else parameters.integer("max_depth", self.max_depth, 1),
+            prune=parameters.flag("prune", self.prune),
+            smooth=parameters.flag("smooth", self.smooth),
+            linear=parameters.choice("leaf_model", self.leaf_model, ["linear", "constant"]) == "linear",
+            n_threads=thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1,
+        )
+        values, name = encode_values(y, table.n_rows), getattr(y, "name", None)
+        self.target_name_ = name if isinstance(name, str) and name else "y"
+        if method == "auto":
+            self.tree_, self.equations_ = fit_adaptive(table, values, settings)
+        else:
+            self.tree_, self.equations_ = fit_classic(table, values, settings, weka=method == "m5p")
+        return self
+
+    def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        tree, table = self._fitted_tree(), self._query_table(X)
+
+        def answer(rows: slice) -> np.ndarray:
+            block = table.block(rows)
+            leaves = tree.map_leaves(Table(table.schema, len(block), block), lambda leaves: leaves, 1)
+            return self.equations_.evaluate(block, leaves)
+
+        return np.concatenate(threads.run(answer, table.row_spans(), thread_count(self.n_jobs)))
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the variance that the splits and the leaves' equations account for."""
+        self._require_fitted()
+        return self.equations_.importances.copy()
+
+    def to_text(self, max_depth: int | None = None) -> str:
+        """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
+        return "\n".join([super().to_text(max_depth), *notes_on_holes(self.equations_)])
+
+    def _describe_leaf(self, node: int) -> str:
+        mean, deviation = abs(self.tree_.value.flat[0]), np.sqrt(self.tree_.impurity[0])
+        shared = np.log10(mean / deviation) if 0 < deviation < mean else 0  # leading digits that all targets have
+        equation = equation_text(self.equations_, node, self.target_name_, int(min(6 + shared, 17)))
+        return f"{equation} ({self._size_of(node)})"
+
+    def check_state(self) -> None:
+        super().check_state()
+        if self.__sklearn_is_fitted__() and not (
+            isinstance(getattr(self, "equations_", None), Equations)
+            and self.equations_.schema == self.schema_
+            and len(self.equations_.coefficients) == self.tree_.node_count
+        ):
+            raise ValueError("the equations do not fit the tree or its columns")

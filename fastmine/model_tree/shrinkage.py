@@ -1,0 +1,102 @@
+"""The default method's equations: each is its parent's plus a change, shrunk as far as the evidence says.
+
+The change has a normal prior whose shape comes from the parent and whose size is averaged over a grid, with each size
+weighed by how well it explains the node's rows. Every array has a first axis of nodes. Equations and sums of products
+are laid out as local rows are: 1, the centred terms, the target.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+INTERCEPT_ROOM = 4.0  # the prior deviation of a change in the intercept, beside that in a standardised slope
+_STRENGTHS = 4.0 ** np.arange(-20, 9)  # of the prior, in rows
+_BELIEF = np.sqrt(np.minimum(_STRENGTHS, 1))  # in each strength: less than a row's worth needs proof
+_RIDGE = 0.1  # on the correlations that shape the prior, so that collinear terms get little room
+_INDICATOR_VARIANCE = 0.1  # the least that is assumed
+_ROUNDING = 1e-14  # of a node's sum of squares
+
+
+class Priors(NamedTuple):
+    """What a node knows before it sees its rows."""
+
+    means: np.ndarray  # the parent's
+    equations: np.ndarray  # the parent's, about those means
+    roots: np.ndarray  # square roots of the covariance of the change in slopes
+    relevance: np.ndarray  # each term's share of the changes so far
+
+
+class Fits(NamedTuple):
+    equations: np.ndarray
+    evidence: np.ndarray  # the log of the odds of a change against none
+    changes: np.ndarray  # the expected square of the change in each slope
+
+
+def residual_weights(equations: np.ndarray) -> np.ndarray:
+    """What multiplies a local row to give its residual."""
+    return np.concatenate([-equations, np.ones((*equations.shape[:-1], 1))], axis=-1)
+
+
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def update(priors: Priors, means: np.ndarray, products: np.ndarray) -> Fits:
+    n_rows, roots, equations = products[:, 0, :1], priors.roots, priors.equations.copy()
+    equations[:, 0] -= (residual_weights(equations) * (means - priors.means))[:, 1:].sum(axis=1)
+    weights = residual_weights(equations)
+    sums = times(products, weights)
+    squares = np.maximum((sums * weights).sum(axis=1), 0)[:, None]
+    squares = squares + _ROUNDING * np.maximum(squares, products[:, -1, -1:]) + 1e-300
+
+    # Along these axes both the prior and the rows are uncorrelated, so that every strength is quick to try.
+    sizes, axes = np.linalg.eigh(roots.mT @ products[:, 1:-1, 1:-1] @ roots)
+    axes = roots @ axes
+    sizes = np.concatenate([n_rows * INTERCEPT_ROOM**2, np.maximum(sizes, 0)], axis=1)
+    pulls = np.concatenate([sums[:, :1] * INTERCEPT_ROOM, times(axes.mT, sums[:, 1:-1])], axis=1)
+    pulls *= sizes > _ROUNDING * sizes.max(axis=1, keepdims=True)
+    variances = 1 / (sizes[:, None] + _STRENGTHS[:, None])
+    unexplained = np.maximum(1 - times(variances, pulls * pulls) / squares, _ROUNDING)
+    odds = (np.log(variances * _STRENGTHS[:, None]).sum(axis=2) - n_rows * np.log(unexplained)) / 2
+    odds += np.log(_BELIEF / _BELIEF.sum())
+    best = odds.max(axis=1, keepdims=True)
+    shares = np.exp(odds - best)
+    total = shares.sum(axis=1, keepdims=True)
+    steps = times(variances.mT, shares / total) * pulls
+
+    change = times(axes, steps[:, 1:])
+    equations[:, 0] += steps[:, 0] * INTERCEPT_ROOM
+    equations[:, 1:] += change
+    return Fits(equations, (best + np.log(total))[:, 0], change * change)
+
+
+def scales(products: np.ndarray, is_indicator: np.ndarray) -> np.ndarray:
+    """Each term's deviation, or 1 if it is constant. A category is expected to have no larger effect for being rare."""
+    variances = np.diagonal(products, axis1=1, axis2=2)[:, 1:-1] / products[:, 0, :1]
+    return np.sqrt(np.where(variances > 1e-290, np.maximum(variances, is_indicator * _INDICATOR_VARIANCE), 1))
+
+
+def correlations(products: np.ndarray, scale: np.ndarray, ridge: float | np.ndarray) -> np.ndarray:
+    scaled = products[:, 1:-1, 1:-1] / products[:, :1, :1] / scale[:, :, None] / scale[:, None]
+    return scaled + ridge * np.eye(scale.shape[1])
+
+
+def bequeath(means: np.ndarray, products: np.ndarray, fits: Fits, relevance: np.ndarray, scale: np.ndarray) -> Priors:
+    """The priors of some nodes' children. Slopes that have changed on the way down get more room to change again."""
+    changes = fits.changes * scale * scale
+    share = changes / (changes.sum(axis=1, keepdims=True) + 1e-300)
+    relevance = (relevance + share) / 2
+    n_terms = scale.shape[1]
+    covariance = np.linalg.inv(correlations(products, scale, _RIDGE))
+    covariance += n_terms * relevance[:, None] * np.eye(n_terms)
+    return Priors(means, fits.equations, np.linalg.cholesky(covariance) / scale[:, :, None], relevance)
+
+
+def fit_alone(means: np.ndarray, products: np.ndarray, scale: np.ndarray) -> tuple[Fits, np.ndarray]:
+    """Equations that are shrunk towards the nodes' own means, and the terms' relevance to them."""
+    nothing = np.zeros(means[:, :-1].shape)
+    fits, relevance = Fits(nothing, nothing[:, 0], np.ones_like(scale) / scale**2), np.zeros_like(scale)
+    for _ in range(2):  # the first fit tells the second which terms matter
+        priors = bequeath(means, products, fits, relevance, scale)
+        fits, relevance = update(priors._replace(equations=nothing), means, products), priors.relevance
+    return fits, relevance

@@ -1,0 +1,40 @@
+"""A model tree's equations in words."""
+
+import numpy as np
+
+from fastmine.linear.printing import Term, format_equation, label
+from fastmine.model_tree.equations import Equations, EquationTerm
+from fastmine.table import Column, Schema
+from fastmine.tree.text import one_line
+
+
+def equation_text(equations: Equations, node: int, target: str, digits: int) -> str:
+    intercept, *slopes = equations.coefficients[node].tolist()
+    terms = [_printed(term, equations.schema, slope) for term, slope in zip(equations.terms, slopes, strict=True)]
+    text = one_line(format_equation(target, intercept, terms, digits))
+    low, high = equations.bounds[node]
+    return f"{text}, kept within {low:.{digits}g} to {high:.{digits}g}" if any(slopes) and np.isfinite(low) else text
+
+
+def notes_on_holes(equations: Equations) -> list[str]:
+    """What a hole stands for, in the columns that had some in training."""
+    notes = []
+    for term in equations.terms:
+        column = equations.schema.columns[term.column]
+        if term.saw_missing and term.codes is None:
+            value = (
+                f"{term.origin + term.hole:.6g}"
+                if column.kind == "boolean"
+                else column.describe(term.origin + term.hole)
+            )
+            notes.append(f"Where {column.name} is missing, the equations take {value}.")
+        elif term.saw_missing and term.hole:
+            notes.append(f"Where {column.name} is missing, {label(_printed(term, equations.schema, 1))} is 1.")
+    return [one_line(note) for note in notes]
+
+
+def _printed(term: EquationTerm, schema: Schema, coefficient: float) -> Term:
+    column = schema.columns[term.column]
+    if term.codes == ():
+        return Term(Column(f"[{column.name} is missing]"), coefficient)
+    return Term(column, coefficient, term.codes or (), term.origin)

@@ -1,0 +1,77 @@
+"""The default model tree's equations and pruning for a given tree, in the space of the rows; and an exhaustive cut.
+
+The rows' residuals from the parent's equation are normal, with covariance I + F K F' / strength times the noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_STRENGTHS = 4.0 ** np.arange(-20, 9)
+
+
+class Fit(NamedTuple):
+    equation: np.ndarray  # the intercept, then the slopes
+    evidence: float
+    relevance: np.ndarray
+    covariance: np.ndarray  # of a child's change in slopes
+
+
+def _covariance(X: np.ndarray, relevance: np.ndarray) -> np.ndarray:
+    standardised = np.linalg.inv(np.corrcoef(X.T) + 0.1 * np.eye(X.shape[1])) + np.diag(X.shape[1] * relevance)
+    return standardised / np.outer(X.std(axis=0), X.std(axis=0))
+
+
+def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
+    """`X` holds a node's rows of numbers, none of them constant."""
+    residuals, centred = y - parent.equation[0] - X @ parent.equation[1:], X - X.mean(axis=0)
+    sizes, axes = np.linalg.eigh(4**2 + centred @ parent.covariance @ centred.T)
+    sizes[: -X.shape[1] - 1] = 0  # the rank
+    along, belief = axes.T @ residuals, np.sqrt(np.minimum(_STRENGTHS, 1))
+    spreads = 1 + sizes / _STRENGTHS[:, None]
+    left = (along**2 / spreads).sum(axis=1) / (residuals @ residuals)
+    odds = np.log(belief / belief.sum()) - np.log(spreads).sum(axis=1) / 2 - len(y) * np.log(left) / 2
+    evidence = np.logaddexp.reduce(odds)
+    explained = axes @ (along * (np.exp(odds - evidence) @ (1 - 1 / spreads)))
+    change = np.linalg.lstsq(np.column_stack([np.ones(len(y)), X]), explained)[0]
+    shares = (change[1:] * X.std(axis=0)) ** 2
+    relevance = (parent.relevance + shares / shares.sum()) / 2
+    return Fit(parent.equation + change, evidence, relevance, _covariance(X, relevance))
+
+
+def fit_root(X: np.ndarray, y: np.ndarray) -> Fit:
+    mean, relevance = np.append(y.mean(), np.zeros(X.shape[1])), np.full(X.shape[1], 0.5 / X.shape[1])
+    first = fit_child(X, y, Fit(mean, 0.0, relevance, _covariance(X, relevance)))
+    return fit_child(X, y, first._replace(equation=mean))
+
+
+def fitted_values(X: np.ndarray, y: np.ndarray, paths: np.ndarray) -> np.ndarray:
+    """The pruned tree's predictions for its training rows. `paths` marks, by row, the unpruned tree's nodes."""
+
+    def visit(node: int, fit: Fit) -> tuple[float, np.ndarray]:
+        rows = paths[:, node]
+        reach = np.ptp(y[rows]) / 10
+        values = rows * np.clip(fit.equation[0] + X @ fit.equation[1:], y[rows].min() - reach, y[rows].max() + reach)
+        below = [other for other in range(node + 1, paths.shape[1]) if rows[paths[:, other]].all()]
+        if not below:
+            return 0.0, values
+        right = next(other for other in below if not (paths[:, other] & paths[:, node + 1]).any())
+        worth, split_values = -np.log(X.shape[1]), np.zeros(len(y))
+        for child in (node + 1, right):
+            child_fit = fit_child(X[paths[:, child]], y[paths[:, child]], fit)
+            more, child_values = visit(child, child_fit)
+            worth, split_values = worth + child_fit.evidence + more, split_values + child_values
+        return (worth, split_values) if worth > 0 else (0.0, values)
+
+    return visit(0, fit_root(X, y))[1]
+
+
+def least_squares_by_sides(X: np.ndarray, y: np.ndarray, left: np.ndarray) -> float:
+    design = np.column_stack([np.ones(len(y)), X])
+    return sum(float(np.linalg.lstsq(design[side], y[side])[1][0]) for side in (left, ~left))
+
+
+def best_cut(X: np.ndarray, y: np.ndarray, min_rows: int = 10) -> np.ndarray:
+    """The left side of the cut that leaves the least squares: what the default's search approximates."""
+    sides = (column <= value for column in X.T for value in np.sort(column)[min_rows - 1 : -min_rows])
+    return min(sides, key=lambda left: least_squares_by_sides(X, y, left))

@@ -1,0 +1,57 @@
+"""The terms of a table's rows, and the equations that add them up."""
+
+from typing import Any
+
+import numpy as np
+
+from fastmine_kernels.jit import inline, int64, kernel, reads, writes
+
+# A number x gives (x - origin) * scale. A category gives members[first + code]; `first` is -1 for a number.
+TERM = np.dtype(
+    [("column", np.int64), ("first", np.int64), ("origin", np.float64), ("scale", np.float64), ("hole", np.float64)]
+)
+
+
+@inline
+def _value(term: Any, members: np.ndarray, row: np.ndarray) -> float:
+    cell = row[np.uint64(term.column)]
+    if cell != cell:
+        return term.hole
+    return (cell - term.origin) * term.scale if term.first < 0 else members[term.first + int64(cell)]
+
+
+@kernel(reads(np.float64, 2, "A"), reads(TERM), reads(np.float64), reads(np.int64), writes(np.float64, 2, "A"))
+def expand(block: np.ndarray, terms: np.ndarray, members: np.ndarray, places: np.ndarray, design: np.ndarray) -> None:
+    """Writes each row's terms into its place in the design."""
+    for row in range(len(block)):
+        out = design[places[row]]
+        for index in range(len(terms)):
+            out[index] = _value(terms[index], members, block[row])
+
+
+@kernel(
+    reads(np.float64, 2, "A"),
+    reads(TERM),
+    reads(np.float64),
+    reads(np.int64),
+    reads(np.float64, 2),
+    reads(np.float64, 2),
+    writes(np.float64),
+)
+def evaluate(
+    block: np.ndarray,
+    terms: np.ndarray,
+    members: np.ndarray,
+    leaves: np.ndarray,
+    coefficients: np.ndarray,
+    bounds: np.ndarray,
+    answers: np.ndarray,
+) -> None:
+    """Each row's value of its leaf's equation, within the leaf's bounds. An equation starts with its intercept."""
+    for row in range(len(block)):
+        leaf = np.uint64(leaves[row])
+        total = coefficients[leaf, 0]
+        for index in range(len(terms)):
+            total += coefficients[leaf, index + 1] * _value(terms[index], members, block[row])
+        total = total if total > bounds[leaf, 0] else bounds[leaf, 0]  # also if terms that overflow gave NaN
+        answers[row] = total if total < bounds[leaf, 1] else bounds[leaf, 1]

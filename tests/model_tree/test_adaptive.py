@@ -1,0 +1,81 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_friedman1
+
+from fastmine import ModelTreeRegressor
+from fastmine.reference import model_tree_auto as reference
+
+pytestmark = pytest.mark.kernels
+
+
+def rmse(predicted, y):
+    return np.sqrt(np.mean((predicted - y) ** 2))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_equations_and_pruning_against_the_reference(seed):
+    X, y = make_friedman1(250, 5 + seed, noise=0.5 + seed / 2, random_state=seed)
+    full, pruned = (ModelTreeRegressor(max_depth=2, prune=prune).fit(X, y) for prune in (False, True))
+    expected = reference.fitted_values(X, y, full.decision_path(X).toarray() > 0)
+    np.testing.assert_allclose(pruned.predict(X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_search_comes_close_to_trying_every_cut(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(200, 5))
+    y = np.where(X[:, seed] > 0.3, X @ rng.normal(size=5), X @ rng.normal(size=5)) + rng.normal(size=200) / 4
+    left = ModelTreeRegressor(max_depth=1).fit(X, y).apply(X) == 1
+    found, best = (reference.least_squares_by_sides(X, y, side) for side in (left, reference.best_cut(X, y)))
+    assert found < 1.05 * best
+
+
+def test_a_plane_and_two_planes_are_recovered():
+    X = np.random.default_rng(0).uniform(-1, 1, (500, 3))
+    plane = 1 + 2 * X[:, 0] - 3 * X[:, 1]
+    for y, n_leaves in ((plane, 1), (np.where(X[:, 2] > 0.3, plane, 8 - X[:, 0]), 2)):
+        model = ModelTreeRegressor().fit(X, y)
+        assert model.get_n_leaves() == n_leaves
+        np.testing.assert_allclose(model.predict(X), y, atol=1e-5)
+
+
+@pytest.mark.parametrize("smooth", [True, False])
+@pytest.mark.parametrize("n_rows", [5, 30, 300])
+def test_collinear_and_tiny_leaves_do_not_run_wild(n_rows, smooth):
+    rng = np.random.default_rng(n_rows)
+    x = rng.normal(size=(n_rows, 1))
+    y = abs(x[:, 0]) + rng.normal(size=n_rows) / 5
+    model = ModelTreeRegressor(smooth=smooth).fit(x + 1e-7 * rng.normal(size=(n_rows, 8)), y)
+    assert abs(model.equations_.coefficients).max() < 10
+    for scale in (1, 1e6, 1e307):
+        predicted = model.predict(scale * rng.uniform(-5, 5, (200, 8)))
+        assert (abs(predicted - (y.max() + y.min()) / 2) <= 0.6001 * np.ptp(y)).all()
+
+
+def test_a_row_id_and_noise_are_not_learnt():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": np.arange(3000).astype(str), "shop": rng.integers(0, 200, 3000).astype(str)})
+    X["x"], y = rng.normal(size=(2, 3000))
+    assert ModelTreeRegressor().fit(X, y).predict(X).std() < 0.1
+
+
+def test_many_categories_and_telling_holes_are_learnt():
+    rng = np.random.default_rng(0)
+    shop, x, hole = rng.integers(0, 150, 6000), rng.normal(size=6000), rng.random(6000) < 0.2
+    y = 4 * (shop % 2) + np.where(hole, 5, x) + rng.normal(size=6000) / 10
+    X = pd.DataFrame({"shop": shop.astype(str), "x": np.where(hole, np.nan, x)})
+    assert rmse(ModelTreeRegressor().fit(X[:5000], y[:5000]).predict(X[5000:]), y[5000:]) < 0.15
+
+
+def test_a_table_with_more_columns_than_terms():
+    X = np.random.default_rng(0).normal(size=(120, 300))
+    assert rmse(ModelTreeRegressor(max_depth=1).fit(X[:100], X[:100, -1]).predict(X[100:]), X[100:, -1]) < 0.5
+
+
+def test_more_accurate_than_m5p(reference_data):
+    X = pd.read_parquet(reference_data / "tables" / "california_housing.parquet").sample(frac=1, random_state=0)
+    y = X.pop(X.columns[-1])
+    models = ModelTreeRegressor(), ModelTreeRegressor("m5p")
+    ours, wekas = (rmse(model.fit(X[5000:], y[5000:]).predict(X[:5000]), y[:5000]) for model in models)
+    assert ours < 0.95 * wekas
