@@ -152,6 +152,8 @@ def margin_of(goal: Goal) -> float:
     """
     if goal.criterion == M5P:  # a fifth root magnifies the rounding of a small variance
         return goal.cost * 2.0**-30
+    if goal.criterion == SDR:  # as does a square root, by less the more rows there are
+        return goal.cost * (2.0**-31 / math.sqrt(goal.rows) + 2.0**-48 * math.sqrt(goal.rows))
     whole = goal.criterion < SQUARED_ERROR and len(goal.weights) == 0
     if goal.criterion == GINI:
         largest_term = goal.cost / 16 if whole and goal.rows < 1 << 26 else goal.weight / 16
