@@ -81,7 +81,21 @@ def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree,
     keys = zip(done.start[order][kept].tolist(), nodes.depth.tolist(), nodes.source.tolist(), strict=True)
     subsets = {node: grower.subsets[key] for node, key in enumerate(keys) if key in grower.subsets}
     tree = inputs.tree(nodes, subsets)
+    _drop_unreachable(nodes, terms, tree)
     return tree, inputs.equations(nodes, terms, tree)
+
+
+def _drop_unreachable(nodes: Nodes, terms: list[EquationTerm], tree: Tree) -> None:
+    """Clears the coefficients of the categories that a test on the way has sent elsewhere."""
+    columns, barred = np.array([term.column for term in terms], int), np.zeros(nodes.effects.shape, bool)
+    for node, parent in enumerate(tree.parent[1:].tolist(), 1) if tree.nominal.any() else ():
+        barred[node] = barred[parent]
+        if tree.nominal[tree.feature[parent]]:
+            keys, children = tree.branches(parent)
+            elsewhere = set(keys[children != node].tolist())
+            for item in np.flatnonzero(columns == tree.feature[parent]):
+                barred[node, item] |= not elsewhere.isdisjoint(terms[item].codes or ())
+    nodes.coefficients[:, 1:][barred] = 0
 
 
 def _choose_terms(inputs: Inputs) -> list[EquationTerm]:
@@ -173,7 +187,7 @@ class _Grower:
             fits, relevance = shrinkage.update(priors, means, products), priors.relevance
             worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price
         shown = fits if settings.smooth else shrinkage.fit_alone(means, products, scale)[0]
-        nodes = _describe(depth, means, products, ranges, shown.equations)
+        nodes = _describe(depth, means, products, ranges, shown.equations, self.is_indicator)
 
         weights = residual_weights(fits.equations)
         products[:, -1] = products[:, :, -1] = sums = times(products, weights)
@@ -295,12 +309,20 @@ def _leaders(merits: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.argsort(handicap - merits, axis=1, kind="stable")[:, :count], axis=1)
 
 
-def _describe(depth: int, means: np.ndarray, products: np.ndarray, ranges: np.ndarray, equations: np.ndarray) -> Nodes:
+def _describe(
+    depth: int,
+    means: np.ndarray,
+    products: np.ndarray,
+    ranges: np.ndarray,
+    equations: np.ndarray,
+    is_indicator: np.ndarray,
+) -> Nodes:
     """Fitted nodes as leaves."""
     count, n_rows = len(means), products[:, 0, 0]
     variances = np.diagonal(products, axis1=1, axis2=2) / n_rows[:, None]
     equations = equations * (ranges[:, :1] < ranges[:, 1:])  # equal targets need no equation
-    slopes = equations[:, 1:] * (variances[:, 1:-1] > 0)
+    # A constant term goes into the intercept, but a category that is absent keeps its inherited effect for new rows.
+    slopes = equations[:, 1:] * ((variances[:, 1:-1] > 0) | (is_indicator & (means[:, 1:-1] == 0)))
     intercepts = means[:, -1] + equations[:, 0] - (slopes * means[:, 1:-1]).sum(axis=1)
     margin = _REACH * np.diff(ranges)
     return Nodes(
