@@ -7,6 +7,7 @@ import pytest
 
 import fastmine
 from bench import workloads
+from bench.test_trees import DEPTHS, LARGE
 from bench.tree_contestants import cart
 from fastmine import threads
 
@@ -43,13 +44,12 @@ def time_on_cores(seconds):
 
 
 @pytest.mark.table("tree-threads")
-@pytest.mark.parametrize("depth", [12, None], ids=["depth-12", "full"])
-@pytest.mark.parametrize("workload", ["agrawal", "classification", "flights", "fashion"])
+@pytest.mark.parametrize(("workload", "depth"), [(workload, depth) for workload in LARGE for depth in DEPTHS])
 def test_serial_share(measure, shrink, monkeypatch, workload, depth):
     data = getattr(workloads, workload)(shrink)
-    measure(lambda: cart(fastmine, data, depth, n_jobs=1).fit(data.X, data.y))
+    measure(lambda: cart(fastmine, data, DEPTHS[depth], n_jobs=1).fit(data.X, data.y))
     one_thread = measure.result["seconds"]
-    total, launches = sorted(profile(data, depth, monkeypatch) for _ in range(3))[1]
+    total, launches = sorted(profile(data, DEPTHS[depth], monkeypatch) for _ in range(3))[1]
     shared = [seconds for seconds in launches if len(seconds) > 1]
     serial = total - sum(map(sum, shared))
     assert 0 < serial < total

@@ -20,7 +20,7 @@ from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits
 from fastmine.tree.ranked import RankedTable
 from fastmine_kernels import criteria
-from fastmine_kernels.search.columns import Findings, Scratch, new_findings, new_scratch
+from fastmine_kernels.search.columns import Findings, new_findings, new_scratch
 from fastmine_kernels.search.scans import AUTO, SKIP
 from fastmine_kernels.tree import growth as kernels
 from fastmine_kernels.tree.growth import Rules, Sprout, Target
@@ -30,6 +30,7 @@ _TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C 
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes
 _TASKS_PER_THREAD = 4
 _MAX_GROUPS = 32
+_MARKED_TOGETHER = 1 << 16  # rows
 _LEAST_WEIGHT = 2.0**-250  # below it, the products of a light node's sums would vanish
 MAX_VALUES = 1 << 29  # nodes times classes: 4 GiB
 _IN_IMPURITY = ("min_gain", "min_impurity")  # the limits that have the units of impurity
@@ -154,14 +155,16 @@ class _Grower:
     def grow(self, advance: Callable[[float], object]) -> list[Piece]:
         # An open node with more than a fair share of the rows is split before subtrees are handed out.
         fair = self.n_rows // (_TASKS_PER_THREAD * self.n_threads) if self.n_threads > 1 else self.n_rows
-        fair = 0 if self.plan.max_leaves else min(fair, _TASK_CELLS // self.n_columns)
+        fair = 0 if self.plan.max_leaves else min(fair, _TASK_CELLS // 2 // self.n_columns)
         fair = max(fair, _LARGE_CELLS // 16 // self.n_columns)
         pieces: list[Piece] = []
         stacks, n_values = [[_Open(0, self.n_rows, 0)]], 0
         while stacks:
             stacks.sort(key=_rows_in, reverse=True)
-            n_large = sum(stack[0].rows > max(fair, self.rules.large_rows) for stack in stacks)
-            n_unfair = sum(_rows_in(stack) > fair for stack in stacks) if self.n_threads > 1 else 0
+            n_large = n_unfair = 0
+            if _rows_in(stacks[0]) > (fair if self.plan.max_leaves else 2 * fair):  # rounds for a last few would idle
+                n_large = sum(stack[0].rows > max(fair, self.rules.large_rows) for stack in stacks)
+                n_unfair = sum(_rows_in(stack) > fair for stack in stacks) if self.n_threads > 1 else 0
             count = n_large or n_unfair or len(stacks)
             taken, stacks = stacks[:count], stacks[count:]
             if n_large:
@@ -193,18 +196,23 @@ class _Grower:
         nodes = [(self._sprout(stack, 1, 0), new_findings(self.table.about), stack[0].rows) for stack in stacks]
         all_rows = sum(rows for _, _, rows in nodes)
 
-        def step(code: int, n_items: int = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
+        def step(code: int, n_items: int | None = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
+            """Cuts each node's items (its rows, if None) into tasks of whole units."""
             tasks = []
             for sprout, found, rows in nodes:
-                wanted = max(tasks_per_thread * self.n_threads * rows / all_rows, rows * n_items / _TASK_CELLS)
-                size = unit * math.ceil(n_items / unit / math.ceil(wanted))
-                tasks += [(sprout, found, rows, code, part) for part in threads.spans(n_items, size)]
+                count = rows if n_items is None else n_items
+                wanted = max(tasks_per_thread * self.n_threads * rows / all_rows, rows * (n_items or 1) / _TASK_CELLS)
+                size = unit * math.ceil(count / unit / math.ceil(wanted))
+                tasks += [(sprout, found, rows, code, part) for part in threads.spans(count, size)]
             threads.run(lambda task: self._step(*task), tasks, self.n_threads)
 
         mixed = len(self.table.lists) > 0  # coded columns alone are even, and quickest when counted together
         step(kernels.OPEN)
         step(kernels.SEARCH, self.rules.n_drawn, self.rules.group, _TASKS_PER_THREAD if mixed else 1)
-        step(kernels.SETTLE)
+        for sprout, found, rows in nodes:
+            self._step(sprout, found, rows, kernels.SETTLE, slice(0, 0))
+        step(kernels.MARK, None, _MARKED_TOGETHER)
+        step(kernels.ROUTE)
         step(kernels.DIVIDE, len(self.table.lists), 1, _TASKS_PER_THREAD)
         results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
         if self.plan.max_leaves:
@@ -233,29 +241,17 @@ class _Grower:
         entries[: len(stack)] = stack
         branches = np.empty(self.max_levels + (4 * capacity if self.max_levels > 1 else 0), np.int64)
         nodes, values = np.empty(capacity, kernels.NODE), np.empty((capacity, self.n_outputs))
-        return Sprout(state, entries, np.empty(self.width + 1, self.dtype), nodes, values, branches)
+        total, sides = np.empty(self.width + 1, self.dtype), np.empty(self.max_levels, np.uint8)
+        return Sprout(state, entries, total, nodes, values, branches, sides)
 
     def _step(self, sprout: Sprout, found: Findings, rows: int, steps: int, part: slice) -> None:
-        mine = self._per_thread.__dict__
-        if not mine:
-            mine.update(scratch=new_scratch(self.table, self.width, self.dtype), spare=np.empty(0, np.int64))
-            mine.update(sides=np.empty(self.max_levels, np.uint8))
-        if len(mine["spare"]) <= rows and steps & (kernels.SETTLE | kernels.DIVIDE):
-            mine["spare"] = np.empty(rows + 1, np.int64)
-        scratch: Scratch = mine["scratch"]
-        kernels.grow(
-            self.table,
-            self.target,
-            self.rules,
-            sprout,
-            found,
-            scratch,
-            mine["spare"],
-            mine["sides"],
-            steps,
-            part.start,
-            part.stop,
-        )
+        mine = self._per_thread
+        if not hasattr(mine, "scratch"):
+            mine.scratch, mine.spare = new_scratch(self.table, self.width, self.dtype), np.empty(0, np.int64)
+        if len(mine.spare) <= rows and steps & (kernels.ROUTE | kernels.DIVIDE):
+            mine.spare = np.empty(rows + 1, np.int64)
+        subject = self.table, self.target, self.rules, sprout, found
+        kernels.grow(*subject, mine.scratch, mine.spare, steps, part.start, part.stop)
 
 
 def _rows_in(stack: list[_Open]) -> int:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine_kernels.criteria import M5P, Goal, cut_cost, margin_of
-from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.jit import inline, int64, kernel
 from fastmine_kernels.search.best import choose
 from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
 from fastmine_kernels.sorting import GOES_RIGHT, partition, position_of, rank_of
 from fastmine_kernels.streams import below, draw
 from fastmine_kernels.tree.summary import summarise
 
-OPEN, SEARCH, SETTLE, DIVIDE = 1, 2, 4, 8
-ALL_STEPS = OPEN | SEARCH | SETTLE | DIVIDE
+OPEN, SEARCH, SETTLE, MARK, ROUTE, DIVIDE = (1 << step for step in range(6))
+ALL_STEPS = OPEN | SEARCH | SETTLE | MARK | ROUTE | DIVIDE
 LEAF = -2  # as scikit-learn marks it
 
 NODE = np.dtype(
@@ -38,7 +38,7 @@ NODE = np.dtype(
 STATE = np.dtype(
     [
         *((name, np.int64) for name in ("budget", "n_open", "n_nodes", "n_branches", "n_evaluated")),
-        *((name, np.int64) for name in ("start", "rows", "width", "wants_search", "wants_division")),
+        *((name, np.int64) for name in ("start", "rows", "width", "wants_search", "winner", "wants_division")),
         *((name, np.float64) for name in ("weight", "cost", "margin")),
     ]
 )
@@ -75,6 +75,7 @@ class Sprout(NamedTuple):
     nodes: np.ndarray
     values: np.ndarray
     branches: np.ndarray  # twice the row or rank of each value in a subset split, plus its side
+    sides: np.ndarray  # of the current subset split, by rank
 
 
 @inline
@@ -123,7 +124,7 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     node.weight, node.cost, node.gain, node.rows, node.depth = state.weight, state.cost, 0.0, state.rows, entry[2]
     node.column, node.below, node.above, node.n_branches, node.holes_side = LEAF, 0, 0, 0, -1
     state.n_nodes += 1
-    state.wants_division = False
+    state.winner, state.wants_division = -1, False
     state.wants_search = (
         state.cost > max(state.margin, rules.min_gain - state.margin)
         and state.cost >= rules.min_impurity * state.weight
@@ -137,67 +138,18 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
             _draw_columns(rules, state, found.columns, 0, rules.n_drawn)
 
 
-@helper
-def _route(
-    codes: np.ndarray,
-    words: np.ndarray,
-    rows: np.ndarray,
-    column: Any,
-    split: Any,
-    sides: np.ndarray,
-    destinations: np.ndarray,
-    spare: np.ndarray,
-) -> int:
-    """Divides a node's rows, and notes each one's side and new position. Returns the number that go left."""
-    slot, last_left = column.slot, rank_of(split.below)
-    first_left_again = column.hole_rank + 1 - (split.place & 1)
-    ranks = destinations
-    if column.coded:
-        for position in range(len(rows)):
-            ranks[position] = codes[rows[position], slot]
-    else:
-        for index in range(len(rows)):
-            ranks[position_of(words[index])] = rank_of(words[index])
-    if column.nominal:
-        for position in range(len(rows)):
-            destinations[position] = int64(sides[ranks[position]])
-    else:
-        for position in range(len(rows)):
-            destinations[position] = int64((ranks[position] > last_left) & (ranks[position] < first_left_again))
-    rights = 0
-    for position in range(len(rows)):
-        side, lefts = int64(destinations[position]), position - rights
-        spare[np.uint64(rights)] = rows[np.uint64(lefts)] = rows[position]  # as in `partition`, one of them is kept
-        destinations[position] = lefts + (-side & (GOES_RIGHT + rights - lefts))
-        rights += side
-    right = rows[len(rows) - rights :]
-    for position in range(rights):
-        right[position] = spare[position]
-    return len(rows) - rights
-
-
 @inline
-def _settle(
-    table: Columns,
-    target: Target,
-    rules: Rules,
-    sprout: Sprout,
-    found: Findings,
-    winner: int,
-    spare: np.ndarray,
-    sides: np.ndarray,
-) -> None:
-    """Records the winning split, divides the rows and opens the children."""
-    state, split = sprout.state[0], found.splits[winner]
-    node, column = sprout.nodes[state.n_nodes - 1], table.about[found.columns[winner]]
-    start, stop = state.start, state.start + state.rows
-    rows = table.rows[start:stop]
-    node.column, node.gain = found.columns[winner], state.cost - split.cost
+def _settle(table: Columns, sprout: Sprout, found: Findings) -> None:
+    """Records the winning split."""
+    state = sprout.state[0]
+    node, split = sprout.nodes[state.n_nodes - 1], found.splits[state.winner]
+    node.column, node.gain = found.columns[state.winner], state.cost - split.cost
+    column, rows = table.about[node.column], table.rows[state.start :]
     if column.nominal:
         node.n_branches = split.n_levels - split.has_holes
         for level in range(split.n_levels):
             word, side = found.levels[column.first_level + level], found.goes_right[column.first_level + level]
-            sides[rank_of(word)] = side
+            sprout.sides[rank_of(word)] = side
             if level == node.n_branches:
                 node.holes_side = side
             else:
@@ -207,16 +159,50 @@ def _settle(
         node.below, node.above = _name(column, rows, split.below), _name(column, rows, split.above)
         node.holes_side = 1 - (split.place & 1) if split.has_holes else -1
 
-    words = spare if column.coded else table.lists[column.slot][start:stop]
-    n_left = _route(table.codes, words, rows, column, split, sides, target.destinations[start:stop], spare)
-    for child in range(2):  # the right one first, so that the left is on top
-        entry = sprout.stack[state.n_open + child]
-        entry[0], entry[1] = (start, n_left) if child else (start + n_left, state.rows - n_left)
-        entry[2] = node.depth + 1
+
+@inline
+def _mark(table: Columns, target: Target, sprout: Sprout, found: Findings, first: int, last: int) -> None:
+    """Notes the sides of a stretch of the node's rows, or of its list, by position."""
+    state = sprout.state[0]
+    column, split = table.about[found.columns[state.winner]], found.splits[state.winner]
+    slot, nominal, last_left = column.slot, column.nominal, rank_of(split.below)
+    first_left_again = column.hole_rank + 1 - (split.place & 1)
+    start, stop = state.start + first, state.start + last
+    if column.coded:
+        rows, sides = table.rows[start:stop], target.destinations[start:stop]
+        for position in range(len(rows)):
+            rank = table.codes[rows[position], slot]
+            sides[position] = sprout.sides[rank] if nominal else (rank > last_left) & (rank < first_left_again)
+    else:
+        words, sides = table.lists[slot][start:stop], target.destinations[state.start :]
+        for index in range(len(words)):
+            position, rank = position_of(words[index]), rank_of(words[index])
+            sides[position] = sprout.sides[rank] if nominal else (rank > last_left) & (rank < first_left_again)
+
+
+@inline
+def _route(table: Columns, target: Target, rules: Rules, sprout: Sprout, spare: np.ndarray) -> None:
+    """Divides the marked rows, turns the marks into destinations, and opens the children."""
+    state = sprout.state[0]
+    start, stop = state.start, state.start + state.rows
+    rows, destinations = table.rows[start:stop], target.destinations[start:stop]
+    n_right = 0
+    for position in range(len(rows)):
+        side, n_left = int64(destinations[position]), position - n_right
+        spare[np.uint64(n_right)] = rows[np.uint64(n_left)] = rows[position]  # as in `partition`, one of them is kept
+        destinations[position] = n_left + (-side & (GOES_RIGHT + n_right - n_left))
+        n_right += side
+    n_left = len(rows) - n_right
+    right_rows = rows[n_left:]
+    for position in range(n_right):
+        right_rows[position] = spare[position]
+
+    depth = sprout.nodes[state.n_nodes - 1].depth + 1
+    right, left = sprout.stack[state.n_open], sprout.stack[state.n_open + 1]  # the left one on top
+    left[0], left[1], left[2] = start, n_left, depth
+    right[0], right[1], right[2] = start + n_left, n_right, depth
     state.n_open += 2
-    state.wants_division = (
-        node.depth + 1 < rules.max_depth and max(n_left, state.rows - n_left) >= rules.min_rows_to_split
-    )
+    state.wants_division = depth < rules.max_depth and max(n_left, n_right) >= rules.min_rows_to_split
 
 
 @inline
@@ -234,14 +220,13 @@ def grow(
     found: Findings,
     scratch: Scratch,
     spare: np.ndarray,
-    sides: np.ndarray,
     steps: int,
     first: int,
     last: int,
 ) -> None:
     """Takes one step or, with `ALL_STEPS`, grows the sprout until it is finished, full or past its budget of cells.
 
-    `SEARCH` alone covers the drawn columns from `first` to `last`; `DIVIDE` alone, those lists.
+    Alone, `SEARCH` covers the drawn columns from `first` to `last`, `MARK` those rows, and `DIVIDE` those lists.
     """
     state, work = sprout.state[0], 0
     while True:
@@ -264,13 +249,18 @@ def grow(
             for index in range(high):
                 state.n_evaluated += found.splits[index].n_evaluated
             if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= rules.min_gain:
-                _settle(table, target, rules, sprout, found, winner, spare, sides)
+                state.winner = winner
+                _settle(table, sprout, found)
             work += state.rows * (high + len(table.lists)) + 8 * len(found.columns)
+        if steps & MARK and state.winner >= 0:
+            _mark(table, target, sprout, found, first, last if steps == MARK else state.rows)
+        if steps & ROUTE and state.winner >= 0:
+            _route(table, target, rules, sprout, spare)
         if steps & DIVIDE and state.wants_division:
             start, stop = state.start, state.start + state.rows
             for slot in range(first, last):
                 partition(table.lists[slot][start:stop], target.destinations[start:stop], spare)
 
-        is_full = state.n_nodes == len(sprout.nodes) or state.n_branches + len(sides) > len(sprout.branches)
+        is_full = state.n_nodes == len(sprout.nodes) or state.n_branches + len(sprout.sides) > len(sprout.branches)
         if steps != ALL_STEPS or state.n_open == 0 or is_full or work > state.budget:
             return
