@@ -9,7 +9,7 @@ from fastmine import threads
 from fastmine.linear.sums import ProductSums, sum_products
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
-from fastmine.table import Table
+from fastmine.table import Schema, Table
 from fastmine_kernels.linear.elimination import eliminate, fill_holes
 from fastmine_kernels.linear.products import ONE, TARGET
 
@@ -204,8 +204,23 @@ def least_squares(
 
     n_numeric = int(np.count_nonzero(~table.schema.nominal))
     large = n_numeric >= _ROUGH_COLUMNS and table.n_rows * n_numeric**2 >= _ROUGH_WORK
-    if large and table.n_rows > 2 * n_numeric and earlier is None:
+    if large and table.n_rows > 2 * n_numeric and earlier is None and _looks_safe(table, y, weights, intercept):
         equations, solution = attempt(precise=False)
         if equations.is_well_conditioned(solution):
             return equations, solution
     return attempt(precise=True)
+
+
+def _looks_safe(table: Table, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> bool:
+    """Tries a sample of a long table's numeric columns, to spare a rough pass that would not stand."""
+    numeric = np.flatnonzero(~table.schema.nominal)
+    rows = slice(None, None, table.n_rows // max(2048, 8 * len(numeric)))
+    if rows.step < 50:
+        return True
+    block = table.block(rows, check=False)[:, numeric]
+    weights = None if weights is None else weights[rows].copy()
+    if np.isinf(block).any() or (weights is not None and not weights.any()):
+        return False
+    sample = Table(Schema(tuple(table.schema.columns[index] for index in numeric), False), len(block), block)
+    equations = Equations(sum_products(sample, y[rows].copy(), weights, intercept, 1, None, False))
+    return equations.is_well_conditioned(equations.solve(equations.candidates))

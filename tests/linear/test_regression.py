@@ -162,7 +162,7 @@ def test_dependent_columns_are_named(n_rows):
     y = X["c1"] + random.normal(size=n_rows)
     extended = X.assign(mix=0.1 * X["c0"] + X["c2"] / 3, flat=0.1, empty=np.nan)
     with pytest.warns(DependentColumnWarning, match="'mix' is a combination of 'c0', 'c2'"):
-        model = LinearRegression().fit(extended, y)
+        model = LinearRegression().fit(extended, y, 4)
     assert model.dependent_ == {"mix": ["c0", "c2"], "flat": [], "empty": []}
     assert "'flat' is constant" in str(model.summary())
     assert_allclose(model.coef_, [*LinearRegression().fit(X, y).coef_, 0, 0, 0], rtol=1e-12)

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from numba import boolean, float64, int64
 
-from fastmine_kernels.intrinsics import fma, load, splat, store
+from fastmine_kernels.intrinsics import fma, keep_rolled, load, splat, store
 from fastmine_kernels.jit import helper, inline, kernel, reads, writes
 
 SINGLE, BROWN, HOLT = 0, 1, 2
 ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3  # the fields of a result, and with those below, of a trial
 _U, _V, _SSE = 4, 5, 6
 
-_U_GRID = np.array([0.0, 0.012, 0.025, 0.04, 0.06, 0.085, 0.12, 0.16, 0.21, 0.27, 0.35, 0.45, 0.57, 0.7, 0.85, 1.0])
-_V_GRID = np.array([0.0, 0.04, 0.09, 0.16, 0.25, 0.37, 0.52, 0.72, 1.0])
+_U_GRID = np.array([0.0, 0.015, 0.035, 0.06, 0.095, 0.14, 0.2, 0.28, 0.4, 0.55, 0.74, 1.0])
+_V_GRID = np.array([0.0, 0.06, 0.15, 0.27, 0.44, 0.68, 1.0])
 _V_RESTARTS = np.array([0.1, 0.25])
 _STENCIL = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)], dtype=np.float64)
 _NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
@@ -60,6 +60,7 @@ def _pass(values: np.ndarray, sums: np.ndarray) -> None:
     ee = ep = eq = pp = pq = qq = e_forecast = e_trend = p_trend = q_forecast = splat(0.0, 4)
     p_forecast = q_trend = splat(1.0, 4)
     for value in values:
+        keep_rolled()
         if value == value:
             e, e_forecast, e_trend = _advance(value, e_forecast, e_trend, gain, trend_gain)
             p, p_forecast, p_trend = _advance(_REST, p_forecast, p_trend, gain, trend_gain)
@@ -121,9 +122,10 @@ def _newton_step(centre: float, around: np.ndarray) -> tuple[float, float]:
 
 
 @helper
-def _descend(problem: tuple[Any, ...], best: np.ndarray, trials: np.ndarray) -> None:
+def _descend(problem: tuple[Any, ...], best: np.ndarray, rival: np.ndarray, trials: np.ndarray) -> None:
+    """Gives up once it nears a better `rival`, or gains too slowly to catch it."""
     width = 0.01
-    for _ in range(_MAX_STEPS):
+    for step in range(_MAX_STEPS):
         u, v, sse = best[_U], best[_V], best[_SSE]
         for index in range(8):
             trials[index, _U], trials[index, _V] = u + width * _STENCIL[index, 0], v + width * _STENCIL[index, 1]
@@ -136,7 +138,10 @@ def _descend(problem: tuple[Any, ...], best: np.ndarray, trials: np.ndarray) -> 
         _score(problem, trials[8:12])
         for index in range(12):
             _keep_better(best, trials[index])
-        if best[_SSE] >= sse * (1 - 1e-10) and width < 1e-3:
+        if best[_SSE] >= sse * (1 - 1e-9) and width < 1e-3:
+            break
+        lag, apart = best[_SSE] - rival[_SSE], abs(best[ALPHA] - rival[ALPHA]) + abs(best[BETA] - rival[BETA])
+        if lag > 0 and (apart < 1e-3 * rival[ALPHA] or (step > 0 and 10 * (sse - best[_SSE]) < lag)):
             break
         moved = abs(best[_U] - u) + abs(best[_V] - v)
         width = min(width, max(moved / 4, width / 12, 1e-5))
@@ -171,13 +176,13 @@ def _search(problem: tuple[Any, ...], grid: np.ndarray, trials: np.ndarray, star
             starts[at - 1] = index
     best = starts[0] if n_starts else 0
     for index in starts[: min(n_starts, _N_STARTS)]:
-        _descend(problem, grid[index], trials)
+        _descend(problem, grid[index], grid[best], trials)
         _keep_better(grid[best], grid[index])
     for v in _V_RESTARTS[: len(_V_RESTARTS) * (n_v > 1)]:  # a shallow minimum can lie between the grid's lines
         restart = trials[-1:]
         restart[0, _U], restart[0, _V] = grid[best, _U], v
         _score(problem, restart)
-        _descend(problem, restart[0], trials)
+        _descend(problem, restart[0], grid[best], trials)
         _keep_better(grid[best], restart[0])
     return best
 
