@@ -17,6 +17,7 @@ COMMANDS = (
     "discretize",
     "fit",
     "forecast",
+    "network",
     "predict",
     "show",
     "warmup",

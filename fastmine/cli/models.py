@@ -26,6 +26,8 @@ MODELS = {
     "chaid": Model("a tree of merged categories and significant splits", "CHAIDClassifier"),
     "prism": Model("rules that each cover one class", "PrismClassifier"),
     "model-tree": Model("a regression tree with an equation in each leaf", regressor="ModelTreeRegressor"),
+    "naive-bayes": Model("naive Bayes for mixed columns", "NaiveBayesClassifier"),
+    "bayes-net": Model("a Bayesian network, tree-augmented by default", "BayesianNetworkClassifier"),
     "knn": Model(
         "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
     ),

@@ -22,6 +22,14 @@ def _model_trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         fastmine.ModelTreeRegressor(method).fit(X, values).predict(X)
 
 
+def _bayes(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    fastmine.NaiveBayesClassifier().partial_fit(X, classes).predict(X)
+    network = fastmine.BayesianNetworkClassifier("learn").fit(X, classes).network_
+    rows = network.sample(100).iloc[:, -1:]
+    network.query(network.variables[0])
+    network.fit(rows, "em", 1).fit(rows, "gibbs", 1)
+
+
 def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for algorithm in ("auto", "kd_tree", "brute"):
         fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:9])
@@ -74,6 +82,7 @@ FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "classic": _classic,
     "model-trees": _model_trees,
     "neighbors": _neighbors,
+    "bayes": _bayes,
     "linear": _linear,
     "forecast": _forecast,
 }

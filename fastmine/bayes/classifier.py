@@ -1,0 +1,160 @@
+"""A classifier that is a Bayesian network over the columns and the class."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from fastmine import parameters, threads
+from fastmine.base import Estimator, all_or_nothing
+from fastmine.bayes import declaring, search
+from fastmine.bayes.graph import MAX_STATES, Graph
+from fastmine.bayes.inference import Inference
+from fastmine.bayes.network import BayesianNetwork
+from fastmine.bayes.states import Names, listing
+from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
+from fastmine.discretize.cuts import frequencies
+from fastmine.discretize.transformers import interval_labels
+from fastmine.table import Column, Table, encode_labels, encode_weights
+from fastmine.table.sources import take_rows
+from fastmine.threads import thread_count
+from fastmine_kernels.bayes.rows import POSTERIOR
+
+
+class BayesianNetworkClassifier(ClassifierMixin, Estimator):
+    """Cuts numbers into intervals, learns a network, and predicts by exact inference, summing over any holes.
+
+    structure: "tan" (naive Bayes augmented with a tree), "learn" (hill climbing on BIC, from naive Bayes), or
+        (parent, child) pairs, in which the one name that is not a column stands for the class.
+    max_parents: for "learn", the most parents of a column, the class included.
+    alpha: the pseudo-count of each cell of the tables.
+    bins: "auto", "mdl", or a number of intervals of equal frequency.
+    random_state: for the search of a structure among rows with holes.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    network_: BayesianNetwork  # its variables are the columns and then the class
+    cut_points_: list[np.ndarray]
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        structure: Any = "tan",
+        *,
+        max_parents: int | None = None,
+        alpha: float = 0.5,
+        bins: int | str = "auto",
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.structure = structure
+        self.max_parents = max_parents
+        self.alpha = alpha
+        self.bins = bins
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        alpha = parameters.number("alpha", self.alpha, 1e-100, 1e100)
+        rng, n_threads = np.random.default_rng(parameters.seed(self.random_state)), thread_count(self.n_jobs)
+        table = self._training_table(X)
+        self.classes_, labels = encode_labels(y, table.n_rows)
+        weights = encode_weights(sample_weight, table.n_rows)
+        if weights is not None and not weights.all():  # so that weightless rows bring no category
+            kept = np.flatnonzero(weights)
+            table, labels, weights = self._training_table(take_rows(X, kept)), labels[kept], weights[kept]
+        check_categories(table.schema, MAX_STATES)
+        self.cut_points_ = choose_cuts(self.bins, table, labels, len(self.classes_), weights, n_threads)
+        states = {
+            column.name: _states(column, cuts)
+            for column, cuts in zip(table.schema.columns, self.cut_points_, strict=True)
+        }
+        target = self._class_name(y)
+        states[target] = [
+            label if isinstance(label, str | int | float) else str(label) for label in self.classes_.tolist()
+        ]
+        blank = BayesianNetwork(states)._graph
+        rows = self._rows(table, blank, n_threads)
+        rows[:, -1] = labels
+        graph, tables = self._learn(search.Learner(blank, rows, frequencies(weights), 0.0, alpha, rng, n_threads))
+        self.network_ = BayesianNetwork._assemble(states, graph, tables, self.n_jobs)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        table, network = self._query_table(X), self.network_
+        rows = self._rows(table, network._graph, thread_count(self.n_jobs))
+        return (
+            Inference(network._graph, rows, POSTERIOR, table.n_columns)
+            .run(network._tables, thread_count(self.n_jobs))
+            .posteriors
+        )
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(axis=1)
+        return self.classes_.take(best)
+
+    def to_text(self) -> str:
+        self._require_fitted()
+        return self.network_.to_text()
+
+    def to_dot(self) -> str:
+        self._require_fitted()
+        return self.network_.to_dot()
+
+    def check_state(self) -> None:
+        if self.__sklearn_is_fitted__():
+            check_cuts(self.schema_, self.cut_points_)
+            sizes = [*np.maximum(count_levels(self.schema_, self.cut_points_), 1), len(self.classes_)]
+            if self.network_._graph.n_states != sizes:
+                raise ValueError("the network does not fit the columns or classes")
+
+    def _class_name(self, y: Any) -> str:
+        columns = set(self.schema_.names)
+        if not isinstance(self.structure, str):
+            others = {name for arc in declaring.pairs(self.structure, "structure") for name in arc} - columns
+            if len(others) != 1:
+                found = listing(sorted(others, key=repr)) or "none"
+                raise ValueError(f"structure must have one name that is not a column, for the class, but has {found}.")
+            return others.pop()
+        name = getattr(y, "name", None)
+        name = name if isinstance(name, str) and name else "class"
+        while name in columns:
+            name += "_"
+        return name
+
+    def _learn(self, learner: search.Learner) -> tuple[Graph, np.ndarray]:
+        blank = learner.blank
+        if not isinstance(self.structure, str):
+            return learner.fit(declaring.matrix(Names(blank.names), self.structure, "structure"))[:2]
+        if self.structure not in ("tan", "learn"):
+            parameters.refuse("structure", self.structure, "'tan', 'learn' or a list of (parent, child) pairs")
+        n = len(blank.names)
+        most = n if self.max_parents is None else parameters.integer("max_parents", self.max_parents, 1)
+        naive, into_class = np.zeros((2, n, n), bool)
+        naive[:-1, -1] = into_class[-1] = True
+        rules = search.Rules(np.zeros_like(naive), into_class, most)
+        find = search.tree_augmented if self.structure == "tan" else search.hill_climbing(rules, search.TABU)
+        return learner.learn(find, naive)[:2]
+
+    def _rows(self, table: Table, graph: Graph, n_threads: int) -> np.ndarray:
+        """The table as rows of the network, with a hole for the class."""
+        coder, rows = Coder(self.schema_, self.cut_points_), np.empty((table.n_rows, table.n_columns + 1), np.int16)
+        holes, of_hole = coder.n_levels.astype(np.uint16), -(graph.layout.n_states > 1).astype(np.int16)
+
+        def fill(span: slice) -> None:
+            codes = coder.block(table, span)
+            rows[span, :-1], rows[span, -1] = np.where(codes == holes, of_hole[:-1], codes.view(np.int16)), of_hole[-1]
+
+        threads.run(fill, table.row_spans(), n_threads)
+        return rows
+
+
+def _states(column: Column, cuts: np.ndarray) -> list[Any]:
+    if column.is_nominal:
+        return list(column.categories) or ["any"]
+    return [False, True] if column.kind == "boolean" else interval_labels(column, cuts)

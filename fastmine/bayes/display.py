@@ -1,0 +1,40 @@
+"""Models as text and as Graphviz drawings, in the user's own names."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastmine.bayes.graph import Graph
+from fastmine.tree.text import one_line
+
+
+def aligned(rows: Sequence[Sequence[Any]]) -> str:
+    """Rows of cells as lines, in columns."""
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*cells, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def tables_text(
+    states: Mapping[str, Sequence[Any]], parents: Mapping[str, Sequence[str]], tables: Mapping[str, np.ndarray]
+) -> str:
+    parts = []
+    for name, table in tables.items():
+        given = parents[name]
+        cases = zip(
+            itertools.product(*(states[parent] for parent in given)), table.reshape(-1, table.shape[-1]), strict=True
+        )
+        rows = [["", *case, *(f"{chance:.4g}" for chance in row)] for case, row in cases]
+        title = one_line(f"P({name}{' | ' * bool(given)}{', '.join(given)})")
+        parts.append(f"{title}\n{aligned([['', *given, *states[name]], *rows])}")
+    return "\n\n".join(parts)
+
+
+def dot(graph: Graph) -> str:
+    """Nodes go by number, so a name is only ever a label, in which Graphviz would read escapes and entities."""
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    nodes = [f'  {node} [label="{one_line(name).translate(escapes)}"];' for node, name in enumerate(graph.names)]
+    arcs = [f"  {parent} -> {child};" for child, parents in enumerate(graph.parents) for parent in parents]
+    return "\n".join(["digraph network {", *nodes, *arcs, "}", ""])

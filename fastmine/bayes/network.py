@@ -1,0 +1,323 @@
+"""The discrete Bayesian network that users hold: names and checks around a graph and its tables."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+
+from fastmine import parameters, threads
+from fastmine.bayes import bif, declaring, display, fitting, gaussian, search
+from fastmine.bayes.graph import Graph
+from fastmine.bayes.inference import Answers, Inference, Tables
+from fastmine.bayes.states import Names, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
+from fastmine.files.errors import ReadError
+from fastmine.saveable import Saveable
+from fastmine.threads import thread_count
+from fastmine_kernels.bayes.junction import NONE
+from fastmine_kernels.bayes.rows import EXPLANATION, LIKELIHOOD, POSTERIOR
+
+METHODS = ("auto", "mle", "bayes", "em", "gradient", "gibbs", "gaussian")
+_NEED_A_PRIOR = ("bayes", "gibbs", "gaussian")
+_MAX_ITER = 1000
+_SAMPLED_CELLS = 1 << 22  # that a query by sampling holds at once
+_FEW_EFFECTIVE_SAMPLES = 100
+
+Arcs = Iterable[tuple[str, str]]
+
+
+class BayesianNetwork(Saveable):
+    """An acyclic graph of discrete variables, each with a table of its probabilities given its parents.
+
+    states: each variable's list of states, or a table of rows to take variables and states from.
+    edges: (parent, child) pairs.
+    tables: by variable, an array with an axis for each parent, in the order of `edges`, and last its own. A table that
+        is left out is uniform.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    history_: list[float]
+    log_evidence_: float
+    standard_errors_: dict[str, np.ndarray]
+
+    def __init__(
+        self, states: Any, edges: Arcs = (), tables: Mapping[str, Any] | None = None, *, n_jobs: int | None = None
+    ) -> None:
+        self.n_jobs, n_threads = n_jobs, thread_count(n_jobs)
+        declared = declaring.variables(states) if isinstance(states, Mapping) else discover(states, n_threads)[0]
+        self._variables, self._states = Names(list(declared)), list(declared.values())
+        sizes = [len(own.items) for own in self._states]
+        self._graph = Graph(self._variables.items, sizes, declaring.parents(self._variables, edges))
+        self._tables = Tables(declaring.tables(self._graph, self._variables, self._states, tables))
+        self._no_evidence = as_rows(np.full((len(sizes), 1), -1), sizes)
+
+    @classmethod
+    def read_bif(cls, path: str | os.PathLike[str]) -> Self:
+        """Reads a BIF file, which is gzipped if its name ends in ".gz"."""
+        parts = bif.read(Path(path).expanduser())
+        try:
+            return cls(*parts)
+        except ValueError as error:
+            raise ReadError(f"{path}: {error}") from None
+
+    @classmethod
+    def learn(
+        cls,
+        frame: Any,
+        *,
+        method: str = "hill_climbing",
+        score: str = "bic",
+        equivalent_sample_size: float = 1.0,
+        required: Arcs = (),
+        forbidden: Arcs = (),
+        max_parents: int | None = None,
+        order: Sequence[str] | None = None,
+        tabu: int = search.TABU,
+        hidden: Mapping[str, Sequence[Any]] | None = None,
+        prior: float = 0.0,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+    ) -> Self:
+        """Finds arcs and tables for the columns of a table, by structural EM if there are holes or `hidden` variables.
+
+        method: "hill_climbing", which keeps the last `tabu` moves tabu, or "k2", which follows `order`.
+        score: "bic", or "bdeu" with its `equivalent_sample_size`.
+        prior: a pseudo-count for each cell of the tables.
+        """
+        parameters.choice("method", method, ["hill_climbing", "k2"])
+        is_bdeu = parameters.choice("score", score, ["bic", "bdeu"]) == "bdeu"
+        sample_size = parameters.number("equivalent_sample_size", equivalent_sample_size, 1e-100, 1e100) * is_bdeu
+        prior, tabu = parameters.number("prior", prior, 0, 1e100), parameters.integer("tabu", tabu, 0)
+        if order is not None and method != "k2":
+            parameters.refuse("order", order, "None unless method='k2'")
+        rng, n_threads = np.random.default_rng(parameters.seed(random_state)), thread_count(n_jobs)
+        seen, columns = discover(frame, n_threads)
+        unseen = {name: declare(name, states) for name, states in (hidden or {}).items()}
+        if both := seen.keys() & unseen.keys():
+            raise ValueError(f"hidden names {min(both)!r}, which has a column. Drop the column, or rename one.")
+        states = {name: own.items for name, own in (unseen | seen).items()}
+        blank = cls(states)
+        rows = as_rows(np.array([np.full_like(columns[0], -1)] * len(unseen) + columns), blank._graph.n_states)
+        rules = declaring.rules(blank._graph, blank._variables, required, forbidden, max_parents)
+        start = declaring.first_arcs(rules, len(unseen))
+        if method == "k2":
+            find = search.k2(rules, declaring.order(blank._variables, order, rules))
+        else:
+            find = search.hill_climbing(rules, tabu)
+        graph, tables, _ = search.Learner(blank._graph, rows, None, sample_size, prior, rng, n_threads).learn(
+            find, start
+        )
+        return cls._assemble(states, graph, tables, n_jobs)
+
+    @classmethod
+    def _assemble(cls, states: Mapping[str, Any], graph: Graph, tables: np.ndarray, n_jobs: int | None) -> Self:
+        return cls(states, graph.edges, dict(zip(graph.names, graph.split(tables), strict=True)), n_jobs=n_jobs)
+
+    @property
+    def variables(self) -> list[str]:
+        return list(self._graph.names)
+
+    @property
+    def states(self) -> dict[str, list[Any]]:
+        return {name: list(own.items) for name, own in zip(self._graph.names, self._states, strict=True)}
+
+    @property
+    def edges(self) -> list[tuple[str, str]]:
+        return self._graph.edges
+
+    @property
+    def parents(self) -> dict[str, list[str]]:
+        names = self._graph.names
+        return {name: [names[parent] for parent in own] for name, own in zip(names, self._graph.parents, strict=True)}
+
+    @property
+    def tables(self) -> dict[str, np.ndarray]:
+        """Read-only arrays, as the constructor takes them."""
+        values = self._tables.values.view()
+        values.flags.writeable = False
+        return dict(zip(self._graph.names, self._graph.split(values), strict=True))
+
+    def table(self, variable: str) -> pd.DataFrame:
+        """A variable's table, with a row for each set of its parents' states."""
+        number = self._variables.variable(variable, "table")
+        *given, own = (self._states[m].index.rename(self._graph.names[m]) for m in self._graph.families[number])
+        cells = self._graph.split(self._tables.values)[number].reshape(-1, len(own))
+        return pd.DataFrame(
+            cells.copy(), pd.MultiIndex.from_product(given) if len(given) > 1 else [*given, None][0], own
+        )
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments that build this network."""
+        return {"states": self.states, "edges": self.edges, "tables": self.tables, "n_jobs": self.n_jobs}
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self._states)} variables, {len(self.edges)} arcs, {self._graph.n_parameters:,} parameters"
+        return f"<BayesianNetwork: {sizes}>"
+
+    def to_text(self) -> str:
+        """Every table."""
+        return display.tables_text(self.states, self.parents, self.tables)
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        return display.dot(self._graph)
+
+    def write_bif(self, path: str | os.PathLike[str]) -> None:
+        """Writes a BIF file, gzipped if its name ends in ".gz". States become text; probabilities keep every digit."""
+        bif.write(Path(path).expanduser(), self.states, self.parents, list(self.tables.values()))
+
+    def sample(self, n: int, random_state: Any = None) -> pd.DataFrame:
+        """Independent rows, as categorical columns."""
+        rows = np.full((parameters.integer("n", n, 0), len(self._states)), -1, np.int16)
+        self._graph.sample(self._tables.values, rows, parameters.seed(random_state), thread_count(self.n_jobs))
+        return decode_rows(self._variables, self._states, rows)
+
+    def query(
+        self,
+        target: str,
+        evidence: Mapping[str, Any] | None = None,
+        *,
+        method: str = "exact",
+        n_samples: int = 100_000,
+        random_state: Any = None,
+    ) -> pd.Series:
+        """The posterior of a variable, by state. method="sampling" estimates it by likelihood weighting."""
+        number = self._variables.variable(target, "The query")
+        posterior = self._posteriors(number, self._evidence(evidence), method, n_samples, random_state)[0]
+        return pd.Series(posterior, self._states[number].index.view(), name=target, copy=False)
+
+    def query_many(
+        self, target: str, frame: Any, *, method: str = "exact", n_samples: int = 10_000, random_state: Any = None
+    ) -> pd.DataFrame:
+        """The posterior of a variable given each row of a table, with a column for each state."""
+        number = self._variables.variable(target, "The query")
+        posteriors = self._posteriors(number, self._rows(frame), method, n_samples, random_state)
+        index = frame.index if isinstance(frame, pd.DataFrame) else None
+        return pd.DataFrame(posteriors, index, self._states[number].index.view(), copy=False)
+
+    def most_probable_explanation(self, evidence: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The likeliest state of all variables together, given the evidence, which is part of the answer."""
+        row = _possible(self._infer(self._evidence(evidence), EXPLANATION)).filled[0].tolist()
+        return {name: own.items[state] for name, own, state in zip(self._graph.names, self._states, row, strict=True)}
+
+    def probability(self, evidence: Mapping[str, Any]) -> float:
+        """The probability that the variables are in these states."""
+        return math.exp(self._infer(self._evidence(evidence), LIKELIHOOD).log_likelihoods[0])
+
+    def log_likelihood(self, frame: Any) -> float:
+        """The sum, over the rows, of the natural logarithm of the probability of their known cells."""
+        return self._log_likelihood(self._rows(frame))
+
+    def bic(self, frame: Any) -> float:
+        """The log-likelihood, less half the logarithm of the number of rows for each parameter. Higher is better."""
+        rows = self._rows(frame)
+        return self._graph.bic(self._log_likelihood(rows), len(rows))
+
+    def fit(
+        self,
+        frame: Any,
+        method: str = "auto",
+        max_iter: int | None = None,
+        *,
+        prior: float | Mapping[str, Any] | None = None,
+        tol: float = 1e-8,
+        random_state: Any = 0,
+    ) -> Self:
+        """Replaces the tables with those that fit the rows. A variable without a column is hidden.
+
+        method: for complete rows "mle" or "bayes"; for any rows "em", "gradient", "gibbs" or "gaussian", which start
+            from the present tables. "auto" is "mle" if it can be, and otherwise "em".
+        max_iter: the most steps, or the sweeps of Gibbs sampling; 1,000 by default.
+        prior: Dirichlet pseudo-counts: one number, or by variable a number or an array. By default 1 for "bayes",
+            "gibbs" and "gaussian", and otherwise 0.
+        tol: the gain in log-likelihood per row below which the steps stop.
+        """
+        graph, is_bayesian = self._graph, parameters.choice("method", method, METHODS) in _NEED_A_PRIOR
+        steps = _MAX_ITER if max_iter is None else parameters.integer("max_iter", max_iter, 1)
+        tol, rng = parameters.number("tol", tol, 0), np.random.default_rng(parameters.seed(random_state))
+        counts = declaring.prior(graph, self._variables, prior, is_bayesian)
+        data = fitting.Data(graph, self._rows(frame), None, thread_count(self.n_jobs))
+        if method in ("mle", "bayes") and not data.is_complete:
+            name = graph.names[data.incomplete[0].argmin()]
+            raise ValueError(f"method={method!r} needs complete rows, but {name!r} has holes. Use method='em'.")
+        start, extras = fitting.break_symmetry(data, self._tables.values, rng), {}
+        coupled = gaussian.coupled_cells(data) if method == "gaussian" else None
+        if method == "gradient":
+            fit = fitting.by_gradient(data, start, counts, steps, tol)
+        elif data.is_complete:
+            fit = fitting.by_counting(data, counts)
+        elif method == "gibbs":
+            fit = fitting.by_gibbs(data, start, counts, steps, rng)
+        else:
+            fit = fitting.by_em(data, start, counts, steps, tol)
+        if not fit.converged and max_iter is None:
+            warnings.warn(f"The fit was still improving after {steps:,} steps. Raise max_iter.", ConvergenceWarning, 2)
+        if coupled is not None:
+            evidence, errors = gaussian.approximate(data, fit.tables, counts, coupled)
+            extras = {
+                "log_evidence_": evidence,
+                "standard_errors_": dict(zip(graph.names, graph.split(errors), strict=True)),
+            }
+        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        self.__dict__ = kept | extras | {"_tables": Tables(fit.tables), "history_": fit.history}
+        return self
+
+    def _evidence(self, evidence: Any) -> np.ndarray:
+        return encode_evidence(self._variables, self._states, evidence, self._no_evidence)
+
+    def _rows(self, frame: Any) -> np.ndarray:
+        return encode_rows(self._variables, self._states, frame, thread_count(self.n_jobs))
+
+    def _infer(self, rows: np.ndarray, task: int, target: int = NONE) -> Answers:
+        n_threads = thread_count(self.n_jobs) if len(rows) > 1 else 1
+        return Inference(self._graph, rows, task, target).run(self._tables, n_threads)
+
+    def _log_likelihood(self, rows: np.ndarray) -> float:
+        if rows.min() >= 0:
+            counts = self._graph.count(rows, np.ones(len(rows)), thread_count(self.n_jobs))
+            return fitting.log_product(counts, self._tables.values)
+        return float(self._infer(rows, LIKELIHOOD).log_likelihoods.sum())
+
+    def _posteriors(self, target: int, rows: np.ndarray, method: str, n_samples: int, random_state: Any) -> np.ndarray:
+        if parameters.choice("method", method, ("exact", "sampling")) == "exact":
+            return _possible(self._infer(rows, POSTERIOR, target)).posteriors
+        n_samples, seed = parameters.integer("n_samples", n_samples, 1), parameters.seed(random_state)
+        posteriors, effective = zip(*(self._weigh(target, row, n_samples, seed) for row in rows), strict=True)
+        place = f" in row {np.argmin(effective)}" * (len(rows) > 1)
+        if min(effective) == 0:
+            raise ValueError(f"No sample agrees with the evidence{place}: it is impossible, or n_samples is too small.")
+        if min(effective) < min(_FEW_EFFECTIVE_SAMPLES, n_samples / 2):
+            message = f"The evidence{place} is so unlikely that the samples are worth only {min(effective):.0f}."
+            warnings.warn(f"{message} Raise n_samples.", ConvergenceWarning, 3)
+        return np.array(posteriors)
+
+    def _weigh(self, target: int, row: np.ndarray, n_samples: int, seed: int) -> tuple[np.ndarray, float]:
+        """A posterior by likelihood weighting, and the number of unweighted samples that it is worth."""
+        states, log_weights = np.empty(n_samples, np.int16), np.empty(n_samples)
+        for span in threads.spans(n_samples, _SAMPLED_CELLS // len(row)):
+            rows = np.tile(row, (span.stop - span.start, 1))
+            log_weights[span] = self._graph.sample(
+                self._tables.values, rows, seed, thread_count(self.n_jobs), span.start
+            )
+            states[span] = rows[:, target]
+        if log_weights.max() == -np.inf:
+            return np.empty(0), 0
+        weights = np.exp(log_weights - log_weights.max())
+        weights /= weights.sum()
+        return np.bincount(states, weights, self._graph.n_states[target]), 1 / np.square(weights).sum()
+
+
+def _possible(answers: Answers) -> Answers:
+    row = answers.log_likelihoods.argmin()
+    if answers.log_likelihoods[row] == -np.inf:
+        place = f" in row {row}" * (len(answers.log_likelihoods) > 1)
+        raise ValueError(
+            f"The evidence{place} is impossible: the network gives it probability 0. If the tables were learnt, "
+            "a prior (such as prior=1) leaves a chance for what the rows did not show."
+        )
+    return answers

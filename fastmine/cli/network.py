@@ -1,0 +1,186 @@
+"""Bayesian networks, kept in BIF files or, under any other name, in model files."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastmine
+from fastmine.cli import tables
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_writes_network = click.option(
+    "-o", "--output", required=True, type=_FILE, help="The network to write: NAME.bif, NAME.bif.gz or a model file."
+)
+_writes_csv = click.option("-o", "--output", type=_FILE, help="Write to this file instead of standard output.")
+_seed = click.option(
+    "--seed", "random_state", type=click.IntRange(0), default=0, help="For random draws; 0 by default."
+)
+
+
+@click.group()
+def command() -> None:
+    """Learn, fit, query and sample Bayesian networks.
+
+    \b
+      fastmine network learn patients.csv -o patients.bif
+      fastmine network query patients.bif disease fever=high cough=no
+    """
+
+
+@command.command()
+@click.argument("file")
+@_writes_network
+@click.option("--method", type=click.Choice(["hill_climbing", "k2"]), default="hill_climbing", show_default=True)
+@click.option("--score", type=click.Choice(["bic", "bdeu"]), default="bic", show_default=True)
+@click.option("--require", "required", nargs=2, multiple=True, metavar="PARENT CHILD", help="Repeatable.")
+@click.option("--forbid", "forbidden", nargs=2, multiple=True, metavar="PARENT CHILD", help="Repeatable.")
+@click.option("--max-parents", type=click.IntRange(0), metavar="N")
+@click.option("--prior", type=float, default=0.0, help="A pseudo-count for each cell of the tables.")
+@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
+@_seed
+@tables.reads_table
+def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any], **options: Any) -> None:
+    """Find arcs and tables for the columns of a file."""
+    _check_output(output, [file])
+    reading["types"] |= dict.fromkeys(drop, "skip")
+    frame = tables.read_rows(file, **reading)
+    _write(fastmine.BayesianNetwork.learn(frame, **options), frame, output)
+
+
+@command.command()
+@click.argument("network", type=_FILE)
+@click.argument("file")
+@_writes_network
+@click.option("--method", default="auto", metavar="NAME", help="auto, mle, bayes, em, gradient, gibbs or gaussian.")
+@click.option("--max-iter", type=click.IntRange(1), metavar="N")
+@click.option("--prior", type=float, help="A pseudo-count for each cell of the tables.")
+@_seed
+@tables.reads_table
+def fit(network: Path, file: str, output: Path, reading: dict[str, Any], **options: Any) -> None:
+    """Fit a network's tables to the rows of a file."""
+    _check_output(output, [network, file])
+    model = _read(network)
+    frame = _read_rows(model, file, reading)
+    _write(model.fit(frame, **options), frame, output)
+
+
+@command.command()
+@click.argument("network", type=_FILE)
+@click.argument("target")
+@click.argument("evidence", nargs=-1, metavar="[VARIABLE=STATE]...")
+@click.option("--rows", metavar="FILE", help="Take the evidence from each row of a file.")
+@click.option("--samples", type=click.IntRange(1), metavar="N", help="Estimate from N samples, in a wide network.")
+@_seed
+@_writes_csv
+@tables.reads_table
+def query(
+    network: Path,
+    target: str,
+    evidence: tuple[str, ...],
+    rows: str | None,
+    samples: int | None,
+    random_state: int,
+    output: Path | None,
+    reading: dict[str, Any],
+) -> None:
+    """Write the posterior of a variable as CSV."""
+    if rows and evidence:
+        raise click.UsageError("Give the evidence either as VARIABLE=STATE or by --rows.")
+    if output:
+        tables.check_output(output, [network, rows or network])
+    model = _read(network)
+    options = {"method": "sampling", "n_samples": samples, "random_state": random_state} if samples else {}
+    if rows:
+        posteriors = model.query_many(target, _read_rows(model, rows, reading), **options)
+    else:
+        posteriors = model.query(target, _evidence(evidence), **options).to_frame().T
+    tables.write_csv(posteriors.rename(columns="P({})".format), output)
+
+
+@command.command()
+@click.argument("network", type=_FILE)
+@click.argument("evidence", nargs=-1, metavar="[VARIABLE=STATE]...")
+def explain(network: Path, evidence: tuple[str, ...]) -> None:
+    """Write the most probable explanation as CSV."""
+    import pandas as pd
+
+    tables.write_csv(pd.DataFrame([_read(network).most_probable_explanation(_evidence(evidence))]), None)
+
+
+@command.command()
+@click.argument("network", type=_FILE)
+@click.option("-n", "--rows", type=click.IntRange(1), required=True, metavar="N", help="How many.")
+@_seed
+@_writes_csv
+def sample(network: Path, rows: int, random_state: int, output: Path | None) -> None:
+    """Write random rows as CSV."""
+    if output:
+        tables.check_output(output, [network])
+    tables.write_csv(_read(network).sample(rows, random_state), output)
+
+
+@command.command()
+@click.argument("network", type=_FILE)
+@click.option("--dot", is_flag=True, help="Print the graph for Graphviz instead.")
+def show(network: Path, dot: bool) -> None:
+    """Print a network's tables."""
+    model = _read(network)
+    click.echo((model.to_dot() if dot else model.to_text()).rstrip("\n"))
+
+
+def _is_bif(path: Path) -> bool:
+    return path.name.lower().endswith((".bif", ".bif.gz"))
+
+
+def _read(path: Path) -> Any:
+    from fastmine.files.models import is_model_file
+
+    if not is_model_file(path):
+        return fastmine.BayesianNetwork.read_bif(path)
+    model = fastmine.load(path)
+    network = getattr(model, "network_", model)
+    if not isinstance(network, fastmine.BayesianNetwork):
+        raise ValueError(f"{path} holds a {type(model).__name__}, not a Bayesian network.")
+    return network
+
+
+def _read_rows(network: Any, file: str, reading: dict[str, Any]) -> Any:
+    """A cell such as "NA" is a hole, unless it is one of its variable's states."""
+    from fastmine.files.errors import plain_name
+
+    frame = tables.read_rows(file, **reading)
+    states = {plain_name(name).casefold(): own for name, own in network.states.items()}
+    holed = [name for name in frame if name.casefold() in states and frame[name].hasnans]
+    if holed and Path(file).is_file():  # a pipe cannot be read again
+        texts = tables.read_rows(file, **reading | {"types": dict.fromkeys(holed, "text") | reading["types"]})
+        for name in holed if len(texts) == len(frame) else ():
+            is_state = frame[name].isna() & texts[name].isin(states[name.casefold()])
+            if is_state.any():
+                frame[name] = frame[name].astype(object).mask(is_state, texts[name].astype(object))
+    return frame
+
+
+def _check_output(output: Path, inputs: list[Any]) -> None:
+    from fastmine.files.models import is_model_file
+
+    tables.check_output(output, inputs)
+    if output.is_file() and output.stat().st_size and not (_is_bif(output) or is_model_file(output)):
+        raise click.UsageError(f"{output} exists and is not a network. Choose another name, or delete it first.")
+
+
+def _write(network: Any, frame: Any, output: Path) -> None:
+    if _is_bif(output):
+        network.write_bif(output)
+    else:
+        fastmine.save(network, output)
+    click.echo(f"Fitted {network!r} to {len(frame):,} rows, and saved it as {output}.", err=True)
+
+
+def _evidence(settings: tuple[str, ...]) -> dict[str, str]:
+    evidence: dict[str, str] = {}
+    for setting in settings:
+        name, equals, state = setting.partition("=")
+        if not equals or evidence.setdefault(name, state) != state:
+            raise click.UsageError(f"Evidence is VARIABLE=STATE, once for each variable, and not {setting!r}.")
+    return evidence

@@ -1,0 +1,135 @@
+"""Exact inference on one junction tree for all rows, which go through it side by side in vectors.
+
+The numbers are plain probabilities. Every message is at most 1, so whatever underflows on the way is negligible unless
+the evidence itself is nearly that improbable; such a row is passed over, and left to the logarithms of `rows`.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastmine_kernels.bayes.junction import NONE, Tree, connect, keep_ancestors, open_clique, place, turn
+from fastmine_kernels.bayes.layout import Layout
+from fastmine_kernels.bayes.rows import COUNTS, POSTERIOR
+from fastmine_kernels.intrinsics import lane_sum, larger, load, splat, store
+from fastmine_kernels.jit import helper, inline, int64, kernel
+
+LANES = 16
+_SAFE, _NEGLIGIBLE = 1e-200, 1e-280
+
+
+@inline
+def _get(array: np.ndarray, entry: Any) -> Any:
+    return load(array, int64(entry) * LANES, LANES)
+
+
+@inline
+def _put(array: np.ndarray, entry: Any, vector: Any) -> None:
+    store(array, int64(entry) * LANES, vector)
+
+
+@inline
+def _allow(states: np.ndarray, variable: int, n_states: int, terms: np.ndarray) -> None:
+    """For each state, 1 in the rows that have it or have a hole (-1), and otherwise 0."""
+    given = _get(states, variable)
+    for state in range(n_states):
+        _put(terms, state, larger(larger(-abs(given - state) + 1.0, -given), 0.0))
+
+
+@inline
+def _product(
+    tree: Tree, n_tables: int, n_inputs: int, tables: np.ndarray, messages: np.ndarray, state: int, product: Any
+) -> Any:
+    factor = 1.0
+    for source in range(n_tables):
+        factor *= tables[place(tree, source, state)]
+    for source in range(n_tables, n_inputs):
+        product = product * _get(messages, place(tree, source, state))
+    return product * factor
+
+
+@helper
+def _collect(layout: Layout, tree: Tree, known: np.ndarray, variable: int, tables: np.ndarray, work: Any) -> None:
+    messages, _, states, terms = work
+    clique, n_states = tree.cliques[variable], layout.n_states[variable]
+    n_tables, n_inputs = open_clique(layout, tree, known, variable)
+    _allow(states, variable, n_states, terms)
+    for entry in range(clique.place, clique.place + clique.size):
+        total = splat(0.0, LANES)
+        for state in range(n_states):
+            product = _product(tree, n_tables, n_inputs, tables, messages, state, _get(terms, state))
+            total = total + product
+            if clique.width == 0:  # a root leaves its joint probabilities with the evidence
+                _put(terms, state, product)
+        _put(messages, entry, total)
+        turn(layout, tree, variable, n_inputs)
+
+
+@helper
+def _distribute(
+    layout: Layout, tree: Tree, known: np.ndarray, variable: int, tables: np.ndarray, work: Any, counts: np.ndarray
+) -> None:
+    messages, shares, states, terms = work
+    clique, n_states = tree.cliques[variable], layout.n_states[variable]
+    n_tables, n_inputs = open_clique(layout, tree, known, variable)
+    _allow(states, variable, n_states, terms)
+    for entry in range(clique.place, clique.place + clique.size):
+        scale = _get(shares, entry) / larger(_get(messages, entry), _NEGLIGIBLE)
+        _put(shares, entry, splat(0.0, LANES))
+        for state in range(n_states):
+            share = _product(tree, n_tables, n_inputs, tables, messages, state, _get(terms, state)) * scale
+            for source in range(n_tables):
+                counts[place(tree, source, state)] += lane_sum(share)
+            for source in range(n_tables, n_inputs):
+                _put(shares, place(tree, source, state), _get(shares, place(tree, source, state)) + share)
+        turn(layout, tree, variable, n_inputs)
+
+
+@kernel()
+def solve_blocks(
+    layout: Layout,
+    tree: Tree,
+    task: int,
+    target: int,
+    tables: np.ndarray,
+    seen: np.ndarray,
+    known: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    work: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    log_likelihoods: np.ndarray,
+    posteriors: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """Finds likelihoods, posteriors or counts. `known` has holes in all but the variables of one state.
+
+    `work` is zeros, in LANES columns: for the messages, their posteriors, the variables, and one variable's states.
+    """
+    messages, shares, states, terms = work
+    keep_ancestors(layout, tree.cliques, seen, target, task == COUNTS)
+    steps = tree.steps[: connect(layout, tree, known)[0]]
+    for start in range(0, len(rows), LANES):
+        block, totals = rows[start : start + LANES], log_likelihoods[start : start + LANES]
+        for lane in range(len(block)):
+            totals[lane] = 0
+            for variable in steps:
+                states[variable, lane] = block[lane, variable]
+        for variable in steps:
+            _collect(layout, tree, known, variable, tables, work)
+            for lane in range(len(block) if tree.cliques[variable].width == 0 else 0):
+                chance = messages[tree.cliques[variable].place, lane]
+                totals[lane] += math.log(chance) if chance > _SAFE else np.nan
+        for lane in range(len(block) if task == POSTERIOR else 0):
+            for state in range(posteriors.shape[1]):
+                posteriors[start + lane, state] = terms[state, lane] / messages[tree.cliques[target].place, lane]
+        if task != COUNTS:
+            continue
+        for step in range(len(steps) - 1, -1, -1):
+            clique = tree.cliques[steps[step]]
+            for lane in range(len(block) if clique.width == 0 else 0):
+                shares[clique.place, lane] = 0 if math.isnan(totals[lane]) else weights[start + lane]
+            _distribute(layout, tree, known, steps[step], tables, work, counts)
+        for clique in tree.cliques:
+            for lane in range(len(block) if clique.home == NONE else 0):
+                counts[clique.base] += 0 if math.isnan(totals[lane]) else weights[start + lane]

@@ -1,0 +1,44 @@
+import pytest
+from click.testing import CliRunner
+
+import fastmine
+from fastmine.cli import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    states, tables = {"a": ["TRUE", "FALSE"], "b": ["<5", ">=5"]}, {"b": [[0.9, 0.1], [0.3, 0.7]]}
+    fastmine.BayesianNetwork(states, [("a", "b")], tables).write_bif("n.bif")
+    (tmp_path / "rows.csv").write_text("A;b\ntrue;<5\n;>=5\nfalse;\n")
+    return lambda line: CliRunner().invoke(main, ["network", *line.split()])
+
+
+def test_evidence_comes_from_arguments_or_rows(run):
+    assert list(map(float, run("query n.bif a b=>=5").output.split()[1].split(","))) == pytest.approx([0.125, 0.875])
+    lines = run("query n.bif a --rows rows.csv").output.split()
+    assert lines[0] == "P(TRUE),P(FALSE)"
+    assert [float(line.split(",")[0]) for line in lines[1:]] == pytest.approx([1, 0.125, 0])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("query n.bif a b", "VARIABLE=STATE"),
+        ("query n.bif a b=7", "no state '7'"),
+        ("show rows.csv", "rows.csv, line 1"),
+        ("fit n.bif rows.csv -o n.bif", "would overwrite"),
+        ("learn n.bif -o rows.csv", "is not a network"),
+    ],
+)
+def test_mistakes_get_a_message(run, line, message):
+    result = run(line)
+    assert result.exit_code
+    assert message in result.output
+
+
+def test_a_state_that_looks_like_a_hole_is_a_state(run, tmp_path):
+    fastmine.BayesianNetwork({"a": ["None", "1", "2"]}).write_bif("n.bif")
+    (tmp_path / "rows.csv").write_text("id,a\n1,None\n2,1\n3,?\n4,None\n5,2\n")
+    assert run("fit n.bif rows.csv -o m.fm").exit_code == 0
+    assert fastmine.load("m.fm").tables["a"] == pytest.approx([0.5, 0.25, 0.25], abs=1e-4)
