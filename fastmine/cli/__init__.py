@@ -56,6 +56,8 @@ def _explain(error: Exception) -> str:
         case {"text": text, "option": "types", "value": types}:
             [(name, kind)] = types.items()
             return f"{text} add --type {shlex.quote(f'{name}={kind}')}"
+        case {"text": text, "option": str(option), "value": True}:
+            return f"{text} add --{option}"
         case {"text": text, "option": str(option), "value": value}:
             return f"{text} add --{option.replace('_', '-')} {shlex.quote(str(value))}"
     return str(error)

@@ -21,6 +21,7 @@ _READING = {
     "encoding": click.option(
         "--encoding", default="utf-8", metavar="NAME", help="The text encoding; utf-8 by default."
     ),
+    "multiline": click.option("--multiline", is_flag=True, help="Accept quoted cells whose lines look like rows."),
 }
 
 

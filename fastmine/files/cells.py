@@ -22,7 +22,9 @@ _MISSING_UNLESS_TEXT = pa.array(
 _PADDED = pa.array(["00", "0:"])  # text that starts with a zero and another digit sorts between these
 _SAMPLE_ROWS = 1000
 _UNIT = "[$€£¥%]"
-_GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+_GAP = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
+# Such as (300.00), 12.50-, <0.5, 1,23,456.00 and #DIV/0!
+_NEARLY_NUMBER = rf"^(\({_UNIT}?[\d.,]+\)|[\d.,]+-|[<>≤≥]=? ?[\d.,]+|-?\d\d?(,\d\d)+,\d{{3}}(\.\d+)?|#[A-Z/0]+[!?])$"
 _NUMBER_BY_DECIMAL = {
     decimal: rf"(?i)^[+-]?(((\d+|[1-9]\d{{0,2}}(([{group}]|{_GAP})\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+)"
     r"(e[+-]?\d+)?|inf|infinity)$"
@@ -56,7 +58,7 @@ class _Distinct(NamedTuple):
     def are_strays(self, odd: np.ndarray) -> bool:
         """Whether the `odd` cells are slips in a column of the others' type, and no sign that it is text."""
         n_odd, n_rows = self.counts[odd].sum(), self.counts.sum()
-        rare = n_odd <= max(1, n_rows // 20) and 2 * n_odd < n_rows
+        rare = n_odd <= max(3, n_rows // 20) and 2 * n_odd < n_rows
         return bool(rare or (odd.sum() <= 3 and (~odd).sum() > 20))
 
     def refuse(self, odd: np.ndarray, among: str) -> ReadError:
@@ -181,7 +183,8 @@ def _numbers(distinct: _Distinct, notation: Notation, required: bool) -> pd.Seri
     fits = {mark: _matches(cells, pattern) for mark, pattern in _NUMBER_BY_DECIMAL.items()}
     odd = ~(fits["."] | fits[","])
     if odd.any():
-        if required or distinct.are_strays(odd):
+        quantities = len(cells) > 20 and 2 * _matches(cells.filter(odd), _NEARLY_NUMBER).sum() > odd.sum()
+        if required or quantities or distinct.are_strays(odd):
             raise distinct.refuse(odd, "numbers")
         return None
     padded = _zero_padded(cells)

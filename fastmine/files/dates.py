@@ -19,14 +19,15 @@ _OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d(?::?\d\d)?)$"
 
 def readings(cells: pd.Series, given_format: str | None) -> dict[str, pd.Series]:
     """The cells as dates by each format that may apply, with NaT where it does not; the best fitting first."""
+    cells = cells.str.replace(r" UTC$", "Z", regex=True) if given_format is None else cells
     iso = cells.str.match(r"\d{4}-\d\d?-\d").to_numpy(bool)
     found = {}
     if given_format is not None:
         found[given_format] = _parse(cells, given_format)
-    elif not iso.all():
+    if not iso.all() and given_format in (None, *_DAYS):  # the order of day and month also holds beside a time
         probes = cells[~iso].iloc[[0, (~iso).sum() // 2, -1]]
-        formats = [day + time for day in _DAYS for time in _TIMES]
-        found = {form: _parse(cells, form) for form in formats if any(_fits(probe, form) for probe in probes)}
+        formats = [day + time for day in ([given_format] if given_format else _DAYS) for time in _TIMES]
+        found |= {form: _parse(cells, form) for form in formats if any(_fits(probe, form) for probe in probes)}
     if not any(dates.notna().all() for dates in found.values()):
         zoned = cells.str.contains(_OFFSET).to_numpy(bool)
         in_utc = 2 * zoned.sum() > len(cells)

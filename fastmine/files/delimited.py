@@ -21,6 +21,7 @@ from fastmine.files.errors import ReadError, plain_name
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
+_SAMPLE_CELLS = 1000
 _BLOCK_BYTES = 16 << 20  # also the longest row
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
@@ -31,7 +32,7 @@ class _Row(NamedTuple):
 
 
 def read_delimited(
-    reopen: Callable[[], Any], separator: str | None, header_line: int | None, encoding: str
+    reopen: Callable[[], Any], separator: str | None, header_line: int | None, encoding: str, multiline: bool
 ) -> tuple[pa.Table, str]:
     """The cells under the header, trimmed and with null for an empty one, and the separator. Empty rows are dropped."""
     above = max(0, (header_line or 0) - 1)
@@ -53,6 +54,8 @@ def read_delimited(
         source, skipped, encoding = _without_padding(source, encoding, separator, skipped), 0, "utf-8"
     with source:
         cells = _parse(source, header, separator, skipped, encoding).columns
+    if not multiline:
+        _refuse_merged_rows(cells, separator)
     return _tidy(cells, [plain_name(name) for name in header.cells]), separator
 
 
@@ -107,6 +110,16 @@ def _find_header(rows: list[_Row]) -> _Row:
 
     at = next((index for index, row in enumerate(rows) if 2 * n_named(row) > n_used), 0)
     header = rows[at]
+    if n_named(header) < n_used:  # it may be a note such as "Owner,Ann," with the table below an empty row
+        for above, row in itertools.pairwise(rows[at:]):
+            if n_named(above) >= n_used:
+                break
+            if row.line > above.line + 1 and n_named(row) >= n_used:
+                raise ReadError(
+                    f"The names of the columns may be in line {header.line} or in line {row.line}. For the second,",
+                    "header_line",
+                    row.line,
+                )
     below = [row.cells for row in rows[at + 1 :] if len(row.cells) == len(header.cells)]
     above_numbers = [
         name
@@ -172,6 +185,36 @@ def _parse(stream: Any, header: _Row, separator: str, skipped: int, encoding: st
     return table
 
 
+def _refuse_merged_rows(columns: list[pa.ChunkedArray], separator: str) -> None:
+    """Two stray quotes in a column make one cell of all between them, whose lines then complete whole rows."""
+    last = len(columns) - 1
+    for index, column in enumerate(columns if last else []):
+        if (pc.max(pc.binary_length(column)).as_py() or 0) <= last:
+            continue
+        broken = column.filter(pc.match_substring_regex(column, r"[\r\n]"))[:_SAMPLE_CELLS].to_pylist()
+        merged = []
+        for cell in broken:
+            rows = re.split(r"[\r\n]+", separator * index + cell + separator * (last - index))
+            if all(row.count(separator) == last for row in rows):
+                merged.append(cell)
+        if 2 * len(merged) > len(broken):  # in a column of long texts, a few look so by chance
+            raise ReadError(
+                f"Stray quotes seem to merge several rows into the cell {merged[0][:60]!r}. Remove those quotes. "
+                "If it is one cell of several lines,",
+                "multiline",
+                True,
+            )
+
+
+def _without_repeated_header(table: pa.Table, names: list[str]) -> pa.Table:
+    """Files joined end to end repeat their header."""
+    named = [(column, name) for column, name in zip(table.columns, names, strict=True) if name]
+    if len(named) < 2 or not pc.any(pc.equal(*named[-1])).as_py():
+        return table
+    alike = (pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False) for column, name in named)
+    return table.filter(pc.invert(functools.reduce(pc.and_, alike)))
+
+
 def _tidy(cells: list[pa.ChunkedArray], names: list[str]) -> pa.Table:
     columns = {}
     for index, name in enumerate(names):
@@ -179,7 +222,9 @@ def _tidy(cells: list[pa.ChunkedArray], names: list[str]) -> pa.Table:
         if name or column.null_count < len(column):  # a separator that ends each line makes no column
             columns[index] = column
     table = pa.table(list(columns.values()), names=[names[index] or f"x{index}" for index in columns])
+    table = _without_repeated_header(table, [names[index] for index in columns])
     if len(columns) > 1 and all(column.null_count for column in table.columns):
         table = table.filter(functools.reduce(pc.or_, map(pc.is_valid, table.columns)))
     first = {column[0].as_py() for column in table.columns} if len(table) else set()
-    return table[1:] if first == {None, "-"} else table  # a row of units, where no column has any
+    is_rule = len(columns) > 1 and all(cell and re.fullmatch(":?-+:?", cell) for cell in first) and first - {"-"}
+    return table[1:] if is_rule or first == {None, "-"} else table  # or a row of units, where no column has any

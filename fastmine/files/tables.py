@@ -39,18 +39,20 @@ def read_table(
     date_format: str | None = None,
     header_line: int | None = None,
     encoding: str = "utf-8",
+    multiline: bool = False,
 ) -> pd.DataFrame:
     """Reads CSV, TSV, Parquet or ARFF; the path "-" is standard input.
 
     `columns` picks the columns to read. `types` maps names to "number", "text", "boolean", "date", "duration" or
     "skip". The other options settle what a text file leaves open: the `separator`, the `decimal` mark, a
     `date_format` in `strptime`'s notation, the `header_line` that holds the names (from 1, or 0 for none), and the
-    `encoding`. docs/files.md gives the rules that apply without them.
+    `encoding`. `multiline` accepts quoted cells whose lines look like whole rows. docs/files.md gives the rules
+    that apply without them.
     """
     _check_options(columns, types or {}, separator, decimal, header_line, encoding)
     path = Path(path).expanduser()
     try:
-        table, notation = _read_raw(path, separator, header_line, encoding)
+        table, notation = _read_raw(path, separator, header_line, encoding, parameters.flag("multiline", multiline))
     except UnicodeError as error:
         raise ReadError(
             f"{path} is not {encoding} text. If it comes from Windows, it may be 'utf-16', or else",
@@ -87,7 +89,7 @@ def read_table(
 
 
 def _read_raw(
-    path: Path, separator: str | None, header_line: int | None, encoding: str
+    path: Path, separator: str | None, header_line: int | None, encoding: str, multiline: bool
 ) -> tuple[pa.Table, cells.Notation | None]:
     """The typed columns of a file that has types, or else columns of text and what is known of their notation."""
     if path.is_dir():
@@ -107,7 +109,7 @@ def _read_raw(
     if ".arff" in map(str.lower, path.suffixes[-2:]) or first.startswith(b"@relation"):
         with reopen() as stream:
             return read_arff(stream.read().decode(encoding).removeprefix("\ufeff")), None
-    table, separator = read_delimited(reopen, separator, header_line, encoding)
+    table, separator = read_delimited(reopen, separator, header_line, encoding, multiline)
     return table, cells.Notation(None, continental=separator == ";")
 
 

@@ -212,3 +212,50 @@ def test_parquet_keeps_its_types(read):
     other = pd.DataFrame({"price": [Decimal("0.30")], "day": [dt.date(2020, 1, 2)], "n": ["5"], "zip": [12]})
     frame = read(other.to_parquet(), "table.parquet", types={"n": "number", "zip": "text"})
     assert frame.iloc[0].tolist() == [0.3, pd.Timestamp("2020-01-02"), 5, "12"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("rows", ['1,"open,2\n3,x,4\n5,"again,6', '3,",4\n5,",6', '"1,x,2\n\n3",y,4', '1,x,"2\n3,y,4"'])
+def test_two_stray_quotes_never_merge_rows(read, rows, end):
+    content = f"a,b,c\n{rows}\n".replace("\n", end)
+    with pytest.raises(ValueError, match=r"Stray quotes.*multiline=True"):
+        read(content)
+    assert len(read(content, multiline=True)) == 1
+
+
+def test_cells_of_several_lines_need_no_option(column):
+    cells = ["1 High St, Flat 2\nLeeds", "2 Low St\nYork", "3 Mid St\nHull, UK"]
+    assert column(*cells).tolist() == cells
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1.5, 2.5, "tbd", 4, "x1"],
+        *([*range(30), *map(form.format, range(10, 30))] for form in ["({}.50)", "{}.50-", "<0.{}", "1,{},000"]),
+        [*range(30), "#DIV/0!", "#VALUE!", "#REF!", "#NAME?"],
+    ],
+    ids=lambda cells: cells[-1],
+)
+def test_several_odd_cells_never_turn_numbers_into_categories(column, cells):
+    with pytest.raises(ValueError, match="among numbers"):
+        column(*cells)
+
+
+def test_repeated_headers_and_rules_are_no_rows(read):
+    expected = {"a": ["x", "a"], "b": ["b", "v"]}
+    assert read("\ufeffa,b\nx,b\n\ufeffa,b\na,v\n").to_dict("list") == expected
+    assert read("a,b\n-,----\nx,b\na,v\n").to_dict("list") == expected
+
+
+def test_padded_notes_are_not_taken_for_the_header(read):
+    content = "Report,Sales,\nOwner,Ann,\n,,\na,b,c\nu,v,x\n"
+    with pytest.raises(ValueError, match="header_line=4"):
+        read(content)
+    assert list(read(content, header_line=4)) == ["a", "b", "c"]
+
+
+def test_more_spellings_of_times_and_thousands(column):
+    assert column("01/02/2024 10:00", date_format="%d/%m/%Y")[0] == pd.Timestamp(2024, 2, 1, 10)
+    assert column("2024-01-01 10:00:00 UTC")[0] == pd.Timestamp("2024-01-01 10:00", tz="UTC")
+    assert column("1\N{RIGHT SINGLE QUOTATION MARK}200.50")[0] == 1200.5
