@@ -60,6 +60,11 @@ class TreeEstimator(Estimator):
         from fastmine.tree.post_pruning import Rows, prune  # scikit-learn's splitters are slow to import
 
         tree = self._fitted_tree()
+        if "tree_" not in vars(self):
+            raise ValueError(
+                f"{type(self).__name__} rebuilds its tree from its counts, which would undo any pruning. "
+                "Fit ID3Classifier on the same rows, and prune that."
+            )
         state = prune(self, method, Rows(X, y, sample_weight), options)
         model = copy.deepcopy(self, {id(tree): tree, id(self.schema_): self.schema_})  # those two never change
         model.__dict__.update(state)

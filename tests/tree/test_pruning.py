@@ -148,3 +148,16 @@ def test_mistakes_are_named(arguments, options, message):
 def test_counting_methods_refuse_a_regression_tree():
     with pytest.raises(ValueError, match="regression tree"):
         DecisionTreeRegressor().fit(*ROWS).pruned("pessimistic")
+
+
+def test_trees_on_which_pruning_would_be_lost_or_wrong_refuse_it():
+    class Rebuilt(DecisionTreeClassifier):
+        tree_ = property(lambda self: self.kept_, lambda self, tree: setattr(self, "kept_", tree))
+
+    class Modelled(DecisionTreeRegressor):
+        def predict(self, X):
+            return 2 * super().predict(X)
+
+    for kind, message in {Rebuilt: "rebuilds its tree", Modelled: "by their means"}.items():
+        with pytest.raises(ValueError, match=message):
+            kind().fit(*ROWS).pruned("reduced_error", *ROWS)
