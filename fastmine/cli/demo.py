@@ -21,6 +21,7 @@ def command(rows: int) -> None:
     from fastmine.threads import thread_count
 
     X, y = fastmine.datasets.make_agrawal(rows + rows // 10, 7, flip=_FLIPPED, random_state=0)
+    X = X.round(2)  # money to the cent
     start = time.perf_counter()
     fastmine.DecisionTreeClassifier(criterion="entropy").fit(X[:20_000], y[:20_000]).predict(X[:20_000])
     click.echo(f"Start-up took {time.perf_counter() - start:.1f} s. Only the first run on a machine compiles.")

@@ -161,8 +161,9 @@ class Tree(Saveable):
     def _pack(self, missing_child: np.ndarray) -> tuple[Any, ...]:
         steps, table = np.empty(self.node_count, walking.STEP), self._branch_table
         children = self.children_left, self.children_right, missing_child
-        walking.pack(self.feature, self.threshold, *children, *table[1:], steps)
-        return steps, len(self.branch_key) == 0, *table
+        bitsets = np.zeros(len(self.branch_key), np.uint64)
+        walking.pack(self.feature, self.threshold, *children, *table[1:], steps, bitsets)
+        return steps, bitsets, len(self.branch_key) == 0, *table
 
     @functools.cached_property
     def _walk_to_leaves(self) -> tuple[Any, ...]:

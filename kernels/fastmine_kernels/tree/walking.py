@@ -6,8 +6,18 @@ from numba.core import types
 from fastmine_kernels.jit import inline, int64, kernel, reads, writes
 
 # A node, in half a cache line. A row takes `next[0]`; or `next[1]` if its value is above the threshold or is a code in
-# the mask; or `next[2]` if it has none. A NaN threshold sends it to the branch table. A leaf's number is inverted.
-STEP = np.dtype([("threshold", np.float64), ("mask", np.uint64), ("feature", np.uint32), ("next", np.int32, (3,))])
+# the node's bitset; or `next[2]` if it has none. A NaN threshold sends it to the branch table. A leaf's number is
+# inverted.
+STEP = np.dtype(
+    [
+        ("threshold", np.float64),
+        ("first_word", np.uint32),  # of the bitset
+        ("n_bits", np.float32),
+        ("feature", np.uint32),
+        ("next", np.int32, (3,)),
+    ]
+)
+_MAX_BITS = 1 << 24  # float32 counts them exactly
 _LANES = 256  # rows under way at once, so that the processor never waits on one row's next node
 
 
@@ -15,6 +25,7 @@ _LANES = 256  # rows under way at once, so that the processor never waits on one
     *(reads(dtype) for dtype in (np.int32, np.float64, np.int32, np.int32, np.int32, np.bool_)),
     *(reads(dtype) for dtype in (np.int64, np.float64, np.int32)),
     writes(STEP),
+    writes(np.uint64),
 )
 def pack(
     feature: np.ndarray,
@@ -27,22 +38,30 @@ def pack(
     branch_key: np.ndarray,
     branch_child: np.ndarray,
     steps: np.ndarray,
+    bitsets: np.ndarray,
 ) -> None:
-    """A node that is its own `missing_child` ends the walk of a hole, as a leaf would."""
+    """A node that is its own `missing_child` ends the walk of a hole, as a leaf would.
+
+    `bitsets` has a zero word for each branch. A two-way subset split becomes a bitset if it fits in those of its own.
+    """
     for node in range(len(feature)):
         if feature[node] < 0:
             continue
         step, missing = steps[node], missing_child[node]
-        step.feature, step.threshold, step.mask = feature[node], threshold[node], 0
+        step.feature, step.threshold, step.first_word, step.n_bits = feature[node], threshold[node], 0, 0
         step.next[0], step.next[1], step.next[2] = first_child[node], last_child[node], missing
         if nominal[feature[node]]:
-            other, fits = missing, True
-            for branch in range(branch_start[node], branch_start[node + 1]):
+            first, last = branch_start[node], branch_start[node + 1]
+            other, n_bits = missing, min(64 * (last - first), _MAX_BITS)
+            fits = last < 1 << 32
+            for branch in range(first, last):
                 if branch_child[branch] != missing:
-                    fits &= other in (missing, branch_child[branch]) and branch_key[branch] < 63
-                    other = branch_child[branch]
-                    step.mask |= np.uint64(1) << np.uint64(int64(branch_key[branch]) & 63)
+                    fits &= other in (missing, branch_child[branch]) and 0 <= branch_key[branch] < n_bits
+                    other, code = branch_child[branch], int64(branch_key[branch] if fits else 0.0)
+                    bitsets[first + (code >> 6)] |= np.uint64(1) << np.uint64(code & 63)
             step.threshold, step.next[0], step.next[1] = np.inf if fits else np.nan, missing, other
+            if fits and n_bits:
+                step.first_word, step.n_bits = first, n_bits
         for way in range(3):
             if feature[step.next[way]] < 0 or step.next[way] == node:
                 step.next[way] = ~step.next[way]
@@ -56,7 +75,7 @@ def _look_up(keys: np.ndarray, value: float, exact: bool) -> int:
     low, size = 0, len(keys)
     while size > 1:
         half = size >> 1
-        low += half if keys[low + half - 1] < value else 0
+        low += half * (keys[np.uint64(low + half - 1)] < value)
         size -= half
     return low if size and (keys[low] == value or (keys[low] > value and not exact)) else -1
 
@@ -65,6 +84,7 @@ def _look_up(keys: np.ndarray, value: float, exact: bool) -> int:
     reads(np.float64, 2, "A"),
     writes(np.int64),
     reads(STEP),
+    reads(np.uint64),
     types.boolean,
     *(reads(dtype) for dtype in (np.int32, np.bool_, np.int64, np.float64, np.int32)),
     allocates=True,
@@ -73,6 +93,7 @@ def walk(
     block: np.ndarray,
     leaves: np.ndarray,
     steps: np.ndarray,
+    bitsets: np.ndarray,
     only_cuts: bool,
     feature: np.ndarray,
     nominal: np.ndarray,
@@ -96,8 +117,10 @@ def walk(
                 value = rows[row, step.feature]
                 way = np.uint64(value > step.threshold) + np.uint64(2 * (value != value))
                 if not only_cuts:
-                    code = np.uint64(int64(value if (value >= 0) & (value < 63) else 63.0))
-                    way += (step.mask >> code) & np.uint64(step.threshold == np.inf)
+                    inside = (value >= 0) & (value < step.n_bits)
+                    code = np.uint64(int64(value if inside else 0.0))
+                    word = bitsets[step.first_word + (code >> np.uint64(6))]
+                    way += (word >> (code & np.uint64(63))) & np.uint64(inside)
                 child = step.next[way]
                 if not only_cuts and step.threshold != step.threshold:
                     first, last = branch_start[node], branch_start[node + np.uint64(1)]
