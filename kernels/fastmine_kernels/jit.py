@@ -5,6 +5,7 @@ has no reference counts, which makes it quicker to compile and makes arrays and 
 """
 
 import functools
+import gc
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import codegen, compiler, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from fastmine_kernels.cache import cache_for
@@ -68,7 +70,7 @@ def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] =
 
     def decorate(function: Function) -> Function:
         dispatcher = numba.njit(**_COMMON | {"_nrt": allocates, "fastmath": set(fastmath) or False})(function)
-        dispatcher._cache = cache_for(function)
+        dispatcher._cache, dispatcher.compile = cache_for(function), _uncollected(dispatcher.compile)
         if not signature:
             return cast(Function, dispatcher)
         return cast(Function, functools.wraps(function)(_fixed(dispatcher, signature)))
@@ -76,10 +78,26 @@ def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] =
     return decorate
 
 
+def _uncollected(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Compiling makes so many lasting objects that the garbage collector would take a tenth of its time."""
+
+    def paused(signature: Any) -> Any:
+        with global_compiler_lock:
+            was_on = gc.isenabled()
+            gc.disable()
+            try:
+                return compile_for(signature)
+            finally:
+                if was_on:
+                    gc.enable()
+
+    return paused
+
+
 def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         if dispatcher._can_compile:
-            with numba.core.compiler_lock.global_compiler_lock:
+            with global_compiler_lock:
                 if dispatcher._can_compile:
                     dispatcher.compile(signature)
                     dispatcher.disable_compile()
