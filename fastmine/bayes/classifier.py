@@ -139,7 +139,7 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         naive[:-1, -1] = into_class[-1] = True
         rules = search.Rules(np.zeros_like(naive), into_class, most)
         find = search.tree_augmented if self.structure == "tan" else search.hill_climbing(rules, search.TABU)
-        return learner.learn(find, naive)[:2]
+        return learner.learn(find, naive)
 
     def _rows(self, table: Table, graph: Graph, n_threads: int) -> np.ndarray:
         """The table as rows of the network, with a hole for the class."""

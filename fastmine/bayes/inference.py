@@ -20,12 +20,12 @@ from fastmine_kernels.bayes.blocks import LANES, solve_blocks
 from fastmine_kernels.bayes.junction import NONE, RULES, choose_order, new_tree
 from fastmine_kernels.bayes.rows import COUNTS, solve_rows
 
-MAX_CELLS = 1 << 27  # in the cliques of one row's tree
+MAX_CELLS = 1 << 28  # in the cliques of one row's tree
 _SHARED_CELLS = 1 << 15  # above this, a row is worth an order of its own
 _BLOCK_CELLS = 1 << 20
 _TRIAL_ROWS = 32
 _TASK_NANOSECONDS, _NANOSECONDS_PER_ROW = 1e6, 12  # the latter for each variable, outside blocks
-_LARGE_TREES_AT_ONCE = 4
+_LARGE_TREES_AT_ONCE = 2  # each may take a gigabyte or two
 _NO_CELLS, _NO_POSTERIORS, _NO_ROWS = np.empty(0), np.empty((0, 0)), np.empty((0, 0), np.int16)
 
 

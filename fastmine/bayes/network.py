@@ -109,9 +109,7 @@ class BayesianNetwork(Saveable):
             find = search.k2(rules, declaring.order(blank._variables, order, rules))
         else:
             find = search.hill_climbing(rules, tabu)
-        graph, tables, _ = search.Learner(blank._graph, rows, None, sample_size, prior, rng, n_threads).learn(
-            find, start
-        )
+        graph, tables = search.Learner(blank._graph, rows, None, sample_size, prior, rng, n_threads).learn(find, start)
         return cls._assemble(states, graph, tables, n_jobs)
 
     @classmethod

@@ -141,8 +141,8 @@ class Learner(NamedTuple):
     rng: np.random.Generator
     n_threads: int
 
-    def learn(self, search: Search, start: np.ndarray) -> tuple[Graph, np.ndarray, list[float]]:
-        """The graph, its tables, and the BIC of each graph that was adopted on the way."""
+    def learn(self, search: Search, start: np.ndarray) -> tuple[Graph, np.ndarray]:
+        """The graph and its tables."""
         for child, parents in enumerate(parents_of(start)):
             if (cells := math.prod(self.blank.n_states[member] for member in (child, *parents))) > MAX_CELLS:
                 raise ValueError(
@@ -151,8 +151,7 @@ class Learner(NamedTuple):
                 )
         if self.rows.min() < 0:
             return self._structural_em(search, start)
-        graph, tables, bic = self.fit(search(self._scorer(self.rows, self.weights, 1), start))
-        return graph, tables, [bic]
+        return self.fit(search(self._scorer(self.rows, self.weights, 1), start))[:2]
 
     def fit(self, arcs: np.ndarray, completed: np.ndarray | None = None) -> tuple[Graph, np.ndarray, float]:
         """The graph of the arcs, its tables and its BIC. EM starts from the counts of `completed` rows."""
@@ -172,7 +171,7 @@ class Learner(NamedTuple):
         columns = np.ascontiguousarray(rows.T)
         return Scorer(columns, self.blank.n_states, weights, scale, self.equivalent_sample_size, self.n_threads)
 
-    def _structural_em(self, search: Search, arcs: np.ndarray) -> tuple[Graph, np.ndarray, list[float]]:
+    def _structural_em(self, search: Search, arcs: np.ndarray) -> tuple[Graph, np.ndarray]:
         """Expected counts come from completions of the rows, drawn from their exact posteriors under the current model.
 
         Those counts carry a little noise, so under BIC a graph is adopted only if it does better on the rows as given.
@@ -181,9 +180,9 @@ class Learner(NamedTuple):
         copies = np.tile(self.rows, (n_copies, 1))
         weights = None if self.weights is None else np.tile(self.weights, n_copies)
         graph, tables, bic = self.fit(arcs)
-        history, visited = [bic], {arcs.tobytes()}
+        visited = {arcs.tobytes()}
         with progress("structural EM", _MOST_ROUNDS) as advance:
-            for _ in range(_MOST_ROUNDS):
+            for done in range(_MOST_ROUNDS):
                 seed = int(self.rng.integers(2**63))
                 completed = Inference(graph, copies, DRAW).run(Tables(tables), self.n_threads, seed).filled
                 np.maximum(completed, 0, out=completed)  # underflow could leave a row impossible, and so unfilled
@@ -192,10 +191,9 @@ class Learner(NamedTuple):
                     break
                 visited.add(arcs.tobytes())
                 candidate = self.fit(arcs, completed)
-                is_first_tree = search is tree_augmented and len(history) == 1  # BIC has no say in whether to have one
-                if candidate[2] <= history[-1] and not (self.equivalent_sample_size or is_first_tree):
+                is_first_tree = search is tree_augmented and done == 0  # BIC has no say in whether to have one
+                if candidate[2] <= bic and not (self.equivalent_sample_size or is_first_tree):
                     break
                 graph, tables, bic = candidate
-                history.append(bic)
                 advance(1)
-        return graph, tables, history
+        return graph, tables
