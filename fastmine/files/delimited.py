@@ -22,6 +22,7 @@ from fastmine.files.errors import ReadError, plain_name
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
 _SAMPLE_CELLS = 1000
+_FOOTNOTES = 20  # rows
 _BLOCK_BYTES = 16 << 20  # also the longest row
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
@@ -40,6 +41,8 @@ def read_delimited(
         head = [*itertools.islice(text, above + _SAMPLE_LINES), *text.readlines(_SAMPLE_CHARACTERS)]
     if head and head[0].count("\0") > len(head[0]) // 3:
         raise UnicodeError  # UTF-16 without its mark is valid UTF-8
+    if re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', "".join(head[:3])):
+        raise ReadError("The file is JSON, which is not read. Save it as CSV or Parquet.")
     head[:above] = ["\n"] * len(head[:above])
     separator = separator or max(_SEPARATORS, key=lambda candidate: _regularity(_rows(head, candidate)))
     rows = _rows(head, separator)
@@ -60,8 +63,11 @@ def read_delimited(
 
 
 def refuse_totals(frame: pd.DataFrame, text: pa.Table) -> None:
-    """A spreadsheet's closing row of sums would be learnt as a giant example."""
-    last = [column[-1].as_py() for column in text.columns] if len(frame) > 3 else []
+    """A spreadsheet's closing row of sums would be learnt as a giant example. Footnotes may follow it."""
+    with_numbers = np.flatnonzero(frame.iloc[-_FOOTNOTES:].select_dtypes("number").notna().any(axis=1))
+    if len(with_numbers):
+        frame = frame.iloc[: max(0, len(frame) - _FOOTNOTES) + with_numbers[-1] + 1]
+    last = [column[len(frame) - 1].as_py() for column in text.columns] if len(frame) > 3 else []
     if not any(cell is None or re.search(r"(?i)total|sum", cell) for cell in last):
         return
     numbers = (column.to_numpy(float, na_value=np.nan) for _, column in frame.select_dtypes("number").items())

@@ -32,6 +32,8 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     kind = kind_of(name, raw)
     if kind != "category":
         values, timezone = _as_numbers(name, raw, kind)
+        if raw.dtype == object and np.isnan(values).all():  # nothing tells its kind, so later rows may hold any
+            return Column(name, "category"), values
         return Column(name, kind, timezone=timezone), values
     codes, found = factorize(raw)
     is_declared = isinstance(raw.dtype, pd.CategoricalDtype)

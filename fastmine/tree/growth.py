@@ -83,7 +83,7 @@ def grow_tree(
     plan = replace(plan, **{name: getattr(plan, name) / y_unit / y_unit ** (power - 1) for name in _IN_IMPURITY})
 
     grower = _Grower(ranked, y, weights, n_classes, plan, n_threads)
-    with progress("growing", ranked.n_rows) as advance:
+    with progress("growing", grower.work_in([_Open(0, ranked.n_rows, 0)])) as advance:
         pieces = grower.grow(advance)
     n_evaluated = grower.n_evaluated
     del grower
@@ -121,6 +121,9 @@ class _Grower:
         self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, len(ranked.columns.about)
         self.n_outputs, self.width = n_classes or 1, n_classes or 3
         self.dtype = np.int32 if n_classes and weights is None and plan.search == AUTO else np.float64
+        # A search that judges each cut afresh takes longer over a cell the more classes there are.
+        effort = 1 if plan.search == AUTO else max(1, n_classes // 4)
+        self.task_cells, self.large_cells = _TASK_CELLS // effort, _LARGE_CELLS // effort
         about = self.table.about
         self.max_levels = int((about["hole_rank"] * about["nominal"]).max()) + 1
 
@@ -144,7 +147,7 @@ class _Grower:
             min_impurity=plan.min_impurity,
             n_drawn=n_drawn,
             seed=plan.seed,
-            large_rows=max(2, _LARGE_CELLS // n_columns),
+            large_rows=max(2, self.large_cells // n_columns),
             group=n_columns if plan.search >= SKIP else -(-n_drawn // _MAX_GROUPS),
         )
         self.n_evaluated = 0
@@ -155,8 +158,8 @@ class _Grower:
     def grow(self, advance: Callable[[float], object]) -> list[Piece]:
         # An open node with more than a fair share of the rows is split before subtrees are handed out.
         fair = self.n_rows // (_TASKS_PER_THREAD * self.n_threads) if self.n_threads > 1 else self.n_rows
-        fair = 0 if self.plan.max_leaves else min(fair, _TASK_CELLS // 2 // self.n_columns)
-        fair = max(fair, _LARGE_CELLS // 16 // self.n_columns)
+        fair = 0 if self.plan.max_leaves else min(fair, self.task_cells // 2 // self.n_columns)
+        fair = max(fair, self.large_cells // 16 // self.n_columns)
         pieces: list[Piece] = []
         stacks, n_values = [[_Open(0, self.n_rows, 0)]], 0
         while stacks:
@@ -170,20 +173,24 @@ class _Grower:
             if n_large:
                 results = self._share(taken)
             else:
-                budget = _LARGE_CELLS if n_unfair and not self.plan.max_leaves else _TASK_CELLS
+                budget = self.large_cells if n_unfair and not self.plan.max_leaves else self.task_cells
                 results = threads.run(lambda stack: self._grow_alone(stack, budget), taken, self.n_threads)  # noqa: B023
             for stack, (piece, still_open, n_evaluated) in zip(taken, results, strict=True):
                 pieces.append(piece)
                 stacks += _cut_stack(still_open, fair)
                 self.n_evaluated += n_evaluated
                 n_values += piece.values.size
-                advance(_rows_in(stack) - _rows_in(still_open))
+                advance(self.work_in(stack) - self.work_in(still_open))
             if n_values > MAX_VALUES:
                 raise MemoryError(
                     f"The tree has passed the limit of {MAX_VALUES:,} nodes times classes, with {self.n_outputs:,} "
                     "classes. Set max_depth or min_samples_leaf or, if y holds quantities, use a regressor."
                 )
         return pieces
+
+    def work_in(self, stack: list[_Open]) -> float:
+        """A guess, for the progress bar: rows times levels to go."""
+        return sum(rows * min(math.log2(rows), self.rules.max_depth - depth) for _, rows, depth in stack)
 
     def _grow_alone(self, stack: list[_Open], budget: int) -> tuple[Piece, list[_Open], int]:
         rows = _rows_in(stack)
@@ -201,7 +208,9 @@ class _Grower:
             tasks = []
             for sprout, found, rows in nodes:
                 count = rows if n_items is None else n_items
-                wanted = max(tasks_per_thread * self.n_threads * rows / all_rows, rows * (n_items or 1) / _TASK_CELLS)
+                wanted = max(
+                    tasks_per_thread * self.n_threads * rows / all_rows, rows * (n_items or 1) / self.task_cells
+                )
                 size = unit * math.ceil(count / unit / math.ceil(wanted))
                 tasks += [(sprout, found, rows, code, part) for part in threads.spans(count, size)]
             threads.run(lambda task: self._step(*task), tasks, self.n_threads)

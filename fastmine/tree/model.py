@@ -100,6 +100,14 @@ class Tree(Saveable):
         return np.array(self.value.shape[2:])
 
     @property
+    def max_n_classes(self) -> int:
+        return self.value.shape[2]
+
+    def compute_node_depths(self) -> np.ndarray:
+        """As scikit-learn counts them, from 1 at the root."""
+        return self.depth + 1
+
+    @property
     def n_leaves(self) -> int:
         return int(np.count_nonzero(self.feature == LEAF))
 

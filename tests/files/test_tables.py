@@ -259,3 +259,16 @@ def test_more_spellings_of_times_and_thousands(column):
     assert column("01/02/2024 10:00", date_format="%d/%m/%Y")[0] == pd.Timestamp(2024, 2, 1, 10)
     assert column("2024-01-01 10:00:00 UTC")[0] == pd.Timestamp("2024-01-01 10:00", tz="UTC")
     assert column("1\N{RIGHT SINGLE QUOTATION MARK}200.50")[0] == 1200.5
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("shop,sales\na,1\nb,2\nc,4\nd,8\nTotal,15\n,\nSource: tills,\n", "totals"),
+        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "JSON"),
+    ],
+)
+def test_what_only_looks_like_rows_of_data_is_refused(tmp_path, text, cause):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_table(tmp_path / "table.csv")

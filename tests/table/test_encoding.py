@@ -66,7 +66,7 @@ COLUMNS = {
     "integer": ([3, None, -1], "number", [3, NAN, -1]),
     "float": ([0.1, None, 2.0], "number", [0.1, NAN, 2]),
     "decimal": ([Decimal("0.3"), None, Decimal("2.0")], "number", [0.3, NAN, 2]),
-    "nothing": ([None, None, None], "number", [NAN] * 3),
+    "nothing": ([None, None, None], "category", [NAN] * 3),
     "boolean": ([True, None, False], "boolean", [1, NAN, 0]),
     "text": (["汉", None, ""], "category", [1, NAN, 0]),
     "bytes": ([b"b", None, b"a"], "category", [1, NAN, 0]),

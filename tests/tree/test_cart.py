@@ -82,6 +82,7 @@ def test_it_is_scikit_learns_tree_where_no_tie_decides(criterion, parameters, we
         np.testing.assert_allclose(getattr(ours.tree_, array), getattr(theirs.tree_, array), atol=1e-9)
     np.testing.assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-12)
     np.testing.assert_array_equal(ours.apply(X), theirs.apply(X))
+    np.testing.assert_array_equal(ours.tree_.compute_node_depths(), theirs.tree_.compute_node_depths())
     assert (ours.decision_path(X) != theirs.decision_path(X)).nnz == 0
     assert (ours.get_depth(), ours.max_features_, ours.n_outputs_) == (theirs.get_depth(), 6 + 4 * ("R" in name), 1)
 
@@ -255,6 +256,12 @@ def test_holes_take_the_better_side_or_else_the_heavier():
         assert DecisionTreeClassifier().fit(X, [0, 0, 1, 1, 1, label]).predict([[np.nan]]) == label
     assert DecisionTreeClassifier().fit(X, [0, 0, 0, 0, 0, 1]).to_text() == "x0 is known: 0 (5)\nx0 is missing: 1 (1)"
     assert DecisionTreeClassifier().fit(X[:5], [0, 0, 0, 1, 1]).predict([[np.nan]]) == 0
+
+
+def test_a_column_that_was_empty_in_training_may_hold_anything_later():
+    model = DecisionTreeClassifier().fit(pd.DataFrame({"x": [1, 2], "note": [None, None]}), [0, 1])
+    for notes in (["a", None], [1.5, 2]):
+        assert model.predict(pd.DataFrame({"x": [1, 2], "note": notes})).tolist() == [0, 1]
 
 
 def test_an_unseen_category_is_a_hole():
