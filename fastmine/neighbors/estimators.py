@@ -12,6 +12,7 @@ from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Weights
 from fastmine.neighbors.settings import read_distance
+from fastmine.neighbors.space import power_of_two
 from fastmine.table import Table, encode_labels, encode_values
 
 MOST_NEIGHBORS = 30  # that n_neighbors="auto" tries
@@ -297,6 +298,11 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
     function of distances. See `NearestNeighbors` for the distance.
     """
 
+    @property
+    def outputs_2d_(self) -> bool:
+        self._require_fitted()
+        return False
+
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         table = self._training_table(X)
@@ -344,8 +350,9 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
         return votes[:, :, 0]
 
     def _score(self, predictions: np.ndarray) -> float:
-        unit = np.ptp(self._targets)  # keeps the squares in range
-        return 1 - np.mean(((predictions - self._targets) / unit) ** 2) / np.var(self._targets / unit) if unit else 1.0
+        unit = power_of_two(np.abs(self._targets).max())  # keeps the squares in range
+        targets = self._targets / unit
+        return 1 - np.mean((predictions / unit - targets) ** 2) / np.var(targets) if np.ptp(targets) else 1.0
 
     def _targets_fit(self, targets: np.ndarray | None) -> bool:
         return targets is not None and targets.dtype == np.float64

@@ -1,6 +1,7 @@
 """The nearest points of any number of queries, in bounded memory."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ _BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 23  # of queries that are sorted toget
 _TILE_SLOTS = 1 << 19  # of one task's shortlist
 _UNDERFLOW = 1e-270  # a screen value below this may have lost its digits
 _RADIUS_CAPACITY = 256
+_GROWTH = 8  # of a shortlist that overflowed
 _FEWEST_TO_MERGE = 200
 _CELLS_WORTH_A_TASK = 1 << 20
 _NEARBY = 500  # queries that fall among this many points are not sorted further
@@ -70,13 +72,24 @@ class Index:
             def task(span: slice) -> None:
                 chosen = order[span]
                 own = self._queries(rows.take(chosen, axis=0))
-                for found in self._find(chosen + batch.start, own, np.full(len(chosen), np.inf), capacity, k, radius):
-                    use(found)
-                advance(len(chosen))
+                limits = np.full(len(chosen), np.inf)
+                try:
+                    for found in self._find(chosen + batch.start, own, limits, capacity, k, radius):
+                        if stopped.is_set():
+                            return
+                        use(found)
+                        advance(len(found.queries))
+                except KeyboardInterrupt:
+                    stopped.set()
+                    raise
 
             rows = np.ascontiguousarray(table.block(batch))
             order = self._tree_order(rows, n_threads)
-            threads.run(task, threads.spans(len(order), tile), n_threads)
+            stopped = threading.Event()  # ties can make a task long, and Ctrl-C must not wait for the other threads'
+            try:
+                threads.run(task, threads.spans(len(order), tile), n_threads)
+            finally:
+                stopped.set()
 
         width = max(table.n_columns, self._ground.points.shape[1])
         with progress("Searching", table.n_rows) as advance:
@@ -100,10 +113,10 @@ class Index:
         again, done = np.flatnonzero(sizes > capacity), np.flatnonzero(sizes <= capacity)
         if len(done):
             yield _take(found, done)
-        capacity = max(2 * capacity, int(sizes.max()))
+        capacity = min(_GROWTH * capacity, len(self._ground.points))
         for span in threads.spans(len(again), _TILE_SLOTS // capacity):
             chosen = again[span]
-            yield from self._find(numbers[chosen], _take(queries, chosen), limits[chosen], capacity, k, radius)
+            yield from self._find(numbers[chosen], _take(queries, chosen), -limits[chosen], capacity, k, radius)
 
     def _tree_order(self, rows: np.ndarray, n_threads: int) -> np.ndarray:
         """An order that keeps queries together that are near each other, so that they share the cache."""

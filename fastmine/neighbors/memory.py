@@ -19,6 +19,7 @@ ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 Weights = str | Callable[[np.ndarray], Any] | None
 
 _VOTE_CELLS = 1 << 20
+_EQUALLY = np.empty((0, 0))
 _NOBODY = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
 
@@ -107,27 +108,46 @@ class NeighborMemory(Saveable):
         n_threads: int,
     ) -> None:
         """Calls `use`, from any thread, with some queries' numbers and their votes as (query, k, class or 0)."""
-        ballots, left_out, n_outputs = self._ballots
+        ballots, left_out, n_outputs, unit = self._ballots
+
+        def tally(found: Found, strengths: np.ndarray, first_k: int, n_ks: int) -> np.ndarray:
+            votes, sums = np.empty((len(found.queries), n_ks, n_outputs)), np.empty((2, n_outputs))
+            count_votes(
+                found, ballots, left_out if own else _NOBODY, strengths, weights == "distance", first_k, sums, votes
+            )
+            return votes if unit == 1 else votes * unit
 
         def count(found: Found) -> None:
-            strengths = _strengths(weights, found) if callable(weights) else np.empty((0, 0))
-            votes, sums = np.empty((len(found.queries), len(ks), n_outputs)), np.empty((2, n_outputs))
-            count_votes(
-                found, ballots, left_out if own else _NOBODY, strengths, weights == "distance", ks[0], sums, votes
-            )
-            if callable(weights) and not np.isfinite(votes).all():
-                raise ValueError("weights gave all neighbours of a row zero weight, or one an infinite or NaN weight.")
+            if callable(weights):
+                distances = self._distances(found, own, ks[-1])
+                votes = np.hstack([tally(found, _strengths(weights, distances[:, :k]), k, 1) for k in ks])
+                if not np.isfinite(votes).all():
+                    raise ValueError("weights gave all of a row's neighbours zero weight, or one infinity or NaN.")
+            else:
+                votes = tally(found, _EQUALLY, ks[0], len(ks))
             use(found.queries, votes)
 
         self.index.visit(table, count, n_threads, ks[-1] + own, most=_VOTE_CELLS // (len(ks) * n_outputs))
 
+    def _distances(self, found: Found, own: bool, k: int) -> np.ndarray:
+        """To the k nearest rows, as `nearest` gives them."""
+        n = len(found.queries)
+        distances, rows = np.empty((n, k + own)), np.empty((n, k + own), np.int64)
+        list_rows(found._replace(queries=np.arange(n)), self.index.members, False, distances, rows)
+        if not own:
+            return distances
+        others = rows != found.queries[:, None]
+        others[others.all(axis=1), -1] = False
+        return distances[others].reshape(n, k)
+
     @functools.cached_property
-    def _ballots(self) -> tuple[Ballots, tuple[np.ndarray, np.ndarray, np.ndarray], int]:
-        """The ballots of the points, the point, output and amount of each row, and the number of outputs."""
+    def _ballots(self) -> tuple[Ballots, tuple[np.ndarray, np.ndarray, np.ndarray], int, float]:
+        """The points' ballots; each row's point, output and amount; the number of outputs; the unit of amounts."""
         assert self.targets is not None
         n_rows, point_of = len(self.rows), self.index.point_of
+        unit = 2.0**100 if np.abs(self.targets).max() > 1e270 else 1.0  # so that no sum overflows
         if self.targets.dtype == np.float64:
-            outputs, amounts = np.zeros(n_rows, np.int64), self.targets.copy()
+            outputs, amounts = np.zeros(n_rows, np.int64), self.targets / unit
         else:
             outputs, amounts = self.targets.astype(np.int64), np.ones(n_rows)
         n_outputs = int(outputs.max()) + 1
@@ -138,13 +158,12 @@ class NeighborMemory(Saveable):
         else:
             ballots = Ballots(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
             point_of = ballots.starts[:-1]
-        return ballots, (point_of, outputs, amounts), n_outputs
+        return ballots, (point_of, outputs, amounts), n_outputs, unit
 
 
-def _strengths(weights: Callable[[np.ndarray], Any], found: Found) -> np.ndarray:
-    """The user's weight for each distance. Shorter lists repeat their last distance."""
-    ranks = np.minimum(np.arange(found.sizes.max()), found.sizes[:, None] - 1)
-    strengths = np.array(weights(np.take_along_axis(found.distances, ranks, axis=1)), np.float64, order="C")
-    if strengths.shape != ranks.shape or (strengths < 0).any():
+def _strengths(weights: Callable[[np.ndarray], Any], distances: np.ndarray) -> np.ndarray:
+    """The user's weight for each distance."""
+    strengths = np.array(weights(distances.copy()), np.float64, order="C")
+    if strengths.shape != distances.shape or (strengths < 0).any():
         raise ValueError("weights must return one weight of at least 0 for each distance that it is given.")
     return strengths

@@ -93,7 +93,16 @@ def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
 
 def _tile(cells: float, most: int) -> int:
     """How many queries to a task, if each may read this many cells: enough to share a cache, few enough for Ctrl-C."""
-    return int(np.clip(1e9 / cells // products.GROUP * products.GROUP, products.GROUP, most))
+    return int(np.clip(1e9 / cells // products.GROUP * products.GROUP, 1, most))
+
+
+def _effort(ground: Ground) -> float:
+    """The most that a cell of the keys can cost. A screen that is not tight can leave every point to be measured."""
+    if ground.screen.tight:
+        return 1
+    if ground.metric.euclidean:
+        return 2 * ground.points.size / ground.keys.size
+    return 5 if ground.metric.p == 1 else 100  # other powers are dear
 
 
 class TreeSearch:
@@ -102,7 +111,7 @@ class TreeSearch:
     def __init__(self, ground: Ground, n_threads: int) -> None:
         self._ground, self._panels = ground, _panels(ground, 0, n_threads)
         n_points, width = ground.keys.shape
-        self.tile = _tile(min(n_points, 1000 << min(width, 30)) * width, 768)
+        self.tile = _tile(min(n_points, 1000 << min(width, 30)) * width * _effort(ground), 768)
 
     def fill(self, shortlist: Shortlist, queries: Queries) -> None:
         tree, screen, metric, points, _ = self._ground
@@ -116,7 +125,7 @@ class PlainSweep:
 
     def __init__(self, ground: Ground, n_threads: int) -> None:
         self._ground, self._panels = ground, _panels(ground, BLOCK, n_threads)
-        self.tile = _tile(ground.keys.size, 96)
+        self.tile = _tile(ground.keys.size * _effort(ground), 96)
 
     def fill(self, shortlist: Shortlist, queries: Queries) -> None:
         tree, screen, metric, points, _ = self._ground
@@ -149,7 +158,7 @@ class ProductSweep:
 
         threads.run(fill, lots, n_threads)
         self._ground, self._directions = ground, directions
-        self.tile = _tile(ground.keys.size / 8, 192)
+        self.tile = _tile(ground.keys.size * _effort(ground) / 8, 192)
 
     def fill(self, shortlist: Shortlist, queries: Queries) -> None:
         tree, screen, metric, points, _ = self._ground

@@ -77,7 +77,8 @@ class Space:
                 f"and {self._n_categories.sum():,}. Drop the columns with the most categories, or use metric='gower'."
             )
         rows = self._select(rows)
-        low, high, self.has_holes = _extremes(rows, n_threads)
+        low, high, n_holes = _extremes(rows, n_threads)
+        self.has_holes = bool(n_holes.any())
         shrink = np.where(np.maximum(-low, high) > _HUGE, 0.25, 1.0)
         if shrink.min() < 1:
             self._shrink, rows, low, high = shrink, rows * shrink, low * shrink, high * shrink
@@ -88,7 +89,8 @@ class Space:
             self._origin, self._spans = self._moments
         elif rule.scale == "range":
             self._origin, self._spans = low, high - low
-        self._spans = np.where(self._nominal, 1.0, np.where(self._spans > 0, np.maximum(self._spans, 1e-300), np.inf))
+        telling = (self._spans > 0) & (n_holes < len(rows))
+        self._spans = np.where(self._nominal, 1.0, np.where(telling, np.maximum(self._spans, 1e-300), np.inf))
 
         self.points = rows
         if rule.kind == "cosine" or (self.has_holes and rule.kind == "minkowski"):
@@ -130,7 +132,7 @@ class Space:
         with np.errstate(over="ignore"):
             points = (
                 rows.copy()
-                if self._rule.scale is None and self._shrink is None
+                if self._rule.scale is None and (self._spans == 1).all()
                 else np.nan_to_num((rows - self._origin) / self._spans)
             )
         points *= weights
@@ -149,7 +151,7 @@ class Space:
         for span in threads.spans(len(self._low), 16):
             columns = np.sort(np.ascontiguousarray(self._rows[:, span].T))
             for index, column in enumerate(columns, span.start):
-                low, unit = self._low[index], _power_of_two(self._high[index] - self._low[index])
+                low, unit = self._low[index], power_of_two(self._high[index] - self._low[index])
                 values = (column[: np.searchsorted(column, np.nan)] - low) / unit
                 if len(values):
                     moments[:, index] = low + values.mean() * unit, values.std() * unit
@@ -163,7 +165,7 @@ class Space:
             spans[own], weights[own], caps[own] = self._spans, self._weights, np.where(self._nominal, 1.0, np.inf)
             ranges = np.where(self._nominal, 1.0, self._high - self._low)
             with np.errstate(over="ignore"):
-                unit = 1 / _power_of_two((ranges / self._spans * self._weights).max())
+                unit = 1 / power_of_two((ranges / self._spans * self._weights).max())
         with np.errstate(over="ignore"):
             factors = weights * unit / spans
         if not np.isfinite(factors).all():
@@ -174,8 +176,8 @@ class Space:
         return distance.Metric(kind, p, spans, weights, caps, factors, unit, order, stretch, euclidean)
 
 
-def _extremes(rows: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray, bool]:
-    """Each column's least and greatest value (0 if it has none), and whether any is missing."""
+def _extremes(rows: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's least and greatest value (0 if it has none), and its number of holes."""
     spans = row_spans(rows)
     found = np.empty((len(spans), 3, rows.shape[1]))
 
@@ -186,10 +188,10 @@ def _extremes(rows: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray,
 
     threads.run(search, range(len(spans)), n_threads)
     low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
-    return np.where(low <= high, low, 0), np.where(low <= high, high, 0), bool(found[:, 2].any())
+    return np.where(low <= high, low, 0), np.where(low <= high, high, 0), found[:, 2].sum(axis=0)
 
 
-def _power_of_two(value: float) -> float:
+def power_of_two(value: float) -> float:
     """A power of two near the value, whose reciprocal is finite."""
     return math.ldexp(1.0, max(math.frexp(min(value, 1e300))[1], -1000))
 

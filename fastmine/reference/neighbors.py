@@ -27,7 +27,7 @@ def distances(
     origin, span = {None: (0 * low, np.ones(len(low))), "range": (low, spread), "standard": (mean, deviation)}[
         scale or ("range" if metric == "gower" else None)
     ]
-    span = np.where(is_nominal, 1, np.where(span > 0, span, np.inf))
+    span = np.where(is_nominal, 1, np.where((span > 0) & ~np.isnan(rows).all(axis=0), span, np.inf))
 
     def filled(table: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(table) & ~is_nominal, mean, table)

@@ -40,6 +40,7 @@ def test_scikit_learn_checks(model):
         {},
         {"weights": "distance", "n_neighbors": 9},
         {"weights": lambda distances: np.exp(-distances)},
+        {"weights": lambda distances: np.exp(-distances / distances[:, -1:])},
         {"metric": "manhattan", "algorithm": "ball_tree"},
         {"metric": "chebyshev", "weights": "distance"},
         {"metric": "cosine", "weights": "distance"},
@@ -104,6 +105,36 @@ def test_votes_and_leave_one_out_match_the_reference_among_ties(weights, levels)
     np.testing.assert_allclose(classifier.leave_one_out_scores(40), accuracies)
     np.testing.assert_allclose(regressor.leave_one_out_scores(40), fits)
     np.testing.assert_array_equal(classifier.kneighbors(), reference.kneighbors(own, 40))
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_weight_function_sees_the_distances_of_the_k_nearest_rows(data, copies):
+    def adaptive(distances):
+        return 1 / (1 + distances / (1 + distances.mean(axis=1, keepdims=True))) / np.arange(1, distances.shape[1] + 1)
+
+    X, values, queries = np.tile(data[0], (copies, 1)), np.tile(data[2], copies), data[3]
+    ours, peer = (
+        kind(7, weights=adaptive).fit(X, values) for kind in (KNeighborsRegressor, theirs.KNeighborsRegressor)
+    )
+    np.testing.assert_allclose(ours.predict(queries), peer.predict(queries))
+    scores = [r2_score(values, peer.set_params(n_neighbors=k).predict(None)) for k in range(1, 8)]
+    np.testing.assert_allclose(ours.leave_one_out_scores(7), scores)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "gower"])
+def test_a_column_that_was_empty_in_training_changes_nothing(data, metric):
+    X, _, _, queries = data
+    expected = NearestNeighbors(metric=metric).fit(X).kneighbors(queries)
+    model = NearestNeighbors(metric=metric).fit(np.c_[X, np.full(len(X), np.nan)])
+    np.testing.assert_allclose(model.kneighbors(np.c_[queries, np.full(len(queries), 1.7e9)]), expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_huge_targets_do_not_overflow(data):
+    X, signs, queries = data[0], np.sign(data[2]), data[3]
+    small, huge = (KNeighborsRegressor("auto").fit(X, signs * unit) for unit in (1, 2.0**1023))
+    np.testing.assert_array_equal(huge.predict(queries), small.predict(queries) * 2.0**1023)
+    np.testing.assert_allclose(huge.loo_scores_, small.loo_scores_)
 
 
 def test_tied_rows_share_the_remaining_vote():

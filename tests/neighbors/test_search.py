@@ -1,6 +1,8 @@
 """Both searches against the reference, on data chosen to break their bounds."""
 
 import math
+import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -208,6 +210,36 @@ def test_threads_and_batches_change_nothing(algorithm, monkeypatch):
     monkeypatch.setattr(index, "_BATCH_ROWS", 101)
     found = NearestNeighbors(algorithm=algorithm, n_jobs=3).fit(rows).kneighbors(queries)
     np.testing.assert_array_equal(found, expected)
+
+
+@both_searches
+@pytest.mark.parametrize("p", [1.5, 2])
+def test_shortlists_grow_until_they_hold_every_tie(algorithm, p):
+    rows = sphere(np.random.default_rng(9), 3000, 3)
+    rows /= np.linalg.norm(rows, p, axis=1, keepdims=True)
+    queries = np.vstack([np.zeros(3), rows[:7], np.full(3, 1e9)])
+    model = NearestNeighbors(algorithm=algorithm, p=p).fit(rows)
+    lengths, found = model.kneighbors(queries, 3000)
+    np.testing.assert_array_equal(model.kneighbors(queries), (lengths[:, :5], found[:, :5]))
+    assert list(map(len, model.radius_neighbors(queries, 1.1)[0])) == (lengths <= 1.1).sum(axis=1).tolist()
+
+
+def test_ctrl_c_does_not_wait_for_another_threads_ties(monkeypatch):
+    monkeypatch.setattr(index, "_TILE_SLOTS", 5000)  # a task of 100 queries that tie with all rows takes 100 steps
+    model = NearestNeighbors(metric="gower").fit(np.random.default_rng(10).random((5000, 3)))
+    steps, started = [], threading.Event()
+
+    def use(found):
+        if threading.current_thread() is threading.main_thread():
+            started.wait(60)
+            raise KeyboardInterrupt
+        steps.append(len(found.queries))
+        started.set()
+        time.sleep(0.1)
+
+    with pytest.raises(KeyboardInterrupt):
+        model.memory_.index.visit(model._queries(np.full((400, 3), np.nan)), use, 2, k=5)
+    assert 0 < sum(steps) < 50
 
 
 def test_memory_beyond_the_answer_does_not_grow_with_the_queries(monkeypatch):

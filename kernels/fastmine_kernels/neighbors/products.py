@@ -16,6 +16,7 @@ from fastmine_kernels.intrinsics import (
     mask_at_most,
     multiply_add,
     pair_products,
+    prefetch,
     smaller,
     splat,
     store,
@@ -30,6 +31,7 @@ from fastmine_kernels.neighbors.tree import Tree, next_block, start_sweep
 GRID = 32000.0
 GROUP = 6  # queries whose products with a panel fit in sixteen 256-bit registers
 _PAIRS = 2 * PANEL
+_AHEAD = 2048  # cells; a lone query waits for memory, not for arithmetic
 _ROUNDING = 1e-6  # relative; covers the few float32 operations of the test in `_margins`
 _SHORTEST, _LONGEST = 1e-145, 1e145  # radii whose squares are safe
 
@@ -154,6 +156,7 @@ def _next_hit(
         if slot == stop - 1:  # a lone query does not pay for a whole group
             a = splat(np.int32(error), PANEL)
             for pair in range(len(grid)):
+                prefetch(grid, pair * _PAIRS + _AHEAD)
                 a = a + pair_products(load(grid, pair * _PAIRS, _PAIRS), aims.grid[slot], 2 * pair)
             store(products, 0, a)
             return slot if mask_at_most(_margins(a, load(fractions, 0, PANEL), terms, slot), np.float32(0)) else stop

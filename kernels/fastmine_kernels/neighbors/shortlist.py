@@ -13,7 +13,7 @@ _SHORT = 40
 
 
 class Shortlist(NamedTuple):
-    """One row per query. A size above the capacity means that the row overflowed, and tells how much room it needs."""
+    """One row per query. A row that overflows has a size above the capacity, and its limit is negated."""
 
     heaps: np.ndarray  # the k smallest upper bounds so far, largest first; none in a search by radius
     limits: np.ndarray  # a point whose screen value is above this is out
@@ -34,7 +34,10 @@ def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: flo
     points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
     if size == len(points):
         kept = _keep_within(shortlist.limits[query], points, values, size)
-        size = kept if 4 * kept <= 3 * size else size
+        if 4 * kept <= 3 * size:
+            size = kept
+        else:
+            shortlist.limits[query] *= -1  # no point passes any more, which ends this query's search
     if size < len(points):
         points[size], values[size] = point, lower
     shortlist.sizes[query] = size + 1

@@ -76,7 +76,7 @@ def count_votes(
 
     Rows at the same distance form a shell, and the shell that holds the k-th row shares the votes that remain.
     `own` is each query's point, output and amount, to leave out, or is empty; so may `strengths` be, the weight of
-    each found point.
+    each query's nearest rows.
     """
     inside, shell = sums[0], sums[1]
     own_points, own_outputs, own_amounts = own
@@ -98,9 +98,11 @@ def count_votes(
                 continue
 
             nearest = nearest if n_inside else length
-            strength = strengths[at, rank] if len(strengths) else 1.0
-            if by_distance and length != nearest:
-                strength = nearest / length
+            strength = nearest / length if by_distance and length != nearest else 1.0
+            if len(strengths):
+                given, strength = strengths[at, n_inside : n_inside + n_shell], 0.0
+                for value in given:
+                    strength += value / len(given)
             for k in range(max(first_k, n_inside + 1), min(first_k + votes.shape[1], n_inside + n_shell + 1)):
                 share = strength * (k - n_inside)
                 for output in range(len(inside)):  # whole numbers until the division, so equal votes stay equal
