@@ -16,7 +16,6 @@ from fastmine_kernels.intrinsics import (
     mask_at_most,
     multiply_add,
     pair_products,
-    prefetch,
     smaller,
     splat,
     store,
@@ -31,7 +30,6 @@ from fastmine_kernels.neighbors.tree import Tree, next_block, start_sweep
 GRID = 32000.0
 GROUP = 6  # queries whose products with a panel fit in sixteen 256-bit registers
 _PAIRS = 2 * PANEL
-_AHEAD = 2048  # cells; a lone query waits for memory, not for arithmetic
 _ROUNDING = 1e-6  # relative; covers the few float32 operations of the test in `_margins`
 _SHORTEST, _LONGEST = 1e-145, 1e145  # radii whose squares are safe
 
@@ -146,6 +144,24 @@ def _multiply(grid: np.ndarray, aimed: np.ndarray, slot: int, error: int) -> tup
     return a, b, c, d, e, f
 
 
+@inline
+def _multiply_one(grid: np.ndarray, aimed: np.ndarray, error: int) -> Any:
+    products = splat(np.int32(error), PANEL)
+    for pair in range(len(grid)):
+        products = products + pair_products(load(grid, pair * _PAIRS, _PAIRS), aimed, 2 * pair)
+    return products
+
+
+@helper
+def _next_panel(directions: Directions, aims: Aims, start: int, stop: int, error: int) -> int:
+    """The first panel from `start` on in which a point passes for the first query; otherwise `stop`."""
+    for panel in range(start, stop):
+        products = _multiply_one(directions.grid[panel], aims.grid, error)
+        if mask_at_most(_margins(products, load(directions.fractions[panel], 0, PANEL), aims.terms, 0), np.float32(0)):
+            return panel
+    return stop
+
+
 @helper
 def _next_hit(
     grid: np.ndarray, fractions: np.ndarray, aims: Aims, start: int, stop: int, error: int, products: np.ndarray
@@ -154,10 +170,7 @@ def _next_hit(
     for slot in range(start, stop, GROUP):
         terms = aims.terms
         if slot == stop - 1:  # a lone query does not pay for a whole group
-            a = splat(np.int32(error), PANEL)
-            for pair in range(len(grid)):
-                prefetch(grid, pair * _PAIRS + _AHEAD)
-                a = a + pair_products(load(grid, pair * _PAIRS, _PAIRS), aims.grid[slot], 2 * pair)
+            a = _multiply_one(grid, aims.grid[slot], error)
             store(products, 0, a)
             return slot if mask_at_most(_margins(a, load(fractions, 0, PANEL), terms, slot), np.float32(0)) else stop
         a, b, c, d, e, f = _multiply(grid, aims.grid, slot, error)
@@ -243,7 +256,13 @@ def sweep_products(
         for slot in range(n_active, n_active + GROUP):
             aims.terms[slot, 1] = -np.inf
 
-        for start in range(node.start, node.end, PANEL):
+        first, stop = panel, panel + -(-(node.end - node.start) // PANEL)
+        while True:
+            if n_active == 1:
+                panel = _next_panel(directions, aims, panel, stop, error)
+            if panel == stop:
+                break
+            start = node.start + (panel - first) * PANEL
             grid, fractions, radii = directions.grid[panel], directions.fractions[panel], directions.radii[panel]
             panel += 1
             group = -GROUP
