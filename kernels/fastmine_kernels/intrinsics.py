@@ -328,3 +328,59 @@ def keep_rolled(typing: Any) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
 
     return types.none(), emit
+
+
+@intrinsic
+def spread_bits(typing: Any, array: Any, start: Any, bits: Any) -> Any:
+    """Writes each bit of an int64 as a byte of 0 or 1, lowest first, over the 64 bytes from a flat index."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        flags = builder.bitcast(arguments[2], ir.VectorType(ir.IntType(1), 64))
+        spread = builder.zext(flags, ir.VectorType(ir.IntType(8), 64))
+        pointer = _address(context, builder, array, arguments[0], arguments[1])
+        builder.store(spread, builder.bitcast(pointer, spread.type.as_pointer()), align=1)
+
+    return types.none(array, types.int64, types.int64), emit
+
+
+def _counter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(_address(context, builder, signature.args[0], *arguments[:2]), _I64.as_pointer())
+
+
+@intrinsic
+def atomic_load(typing: Any, counters: Any, index: Any) -> Any:
+    """An int64 that other threads change. Like the next two, it orders the reads and writes around it."""
+    return types.int64(counters, types.int64), lambda *given: given[1].load_atomic(_counter(*given), "seq_cst", 8)
+
+
+@intrinsic
+def atomic_add(typing: Any, counters: Any, index: Any, amount: Any) -> Any:
+    """Adds to an int64, and returns the sum."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = _counter(context, builder, signature, arguments)
+        return builder.add(builder.atomic_rmw("add", counter, arguments[2], "seq_cst"), arguments[2])
+
+    return types.int64(counters, types.int64, types.int64), emit
+
+
+@intrinsic
+def atomic_replace(typing: Any, counters: Any, index: Any, old: Any, new: Any) -> Any:
+    """Sets an int64 to `new` if it is still `old`, and tells whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        counter = _counter(context, builder, signature, arguments)
+        return builder.extract_value(builder.cmpxchg(counter, *arguments[2:], "seq_cst"), 1)
+
+    return types.boolean(counters, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def call_address(typing: Any, address: Any, first: Any, second: Any, third: Any) -> Any:
+    """Calls the C function at an address with three integers or addresses, and returns its int64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = builder.inttoptr(arguments[0], ir.FunctionType(_I64, [_I64] * 3).as_pointer())
+        return builder.call(function, arguments[1:])
+
+    return types.int64(*[types.int64] * 4), emit
