@@ -24,9 +24,14 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "files.tables": ("read_table",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),
     "linear": ("CurveRegression", "LinearRegression"),
+    "genetic.rule_list": ("GeneticRuleClassifier",),
+    "genetic.symbolic": ("SymbolicRegressor",),
+    "genetic.system": ("ClassifierSystem",),
+    "genetic.weighter": ("GeneticFeatureWeighter",),
 }
 _SUBMODULES = (
     "datasets",
+    "genetic",
     "forecast",
     "metrics",
     "reference",

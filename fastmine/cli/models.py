@@ -33,6 +33,10 @@ MODELS = {
     ),
     "linear": Model("least squares, with its tests", regressor="LinearRegression"),
     "curve": Model("a polynomial, power, exponential or logarithmic curve", regressor="CurveRegression"),
+    "genetic-rules": Model("a short, evolved list of IF-THEN rules", "GeneticRuleClassifier"),
+    "classifier-system": Model("a population of evolved rules that vote", "ClassifierSystem"),
+    "formula": Model("a formula found by genetic programming", regressor="SymbolicRegressor"),
+    "weighted-knn": Model("nearest neighbours, on evolved weights", "GeneticFeatureWeighter", "GeneticFeatureWeighter"),
 }
 TASKS = ("classification", "regression")
 _MOST_NUMBERED_CLASSES = 10
@@ -61,7 +65,8 @@ def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
     class_name = MODELS[name].classifier if task == "classification" else MODELS[name].regressor
     if class_name is None:
         raise click.UsageError(f"The model {name} does no {task}.")
-    return configure(getattr(fastmine, class_name)(), (*MODELS[name].defaults, *settings))
+    told = {"task": task} if MODELS[name].classifier == MODELS[name].regressor else {}  # one class serves both
+    return configure(getattr(fastmine, class_name)(**told), (*MODELS[name].defaults, *settings))
 
 
 def configure(estimator: Any, settings: Iterable[str]) -> Any:

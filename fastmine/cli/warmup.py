@@ -73,6 +73,13 @@ def _classic(X: Any, classes: Any, values: Any, weights: Any) -> None:
         learner.fit(X, classes).predict(X)
 
 
+def _genetic(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    fastmine.GeneticRuleClassifier(max_rules=2, generations=1).fit(X, classes)
+    fastmine.ClassifierSystem(n_steps=9).fit(X, classes)
+    fastmine.SymbolicRegressor(population_size=9, generations=1).fit(X, values)
+    fastmine.GeneticFeatureWeighter(population_size=2, generations=0).fit(X, classes)
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
@@ -85,6 +92,7 @@ FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "bayes": _bayes,
     "linear": _linear,
     "forecast": _forecast,
+    "genetic": _genetic,
 }
 
 

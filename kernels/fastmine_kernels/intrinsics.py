@@ -384,3 +384,9 @@ def call_address(typing: Any, address: Any, first: Any, second: Any, third: Any)
         return builder.call(function, arguments[1:])
 
     return types.int64(*[types.int64] * 4), emit
+
+
+@intrinsic
+def popcount(typing: Any, bits: Any) -> Any:
+    """The number of set bits of one int64."""
+    return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(*arguments)

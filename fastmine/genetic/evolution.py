@@ -1,0 +1,179 @@
+"""A run in progress: its arrays, how it is driven in short stretches, and its checkpoint."""
+
+import ctypes
+import functools
+import sys
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import OptimizeResult
+
+from fastmine import threads
+from fastmine.genetic.encodings import BitString
+from fastmine.genetic.problem import Mapper, Problem
+from fastmine.saveable import Saveable
+from fastmine_kernels.genetic import breeding, loop, selection
+
+_STRETCH_SECONDS = 0.1  # between returns to Python, where Ctrl-C is heard
+_SECONDS_WORTH_THREADS = 12e-6  # for a generation
+_WORDS_WORTH_THREADS = 1 << 17  # in a generation that Python judges
+_HISTORY = pd.Index(["best", "violation", "population_best", "population_mean"])
+
+
+@functools.cache
+def _pause() -> int:
+    """The address of the system's function that offers the processor to another thread."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@dataclass(frozen=True)
+class Checkpoint(Saveable):
+    """A run between two generations. The members come best first, and then the best point so far."""
+
+    settings: dict[str, Any]
+    seed: int
+    improved: int
+    genomes: np.ndarray
+    loci: np.ndarray
+    ranks: np.ndarray  # (2, members): violation and cost
+    scores: np.ndarray
+    best_point: np.ndarray
+    history: np.ndarray
+
+
+class Evolution:
+    def __init__(self, problem: Problem, plan: loop.Plan, size: int, n_threads: int) -> None:
+        self.problem, self.plan, self.size = problem, plan, size
+        self.n_threads = 1 if problem.has_own_threads else n_threads
+        encoding, length = problem.encoding, plan.code.length
+        genomes = np.zeros((2 * size, encoding.genome_words), np.int64)
+        loci = np.zeros((2 * size, length if plan.operators.inversion_rate else 0), np.int64)
+        points = np.zeros((size + 1, encoding.point_words), np.int64)
+        self.run = loop.Run(
+            breeding.Pool(genomes, genomes.view(np.float64), loci),
+            selection.new_ranking(size),
+            clock=np.zeros(loop.FAILED_SLOT + 1, np.int64),
+            points=points,
+            values=points.view(np.float64),
+            scratch=np.zeros((size, length if plan.code.kind == breeding.PERMUTATION else length // 32 + 2), np.int64),
+            verdicts=np.zeros((size, 2)),
+            scores=np.full((2 * size + 1, 2), np.nan),
+            history=np.zeros((0, len(_HISTORY))),
+        )
+        self._stretch, self._seconds_per_child = 1, 0.0
+
+    @property
+    def generation(self) -> int:
+        """The last one that is finished. The founders are generation 0."""
+        return int(self.run.clock[loop.FINISHED]) - 1
+
+    @property
+    def halt(self) -> int:
+        return int(self.run.clock[loop.HALT])
+
+    @property
+    def between_generations(self) -> bool:
+        return bool(self.run.clock[loop.CLAIMED] == self.size * (self.generation + 1))
+
+    def found(self, x0: Any) -> None:
+        breeding.found(self.plan.code, self.run.pool, self.run.ranking.slots[self.size :], self.plan.seed)
+        if x0 is not None:
+            given = self.problem.encoding.genomes(x0)
+            if len(given) > self.size:
+                raise ValueError(f"x0 holds {len(given)} points, but population_size is only {self.size}.")
+            self.run.pool.genomes[self.size :][: len(given)] = given
+        self.run.clock[loop.OPENED] = self.size
+
+    def advance(self, last: int, mapper: Mapper) -> None:
+        """Works for a short while, and not beyond generation `last`."""
+        size, claimed, judge = self.size, int(self.run.clock[loop.CLAIMED]), self.problem.judge
+        limit = min(claimed + (self._stretch if judge else size), (last + 1) * size)
+        if len(self.run.history) <= limit // size:
+            history = np.zeros((2 * (limit // size) + 1, len(_HISTORY)))
+            history[: len(self.run.history)] = self.run.history
+            self.run = self.run._replace(history=history)
+        if not judge:
+            self._evolve(0, limit, self.n_threads if self.run.pool.genomes.size >= _WORDS_WORTH_THREADS else 1)
+            self.problem.assess(self.run.points[:size], self.run.verdicts, mapper)
+            loop.close_generation(self.plan, self.run)
+            return
+        count, cost = limit - claimed, self._seconds_per_child
+        worthwhile = size * cost >= _SECONDS_WORTH_THREADS and count * cost >= 20 * _SECONDS_WORTH_THREADS
+        n_threads, start = self.n_threads if worthwhile else 1, time.perf_counter()
+        self._evolve(judge.address, limit, n_threads)
+        seconds = time.perf_counter() - start + 1e-9
+        self._seconds_per_child = seconds * n_threads / count
+        self._stretch = max(self.n_threads, min(32 * self._stretch, int(_STRETCH_SECONDS * count / seconds)))
+        if self.halt == loop.FAILED:  # C cannot carry the exception, so the same point is tried again from Python
+            self.problem.assess(self._express(self.run.clock[loop.FAILED_SLOT :]), self.run.verdicts[:1], map)
+            raise RuntimeError("A Numba function raised an exception, but not again when it was given the same point.")
+
+    def _evolve(self, judge: int, limit: int, n_threads: int) -> None:
+        shares = 2 * n_threads - 1
+        most = (limit - int(self.run.clock[loop.CLAIMED])) // shares
+        arguments = self.plan, self.run, judge, self.problem.encoding.width, _pause(), shares, most, limit
+        threads.run(lambda _: loop.evolve(*arguments), range(n_threads), n_threads)
+
+    def _express(self, slots: np.ndarray) -> np.ndarray:
+        rows = np.zeros((len(slots), self.run.points.shape[1]), np.int64)
+        breeding.express_all(self.plan.code, self.run.pool, slots, rows, rows.view(np.float64))
+        return rows
+
+    def result(self) -> OptimizeResult:
+        run, encoding, members = self.run, self.problem.encoding, self.run.ranking.slots[: self.size]
+        objective, violation = run.scores[-1].tolist()
+        result = OptimizeResult(
+            x=encoding.points(run.points[-1:])[0],
+            fun=objective,
+            feasible=violation == 0,
+            violation=violation,
+            nit=self.generation,
+            nfev=self.size * (self.generation + 1),
+            population=encoding.points(self._express(members)),
+            population_fun=run.scores[members, 0],
+        )
+        if isinstance(encoding, BitString):
+            result.strings = encoding.strings(run.pool.genomes[members])
+        if self.plan.selection.method != selection.TOURNAMENT:
+            result.selection_chances = np.diff(run.ranking.wheel, prepend=0) / run.ranking.wheel[-1]
+        return result
+
+    def history(self) -> pd.DataFrame:
+        index = pd.RangeIndex(self.generation + 1, name="generation")
+        return pd.DataFrame(self.run.history[: len(index)].copy(), index, _HISTORY, copy=False)
+
+    def checkpoint(self, settings: dict[str, Any]) -> Checkpoint:
+        run, members = self.run, self.run.ranking.slots[: self.size]
+        return Checkpoint(
+            settings,
+            self.plan.seed,
+            int(run.clock[loop.IMPROVED]),
+            run.pool.genomes[members],
+            run.pool.loci[members],
+            np.array([run.ranking.violation[members], run.ranking.cost[members]]),
+            run.scores[[*members, -1]],
+            run.points[-1],
+            run.history[: self.generation + 1],
+        )
+
+    def restore(self, saved: Checkpoint) -> None:
+        """Takes up a run that had the same settings."""
+        run, size, finished = self.run, self.size, len(saved.history)
+        run.pool.genomes[:size], run.pool.loci[:size], run.points[-1] = saved.genomes, saved.loci, saved.best_point
+        run.ranking.violation[:size], run.ranking.cost[:size] = saved.ranks
+        run.scores[[*range(size), -1]] = saved.scores
+        orderly = (np.sort(run.pool.loci[:size]) == np.arange(run.pool.loci.shape[1])).all()
+        if not (finished and orderly and self.problem.encoding.holds_genomes(run.pool.genomes[:size])):
+            raise ValueError("The checkpoint holds genomes that do not belong to this encoding.")
+        run.clock[[loop.CLAIMED, loop.JUDGED, loop.OPENED]] = finished * size
+        run.clock[[loop.FINISHED, loop.IMPROVED]] = finished, saved.improved
+        self.run = run._replace(history=np.array(saved.history, np.float64, order="C").reshape(finished, len(_HISTORY)))
+        self.plan = self.plan._replace(seed=int(saved.seed))
+        loop.open_generation(self.plan, self.run)

@@ -1,0 +1,133 @@
+"""A fitted formula: its inputs, its value on new rows, and its text."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastmine.saveable import Saveable
+from fastmine.table import Schema, Table
+from fastmine_kernels.genetic import formulas
+
+FUNCTIONS = {
+    name: getattr(formulas, name.upper())
+    for name in ("add", "sub", "mul", "div", "square", "sqrt", "log", "exp", "sin", "cos")
+}
+_NAMES = {code: name for name, code in FUNCTIONS.items()}
+_MOST_CATEGORIES = 16  # of a column, that get an input each
+_SUM, _PRODUCT, _POWER, _ATOM = range(4)  # how tightly a text binds
+_INFIX = {"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaInputs(Saveable):
+    """An input is a column of numbers, or 1 where a column holds a certain category and 0 elsewhere."""
+
+    column: np.ndarray
+    category: np.ndarray  # -1 for numbers
+    filler: np.ndarray  # what a hole counts as: the input's mean in training
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        """The inputs that vary in a training table."""
+        found = []
+        for index, column in enumerate(table.schema.columns):
+            values = table.block(slice(0, table.n_rows), slice(index, index + 1))[:, 0]
+            known = values[~np.isnan(values)]
+            if not len(known) or known.min() == known.max():
+                continue
+            if column.is_nominal:
+                counts = np.bincount(known.astype(np.intp))
+                commonest = np.argsort(-counts, kind="stable")[: _MOST_CATEGORIES if len(counts) > 2 else 1]
+                found += [(index, code, counts[code] / len(known)) for code in commonest if counts[code]]
+            else:
+                found.append((index, -1, np.sum(known / len(known))))
+        columns, categories, fillers = np.reshape(found, (-1, 3)).T.copy()
+        return cls(columns.astype(np.int64), categories.astype(np.int64), fillers)
+
+    def matrix(self, table: Table, rows: slice) -> np.ndarray:
+        """(inputs, rows)."""
+        matrix = np.ascontiguousarray(table.block(rows).T[self.column])
+        for values, category, filler in zip(matrix, self.category, self.filler, strict=True):
+            holes = np.isnan(values)
+            if category >= 0:
+                values[:] = values == category
+            values[holes] = filler
+        return matrix
+
+    def name(self, schema: Schema, index: int) -> str:
+        column, category = schema.columns[self.column[index]], self.category[index]
+        name = column.name if column.name.isidentifier() else repr(column.name)
+        return name if category < 0 else f"({name} == {column.describe(category)!r})"
+
+    def fit(self, schema: Schema) -> bool:
+        return all(
+            0 <= column < len(schema.columns) and category < len(schema.columns[column].categories)
+            for column, category in zip(self.column, self.category, strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(Saveable):
+    """`intercept` plus `coefficients` times the terms of a postfix `program`, as the kernels' `formulas` defines it."""
+
+    inputs: FormulaInputs
+    program: np.ndarray
+    coefficients: np.ndarray
+    intercept: float
+
+    def evaluate(self, table: Table, rows: slice) -> np.ndarray:
+        terms = term_values(self.program, self.inputs.matrix(table, rows))
+        return (terms * self.coefficients[:, None]).sum(axis=0) + self.intercept
+
+    def text(self, schema: Schema, digits: int) -> str:
+        stack: list[tuple[str, int]] = []
+
+        def pop(tightness: int) -> str:
+            text, binds = stack.pop()
+            return text if binds >= tightness else f"({text})"
+
+        for operation, operand in self.program.tolist():
+            name = _NAMES.get(int(operation))
+            if operation == formulas.INPUT:
+                stack.append((self.inputs.name(schema, int(operand)), _ATOM))
+            elif name is None:
+                stack.append((f"{operand:.15g}", _PRODUCT if operand < 0 else _ATOM))
+            elif name in _INFIX:
+                symbol, binds = _INFIX[name]
+                right = pop(binds + (symbol in "-/"))
+                if binds == _SUM and right.startswith("-") and symbol == "+":
+                    symbol, right = "-", right[1:]
+                stack.append((f"{pop(binds)} {symbol} {right}", binds))
+            else:
+                stack.append((f"{pop(_ATOM)}**2", _POWER) if name == "square" else (f"{name}({pop(_SUM)})", _ATOM))
+        terms = [f" * {pop(_PRODUCT)}" for _ in self.coefficients][::-1]
+        parts = zip([*self.coefficients, self.intercept], [*terms, ""], strict=True)
+        text = " ".join(f"{'-' if number < 0 else '+'} {abs(number):.{digits}g}{term}" for number, term in parts)
+        return text[2:] if text[0] == "+" else "-" + text[2:]
+
+    def check_state(self) -> None:
+        operations, operands = self.program.T
+        depths = _depths(self.program)
+        if not (
+            self.program.dtype == np.float64
+            and self.program.ndim == 2
+            and np.isin(operations, range(formulas.DIV + 1)).all()
+            and np.isin(operands[operations == formulas.INPUT], range(len(self.inputs.column))).all()
+            and (depths[1:] > 0).all()
+            and self.coefficients.shape == (depths[-1],)
+        ):
+            raise ValueError("the formula is malformed")
+
+
+def term_values(program: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """(terms, rows), from (inputs, rows)."""
+    depths = _depths(program)
+    terms = np.empty((depths[-1], inputs.shape[1]))
+    formulas.compute_terms(np.array(program, order="C"), inputs, np.empty((depths.max() + 1, formulas.BLOCK)), terms)
+    return terms
+
+
+def _depths(program: np.ndarray) -> np.ndarray:
+    """Of the stack, before the first node and after each."""
+    return np.cumsum([0, *(1 - (program[:, 0] >= formulas.SQUARE) - (program[:, 0] >= formulas.ADD))])

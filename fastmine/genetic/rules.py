@@ -1,0 +1,117 @@
+"""Fitted IF-THEN rules over ranges of values, and what the two classifiers that hold them share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from fastmine import threads
+from fastmine.base import Estimator
+from fastmine.saveable import Saveable
+from fastmine.table import Schema, Table
+from fastmine.table.table import BLOCK_CELLS
+from fastmine.tree.text import interval, one_line
+from fastmine_kernels.genetic.rules import match
+
+Condition = tuple[int, float, float, bool]  # column, low, high, negated
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RangeRules(Saveable):
+    """A condition is `low < value <= high` on an encoded column, which a hole fails, or else its exact opposite."""
+
+    start: np.ndarray  # a rule's conditions run from its entry to the next
+    column: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    negated: np.ndarray
+
+    @classmethod
+    def of(cls, rules: Sequence[Sequence[Condition]]) -> Self:
+        column, low, high, negated = np.reshape([part for rule in rules for part in rule], (-1, 4)).T.astype(float, "C")
+        return cls(np.cumsum([0, *map(len, rules)], dtype=np.int64), column.astype(np.int64), low, high, negated > 0)
+
+    def __len__(self) -> int:
+        return len(self.start) - 1
+
+    def __repr__(self) -> str:
+        return f"<RangeRules: {len(self)} rules>"
+
+    def match(self, block: np.ndarray) -> np.ndarray:
+        """Whether each of a block's rows passes each rule, as (rules, rows)."""
+        passed = np.empty((len(self), len(block)), np.uint8)
+        match(np.ascontiguousarray(block.T), self.start, self.column, self.low, self.high, self.negated, passed)
+        return passed.view(bool)
+
+    def map_blocks(self, table: Table, use: Callable[[np.ndarray, slice], Any], n_threads: int) -> list[Any]:
+        """`use(matches, rows)` for each block of a table."""
+        spans = threads.spans(table.n_rows, max(64, BLOCK_CELLS // max(table.n_columns, len(self) // 4)))
+        return threads.run(lambda rows: use(self.match(table.block(rows)), rows), spans, n_threads)
+
+    def text(self, schema: Schema, rule: int) -> str:
+        return " AND ".join(self._condition(schema, at) for at in range(self.start[rule], self.start[rule + 1]))
+
+    def _condition(self, schema: Schema, at: int) -> str:
+        column, low, high, negated = schema.columns[self.column[at]], self.low[at], self.high[at], self.negated[at]
+        if low == -np.inf and high == np.inf:
+            return f"{one_line(column.name)} is {'missing' if negated else 'known'}"
+        if column.is_nominal:
+            return f"{one_line(column.name)} {'!=' if negated else '='} {one_line(column.describe(high))}"
+        return interval(column, low, high)
+
+    def check_state(self) -> None:
+        dtypes = {"start": np.int64, "column": np.int64, "low": np.float64, "high": np.float64, "negated": np.bool_}
+        if not (
+            all(getattr(self, name).dtype == dtype and getattr(self, name).ndim == 1 for name, dtype in dtypes.items())
+            and len(self) > 0
+            and self.start[0] == 0
+            and self.start[-1] == len(self.column) == len(self.low) == len(self.high) == len(self.negated)
+            and (self.start[:-1] <= self.start[1:]).all()
+            and (self.column >= 0).all()
+        ):
+            raise ValueError("the rules are malformed")
+
+
+class RuleClassifier(ClassifierMixin, Estimator):
+    """The last of `rules_` has no condition. `rule_counts_` is (rules, classes) of the training rows that each took."""
+
+    classes_: np.ndarray
+    rules_: RangeRules
+    rule_counts_: np.ndarray
+
+    @property
+    def n_rules_(self) -> int:
+        self._require_fitted()
+        return len(self.rules_)
+
+    def predict(self, X: Any) -> np.ndarray:
+        winners = self._map_matches(X, lambda passed: self._support(passed).argmax(axis=1))
+        return self.classes_.take(winners)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        support = self._map_matches(X, self._support)
+        return support / support.sum(axis=1, keepdims=True)
+
+    def check_state(self) -> None:
+        if self.__sklearn_is_fitted__() and not (
+            isinstance(getattr(self, "rules_", None), RangeRules)
+            and (self.rules_.column < len(self.schema_.columns)).all()
+            and self.rule_counts_.shape == (len(self.rules_), len(self.classes_))
+        ):
+            raise ValueError("the rules do not fit their columns or classes")
+
+    def _support(self, passed: np.ndarray) -> np.ndarray:
+        """(rows, classes) of amounts that the probabilities are proportional to."""
+        raise NotImplementedError
+
+    def _map_matches(self, X: Any, use: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        table, n_threads = self._query_table(X), threads.thread_count(self.n_jobs)
+        return np.concatenate(self.rules_.map_blocks(table, lambda passed, _: use(passed), n_threads))
+
+    def _rule_text(self, rule: int, label: int) -> str:
+        counts, tests = self.rule_counts_[rule], self.rules_.text(self.schema_, rule)
+        purity = "" if counts[label] == counts.sum() else f", {min(counts[label] / counts.sum(), 0.999):.1%}"
+        opening = f"IF {tests} THEN" if tests else "ELSE" if rule == len(self.rules_) - 1 else "ALWAYS"
+        return f"{opening} {one_line(str(self.classes_[label]))} ({counts.sum()}{purity})"

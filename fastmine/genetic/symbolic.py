@@ -1,0 +1,154 @@
+"""Symbolic regression: a short formula, found by genetic programming."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from fastmine import parameters, threads
+from fastmine.base import Estimator, all_or_nothing
+from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs, term_values
+from fastmine.progress import progress
+from fastmine.table import Table, encode_values
+from fastmine_kernels.genetic import formulas, programming, selection
+
+_MOST_NODES = 1000
+_CELLS_PER_TASK = 1 << 20  # children times rows
+_EARLY_ROWS = 512  # tell good programs from bad; only the last fifth of the generations needs more
+
+
+class SymbolicRegressor(RegressorMixin, Estimator):
+    """Evolves a formula: a sum of terms, each an expression tree with a least-squares coefficient.
+
+    functions: what terms are made of, from add, sub, mul, div, square, sqrt, log, exp, sin and cos.
+    max_terms, max_size: the most terms, and the most nodes in all of them.
+    parsimony: the share by which a node must lower the squared error to be worth keeping.
+    max_samples: the search sees at most this many random rows, or all with None. Coefficients come from all rows.
+    """
+
+    formula_: Formula
+
+    def __init__(
+        self,
+        *,
+        population_size: int = 1000,
+        generations: int = 50,
+        functions: Sequence[str] = ("add", "sub", "mul", "div", "square", "sqrt", "sin", "cos"),
+        max_terms: int = 6,
+        max_size: int = 40,
+        parsimony: float = 0.002,
+        tournament_size: int = 4,
+        max_samples: int | None = 5000,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.population_size = population_size
+        self.generations = generations
+        self.functions = functions
+        self.max_terms = max_terms
+        self.max_size = max_size
+        self.parsimony = parsimony
+        self.tournament_size = tournament_size
+        self.max_samples = max_samples
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        table = self._training_table(X)
+        values, rng = encode_values(y, table.n_rows), np.random.default_rng(parameters.seed(self.random_state))
+        most = table.n_rows if self.max_samples is None else parameters.integer("max_samples", self.max_samples, 2)
+        sample = rng.choice(table.n_rows, min(most, table.n_rows), replace=False)
+        inputs = FormulaInputs.of(table)
+        matrix = inputs.matrix(table, slice(0, table.n_rows))
+        unit = np.abs(values).max() or 1.0  # keeps the squares in range
+        early, late = (self._search(matrix, rows, values[rows] / unit) for rows in (sample[:_EARLY_ROWS], sample))
+        program = self._evolve(early, late._replace(programs=early.programs, sizes=early.sizes), rng)
+        terms = term_values(program, matrix)
+        means = terms.mean(axis=1)
+        terms -= means[:, None]
+        spreads = np.abs(terms).max(axis=1)
+        centre = np.mean(values / unit)
+        slopes = np.linalg.lstsq((terms / spreads[:, None]).T, values / unit - centre)[0] / spreads
+        self.formula_ = Formula(inputs, program, slopes * unit, float((centre - slopes @ means) * unit))
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        table: Table = self._query_table(X)
+        predictions = np.empty(table.n_rows)
+
+        def fill(rows: slice) -> None:
+            predictions[rows] = self.formula_.evaluate(table, rows)
+
+        threads.run(fill, table.row_spans(), threads.thread_count(self.n_jobs))
+        return predictions
+
+    def to_text(self, digits: int = 6) -> str:
+        """The formula, with `digits` digits in each coefficient."""
+        self._require_fitted()
+        return self.formula_.text(self.schema_, parameters.integer("digits", digits, 1))
+
+    def check_state(self) -> None:
+        formula = getattr(self, "formula_", None)
+        if self.__sklearn_is_fitted__() and not (isinstance(formula, Formula) and formula.inputs.fit(self.schema_)):
+            raise ValueError("the formula does not fit its columns")
+
+    def _search(self, matrix: np.ndarray, sample: np.ndarray, values: np.ndarray) -> programming.Search:
+        size, max_size = parameters.integer("population_size", self.population_size, 2), self.max_size
+        if parameters.integer("max_size", max_size, 1) > _MOST_NODES:
+            parameters.refuse("max_size", max_size, f"at most {_MOST_NODES}")
+        names = self.functions.split(",") if isinstance(self.functions, str) else self.functions
+        if not isinstance(names, list | tuple) or not names:
+            parameters.refuse("functions", self.functions, "a list of names such as 'add'")
+        n_rows, centred = len(sample), values - values.mean()
+        target = np.zeros((2, n_rows + formulas.BLOCK))
+        target[0, :n_rows], target[1, :n_rows] = 1, centred / np.linalg.norm(centred) if np.ptp(values) else 0
+        return programming.Search(
+            np.zeros((2 * size, max_size, 2)),
+            np.zeros(2 * size, np.int64),
+            np.ascontiguousarray(matrix[:, sample]),
+            np.array([matrix.min(axis=1), matrix.max(axis=1)]),
+            target,
+            np.array([FUNCTIONS[parameters.choice("functions", name, FUNCTIONS)] for name in names]),
+            min(parameters.integer("max_terms", self.max_terms, 1), int(max_size), max(1, n_rows - 2)),
+            parameters.number("parsimony", self.parsimony, 0) + math.log(n_rows) / (2 * n_rows),  # as in the BIC
+        )
+
+    def _evolve(self, early: programming.Search, late: programming.Search, rng: np.random.Generator) -> np.ndarray:
+        """The best program, which is empty if none beats the mean."""
+        size, max_size, n_threads = len(early.sizes) // 2, int(self.max_size), threads.thread_count(self.n_jobs)
+        generations = parameters.integer("generations", self.generations, 0)
+        rivals = min(parameters.integer("tournament_size", self.tournament_size, 1), size)
+        choosing, ranking = selection.Selection(selection.TOURNAMENT, rivals, 0, 0.0), selection.new_ranking(size)
+        if not len(early.inputs):
+            return np.zeros((0, 2))
+
+        def renew(search: programming.Search, stream: np.uint64 | None) -> None:
+            """Breeds, if there is a stream, and scores what is in the children's slots."""
+
+            def work(children: slice) -> None:
+                stack, gram = np.zeros((max_size + 1, formulas.BLOCK)), np.zeros((search.max_terms + 3,) * 2)
+                if stream is not None:
+                    draft = np.empty((2 * max_size + programming.DRAFT_MARGIN, 2))
+                    programming.breed_programs(search, ranking, children.start, children.stop, stream, draft, stack)
+                programming.score_programs(search, ranking.slots[size:][children], ranking.cost, stack, gram)
+
+            share = min(_CELLS_PER_TASK // search.inputs.shape[1], -(-size // (4 * n_threads)))
+            threads.run(work, threads.spans(size, share), n_threads)
+
+        search = early
+        with progress("evolving", generations + 1) as advance:
+            for generation in range(generations + 1):
+                streams = rng.integers(2**64, size=2, dtype=np.uint64)
+                selection.choose_mates(ranking, choosing, streams[0])
+                renew(search, streams[1])
+                selection.survive(ranking, size if generation else 0)
+                if generation == generations - generations // 5:  # the members compete anew, on more rows
+                    search, ranking.slots[:] = late, np.roll(ranking.slots, size)
+                    renew(search, None)
+                    selection.survive(ranking, 0)
+                advance(1)
+        best = ranking.slots[0]
+        return search.programs[best, : search.sizes[best] if ranking.cost[best] < 0 else 0].copy()

@@ -1,0 +1,231 @@
+"""One child: from its parents to its genome, and from its genome to the point that the fitness function sees."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.genetic import variation
+from fastmine_kernels.genetic.variation import bit_at, copy, flip
+from fastmine_kernels.intrinsics import spread_bits
+from fastmine_kernels.jit import inline, int64, kernel
+from fastmine_kernels.streams import below, draw, gap, uniform
+
+BITS, BINARY, GRAY, REAL, INTEGER, PERMUTATION = range(6)
+_ATTEMPTS = 8  # at a child that differs from its parents
+
+
+class Code(NamedTuple):
+    """How genomes stand for points."""
+
+    kind: int
+    length: int  # genes in a string
+    bounds: np.ndarray  # (2, parameters)
+    whole: np.ndarray  # by parameter: it takes only integers
+    rounds: bool  # some parameter does
+    n_bits: np.ndarray  # by parameter, for BINARY and GRAY
+    places: np.ndarray  # where each of those bits stands in the string, most significant first
+    dominant: np.ndarray  # the packed alleles that prevail in a genome of two strings; empty for one string
+
+
+class Operators(NamedTuple):
+    crossovers: np.ndarray  # each child draws one of these, and one of the mutations
+    crossover_rate: float
+    n_points: int
+    mutations: np.ndarray
+    log_of_miss: float  # of the chance that a gene does not mutate
+    mutation_scale: float
+    inversion_rate: float
+    distinct: bool
+
+
+class Pool(NamedTuple):
+    genomes: np.ndarray  # (slots, words) of int64
+    numbers: np.ndarray  # the same memory as float64
+    loci: np.ndarray  # (slots, length): the order in which crossover sees the genes; no columns without inversion
+
+
+@inline
+def _shuffle(items: np.ndarray, stream: np.uint64) -> None:
+    for item in range(len(items)):
+        place = below(draw(stream, item), item + 1)
+        items[item] = items[place]
+        items[place] = item
+
+
+@kernel()
+def found(code: Code, pool: Pool, slots: np.ndarray, seed: int) -> None:
+    """Fills slots with random genomes."""
+    for founder, slot in enumerate(slots):
+        genome, stream = pool.genomes[slot], draw(draw(np.uint64(seed), -1), founder)
+        _shuffle(pool.loci[slot], draw(stream, -1))
+        if code.kind == PERMUTATION:
+            _shuffle(genome, stream)
+        elif code.kind < REAL:
+            n_words = (code.length + 63) >> 6
+            for word in range(len(genome)):
+                spare = -code.length & 63 if (word + 1) % n_words == 0 else 0
+                genome[word] = int64(draw(stream, word) >> np.uint64(spare))
+        else:
+            for gene in range(code.length):
+                low, high = code.bounds[0, gene], code.bounds[1, gene]
+                offset = uniform(draw(stream, gene)) * (high - low + code.whole[gene])
+                pool.numbers[slot, gene] = min(high, low + (np.floor(offset) if code.whole[gene] else offset))
+
+
+@inline
+def _exchange(
+    code: Code,
+    child: np.ndarray,
+    first: np.ndarray,
+    second: np.ndarray,
+    loci: np.ndarray,
+    scratch: np.ndarray,
+    crossover: int,
+    n_points: int,
+    stream: np.uint64,
+) -> None:
+    n_words = (code.length + 63) >> 6
+    mask = scratch[:n_words]
+    variation.exchange_mask(mask, code.length, crossover, n_points, stream)
+    if len(loci):
+        by_place, mask = mask, scratch[n_words : 2 * n_words]
+        for word in range(n_words):
+            mask[word] = 0
+        for place, gene in enumerate(loci):
+            mask[gene >> 6] |= bit_at(by_place, place) << (gene & 63)
+    if code.kind < REAL:
+        for word in range(n_words):
+            child[word] = first[word] ^ ((first[word] ^ second[word]) & mask[word])
+        return
+    for word in range(n_words):
+        bits, own, one, other = mask[word], child[64 * word :], first[64 * word :], second[64 * word :]
+        for gene in range(min(64, len(own))):
+            own[gene] = one[gene] ^ ((one[gene] ^ other[gene]) & -((bits >> gene) & 1))
+
+
+@inline
+def _cross(
+    code: Code, operators: Operators, pool: Pool, family: tuple[int, ...], scratch: np.ndarray, stream: np.uint64
+) -> None:
+    slot, first, second, third = family
+    genomes, numbers, n_points = pool.genomes, pool.numbers, operators.n_points
+    crossover = operators.crossovers[below(draw(stream, 0), len(operators.crossovers))]
+    half = len(code.dominant)
+    if half:  # each parent gives one string, crossed from its own two
+        for side in range(2):
+            parent, bits = genomes[second if side else first], draw(stream, 3 + side)
+            one, other = (parent[half:], parent[:half]) if int64(bits) & 1 else (parent[:half], parent[half:])
+            other = other if uniform(bits) < operators.crossover_rate else one
+            _exchange(
+                code, genomes[slot, side * half :], one, other, pool.loci[slot], scratch, crossover, n_points, bits
+            )
+        return
+    child, bits = genomes[slot], draw(stream, 1)
+    if uniform(draw(stream, 2)) >= operators.crossover_rate:
+        copy(genomes[first], child)
+    elif crossover <= variation.UNIFORM:
+        _exchange(code, child, genomes[first], genomes[second], pool.loci[slot], scratch, crossover, n_points, bits)
+    elif crossover >= variation.ORDER:
+        variation.cross_orders(child, genomes[first], genomes[second], scratch, crossover, bits)
+    else:
+        if crossover == variation.DIFFERENTIAL:
+            variation.displace(numbers[slot], numbers[first], numbers[second], numbers[third], code.bounds, bits)
+        else:
+            variation.mix(numbers[slot], numbers[first], numbers[second], code.bounds, crossover, bits)
+        for gene in range(code.length if code.rounds else 0):
+            if code.whole[gene]:
+                numbers[slot, gene] = np.rint(numbers[slot, gene])
+
+
+@inline
+def _mutate(code: Code, operators: Operators, pool: Pool, slot: int, age: float, stream: np.uint64) -> None:
+    """Leaps from one mutated gene to the next, so that the others cost nothing."""
+    mutation = operators.mutations[below(draw(stream, 0), len(operators.mutations))]
+    genome, numbers, half = pool.genomes[slot], pool.numbers[slot], len(code.dominant)
+    gene = gap(draw(stream, 1), operators.log_of_miss)
+    while gene < (2 * code.length if half else code.length):
+        bits = draw(stream, 2 * gene + 2)
+        if code.kind < REAL:
+            flip(genome, gene if gene < code.length else gene - code.length + 64 * half)
+        elif code.kind == PERMUTATION:
+            variation.reorder(genome, gene, mutation, bits)
+        else:
+            low, high, whole, scale = (
+                code.bounds[0, gene],
+                code.bounds[1, gene],
+                code.whole[gene],
+                operators.mutation_scale,
+            )
+            numbers[gene] = variation.mutated(numbers[gene], low, high, whole, mutation, scale, age, bits)
+        gene += 1 + gap(draw(stream, 2 * gene + 3), operators.log_of_miss)
+
+
+@inline
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    difference = 0
+    for word in range(len(one)):
+        difference |= one[word] ^ other[word]
+    return difference == 0
+
+
+@inline
+def breed(
+    code: Code,
+    operators: Operators,
+    pool: Pool,
+    family: tuple[int, ...],
+    scratch: np.ndarray,
+    age: float,
+    stream: np.uint64,
+) -> None:
+    """`family` holds the slots of the child, its two parents and a random member."""
+    slot, first, second, _ = family
+    if pool.loci.shape[1]:
+        copy(pool.loci[first], pool.loci[slot])
+        if uniform(draw(stream, 0)) < operators.inversion_rate:
+            place = below(draw(stream, 1), code.length)
+            variation.reorder(pool.loci[slot], place, int64(variation.INVERSION), draw(stream, 2))
+    child = pool.genomes[slot]
+    for attempt in range(_ATTEMPTS):
+        _cross(code, operators, pool, family, scratch, draw(stream, 3 + 2 * attempt))
+        _mutate(code, operators, pool, slot, age, draw(stream, 4 + 2 * attempt))
+        if not (operators.distinct and (_same(child, pool.genomes[first]) or _same(child, pool.genomes[second]))):
+            break
+
+
+@inline
+def _expressed(genome: np.ndarray, dominant: np.ndarray, word: int) -> int:
+    if not len(dominant):
+        return genome[word]
+    one, other = genome[word], genome[len(dominant) + word]
+    return (one & other) | ((one ^ other) & dominant[word])
+
+
+@inline
+def express(code: Code, pool: Pool, slot: int, point: np.ndarray, values: np.ndarray) -> None:
+    """Writes a genome's point as int64, as a byte for each bit, or (through `values`, the same memory) as float64."""
+    genome = pool.genomes[slot]
+    if code.kind == BITS:
+        for word in range((code.length + 63) >> 6):
+            spread_bits(point, 8 * word, _expressed(genome, code.dominant, word))
+    elif code.kind < REAL:
+        start = 0
+        for parameter, n_bits in enumerate(code.n_bits):
+            number = 0
+            for place in code.places[start : start + n_bits]:
+                bit = (_expressed(genome, code.dominant, place >> 6) >> (place & 63)) & 1
+                number = 2 * number + (bit ^ (number & 1) if code.kind == GRAY else bit)
+            low, high, most = code.bounds[0, parameter], code.bounds[1, parameter], (1 << n_bits) - 1
+            values[parameter] = high if number == most else min(high, low + number * ((high - low) / most))
+            start += n_bits
+    elif code.kind == INTEGER:
+        for gene in range(code.length):
+            point[gene] = int64(pool.numbers[slot, gene])
+    else:
+        copy(genome, point)
+
+
+@kernel()
+def express_all(code: Code, pool: Pool, slots: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
+    for row, slot in enumerate(slots):
+        express(code, pool, slot, points[row], values[row])

@@ -1,0 +1,58 @@
+"""The user's Numba functions behind one C signature, so that the loop calls them by address and compiles once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from fastmine_kernels.jit import by_type, inline
+
+Function = Callable[[np.ndarray], Any]
+
+
+def is_compiled(function: Any) -> bool:
+    return bool(numba.extending.is_jitted(function))
+
+
+def _excess_of(kind: Any) -> Callable[..., float]:
+    def of_one(amounts: Any) -> float:
+        return 0.0 if amounts <= 0 else amounts * 1.0
+
+    def of_many(amounts: Any) -> float:
+        total = 0.0
+        for amount in amounts:
+            total += _excess(amount)
+        return total
+
+    return of_one if isinstance(kind, numba.types.Number | numba.types.Boolean) else of_many
+
+
+_excess: Callable[[Any], float] = by_type(_excess_of, lambda amounts: 0.0)
+
+
+@inline
+def _never(point: np.ndarray) -> float:
+    return 0.0
+
+
+@functools.lru_cache(maxsize=64)
+def judge(fitness: Function, violation: Function | None, repair: Function | None, dtype: np.dtype) -> Any:
+    """A C function of a point, its width and the place for its objective and violation. It returns 1 if they raise."""
+    repairs, mend, breach = repair is not None, repair or _never, violation or _never
+    item, pointer = numba.from_dtype(dtype), numba.types.CPointer
+
+    def guarded(address: Any, width: int, verdict: Any) -> int:
+        point = numba.carray(address, width)
+        try:
+            if repairs:
+                point[:] = mend(point)
+                point = point.copy()  # the repaired point is kept, whatever the other two do to theirs
+            verdict[1] = _excess(breach(point))
+            verdict[0] = fitness(point)
+        except Exception:
+            return 1
+        return 0
+
+    return numba.cfunc(numba.int64(pointer(item), numba.int64, pointer(numba.float64)))(guarded)

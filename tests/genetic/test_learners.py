@@ -1,0 +1,176 @@
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_friedman1
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastmine
+from fastmine import ClassifierSystem, GeneticFeatureWeighter, GeneticRuleClassifier, SymbolicRegressor
+from fastmine.genetic.formula import FUNCTIONS, term_values
+from fastmine.genetic.rules import RangeRules
+from fastmine.reference import genetic as reference
+from fastmine_kernels.genetic import formulas
+
+pytestmark = pytest.mark.kernels
+QUICK = [
+    GeneticRuleClassifier(population_size=30, generations=6, random_state=0),
+    ClassifierSystem(population_size=200, n_steps=2000, random_state=0),
+    SymbolicRegressor(population_size=50, generations=4, random_state=0),
+    GeneticFeatureWeighter(population_size=3, generations=1, random_state=0),
+]
+each_learner = pytest.mark.parametrize("learner", QUICK, ids=lambda learner: type(learner).__name__)
+
+
+def raw_table(n_rows=400):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"age": rng.integers(18, 80, n_rows), "home town": rng.choice(["Oslo", "Lima", "Pune"], n_rows)})
+    X["noise"], X["member"] = rng.normal(size=n_rows), rng.random(n_rows) < 0.5
+    X["joined"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(999, size=n_rows), "D")
+    X.loc[::9, "noise"], X["empty"] = np.nan, np.nan
+    return X, ((X["age"] > 40) & (X["home town"] == "Lima")).astype(int)
+
+
+@each_learner
+def test_conventions(learner):
+    check_estimator(learner, on_skip=None)
+
+
+@each_learner
+def test_raw_tables_threads_and_files(learner, tmp_path):
+    X, y = raw_table()
+    one = type(learner)(**learner.get_params() | {"n_jobs": 1}).fit(X, y)
+    fastmine.save(type(learner)(**learner.get_params() | {"n_jobs": 3}).fit(X, y), tmp_path / "model")
+    other, strange = fastmine.load(tmp_path / "model"), X.assign(**{"home town": "Kyiv"}).iloc[:, ::-1]
+    assert other.to_text() == one.to_text()
+    np.testing.assert_array_equal(other.predict(strange), one.predict(X.assign(**{"home town": None})))
+
+
+@each_learner
+def test_nothing_to_learn(learner):
+    X = np.ones((12, 2))
+    assert type(learner)(**learner.get_params()).fit(X, [3] * 12).predict(X) == pytest.approx(3)
+
+
+def test_matching_agrees_with_the_reference():
+    rng = np.random.default_rng(0)
+    X, ends = rng.choice([0, 1, 2, 3, np.nan], (70, 3)), [-np.inf, 0, 1, 2.5, np.inf]
+    rules = [
+        [(rng.integers(3), *sorted(rng.choice(ends, 2)), rng.random() < 0.5) for _ in range(n % 3)] for n in range(30)
+    ]
+    np.testing.assert_array_equal(RangeRules.of(rules).match(X), reference.match(rules, X))
+
+
+def test_the_rule_list_finds_a_planted_rule():
+    X, y = raw_table()
+    model = GeneticRuleClassifier(random_state=0).fit(X, y)
+    assert model.to_text() == f"IF age > 40.5 AND home town = Lima THEN 1 ({y.sum()})\nELSE 0 ({400 - y.sum()})"
+
+
+def test_bit_counts_agree_with_the_fitted_rules():
+    X, _ = raw_table(333)
+    y = np.random.default_rng(0).integers(3, size=333)
+    model = GeneticRuleClassifier(max_rules=7, parsimony=0, generations=10, random_state=0).fit(X, y)
+    assert model.n_rules_ == 7
+    np.testing.assert_array_equal(pd.crosstab(model.apply(X), y), model.rule_counts_)
+
+
+def test_the_system_learns_the_multiplexer():
+    X = (np.arange(2048)[:, None] >> np.arange(11)) & 1
+    y = X[np.arange(2048), 3 + X[:, :3] @ [4, 2, 1]]
+    model = ClassifierSystem(n_steps=30_000, random_state=0).fit(X[::-1], y[::-1])
+    assert model.score(X, y) == 1
+    assert (model.rule_counts_[:16].sum(axis=1) == 128).all()  # the strongest rules are as general as can be
+
+
+@pytest.mark.parametrize("name", ["vote", "diabetes"])
+def test_the_system_is_near_c45(reference_data, name):
+    table = fastmine.read_table(reference_data / "arff" / f"{name}.arff")
+    X, y, folds = table.iloc[:, :-1], table.iloc[:, -1], StratifiedKFold(5, shuffle=True, random_state=0)
+    system, tree = (
+        cross_val_score(model, X, y, cv=folds).mean()
+        for model in (ClassifierSystem(n_steps=20_000, random_state=0), fastmine.C45Classifier())
+    )
+    assert system > tree - 0.03
+
+
+@pytest.mark.parametrize("scale", [1, 300, 1e9])
+def test_the_interpreter_agrees_with_the_reference(scale):
+    X = np.random.default_rng(0).normal(size=(700, 2)) * [scale, 1]
+    X[:3] = 0
+    nodes = [
+        0,
+        "sin",
+        0,
+        "cos",
+        1,
+        "exp",
+        0,
+        "log",
+        0,
+        "sqrt",
+        1,
+        0,
+        "div",
+        1,
+        2.5,
+        "sub",
+        "square",
+        1,
+        1,
+        "mul",
+        "add",
+    ]
+    leaves = {int: formulas.INPUT, float: formulas.CONSTANT}
+    program = np.array([(FUNCTIONS[node], 0) if node in FUNCTIONS else (leaves[type(node)], node) for node in nodes])
+    np.testing.assert_allclose(term_values(program, X.T.copy()), reference.terms(nodes, X), rtol=1e-14, atol=2e-15)
+
+
+def test_a_law_is_recovered_in_any_units():
+    X = pd.DataFrame(np.random.default_rng(0).uniform(1e3, 9e3, (300, 3)), columns=["mass", "speed", "other"])
+    model = SymbolicRegressor(generations=25, random_state=0).fit(X, 0.5 * X["mass"] * X["speed"] ** 2)
+    assert len(model.formula_.program) == 4
+    assert model.predict(10 * X) == pytest.approx(500 * X["mass"] * X["speed"] ** 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_text_is_the_formula(seed):
+    X, y = make_friedman1(400, 5, random_state=seed)
+    model = SymbolicRegressor(population_size=200, generations=15, functions=list(FUNCTIONS), random_state=seed).fit(
+        X, y
+    )
+    names = vars(np) | {f"x{index}": column for index, column in enumerate(X.T)}
+    np.testing.assert_allclose(eval(model.to_text(digits=17), names), model.predict(X), atol=1e-7)
+    assert len(model.formula_.program) <= 40
+    assert model.score(*make_friedman1(400, 5, random_state=9)) > 0.7
+
+
+def test_damaged_state_is_refused():
+    X, y = raw_table()
+    formula, rules = SymbolicRegressor(generations=1).fit(X, y).formula_, RangeRules.of([[(0, 0, 1, False)]])
+    for damaged in (
+        dataclasses.replace(formula, program=np.array([[formulas.ADD, 0.0]])),
+        dataclasses.replace(formula, program=np.array([[formulas.INPUT, 99.0]]), coefficients=np.ones(1)),
+        dataclasses.replace(rules, start=np.array([0, 5])),
+    ):
+        with pytest.raises(ValueError, match="malformed"):
+            damaged.check_state()
+
+
+def test_weights_rescue_neighbours_from_noise():
+    X = np.random.default_rng(0).random((900, 12))
+    y = (X[:, 0] > 0.5) ^ (X[:, 1] > 0.5)
+    model = GeneticFeatureWeighter(generations=12, random_state=0).fit(X[:300], y[:300])
+    assert set(np.argsort(model.weights_)[-2:]) == {0, 1}
+    assert model.score(X[300:], y[300:]) > 0.88 > 0.8 > model.baseline_score_
+
+
+def test_columns_are_selected_for_another_learner():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 4)), range(5, 65), list("abcd"))
+    model = GeneticFeatureWeighter(
+        LinearRegression(), method="select", population_size=10, generations=5, random_state=0
+    )
+    pd.testing.assert_frame_equal(model.fit_transform(X, X["b"] - X["d"]), X[["b", "d"]])
