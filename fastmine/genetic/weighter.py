@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn import metrics
 from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
+from sklearn.utils import ClassifierTags
 from sklearn.utils.metaestimators import available_if
 
 from fastmine import parameters, threads
@@ -61,6 +62,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
+        tags.classifier_tags = ClassifierTags()  # it gives probabilities when its learner does
         return tags
 
     @all_or_nothing
