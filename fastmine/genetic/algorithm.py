@@ -74,7 +74,8 @@ class GeneticAlgorithm:
     def simple(cls, encoding: Any, **settings: Any) -> Self:
         """Goldberg's simple GA: a roulette wheel on raw fitness, one-point crossover, and no elitism."""
         preset: dict[str, Any] = {"selection": "proportional", "scaling": None, "elitism": 0, "distinct": False}
-        return cls(encoding, **preset | {"crossover": "one_point", "crossover_rate": 0.6} | settings)
+        preset |= {"crossover": "one_point", "crossover_rate": 0.6}
+        return cls(encoding, **preset | settings)
 
     @property
     def gene_mutation_rate(self) -> float:

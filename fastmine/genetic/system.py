@@ -69,7 +69,7 @@ class ClassifierSystem(RuleClassifier):
         self.rules_ = RangeRules.of([*(self._conditions(system, rule, cut_points) for rule in kept), []])
         one_hot = np.eye(len(self.classes_), dtype=np.float32)
         counts = self.rules_.map_blocks(table, lambda passed, rows: passed @ one_hot[labels[rows]], n_threads)
-        self.rule_counts_ = np.sum(counts, axis=0, dtype=np.int64)
+        self.rule_counts_ = np.array(counts, np.int64).sum(axis=0)
         votes = one_hot[records[kernels.LABEL, kept].astype(np.intp)] * strength[kept, None]
         self.votes_ = np.vstack([votes, np.rint(self.rule_counts_[-1] / table.n_rows * 1024) * _VOTE_UNIT])
         self.votes_[-1, self.rule_counts_[-1].argmax()] += _VOTE_UNIT  # it decides where no other rule matches
