@@ -48,7 +48,8 @@ def render(table, results):
     if len(contestants) == 1:
         parts = [_figures({row: cells[contestants[0]] for row, cells in rows.items()})]
     else:
-        parts = [_times(table, rows, contestants), _answers(rows, contestants)]
+        timed = any("seconds" in result for result in results.values())
+        parts = [timed and _times(table, rows, contestants), _answers(rows, contestants)]
     used = _distinct(part for result in results.values() for part in result.get("setting", ()))
     return "\n\n".join(filter(None, [*parts, f"Measured on {', '.join(used)}."]))
 
