@@ -119,7 +119,7 @@ class Evolution:
         shares = 2 * n_threads - 1
         most = (limit - int(self.run.clock[loop.CLAIMED])) // shares
         arguments = self.plan, self.run, judge, self.problem.encoding.width, _pause(), shares, most, limit
-        threads.run(lambda _: loop.evolve(*arguments), range(n_threads), n_threads)
+        threads.run(lambda thread: loop.evolve(*arguments, judge > 0 and thread == 0), range(n_threads), n_threads)
 
     def _express(self, slots: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(slots), self.run.points.shape[1]), np.int64)

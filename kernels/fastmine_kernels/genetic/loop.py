@@ -1,8 +1,8 @@
 """The loop of generations, which any number of threads run together without returning to Python.
 
 Children are numbered through the whole run. A thread claims a few of the open generation, breeds and judges them, and
-comes back for more. Whoever judges the last one ranks the population and opens the next generation. Nobody waits for
-a thread that holds no children, so a late or absent thread costs nothing.
+comes back for more. One thread leads: it also ranks the population and opens the next generation, so the ranking stays
+in its cache. It waits only for threads that hold children, so a late or absent helper costs nothing.
 """
 
 from typing import NamedTuple
@@ -132,26 +132,32 @@ def _raise_children(plan: Plan, run: Run, generation: int, start: int, stop: int
 
 
 @kernel()
-def evolve(plan: Plan, run: Run, judge: int, width: int, pause: int, shares: int, most: int, limit: int) -> None:
+def evolve(
+    plan: Plan, run: Run, judge: int, width: int, pause: int, shares: int, most: int, limit: int, leads: bool
+) -> None:
     """Works until `limit` children are claimed or the run halts.
 
     A claim is one of `shares` of the open children, up to `most`: they shrink, so that the threads finish together.
 
     `judge` is the address of a function from `judges`, for points of `width` items; with 0, the caller judges them and
-    closes the generation. `pause` is the address of the system's function that yields the processor.
+    closes the generation, and no thread `leads`. `pause` is that of the system's call to yield the core.
     """
     clock, size, spins = run.clock, len(run.verdicts), 0
-    while True:
-        start = atomic_load(clock, CLAIMED)
-        if start >= limit or atomic_load(clock, HALT):
-            return
-        opened = atomic_load(clock, OPENED)
+    while not atomic_load(clock, HALT):
+        start, opened = atomic_load(clock, CLAIMED), atomic_load(clock, OPENED)
         stop = min(start + max(1, min(most, (opened - start) // shares)), opened, limit)
-        if start < stop and atomic_replace(clock, CLAIMED, start, stop):
-            first, spins = opened - size, 0
-            if _raise_children(plan, run, first // size, start - first, stop - first, judge, width):
-                atomic_replace(clock, HALT, 0, FAILED)
-            elif atomic_add(clock, JUDGED, stop - start) == opened and judge:
-                close_generation(plan, run)
+        if start < stop:
+            if atomic_replace(clock, CLAIMED, start, stop):
+                first, spins = opened - size, 0
+                if _raise_children(plan, run, first // size, start - first, stop - first, judge, width):
+                    atomic_replace(clock, HALT, 0, FAILED)
+                else:
+                    atomic_add(clock, JUDGED, stop - start)
+            continue
+        done = atomic_load(clock, JUDGED) if leads else start
+        if leads and done == opened:
+            close_generation(plan, run)
+        elif done >= limit:
+            return
         elif (spins := spins + 1) > _SPINS:
             call_address(pause, 0, 0, 0)
