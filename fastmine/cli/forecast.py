@@ -1,3 +1,5 @@
+import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from fastmine.cli import models, tables
 
 _METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
+_PARTS_OF_YEAR = {("month", "day"): "-", ("month",): "-", ("quarter",): "Q", ("week",): "W"}  # and what joins them
 _MAX_CELLS_PER_ROW = 100  # of the table with a column for each series, though any table may have this many cells:
 _FEW_CELLS = 10**7
 
@@ -55,12 +58,13 @@ def command(
     names = list(frame.columns)
     chosen = list(dict.fromkeys(find_column(target, names) for target in targets))
     by = by and find_column(by, names)
-    time = (
-        find_column(time, names)
-        if time
-        else _find_time(frame, [name for name in names if name not in (by, *chosen)], by)
-    )
-    chosen = chosen or [name for name in names if name not in (time, by) and frame[name].dtype.kind in "fiu"]
+    if time:
+        time = find_column(time, names)
+    else:
+        frame = _join_calendar(frame, [name for name in names if name not in (by, *chosen)])
+        time = _find_time(frame, [name for name in frame if name not in (by, *chosen)], by)
+    numbers = [name for name, column in frame.items() if column.dtype.kind in "fiu" and column.notna().any()]
+    chosen = chosen or [name for name in numbers if name not in (time, by)]
     if not chosen:
         raise ValueError(f"{file} has no column of numbers to forecast. If it should, give --type COLUMN=number.")
     if time in chosen or by in chosen or (by and by == time):
@@ -76,38 +80,58 @@ def command(
     tables.write_csv(result.reset_index(names=headings, allow_duplicates=True), output)
 
 
+def _join_calendar(frame: Any, names: list[str]) -> Any:
+    """The table with columns such as `year` and `month` joined into one of times, unless it has dates already."""
+    folded = {name.casefold(): name for name in names}
+    if "year" not in folded or any(frame[name].dtype.kind == "M" for name in names):
+        return frame
+    for parts, mark in _PARTS_OF_YEAR.items():
+        if set(parts) <= set(folded):
+            columns = [folded[part] for part in ("year", *parts)]
+            first, *others = (frame[name].astype(str).str.removesuffix(".0") for name in columns)
+            joined = first.str.cat([other.str.upper().str.removeprefix(mark) for other in others], mark)
+            if _times(joined) is not None:
+                return frame.drop(columns=columns).assign(**{columns[-1]: joined})
+    return frame
+
+
 def _find_time(frame: Any, names: list[str], by: str | None) -> str | None:
     """The one column of dates, or else one that is named like a time and can be read as one."""
     dates = [name for name in names if frame[name].dtype.kind == "M"]
+    dates = dates or [name for name in names if frame[name].dtype.kind == "O" and _times(frame[name]) is not None]
     if len(dates) > 1:
         raise click.UsageError(f"Both {dates[0]!r} and {dates[1]!r} hold dates. Choose one with --time.")
-    named = [name for name in names if name.casefold() in _TIME_NAMES and len(frame.columns) > 1]
-    return next(iter(dates or [name for name in named if _orders_rows(frame, name, by)]), None)
+    numbers = [name for name in names if frame[name].dtype.kind in "fiu" and len(frame.columns) > 1]
+    return next(
+        iter(dates or [name for name in numbers if _orders_rows(frame, name, by)] or _years(frame, numbers)), None
+    )
 
 
 def _orders_rows(frame: Any, name: str, by: str | None) -> bool:
     """Numbers other than years must rise or fall throughout, as those of months or weeks may wrap round."""
     column = frame[name]
-    if _times(column) is None or frame.duplicated([name, by] if by else name).any():
+    if name.casefold() not in _TIME_NAMES or _times(column) is None:
         return False
-    if column.dtype.kind not in "fiu" or column.min() > 1000:
-        return True
+    if frame.duplicated([name, by] if by else name).any():
+        return False
     steps = (column.groupby(frame[by]) if by else column).diff()
-    return not ((steps > 0).any() and (steps < 0).any())
+    return column.min() > 1000 or not ((steps > 0).any() and (steps < 0).any())
+
+
+def _years(frame: Any, names: list[str]) -> list[str]:
+    """Columns such as `Fiscal Year`. If years repeat or are missing, that is to be reported and not passed over."""
+    from fastmine.forecast.times import are_years
+
+    return [name for name in names if re.search(r"year|\b(fy|yr)\b", name, re.IGNORECASE) and are_years(frame[name])]
 
 
 def _times(column: Any) -> Any:
-    """Dates, whole numbers, or months such as 2024-03, as an index; otherwise None."""
+    """Dates, whole numbers, or text such as 2024-03 or Q1 2024, as an index; otherwise None."""
     import pandas as pd
 
-    if column.dtype.kind in "fiu":
-        return pd.Index(column.astype("int64")) if (column % 1 == 0).all() else None
-    try:
-        return pd.DatetimeIndex(
-            pd.to_datetime(column.astype(object) if column.dtype.kind != "M" else column, format="ISO8601")
-        )
-    except (ValueError, TypeError):
-        return None
+    from fastmine.forecast.times import read_times
+
+    return read_times(pd.Index(column))
 
 
 def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> Any:
@@ -132,4 +156,17 @@ def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> 
         return frame[chosen].set_axis(times)
     if times.nunique() * frame[by].nunique() > max(_FEW_CELLS, _MAX_CELLS_PER_ROW * len(frame)):
         raise ValueError(f"The series of {by!r} share hardly any times. Round {time!r} to a common step.")
+    _refuse_two_spellings(frame[by], times)
     return frame[chosen].set_index([times, frame[by].astype(object)]).unstack()
+
+
+def _refuse_two_spellings(labels: Any, times: Any) -> None:
+    """Labels such as North and NORTH that never share a time are likely to be parts of one series."""
+    spellings: dict[str, Any] = {}
+    for label in labels.unique():
+        other = spellings.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().strip(" ."), label)
+        if other != label and times[labels.isin([other, label]).to_numpy()].is_unique:
+            raise ValueError(
+                f"{labels.name!r} holds both {other!r} and {label!r}. Spell them alike if they are one series, "
+                "or else rename one."
+            )

@@ -11,8 +11,9 @@ from sklearn.exceptions import NotFittedError
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
-from fastmine.forecast.clock import Clock, as_times, find_clock
+from fastmine.forecast.clock import Clock, find_clock
 from fastmine.forecast.series import Batch, SeriesForm, read_series
+from fastmine.forecast.times import as_times
 from fastmine.saveable import Saveable
 from fastmine.threads import thread_count
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT

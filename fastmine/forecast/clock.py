@@ -11,6 +11,8 @@ from fastmine.saveable import Saveable
 
 _MAX_TIMES_PER_VALUE = 100  # gaps are stored, so their number is bounded, though any series may have this many:
 _FEW_TIMES = 100_000
+_SPREADSHEET_DAYS = range(18_264, 73_051)  # 1950 to 2099
+_MONTHS_ON = "months on "
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class Clock(Saveable):
     """`last` is the latest time so far: an integer, a Period or a Timestamp.
 
     `step` counts in `unit`, which is a pandas frequency, "months" or "days" by the calendar, or "" for no dates.
+    Months on a day that February may lack are "months on 29" or "months on 30".
     """
 
     last: Any
@@ -26,6 +29,11 @@ class Clock(Saveable):
     name: str | None = None
 
     def times(self, *, start: Any = None, end: Any = None, periods: int | None = None) -> pd.Index:
+        if self.unit.startswith(_MONTHS_ON):  # adding month to month would stay on February's last day
+            count = periods or (12 * (end.year - start.year) + end.month - start.month) // self.step + 1
+            day = int(self.unit.removeprefix(_MONTHS_ON))
+            times = [start + pd.DateOffset(months=self.step * months, day=day) for months in range(count)]
+            return pd.DatetimeIndex(times, name=self.name).as_unit(self.last.unit)
         if isinstance(self.last, pd.Timestamp):
             return pd.date_range(start, end, periods, self._offset(), name=self.name, unit=self.last.unit)
         if isinstance(self.last, pd.Period):
@@ -63,7 +71,7 @@ class Clock(Saveable):
         return replace(self, last=_item(times, -1))
 
     def _offset(self) -> Any:
-        if self.unit == "months":
+        if self.unit.startswith("months"):
             return pd.DateOffset(months=self.step)
         if self.unit == "days":  # by the calendar, across changes of daylight saving time
             return pd.DateOffset(days=self.step)
@@ -74,52 +82,22 @@ class Clock(Saveable):
             raise ValueError("the clock of a forecaster is malformed")
 
 
-def as_times(index: pd.Index) -> pd.Index | None:
-    """An index as times, or None if it only labels the rows. Integers are times if they are named or evenly spaced."""
-    if index.inferred_type in ("date", "datetime", "datetime64"):
-        index = pd.DatetimeIndex(index)
-    elif index.inferred_type == "integer":
-        if index.name is None and not isinstance(index, pd.RangeIndex):
-            steps = np.diff(index.to_numpy(np.int64))
-            if (steps != steps[:1]).any() or (steps <= 0).any():
-                return None
-        if isinstance(index, pd.RangeIndex) and index.name is None and index.step < 0:
-            return None  # the row numbers of a reversed frame
-        if index.name is not None and not index.hasnans:
-            index = _spelt_dates(index)
-    elif not isinstance(index, pd.PeriodIndex):
-        return None
-    if index.hasnans:
-        raise ValueError(f"The time of row {index.isna().argmax()} is missing. Drop the row.")
-    if not index.is_unique:
-        raise ValueError(
-            f"The time {index[index.duplicated()][0]} occurs more than once. Give each series a column of its own "
-            "(pivot), or combine the rows (groupby)."
-        )
-    return index
-
-
-def _spelt_dates(index: pd.Index) -> pd.Index:
-    """Integers such as 202403 or 20240331 as the months or days that they spell. Others stay as they are."""
-    for layout, year in (("%Y%m", 100), ("%Y%m%d", 10_000)):
-        if 1900 * year < index.min() and index.max() < 2200 * year:
-            dates = pd.to_datetime(index.astype(str), format=layout, errors="coerce")
-            if not dates.hasnans:
-                return dates.to_period("M") if year == 100 else dates
-    return index
-
-
 def find_clock(index: pd.Index) -> tuple[Clock, pd.Index]:
     """The coarsest clock that has all the times of a sorted index, and its times from the first of them to the last."""
     name, first, last = None if index.name is None else str(index.name), _item(index, 0), _item(index, -1)
     for step, unit in _candidates(index):
         clock = Clock(last, int(step), unit, name)
-        if isinstance(index, pd.DatetimeIndex) and index.freq == clock._offset():
+        if isinstance(index, pd.DatetimeIndex) and index.freq == clock._offset() and not unit.startswith(_MONTHS_ON):
             return clock, index
         _refuse_sparse(clock, first, last, len(index))
         times = clock.times(start=first, end=last)
         if times.equals(index) or (times.get_indexer(index) >= 0).all():
             return clock, times
+    if isinstance(first, int) and first in _SPREADSHEET_DAYS and last in _SPREADSHEET_DAYS:
+        raise ValueError(
+            f"The times are not evenly spaced. If those such as {first} are a spreadsheet's numbers for days, "
+            "format them as dates there. Otherwise resample the series."
+        )
     raise ValueError(
         "The times are not evenly spaced, even allowing for gaps. Resample the series, such as by "
         "y.resample('D').mean(), or pass y.to_numpy() to take the values as consecutive."
@@ -146,7 +124,8 @@ def _date_candidates(index: pd.DatetimeIndex) -> Iterator[tuple[int, str]]:
     if ((wall - days) == (wall[0] - days[0])).all() and (np.diff(days) > 0).all():
         months = days.astype("datetime64[M]")
         if (np.diff(months) > 0).all():
-            for unit in ("MS", "ME", "months", "BMS", "BME"):
+            late = [f"{_MONTHS_ON}{day}" for day in (29, 30) if day == index.day.max()]
+            for unit in ("MS", "ME", *late, "months", "BMS", "BME"):
                 yield _least_step(months.view(np.int64)), unit
         step = _least_step(days.view(np.int64))
         skips_weekend = np.busday_count(days[0], days[-1]) < (days[-1] - days[0]).astype(int)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastmine import threads
+from fastmine.forecast.times import read_times
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
 from fastmine.table.columns import kind_of
@@ -81,7 +82,9 @@ class Batch:
 
 def read_series(y: Any) -> Batch:
     """Rows are times and columns are series. A frame's one column of dates, if it has one, becomes its index."""
-    if not isinstance(y, np.ndarray | pd.Series | pd.DataFrame):
+    if isinstance(y, dict):
+        y = pd.DataFrame(y) if any(map(np.ndim, y.values())) else pd.Series(y)
+    elif not isinstance(y, np.ndarray | pd.Series | pd.DataFrame):
         y = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(y, nw.DataFrame | nw.Series):
             y = y.to_pandas()
@@ -106,14 +109,15 @@ def _read_frame(frame: pd.DataFrame) -> Batch:
     if all(map(is_real, set(frame.dtypes))):
         values = frame.to_numpy(np.float64).T
     else:
-        dates = [name for name, column in frame.items() if _holds_dates(name, column)]
+        dates = [name for name, column in frame.items() if _holds_dates(column)]
         frame = frame.set_index(dates) if len(dates) == 1 else frame
         values = np.array([_numbers(column, f"Column {name!r}") for name, column in frame.items()])
     return Batch(values, SeriesForm(True, tuple(frame.columns.tolist()), tuple(frame.columns.names)), frame.index)
 
 
-def _holds_dates(name: Any, column: pd.Series) -> bool:
-    return isinstance(column.dtype, pd.PeriodDtype) or kind_of(name, column) == "date"
+def _holds_dates(column: pd.Series) -> bool:
+    times = None if is_real(column.dtype) else read_times(pd.Index(column).rename(None))
+    return isinstance(times, pd.DatetimeIndex | pd.PeriodIndex)
 
 
 def _numbers(raw: Any, name: str) -> np.ndarray:

@@ -147,7 +147,7 @@ class LeastSquares(RegressorMixin, Estimator):
 
 
 def target_name(y: Any) -> str:
-    name = getattr(y, "name", None)
+    name = y.columns[0] if isinstance(y, pd.DataFrame) else getattr(y, "name", None)
     return name if name and isinstance(name, str) else "y"
 
 

@@ -40,8 +40,48 @@ def test_times_are_carried_on_whatever_their_order_and_gaps(index):
     assert Holt().fit(y[:20]).update(y[25:32]).forecast().to_dict() == pytest.approx(y[32:].to_dict())
 
 
+@pytest.mark.parametrize(
+    ("name", "times", "following"),
+    [
+        (None, ["2023-12-30", "2023-12-31", "2024-01-02"], "2024-01-03"),
+        (None, ["30/12/2023", "31/12/2023", "02/01/2024"], "2024-01-03"),
+        (None, ["2023-11", "2023-12", "2024-02"], "2024-03-01"),
+        (None, ["11/2023", "12/2023", "02/2024"], "2024-03-01"),
+        (None, ["November 2023", "December 2023", "February 2024"], "2024-03-01"),
+        (None, ["Nov-23", "Dec-23", "Feb-24"], "2024-03-01"),
+        (None, ["2023Q3", "2023Q4", "2024Q2"], "2024Q3"),
+        (None, ["Q3 2023", "Q4 2023", "Q2 2024"], "2024Q3"),
+        (None, ["2020-W52", "2020-W53", "2021-W02"], "2021-01-18"),
+        ("week", [202351, 202352, 202402], "2024-01-15"),
+        ("week", [202309, 202310, 202312], "2023-03-27"),
+        ("quarter", [20233, 20234, 20242], "2024Q3"),
+        ("year", [2001.0, 2002.0, 2004.0], "2005"),
+    ],
+)
+def test_spelt_times_are_put_in_order_with_their_gaps(name, times, following):
+    forecast = Holt().fit(pd.Series([1.0, 2, 4], pd.Index(times, name=name))[::-1]).forecast()
+    assert (forecast.index.astype(str)[0], forecast.iloc[0]) == (following, pytest.approx(5))
+
+
+def test_times_may_be_falling_years_or_a_column_of_text():
+    assert Holt().fit({2003: 3, 2002: 2, 2001: 1}).forecast().to_dict() == {2004: 4}
+    model = Holt().fit({"day": ["2024-01-02", "2024-01-01"], "v": [2, 1]})
+    assert model.update(pd.DataFrame({"day": ["2024-01-04"], "v": [4]})).forecast().iloc[0, 0] == 5
+    with pytest.raises(ValueError, match="can be read as"):
+        Holt().fit(pd.Series([1.0, 2], ["01/02/2024", "01/03/2024"]))
+
+
+def test_a_late_day_of_the_month_outlasts_february():
+    days = pd.to_datetime(["2024-11-30", "2024-12-30", "2025-01-30", "2025-02-28", "2025-03-30", "2025-04-30"])
+    y = pd.Series(np.arange(6.0), days)
+    assert Holt().fit(y[:3]).forecast(3).index.tolist() == days[3:].tolist()
+    for model in Holt().fit(y[:5]), Holt().fit(y[:4]).update(y[4:5]):
+        assert model.forecast().to_dict() == {days[5]: 5}
+
+
 def test_row_labels_are_not_times():
-    for labels in ([0, 1, 5, 9], list("wxyz"), pd.RangeIndex(3, -1, -1)):
+    days, seasons = ["Jan-30", "Jan-31", "Feb-01", "Feb-02"], ["2008-09", "2009-10", "2010-11", "2011-12"]
+    for labels in ([0, 1, 5, 9], list("wxyz"), pd.RangeIndex(3, -1, -1), days, seasons):
         assert Holt().fit(pd.Series([1.0, 2, 3, 4], labels)).forecast().to_dict() == {4: 5}
     assert Holt().fit(pd.Series([1.0, 2, 3])).update(pd.Series([4.0])).forecast().to_dict() == {4: 5}
 

@@ -240,3 +240,9 @@ def test_saved_models_predict_and_test_alike(model, tmp_path):
 def test_scikit_learn_checks(model):
     with warnings.catch_warnings(action="ignore"):
         check_estimator(model)
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector")
+def test_a_target_in_a_frame_keeps_its_name():
+    frame = pd.DataFrame({"x": [1, 2, 3], "cost": [3, 5, 7]})
+    assert LinearRegression().fit(frame[["x"]], frame[["cost"]]).to_text() == "cost = 1 + 2 * x"

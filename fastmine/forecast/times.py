@@ -1,0 +1,119 @@
+"""Whether an index tells the times of its rows, and the ways in which people spell days, weeks, months and quarters."""
+
+import numpy as np
+import pandas as pd
+
+from fastmine.files import dates
+
+_YEARS = 1800, 2200
+_MONTHS = ["%Y-%m", "%Y/%m", "%Y M%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"]
+_MONTHS += [form for name in ("%b", "%B") for form in (f"{name} %Y", f"{name}-%Y", f"%Y {name}", f"%Y-{name}")]
+_SHORT_MONTHS = ["%b-%y", "%b %y"]  # or days, without their year
+
+
+def as_times(index: pd.Index) -> pd.Index | None:
+    """An index as distinct times, or None if it only labels the rows."""
+    times = read_times(index)
+    if times is None:
+        return None
+    if times.hasnans:
+        raise ValueError(f"The time of row {times.isna().argmax()} is missing. Drop the row.")
+    if not times.is_unique:
+        raise ValueError(
+            f"The time {times[times.duplicated()][0]} occurs more than once. Give each series a column of its own "
+            "(pivot), or combine the rows (groupby)."
+        )
+    return times
+
+
+def read_times(index: pd.Index) -> pd.Index | None:
+    """Dates, periods or integers, or None. Whole numbers are times if they are named or evenly spaced."""
+    if isinstance(index, pd.CategoricalIndex):
+        index = pd.Index(np.asarray(index), name=index.name)
+    if index.inferred_type in ("date", "datetime", "datetime64"):
+        return pd.DatetimeIndex(index)
+    if isinstance(index, pd.PeriodIndex):
+        return index
+    if index.inferred_type == "string":
+        codes, texts = index.factorize()
+        times = _from_text(pd.Series(texts, dtype=str).str.strip()) if len(texts) else None
+        return None if times is None else times.take(codes, fill_value=pd.NaT).rename(index.name)
+    if index.name is None:
+        return index if index.inferred_type == "integer" and _counts_time(index) else None
+    if index.inferred_type == "floating" and (abs(index) < 2**53).all() and (index % 1 == 0).all():
+        index = index.astype(np.int64)
+    if index.inferred_type != "integer":
+        return None
+    return index if index.hasnans else _from_digits(index)
+
+
+def are_years(numbers: pd.Index | pd.Series) -> bool:
+    return bool(_YEARS[0] <= numbers.min() and numbers.max() < _YEARS[1])
+
+
+def _counts_time(index: pd.Index) -> bool:
+    """Unnamed integers must rise evenly, or be years that fall evenly. Others are left by filtering or sorting rows."""
+    steps = np.array([index.step]) if isinstance(index, pd.RangeIndex) else np.diff(index.to_numpy(np.int64))
+    return bool((steps == steps[:1]).all() and ((steps > 0).all() or (steps[0] < 0 and are_years(index))))
+
+
+def _from_digits(index: pd.Index) -> pd.Index:
+    """Integers such as 202403 or 20240331 as the times that they spell. Others stay as they are."""
+    ends, name, times = pd.Index([index.min(), index.max()]), str(index.name).casefold(), None
+    if are_years(ends // 10_000):
+        times = _parse(index.astype(str), "%Y%m%d")
+    elif are_years(ends // 100):
+        if "week" not in name and (months := _parse(index.astype(str), "%Y%m")) is not None:
+            times = months.to_period("M")
+        elif "week" in name or ends[0] // 100 < ends[1] // 100:
+            times = _weeks(index // 100, index % 100)
+    elif are_years(ends // 10) and (index % 10).isin([1, 2, 3, 4]).all() and ("q" in name or len(index) > 4):
+        times = _quarters(index // 10, index % 10)
+    return index if times is None else times.rename(index.name)
+
+
+def _from_text(texts: pd.Series) -> pd.Index | None:
+    if not texts.str.contains(r"\d\d").all():
+        return None
+    if texts.str.match(dates.SHAPE).all():
+        found = {form: days for form, days in dates.readings(texts, None).items() if days.notna().all()}
+        first = next(iter(found.values()), None)
+        if any(not days.equals(first) for days in found.values()):
+            raise ValueError(
+                f"Dates such as {texts.iloc[0]!r} can be read as {' or '.join(found)}. "
+                "Convert them with pd.to_datetime(..., format=...)."
+            )
+        return None if first is None else pd.DatetimeIndex(first)
+    for pattern, build in (
+        (r"(?P<year>\d{4})[ /-]?Q(?P<part>[1-4])", _quarters),
+        (r"Q(?P<part>[1-4])[ /-]?(?P<year>\d{4})", _quarters),
+        (r"(?P<year>\d{4})[ /-]?W(?P<part>\d\d?)", _weeks),
+    ):
+        if texts.str.fullmatch(pattern, case=False).all():
+            parts = texts.str.upper().str.extract(pattern).astype(np.int64)
+            return build(pd.Index(parts["year"]), pd.Index(parts["part"]))
+    for form in _MONTHS + _SHORT_MONTHS:
+        if _parse(texts[:1], form) is not None and (months := _parse(texts, form)) is not None:
+            in_order = months.is_monotonic_increasing or months.is_monotonic_decreasing
+            if are_years(months.year) and (form in _MONTHS or (in_order and months.month.nunique() > 1)):
+                return None if _are_seasons(months, form) else months
+    return None
+
+
+def _are_seasons(months: pd.DatetimeIndex, form: str) -> bool:
+    """Whether they are years such as 2009-10 and 2010-11, which only look like months."""
+    return form in _MONTHS[:2] and bool(((months.year + 1) % 100 == months.month).all())
+
+
+def _parse(texts: pd.Index | pd.Series, form: str) -> pd.DatetimeIndex | None:
+    times = pd.DatetimeIndex(pd.to_datetime(texts, format=form, errors="coerce"))
+    return None if times.hasnans else times
+
+
+def _quarters(years: pd.Index, quarters: pd.Index) -> pd.Index:
+    return pd.PeriodIndex.from_ordinals(4 * (years - 1970) + quarters - 1, freq="Q")
+
+
+def _weeks(years: pd.Index, weeks: pd.Index) -> pd.Index | None:
+    """The Mondays of ISO weeks."""
+    return _parse(years.astype(str) + "-" + weeks.astype(str) + "-1", "%G-%V-%u")
