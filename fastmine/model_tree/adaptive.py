@@ -31,6 +31,7 @@ _FINALISTS = 3  # columns whose estimated gain is worked out in full
 _TRIAL_STRENGTH = 10.0  # of the prior, in rows, while finalists are compared
 _PATIENCE = 6.0  # growth stops once the splits on the way down have lost this much evidence
 _REACH = 0.1  # a leaf predicts at most this share of its targets' range beyond it
+_DUST = 1e-10  # a term that explains less of a node's deviation holds nothing but rounding
 _BATCH_CELLS = 1 << 19
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
@@ -42,6 +43,7 @@ class _Open(NamedTuple):
     spans: np.ndarray
     credit: np.ndarray  # the evidence that the pair must make up for, negative
     price: np.ndarray  # of the split that made the pair
+    usual: np.ndarray  # by term: its largest scale above the node, since the last test of its column
 
 
 class _Done(NamedTuple):
@@ -110,7 +112,7 @@ def _choose_terms(inputs: Inputs) -> list[EquationTerm]:
             indicators += [(counts[code], source.column, (code,) if code < size else ()) for code in codes.tolist()]
         elif source.is_flag:
             indicators.append((np.count_nonzero(source.values), source.column, ()))
-        elif source.low < source.high:
+        elif source.has_slope:
             numbers.append(source)
     if len(numbers) > MAX_NUMBERS:
         with np.errstate(invalid="ignore"):  # a constant target
@@ -153,7 +155,7 @@ class _Grower:
     def grow(self, advance: Callable[[float], object]) -> _Done:
         done: list[_Done] = []
         tasks: list[tuple[_Open, Priors | None]] = [
-            (_Open(np.array([[0, self.n_rows]]), np.zeros(1), np.zeros(1)), None)
+            (_Open(np.array([[0, self.n_rows]]), np.zeros(1), np.zeros(1), np.zeros((1, self.size - 2))), None)
         ]
         depth, n_open = 0, self.n_rows
         while tasks:
@@ -180,13 +182,17 @@ class _Grower:
         )
         means, products = means[:, : self.size], products[:, : self.size, : self.size]
         n_rows, scale = spans[:, 1] - spans[:, 0], shrinkage.scales(products, self.is_indicator)
+        usual = np.maximum(batch.usual, scale)
         if priors is None:
             fits, relevance = shrinkage.fit_alone(means, products, scale)
             worth = np.zeros(1)
         else:
             fits, relevance = shrinkage.update(priors, means, products), priors.relevance
             worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price
-        shown = fits if settings.smooth else shrinkage.fit_alone(means, products, scale)[0]
+            fits = shrinkage.doubt(fits, priors.equations, products, scale, usual)
+        shown = fits
+        if not settings.smooth:
+            shown = shrinkage.doubt(shrinkage.fit_alone(means, products, scale)[0], 0.0, products, scale, usual)
         nodes = _describe(depth, means, products, ranges, shown.equations, self.is_indicator)
 
         weights = residual_weights(fits.equations)
@@ -210,7 +216,8 @@ class _Grower:
         self._share(lambda part: search.route(self.rows, spans[part], sources[part], cuts[part]), spans)
         middle = spans[:, 0] + cuts
         halves = np.stack([spans[:, 0], middle, middle, spans[:, 1]], axis=1).reshape(-1, 2)
-        children = _Open(halves, credit[split].repeat(2), price.repeat(2))
+        untested = np.arange(1, self.size - 1) != np.take(self.own_terms, sources)[:, None]
+        children = _Open(halves, credit[split].repeat(2), price.repeat(2), (usual[split] * untested).repeat(2, axis=0))
         return _Done(batch.spans[:, 0], worth, nodes), children, _take(heirs, found.repeat(2))
 
     def _search(
@@ -323,6 +330,7 @@ def _describe(
     equations = equations * (ranges[:, :1] < ranges[:, 1:])  # equal targets need no equation
     # A constant term goes into the intercept, but a category that is absent keeps its inherited effect for new rows.
     slopes = equations[:, 1:] * ((variances[:, 1:-1] > 0) | (is_indicator & (means[:, 1:-1] == 0)))
+    slopes[(slopes**2 * variances[:, 1:-1] < _DUST**2 * variances[:, -1:]) & (variances[:, 1:-1] > 0)] = 0
     intercepts = means[:, -1] + equations[:, 0] - (slopes * means[:, 1:-1]).sum(axis=1)
     margin = _REACH * np.diff(ranges)
     return Nodes(

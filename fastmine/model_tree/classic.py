@@ -117,7 +117,8 @@ def _tested_terms(
     inputs: Inputs, places: dict[int, np.ndarray], grown: Tree, threshold: np.ndarray, linear: bool
 ) -> tuple[list[EquationTerm], np.ndarray]:
     """The terms that the tree tests, and for each node which of them are tested at or below it."""
-    splits = np.flatnonzero((grown.feature != LEAF) & linear)
+    sloped = [source.column for source in inputs.sources if linear and source.has_slope]
+    splits = np.flatnonzero(np.isin(grown.feature, sloped))
     columns = grown.feature[splits].astype(np.int64)
     ranks = np.where(inputs.table.schema.nominal[columns], threshold[splits], 0).astype(np.int64)
     tests, term_of = np.unique(columns * (MAX_TERMS + 1) + ranks, return_inverse=True)

@@ -41,6 +41,11 @@ class Source(NamedTuple):
     def unit(self) -> float:
         return unit_of(self.low, self.high)
 
+    @property
+    def has_slope(self) -> bool:
+        """Whether the values differ by more than rounding, as 0.3 and 0.1 + 0.2 do not."""
+        return self.high - self.low > 4 * math.ulp(max(self.high, -self.low))
+
     def term(self) -> EquationTerm:
         """The term of a numeric column."""
         origin = origin_of(self.low, self.high)

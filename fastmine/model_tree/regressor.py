@@ -6,6 +6,7 @@ import numpy as np
 
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.linear.base import target_name
 from fastmine.model_tree.adaptive import fit_adaptive
 from fastmine.model_tree.classic import fit_classic
 from fastmine.model_tree.equations import Equations
@@ -69,8 +70,7 @@ class ModelTreeRegressor(TreeRegressor):
             linear=parameters.choice("leaf_model", self.leaf_model, ["linear", "constant"]) == "linear",
             n_threads=thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1,
         )
-        values, name = encode_values(y, table.n_rows), getattr(y, "name", None)
-        self.target_name_ = name if isinstance(name, str) and name else "y"
+        values, self.target_name_ = encode_values(y, table.n_rows), target_name(y)
         if method == "auto":
             self.tree_, self.equations_ = fit_adaptive(table, values, settings)
         else:

@@ -14,6 +14,8 @@ _STRENGTHS = 4.0 ** np.arange(-20, 9)  # of the prior, in rows
 _BELIEF = np.sqrt(np.minimum(_STRENGTHS, 1))  # in each strength: less than a row's worth needs proof
 _RIDGE = 0.1  # on the correlations that shape the prior, so that collinear terms get little room
 _INDICATOR_VARIANCE = 0.1  # the least that is assumed
+_NARROW = 0.1  # a term is nearly constant in a node that has under this share of its usual deviation
+_PROOF = 3.0  # standard errors, that a change in the slope of such a term needs, and more the narrower it is
 _ROUNDING = 1e-14  # of a node's sum of squares
 
 
@@ -68,6 +70,19 @@ def update(priors: Priors, means: np.ndarray, products: np.ndarray) -> Fits:
     equations[:, 0] += steps[:, 0] * INTERCEPT_ROOM
     equations[:, 1:] += change
     return Fits(equations, (best + np.log(total))[:, 0], change * change)
+
+
+def doubt(fits: Fits, before: np.ndarray | float, products: np.ndarray, scale: np.ndarray, usual: np.ndarray) -> Fits:
+    """Takes back unproven changes in the slopes of terms whose `scale` is far below their `usual` one.
+
+    Noise makes such a slope so steep that an ordinary value of the term would swamp the rest of the equation.
+    """
+    weights, changes = residual_weights(fits.equations), fits.equations - before
+    squares = np.maximum((times(products, weights) * weights).sum(axis=1, keepdims=True), 0)
+    needed = np.sqrt(squares * (_PROOF**2 + 2 * np.log(usual / scale))) / products[:, 0, :1]
+    unproven = (scale < _NARROW * usual) & (abs(changes[:, 1:]) * scale < needed)
+    taken_back = np.pad(unproven, ((0, 0), (1, 0)))
+    return fits._replace(equations=np.where(taken_back, before, fits.equations), changes=fits.changes * ~unproven)
 
 
 def scales(products: np.ndarray, is_indicator: np.ndarray) -> np.ndarray:

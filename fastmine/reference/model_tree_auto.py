@@ -23,7 +23,7 @@ def _covariance(X: np.ndarray, relevance: np.ndarray) -> np.ndarray:
 
 
 def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
-    """`X` holds a node's rows of numbers, none of them constant."""
+    """`X` holds a node's rows of numbers, none of them constant or nearly so."""
     residuals, centred = y - parent.equation[0] - X @ parent.equation[1:], X - X.mean(axis=0)
     sizes, axes = np.linalg.eigh(4**2 + centred @ parent.covariance @ centred.T)
     sizes[: -X.shape[1] - 1] = 0  # the rank

@@ -126,3 +126,12 @@ def test_damaged_equations_are_refused():
     model.equations_ = dataclasses.replace(sound, coefficients=sound.coefficients[:1], bounds=sound.bounds[:1])
     with pytest.raises(ValueError, match="do not fit the tree"):
         model.check_state()
+
+
+@every_method
+@pytest.mark.parametrize("seed", range(4))
+def test_a_column_that_varies_only_by_rounding_gets_no_slope(method, seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"x": rng.random(100), "rate": rng.choice([0.3, 0.1 + 0.2], 100)})
+    model = ModelTreeRegressor(method).fit(X, 5 * X["x"] + rng.normal(size=100) / 10)
+    assert abs(model.predict(X.assign(rate=0.31)) - 5 * X["x"]).max() < 0.5
