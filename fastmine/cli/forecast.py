@@ -122,7 +122,9 @@ def _years(frame: Any, names: list[str]) -> list[str]:
     """Columns such as `Fiscal Year`. If years repeat or are missing, that is to be reported and not passed over."""
     from fastmine.forecast.times import are_years
 
-    return [name for name in names if re.search(r"year|\b(fy|yr)\b", name, re.IGNORECASE) and are_years(frame[name])]
+    if any((name.casefold(),) in _PARTS_OF_YEAR for name in frame):
+        return []
+    return [name for name in names if re.search(r"(year|\bfy|\byr)$", name, re.IGNORECASE) and are_years(frame[name])]
 
 
 def _times(column: Any) -> Any:

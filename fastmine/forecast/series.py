@@ -116,7 +116,7 @@ def _read_frame(frame: pd.DataFrame) -> Batch:
 
 
 def _holds_dates(column: pd.Series) -> bool:
-    times = None if is_real(column.dtype) else read_times(pd.Index(column).rename(None))
+    times = None if pd.api.types.is_numeric_dtype(column) else read_times(pd.Index(column).rename(None))
     return isinstance(times, pd.DatetimeIndex | pd.PeriodIndex)
 
 

@@ -37,9 +37,9 @@ def read_times(index: pd.Index) -> pd.Index | None:
     if index.inferred_type == "string":
         codes, texts = index.factorize()
         times = _from_text(pd.Series(texts, dtype=str).str.strip()) if len(texts) else None
-        return None if times is None else times.take(codes, fill_value=pd.NaT).rename(index.name)
+        return None if times is None else _take(times, codes).rename(index.name)
     if index.name is None:
-        return index if index.inferred_type == "integer" and _counts_time(index) else None
+        return index if index.inferred_type == "integer" and not index.hasnans and _counts_time(index) else None
     if index.inferred_type == "floating" and (abs(index) < 2**53).all() and (index % 1 == 0).all():
         index = index.astype(np.int64)
     if index.inferred_type != "integer":
@@ -55,6 +55,11 @@ def _counts_time(index: pd.Index) -> bool:
     """Unnamed integers must rise evenly, or be years that fall evenly. Others are left by filtering or sorting rows."""
     steps = np.array([index.step]) if isinstance(index, pd.RangeIndex) else np.diff(index.to_numpy(np.int64))
     return bool((steps == steps[:1]).all() and ((steps > 0).all() or (steps[0] < 0 and are_years(index))))
+
+
+def _take(times: pd.Index, codes: np.ndarray) -> pd.Index:
+    """The code -1 gives a missing time."""
+    return pd.Index(times.array.take(codes, allow_fill=True)) if (codes < 0).any() else times[codes]
 
 
 def _from_digits(index: pd.Index) -> pd.Index:
@@ -75,6 +80,9 @@ def _from_digits(index: pd.Index) -> pd.Index:
 def _from_text(texts: pd.Series) -> pd.Index | None:
     if not texts.str.contains(r"\d\d").all():
         return None
+    if texts.str.fullmatch(r"[0-9]{4}").all():
+        years = pd.Index(texts.astype(np.int64))
+        return years if are_years(years) else None
     if texts.str.match(dates.SHAPE).all():
         found = {form: days for form, days in dates.readings(texts, None).items() if days.notna().all()}
         first = next(iter(found.values()), None)

@@ -43,7 +43,7 @@ class _Open(NamedTuple):
     spans: np.ndarray
     credit: np.ndarray  # the evidence that the pair must make up for, negative
     price: np.ndarray  # of the split that made the pair
-    usual: np.ndarray  # by term: its largest scale above the node, since the last test of its column
+    usual: np.ndarray  # by term: its largest scale above the node, unless tests of its own column narrowed it
 
 
 class _Done(NamedTuple):
@@ -183,6 +183,7 @@ class _Grower:
         means, products = means[:, : self.size], products[:, : self.size, : self.size]
         n_rows, scale = spans[:, 1] - spans[:, 0], shrinkage.scales(products, self.is_indicator)
         usual = np.maximum(batch.usual, scale)
+        narrow = shrinkage.is_narrow(scale, usual)
         if priors is None:
             fits, relevance = shrinkage.fit_alone(means, products, scale)
             worth = np.zeros(1)
@@ -216,8 +217,9 @@ class _Grower:
         self._share(lambda part: search.route(self.rows, spans[part], sources[part], cuts[part]), spans)
         middle = spans[:, 0] + cuts
         halves = np.stack([spans[:, 0], middle, middle, spans[:, 1]], axis=1).reshape(-1, 2)
-        untested = np.arange(1, self.size - 1) != np.take(self.own_terms, sources)[:, None]
-        children = _Open(halves, credit[split].repeat(2), price.repeat(2), (usual[split] * untested).repeat(2, axis=0))
+        tested = np.arange(1, self.size - 1) == np.take(self.own_terms, sources)[:, None]
+        usual = np.where(tested & ~narrow[split], 0.0, usual[split])
+        children = _Open(halves, credit[split].repeat(2), price.repeat(2), usual.repeat(2, axis=0))
         return _Done(batch.spans[:, 0], worth, nodes), children, _take(heirs, found.repeat(2))
 
     def _search(

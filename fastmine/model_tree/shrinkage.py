@@ -72,6 +72,10 @@ def update(priors: Priors, means: np.ndarray, products: np.ndarray) -> Fits:
     return Fits(equations, (best + np.log(total))[:, 0], change * change)
 
 
+def is_narrow(scale: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    return scale < _NARROW * usual
+
+
 def doubt(fits: Fits, before: np.ndarray | float, products: np.ndarray, scale: np.ndarray, usual: np.ndarray) -> Fits:
     """Takes back unproven changes in the slopes of terms whose `scale` is far below their `usual` one.
 
@@ -80,7 +84,7 @@ def doubt(fits: Fits, before: np.ndarray | float, products: np.ndarray, scale: n
     weights, changes = residual_weights(fits.equations), fits.equations - before
     squares = np.maximum((times(products, weights) * weights).sum(axis=1, keepdims=True), 0)
     needed = np.sqrt(squares * (_PROOF**2 + 2 * np.log(usual / scale))) / products[:, 0, :1]
-    unproven = (scale < _NARROW * usual) & (abs(changes[:, 1:]) * scale < needed)
+    unproven = is_narrow(scale, usual) & (abs(changes[:, 1:]) * scale < needed)
     taken_back = np.pad(unproven, ((0, 0), (1, 0)))
     return fits._replace(equations=np.where(taken_back, before, fits.equations), changes=fits.changes * ~unproven)
 

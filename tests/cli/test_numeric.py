@@ -31,6 +31,7 @@ def run(tmp_path, monkeypatch):
         ("year,quarter,v\n2024,Q1,2\n2023,Q4,1\n", "", ["series,quarter,forecast", "v,2024Q2,3.0"]),
         ("year,month,day,v\n2024,2,1,2\n2024,1,31,1\n", "", ["series,day,forecast", "v,2024-02-02,3.0"]),
         ("s,week,v\nx,202401,2\nx,202352,1\n", "--by s", ["series,s,week,forecast", "v,x,2024-01-08,3.0"]),
+        ("year,week,v\n2021,52,1\n2021,53,2\n2022,1,3\n", "-t v", ["series,step,forecast", "v,1,4.0"]),
         ("a,b\n1,2\n3,4\n5,9\n", "-t B -m average -p window=2", ["series,step,forecast", "b,1,6.5"]),
         ("s,t,v\nx,1,1\ny,1,5\nx,2,2\ny,2,3\n", "--by s", ["series,s,t,forecast", "v,x,3,3.0", "v,y,3,1.0"]),
     ],

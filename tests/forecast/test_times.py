@@ -55,6 +55,7 @@ def test_times_are_carried_on_whatever_their_order_and_gaps(index):
         ("week", [202351, 202352, 202402], "2024-01-15"),
         ("week", [202309, 202310, 202312], "2023-03-27"),
         ("quarter", [20233, 20234, 20242], "2024Q3"),
+        (None, ["2001", "2002", "2004"], "2005"),
         ("year", [2001.0, 2002.0, 2004.0], "2005"),
     ],
 )
@@ -116,3 +117,9 @@ def test_update_refuses_times_that_do_not_follow(time, message):
     model = Holt().fit(pd.Series(1.0, pd.date_range("2024-01-01", periods=3)))
     with pytest.raises(ValueError, match=message):
         model.update(pd.Series(1.0, pd.to_datetime([time])))
+
+
+def test_nullable_numbers_are_series_and_not_times():
+    frame = pd.DataFrame({"a": pd.array([202401, None, 202403], "Int64")})
+    frame["b"] = np.array([202401, 202402, 202403], object)
+    assert Holt().fit(frame).forecast().to_dict() == {"a": {3: 202404}, "b": {3: 202404}}

@@ -242,7 +242,7 @@ def test_scikit_learn_checks(model):
         check_estimator(model)
 
 
-@pytest.mark.filterwarnings("ignore:A column-vector")
 def test_a_target_in_a_frame_keeps_its_name():
     frame = pd.DataFrame({"x": [1, 2, 3], "cost": [3, 5, 7]})
-    assert LinearRegression().fit(frame[["x"]], frame[["cost"]]).to_text() == "cost = 1 + 2 * x"
+    with pytest.warns(match="column-vector"):
+        assert LinearRegression().fit(frame[["x"]], frame[["cost"]]).to_text() == "cost = 1 + 2 * x"

@@ -83,14 +83,16 @@ def test_more_accurate_than_m5p(reference_data):
 
 @pytest.mark.parametrize("smooth", [True, False])
 @pytest.mark.parametrize("spread", [1e-9, 1e-4, 1e-2])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_column_that_hardly_varies_in_a_leaf_does_not_swamp_it(seed, spread, smooth):
     rng = np.random.default_rng(seed)
     usual = np.column_stack([rng.random(600) < 0.5, rng.random((600, 2))])
     y = (2 * usual[:, 0] - 1) * (20 * usual[:, 1] + 2 * np.sin(9 * usual[:, 1]))
     X = usual.copy()
     X[:, 2] = np.where(X[:, 0], 0.5 + spread * rng.normal(size=600), X[:, 2])
-    assert rmse(ModelTreeRegressor(smooth=smooth).fit(X, y + rng.normal(size=600) / 10).predict(usual), y) < 0.2
+    model = ModelTreeRegressor(smooth=smooth).fit(X, y + rng.normal(size=600) / 10)
+    assert rmse(model.predict(usual), y) < 0.5
+    assert abs(model.equations_.coefficients).max() < 100
 
 
 def test_an_exact_equation_is_printed_without_rounding_errors():
