@@ -20,6 +20,11 @@ from fastmine_kernels.intrinsics import LANES
 
 _RULES_PER_CALL = 4096
 _MATCH_ROWS = 1 << 13
+# The trie of one class: its least node, and the most that it lists and tallies.
+_MIN_NODE_ROWS = 16
+_TRIE_ROWS_PER_ROW = 64
+_TRIE_ROWS = 1 << 25
+_TRIE_CODES = 1 << 21
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -163,23 +168,32 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner):
 def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any) -> tuple[np.ndarray, np.ndarray]:
     """The number of conditions in each rule of one class, and all their levels."""
     n_rows, n_columns = codes.shape
+    n_codes, n_listed = int(first_level[-1]), 2 * n_rows + min(_TRIE_ROWS_PER_ROW * n_rows, _TRIE_ROWS)
+    min_rows = max(_MIN_NODE_ROWS, n_codes // n_columns)
+    n_nodes = prism.N_FIXED + min(n_listed // min_rows, _TRIE_CODES // n_codes)
     cover = prism.Cover(
         codes=codes,
         first_level=first_level,
         column_of=np.arange(n_columns).repeat(np.diff(first_level)),
-        rows=np.arange(n_rows, dtype=np.uint32),
-        hits=hits.astype(np.uint16),
-        spare=np.empty(n_rows + 1, np.uint32),
-        counts=np.empty((min(n_columns, n_rows) + 1, first_level[-1] * LANES), np.int32),
-        stops=np.empty(n_columns + 1, np.int64),
-        path=np.empty(n_columns, np.int64),
+        status=hits.astype(np.uint8),
+        min_rows=min_rows,
+        used=np.zeros(1, prism.USED),
+        rows=np.empty(n_listed, np.uint32),
+        spans=np.empty((n_nodes, 2), np.int64),
+        counts=np.empty((n_nodes, n_codes * LANES), np.int32),
+        children=np.zeros((n_nodes, n_codes), np.int32),
+        stack=np.empty(n_nodes, np.int32),
+        spare=np.empty(n_rows, np.uint32),
+        hits=np.empty(n_rows, np.uint16),
         counter=new_counter(0, LANES, np.int32),
         terms=np.zeros(1),
     )
-    all_lengths, all_levels, start, n_left = [], [], 0, int(hits.sum())
+    cover.rows[:n_rows] = np.arange(n_rows)
+    cover.spans[prism.ROOT], cover.spans[prism.SCRATCH] = (0, n_rows), n_rows
+    all_lengths, all_levels, n_left = [], [], int(hits.sum())
     while n_left:
         lengths, levels = np.empty(_RULES_PER_CALL, np.int64), np.empty(8 * _RULES_PER_CALL + n_columns, np.int64)
-        before, (start, n_rules, n_levels, n_left) = n_left, prism.cover_class(cover, start, lengths, levels)
+        before, (n_rules, n_levels, n_left) = n_left, prism.cover_class(cover, lengths, levels)
         all_lengths.append(lengths[:n_rules])
         all_levels.append(levels[:n_levels])
         advance(before - n_left)

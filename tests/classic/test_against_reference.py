@@ -4,6 +4,7 @@ import pytest
 
 import fastmine
 from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier, PrismClassifier
+from fastmine.classic import prism
 from fastmine.reference import classic as reference
 
 pytestmark = pytest.mark.kernels
@@ -59,6 +60,17 @@ def test_chaid(seed):
     expected = reference.chaid(codes, y, np.ones(len(y)) if weights is None else weights, ordered, HOLE, alpha, least)
     assert expected is not None
     assert nested(model, codes) == expected
+
+
+@pytest.mark.parametrize("trie", [{}, {"_TRIE_ROWS": 400}, {"_TRIE_CODES": 200}, {"_RULES_PER_CALL": 3}])
+@pytest.mark.parametrize("seed", range(3))
+def test_prism_is_the_same_whatever_its_trie_holds(seed, trie, monkeypatch):
+    _, X, y = table(seed, 400)
+    monkeypatch.setattr(prism, "_MIN_NODE_ROWS", 1000)
+    without = PrismClassifier().fit(X, y).to_text()
+    for name, value in (trie | {"_MIN_NODE_ROWS": 1}).items():
+        monkeypatch.setattr(prism, name, value)
+    assert PrismClassifier().fit(X, y).to_text() == without
 
 
 @pytest.mark.parametrize("seed", range(6))

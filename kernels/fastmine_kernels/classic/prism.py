@@ -15,48 +15,50 @@ from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
 
 _BUDGET = 1 << 27  # cells in one call, so that Ctrl-C is heard
 _TILE_WORDS = 32
+ROOT, SCRATCH, _OTHERS, N_FIXED = range(4)  # nodes; the third tallies the rows that a condition leaves out
+_COVERED = 2
+USED = np.dtype([(name, np.int64) for name in ("nodes", "rows", "is_full")])
 
 
 class Cover(NamedTuple):
-    """The rows that no rule covers yet, and those that pass each prefix of the last rule, which the next often shares.
+    """A trie of the beginnings of past rules, since later rules keep coming back to them.
 
-    The rows that pass `depth` conditions run from a common start to `stops[depth]`, and `counts[depth]` tallies them.
+    A node lists the rows that passed its conditions, and tallies those of them that no rule has covered since. A rule
+    that leaves the trie goes on in the node SCRATCH. When the trie is full, it starts again from the root.
     """
 
     codes: np.ndarray
     first_level: np.ndarray
     column_of: np.ndarray  # by level
-    rows: np.ndarray
-    hits: np.ndarray  # by place in `rows`: 1 for the class, 0 for the others
+    status: np.ndarray  # by row: 1 for the class, 0 for the others, or _COVERED
+    min_rows: int  # that are worth a node
+    used: np.ndarray  # one USED record
+    rows: np.ndarray  # the nodes' lists. The first two have room for all rows
+    spans: np.ndarray  # (nodes, 2) in `rows`
+    counts: np.ndarray  # (nodes, levels times LANES)
+    children: np.ndarray  # (nodes, levels); 0 for none
+    stack: np.ndarray
     spare: np.ndarray
-    counts: np.ndarray
-    stops: np.ndarray
-    path: np.ndarray
+    hits: np.ndarray
     counter: Counter
     terms: np.ndarray  # of no rows: counting needs no criterion
 
 
 @helper
-def _count(cover: Cover, start: int, stop: int, counts: np.ndarray) -> None:
+def _count(cover: Cover, rows: np.ndarray, counts: np.ndarray) -> None:
+    hits, n_columns = cover.hits[: len(rows)], cover.codes.shape[1]
+    for position in range(len(rows)):
+        hits[position] = cover.status[rows[position]]
     for item in range(len(counts)):
         counts[item] = 0
-    goal = class_goal(ENTROPY, int64(2), counts, cover.terms, cover.hits[start:stop], cover.terms[:0])
+    goal = class_goal(ENTROPY, int64(2), counts, cover.terms, hits, cover.terms[:0])
     _, flags, slots, bases, cells, places = cover.counter
-    for first in range(0, len(cover.path), BATCH):
-        size = min(BATCH, len(cover.path) - first)
+    for first in range(0, n_columns, BATCH):
+        size = min(BATCH, n_columns - first)
         for index in range(size):
             slots[index], bases[index] = first + index, cover.first_level[first + index]
         counter = Counter(counts, flags, slots, bases, cells, places)
-        count_codes(goal, cover.codes, cover.rows[start:stop], size, counter, False, False)
-
-
-@inline
-def _hits_in(cover: Cover, counts: np.ndarray) -> int:
-    """The rows of the class in a tally."""
-    n_hits = 0
-    for level in range(cover.first_level[1]):
-        n_hits += counts[level * LANES + 1]
-    return n_hits
+        count_codes(goal, cover.codes, rows, size, counter, False, False)
 
 
 @inline
@@ -73,63 +75,104 @@ def _best_condition(counts: np.ndarray, size: int) -> int:
 
 
 @inline
-def _narrow(cover: Cover, start: int, depth: int, level: int) -> None:
-    """Moves the rows that pass one more condition to the front, and counts them or, if they are fewer, the others."""
-    column, stop = cover.column_of[level], cover.stops[depth]
-    codes, code = cover.codes[:, column], level - cover.first_level[column]
-    rows, hits, spare = cover.rows[start:stop], cover.hits[start:stop], cover.spare
-    n_passed = n_failed = np.uint64(0)
-    for position in range(len(rows)):
-        row, hit = rows[position], hits[position]
-        rows[n_passed], hits[n_passed], spare[n_failed] = row, hit, row << 1 | hit
-        passes = np.uint64(codes[row] == code)
-        n_passed += passes
-        n_failed += np.uint64(1) - passes
-    rows, hits = rows[n_passed:], hits[n_passed:]
-    for position in range(len(rows)):
-        rows[position], hits[position] = spare[position] >> 1, spare[position] & 1
+def _new_node(cover: Cover, parent: int, level: int, size: int) -> int:
+    """A child in the trie, or SCRATCH if there is no room for it or it is too small to keep."""
+    used = cover.used[0]
+    if parent == SCRATCH or size < cover.min_rows:
+        return SCRATCH
+    if used.nodes == len(cover.spans) or used.rows + size >= len(cover.rows):
+        used.is_full = True
+        return SCRATCH
+    node = cover.children[parent, level] = used.nodes
+    cover.spans[node, 0], used.nodes, used.rows = used.rows, node + 1, used.rows + size
+    for other in range(cover.children.shape[1]):
+        cover.children[node, other] = 0
+    return node
 
-    middle, counts, above = start + int64(n_passed), cover.counts[depth + 1], cover.counts[depth]
-    cover.path[depth], cover.stops[depth + 1] = level, middle
-    first, last = (start, middle) if n_passed <= n_failed else (middle, stop)
-    _count(cover, first, last, counts)
-    for item in range(len(counts) if n_passed > n_failed else 0):
-        counts[item] = above[item] - counts[item]
+
+@inline
+def _narrow(cover: Cover, parent: int, level: int, node: int) -> None:
+    """Lists the rows that pass one more condition, and counts them or, if they are fewer, the others."""
+    column = cover.column_of[level]
+    codes, code = cover.codes[:, column], level - cover.first_level[column]
+    passed, failed, status = cover.rows[cover.spans[node, 0] :], cover.spare, cover.status
+    n_passed = n_failed = np.uint64(0)
+    for row in cover.rows[cover.spans[parent, 0] : cover.spans[parent, 1]]:
+        passed[n_passed] = failed[n_failed] = row
+        is_left, passes = np.uint64(status[row] != _COVERED), np.uint64(codes[row] == code)
+        n_passed += is_left & passes
+        n_failed += is_left & ~passes
+    cover.spans[node, 1] = cover.spans[node, 0] + int64(n_passed)
+
+    counts, above, others = cover.counts[node], cover.counts[parent], cover.counts[_OTHERS]
+    if n_passed <= n_failed:
+        _count(cover, passed[:n_passed], counts)
+    else:
+        _count(cover, failed[:n_failed], others)
+        for item in range(len(counts)):
+            counts[item] = above[item] - others[item]
+
+
+@inline
+def _set_aside(cover: Cover, row: int) -> None:
+    """Takes a row out of the tallies of every node that it passes."""
+    codes, hit, n_open = cover.codes[row], cover.status[row], 1
+    cover.status[row], cover.stack[0] = _COVERED, ROOT
+    while n_open:
+        n_open -= 1
+        counts, children = cover.counts[cover.stack[n_open]], cover.children[cover.stack[n_open]]
+        for column in range(len(codes)):
+            level = cover.first_level[column] + codes[column]
+            counts[np.uint64(level * LANES + hit)] -= 1
+            child = cover.stack[np.uint64(n_open)] = children[np.uint64(level)]
+            n_open += child != 0
+
+
+@inline
+def _totals(counts: np.ndarray, first: int, last: int) -> tuple[int, int]:
+    """The rows of the class, and all the rows, in a range of levels."""
+    n_hits = n_others = 0
+    for level in range(first, last):
+        n_hits, n_others = n_hits + counts[level * LANES + 1], n_others + counts[level * LANES]
+    return n_hits, n_hits + n_others
 
 
 @kernel()
-def cover_class(cover: Cover, start: int, lengths: np.ndarray, levels: np.ndarray) -> tuple[int, int, int, int]:
+def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[int, int, int]:
     """Makes rules until the class is covered or room or time runs out.
 
-    Returns the new start of the rows, the numbers of rules and of conditions, and the class's rows that are left.
+    Returns the numbers of rules and of conditions, and of the class's rows that are left.
     """
-    if start == 0:
-        _count(cover, start, len(cover.rows), cover.counts[0])
-    cover.stops[0] = len(cover.rows)
-    n_rules = n_levels = n_shared = work = 0
-    n_left = _hits_in(cover, cover.counts[0])
-    while n_left and n_rules < len(lengths) and n_levels + len(cover.path) <= len(levels) and work < _BUDGET:
-        depth = 0
-        while _hits_in(cover, cover.counts[depth]) < cover.stops[depth] - start:
-            level = _best_condition(cover.counts[depth], cover.stops[depth] - start)
+    used, (n_rows, n_columns) = cover.used[0], cover.codes.shape
+    if used.nodes == 0:
+        _count(cover, cover.rows[:n_rows], cover.counts[ROOT])
+    n_rules = n_levels = work = 0
+    while True:
+        if used.is_full or used.nodes == 0:
+            used.nodes, used.rows, used.is_full = N_FIXED, 2 * n_rows, False
+            for level in range(cover.children.shape[1]):
+                cover.children[ROOT, level] = 0
+        n_hits, size = _totals(cover.counts[ROOT], int64(0), cover.first_level[1])
+        if n_hits == 0 or n_rules == len(lengths) or n_levels + n_columns > len(levels) or work > _BUDGET:
+            return n_rules, n_levels, n_hits
+
+        node, first = int64(ROOT), n_levels
+        while n_hits < size:
+            level = _best_condition(cover.counts[node], size)
             if level < 0:
                 break  # the rows are alike in all but their class
-            if depth >= n_shared or level != cover.path[depth]:
-                _narrow(cover, start, depth, level)
-                n_shared = depth + 1
-                work += (cover.stops[depth] - start) * len(cover.path)
-            levels[n_levels + depth] = level
             work += cover.counts.shape[1]
-            depth += 1
-        lengths[n_rules], n_rules, n_levels = depth, n_rules + 1, n_levels + depth
-
-        covered = cover.counts[depth]
-        n_left -= _hits_in(cover, covered)
-        for counts in cover.counts[:depth]:
-            for item in range(len(counts)):
-                counts[item] -= covered[item]
-        start, n_shared = cover.stops[depth], depth - 1
-    return start, n_rules, n_levels, n_left
+            n_hits, size = _totals(cover.counts[node], level, level + 1)
+            parent, node = node, int64(cover.children[node, level])
+            if node == 0:
+                work += (cover.spans[parent, 1] - cover.spans[parent, 0]) * n_columns
+                node = _new_node(cover, parent, level, size)
+                _narrow(cover, parent, level, node)
+            levels[n_levels], n_levels = level, n_levels + 1
+        lengths[n_rules], n_rules = n_levels - first, n_rules + 1
+        for row in cover.rows[cover.spans[node, 0] : cover.spans[node, 1]]:
+            if cover.status[row] != _COVERED:
+                _set_aside(cover, row)
 
 
 @kernel(
