@@ -11,8 +11,8 @@ import pyarrow as pa
 from fastmine.files.errors import ReadError
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
-_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[^\s,{}%'"]+|[{}'"]""")
-_NEEDS_TOKENS = re.compile(r"""[\s{}%'"]|,,|^,|,$""")
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[^\s,{}%'"]+|[{}'"]""", re.ASCII)
+_NEEDS_TOKENS = re.compile(r"""[\s{}%'"]|,,|^,|,$""", re.ASCII)
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 _JAVA_FIELD = re.compile(r"'([^']*)'|([A-Za-z])\2*|%")

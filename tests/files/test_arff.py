@@ -84,3 +84,8 @@ def test_wekas_files_agree_with_scipys_reader(reference_data, name):
         else:
             assert list(frame[column].cat.categories) == [value.strip(" '") for value in declared]
             assert frame[column].astype(object).fillna("?").tolist() == [v.decode().strip("'") for v in rows[column]]
+
+
+def test_only_ascii_spaces_separate(read):
+    frame = read("@relation r\n@attribute town {Le\u00a0Mans,Pau}\n@data\nLe\u00a0Mans\n")
+    assert frame["town"].tolist() == ["Le\u00a0Mans"]
