@@ -16,9 +16,10 @@ from fastmine.discretize.coding import Coder, check_categories, count_levels
 from fastmine.discretize.cuts import check_classes, is_measured
 from fastmine.progress import progress
 from fastmine.table import Column, Schema, Table, encode_labels, encode_like
-from fastmine.table.columns import learn_column
+from fastmine.table.columns import kind_of, learn_column
 from fastmine.table.encoding import match_columns
-from fastmine.table.sources import open_source
+from fastmine.table.sources import RawColumn, open_source
+from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.model import Tree
 
@@ -89,15 +90,22 @@ class _Incremental(CategoricalLearner, TreeClassifier):
 
     def _widened_table(self, X: Any) -> Table:
         """New rows, under a schema that has their new categories too."""
-        table, source = self._query_table(X), None
-        columns = list(self.schema_.columns)
-        for index in np.flatnonzero(self.schema_.nominal).tolist():
+        source, columns = open_source(X), list(self.schema_.columns)
+        positions = match_columns(self.schema_, source, type(self).__name__)
+        for index, (column, cuts) in enumerate(zip(columns, self.cut_points_, strict=True)):
+            is_open = column.kind == "number" and not len(cuts)  # as a column of nothing but holes is
+            if is_open and _holds_categories(column, source.column(positions[index])) and self.memory_.is_blank(index):
+                columns[index] = Column(column.name, "category")
+        known = (
+            self.schema_ if tuple(columns) == self.schema_.columns else replace(self.schema_, columns=tuple(columns))
+        )
+        table = encode_like(known, X, thread_count(self.n_jobs))
+        for index in np.flatnonzero(known.nominal).tolist():
             if (unknown := np.isnan(table.column(index))).any():
-                source = source or open_source(X)
-                raw = source.column(match_columns(self.schema_, source)[index])
+                raw = source.column(positions[index])
                 if (unknown := unknown & ~np.asarray(pd.isna(raw))).any():
                     columns[index] = _with_categories(columns[index], pd.Series(raw[unknown], dtype="category"))
-        if tuple(columns) == self.schema_.columns:
+        if tuple(columns) == known.columns:
             return table
         schema = replace(self.schema_, columns=tuple(columns))
         check_categories(schema)
@@ -113,15 +121,20 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         if schema is self.schema_ and classes is self.classes_:
             return
         check_classes(len(classes))
+        holes = count_levels(schema, self.cut_points_)
         new_codes = [
-            np.array([*map(new.codes.get, old.categories), len(new.categories)] if old.is_nominal else range(count + 1))
-            for old, new, count in zip(self.schema_.columns, schema.columns, self.memory_.n_levels, strict=True)
+            np.array([*(map(new.codes.get, old.categories) if old.is_nominal else range(len(cuts) + 1)), hole])
+            for old, new, cuts, hole in zip(self.schema_.columns, schema.columns, self.cut_points_, holes, strict=True)
         ]
         memory = self.memory_.widened(new_codes, classes.searchsorted(self.classes_), len(classes))
         self.__dict__.update(schema_=schema, classes_=classes, memory_=memory)
 
     def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:
         raise NotImplementedError
+
+
+def _holds_categories(column: Column, raw: RawColumn) -> bool:
+    return kind_of(column.name, raw) == "category" and not pd.isna(raw).all()
 
 
 def _with_categories(column: Column, new: pd.Series) -> Column:

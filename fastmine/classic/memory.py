@@ -122,6 +122,13 @@ class TreeMemory(Saveable):
         changed |= {"y": new_labels.astype(np.uint16)[self.y], "sums": self.sums.copy()}
         return replace(self, n_levels=n_levels, following=self.following.copy(), **changed)  # type: ignore[arg-type]
 
+    def is_blank(self, column: int) -> bool:
+        """Whether every row so far has had a hole in a column."""
+        first, hole = first_levels(self.n_levels)[column], self.n_levels[column]
+        return not self.counts[:, first : first + hole].any() and bool(
+            (self.codes[: self.n_rows, column] == hole).all()
+        )
+
     def counts_every_node(self) -> bool:
         return bool(((self.links["slot"] != NONE) | (self.links["parent"] == FREE)).all())
 

@@ -200,6 +200,23 @@ def test_pruning(kind, tmp_path):
         assert pruned.partial_fit(X, y).to_text() == model.partial_fit(X, y).to_text()
 
 
+@pytest.mark.filterwarnings("ignore:The first batch")
+@pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
+def test_text_may_arrive_in_a_column_that_was_empty(kind):
+    X, y = pd.DataFrame({"a": list("ppqqpqpq"), "b": [None] * 3 + list("uvuvw")}), [0, 0, 1, 0, 2, 0, 2, 1]
+    model = kind()
+    for row, label in zip(X.to_dict("records"), y, strict=True):
+        model.partial_fit(pd.DataFrame([row]), [label]).check_state()
+    assert model.to_text() == kind().fit(X, y).to_text()
+    with pytest.raises(ValueError, match="held numbers"):
+        kind().partial_fit([[1]], [0]).partial_fit([["u"]], [1])
+
+
+def test_id5r_finishes_a_subtree_that_takes_several_calls():
+    X, y = np.random.default_rng(0).random((1700, 1500)) < 0.5, np.arange(1700) % 340
+    assert ID5RClassifier().fit(X, y).to_text() == ID3Classifier().fit(X, y).to_text()
+
+
 @pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
 def test_the_first_batch_fixes_the_cuts(kind):
     model = kind().partial_fit([[1], [3]], [0, 1]).partial_fit([[5], [7]], [1, 0])

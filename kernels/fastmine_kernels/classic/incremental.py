@@ -233,6 +233,8 @@ def _review(pool: Pool, rows: Rows, node: int, min_rows: int, by_code: np.ndarra
     links, size = pool.links[node], int64(pool.totals[node, pool.totals.shape[1] - 1])
     is_counted = links.slot != NONE
     if not is_counted:
+        if links.column != LEAF and links.first_row == NONE:
+            return 0  # an earlier call has dealt all its rows, and ran out of time below it
         _make_leaf(pool, rows, node)
         _take_slot(pool, node)
         row = links.first_row
