@@ -13,10 +13,10 @@ from fastmine.bayes.inference import Inference
 from fastmine.bayes.network import BayesianNetwork
 from fastmine.bayes.states import Names, listing
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
-from fastmine.discretize.cuts import frequencies
 from fastmine.discretize.transformers import interval_labels
 from fastmine.table import Column, Table, encode_labels, encode_weights
 from fastmine.table.sources import take_rows
+from fastmine.table.targets import frequencies
 from fastmine.threads import thread_count
 from fastmine_kernels.bayes.rows import POSTERIOR
 

@@ -12,7 +12,7 @@ from fastmine.classic.assembly import Piece, assemble
 from fastmine.classic.base import CRITERIA, CategoricalLearner
 from fastmine.classic.growth import Grower
 from fastmine.discretize.coding import count_levels
-from fastmine.discretize.cuts import frequencies
+from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
 from fastmine_kernels import criteria
 from fastmine_kernels.classic.chi_square import ChiSquare

@@ -11,6 +11,7 @@ import numpy as np
 from fastmine import threads
 from fastmine.progress import progress
 from fastmine.table import Schema, Table
+from fastmine.table.targets import frequencies
 from fastmine.tree.assembly import midpoints
 from fastmine.tree.ranked import RankedTable, rank_table
 from fastmine_kernels import criteria, intervals
@@ -54,14 +55,6 @@ def is_measured(schema: Schema) -> np.ndarray:
 def check_classes(n_classes: int) -> None:
     if n_classes > MAX_CLASSES:
         raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Group them first.")
-
-
-def frequencies(weights: np.ndarray | None) -> np.ndarray | None:
-    """Weights as numbers of rows, which a test of significance needs: scaled up if they average less than 1."""
-    if weights is None:
-        return None
-    total, n_rows = float(weights.sum()), np.count_nonzero(weights)
-    return weights.copy() if n_rows <= total <= 1e50 else weights / total * np.clip(total, n_rows, 1e50)
 
 
 def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None, n_threads: int) -> Classes:

@@ -89,6 +89,14 @@ def encode_weights(
     return weights
 
 
+def frequencies(weights: np.ndarray | None) -> np.ndarray | None:
+    """Weights as numbers of rows, which a test of significance needs: scaled up if they average less than 1."""
+    if weights is None:
+        return None
+    total, n_rows = float(weights.sum()), np.count_nonzero(weights)
+    return weights.copy() if n_rows <= total <= 1e50 else weights / total * np.clip(total, n_rows, 1e50)
+
+
 def _class_weights(class_weight: Any, classes: np.ndarray, indices: np.ndarray) -> np.ndarray:
     if isinstance(class_weight, str) and class_weight == "balanced":
         counts = np.bincount(indices, minlength=len(classes))

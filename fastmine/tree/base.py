@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine import parameters
 from fastmine.base import Estimator
 from fastmine.threads import thread_count
-from fastmine.tree.model import Answer, Tree, heaviest_class
+from fastmine.tree.model import Answer, Tree
 from fastmine.tree.text import one_line, tree_text
 
 
@@ -60,11 +60,6 @@ class TreeEstimator(Estimator):
         from fastmine.tree.post_pruning import Rows, prune  # scikit-learn's splitters are slow to import
 
         tree = self._fitted_tree()
-        if "tree_" not in vars(self):
-            raise ValueError(
-                f"{type(self).__name__} rebuilds its tree from its counts, which would undo any pruning. "
-                "Fit ID3Classifier on the same rows, and prune that."
-            )
         state = prune(self, method, Rows(X, y, sample_weight), options)
         model = copy.deepcopy(self, {id(tree): tree, id(self.schema_): self.schema_})  # those two never change
         model.__dict__.update(state)
@@ -105,7 +100,7 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         return self._map_leaves(
             X,
             lambda leaves: self.classes_.take(best_class.take(leaves)),
-            lambda shares: self.classes_.take(heaviest_class(shares)),
+            lambda shares: self.classes_.take(self.tree_.heaviest_class(shares)),
         )
 
     def predict_proba(self, X: Any, check_input: bool = True) -> np.ndarray:

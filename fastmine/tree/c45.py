@@ -1,13 +1,17 @@
 """C4.5, by the rules of Weka's J48."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.table import encode_labels, encode_weights
+from fastmine.table.columns import sorted_order
 from fastmine.table.sources import take_rows
+from fastmine.table.targets import frequencies
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.c45_growth import Plan, grow_c45
@@ -51,18 +55,20 @@ class C45Classifier(TreeClassifier):
             min_gap=parameters.number("min_gap", self.min_gap, 0),
         )
         table = self._training_table(X, declared=True)
-        self.classes_, labels = encode_labels(y, table.n_rows, declared=True)
-        if len(self.classes_) > MAX_CLASSES:
-            raise ValueError(f"y has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}.")
-        weights = encode_weights(sample_weight, table.n_rows)
-        if weights is not None and weights.sum() > _MAX_WEIGHT:
+        declared, labels = encode_labels(y, table.n_rows, declared=True)
+        if len(declared) > MAX_CLASSES:
+            raise ValueError(f"y has {len(declared):,} classes, and the limit is {MAX_CLASSES:,}.")
+        order = sorted_order(pd.Index(declared))  # scikit-learn's scorers take the classes to be sorted
+        self.classes_, tie_order = declared[order], np.argsort(order)
+        labels, given = tie_order.take(labels), encode_weights(sample_weight, table.n_rows)
+        if given is not None and given.sum() > _MAX_WEIGHT:
             raise ValueError(f"sample_weight adds up to more than {_MAX_WEIGHT:g}. In C4.5, a weight counts rows.")
-        if weights is not None and not weights.all():  # a weightless row must bring no category and no threshold
-            kept = np.flatnonzero(weights)
-            table, labels, weights = (
-                self._training_table(take_rows(X, kept), declared=True),
-                labels[kept],
-                weights[kept],
-            )
-        self.tree_ = grow_c45(table, labels, weights, len(self.classes_), plan, thread_count(self.n_jobs))
+        if given is not None and not given.all():  # a weightless row must bring no category and no threshold
+            kept = np.flatnonzero(given)
+            table, labels, given = self._training_table(take_rows(X, kept), declared=True), labels[kept], given[kept]
+        weights = given if plan.min_gap else frequencies(given)  # J48 takes them as they are
+        tree = grow_c45(table, labels, weights, len(declared), plan, thread_count(self.n_jobs))
+        if given is not None and weights is not None:
+            tree = tree.rescaled(given.sum() / weights.sum(), 1, 1)
+        self.tree_ = tree if (np.diff(order) > 0).all() else replace(tree, tie_order=tie_order)
         return self

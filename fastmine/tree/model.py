@@ -36,7 +36,7 @@ class Links(NamedTuple):
     last_child: np.ndarray
 
 
-def heaviest_class(shares: np.ndarray) -> np.ndarray:
+def _first_heaviest(shares: np.ndarray) -> np.ndarray:
     """Each row's heaviest class; the first of those that are equal but for rounding."""
     if shares.shape[1] == 2:
         return (shares[:, 1] - 1e-12 > shares[:, 0]).astype(np.intp)
@@ -73,6 +73,7 @@ class Tree(Saveable):
     n_node_samples: np.ndarray
     weighted_n_node_samples: np.ndarray
     spreads_holes: bool = False
+    tie_order: np.ndarray | None = None  # the classes in the order in which they win ties, if that is not their own
 
     def __post_init__(self) -> None:
         for array in vars(self).values():
@@ -158,9 +159,13 @@ class Tree(Saveable):
         gains = np.bincount(np.maximum(self.feature, 0), self.gains(), self.n_features)
         return gains / gains.sum() if normalize and gains.any() else gains
 
+    def heaviest_class(self, shares: np.ndarray) -> np.ndarray:
+        order = self.tie_order
+        return _first_heaviest(shares) if order is None else order.take(_first_heaviest(shares[:, order]))
+
     @functools.cached_property
     def best_class(self) -> np.ndarray:
-        return heaviest_class(self.value[:, 0])
+        return self.heaviest_class(self.value[:, 0])
 
     @property
     def _branch_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -272,6 +277,10 @@ class Tree(Saveable):
                 or (name not in _OTHER_DTYPES and len(array) != n_nodes)
             ):
                 raise ValueError(f"the tree's {name} array has the wrong type or shape")
+        if (order := self.tie_order) is not None and not (
+            order.dtype == np.int64 and sorted(order.tolist()) == list(range(self.value.shape[2]))
+        ):
+            raise ValueError("the tree's order of ties does not list its classes")
         starts, splits = self.branch_start, self.feature != LEAF
         rise = np.diff(self.depth, append=0)
         sound = (

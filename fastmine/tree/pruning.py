@@ -79,7 +79,7 @@ def prune_by_losses(tree: Tree, as_leaf: np.ndarray, of_test: Any = 0.0, margin:
 
 def prune_pessimistic(tree: Tree, confidence: float) -> Tree:
     """C4.5's replacement of subtrees by leaves, judged by an upper confidence limit on their errors."""
-    estimates, weights = np.empty(tree.node_count), tree.weighted_n_node_samples
+    estimates, weights = np.empty(tree.node_count), _weights_as_rows(tree)
     kernels.estimate_errors(weights, _training_errors(tree), confidence, normal_deviate(confidence), estimates)
     return prune_by_losses(tree, estimates, margin=kernels.PESSIMISM_MARGIN)
 
@@ -95,5 +95,11 @@ def prune_by_mdl(tree: Tree) -> Tree:
     return prune_by_losses(tree, 1 + _training_errors(tree), 1 + of_test[column])
 
 
+def _weights_as_rows(tree: Tree) -> np.ndarray:
+    """Each node's weight, scaled up if the rows' weights average less than 1."""
+    weights, n_rows = tree.weighted_n_node_samples, tree.n_node_samples[0]
+    return weights.copy() if weights[0] >= n_rows else weights / weights[0] * n_rows
+
+
 def _training_errors(tree: Tree) -> np.ndarray:
-    return tree.weighted_n_node_samples * (1 - tree.value[:, 0].max(axis=1))
+    return _weights_as_rows(tree) * (1 - tree.value[:, 0].max(axis=1))

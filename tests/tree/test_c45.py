@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import get_scorer
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
@@ -90,8 +91,27 @@ def test_a_hole_is_spread_in_predictions_and_takes_the_heaviest_branch_in_paths(
     assert skies.decision_path(rows).toarray().tolist() == [[1, 0, 0, 1], [1, 0, 0, 1], [1, 0, 1, 0]]
 
 
-def test_the_first_declared_class_wins_a_tie():
-    assert C45Classifier().fit([[0], [0]], pd.Categorical(["a", "z"], ["z", "a"])).predict([[0]]) == ["z"]
+def test_the_first_declared_class_wins_a_tie(tmp_path):
+    y = pd.Categorical(["a", "a", "z", "z"], ["m", "z", "a"])
+    assert C45Classifier().fit([[0]] * 4, y).predict([[0]]) == ["z"]
+    fastmine.save(C45Classifier().fit([[0], [0], [1], [1]], y), tmp_path / "model.fm")
+    model = fastmine.load(tmp_path / "model.fm")
+    assert model.predict([[0], [np.nan]]).tolist() == ["a", "z"]
+    with pytest.raises(ValueError, match="order of ties"):
+        dataclasses.replace(model.tree_, tie_order=np.array([0, 1, 1])).check_state()
+
+
+def test_scorers_read_declared_classes_the_right_way_round():
+    X, y = np.arange(8)[:, None], pd.Series(pd.Categorical(["yes"] * 4 + ["no"] * 4, ["yes", "no"]))
+    assert get_scorer("roc_auc")(C45Classifier().fit(X, y), X, y) == 1
+
+
+def test_weights_that_add_up_to_one_count_as_rows():
+    X, y, _ = made_table(2, 500)
+    plain, light = (C45Classifier().fit(X, y, weight).tree_ for weight in (None, 1 / 500))
+    assert plain.n_leaves > 1
+    np.testing.assert_array_equal(light.threshold, plain.threshold)
+    np.testing.assert_allclose(light.weighted_n_node_samples, plain.weighted_n_node_samples / 500)
 
 
 @pytest.mark.parametrize("pair", [(1700000001, 1700000002), (1e-9, 3e-9), (1 + 2**-52, 1 + 2**-51), (1e308, 1.6e308)])

@@ -33,15 +33,15 @@ def test_the_tree_is_j48s(reference_data, name, pruning):
     model = C45Classifier(min_gap=1e-5, prune=pruning == "pruned").fit(X, y)
     tree, nodes = model.tree_, list(preorder(expected["tree"]))
 
-    assert model.classes_.tolist() == expected["classes"]
+    declared = [model.classes_.tolist().index(name) for name in expected["classes"]]
     assert tree.depth.tolist() == [depth for _, depth in nodes]
     for index, (node, _) in enumerate(nodes):
-        weights = tree.value[index, 0] * tree.weighted_n_node_samples[index]
+        weights = tree.value[index, 0, declared] * tree.weighted_n_node_samples[index]
         np.testing.assert_allclose(weights, node["class_weights"], atol=1e-9)
         if "children" in node:
             assert X.columns[tree.feature[index]] == node["attribute"]
             np.testing.assert_equal(tree.threshold[index], node.get("threshold", np.nan))
-    np.testing.assert_allclose(model.predict_proba(X), expected["distribution"], atol=1e-12)
+    np.testing.assert_allclose(model.predict_proba(X)[:, declared], expected["distribution"], atol=1e-12)
     assert model.predict(X).tolist() == expected["predicted"]
 
     folds = np.array(json.loads((reference_data / "expected" / "cv10_folds.json").read_text())[name])

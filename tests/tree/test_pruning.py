@@ -150,14 +150,17 @@ def test_counting_methods_refuse_a_regression_tree():
         DecisionTreeRegressor().fit(*ROWS).pruned("pessimistic")
 
 
-def test_trees_on_which_pruning_would_be_lost_or_wrong_refuse_it():
-    class Rebuilt(DecisionTreeClassifier):
-        tree_ = property(lambda self: self.kept_, lambda self, tree: setattr(self, "kept_", tree))
+@pytest.mark.parametrize("method", ["pessimistic", "mdl"])
+def test_weights_that_add_up_to_one_count_as_rows(method):
+    X, y = fastmine.datasets.make_agrawal(1000, 2, flip=0.1, random_state=0)
+    plain, light = (DecisionTreeClassifier().fit(X, y, weight).pruned(method) for weight in (None, 0.001))
+    assert light.get_n_leaves() == plain.get_n_leaves() > 1
 
+
+def test_a_tree_whose_leaves_are_not_means_refuses_pruning():
     class Modelled(DecisionTreeRegressor):
         def predict(self, X):
             return 2 * super().predict(X)
 
-    for kind, message in {Rebuilt: "rebuilds its tree", Modelled: "by their means"}.items():
-        with pytest.raises(ValueError, match=message):
-            kind().fit(*ROWS).pruned("reduced_error", *ROWS)
+    with pytest.raises(ValueError, match="by their means"):
+        Modelled().fit(*ROWS).pruned("reduced_error", *ROWS)
