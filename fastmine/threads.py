@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -87,6 +87,17 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -
     if errors:
         raise errors[min(errors)]  # the one that a single thread would have met
     return results
+
+
+def run_aside(task: Callable[[], Result]) -> Result:
+    """Waits for a long task that cannot be cut up. Ctrl-C abandons it, so it must write only to scratch arrays."""
+    try:
+        future = _pool().submit(task)
+    except RuntimeError:  # no thread can start
+        return task()
+    while not wait([future], 0.05).done:  # an endless wait is deaf on Windows, and once Polars has its signal handler
+        pass
+    return future.result()
 
 
 def _exhaust(pending: Iterator[int]) -> None:
