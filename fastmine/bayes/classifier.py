@@ -1,5 +1,6 @@
 """A classifier that is a Bayesian network over the columns and the class."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -82,13 +83,10 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        table, network = self._query_table(X), self.network_
-        rows = self._rows(table, network._graph, thread_count(self.n_jobs))
-        return (
-            Inference(network._graph, rows, POSTERIOR, table.n_columns)
-            .run(network._tables, thread_count(self.n_jobs))
-            .posteriors
-        )
+        table, network, n_threads = self._query_table(X), self.network_, thread_count(self.n_jobs)
+        rows = self._rows(table, network._graph, n_threads)
+        inference = Inference(network._graph, rows, POSTERIOR, table.n_columns)
+        return inference.run(network._tables, n_threads).possible().posteriors
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):
@@ -115,6 +113,8 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
 
     def _class_name(self, y: Any) -> str:
         columns = set(self.schema_.names)
+        if isinstance(self.structure, Iterator):  # it would be empty from its second reading on
+            parameters.refuse("structure", self.structure, "a list of (parent, child) pairs")
         if not isinstance(self.structure, str):
             others = {name for arc in declaring.pairs(self.structure, "structure") for name in arc} - columns
             if len(others) != 1:

@@ -4,23 +4,35 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastmine import parameters
 from fastmine.bayes.graph import Graph
 from fastmine.bayes.search import Rules, parents_of
-from fastmine.bayes.states import Names, declare
+from fastmine.bayes.states import Names, declare, discover, listing
 
 _ROUNDED = 1.001e-3  # three times 0.333 is a distribution
 _EXACT = 1e-12  # a row this near to 1 is left alone, so that saving and loading change no bit
 
 
-def variables(states: Mapping[Any, Any]) -> dict[str, Names]:
+def variables(states: Any, n_threads: int) -> dict[str, Names]:
+    if isinstance(states, list | tuple) and all(_may_be_arc(row) for row in states):
+        raise TypeError(
+            "The first argument gives the states, and the second the arcs: BayesianNetwork(frame, edges), or "
+            "BayesianNetwork({'rain': ['no', 'yes'], ...}, edges)."
+        )
+    if not isinstance(states, Mapping):
+        return discover(states, n_threads)[0]
     if not states:
         raise ValueError("A network needs at least one variable.")
     for name in states:
         if not isinstance(name, str):
             raise TypeError(f"The name of a variable must be text, not {name!r}.")
     return {str(name): declare(name, own) for name, own in states.items()}
+
+
+def _may_be_arc(row: Any) -> bool:
+    return isinstance(row, tuple | list) and len(row) == 2 and all(isinstance(name, str) for name in row)
 
 
 def pairs(arcs: Any, parameter: str) -> list[tuple[Any, Any]]:
@@ -53,7 +65,7 @@ def matrix(names: Names, arcs: Any, parameter: str) -> np.ndarray:
 
 def tables(graph: Graph, names: Names, states: Sequence[Names], given: Any) -> np.ndarray:
     """All the tables as one vector, with rounded rows scaled to sum to 1."""
-    cells = _fill(graph, names, {} if given is None else given, "tables", graph.uniform())
+    cells = _fill(graph, names, states, {} if given is None else given, "tables", graph.uniform())
     totals = graph.by_row(cells)
     faulty = ~(abs(totals - 1) <= _ROUNDED) | (cells < 0)
     if faulty.any():
@@ -70,25 +82,30 @@ def tables(graph: Graph, names: Names, states: Sequence[Names], given: Any) -> n
     return np.where(abs(totals - 1) < _EXACT, cells, cells / totals)
 
 
-def prior(graph: Graph, names: Names, given: Any, positive: bool) -> np.ndarray:
+def prior(graph: Graph, names: Names, states: Sequence[Names], given: Any, positive: bool) -> np.ndarray:
     """A pseudo-count for each cell."""
     if not isinstance(given, Mapping):
         count = float(positive) if given is None else parameters.number("prior", given, 0, 1e100, strict=positive)
         return np.full(graph.n_cells, count)
-    cells = _fill(graph, names, given, "prior", np.full(graph.n_cells, float(positive)))
+    cells = _fill(graph, names, states, given, "prior", np.full(graph.n_cells, float(positive)))
     for name, own in zip(graph.names, graph.split(cells), strict=True):
         for extreme in (own.min(), own.max()):
             parameters.number(f"The prior of {name!r}", float(extreme), 0, 1e100, strict=positive)
     return cells
 
 
-def _fill(graph: Graph, names: Names, given: Any, parameter: str, cells: np.ndarray) -> np.ndarray:
+def _fill(
+    graph: Graph, names: Names, states: Sequence[Names], given: Any, parameter: str, cells: np.ndarray
+) -> np.ndarray:
     if not isinstance(given, Mapping):
         parameters.refuse(parameter, given, "a dict from variable to array")
     views = graph.split(cells)
     for name, values in given.items():
         variable = names.variable(name, parameter)
         view = views[variable]
+        if isinstance(values, pd.Series | pd.DataFrame):
+            family = {graph.names[member]: states[member] for member in graph.families[variable]}
+            values = _by_labels(values, family, f"{parameter}[{name!r}]")
         try:
             array = np.asarray(values, np.float64)
         except (TypeError, ValueError):
@@ -100,6 +117,34 @@ def _fill(graph: Graph, names: Names, given: Any, parameter: str, cells: np.ndar
             raise ValueError(f"{parameter}[{name!r}] has the shape {array.shape}, and needs {view.shape}, for {axes}.")
         view[...] = array
     return cells
+
+
+def _by_labels(table: pd.Series | pd.DataFrame, family: dict[str, Names], place: str) -> np.ndarray:
+    """The cells of a table whose levels of labels are the members of a family: by their names, or else in order."""
+    axes = table.axes[1:] if len(family) == 1 and table.shape[:-1] == (1,) else table.axes  # a root's has one row
+    places = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
+    levels = [
+        (axis.get_level_values(i), at) for axis, at in zip(axes, places, strict=True) for i in range(axis.nlevels)
+    ]
+    members = list(family)[-len(levels) :]
+    fault = ValueError(
+        f"{place} is read by its labels, which must give each set of states of {listing(family)} once. "
+        "Correct them, or pass an array."
+    )
+    if len(levels) not in (1, len(family)):
+        raise fault
+    found = {}
+    unnamed = iter([member for member in members if all(member != labels.name for labels, _ in levels)])
+    for labels, at in levels:
+        member = labels.name if labels.name in members else next(unnamed)
+        found[member] = np.array([family[member].find(label) for label in labels], int)[at]
+    shape = [len(family[member].items) for member in members]
+    if len(found) < len(members) or any((numbers < 0).any() for numbers in found.values()):
+        raise fault
+    cells = np.ravel_multi_index([found[member] for member in members], shape)
+    if not np.array_equal(np.sort(cells), np.arange(np.prod(shape))):
+        raise fault
+    return table.to_numpy().ravel()[cells.argsort()].reshape(shape)
 
 
 def rules(graph: Graph, names: Names, required: Any, forbidden: Any, max_parents: int | None) -> Rules:

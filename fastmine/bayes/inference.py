@@ -25,7 +25,8 @@ _SHARED_CELLS = 1 << 15  # above this, a row is worth an order of its own
 _BLOCK_CELLS = 1 << 20
 _TRIAL_ROWS = 32
 _TASK_NANOSECONDS, _NANOSECONDS_PER_ROW = 1e6, 12  # the latter for each variable, outside blocks
-_LARGE_TREES_AT_ONCE = 2  # each may take a gigabyte or two
+_LARGE_TREES_AT_ONCE = 2  # each may take some hundred megabytes
+_HUGE_CELLS = 1 << 25  # a larger tree takes gigabytes, and longer than Ctrl-C should wait
 _NO_CELLS, _NO_POSTERIORS, _NO_ROWS = np.empty(0), np.empty((0, 0)), np.empty((0, 0), np.int16)
 
 
@@ -52,6 +53,17 @@ class Answers(NamedTuple):
     posteriors: np.ndarray
     counts: np.ndarray
     filled: np.ndarray
+
+    def possible(self) -> "Answers":
+        """Refuses an impossible row, which has no answer."""
+        row = self.log_likelihoods.argmin()
+        if self.log_likelihoods[row] == -np.inf:
+            place = f" in row {row}" * (len(self.log_likelihoods) > 1)
+            raise ValueError(
+                f"The evidence{place} is impossible: the network gives it probability 0. If the tables were learnt, "
+                "a prior (such as prior=1) leaves a chance for what the rows did not show."
+            )
+        return self
 
 
 class _Order(NamedTuple):
@@ -105,7 +117,9 @@ class Inference:
             if by_block < by_row:
                 finish(in_blocks, LANES * (1 + int(_TASK_NANOSECONDS / by_block / LANES)), n_threads)
             finish(in_shared_order, min(LANES + int(_TASK_NANOSECONDS / by_row), 1024), n_threads)
-            finish(functools.partial(self._solve_alone, tables, seed), 1, min(n_threads, _LARGE_TREES_AT_ONCE))
+            alone = functools.partial(self._solve_alone, tables, seed)
+            finish(functools.partial(alone, skip_huge=True), 1, min(n_threads, _LARGE_TREES_AT_ONCE))
+            finish(alone, 1, 1)
 
     @functools.cached_property
     def _seen(self) -> np.ndarray:
@@ -149,7 +163,9 @@ class Inference:
                 break
         return min(orders, key=lambda order: order.cells)
 
-    def _solve_alone(self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray) -> None:
+    def _solve_alone(
+        self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray, skip_huge: bool = False
+    ) -> None:
         row = self.rows[chosen[0]]
         order = self._choose_order(row, row)
         if order.cells > MAX_CELLS:
@@ -157,7 +173,11 @@ class Inference:
                 f"The network is too wide for exact inference here: its junction tree has {order.cells:.3g} cells, "
                 f"and the limit is {MAX_CELLS:.3g}. Query with method='sampling', or fit with method='gibbs'."
             )
-        self._solve_rows(tables, seed, answers, chosen, order, int(order.cells))
+        job = tables, seed, answers, chosen, order, int(order.cells)
+        if order.cells <= _HUGE_CELLS:
+            self._solve_rows(*job)
+        elif not skip_huge:
+            threads.run_aside(lambda: self._solve_rows(*job))
 
     def _solve_rows(
         self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray, order: _Order, room: int | None

@@ -36,8 +36,8 @@ class BayesianNetwork(Saveable):
 
     states: each variable's list of states, or a table of rows to take variables and states from.
     edges: (parent, child) pairs.
-    tables: by variable, an array with an axis for each parent, in the order of `edges`, and last its own. A table that
-        is left out is uniform.
+    tables: by variable, an array with an axis for each parent, in the order of `edges`, and last its own. A Series or
+        frame is read by its labels. A table that is left out is uniform.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -49,7 +49,7 @@ class BayesianNetwork(Saveable):
         self, states: Any, edges: Arcs = (), tables: Mapping[str, Any] | None = None, *, n_jobs: int | None = None
     ) -> None:
         self.n_jobs, n_threads = n_jobs, thread_count(n_jobs)
-        declared = declaring.variables(states) if isinstance(states, Mapping) else discover(states, n_threads)[0]
+        declared = declaring.variables(states, n_threads)
         self._variables, self._states = Names(list(declared)), list(declared.values())
         sizes = [len(own.items) for own in self._states]
         self._graph = Graph(self._variables.items, sizes, declaring.parents(self._variables, edges))
@@ -95,6 +95,8 @@ class BayesianNetwork(Saveable):
         prior, tabu = parameters.number("prior", prior, 0, 1e100), parameters.integer("tabu", tabu, 0)
         if order is not None and method != "k2":
             parameters.refuse("order", order, "None unless method='k2'")
+        if not isinstance(hidden, Mapping | None):
+            parameters.refuse("hidden", hidden, "a dict from variable to states, such as {'type': [0, 1]}")
         rng, n_threads = np.random.default_rng(parameters.seed(random_state)), thread_count(n_jobs)
         seen, columns = discover(frame, n_threads)
         unseen = {name: declare(name, states) for name, states in (hidden or {}).items()}
@@ -192,15 +194,18 @@ class BayesianNetwork(Saveable):
     def query_many(
         self, target: str, frame: Any, *, method: str = "exact", n_samples: int = 10_000, random_state: Any = None
     ) -> pd.DataFrame:
-        """The posterior of a variable given each row of a table, with a column for each state."""
-        number = self._variables.variable(target, "The query")
-        posteriors = self._posteriors(number, self._rows(frame), method, n_samples, random_state)
+        """`query` for each row of a table, with a column for each state. To predict the target, drop its column."""
+        number, rows = self._variables.variable(target, "The query"), self._rows(frame)
+        if self._graph.n_states[number] > 1 and rows[:, number].min() >= 0:
+            message = f"Every row gives {target!r} as evidence, so the result only repeats that column."
+            warnings.warn(f"{message} Drop the column to predict it.", stacklevel=2)
+        posteriors = self._posteriors(number, rows, method, n_samples, random_state)
         index = frame.index if isinstance(frame, pd.DataFrame) else None
         return pd.DataFrame(posteriors, index, self._states[number].index.view(), copy=False)
 
     def most_probable_explanation(self, evidence: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The likeliest state of all variables together, given the evidence, which is part of the answer."""
-        row = _possible(self._infer(self._evidence(evidence), EXPLANATION)).filled[0].tolist()
+        row = self._infer(self._evidence(evidence), EXPLANATION).possible().filled[0].tolist()
         return {name: own.items[state] for name, own, state in zip(self._graph.names, self._states, row, strict=True)}
 
     def probability(self, evidence: Mapping[str, Any]) -> float:
@@ -238,7 +243,7 @@ class BayesianNetwork(Saveable):
         graph, is_bayesian = self._graph, parameters.choice("method", method, METHODS) in _NEED_A_PRIOR
         steps = _MAX_ITER if max_iter is None else parameters.integer("max_iter", max_iter, 1)
         tol, rng = parameters.number("tol", tol, 0), np.random.default_rng(parameters.seed(random_state))
-        counts = declaring.prior(graph, self._variables, prior, is_bayesian)
+        counts = declaring.prior(graph, self._variables, self._states, prior, is_bayesian)
         data = fitting.Data(graph, self._rows(frame), None, thread_count(self.n_jobs))
         if method in ("mle", "bayes") and not data.is_complete:
             name = graph.names[data.incomplete[0].argmin()]
@@ -283,7 +288,7 @@ class BayesianNetwork(Saveable):
 
     def _posteriors(self, target: int, rows: np.ndarray, method: str, n_samples: int, random_state: Any) -> np.ndarray:
         if parameters.choice("method", method, ("exact", "sampling")) == "exact":
-            return _possible(self._infer(rows, POSTERIOR, target)).posteriors
+            return self._infer(rows, POSTERIOR, target).possible().posteriors
         n_samples, seed = parameters.integer("n_samples", n_samples, 1), parameters.seed(random_state)
         posteriors, effective = zip(*(self._weigh(target, row, n_samples, seed) for row in rows), strict=True)
         place = f" in row {np.argmin(effective)}" * (len(rows) > 1)
@@ -308,14 +313,3 @@ class BayesianNetwork(Saveable):
         weights = np.exp(log_weights - log_weights.max())
         weights /= weights.sum()
         return np.bincount(states, weights, self._graph.n_states[target]), 1 / np.square(weights).sum()
-
-
-def _possible(answers: Answers) -> Answers:
-    row = answers.log_likelihoods.argmin()
-    if answers.log_likelihoods[row] == -np.inf:
-        place = f" in row {row}" * (len(answers.log_likelihoods) > 1)
-        raise ValueError(
-            f"The evidence{place} is impossible: the network gives it probability 0. If the tables were learnt, "
-            "a prior (such as prior=1) leaves a chance for what the rows did not show."
-        )
-    return answers

@@ -92,6 +92,8 @@ def encode_evidence(variables: Names, states: Sequence[Names], evidence: Any, bl
         if number == _UNKNOWN:
             raise ValueError(f"{name!r} has no state {state!r}. Its states are {listing(states[variable].items)}.")
         if number != HOLE:
+            if row.item(variable) not in (HOLE, number):
+                raise ValueError(f"The evidence gives {variables.items[variable]!r} two states. Keep one.")
             row[0, variable] = number
     return row
 

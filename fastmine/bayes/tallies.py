@@ -14,7 +14,7 @@ from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.bayes import naive as kernels
 
 _TASK_CELLS = 1 << 20
-_SPIKE = 1e-9  # the variance of a class that is constant in a column, as a share of the column's
+_SPIKE = 0.01  # a constant class's share of the least variance; with far less, one stray value vetoes the class
 _TINY = 1e-140  # the squares of differences among smaller numbers underflow
 _NO_WEIGHTS = np.empty(0)
 
@@ -102,7 +102,8 @@ class Tallies(Saveable):
         weight, mean, squares = np.moveaxis(self.moments, 2, 0)
         overall = self.pooled[:, 2] / np.where(self.pooled[:, 0] > 0, self.pooled[:, 0], 1)
         variance = np.where(weight > 0, squares / np.where(weight > 0, weight, 1), overall) + var_smoothing * overall
-        return np.where(weight > 0, mean, self.pooled[:, 1]), np.where(variance > 0, variance, _SPIKE * overall)
+        least = np.minimum(overall, variance.min(axis=0, where=variance > 0, initial=np.inf))
+        return np.where(weight > 0, mean, self.pooled[:, 1]), np.where(variance > 0, variance, _SPIKE * least)
 
     def chances(self, alpha: float) -> list[np.ndarray]:
         """By column, P(level | class). A level without any weight counts as missing, and has NaN."""

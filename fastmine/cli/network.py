@@ -13,6 +13,7 @@ _writes_network = click.option(
     "-o", "--output", required=True, type=_FILE, help="The network to write: NAME.bif, NAME.bif.gz or a model file."
 )
 _writes_csv = click.option("-o", "--output", type=_FILE, help="Write to this file instead of standard output.")
+_drop = click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
 _seed = click.option(
     "--seed", "random_state", type=click.IntRange(0), default=0, help="For random draws; 0 by default."
 )
@@ -37,7 +38,7 @@ def command() -> None:
 @click.option("--forbid", "forbidden", nargs=2, multiple=True, metavar="PARENT CHILD", help="Repeatable.")
 @click.option("--max-parents", type=click.IntRange(0), metavar="N")
 @click.option("--prior", type=float, default=0.0, help="A pseudo-count for each cell of the tables.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
+@_drop
 @_seed
 @tables.reads_table
 def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any], **options: Any) -> None:
@@ -70,6 +71,7 @@ def fit(network: Path, file: str, output: Path, reading: dict[str, Any], **optio
 @click.argument("target")
 @click.argument("evidence", nargs=-1, metavar="[VARIABLE=STATE]...")
 @click.option("--rows", metavar="FILE", help="Take the evidence from each row of a file.")
+@_drop
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="Estimate from N samples, in a wide network.")
 @_seed
 @_writes_csv
@@ -79,6 +81,7 @@ def query(
     target: str,
     evidence: tuple[str, ...],
     rows: str | None,
+    drop: tuple[str, ...],
     samples: int | None,
     random_state: int,
     output: Path | None,
@@ -87,11 +90,14 @@ def query(
     """Write the posterior of a variable as CSV."""
     if rows and evidence:
         raise click.UsageError("Give the evidence either as VARIABLE=STATE or by --rows.")
+    if drop and not rows:
+        raise click.UsageError("--drop leaves out a column of --rows.")
     if output:
         tables.check_output(output, [network, rows or network])
     model = _read(network)
     options = {"method": "sampling", "n_samples": samples, "random_state": random_state} if samples else {}
     if rows:
+        reading["types"] |= dict.fromkeys(drop, "skip")
         posteriors = model.query_many(target, _read_rows(model, rows, reading), **options)
     else:
         posteriors = model.query(target, _evidence(evidence), **options).to_frame().T

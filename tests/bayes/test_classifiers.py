@@ -5,12 +5,14 @@ import pandas as pd
 import pytest
 from scipy import special
 from sklearn import naive_bayes
-from sklearn.metrics import mutual_info_score
+from sklearn.datasets import load_digits
+from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import BayesianNetworkClassifier, MDLPDiscretizer, NaiveBayesClassifier
 from fastmine.reference.naive_bayes import joint_log_probabilities
+from fastmine.reference.networks import augmenting_tree
 
 pytestmark = pytest.mark.kernels
 MODELS = [NaiveBayesClassifier(), NaiveBayesClassifier(numeric="mdl"), BayesianNetworkClassifier()]
@@ -95,7 +97,7 @@ def test_scales_offsets_and_constants():
     constant = NaiveBayesClassifier().fit(np.full((3000, 2), 0.1), [0, 0, 1] * 1000, np.tile([0.1, 0.3, 0.2], 1000))
     np.testing.assert_allclose(constant.predict_proba([[0.1, 5]]), [[2 / 3, 1 / 3]])
     spikes = NaiveBayesClassifier().fit([[1e-9], [3e-9]], [0, 1])
-    assert spikes.predict_proba([[1.1e-9], [2.9e-9], [1e300]]).tolist() == [[1, 0], [0, 1], [0.5, 0.5]]
+    assert spikes.predict_proba([[1.1e-9], [2.9e-9], [1e300]]).round(12).tolist() == [[1, 0], [0, 1], [0.5, 0.5]]
     for extreme in (1e200, 1e-200):
         with pytest.raises(ValueError, match="'x0' is beyond the range"):
             NaiveBayesClassifier().fit(X * extreme, y)
@@ -159,19 +161,33 @@ def test_a_given_naive_structure_is_naive_bayes(reference_data):
         BayesianNetworkClassifier([("y", "outlok")]).fit(X, y)
 
 
-def test_the_tree_has_the_most_conditional_information(reference_data):
+def test_the_tree_agrees_with_the_reference(reference_data):
     X, y = arff(reference_data, "vote")
-    X, y = X.dropna().iloc[:, :8], y[X.dropna().index]
+    X, y = X.dropna(), y[X.dropna().index]
+    rows = np.column_stack([pd.factorize(column)[0] for column in [*(X[name] for name in X), y]])
+    expected = {(X.columns[a], X.columns[b]) for a, b in augmenting_tree(rows, [2] * 17)}
+    assert set(BayesianNetworkClassifier().fit(X, y).network_.edges) == expected | {(y.name, name) for name in X}
 
-    def information(a, b):
-        return sum((y == label).sum() * mutual_info_score(X[a][y == label], X[b][y == label]) for label in y.unique())
 
-    inside, best = [X.columns[0]], 0
-    while len(inside) < 8:  # Prim's algorithm
-        gain, name = max((information(a, b), b) for a in inside for b in X if b not in inside)
-        inside, best = [*inside, name], best + gain
-    edges = BayesianNetworkClassifier().fit(X, y).network_.edges
-    assert sum(information(a, b) for a, b in edges if a != y.name) == pytest.approx(best)
+def test_a_constant_class_is_not_vetoed_by_one_stray_value():
+    X, y = load_digits(return_X_y=True)
+    ours, theirs = (cross_val_score(model, X, y).mean() for model in (NaiveBayesClassifier(), naive_bayes.GaussianNB()))
+    assert ours > theirs
+    narrow = NaiveBayesClassifier().fit([[0], [0], [-1e-6], [1e-6], [1e3], [2e3]], list("aabbcc"))
+    assert narrow.predict([[0], [1e-6]]).tolist() == ["a", "b"]
+
+
+def test_a_row_that_a_refitted_network_rules_out_is_refused():
+    X = pd.DataFrame({"a": list("xxyy"), "b": list("ppqq")})
+    model = BayesianNetworkClassifier().fit(X, [0, 0, 1, 1])
+    model.network_.fit(X.assign(**{"class": [0, 0, 1, 1]}))
+    with pytest.raises(ValueError, match="in row 2 is impossible"):
+        model.predict_proba(X.assign(a="x"))
+
+
+def test_a_structure_that_can_be_read_only_once_is_refused():
+    with pytest.raises(ValueError, match="structure must be a list"):
+        BayesianNetworkClassifier(iter([("y", "x0")])).fit([[0], [1]], [0, 1])
 
 
 @pytest.mark.parametrize("structure", ["tan", "learn"])

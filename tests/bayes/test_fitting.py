@@ -120,3 +120,40 @@ def test_a_refused_fit_changes_nothing(pair, options, message):
     with pytest.raises(ValueError, match=message):
         pair.fit(THREE_ROWS, **options)
     assert pair.tables["B"][0, 0] == 0.8
+
+
+def holed_chain(seed, n_rows, share):
+    """A blank network a -> b -> c, and the same rows as state numbers and as a frame."""
+    rng, states = np.random.default_rng(seed), {"a": [0, 1], "b": [0, 1, 2], "c": [0, 1]}
+    rows = (rng.random((n_rows, 1)) + rng.random((n_rows, 3))) / 2 * [2, 3, 2] // 1
+    rows.flat[rng.permutation(rows.size)[: round(share * rows.size)]] = np.nan
+    network = BayesianNetwork(states, [("a", "b"), ("b", "c")])
+    return network, np.nan_to_num(rows, nan=-1).astype(int), pd.DataFrame(rows, columns=list(states))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_gradient_ascent_agrees_with_the_reference(seed):
+    network, rows, frame = holed_chain(seed, 12, 0.3)
+    expected = list(network.tables.values())
+    for _ in range(200):
+        expected = reference.gradient_step([[], [0], [1]], expected, rows, rate=0.15, prior=1)
+    found = network.fit(frame, "gradient", prior=1, tol=1e-14).tables.values()
+    np.testing.assert_allclose(np.concatenate([*found], None), np.concatenate(expected, None), atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_gibbs_agrees_with_the_reference(seed):
+    network, rows, frame = holed_chain(seed, 7, 0.3)
+    expected = reference.posterior_mean([[], [0], [1]], [2, 3, 2], rows, prior=0.7)
+    found = network.fit(frame, "gibbs", 5000, prior=0.7).tables.values()
+    np.testing.assert_allclose(np.concatenate([*found], None), np.concatenate(expected, None), atol=0.015)
+
+
+@pytest.mark.parametrize("whole", [[], ["a", "b"], ["a", "b", "c"]])
+def test_the_gaussian_agrees_with_the_reference(whole):
+    network, rows, frame = holed_chain(0, 30, 0.3)
+    frame = frame.dropna(subset=whole)
+    network.fit(frame, "gaussian", prior=1.5, tol=1e-15)
+    evidence, errors = reference.gaussian([[], [0], [1]], list(network.tables.values()), rows[frame.index], 1.5)
+    assert network.log_evidence_ == pytest.approx(evidence, abs=1e-4)
+    np.testing.assert_allclose(np.concatenate([*network.standard_errors_.values()], None), errors, rtol=1e-4)

@@ -1,4 +1,6 @@
+import _thread
 import json
+import threading
 
 import numpy as np
 import pandas as pd
@@ -9,18 +11,20 @@ from fastmine import BayesianNetwork
 from fastmine.bayes import inference
 from fastmine.reference import networks as reference
 
-pytestmark = pytest.mark.kernels
+pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("ignore:Every row gives")]
 
 
-@pytest.fixture(params=["blocks", "rows", "alone"])
+@pytest.fixture(params=["blocks", "rows", "alone", "aside"])
 def way(request, monkeypatch):
-    """Sends the rows of a frame one of the three ways."""
+    """Sends the rows of a frame one of the ways."""
     if request.param == "blocks":
         monkeypatch.setattr(inference, "_NANOSECONDS_PER_ROW", 1e9)
     else:
         monkeypatch.setattr(inference, "_BLOCK_CELLS", -1)
-    if request.param == "alone":
+    if request.param in ("alone", "aside"):
         monkeypatch.setattr(inference, "_SHARED_CELLS", 0)
+    if request.param == "aside":
+        monkeypatch.setattr(inference, "_HUGE_CELLS", 12)
 
 
 @pytest.mark.parametrize("name", ["asia", "alarm", "child"])
@@ -133,3 +137,29 @@ def test_threads_change_no_bit(alarm, punch):
         parts += [network.fit(frame, method, 2).tables["BP"] for method in ("em", "gibbs")]
         results.append([np.asarray(part).tobytes() for part in parts])
     assert results[0] == results[1]
+
+
+def test_a_known_target_is_evidence_and_a_mere_copy_is_pointed_out(pair):
+    frame = pd.DataFrame({"A": [0, 1], "B": [1, 1]})
+    with pytest.warns(UserWarning, match="Drop the column to predict it"):
+        found = pair.query_many("A", frame)
+    assert (
+        found.to_numpy().tolist() == [pair.query("A", row).tolist() for _, row in frame.iterrows()] == [[1, 0], [0, 1]]
+    )
+
+
+def test_ctrl_c_does_not_wait_for_a_huge_tree(pair, monkeypatch):
+    released, finished = threading.Event(), threading.Event()
+
+    def slow_kernel(*_):
+        _thread.interrupt_main()
+        released.wait(300)
+        finished.set()
+
+    monkeypatch.setattr(inference, "_HUGE_CELLS", 0)
+    monkeypatch.setattr(inference, "solve_rows", slow_kernel)
+    with pytest.raises(KeyboardInterrupt):
+        pair.query("A")
+    assert not finished.is_set()
+    released.set()
+    assert finished.wait(300)

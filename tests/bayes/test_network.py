@@ -42,6 +42,9 @@ def same(first, second):
         (({"a": [1, 1]},), "same state twice"),
         (({"a": "xy"},), "must be a list"),
         (({"a": []},), "0 states"),
+        (([("a", "b")],), "the second the arcs"),
+        ((TWO, [], {"b": pd.Series([0.9, 0.1])}), "read by its labels"),
+        ((TWO, [], {"b": pd.Series([0.9, 0.1], ["no", "no"])}), "read by its labels"),
         (({str(i): [0, 1] for i in range(70)}, [(str(i), "69") for i in range(69)]), "With that of '69'"),
     ],
 )
@@ -56,6 +59,8 @@ def test_unknown_names_are_placed():
         network.query("wether")
     with pytest.raises(ValueError, match="'weather' has no state 'snow'"):
         network.query("b", {"weather": "snow"})
+    with pytest.raises(ValueError, match="gives 'weather' two states"):
+        network.query("b", {"weather": "sun", "Weather": "rain"})
     with pytest.raises(ValueError, match="'weather' holds 'snow' in row 1"):
         network.query_many("b", pd.DataFrame({"weather": ["sun", "snow"]}))
     with pytest.raises(ValueError, match="'wether' is not a variable"):
@@ -145,3 +150,15 @@ def test_names_stay_text_in_a_drawing():
     name = '"]; x -> y \\N &lt;'
     lines = BayesianNetwork({name: [0], "b": [0]}, [(name, "b")]).to_dot().splitlines()
     assert lines[1:4] == [r'  0 [label="\"]; x -> y \\N &amp;lt;"];', '  1 [label="b"];', "  0 -> 1;"]
+
+
+def test_labelled_tables_are_read_by_their_labels(alarm):
+    shuffled = {name: alarm.table(name).iloc[::-1, ::-1] for name in alarm.variables}
+    shuffled["CATECHOL"] = shuffled["CATECHOL"].swaplevel()
+    shuffled["HR"] = shuffled["HR"].T
+    assert same(alarm, BayesianNetwork(alarm.states, alarm.edges, shuffled))
+    frame = pd.DataFrame({"a": ["yes"] * 3 + ["no"], "b": ["no", "no", "yes", "yes"]})
+    tables = {"a": frame["a"].value_counts(normalize=True), "b": pd.crosstab(frame["a"], frame["b"], normalize="index")}
+    assert same(BayesianNetwork(TWO, [("a", "b")], tables), BayesianNetwork(TWO, [("a", "b")]).fit(frame))
+    fitted = BayesianNetwork(TWO).fit(frame, prior={"a": pd.Series({"yes": 0, "no": 2})})
+    assert fitted.tables["a"].tolist() == [0.5, 0.5]

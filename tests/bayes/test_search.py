@@ -114,6 +114,7 @@ def test_structural_em_uses_a_hidden_variable():
         ({"order": ["a"], "method": "k2"}, "every variable once"),
         ({"order": ["a", "b"]}, "unless method='k2'"),
         ({"hidden": {"a": [0, 1]}}, "has a column"),
+        ({"hidden": ["h"]}, "hidden must be a dict"),
     ],
 )
 def test_wrong_rules_are_named(options, message):
@@ -124,3 +125,29 @@ def test_wrong_rules_are_named(options, message):
 def test_measurements_are_not_states():
     with pytest.raises(ValueError, match="'height' has 99 different values"):
         BayesianNetwork.learn(pd.DataFrame({"height": np.linspace(1, 2, 99)}))
+
+
+@pytest.mark.parametrize(("score", "sample_size"), [("bic", 0), ("bdeu", 1)])
+@pytest.mark.parametrize("seed", range(6))
+def test_k2_agrees_with_the_reference(small, score, sample_size, seed):
+    case = small(seed)
+    (rows, frame), order = case.rows(3000), case.rng.permutation(7).tolist()
+    learnt = BayesianNetwork.learn(frame, method="k2", score=score, order=[case.names[v] for v in order])
+    expected = reference.k2(rows, case.n_states, order, sample_size)
+    assert list(learnt.parents.values()) == [[case.names[parent] for parent in sorted(own)] for own in expected]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_single_move_improves_structural_em_on_exact_expected_counts(small, seed):
+    case = small(seed, n=5)
+    rows, frame = case.rows(1000, holes=0.2)
+    learnt = BayesianNetwork.learn(frame)
+    arcs = np.array([[parent in learnt.parents[child] for parent in case.names] for child in case.names])
+    whole = reference.joint(search.parents_of(arcs), list(learnt.tables.values()))
+    completed, weights = reference.completions(whole, rows)
+
+    def total(arcs):
+        families = enumerate(search.parents_of(arcs))
+        return sum(reference.family_score(completed, case.n_states, *family, 0, weights) for family in families)
+
+    assert total(arcs) >= max(map(total, reference.neighbours(arcs))) - 0.5  # the noise of drawn completions

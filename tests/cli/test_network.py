@@ -42,3 +42,8 @@ def test_a_state_that_looks_like_a_hole_is_a_state(run, tmp_path):
     (tmp_path / "rows.csv").write_text("id,a\n1,None\n2,1\n3,?\n4,None\n5,2\n")
     assert run("fit n.bif rows.csv -o m.fm").exit_code == 0
     assert fastmine.load("m.fm").tables["a"] == pytest.approx([0.5, 0.25, 0.25], abs=1e-4)
+
+
+def test_dropping_the_target_predicts_it(run):
+    lines = run("query n.bif a --rows rows.csv --drop A").output.split()
+    assert [float(line.split(",")[0]) for line in lines[1:3]] == pytest.approx([0.75, 0.125])
