@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmine import parameters
 from fastmine.base import Estimator
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS
@@ -37,6 +38,8 @@ class CategoricalLearner(Estimator):
         """Learns the columns, classes and cut points. Returns codes, labels, weights and the threads to use."""
         table = self._training_table(X)
         check_categories(table.schema, self._most_categories)
+        if parameters.is_integer(self.bins) and self.bins > self._most_categories:
+            parameters.refuse("bins", self.bins, f"at most {self._most_categories:,}")
         self.classes_, labels = encode_labels(y, table.n_rows)
         weights, n_threads = encode_weights(sample_weight, table.n_rows), self._threads_for(table)
         self.cut_points_ = choose_cuts(self.bins, table, labels, len(self.classes_), weights, n_threads)

@@ -39,6 +39,8 @@ def command(
 
     if output:
         tables.check_output(output, [file])
+        if output.suffix.lower() in (".arff", ".parquet"):
+            raise click.UsageError(f"The table is written as CSV, so {output} would not open. End its name in .csv.")
     discretizer = models.configure(getattr(fastmine, _METHODS[method])(encode="label"), settings)
     frame = tables.read_rows(file, **reading | {"types": dict.fromkeys(keep, "text") | reading["types"]})
     target, *kept = (find_column(name, list(frame.columns)) for name in (target, *keep))
@@ -50,5 +52,7 @@ def command(
     for name, labels in zip(X.columns, discretizer.labels_, strict=True):
         if labels:
             frame[name] = converted[name].astype("Int64") if discretizer.encode == "ordinal" else converted[name]
+    if y.dtype.kind == "f":  # whole numbers that were read as floats for their holes
+        frame[target] = frame[target].convert_dtypes()
     click.echo(discretizer.to_text(), err=True)
     tables.write_csv(frame, output)

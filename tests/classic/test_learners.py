@@ -212,6 +212,11 @@ def test_text_may_arrive_in_a_column_that_was_empty(kind):
         kind().partial_fit([[1]], [0]).partial_fit([["u"]], [1])
 
 
+def test_chaid_limits_intervals_as_it_does_categories():
+    with pytest.raises(ValueError, match=r"bins.*4,096"):
+        CHAIDClassifier(bins=5000).fit([[0], [1]], [0, 1])
+
+
 def test_id5r_finishes_a_subtree_that_takes_several_calls():
     X, y = np.random.default_rng(0).random((1700, 1500)) < 0.5, np.arange(1700) % 340
     assert ID5RClassifier().fit(X, y).to_text() == ID3Classifier().fit(X, y).to_text()
