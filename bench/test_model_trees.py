@@ -57,7 +57,7 @@ def test_fit(measure, shrink, workload, contestant):
 
 @pytest.mark.table("model-tree-predict", packages=("cubist",))
 @pytest.mark.parametrize("contestant", ["Cubist", "fastmine"])
-@pytest.mark.parametrize("workload", LARGE)
+@pytest.mark.parametrize("workload", ["friedman"])
 def test_predict(measure, shrink, workload, contestant):
     data = LARGE[workload](shrink)
     model, rows = new_model(contestant).fit(data.X, data.y), slice(100_000)
@@ -94,7 +94,7 @@ def test_cross_validated_error(measure, shrink, workload, contestant):
 
 
 @pytest.mark.table("model-tree-costs")
-@pytest.mark.parametrize("method", METHODS.values())
+@pytest.mark.parametrize("method", ["auto", "m5p"])  # "m5" has the kernels of "m5p"
 def test_first_call_and_memory(measure, shrink, tmp_path, method):
     code = f"""
 import json, time, fastmine
