@@ -102,19 +102,18 @@ def walk(
     branch_child: np.ndarray,
 ) -> None:
     """The leaf of each row, in a tree that is more than a leaf. Rows advance a level at a time, with no branch."""
-    walking = np.empty(_LANES, np.uint32)
+    walking, nodes = np.empty(_LANES, np.uint32), np.empty(_LANES, np.int32)
     for start in range(0, len(block), _LANES):
-        rows, at = block[start : start + _LANES], leaves[start : start + _LANES]
-        for row in range(len(rows)):
-            walking[row], at[row] = row, 0
+        rows, reached = block[start : start + _LANES], leaves[start : start + _LANES]
         n_walking = len(rows)
+        for row in range(n_walking):
+            walking[row], nodes[row] = row, 0
         while n_walking:
-            n_left = np.uint64(0)
+            signs = 0
             for lane in range(n_walking):
-                row = walking[lane]
-                node = np.uint64(at[row])
+                node = np.uint64(nodes[lane])
                 step = steps[node]
-                value = rows[row, step.feature]
+                value = rows[walking[lane], step.feature]
                 way = np.uint64(value > step.threshold) + np.uint64(2 * (value != value))
                 if not only_cuts:
                     inside = (value >= 0) & (value < step.n_bits)
@@ -129,11 +128,15 @@ def walk(
                     if branch >= 0:
                         child = branch_child[first + branch]
                         child = ~child if feature[child] < 0 else child
-                at[row], walking[n_left] = child, row
-                n_left += np.uint64(child >= 0)
-            n_walking = int64(n_left)
-        for row in range(len(rows)):
-            at[row] = ~at[row]
+                nodes[lane] = child
+                signs |= child
+            if signs < 0:  # rows that have arrived leave in a pass of their own, so that no store above has to wait
+                n_left = np.uint64(0)
+                for lane in range(n_walking):
+                    row, child = walking[lane], nodes[lane]
+                    reached[row], walking[n_left], nodes[n_left] = ~child, row, child
+                    n_left += np.uint64(child >= 0)
+                n_walking = int64(n_left)
 
 
 @kernel(
