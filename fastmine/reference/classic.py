@@ -130,6 +130,7 @@ def prism(X: np.ndarray, y: np.ndarray) -> list[tuple[int, list[tuple[int, int]]
                     if (rows != covered).any()
                 }
                 if not merits:
+                    conditions = conditions or list(options)
                     break
                 conditions.append(max(merits, key=merits.__getitem__))
                 covered = options[conditions[-1]]

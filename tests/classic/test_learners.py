@@ -69,6 +69,11 @@ def test_prism_on_play_tennis(tennis):
     assert model.score(*tennis) == 1
 
 
+def test_prism_gives_each_contradictory_group_its_majority():
+    X, y = pd.DataFrame({"g": ["a"] * 100 + ["b"] * 10}), list("c" * 45 + "d" * 55 + "ccccdddeee")
+    assert PrismClassifier().fit(X, y).predict(X[99:101]).tolist() == ["d", "c"]
+
+
 def test_prism_finds_cendrowskas_nine_rules(reference_data):
     frame = fastmine.read_table(reference_data / "arff" / "contact-lenses.arff")
     rules = PrismClassifier().fit(frame.iloc[:, :-1], frame.iloc[:, -1]).rules_

@@ -137,6 +137,16 @@ def _totals(counts: np.ndarray, first: int, last: int) -> tuple[int, int]:
     return n_hits, n_hits + n_others
 
 
+@inline
+def _name_last_group(cover: Cover, levels: np.ndarray) -> None:
+    """All the values of the rows left, which are alike. A rule without conditions would take in those set aside."""
+    row = 0
+    while cover.status[row] == _COVERED:
+        row += 1
+    for column in range(cover.codes.shape[1]):
+        levels[column] = cover.first_level[column] + cover.codes[row, column]
+
+
 @kernel()
 def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[int, int, int]:
     """Makes rules until the class is covered or room or time runs out.
@@ -160,6 +170,9 @@ def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[
         while n_hits < size:
             level = _best_condition(cover.counts[node], size)
             if level < 0:
+                if n_levels == first:
+                    _name_last_group(cover, levels[first:])
+                    n_levels += n_columns
                 break  # the rows are alike in all but their class
             work += cover.counts.shape[1]
             n_hits, size = _totals(cover.counts[node], level, level + 1)
