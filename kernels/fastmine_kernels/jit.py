@@ -1,4 +1,4 @@
-"""The JIT policy: the only module that calls `numba.njit`.
+"""The JIT policy: the only module that calls `numba.njit` or `numba.cfunc`.
 
 Everything compiles on first use, frees the GIL and divides as NumPy does. Unless it asks to allocate, compiled code
 has no reference counts, which makes it quicker to compile and makes arrays and tuples of arrays cheap to pass.
@@ -104,6 +104,11 @@ def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
         return dispatcher(*arguments)
 
     return call
+
+
+def c_function(function: Callable[..., Any], signature: Any) -> Any:
+    """Code that kernels call by its `address`. It wraps a user's functions, so it may allocate and is never cached."""
+    return numba.cfunc(signature)(function)
 
 
 def inline(function: Function) -> Function:
