@@ -183,9 +183,9 @@ def _tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> 
             codes = np.argsort(-np.bincount(known.astype(np.intp)), kind="stable")[:_MOST_CATEGORIES]
             tests += [(index, code - 1.0, float(code), negated) for negated in (False, True) for code in codes]
         else:
-            tests += [(index, -np.inf, cut, False) for cut in cuts] + [
-                (index, cut, np.inf, False) for cut in cuts[::-1]
-            ]
+            points = np.array([0.5]) if column.kind == "boolean" else cuts  # the cutter skips booleans
+            tests += [(index, -np.inf, cut, False) for cut in points]
+            tests += [(index, cut, np.inf, False) for cut in points[::-1]]
         if 0 < len(known) < len(values):
             tests += [(index, -np.inf, np.inf, negated) for negated in (False, True)]
     return tests

@@ -7,7 +7,7 @@ import pandas as pd
 from sklearn import metrics
 from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
 from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
-from sklearn.utils import ClassifierTags
+from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from fastmine import parameters, threads
@@ -63,6 +63,13 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         tags.classifier_tags = ClassifierTags()  # it gives probabilities when its learner does
+        learner = getattr(self, "estimator_", self.estimator)  # splitters and scorers go by its kind
+        if hasattr(learner, "__sklearn_tags__"):
+            tags.estimator_type = learner.__sklearn_tags__().estimator_type
+        elif self.task in ("classification", "regression"):
+            tags.estimator_type = "classifier" if self.task == "classification" else "regressor"
+        if tags.estimator_type == "regressor":
+            tags.regressor_tags = RegressorTags()
         return tags
 
     @all_or_nothing
@@ -101,7 +108,10 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         settings: dict[str, Any] = {"population_size": self.population_size, "generations": self.generations}
         algorithm = GeneticAlgorithm(encoding, crossover="uniform", random_state=rng, **settings)
         all_columns = np.full(table.n_columns, _STEPS if weighs else 1)
-        self.weights_ = weights_of(algorithm.maximize(fitness, vectorized=True, x0=all_columns).x)
+        best = algorithm.maximize(fitness, vectorized=True, x0=all_columns)
+        if not np.isfinite(best.fun):
+            raise ValueError(f"The learner had no finite score on {len(rows)} rows. Give more rows, or a smaller cv.")
+        self.weights_ = weights_of(best.x)
         self.score_, self.baseline_score_ = float(scores[tuple(self.weights_)]), float(scores[(1.0,) * table.n_columns])
         model, inputs = self._prepared(learner, matrix, self.weights_)
         self.estimator_ = model.fit(inputs, targets)
@@ -217,4 +227,5 @@ def _measures(y: Any) -> bool:
 def _left_out_score(predictions: np.ndarray, targets: np.ndarray, classifies: bool) -> float:
     if classifies:
         return float(np.mean(predictions == targets))
-    return float(1 - np.mean((predictions - targets) ** 2) / (targets.var() or 1.0))
+    unit = np.abs(targets).max() or 1.0  # keeps the squares in range
+    return float(1 - np.mean((predictions / unit - targets / unit) ** 2) / ((targets / unit).var() or 1.0))

@@ -174,3 +174,37 @@ def test_columns_are_selected_for_another_learner():
         LinearRegression(), method="select", population_size=10, generations=5, random_state=0
     )
     pd.testing.assert_frame_equal(model.fit_transform(X, X["b"] - X["d"]), X[["b", "d"]])
+
+
+def test_a_rule_list_uses_booleans():
+    X = pd.DataFrame({"member": np.arange(80) % 3 == 0, "age": np.arange(80)})
+    y = X["member"] & (X["age"] > 40)
+    model = GeneticRuleClassifier(random_state=0).fit(X, y)
+    assert model.score(X, y) == 1
+    assert "member = " in model.to_text()
+
+
+@pytest.mark.parametrize("told", [{"task": "classification"}, {"estimator": fastmine.KNeighborsClassifier()}])
+def test_a_weighter_of_classes_gets_stratified_folds(told):
+    y = np.arange(60) // 20
+    model = GeneticFeatureWeighter(population_size=2, generations=0, **told)
+    assert cross_val_score(model, y[:, None], y, cv=3).tolist() == [1, 1, 1]
+
+
+def test_a_weighter_can_be_scored_by_its_probabilities():
+    y = np.arange(40) % 2
+    model = GeneticFeatureWeighter(population_size=2, generations=0)
+    assert cross_val_score(model, y[:, None], y, cv=2, scoring="roc_auc", error_score="raise").tolist() == [1, 1]
+
+
+def test_weights_do_not_depend_on_the_unit_of_the_target():
+    X = np.random.default_rng(0).random((60, 4))
+    model = GeneticFeatureWeighter(population_size=6, generations=3, task="regression", random_state=0)
+    assert len({model.fit(X, X[:, 1] * 2.0**power).to_text() for power in (-700, 0, 700)}) == 1
+
+
+@pytest.mark.filterwarnings("ignore:R.2 score")
+def test_a_weighter_without_any_score_says_so():
+    X = np.random.default_rng(0).random((4, 2))
+    with pytest.raises(ValueError, match="no finite score"):
+        GeneticFeatureWeighter(LinearRegression(), population_size=2, generations=0).fit(X, X[:, 0])
