@@ -260,6 +260,7 @@ def _asks_to_stop(callback: Callable[..., Any], result: OptimizeResult) -> bool:
 
 
 def _codes(name: str, given: Any, known: dict[str, int], default: tuple[str, ...]) -> np.ndarray:
+    given = given.tolist() if isinstance(given, np.ndarray) else given
     names = given if isinstance(given, list | tuple) and given else [given]
     names = default if list(names) == ["auto"] else names
     return np.array([known[parameters.choice(name, one, known)] for one in names], np.int64)

@@ -107,7 +107,7 @@ class Evolution:
         count, cost = limit - claimed, self._seconds_per_child
         worthwhile = size * cost >= _SECONDS_WORTH_THREADS and count * cost >= 20 * _SECONDS_WORTH_THREADS
         n_threads, start = self.n_threads if worthwhile else 1, time.perf_counter()
-        self._evolve(judge.address, limit, n_threads)
+        self._evolve(judge.function.address, limit, n_threads)
         seconds = time.perf_counter() - start + 1e-9
         self._seconds_per_child = seconds * n_threads / count
         self._stretch = max(self.n_threads, min(32 * self._stretch, int(_STRETCH_SECONDS * count / seconds)))

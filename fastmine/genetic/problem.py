@@ -17,6 +17,10 @@ Function = Callable[[np.ndarray], Any]
 Mapper = Callable[[Function, Any], Iterable[Any]]
 
 
+def _apply(function: Function, points: Any) -> list[Any]:
+    return [function(point) for point in points]  # `map` would take the function's StopIteration for its own end
+
+
 @dataclass(frozen=True)
 class Problem:
     encoding: Encoding
@@ -47,7 +51,7 @@ class Problem:
         return [function for function in (self.fitness, self.violation, self.repair) if function is not None]
 
     @functools.cached_property
-    def judge(self) -> Any:
+    def judge(self) -> judges.Judge | None:
         """The compiled function that the loop calls by itself, or None if the points must go through Python."""
         direct = not self.vectorized and self.workers is None and not isinstance(self.encoding, Symbolic)
         if not (direct and all(map(judges.is_compiled, self._functions))):
@@ -57,12 +61,12 @@ class Problem:
     @property
     def has_own_threads(self) -> bool:
         """Numba's threads may abort the process when two of ours start them at once."""
-        return any(getattr(function, "targetoptions", {}).get("parallel") for function in self._functions)
+        return self.judge is not None and self.judge.has_own_threads
 
     @contextlib.contextmanager
     def mapper(self) -> Iterator[Mapper]:
         if self.workers is None or callable(self.workers):
-            yield self.workers or map
+            yield self.workers or _apply
         else:
             with joblib.Parallel(self.workers) as parallel:
                 yield lambda function, points: parallel(map(joblib.delayed(function), points))

@@ -199,3 +199,9 @@ def test_a_schema_grows_as_the_theorem_says():
     np.testing.assert_allclose(frame["count"][1:], frame["bound"][1:], rtol=0.02)  # tight for a schema of order 1
     with pytest.raises(ValueError, match="schema theorem needs"):
         genetic.SchemaTrace("1****", GeneticAlgorithm(Bits(5)))
+
+
+def test_operators_may_be_named_in_an_array():
+    names = ["blend", "uniform"]
+    one, other = (minimize(bowl, BOX, crossover=c, generations=3, random_state=0) for c in (names, np.array(names)))
+    assert one.fun == other.fun

@@ -2,14 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
-from fastmine_kernels.jit import by_type, inline
+from fastmine_kernels.jit import by_type, c_function, inline
 
 Function = Callable[[np.ndarray], Any]
+
+
+class Judge(NamedTuple):
+    function: Any  # of a point, its width and the place for its objective and violation; it returns 1 on an exception
+    has_own_threads: bool  # it reaches a `parallel=True` function, at any depth
 
 
 def is_compiled(function: Any) -> bool:
@@ -38,9 +43,10 @@ def _never(point: np.ndarray) -> float:
 
 
 @functools.lru_cache(maxsize=64)
-def judge(fitness: Function, violation: Function | None, repair: Function | None, dtype: np.dtype) -> Any:
-    """A C function of a point, its width and the place for its objective and violation. It returns 1 if they raise."""
-    repairs, mend, breach = repair is not None, repair or _never, violation or _never
+def judge(fitness: Function, violation: Function | None, repair: Function | None, dtype: np.dtype) -> Judge | None:
+    """None if compiled code cannot call the functions or read their answers. Python then can, or says what is wrong."""
+    repairs, constrains = repair is not None, violation is not None
+    mend, breach = repair or _never, violation or _never
     item, pointer = numba.from_dtype(dtype), numba.types.CPointer
 
     def guarded(address: Any, width: int, verdict: Any) -> int:
@@ -48,11 +54,15 @@ def judge(fitness: Function, violation: Function | None, repair: Function | None
         try:
             if repairs:
                 point[:] = mend(point)
-                point = point.copy()  # the repaired point is kept, whatever the other two do to theirs
-            verdict[1] = _excess(breach(point))
+                point = point.copy()  # the repaired point is kept, whatever the fitness function does to its own
+            verdict[1] = _excess(breach(point.copy())) if constrains else 0.0
             verdict[0] = fitness(point)
         except Exception:
             return 1
         return 0
 
-    return numba.cfunc(numba.int64(pointer(item), numba.int64, pointer(numba.float64)))(guarded)
+    try:
+        function = c_function(guarded, numba.int64(pointer(item), numba.int64, pointer(numba.float64)))
+    except numba.TypingError:
+        return None
+    return Judge(function, "numba_parallel_for" in function.inspect_llvm())

@@ -20,6 +20,7 @@ from fastmine_kernels.streams import below, draw
 CLAIMED, JUDGED, OPENED, HALT, FINISHED, IMPROVED, FAILED_SLOT = range(0, 56, 8)
 ON_TARGET, STALLED, FAILED = 1, 2, 3
 _SPINS = 1 << 12  # before a waiting thread offers its core to others
+_MOST_SPINS = 1 << 17  # before a helper gives up, since Ctrl-C may have kept the leader from starting
 
 
 class Plan(NamedTuple):
@@ -157,7 +158,7 @@ def evolve(
         done = atomic_load(clock, JUDGED) if leads else start
         if leads and done == opened:
             close_generation(plan, run)
-        elif done >= limit:
+        elif done >= limit or (spins > _MOST_SPINS and not leads):
             return
         elif (spins := spins + 1) > _SPINS:
             call_address(pause, 0, 0, 0)
