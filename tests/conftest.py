@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ def reference_data():
     if not folder:
         pytest.skip("FASTMINE_REFERENCE_DATA does not name the folder of reference data")
     return Path(folder)
+
+
+def pytest_configure():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits Ctrl-C ignored
 
 
 def pytest_addoption(parser):

@@ -63,12 +63,8 @@ def test_ctrl_c_stops_the_work_and_leaves_no_task_running():
         time.sleep(0.3)
         finished.append(item)
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            run(task, range(100), 2)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        run(task, range(100), 2)
     assert len(started) == 2
     assert len(finished) == 1
     assert meet(2) == [0, 1]
