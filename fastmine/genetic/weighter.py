@@ -26,7 +26,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
     """Finds the weights of columns under which `estimator` predicts best, and then predicts with it.
 
     estimator: any classifier or regressor, judged by `cv`-fold cross-validation. The default is nearest neighbours on
-        scaled columns, judged by leaving each row out; `task` is then "classification", "regression" or "auto".
+        scaled columns, judged by leaving each row out; `task` is then "classification" or "regression".
     method: "weight" gives each column a weight from 0 to 1, and "select" 0 or 1.
     parsimony: the score that keeping all the columns costs. max_samples: the most rows that the search sees.
     """
@@ -39,7 +39,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         estimator: Any = None,
         *,
         method: str = "weight",
-        task: str = "auto",
+        task: str = "classification",
         cv: int = 3,
         parsimony: float = 0.01,
         population_size: int = 30,
@@ -66,7 +66,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         learner = getattr(self, "estimator_", self.estimator)  # splitters and scorers go by its kind
         if hasattr(learner, "__sklearn_tags__"):
             tags.estimator_type = learner.__sklearn_tags__().estimator_type
-        elif self.task in ("classification", "regression"):
+        else:
             tags.estimator_type = "classifier" if self.task == "classification" else "regressor"
         if tags.estimator_type == "regressor":
             tags.regressor_tags = RegressorTags()
@@ -166,7 +166,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
             raise ValueError("the weights do not fit the columns")
 
     def _learner_and_targets(self, y: Any, n_rows: int, n_sampled: int) -> tuple[Any, np.ndarray]:
-        task = parameters.choice("task", self.task, ("auto", "classification", "regression"))
+        task = parameters.choice("task", self.task, ("classification", "regression"))
         if self.estimator is not None:
             if not (
                 hasattr(self.estimator, "get_params")
@@ -174,7 +174,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
             ):
                 parameters.refuse("estimator", self.estimator, "None, a classifier or a regressor")
             task = "classification" if is_classifier(self.estimator) else "regression"
-        classifies = not _measures(y) if task == "auto" else task == "classification"
+        classifies = task == "classification"
         neighbors = KNeighborsClassifier if classifies else KNeighborsRegressor
         default = neighbors(min(5, n_sampled - 1), scale="range", n_jobs=self.n_jobs)
         targets = np.take(*encode_labels(y, n_rows)) if classifies else encode_values(y, n_rows)
@@ -214,14 +214,6 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
 def _takes_weights(model: Any) -> bool:
     """Our neighbours weigh categories too, and would undo a factor when they scale."""
     return isinstance(model, KNeighborsClassifier | KNeighborsRegressor)
-
-
-def _measures(y: Any) -> bool:
-    """Whether a target holds fractions, or too many different whole numbers to be classes."""
-    values = np.asarray(y)
-    if values.dtype.kind not in "iuf" or isinstance(getattr(y, "dtype", None), pd.CategoricalDtype):
-        return False
-    return bool((np.floor(values) != values).any() or len(np.unique(values)) > max(_FEW_CLASSES, values.size**0.5 / 2))
 
 
 def _left_out_score(predictions: np.ndarray, targets: np.ndarray, classifies: bool) -> float:

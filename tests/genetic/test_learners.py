@@ -184,7 +184,7 @@ def test_a_rule_list_uses_booleans():
     assert "member = " in model.to_text()
 
 
-@pytest.mark.parametrize("told", [{"task": "classification"}, {"estimator": fastmine.KNeighborsClassifier()}])
+@pytest.mark.parametrize("told", [{}, {"estimator": fastmine.KNeighborsClassifier()}])
 def test_a_weighter_of_classes_gets_stratified_folds(told):
     y = np.arange(60) // 20
     model = GeneticFeatureWeighter(population_size=2, generations=0, **told)
