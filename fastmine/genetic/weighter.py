@@ -19,7 +19,6 @@ from fastmine.table import Table, encode_labels, encode_values
 from fastmine.tree.text import one_line
 
 _STEPS = 10  # of a weight's gene above 0; half as many below it all mean 0, so that columns drop out readily
-_FEW_CLASSES = 20
 
 
 class GeneticFeatureWeighter(TransformerMixin, Estimator):
