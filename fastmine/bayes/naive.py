@@ -253,7 +253,7 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
             old, is_blank = columns[index], not (tallies.counts[index].any() or tallies.pooled[index, 0])
             if is_blank and (self.cut_points_ is None or kind_of(old.name, source.column(position)) == "category"):
                 columns[index] = learn_column(old.name, source.column(position), False)[0]
-            elif old.is_nominal:  # values of another kind are not added, so that encoding refuses them
+            elif old.is_nominal and not is_blank:  # values of another kind are not added, so that encoding refuses them
                 values = plain_categories(factorize(source.column(position))[1])
                 fresh = [new for new in values if new not in old.codes and isinstance(new, str) == old.holds_text]
                 columns[index] = dataclasses.replace(old, categories=(*old.categories, *sorted(fresh)))

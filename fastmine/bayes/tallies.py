@@ -40,7 +40,7 @@ class Tallies(Saveable):
         """With a coder every column is counted; without, only categories and booleans are."""
         n_levels = natural_levels(table.schema) if coder is None else coder.n_levels
         firsts, counted = np.cumsum([0, *n_levels]), np.flatnonzero(n_levels)
-        measured, shape = np.flatnonzero(n_levels == 0), (n_classes, table.n_columns, 3)
+        measured, shape = np.flatnonzero((n_levels == 0) & (coder is None)), (n_classes, table.n_columns, 3)
 
         def tally(spans: list[slice]) -> tuple[np.ndarray, np.ndarray]:
             moments, counts = np.zeros(shape), np.zeros((firsts[-1] + 1, n_classes))

@@ -128,6 +128,12 @@ def test_batches_add_up_to_one_fit():
     assert model.class_count_.sum() == pytest.approx(weights.sum())
 
 
+def test_a_column_that_was_empty_when_cut_takes_later_categories_but_no_numbers():
+    model = NaiveBayesClassifier(numeric="mdl").partial_fit(pd.DataFrame({"x": [None] * 2, "word": None}), [0, 1])
+    model.partial_fit(pd.DataFrame({"x": [0.1, 0.2], "word": ["p", "q"]}), [0, 1])
+    assert model.predict_proba(pd.DataFrame({"x": [0.1], "word": "q"}))[0] == pytest.approx([1 / 3, 2 / 3])
+
+
 def test_intervals_are_the_discretisers(reference_data):
     X, y = arff(reference_data, "labor")
     cut = MDLPDiscretizer(encode="label").set_output(transform="pandas").fit_transform(X, y)
