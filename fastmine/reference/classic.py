@@ -119,7 +119,8 @@ def prism(X: np.ndarray, y: np.ndarray) -> list[tuple[int, list[tuple[int, int]]
     for label in np.unique(y).tolist():
         left = np.ones(len(y), bool)
         while (y[left] == label).any():
-            covered, conditions = left, []
+            covered = left
+            conditions: list[tuple[int, int]] = []
             while (y[covered] != label).any():
                 options = {
                     (c, code): covered & (x == code) for c, x in enumerate(X.T) for code in np.unique(x[covered])

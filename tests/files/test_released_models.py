@@ -1,0 +1,79 @@
+"""Models saved by each release must open in every later one, and answer as they did.
+
+`python tests/files/test_released_models.py` saves the models that the current release's folder still lacks.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import is_regressor
+
+import fastmine
+from fastmine import forecast
+
+RELEASES = Path(__file__).parent / "released"
+FORECASTERS = ["MovingAverage", "ExponentialSmoothing", "Brown", "Holt"]
+KINDS = [name for name in fastmine.__all__ if name[0].isupper()] + FORECASTERS
+
+
+def table():
+    """Rows that depend on no generator: inputs, classes and numbers."""
+    row = np.arange(90)
+    X = pd.DataFrame({"size": 1 + row * 37 % 90 / 9, "age": row * 11 % 17.0, "town": np.array(list("abc"))[row % 3]})
+    numbers = abs(X["size"] - 5) * 3 + X["age"] / 4 + (row % 3 == 1) * 4
+    X.loc[::13, "age"] = X.loc[5::17, "town"] = None
+    return X, np.where(numbers > 10, "high", "low"), numbers.to_numpy()
+
+
+def inputs_for(kind, X):
+    return X[["size"]] if kind == "CurveRegression" else X
+
+
+def fitted(kind):
+    X, classes, numbers = table()
+    if kind in FORECASTERS:
+        return getattr(forecast, kind)().fit(numbers)
+    if kind == "BayesianNetwork":
+        return fastmine.BayesianNetwork.learn(pd.DataFrame({"town": X["town"].fillna("a"), "class": classes}))
+    model = getattr(fastmine, kind)()
+    return model.fit(inputs_for(kind, X), numbers if is_regressor(model) else classes)
+
+
+def answers(kind, model):
+    X = inputs_for(kind, table()[0])[:20]
+    if kind in FORECASTERS:
+        result = model.forecast(3)
+    elif kind == "BayesianNetwork":
+        result = model.query("class", {"town": "b"})
+    elif kind == "NearestNeighbors":
+        result = model.kneighbors(X)[0]
+    else:
+        method = next(name for name in ("predict_proba", "predict", "transform") if hasattr(model, name))
+        result = getattr(model, method)(X)
+    return [value if isinstance(value, str) else float(value) for value in np.asarray(result, object).flat]
+
+
+@pytest.mark.parametrize("path", sorted(RELEASES.glob("*/*.fm")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_released_model_answers_as_it_did(path):
+    expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
+    close = [value if isinstance(value, str) else pytest.approx(value, 1e-9, 1e-12, nan_ok=True) for value in expected]
+    assert answers(path.stem, fastmine.load(path)) == close
+
+
+def test_every_kind_of_model_has_been_kept():
+    assert {path.stem for path in RELEASES.glob("*/*.fm")} >= set(KINDS)
+
+
+if __name__ == "__main__":
+    folder = RELEASES / fastmine.__version__
+    folder.mkdir(parents=True, exist_ok=True)
+    record = folder / "answers.json"
+    known = json.loads(record.read_text()) if record.exists() else {}
+    for kind in sorted(set(KINDS) - set(known)):
+        model = fitted(kind)
+        fastmine.save(model, folder / f"{kind}.fm")
+        known[kind] = answers(kind, model)
+        record.write_text(json.dumps(known) + "\n")
