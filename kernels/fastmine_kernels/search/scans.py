@@ -8,8 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.counting import add_rows, weight_at
-from fastmine_kernels.criteria import GINI, Goal, class_cost, class_sides, class_term, is_legal, moment_cost, per_tally
+from fastmine_kernels.counting import add_rows, end_of_ties, weight_at
+from fastmine_kernels.criteria import (
+    GINI,
+    Goal,
+    class_cost,
+    class_sides,
+    class_term,
+    is_legal,
+    moment_cost,
+    per_tally,
+    xlogx,
+)
 from fastmine_kernels.jit import inline, int64
 from fastmine_kernels.search.best import consider, offer, score_of
 from fastmine_kernels.sorting import position_of, rank_of
@@ -89,6 +99,7 @@ def _scan_groups(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.
     for label in range(goal.width):
         weight += left[label]
     start, previous_label, was_legal = 0, -1, False
+    log_size = math.log2(goal.weight + 1) if search >= SKIP else 0.0
     while start < len(words):
         # The next group of equal values, and its class if it has only one.
         stop, label, step = start, int64(goal.y[position_of(words[start])]), 0.0
@@ -104,15 +115,16 @@ def _scan_groups(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.
             wanted = not (was_legal and stop < len(words) and is_legal(goal, rows + stop - start, weight + step))
         if wanted:
             excess = consider(goal, best, left, place + 2 * start) - best.limit
-            if search >= SKIP:
-                # No cut is better until enough weight has moved left, at the most that a unit of it can gain.
-                if len(goal.weights):
-                    most = math.log2(math.e * max(goal.weight - weight, step) / step)
-                else:
-                    most = 2 * math.log2(goal.weight + 1) - math.log2(weight)
+            # No cut is better until enough weight has moved left, at the most that a unit of it can gain.
+            if search >= SKIP and len(goal.weights):
+                most = math.log2(math.e * max(goal.weight - weight, step) / step)
                 while stop < len(words) and (step * most < excess or rank_of(words[stop]) == rank_of(words[stop - 1])):
                     step += weight_at(goal, position_of(words[stop]))
                     stop += 1
+            elif search >= SKIP and step * log_size < excess:
+                jump = math.ceil(min(excess / (2 * log_size - xlogx(goal.table, weight) / weight), len(words) - start))
+                stop = end_of_ties(words, max(stop, start + jump))
+                step = stop - start
         add_rows(goal, words[start:stop], left)
         weight += step
         start, previous_label, was_legal = stop, label, legal
