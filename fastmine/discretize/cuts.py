@@ -16,12 +16,12 @@ from fastmine.tree.assembly import midpoints
 from fastmine.tree.ranked import RankedTable, rank_table
 from fastmine_kernels import criteria, intervals
 from fastmine_kernels.counting import BATCH, new_counter
+from fastmine_kernels.criteria import MAX_CLASSES
 from fastmine_kernels.intervals import Blocks, Classes, Room
 from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.search.best import SPLIT
 from fastmine_kernels.search.scans import AUTO
 
-MAX_CLASSES = 1 << 16
 MAX_INTERVALS = (1 << 16) - 1  # with the code of a hole, they fit 16 bits
 _HISTOGRAM_ITEMS = 1 << 17
 _CELLS_WORTH_THREADS = 1 << 16

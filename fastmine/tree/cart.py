@@ -16,9 +16,9 @@ from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.pruning import prune_by_cost, pruning_path
 from fastmine.tree.ranked import rank_table
 from fastmine_kernels import criteria
+from fastmine_kernels.criteria import MAX_CLASSES
 from fastmine_kernels.search import scans
 
-MAX_CLASSES = 1 << 16
 SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
 _HISTOGRAM_ITEMS = 1 << 16  # distinct values times classes, in a column that is worth counting
 _CELLS_WORTH_THREADS = 1 << 15

@@ -11,8 +11,8 @@ from fastmine import threads
 from fastmine.saveable import Saveable
 from fastmine.table import Table
 from fastmine_kernels.tree import structure, walking
+from fastmine_kernels.tree.structure import LEAF
 
-LEAF = -2  # a leaf's feature and threshold, as in scikit-learn
 _WALK_ROWS = 1 << 14
 
 Answer = Callable[[np.ndarray], np.ndarray]

@@ -17,6 +17,7 @@ from fastmine_kernels.jit import Function, by_type, inline, int64
 GINI, ENTROPY, GAIN_RATIO, DISTANCE, SQUARED_ERROR, SDR, M5P = range(7)
 POWERS = {SDR: 1.0, M5P: 0.4}  # of the standard deviation, where impurity is not its square
 
+MAX_CLASSES = 1 << 16  # as `Goal.y` holds them in 16 bits
 _TINY = 1e-300
 _ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
 

@@ -90,7 +90,7 @@ def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np
                 packed[index] = rank << 32 | row
             rank += 1
             start = stop
-        n_levels[column] = rank - np.isnan(values[packed[-1] & row_mask & _POSITION]) if rank > 0 else -1
+        n_levels[column] = rank - np.isnan(values[packed[-1] & row_mask]) if rank > 0 else -1
 
 
 @kernel()

@@ -11,9 +11,9 @@ from fastmine_kernels.intervals import Classes
 from fastmine_kernels.jit import by_type, helper, inline, int64, kernel
 from fastmine_kernels.search.best import choose
 from fastmine_kernels.sorting import rank_of
+from fastmine_kernels.tree.structure import LEAF
 from fastmine_kernels.tree.summary import summarise
 
-LEAF = -2
 ANY_COLUMN = -1
 NODE = np.dtype(
     [

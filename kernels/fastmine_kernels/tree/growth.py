@@ -14,11 +14,11 @@ from fastmine_kernels.search.best import choose
 from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
 from fastmine_kernels.sorting import GOES_RIGHT, partition, position_of, rank_of
 from fastmine_kernels.streams import below, draw
+from fastmine_kernels.tree.structure import LEAF
 from fastmine_kernels.tree.summary import summarise
 
 OPEN, SEARCH, SETTLE, MARK, ROUTE, DIVIDE = (1 << step for step in range(6))
 ALL_STEPS = OPEN | SEARCH | SETTLE | MARK | ROUTE | DIVIDE
-LEAF = -2  # as scikit-learn marks it
 
 NODE = np.dtype(
     [

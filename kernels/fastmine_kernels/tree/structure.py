@@ -4,6 +4,8 @@ import numpy as np
 
 from fastmine_kernels.jit import kernel, reads, writes
 
+LEAF = -2  # a leaf's feature and threshold, as in scikit-learn
+
 
 @kernel(reads(np.int32), writes(np.int32), writes(np.int32), writes(np.int32))
 def link(depth: np.ndarray, parent: np.ndarray, first_child: np.ndarray, last_child: np.ndarray) -> None:
