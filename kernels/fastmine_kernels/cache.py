@@ -9,6 +9,7 @@ import functools
 import hashlib
 import os
 import pickle
+import re
 import sys
 import uuid
 from collections.abc import Callable
@@ -23,11 +24,33 @@ def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
-def _sources_digest() -> str:
-    return _digest(b"\0".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+def _read_sources() -> dict[str, bytes]:
+    root = Path(__file__).parent
+    modules = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
+    return {name.removesuffix(".__init__"): path.read_bytes() for name, path in modules.items()}
 
 
-_SOURCES = _sources_digest()  # at import, so that it describes the code that this process runs
+_SOURCES = _read_sources()  # at import, so that they are the code that this process runs
+_IMPORT = re.compile(rb"^from (fastmine_kernels[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)  # the one form in use
+
+
+@functools.cache
+def imported_by(module: str) -> set[str]:
+    """The kernel modules that `module` itself imports."""
+    names = set()
+    for home, members in _IMPORT.findall(_SOURCES.get(module, b"")):
+        names |= {home, *(home + b"." + member for member in re.findall(rb"\w+", members))}
+    return {name.decode() for name in names} & _SOURCES.keys()
+
+
+@functools.cache
+def _sources_digest(module: str) -> str:
+    """Of a module and all that it draws on, so that an edit to one family leaves the others compiled."""
+    reached, fresh = set[str](), {module} if module in _SOURCES else set(_SOURCES)
+    while fresh:
+        reached |= fresh
+        fresh = set().union(*map(imported_by, fresh)) - reached
+    return _digest(b"\0".join(_SOURCES[name] for name in sorted(reached)))
 
 
 @functools.cache
@@ -41,11 +64,12 @@ class _KeyedFiles:
 
     def __init__(self, folder: str, function: Callable[..., Any]) -> None:
         self.folder = Path(folder)
+        self.module = function.__module__
         self.stem = f"{function.__module__}.{function.__name__}"
 
     def _path(self, key: tuple[Any, ...]) -> Path:
         build = (key, numba.__version__, sys.version, numba.config.BOUNDSCHECK)  # key: signature, processor, closure
-        return self.folder / f"{self.stem}-{_SOURCES}-{_digest(repr(build).encode())}.nbc"
+        return self.folder / f"{self.stem}-{_sources_digest(self.module)}-{_digest(repr(build).encode())}.nbc"
 
     def load(self, key: tuple[Any, ...]) -> Any:
         with contextlib.suppress(OSError):
@@ -63,7 +87,7 @@ class _KeyedFiles:
         finally:
             draft.unlink(missing_ok=True)
         for path in self.folder.glob(f"{self.stem}-*.nbc"):
-            if _SOURCES not in path.name:
+            if _sources_digest(self.module) not in path.name:
                 path.unlink()
 
 
@@ -97,7 +121,7 @@ class _ContentCache(caching.FunctionCache):
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a full or read-only disk costs the next process a compilation, no more
-            if _sources_digest() == _SOURCES:  # or a module imported since an edit would be filed under the old digest
+            if _read_sources() == _SOURCES:  # or a module imported since an edit would be filed under the old digest
                 super().save_overload(signature, compiled)
 
 

@@ -1,5 +1,6 @@
 """Each test runs processes on its own copy of the JIT policy, with a few small kernels beside it."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import fastmine_kernels
+from fastmine_kernels import cache
 
 SAMPLES = """
 from fastmine_kernels.callee import step
@@ -81,6 +83,8 @@ def package(tmp_path):
 def test_later_processes_compile_only_after_an_edit_or_damage(package):
     assert package.run() == ("3", True)
     assert package.run() == ("3", False)
+    (package.folder / "stranger.py").write_text(CALLEE)
+    assert package.run() == ("3", False)
     (package.folder / "callee.py").write_text(CALLEE.replace("+ 1", "+ 5"))
     assert package.run() == ("7", True)
     [path] = package.cached()
@@ -115,3 +119,15 @@ def test_a_cache_that_has_become_read_only_is_still_read(package):
     )
     (package.folder.parent / "sitecustomize.py").write_text(refuse)
     assert package.run(PYTHONPATH=str(package.root), XDG_CACHE_HOME=str(package.root)) == ("3", False)
+
+
+def test_the_cache_sees_every_import_among_the_kernels():
+    for module, source in cache._SOURCES.items():
+        named = set()
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level == 0, module
+                named |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+            elif isinstance(node, ast.Import):
+                named |= {alias.name for alias in node.names}
+        assert named & cache._SOURCES.keys() == cache.imported_by(module), module
