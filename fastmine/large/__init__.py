@@ -1,0 +1,1 @@
+"""Exact trees from tables that do not fit in memory."""

@@ -1,0 +1,131 @@
+"""What the trees beyond memory share: CART's parameters, a memory limit, and files as the source of rows."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Self
+
+from sklearn.base import is_classifier
+
+from fastmine import parameters
+from fastmine.base import all_or_nothing
+from fastmine.large.census import check_classes
+from fastmine.large.frames import as_path
+from fastmine.large.memory import Budget
+from fastmine.large.scratch import Scratch, Traffic
+from fastmine.large.sources import FileSource, Source, TableSource
+from fastmine.table import encode_labels, encode_values
+from fastmine.threads import thread_count
+from fastmine.tree.base import TreeClassifier, TreeRegressor
+from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, _Cart
+from fastmine.tree.growth import Plan
+from fastmine.tree.model import Tree
+from fastmine.tree.pruning import keep_best_splits, prune_by_cost, prune_by_mdl
+
+
+class Job(NamedTuple):
+    source: Source
+    plan: Plan
+    budget: Budget
+    scratch: Scratch
+    traffic: Traffic
+    n_threads: int
+
+
+class LargeTree(_Cart):
+    """A subclass grows the tree in `_grow_from`. `traffic_` counts the passes and the bytes that it took."""
+
+    _searches = ("auto",)
+
+    memory_limit: int | str
+    scratch_dir: Any
+
+    @all_or_nothing
+    def fit(self, X: Any, y: Any) -> Self:
+        """Fits a table in memory. The limit covers what the fit holds besides the encoded table."""
+        with self._workshop() as (budget, scratch, n_threads):
+            table = self._training_table(X)
+            if is_classifier(self):
+                classes, targets = encode_labels(y, table.n_rows)
+                check_classes(classes)
+            else:
+                classes, targets = None, encode_values(y, table.n_rows)
+            source = TableSource(table, targets, classes, budget, scratch.traffic, n_threads)
+            self._fit_source(source, budget, scratch, n_threads)
+        return self
+
+    @all_or_nothing
+    def fit_table(self, source: Any, target: str, *, drop_unlabelled: bool = False, **reading: Any) -> Self:
+        """Fits the column `target` of a Parquet file or folder, or of a CSV file, with the options of `read_table`."""
+        if not isinstance(target, str):
+            parameters.refuse("target", target, "the name of a column")
+        parameters.flag("drop_unlabelled", drop_unlabelled)
+        with self._workshop() as (budget, scratch, n_threads):
+            means = budget, scratch, n_threads
+            rows = FileSource(as_path(source), target, is_classifier(self), *means, drop_unlabelled, reading)
+            self._fit_source(rows, *means)
+        return self
+
+    def _grow_from(self, job: Job) -> Tree:
+        """The tree before `max_leaf_nodes` and pruning cut it back."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def _workshop(self) -> Iterator[tuple[Budget, Scratch, int]]:
+        self._plan(1, 1)  # a wrong parameter must not wait for a pass over the data
+        with Scratch(self.scratch_dir, Traffic()) as scratch:
+            yield Budget(self.memory_limit), scratch, thread_count(self.n_jobs)
+
+    def _fit_source(self, source: Source, budget: Budget, scratch: Scratch, n_threads: int) -> None:
+        self.schema_ = source.schema
+        if source.classes is not None:
+            self.classes_ = source.classes
+        plan = self._plan(source.n_rows, len(source.schema.columns))
+        self._finish(self._grow_from(Job(source, plan, budget, scratch, scratch.traffic, n_threads)), scratch.traffic)
+
+    def _plan(self, n_rows: int, n_columns: int) -> Plan:
+        if self.max_features is not None:
+            parameters.refuse("max_features", self.max_features, "None: beyond memory, each node searches every column")
+        if getattr(self, "class_weight", None) is not None:
+            parameters.refuse("class_weight", vars(self)["class_weight"], "None: beyond memory, rows have no weights")
+        parameters.number("ccp_alpha", self.ccp_alpha, 0)
+        parameters.choice("prune", getattr(self, "prune", None), (None, "mdl"))
+        return super()._plan(n_rows, n_columns)
+
+    def _finish(self, tree: Tree, traffic: Traffic) -> None:
+        if self.max_leaf_nodes is not None:
+            tree = keep_best_splits(tree, self.max_leaf_nodes - 1)
+        if self.ccp_alpha:
+            tree = prune_by_cost(tree, self.ccp_alpha)
+        self.tree_ = prune_by_mdl(tree) if getattr(self, "prune", None) else tree
+        self.max_features_, self.traffic_ = tree.n_features, dict(traffic.counts)
+
+
+class LargeClassifier(TreeClassifier, LargeTree):
+    _criteria = DecisionTreeClassifier._criteria
+
+    def __init__(
+        self,
+        *,
+        memory_limit: int | str = "1GB",
+        scratch_dir: Any = None,
+        prune: str | None = None,
+        criterion: str = "gini",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class LargeRegressor(TreeRegressor, LargeTree):
+    _criteria = DecisionTreeRegressor._criteria

@@ -1,0 +1,117 @@
+"""The schema and the classes of a table that is seen a frame at a time, and the encoding of such frames."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from fastmine.table import Schema, encode_labels, encode_values
+from fastmine.table.columns import encode_column, kind_of, learn_column
+from fastmine.table.sources import raw_pandas
+from fastmine_kernels.criteria import MAX_CLASSES
+
+_CATEGORY_BYTES = 250  # a Python object, and its entries in the schema's tuple and dict
+
+
+class Batch(NamedTuple):
+    """Consecutive rows as numbers."""
+
+    first_row: int
+    X: np.ndarray  # (columns, rows) of float64; a hole is NaN, and a category is its index
+    y: np.ndarray  # uint16 indices of classes, or float64 values
+
+
+class Census:
+    """Keeps just enough of each column to describe it as `encode` would the whole: its categories, or one value."""
+
+    def __init__(self, target: str, for_classes: bool) -> None:
+        self.target, self.for_classes, self.n_rows = target, for_classes, 0
+        self.witnesses: dict[str, pd.Series] = {}
+        self.classes: np.ndarray | None = None
+        self.class_counts = np.zeros(0, np.int64)
+
+    def add(self, frame: pd.DataFrame) -> None:
+        """Takes in some rows, of the target and of any of the other columns."""
+        for name, values in frame.items():
+            if name != self.target:
+                self._witness(name, _essence(name, raw_pandas(values)))
+        if len(frame) and self.target in frame:
+            y = frame[self.target]
+            if y.hasnans:
+                raise ValueError(
+                    f"The target {self.target!r} is missing in some rows. Fill them in, or drop the unlabelled rows."
+                )
+            self.n_rows += len(y)
+            if self.for_classes:
+                classes, labels = encode_labels(y, len(y))
+                self._count(classes, np.bincount(labels))
+
+    def merge(self, other: "Census") -> None:
+        """Takes in the census of later rows."""
+        self.n_rows += other.n_rows
+        for name, values in other.witnesses.items():
+            self._witness(name, values)
+        if other.classes is not None:
+            self._count(other.classes, other.class_counts)
+
+    def schema(self) -> Schema:
+        return Schema(tuple(learn_column(name, values, False)[0] for name, values in self.witnesses.items()), True)
+
+    @property
+    def nbytes(self) -> int:
+        texts = (values for values in self.witnesses.values() if len(values) > 1)
+        return sum(_CATEGORY_BYTES * len(values) + 3 * values.memory_usage(deep=True) for values in texts)
+
+    def _witness(self, name: str, values: pd.Series) -> None:
+        if (known := self.witnesses.get(name)) is not None and len(known):
+            if not len(values) or known.equals(values):
+                return
+            if known.dtype == "category" and values.dtype == "category":
+                both = union_categoricals([known, values], ignore_order=True)
+                joined = pd.Series(both.as_ordered() if known.dtype.ordered else both)
+            else:
+                joined = pd.concat([known, values], ignore_index=True)
+            values = _essence(name, joined)
+        self.witnesses[name] = values
+
+    def _count(self, classes: np.ndarray, counts: np.ndarray) -> None:
+        if self.classes is not None:
+            classes, places = np.unique(np.concatenate([self.classes, classes]), return_inverse=True)
+            counts = np.bincount(places, np.concatenate([self.class_counts, counts])).astype(np.int64)
+        self.classes, self.class_counts = check_classes(classes), counts
+
+
+def check_classes(classes: np.ndarray) -> np.ndarray:
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"The target has more than {MAX_CLASSES:,} classes. For numbers, use a regressor.")
+    return classes
+
+
+def _essence(name: str, raw: "pd.Series | np.ndarray") -> pd.Series:
+    values = pd.Series(raw, copy=False)
+    if kind_of(name, raw) == "category":
+        return pd.Series(values.unique()).dropna().reset_index(drop=True)
+    return (values.dropna() if values.dtype == object else values).iloc[:1].copy().reset_index(drop=True)
+
+
+def encode_frame(
+    frame: pd.DataFrame, first_row: int, schema: Schema, target: str, classes: np.ndarray | None, room: np.ndarray
+) -> Batch:
+    """A frame as numbers, which take the start of `room`, a float64 vector."""
+    X = room[: len(schema.columns) * len(frame)].reshape(len(schema.columns), len(frame))
+    for column, cells in zip(schema.columns, X, strict=True):
+        values = encode_column(column, raw_pandas(frame[column.name]))
+        if values.dtype.kind == "f" and (infinite := np.isinf(values)).any():
+            raise ValueError(
+                f"Column {column.name!r} holds infinity in row {first_row + infinite.argmax() + 1}. "
+                "Replace it with a finite number, or leave the cell empty."
+            )
+        cells[:] = values
+    if classes is None:
+        return Batch(first_row, X, encode_values(frame[target], len(frame)))
+    found, labels = encode_labels(frame[target], len(frame))
+    places = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
+    if (classes[places] != found).any():
+        raise ValueError("The table changed while it was being read.")
+    return Batch(first_row, X, places.astype(np.uint16).take(labels))

@@ -1,0 +1,201 @@
+"""Training rows as encoded batches, pass after pass, in bounded memory."""
+
+import contextlib
+import queue
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fastmine import threads
+from fastmine.files.errors import find_column
+from fastmine.large.census import Batch, Census, encode_frame
+from fastmine.large.frames import ParquetFrames, SpilledFrames, is_parquet
+from fastmine.large.memory import Budget
+from fastmine.large.scratch import Scratch, Traffic
+from fastmine.progress import progress
+from fastmine.table import Schema, Table
+
+Item = TypeVar("Item")
+
+MAX_ROWS = 2**31 - 2
+_BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
+
+
+def batch_bytes(budget: Budget) -> int:
+    return int(np.clip(budget.limit // 64, *_BATCH_BYTES))
+
+
+class Source:
+    """`classes` is None for a numeric target. What reading takes, `reserved`, is already held against the budget."""
+
+    schema: Schema
+    n_rows: int
+    classes: np.ndarray | None
+    class_counts: np.ndarray
+    batch_rows: int  # at most
+    n_parts: int
+    n_threads: int
+    reserved: int
+    traffic: Traffic
+
+    def scan(self, visit: Callable[[Batch, int], object]) -> None:
+        """One pass. Calls `visit(batch, slot)` in any order, from threads that each have a slot below `n_threads`.
+
+        A batch's arrays are reused once `visit` returns.
+        """
+        rooms = [self._room() for _ in range(self.n_threads)]
+        self._each(lambda part, slot: self._read(part, rooms[slot]), visit)
+
+    def batches(self) -> Iterator[Batch]:
+        """One pass, in the order of the rows, on this thread."""
+        self.traffic.add(passes=1)
+        room = self._room()
+        for part in range(self.n_parts):
+            yield from self._read(part, room)
+
+    def _read(self, part: int, room: np.ndarray) -> Iterator[Batch]:
+        raise NotImplementedError
+
+    def _room(self) -> np.ndarray:
+        return np.empty(self.batch_rows * len(self.schema.columns))
+
+    def _reserve(self, budget: Budget, thread_bytes: int, n_threads: int) -> None:
+        self.n_threads = max(1, min(n_threads, self.n_parts, budget.limit // 3 // max(thread_bytes, 1)))
+        self.reserved = self.n_threads * thread_bytes
+        budget.hold(self.reserved, "reading the table")
+
+    def _each(self, read: Callable[[int, int], Iterator[Item]], visit: Callable[[Item, int], object]) -> None:
+        slots: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for slot in range(self.n_threads):
+            slots.put(slot)
+        stop = threading.Event()  # a part may be long, so an error or Ctrl-C must reach the others inside theirs
+
+        def visit_part(part: int) -> None:
+            slot = slots.get()
+            try:
+                for item in read(part, slot):
+                    if stop.is_set():
+                        return
+                    visit(item, slot)
+            except BaseException:
+                stop.set()
+                raise
+            finally:
+                slots.put(slot)
+
+        self.traffic.add(passes=1)
+        try:
+            threads.run(visit_part, range(self.n_parts), self.n_threads)
+        finally:
+            stop.set()
+            pa.default_memory_pool().release_unused()
+
+
+class TableSource(Source):
+    """A table in memory, which is the caller's and so does not count against the limit."""
+
+    def __init__(
+        self, table: Table, y: np.ndarray, classes: np.ndarray | None, budget: Budget, traffic: Traffic, n_threads: int
+    ) -> None:
+        self.table, self.schema, self.n_rows, self.traffic = table, table.schema, table.n_rows, traffic
+        self.y, self.classes = y if classes is None else y.astype(np.uint16), classes
+        self.class_counts = np.zeros(0, np.int64) if classes is None else np.bincount(y)
+        self.batch_rows = max(1, min(batch_bytes(budget) // (8 * table.n_columns), table.n_rows))
+        self.n_parts = -(-self.n_rows // self.batch_rows)
+        self._reserve(budget, 2 * 8 * table.n_columns * self.batch_rows, n_threads)
+
+    def _read(self, part: int, room: np.ndarray) -> Iterator[Batch]:
+        rows = slice(part * self.batch_rows, min((part + 1) * self.batch_rows, self.n_rows))
+        block = self.table.block(rows).T
+        X = room[: block.size].reshape(block.shape)
+        X[:] = block
+        yield Batch(rows.start, X, self.y[rows].copy())
+
+
+class FileSource(Source):
+    """A file, with the schema and the classes that `read_table` and `encode` would give. Opening it takes a pass."""
+
+    def __init__(
+        self,
+        path: Path,
+        target: str,
+        for_classes: bool,
+        budget: Budget,
+        scratch: Scratch,
+        n_threads: int,
+        drop_unlabelled: bool = False,
+        reading: dict[str, Any] | None = None,
+    ) -> None:
+        self.path, self.traffic, self.drop_unlabelled = path, scratch.traffic, drop_unlabelled
+        self.frames: ParquetFrames | SpilledFrames
+        if is_parquet(path):
+            self.frames = ParquetFrames(path, batch_bytes(budget), scratch.traffic, reading or {})
+        else:
+            self.frames = SpilledFrames(path, batch_bytes(budget), scratch, reading or {})
+        if not 0 < self.frames.n_rows <= MAX_ROWS:
+            raise ValueError(f"{path} has {self.frames.n_rows:,} rows, and a tree takes from 1 to {MAX_ROWS:,}.")
+        self.target = find_column(target, self.frames.names)
+        if len(self.frames.names) == 1:
+            raise ValueError(f"{path} has no column besides the target {self.target!r}.")
+        self.batch_rows, self.n_parts = self.frames.batch_rows, len(self.frames.parts)
+        self._reserve(budget, self.frames.thread_bytes, n_threads)
+
+        census, sizes = self._survey(for_classes, budget)
+        if not census.n_rows:
+            raise ValueError(f"The target {self.target!r} is missing in every row.")
+        budget.hold(census.nbytes, "the categories")
+        self.schema, self.n_rows = census.schema(), census.n_rows
+        self.classes, self.class_counts = census.classes, census.class_counts
+        self.starts = np.concatenate([[0], np.cumsum(sizes)]).tolist()
+
+    def _survey(self, for_classes: bool, budget: Budget) -> tuple[Census, list[int]]:
+        """Reads the target, and the columns whose types alone do not describe them."""
+        whole, sizes = Census(self.target, for_classes), [0] * self.n_parts
+        frames = (frame for part in range(self.n_parts) for frame in self.frames.read(part, self.frames.names))
+        with contextlib.closing(frames):
+            first = next(frames).iloc[:0].drop(columns=self.target)
+        whole.add(first)
+        names = [*(name for name, dtype in first.dtypes.items() if dtype.kind not in "fiubMm"), self.target]
+        finished: dict[int, Census] = {}
+        merging, n_merged = threading.Lock(), 0
+
+        def count(part: int, _: int) -> Iterator[int]:
+            nonlocal n_merged
+            census = Census(self.target, for_classes)
+            for frame in self._labelled(part, names):
+                census.add(frame)
+                budget.require(
+                    whole.nbytes + census.nbytes, "the categories so far", "leave out columns of identifiers"
+                )
+                yield len(frame)
+            with merging:  # in order, as that of ordered categories depends on it
+                finished[part], sizes[part] = census, census.n_rows
+                while n_merged in finished:
+                    whole.merge(finished.pop(n_merged))
+                    n_merged += 1
+
+        with progress("surveying", self.frames.n_rows) as advance:
+            self._each(count, lambda n_rows, _: advance(n_rows))
+        return whole, sizes
+
+    def _labelled(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
+        for frame in self.frames.read(part, names):
+            if self.drop_unlabelled and frame[self.target].hasnans:
+                frame = frame[frame[self.target].notna()]
+            if len(frame):
+                yield frame
+
+    def _read(self, part: int, room: np.ndarray) -> Iterator[Batch]:
+        row, stop = self.starts[part : part + 2]
+        for frame in self._labelled(part, self.frames.names):
+            row += len(frame)
+            if row > stop:
+                break
+            yield encode_frame(frame, row - len(frame), self.schema, self.target, self.classes, room)
+        if row != stop:
+            raise ValueError(f"{self.path} changed while it was being read.")
