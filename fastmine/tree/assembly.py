@@ -1,12 +1,12 @@
 """Joins the pieces that growth yields into a fitted tree, turning ranks back into values."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmine import threads
 from fastmine.tree.model import LEAF, Tree, link_nodes
-from fastmine.tree.ranked import RankedTable
 
 _BUNDLE_NODES = 1 << 13
 
@@ -26,13 +26,15 @@ def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     return np.where((below <= middle) & (middle < above), middle, np.where(above == above, below, np.inf))
 
 
-def assemble(pieces: list[Piece], ranked: RankedTable, n_threads: int) -> Tree:
+def assemble(
+    pieces: list[Piece], values: Callable[[np.ndarray, np.ndarray], np.ndarray], nominal: np.ndarray, n_threads: int
+) -> Tree:
+    """`values(columns, names)` looks up the values that the pieces name."""
     pieces.sort(key=lambda piece: piece.place)
     n_nodes = sum(len(piece.nodes) for piece in pieces)
     depth, feature, rows, n_branches, side = (np.empty(n_nodes, np.int32) for _ in range(5))
     threshold, impurity, weight = (np.empty(n_nodes) for _ in range(3))
     value = np.empty((n_nodes, 1, pieces[0].values.shape[1]))
-    nominal = ranked.table.schema.nominal
 
     def fill(task: tuple[slice, list[Piece]]) -> tuple[np.ndarray, np.ndarray]:
         span, bundle = task
@@ -46,9 +48,9 @@ def assemble(pieces: list[Piece], ranked: RankedTable, n_threads: int) -> Tree:
         threshold[span] = np.where(n_branches[span], np.nan, LEAF)
         cuts = np.flatnonzero((feature[span] != LEAF) & (n_branches[span] == 0))
         columns = feature[span].take(cuts)
-        threshold[span][cuts] = midpoints(*(ranked.values(columns, nodes[end][cuts]) for end in ("below", "above")))
+        threshold[span][cuts] = midpoints(*(values(columns, nodes[end][cuts]) for end in ("below", "above")))
         branches = np.concatenate([piece.branches for piece in bundle])
-        keys = ranked.values(feature[span].repeat(n_branches[span]), branches >> 1) if len(branches) else np.empty(0)
+        keys = values(feature[span].repeat(n_branches[span]), branches >> 1) if len(branches) else np.empty(0)
         return keys, branches & 1
 
     keys, goes_right = map(np.concatenate, zip(*threads.run(fill, _bundles(pieces), n_threads), strict=True))

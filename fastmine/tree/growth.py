@@ -87,7 +87,7 @@ def grow_tree(
         pieces = grower.grow(advance)
     n_evaluated = grower.n_evaluated
     del grower
-    tree = assemble(pieces, ranked, n_threads)
+    tree = assemble(pieces, ranked.values, ranked.table.schema.nominal, n_threads)
     if plan.max_leaves is not None:
         tree = keep_best_splits(tree, plan.max_leaves - 1)
     return tree.rescaled(weight_unit, y_unit, power), n_evaluated

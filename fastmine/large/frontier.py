@@ -1,0 +1,277 @@
+"""A tree that grows from tallies, in any order, into the very tree that the engine grows from rows.
+
+Nodes are numbered as they are made, from 0 at the root. A builder `describe`s new nodes by their totals, searches those
+that come back in a `level`, and has the frontier `settle` them, which yields their children.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine.table import Schema, Table
+from fastmine.tree.assembly import Piece, assemble, midpoints
+from fastmine.tree.growth import Plan, grow_tree
+from fastmine.tree.model import LEAF, Tree
+from fastmine.tree.ranked import MAX_ROWS, rank_table
+from fastmine_kernels import criteria
+from fastmine_kernels.intrinsics import LANES
+from fastmine_kernels.large import nodes as kernels
+from fastmine_kernels.large.nodes import ABSENT, Level
+from fastmine_kernels.search.best import SPLIT
+from fastmine_kernels.tree import growth as engine
+
+NODE = np.dtype(
+    [
+        ("threshold", np.float64),
+        ("cost", np.float64),
+        ("centre", np.float64),  # a numeric target is tallied about this
+        ("priority", np.float64),  # the least gain on the way here
+        ("first_branch", np.int64),
+        ("n_branches", np.int32),
+        ("column", np.int32),
+        ("left", np.int32),  # the right child is the next
+        ("holes_side", np.int32),  # 0 left, 1 right, -1 if there were none
+        ("start", np.int32),  # the rows in the leaves to its left
+        ("rows", np.int32),
+        ("depth", np.int32),
+    ],
+    align=True,
+)
+_TABULATED = 1 << 14  # rows; the entropy of more takes logarithms
+_FINISHED_NODE_BYTES = 200  # in the pieces, the tree and its links
+_FINISHED_BRANCH_BYTES = 64
+_HISTOGRAM_ITEMS = 1 << 14
+
+
+class Splits(NamedTuple):
+    """The best split of each of some nodes."""
+
+    column: np.ndarray  # -1 if there is none
+    cost: np.ndarray
+    below: np.ndarray  # the values on either side of a cut; NaN above it, if only holes lie there
+    above: np.ndarray
+    holes_side: np.ndarray
+    left: np.ndarray  # tallies
+    n_branches: np.ndarray  # the categories present, if the column is nominal
+    branches: np.ndarray  # of all the nodes, end to end: twice each category, in order, plus its side
+
+
+class Frontier:
+    def __init__(self, plan: Plan, schema: Schema, n_classes: int, n_rows: int, y_unit: float = 1.0) -> None:
+        """`n_classes` is 0 for a numeric target, whose tallies are then in units of `y_unit`."""
+        if n_rows > MAX_ROWS:
+            raise ValueError(f"The table has {n_rows:,} rows, and a tree takes at most {MAX_ROWS:,}.")
+        self.plan, self.schema, self.n_classes, self.n_rows, self.y_unit = plan, schema, n_classes, n_rows, y_unit
+        self.width = n_classes or 3
+        self.stride = (self.width + LANES) & -LANES
+        self.max_depth = min(plan.max_depth or n_rows, plan.max_leaves or n_rows)
+        self._power = criteria.POWERS.get(plan.criterion, 2.0)
+        self._min_gain = plan.min_gain / y_unit / y_unit ** (self._power - 1) * n_rows
+        self._terms = np.empty(min(n_rows + 1, _TABULATED))
+        criteria.fill_terms(plan.criterion, self._terms, slice(0, len(self._terms)))
+        self._first_side = np.cumsum([0, *((len(c.categories) + 1) * c.is_nominal for c in schema.columns)])
+        self._nodes, self._totals, self._branches = np.zeros(1, NODE), np.zeros((1, self.stride)), np.empty(0, np.int64)
+        self._n_nodes, self._n_branches = 1, 0
+        self._nodes[["column", "holes_side", "priority", "rows"]] = LEAF, -1, math.inf, n_rows
+        self._best_priorities = np.empty(0)
+        self._grafts: dict[int, Tree] = {}
+        self._grafted_bytes = 0
+        self.n_evaluated = 0
+
+    @property
+    def nodes(self) -> np.ndarray:
+        return self._nodes[: self._n_nodes]
+
+    @property
+    def branches(self) -> np.ndarray:
+        return self._branches[: self._n_branches]
+
+    @property
+    def nbytes(self) -> int:
+        """The most that the tree so far takes, which is while it is being finished."""
+        own = self._nodes.nbytes + self._totals.nbytes + self._branches.nbytes
+        return own + self._finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
+
+    @property
+    def slot_bytes(self) -> int:
+        """What each node adds to a `level`."""
+        return (len(self.schema.columns) + 2) * (SPLIT.itemsize + 8 * self.stride + 16) + 2 * int(self._first_side[-1])
+
+    def describe(self, ids: np.ndarray, totals: np.ndarray, centres: np.ndarray | float = 0.0) -> np.ndarray:
+        """Records new nodes as leaves. Returns those of them that want a search."""
+        self._totals[ids, : totals.shape[1]] = totals
+        level, plan = self._level(ids, 0), self.plan
+        self._nodes["cost"][ids], self._nodes["centre"][ids] = level.costs, centres
+        return ids[
+            (level.costs > np.maximum(level.margins, self._min_gain - level.margins))
+            & (self._nodes["depth"][ids] < self.max_depth)
+            & (self._nodes["rows"][ids] >= max(plan.min_rows_to_split, 2 * plan.min_rows))
+        ]
+
+    def level(self, ids: np.ndarray) -> Level:
+        """Room for the search of some nodes."""
+        level = self._level(ids, len(self.schema.columns))
+        level.splits[["limit", "score", "place"]] = np.inf, np.inf, 1 << 62
+        return level
+
+    def settle(self, ids: np.ndarray, level: Level) -> tuple[np.ndarray, np.ndarray]:
+        """`split`s searched nodes by their winning columns."""
+        slots, columns = np.arange(len(ids)), np.empty(len(ids), np.int64)
+        kernels.choose_columns(level, columns)
+        self.n_evaluated += int(level.splits["n_evaluated"].sum())
+        best, nominal = level.splits[slots, columns], self.schema.nominal[columns] & (columns >= 0)
+        holes_side, n_branches = 1 - (best["place"] & 1), np.zeros(len(ids), np.int64)
+        branches = [np.empty(0, np.int64)]
+        for slot in np.flatnonzero(nominal):
+            sides = level.sides[slot, level.first_side[columns[slot]] : level.first_side[columns[slot] + 1]]
+            present = np.flatnonzero(sides[:-1] != ABSENT)
+            holes_side[slot], n_branches[slot] = sides[-1], len(present)
+            branches.append(2 * present + sides[present])
+        holes_side[best["has_holes"] == 0] = -1
+        (below, above), left = level.ends[slots, columns].T, level.lefts[slots, columns]
+        return self.split(
+            ids, Splits(columns, best["cost"], below, above, holes_side, left, n_branches, np.concatenate(branches))
+        )
+
+    def split(self, ids: np.ndarray, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+        """Makes the splits that gain enough. Returns the children, left and right by turns, and their totals.
+
+        Those of a numeric target are about the parent's centre, and must be measured afresh.
+        """
+        level = self._level(ids, 0)
+        gains = level.costs - splits.cost
+        made = (splits.column >= 0) & (gains + level.margins >= self._min_gain)
+        branches = splits.branches[made.repeat(splits.n_branches)]
+        ids, gains, splits = ids[made], gains[made], Splits._make([*(field[made] for field in splits[:-1]), branches])
+        children = np.arange(self._n_nodes, self._n_nodes + 2 * len(ids))
+        self._make_room(len(children), len(branches))
+
+        parents = self._nodes[ids]
+        parents["column"], parents["left"], parents["holes_side"] = splits.column, children[::2], splits.holes_side
+        parents["threshold"] = np.where(splits.n_branches, np.nan, midpoints(splits.below, splits.above))
+        parents["n_branches"] = splits.n_branches
+        parents["first_branch"] = self._n_branches + np.cumsum(splits.n_branches) - splits.n_branches
+        self._nodes[ids] = parents
+        self._branches[self._n_branches : self._n_branches + len(branches)] = branches
+
+        totals = self._totals[ids].repeat(2, axis=0)
+        totals[::2, : splits.left.shape[1]] = splits.left
+        if self.n_classes:
+            totals[::2, self.width] = totals[::2, : self.width].sum(axis=1)
+        totals[1::2] -= totals[::2]
+        new = self._nodes[self._n_nodes : self._n_nodes + len(children)]
+        new["column"], new["holes_side"], new["rows"] = LEAF, -1, totals[:, self.width]
+        new["depth"], new["start"] = parents["depth"].repeat(2) + 1, parents["start"].repeat(2)
+        new["start"][1::2] += new["rows"][::2]
+        new["priority"] = np.minimum(parents["priority"], gains).repeat(2)
+        self._n_nodes, self._n_branches = self._n_nodes + len(children), self._n_branches + len(branches)
+        if self.plan.max_leaves:
+            self._raise_the_bar(new["priority"][::2], self.plan.max_leaves - 1)
+        return children, totals
+
+    def subtree(self, node: int, X: np.ndarray, y: np.ndarray, n_threads: int = 1) -> tuple[Tree, int]:
+        """What the engine grows from a node's (columns, rows), and the splits that it evaluated. Any thread may ask."""
+        plan = replace(
+            self.plan,
+            max_depth=self.max_depth - int(self._nodes["depth"][node]),
+            min_weight=self.plan.min_weight * self.n_rows / len(y),
+            min_gain=self._min_gain / len(y),
+        )
+        ranked = rank_table(Table(self.schema, len(y), X.T), _HISTOGRAM_ITEMS // max(self.n_classes, 1), n_threads)
+        return grow_tree(ranked, y, None, self.n_classes, plan, n_threads)
+
+    def graft(self, node: int, subtree: Tree, n_evaluated: int) -> None:
+        self._grafts[int(node)] = subtree
+        self._grafted_bytes += self._finished_bytes(subtree.node_count, len(subtree.branch_key))
+        self.n_evaluated += n_evaluated
+
+    def tree(self, n_threads: int = 1) -> Tree:
+        """The finished tree, which may have more leaves than the plan's `max_leaves`: see `keep_best_splits`."""
+        order = np.lexsort((self.nodes["depth"], self.nodes["start"]))
+        pieces, thresholds, first = [], [], 0
+        n_named = 0
+        for last in [*np.flatnonzero(np.isin(order, list(self._grafts))), len(order)]:
+            parts = [(order[first], self._own_piece(order[first:last]))] if first < last else []
+            if last < len(order):
+                parts.append((order[last], _piece_of(self._grafts.pop(order[last]), self.nodes["depth"][order[last]])))
+            for node, (records, values, branches, cuts) in parts:
+                records["below"] = records["above"] = np.arange(n_named, n_named + len(records))
+                pieces.append(Piece(self.nodes[["start", "depth"]][node].item(), records, values, branches))
+                thresholds.append(cuts)
+                n_named += len(records)
+            first = last + 1
+        known, nominal = np.concatenate(thresholds), self.schema.nominal
+
+        def values_of(columns: np.ndarray, names: np.ndarray) -> np.ndarray:
+            return np.where(nominal[columns], names, known.take(names, mode="clip"))
+
+        return assemble(pieces, values_of, nominal, n_threads).rescaled(1.0, self.y_unit, self._power)
+
+    def _own_piece(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The engine's records of some nodes, and their values, branches and thresholds."""
+        nodes, totals, records = self._nodes[ids], self._totals[ids], np.zeros(len(ids), engine.NODE)
+        for name in ("cost", "rows", "depth", "column", "n_branches", "holes_side"):
+            records[name] = nodes[name]
+        records["weight"], counts = nodes["rows"], nodes["n_branches"]
+        if self.n_classes:
+            values = totals[:, : self.width] / totals[:, self.width, None]
+        else:
+            values = (nodes["centre"] + totals[:, 1] / totals[:, 0])[:, None]
+        places = (nodes["first_branch"] - np.cumsum(counts) + counts).repeat(counts) + np.arange(counts.sum())
+        return records, values, self._branches[places], nodes["threshold"].copy()
+
+    def _level(self, ids: np.ndarray, n_columns: int) -> Level:
+        plan, shape = self.plan, (len(ids), n_columns)
+        level = Level(
+            criterion=plan.criterion,
+            width=self.width,
+            min_rows=min(plan.min_rows, self.n_rows),
+            min_weight=plan.min_weight * self.n_rows * (1 - 1e-12) if plan.min_weight else -math.inf,
+            terms=self._terms,
+            no_y=np.empty(0, np.uint16 if self.n_classes else np.float64),
+            totals=self._totals[ids],
+            costs=np.zeros(len(ids)),
+            margins=np.zeros(len(ids)),
+            splits=np.zeros(shape, SPLIT),
+            lefts=np.zeros((*shape, self.stride)),
+            ends=np.full((*shape, 2), np.nan),
+            sides=np.full((len(ids), self._first_side[n_columns]), ABSENT, np.uint8),
+            first_side=self._first_side,
+        )
+        kernels.weigh(level)
+        return level
+
+    def _make_room(self, n_nodes: int, n_branches: int) -> None:
+        self._nodes, self._totals = (_at_least(a, self._n_nodes + n_nodes) for a in (self._nodes, self._totals))
+        self._branches = _at_least(self._branches, self._n_branches + n_branches)
+
+    def _raise_the_bar(self, priorities: np.ndarray, n_splits: int) -> None:
+        """Once best-first growth is known to reach `n_splits` splits at some gain, no smaller gain is worth growing."""
+        self._best_priorities = np.sort(np.concatenate([self._best_priorities, priorities]))[-n_splits:]
+        if len(self._best_priorities) == n_splits:
+            self._min_gain = max(self._min_gain, self._best_priorities[0] * (1 - 1e-9))
+
+    def _finished_bytes(self, n_nodes: int, n_branches: int) -> int:
+        return n_nodes * (_FINISHED_NODE_BYTES + 24 * self.n_classes) + n_branches * _FINISHED_BRANCH_BYTES
+
+
+def _at_least(array: np.ndarray, length: int) -> np.ndarray:
+    if length <= len(array):
+        return array
+    longer = np.zeros((max(length, len(array) * 5 // 4), *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def _piece_of(tree: Tree, depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """As `Frontier._own_piece`, of a subtree whose root is at this depth."""
+    records = np.zeros(tree.node_count, engine.NODE)
+    records["weight"] = records["rows"] = tree.n_node_samples
+    records["cost"], records["depth"] = tree.impurity * tree.n_node_samples, tree.depth + depth
+    records["column"], records["n_branches"] = tree.feature, np.diff(tree.branch_start)
+    first_child = np.arange(1, tree.node_count + 1)
+    records["holes_side"] = np.where(tree.saw_missing, tree.missing_child != first_child, -1)
+    goes_right = tree.branch_child != first_child.repeat(records["n_branches"])
+    return records, tree.value[:, 0], 2 * tree.branch_key.astype(np.int64) + goes_right, tree.threshold

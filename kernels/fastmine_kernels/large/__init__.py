@@ -1,0 +1,1 @@
+"""Kernels of the trees that grow from tables larger than memory."""

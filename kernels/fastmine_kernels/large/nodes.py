@@ -1,0 +1,131 @@
+"""The search of many nodes at once, from their tallies alone, by the engine's criteria and tie rule.
+
+Tallies here are float64: each class's rows and then all the rows, or the rows, the sums of y and y², and the rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.criteria import SQUARED_ERROR, Goal, cut_cost, margin_of
+from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.search.best import choose, consider
+from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE, search_subsets
+
+ABSENT = 2  # the side of a category that a node does not hold
+
+
+class Level(NamedTuple):
+    """Nodes under search, by slot, and the best split of each of their columns."""
+
+    criterion: int
+    width: int
+    min_rows: int
+    min_weight: float
+    terms: np.ndarray
+    no_y: np.ndarray  # empty; its dtype tells classes from numbers
+    totals: np.ndarray
+    costs: np.ndarray
+    margins: np.ndarray
+    splits: np.ndarray  # (slots, columns) of SPLIT
+    lefts: np.ndarray  # and the tally on the left of each
+    ends: np.ndarray  # and the values below and above a cut; NaN above it, if only holes lie there
+    sides: np.ndarray  # by slot, of each nominal column's categories and then of its holes
+    first_side: np.ndarray  # by column, and one more
+
+
+class SubsetScratch(NamedTuple):
+    edges: np.ndarray
+    sums: np.ndarray
+    total: np.ndarray
+    keys: np.ndarray
+    orders: np.ndarray  # two to sort in, the categories present, and the classes present
+    goes_right: np.ndarray
+
+
+def new_subset_scratch(level: Level) -> SubsetScratch:
+    """One thread's working memory for `divide_categories`."""
+    stride, n_values = level.totals.shape[1], int(np.diff(level.first_side).max())
+    n_keys = max(n_values, level.width)
+    return SubsetScratch(
+        np.zeros((n_values + 1, stride)),
+        np.zeros((max(3, 1 << min(n_values, MAX_EXHAUSTIVE - 1)), stride)),
+        np.zeros(stride),
+        np.empty((2, n_keys)),
+        np.empty((4, n_keys), np.uint32),
+        np.empty(n_values, np.uint8),
+    )
+
+
+@inline
+def _goal(level: Level, slot: int, width: int, total: np.ndarray) -> Goal:
+    rows = level.totals[slot, level.width]
+    limits = level.min_rows, level.min_weight
+    judged = int64(rows), rows, level.costs[slot], level.margins[slot]
+    return Goal(level.criterion, width, total, *judged, *limits, level.terms, level.no_y, level.terms[:0])
+
+
+@inline
+def goal_of(level: Level, slot: int) -> Goal:
+    return _goal(level, slot, level.width, level.totals[slot])
+
+
+@kernel()
+def weigh(level: Level) -> None:
+    """Works out the nodes' costs and margins."""
+    for slot in range(len(level.totals)):
+        level.costs[slot] = cut_cost(goal_of(level, slot), level.totals[slot])[0]
+        level.margins[slot] = margin_of(goal_of(level, slot))
+
+
+@inline
+def offer_cut(level: Level, goal: Goal, slot: int, column: int, left: np.ndarray, place: int) -> bool:
+    """Whether a cut is now its column's best. `place` is twice the known rows on its left, plus 1 if holes go left."""
+    best = level.splits[slot, column]
+    consider(goal, best, left, place)
+    if best.place == place:
+        for item in range(level.width + 1):
+            level.lefts[slot, column, item] = left[item]
+    return best.place == place
+
+
+@helper
+def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray, scratch: SubsetScratch) -> None:
+    """Finds a nominal column's best split. `tallies` has a row for each category, and a last one for the holes.
+
+    They may be of any type, and those of classes need no count of rows.
+    """
+    numeric, values, items = level.criterion >= SQUARED_ERROR, scratch.orders[2], scratch.orders[3]
+    width = n_values = 0
+    for item in range(level.width):  # as in the engine, only the classes present count
+        if numeric or level.totals[slot, item] > 0:
+            items[width], scratch.total[width] = item, level.totals[slot, item]
+            width += 1
+    for value in range(len(tallies)):
+        tally, rows = scratch.edges[n_values + 1], 0.0
+        for item in range(width):
+            tally[item] = tallies[value, items[item]]
+            rows += tally[item]
+        tally[width], values[n_values] = tally[0] if numeric else rows, value
+        n_values += tally[width] > 0
+    if n_values < 2:
+        return
+
+    best, goal, sides = level.splits[slot, column], _goal(level, slot, width, scratch.total), scratch.goes_right
+    keys = scratch.keys
+    search_subsets(goal, best, scratch.edges, n_values, scratch.sums, keys[0], scratch.orders, keys[1], sides)
+    best.has_holes = values[n_values - 1] == len(tallies) - 1
+    left = level.lefts[slot, column]
+    for index in range(n_values if best.score < np.inf else 0):
+        level.sides[slot, level.first_side[column] + values[index]] = sides[index]
+        if not sides[index]:
+            for item in range(width):
+                left[items[item]] += scratch.edges[index + 1, item]
+            left[level.width] += scratch.edges[index + 1, width]
+
+
+@kernel()
+def choose_columns(level: Level, winners: np.ndarray) -> None:
+    """Each node's winning column, or -1."""
+    for slot in range(len(winners)):
+        winners[slot] = choose(goal_of(level, slot), level.splits[slot])
