@@ -1,6 +1,7 @@
 """PRISM: a list of rules, each built from the conditions that say most about its class."""
 
 import functools
+import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,10 +11,10 @@ from sklearn.base import ClassifierMixin
 from fastmine import threads
 from fastmine.base import all_or_nothing
 from fastmine.classic.base import CategoricalLearner, first_levels
+from fastmine.conditions import Condition, class_text
 from fastmine.discretize.coding import Coder, count_levels
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
-from fastmine.tree.text import interval, one_line
 from fastmine_kernels.classic import prism
 from fastmine_kernels.counting import new_counter
 from fastmine_kernels.intrinsics import LANES
@@ -137,14 +138,11 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner):
     def to_text(self) -> str:
         """A rule a line, class by class, with the number of training rows that pass it."""
         self._require_fitted()
-        rules, lines = self.rules_, []
-        describe = functools.cache(self._describe)
-        conditions = list(map(describe, rules.column.tolist(), rules.code.tolist()))
-        for rule, (best, counts) in enumerate(zip(rules.best_class, rules.counts, strict=True)):
-            tests, size = " and ".join(conditions[rules.start[rule] : rules.start[rule + 1]]), counts.sum()
-            purity = "" if counts[best] == size else f", {min(counts[best] / size, 0.999):.1%}"
-            lines.append(f"{tests or 'otherwise'}: {one_line(str(self.classes_[best]))} ({size}{purity})")
-        return "\n".join(lines)
+        text = functools.cache(lambda condition: condition.text(self.schema_))
+        return "\n".join(
+            f"{' and '.join(map(text, conditions)) or 'otherwise'}: {self._describe_rule(rule)}"
+            for rule, conditions in enumerate(self._conditions())
+        )
 
     def check_state(self) -> None:
         super().check_state()
@@ -156,13 +154,22 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner):
         ):
             raise ValueError("the rules do not fit their columns or classes")
 
-    def _describe(self, index: int, code: int) -> str:
-        column, ends = self.schema_.columns[index], [-np.inf, *self.cut_points_[index], np.inf]
-        if code == (len(column.categories) if column.is_nominal else len(ends) - 1):
-            return f"{one_line(column.name)} is missing"
+    def _describe_rule(self, rule: int) -> str:
+        counts, best = self.rules_.counts[rule], self.rules_.best_class[rule]
+        return class_text(self.classes_[best], counts.sum(), counts[best] / counts.sum())
+
+    def _conditions(self) -> list[list[Condition]]:
+        rules = self.rules_
+        conditions = list(map(functools.cache(self._condition), rules.column.tolist(), rules.code.tolist()))
+        return [conditions[start:stop] for start, stop in itertools.pairwise(rules.start.tolist())]
+
+    def _condition(self, index: int, code: int) -> Condition:
+        column, cuts = self.schema_.columns[index], self.cut_points_[index]
+        if code == (len(column.categories) if column.is_nominal else len(cuts) + 1):
+            return Condition.hole(index)
         if column.is_nominal:
-            return f"{one_line(column.name)} = {one_line(column.describe(code))}"
-        return interval(column, ends[code], ends[code + 1])
+            return Condition(index, codes=(code,))
+        return Condition(index, cuts[code - 1] if code else -np.inf, cuts[code] if code < len(cuts) else np.inf)
 
 
 def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any) -> tuple[np.ndarray, np.ndarray]:

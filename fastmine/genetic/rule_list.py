@@ -9,7 +9,7 @@ from fastmine.base import all_or_nothing
 from fastmine.discretize.cuts import Cutter
 from fastmine.genetic.algorithm import GeneticAlgorithm
 from fastmine.genetic.encodings import Real, pack_bits
-from fastmine.genetic.rules import Condition, RangeRules, RuleClassifier
+from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
 from fastmine.progress import progress
 from fastmine.table import Table, encode_labels
 from fastmine.table.table import BLOCK_CELLS
@@ -86,7 +86,7 @@ class _Search:
     """The training rows as bit sets. A condition's three genes are its switch, its column and its test there."""
 
     def __init__(
-        self, model: GeneticRuleClassifier, table: Table, labels: np.ndarray, tests: list[Condition], n_threads: int
+        self, model: GeneticRuleClassifier, table: Table, labels: np.ndarray, tests: list[Range], n_threads: int
     ) -> None:
         self.tests, self.n_rows, self.n_threads = tests, table.n_rows, n_threads
         self.n_conditions = parameters.integer("max_conditions", model.max_conditions, 1)
@@ -172,7 +172,7 @@ class _Search:
         return algorithm.minimize(fitness, vectorized=True, x0=x0).x.reshape(shape)
 
 
-def _tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> list[Condition]:
+def _tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> list[Range]:
     """Every condition that a rule may use, column by column, with similar ones side by side."""
     cutter, tests = Cutter(table, labels, n_classes, None, n_threads), []
     all_cuts = cutter.cut(lambda c: np.union1d(cutter.by_frequency(c, _INTERVALS), cutter.by_mdl(c, _INTERVALS)))
@@ -191,9 +191,9 @@ def _tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> 
     return tests
 
 
-def _merged(conditions: list[Condition]) -> list[Condition]:
+def _merged(conditions: list[Range]) -> list[Range]:
     """With one range for each column."""
-    ranges: dict[int, Condition] = {}
+    ranges: dict[int, Range] = {}
     for column, low, high, negated in conditions:
         if not negated:
             _, above, up_to, _ = ranges.get(column, (column, low, high, False))

@@ -9,13 +9,13 @@ from sklearn.base import ClassifierMixin
 
 from fastmine import threads
 from fastmine.base import Estimator
+from fastmine.conditions import Condition, class_text
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
-from fastmine.tree.text import interval, one_line
 from fastmine_kernels.genetic.rules import match
 
-Condition = tuple[int, float, float, bool]  # column, low, high, negated
+Range = tuple[int, float, float, bool]  # column, low, high, negated
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +29,7 @@ class RangeRules(Saveable):
     negated: np.ndarray
 
     @classmethod
-    def of(cls, rules: Sequence[Sequence[Condition]]) -> Self:
+    def of(cls, rules: Sequence[Sequence[Range]]) -> Self:
         column, low, high, negated = np.reshape([part for rule in rules for part in rule], (-1, 4)).T.astype(float, "C")
         return cls(np.cumsum([0, *map(len, rules)], dtype=np.int64), column.astype(np.int64), low, high, negated > 0)
 
@@ -50,16 +50,18 @@ class RangeRules(Saveable):
         spans = threads.spans(table.n_rows, max(64, BLOCK_CELLS // max(table.n_columns, len(self) // 4)))
         return threads.run(lambda rows: use(self.match(table.block(rows)), rows), spans, n_threads)
 
-    def text(self, schema: Schema, rule: int) -> str:
-        return " AND ".join(self._condition(schema, at) for at in range(self.start[rule], self.start[rule + 1]))
+    def conditions(self, schema: Schema, rule: int) -> list[Condition]:
+        return [self._condition(schema, at) for at in range(self.start[rule], self.start[rule + 1])]
 
-    def _condition(self, schema: Schema, at: int) -> str:
-        column, low, high, negated = schema.columns[self.column[at]], self.low[at], self.high[at], self.negated[at]
+    def _condition(self, schema: Schema, at: int) -> Condition:
+        """Only a category, or a whole column, is ever negated."""
+        column, low, high, negated = int(self.column[at]), float(self.low[at]), float(self.high[at]), self.negated[at]
         if low == -np.inf and high == np.inf:
-            return f"{one_line(column.name)} is {'missing' if negated else 'known'}"
-        if column.is_nominal:
-            return f"{one_line(column.name)} {'!=' if negated else '='} {one_line(column.describe(high))}"
-        return interval(column, low, high)
+            return Condition.hole(column) if negated else Condition(column)
+        if not schema.nominal[column]:
+            return Condition(column, low, high)
+        codes = tuple(range(int(low) + 1, int(high) + 1))
+        return Condition.all_but(column, codes) if negated else Condition(column, codes=codes)
 
     def check_state(self) -> None:
         dtypes = {"start": np.int64, "column": np.int64, "low": np.float64, "high": np.float64, "negated": np.bool_}
@@ -110,8 +112,11 @@ class RuleClassifier(ClassifierMixin, Estimator):
         table, n_threads = self._query_table(X), threads.thread_count(self.n_jobs)
         return np.concatenate(self.rules_.map_blocks(table, lambda passed, _: use(passed), n_threads))
 
+    def _describe_rule(self, rule: int, label: int) -> str:
+        counts = self.rule_counts_[rule]
+        return class_text(self.classes_[label], counts.sum(), counts[label] / counts.sum() if counts.any() else 1)
+
     def _rule_text(self, rule: int, label: int) -> str:
-        counts, tests = self.rule_counts_[rule], self.rules_.text(self.schema_, rule)
-        purity = "" if counts[label] == counts.sum() else f", {min(counts[label] / counts.sum(), 0.999):.1%}"
+        tests = " AND ".join(condition.text(self.schema_) for condition in self.rules_.conditions(self.schema_, rule))
         opening = f"IF {tests} THEN" if tests else "ELSE" if rule == len(self.rules_) - 1 else "ALWAYS"
-        return f"{opening} {one_line(str(self.classes_[label]))} ({counts.sum()}{purity})"
+        return f"{opening} {self._describe_rule(rule, label)}"

@@ -7,7 +7,7 @@ import numpy as np
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.discretize.coding import Coder, check_categories, choose_cuts
-from fastmine.genetic.rules import Condition, RangeRules, RuleClassifier
+from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
 from fastmine.progress import progress
 from fastmine.table import encode_labels
 from fastmine_kernels.genetic import system as kernels
@@ -112,9 +112,9 @@ class ClassifierSystem(RuleClassifier):
             mask=np.zeros(-(-n_columns // 64), np.int64),
         )
 
-    def _conditions(self, system: kernels.System, rule: int, cut_points: list[np.ndarray]) -> list[Condition]:
+    def _conditions(self, system: kernels.System, rule: int, cut_points: list[np.ndarray]) -> list[Range]:
         firsts, lasts = system.ranges[:, :, rule].astype(np.int64)
-        conditions: list[Condition] = []
+        conditions: list[Range] = []
         for column in np.flatnonzero(lasts - firsts < system.hole).tolist():
             first, last, cuts = firsts[column], lasts[column], cut_points[column]
             if first == system.hole[column]:

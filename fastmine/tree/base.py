@@ -9,9 +9,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine import parameters
 from fastmine.base import Estimator
+from fastmine.conditions import class_text
 from fastmine.threads import thread_count
 from fastmine.tree.model import Answer, Tree
-from fastmine.tree.text import one_line, tree_text
+from fastmine.tree.text import tree_text
 
 
 class TreeEstimator(Estimator):
@@ -113,9 +114,8 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
 
     def _describe_leaf(self, node: int) -> str:
         best = self.tree_.best_class[node]
-        share = self.tree_.value[node, 0, best]
-        purity = "" if share == 1 or not self.tree_.weighted_n_node_samples[node] else f", {min(share, 0.999):.1%}"
-        return f"{one_line(str(self.classes_[best]))} ({self._size_of(node)}{purity})"
+        share = self.tree_.value[node, 0, best] if self.tree_.weighted_n_node_samples[node] else 1
+        return class_text(self.classes_[best], self._size_of(node), share)
 
 
 class TreeRegressor(RegressorMixin, TreeEstimator):
