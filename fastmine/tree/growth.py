@@ -18,7 +18,7 @@ from fastmine.progress import progress
 from fastmine.tree.assembly import Piece, assemble
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits
-from fastmine.tree.ranked import RankedTable
+from fastmine.tree.ranked import MAX_ROWS, RankedTable
 from fastmine_kernels import criteria
 from fastmine_kernels.search.columns import Findings, new_findings, new_scratch
 from fastmine_kernels.search.scans import AUTO, SKIP
@@ -32,6 +32,7 @@ _TASKS_PER_THREAD = 4
 _MAX_GROUPS = 32
 _MARKED_TOGETHER = 1 << 16  # rows
 _LEAST_WEIGHT = 2.0**-250  # below it, the products of a light node's sums would vanish
+_MEAN_REPEATS = 8  # with more, the table of terms would outgrow the rows
 MAX_VALUES = 1 << 29  # nodes times classes: 4 GiB
 _IN_IMPURITY = ("min_gain", "min_impurity")  # the limits that have the units of impurity
 
@@ -71,12 +72,15 @@ def grow_tree(
         used = weights if ranked.n_rows == len(weights) else weights[ranked.columns.rows]
         if used.min() == used.max():
             weights, weight_unit = None, float(used[0])
+        elif n_classes and plan.search == AUTO and plan.min_rows == 1 and _are_repeats(used):
+            weights = weights.astype(np.uint8, copy=False)
         else:
+            weights = weights.astype(np.float64, copy=False)
             weights, weight_unit = _tamed(weights, used)
             if used.min() < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
                 weights = np.maximum(weights, _LEAST_WEIGHT)
     if n_classes:
-        y = y.astype(np.uint16)
+        y = y.astype(np.uint16, copy=False)
     else:
         y, y_unit = _tamed(y, y if ranked.n_rows == len(y) else y[ranked.columns.rows])
     power = criteria.POWERS.get(plan.criterion, 2.0)
@@ -91,6 +95,13 @@ def grow_tree(
     if plan.max_leaves is not None:
         tree = keep_best_splits(tree, plan.max_leaves - 1)
     return tree.rescaled(weight_unit, y_unit, power), n_evaluated
+
+
+def _are_repeats(weights: np.ndarray) -> bool:
+    """Whether integer tallies can take the weights, as they do those of a bootstrap sample."""
+    if weights.dtype.kind == "f" and not (weights[0].is_integer() and (weights == np.floor(weights)).all()):
+        return False
+    return bool(weights.max() <= 255 and weights.sum() <= min(_MEAN_REPEATS * len(weights), MAX_ROWS))
 
 
 def _tamed(values: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, float]:
@@ -118,24 +129,29 @@ class _Grower:
         n_threads: int,
     ) -> None:
         self.table, self.plan, self.n_threads = ranked.columns, plan, n_threads
-        self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, len(ranked.columns.about)
+        self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, len(ranked.order)
         self.n_outputs, self.width = n_classes or 1, n_classes or 3
-        self.dtype = np.int32 if n_classes and weights is None and plan.search == AUTO else np.float64
+        if weights is None:
+            weights = np.empty(0, np.uint8 if n_classes and plan.search == AUTO else np.float64)
+        self.dtype = np.int32 if weights.dtype == np.uint8 else np.float64
         # A search that judges each cut afresh takes longer over a cell the more classes there are.
         effort = 1 if plan.search == AUTO else max(1, n_classes // 4)
         self.task_cells, self.large_cells = _TASK_CELLS // effort, _LARGE_CELLS // effort
         about = self.table.about
         self.max_levels = int((about["hole_rank"] * about["nominal"]).max()) + 1
 
-        total = n_rows if weights is None else float(weights.sum())
-        weights = np.empty(0) if weights is None else _writable(weights)
-        node_weights, destinations = np.empty(n_rows if len(weights) else 0), np.empty(n_rows, np.uint32)
-        terms = np.empty(n_rows + 1 if n_classes else 0)
+        total = float(weights.sum()) if len(weights) else n_rows
+        node_weights, destinations = np.empty(n_rows if len(weights) else 0, weights.dtype), np.empty(n_rows, np.uint32)
+        if self.dtype is np.int32:
+            terms = np.empty(int(total) + 1)
+        else:
+            terms = np.empty(n_rows + 1 if n_classes and plan.criterion != criteria.GINI else 0)
         threads.run(
             lambda span: criteria.fill_terms(plan.criterion, terms, span), threads.spans(len(terms), 1 << 16), n_threads
         )
-        self.target = Target(_writable(y), weights, np.empty(n_rows, y.dtype), node_weights, destinations, terms)
-        n_drawn = plan.n_drawn or n_columns
+        by_place = np.empty(n_rows, y.dtype), node_weights, destinations
+        self.target = Target(_writable(y), _writable(weights), *by_place, terms, ranked.order)
+        n_drawn = min(plan.n_drawn or n_columns, n_columns)
         self.rules = Rules(
             criterion=plan.criterion,
             search=plan.search,
@@ -195,12 +211,12 @@ class _Grower:
     def _grow_alone(self, stack: list[_Open], budget: int) -> tuple[Piece, list[_Open], int]:
         rows = _rows_in(stack)
         sprout = self._sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
-        self._step(sprout, new_findings(self.table.about), rows, kernels.ALL_STEPS, slice(0, len(self.table.lists)))
+        self._step(sprout, self._findings(), rows, kernels.ALL_STEPS, slice(0, len(self.table.lists)))
         return _harvest(stack, sprout)
 
     def _share(self, stacks: list[list[_Open]]) -> list[tuple[Piece, list[_Open], int]]:
         """Splits large nodes, a step at a time."""
-        nodes = [(self._sprout(stack, 1, 0), new_findings(self.table.about), stack[0].rows) for stack in stacks]
+        nodes = [(self._sprout(stack, 1, 0), self._findings(), stack[0].rows) for stack in stacks]
         all_rows = sum(rows for _, _, rows in nodes)
 
         def step(code: int, n_items: int | None = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
@@ -242,6 +258,9 @@ class _Grower:
                 self._best_priorities = heapq.nlargest(n_splits, [*self._best_priorities, priority])
         if len(self._best_priorities) == n_splits:
             self.rules = self.rules._replace(min_gain=max(self.rules.min_gain, self._best_priorities[-1] * (1 - 1e-9)))
+
+    def _findings(self) -> Findings:
+        return new_findings(self.table.about, self.n_columns)
 
     def _sprout(self, stack: list[_Open], capacity: int, budget: int) -> Sprout:
         state = np.zeros(1, kernels.STATE)

@@ -27,6 +27,7 @@ class RankedTable:
     table: Table
     columns: Columns
     levels: np.ndarray  # (coded columns, ranks) of values
+    order: np.ndarray  # the columns that a tree may use; an earlier one wins a tie
 
     @property
     def n_rows(self) -> int:
@@ -47,17 +48,30 @@ class RankedTable:
 
     def select(self, chosen: np.ndarray, n_threads: int) -> "RankedTable":
         """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
-        n_chosen = np.count_nonzero(chosen)
-        destinations = np.where(chosen, np.cumsum(chosen) - 1, sorting.GOES_RIGHT).astype(np.uint32)
-        lists = np.empty((len(self.columns.lists), n_chosen), np.int64)
+        old = self.columns
+        destinations, rows = np.empty(self.n_rows, np.uint32), np.empty(np.count_nonzero(chosen) + 1, np.uint32)
+        sorting.route_chosen(chosen, old.rows, destinations, rows)
+        lists = np.empty((len(old.lists), len(rows) - 1), np.int64)
+        threads.run(lambda slot: sorting.keep_left(old.lists[slot], destinations, lists[slot]), range(len(lists)), n_threads)
+        return replace(self, columns=old._replace(lists=lists, rows=rows[:-1]))
 
-        def filter_list(slot: int) -> None:
-            words = self.columns.lists[slot].copy()
-            sorting.partition(words, destinations, np.empty(self.n_rows - n_chosen + 1, np.int64))
-            lists[slot] = words[:n_chosen]
+    def copy(self, max_depth: int | None) -> "RankedTable":
+        """A table for one tree to use up. A stump leaves the lists as they are."""
+        lists = self.columns.lists if max_depth == 1 else self.columns.lists.copy()
+        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows.copy()))
 
-        threads.run(filter_list, range(len(lists)), n_threads)
-        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows[chosen]))
+    def ordered(self, order: np.ndarray) -> "RankedTable":
+        """The table with only these columns in use. Their codes are laid side by side, to be counted together."""
+        about, lists, codes, rows = self.columns
+        is_coded = about["coded"][order]
+        coded, listed = about["slot"][order[is_coded]], np.sort(order[~is_coded])
+        if len(listed) < len(lists):
+            lists = lists[about["slot"][listed]]
+        about = about.copy()
+        about["slot"][order[is_coded]], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+        own_codes = _new_codes(len(codes), len(coded))
+        coding.pick_codes(codes, coded, own_codes)
+        return RankedTable(self.table, Columns(about, lists, own_codes, rows), self.levels[coded], order)
 
 
 def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
@@ -70,7 +84,7 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     coded, listed = np.flatnonzero(counts >= 0), np.flatnonzero(counts < 0)
     code_of, levels = _order_levels(levels, counts, coded)
 
-    codes = np.empty(n_rows * len(coded) + BATCH, np.uint16)[:-BATCH].reshape(n_rows, len(coded))
+    codes = _new_codes(n_rows, len(coded))
     lists = np.empty((len(listed), n_rows), np.int64)
 
     def lay_out(rows: slice) -> None:
@@ -95,7 +109,11 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     about["slot"][coded], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
     about["hole_rank"][coded], about["hole_rank"][listed] = (levels == levels).sum(axis=1), n_values
     about["first_level"][1:] = np.cumsum((about["hole_rank"] + 1) * about["nominal"])[:-1]
-    return RankedTable(table, Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32)), levels)
+    return RankedTable(table, Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32)), levels, np.arange(len(about)))
+
+
+def _new_codes(n_rows: int, n_columns: int) -> np.ndarray:
+    return np.empty(n_rows * n_columns + BATCH, np.uint16)[:-BATCH].reshape(n_rows, n_columns)
 
 
 def _hash_columns(table: Table, max_levels: int, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -71,3 +71,11 @@ def copy_columns(block: np.ndarray, columns: np.ndarray, out: np.ndarray) -> Non
             source, target = block[start : start + _TILE_ROWS // 4, columns[slot]], out[slot, start:]
             for row in range(len(source)):
                 target[row] = source[row]
+
+
+@kernel(reads(np.uint16, 2), reads(np.int32), writes(np.uint16, 2))
+def pick_codes(codes: np.ndarray, slots: np.ndarray, picked: np.ndarray) -> None:
+    """`picked[:] = codes[:, slots]`, several times faster."""
+    for row in range(len(codes)):
+        for index in range(len(slots)):
+            picked[row, index] = codes[row, np.uint32(slots[index])]

@@ -14,6 +14,7 @@ from fastmine_kernels.intrinsics import (
     cells_of_codes,
     clear_lanes,
     count_smaller,
+    keep_rolled,
     nonzero_mask,
     prefetch,
     sum_lanes,
@@ -25,6 +26,7 @@ from fastmine_kernels.sorting import position_of, rank_of
 BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
 _TINY_BITS = 6
 _ONE_OF = 1 << 16 * np.arange(4)
+_PACKED_ROWS = 256  # whose repeats, of at most 255 each, fit in 16 bits
 TINY_NODE = 1 << _TINY_BITS  # rows; also the size of a tile
 
 
@@ -69,6 +71,12 @@ def weight_at(goal: Goal, position: int) -> float:
 
 
 @inline
+def repeats_at(goal: Goal, position: int) -> int:
+    """The weight that an integer tally gives a row."""
+    return int64(goal.weights[position]) if len(goal.weights) else 1
+
+
+@inline
 def sum_tallies(goal: Goal, out: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
     for lane in range(0, stride_of(goal), LANES):
         sum_lanes(out, lane, first, lane, second, lane)
@@ -96,19 +104,31 @@ def _add_to_counts(
     goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
 ) -> None:
     """Adds each of a run of rows to its `n_columns` cells."""
-    for index in range(n_rows * n_columns):
-        histogram[cells[index]] += 1
+    if not len(goal.weights):
+        for index in range(n_rows * n_columns):
+            histogram[cells[index]] += 1
+        return
+    for row in range(n_rows):
+        repeats = repeats_at(goal, first + row)
+        for column in range(n_columns):
+            histogram[cells[np.uint64(row * n_columns + column)]] += repeats
+            keep_rolled()
 
 
 def _add_to_weights(
     goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
 ) -> None:
     for row in range(n_rows):
-        weight, to_rows = weight_at(goal, first + row), goal.width - goal.y[first + row]
-        for column in range(n_columns):
-            cell = cells[row * n_columns + column]
-            histogram[cell] += weight
-            histogram[np.uint64(cell + to_rows)] += 1
+        weight, label = weight_at(goal, first + row), int64(goal.y[first + row])
+        own = cells[row * n_columns : (row + 1) * n_columns]
+        if goal.width == 2:
+            for column in range(n_columns):
+                add_lanes(histogram, own[column] - label, (weight * (1 - label), weight * label, 1.0, 0.0))
+                keep_rolled()
+        else:
+            for column in range(n_columns):
+                histogram[own[column]] += weight
+                histogram[np.uint64(own[column] + goal.width - label)] += 1
 
 
 def _add_to_moments(
@@ -117,7 +137,7 @@ def _add_to_moments(
     for row in range(n_rows):
         weight, y = weight_at(goal, first + row), goal.y[first + row]
         for column in range(n_columns):
-            add_lanes(histogram, cells[row * n_columns + column], (weight, weight * y, weight * y * y, 1.0))
+            add_lanes(histogram, cells[np.uint64(row * n_columns + column)], (weight, weight * y, weight * y * y, 1.0))
 
 
 _add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_moments)
@@ -125,20 +145,32 @@ _add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_moments)
 
 def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
     """Adds the rows of some words to a tally."""
-    if goal.width > 4 or len(words) >= 1 << 15:
+    if goal.width > 4:
         for index in range(len(words)):
-            tally[goal.y[position_of(words[index])]] += 1
+            tally[goal.y[position_of(words[index])]] += repeats_at(goal, position_of(words[index]))
         return
-    packed = 0  # four counters in a register, as a counter in memory must wait for its last update
-    for index in range(len(words)):
-        packed += _ONE_OF[goal.y[position_of(words[index])]]
-    for label in range(LANES):
-        tally[label] += (packed >> (16 * label)) & 0xFFFF
+    for start in range(0, len(words), _PACKED_ROWS):
+        run = words[start : start + _PACKED_ROWS]
+        packed = 0  # four counters in a register, as a counter in memory must wait for its last update
+        for index in range(len(run)):
+            packed += _ONE_OF[goal.y[position_of(run[index])]] * repeats_at(goal, position_of(run[index]))
+        for label in range(LANES):
+            tally[label] += (packed >> (16 * label)) & 0xFFFF
 
 
 def _add_weights(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
-    for word in words:
-        tally[goal.y[position_of(word)]] += weight_at(goal, position_of(word))
+    if goal.width == 2:
+        first = second = 0.0
+        for index in range(len(words)):
+            weight = weight_at(goal, position_of(words[index]))
+            in_second = weight * goal.y[position_of(words[index])]
+            first += weight - in_second
+            second += in_second
+        tally[0] += first
+        tally[1] += second
+    else:
+        for index in range(len(words)):
+            tally[goal.y[position_of(words[index])]] += weight_at(goal, position_of(words[index]))
     tally[goal.width] += len(words)
 
 

@@ -1,8 +1,9 @@
 """The split criteria, on tallies.
 
 A tally sums some rows. For classes it holds each class's weight; for a numeric target, the sums of w, wy and wy².
-Those are its first `width` items. A float tally keeps the number of rows in the next; an integer tally (classes,
-unweighted) has no need to. A cost is weight times impurity, so that the costs of the two sides of a cut add up.
+Those are its first `width` items. A float tally keeps the number of rows in the next; an integer tally (classes, with
+each row counted once or several times) has no need to. A cost is weight times impurity, so that the costs of the two
+sides of a cut add up.
 """
 
 import math
@@ -34,9 +35,9 @@ class Goal(NamedTuple):
     margin: float  # scores this close are tied
     min_rows: int  # on each side of a cut
     min_weight: float
-    table: np.ndarray  # from `fill_terms`; with integer tallies, it reaches the number of rows
+    table: np.ndarray  # from `fill_terms`; with integer tallies, it reaches the node's weight
     y: np.ndarray  # by position in the node: uint16 classes below `width`, or centred float64 values
-    weights: np.ndarray  # by position; empty if all are 1
+    weights: np.ndarray  # by position; empty if all are 1. Integer tallies take only uint8
 
 
 def per_tally(
@@ -145,6 +146,17 @@ def _cut_moments(goal: Goal, left: np.ndarray) -> tuple[float, float, float]:
 cut_cost = per_tally(_cut_counts, _cut_weights, _cut_moments)
 
 
+def _always_whole(goal: Goal) -> bool:
+    return True
+
+
+def _whole_unless_weighted(goal: Goal) -> bool:
+    return goal.criterion < SQUARED_ERROR and len(goal.weights) == 0
+
+
+_has_whole_tallies = per_tally(_always_whole, _whole_unless_weighted, _whole_unless_weighted)
+
+
 @inline
 def margin_of(goal: Goal) -> float:
     """How far rounding can move a score: in its formula and, unless the tallies are whole numbers, in their sums.
@@ -155,9 +167,9 @@ def margin_of(goal: Goal) -> float:
         return goal.cost * 2.0**-30
     if goal.criterion == SDR:  # as does a square root, by less the more rows there are
         return goal.cost * (2.0**-31 / math.sqrt(goal.rows) + 2.0**-48 * math.sqrt(goal.rows))
-    whole = goal.criterion < SQUARED_ERROR and len(goal.weights) == 0
+    whole = _has_whole_tallies(goal)
     if goal.criterion == GINI:
-        largest_term = goal.cost / 16 if whole and goal.rows < 1 << 26 else goal.weight / 16
+        largest_term = goal.cost / 16 if whole and goal.weight < 1 << 26 else goal.weight / 16
     else:
         largest_term = goal.cost if goal.criterion >= SQUARED_ERROR else goal.weight * (1 + abs(math.log2(goal.weight)))
     in_sums = 0.0 if whole else math.sqrt(goal.rows) * goal.cost * (1 if goal.criterion >= SQUARED_ERROR else 8)
@@ -190,10 +202,21 @@ def distance(goal: Goal, cost: float, information: float) -> float:
     return goal.cost * (1 - (goal.cost - cost) / (cost + information))
 
 
+def _rows_with_repeats(goal: Goal) -> float:
+    return goal.weight
+
+
+def _distinct_rows(goal: Goal) -> float:
+    return goal.rows
+
+
+_tallied_rows = per_tally(_rows_with_repeats, _distinct_rows, _distinct_rows)
+
+
 @inline
 def is_legal(goal: Goal, rows: float, weight: float) -> bool:
     """Whether a cut with this much on its left leaves enough on both sides."""
-    enough_rows = (rows >= goal.min_rows) & (goal.rows - rows >= goal.min_rows)
+    enough_rows = (rows >= goal.min_rows) & (_tallied_rows(goal) - rows >= goal.min_rows)
     return enough_rows & (weight >= goal.min_weight) & (goal.weight - weight >= goal.min_weight)
 
 

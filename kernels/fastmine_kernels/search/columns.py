@@ -72,10 +72,10 @@ class Scratch(NamedTuple):
     orders: np.ndarray
 
 
-def new_findings(about: np.ndarray) -> Findings:
+def new_findings(about: np.ndarray, n_columns: int) -> Findings:
     n_levels = int(about["first_level"][-1] + about["hole_rank"][-1] * about["nominal"][-1] + 1)
-    columns = np.arange(len(about))
-    return Findings(columns, np.zeros(len(about), SPLIT), np.empty(n_levels, np.int64), np.empty(n_levels, np.uint8))
+    columns = np.arange(n_columns)
+    return Findings(columns, np.zeros(n_columns, SPLIT), np.empty(n_levels, np.int64), np.empty(n_levels, np.uint8))
 
 
 def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.counting import add_rows, end_of_ties, weight_at
+from fastmine_kernels.counting import add_rows, end_of_ties, repeats_at, weight_at
 from fastmine_kernels.criteria import (
     GINI,
     Goal,
@@ -37,14 +37,14 @@ def _scan_counts(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.
     rows, left_terms, _, right_terms = class_sides(goal, left, left)
     n_evaluated = 0
     for index in range(len(words) - 1):
-        label = goal.y[position_of(words[index])]
+        label, step = goal.y[position_of(words[index])], repeats_at(goal, position_of(words[index]))
         on_left = left[label]
         on_right = goal.total[label] - on_left
-        left[label] = on_left + 1
-        left_terms += class_term(goal, on_left + 1) - class_term(goal, on_left)
-        right_terms += class_term(goal, on_right - 1) - class_term(goal, on_right)
-        rows += 1
-        cost = class_cost(goal, rows, left_terms) + class_cost(goal, goal.rows - rows, right_terms)
+        left[label] = on_left + step
+        left_terms += class_term(goal, on_left + step) - class_term(goal, on_left)
+        right_terms += class_term(goal, on_right - step) - class_term(goal, on_right)
+        rows += step
+        cost = class_cost(goal, rows, left_terms) + class_cost(goal, goal.weight - rows, right_terms)
         score = score_of(goal, cost, rows)
         is_cut = rank_of(words[index]) != rank_of(words[index + 1])
         n_evaluated += is_cut

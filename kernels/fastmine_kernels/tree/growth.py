@@ -66,6 +66,7 @@ class Target(NamedTuple):
     node_weights: np.ndarray
     destinations: np.ndarray
     terms: np.ndarray
+    order: np.ndarray  # the columns that may be used; an earlier one wins a tie
 
 
 class Sprout(NamedTuple):
@@ -133,7 +134,8 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     )
     if state.wants_search:
         for index in range(len(found.columns)):
-            found.columns[index], found.splits[index].score, found.splits[index].n_evaluated = index, np.inf, 0
+            found.columns[index] = target.order[index]
+            found.splits[index].score, found.splits[index].n_evaluated = np.inf, 0
         if rules.n_drawn < len(found.columns):
             _draw_columns(rules, state, found.columns, 0, rules.n_drawn)
 

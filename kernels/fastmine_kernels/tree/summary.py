@@ -2,11 +2,39 @@
 
 import numpy as np
 
-from fastmine_kernels.counting import weight_at
+from fastmine_kernels.counting import repeats_at, weight_at
 from fastmine_kernels.criteria import Goal, per_tally
 
 _FEW_CLASSES = 4
 _MANY_ROWS = 128
+
+
+def _total_repeats(goal: Goal, n_classes: int) -> None:
+    if n_classes > _FEW_CLASSES or len(goal.y) < _MANY_ROWS:
+        for position in range(len(goal.y)):
+            goal.total[goal.y[position]] += repeats_at(goal, position)
+        return
+    for label in range(n_classes):  # a vectorised pass each
+        count = np.int32(0)
+        for position in range(len(goal.y)):
+            count = np.int32(count + (goal.y[position] == np.uint16(label)) * repeats_at(goal, position))
+        goal.total[label] = count
+
+
+def _total_weights(goal: Goal, n_classes: int) -> None:
+    if n_classes != 2:
+        for position in range(len(goal.y)):
+            goal.total[goal.y[position]] += weight_at(goal, position)
+        return
+    first = second = 0.0  # in registers, as a sum in memory must wait for its last update
+    for position in range(len(goal.y)):
+        in_second = weight_at(goal, position) * goal.y[position]
+        first += weight_at(goal, position) - in_second
+        second += in_second
+    goal.total[0], goal.total[1] = first, second
+
+
+_total_classes = per_tally(_total_repeats, _total_weights, _total_weights)
 
 
 def _summarise_classes(
@@ -21,15 +49,7 @@ def _summarise_classes(
         total[item] = 0
     for position in range(len(rows)):
         goal.y[position] = labels[rows[position]]
-    if len(goal.weights) == 0 and len(shares) <= _FEW_CLASSES and len(rows) >= _MANY_ROWS:
-        for label in range(len(shares)):  # a vectorised pass each
-            count = np.int32(0)
-            for position in range(len(rows)):
-                count = np.int32(count + (goal.y[position] == np.uint16(label)))
-            total[label] = count
-    else:
-        for position in range(len(rows)):
-            total[goal.y[position]] += goal.weights[position] if len(goal.weights) else 1
+    _total_classes(goal, len(shares))
     width, weight, has_gaps = 0, 0.0, False
     for label in range(len(shares)):
         weight += total[label]
