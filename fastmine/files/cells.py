@@ -1,104 +1,37 @@
-"""A column of text as what it means: numbers, booleans, dates or text."""
+"""A column of text as what it means: numbers, booleans, dates, durations or text.
 
-import re
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+A `Reader` examines the column block by block, settles its type from all the evidence, and then converts each block.
+"""
+
+import datetime
+import functools
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fastmine.files import dates
-from fastmine.files.errors import ReadError, plain_name
+from fastmine.files import dates, evidence, numerals
+from fastmine.files.errors import ReadError
+from fastmine.files.evidence import MANY, MISSING, Evidence, Notation, Tally
+from fastmine.files.strings import blanked, characters, layout, matches, normalised, trimmed, zero_padded
 
 KINDS = ("number", "text", "boolean", "date", "duration")
 
-_MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
-# These may be categories, so they are holes only among numbers, booleans and dates. Any letter case counts.
-_MISSING_UNLESS_TEXT = pa.array(
-    [*pc.ascii_lower(_MISSING).to_pylist(), "none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}"]
-)
-_PADDED = pa.array(["00", "0:"])  # text that starts with a zero and another digit sorts between these
-_SAMPLE_ROWS = 1000
-_UNIT = "[$€£¥%]"
-_GAP = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-# Such as (300.00), 12.50-, <0.5, 1,23,456.00 and #DIV/0!
-_NEARLY_NUMBER = rf"^(\({_UNIT}?[\d.,]+\)|[\d.,]+-|[<>≤≥]=? ?[\d.,]+|-?\d\d?(,\d\d)+,\d{{3}}(\.\d+)?|#[A-Z/0]+[!?])$"
-_NUMBER_BY_DECIMAL = {
-    decimal: rf"(?i)^[+-]?(((\d+|[1-9]\d{{0,2}}(([{group}]|{_GAP})\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+)"
-    r"(e[+-]?\d+)?|inf|infinity)$"
-    for decimal, group in (".,", ",.")
-}
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+_TEXT = pd.Series([""]).dtype  # Arrow gives objects for a column without any text
+_PROBED_ROWS = 50
 
 
-class Notation(NamedTuple):
-    decimal: str | None  # None if the file does not show it
-    continental: bool = False  # the file's separator suggests that a point may mark thousands
-    date_format: str | None = None
-
-
-class _Distinct(NamedTuple):
-    """The distinct cells of a column, so that each is examined once."""
-
-    name: str
-    cells: pa.Array
-    codes: np.ndarray  # each row's index among them, or -1
-    counts: np.ndarray
-
-    def spread(self, values: pd.Series) -> pd.Series:
-        return pd.Series(values.array.take(self.codes, allow_fill=True), copy=False).infer_objects()
-
-    def quote(self, chosen: np.ndarray) -> str:
-        index = int(chosen.argmax())
-        return (
-            f"Column {self.name!r} holds {self.cells[index].as_py()[:60]!r} in row {np.argmax(self.codes == index) + 1}"
-        )
-
-    def are_strays(self, odd: np.ndarray) -> bool:
-        """Whether the `odd` cells are slips in a column of the others' type, and no sign that it is text."""
-        n_odd, n_rows = self.counts[odd].sum(), self.counts.sum()
-        rare = n_odd <= max(3, n_rows // 20) and 2 * n_odd < n_rows
-        return bool(rare or (odd.sum() <= 3 and (~odd).sum() > 20))
-
-    def refuse(self, odd: np.ndarray, among: str) -> ReadError:
-        return ReadError(
-            f"{self.quote(odd)}, among {among}. Correct or empty that cell. If the column is text,",
-            "types",
-            {self.name: "text"},
-        )
-
-
-def evident_decimal(columns: Iterable[pa.ChunkedArray]) -> str | None:
-    """The decimal mark, if the first rows of some column can be read with only one of the two."""
-    shown = set()
-    for column in columns:
-        if not pc.any(pc.match_substring_regex(column[:_SAMPLE_ROWS], r"\d[.,]|[.,]\d")).as_py():
-            continue
-        sample = _without_unit(_blank(column[:_SAMPLE_ROWS], _MISSING_UNLESS_TEXT, fold=True).drop_null())
-        point, comma = (_matches(sample, _NUMBER_BY_DECIMAL[mark]) for mark in ".,")
-        if 2 * np.sum(point | comma) > len(sample) and point.sum() != comma.sum():
-            if point.sum() > comma.sum():
-                return "."
-            shown.add(",")
-    return shown.pop() if shown else None
-
-
-def parse(name: str, column: pa.ChunkedArray, kind: str | None, notation: Notation) -> pd.Series:
-    """Reads trimmed cells as `kind`, or as what they all are."""
-    if kind in (None, "number") and (numbers := _plain_numbers(column, notation)) is not None:
-        return numbers
-    if kind != "text":
-        distinct = _distinct(name, column)
-        for parser in (_PARSERS[kind],) if kind else (_numbers, _booleans, _dates):
-            if (values := parser(distinct, notation, kind is not None)) is not None:
-                return distinct.spread(values)
-        # Among two-letter codes, NA is Namibia or North America.
-        column = _blank(column, _MISSING[1:] if _matches(distinct.cells, "^[A-Z]{2}$").all() else _MISSING)
-    if not pc.all(pc.string_is_ascii(column), min_count=0).as_py():
-        found = pc.unique(column).drop_null()
-        column = pa.array(map(plain_name, found.to_pylist()), pa.string()).take(pc.index_in(column, found))
-    return column.to_pandas()
+def evident_decimal(samples: Iterable[pa.Array]) -> str | None:
+    """The decimal mark, if some column can be read with only one of the two."""
+    shown = None
+    for cells in (sample.drop_null() for sample in samples):
+        if b"." in characters(cells) or b"," in characters(cells):
+            shown = numerals.evident_decimal(cells.filter(evidence.is_known(cells))) or shown
+        if shown == ".":
+            break
+    return shown
 
 
 def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Notation) -> pd.Series:
@@ -107,7 +40,10 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     is_text = held in (pa.string(), pa.large_string(), pa.string_view())
     is_number = pa.types.is_integer(held) or pa.types.is_floating(held) or pa.types.is_decimal(held)
     if kind is not None and kind != "text" and is_text:
-        return parse(name, trimmed(column.cast(pa.string())), kind, notation)
+        reader, cells = Reader(name, kind, notation), trimmed(column.cast(pa.string()).combine_chunks())
+        piece, reader.found = reader.examine(blanked(cells, pa.array([""])))
+        reader.settle()
+        return reader.series([piece])
     if kind == "text" and (is_number or pa.types.is_boolean(held)):
         column = column.cast(pa.string())
     elif pa.types.is_decimal(held):
@@ -117,145 +53,185 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     )
 
 
-def trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Cells without the spaces around them, and null for an empty one."""
-    column = pc.utf8_trim_whitespace(column)
-    lengths = pc.binary_length(column)
-    return pc.if_else(pc.equal(lengths, 0), None, column) if pc.min(lengths).as_py() == 0 else column
+class Reader:
+    """Reads trimmed cells as the kind that is `asked` for, or else as what they all are."""
 
+    def __init__(self, name: str, asked: str | None, notation: Notation) -> None:
+        self.name, self.asked, self.notation = name, asked, notation
+        self.found = Evidence()
+        self.shortcut: str | None = "text" if asked == "text" else None  # the kind that blocks are tried as first
+        self.kind = self._date_format = ""
 
-def _blank(column: pa.ChunkedArray, spellings: pa.Array, *, fold: bool = False) -> pa.ChunkedArray:
-    missing = pc.is_in(pc.ascii_lower(column) if fold else column, spellings)
-    return pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
+    def glance(self, sample: pa.Array) -> None:
+        """Picks a shortcut from the first rows. Only that to text is final, and it takes many different words."""
+        for kind in (self.asked,) if self.asked else ("number", "date"):
+            self.shortcut = kind
+            if self._quickly(sample) is not None:
+                return
+        self.shortcut = None
+        if self.asked is None:
+            found = self.examine(sample)[1]
+            others = sum(found[trait].rows for trait in ("number", "nearly", "dated", "timed"))
+            if len(found["no code"].examples) >= MANY and 10 * others < found["known"].rows:
+                self.shortcut = "text"
 
+    def piece(self, cells: pa.Array) -> pa.Array:
+        """A block as values if the shortcut fits it, or else as a dictionary of its cells."""
+        values = self._quickly(cells)
+        return cells.dictionary_encode() if values is None else values
 
-def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
-    return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
+    def examine(self, cells: pa.Array) -> tuple[pa.Array, Evidence]:
+        piece = self.piece(cells)
+        if pa.types.is_dictionary(piece.type):
+            return piece, evidence.of_text(piece, self.asked, self.notation)
+        return piece, Evidence(len(piece)) if self.shortcut == "text" else evidence.of_values(piece)
 
+    def settle(self) -> bool:
+        """Decides the kind. False if the shortcut has misled: then the column must be examined again, without it."""
+        tests = {"number": self._numbers, "boolean": self._booleans, "date": self._dates, "duration": self._durations}
+        kinds = () if self.shortcut == "text" else (self.asked,) if self.asked else tests
+        try:
+            self.kind = next((kind for kind in kinds if tests[kind]()), "text")
+        except ReadError:
+            if self.shortcut is None:
+                raise
+        if self.shortcut in (None, self.kind):
+            return True
+        self.shortcut, self.found = None, Evidence()
+        return False
 
-def _distinct(name: str, column: pa.ChunkedArray) -> _Distinct:
-    known = _blank(column, _MISSING_UNLESS_TEXT, fold=True)
-    encoded = known.dictionary_encode().combine_chunks()
-    codes = encoded.indices.fill_null(-1).to_numpy()
-    return _Distinct(name, encoded.dictionary, codes, np.bincount(codes + 1, minlength=1)[1:])
+    def series(self, pieces: Iterable[pa.Array]) -> pd.Series:
+        """Its dtype is that of the whole column, whichever pieces are given."""
+        found, holed = self.found, self.found["known"].rows < self.found.n_rows
+        unit = "ns" if found["nanoseconds"].rows else "us"
+        whole = found["known"].rows and not (found["fraction"].rows or found["huge"].rows)
+        target = {
+            "number": pa.int64() if whole and (found["long"].rows or not holed) else pa.float64(),
+            "boolean": pa.bool_(),
+            "date": pa.timestamp(unit, "UTC" if dates.is_zoned(self._date_format) else None),
+            "duration": pa.duration("us"),
+            "text": pa.large_string(),
+        }[self.kind]
+        column = pa.chunked_array([self._values(piece, target) for piece in pieces], target)
+        values = column.to_pandas(types_mapper=_NULLABLE.get if holed or found["long"].rows else None)
+        return values.astype(_TEXT) if values.dtype == object else values
 
+    def _quickly(self, cells: pa.Array) -> pa.Array | None:
+        """The usual cases: text, numbers as Python writes them but for a decimal comma, and ISO dates."""
+        if self.shortcut == "text":
+            return normalised(cells if self.asked else blanked(cells, MISSING))
+        if self.shortcut not in ("number", "date") or (self.shortcut == "date" and self.notation.date_format):
+            return None
+        try:
+            for part in (cells[:_PROBED_ROWS], cells):  # a cast is slow to fail
+                if layout(part)[1].max(initial=0) > ord(":"):  # every spelling of a hole has such a byte
+                    part = blanked(part, MISSING)
+                values = self._plain_numbers(part) if self.shortcut == "number" else part.cast(pa.timestamp("us"))
+        except pa.ArrowInvalid:
+            return None
+        return values
 
-def _plain_numbers(column: pa.ChunkedArray, notation: Notation) -> pd.Series | None:
-    """The usual case, quickly: every cell is a number as Python writes one."""
-    if notation.decimal == "," or (notation.decimal is None and notation.continental):
-        return None
-    try:
-        _blank(column[:_SAMPLE_ROWS], _MISSING).cast(pa.float64())  # a cast is slow to fail
-        return None if _zero_padded(column).any() else _cast(_blank(column, _MISSING))
-    except pa.ArrowInvalid:
-        return None
+    def _plain_numbers(self, cells: pa.Array) -> pa.Array | None:
+        text, (decimal, continental, *_) = characters(cells), self.notation
+        if b"." in text and (decimal == "," or (decimal is None and continental)):
+            return None
+        if decimal == "," and b"," in text:
+            valid, offsets, _ = cells.buffers()
+            text = layout(cells)[1].tobytes().replace(b",", b".")
+            cells = pa.StringArray.from_buffers(len(cells), offsets, pa.py_buffer(text), valid, offset=cells.offset)
+        if self.asked is None and zero_padded(cells).any():
+            return None
+        whole = not any(mark in text for mark in b".eExX")  # the cast to integers would take 0x1F
+        return cells.cast(pa.int64() if whole else pa.float64())
 
+    def _values(self, piece: pa.Array, target: pa.DataType) -> pa.Array:
+        if not pa.types.is_dictionary(piece.type):
+            return piece.cast(target, safe=False)
+        cells, codes = piece.dictionary, piece.indices
+        if self.kind == "text":  # among two-letter codes, NA is Namibia or North America
+            values = normalised(blanked(cells, MISSING if self.found["no code"].rows else MISSING[1:]))
+            return values.cast(target).take(codes)
+        known = evidence.is_known(cells)
+        cells = cells.filter(known)
+        if self.kind == "number":
+            values = numerals.as_python(cells, self.notation.decimal)
+        elif self.kind == "boolean" or not len(cells):
+            values = pa.array(matches(cells, "(?i)true|1") if len(cells) else [])
+        elif self.kind == "date":
+            values = pa.array(dates.parse(cells.to_pandas(), self._date_format, self.notation.first_year))
+        else:
+            values = pa.array(dates.durations(cells.to_pandas()))
+        return values.cast(target, safe=False).take(pa.array(np.cumsum(known) - 1, mask=~known)).take(codes)
 
-def _zero_padded(cells: pa.Array) -> np.ndarray:
-    between = pc.and_(pc.greater_equal(cells, _PADDED[0]), pc.less(cells, _PADDED[1]))
-    return between.fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def _cast(cells: pa.Array) -> pd.Series | None:
-    """Integers if all are written so, or else floats. None for integers so long that they can only be codes."""
-    floats = cells.cast(pa.float64())
-    if cells.null_count == len(cells) or not pc.all(pc.ascii_is_decimal(pc.ascii_ltrim(cells, "+-"))).as_py():
-        return floats.to_pandas()
-    largest = pc.max(pc.abs(floats)).as_py()
-    if largest >= 2**63:
-        return None
-    integers = floats.cast(pa.int64()) if largest < 2**53 else pc.ascii_ltrim(cells, "+").cast(pa.int64())
-    return integers.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get if largest >= 2**53 else None)
-
-
-def _without_unit(cells: pa.Array) -> pa.Array:
-    """Drops a currency or percent sign, if the column has just one."""
-    signed = cells.filter(_matches(cells, _UNIT))
-    if len(signed):
-        [unit, *_] = re.findall(_UNIT, signed[0].as_py())
-        if unit != "%" or len(signed) == len(cells):  # 5% beside 0.05 is on another scale
-            cells = pc.replace_substring_regex(cells, rf"^([+-]?)[{unit}] ?|{_GAP}?[{unit}]$", r"\1")
-    return pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-
-
-def _numbers(distinct: _Distinct, notation: Notation, required: bool) -> pd.Series | None:
-    cells = _without_unit(distinct.cells)
-    fits = {mark: _matches(cells, pattern) for mark, pattern in _NUMBER_BY_DECIMAL.items()}
-    odd = ~(fits["."] | fits[","])
-    if odd.any():
-        quantities = len(cells) > 20 and 2 * _matches(cells.filter(odd), _NEARLY_NUMBER).sum() > odd.sum()
-        if required or quantities or distinct.are_strays(odd):
-            raise distinct.refuse(odd, "numbers")
-        return None
-    padded = _zero_padded(cells)
-    if padded.any() and not required:
-        alone = distinct.counts[padded].sum() == 1 and distinct.counts.sum() >= 20
-        if alone and len(pc.unique(pc.binary_length(cells))) > 1:
-            raise distinct.refuse(padded, "numbers without a leading zero")
-        return None
-
-    decimal = notation.decimal or "."
-    doubtful = ~fits[decimal]
-    if notation.decimal is None:
-        doubtful |= fits[","] & _matches(cells, "[.,]" if notation.continental else ",")
-    if doubtful.any():
-        other = "," if decimal == "." else "."
-        raise ReadError(
-            f"{distinct.quote(doubtful)}, which leaves the decimal mark in doubt. Make the file's numbers agree, "
-            f"and give the mark: if it is {other!r},",
-            "decimal",
-            other,
-        )
-    cells = pc.replace_substring_regex(cells, f"{_GAP}|[{',' if decimal == '.' else '.'}]", "")
-    cells = pc.replace_substring(cells, ",", ".")
-    numbers = _cast(cells)
-    return cells.cast(pa.float64()).to_pandas() if numbers is None and required else numbers
-
-
-def _booleans(distinct: _Distinct, _: Notation, required: bool) -> pd.Series | None:
-    odd = ~_matches(distinct.cells, "(?i)^(true|false|0|1)$" if required else "(?i)^(true|false)$")
-    if odd.any():
-        if required:
-            raise distinct.refuse(odd, "booleans")
-        return None
-    truths = _matches(distinct.cells, "(?i)true|1")
-    return pd.Series(truths, dtype="boolean" if (distinct.codes < 0).any() else bool)
-
-
-def _dates(distinct: _Distinct, notation: Notation, required: bool) -> pd.Series | None:
-    if not (required or notation.date_format or 2 * _matches(distinct.cells, dates.SHAPE).sum() > len(distinct.cells)):
-        return None
-    readings = dates.readings(distinct.cells.to_pandas(), notation.date_format)
-    (best_format, best), *others = readings.items()
-    odd = best.isna().to_numpy()
-    if odd.any():
-        if required or distinct.are_strays(odd):
-            raise distinct.refuse(odd, f"dates written as {best_format}")
-        if 2 * _matches(distinct.cells, dates.SHAPE).sum() > len(distinct.cells) and not odd.all():
-            raise distinct.refuse(odd, f"dates written in another way, as {best_format}")
-        return None
-    for other_format, other in others:
-        if other.notna().all() and not other.equals(best):
+    def _numbers(self) -> bool:
+        found = self.found
+        units = sorted((unit for unit in numerals.UNITS if found["unit", unit].rows), key=self._first_row)
+        if units[:1] == ["%"] and found[numerals.NO_UNIT].rows:  # 5% beside 0.05 is on another scale
+            units.insert(0, "")
+        odd = functools.reduce(Tally.plus, (found["unit", unit] for unit in units[1:]), found["no number"])
+        if odd.rows:
+            quantities = len(found["known"].examples) >= MANY and 2 * found["nearly"].rows > odd.rows
+            if self.asked or quantities or self._are_strays(odd, found["number"]):
+                raise self._refuse(odd, "numbers")
+            return False
+        if found["padded"].rows and not self.asked:
+            if found["padded"].rows == 1 and found["known"].rows >= 20 and len(found.lengths) > 1:
+                raise self._refuse(found["padded"], "numbers without a leading zero")
+            return False
+        if found["doubtful"].rows:
+            other = "." if self.notation.decimal == "," else ","
             raise ReadError(
-                f"{distinct.quote((other != best).to_numpy())}, which may be {best_format} or {other_format}. "
-                "Give the format: for the first,",
-                "date_format",
-                best_format,
+                f"{self._quote(found['doubtful'])}, which leaves the decimal mark in doubt. Make the file's numbers "
+                f"agree, and give the mark: if it is {other!r},",
+                "decimal",
+                other,
             )
-    return best
+        return bool(self.asked or found["fraction"].rows or not found["huge"].rows)  # longer integers are codes
 
+    def _booleans(self) -> bool:
+        if self.asked and self.found["no boolean"].rows:
+            raise self._refuse(self.found["no boolean"], "booleans")
+        return not self.found["no boolean"].rows
 
-def _durations(distinct: _Distinct, _: Notation, required: bool) -> pd.Series:
-    durations = pd.to_timedelta(distinct.cells.to_pandas(), errors="coerce")
-    odd = durations.isna().to_numpy() | _matches(distinct.cells, _NUMBER_BY_DECIMAL["."])  # a bare number has no unit
-    if odd.any():
-        raise distinct.refuse(odd, "durations such as '1 days 02:30:00'")
-    return durations
+    def _dates(self) -> bool:
+        found, misfits = self.found, self.found.misfits or {dates.ISO: self.found["known"]}
+        dated, undated = ((len(found[trait].examples), found[trait].rows) for trait in ("dated", "undated"))
+        if not (self.asked or self.notation.date_format or (dated > undated and found["no season"].rows)):
+            return False
+        form = self._date_format = min(misfits, key=lambda form: misfits[form].rows)
+        if (odd := misfits[form]).rows:
+            if self.asked or self._are_strays(odd, found["dated"] if odd.rows < found["known"].rows else Tally()):
+                raise self._refuse(odd, f"dates written as {form}")
+            if dated > undated and odd.rows < found["known"].rows:
+                raise self._refuse(odd, f"dates written in another way, as {form}")
+            return False
+        for other in misfits if form != self.notation.date_format else ():
+            if not misfits[other].rows and (differs := found["differs", form, other]).rows:
+                advice = f"which may be {form} or {other}. Give the format: for the first,"
+                raise ReadError(f"{self._quote(differs)}, {advice}", "date_format", form)
+        if (ahead := found["far ahead", form]).rows:
+            advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
+            raise ReadError(f"{self._quote(ahead)}, {advice}", "first_year", datetime.date.today().year - 99)
+        return True
 
+    def _durations(self) -> bool:
+        odd = self.found["untimed"]
+        if odd.rows and (self.asked or self._are_strays(odd, self.found["timed"])):
+            raise self._refuse(odd, "durations such as '02:30' or '1 days 02:30:00'")
+        return not odd.rows
 
-_PARSERS: dict[str, Callable[[_Distinct, Notation, bool], pd.Series | None]] = {
-    "number": _numbers,
-    "boolean": _booleans,
-    "date": _dates,
-    "duration": _durations,
-}
+    def _are_strays(self, odd: Tally, others: Tally) -> bool:
+        """Whether the `odd` cells are slips in a column of the others' type, and no sign that it is text."""
+        n_rows = self.found["known"].rows
+        rare = odd.rows <= max(3, n_rows // 20) and 2 * odd.rows < n_rows
+        return rare or (len(odd.examples) <= 3 and len(others.examples) >= MANY)
+
+    def _first_row(self, unit: str) -> int:
+        return self.found["unit", unit].first_row
+
+    def _quote(self, cells: Tally) -> str:
+        return f"Column {self.name!r} holds {cells.first[:60]!r} in row {cells.first_row + 1}"
+
+    def _refuse(self, odd: Tally, among: str) -> ReadError:
+        advice = f"among {among}. Correct or empty that cell. If the column is text,"
+        return ReadError(f"{self._quote(odd)}, {advice}", "types", {self.name: "text"})

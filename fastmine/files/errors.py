@@ -2,6 +2,7 @@
 
 import difflib
 import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -20,7 +21,11 @@ def plain_name(name: str) -> str:
 
 
 def find_column(wanted: str, names: Collection[str]) -> str:
-    """The column that `wanted` means. Letter case matters only where it tells two columns apart."""
+    return find_name(wanted, names, "column")
+
+
+def find_name(wanted: str, names: Collection[str], what: str) -> str:
+    """The name that `wanted` means. Letter case matters only where it tells two names apart."""
     if wanted in names:
         return wanted
     folded = {name: plain_name(name).casefold() for name in names}
@@ -31,5 +36,10 @@ def find_column(wanted: str, names: Collection[str]) -> str:
     if close := difflib.get_close_matches(key, folded.values(), n=1):
         hint = f"Did you mean {next(name for name in names if folded[name] == close[0])!r}?"
     else:
-        hint = f"The columns are {', '.join(map(repr, list(names)[:20]))}{' and more' * (len(names) > 20)}."
-    raise ReadError(f"There is no column {wanted!r}. {hint}")
+        hint = f"The {what}s are {', '.join(map(repr, list(names)[:20]))}{' and more' * (len(names) > 20)}."
+    raise ReadError(f"There is no {what} {wanted!r}. {hint}")
+
+
+def refuse_repeats(names: Collection[str]) -> None:
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ReadError(f"The file has several columns named {repeated[0]!r}. Rename all but one.")

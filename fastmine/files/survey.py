@@ -1,0 +1,144 @@
+"""One pass over a text file that checks it and settles the type of each column."""
+
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fastmine import threads
+from fastmine.files import cells
+from fastmine.files.delimited import Delimited
+from fastmine.files.errors import ReadError
+from fastmine.files.evidence import Notation
+from fastmine.files.strings import SAMPLE_ROWS
+
+_FOOTNOTES = 20  # rows
+
+
+class Survey:
+    """`chosen` maps the names that are wanted to the file's. With `keep`, the values stay in memory for `whole`."""
+
+    def __init__(
+        self,
+        file: Delimited,
+        chosen: Mapping[str, str],
+        kinds: Mapping[str, str],
+        notation: Notation,
+        multiline: bool,
+        block_bytes: int,
+        keep: bool,
+    ) -> None:
+        self._file, self._block_bytes, self._keep = file, block_bytes, keep
+        blocks = file.blocks(block_bytes)
+        blocks = itertools.chain([first := next(blocks)], blocks)
+        sample = file.tidy(first[: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
+        if notation.decimal is None:
+            maybe_numbers = (sample[name] for name in file.names if kinds.get(name, "number") == "number")
+            notation = notation._replace(decimal=cells.evident_decimal(maybe_numbers))
+        self._readers = {wanted: cells.Reader(name, kinds.get(name), notation) for wanted, name in chosen.items()}
+        for reader in self._readers.values():
+            reader.glance(sample[reader.name])
+        del first, sample
+
+        self._pieces: dict[str, list[pa.Array]] = {}
+        broken = self._examine(blocks, list(chosen))
+        if not multiline:
+            file.refuse_merged_rows(broken)
+        if misled := [wanted for wanted, reader in self._readers.items() if not reader.settle()]:
+            self._examine(file.blocks(block_bytes), misled)
+            for wanted in misled:
+                self._readers[wanted].settle()
+        for wanted, name in chosen.items():
+            if name in self._void:  # a separator that ends each line makes no column
+                del self._readers[wanted]
+        self._refuse_totals()
+
+    def whole(self) -> pd.DataFrame:
+        def convert(wanted: str) -> pd.Series:
+            return self._readers[wanted].series(self._pieces.pop(wanted))
+
+        columns = threads.run(convert, list(self._readers), threads.thread_count(None))
+        return pd.DataFrame(dict(zip(self._readers, columns, strict=True)), copy=False)
+
+    def frames(self, n_blocks: int) -> Iterator[pd.DataFrame]:
+        """Reads the file again, and gives a frame for each `n_blocks` blocks."""
+
+        def split(block: pa.RecordBatch) -> list[pa.Array]:
+            block = self._file.tidy(block)
+            return [reader.piece(block[reader.name]) for reader in self._readers.values()]
+
+        blocks = _in_threads(split, self._file.blocks(self._block_bytes))
+        while group := list(itertools.islice(blocks, n_blocks)):
+            yield self._frame(list(zip(*group, strict=True)))
+
+    def empty(self) -> pd.DataFrame:
+        return self._frame([()] * len(self._readers))
+
+    def _frame(self, pieces: list[Any]) -> pd.DataFrame:
+        columns = zip(self._readers.items(), pieces, strict=True)
+        return pd.DataFrame({wanted: reader.series(own) for (wanted, reader), own in columns}, copy=False)
+
+    def _examine(self, blocks: Iterator[pa.RecordBatch], chosen: list[str]) -> list[list[str]]:
+        """Gathers the evidence on the chosen columns. Gives the first cells of several lines, for all columns."""
+        file, readers = self._file, [self._readers[wanted] for wanted in chosen]
+
+        def examine(raw: pa.RecordBatch) -> tuple[Any, ...]:
+            block = file.tidy(raw)
+            return block, file.inspect(raw), [reader.examine(block[reader.name]) for reader in readers]
+
+        self._pieces |= {wanted: [] for wanted in chosen}
+        self._void = {name for name, heading in zip(file.names, file.headings, strict=True) if not heading}
+        self.n_rows, tails = 0, list[pa.RecordBatch]()
+        broken: list[list[str]] = [[] for _ in file.names]
+        for block, more_broken, examined in _in_threads(examine, blocks):
+            self.n_rows += len(block)
+            self._void = {name for name in self._void if block[name].null_count == len(block)}
+            tails = [block] if len(block) >= _FOOTNOTES else [*tails[-_FOOTNOTES:], block]
+            broken = [(own + more)[:SAMPLE_ROWS] for own, more in zip(broken, more_broken, strict=True)]
+            for wanted, reader, (piece, found) in zip(chosen, readers, examined, strict=True):
+                reader.found.add(found)
+                self._pieces[wanted] += [piece] * self._keep
+        tail = pa.Table.from_batches(tails)
+        self._tail = tail[max(0, len(tail) - _FOOTNOTES) :]
+        return broken
+
+    def _refuse_totals(self) -> None:
+        """A spreadsheet's closing row of sums would be learnt as a giant example. Footnotes may follow it."""
+        readers = [reader for reader in self._readers.values() if reader.kind == "number"]
+        if not readers or self.n_rows <= 3 or not any(map(_may_be_totals, self._tail.to_pylist())):
+            return
+        pieces = (reader.piece(self._tail[reader.name].combine_chunks()) for reader in readers)
+        columns = (reader.series([piece]) for reader, piece in zip(readers, pieces, strict=True))
+        tail = np.array([column.to_numpy(float, na_value=np.nan) for column in columns]).T
+        for at in np.flatnonzero(~np.isnan(tail).all(axis=1))[-1:]:
+            [row], last = self._tail[at : at + 1].to_pylist(), tail[at]
+            totals = np.array([reader.found.total for reader in readers])
+            several = np.array([reader.found["positive"].rows for reader in readers]) - (last > 0) > 2
+            with np.errstate(all="ignore"):
+                sums = np.sum(several & np.isclose(last, totals - last, rtol=1e-4, atol=0))
+            if _may_be_totals(row) and 2 * sums >= np.sum(~np.isnan(last)):
+                shown = ", ".join(cell or "" for cell in row.values())
+                raise ReadError(f"The last row ({shown[:80]}) holds the totals of the rows above it. Delete it.")
+
+
+def _may_be_totals(row: dict[str, str | None]) -> bool:
+    return any(cell is None or re.search(r"(?i)total|sum", cell) for cell in row.values())
+
+
+def _in_threads(work: Callable[[pa.RecordBatch], Any], blocks: Iterator[pa.RecordBatch]) -> Iterator[Any]:
+    """`map(work, blocks)`, with one thread parsing the next blocks while the others work."""
+    n_threads = min(threads.thread_count(None), 4)  # more would only wait for the parser
+
+    def parse() -> list[pa.RecordBatch]:
+        return list(itertools.islice(blocks, 4))
+
+    window = parse()
+    while window:
+        tasks: list[Callable[[], Any]] = [parse, *(functools.partial(work, block) for block in window)]
+        window, *results = threads.run(lambda task: task(), tasks, n_threads)
+        yield from results

@@ -1,0 +1,40 @@
+"""A sheet of a workbook as CSV, so that titles, headers and types follow the same rules in both."""
+
+import datetime
+from typing import Any
+
+import python_calamine as calamine
+
+from fastmine.files.errors import ReadError, find_name
+from fastmine.files.opening import Source, as_csv
+
+
+def sheet_as_csv(source: Source, sheet: str | None, decimal: str | None) -> Source:
+    try:
+        with source.open() as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
+            chosen = _only_sheet(book) if sheet is None else find_name(sheet, book.sheet_names, "sheet")
+            rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+    except calamine.CalamineError as error:
+        raise ReadError(f"The workbook is damaged, or has a password: {error}") from error
+    return as_csv(([_spelt(cell, decimal or ".") for cell in row] for row in rows), ",")
+
+
+def _only_sheet(book: Any) -> str:
+    names = [
+        sheet.name
+        for sheet in book.sheets_metadata
+        if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
+    ]
+    if len(names) > 1:
+        names = [name for name in names if book.get_sheet_by_name(name).height]
+    if len(names) > 1:
+        raise ReadError(f"The workbook has the sheets {', '.join(map(repr, names))}. For the first,", "sheet", names[0])
+    return str((names or book.sheet_names)[0])
+
+
+def _spelt(cell: Any, decimal: str) -> Any:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0").replace(".", decimal)
+    if isinstance(cell, datetime.timedelta):
+        return f"{cell.days} days {cell - datetime.timedelta(cell.days)}"
+    return cell
