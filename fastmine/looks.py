@@ -1,15 +1,18 @@
 """What pictures and web pages share: colours, and short forms of names and numbers."""
 
+import re
 import unicodedata
 from typing import Any
 
 import numpy as np
 
-from fastmine.tree.text import one_line
+from fastmine import parameters
+from fastmine.conditions import one_line
 
 # Neighbours differ in lightness too, for readers who confuse hues.
 COLOURS = ("#3b74b8", "#ee9b3a", "#3d9c7a", "#cf5560", "#9a86d1", "#8a6244", "#6cc3dd", "#e69ac6", "#b3bd4a", "#2c4468")
 OTHER = "#b4bac2"  # of all the classes that have no colour of their own
+_MOST_PANELS = 60
 
 
 def width(text: str) -> int:
@@ -28,6 +31,24 @@ def short(value: Any, most: int = 40) -> str:
     return f"{head}…{tail}"
 
 
+def wrap(text: str, letters: int, most: int) -> list[str]:
+    """At most `most` lines of so many letters, broken between the terms of a sum, or else between words."""
+    text, lines = one_line(text), [""]
+    if most == 1:
+        return [short(text, letters)]
+    for piece in re.split(r"(?= [+-] \d| kept within)", text):
+        for word in [piece] if width(piece) <= letters else re.split(r"(?<![≤>=])(?= )", piece):
+            if lines[-1] and width(lines[-1] + word) > letters:
+                lines.append("")
+            lines[-1] += word if lines[-1] else short(word.strip(), letters)
+    return lines if len(lines) <= most else [*lines[: most - 1], lines[most - 1] + " …"]
+
+
+def percent(share: float) -> str:
+    """Only all is 100%."""
+    return f"{share if share >= 1 else min(share, 0.99):.0%}"
+
+
 def number(value: float, digits: int = 4) -> str:
     """To `digits` significant digits, but with all of its whole part if that is easy to read."""
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
@@ -37,6 +58,27 @@ def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{number(count)} {noun if count == 1 else plural or noun + 's'}"
 
 
-def commonest(weights: np.ndarray, most: int = len(COLOURS)) -> np.ndarray:
-    """The indices of the `most` largest weights, in their own order."""
-    return np.sort(np.argsort(-weights, kind="stable")[:most])
+class ClassKey:
+    """A colour for each class or, if they are too many, for the commonest; the others then share one."""
+
+    def __init__(self, classes: np.ndarray, weights: np.ndarray) -> None:
+        own = np.sort(np.argsort(-weights, kind="stable")[: len(COLOURS)])
+        self.names, self.colours = [str(name) for name in classes[own]], list(COLOURS[: len(own)])
+        self.groups = np.full(len(classes), len(own))  # by class, the index of its name and colour
+        self.groups[own] = np.arange(len(own))
+        if len(own) < len(classes):
+            self.names.append(counted(len(classes) - len(own), "other"))
+            self.colours.append(OTHER)
+
+
+def positions_of(parameter: str, wanted: Any, names: Any) -> list[int]:
+    """Where a name, or each of a list of names, stands among `names`."""
+    places = {name: place for place, name in enumerate(names)}
+    several = (
+        np.iterable(wanted) and not isinstance(wanted, str) and not (isinstance(wanted, tuple) and wanted in places)
+    )
+    wanted = list(wanted) if several else [wanted]
+    if not 0 < len(wanted) <= _MOST_PANELS or any(name not in places for name in wanted):
+        listed = ", ".join(map(repr, list(places)[:10])) + ", ..." * (len(places) > 10)
+        parameters.refuse(parameter, wanted, f"from 1 to {_MOST_PANELS} of {listed}")
+    return [places[name] for name in wanted]

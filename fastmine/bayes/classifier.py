@@ -1,7 +1,7 @@
 """A classifier that is a Bayesian network over the columns and the class."""
 
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -20,6 +20,9 @@ from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
 from fastmine.threads import thread_count
 from fastmine_kernels.bayes.rows import POSTERIOR
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class BayesianNetworkClassifier(ClassifierMixin, Estimator):
@@ -103,6 +106,13 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
     def to_dot(self) -> str:
         self._require_fitted()
         return self.network_.to_dot()
+
+    def plot(self, max_variables: int = 60) -> "Figure":
+        """The network as a picture, with the class and its arcs in a colour of their own."""
+        from fastmine.plot.networks import draw
+
+        self._require_fitted()
+        return draw(self.network_.variables, self.network_.edges, max_variables, self.network_.variables[-1])
 
     def check_state(self) -> None:
         if self.__sklearn_is_fitted__():

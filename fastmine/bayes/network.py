@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,9 @@ from fastmine.saveable import Saveable
 from fastmine.threads import thread_count
 from fastmine_kernels.bayes.junction import NONE
 from fastmine_kernels.bayes.rows import EXPLANATION, LIKELIHOOD, POSTERIOR
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 METHODS = ("auto", "mle", "bayes", "em", "gradient", "gibbs", "gaussian")
 _NEED_A_PRIOR = ("bayes", "gibbs", "gaussian")
@@ -166,6 +169,12 @@ class BayesianNetwork(Saveable):
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
         return display.dot(self._graph)
+
+    def plot(self, max_variables: int = 60) -> "Figure":
+        """The graph as a picture: of the best connected variables, if there are more than `max_variables`."""
+        from fastmine.plot.networks import draw
+
+        return draw(self.variables, self.edges, max_variables)
 
     def write_bif(self, path: str | os.PathLike[str]) -> None:
         """Writes a BIF file, gzipped if its name ends in ".gz". States become text; probabilities keep every digit."""

@@ -1,7 +1,7 @@
 """The supervised discretisers, as scikit-learn transformers."""
 
 import itertools
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,9 @@ from fastmine.table.sources import open_source
 from fastmine.threads import thread_count
 from fastmine.tree.cart import SEARCHES
 from fastmine.tree.text import one_line
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _ENCODINGS = ("ordinal", "label")
 
@@ -83,6 +86,12 @@ class _Discretizer(TransformerMixin, Estimator):
         """The intervals, a column a line."""
         pairs = zip(self.labels_, self.schema_.names, strict=True)
         return "\n".join(f"{one_line(name)}: {' '.join(labels) or 'unchanged'}" for labels, name in pairs)
+
+    def plot(self, X: Any, y: Any, columns: Any = None) -> "Figure":
+        """The cut points over histograms of the classes, in the named `columns` or else in up to twelve."""
+        from fastmine.plot.cuts import draw
+
+        return draw(self._query_table(X), y, self.cut_points_, columns)
 
     def check_state(self) -> None:
         if self.__sklearn_is_fitted__():

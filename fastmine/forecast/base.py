@@ -1,7 +1,7 @@
 """What every forecaster shares: series in, a level and a trend for each, forecasts and their intervals out."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from fastmine.forecast.times import as_times
 from fastmine.saveable import Saveable
 from fastmine.threads import thread_count
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_FORECASTS = 10**8
 _MOST_PRINTED = 20
@@ -109,6 +112,14 @@ class Forecaster(Saveable, BaseEstimator):
         table = self.summary().to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
         return f"{type(self).__name__}, up to {self.clock_.last}\n{table}"
 
+    def plot(
+        self, y: Any = None, steps: int = 12, level: float = 0.95, *, series: Any = None, ax: Any = None
+    ) -> "Figure":
+        """The forecasts and their interval, with the actual values `y`. Of several: the named `series`, or six."""
+        from fastmine.plot.forecasts import draw
+
+        return draw(self, y, steps, level, series, ax)
+
     @property
     def level_(self) -> Any:
         return self._by_series(lambda: self.states_[:, LEVEL])
@@ -183,7 +194,14 @@ class Forecaster(Saveable, BaseEstimator):
             y = pd.DataFrame([y] if isinstance(y, dict) else y.to_frame().T.infer_objects())
         elif not hasattr(y, "columns") and not isinstance(y, pd.Series):
             y = [y] if np.ndim(y) == 0 or (np.ndim(y) == 1 and n_series > 1) else y
-        batch = read_series(y)
+        batch = self._in_order_of_fit(read_series(y))
+        times = None if batch.index is None else as_times(batch.index)
+        if times is None or form.names is None or not self.clock_.reads(times):
+            return replace(batch, index=self.clock_.future(batch.values.shape[1]))
+        return _spread(batch, times, self.clock_.until(_in_order(times)))
+
+    def _in_order_of_fit(self, batch: Batch) -> Batch:
+        form, n_series = self.form_, len(self.states_)
         if form.several and form.names is not None and batch.form.several and batch.form.names is not None:
             positions = batch.form.labels().get_indexer(form.labels())
             if (positions < 0).any():
@@ -191,11 +209,7 @@ class Forecaster(Saveable, BaseEstimator):
             batch = replace(batch, values=batch.values[positions])
         if len(batch.values) != n_series:
             raise ValueError(f"y holds {len(batch.values)} series, but the forecaster was fitted on {n_series}.")
-        batch = replace(batch, form=form)
-        times = None if batch.index is None else as_times(batch.index)
-        if times is None or form.names is None or not self.clock_.reads(times):
-            return replace(batch, index=self.clock_.future(batch.values.shape[1]))
-        return _spread(batch, times, self.clock_.until(_in_order(times)))
+        return replace(batch, form=form)
 
     def _centres(self, steps: int) -> np.ndarray:
         self._require_fitted()

@@ -5,7 +5,7 @@ import functools
 import sys
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,9 @@ from fastmine.genetic.encodings import BitString
 from fastmine.genetic.problem import Mapper, Problem
 from fastmine.saveable import Saveable
 from fastmine_kernels.genetic import breeding, loop, selection
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _STRETCH_SECONDS = 0.1  # between returns to Python, where Ctrl-C is heard
 _SECONDS_WORTH_THREADS = 12e-6  # for a generation
@@ -46,6 +49,18 @@ class Checkpoint(Saveable):
     scores: np.ndarray
     best_point: np.ndarray
     history: np.ndarray
+
+
+class Result(OptimizeResult):
+    """SciPy's result, which can draw its history."""
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """The best fitness and the population's mean, by generation."""
+        from fastmine.plot.convergence import draw
+
+        if "history" not in self:
+            raise ValueError("Only a finished run has a history to draw.")
+        return draw(self.history, ax)
 
 
 class Evolution:
@@ -129,7 +144,7 @@ class Evolution:
     def result(self) -> OptimizeResult:
         run, encoding, members = self.run, self.problem.encoding, self.run.ranking.slots[: self.size]
         objective, violation = run.scores[-1].tolist()
-        result = OptimizeResult(
+        result = Result(
             x=encoding.points(run.points[-1:])[0],
             fun=objective,
             feasible=violation == 0,

@@ -1,7 +1,7 @@
 """What straight and curved regressions share: prediction, intervals and tests, from a solution."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,9 @@ from fastmine.linear.summary import Summary, summarize, t_quantile
 from fastmine.table import Table, encode_weights
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.linear.predict import add_effects
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_NAMED = 10
 _LINE_WIDTH = 100
@@ -36,6 +39,9 @@ class LeastSquares(RegressorMixin, Estimator):
     def _from_linear(self, values: np.ndarray) -> np.ndarray:
         """Values of the equation as values of the target."""
         return values
+
+    def _to_linear(self, targets: np.ndarray) -> np.ndarray:
+        return targets
 
     def _tested(self) -> tuple[list[str], np.ndarray, np.ndarray]:
         """The names of the intercept and all terms, their estimates, and the root of their covariance."""
@@ -70,16 +76,7 @@ class LeastSquares(RegressorMixin, Estimator):
         `sample_weight` is the weight of the new targets, 1 by default.
         """
         level = parameters.number("level", level, 0, 1, strict=True)
-        table, solution = self._design(self._query_table(X)), self.solution_
-        centres, sums = self._evaluate(table), solution.sums
-        blocks = threads.spans(table.n_rows, BLOCK_CELLS // max(len(sums.terms), table.n_columns))
-        variances = np.concatenate([solution.leverage(table.block(rows)) for rows in blocks])
-        if not parameters.flag("mean", mean):
-            weights = encode_weights(sample_weight, table.n_rows)
-            with np.errstate(divide="ignore"):
-                variances += 1 / ((1.0 if weights is None else weights) * sums.root_scale * sums.root_scale)
-        margins = t_quantile(level, solution.df_residual) * np.sqrt(variances * solution.variance) / sums.scales[-1]
-        bounds = self._from_linear(np.column_stack([centres, centres - margins, centres + margins]))
+        bounds = self._bounds(self._query_table(X), level, parameters.flag("mean", mean), sample_weight)
         return pd.DataFrame(bounds, X.index if isinstance(X, pd.DataFrame) else None, ["prediction", "lower", "upper"])
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -98,9 +95,29 @@ class LeastSquares(RegressorMixin, Estimator):
         line = self._equation(digits, " ")
         return line if len(line) <= _LINE_WIDTH else self._equation(digits, "\n    ")
 
+    def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
+        """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""
+        from fastmine.plot.diagnostics import draw
+
+        return draw(self, X, y, sample_weight)
+
     def check_state(self) -> None:
         if not isinstance(self.solution_, LinearSolution) or not isinstance(self.target_name_, str):
             raise ValueError("the linear model is malformed")
+
+    def _bounds(self, table: Table, level: float, mean: bool = False, sample_weight: Any = None) -> np.ndarray:
+        design, solution, sums = self._design(table), self.solution_, self.solution_.sums
+        centres, variances = self._evaluate(design), self._leverage(design)
+        if not mean:
+            weights = encode_weights(sample_weight, table.n_rows)
+            with np.errstate(divide="ignore"):
+                variances += 1 / ((1.0 if weights is None else weights) * sums.root_scale * sums.root_scale)
+        margins = t_quantile(level, solution.df_residual) * np.sqrt(variances * solution.variance) / sums.scales[-1]
+        return self._from_linear(np.column_stack([centres, centres - margins, centres + margins]))
+
+    def _leverage(self, design: Table) -> np.ndarray:
+        blocks = threads.spans(design.n_rows, BLOCK_CELLS // max(len(self.solution_.sums.terms), design.n_columns))
+        return np.concatenate([self.solution_.leverage(design.block(rows)) for rows in blocks])
 
     def _evaluate(self, table: Table) -> np.ndarray:
         solution, sums = self.solution_, self.solution_.sums

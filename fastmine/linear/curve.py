@@ -51,8 +51,7 @@ class CurveRegression(LeastSquares):
         if table.n_columns * self.degree_ > MAX_TERMS:
             parameters.refuse("degree", self.degree, f"so low that all columns make at most {MAX_TERMS:,} terms")
         values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
-        if self._logs_target:
-            values = np.log(self._positive(values, "y"))
+        values = self._to_linear(values)
         self.centres_, self.spreads_ = self._choose_units(table, weights)
         _, self.solution_ = least_squares(self._design(table), values, weights, threads.thread_count(self.n_jobs))
         self.target_name_ = target_name(y)
@@ -123,6 +122,9 @@ class CurveRegression(LeastSquares):
         n_threads = threads.thread_count(self.n_jobs) if table.n_rows > 10_000 else 1
         curved = threads.run(curve, range(table.n_columns), n_threads)
         return Table(schema, table.n_rows, [values for group in curved for values in group])
+
+    def _to_linear(self, targets: np.ndarray) -> np.ndarray:
+        return np.log(self._positive(targets, "y")) if self._logs_target else targets
 
     def _from_linear(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -98,10 +98,12 @@ class ModelTreeRegressor(TreeRegressor):
         return "\n".join([super().to_text(max_depth), *notes_on_holes(self.equations_)])
 
     def _describe_leaf(self, node: int) -> str:
+        return f"{self._equation(node, 6)} ({self._size_of(node)})"
+
+    def _equation(self, node: int, digits: int) -> str:
         mean, deviation = abs(self.tree_.value.flat[0]), np.sqrt(self.tree_.impurity[0])
         shared = np.log10(mean / deviation) if 0 < deviation < mean else 0  # leading digits that all targets have
-        equation = equation_text(self.equations_, node, self.target_name_, int(min(6 + shared, 17)))
-        return f"{equation} ({self._size_of(node)})"
+        return equation_text(self.equations_, node, self.target_name_, int(min(digits + shared, 17)))
 
     def check_state(self) -> None:
         super().check_state()

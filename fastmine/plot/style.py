@@ -125,7 +125,7 @@ def legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[Any], *
 
 def with_commas(axis: Axis) -> None:
     """Ticks such as 250,000, with no power or offset in a corner."""
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: f"{value + 0.0:,.12g}"))
+    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: ticker.Formatter.fix_minus(f"{value + 0.0:,.12g}")))
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:

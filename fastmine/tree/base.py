@@ -1,7 +1,7 @@
 """What every tree estimator does with its fitted `tree_`."""
 
 import copy
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +13,9 @@ from fastmine.conditions import class_text
 from fastmine.threads import thread_count
 from fastmine.tree.model import Answer, Tree
 from fastmine.tree.text import tree_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class TreeEstimator(Estimator):
@@ -50,6 +53,12 @@ class TreeEstimator(Estimator):
         if max_depth is not None:
             parameters.integer("max_depth", max_depth, 0)
         return tree_text(self._fitted_tree(), self.schema_, self._describe_leaf, max_depth)
+
+    def plot(self, max_leaves: int = 50) -> "Figure":
+        """The tree as a picture. Beyond `max_leaves`, the subtrees that matter least are folded."""
+        from fastmine.plot.trees import draw
+
+        return draw(self, max_leaves)
 
     def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """A copy of this model with a smaller tree.

@@ -52,7 +52,9 @@ class RankedTable:
         destinations, rows = np.empty(self.n_rows, np.uint32), np.empty(np.count_nonzero(chosen) + 1, np.uint32)
         sorting.route_chosen(chosen, old.rows, destinations, rows)
         lists = np.empty((len(old.lists), len(rows) - 1), np.int64)
-        threads.run(lambda slot: sorting.keep_left(old.lists[slot], destinations, lists[slot]), range(len(lists)), n_threads)
+        threads.run(
+            lambda slot: sorting.keep_left(old.lists[slot], destinations, lists[slot]), range(len(lists)), n_threads
+        )
         return replace(self, columns=old._replace(lists=lists, rows=rows[:-1]))
 
     def copy(self, max_depth: int | None) -> "RankedTable":
@@ -109,7 +111,9 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     about["slot"][coded], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
     about["hole_rank"][coded], about["hole_rank"][listed] = (levels == levels).sum(axis=1), n_values
     about["first_level"][1:] = np.cumsum((about["hole_rank"] + 1) * about["nominal"])[:-1]
-    return RankedTable(table, Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32)), levels, np.arange(len(about)))
+    return RankedTable(
+        table, Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32)), levels, np.arange(len(about))
+    )
 
 
 def _new_codes(n_rows: int, n_columns: int) -> np.ndarray:
