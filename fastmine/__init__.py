@@ -18,6 +18,8 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "bayes.naive": ("NaiveBayesClassifier",),
     "bayes.network": ("BayesianNetwork",),
     "discretize.transformers": ("BayesDiscretizer", "MDLPDiscretizer"),
+    "large.sliq": ("SLIQClassifier",),
+    "large.sprint": ("SPRINTClassifier",),
     "tree.c45": ("C45Classifier",),
     "model_tree.regressor": ("ModelTreeRegressor",),
     "files.models": ("load", "save"),

@@ -1,6 +1,7 @@
 """What the trees beyond memory share: CART's parameters, a memory limit, and files as the source of rows."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -49,6 +50,7 @@ class LargeTree(_Cart):
                 check_classes(classes)
             else:
                 classes, targets = None, encode_values(y, table.n_rows)
+            self._check_room(budget, table.n_rows, table.n_columns, 0)
             source = TableSource(table, targets, classes, budget, scratch.traffic, n_threads)
             self._fit_source(source, budget, scratch, n_threads)
         return self
@@ -61,13 +63,22 @@ class LargeTree(_Cart):
         parameters.flag("drop_unlabelled", drop_unlabelled)
         with self._workshop() as (budget, scratch, n_threads):
             means = budget, scratch, n_threads
-            rows = FileSource(as_path(source), target, is_classifier(self), *means, drop_unlabelled, reading)
+            check = functools.partial(self._check_room, budget)
+            rows = FileSource(as_path(source), target, is_classifier(self), *means, drop_unlabelled, reading, check)
             self._fit_source(rows, *means)
         return self
 
     def _grow_from(self, job: Job) -> Tree:
         """The tree before `max_leaf_nodes` and pruning cut it back."""
         raise NotImplementedError
+
+    def _least_memory(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[int, str]:
+        """The bytes without which the method cannot start, and what takes them."""
+        return 0, "reading the table"
+
+    def _check_room(self, budget: Budget, n_rows: int, n_columns: int, for_reading: int, n_classes: int = 2) -> None:
+        n_bytes, what = self._least_memory(n_rows, n_columns, n_classes)
+        budget.require(n_bytes + for_reading, what)
 
     @contextlib.contextmanager
     def _workshop(self) -> Iterator[tuple[Budget, Scratch, int]]:
@@ -79,14 +90,13 @@ class LargeTree(_Cart):
         self.schema_ = source.schema
         if source.classes is not None:
             self.classes_ = source.classes
+        self._check_room(budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
         plan = self._plan(source.n_rows, len(source.schema.columns))
         self._finish(self._grow_from(Job(source, plan, budget, scratch, scratch.traffic, n_threads)), scratch.traffic)
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         if self.max_features is not None:
             parameters.refuse("max_features", self.max_features, "None: beyond memory, each node searches every column")
-        if getattr(self, "class_weight", None) is not None:
-            parameters.refuse("class_weight", vars(self)["class_weight"], "None: beyond memory, rows have no weights")
         parameters.number("ccp_alpha", self.ccp_alpha, 0)
         parameters.choice("prune", getattr(self, "prune", None), (None, "mdl"))
         return super()._plan(n_rows, n_columns)

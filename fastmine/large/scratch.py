@@ -5,7 +5,9 @@ never mapped, so they add nothing to the resident size.
 """
 
 import contextlib
+import errno
 import os
+import shutil
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -14,6 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastmine import parameters
+from fastmine.large.memory import size_text
 
 
 class Traffic:
@@ -48,6 +51,12 @@ class Scratch:
 
     def file(self) -> "ScratchFile":
         return ScratchFile(self)
+
+    def require(self, n_bytes: int) -> None:
+        """Refuses at once what would fill the disk later."""
+        with self.explained():
+            if n_bytes > (free := shutil.disk_usage(os.path.expanduser(self.folder)).free):
+                raise OSError(errno.ENOSPC, f"they need {size_text(n_bytes)}, and {size_text(free)} is free")
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:

@@ -1,26 +1,23 @@
 """Training rows as encoded batches, pass after pass, in bounded memory."""
 
 import contextlib
-import queue
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fastmine import threads
 from fastmine.files.errors import find_column
 from fastmine.large.census import Batch, Census, encode_frame
 from fastmine.large.frames import ParquetFrames, SpilledFrames, is_parquet
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
+from fastmine.large.workers import drive
 from fastmine.progress import progress
 from fastmine.table import Schema, Table
-
-Item = TypeVar("Item")
 
 MAX_ROWS = 2**31 - 2
 _BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
@@ -49,7 +46,7 @@ class Source:
         A batch's arrays are reused once `visit` returns.
         """
         rooms = [self._room() for _ in range(self.n_threads)]
-        self._each(lambda part, slot: self._read(part, rooms[slot]), visit)
+        self._pass(lambda part, slot: (visit(batch, slot) for batch in self._read(part, rooms[slot])))
 
     def batches(self) -> Iterator[Batch]:
         """One pass, in the order of the rows, on this thread."""
@@ -69,30 +66,11 @@ class Source:
         self.reserved = self.n_threads * thread_bytes
         budget.hold(self.reserved, "reading the table")
 
-    def _each(self, read: Callable[[int, int], Iterator[Item]], visit: Callable[[Item, int], object]) -> None:
-        slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-        for slot in range(self.n_threads):
-            slots.put(slot)
-        stop = threading.Event()  # a part may be long, so an error or Ctrl-C must reach the others inside theirs
-
-        def visit_part(part: int) -> None:
-            slot = slots.get()
-            try:
-                for item in read(part, slot):
-                    if stop.is_set():
-                        return
-                    visit(item, slot)
-            except BaseException:
-                stop.set()
-                raise
-            finally:
-                slots.put(slot)
-
+    def _pass(self, steps: Callable[[int, int], Iterable[object]]) -> None:
         self.traffic.add(passes=1)
         try:
-            threads.run(visit_part, range(self.n_parts), self.n_threads)
+            drive(steps, range(self.n_parts), self.n_threads)
         finally:
-            stop.set()
             pa.default_memory_pool().release_unused()
 
 
@@ -130,7 +108,9 @@ class FileSource(Source):
         n_threads: int,
         drop_unlabelled: bool = False,
         reading: dict[str, Any] | None = None,
+        check_room: Callable[[int, int, int], object] = lambda *_: None,
     ) -> None:
+        """`check_room(rows, columns, bytes for reading)` may refuse the table before it is surveyed."""
         self.path, self.traffic, self.drop_unlabelled = path, scratch.traffic, drop_unlabelled
         self.frames: ParquetFrames | SpilledFrames
         if is_parquet(path):
@@ -143,6 +123,7 @@ class FileSource(Source):
         if len(self.frames.names) == 1:
             raise ValueError(f"{path} has no column besides the target {self.target!r}.")
         self.batch_rows, self.n_parts = self.frames.batch_rows, len(self.frames.parts)
+        check_room(self.frames.n_rows, len(self.frames.names) - 1, self.frames.thread_bytes)
         self._reserve(budget, self.frames.thread_bytes, n_threads)
 
         census, sizes = self._survey(for_classes, budget)
@@ -164,7 +145,7 @@ class FileSource(Source):
         finished: dict[int, Census] = {}
         merging, n_merged = threading.Lock(), 0
 
-        def count(part: int, _: int) -> Iterator[int]:
+        def count(part: int) -> Iterator[int]:
             nonlocal n_merged
             census = Census(self.target, for_classes)
             for frame in self._labelled(part, names):
@@ -180,7 +161,7 @@ class FileSource(Source):
                     n_merged += 1
 
         with progress("surveying", self.frames.n_rows) as advance:
-            self._each(count, lambda n_rows, _: advance(n_rows))
+            self._pass(lambda part, _: map(advance, count(part)))
         return whole, sizes
 
     def _labelled(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:

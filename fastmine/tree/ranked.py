@@ -102,7 +102,7 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     about = np.zeros(table.n_columns, COLUMN)
     n_values = np.empty(len(listed), np.int64)
     batches = threads.spans(len(listed), BLOCK_CELLS // n_rows)
-    finite = threads.run(lambda batch: _sort_columns(lists[batch], n_values[batch]), batches, n_threads)
+    finite = threads.run(lambda batch: sort_columns(lists[batch], n_values[batch]), batches, n_threads)
     if not all(finite) or np.isinf(levels).any():
         for rows in table.row_spans():
             table.block(rows)  # raises, naming the cell
@@ -158,7 +158,7 @@ def _order_levels(levels: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> 
     return code_of, np.take_along_axis(values, order, axis=1)
 
 
-def _sort_columns(lists: np.ndarray, n_values: np.ndarray) -> bool:
+def sort_columns(lists: np.ndarray, n_values: np.ndarray) -> bool:
     """Turns columns that hold their values' bits into sorted lists. Returns False on meeting an infinity."""
     values, keys = lists.view(np.float64), np.empty_like(lists)
     row_bits = lists.shape[1].bit_length()
