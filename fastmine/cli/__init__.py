@@ -17,6 +17,7 @@ COMMANDS = (
     "discretize",
     "fit",
     "forecast",
+    "generate",
     "network",
     "predict",
     "show",
@@ -48,7 +49,7 @@ class _Commands(click.Group):
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) and not isinstance(error, ValueError):  # a limit explains itself
         return "There is not enough memory for this table. Use fewer rows or columns."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
