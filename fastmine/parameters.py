@@ -6,7 +6,6 @@ from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 
 class ParameterError(ValueError, TypeError):
@@ -67,5 +66,7 @@ def seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**63))
     if random_state is None or isinstance(random_state, np.random.RandomState):
+        from sklearn.utils import check_random_state  # here, as reading a file needs no scikit-learn
+
         return int(check_random_state(random_state).randint(2**63, dtype=np.int64))
     refuse("random_state", random_state, "None, an integer of at least 0, or a NumPy generator")

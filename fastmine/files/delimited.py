@@ -17,6 +17,7 @@ from fastmine.files.opening import Source, as_csv
 from fastmine.files.strings import SAMPLE_ROWS, characters, matches, trimmed
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
+_LONGEST_ROW = 16 << 20
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 
 
@@ -119,38 +120,43 @@ class Delimited:
         except csv.Error as error:
             raise ReadError(f"A quote before line {self._skipped + reader.line_num} is never closed.") from error
 
-    def _parse(self, size: int) -> Iterator[pa.RecordBatch]:
-        misfits, last, separator = [], "", self.separator
+    def _parse(self, size: int, n_given: int = 0) -> Iterator[pa.RecordBatch]:
+        """The blocks after the first `n_given` rows. A row that is too long for them calls for larger ones."""
+        misfits, last, n_rows = [], "", 0
 
         def on_misfit(row: Any) -> str:
-            if not row.text.replace(separator, "").strip():
+            if not row.text.replace(self.separator, "").strip():
                 return "skip"
             misfits.append(row)
             return "error"
 
+        reading = pyarrow.csv.ReadOptions(
+            use_threads=False, column_names=self.names, skip_rows=self._skipped, block_size=size
+        )
+        parsing = pyarrow.csv.ParseOptions(
+            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_misfit
+        )
+        as_text = dict.fromkeys(self.names, pa.string())
+        converting = pyarrow.csv.ConvertOptions(  # `trimmed` checks the encoding, and faster
+            column_types=as_text, null_values=[""], strings_can_be_null=True, check_utf8=False
+        )
         try:
-            for block in pyarrow.csv.open_csv(
-                self._source.open(),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, column_names=self.names, skip_rows=self._skipped, block_size=size
-                ),
-                pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=on_misfit),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self.names, pa.string()), null_values=[""], strings_can_be_null=True
-                ),
-            ):
-                last = (block.columns[-1][-1].as_py() or "") if len(block) else last
-                yield block
+            for block in pyarrow.csv.open_csv(self._source.open(), reading, parsing, converting):
+                if n_rows + len(block) > n_given:
+                    last = block.columns[-1][-1].as_py() or ""
+                    yield block[max(0, n_given - n_rows) :]
+                n_rows += len(block)
         except pa.ArrowInvalid as error:
             if misfits:
                 raise self._misfit(misfits[0]) from None
-            if "UTF8" in str(error):
-                raise UnicodeError from error
-            if "straddl" in str(error):
-                raise ReadError(f"A row is longer than {size:,} bytes, or a quote is never closed.") from error
+            if "straddl" in str(error) or ("Could not skip" in str(error) and size < _LONGEST_ROW):
+                if size >= _LONGEST_ROW:
+                    raise ReadError(f"A row is longer than {size >> 20} MB, or a quote is never closed.") from error
+                yield from self._parse(_LONGEST_ROW, max(n_rows, n_given))
+                return
             if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
                 raise
-        if last.endswith(("\n", "\r")) and separator in last:
+        if last.endswith(("\n", "\r")) and self.separator in last:
             raise ReadError(f"The quote before {last[:40]!r} is never closed, and swallows the rest of the file.")
 
     def _misfit(self, row: Any) -> ReadError:

@@ -26,9 +26,15 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
-    """Cells without the spaces around them, and null for one that held nothing else."""
-    if layout(cells)[1].view(np.int8).min(initial=127) > ord(" "):  # bytes beyond ASCII are negative here
+    """Cells without the spaces around them, and null for one that held nothing else. They must be UTF-8."""
+    least = layout(cells)[1].view(np.int8).min(initial=127)
+    if least > ord(" "):
         return cells
+    if least < 0:  # a byte beyond ASCII
+        try:
+            cells.validate(full=True)
+        except pa.ArrowInvalid as error:
+            raise UnicodeError from error
     cells = pc.utf8_trim_whitespace(cells)
     lengths = pc.binary_length(cells)
     return pc.if_else(pc.equal(lengths, 0), None, cells) if pc.min(lengths).as_py() == 0 else cells

@@ -135,7 +135,7 @@ def _in_threads(work: Callable[[pa.RecordBatch], Any], blocks: Iterator[pa.Recor
     n_threads = min(threads.thread_count(None), 4)  # more would only wait for the parser
 
     def parse() -> list[pa.RecordBatch]:
-        return list(itertools.islice(blocks, 4))
+        return list(itertools.islice(blocks, 2))
 
     window = parse()
     while window:

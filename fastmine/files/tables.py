@@ -27,7 +27,7 @@ _NO_TABLES = {
     b"%PDF": "a PDF",
     b"SQLite format": "a database",
 }
-_BLOCK_BYTES = 16 << 20  # also the longest row
+_BLOCK_BYTES = 8 << 20
 _COLUMN_BYTES, _MOST_BLOCK_BYTES = 1 << 17, 128 << 20  # a wide table needs larger blocks to hide the cost of each call
 _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES = 16, 1 << 16  # Arrow reads up to 32 blocks ahead
 
@@ -100,7 +100,8 @@ def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **
     """What `read_table(path, **options)` gives, as frames that each come from about `batch_bytes` of a text file.
 
     This call reads the file through, to settle its types and raise its errors. Memory stays within a few times
-    `batch_bytes`, and no row may be longer than a sixteenth of that. Parquet and ARFF are read whole, as one batch.
+    `batch_bytes`, unless a row is longer than a sixteenth of that.
+    Parquet and ARFF are read whole, as one batch.
     """
     request = _Request(path, **options)
     block_bytes = max(parameters.integer("batch_bytes", batch_bytes, 1) // _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES)
