@@ -6,7 +6,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -53,15 +53,18 @@ def thread_count(n_jobs: int | None) -> int:
 def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
     """`[task(item) for item in items]` on up to `n_threads` threads, this one included. Nested calls run inline."""
     n_helpers = min(n_threads, len(items)) - 1
-    if n_helpers <= 0 or getattr(_this_thread, "in_task", False):
+    if getattr(_this_thread, "in_task", False):
+        return [task(item) for item in _until_interrupted(items)]
+    if n_helpers <= 0:
         return [task(item) for item in items]
 
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
     pending = iter(range(len(items)))
+    interrupted = threading.Event()
 
     def drain() -> None:
-        _this_thread.in_task = True
+        _this_thread.in_task, _this_thread.interrupted = True, interrupted
         try:
             for index in pending:
                 try:
@@ -79,11 +82,12 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -
             for _ in range(n_helpers):
                 helpers.append(_pool().submit(drain))
         drain()
-    finally:
+        _join(helpers)
+    except BaseException:
+        interrupted.set()
         _exhaust(pending)
-        for future in helpers:  # after Ctrl-C too, so that no task writes once the caller has moved on
-            if not future.cancel():
-                future.result()
+        _join(helpers)  # so that no task writes once the caller has moved on
+        raise
     if errors:
         raise errors[min(errors)]  # the one that a single thread would have met
     return results
@@ -98,6 +102,20 @@ def run_aside(task: Callable[[], Result]) -> Result:
     while not wait([future], 0.05).done:  # an endless wait is deaf on Windows, and once Polars has its signal handler
         pass
     return future.result()
+
+
+def _until_interrupted(items: Sequence[Item]) -> Iterator[Item]:
+    """Only the main thread hears Ctrl-C. A long task in another ends at the next item of a nested call."""
+    for item in items:
+        if _this_thread.interrupted.is_set():
+            raise CancelledError
+        yield item
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    for future in helpers:
+        if not future.cancel():
+            future.result()
 
 
 def _exhaust(pending: Iterator[int]) -> None:

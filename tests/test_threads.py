@@ -104,3 +104,22 @@ def test_spans_cover_the_length():
     assert spans(5, 2) == [slice(0, 2), slice(2, 4), slice(4, 5)]
     assert spans(1, 0) == [slice(0, 1)]
     assert spans(0, 3) == []
+
+
+def test_an_interruption_ends_the_nested_work_of_other_threads():
+    started, steps = threading.Event(), []
+
+    def step(index):
+        started.set()
+        steps.append(index)
+        time.sleep(0.005)
+
+    def task(_):
+        if threading.current_thread() is threading.main_thread():
+            started.wait(10)
+            raise KeyboardInterrupt
+        run(step, range(2000), 1)
+
+    with pytest.raises(KeyboardInterrupt):
+        run(task, range(2), 2)
+    assert 0 < len(steps) < 2000
