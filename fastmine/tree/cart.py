@@ -1,6 +1,7 @@
 """CART: binary trees for classes and for numbers, with scikit-learn's parameters."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,11 +11,12 @@ from sklearn.utils import Bunch
 from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
+from fastmine.table.sources import take_rows
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.pruning import prune_by_cost, pruning_path
-from fastmine.tree.ranked import rank_table
+from fastmine.tree.ranked import RankedTable, rank_table
 from fastmine_kernels import criteria
 from fastmine_kernels.criteria import MAX_CLASSES
 from fastmine_kernels.search import scans
@@ -50,13 +52,43 @@ class _Cart(TreeEstimator):
         path = pruning_path(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
         return Bunch(ccp_alphas=np.concatenate([[0.0], path.alphas]), impurities=path.impurities)
 
-    def _grow(self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
-        n_threads = thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
+        """Class numbers or values, weights, and the number of classes."""
+        raise NotImplementedError
+
+    def _rank_once(self, X: Any, y: Any) -> Callable[[np.ndarray], "_Cart"]:
+        """A function that fits a copy to some rows. The others lend it nothing: a rank is only a value's name."""
+        whole = clone(self)
+        table = whole._training_table(X)
+        ranked = whole._rank(table, whole._targets(y, None, table.n_rows)[2])
+
+        def fit(rows: np.ndarray) -> "_Cart":
+            model = clone(self)
+            model.schema_ = table.schema
+            own_y, own_weights, n_classes = model._targets(take_rows(y, rows), None, len(rows))
+            targets, weights = np.zeros(table.n_rows, own_y.dtype), np.zeros(table.n_rows)
+            targets[rows], weights[rows] = own_y, 1.0 if own_weights is None else own_weights
+            model._grow(table, targets, weights, n_classes, ranked)
+            return model
+
+        return fit
+
+    def _threads_for(self, table: Table) -> int:
+        return thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
+
+    def _rank(self, table: Table, n_classes: int) -> RankedTable:
+        max_levels = _HISTOGRAM_ITEMS // max(n_classes, 1) if self.split_search == "auto" else 0
+        return rank_table(table, max_levels, self._threads_for(table))
+
+    def _grow(
+        self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: RankedTable | None = None
+    ) -> None:
+        n_threads = self._threads_for(table)
         n_rows = table.n_rows if weights is None else int(np.count_nonzero(weights))
         plan = self._plan(n_rows, table.n_columns)
         alpha = parameters.number("ccp_alpha", self.ccp_alpha, 0)
-        ranked = rank_table(table, _HISTOGRAM_ITEMS // max(n_classes, 1) if plan.search == scans.AUTO else 0, n_threads)
-        if weights is not None and n_rows < table.n_rows:
+        ranked = shared or self._rank(table, n_classes)
+        if weights is not None and (shared or n_rows < table.n_rows):
             ranked = ranked.select(weights > 0, n_threads)
         tree, self.n_cuts_evaluated_ = grow_tree(ranked, y, weights, n_classes, plan, n_threads)
         self.tree_ = prune_by_cost(tree, alpha) if alpha else tree
@@ -161,14 +193,19 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         table = self._training_table(X)
-        self.classes_, labels = encode_labels(y, table.n_rows)
+        self._grow(table, *self._targets(y, sample_weight, table.n_rows))
+        return self
+
+    _fold_fitter = _Cart._rank_once
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
+        self.classes_, labels = encode_labels(y, n_rows)
         if len(self.classes_) > MAX_CLASSES:
             raise ValueError(
                 f"y has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}. For numbers, use a regressor."
             )
-        weights = encode_weights(sample_weight, table.n_rows, self.class_weight, (self.classes_, labels))
-        self._grow(table, labels, weights, len(self.classes_))
-        return self
+        weights = encode_weights(sample_weight, n_rows, self.class_weight, (self.classes_, labels))
+        return labels, weights, len(self.classes_)
 
 
 class DecisionTreeRegressor(TreeRegressor, _Cart):
@@ -207,5 +244,10 @@ class DecisionTreeRegressor(TreeRegressor, _Cart):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         table = self._training_table(X)
-        self._grow(table, encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows), 0)
+        self._grow(table, *self._targets(y, sample_weight, table.n_rows))
         return self
+
+    _fold_fitter = _Cart._rank_once
+
+    def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
+        return encode_values(y, n_rows), encode_weights(sample_weight, n_rows), 0
