@@ -30,6 +30,8 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "genetic.symbolic": ("SymbolicRegressor",),
     "genetic.system": ("ClassifierSystem",),
     "genetic.weighter": ("GeneticFeatureWeighter",),
+    "judging.comparison": ("compare",),
+    "judging.evaluation": ("evaluate",),
 }
 _SUBMODULES = (
     "datasets",

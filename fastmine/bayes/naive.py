@@ -14,6 +14,7 @@ from sklearn.base import ClassifierMixin
 from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.bayes.display import aligned
+from fastmine.bayes.leaving_out import winners_without_each
 from fastmine.bayes.states import listing
 from fastmine.bayes.tallies import Tallies, natural_levels, read
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
@@ -199,6 +200,17 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
             counts = self.model_.tallies.counts
             if levels.tolist() != list(map(len, counts)) or len(self.classes_) != len(self.model_.priors):
                 raise ValueError("the tallies do not fit the columns or classes")
+
+    def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        if self.cut_points_ is not None:  # every row has a say in the intervals
+            return None
+        table, model, counts = self._query_table(X), self.model_, self.class_count_
+        labels = encode_labels(y, table.n_rows)[1]
+        priors = np.array([self._priors(counts - (np.arange(len(counts)) == own)) for own in range(len(counts))])
+        winners, doubtful = winners_without_each(
+            table, labels, model.tallies, priors, model.alpha, model.var_smoothing, thread_count(self.n_jobs)
+        )
+        return self.classes_.take(winners), doubtful
 
     def _model(self) -> NaiveModel:
         self._require_fitted()

@@ -98,12 +98,7 @@ class Tallies(Saveable):
             )
 
     def gaussians(self, var_smoothing: float) -> tuple[np.ndarray, np.ndarray]:
-        """Means and variances by class and column. A class without values takes the whole column's."""
-        weight, mean, squares = np.moveaxis(self.moments, 2, 0)
-        overall = self.pooled[:, 2] / np.where(self.pooled[:, 0] > 0, self.pooled[:, 0], 1)
-        variance = np.where(weight > 0, squares / np.where(weight > 0, weight, 1), overall) + var_smoothing * overall
-        least = np.minimum(overall, variance.min(axis=0, where=variance > 0, initial=np.inf))
-        return np.where(weight > 0, mean, self.pooled[:, 1]), np.where(variance > 0, variance, _SPIKE * least)
+        return gaussians(self.moments, self.pooled, var_smoothing)
 
     def chances(self, alpha: float) -> list[np.ndarray]:
         """By column, P(level | class). A level without any weight counts as missing, and has NaN."""
@@ -121,6 +116,15 @@ class Tallies(Saveable):
         fitting = all(a.shape == shape and a.dtype == np.float64 for a, shape in zip(arrays, shapes, strict=True))
         if not (n_classes and fitting and self.moments.flags.c_contiguous):
             raise ValueError("the tallies of naive Bayes do not fit together")
+
+
+def gaussians(moments: np.ndarray, pooled: np.ndarray, var_smoothing: float) -> tuple[np.ndarray, np.ndarray]:
+    """Means and variances by class and column. A class without values takes the whole column's."""
+    weight, mean, squares = np.moveaxis(moments, 2, 0)
+    overall = pooled[:, 2] / np.where(pooled[:, 0] > 0, pooled[:, 0], 1)
+    variance = np.where(weight > 0, squares / np.where(weight > 0, weight, 1), overall) + var_smoothing * overall
+    least = np.minimum(overall, variance.min(axis=0, where=variance > 0, initial=np.inf))
+    return np.where(weight > 0, mean, pooled[:, 1]), np.where(variance > 0, variance, _SPIKE * least)
 
 
 def natural_levels(schema: Schema) -> np.ndarray:

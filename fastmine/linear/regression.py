@@ -15,6 +15,8 @@ from fastmine.linear.sums import ProductSums
 from fastmine.table import Column, Schema, Table, encode, encode_like, encode_values, encode_weights
 from fastmine.threads import thread_count
 
+_MOST_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
+
 
 class LinearRegression(LeastSquares):
     """Least squares, with its tests.
@@ -112,6 +114,18 @@ class LinearRegression(LeastSquares):
             eliminated_=[table.schema.names[column] for column in dropped],
         )
         return self
+
+    def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """A row's residual without it is its residual over 1 - leverage, if its absence changes no term."""
+        solution, sums, table = self.solution_, self.solution_.sums, self._query_table(X)
+        has_holes = sums.squares[sums.terms.hole_slots].any()  # they stand for a mean, which every row moves
+        if has_holes or self.positive or self.eliminate is not None or self.tol:
+            return None
+        leverages = self._leverage(table)
+        if not abs(leverages.sum() - len(solution.estimates)) < 1e-9:  # too ill-conditioned to trust
+            return None
+        values, doubtful = encode_values(y, table.n_rows), leverages > _MOST_LEVERAGE
+        return values - (values - self._evaluate(table)) / np.where(doubtful, 1, 1 - leverages), doubtful
 
     def _check_parameters(self) -> tuple[bool, float]:
         parameters.flag("copy_X", self.copy_X)

@@ -240,8 +240,29 @@ class _Voters(_Neighbors):
             f"{self.effective_metric_.title()} distance{power}, {scaled}, on: {', '.join(columns)}"
         )
 
+    def _by_the_others(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """One search serves, except for the rows whose absence would change the distance."""
+        rule, rows = self.memory_.distance, self.memory_.rows
+        numeric = rule.n_categories == 0
+        uses_moments = rule.scale == "standard" or (rule.kind != "gower" and np.isnan(rows).any(axis=0)[numeric].any())
+        if uses_moments or isinstance(self.n_neighbors, str):
+            return None
+        alone = np.zeros(len(rows), bool)  # in its category, or at an end of a column's range
+        for values, is_numeric in zip(rows.T, numeric, strict=True):
+            if is_numeric:
+                ends = np.fmin.reduce(values), np.fmax.reduce(values)
+                for holders in (values == end for end in ends):
+                    alone |= holders & (np.count_nonzero(holders) == 1)
+            else:
+                codes = np.nan_to_num(values + 1).astype(np.intp)
+                alone |= (np.bincount(codes)[codes] == 1) & (codes > 0)
+        return self.predict(None), alone
+
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         """The class numbers or values that votes stand for."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> np.ndarray:
         raise NotImplementedError
 
     def _score(self, predictions: np.ndarray) -> float:
@@ -319,6 +340,8 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         self._require_fitted()
         return self._vote(X, None, lambda votes: votes, np.float64, len(self.classes_))[:, 0]
 
+    _leave_one_out = _Voters._by_the_others
+
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         return votes.argmax(axis=2)
 
@@ -345,6 +368,8 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's value. With None for `X`, each training row's, as the other rows predict it."""
         return self._vote(X, None, self._decide, np.float64)[:, 0]
+
+    _leave_one_out = _Voters._by_the_others
 
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         return votes[:, :, 0]

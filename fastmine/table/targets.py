@@ -16,11 +16,22 @@ from fastmine.table.columns import factorize, kind_of
 from fastmine.table.sources import RawColumn, as_array, open_source, raw_arrow, raw_pandas, raw_series
 
 _DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
+_MOST_NUMBERED_CLASSES = 10
+TASKS = ("classification", "regression")
+
+
+def guess_task(y: RawColumn) -> tuple[str, int]:
+    """The task that a target suggests, and its number of different values. A few whole numbers are classes."""
+    found = factorize(y)[1]
+    if kind_of("y", y) != "number":
+        return "classification", len(found)
+    few = len(found) <= min(_MOST_NUMBERED_CLASSES, max(2, len(y) // 2))
+    return "classification" if few and (found.to_numpy(np.float64) % 1 == 0).all() else "regression", len(found)
 
 
 def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The classes, sorted (or as a categorical declares them, if `declared`), and each row's index among them."""
-    raw = _vector(y, "y", n_rows)
+    raw = raw_vector(y, "y", n_rows)
     if isinstance(raw.dtype, np.dtype) and raw.dtype.kind in "iub":
         labels = np.asarray(raw)
         if labels.min() >= 0 and labels.max() < _DIRECT_LABELS:
@@ -53,7 +64,7 @@ def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.nd
 
 def encode_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     """Finite, contiguous float64 values. They may be the caller's own array: do not write to them."""
-    raw = _vector(y, name, n_rows)
+    raw = raw_vector(y, name, n_rows)
     if isinstance(raw.dtype, pd.CategoricalDtype):
         raw = np.asarray(raw)
     if kind_of(name, raw) not in ("number", "boolean"):
@@ -111,7 +122,7 @@ def _class_weights(class_weight: Any, classes: np.ndarray, indices: np.ndarray) 
     return np.array([parameters.number(f"class_weight[{c!r}]", class_weight.get(c, 1), 0) for c in labels])
 
 
-def _vector(data: Any, name: str, n_rows: int) -> RawColumn:
+def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
     if data is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if sparse.issparse(data):
@@ -131,7 +142,7 @@ def _vector(data: Any, name: str, n_rows: int) -> RawColumn:
     if len(raw.shape) != 1:
         several = " Several outputs are not supported: fit one model for each." if name == "y" else ""
         raise ValueError(f"{name} must hold one value per row, but its shape is {raw.shape}.{several}")
-    if len(raw) != n_rows:
+    if n_rows not in (None, len(raw)):
         raise ValueError(f"X has {n_rows} rows but {name} has {len(raw)}: inconsistent numbers of samples.")
     return raw
 

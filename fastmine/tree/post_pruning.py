@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv
 
 from fastmine import parameters
+from fastmine.judging.folds import stratified
 from fastmine.progress import progress
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.sources import take_rows
@@ -134,12 +135,10 @@ def _folds(cv: Any, targets: _Targets) -> list[tuple[np.ndarray, np.ndarray]]:
     """A number of folds deals the rows out in turn, by class or value, and within those in a fixed random order."""
     places = np.arange(len(targets.y))
     if parameters.is_number(cv) or isinstance(cv, bool) or cv is None:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(targets.weights))
+        rows = np.flatnonzero(targets.weights)
         if parameters.integer("cv", cv, 2) > len(rows):
             parameters.refuse("cv", cv, f"at most the number of rows, {len(rows)}")
-        fold_of = np.full(len(places), -1)
-        fold_of[rows[np.argsort(targets.y[rows], kind="stable")]] = np.arange(len(rows)) % cv
-        return [(places[(fold_of != fold) & (fold_of >= 0)], places[fold_of == fold]) for fold in range(cv)]
+        return [(rows[train], rows[test]) for train, test in stratified(targets.y[rows], np.random.default_rng(0), cv)]
     splits = [(places[train], places[test]) for train, test in check_cv(cv).split(places, targets.y)]
     splits = [(train, test) for train, test in splits if targets.weights[test].any()]
     if not splits:

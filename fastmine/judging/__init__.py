@@ -1,0 +1,1 @@
+"""Estimates of how well models predict, and comparisons of them: `evaluate` and `compare`."""

@@ -1,0 +1,129 @@
+"""A data set, from which folds are cut: as it was given, or with its text numbered once for fastmine's models."""
+
+import copy
+import functools
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import indexable
+
+from fastmine.table import encode_labels, encode_values
+from fastmine.table.columns import factorize, kind_of, sorted_order
+from fastmine.table.sources import RawColumn, open_source, take_rows
+from fastmine.table.targets import raw_vector
+
+
+class Data:
+    """`truth` holds the targets: numbers, or indices into `classes`."""
+
+    def __init__(self, X: Any, y: Any, task: str) -> None:
+        if not (hasattr(X, "shape") or hasattr(X, "__len__")) or isinstance(X, str):
+            raise TypeError(f"X must be an array or a data frame in memory, not {type(X).__name__}.")
+        self.n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        self.X, self.y, self.task = indexable(X)[0], raw_vector(y, "y", self.n_rows), task
+        if not self.n_rows:
+            raise ValueError("X has no rows.")
+        self.classes: np.ndarray | None = None
+        if task == "classification":
+            self.classes, self.truth = encode_labels(self.y, self.n_rows)
+        else:
+            self.truth = encode_values(self.y, self.n_rows)
+
+    def inputs(self, rows: np.ndarray) -> Any:
+        return take_rows(self.X, rows)
+
+    def targets(self, rows: np.ndarray) -> Any:
+        return self.y.take(rows)
+
+    def without_inputs(self) -> "Data":
+        blank = copy.copy(self)
+        blank.X = np.zeros((self.n_rows, 1), bool)
+        return blank
+
+    @functools.cached_property
+    def prepared(self) -> "Prepared":
+        return Prepared(self)
+
+    def encode_predictions(self, predictions: Any, n_rows: int) -> np.ndarray:
+        """In the form of `truth`. Raises unless there is a class or a finite number for each row."""
+        found = np.asarray(predictions)
+        if found.shape not in ((n_rows,), (n_rows, 1)):
+            raise ValueError(f"The model was asked for {n_rows} predictions, and gave an array of shape {found.shape}.")
+        found = found.reshape(n_rows)
+        if self.classes is None:
+            found = found.astype(np.float64, copy=False)
+            answers, faulty = found, ~np.isfinite(found)
+        else:
+            answers = self._class_index.get_indexer(pd.Index(found, dtype=_own_dtype(found))).astype(np.int32)
+            faulty = answers < 0
+        if faulty.any():
+            wanted = "a finite number" if self.classes is None else "one of the classes"
+            raise ValueError(f"The model predicted {found[faulty][:1].tolist()[0]!r}, which is not {wanted}.")
+        return answers
+
+    @functools.cached_property
+    def _class_index(self) -> pd.Index:
+        assert self.classes is not None
+        index = pd.Index(self.classes, dtype=_own_dtype(self.classes))
+        index.get_indexer(index)  # builds its hash table, which threads must not do at once
+        return index
+
+
+class Prepared:
+    """Rows of a data set that fastmine's models take as they would the originals, without reading the text again."""
+
+    def __init__(self, data: Data) -> None:
+        source = open_source(data.X)
+        self._names, self._matrix, self._y = source.names, source.matrix, _Column("y", data.y)
+        if self._matrix is None:
+            labels: list[Any] = source.names or list(range(source.shape[1]))
+            self._columns = {label: _Column(str(label), source.column(index)) for index, label in enumerate(labels)}
+
+    def inputs(self, rows: np.ndarray) -> Any:
+        if self._matrix is None:
+            return pd.DataFrame({label: column.take(rows) for label, column in self._columns.items()}, copy=False)
+        matrix = self._matrix.take(rows, axis=0) if self._matrix.flags.c_contiguous else self._matrix[rows]
+        return matrix if self._names is None else pd.DataFrame(matrix, columns=self._names, copy=False)
+
+    def targets(self, rows: np.ndarray) -> Any:
+        return self._y.take(rows)
+
+
+class _Column:
+    def __init__(self, name: str, raw: RawColumn) -> None:
+        self.text: pd.CategoricalDtype | None = None
+        if isinstance(raw.dtype, pd.CategoricalDtype) or kind_of(name, raw) != "category":
+            self.values = np.asarray(raw) if isinstance(raw.dtype, np.dtype) else raw.array  # type: ignore[union-attr]
+            return
+        codes, found = factorize(raw)
+        order = sorted_order(found)
+        self.text = pd.CategoricalDtype(found[order])
+        self.values = np.append(np.argsort(order), -1).astype(np.min_scalar_type(-len(found) - 1)).take(codes)
+
+    def take(self, rows: np.ndarray) -> Any:
+        values = self.values.take(rows)
+        if self.text is None:
+            return pd.Series(values, dtype=object) if values.dtype == object else values  # or pandas guesses a type
+        seen, text = np.zeros(len(self.text.categories) + 1, bool), self.text
+        seen[values] = True
+        if not seen[:-1].all():  # some models heed declared categories, and must not hear of those of other rows
+            values = np.append(np.cumsum(seen[:-1]) - 1, -1).take(values)
+            text = pd.CategoricalDtype(text.categories[seen[:-1]])
+        return pd.Categorical.from_codes(values, dtype=text, validate=False)
+
+
+def number_groups(groups: Any, n_rows: int) -> np.ndarray:
+    """Each row's group, numbered in sorted order."""
+    codes, found = factorize(raw_vector(groups, "groups", n_rows))
+    if (codes < 0).any():
+        raise ValueError(f"groups is missing in row {codes.argmin()}. Give every row a group, or drop the row.")
+    used = np.flatnonzero(np.bincount(codes))
+    numbers = np.empty(len(found), np.intp)
+    numbers[used[sorted_order(found[used])]] = np.arange(len(used))
+    return numbers.take(codes)
+
+
+def _own_dtype(labels: np.ndarray) -> Any:
+    """Keeps pandas from converting text, and lets True match 1."""
+    return object if labels.dtype.kind in "OUST" else np.int64 if labels.dtype == bool else None

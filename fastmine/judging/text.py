@@ -1,0 +1,54 @@
+"""Results as text and as JSON."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from fastmine.conditions import one_line
+
+
+def columns(lines: Sequence[Sequence[Any]], left: Sequence[int] = (0,)) -> str:
+    """Cells in columns, which are aligned to the right unless listed in `left`."""
+    cells = [[one_line(str(cell)) for cell in line] for line in lines]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join((str.ljust if at in left else str.rjust)(cell, widths[at]) for at, cell in enumerate(line)).rstrip()
+        for line in cells
+    )
+
+
+def figure(value: float) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:#.4g}".rstrip(".")
+
+
+def interval(lower: float, upper: float) -> str:
+    return "" if pd.isna(lower) else f"{figure(lower)} to {figure(upper)}"
+
+
+def chance(p_value: float) -> str:
+    return "" if pd.isna(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def duration(seconds: float) -> str:
+    return "" if pd.isna(seconds) else f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def size(n_bytes: Any) -> str:
+    if pd.isna(n_bytes):
+        return ""
+    return f"{n_bytes / 1e3:.1f} kB" if n_bytes < 1e6 else f"{n_bytes / 1e6:,.1f} MB"
+
+
+def plain(value: Any) -> Any:
+    """What strict JSON can hold: None stands for a missing or infinite number."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
+        return None
+    return value if isinstance(value, str | int | float) else str(value)
