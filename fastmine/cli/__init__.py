@@ -13,6 +13,7 @@ import click
 from fastmine import __version__
 
 COMMANDS = (
+    "compare",
     "demo",
     "discretize",
     "fit",

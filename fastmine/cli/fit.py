@@ -51,16 +51,10 @@ def command(
     tables.check_output(output, [file])
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
-    if target.casefold() in map(str.casefold, drop):
-        raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
-    reading["types"] |= dict.fromkeys(drop, "skip")
-    X, y = _split(tables.read_rows(file, **reading), target, drop_unlabelled)
+    X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
     task, reason = (task, "as asked") if task else models.choose_task(model, y)
     estimator = models.build(model, task, settings)
-    if task == "regression" and y.dtype.kind not in "fiub":
-        raise ValueError(f"The target {y.name!r} does not hold numbers, which regression needs: it has {y.iloc[0]!r}.")
-    if task == "classification" and y.dtype.kind == "f":
-        y = y.astype("int64" if (y % 1 == 0).all() and y.abs().max() < 2**53 else str)
+    y = as_target(y, task)
     click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)
 
     start = time.perf_counter()
@@ -69,6 +63,24 @@ def command(
     fastmine.save(estimator, output)
     click.echo(tables.describe_columns(X, estimator.schema_), err=True)
     click.echo(f"Fitted {models.headline(estimator)} in {seconds:.2f} s, and saved it as {output}.", err=True)
+
+
+def read_labelled(
+    file: str, target: str, drop: tuple[str, ...], drop_unlabelled: bool, reading: dict[str, Any]
+) -> tuple[Any, Any]:
+    """A file's inputs and its target."""
+    if target.casefold() in map(str.casefold, drop):
+        raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
+    reading["types"] |= dict.fromkeys(drop, "skip")
+    return _split(tables.read_rows(file, **reading), target, drop_unlabelled)
+
+
+def as_target(y: Any, task: str) -> Any:
+    if task == "regression" and y.dtype.kind not in "fiub":
+        raise ValueError(f"The target {y.name!r} does not hold numbers, which regression needs: it has {y.iloc[0]!r}.")
+    if task == "classification" and y.dtype.kind == "f":
+        return y.astype("int64" if (y % 1 == 0).all() and y.abs().max() < 2**53 else str)
+    return y
 
 
 def _split(frame: Any, target: str, drop_unlabelled: bool) -> tuple[Any, Any]:

@@ -39,7 +39,6 @@ MODELS = {
     "weighted-knn": Model("nearest neighbours, on evolved weights", "GeneticFeatureWeighter", "GeneticFeatureWeighter"),
 }
 TASKS = ("classification", "regression")
-_MOST_NUMBERED_CLASSES = 10
 _WORDS = {"none": None, "true": True, "false": False}
 
 
@@ -48,15 +47,21 @@ def listing() -> str:
     return "\b\nModels:\n" + "\n".join(f"  {name:{width}}  {model.summary}" for name, model in MODELS.items())
 
 
+def only_task(name: str) -> str | None:
+    model = MODELS[name]
+    return None if model.classifier and model.regressor else TASKS[model.classifier is None]
+
+
 def choose_task(name: str, y: Any) -> tuple[str, str]:
     """The task that suits a model and a target, and the reason."""
-    model = MODELS[name]
-    if not (model.classifier and model.regressor):
-        return TASKS[model.classifier is None], f"{name} does nothing else"
+    from fastmine.table.targets import guess_task
+
+    if task := only_task(name):
+        return task, f"{name} does nothing else"
+    task, count = guess_task(y)
     if y.dtype.kind not in "fiu":
-        return "classification", f"it holds {y.nunique():,} classes"
-    count = y.nunique()
-    if count <= min(_MOST_NUMBERED_CLASSES, max(2, len(y) // 2)) and (y % 1 == 0).all():
+        return "classification", f"it holds {count:,} classes"
+    if task == "classification":
         return "classification", f"it holds just {count} whole numbers; --task regression overrides this"
     return "regression", f"it holds {count:,} different numbers; --task classification overrides this"
 

@@ -217,10 +217,9 @@ def _ranking(
     for (name, line), rank in zip(lines.items(), ranks, strict=True):
         p_value = p_values.get(name, np.nan)
         verdict = "worse" if p_value < 1 - level else "best" if rank == 1 else "not shown worse"
-        records.append(line | {"rank": rank, "p_value": p_value, "verdict": verdict})
+        records.append(line | {"rank": rank, "p_value": p_value, "verdict": verdict, "error": ""})
     records += [{"verdict": "failed", "error": error} for error in errors.values()]
     table = pd.DataFrame(records, pd.Index([*lines, *errors], name="model"), layout)
-    table["error"] = table["error"].fillna("").astype(str)
     return table.astype({name: dtype for name, dtype in _COUNTS.items() if name in layout})
 
 

@@ -1,0 +1,143 @@
+import contextlib
+import json
+import pkgutil
+import re
+from typing import Any
+
+import click
+
+import fastmine
+from fastmine.cli import fit, models, tables
+
+METHODS = (
+    *("auto", "holdout", "subsampling", "kfold", "stratified", "repeated"),
+    *("leave-one-out", "bootstrap", "bootstrap632", "jackknife", "rolling"),
+)
+
+
+@click.command(epilog=models.listing())
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option(
+    "-t", "--target", "targets", required=True, multiple=True, metavar="COLUMN", help="Once, or once for each file."
+)
+@click.option(
+    "-m",
+    "--model",
+    "wanted",
+    multiple=True,
+    metavar="NAME[:P=V,...]",
+    help="One of the models below, or a class such as sklearn.svm.SVC, with any parameters. Repeatable.",
+)
+@click.option(
+    "--method",
+    default="auto",
+    metavar="NAME",
+    help=f"{', '.join(METHODS[1:])}. By default 10 folds, stratified for classes.",
+)
+@click.option("--folds", type=int, metavar="N", help="The number of folds.")
+@click.option("--repeats", type=int, metavar="N", help="The number of repeats or samples.")
+@click.option("--test-size", type=float, metavar="SIZE", help="The share, or the number, of rows in a test.")
+@click.option("--group", metavar="COLUMN", help="Keep rows with the same value together. It is not an input.")
+@click.option("--scoring", metavar="NAME", help="The score to rank by; accuracy or RMSE by default.")
+@click.option("--task", type=click.Choice(models.TASKS), help="By default it follows from the target.")
+@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
+@click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
+@click.option("--seed", "random_state", type=click.IntRange(0), default=0, metavar="N", help="Of folds and models.")
+@click.option("--jobs", "n_jobs", type=int, metavar="N", help="The number of threads or workers; all cores by default.")
+@click.option("--backend", type=click.Choice(["loky", "dask"]), help="Run the folds in other processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the folds on this Dask cluster.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@tables.reads_table
+def command(
+    files: tuple[str, ...],
+    targets: tuple[str, ...],
+    wanted: tuple[str, ...],
+    test_size: float | None,
+    group: str | None,
+    task: str | None,
+    drop: tuple[str, ...],
+    drop_unlabelled: bool,
+    backend: str | None,
+    scheduler: str | None,
+    as_json: bool,
+    reading: dict[str, Any],
+    **options: Any,
+) -> None:
+    """Rank models by cross-validation, and test them against the best.
+
+    \b
+      fastmine compare loans.csv --target repaid
+      fastmine compare houses.parquet -t price --drop id -m linear -m tree:max_depth=4 --json
+    """
+    from fastmine.files.errors import find_column
+
+    if len(targets) not in (1, len(files)):
+        raise click.UsageError(f"Give --target once, or once for each of the {len(files)} file(s).")
+    if scheduler and backend == "loky":
+        raise click.UsageError("--scheduler names a Dask cluster, so it cannot go with --backend loky.")
+    makers = {text: _parse(text) for text in wanted}
+    data_sets, tasks = {}, set()
+    for file, target in zip(files, targets * len(files), strict=False):
+        X, y = fit.read_labelled(file, target, drop, drop_unlabelled, reading)
+        groups = None if group is None else X.pop(find_column(group, list(X.columns)))
+        own_task, reason = (task, "as asked") if task else _choose_task([name for name, _ in makers.values()], y)
+        data_sets[f"{file} ({y.name})" if files.count(file) > 1 else file] = X, fit.as_target(y, own_task), groups
+        tasks.add(own_task)
+        click.echo(f"Read {len(X):,} rows of {file}. Target {y.name!r}: {own_task} ({reason}).", err=True)
+    if len(tasks) > 1:
+        raise click.UsageError("Some targets are classes and some numbers. Compare them apart, or give --task.")
+
+    [task] = tasks
+    chosen = {text: _build(name, settings, task) for text, (name, settings) in makers.items()}
+    (X, y, groups), *others = data_sets.values()
+    options |= {"X": data_sets} if others else {"X": X, "y": y, "groups": groups}
+    options["test_size"] = int(test_size) if test_size and test_size.is_integer() else test_size
+    backend = "dask" if scheduler else backend
+    with _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext():
+        result = fastmine.compare(chosen or None, task=task, backend=backend, **options)
+    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else result.to_text())
+    if len(result.errors) >= len(result.table) - 1:
+        raise click.ClickException("Every model failed.")
+
+
+def _parse(text: str) -> tuple[str, list[str]]:
+    """A model's name and settings, from a text such as "tree:max_depth=3,criterion=entropy"."""
+    name, _, settings = text.partition(":")
+    if "." not in name and (name := name.lower()) not in models.MODELS:
+        raise click.UsageError(f"There is no model {name!r}. Choose from {', '.join(models.MODELS)}, or name a class.")
+    return name, re.split(r",(?=\s*[\w-]+\s*=)", settings) if settings else []
+
+
+def _choose_task(names: list[str], y: Any) -> tuple[str, str]:
+    """The target decides, unless the models that do only one task all do the other."""
+    from fastmine.judging.models import declared_task
+
+    by_target = models.choose_task("tree", y)
+    own = {declared_task(_foreign(name)) if "." in name else models.only_task(name) for name in names} - {None}
+    return (str(own.pop()), "the models do nothing else") if len(own) == 1 and by_target[0] not in own else by_target
+
+
+def _build(name: str, settings: list[str], task: str) -> Any:
+    if "." not in name:
+        return models.build(name, models.only_task(name) or task, settings)  # one for the other task is shown failing
+    return models.configure(_foreign(name), settings) if settings else _foreign(name)
+
+
+def _foreign(name: str) -> Any:
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.UsageError(f"The model {name} cannot be imported: {error}.") from error
+    if not (isinstance(found, type) and hasattr(found, "fit") and hasattr(found, "set_params")):
+        raise click.UsageError(f"{name} is not a class of models in scikit-learn's style.")
+    return found()
+
+
+def _dask_client(scheduler: str | None, n_jobs: int | None) -> Any:
+    from fastmine.extras import require
+    from fastmine.threads import thread_count
+
+    client = require("distributed", "dask").Client
+    if scheduler:
+        return client(scheduler)
+    return client(n_workers=thread_count(n_jobs), threads_per_worker=1, host="127.0.0.1", dashboard_address=None)

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+import fastmine
+from fastmine.cli import compare, main
+from fastmine.judging import folds
+
+
+@pytest.fixture
+def loans(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X, y = fastmine.datasets.make_agrawal(300, 2, random_state=0)
+    X.assign(repaid=y).to_csv("loans.csv", index=False)
+    X.assign(good=y)[:150].to_csv("early.csv", index=False)
+    return fastmine.read_table("loans.csv")
+
+
+def run(line, code=0):
+    result = CliRunner().invoke(main, ["compare", *line.split()])
+    assert result.exit_code == code, result.output
+    return result
+
+
+def scores(line):
+    return {model["model"]: model["score"] for model in json.loads(run(f"{line} --json").stdout)["models"]}
+
+
+@pytest.mark.parametrize("target", ["repaid", "salary"])
+def test_the_default_models_score_as_in_python(loans, target):
+    expected = fastmine.compare(None, loans.drop(columns=target), loans[target], 3)
+    assert not expected.errors
+    assert scores(f"loans.csv --target {target} --folds 3") == expected.table["score"].to_dict()
+
+
+def test_models_with_settings_and_anyones_classes(loans):
+    X, y = loans.drop(columns=["repaid", "zipcode"]), loans["repaid"]
+    model = fastmine.DecisionTreeClassifier(max_depth=2, criterion="entropy")
+    expected = fastmine.evaluate(model, X, y, "holdout", test_size=2, groups=loans["zipcode"], random_state=3)
+    names = "tree:max_depth=2,criterion=entropy", "sklearn.naive_bayes.GaussianNB:var_smoothing=0.1"
+    found = scores(
+        f"loans.csv -t repaid -m {names[0]} -m {names[1]} --method holdout --test-size 2 --group zipcode --seed 3"
+    )
+    assert set(found) == {*names, "baseline"}
+    assert found[names[0]] == expected.score
+
+
+def test_a_model_that_fails_is_shown(loans):
+    text = run("loans.csv -t repaid -m c45 -m linear -m tree:max_depth=0").stdout
+    assert "linear failed. TypeError: LinearRegression does regression" in text
+    assert "max_depth must be" in text
+    assert "nan" not in text.lower()
+    assert "Every model failed" in run("loans.csv -t repaid -m tree:max_depth=0", 1).output
+
+
+def test_several_files(loans):
+    found = json.loads(run("loans.csv early.csv -t repaid -t good -m tree --json").stdout)
+    assert {name: one["rows"] for name, one in found["data_sets"].items()} == {"loans.csv": 300, "early.csv": 150}
+    assert found["best"] == "tree"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("loans.csv -t repaid -m forrest", "no model 'forrest'"),
+        ("loans.csv -t repaid -m nowhere.Model", "cannot be imported"),
+        ("loans.csv -t repaid -m math.pi", "not a class"),
+        ("loans.csv -t repaid -t age", "once for each"),
+        ("loans.csv early.csv -t repaid -t salary", "Compare them apart"),
+    ],
+)
+def test_mistakes(loans, line, message):
+    assert message in run(line, 2).output
+
+
+def test_the_help_lists_every_method():
+    assert [name.replace("-", "_") for name in compare.METHODS] == list(folds._METHODS)
