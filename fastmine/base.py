@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from fastmine.html import Displayed
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table, encode, encode_like
 from fastmine.threads import thread_count
@@ -29,7 +30,7 @@ def all_or_nothing(fit: Method) -> Method:
     return cast(Method, guarded)
 
 
-class Estimator(Saveable, BaseEstimator):
+class Estimator(Displayed, Saveable, BaseEstimator):
     """An estimator of raw tables. `schema_` holds the columns that it was fitted on."""
 
     schema_: Schema

@@ -12,6 +12,7 @@ from fastmine.conditions import one_line
 # Neighbours differ in lightness too, for readers who confuse hues.
 COLOURS = ("#3b74b8", "#ee9b3a", "#3d9c7a", "#cf5560", "#9a86d1", "#8a6244", "#6cc3dd", "#e69ac6", "#b3bd4a", "#2c4468")
 OTHER = "#b4bac2"  # of all the classes that have no colour of their own
+VERDICT_COLOURS = {"best": COLOURS[0], "not shown worse": COLOURS[6], "worse": "#9aa2ad", "failed": OTHER}
 _MOST_PANELS = 60
 
 
@@ -51,18 +52,23 @@ def percent(share: float) -> str:
 
 def number(value: float, digits: int = 4) -> str:
     """To `digits` significant digits, but with all of its whole part if that is easy to read."""
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:,.{digits}g}"
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
     return f"{number(count)} {noun if count == 1 else plural or noun + 's'}"
 
 
+def largest(values: np.ndarray, most: int) -> np.ndarray:
+    """Their indices, the largest first."""
+    return np.argsort(-values, kind="stable")[:most]
+
+
 class ClassKey:
     """A colour for each class or, if they are too many, for the commonest; the others then share one."""
 
     def __init__(self, classes: np.ndarray, weights: np.ndarray) -> None:
-        own = np.sort(np.argsort(-weights, kind="stable")[: len(COLOURS)])
+        own = np.sort(largest(weights, len(COLOURS)))
         self.names, self.colours = [str(name) for name in classes[own]], list(COLOURS[: len(own)])
         self.groups = np.full(len(classes), len(own))  # by class, the index of its name and colour
         self.groups[own] = np.arange(len(own))

@@ -17,6 +17,7 @@ from fastmine.bayes.graph import Graph
 from fastmine.bayes.inference import Answers, Inference, Tables
 from fastmine.bayes.states import Names, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
 from fastmine.files.errors import ReadError
+from fastmine.html import Displayed
 from fastmine.saveable import Saveable
 from fastmine.threads import thread_count
 from fastmine_kernels.bayes.junction import NONE
@@ -34,7 +35,7 @@ _FEW_EFFECTIVE_SAMPLES = 100
 Arcs = Iterable[tuple[str, str]]
 
 
-class BayesianNetwork(Saveable):
+class BayesianNetwork(Displayed, Saveable):
     """An acyclic graph of discrete variables, each with a table of its probabilities given its parents.
 
     states: each variable's list of states, or a table of rows to take variables and states from.

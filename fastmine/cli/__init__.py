@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from fastmine import __version__
+from fastmine.extras import MissingExtraError
 
 COMMANDS = (
     "compare",
@@ -20,6 +21,7 @@ COMMANDS = (
     "forecast",
     "generate",
     "network",
+    "plot",
     "predict",
     "show",
     "warmup",
@@ -43,7 +45,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
             context.exit(_PIPE_CLOSED)
-        except (ValueError, TypeError, OSError, MemoryError) as error:
+        except (ValueError, TypeError, OSError, MemoryError, MissingExtraError) as error:
             if os.environ.get("FASTMINE_TRACEBACK"):
                 raise
             raise click.ClickException(_explain(error)) from error

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, tables
+from fastmine.cli import models, plot, tables
 
 _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
 
@@ -16,6 +16,7 @@ _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
 @click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column as it is, such as an id. Repeatable.")
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@plot.option("the cuts")
 @tables.reads_table
 def command(
     file: str,
@@ -24,6 +25,7 @@ def command(
     settings: tuple[str, ...],
     keep: tuple[str, ...],
     output: Path | None,
+    picture: Path | None,
     reading: dict[str, Any],
 ) -> None:
     """Replace numbers by intervals that tell classes apart.
@@ -41,6 +43,7 @@ def command(
         tables.check_output(output, [file])
         if output.suffix.lower() in (".arff", ".parquet"):
             raise click.UsageError(f"The table is written as CSV, so {output} would not open. End its name in .csv.")
+    plot.check(picture, file, output)
     discretizer = models.configure(getattr(fastmine, _METHODS[method])(encode="label"), settings)
     frame = tables.read_rows(file, **reading | {"types": dict.fromkeys(keep, "text") | reading["types"]})
     target, *kept = (find_column(name, list(frame.columns)) for name in (target, *keep))
@@ -48,6 +51,7 @@ def command(
     if X.columns.empty or y.empty:
         raise ValueError(f"The file needs a column besides the target {target!r}, and rows in which that is known.")
     discretizer.set_output(transform="pandas").fit(X.loc[y.index], y)
+    plot.write(picture, discretizer, X=X.loc[y.index], y=y)
     converted = discretizer.transform(X)
     for name, labels in zip(X.columns, discretizer.labels_, strict=True):
         if labels:

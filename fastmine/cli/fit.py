@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, pruning, tables
+from fastmine.cli import models, plot, pruning, tables
 
 
 @click.command(epilog=models.listing())
@@ -27,6 +27,7 @@ from fastmine.cli import models, pruning, tables
 @click.option("--prune", type=click.Choice(pruning.METHODS), help="Prune the fitted tree by this method.")
 @click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
 @click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
+@plot.option("the model")
 @tables.reads_table
 def command(
     file: str,
@@ -38,6 +39,7 @@ def command(
     prune: str | None,
     drop: tuple[str, ...],
     drop_unlabelled: bool,
+    picture: Path | None,
     reading: dict[str, Any],
 ) -> None:
     """Learn a model from a CSV, TSV, Parquet or ARFF file.
@@ -49,11 +51,14 @@ def command(
     from fastmine.files.models import is_model_file
 
     tables.check_output(output, [file])
+    plot.check(picture, file, output)
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
     X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
     task, reason = (task, "as asked") if task else models.choose_task(model, y)
     estimator = models.build(model, task, settings)
+    if picture:
+        plot.check_model(estimator)
     y = as_target(y, task)
     click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)
 
@@ -63,6 +68,7 @@ def command(
     fastmine.save(estimator, output)
     click.echo(tables.describe_columns(X, estimator.schema_), err=True)
     click.echo(f"Fitted {models.headline(estimator)} in {seconds:.2f} s, and saved it as {output}.", err=True)
+    plot.write(picture, estimator, X=X, y=y)
 
 
 def read_labelled(

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, tables
+from fastmine.cli import models, plot, tables
 
 _METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
@@ -30,6 +30,7 @@ _FEW_CELLS = 10**7
     help="Of intervals; 0.95 by default.",
 )
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@plot.option("the forecasts")
 @tables.reads_table
 def command(
     file: str,
@@ -41,6 +42,7 @@ def command(
     steps: int,
     level: float,
     output: Path | None,
+    picture: Path | None,
     reading: dict[str, Any],
 ) -> None:
     """Forecast series, with intervals, as CSV on standard output.
@@ -53,6 +55,7 @@ def command(
 
     if output:
         tables.check_output(output, [file])
+    plot.check(picture, file, output)
     forecaster = models.configure(getattr(fastmine.forecast, _METHODS[model])(), settings)
     frame = tables.read_rows(file, **reading)
     names = list(frame.columns)
@@ -70,10 +73,11 @@ def command(
     if time in chosen or by in chosen or (by and by == time):
         raise click.UsageError("--target, --time and --by must name different columns.")
 
-    forecaster.fit(_series(frame, chosen, time, by))
+    forecaster.fit(series := _series(frame, chosen, time, by))
     click.echo(f"Read {len(frame):,} rows, in order of {repr(time) if time else 'the file'}.", err=True)
     click.echo(forecaster.to_text(), err=True)
     result = forecaster.forecast_interval(steps, level)
+    plot.write(picture, forecaster, y=series, steps=steps, level=level)
     headings = ["series", *([by] if by else []), time or "step"]
     if not time:
         result = result.rename(index=lambda position: position - len(frame) + 1, level=-1)

@@ -14,6 +14,7 @@ from fastmine.base import all_or_nothing
 from fastmine.forecast.clock import Clock, find_clock
 from fastmine.forecast.series import Batch, SeriesForm, read_series
 from fastmine.forecast.times import as_times
+from fastmine.html import Displayed
 from fastmine.saveable import Saveable
 from fastmine.threads import thread_count
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
@@ -25,7 +26,7 @@ MAX_FORECASTS = 10**8
 _MOST_PRINTED = 20
 
 
-class Forecaster(Saveable, BaseEstimator):
+class Forecaster(Displayed, Saveable, BaseEstimator):
     """Figures such as `level_` are numbers for one series, and arrays or pandas series for several."""
 
     n_jobs: int | None

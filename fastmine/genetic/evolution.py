@@ -14,6 +14,7 @@ from scipy.optimize import OptimizeResult
 from fastmine import threads
 from fastmine.genetic.encodings import BitString
 from fastmine.genetic.problem import Mapper, Problem
+from fastmine.html import Displayed
 from fastmine.saveable import Saveable
 from fastmine_kernels.genetic import breeding, loop, selection
 
@@ -51,7 +52,7 @@ class Checkpoint(Saveable):
     history: np.ndarray
 
 
-class Result(OptimizeResult):
+class Result(Displayed, OptimizeResult):
     """SciPy's result, which can draw its history."""
 
     def plot(self, ax: Any = None) -> "Figure":
@@ -61,6 +62,11 @@ class Result(OptimizeResult):
         if "history" not in self:
             raise ValueError("Only a finished run has a history to draw.")
         return draw(self.history, ax)
+
+    def _html(self) -> str:
+        from fastmine.html.models import search_html
+
+        return search_html(self)
 
 
 class Evolution:

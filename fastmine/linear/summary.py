@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fastmine.html import Displayed
 from fastmine.linear.solution import LinearSolution
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Displayed):
     """Without an intercept, sums of squares are taken about zero. What the rows are too few to tell is NaN."""
 
     equation: str
@@ -36,6 +37,11 @@ class Summary:
         )
         texts = [table.to_string(float_format="{:.6g}".format) for table in tables]
         return "\n\n".join([self.equation, *texts, figures, "\n".join(self.notes)]).rstrip()
+
+    def _html(self) -> str:
+        from fastmine.html.models import summary_html
+
+        return summary_html(self)
 
 
 def t_quantile(level: float, df: np.ndarray | int) -> np.ndarray:

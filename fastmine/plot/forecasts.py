@@ -46,7 +46,8 @@ def draw(model: Forecaster, y: Any, steps: int, level: float, series: Any, ax: A
             marker = "o" if len(past) <= 40 or past[place].isna().any() else ""
             ax.plot(_places(past.index), past[place], color=INK, linewidth=1.1, marker=marker, ms=2, label="actual")
         _forecast(ax, future, bounds[index], level)
-        titled(ax, label(names[index], 48), ", ".join(notes) if len(axes) == 1 else "")
+        name = ", ".join(map(str, names[index])) if isinstance(names[index], tuple) else names[index]
+        titled(ax, label(name, 48), ", ".join(notes) if len(axes) == 1 else "")
     if len(axes) == 1:
         axes[0].legend()
     else:

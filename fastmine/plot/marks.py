@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 
-from fastmine.plot.style import BLUE, MUTED, canvas, label, with_commas
+from fastmine.plot.style import BLUE, INK, MUTED, canvas, label, with_commas
 from fastmine.table import Column
 
 _MOST_DOTS = 5000
@@ -74,13 +74,21 @@ def as_dates(axis: Axis, timezone: Any = None) -> None:
     axis.set_major_formatter(dates.ConciseDateFormatter(locator, timezone))
 
 
+def as_rows(ax: Axes, names: list[str]) -> None:
+    """Names down the left side, from the top."""
+    ax.set_yticks(range(len(names)), names, color=INK)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0, pad=6)
+    ax.spines["left"].set_visible(False)
+
+
 def swatch(colour: Any) -> patches.Patch:
     return patches.Patch(facecolor=colour, linewidth=0)
 
 
 def inches(text: str, size: float, weight: str = "normal") -> float:
     """The width of a text's longest line."""
-    font = FontProperties(rcParams["font.family"], size=size, weight=weight)
+    font = FontProperties(family=rcParams["font.family"], size=size, weight=weight)
     lines = text.replace(r"\$", "$").split("\n")
     return max(text_to_path.get_text_width_height_descent(line, font, False)[0] for line in lines) / 72 * 1.03
 

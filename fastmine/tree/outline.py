@@ -19,6 +19,7 @@ _DEEPEST = 60
 class Twig:
     """A node, or the branches of one that were left out."""
 
+    node: int | None
     condition: str
     depth: int
     weight: float
@@ -50,7 +51,7 @@ class Outline:
         self.key = None if classes is None else ClassKey(classes, tree.value[0, 0])
         self.has_equations = hasattr(model, "_equation")
         self._leaves_before = np.concatenate([[0], np.cumsum(tree.feature == LEAF)])
-        self._opened = _open(tree, most)
+        self._opened = open_nodes(tree, most)
         self._tests: dict[int, Condition] = {}  # by the node that each leads to
         for node, (shown, _) in self._opened.items():
             tests = branch_conditions(tree, node)
@@ -86,6 +87,9 @@ class Outline:
         start, end = sorted(0.98 * (mean - self._least) / self._range for mean in (self.root.value[0], twig.value[0]))
         return [(self.colour(twig), start, end - start + 0.02)]
 
+    def mean(self, twig: Twig) -> str:
+        return number(twig.value[0], self._digits)
+
     def colour(self, twig: Twig) -> str:
         """That of the heaviest class, or of a mean below or above the root's."""
         if not twig.weight or (not self.key and twig.value[0] == self.root.value[0]):
@@ -98,6 +102,7 @@ class Outline:
         tree = self._tree
         shown, left_out = self._opened.get(node, ([], []))
         twig = Twig(
+            node,
             self._text(self._tests[node]) if node else "all rows",
             int(tree.depth[node]),
             float(tree.weighted_n_node_samples[node]),
@@ -112,7 +117,9 @@ class Outline:
             value = np.average(tree.value[nodes, 0], axis=0, weights=weights if weights.any() else None)
             leaves = int((self._leaves_before[ends] - self._leaves_before[nodes]).sum())
             text = f"{len(nodes):,} more branches"
-            twig.children.append(Twig(text, twig.depth + 1, weights.sum(), value, self._answer(value, None), leaves))
+            twig.children.append(
+                Twig(None, text, twig.depth + 1, weights.sum(), value, self._answer(value, None), leaves)
+            )
         return twig
 
     def _text(self, test: Condition) -> str:
@@ -150,7 +157,7 @@ class Outline:
 Span = tuple[int, int]  # a subtree's first node, and the node after its last
 
 
-def _open(tree: Tree, most: int) -> dict[int, tuple[list[Span], list[Span]]]:
+def open_nodes(tree: Tree, most: int) -> dict[int, tuple[list[Span], list[Span]]]:
     """For each node that is opened, the branches that are shown and those that are left out."""
     weights, opened, room = tree.weighted_n_node_samples, {}, most - 1
     waiting = [(0.0, 0, tree.node_count)]

@@ -1,0 +1,87 @@
+import inspect
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastmine
+from fastmine.cli import tables
+
+_PICTURES = (".png", ".svg", ".pdf")
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def option(what: str) -> Any:
+    """The `--plot` of other commands, which receive it as `picture`."""
+    return click.option("--plot", "picture", type=_FILE, help=f"Draw {what} in this .png, .svg or .pdf file.")
+
+
+def check(picture: Path | None, *others: str | Path | None) -> None:
+    """Refuses, before any long work, a picture that cannot be made or would replace one of the other files."""
+    if picture is None:
+        return
+    if picture.suffix.lower() not in _PICTURES:
+        raise click.UsageError(f"A picture's name ends in {', '.join(_PICTURES)}, which {picture} does not.")
+    if picture.resolve() in (Path(other).resolve() for other in others if other):
+        raise click.UsageError(f"The picture would overwrite {picture}. Choose another name.")
+    tables.check_output(picture, [])
+
+    from fastmine.extras import require
+
+    require("matplotlib", "plot").use("agg")  # which opens no window
+
+
+def check_model(model: Any) -> None:
+    if not hasattr(model, "plot"):
+        raise click.UsageError(f"A {type(model).__name__} has no picture. For a web page: fastmine plot -o model.html")
+
+
+def write(picture: Path | None, subject: Any, **offered: Any) -> None:
+    """Draws the subject, with those of the `offered` arguments that its `plot` takes."""
+    if picture is not None:
+        from fastmine.plot.style import save
+
+        taken = inspect.signature(subject.plot).parameters
+        save(subject.plot(**{name: value for name, value in offered.items() if name in taken}), picture)
+
+
+def write_page(path: Path, page: str) -> None:
+    from fastmine.files.atomic import replacing
+
+    with replacing(path) as file:
+        file.write(page.encode())
+
+
+@click.command()
+@click.argument("model", type=click.Path(path_type=Path))
+@click.option("-o", "--output", required=True, type=_FILE, help="A .png, .svg, .pdf or .html file.")
+@click.option("--max-leaves", type=click.IntRange(1), metavar="N", help="Of a tree: 50, or 1,000 on a web page.")
+def command(model: Path, output: Path, max_leaves: int | None) -> None:
+    """Draw a saved model, as a picture or a web page.
+
+    Trees, ensembles, networks and forecasters have pictures. Every model has a page, on which a tree folds and unfolds.
+    For the pictures that need the rows, give --plot to fit, discretize or forecast.
+
+    \b
+      fastmine plot loans.fm -o loans.svg --max-leaves 20
+      fastmine plot loans.fm -o loans.html
+    """
+    from fastmine.html.models import PAGE_LEAVES, model_html
+    from fastmine.html.parts import page
+
+    is_page = output.suffix.lower() in (".html", ".htm")
+    tables.check_output(output, [model])
+    check(None if is_page else output)
+    estimator = fastmine.load(model)
+    name = type(estimator).__name__
+    if not getattr(estimator, "__sklearn_is_fitted__", lambda: True)():
+        raise ValueError(f"{model} holds a {name} that is not fitted.")
+    if max_leaves and not hasattr(estimator, "tree_"):
+        raise click.UsageError(f"--max-leaves is for trees, and this is a {name}.")
+    if is_page:
+        write_page(output, page(model.name, model_html(estimator, max_leaves or PAGE_LEAVES)))
+        return
+    check_model(estimator)
+    if "X" in inspect.signature(estimator.plot).parameters:
+        raise click.UsageError(f"The picture of a {name} needs its rows. Give --plot to fit or discretize.")
+    write(output, estimator, **({"max_leaves": max_leaves} if max_leaves else {}))

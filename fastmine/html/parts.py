@@ -1,0 +1,114 @@
+"""The pieces of every page. `tag` escapes whatever is not already `Html`, so users' text can only be text."""
+
+import functools
+import html
+import re
+from collections.abc import Iterable, Sequence
+from importlib import resources
+from typing import Any
+
+import pandas as pd
+
+from fastmine.conditions import one_line
+from fastmine.looks import COLOURS, counted, number, short
+
+MOST_ROWS = 60
+_MOST_COLUMNS, _LONGEST_CELL = 20, 300
+_MOST_LINES, _LONGEST_LINE = 200, 400
+
+
+class Html(str):
+    pass
+
+
+def join(*children: Any) -> Html:
+    """Text, numbers, `Html`, and lists of those. None is left out."""
+    return Html("".join(map(_markup, children)))
+
+
+def _markup(child: Any) -> str:
+    if isinstance(child, list):
+        return join(*child)
+    return "" if child is None else child if isinstance(child, Html) else html.escape(one_line(str(child)))
+
+
+def tag(name: str, *children: Any, **attributes: Any) -> Html:
+    """`name` is as in a style sheet: "td.note" is a cell of the class "note"."""
+    name, *classes = name.split(".")
+    attributes["class"] = " ".join(classes)
+    written = "".join(f' {key}="{html.escape(str(value))}"' for key, value in attributes.items() if value)
+    return Html(f"<{name}{written}>{join(*children)}</{name}>")
+
+
+def heading(title: Any, *notes: Any) -> Html:
+    return join(tag("p.title", short(title, _LONGEST_CELL)), [note(text) for text in notes if text])
+
+
+def note(text: Any) -> Html:
+    return tag("p.note", text)
+
+
+def bar(parts: Iterable[tuple[str, float, float]], title: str = "") -> Html:
+    """From the (colour, start, length) of each part, as shares of the whole."""
+    pieces = [
+        tag("i", style=f"left:{start:.1%};width:{length:.1%};background:{colour}")
+        for colour, start, length in parts
+        if length >= 0.002
+    ]
+    return tag("span.bar", pieces, title=title)
+
+
+def share_bar(share: float) -> Html:
+    return bar([(COLOURS[0], 0, share)])
+
+
+def table(head: Sequence[Any], rows: Sequence[Sequence[Any]], left: Sequence[int] = (0,), total: int = 0) -> Html:
+    """The first rows of `total`. Columns are aligned to the right unless listed in `left`."""
+
+    def line(kind: str, cells: Sequence[Any]) -> Html:
+        texts = [cell if isinstance(cell, Html) else short(cell, _LONGEST_CELL) for cell in cells]
+        return tag("tr", [tag(kind + ".left" * (at in left), text) for at, text in enumerate(texts)])
+
+    body = tag("tbody", [line("td", cells) for cells in rows[:MOST_ROWS]])
+    more = max(total, len(rows)) - min(len(rows), MOST_ROWS)
+    return join(tag("div.scroll", tag("table", tag("thead", line("th", head)), body)), _more(more, "more row"))
+
+
+def frame_table(frame: pd.DataFrame, digits: int = 6) -> Html:
+    def cell(value: Any) -> Any:
+        return "" if pd.isna(value) else number(value, digits) if isinstance(value, int | float) else value
+
+    shown = frame.iloc[:MOST_ROWS, :_MOST_COLUMNS]
+    rows = [[name, *map(cell, values)] for name, *values in shown.itertuples()]
+    return table([frame.index.name or "", *shown.columns], rows, total=len(frame))
+
+
+def preformatted(text: str) -> Html:
+    lines = text.split("\n", _MOST_LINES)
+    shown = Html("\n".join(join(short(line, _LONGEST_LINE)) for line in lines[:_MOST_LINES]))
+    return join(tag("pre", shown), _more(text.count("\n") + 1 - _MOST_LINES, "more line"))
+
+
+def _more(count: int, noun: str) -> Html | None:
+    return note(f"and {counted(count, noun)}") if count > 0 else None
+
+
+@functools.cache
+def _styles(name: str) -> Html:
+    text = resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
+    return tag("style", Html(re.sub(r"/\*.*?\*/|\n *", "", text)))
+
+
+def fragment(*children: Any) -> Html:
+    """For a notebook, which would otherwise typeset the text between two dollars."""
+    return tag("div.fastmine.tex2jax_ignore.mathjax_ignore", _styles("parts.css"), *children)
+
+
+def page(title: str, *children: Any) -> str:
+    """A whole file. Its policy tells the browser to fetch and run nothing."""
+    head = Html(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+    )
+    parts = tag("head", head, tag("title", title), _styles("page.css")), tag("body", tag("main", fragment(*children)))
+    return f"<!DOCTYPE html>\n{tag('html', *parts, lang='en')}\n"
