@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, plot, pruning, tables
+from fastmine.cli import large, models, plot, pruning, tables
 
 
 @click.command(epilog=models.listing())
@@ -27,6 +27,7 @@ from fastmine.cli import models, plot, pruning, tables
 @click.option("--prune", type=click.Choice(pruning.METHODS), help="Prune the fitted tree by this method.")
 @click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
 @click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
+@click.option("--memory-limit", metavar="SIZE", help="Grow the same tree within this, such as 256MB, from any file.")
 @plot.option("the model")
 @tables.reads_table
 def command(
@@ -39,6 +40,7 @@ def command(
     prune: str | None,
     drop: tuple[str, ...],
     drop_unlabelled: bool,
+    memory_limit: str | None,
     picture: Path | None,
     reading: dict[str, Any],
 ) -> None:
@@ -47,6 +49,7 @@ def command(
     \b
       fastmine fit loans.csv --target repaid -o loans.fm
       fastmine fit houses.parquet -t price -p max_depth=8 -p min_samples_leaf=20 --drop id -o houses.fm
+      fastmine fit loans.csv -t repaid -m sprint --memory-limit 256MB -o loans.fm
     """
     from fastmine.files.models import is_model_file
 
@@ -54,6 +57,10 @@ def command(
     plot.check(picture, file, output)
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
+    if memory_limit is not None or model in large.STREAMED:
+        reading["types"] |= dict.fromkeys(drop, "skip")
+        tree = large.fit(file, target, model, output, settings, task, prune, drop_unlabelled, memory_limit, reading)
+        return plot.write(picture, tree)
     X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
     task, reason = (task, "as asked") if task else models.choose_task(model, y)
     estimator = models.build(model, task, settings)

@@ -19,6 +19,8 @@ class Model(NamedTuple):
 
 MODELS = {
     "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
+    "sliq": Model("the same tree beyond memory, with a class list", "SLIQClassifier"),
+    "sprint": Model("the same tree beyond memory, from divided lists", "SPRINTClassifier"),
     "c45": Model("C4.5: a branch for each category, pruned", "C45Classifier"),
     "id3": Model("a branch for each category or interval (ID3)", "ID3Classifier"),
     "id4": Model("an incremental ID3 that keeps no rows", "ID4Classifier"),

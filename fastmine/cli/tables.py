@@ -5,7 +5,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,19 +90,24 @@ def describe_columns(frame: Any, schema: Any) -> str:
     return text + f"\n  and {len(schema.columns) - len(lines):,} more" * (len(lines) < len(schema.columns))
 
 
-def write_csv(frame: Any, output: Path | None) -> None:
-    """To a file, whole or not at all, or to standard output. Text that a spreadsheet would run gets an apostrophe."""
+def write_csv(frames: Any, output: Path | None) -> None:
+    """Writes a frame, or an iterator of consecutive ones: to a file, whole or not at all, or to standard output.
+
+    Text that a spreadsheet would run gets an apostrophe.
+    """
     from fastmine.files.atomic import replacing
 
     def defused(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
-    frame = frame.rename(columns=defused)
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        if formulas := {cell: defused(cell) for cell in frame[name].dropna().unique() if defused(cell) is not cell}:
-            frame[name] = frame[name].astype(object).replace(formulas)
     with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
-        frame.to_csv(file, index=False, lineterminator="\n", encoding="utf-8", mode="wb")
+        for index, frame in enumerate(frames if isinstance(frames, Iterator) else [frames]):
+            frame = frame.rename(columns=defused)
+            for name in frame.select_dtypes(exclude=["number", "bool"]):
+                cells = frame[name].dropna().unique()
+                if formulas := {cell: defused(cell) for cell in cells if defused(cell) is not cell}:
+                    frame[name] = frame[name].astype(object).replace(formulas)
+            frame.to_csv(file, header=not index, index=False, lineterminator="\n", encoding="utf-8", mode="wb")
 
 
 def _printable(text: str) -> str:

@@ -80,12 +80,19 @@ def _genetic(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.GeneticFeatureWeighter(population_size=2, generations=0).fit(X, classes)
 
 
+def _large(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    for max_depth in (3, 20):  # the depth sets the width of SLIQ's class list
+        fastmine.SLIQClassifier(max_depth=max_depth, prune="mdl").fit(X, classes).predict(X)
+    fastmine.SPRINTClassifier(max_leaf_nodes=8).fit(X, classes)
+
+
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
     "discretizers": _discretizers,
     "c45": _c45,
     "pruning": _pruning,
+    "large": _large,
     "classic": _classic,
     "model-trees": _model_trees,
     "neighbors": _neighbors,

@@ -56,7 +56,7 @@ def read_table(
     a cell. `multiline` accepts quoted cells whose lines look like whole rows. docs/files.md gives the rules that
     apply without them.
     """
-    request = _Request(
+    request = Request(
         path,
         columns,
         types,
@@ -103,7 +103,7 @@ def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **
     `batch_bytes`, unless a row is longer than a sixteenth of that.
     Parquet and ARFF are read whole, as one batch.
     """
-    request = _Request(path, **options)
+    request = Request(path, **options)
     block_bytes = max(parameters.integer("batch_bytes", batch_bytes, 1) // _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES)
     with request.explained():
         table = request.open()
@@ -116,7 +116,7 @@ def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **
 
 
 @dataclass
-class _Request:
+class Request:
     """The arguments of `read_table`."""
 
     path: str | os.PathLike[str]
@@ -200,11 +200,11 @@ class _Request:
 
     def survey(self, file: Delimited, block_bytes: int, keep: bool) -> Survey:
         notation = Notation(self.decimal, file.separator == ";", self.date_format, self.first_year)
-        return Survey(file, *self._choose(file.names), notation, self.multiline, block_bytes, keep)
+        return Survey(file, *self.choose(file.names), notation, self.multiline, block_bytes, keep)
 
     def convert(self, table: pa.Table) -> pd.DataFrame:
         refuse_repeats(table.column_names)
-        chosen, kinds = self._choose(table.column_names)
+        chosen, kinds = self.choose(table.column_names)
         notation = Notation(self.decimal or ".", False, self.date_format, self.first_year)
         converted = threads.run(
             lambda name: cells.convert(name, table[name], kinds.get(name), notation),
@@ -213,7 +213,7 @@ class _Request:
         )
         return pd.DataFrame(dict(zip(chosen, converted, strict=True)), copy=False)
 
-    def _choose(self, names: list[str]) -> tuple[dict[str, str], dict[str, str]]:
+    def choose(self, names: list[str]) -> tuple[dict[str, str], dict[str, str]]:
         """The file's name for each column that is wanted, and the kinds that are asked for, by the file's names."""
         known = dict.fromkeys(names)
         kinds = {find_column(name, known): kind for name, kind in (self.types or {}).items()}

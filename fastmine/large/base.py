@@ -1,17 +1,18 @@
 """What the trees beyond memory share: CART's parameters, a memory limit, and files as the source of rows."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 from sklearn.base import is_classifier
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.large.census import check_classes
-from fastmine.large.frames import as_path
+from fastmine.large.frames import Frames, as_path, open_frames
 from fastmine.large.memory import Budget
+from fastmine.large.queries import query_frames
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.large.sources import FileSource, Source, TableSource
 from fastmine.table import encode_labels, encode_values
@@ -62,11 +63,24 @@ class LargeTree(_Cart):
             parameters.refuse("target", target, "the name of a column")
         parameters.flag("drop_unlabelled", drop_unlabelled)
         with self._workshop() as (budget, scratch, n_threads):
-            means = budget, scratch, n_threads
-            check = functools.partial(self._check_room, budget)
-            rows = FileSource(as_path(source), target, is_classifier(self), *means, drop_unlabelled, reading, check)
-            self._fit_source(rows, *means)
+            frames = open_frames(as_path(source), budget, scratch, reading)
+            self._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)
         return self
+
+    def predict_table(self, source: Any, *, probabilities: bool = False, **reading: Any) -> Iterator[np.ndarray]:
+        """Yields the predictions for a file in the order of its rows, a batch at a time, within the memory limit."""
+        self._require_fitted()
+        if parameters.flag("probabilities", probabilities) and not is_classifier(self):
+            parameters.refuse("probabilities", probabilities, "False, as a regressor gives none")
+        predict = self.predict_proba if probabilities else self.predict
+        return (predict(X) for X, _ in query_frames(self.schema_, as_path(source), Budget(self.memory_limit), reading))
+
+    def _fit_frames(
+        self, frames: Frames, target: str, drop_unlabelled: bool, budget: Budget, scratch: Scratch, n_threads: int
+    ) -> None:
+        self._check_room(budget, frames.n_rows, len(frames.names) - 1, frames.thread_bytes)
+        source = FileSource(frames, target, is_classifier(self), budget, scratch.traffic, n_threads, drop_unlabelled)
+        self._fit_source(source, budget, scratch, n_threads)
 
     def _grow_from(self, job: Job) -> Tree:
         """The tree before `max_leaf_nodes` and pruning cut it back."""

@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,15 +11,24 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import dataset, parquet
 
-from fastmine.files import cells, tables
-from fastmine.files.errors import ReadError, find_column
+from fastmine.files import cells
+from fastmine.files.errors import ReadError, refuse_repeats
+from fastmine.files.evidence import Notation
+from fastmine.files.tables import Request, read_batches
+from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
+from fastmine.progress import progress
+from fastmine.threads import spans
 
 _PART_ROWS = 1 << 17  # smaller row groups are read together
 _READ_AHEAD = 1 << 16  # bytes of a column
 _PAGES = 3 << 20  # what reading a column holds: a page, packed and unpacked, and a dictionary
 _COPIES = 3  # of a batch: Arrow's, pandas's and the encoded one
-_TEXT_COPIES = 16  # of a batch of text, while it is parsed
+_BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
+
+
+def batch_bytes(budget: Budget) -> int:
+    return int(np.clip(budget.limit // 64, *_BATCH_BYTES))
 
 
 class _Part(NamedTuple):
@@ -30,16 +39,17 @@ class _Part(NamedTuple):
 class ParquetFrames:
     """A Parquet file or a folder of them, read page by page, so that the size of a row group does not matter."""
 
-    def __init__(self, path: Path, batch_bytes: int, traffic: Traffic, reading: dict[str, Any]) -> None:
+    def __init__(self, path: Path, budget: Budget, traffic: Traffic, reading: dict[str, Any]) -> None:
         self.path, self.traffic = path, traffic
-        self.notation = cells.Notation(reading.get("decimal") or ".", date_format=reading.get("date_format"))
+        request = Request(path, **reading)
+        self.notation = Notation(request.decimal or ".", False, request.date_format, request.first_year)
         try:
             whole = parquet.ParquetDataset(path)
             self.schema = whole.schema
-            known = dict.fromkeys(name for name in self.schema.names if not name.startswith("__index_level_"))
-            self.kinds = {find_column(name, known): kind for name, kind in (reading.get("types") or {}).items()}
-            chosen = {wanted: find_column(wanted, known) for wanted in reading.get("columns") or known}
-            self.stored_as = {wanted: name for wanted, name in chosen.items() if self.kinds.get(name) != "skip"}
+            refuse_repeats(self.schema.names)
+            self.stored_as, self.kinds = request.choose(
+                [n for n in self.schema.names if not n.startswith("__index_level_")]
+            )
             self.names = list(self.stored_as)
             self.parts: list[_Part] = []
             self.n_rows = pages = widest = 0
@@ -55,7 +65,7 @@ class ParquetFrames:
         except pa.ArrowException as error:
             raise self._damaged(error) from error
         row_bytes = max(8 * len(self.names), widest, 1)
-        self.batch_rows = max(1, min(batch_bytes // row_bytes, self.n_rows))
+        self.batch_rows = max(1, min(batch_bytes(budget) // row_bytes, self.n_rows))
         self.thread_bytes = pages + _COPIES * row_bytes * self.batch_rows
 
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
@@ -107,10 +117,10 @@ def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
 class SpilledFrames:
     """Any other file. Parsing text is slow, so it is done once, and the frames are kept in a scratch file."""
 
-    def __init__(self, path: Path, batch_bytes: int, scratch: Scratch, reading: dict[str, Any]) -> None:
-        self.file, self.parts, self.names = scratch.file(), [], []
+    def __init__(self, path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any]) -> None:
+        self.path, self.file, self.parts, self.names = path, scratch.file(), [], []
         self.n_rows = self.batch_rows = self.thread_bytes = 0
-        for frame in text_frames(path, batch_bytes, reading):
+        for frame in text_frames(path, budget, reading):
             frame = frame.astype(dict.fromkeys(frame.select_dtypes("string"), "category"))
             packed = np.frombuffer(pickle.dumps(frame, pickle.HIGHEST_PROTOCOL), np.uint8)
             self.parts.append((self.file.append(packed), len(packed)))
@@ -124,10 +134,29 @@ class SpilledFrames:
         yield pickle.loads(self.file.read(offset, np.empty(size, np.uint8)).data)[list(names)]
 
 
-def text_frames(path: Path, batch_bytes: int, reading: dict[str, Any]) -> Iterator[pd.DataFrame]:
-    for frame in [tables.read_table(path, **reading)]:
-        rows = max(1, batch_bytes // (8 * max(1, frame.shape[1])))
-        yield from (frame.iloc[start : start + rows] for start in range(0, len(frame), rows))
+Frames = ParquetFrames | SpilledFrames
+
+
+def open_frames(path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any]) -> Frames:
+    if is_parquet(path):
+        return ParquetFrames(path, budget, scratch.traffic, reading)
+    return SpilledFrames(path, budget, scratch, reading)
+
+
+def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, None, None]:
+    for part in range(len(frames.parts)):
+        yield from frames.read(part, names)
+
+
+def text_frames(path: Path, budget: Budget, reading: dict[str, Any]) -> Iterator[pd.DataFrame]:
+    size = batch_bytes(budget)
+    batches = read_batches(path, batch_bytes=size, **reading)
+    with progress("reading", batches.n_rows) as advance:
+        for frame in batches:
+            for rows in spans(len(frame), size // (8 * max(1, frame.shape[1]))):
+                yield frame.iloc[rows]
+            advance(len(frame))
+    pa.default_memory_pool().release_unused()
 
 
 def is_parquet(path: Path) -> bool:

@@ -3,8 +3,6 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,19 +10,13 @@ import pyarrow as pa
 
 from fastmine.files.errors import find_column
 from fastmine.large.census import Batch, Census, encode_frame
-from fastmine.large.frames import ParquetFrames, SpilledFrames, is_parquet
+from fastmine.large.frames import Frames, all_frames, batch_bytes
 from fastmine.large.memory import Budget
-from fastmine.large.scratch import Scratch, Traffic
+from fastmine.large.scratch import Traffic
 from fastmine.large.workers import drive
 from fastmine.progress import progress
 from fastmine.table import Schema, Table
-
-MAX_ROWS = 2**31 - 2
-_BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
-
-
-def batch_bytes(budget: Budget) -> int:
-    return int(np.clip(budget.limit // 64, *_BATCH_BYTES))
+from fastmine.tree.ranked import MAX_ROWS
 
 
 class Source:
@@ -100,30 +92,21 @@ class FileSource(Source):
 
     def __init__(
         self,
-        path: Path,
+        frames: Frames,
         target: str,
         for_classes: bool,
         budget: Budget,
-        scratch: Scratch,
+        traffic: Traffic,
         n_threads: int,
         drop_unlabelled: bool = False,
-        reading: dict[str, Any] | None = None,
-        check_room: Callable[[int, int, int], object] = lambda *_: None,
     ) -> None:
-        """`check_room(rows, columns, bytes for reading)` may refuse the table before it is surveyed."""
-        self.path, self.traffic, self.drop_unlabelled = path, scratch.traffic, drop_unlabelled
-        self.frames: ParquetFrames | SpilledFrames
-        if is_parquet(path):
-            self.frames = ParquetFrames(path, batch_bytes(budget), scratch.traffic, reading or {})
-        else:
-            self.frames = SpilledFrames(path, batch_bytes(budget), scratch, reading or {})
+        self.frames, self.traffic, self.drop_unlabelled, path = frames, traffic, drop_unlabelled, frames.path
         if not 0 < self.frames.n_rows <= MAX_ROWS:
             raise ValueError(f"{path} has {self.frames.n_rows:,} rows, and a tree takes from 1 to {MAX_ROWS:,}.")
         self.target = find_column(target, self.frames.names)
         if len(self.frames.names) == 1:
             raise ValueError(f"{path} has no column besides the target {self.target!r}.")
         self.batch_rows, self.n_parts = self.frames.batch_rows, len(self.frames.parts)
-        check_room(self.frames.n_rows, len(self.frames.names) - 1, self.frames.thread_bytes)
         self._reserve(budget, self.frames.thread_bytes, n_threads)
 
         census, sizes = self._survey(for_classes, budget)
@@ -137,8 +120,7 @@ class FileSource(Source):
     def _survey(self, for_classes: bool, budget: Budget) -> tuple[Census, list[int]]:
         """Reads the target, and the columns whose types alone do not describe them."""
         whole, sizes = Census(self.target, for_classes), [0] * self.n_parts
-        frames = (frame for part in range(self.n_parts) for frame in self.frames.read(part, self.frames.names))
-        with contextlib.closing(frames):
+        with contextlib.closing(all_frames(self.frames, self.frames.names)) as frames:
             first = next(frames).iloc[:0].drop(columns=self.target)
         whole.add(first)
         names = [*(name for name, dtype in first.dtypes.items() if dtype.kind not in "fiubMm"), self.target]
@@ -179,4 +161,4 @@ class FileSource(Source):
                 break
             yield encode_frame(frame, row - len(frame), self.schema, self.target, self.classes, room)
         if row != stop:
-            raise ValueError(f"{self.path} changed while it was being read.")
+            raise ValueError(f"{self.frames.path} changed while it was being read.")

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from fastmine import read_table
+from fastmine.large.frames import open_frames
 from fastmine.large.memory import Budget, MemoryLimitError, parse_size, size_text
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.large.sources import FileSource
@@ -53,7 +54,8 @@ def test_batches_are_the_encoded_table(tmp_path, kind):
     classes, labels = encode_labels(frame.pop("label"), len(frame))
     table = encode(frame)
     with Scratch(tmp_path, Traffic()) as scratch:
-        source = FileSource(path, "Label", True, Budget("1MB"), scratch, 2)
+        budget = Budget("1MB")
+        source = FileSource(open_frames(path, budget, scratch, {}), "Label", True, budget, scratch.traffic, 2)
         assert source.schema == table.schema
         assert source.classes.tolist() == classes.tolist()
         assert source.class_counts.tolist() == np.bincount(labels).tolist()

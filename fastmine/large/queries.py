@@ -1,0 +1,92 @@
+"""A file of rows to predict, a batch at a time, with the types that a model was trained on."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastmine.files.errors import find_column, plain_name
+from fastmine.files.tables import read_table
+from fastmine.large.frames import ParquetFrames, all_frames, is_parquet, text_frames
+from fastmine.large.memory import Budget
+from fastmine.large.scratch import Traffic
+from fastmine.progress import progress
+from fastmine.table import Column, Schema
+
+_WHOLE_SHARE = 1 / 64  # of the limit; a text file this small is parsed once, not twice
+
+
+def query_frames(
+    schema: Schema, path: Path, budget: Budget, reading: dict[str, Any], keep: Sequence[str] = ()
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Pairs of the model's columns and of those to `keep`, which are read as text."""
+    types = dict.fromkeys(keep, "text")
+    if schema.named:
+        types |= {column.name: _type_of(column) for column in schema.columns}
+        reading = reading | {"columns": list(types)}
+    n_rows = 0
+    for frame in _frames(path, budget, reading | {"types": types | dict(reading.get("types") or {})}):
+        for name, values in frame.select_dtypes("float").items():
+            if (infinite := np.isinf(values.to_numpy())).any():
+                row = n_rows + infinite.argmax() + 1
+                raise ValueError(f"Column {name!r} holds infinity in row {row}. Correct or empty that cell.")
+        kept = frame[list(dict.fromkeys(find_column(name, list(frame.columns)) for name in keep))]
+        if schema.named:
+            X = pd.DataFrame({c.name: _as_trained(frame[c.name], c) for c in schema.columns}, copy=False)
+            if not n_rows:
+                _warn_of_strangers(X, schema)
+        else:  # trained on an array, so the columns go by position
+            X = frame.drop(columns=kept.columns)
+        if len(frame):
+            yield X, kept
+        n_rows += len(frame)
+    if not n_rows:
+        raise ValueError(f"{path} has no rows.")
+
+
+def _frames(path: Path, budget: Budget, reading: dict[str, Any]) -> Iterator[pd.DataFrame]:
+    if is_parquet(path):
+        frames = ParquetFrames(path, budget, Traffic(), reading)
+        with progress("reading", frames.n_rows) as advance:
+            for frame in all_frames(frames, frames.names):
+                yield frame
+                advance(len(frame))
+    elif path.is_file() and path.stat().st_size <= budget.limit * _WHOLE_SHARE:
+        yield read_table(path, **reading)
+    else:
+        yield from text_frames(path, budget, reading)
+
+
+def _warn_of_strangers(X: pd.DataFrame, schema: Schema) -> None:
+    """Mostly unseen categories are the mark of an export that has respelt them, as when 007 has become 7."""
+    for column in schema.columns:
+        if column.is_nominal and column.categories:
+            known = X[column.name].iloc[:10_000].dropna()
+            unseen = known[~known.isin(column.categories)]
+            if 2 * len(unseen) > len(known):
+                warnings.warn(
+                    f"Most values of {column.name!r}, such as {unseen.tolist()[0]!r}, count as missing, because "
+                    f"training saw only others, such as {column.categories[0]!r}.",
+                    stacklevel=1,
+                )
+
+
+def _type_of(column: Column) -> str:
+    if not column.is_nominal:
+        return column.kind
+    held = set(map(type, column.categories))
+    return "boolean" if held == {bool} else "number" if held and held <= {int, float} else "text"
+
+
+def _as_trained(values: pd.Series, column: Column) -> pd.Series:
+    """Text as the categories that it spells. The reader trims and normalises text; a training frame may not have."""
+    if _type_of(column) != "text":
+        return values
+    spelt = {plain_name(str(category)): category for category in column.categories}
+    if all(text == category for text, category in spelt.items()):
+        return values
+    meant = spelt | {category: category for category in column.categories}
+    return values.map(lambda text: meant.get(text, text)).astype("category")
