@@ -57,6 +57,9 @@ class Estimator(Displayed, Saveable, BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after a fit on a frame with named columns.")
         return np.array(self.schema_.names, dtype=object)
 
+    def _keep_parameters(self, given: dict[str, Any]) -> None:
+        self.__dict__.update({name: value for name, value in given.items() if name != "self"})
+
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")

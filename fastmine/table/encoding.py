@@ -34,6 +34,8 @@ def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
 
 def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model") -> Table:
     """Encodes new rows. Columns are matched by name if both tables have names, and otherwise by position."""
+    if isinstance(X, Table) and X.schema == schema:  # an ensemble encodes once for all its members
+        return X
     source = open_source(X)
     n_rows = source.shape[0]
     positions = match_columns(schema, source, owner)

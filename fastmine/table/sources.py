@@ -141,3 +141,33 @@ def take_rows(data: Any, rows: np.ndarray) -> Any:
     from sklearn.utils import _safe_indexing, indexable
 
     return _safe_indexing(indexable(data)[0], rows)
+
+
+def take_columns(X: Any, columns: np.ndarray) -> Any:
+    """Some columns of a raw table, by position."""
+    from sklearn.utils import _safe_indexing
+
+    return _safe_indexing(_by_columns(X), columns, axis=1)
+
+
+def shuffle_column(X: Any, column: int, rows: np.ndarray) -> Any:
+    """A copy of a raw table, in which one column holds the cells of `rows`."""
+    X = _by_columns(X)
+    if isinstance(X, np.ndarray) or sparse.issparse(X):
+        X = _densify(X) if sparse.issparse(X) else X.copy()
+        X[:, column] = X[rows, column]
+        return X
+    frame = nw.from_native(X, eager_only=True)
+    return frame.with_columns(frame.get_column(frame.columns[column])[rows]).to_native()
+
+
+def _by_columns(X: Any) -> Any:
+    """A table of a kind whose columns can be indexed."""
+    if sparse.issparse(X):
+        return X.tocsr()
+    if isinstance(X, pa.RecordBatch):
+        return pa.table(X)
+    if not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
+        return X
+    array = as_array(X, "X")
+    return pd.DataFrame(array) if array.dtype.names else array

@@ -56,6 +56,10 @@ class Table:
         """One column as it is stored, unchecked."""
         return self.storage[:, index] if isinstance(self.storage, np.ndarray) else self.storage[index]
 
+    def with_columns(self, chosen: np.ndarray) -> "Table":
+        schema = Schema(tuple(self.schema.columns[index] for index in chosen), self.schema.named)
+        return Table(schema, self.n_rows, [self.column(index) for index in chosen])
+
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The value at each pair of row and column, unchecked."""
         if isinstance(self.storage, np.ndarray):

@@ -44,9 +44,6 @@ class _Cart(TreeEstimator):
     ccp_alpha: float
     monotonic_cst: None
 
-    def _keep_parameters(self, given: dict[str, Any]) -> None:
-        self.__dict__.update({name: value for name, value in given.items() if name != "self"})
-
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which the full tree loses a subtree, and the leaves' `impurities` from each on."""
         path = pruning_path(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
@@ -83,14 +80,15 @@ class _Cart(TreeEstimator):
     def _grow(
         self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: RankedTable | None = None
     ) -> None:
-        n_threads = self._threads_for(table)
-        n_rows = table.n_rows if weights is None else int(np.count_nonzero(weights))
-        plan = self._plan(n_rows, table.n_columns)
-        alpha = parameters.number("ccp_alpha", self.ccp_alpha, 0)
+        self._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
         ranked = shared or self._rank(table, n_classes)
-        if weights is not None and (shared or n_rows < table.n_rows):
-            ranked = ranked.select(weights > 0, n_threads)
-        tree, self.n_cuts_evaluated_ = grow_tree(ranked, y, weights, n_classes, plan, n_threads)
+        if weights is not None and (shared or not weights.all()):
+            ranked = ranked.select(weights > 0, self._threads_for(table))
+        self._grow_on(ranked, y, weights, n_classes)
+
+    def _grow_on(self, ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
+        plan, alpha = self._plan(ranked.n_rows, len(ranked.order)), parameters.number("ccp_alpha", self.ccp_alpha, 0)
+        tree, self.n_cuts_evaluated_ = grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table))
         self.tree_ = prune_by_cost(tree, alpha) if alpha else tree
         self.max_features_ = plan.n_drawn
 
@@ -105,7 +103,7 @@ class _Cart(TreeEstimator):
                 f"split_search='skip' rests on a bound on entropy, which does not cover criterion={self.criterion!r}. "
                 "Use criterion='entropy' or 'gain_ratio', or another split_search."
             )
-        n_drawn = _columns_per_node(self.max_features, n_columns)
+        n_drawn = columns_per_node(self.max_features, n_columns)
         return Plan(
             criterion=criterion,
             search=search,
@@ -136,7 +134,7 @@ def _rows(name: str, value: Any, least: int, n_rows: int) -> int:
     return int(value)
 
 
-def _columns_per_node(value: Any, n_columns: int) -> int:
+def columns_per_node(value: Any, n_columns: int) -> int:
     if value is None:
         return n_columns
     if isinstance(value, str) and value in ("sqrt", "log2"):
@@ -199,13 +197,16 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
     _fold_fitter = _Cart._rank_once
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
-        self.classes_, labels = encode_labels(y, n_rows)
-        if len(self.classes_) > MAX_CLASSES:
+        classes, labels = encode_labels(y, n_rows)
+        self._take_classes(classes)
+        return labels, encode_weights(sample_weight, n_rows, self.class_weight, (classes, labels)), len(classes)
+
+    def _take_classes(self, classes: np.ndarray) -> None:
+        if len(classes) > MAX_CLASSES:
             raise ValueError(
-                f"y has {len(self.classes_):,} classes, and the limit is {MAX_CLASSES:,}. For numbers, use a regressor."
+                f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. For numbers, use a regressor."
             )
-        weights = encode_weights(sample_weight, n_rows, self.class_weight, (self.classes_, labels))
-        return labels, weights, len(self.classes_)
+        self.classes_ = classes
 
 
 class DecisionTreeRegressor(TreeRegressor, _Cart):

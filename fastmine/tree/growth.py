@@ -75,7 +75,7 @@ def grow_tree(
         elif n_classes and plan.search == AUTO and plan.min_rows == 1 and _are_repeats(used):
             weights = weights.astype(np.uint8, copy=False)
         else:
-            weights = weights.astype(np.float64, copy=False)
+            weights, used = weights.astype(np.float64, copy=False), used.astype(np.float64, copy=False)
             weights, weight_unit = _tamed(weights, used)
             if used.min() < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
                 weights = np.maximum(weights, _LEAST_WEIGHT)

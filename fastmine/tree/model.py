@@ -36,7 +36,7 @@ class Links(NamedTuple):
     last_child: np.ndarray
 
 
-def _first_heaviest(shares: np.ndarray) -> np.ndarray:
+def first_heaviest(shares: np.ndarray) -> np.ndarray:
     """Each row's heaviest class; the first of those that are equal but for rounding."""
     if shares.shape[1] == 2:
         return (shares[:, 1] - 1e-12 > shares[:, 0]).astype(np.intp)
@@ -161,7 +161,7 @@ class Tree(Saveable):
 
     def heaviest_class(self, shares: np.ndarray) -> np.ndarray:
         order = self.tie_order
-        return _first_heaviest(shares) if order is None else order.take(_first_heaviest(shares[:, order]))
+        return first_heaviest(shares) if order is None else order.take(first_heaviest(shares[:, order]))
 
     @functools.cached_property
     def best_class(self) -> np.ndarray:

@@ -1,0 +1,214 @@
+"""What bagging and forests share: members fitted to samples, their mean, and its out-of-bag estimates."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+
+from fastmine import parameters, threads
+from fastmine.base import all_or_nothing
+from fastmine.ensemble.base import Ensemble
+from fastmine.ensemble.committee import Committee
+from fastmine.ensemble.sampling import RowSampler, member_seeds
+from fastmine.ensemble.training import Data, Order, trainer_for
+from fastmine.progress import progress
+from fastmine.table import Table, encode_labels, encode_values, encode_weights
+from fastmine.table.encoding import match_columns
+from fastmine.table.sources import open_source, shuffle_column
+from fastmine.table.targets import frequencies
+
+_MOST_DRAWS = 10_000_000  # or so many for each row:
+_MOST_DRAWS_PER_ROW = 100
+
+
+class Averaging(Ensemble):
+    bootstrap: bool
+    max_samples: int | float | None
+    oob_score: bool | Callable[..., float]
+    verbose: int
+    warm_start: bool
+
+    sampler_: RowSampler
+    seeds_: np.ndarray
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """With `bootstrap`, a row's weight is its chance of being drawn."""
+        resumes = parameters.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        return self._fit(X, y, sample_weight, (self.committee_, self.sampler_, self.seeds_) if resumes else None)
+
+    @all_or_nothing
+    def _fit(self, X: Any, y: Any, sample_weight: Any, earlier: tuple[Committee, Any, np.ndarray] | None) -> Self:
+        learner, n_members = self._learner(), self._n_members()
+        wants_oob = callable(self.oob_score) or parameters.flag("oob_score", self.oob_score)
+        data = self._training_data(X, y)
+        weights = self._row_weights(data, sample_weight)
+        self.sampler_ = sampler = self._sampler(data.table.n_rows, weights)
+        whole = not sampler.replace and sampler.n_draws >= (sampler.n_rows if weights is None else (weights > 0).sum())
+        if wants_oob and whole:
+            raise parameters.ParameterError("oob_score needs rows that are left out. Set bootstrap=True.")
+        if earlier:
+            _check_resumable(earlier[0], earlier[1], data, sampler, n_members)
+        members, seeds = (earlier[0].members, earlier[2].tolist()) if earlier else ((), [])
+        fresh = member_seeds(parameters.seed(self.random_state), n_members)[len(seeds) :]
+        trainer, columns_for = trainer_for(learner, data, self.n_jobs), self._column_draws(data.table.n_columns)
+        if whole and weights is not None and not trainer.takes_weights:
+            raise ValueError(f"{type(learner).__name__} takes no sample_weight. Set bootstrap=True to draw by weight.")
+
+        def order_for(seed: int) -> Order:
+            own = weights if whole and weights is not None else self._adjusted(data, sampler.counts(seed))
+            return Order(seed, own, columns_for(seed))
+
+        members += tuple(trainer.fit_all(order_for, fresh))
+        columns = [*(map(earlier[0].columns_of, range(len(seeds))) if earlier else ())]
+        columns += [np.arange(data.table.n_columns) if (own := columns_for(s)) is None else np.sort(own) for s in fresh]
+        sees_all = all(len(own) == data.table.n_columns for own in columns)
+        self.seeds_ = np.array(seeds + fresh, np.int64)
+        self.committee_ = Committee(members, self.schema_, data.classes, None if sees_all else tuple(columns))
+        if wants_oob:
+            outputs = self._out_of_bag(X, data.table, self._left_out())
+            self.oob_score_ = self._oob_score(data.y, outputs)
+            self._keep_oob(outputs)
+        return self
+
+    @property
+    def estimators_samples_(self) -> list[np.ndarray]:
+        """The rows that each member was fitted on, as often as each was drawn."""
+        self._require_fitted()
+        return [np.arange(self.sampler_.n_rows).repeat(self.sampler_.counts(seed)) for seed in self.seeds_.tolist()]
+
+    def oob_importances(self, X: Any, y: Any, n_repeats: int = 1) -> pd.Series:
+        """How far the out-of-bag score falls when each column is shuffled. Pass the training rows, in their order.
+
+        Unlike `feature_importances_`, this does not favour columns with many values.
+        """
+        table, n_repeats = self._query_table(X), parameters.integer("n_repeats", n_repeats, 1)
+        if table.n_rows != self.sampler_.n_rows:
+            raise ValueError(f"X has {table.n_rows:,} rows. Pass the {self.sampler_.n_rows:,} that were fitted.")
+        if (classes := self.committee_.classes) is None:
+            truth = encode_values(y, table.n_rows)
+        else:
+            found, labels = encode_labels(y, table.n_rows)
+            if not np.array_equal(found, classes):
+                raise ValueError("y has other classes than the model. Pass the target that was fitted.")
+            truth = labels
+        left_out, positions = self._left_out(), match_columns(self.schema_, open_source(X))
+        score = self._oob_score(truth, self._out_of_bag(X, table, left_out))
+        generator, falls = np.random.default_rng(self.seeds_[0]), np.zeros(table.n_columns)
+        used = np.arange(table.n_rows) if self.sampler_.weights is None else np.flatnonzero(self.sampler_.weights)
+        with progress("shuffling columns", n_repeats * table.n_columns) as advance:
+            for column in np.tile(np.arange(table.n_columns), n_repeats):
+                rows = np.arange(table.n_rows)
+                rows[used] = generator.permutation(used)
+                shuffled = shuffle_column(X, positions[column], rows)
+                falls[column] += score - self._oob_score(
+                    truth, self._out_of_bag(shuffled, self._query_table(shuffled), left_out)
+                )
+                advance(1)
+        return pd.Series(falls / n_repeats, self.schema_.names, name="importance")
+
+    def check_state(self) -> None:
+        super().check_state()
+        if not isinstance(self.sampler_, RowSampler) or self.seeds_.shape != (len(self.committee_.members),):
+            raise ValueError("the ensemble's samples do not fit its members")
+
+    def _row_weights(self, data: Data, sample_weight: Any) -> np.ndarray | None:
+        return encode_weights(sample_weight, data.table.n_rows)
+
+    def _adjusted(self, data: Data, counts: np.ndarray) -> np.ndarray:
+        """A member's weights, from how often each row was drawn."""
+        return counts
+
+    def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
+        """A function from a member's seed to its columns."""
+        raise NotImplementedError
+
+    def _sampler(self, n_rows: int, weights: np.ndarray | None) -> RowSampler:
+        replace, wanted = parameters.flag("bootstrap", self.bootstrap), self.max_samples
+        n_draws = available = n_rows if weights is None else int(np.count_nonzero(weights))
+        if parameters.is_integer(wanted):
+            n_draws = parameters.integer("max_samples", wanted, 1)
+        elif wanted is not None:
+            if not parameters.is_number(wanted) or not 0 < wanted < math.inf:
+                parameters.refuse("max_samples", wanted, "None, a number of rows, or a fraction of them above 0")
+            counted = frequencies(weights) if replace else None
+            n_draws = max(1, int(wanted * (available if counted is None else counted.sum())))
+        most = max(_MOST_DRAWS, _MOST_DRAWS_PER_ROW * available) if replace else available
+        if n_draws > most:
+            raise parameters.ParameterError(
+                f"max_samples={wanted!r} asks for {n_draws:,} rows, and at most {most:,} can be drawn. Lower it."
+            )
+        return RowSampler(n_rows, n_draws, replace, None if weights is None else weights.copy())
+
+    def _mean(self, X: Any) -> np.ndarray:
+        total = self._committee().total(*self._query(X))
+        return np.divide(total, len(self.committee_.members), out=total)
+
+    def _left_out(self) -> np.ndarray:
+        """By member and row, whether the row was not drawn."""
+        seeds, n_threads = self.seeds_.tolist(), threads.thread_count(self.n_jobs)
+        left_out = np.empty((len(seeds), self.sampler_.n_rows), bool)
+        threads.run(
+            lambda at: np.equal(self.sampler_.counts(seeds[at]), 0, out=left_out[at]), range(len(seeds)), n_threads
+        )
+        return left_out
+
+    def _out_of_bag(self, X: Any, table: Table, left_out: np.ndarray) -> np.ndarray:
+        """Each row's mean output from the members that did not see it; NaN if all did."""
+        total = self.committee_.total(X, table, threads.thread_count(self.n_jobs), left_out)
+        with np.errstate(invalid="ignore"):
+            return total / left_out.sum(axis=0, dtype=np.int32)[:, None]
+
+    def _oob_score(self, y: np.ndarray, outputs: np.ndarray) -> float:
+        weights, classes = self.sampler_.weights, self.committee_.classes
+        judged = ~np.isnan(outputs[:, 0]) & (True if weights is None else weights > 0)
+        if not judged.any():
+            raise ValueError("No row was left out of any sample. Set bootstrap=True, or raise n_estimators.")
+        truth, predicted = y[judged], outputs[judged, 0] if classes is None else outputs[judged].argmax(axis=1)
+        if callable(self.oob_score):
+            return float(self.oob_score(*(part if classes is None else classes[part] for part in (truth, predicted))))
+        return float((r2_score if classes is None else accuracy_score)(truth, predicted))
+
+    def _keep_oob(self, outputs: np.ndarray) -> None:
+        raise NotImplementedError
+
+
+def _check_resumable(
+    committee: Committee, earlier: RowSampler, data: Data, sampler: RowSampler, n_members: int
+) -> None:
+    if n_members < len(committee.members):
+        parameters.refuse("n_estimators", n_members, f"at least the {len(committee.members)} fitted, with warm_start")
+    pairs: list[Any] = [
+        (committee.classes, data.classes),
+        *zip(vars(earlier).values(), vars(sampler).values(), strict=True),
+    ]
+    if committee.schema != data.table.schema or not all(np.array_equal(*pair) for pair in pairs):
+        raise ValueError("warm_start adds members on the same table, classes, weights and sampling. Set it to False.")
+
+
+class AveragingClassifier(ClassifierMixin, Averaging):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The mean of the members' probabilities, or their share of the votes if they give none."""
+        return self._mean(X)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return np.log(self._mean(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._mean(X).argmax(axis=1)
+        return self.classes_.take(best)
+
+    def _keep_oob(self, outputs: np.ndarray) -> None:
+        self.oob_decision_function_ = outputs
+
+
+class AveragingRegressor(RegressorMixin, Averaging):
+    def predict(self, X: Any) -> np.ndarray:
+        return self._mean(X)[:, 0]
+
+    def _keep_oob(self, outputs: np.ndarray) -> None:
+        self.oob_prediction_ = outputs[:, 0]

@@ -1,0 +1,78 @@
+"""Bagging: the mean of copies of any learner, each fitted to its own sample of the rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.metaestimators import available_if
+
+from fastmine import parameters
+from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
+from fastmine.ensemble.sampling import draw_columns
+from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
+
+
+class _Bagging(Averaging):
+    def __init__(
+        self,
+        estimator: Any = None,
+        n_estimators: int = 10,
+        *,
+        max_samples: int | float | None = None,
+        max_features: int | float = 1.0,
+        bootstrap: bool = True,
+        bootstrap_features: bool = False,
+        oob_score: bool | Callable[..., float] = False,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    estimator: Any
+    max_features: int | float
+    bootstrap_features: bool
+
+    @property
+    def estimators_features_(self) -> list[np.ndarray]:
+        """The columns that each member was fitted on."""
+        return list(map(self._committee().columns_of, range(len(self))))
+
+    def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
+        wanted, replace = self.max_features, parameters.flag("bootstrap_features", self.bootstrap_features)
+        if not parameters.is_number(wanted) or not 0 < wanted <= (n_columns if parameters.is_integer(wanted) else 1):
+            parameters.refuse("max_features", wanted, f"from 1 to {n_columns} columns, or a fraction of them")
+        n_draws = int(wanted) if parameters.is_integer(wanted) else max(1, int(wanted * n_columns))
+        return lambda seed: draw_columns(seed, n_columns, n_draws, replace)
+
+
+class BaggingClassifier(AveragingClassifier, _Bagging):
+    """The mean probabilities of copies of `estimator`, a decision tree by default, each fitted to a sample of rows.
+
+    Parameters mean what they do in scikit-learn. n_jobs: the number of threads; None means all cores.
+    """
+
+    def _learner(self) -> Any:
+        return self._given_or(self.estimator, DecisionTreeClassifier())
+
+    @available_if(lambda self: hasattr(self.estimator, "decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The mean of the members' own."""
+        committee, table = self._committee(), self._query_table(X)
+        if not all(np.array_equal(member.classes_, self.classes_) for member in committee.members):
+            raise ValueError("A sample lacked a class, so the members' decisions do not line up. Use predict_proba.")
+        decisions = (
+            member.decision_function(committee.input_of(at, X, table)) for at, member in enumerate(self.estimators_)
+        )
+        return np.divide(sum(decisions), len(self))
+
+
+class BaggingRegressor(AveragingRegressor, _Bagging):
+    """The mean of copies of `estimator`, a regression tree by default, each fitted to a sample of the rows.
+
+    Parameters mean what they do in scikit-learn. n_jobs: the number of threads; None means all cores.
+    """
+
+    def _learner(self) -> Any:
+        return self._given_or(self.estimator, DecisionTreeRegressor())

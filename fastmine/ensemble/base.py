@@ -1,0 +1,107 @@
+"""What every ensemble shares."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import get_tags
+
+from fastmine import parameters
+from fastmine.base import Estimator
+from fastmine.ensemble.committee import Committee
+from fastmine.ensemble.training import Data
+from fastmine.table import Table, encode_labels, encode_values
+from fastmine.threads import thread_count
+
+MAX_MEMBERS = 1 << 20
+
+
+class Ensemble(Estimator):
+    committee_: Committee
+    n_estimators: int
+    random_state: Any
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        if hasattr(learner := getattr(self, "estimator", None), "__sklearn_tags__"):
+            inputs = get_tags(learner).input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = inputs.allow_nan, inputs.sparse
+        return tags
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    @property
+    def estimators_(self) -> tuple[Any, ...]:
+        """The fitted members."""
+        return self._committee().members
+
+    @property
+    def estimator_(self) -> Any:
+        """The unfitted learner that the members are copies of."""
+        self._require_fitted()
+        return self._learner()
+
+    @property
+    def classes_(self) -> np.ndarray:
+        if (classes := self._committee().classes) is None:
+            raise AttributeError("A regressor has no classes_.")
+        return classes
+
+    @property
+    def n_classes_(self) -> int:
+        return len(self.classes_)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """The mean of the members' importances, weighted by their votes if they have any."""
+        committee = self._committee()
+        votes = committee.votes
+        return committee.importances(votes if votes is not None and votes.any() else np.ones(len(committee.members)))
+
+    def check_state(self) -> None:
+        committee = getattr(self, "committee_", None)
+        if not isinstance(committee, Committee) or committee.schema != getattr(self, "schema_", None):
+            raise ValueError("the members do not fit the ensemble's columns")
+        if (committee.classes is None) != is_regressor(self):
+            raise ValueError("the members do not fit the ensemble's task")
+
+    def _committee(self) -> Committee:
+        self._require_fitted()
+        return self.committee_
+
+    def _learner(self) -> Any:
+        raise NotImplementedError
+
+    def _given_or(self, learner: Any, default: Any) -> Any:
+        if learner is None:
+            return default
+        task = "classifier" if is_classifier(self) else "regressor"
+        usable = not isinstance(learner, type) and all(hasattr(learner, m) for m in ("fit", "predict", "get_params"))
+        if not usable or (
+            hasattr(learner, "__sklearn_tags__") and get_tags(learner).estimator_type not in (task, None)
+        ):
+            parameters.refuse("estimator", learner, f"None or a {task}, such as {type(default).__name__}()")
+        return learner
+
+    def _n_members(self) -> int:
+        if parameters.integer("n_estimators", self.n_estimators, 1) > MAX_MEMBERS:
+            parameters.refuse("n_estimators", self.n_estimators, f"at most {MAX_MEMBERS:,}")
+        return int(self.n_estimators)
+
+    def _training_data(self, X: Any, y: Any) -> Data:
+        table = self._training_table(X)
+        if is_regressor(self):
+            return Data(X, table, encode_values(y, table.n_rows), None)
+        classes, labels = encode_labels(y, table.n_rows)
+        return Data(X, table, labels, classes)
+
+    def _query(self, X: Any) -> tuple[Any, Table, int]:
+        """The arguments of a committee's methods."""
+        return X, self._query_table(X), thread_count(self.n_jobs)

@@ -1,0 +1,135 @@
+"""Random forests: bagged exact trees, whose nodes each search a random few of the columns."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from fastmine import parameters
+from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
+from fastmine.ensemble.sampling import RowSampler, draw_columns
+from fastmine.ensemble.training import Data
+from fastmine.table import encode_weights
+from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, columns_per_node
+
+_TREE_PARAMETERS = (
+    *("criterion", "max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "max_features"),
+    *("max_leaf_nodes", "min_impurity_decrease", "ccp_alpha", "monotonic_cst"),
+)
+
+
+class _Forest(Averaging):
+    _tree: ClassVar[type]
+    max_features: int | float | str | None
+
+    n_outputs_ = property(lambda self: self.estimators_[0].n_outputs_)
+
+    def apply(self, X: Any) -> np.ndarray:
+        """A (rows, trees) array of the leaves that the rows reach."""
+        table = self._query_table(X)
+        return np.column_stack([tree.apply(table) for tree in self.estimators_])
+
+    def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
+        """The trees' `decision_path`s side by side, and the column at which each starts."""
+        table = self._query_table(X)
+        paths = [tree.decision_path(table) for tree in self.estimators_]
+        return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
+
+    def _learner(self) -> Any:
+        return self._tree(**{name: getattr(self, name) for name in _TREE_PARAMETERS})
+
+    def _sampler(self, n_rows: int, weights: np.ndarray | None) -> RowSampler:
+        if not self.bootstrap and self.max_samples is not None:
+            parameters.refuse("max_samples", self.max_samples, "None when bootstrap is False")
+        return super()._sampler(n_rows, weights)
+
+    def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
+        if columns_per_node(self.max_features, n_columns) < n_columns:
+            return lambda seed: None  # each node's own draw breaks its ties
+        return lambda seed: draw_columns(seed, n_columns, n_columns, replace=False)
+
+
+class RandomForestClassifier(AveragingClassifier, _Forest):
+    """The mean probabilities of exact classification trees, each grown on a bootstrap sample of a raw table.
+
+    Parameters mean what they do in scikit-learn. `criterion` takes all that `DecisionTreeClassifier` does.
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    _tree = DecisionTreeClassifier
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: int | float | str | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Callable[..., float] = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        max_samples: int | float | None = None,
+        monotonic_cst: None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    class_weight: Any
+
+    @property
+    def _balances_samples(self) -> bool:
+        return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
+
+    def _row_weights(self, data: Data, sample_weight: Any) -> np.ndarray | None:
+        class_weight = (None if self.bootstrap else "balanced") if self._balances_samples else self.class_weight
+        return encode_weights(sample_weight, data.table.n_rows, class_weight, (np.asarray(data.classes), data.y))
+
+    def _adjusted(self, data: Data, counts: np.ndarray) -> np.ndarray:
+        if not self._balances_samples:
+            return counts
+        drawn = np.bincount(data.y, counts)
+        return counts * (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1)).take(data.y)
+
+
+class RandomForestRegressor(AveragingRegressor, _Forest):
+    """The mean of exact regression trees, each grown on a bootstrap sample of a raw table.
+
+    Parameters mean what they do in scikit-learn. `criterion` is "squared_error" or "sdr".
+    n_jobs: the number of threads; None means all cores.
+    """
+
+    _tree = DecisionTreeRegressor
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: int | float | str | None = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Callable[..., float] = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        ccp_alpha: float = 0.0,
+        max_samples: int | float | None = None,
+        monotonic_cst: None = None,
+    ) -> None:
+        self._keep_parameters(locals())

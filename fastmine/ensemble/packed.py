@@ -1,0 +1,89 @@
+"""The trees of an ensemble in one set of arrays, which one kernel walks."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.table import Schema, Table
+from fastmine.tree.model import LEAF, Tree
+from fastmine_kernels.ensemble import walking
+
+_BLOCK_CELLS = 1 << 19
+_BLOCK_WALKS = 1 << 22  # rows times trees, so that Ctrl-C is heard
+_WALKS_WORTH_A_THREAD = 1 << 12
+_WORDS_PER_NODE = 8  # past this, sets of categories are too sparse to keep as bits
+_FEW_WORDS = 1 << 22
+_ALL_HEARD = np.empty((0, 0), bool)
+
+
+class PackedTrees(NamedTuple):
+    forks: np.ndarray
+    words: np.ndarray
+    roots: np.ndarray
+    n_codes: np.ndarray
+    values: np.ndarray
+    max_depth: int
+
+    def outputs(
+        self,
+        table: Table,
+        n_threads: int,
+        heard: np.ndarray | None = None,
+        combine: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """The sum of the trees' outputs or, for trees with one output, what `combine` makes of them side by side."""
+        n_trees = len(self.roots)
+        result = np.zeros((table.n_rows, self.values.shape[1]))
+
+        def answer(rows: slice) -> None:
+            out = np.zeros((rows.stop - rows.start, n_trees)) if combine else result[rows]
+            own = _ALL_HEARD if heard is None else heard[:, rows]
+            walking.add_leaves(table.block(rows), own, out, int(combine is not None), *self)
+            if combine:
+                result[rows, 0] = combine(out)
+
+        # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
+        most = max(1, min(_BLOCK_CELLS // table.n_columns, _BLOCK_WALKS // (16 if combine else 1) // n_trees))
+        n_threads = max(1, min(n_threads, table.n_rows * n_trees // _WALKS_WORTH_A_THREAD))
+        n_blocks = n_threads * -(-table.n_rows // (most * n_threads))
+        threads.run(answer, threads.spans(table.n_rows, -(-table.n_rows // n_blocks)), n_threads)
+        return result
+
+
+def pack_trees(
+    trees: Sequence[Tree],
+    columns: Sequence[np.ndarray],
+    schema: Schema,
+    outputs: Callable[[int, np.ndarray], np.ndarray],
+    n_threads: int,
+) -> PackedTrees | None:
+    """None if the trees do not suit the kernel. `outputs` takes a tree's number and its leaves' values."""
+    n_codes = np.array([(len(column.categories) + 1) * column.is_nominal for column in schema.columns], np.int64)
+    n_words = (n_codes + 63) >> 6
+
+    def sizes_of(index: int) -> tuple[int, int, int]:
+        tree = trees[index]
+        used = n_words[columns[index]].take(tree.feature[tree.feature != LEAF]).sum() if n_codes.any() else 0
+        return tree.node_count, tree.n_leaves, int(used)
+
+    firsts = np.cumsum([(0, 0, n_words.max() + 1), *map(sizes_of, range(len(trees)))], axis=0, dtype=np.int64)
+    n_forks, n_leaves, all_words = firsts[-1].tolist()
+    too_large = n_forks > walking.MAX_FORKS or len(n_codes) > walking.MAX_COLUMNS
+    if too_large or all_words > _FEW_WORDS + _WORDS_PER_NODE * n_forks:
+        return None
+    forks, words = np.empty(n_forks, walking.FORK), np.zeros(all_words, np.int64)
+    values = np.zeros((n_leaves + 1, trees[0].value.shape[2]))
+
+    def pack(index: int) -> bool:
+        tree = trees[index]
+        leaves = tree.value[:, 0].take(np.flatnonzero(tree.feature == LEAF), axis=0)
+        values[firsts[index, 1] : firsts[index + 1, 1]] = outputs(index, leaves)
+        nodes = tree.depth, tree.feature, tree.threshold, tree.missing_child
+        branches = tree.branch_start, tree.branch_key, tree.branch_child
+        return walking.pack_tree(*nodes, *branches, columns[index], n_codes, firsts[index], forks, words)
+
+    if not all(threads.run(pack, range(len(trees)), n_threads if n_forks > 1000 * len(trees) else 1)):
+        return None
+    return PackedTrees(forks, words, firsts[:-1, 0].copy(), n_codes, values, max(tree.max_depth for tree in trees))

@@ -1,0 +1,155 @@
+"""Fits copies of one learner to one table, each with its own weights for the rows."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import joblib
+import numpy as np
+from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
+
+from fastmine import threads
+from fastmine.base import Estimator
+from fastmine.ensemble.committee import class_numbers
+from fastmine.progress import progress
+from fastmine.table import Table, encode_weights
+from fastmine.table.sources import take_columns, take_rows
+from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
+from fastmine.tree.model import LEAF
+from fastmine.tree.ranked import RankedTable
+from fastmine_kernels.ensemble.rows import mark_mistakes
+
+_SECONDS_WORTH_PROCESSES = 3.0
+_CELLS_WORTH_THREADS = 1 << 12  # below it, a tree's time goes on Python, which threads only fight over
+
+
+class Data(NamedTuple):
+    X: Any
+    table: Table
+    y: np.ndarray  # class numbers or values
+    classes: np.ndarray | None
+
+
+class Order(NamedTuple):
+    """What one member is fitted on."""
+
+    seed: int
+    weights: np.ndarray  # whole numbers count draws
+    columns: np.ndarray | None = None  # a tree breaks ties in this order
+
+
+class Trainer:
+    """For any learner, through its public methods."""
+
+    def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
+        self.learner, self.data, self.n_jobs = learner, data, n_jobs
+        self.n_threads = threads.thread_count(n_jobs)
+        self.takes_weights = has_fit_parameter(learner, "sample_weight")
+
+    def fit(self, order: Order) -> Any:
+        member, (X, table, y, classes) = clone(self.learner), self.data
+        own: dict[str, Any] = {
+            name: order.seed for name in member.get_params() if name.rpartition("__")[2] == "random_state"
+        }
+        if isinstance(member, Estimator) and member.n_jobs is None:
+            own["n_jobs"] = self.n_jobs
+        member.set_params(**own)
+        if order.columns is not None and len(order.columns) < table.n_columns:
+            X = take_columns(X, np.sort(order.columns))
+        rows = np.flatnonzero(order.weights)
+        weights = order.weights[rows]
+        if not self.takes_weights:
+            rows = rows.repeat(weights)
+        if len(rows) < table.n_rows or not self.takes_weights:
+            X, y = take_rows(X, rows), y[rows]
+        extra = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
+        member.fit(X, y if classes is None else classes[y], **extra)
+        return member
+
+    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int]) -> list[Any]:
+        with progress("fitting members", len(seeds)) as advance:
+
+            def fit(seed: int) -> Any:
+                member = self.fit(order_for(seed))
+                advance(1)
+                return member
+
+            if isinstance(self.learner, Estimator):
+                large = self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS
+                return threads.run(fit, seeds, self.n_threads if large else 1)
+            # Another library's learner may hold the GIL, or share a generator among threads.
+            start = time.perf_counter()
+            members = list(map(fit, seeds[:1]))
+            slow = (time.perf_counter() - start) * len(seeds) > _SECONDS_WORTH_PROCESSES
+            jobs = (joblib.delayed(self.fit)(order_for(seed)) for seed in seeds[1:])
+            for member in joblib.Parallel(self.n_threads if slow else 1, return_as="generator")(jobs):
+                members.append(member)
+                advance(1)
+            return members
+
+    def predict(self, member: Any) -> np.ndarray:
+        """A member's numbers or class numbers for the training rows."""
+        predicted = member.predict(self.data.X)
+        return np.ravel(predicted) if self.data.classes is None else class_numbers(self.data.classes, predicted)
+
+    def fit_and_mark(self, order: Order) -> tuple[Any, np.ndarray]:
+        """A classifier, and which of the training rows it gets wrong."""
+        member = self.fit(order)
+        return member, self.predict(member) != self.data.y
+
+
+class CartTrainer(Trainer):
+    """For our binary trees, which share one encoding and one sort."""
+
+    def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
+        super().__init__(clone(learner).set_params(n_jobs=n_jobs), data, n_jobs)
+        table, classes = data.table, data.classes
+        self.learner._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
+        self.n_classes, self.y, self.class_weights = 0, data.y, None
+        if classes is not None:
+            self.learner._take_classes(classes)
+            self.n_classes, self.y = len(classes), data.y.astype(np.uint16)
+            self.class_weights = encode_weights(None, table.n_rows, learner.class_weight, (classes, data.y))
+        self.ranked = self.learner._rank(table, self.n_classes)
+
+    def fit(self, order: Order) -> Any:
+        return self._grow(order)[0]
+
+    def predict(self, member: Any) -> np.ndarray:
+        if self.data.classes is None:
+            return member.predict(self.data.table)
+        return member.tree_.map_leaves(self.data.table, member.tree_.best_class.take, self.n_threads)
+
+    def fit_and_mark(self, order: Order) -> tuple[Any, np.ndarray]:
+        member, used = self._grow(order)
+        if used.n_rows < len(self.y):
+            return member, self.predict(member) != self.y
+        tree, wrong = member.tree_, np.empty(len(self.y), bool)
+        leaves = tree.feature == LEAF  # growth has left the rows in their leaves' order
+        mark_mistakes(used.columns.rows, tree.n_node_samples[leaves], tree.best_class[leaves], self.y, wrong)
+        return member, wrong
+
+    def _grow(self, order: Order) -> tuple[Any, RankedTable]:
+        member, table = copy.copy(self.learner), self.data.table
+        member.random_state, member.schema_ = order.seed, table.schema
+        weights = order.weights if self.class_weights is None else order.weights * self.class_weights
+        ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)
+        if not (chosen := weights > 0).any():
+            raise ValueError("A sample holds only rows whose class_weight is zero. Raise max_samples.")
+        n_threads = member._threads_for(table)
+        ranked = ranked.copy(member.max_depth) if chosen.all() else ranked.select(chosen, n_threads)
+        member._grow_on(ranked, self.y, weights, self.n_classes)
+        if len(ranked.order) < table.n_columns:
+            tree, seen = member.tree_, np.sort(ranked.order)
+            feature = np.where(tree.feature == LEAF, LEAF, np.searchsorted(seen, tree.feature)).astype(np.int32)
+            member.tree_ = replace(tree, feature=feature, nominal=tree.nominal[seen])
+            member.schema_ = table.with_columns(seen).schema
+        return member, ranked
+
+
+def trainer_for(learner: Any, data: Data, n_jobs: int | None) -> Trainer:
+    is_cart = type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor)
+    return (CartTrainer if is_cart else Trainer)(learner, data, n_jobs)

@@ -1,0 +1,27 @@
+"""Boosting as the textbooks state it, over any function that fits weighted rows and returns its predictions."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+
+def boost(
+    fit: Callable[[np.ndarray], np.ndarray], y: np.ndarray, n_rounds: int, n_rivals: int, rate: float = 1.0
+) -> tuple[list[float], np.ndarray]:
+    """Each round's vote, and each row's votes by class. `n_rivals` is 1 for M1, and the classes less one for SAMME."""
+    weights, votes, tally = np.full(len(y), 1 / len(y)), [], np.zeros((len(y), y.max() + 1))
+    for _ in range(n_rounds):
+        predicted = fit(weights)
+        error = weights[predicted != y].sum()
+        if not 0 < error < n_rivals / (n_rivals + 1):
+            break
+        votes.append(rate * np.log(n_rivals * (1 - error) / error))
+        tally[np.arange(len(y)), predicted] += votes[-1]
+        weights = weights * np.exp(votes[-1] * (predicted != y))
+        weights /= weights.sum()
+    return votes, tally
+
+
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
+    """The least value that has half the weight at or below it."""
+    return min(value for value in values if weights[values <= value].sum() >= weights.sum() / 2)

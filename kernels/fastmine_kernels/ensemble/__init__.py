@@ -1,0 +1,1 @@
+"""Ensembles: samples of rows, and many trees walked at once."""

@@ -1,0 +1,43 @@
+"""Passes over the training rows, between one member and the next."""
+
+import numpy as np
+from numba.core import types
+
+from fastmine_kernels.jit import kernel, reads, writes
+from fastmine_kernels.streams import draw, uniform
+
+
+@kernel(types.uint64, writes(np.float64))
+def fill_uniform(seed: int, out: np.ndarray) -> None:
+    """Numbers in [0, 1) that stay the same in every release, so that a saved model can name its samples."""
+    stream = draw(np.uint64(seed), -2)  # apart from those that a tree derives from the same seed
+    for index in range(len(out)):
+        out[index] = uniform(draw(stream, index))
+
+
+@kernel(reads(np.uint32), reads(np.int32), reads(np.int64), reads(np.uint16), writes(np.bool_))
+def mark_mistakes(rows: np.ndarray, sizes: np.ndarray, answers: np.ndarray, y: np.ndarray, wrong: np.ndarray) -> None:
+    """For leaves that each hold the next `sizes` of `rows`, marks the rows whose class is not their leaf's answer."""
+    start = 0
+    for leaf in range(len(sizes)):
+        own, answer = rows[start : start + sizes[leaf]], answers[leaf]
+        for index in range(len(own)):
+            wrong[own[index]] = y[own[index]] != answer
+        start += sizes[leaf]
+
+
+@kernel(reads(np.float64), reads(np.bool_), fastmath=("reassoc",))
+def weigh_sides(weights: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
+    """The weight of the rows that are right, and of those that are wrong."""
+    right_weight = wrong_weight = 0.0
+    for row in range(len(weights)):
+        right_weight += 0.0 if wrong[row] else weights[row]
+        wrong_weight += weights[row] if wrong[row] else 0.0
+    return right_weight, wrong_weight
+
+
+@kernel(writes(np.float64), reads(np.bool_), types.float64, types.float64, types.float64)
+def reweigh(weights: np.ndarray, wrong: np.ndarray, if_right: float, if_wrong: float, least: float) -> None:
+    for row in range(len(weights)):
+        weight = weights[row] * (if_wrong if wrong[row] else if_right)
+        weights[row] = weight if weight > least else least
