@@ -137,10 +137,10 @@ class CartTrainer(Trainer):
         member.random_state, member.schema_ = order.seed, table.schema
         weights = order.weights if self.class_weights is None else order.weights * self.class_weights
         ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)
-        if not (chosen := weights > 0).any():
+        if not (n_chosen := np.count_nonzero(chosen := weights > 0)):
             raise ValueError("A sample holds only rows whose class_weight is zero. Raise max_samples.")
         n_threads = member._threads_for(table)
-        ranked = ranked.copy(member.max_depth) if chosen.all() else ranked.select(chosen, n_threads)
+        ranked = ranked.copy(member.max_depth) if n_chosen == table.n_rows else ranked.select(chosen, n_threads)
         member._grow_on(ranked, self.y, weights, self.n_classes)
         if len(ranked.order) < table.n_columns:
             tree, seen = member.tree_, np.sort(ranked.order)

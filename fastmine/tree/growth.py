@@ -69,20 +69,21 @@ def grow_tree(
     """
     weight_unit = y_unit = 1.0
     if weights is not None:
-        used = weights if ranked.n_rows == len(weights) else weights[ranked.columns.rows]
-        if used.min() == used.max():
-            weights, weight_unit = None, float(used[0])
+        used = weights if ranked.n_rows == len(weights) else weights.take(ranked.columns.rows)
+        lightest, heaviest = float(used.min()), float(used.max())
+        if lightest == heaviest:
+            weights, weight_unit = None, heaviest
         elif n_classes and plan.search == AUTO and plan.min_rows == 1 and _are_repeats(used):
             weights = weights.astype(np.uint8, copy=False)
         else:
-            weights, used = weights.astype(np.float64, copy=False), used.astype(np.float64, copy=False)
-            weights, weight_unit = _tamed(weights, used)
-            if used.min() < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
+            weights, weight_unit = _tamed(weights.astype(np.float64, copy=False), heaviest)
+            if lightest < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
                 weights = np.maximum(weights, _LEAST_WEIGHT)
     if n_classes:
         y = y.astype(np.uint16, copy=False)
     else:
-        y, y_unit = _tamed(y, y if ranked.n_rows == len(y) else y[ranked.columns.rows])
+        used = y if ranked.n_rows == len(y) else y.take(ranked.columns.rows)
+        y, y_unit = _tamed(y, max(used.max(), -used.min()))
     power = criteria.POWERS.get(plan.criterion, 2.0)
     plan = replace(plan, **{name: getattr(plan, name) / y_unit / y_unit ** (power - 1) for name in _IN_IMPURITY})
 
@@ -104,9 +105,9 @@ def _are_repeats(weights: np.ndarray) -> bool:
     return bool(weights.max() <= 255 and weights.sum() <= min(_MEAN_REPEATS * len(weights), MAX_ROWS))
 
 
-def _tamed(values: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, float]:
+def _tamed(values: np.ndarray, largest: float) -> tuple[np.ndarray, float]:
     """Values and their unit: a power of two if that is needed to keep their products in range."""
-    exponent = math.frexp(max(used.max(), -used.min()))[1] - 1
+    exponent = math.frexp(largest)[1] - 1
     if abs(exponent) < 100:
         return values, 1.0
     with np.errstate(over="ignore"):  # in a row that is not used
@@ -181,7 +182,9 @@ class _Grower:
         while stacks:
             stacks.sort(key=_rows_in, reverse=True)
             n_large = n_unfair = 0
-            if _rows_in(stacks[0]) > (fair if self.plan.max_leaves else 2 * fair):  # rounds for a last few would idle
+            are_leaves = all(node.depth == self.rules.max_depth for stack in stacks for node in stack)
+            if not are_leaves and _rows_in(stacks[0]) > (fair if self.plan.max_leaves else 2 * fair):
+                # With less, rounds for a last few would idle.
                 n_large = sum(stack[0].rows > max(fair, self.rules.large_rows) for stack in stacks)
                 n_unfair = sum(_rows_in(stack) > fair for stack in stacks) if self.n_threads > 1 else 0
             count = n_large or n_unfair or len(stacks)
@@ -190,7 +193,8 @@ class _Grower:
                 results = self._share(taken)
             else:
                 budget = self.large_cells if n_unfair and not self.plan.max_leaves else self.task_cells
-                results = threads.run(lambda stack: self._grow_alone(stack, budget), taken, self.n_threads)  # noqa: B023
+                n_threads = self._threads_for(sum(map(_rows_in, taken))) if are_leaves else self.n_threads
+                results = threads.run(lambda stack: self._grow_alone(stack, budget), taken, n_threads)  # noqa: B023
             for stack, (piece, still_open, n_evaluated) in zip(taken, results, strict=True):
                 pieces.append(piece)
                 stacks += _cut_stack(still_open, fair)
@@ -221,15 +225,15 @@ class _Grower:
 
         def step(code: int, n_items: int | None = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
             """Cuts each node's items (its rows, if None) into tasks of whole units."""
-            tasks = []
+            all_cells, tasks = all_rows * (n_items or 1), []
+            n_threads = self._threads_for(all_cells)
+            n_tasks = n_threads * min(tasks_per_thread, max(1, all_cells // (n_threads * self.large_cells)))
             for sprout, found, rows in nodes:
                 count = rows if n_items is None else n_items
-                wanted = max(
-                    tasks_per_thread * self.n_threads * rows / all_rows, rows * (n_items or 1) / self.task_cells
-                )
+                wanted = max(n_tasks * rows / all_rows, rows * (n_items or 1) / self.task_cells)
                 size = unit * math.ceil(count / unit / math.ceil(wanted))
                 tasks += [(sprout, found, rows, code, part) for part in threads.spans(count, size)]
-            threads.run(lambda task: self._step(*task), tasks, self.n_threads)
+            threads.run(lambda task: self._step(*task), tasks, n_threads)
 
         mixed = len(self.table.lists) > 0  # coded columns alone are even, and quickest when counted together
         step(kernels.OPEN)
@@ -238,7 +242,8 @@ class _Grower:
             self._step(sprout, found, rows, kernels.SETTLE, slice(0, 0))
         step(kernels.MARK, None, _MARKED_TOGETHER)
         step(kernels.ROUTE)
-        step(kernels.DIVIDE, len(self.table.lists), 1, _TASKS_PER_THREAD)
+        if any(sprout.state["wants_division"] for sprout, _, _ in nodes):
+            step(kernels.DIVIDE, len(self.table.lists), 1, _TASKS_PER_THREAD)
         results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
         if self.plan.max_leaves:
             self._raise_the_bar(stacks, results, self.plan.max_leaves - 1)
@@ -258,6 +263,10 @@ class _Grower:
                 self._best_priorities = heapq.nlargest(n_splits, [*self._best_priorities, priority])
         if len(self._best_priorities) == n_splits:
             self.rules = self.rules._replace(min_gain=max(self.rules.min_gain, self._best_priorities[-1] * (1 - 1e-9)))
+
+    def _threads_for(self, cells: float) -> int:
+        """Waking a thread takes as long as work on some 100,000 cells."""
+        return int(min(self.n_threads, 1 + 4 * cells // self.large_cells))
 
     def _findings(self) -> Findings:
         return new_findings(self.table.about, self.n_columns)

@@ -20,7 +20,7 @@ from fastmine_kernels.intrinsics import (
     sum_lanes,
     trailing_zeros,
 )
-from fastmine_kernels.jit import inline, int64
+from fastmine_kernels.jit import helper, inline, int64
 from fastmine_kernels.sorting import position_of, rank_of
 
 BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
@@ -67,13 +67,13 @@ stride_of = per_tally(_stride_counts, _stride_weights, _stride_moments)
 
 @inline
 def weight_at(goal: Goal, position: int) -> float:
-    return goal.weights[position] if len(goal.weights) else 1.0
+    return goal.weights[np.uint64(position)] if len(goal.weights) else 1.0
 
 
 @inline
 def repeats_at(goal: Goal, position: int) -> int:
     """The weight that an integer tally gives a row."""
-    return int64(goal.weights[position]) if len(goal.weights) else 1
+    return int64(goal.weights[np.uint64(position)]) if len(goal.weights) else 1
 
 
 @inline
@@ -88,12 +88,12 @@ def clear_tally(goal: Goal, tally: np.ndarray) -> None:
         clear_lanes(tally, lane)
 
 
-def _item_of_class(goal: Goal, position: int) -> int:
+def _item_of_class(goal: Goal, position: np.uint64) -> int:
     """Where in a tally a row's share starts."""
     return goal.y[position]
 
 
-def _item_of_value(goal: Goal, position: int) -> int:
+def _item_of_value(goal: Goal, position: np.uint64) -> int:
     return 0
 
 
@@ -108,18 +108,17 @@ def _add_to_counts(
         for index in range(n_rows * n_columns):
             histogram[cells[index]] += 1
         return
-    for row in range(n_rows):
-        repeats = repeats_at(goal, first + row)
-        for column in range(n_columns):
-            histogram[cells[np.uint64(row * n_columns + column)]] += repeats
-            keep_rolled()
+    repeats = goal.weights[first : first + n_rows]
+    for column in range(n_columns):
+        for row in range(n_rows):
+            histogram[cells[np.uint64(row * n_columns + column)]] += repeats[row]
 
 
 def _add_to_weights(
     goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
 ) -> None:
     for row in range(n_rows):
-        weight, label = weight_at(goal, first + row), int64(goal.y[first + row])
+        weight, label = weight_at(goal, first + row), int64(goal.y[np.uint64(first + row)])
         own = cells[row * n_columns : (row + 1) * n_columns]
         if goal.width == 2:
             for column in range(n_columns):
@@ -135,7 +134,7 @@ def _add_to_moments(
     goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
 ) -> None:
     for row in range(n_rows):
-        weight, y = weight_at(goal, first + row), goal.y[first + row]
+        weight, y = weight_at(goal, first + row), goal.y[np.uint64(first + row)]
         for column in range(n_columns):
             add_lanes(histogram, cells[np.uint64(row * n_columns + column)], (weight, weight * y, weight * y * y, 1.0))
 
@@ -226,6 +225,32 @@ def cell_shift(goal: Goal) -> int:
     return shift
 
 
+@helper
+def _find_cells(
+    goal: Goal,
+    codes: np.ndarray,
+    tile: np.ndarray,
+    first: int,
+    n_columns: int,
+    counter: Counter,
+    adjacent: bool,
+    shift: int,
+    tiny: bool,
+) -> None:
+    cells, bases, slots, pitch = counter.cells, counter.bases, counter.slots, codes.shape[1]
+    if adjacent:
+        first_slot = int64(slots[0])
+        for row in range(len(tile)):
+            item = row if tiny else _item_of(goal, np.uint64(first + row))
+            cells_of_codes(cells, row * n_columns, codes, tile[row] * pitch + first_slot, bases, shift, item)
+        return
+    for column in range(n_columns):
+        slot, base = slots[column], int64(bases[column])
+        for row in range(len(tile)):
+            item = row if tiny else _item_of(goal, np.uint64(first + row))
+            cells[np.uint64(row * n_columns + column)] = ((int64(codes[tile[row], slot]) + base) << shift) + item
+
+
 @inline
 def count_codes(
     goal: Goal, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool, tiny: bool
@@ -237,25 +262,17 @@ def count_codes(
     """
     cells, slots, first_slot = counter.cells, counter.slots, int64(counter.slots[0])
     shift = _TINY_BITS if tiny else cell_shift(goal)
-    adjacent = True
+    adjacent, scattered = True, len(rows) * 4 < len(codes)  # the processor fetches dense rows ahead by itself
     for column in range(n_columns):
         adjacent &= slots[column] == first_slot + column
     for first in range(0, len(rows), TINY_NODE):
         tile, coming = rows[first : first + TINY_NODE], rows[first + TINY_NODE : first + 2 * TINY_NODE]
-        for row in range(len(tile)):
-            item = row if tiny else _item_of(goal, first + row)
-            if adjacent:
-                start = tile[row] * codes.shape[1] + first_slot
-                cells_of_codes(cells, row * n_columns, codes, start, counter.bases, shift, item)
-            else:
-                for column in range(n_columns):
-                    code = int64(codes[tile[row], slots[column]])
-                    cells[row * n_columns + column] = ((code + counter.bases[column]) << shift) + item
+        _find_cells(goal, codes, tile, first, n_columns, counter, adjacent, shift, tiny)
         if tiny:
             for row in range(len(tile)):
                 count_smaller(counter.places, row * n_columns, cells, row, len(tile), n_columns)
             return
-        for row in range(len(coming)):
+        for row in range(len(coming) if scattered else 0):
             prefetch(codes, coming[row] * codes.shape[1] + first_slot)
         _add_to_cells(goal, counter.histogram, cells, first, len(tile), n_columns)
         for index in range(len(tile) * n_columns if flag else 0):
@@ -263,12 +280,16 @@ def count_codes(
 
 
 @inline
+def code_in_tile(counter: Counter, column: int, index: np.uint64) -> int:
+    return (int64(counter.cells[index]) >> _TINY_BITS) - int64(counter.bases[column])
+
+
+@inline
 def list_of_tile(counter: Counter, column: int, n_columns: int, words: np.ndarray) -> None:
     """The sorted list of one of a tiny node's coded columns."""
-    base = int64(counter.bases[column])
     for row in range(len(words)):
         index = np.uint64(row * n_columns + column)
-        words[counter.places[index]] = ((int64(counter.cells[index]) >> _TINY_BITS) - base) << 32 | row
+        words[counter.places[index]] = code_in_tile(counter, column, index) << 32 | row
 
 
 @inline

@@ -20,7 +20,7 @@ POWERS = {SDR: 1.0, M5P: 0.4}  # of the standard deviation, where impurity is no
 
 MAX_CLASSES = 1 << 16  # as `Goal.y` holds them in 16 bits
 _TINY = 1e-300
-_ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
+ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
 
 
 class Goal(NamedTuple):
@@ -112,7 +112,7 @@ def class_sides(goal: Goal, left: np.ndarray, not_right: np.ndarray) -> tuple[fl
 @inline
 def moment_cost(goal: Goal, weight: float, first: float, second: float) -> float:
     """The cost of a cut whose left side has these sums of w, wy and wy²."""
-    least = goal.weight * _ROUNDING
+    least = goal.weight * ROUNDING
     rest = goal.weight - weight
     weight, rest = (weight if weight > least else least), (rest if rest > least else least)
     rest_first, squares = goal.total[1] - first, goal.total[2]
@@ -121,8 +121,8 @@ def moment_cost(goal: Goal, weight: float, first: float, second: float) -> float
     # A root would magnify rounding error, so a spread that is no more than that counts as none.
     left = weight * second - first * first
     right = rest * (squares - second) - rest_first * rest_first
-    left = left if left > weight * squares * _ROUNDING else 0.0
-    right = right if right > rest * squares * _ROUNDING else 0.0
+    left = left if left > weight * squares * ROUNDING else 0.0
+    right = right if right > rest * squares * ROUNDING else 0.0
     if goal.criterion == M5P:  # each side's weight times the fifth root of its variance
         return (left * weight * weight * weight) ** 0.2 + (right * rest * rest * rest) ** 0.2
     return math.sqrt(left) + math.sqrt(right)

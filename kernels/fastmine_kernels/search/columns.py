@@ -11,6 +11,7 @@ from fastmine_kernels.counting import (
     Counter,
     add_rows,
     clear_tally,
+    code_in_tile,
     count_codes,
     edges_of_histogram,
     edges_of_list,
@@ -18,14 +19,15 @@ from fastmine_kernels.counting import (
     list_of_tile,
     new_counter,
 )
-from fastmine_kernels.criteria import GAIN_RATIO, Goal, cut_cost, is_legal, per_tally
+from fastmine_kernels.criteria import GAIN_RATIO, SQUARED_ERROR, Goal, cut_cost, is_legal, per_tally
 from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.jit import inline, int64
+from fastmine_kernels.search import screen
 from fastmine_kernels.search.best import SPLIT
 from fastmine_kernels.search.cuts import search_cuts
-from fastmine_kernels.search.scans import AUTO, SKIP
+from fastmine_kernels.search.scans import AUTO, SKIP, is_two_class_gini
 from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE, search_subsets
-from fastmine_kernels.sorting import argsort, rank_of
+from fastmine_kernels.sorting import argsort, position_of, rank_of
 
 COLUMN = np.dtype(
     [
@@ -39,6 +41,7 @@ COLUMN = np.dtype(
 )
 _MIN_BLOCK = 32
 _FEW_ROWS = 96  # a list this short is scanned whole
+_FEW_QUICK_ROWS = 512  # the same, where the scan is quickest
 
 
 class Columns(NamedTuple):
@@ -70,6 +73,7 @@ class Scratch(NamedTuple):
     sums: np.ndarray
     keys: np.ndarray
     orders: np.ndarray
+    lanes: np.ndarray
 
 
 def new_findings(about: np.ndarray, n_columns: int) -> Findings:
@@ -94,6 +98,7 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
         sums=np.zeros((1 << (MAX_EXHAUSTIVE - 1) if about["nominal"].any() else 2, stride), dtype),
         keys=np.empty((3, n_keys)),
         orders=np.empty((4, n_keys), np.uint32),
+        lanes=np.zeros(screen.SIZE),
     )
 
 
@@ -115,6 +120,55 @@ def _never_probe(goal: Goal, table: Columns, start: int, columns: np.ndarray, sc
 
 
 _probe = per_tally(_never_probe, _probe_medians, _never_probe)
+
+
+def _screen_columns(
+    goal: Goal, table: Columns, start: int, columns: np.ndarray, floors: np.ndarray, n_counted: int, scratch: Scratch
+) -> tuple[int, float]:
+    """Sets `floors` for a tiny node's next coded columns, if it has just counted them, or else for its next lists.
+
+    Returns how many columns it has passed, and a cost that one of them reaches.
+    """
+    counter, lanes, indices = scratch.counter, scratch.lanes, scratch.orders[0]
+    n_lanes = n_passed = 0
+    while n_passed < len(columns) and n_lanes < BATCH:
+        column = table.about[columns[n_passed]]
+        if column.coded == (n_counted > 0):
+            if column.coded:
+                for row in range(goal.rows):
+                    cell = np.uint64(row * n_counted + n_lanes)
+                    screen.lay_row(
+                        goal, lanes, n_lanes, counter.places[cell], row, code_in_tile(counter, n_lanes, cell)
+                    )
+            else:
+                words = table.lists[column.slot][start : start + goal.rows]
+                for place in range(len(words)):
+                    screen.lay_row(goal, lanes, n_lanes, place, position_of(words[place]), rank_of(words[place]))
+            indices[n_lanes] = n_passed
+            n_lanes += 1
+        n_passed += 1
+    screen.least_costs(goal, lanes, n_lanes)
+    reached = np.inf
+    for lane in range(n_lanes):
+        column = table.about[columns[indices[lane]]]
+        is_exact = not column.nominal and screen.last_rank(goal, lanes, lane) != column.hole_rank
+        floors[indices[lane]] = lanes[lane] - goal.margin / 2 if is_exact else -np.inf
+        reached = min(reached, lanes[lane] if is_exact and goal.min_weight < 0 else np.inf)
+    return n_passed, reached
+
+
+def _never_screen(
+    goal: Goal, table: Columns, start: int, columns: np.ndarray, floors: np.ndarray, n_counted: int, scratch: Scratch
+) -> tuple[int, float]:
+    return 0, np.inf
+
+
+def _screen_helps(goal: Goal) -> bool:
+    return goal.criterion == SQUARED_ERROR and 2 < goal.rows <= TINY_NODE
+
+
+_screen = per_tally(_never_screen, _never_screen, _screen_columns)
+_is_screened = per_tally(lambda goal: False, lambda goal: False, _screen_helps)
 
 
 @inline
@@ -151,12 +205,13 @@ def search_columns(
     rows = table.rows[start : start + goal.rows]
     edges, tiny = scratch.edges, goal.rows <= TINY_NODE
     block = goal.rows
-    if search == AUTO and goal.rows > _FEW_ROWS:
+    if search == AUTO and goal.rows > (_FEW_QUICK_ROWS if is_two_class_gini(goal) else _FEW_ROWS):
         block = max(_MIN_BLOCK, 2 * goal.width, int64(math.sqrt(goal.rows)) >> 2)
     if search == SKIP:
         _probe(goal, table, start, found.columns[first:last], scratch)
 
     limit, until_reset, n_counted, n_read, flagged = np.inf, 0, 0, 0, False
+    screened, floors, unscreened, reached = search == AUTO and _is_screened(goal), scratch.keys[2], first, np.inf
     for turn in range(first, last):
         if until_reset == 0 or goal.criterion == GAIN_RATIO:  # gain ratio needs each column's own best
             limit, until_reset = np.inf, group
@@ -165,15 +220,25 @@ def search_columns(
         if search == SKIP:
             index = first + scratch.orders[2, turn - first]
             limit = min(limit, scratch.keys[2, index - first] + goal.margin)
-        if limit < 0 and n_read == n_counted:
-            continue  # an earlier column's split is perfect
         column, best = table.about[found.columns[index]], found.splits[index]
+        if limit < 0 and (n_read == n_counted or tiny):  # an earlier column's split is perfect
+            n_read += column.coded and n_read < n_counted
+            continue
         best.limit, best.place = limit, 1 << 62
 
         running = not column.nominal
-        if column.coded and n_read == n_counted:
+        counts = column.coded and n_read == n_counted
+        if counts:
             n_counted, flagged = count_batch(goal, table, rows, found.columns[turn:last], scratch)
             n_read = 0
+        if screened:
+            if counts or (turn >= unscreened and not column.coded):
+                coming = found.columns[turn:last]
+                n_passed, cost = _screen(goal, table, start, coming, floors[turn:], n_counted * counts, scratch)
+                unscreened, reached = unscreened if counts else turn + n_passed, min(reached, cost)
+            if floors[turn] > min(limit, reached + 2 * goal.margin):
+                n_read += column.coded
+                continue
         if column.coded and not tiny:
             n_blocks = edges_of_histogram(goal, scratch.counter, n_read, flagged, running, edges, scratch.words)
             words, marks = scratch.words[:n_blocks], scratch.marks[1]

@@ -32,8 +32,35 @@ _LIGHT_SIDE = (
 )
 
 
+def _is_two_class_gini(goal: Goal) -> bool:
+    return goal.width == 2 and goal.criterion == GINI and goal.weight < 1 << 26  # so that squares are exact
+
+
+is_two_class_gini = per_tally(_is_two_class_gini, lambda goal: False, lambda goal: False)
+
+
+@inline
+def _scan_two_classes(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray) -> None:
+    """Gini falls by 2 d² / (n l r), where d measures the left side's excess of one class. That takes no division."""
+    rows, seconds = int64(left[0] + left[1]), int64(left[1])
+    bar = (goal.cost - best.limit - _DRIFT * goal.margin) * goal.weight / 2
+    all_rows, all_seconds = np.float64(goal.weight), np.float64(goal.total[1])
+    for index in range(len(words) - 1):
+        step = repeats_at(goal, position_of(words[index]))
+        rows += step
+        seconds += step * goal.y[position_of(words[index])]
+        excess = seconds * all_rows - rows * all_seconds
+        if excess * excess >= bar * rows * (all_rows - rows) and rank_of(words[index] ^ words[index + 1]):
+            left[0], left[1] = rows - seconds, seconds
+            consider(goal, best, left, place + 2 * index + 2)
+            bar = (goal.cost - best.limit - _DRIFT * goal.margin) * goal.weight / 2
+
+
 def _scan_counts(goal: Goal, best: Any, words: np.ndarray, place: int, left: np.ndarray, search: int) -> None:
     """Every cut, at a cost per row that does not grow with the number of classes."""
+    if is_two_class_gini(goal):
+        _scan_two_classes(goal, best, words, place, left)
+        return
     rows, left_terms, _, right_terms = class_sides(goal, left, left)
     n_evaluated = 0
     for index in range(len(words) - 1):
