@@ -75,10 +75,10 @@ def xgboost_exact(data, depth):
     settings = {"tree_method": "exact", "max_depth": depth or 1000, "eta": 1, "lambda": 0, "min_child_weight": 0}
 
     def judge(model):
-        predicted = model.predict(xgboost.DMatrix(_coded(data.X_test, data.X)))
+        predicted = model.predict(xgboost.DMatrix(coded(data.X_test, data.X)))
         return model.get_dump()[0].count("leaf="), predicted > 0.5 if data.n_classes else predicted
 
-    return lambda: xgboost.train(settings, xgboost.DMatrix(_coded(data.X), data.y, nthread=CORES), 1), judge
+    return lambda: xgboost.train(settings, xgboost.DMatrix(coded(data.X), data.y, nthread=CORES), 1), judge
 
 
 def lightgbm_binned(data, depth):
@@ -104,9 +104,9 @@ def lightgbm_binned(data, depth):
 
 def _scikit_style(model, data, leaves):
     def judge(model):
-        return leaves(model), model.predict(_coded(data.X_test, data.X))
+        return leaves(model), model.predict(coded(data.X_test, data.X))
 
-    return lambda: model.fit(_coded(data.X), data.y), judge
+    return lambda: model.fit(coded(data.X), data.y), judge
 
 
 def _needs_one_output(data):
@@ -118,7 +118,7 @@ def _text(frame):
     return frame.select_dtypes(exclude="number").columns
 
 
-def _coded(X, training=None):
+def coded(X, training=None):
     """Text as integer codes, the quickest encoding for a learner that takes only numbers."""
     if not isinstance(X, pd.DataFrame):
         return X

@@ -28,6 +28,9 @@ MODELS = {
     "chaid": Model("a tree of merged categories and significant splits", "CHAIDClassifier"),
     "prism": Model("rules that each cover one class", "PrismClassifier"),
     "model-tree": Model("a regression tree with an equation in each leaf", regressor="ModelTreeRegressor"),
+    "forest": Model("a random forest of exact trees", "RandomForestClassifier", "RandomForestRegressor"),
+    "bagging": Model("the mean of trees, or of -p estimator=MODEL", "BaggingClassifier", "BaggingRegressor"),
+    "adaboost": Model("boosted small trees, or -p estimator=MODEL", "AdaBoostClassifier", "AdaBoostRegressor"),
     "naive-bayes": Model("naive Bayes for mixed columns", "NaiveBayesClassifier"),
     "bayes-net": Model("a Bayesian network, tree-augmented by default", "BayesianNetworkClassifier"),
     "knn": Model(
@@ -78,8 +81,8 @@ def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
 
 def configure(estimator: Any, settings: Iterable[str]) -> Any:
     """Sets parameters from texts such as "max_depth=3"."""
-    known = estimator.get_params()
     for setting in settings:
+        known = estimator.get_params()
         key, equals, text = setting.partition("=")
         key = key.strip().replace("-", "_")
         if not equals:
@@ -88,7 +91,9 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
             raise click.UsageError(f"{type(estimator).__name__} has no parameter {key!r}. {hint}")
-        estimator.set_params(**{key: _value(text.strip())})
+        estimator.set_params(
+            **{key: (_member(estimator, text.strip()) if key == "estimator" else _value(text.strip()))}
+        )
     return estimator
 
 
@@ -98,6 +103,12 @@ def headline(estimator: Any) -> str:
     if hasattr(estimator, "get_n_leaves"):
         return f"{name} with {estimator.get_n_leaves():,} leaves and depth {estimator.get_depth()}"
     return name
+
+
+def _member(ensemble: Any, name: str) -> Any:
+    if name not in MODELS:
+        raise click.UsageError(f"estimator takes the name of a model, such as c45, not {name!r}.")
+    return build(name, TASKS[type(ensemble).__name__.endswith("Regressor")])
 
 
 def _value(text: str) -> Any:

@@ -17,6 +17,11 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree(max_leaf_nodes=8).fit(X, y)
 
 
+def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    fastmine.BaggingClassifier(n_estimators=1).fit(X, classes).predict(X)
+    fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes)
+
+
 def _model_trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for method in ("auto", "m5"):
         fastmine.ModelTreeRegressor(method).fit(X, values).predict(X)
@@ -89,6 +94,7 @@ def _large(X: Any, classes: Any, values: Any, weights: Any) -> None:
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
+    "ensembles": _ensembles,
     "discretizers": _discretizers,
     "c45": _c45,
     "pruning": _pruning,

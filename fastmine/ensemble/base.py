@@ -12,8 +12,10 @@ from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.training import Data
 from fastmine.table import Table, encode_labels, encode_values
 from fastmine.threads import thread_count
+from fastmine.tree.text import one_line
 
 MAX_MEMBERS = 1 << 20
+_COLUMNS_SHOWN = 20
 
 
 class Ensemble(Estimator):
@@ -64,6 +66,22 @@ class Ensemble(Estimator):
         committee = self._committee()
         votes = committee.votes
         return committee.importances(votes if votes is not None and votes.any() else np.ones(len(committee.members)))
+
+    def to_text(self) -> str:
+        """What the members are, and the columns that they rest on most."""
+        members = self.estimators_
+        lines = [f"{len(members):,} x {' '.join(repr(self.estimator_).split())}"]
+        if hasattr(members[0], "get_n_leaves"):
+            lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
+        if hasattr(self, "oob_score_"):
+            lines.append(f"Out-of-bag score: {self.oob_score_:.4g}")
+        if (importances := getattr(self, "feature_importances_", None)) is not None:
+            order = np.argsort(-importances, kind="stable")
+            lines.append("Importance:")
+            lines += [f"  {importances[at]:6.1%}  {one_line(self.schema_.names[at])}" for at in order[:_COLUMNS_SHOWN]]
+            if len(rest := order[_COLUMNS_SHOWN:]):
+                lines.append(f"  {importances[rest].sum():6.1%}  ({len(rest):,} more)")
+        return "\n".join(lines)
 
     def check_state(self) -> None:
         committee = getattr(self, "committee_", None)

@@ -1,0 +1,76 @@
+"""Forests, bagging and boosting."""
+
+import functools
+
+import pytest
+import sklearn.ensemble
+
+import fastmine
+from bench import workloads
+from bench.tree_contestants import CORES, coded
+
+CONTESTANTS = ["scikit-learn", "oneDAL", "fastmine"]
+PEERS = {
+    "packages": ("scikit-learn", "scikit-learn-intelex"),
+    "against": {"scikit-learn": ["scikit-learn"], "oneDAL (binned)": ["oneDAL"]},
+}
+WORKLOADS = {
+    "agrawal-100k": functools.partial(workloads.agrawal, n_rows=100_000),
+    "flights": workloads.flights,
+    "classification-50k": lambda shrink: workloads.classification(4 * shrink),
+    "fashion": workloads.fashion,
+    "adult": workloads.adult,
+    "letter": workloads.letter,
+}
+JOBS = {"forest-100": ("RandomForest", 100), "bagging-50": ("Bagging", 50), "adaboost-100": ("AdaBoost", 100)}
+
+
+def build(contestant, job, data):
+    """The model, and a function that gives it a table in the form that it takes."""
+    kind, n_members = JOBS[job]
+    library = {"scikit-learn": sklearn.ensemble, "fastmine": fastmine}.get(contestant)
+    if contestant == "oneDAL":
+        if kind != "RandomForest":
+            pytest.skip("oneDAL has only forests")
+        library = pytest.importorskip("sklearnex.ensemble")
+    model = getattr(library, kind + ("Classifier" if data.n_classes else "Regressor"))(
+        n_estimators=n_members, random_state=0
+    )
+    if "n_jobs" in model.get_params():
+        model.set_params(n_jobs=CORES)
+    return model, (lambda X: X) if contestant == "fastmine" else lambda X: coded(X, data.X)
+
+
+@pytest.mark.table("ensemble-fit", **PEERS)
+@pytest.mark.parametrize("contestant", CONTESTANTS)
+@pytest.mark.parametrize(
+    ("job", "workload"),
+    [*(("forest-100", name) for name in WORKLOADS), ("bagging-50", "agrawal-100k"), ("adaboost-100", "agrawal-100k")],
+)
+def test_fit(measure, shrink, job, workload, contestant):
+    data = WORKLOADS[workload](shrink)
+    model, prepare = build(contestant, job, data)
+    measure(lambda: model.fit(prepare(data.X), data.y))
+    [(name, score)] = data.score(model.predict(prepare(data.X_test))).items()
+    measure.answer(**{name: score})
+    assert contestant != "oneDAL" or hasattr(model, "_onedal_estimator"), "the fit fell back to scikit-learn"
+    if contestant == "fastmine" and (peer := measure.of("scikit-learn")):
+        assert score > peer[name] - 0.006
+
+
+@functools.cache
+def fitted_forest(contestant, shrink):
+    data = WORKLOADS["agrawal-100k"](shrink)
+    return build(contestant, "forest-100", data)[0].fit(data.X, data.y), data
+
+
+@pytest.mark.table("ensemble-predict", **PEERS)
+@pytest.mark.parametrize("contestant", CONTESTANTS)
+@pytest.mark.parametrize("rows", [100_000, 1000, 1])
+def test_predict(measure, shrink, rows, contestant):
+    model, data = fitted_forest(contestant, shrink)
+    if contestant == "scikit-learn":
+        model.set_params(n_jobs=CORES if rows > 1000 else 1)  # its threads slow a small job down
+    predicted = measure(lambda: model.predict(data.X_test[:rows]))
+    measure.answer(accuracy=float((predicted == data.y_test[:rows]).mean()))
+    assert rows == 1 or (predicted == data.y_test[:rows]).mean() > 0.9
