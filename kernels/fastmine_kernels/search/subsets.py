@@ -19,6 +19,7 @@ from fastmine_kernels.sorting import argsort
 MAX_EXHAUSTIVE = 10  # values
 _HEAVY_CLASSES = 4
 _REFINEMENTS = 4
+_STEPS = 2.0**36  # to a standard deviation
 
 
 @inline
@@ -38,7 +39,8 @@ def _class_lean(goal: Goal, tally: np.ndarray, direction: np.ndarray) -> float:
 
 
 def _mean(goal: Goal, tally: np.ndarray, direction: np.ndarray) -> float:
-    return tally[1] / tally[0]
+    """In whole steps, so that equal means keep their values' order however their sums were rounded."""
+    return np.rint(tally[1] / tally[0] / np.sqrt(goal.total[2] / goal.weight) * _STEPS)
 
 
 _lean = per_tally(_class_lean, _class_lean, _mean)
