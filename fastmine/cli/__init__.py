@@ -17,6 +17,7 @@ COMMANDS = (
     "compare",
     "demo",
     "discretize",
+    "experiment",
     "fit",
     "forecast",
     "generate",

@@ -1,0 +1,83 @@
+"""Ways round the limit that give up exactness: a sample, bins, and a tree for each chunk."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine.large.frames import open_frames
+from fastmine.large.memory import Budget
+from fastmine.large.scratch import Scratch, Traffic
+from fastmine.large.sources import FileSource, Source
+from fastmine.large.study.generating import TARGET
+from fastmine.tree.cart import DecisionTreeClassifier
+
+_CELL_BYTES, _ROW_BYTES = 20, 64  # of a table and its tree in memory
+_BINS, _BINNING_ROWS = 256, 1 << 16
+
+
+class Fitted(NamedTuple):
+    predict: Callable[[Any], np.ndarray]  # of a frame of numbers
+    n_leaves: int
+    traffic: dict[str, float]
+
+
+def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: int) -> Fitted:
+    def grow(X: np.ndarray, y: np.ndarray) -> DecisionTreeClassifier:
+        return DecisionTreeClassifier(max_depth=max_depth, n_jobs=n_threads).fit(X, y)
+
+    budget, traffic = Budget(limit), Traffic()
+    with Scratch(None, traffic) as scratch:
+        source = FileSource(open_frames(path, budget, scratch, {}), TARGET, True, budget, traffic, 1)
+        row_bytes = _CELL_BYTES * len(source.schema.columns) + _ROW_BYTES
+        budget.require(row_bytes, "a row")
+        n_rows, edges = min(source.n_rows, budget.left // row_bytes), None
+        if name == "sampling":
+            trees = [grow(*_sample(source, n_rows))]
+        elif name == "chunks":
+            trees = [grow(X, y) for X, y in _chunks(source, n_rows)]
+        else:
+            sample, _ = _sample(source, min(n_rows, _BINNING_ROWS))
+            edges = np.quantile(sample, np.arange(1, _BINS) / _BINS, axis=0).T
+            codes, y = np.empty((len(edges), source.n_rows), np.uint8), np.empty(source.n_rows, np.uint16)
+            for first, X, labels in source.batches():
+                codes[:, first : first + len(labels)], y[first : first + len(labels)] = _binned(X, edges), labels
+            trees = [grow(codes.T, y)]
+    classes = np.asarray(source.classes)
+
+    def predict(frame: Any) -> np.ndarray:
+        X, votes = frame.to_numpy(np.float64), np.zeros((len(frame), len(classes)))
+        for tree in trees:
+            votes[:, tree.classes_] += tree.predict_proba(X if edges is None else _binned(X.T, edges).T)
+        return classes[votes.argmax(axis=1)]
+
+    return Fitted(predict, sum(tree.get_n_leaves() for tree in trees), traffic.counts)
+
+
+def _binned(columns: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.array([np.searchsorted(cuts, values) for cuts, values in zip(edges, columns, strict=True)], np.uint8)
+
+
+def _sample(source: Source, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """Evenly spaced rows, which in a generated file are a random sample."""
+    X, y = np.empty((len(source.schema.columns), n_rows)), np.empty(n_rows, np.uint16)
+    rows = np.arange(n_rows) * source.n_rows // n_rows
+    for batch in source.batches():
+        places = slice(*np.searchsorted(rows, [batch.first_row, batch.first_row + len(batch.y)]))
+        X[:, places], y[places] = batch.X[:, rows[places] - batch.first_row], batch.y[rows[places] - batch.first_row]
+    return X.T, y
+
+
+def _chunks(source: Source, most_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Consecutive tables of about one size, each in the arrays of the last."""
+    size = -(-source.n_rows // -(-source.n_rows // most_rows))
+    X, y = np.empty((len(source.schema.columns), size)), np.empty(size, np.uint16)
+    for batch in source.batches():
+        row, end = batch.first_row, batch.first_row + len(batch.y)
+        while row < end:
+            stop = min(end, (row // size + 1) * size)
+            taken, room = slice(row - batch.first_row, stop - batch.first_row), slice(row % size, (stop - 1) % size + 1)
+            X[:, room], y[room], row = batch.X[:, taken], batch.y[taken], stop
+            if room.stop == size or row == source.n_rows:
+                yield X[:, : room.stop].T, y[: room.stop]

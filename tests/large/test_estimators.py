@@ -1,0 +1,191 @@
+"""Files in, predictions out, and what happens when something runs short."""
+
+import errno
+import os
+import re
+import signal
+import threading
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastmine
+from fastmine import DecisionTreeClassifier, SLIQClassifier, SPRINTClassifier
+from fastmine.datasets import make_agrawal
+from fastmine.large import levels, scratch
+from fastmine.large.memory import MemoryLimitError
+
+METHODS = pytest.mark.parametrize("method", [SLIQClassifier, SPRINTClassifier])
+
+
+@pytest.fixture(scope="module")
+def loans():
+    X, y = make_agrawal(6000, function=9, flip=0.05, random_state=0)
+    car = ("model " + X["car"].astype(str)).where(X["age"] % 5 > 0)
+    return X.assign(car=car, loan=X["loan"].where(X["age"] % 7 > 0), group=y)
+
+
+@pytest.fixture(scope="module")
+def parquet(loans, tmp_path_factory):
+    path = tmp_path_factory.mktemp("large") / "loans.parquet"
+    loans.to_parquet(path, row_group_size=1000)
+    return path
+
+
+@pytest.fixture
+def no_scratch_left(tmp_path, monkeypatch):
+    made, make = [], scratch.ScratchFile
+    monkeypatch.setattr(scratch, "ScratchFile", lambda owner: made.append(make(owner)) or made[-1])
+    yield tmp_path
+    assert made
+    assert all(file._file.closed for file in made)
+    assert not list(tmp_path.iterdir())
+
+
+@METHODS
+def test_scikit_learn_accepts_it(method):
+    check_estimator(method(), on_skip=None)
+
+
+@METHODS
+@pytest.mark.parametrize("name", ["loans.parquet", "loans.csv"])
+def test_a_file_gives_the_tree_and_the_predictions_of_its_table(method, name, loans, tmp_path):
+    path = tmp_path / name
+    loans.to_csv(path, index=False, sep=";") if name.endswith("csv") else loans.to_parquet(path, row_group_size=1000)
+    reading = {"types": {"elevel": "text", "hyears": "skip"}}
+    X = fastmine.read_table(path, **reading)
+    y = X.pop("group")
+    expected = DecisionTreeClassifier(max_depth=7).fit(X, y)
+    fastmine.save(method(max_depth=7, memory_limit="1MB").fit_table(path, "group", **reading), tmp_path / "m.fm")
+    model = fastmine.load(tmp_path / "m.fm")
+    assert model.to_text() == expected.to_text()
+    assert model.traffic_["passes"] > 7
+    batches = list(model.predict_table(path))
+    assert len(batches) > 3
+    assert np.concatenate(batches).tolist() == expected.predict(X).tolist()
+    shares = np.concatenate(list(model.predict_table(path, probabilities=True)))
+    np.testing.assert_array_equal(shares, expected.predict_proba(X))
+
+
+def test_rows_without_a_target(loans, tmp_path):
+    holed = loans.assign(group=loans["group"].where(loans["car"] != "model 3"))
+    holed.to_parquet(tmp_path / "t.parquet", row_group_size=1000)
+    model = SPRINTClassifier(max_depth=4, memory_limit="1MB")
+    with pytest.raises(ValueError, match="'group' is missing"):
+        model.fit_table(tmp_path / "t.parquet", "group")
+    model.fit_table(tmp_path / "t.parquet", "group", drop_unlabelled=True)
+    X = fastmine.read_table(tmp_path / "t.parquet").dropna(subset="group")
+    assert model.to_text() == DecisionTreeClassifier(max_depth=4).fit(X.drop(columns="group"), X["group"]).to_text()
+
+
+@METHODS
+def test_a_small_limit_is_refused_with_one_that_works(method, parquet):
+    with pytest.raises(MemoryLimitError, match="class list" if method is SLIQClassifier else "sorting") as refusal:
+        method(memory_limit="10KB", max_depth=4).fit_table(parquet, "group")
+    enough = re.search(r"at least (\w+)", str(refusal.value))[1]
+    assert method(memory_limit=enough, max_depth=4).fit_table(parquet, "group").get_depth() == 4
+
+
+@METHODS
+def test_a_tree_that_outgrows_the_limit(method, no_scratch_left):
+    rng = np.random.default_rng(0)
+    model = method(memory_limit="500KB", scratch_dir=no_scratch_left)
+    with pytest.raises(MemoryLimitError, match=r"the tree, which so far has .* set max_depth"):
+        model.fit(rng.random((9000, 2)), rng.integers(2, size=9000))
+    assert not hasattr(model, "tree_")
+
+
+@METHODS
+@pytest.mark.parametrize("n_writes", [0, 20, 40])
+def test_a_disk_that_fills_up(method, n_writes, parquet, no_scratch_left, monkeypatch):
+    left, write = iter(range(n_writes)), os.pwritev
+
+    def write_until_full(*arguments):
+        if next(left, None) is None:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(*arguments)
+
+    monkeypatch.setattr(os, "pwritev", write_until_full)
+    with pytest.raises(OSError, match=r"No space left on device\. Make room there"):
+        method(memory_limit="2MB", scratch_dir=no_scratch_left).fit_table(parquet, "group")
+
+
+def test_a_disk_that_is_too_small_is_refused_at_the_start(parquet, monkeypatch):
+    usage = scratch.shutil.disk_usage(".")._replace(free=1 << 10)
+    monkeypatch.setattr(scratch.shutil, "disk_usage", lambda _: usage)
+    with pytest.raises(OSError, match="and 1KB is free"):
+        SLIQClassifier().fit_table(parquet, "group")
+
+
+@METHODS
+def test_ctrl_c_is_heard_inside_a_pass(method, parquet, no_scratch_left, monkeypatch):
+    search, once, n_calls = levels.kernels.search_numbers, threading.Lock(), []
+
+    def slow_search(*arguments):
+        if once.acquire(blocking=False):
+            signal.raise_signal(signal.SIGINT)
+        n_calls.append(time.sleep(0.05))
+        search(*arguments)
+
+    monkeypatch.setattr(levels, "_CHUNK", (64, 64))
+    monkeypatch.setattr(levels.kernels, "search_numbers", slow_search)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            method(scratch_dir=no_scratch_left, n_jobs=2).fit_table(parquet, "group")
+    finally:
+        signal.signal(signal.SIGINT, handler)
+    assert len(n_calls) < 40  # a list takes 94
+
+
+def test_damaged_files(parquet, loans, tmp_path):
+    whole, text = parquet.read_bytes(), loans.to_csv(index=False).encode()
+    damaged = {
+        "cut.parquet": whole[:-999],
+        "holed.parquet": whole[:4] + bytes(9000) + whole[9004:],
+        "cut.csv": text[:-40],
+    }
+    for name, content in damaged.items():
+        (tmp_path / name).write_bytes(content)
+        with pytest.raises(ValueError, match=r"is damaged|cell\(s\)"):
+            SPRINTClassifier(memory_limit="2MB").fit_table(tmp_path / name, "group")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda X: X.assign(age=np.where(X.index == 4000, np.inf, 1)), "'age' holds infinity in row 4001"),
+        (lambda X: X.assign(group=X["salary"]), "continuous"),
+        (lambda X: X.iloc[:0], "has 0 rows"),
+        (lambda X: X[["group"]], "no column besides"),
+        (lambda X: X.rename(columns={"group": "groups"}), "Did you mean 'groups'"),
+        (lambda X: X.assign(id=X.index.astype(str)), "categories .* identifiers"),
+    ],
+)
+def test_bad_tables(change, message, loans, tmp_path):
+    change(loans).to_parquet(tmp_path / "t.parquet", row_group_size=1000)
+    with pytest.raises(ValueError, match=message):
+        SLIQClassifier(memory_limit="1MB").fit_table(tmp_path / "t.parquet", "group")
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"max_features": 2},
+        {"prune": "all"},
+        {"memory_limit": "lots"},
+        {"scratch_dir": "nowhere"},
+        {"split_search": "skip"},
+    ],
+)
+def test_wrong_parameters_are_refused_before_the_file_is_opened(wrong):
+    with pytest.raises(ValueError, match=f"{min(wrong)} must be"):
+        SPRINTClassifier(**wrong).fit_table("absent.csv", "group")
+
+
+def test_a_frame_is_no_source():
+    with pytest.raises(TypeError, match=r"call fit\(X, y\)"):
+        SLIQClassifier().fit_table(pd.DataFrame({"a": [1], "b": [2]}), "b")
