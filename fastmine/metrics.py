@@ -1,15 +1,17 @@
-"""Errors of numeric predictions. The relative ones compare them with those of always predicting the mean."""
+"""Errors of numeric predictions, also relative to always predicting the mean; and the jackknife of any statistic."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastmine import parameters
 from fastmine.table import encode_values, encode_weights
+from fastmine.table.sources import take_rows
 
-__all__ = ["regression_report", "relative_absolute_error", "relative_squared_error"]
+__all__ = ["jackknife", "regression_report", "relative_absolute_error", "relative_squared_error"]
 
 _SAFE_SQUARES = 1e-250, 1e250  # a mean square outside may have overflowed, or lost digits to underflow
 
@@ -33,6 +35,23 @@ def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None, ba
     mae, rmse = _mean(errors, weights), _root_mean_square(errors, weights)
     root, rae = _ratio(rmse, _root_mean_square(references, weights)), _ratio(mae, _mean(references, weights))
     return pd.Series({"MAE": mae, "MSE": rmse * rmse, "RMSE": rmse, "RSE": root * root, "RAE": rae})
+
+
+class Jackknife(NamedTuple):
+    estimate: Any  # the statistic less its bias
+    bias: Any
+    variance: Any
+
+
+def jackknife(statistic: Callable[[Any], Any], data: Any) -> Jackknife:
+    """The bias and variance of `statistic(data)`, a number or an array, from its values with each row left out."""
+    rows = np.arange(len(data))
+    if len(rows) < 2:
+        raise ValueError(f"The jackknife needs at least 2 rows, but data has {len(rows)}.")
+    whole, others = statistic(data), [statistic(take_rows(data, np.delete(rows, row))) for row in rows]
+    shift = sum(other - whole for other in others) / len(rows)
+    variance = sum((other - whole - shift) ** 2 for other in others) * (1 - 1 / len(rows))
+    return Jackknife(whole - (len(rows) - 1) * shift, (len(rows) - 1) * shift, variance)
 
 
 def _errors(y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import indexable
 
-from fastmine.table import encode_labels, encode_values
+from fastmine.table import encode, encode_labels, encode_values
 from fastmine.table.columns import factorize, kind_of, sorted_order
 from fastmine.table.sources import RawColumn, open_source, take_rows
 from fastmine.table.targets import raw_vector
@@ -79,6 +79,9 @@ class Prepared:
         if self._matrix is None:
             labels: list[Any] = source.names or list(range(source.shape[1]))
             self._columns = {label: _Column(str(label), source.column(index)) for index, label in enumerate(labels)}
+        parts = [column.values for column in self._columns.values()] if self._matrix is None else [self._matrix]
+        if any(part.dtype.kind == "f" and np.isinf(part).any() for part in parts):
+            encode(data.X).block(slice(None))  # names the cell by its place in the whole table
 
     def inputs(self, rows: np.ndarray) -> Any:
         if self._matrix is None:
