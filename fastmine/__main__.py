@@ -1,3 +1,3 @@
-from fastmine.cli import main
+from fastmine.cli import run
 
-main(prog_name="fastmine")
+run()

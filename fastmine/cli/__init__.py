@@ -1,5 +1,6 @@
 """The command line. A command is a module here with a `command`, and imports NumPy and the rest only when it runs."""
 
+import gc
 import importlib
 import io
 import os
@@ -21,6 +22,7 @@ COMMANDS = (
     "fit",
     "forecast",
     "generate",
+    "models",
     "network",
     "plot",
     "predict",
@@ -82,3 +84,14 @@ def main() -> None:
 
 for _name in COMMANDS:
     main.add_command(importlib.import_module(f"fastmine.cli.{_name}").command, _name)
+
+
+def run() -> None:
+    """The program. Most of its objects are those of imported libraries, which the collector would search in vain."""
+    gc.set_threshold(200_000)
+    if sys.stdout and isinstance(sys.stdout.buffer, io.RawIOBase):  # under python -u, a signal could cut a write short
+        sys.stdout = io.TextIOWrapper(io.BufferedWriter(sys.stdout.buffer), line_buffering=True)
+    try:
+        main(prog_name="fastmine")
+    finally:
+        gc.freeze()

@@ -14,6 +14,9 @@ def command(rows: int) -> None:
     """Grow trees on a real table and a million generated rows.
 
     It needs no file and no network.
+
+    \b
+      fastmine demo --rows 50000
     """
     from sklearn.datasets import load_breast_cancer
     from sklearn.model_selection import train_test_split

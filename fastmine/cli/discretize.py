@@ -5,6 +5,7 @@ import click
 
 import fastmine
 from fastmine.cli import models, plot, tables
+from fastmine.cli.output import check_output, write_rows, writes_rows
 
 _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
 
@@ -15,7 +16,7 @@ _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
 @click.option("-m", "--method", type=click.Choice(list(_METHODS), False), default="mdlp", show_default=True)
 @click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column as it is, such as an id. Repeatable.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@writes_rows
 @plot.option("the cuts")
 @tables.reads_table
 def command(
@@ -26,6 +27,7 @@ def command(
     keep: tuple[str, ...],
     output: Path | None,
     picture: Path | None,
+    as_json: bool,
     reading: dict[str, Any],
 ) -> None:
     """Replace numbers by intervals that tell classes apart.
@@ -39,13 +41,11 @@ def command(
     """
     from fastmine.files.errors import find_column
 
-    if output:
-        tables.check_output(output, [file])
-        if output.suffix.lower() in (".arff", ".parquet"):
-            raise click.UsageError(f"The table is written as CSV, so {output} would not open. End its name in .csv.")
+    check_output(output, [file])
     plot.check(picture, file, output)
     discretizer = models.configure(getattr(fastmine, _METHODS[method])(encode="label"), settings)
-    frame = tables.read_rows(file, **reading | {"types": dict.fromkeys(keep, "text") | reading["types"]})
+    reading["types"] = {target: "label"} | dict.fromkeys(keep, "text") | reading["types"]
+    frame = tables.read_rows(file, **reading)
     target, *kept = (find_column(name, list(frame.columns)) for name in (target, *keep))
     X, y = frame.drop(columns=[target, *kept]), frame[target].dropna()
     if X.columns.empty or y.empty:
@@ -59,4 +59,4 @@ def command(
     if y.dtype.kind == "f":  # whole numbers that were read as floats for their holes
         frame[target] = frame[target].convert_dtypes()
     click.echo(discretizer.to_text(), err=True)
-    tables.write_csv(frame, output)
+    write_rows(frame, output, as_json)

@@ -6,6 +6,7 @@ import click
 
 import fastmine
 from fastmine.cli import large, models, plot, pruning, tables
+from fastmine.cli.output import check_output, json_option, write_json
 
 
 @click.command(epilog=models.listing())
@@ -14,7 +15,7 @@ from fastmine.cli import large, models, plot, pruning, tables
 @click.option(
     "-m",
     "--model",
-    type=click.Choice(list(models.MODELS), False),
+    type=models.NAMES,
     default="tree",
     metavar="NAME",
     help="One of the models below; tree by default.",
@@ -29,6 +30,7 @@ from fastmine.cli import large, models, plot, pruning, tables
 @click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
 @click.option("--memory-limit", metavar="SIZE", help="Grow the same tree within this, such as 256MB, from any file.")
 @plot.option("the model")
+@json_option
 @tables.reads_table
 def command(
     file: str,
@@ -42,9 +44,12 @@ def command(
     drop_unlabelled: bool,
     memory_limit: str | None,
     picture: Path | None,
+    as_json: bool,
     reading: dict[str, Any],
 ) -> None:
-    """Learn a model from a CSV, TSV, Parquet or ARFF file.
+    """Learn a model from a CSV, TSV, Excel, Parquet or ARFF file.
+
+    "fastmine models MODEL" lists the parameters of a model.
 
     \b
       fastmine fit loans.csv --target repaid -o loans.fm
@@ -53,29 +58,38 @@ def command(
     """
     from fastmine.files.models import is_model_file
 
-    tables.check_output(output, [file])
+    check_output(output, [file])
     plot.check(picture, file, output)
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
     if memory_limit is not None or model in large.STREAMED:
-        reading["types"] |= dict.fromkeys(drop, "skip")
-        tree = large.fit(file, target, model, output, settings, task, prune, drop_unlabelled, memory_limit, reading)
-        return plot.write(picture, tree)
-    X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
-    task, reason = (task, "as asked") if task else models.choose_task(model, y)
-    estimator = models.build(model, task, settings)
-    if picture:
-        plot.check_model(estimator)
-    y = as_target(y, task)
-    click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)
+        reading["types"] = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
+        estimator, facts = large.fit(file, target, model, settings, task, prune, drop_unlabelled, memory_limit, reading)
+        X = y = None
+    else:
+        models.check_settings(model, task, settings)
+        X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
+        task, reason = (task, "as asked") if task else models.choose_task(model, y)
+        estimator = models.build(model, task, settings)
+        if picture:
+            plot.check_model(estimator)
+        y = as_target(y, task)
+        click.echo(f"Read {len(X):,} rows. Target {y.name!r}: {task} ({reason}).", err=True)
+        start = time.perf_counter()
+        estimator = pruning.fit_and_prune(estimator, X, y, prune) if prune else estimator.fit(X, y)
+        facts = {"task": task, "target": y.name, "rows": len(X), "seconds": time.perf_counter() - start}
 
-    start = time.perf_counter()
-    estimator = pruning.fit_and_prune(estimator, X, y, prune) if prune else estimator.fit(X, y)
-    seconds = time.perf_counter() - start
     fastmine.save(estimator, output)
-    click.echo(tables.describe_columns(X, estimator.schema_), err=True)
-    click.echo(f"Fitted {models.headline(estimator)} in {seconds:.2f} s, and saved it as {output}.", err=True)
-    plot.write(picture, estimator, X=X, y=y)
+    columns = tables.column_facts(X, estimator.schema_)
+    click.echo(tables.describe_columns(columns), err=True)
+    tables.warn_of_twins(facts["target"], list(getattr(estimator, "classes_", ())))
+    for column in estimator.schema_.columns:
+        tables.warn_of_twins(column.name, column.categories)
+    click.echo(f"Fitted {models.headline(estimator)} in {facts['seconds']:.2f} s, and saved it as {output}.", err=True)
+    plot.write(picture, estimator, **{} if X is None else {"X": X, "y": y})
+    if as_json:
+        described = {"class": type(estimator).__name__, "parameters": estimator.get_params(deep=False)}
+        write_json({"file": output, "model": model} | described | facts | {"columns": columns})
 
 
 def read_labelled(
@@ -84,8 +98,8 @@ def read_labelled(
     """A file's inputs and its target."""
     if target.casefold() in map(str.casefold, drop):
         raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
-    reading["types"] |= dict.fromkeys(drop, "skip")
-    return _split(tables.read_rows(file, **reading), target, drop_unlabelled)
+    types = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
+    return _split(tables.read_rows(file, **reading | {"types": types}), target, drop_unlabelled)
 
 
 def as_target(y: Any, task: str) -> Any:

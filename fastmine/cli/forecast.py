@@ -1,5 +1,4 @@
 import re
-import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +6,7 @@ import click
 
 import fastmine
 from fastmine.cli import models, plot, tables
+from fastmine.cli.output import check_output, write_rows, writes_rows
 
 _METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
@@ -29,7 +29,7 @@ _FEW_CELLS = 10**7
     default=0.95,
     help="Of intervals; 0.95 by default.",
 )
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@writes_rows
 @plot.option("the forecasts")
 @tables.reads_table
 def command(
@@ -43,6 +43,7 @@ def command(
     level: float,
     output: Path | None,
     picture: Path | None,
+    as_json: bool,
     reading: dict[str, Any],
 ) -> None:
     """Forecast series, with intervals, as CSV on standard output.
@@ -53,8 +54,7 @@ def command(
     """
     from fastmine.files.errors import find_column
 
-    if output:
-        tables.check_output(output, [file])
+    check_output(output, [file])
     plot.check(picture, file, output)
     forecaster = models.configure(getattr(fastmine.forecast, _METHODS[model])(), settings)
     frame = tables.read_rows(file, **reading)
@@ -81,7 +81,7 @@ def command(
     headings = ["series", *([by] if by else []), time or "step"]
     if not time:
         result = result.rename(index=lambda position: position - len(frame) + 1, level=-1)
-    tables.write_csv(result.reset_index(names=headings, allow_duplicates=True), output)
+    write_rows(result.reset_index(names=headings, allow_duplicates=True), output, as_json)
 
 
 def _join_calendar(frame: Any, names: list[str]) -> Any:
@@ -168,9 +168,11 @@ def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> 
 
 def _refuse_two_spellings(labels: Any, times: Any) -> None:
     """Labels such as North and NORTH that never share a time are likely to be parts of one series."""
+    from fastmine.files.errors import gist
+
     spellings: dict[str, Any] = {}
     for label in labels.unique():
-        other = spellings.setdefault(unicodedata.normalize("NFKC", str(label)).casefold().strip(" ."), label)
+        other = spellings.setdefault(gist(str(label)), label)
         if other != label and times[labels.isin([other, label]).to_numpy()].is_unique:
             raise ValueError(
                 f"{labels.name!r} holds both {other!r} and {label!r}. Spell them alike if they are one series, "

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fastmine.cli import tables
+from fastmine.cli.output import check_output
 
 
 def count(text: Any) -> int:
@@ -39,6 +39,6 @@ def command(output: Path, rows: int, function: int, flip: float, noise: float, c
     """
     from fastmine.large.study.generating import write_agrawal
 
-    tables.check_output(output, [])
+    check_output(output, [])
     write_agrawal(output, rows, columns, seed, function=function, flip=flip, noise=noise)
     click.echo(f"Wrote {rows:,} rows to {output} ({output.stat().st_size / 2**20:,.1f} MB).", err=True)

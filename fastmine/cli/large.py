@@ -6,11 +6,9 @@ from typing import Any
 
 import click
 
-import fastmine
 from fastmine.cli import models
 
 STREAMED = ("rainforest", "sliq", "sprint")  # the first stands in for "tree"
-_SHOWN_COLUMNS = 40
 _ENOUGH_VALUES = 1000  # of a numeric target, to tell the task by
 
 
@@ -18,14 +16,14 @@ def fit(
     file: str,
     target: str,
     model: str,
-    output: Path,
     settings: tuple[str, ...],
     task: str | None,
     prune: str | None,
     drop_unlabelled: bool,
     memory_limit: str | None,
     reading: dict[str, Any],
-) -> Any:
+) -> tuple[Any, dict[str, Any]]:
+    """The fitted tree, and facts for the report."""
     from fastmine.files.errors import find_column
     from fastmine.large.frames import open_frames
     from fastmine.large.memory import Budget, size_text
@@ -54,14 +52,11 @@ def fit(
         estimator.classes_ = estimator.classes_.astype("int64")
     estimator = estimator.pruned(prune) if prune else estimator
     seconds, traffic = time.perf_counter() - start, estimator.traffic_
-    fastmine.save(estimator, output)
     if n_dropped := frames.n_rows - int(estimator.tree_.n_node_samples[0]):
         click.echo(f"Left out {n_dropped:,} row(s) without a target.", err=True)
-    click.echo(_describe(estimator.schema_), err=True)
     read, written = size_text(traffic["bytes_read"]), size_text(traffic["bytes_written"])
     click.echo(f"Made {traffic['passes']:.3g} passes, which read {read} and wrote {written}.", err=True)
-    click.echo(f"Fitted {models.headline(estimator)} in {seconds:.2f} s, and saved it as {output}.", err=True)
-    return estimator
+    return estimator, {"task": task, "target": target, "rows": frames.n_rows - n_dropped, "seconds": seconds}
 
 
 def _choose_task(model: str, frames: Any, target: str) -> tuple[str, str]:
@@ -80,11 +75,3 @@ def _choose_task(model: str, frames: Any, target: str) -> tuple[str, str]:
         return models.TASKS[0], "it does not hold numbers"
     task, reason = models.choose_task(model, y)
     return task, reason.replace("it holds", "it holds at least") if y.nunique() > _ENOUGH_VALUES else reason
-
-
-def _describe(schema: Any) -> str:
-    shown = schema.columns[:_SHOWN_COLUMNS]
-    names = [column.name if column.name.isprintable() else repr(column.name) for column in shown]
-    kinds = [f"{len(column.categories):,} categories" if column.is_nominal else f"{column.kind}s" for column in shown]
-    lines = [f"  {name:{max(map(len, names))}}  {kind}" for name, kind in zip(names, kinds, strict=True)]
-    return "\n".join(lines) + f"\n  and {len(schema.columns) - len(shown):,} more" * (len(shown) < len(schema.columns))

@@ -1,13 +1,16 @@
 """The models that commands know by name, and how one is chosen and set up."""
 
 import ast
+import contextlib
 import difflib
-from collections.abc import Iterable
+import inspect
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import click
 
 import fastmine
+from fastmine.cli.output import json_option, write_json
 
 
 class Model(NamedTuple):
@@ -45,6 +48,35 @@ MODELS = {
 }
 TASKS = ("classification", "regression")
 _WORDS = {"none": None, "true": True, "false": False}
+
+
+class _Names(click.Choice):
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return f"There is no model {value!r}. {suggestion(str(value), MODELS)}"
+
+
+NAMES = _Names(list(MODELS), case_sensitive=False)
+
+
+def suggestion(wrong: str, known: Collection[str]) -> str:
+    """The names that contain or resemble a wrong one, or else all."""
+    wrong = wrong.lower()
+    close = [name for name in known if wrong in name] or difflib.get_close_matches(wrong, known, n=1)
+    return f"Did you mean {' or '.join(close)}?" if close else f"There are {', '.join(known)}."
+
+
+def tasks_of(name: str) -> list[str]:
+    return [task for task, kind in zip(TASKS, (MODELS[name].classifier, MODELS[name].regressor), strict=True) if kind]
+
+
+def check_settings(name: str, task: str | None, settings: Collection[str]) -> None:
+    """Refuses, before a long read, settings that suit the model in none of its tasks."""
+    *others, last = [task] if task else tasks_of(name)[::-1]
+    for other in others:
+        with contextlib.suppress(click.UsageError):
+            build(name, other, settings)
+            return
+    build(name, last, settings)
 
 
 def listing() -> str:
@@ -88,9 +120,7 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
         if not equals:
             raise click.UsageError(f"--param takes NAME=VALUE, such as max_depth=3, not {setting!r}.")
         if key not in known:
-            close = difflib.get_close_matches(key, known, n=1)
-            hint = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
-            raise click.UsageError(f"{type(estimator).__name__} has no parameter {key!r}. {hint}")
+            raise click.UsageError(f"{type(estimator).__name__} has no parameter {key!r}. {suggestion(key, known)}")
         estimator.set_params(
             **{key: (_member(estimator, text.strip()) if key == "estimator" else _value(text.strip()))}
         )
@@ -116,3 +146,32 @@ def _value(text: str) -> Any:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return _WORDS.get(text.lower(), text)
+
+
+@click.command()
+@click.argument("name", required=False, type=NAMES, metavar="[MODEL]")
+@json_option
+def command(name: str | None, as_json: bool) -> None:
+    """List the models, or the parameters of one.
+
+    \b
+      fastmine models
+      fastmine models c45
+    """
+    if name is None and not as_json:
+        click.echo(listing().removeprefix("\b\n"))
+        return
+    estimators = {each: {task: build(each, task) for task in tasks_of(each)} for each in ([name] if name else MODELS)}
+    if as_json or name is None:
+        write_json(
+            [
+                {"model": each, "task": task, "class": type(own).__name__, "parameters": own.get_params(deep=False)}
+                for each, by_task in estimators.items()
+                for task, own in by_task.items()
+            ]
+        )
+        return
+    for task, estimator in estimators[name].items():
+        click.secho(f"{name}, for {task}: fastmine.{type(estimator).__name__}", bold=True)
+        click.echo(f"\n{inspect.getdoc(estimator)}\n\nDefaults:")
+        click.echo("".join(f"  -p {key}={value}\n" for key, value in estimator.get_params(deep=False).items()))

@@ -7,12 +7,12 @@ import click
 
 import fastmine
 from fastmine.cli import tables
+from fastmine.cli.output import check_output, write_rows, writes_rows
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _writes_network = click.option(
     "-o", "--output", required=True, type=_FILE, help="The network to write: NAME.bif, NAME.bif.gz or a model file."
 )
-_writes_csv = click.option("-o", "--output", type=_FILE, help="Write to this file instead of standard output.")
 _drop = click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
 _seed = click.option(
     "--seed", "random_state", type=click.IntRange(0), default=0, help="For random draws; 0 by default."
@@ -42,7 +42,11 @@ def command() -> None:
 @_seed
 @tables.reads_table
 def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any], **options: Any) -> None:
-    """Find arcs and tables for the columns of a file."""
+    """Find arcs and tables for the columns of a file.
+
+    \b
+      fastmine network learn patients.csv --require disease fever -o patients.bif
+    """
     _check_output(output, [file])
     reading["types"] |= dict.fromkeys(drop, "skip")
     frame = tables.read_rows(file, **reading)
@@ -59,7 +63,11 @@ def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any
 @_seed
 @tables.reads_table
 def fit(network: Path, file: str, output: Path, reading: dict[str, Any], **options: Any) -> None:
-    """Fit a network's tables to the rows of a file."""
+    """Fit a network's tables to the rows of a file.
+
+    \b
+      fastmine network fit patients.bif patients.csv --prior 1 -o refitted.bif
+    """
     _check_output(output, [network, file])
     model = _read(network)
     frame = _read_rows(model, file, reading)
@@ -74,7 +82,7 @@ def fit(network: Path, file: str, output: Path, reading: dict[str, Any], **optio
 @_drop
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="Estimate from N samples, in a wide network.")
 @_seed
-@_writes_csv
+@writes_rows
 @tables.reads_table
 def query(
     network: Path,
@@ -85,15 +93,20 @@ def query(
     samples: int | None,
     random_state: int,
     output: Path | None,
+    as_json: bool,
     reading: dict[str, Any],
 ) -> None:
-    """Write the posterior of a variable as CSV."""
+    """Write the posterior of a variable as CSV.
+
+    \b
+      fastmine network query patients.bif disease fever=high cough=no
+      fastmine network query patients.bif disease --rows patients.csv --drop disease
+    """
     if rows and evidence:
         raise click.UsageError("Give the evidence either as VARIABLE=STATE or by --rows.")
     if drop and not rows:
         raise click.UsageError("--drop leaves out a column of --rows.")
-    if output:
-        tables.check_output(output, [network, rows or network])
+    check_output(output, [network, rows or network])
     model = _read(network)
     options = {"method": "sampling", "n_samples": samples, "random_state": random_state} if samples else {}
     if rows:
@@ -101,36 +114,49 @@ def query(
         posteriors = model.query_many(target, _read_rows(model, rows, reading), **options)
     else:
         posteriors = model.query(target, _evidence(evidence), **options).to_frame().T
-    tables.write_csv(posteriors.rename(columns="P({})".format), output)
+    write_rows(posteriors.rename(columns="P({})".format), output, as_json)
 
 
 @command.command()
 @click.argument("network", type=_FILE)
 @click.argument("evidence", nargs=-1, metavar="[VARIABLE=STATE]...")
-def explain(network: Path, evidence: tuple[str, ...]) -> None:
-    """Write the most probable explanation as CSV."""
+@writes_rows
+def explain(network: Path, evidence: tuple[str, ...], output: Path | None, as_json: bool) -> None:
+    """Write the most probable explanation as CSV.
+
+    \b
+      fastmine network explain patients.bif fever=high
+    """
     import pandas as pd
 
-    tables.write_csv(pd.DataFrame([_read(network).most_probable_explanation(_evidence(evidence))]), None)
+    check_output(output, [network])
+    write_rows(pd.DataFrame([_read(network).most_probable_explanation(_evidence(evidence))]), output, as_json)
 
 
 @command.command()
 @click.argument("network", type=_FILE)
 @click.option("-n", "--rows", type=click.IntRange(1), required=True, metavar="N", help="How many.")
 @_seed
-@_writes_csv
-def sample(network: Path, rows: int, random_state: int, output: Path | None) -> None:
-    """Write random rows as CSV."""
-    if output:
-        tables.check_output(output, [network])
-    tables.write_csv(_read(network).sample(rows, random_state), output)
+@writes_rows
+def sample(network: Path, rows: int, random_state: int, output: Path | None, as_json: bool) -> None:
+    """Write random rows as CSV.
+
+    \b
+      fastmine network sample patients.bif --rows 1000 -o simulated.csv
+    """
+    check_output(output, [network])
+    write_rows(_read(network).sample(rows, random_state), output, as_json)
 
 
 @command.command()
 @click.argument("network", type=_FILE)
 @click.option("--dot", is_flag=True, help="Print the graph for Graphviz instead.")
 def show(network: Path, dot: bool) -> None:
-    """Print a network's tables."""
+    """Print a network's tables.
+
+    \b
+      fastmine network show patients.bif --dot > patients.dot
+    """
     model = _read(network)
     click.echo((model.to_dot() if dot else model.to_text()).rstrip("\n"))
 
@@ -170,7 +196,7 @@ def _read_rows(network: Any, file: str, reading: dict[str, Any]) -> Any:
 def _check_output(output: Path, inputs: list[Any]) -> None:
     from fastmine.files.models import is_model_file
 
-    tables.check_output(output, inputs)
+    check_output(output, inputs)
     if output.is_file() and output.stat().st_size and not (_is_bif(output) or is_model_file(output)):
         raise click.UsageError(f"{output} exists and is not a network. Choose another name, or delete it first.")
 

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import tables
+from fastmine.cli.output import check_output
 
 _PICTURES = (".png", ".svg", ".pdf")
 _FILE = click.Path(dir_okay=False, path_type=Path)
@@ -24,7 +24,7 @@ def check(picture: Path | None, *others: str | Path | None) -> None:
         raise click.UsageError(f"A picture's name ends in {', '.join(_PICTURES)}, which {picture} does not.")
     if picture.resolve() in (Path(other).resolve() for other in others if other):
         raise click.UsageError(f"The picture would overwrite {picture}. Choose another name.")
-    tables.check_output(picture, [])
+    check_output(picture, [])
 
     from fastmine.extras import require
 
@@ -70,7 +70,7 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
     from fastmine.html.parts import page
 
     is_page = output.suffix.lower() in (".html", ".htm")
-    tables.check_output(output, [model])
+    check_output(output, [model])
     check(None if is_page else output)
     estimator = fastmine.load(model)
     name = type(estimator).__name__

@@ -6,12 +6,13 @@ import click
 
 import fastmine
 from fastmine.cli import tables
+from fastmine.cli.output import check_output, write_rows, writes_rows
 
 
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @click.argument("file")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@writes_rows
 @click.option("--probabilities", is_flag=True, help="Add a column for the probability of each class.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column, such as an id. Repeatable.")
 @click.option("--memory-limit", default="1GB", metavar="SIZE", help="A large file is read in batches that fit in this.")
@@ -20,6 +21,7 @@ def command(
     model: Path,
     file: str,
     output: Path | None,
+    as_json: bool,
     probabilities: bool,
     keep: tuple[str, ...],
     memory_limit: str,
@@ -38,8 +40,7 @@ def command(
     from fastmine.large.memory import Budget
     from fastmine.large.queries import query_frames
 
-    if output:
-        tables.check_output(output, [model, file])
+    check_output(output, [model, file])
     estimator = fastmine.load(model)
     if not hasattr(estimator, "predict") or not hasattr(estimator, "schema_"):
         raise ValueError(f"{model} holds a {type(estimator).__name__}, which is not fitted or does not predict rows.")
@@ -56,4 +57,4 @@ def command(
         return pd.DataFrame(dict(kept.items()) | results)
 
     batches = query_frames(estimator.schema_, Path(file).expanduser(), Budget(memory_limit), reading, keep)
-    tables.write_csv(itertools.starmap(answer, batches), output)
+    write_rows(itertools.starmap(answer, batches), output, as_json)

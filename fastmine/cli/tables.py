@@ -1,25 +1,25 @@
-"""What commands share about tables: the options for reading one, a description of it, and CSV output."""
+"""What commands share about tables: the options for reading one, and a description of it."""
 
-import contextlib
 import functools
-import os
 import re
-import sys
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
-_SHOWN_COLUMNS = 40
-_FORMULA = re.compile(r"\s*([=@].|[+-].*[(|!])", re.DOTALL)
+_SHOWN_COLUMNS, _COMPARED_LABELS = 40, 10_000
 _READING = {
+    "sheet": click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
     "separator": click.option("--separator", metavar="CHAR", help="The separator of cells, or 'tab'."),
     "decimal": click.option("--decimal", metavar="MARK", help="The decimal mark: '.' or ','."),
     "date_format": click.option("--date-format", metavar="FORMAT", help="How dates are written, such as %d/%m/%Y."),
+    "first_year": click.option("--first-year", type=int, metavar="YEAR", help="The earliest that two digits may mean."),
     "header_line": click.option("--header-line", type=int, metavar="N", help="The line with the names; 0 if none."),
     "encoding": click.option(
         "--encoding", default="utf-8", metavar="NAME", help="The text encoding; utf-8 by default."
+    ),
+    "escape": click.option(
+        "--escape", metavar="CHAR", help="What precedes a quote inside a cell: \\ or another quote."
     ),
     "multiline": click.option("--multiline", is_flag=True, help="Accept quoted cells whose lines look like rows."),
 }
@@ -60,54 +60,46 @@ def read_rows(file: str, **reading: Any) -> Any:
     return frame
 
 
-def check_output(output: Path, inputs: Iterable[str | Path]) -> None:
-    """Refuses, before any long work, an output that cannot be written or would destroy an input."""
-    if output.exists():
-        for given in inputs:
-            if Path(given).exists() and output.samefile(given):
-                raise click.UsageError(f"The output would overwrite {given}. Choose another name.")
-    elif not output.parent.is_dir():
-        raise click.UsageError(f"The folder {output.parent} does not exist.")
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise click.UsageError(f"There is no permission to write {output}.")
+def column_facts(frame: Any, schema: Any) -> list[dict[str, Any]]:
+    """How each column was understood. The `frame` is None if the table was never in memory."""
+    from fastmine import threads
+
+    def facts(column: Any) -> dict[str, Any]:
+        values = None if frame is None else frame[column.name]
+        return {
+            "name": column.name,
+            "kind": column.kind,
+            "summary": _summary(values, column),
+            "missing": None if values is None else int(values.isna().sum()),
+            "looks_like_id": values is not None and _looks_like_id(values, column),
+        }
+
+    return threads.run(facts, schema.columns, threads.thread_count(None))
 
 
-def describe_columns(frame: Any, schema: Any) -> str:
-    """How each column was understood, with a word on those that look like a row id."""
-    lines = []
-    for position, column in enumerate(schema.columns):
-        values = frame[column.name]
-        if _looks_like_id(values, column):
-            note = "  <- looks like a row id; --drop leaves it out"
-        elif position < _SHOWN_COLUMNS:
-            note = ""
-        else:
-            continue
-        holes = int(values.isna().sum())
-        lines.append((_printable(column.name), _summary(values, column) + f"; {holes:,} missing" * bool(holes) + note))
-    width = max(len(name) for name, _ in lines)
-    text = "\n".join(f"  {name:{width}}  {summary}" for name, summary in lines)
-    return text + f"\n  and {len(schema.columns) - len(lines):,} more" * (len(lines) < len(schema.columns))
+def describe_columns(columns: list[dict[str, Any]]) -> str:
+    """The facts of the first columns, and of those that look like a row id."""
+    shown = [column for position, column in enumerate(columns) if position < _SHOWN_COLUMNS or column["looks_like_id"]]
+    width = max(len(_printable(column["name"])) for column in shown)
+    lines = [
+        f"  {_printable(column['name']):{width}}  {column['summary']}"
+        + (f"; {column['missing']:,} missing" if column["missing"] else "")
+        + "  <- looks like a row id; --drop leaves it out" * column["looks_like_id"]
+        for column in shown
+    ]
+    return "\n".join(lines) + f"\n  and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
 
 
-def write_csv(frames: Any, output: Path | None) -> None:
-    """Writes a frame, or an iterator of consecutive ones: to a file, whole or not at all, or to standard output.
+def warn_of_twins(name: str, labels: Sequence[Any]) -> None:
+    """Points out two labels, such as Yes and yes, that were probably meant to be one."""
+    from fastmine.files.errors import gist
 
-    Text that a spreadsheet would run gets an apostrophe.
-    """
-    from fastmine.files.atomic import replacing
-
-    def defused(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-    with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
-        for index, frame in enumerate(frames if isinstance(frames, Iterator) else [frames]):
-            frame = frame.rename(columns=defused)
-            for name in frame.select_dtypes(exclude=["number", "bool"]):
-                cells = frame[name].dropna().unique()
-                if formulas := {cell: defused(cell) for cell in cells if defused(cell) is not cell}:
-                    frame[name] = frame[name].astype(object).replace(formulas)
-            frame.to_csv(file, header=not index, index=False, lineterminator="\n", encoding="utf-8", mode="wb")
+    spellings: dict[str, Any] = {}
+    for label in labels[:_COMPARED_LABELS]:
+        if (other := spellings.setdefault(gist(str(label)), label)) != label:
+            advice = "which count as different. If they mean the same, spell them alike."
+            click.echo(f"Warning: {name!r} holds both {other!r} and {label!r}, {advice}", err=True)
+            return
 
 
 def _printable(text: str) -> str:
@@ -118,18 +110,19 @@ def _summary(values: Any, column: Any) -> str:
     if column.is_nominal:
         examples = ", ".join(_printable(str(category))[:20] for category in column.categories[:3])
         return f"{len(column.categories):,} categories: {examples}{', ...' * (len(column.categories) > 3)}"
-    if column.kind == "boolean" or values.isna().all():
-        return column.kind
+    if column.kind == "boolean" or values is None or values.isna().all():
+        return f"{column.kind}s"
     known = values.dropna() if values.dtype == object else values
     ends = (f"{end:.6g}" if column.kind == "number" else str(end) for end in (known.min(), known.max()))
-    return f"{column.kind}s from {' to '.join(end.removesuffix(' 00:00:00') for end in ends)}"
+    ends = (end.removeprefix("0 days ").removesuffix(" 00:00:00") for end in ends)
+    return f"{column.kind}s from {' to '.join(ends)}"
 
 
 def _looks_like_id(values: Any, column: Any) -> bool:
     if len(values) < 20:
         return False
     if column.is_nominal:
-        return len(column.categories) == len(values)
+        return len(column.categories) >= 0.98 * len(values)
     if values.dtype.kind not in "iu" or not values.iloc[:1000].is_unique or not values.is_unique:
         return False
     named_so = re.search(r"(?i:^id$|[_ ]id$)|[a-z]I[dD]$", column.name)

@@ -115,6 +115,9 @@ def command(families: tuple[str, ...]) -> None:
     """Compile now, so that no later run waits for it.
 
     Compiled code is kept on disk. Without this command, each family compiles when it is first used.
+
+    \b
+      fastmine warmup trees
     """
     X, classes = fastmine.datasets.make_agrawal(_ROWS, flip=0.05, random_state=0)
     values = X.pop("loan") + X["salary"]

@@ -5,6 +5,7 @@ A `Reader` examines the column block by block, settles its type from all the evi
 
 import datetime
 import functools
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -16,8 +17,9 @@ from fastmine.files.errors import ReadError
 from fastmine.files.evidence import MANY, MISSING, Evidence, Notation, Tally
 from fastmine.files.strings import blanked, characters, layout, matches, normalised, trimmed, zero_padded
 
-KINDS = ("number", "text", "boolean", "date", "duration")
+KINDS = ("number", "text", "boolean", "date", "duration", "label")
 
+_GUESSED = ("number", "boolean", "date", "duration")  # in this order; a label is one of the first two, or text
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _TEXT = pd.Series([""]).dtype  # Arrow gives objects for a column without any text
 _PROBED_ROWS = 50
@@ -39,7 +41,7 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     is_text = held in (pa.string(), pa.large_string(), pa.string_view())
     is_number = pa.types.is_integer(held) or pa.types.is_floating(held) or pa.types.is_decimal(held)
-    if kind is not None and kind != "text" and is_text:
+    if kind not in (None, "text", "label") and is_text:
         reader, cells = Reader(name, kind, notation), trimmed(column.cast(pa.string()).combine_chunks())
         piece, reader.found = reader.examine(blanked(cells, pa.array([""])))
         reader.settle()
@@ -57,14 +59,15 @@ class Reader:
     """Reads trimmed cells as the kind that is `asked` for, or else as what they all are."""
 
     def __init__(self, name: str, asked: str | None, notation: Notation) -> None:
-        self.name, self.asked, self.notation = name, asked, notation
+        self.name, self.asked, self.notation = name, None if asked == "label" else asked, notation
+        self._kinds = _GUESSED if asked is None else _GUESSED[:2] if asked == "label" else (asked,)
         self.found = Evidence()
         self.shortcut: str | None = "text" if asked == "text" else None  # the kind that blocks are tried as first
         self.kind = self._date_format = ""
 
     def glance(self, sample: pa.Array) -> None:
         """Picks a shortcut from the first rows. Only that to text is final, and it takes many different words."""
-        for kind in (self.asked,) if self.asked else ("number", "date"):
+        for kind in self._kinds:
             self.shortcut = kind
             if self._quickly(sample) is not None:
                 return
@@ -89,7 +92,7 @@ class Reader:
     def settle(self) -> bool:
         """Decides the kind. False if the shortcut has misled: then the column must be examined again, without it."""
         tests = {"number": self._numbers, "boolean": self._booleans, "date": self._dates, "duration": self._durations}
-        kinds = () if self.shortcut == "text" else (self.asked,) if self.asked else tests
+        kinds = () if self.shortcut == "text" else self._kinds
         try:
             self.kind = next((kind for kind in kinds if tests[kind]()), "text")
         except ReadError:
@@ -233,5 +236,7 @@ class Reader:
         return f"Column {self.name!r} holds {cells.first[:60]!r} in row {cells.first_row + 1}"
 
     def _refuse(self, odd: Tally, among: str) -> ReadError:
+        if odd.rows == 1 and re.fullmatch(r"(?i)(grand )?(totals?|sum):?", odd.first):
+            return ReadError(f"{self._quote(odd)}, among {among}. Delete that row of totals.")
         advice = f"among {among}. Correct or empty that cell. If the column is text,"
         return ReadError(f"{self._quote(odd)}, {advice}", "types", {self.name: "text"})

@@ -97,7 +97,7 @@ def _either(first: Row, second: Row) -> ReadError:
 
 
 def _columns(header: Row, rows: list[Row]) -> list[tuple[str, list[str]]]:
-    below = [row.cells for row in rows if len(row.cells) == len(header.cells) and row.cells[1:] != header.cells[1:]]
+    below = [row.cells for row in rows if len(row.cells) == len(header.cells) and row.cells != header.cells]
     return [(name, cells) for name, *cells in zip(header.cells, *below, strict=True)]
 
 

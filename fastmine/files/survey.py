@@ -38,7 +38,7 @@ class Survey:
         blocks = itertools.chain([first := next(blocks)], blocks)
         sample = file.tidy(first[: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
         if notation.decimal is None:
-            maybe_numbers = (sample[name] for name in file.names if kinds.get(name, "number") == "number")
+            maybe_numbers = (sample[name] for name in file.names if kinds.get(name) in (None, "number", "label"))
             notation = notation._replace(decimal=cells.evident_decimal(maybe_numbers))
         self._readers = {wanted: cells.Reader(name, kinds.get(name), notation) for wanted, name in chosen.items()}
         for reader in self._readers.values():

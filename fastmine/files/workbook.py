@@ -20,13 +20,16 @@ def sheet_as_csv(source: Source, sheet: str | None, decimal: str | None) -> Sour
 
 
 def _only_sheet(book: Any) -> str:
+    """Hidden and empty sheets do not count, nor does a column of notes beside a table."""
     names = [
         sheet.name
         for sheet in book.sheets_metadata
         if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
     ]
     if len(names) > 1:
-        names = [name for name in names if book.get_sheet_by_name(name).height]
+        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        names = [name for name, sheet in sheets.items() if min(sheet.width, sheet.height) > 1]
+        names = names or [name for name, sheet in sheets.items() if sheet.height]
     if len(names) > 1:
         raise ReadError(f"The workbook has the sheets {', '.join(map(repr, names))}. For the first,", "sheet", names[0])
     return str((names or book.sheet_names)[0])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.files.errors import find_column, plain_name
+from fastmine.files.errors import find_column, gist, plain_name
 from fastmine.files.tables import read_table
 from fastmine.large.frames import ParquetFrames, all_frames, is_parquet, text_frames
 from fastmine.large.memory import Budget
@@ -82,11 +82,15 @@ def _type_of(column: Column) -> str:
 
 
 def _as_trained(values: pd.Series, column: Column) -> pd.Series:
-    """Text as the categories that it spells. The reader trims and normalises text; a training frame may not have."""
+    """Text as the categories that it spells, if need be in another letter case or with other spaces."""
     if _type_of(column) != "text":
         return values
-    spelt = {plain_name(str(category)): category for category in column.categories}
-    if all(text == category for text, category in spelt.items()):
-        return values
-    meant = spelt | {category: category for category in column.categories}
-    return values.map(lambda text: meant.get(text, text)).astype("category")
+    strangers = [text for text in values.dropna().unique() if text not in column.codes]
+    for spelling in (plain_name, gist) if strangers else ():
+        meanings: dict[str, list[Any]] = {}
+        for category in column.categories:
+            meanings.setdefault(spelling(str(category)), []).append(category)
+        alike = {text: meanings.get(spelling(str(text)), []) for text in strangers}
+        if meant := {text: found[0] for text, found in alike.items() if len(found) == 1}:
+            values = values.map(lambda text, meant=meant: meant.get(text, text)).astype("category")
+    return values

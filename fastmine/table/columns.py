@@ -19,8 +19,8 @@ _KIND_OF_DTYPE: dict[str, Kind] = {
 }
 _KIND_OF_OBJECTS: dict[str, Kind] = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "empty"], "number"),
-    **dict.fromkeys(["string", "bytes", "interval", "period"], "category"),
-    **dict.fromkeys(["date", "datetime", "datetime64"], "date"),
+    **dict.fromkeys(["string", "bytes", "interval"], "category"),
+    **dict.fromkeys(["date", "datetime", "datetime64", "period"], "date"),
     **dict.fromkeys(["timedelta", "timedelta64", "time"], "duration"),
     "boolean": "boolean",
 }
@@ -77,6 +77,8 @@ def kind_of(name: str, raw: RawColumn) -> Kind:
     dtype = raw.dtype
     if dtype.kind in _KIND_OF_DTYPE:
         return _KIND_OF_DTYPE[dtype.kind]
+    if isinstance(dtype, pd.PeriodDtype):
+        return "date"
     if isinstance(dtype, pd.CategoricalDtype | pd.StringDtype) or dtype.kind in "UST":
         return "category"
     if dtype.kind == "c":
@@ -147,6 +149,10 @@ def _as_numbers(name: str, raw: RawColumn, kind: Kind) -> tuple[np.ndarray, str 
         return series.to_numpy(np.float64, na_value=np.nan), None
     timezone = None
     if kind == "date":
+        if isinstance(series.dtype, pd.PeriodDtype):  # a period stands for its start
+            series = series.dt.start_time
+        elif series.dtype == object:
+            series = series.map(lambda date: date.start_time if isinstance(date, pd.Period) else date)
         try:
             moments = pd.DatetimeIndex(series)
         except (TypeError, ValueError) as error:

@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import signal
 import subprocess
@@ -13,6 +14,7 @@ from click.testing import CliRunner
 import fastmine
 from fastmine.cli import main
 from fastmine.cli.models import MODELS
+from fastmine.cli.output import write_rows
 
 PROGRAM = [sys.executable, "-m", "fastmine"]
 
@@ -147,7 +149,11 @@ def test_rows_without_a_target(table):
         ("fit loans.csv -t repaid -p max_dept=3 -o loans.fm", 2, "Did you mean max_depth?"),
         ("fit loans.csv -t repaid -p max_depth=deep -o loans.fm", 1, "max_depth must be"),
         ("fit loans.csv -t repaid -p max_depth -o loans.fm", 2, "NAME=VALUE"),
-        ("fit loans.csv -t repaid -m treee -o loans.fm", 2, "'treee'"),
+        ("fit loans.csv -t repaid -m treee -o loans.fm", 2, "Did you mean tree?"),
+        ("fit absent.csv -t repaid -p max_dept=3 -o loans.fm", 2, "Did you mean max_depth?"),
+        ("predict loans.fm loans.csv -o out.xlsx", 2, "not written as .xlsx"),
+        ("predict loans.fm loans.csv --json -o out.csv", 2, "End it in .json"),
+        ("forecast loans.csv -o loans.fm", 2, "would overwrite the model"),
         ("fit loans.csv -t repaid --task regression -o loans.fm", 1, "'repaid' does not hold numbers"),
         ("fit loans.csv -t repaid --type age=int -o loans.fm", 1, "The type of 'age' must be"),
         ("fit loans.csv -t repaid --encoding ascii -o loans.fm", 1, "add --encoding"),
@@ -221,3 +227,55 @@ with event.install_recorder("numba:compile") as compilations:
 print({compilation.data["dispatcher"].__name__ for _, compilation in compilations.buffer})
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+AWKWARD = ['say "hi"', "<b>&", "two\nlines", "名前", "a,b\tc"]
+READERS = {
+    **dict.fromkeys([".csv", ".CSV.gz", ".csv.bz2", ".csv.xz", ".tsv", ".parquet", ".txt"], fastmine.read_table),
+    ".json": lambda path: pd.read_json(path, precise_float=True),
+    ".jsonl.gz": lambda path: pd.read_json(path, lines=True, precise_float=True),
+}
+
+
+@pytest.mark.parametrize("suffix", READERS)
+def test_the_suffix_picks_the_format_and_names_survive(suffix):
+    pd.DataFrame({"x": range(5), "y": AWKWARD} | dict.fromkeys(AWKWARD, AWKWARD)).to_csv("in.csv", index=False)
+    run("fit in.csv -t y -o m.fm")
+    run(["predict", "m.fm", "in.csv", "--probabilities", *(f"--keep={name}" for name in AWKWARD), "-o", f"o{suffix}"])
+    assert Path(f"o{suffix}").read_bytes().startswith(b"PAR1") == (suffix == ".parquet")
+    frame = READERS[suffix](f"o{suffix}")
+    assert frame[[*AWKWARD, "prediction"]].T.to_numpy().tolist() == [AWKWARD] * 6
+    assert frame[[f"P({label})" for label in AWKWARD]].to_numpy().tolist() == np.eye(5).tolist()
+
+
+def test_csv_holds_every_bit_and_every_hole():
+    values = np.random.default_rng(0).normal(size=3000) * 10.0 ** np.arange(-150, 150).repeat(10)
+    frame = pd.DataFrame({"x": [*values, 2.0, np.nan], "n": pd.array([*range(3001), None]), "t": "a"})
+    write_rows([frame[:5], frame[5:]], Path("out.csv"))
+    assert Path("out.csv").read_text().endswith("\n2.0,3000,a\n,,a\n")
+    assert fastmine.read_table("out.csv")["x"].equals(frame["x"])
+
+
+def test_json(table):
+    report = json.loads(run("fit loans.csv -t repaid -p max_depth=2 -o m.fm --json").stdout)
+    assert (report["rows"], report["task"], report["parameters"]["max_depth"]) == (60, "classification", 2)
+    assert [column["name"] for column in report["columns"] if column["looks_like_id"]] == ["id"]
+    rows = json.loads(run("predict m.fm loans.csv --json").stdout)
+    assert rows == [{"prediction": label} for label in table["repaid"]]
+    assert len(json.loads(run("forecast loans.csv -t amount --time id -n 3 --json").stdout)) == 3
+    assert json.loads(run("discretize loans.csv -t repaid --json").stdout)[0]["repaid"] == table["repaid"][0]
+
+
+def test_every_model_is_listed_with_its_parameters():
+    listed = json.loads(run("models --json").stdout)
+    learners = {name for name in fastmine.__all__ if hasattr(getattr(fastmine, name), "predict")}
+    assert learners <= {model["class"] for model in listed}
+    assert "-p confidence=0.25" in run("models C45").stdout
+    assert all(name in run("models").stdout for name in MODELS)
+
+
+def test_labels_in_two_spellings():
+    assert "'x' holds both 'Flat' and 'flat'" in run("fit - -t y -o m.fm", input="x,y\nflat,1\nFlat,2\n").stderr
+    assert predicted("m.fm -", input="x\nflat\nFlat\n")["prediction"].tolist() == ["1", "2"]
+    assert "Warning" not in run("fit - -t y -o m.fm", input="x,y\nflat,08:30\nhouse,09:30\nhut,10:30\n").stderr
+    assert predicted("m.fm -", input="x\nFLAT\nHouse.\nhut\n")["prediction"].tolist() == ["08:30", "09:30", "10:30"]

@@ -140,7 +140,7 @@ def test_command(mixed, tmp_path):
     assert "size: (-inf, 19.5] (19.5, inf)" in result.stderr
 
 
-def test_command_keeps_numbered_classes_and_writes_only_csv(tmp_path):
+def test_command_keeps_numbered_classes_and_refuses_other_formats(tmp_path):
     (tmp_path / "in.csv").write_text("x,k\n1,0\n2,\n3,1\n")
     command = ["discretize", str(tmp_path / "in.csv"), "-t", "k"]
     assert [line.rpartition(",")[2] for line in CliRunner().invoke(main, command).stdout.splitlines()] == [
@@ -148,7 +148,7 @@ def test_command_keeps_numbered_classes_and_writes_only_csv(tmp_path):
         "",
         "1",
     ]
-    assert "written as CSV" in CliRunner().invoke(main, [*command, "-o", str(tmp_path / "out.arff")]).stderr
+    assert "not written as .arff" in CliRunner().invoke(main, [*command, "-o", str(tmp_path / "out.arff")]).stderr
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,13 +1,21 @@
+import bz2
 import datetime as dt
 import gzip
+import io
+import lzma
+import sys
 import unicodedata
+import zipfile
 from decimal import Decimal
 
 import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from fastmine import read_table
+from fastmine.files.tables import read_batches
 
 CLEAN = """\
 name,code,age,income,joined,member
@@ -16,6 +24,7 @@ José,007,31,1200.5,2020-01-31,true
 O'Hare,345,27,980.25,2019-12-01,true
 "say ""hi\""",007,52,15000.0,2022-06-15,false
 """
+DAYS = pd.to_datetime(["2024-01-01", "2023-12-01"])
 EXPECTED = pd.DataFrame(
     {
         "name": ["José", "Smith, J", "O'Hare", 'say "hi"'],
@@ -272,3 +281,141 @@ def test_what_only_looks_like_rows_of_data_is_refused(tmp_path, text, cause):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(ValueError, match=cause):
         read_table(tmp_path / "table.csv")
+
+
+def zipped(**members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+PACKERS = {
+    "plain": bytes,
+    "gzip": gzip.compress,
+    "bz2": bz2.compress,
+    "xz": lzma.compress,
+    "zstd": lambda content: pa.compress(content, "zstd", asbytes=True),
+    "zip": lambda content: zipped(table=content),
+}
+
+
+@pytest.mark.parametrize("packer", PACKERS)
+def test_each_format_comes_compressed_from_standard_input(read, monkeypatch, packer):
+    EXPECTED.to_excel(workbook := io.BytesIO(), index=False)
+    for content in (CLEAN.encode(), EXPECTED.to_parquet(), workbook.getvalue()):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PACKERS[packer](content))))
+        pd.testing.assert_frame_equal(read_table("-"), EXPECTED)
+    assert read(PACKERS[packer](b"@relation r\n@attribute a real\n@data\n1\n"))["a"].tolist() == [1]
+    if packer != "plain":
+        with pytest.raises(ValueError, match=r"damaged|cannot be unpacked"):
+            read(PACKERS[packer]("\n".join(["a", *map(str, range(50_000))]).encode())[:-30])
+
+
+def test_an_archive_of_several_files_is_refused(read):
+    with pytest.raises(ValueError, match="holds 2 files"):
+        read(zipped(a=CLEAN, b=CLEAN))
+
+
+def workbook_of(**sheets):
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def test_a_sheet_with_a_title_a_margin_and_every_type(read):
+    rows = [
+        ["zip", "share", "day", "start", "took", "ok", "note"],
+        ["007", 0.1 + 0.2, dt.date(1955, 2, 1), dt.time(8, 30), dt.timedelta(hours=26), True, 'a\\" b,\nc'],
+        ["12", 1.234, dt.datetime(2024, 1, 2, 10, 30), dt.time(0), dt.timedelta(minutes=5), False, "n/a"],
+    ]
+    content = workbook_of(Notes=[["Read"], ["me"]], Data=[[None, "Title"], [], *([None, *row] for row in rows)])
+    for frame in (read(content), read(content, sheet="data", header_line=3), read(content, decimal=",")):
+        assert frame.drop(columns="note").to_dict("list") == {
+            "zip": ["007", "12"],
+            "share": [pytest.approx(0.3), 1.234],
+            "day": [pd.Timestamp("1955-02-01"), pd.Timestamp("2024-01-02 10:30")],
+            "start": [pd.Timedelta("08:30:00"), pd.Timedelta(0)],
+            "took": [pd.Timedelta(hours=26), pd.Timedelta(minutes=5)],
+            "ok": [True, False],
+        }
+        assert frame["note"].dropna().tolist() == [rows[1][-1]]
+
+
+def test_the_sheet_is_never_guessed_among_tables(read):
+    content = workbook_of(Old=[["a", "b"], [1, 2]], New=[["a", "b"], [3, 4]])
+    with pytest.raises(ValueError, match=r"'Old', 'New'.*sheet="):
+        read(content)
+    with pytest.raises(ValueError, match=r"no sheet 'Neww'. Did you mean 'New'"):
+        read(content, sheet="Neww")
+    assert read(content, sheet="New")["a"].tolist() == [3]
+    with pytest.raises(ValueError, match="damaged"):
+        read(b"\xd0\xcf\x11\xe0" + bytes(600))
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["08:30", "9:05:07.5", "12:15 AM", "12:15pm"], pd.to_timedelta(["8.5h", "9:05:07.5", "15min", "12.25h"])),
+        (["1 days 02:00:00", "-1 days +23:00:00", "100:00:00"], pd.to_timedelta([26, -1, 100], "h")),
+        *(([f"{day:{form}}" for day in DAYS], DAYS) for form in ["%Y-%m", "%m/%Y", "%b %Y", "%d%b%Y", "%d%b%y"]),
+        (["01JAN2024:10:30:00"], [pd.Timestamp("2024-01-01 10:30")]),
+        *(
+            (cells, cells)
+            for cells in [["2010-11", "2011-12", "2012-13"], ["1234-05"], ["2:1"], ["12abc34", "56xyz78"]]
+        ),
+    ],
+    ids=lambda cells: str(cells[0]),
+)
+def test_times_and_months(column, cells, meant):
+    assert column(*cells).tolist() == list(meant)
+
+
+def test_a_century_in_doubt_is_asked_for(column):
+    assert column("1/31/85", "1/31/24").dt.year.tolist() == [1985, 2024]
+    with pytest.raises(ValueError, match=r"'1/31/65' in row 2.*first_year="):
+        column("1/31/85", "1/31/65")
+    assert column("1/31/85", "1/31/65", "1/31/24", first_year=1925).dt.year.tolist() == [1985, 1965, 2024]
+    assert column("1/31/75", first_year=2000)[0].year == 2075
+
+
+def test_quotes_after_backslashes(read):
+    rows = '"say \\"hi\\", Jo",\\N\n"C:\\data\\\\",2\n'
+    for frame in (read("a,b\n" + rows), read("a,b\n" + "x,1\n" * 9000 + rows, escape="\\")[-2:]):
+        assert frame["a"].tolist() == ['say "hi", Jo', "C:\\data\\"]
+        assert frame["b"].isna().tolist() == [True, False]
+    for late in (rows, '"5\\" pipe",1\n'):
+        with pytest.raises(ValueError, match="escape="):
+            read("a,b\n" + "x,1\n" * 9000 + late)
+    cells = ["C:\\data\\", '{"a": "say \\"hi\\""}', 'run "C:\\x.exe"']
+    assert read(pd.DataFrame({"a": cells, "b": 1}).to_csv(index=False, quoting=1))["a"].tolist() == cells
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["sunny,hot,no\nrain,mild,yes\nsunny,mild,no\nrain,hot,yes\nrain,hot,no\n", "2024-01-31,x\n2024-02-01,y\n" * 5],
+)
+def test_a_first_row_of_words_may_be_data_too(read, rows):
+    with pytest.raises(ValueError, match="header_line=0"):
+        read(rows)
+    assert len(read(rows, header_line=0)) == rows.count("\n")
+
+
+@pytest.mark.parametrize("note", ["# by Ann, 2024", "# a, b, c", "# one, two, three, four\n# more", "Sales, north"])
+def test_notes_with_commas_above_the_header(read, note):
+    assert read(f"{note}\na,b,c\n1,x,2\n3,y,4\n").to_dict("list") == {"a": [1, 3], "b": ["x", "y"], "c": [2, 4]}
+
+
+def test_names_in_a_comment_and_a_note_above_words(read):
+    assert list(read("# made, by, hand\n# a,b\n1,2\n3,4\n")) == ["# a", "b"]
+    with pytest.raises(ValueError, match="header_line=2"):
+        read("Sales, north\na,b,c\nu,v,w\nx,y,z\n")
+
+
+def test_a_row_longer_than_a_block(tmp_path):
+    (path := tmp_path / "table.csv").write_text("a,b\n" + "x,1\n" * 50_000 + "y" * 200_000 + ",2\nz,3\n")
+    assert pd.concat(read_batches(path, batch_bytes=1))["b"].tolist() == [1] * 50_000 + [2, 3]

@@ -219,3 +219,10 @@ def test_values_are_described_in_the_users_terms():
     table = encode(pd.DataFrame([cells]))
     described = [column.describe(value) for column, value in zip(table.schema.columns, numbers(table)[0], strict=True)]
     assert described == ["2024-02-29", "2024-06-01 12:00:00.000001+02:00", "1 days 02:00:00", "True", "2.5"]
+
+
+@pytest.mark.parametrize("dtype", ["period[M]", object])
+def test_periods_are_the_dates_at_which_they_start(dtype):
+    table = encode(pd.DataFrame({"month": pd.Series(pd.PeriodIndex(["1970-02", None], freq="M"), dtype=dtype)}))
+    assert table.schema.columns[0].kind == "date"
+    np.testing.assert_array_equal(table.column(0), [31 * 86400, np.nan])
