@@ -24,6 +24,7 @@ from fastmine_kernels.search import scans
 SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
 _HISTOGRAM_ITEMS = 1 << 16  # distinct values times classes, in a column that is worth counting
 _CELLS_WORTH_THREADS = 1 << 15
+_LISTS_PER_SORT = 7  # dividing so many lists costs as much as sorting one
 
 
 class _Cart(TreeEstimator):
@@ -75,7 +76,9 @@ class _Cart(TreeEstimator):
 
     def _rank(self, table: Table, n_classes: int) -> RankedTable:
         max_levels = _HISTOGRAM_ITEMS // max(n_classes, 1) if self.split_search == "auto" else 0
-        return rank_table(table, max_levels, self._threads_for(table))
+        ranked = rank_table(table, max_levels, self._threads_for(table))
+        few_drawn = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
+        return ranked.unsorted(self._threads_for(table)) if few_drawn and self.split_search == "auto" else ranked
 
     def _grow(
         self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: RankedTable | None = None

@@ -131,6 +131,7 @@ class _Grower:
     ) -> None:
         self.table, self.plan, self.n_threads = ranked.columns, plan, n_threads
         self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, len(ranked.order)
+        self.n_divided = 0 if ranked.by_row else len(ranked.columns.lists)
         self.n_outputs, self.width = n_classes or 1, n_classes or 3
         if weights is None:
             weights = np.empty(0, np.uint8 if n_classes and plan.search == AUTO else np.float64)
@@ -215,7 +216,7 @@ class _Grower:
     def _grow_alone(self, stack: list[_Open], budget: int) -> tuple[Piece, list[_Open], int]:
         rows = _rows_in(stack)
         sprout = self._sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
-        self._step(sprout, self._findings(), rows, kernels.ALL_STEPS, slice(0, len(self.table.lists)))
+        self._step(sprout, self._findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
         return _harvest(stack, sprout)
 
     def _share(self, stacks: list[list[_Open]]) -> list[tuple[Piece, list[_Open], int]]:
@@ -242,8 +243,8 @@ class _Grower:
             self._step(sprout, found, rows, kernels.SETTLE, slice(0, 0))
         step(kernels.MARK, None, _MARKED_TOGETHER)
         step(kernels.ROUTE)
-        if any(sprout.state["wants_division"] for sprout, _, _ in nodes):
-            step(kernels.DIVIDE, len(self.table.lists), 1, _TASKS_PER_THREAD)
+        if self.n_divided and any(sprout.state["wants_division"] for sprout, _, _ in nodes):
+            step(kernels.DIVIDE, self.n_divided, 1, _TASKS_PER_THREAD)
         results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
         if self.plan.max_leaves:
             self._raise_the_bar(stacks, results, self.plan.max_leaves - 1)

@@ -33,6 +33,10 @@ class RankedTable:
     def n_rows(self) -> int:
         return len(self.columns.rows)
 
+    @property
+    def by_row(self) -> bool:
+        return bool(self.columns.about["by_row"].any())
+
     def values(self, columns: np.ndarray, names: np.ndarray) -> np.ndarray:
         """The values that kernels name by rank in a coded column, and by row in a listed one."""
         if not len(self.levels):
@@ -51,6 +55,8 @@ class RankedTable:
         old = self.columns
         destinations, rows = np.empty(self.n_rows, np.uint32), np.empty(np.count_nonzero(chosen) + 1, np.uint32)
         sorting.route_chosen(chosen, old.rows, destinations, rows)
+        if self.by_row:
+            return replace(self, columns=old._replace(rows=rows[:-1]))
         lists = np.empty((len(old.lists), len(rows) - 1), np.int64)
         threads.run(
             lambda slot: sorting.keep_left(old.lists[slot], destinations, lists[slot]), range(len(lists)), n_threads
@@ -59,8 +65,19 @@ class RankedTable:
 
     def copy(self, max_depth: int | None) -> "RankedTable":
         """A table for one tree to use up. A stump leaves the lists as they are."""
-        lists = self.columns.lists if max_depth == 1 else self.columns.lists.copy()
+        lists = self.columns.lists if max_depth == 1 or self.by_row else self.columns.lists.copy()
         return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows.copy()))
+
+    def unsorted(self, n_threads: int) -> "RankedTable":
+        """Uses up a whole table's lists, to give each row's rank. Then a node sorts only the columns that it draws."""
+        about, lists = self.columns.about.copy(), self.columns.lists
+        about["by_row"] = ~about["coded"]
+
+        def unsort(words: np.ndarray) -> None:
+            words[words & 0xFFFFFFFF] = words >> 32
+
+        threads.run(unsort, list(lists), n_threads)
+        return replace(self, columns=self.columns._replace(about=about))
 
     def ordered(self, order: np.ndarray) -> "RankedTable":
         """The table with only these columns in use. Their codes are laid side by side, to be counted together."""

@@ -8,11 +8,13 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.intrinsics import float_bits
-from fastmine_kernels.jit import inline, int64, kernel, reads, writes
+from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = GOES_RIGHT - 1
 _TILE = 256
+DIGIT_BITS = 11
+_FEW_WORDS = 32  # are sorted by counting the smaller ones
 _KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
 _MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
 
@@ -133,6 +135,42 @@ def keep_left(words: np.ndarray, destinations: np.ndarray, kept: np.ndarray) -> 
         destination = int64(destinations[position_of(words[index])])
         kept[n_kept] = (words[index] & ~0xFFFFFFFF) | destination
         n_kept += np.uint64(1 - (destination >> 31))
+
+
+@helper
+def list_of_rows(ranks: np.ndarray, rows: np.ndarray, highest: int, buffers: np.ndarray) -> None:
+    """Leaves the sorted list of some rows in the first of three `buffers`, from each row's rank. A radix sort."""
+    n_bits = most_bits = 1
+    while highest >> n_bits:
+        n_bits += 1
+    while most_bits < DIGIT_BITS and 1 << most_bits < len(rows):
+        most_bits += 1
+    n_passes = -(-n_bits // most_bits) if len(rows) > _FEW_WORDS else 1
+    words, moved, places = buffers[n_passes & 1], buffers[1 - (n_passes & 1)], buffers[2]
+    for position in range(len(rows)):
+        words[position] = ranks[rows[position]] << 32 | position
+    if len(rows) <= _FEW_WORDS:
+        for index in range(len(rows)):
+            n_smaller = 0
+            for other in range(len(rows)):
+                n_smaller += words[other] < words[index]
+            moved[np.uint64(n_smaller)] = words[index]
+        return
+    digit_bits = -(-n_bits // n_passes)
+    mask = (1 << digit_bits) - 1
+    for shift in range(32, 32 + n_passes * digit_bits, digit_bits):
+        for digit in range(mask + 1):
+            places[digit] = 0
+        for index in range(len(rows)):
+            places[np.uint64(words[index] >> shift & mask)] += 1
+        before = 0
+        for digit in range(mask + 1):
+            places[digit], before = before, before + places[digit]
+        for index in range(len(rows)):
+            own = np.uint64(words[index] >> shift & mask)
+            moved[np.uint64(places[own])] = words[index]
+            places[own] += 1
+        words, moved = moved, words
 
 
 @inline

@@ -112,3 +112,16 @@ def test_bounds_and_skips_change_no_split_of_a_large_table(criterion, seed):
         for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child"):
             np.testing.assert_array_equal(getattr(model.tree_, name), getattr(plain.tree_, name))
         assert model.n_cuts_evaluated_ < plain.n_cuts_evaluated_
+
+
+@pytest.mark.usefixtures("_small_tables_take_every_path")
+@pytest.mark.parametrize("criterion", ["gini", "squared_error"])
+@pytest.mark.parametrize("seed", range(3))
+def test_sorting_the_drawn_columns_gives_the_tree_of_dividing_them_all(criterion, seed, monkeypatch):
+    frame, _, y, weights = problem(seed, criterion, 5000, n_nominal=seed)
+    trees = []
+    for lists_per_sort in (1, 99):
+        monkeypatch.setattr("fastmine.tree.cart._LISTS_PER_SORT", lists_per_sort)
+        trees.append(estimator(criterion, max_features=2, random_state=0).fit(frame, y, weights).tree_)
+    for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
+        np.testing.assert_array_equal(*(getattr(tree, name) for tree in trees))

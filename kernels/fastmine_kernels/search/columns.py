@@ -27,12 +27,13 @@ from fastmine_kernels.search.best import SPLIT
 from fastmine_kernels.search.cuts import search_cuts
 from fastmine_kernels.search.scans import AUTO, SKIP, is_two_class_gini
 from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE, search_subsets
-from fastmine_kernels.sorting import argsort, position_of, rank_of
+from fastmine_kernels.sorting import DIGIT_BITS, argsort, list_of_rows, position_of, rank_of
 
 COLUMN = np.dtype(
     [
         ("coded", np.bool_),  # kept as codes, or else as a sorted list
         ("nominal", np.bool_),
+        ("by_row", np.bool_),  # its list is only each row's rank, and is sorted when a node draws the column
         ("slot", np.int32),  # in `codes` or in `lists`
         ("hole_rank", np.int32),  # the number of distinct values
         ("first_level", np.int64),  # of a nominal column, in `Findings.levels`
@@ -74,6 +75,7 @@ class Scratch(NamedTuple):
     keys: np.ndarray
     orders: np.ndarray
     lanes: np.ndarray
+    sorting: np.ndarray
 
 
 def new_findings(about: np.ndarray, n_columns: int) -> Findings:
@@ -99,6 +101,7 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
         keys=np.empty((3, n_keys)),
         orders=np.empty((4, n_keys), np.uint32),
         lanes=np.zeros(screen.SIZE),
+        sorting=np.empty((3, max(len(table.rows), 1 << DIGIT_BITS) if about["by_row"].any() else 0), np.int64),
     )
 
 
@@ -231,7 +234,7 @@ def search_columns(
         if counts:
             n_counted, flagged = count_batch(goal, table, rows, found.columns[turn:last], scratch)
             n_read = 0
-        if screened:
+        if screened and not column.by_row:
             if counts or (turn >= unscreened and not column.coded):
                 coming = found.columns[turn:last]
                 n_passed, cost = _screen(goal, table, start, coming, floors[turn:], n_counted * counts, scratch)
@@ -246,6 +249,9 @@ def search_columns(
             if column.coded:
                 words = scratch.words[: goal.rows]
                 list_of_tile(scratch.counter, n_read, n_counted, words)
+            elif column.by_row:
+                list_of_rows(table.lists[column.slot], rows, column.hole_rank, scratch.sorting)
+                words = scratch.sorting[0][: goal.rows]
             else:
                 words = table.lists[column.slot][start : start + goal.rows]
             marks = scratch.marks[0]

@@ -170,10 +170,10 @@ def _mark(table: Columns, target: Target, sprout: Sprout, found: Findings, first
     slot, nominal, last_left = column.slot, column.nominal, rank_of(split.below)
     first_left_again = column.hole_rank + 1 - (split.place & 1)
     start, stop = state.start + first, state.start + last
-    if column.coded:
+    if column.coded or column.by_row:
         rows, sides = table.rows[start:stop], target.destinations[start:stop]
         for position in range(len(rows)):
-            rank = table.codes[rows[position], slot]
+            rank = table.codes[rows[position], slot] if column.coded else table.lists[slot, rows[position]]
             sides[position] = sprout.sides[rank] if nominal else (rank > last_left) & (rank < first_left_again)
     else:
         words, sides = table.lists[slot][start:stop], target.destinations[state.start :]
@@ -253,7 +253,7 @@ def grow(
             if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= rules.min_gain:
                 state.winner = winner
                 _settle(table, sprout, found)
-            work += state.rows * (high + len(table.lists)) + 8 * len(found.columns)
+            work += state.rows * (high + last - first) + 8 * len(found.columns)
         if steps & MARK and state.winner >= 0:
             _mark(table, target, sprout, found, first, last if steps == MARK else state.rows)
         if steps & ROUTE and state.winner >= 0:
