@@ -56,12 +56,17 @@ class Condition(NamedTuple):
             return f"{name}is missing" if self.missing else f"{name}is impossible"
         if self.codes is None:
             return _range(column, name, self.low, self.high, digits) + " or missing" * self.missing
-        values = [one_line(column.describe(code)) for code in self.codes]
+        values = [_category(column.describe(code), len(self.codes) > 1) for code in self.codes]
         if len(values) == 1:
             test = f"{name}{'!=' if self.others else '='} {values[0]}"
         else:
             test = f"{name}{'not in' if self.others else 'in'} {{{', '.join(values)}}}"
         return test + " or missing" * (self.missing and not self.others)
+
+    def clause(self, schema: Schema) -> str:
+        """The text, fit to stand beside an "and"."""
+        has_or = self.missing and not (self.others or self.takes_no_value)
+        return f"({self.text(schema)})" if has_or else self.text(schema)
 
 
 def merged(conditions: Iterable[Condition]) -> list[Condition]:
@@ -81,6 +86,11 @@ def one_line(text: str) -> str:
 def class_text(label: object, size: object, share: float) -> str:
     """A leaf's or a rule's class, with its training rows and, if some have another class, its share of them."""
     return f"{one_line(str(label))} ({size}{'' if share == 1 else f', {min(share, 0.999):.1%}'})"
+
+
+def _category(text: str, in_list: bool) -> str:
+    """In quotes, if its ends would not show."""
+    return one_line(text) if text and text == text.strip() and not (in_list and ", " in text) else repr(text)
 
 
 def _range(column: Column, name: str, low: float, high: float, digits: int) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastmine.bayes.graph import Graph
-from fastmine.tree.text import one_line
+from fastmine.conditions import one_line
+from fastmine.export.dot import digraph, label
 
 
 def aligned(rows: Sequence[Sequence[Any]]) -> str:
@@ -33,8 +34,6 @@ def tables_text(
 
 
 def dot(graph: Graph) -> str:
-    """Nodes go by number, so a name is only ever a label, in which Graphviz would read escapes and entities."""
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    nodes = [f'  {node} [label="{one_line(name).translate(escapes)}"];' for node, name in enumerate(graph.names)]
-    arcs = [f"  {parent} -> {child};" for child, parents in enumerate(graph.parents) for parent in parents]
-    return "\n".join(["digraph network {", *nodes, *arcs, "}", ""])
+    nodes = [f"{node} [{label(name)}];" for node, name in enumerate(graph.names)]
+    arcs = [f"{parent} -> {child};" for child, parents in enumerate(graph.parents) for parent in parents]
+    return digraph("network", [*nodes, *arcs])

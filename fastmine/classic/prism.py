@@ -13,6 +13,8 @@ from fastmine.base import all_or_nothing
 from fastmine.classic.base import CategoricalLearner, first_levels
 from fastmine.conditions import Condition, class_text
 from fastmine.discretize.coding import Coder, count_levels
+from fastmine.export.base import Exportable
+from fastmine.export.logic import Logic
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
 from fastmine_kernels.classic import prism
@@ -69,7 +71,7 @@ class RuleList(Saveable):
             raise ValueError("the rules are malformed")
 
 
-class PrismClassifier(ClassifierMixin, CategoricalLearner):
+class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
     """Cendrowska's PRISM. For each class, it makes rules that cover that class alone until all its rows are covered.
 
     A row gets the class of the most reliable rule that it passes, or the commonest class if there is none.
@@ -153,6 +155,11 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner):
             and (self.rules_.code <= count_levels(self.schema_, self.cut_points_)[self.rules_.column]).all()
         ):
             raise ValueError("the rules do not fit their columns or classes")
+
+    def _logic(self) -> Logic:
+        conditions = self._conditions()
+        rules = {rule: conditions[rule] for rule in self.rules_.precedence.tolist()}
+        return Logic.of_rules(self, rules, self.rules_.counts, self._describe_rule)
 
     def _describe_rule(self, rule: int) -> str:
         counts, best = self.rules_.counts[rule], self.rules_.best_class[rule]

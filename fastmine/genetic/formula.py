@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
 from fastmine_kernels.genetic import formulas
@@ -17,6 +18,13 @@ _NAMES = {code: name for name, code in FUNCTIONS.items()}
 _MOST_CATEGORIES = 16  # of a column, that get an input each
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)  # how tightly a text binds
 _INFIX = {"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
+
+_GUARDED: dict[str, tuple[Step, ...]] = {  # as the kernels define them everywhere
+    "square": (2.0, "power"),
+    "sqrt": ("abs", "sqrt"),
+    "log": ("abs", "nonzero", "ln", 0.0, "fill"),
+    "div": ("nonzero", "div", 1.0, "fill"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +68,13 @@ class FormulaInputs(Saveable):
         name = column.name if column.name.isidentifier() else repr(column.name)
         return name if category < 0 else f"({name} == {column.describe(category)!r})"
 
+    def steps(self, schema: Schema, index: int) -> tuple[Step, ...]:
+        column, category, filler = int(self.column[index]), self.category[index], float(self.filler[index])
+        if category < 0:
+            return Cell(column), filler, "fill"
+        indicator = np.arange(len(schema.columns[column].categories)) == category
+        return (Lookup(column, indicator.astype(float).tolist(), filler),)
+
     def fit(self, schema: Schema) -> bool:
         return all(
             0 <= column < len(schema.columns) and category < len(schema.columns[column].categories)
@@ -80,7 +95,24 @@ class Formula(Saveable):
         terms = term_values(self.program, self.inputs.matrix(table, rows))
         return (terms * self.coefficients[:, None]).sum(axis=0) + self.intercept
 
+    def exported(self, schema: Schema) -> Equation:
+        stack: list[tuple[Step, ...]] = []
+        for operation, operand in self.program.tolist():
+            if (name := _NAMES.get(int(operation))) is None:
+                stack.append(self.inputs.steps(schema, int(operand)) if operation == formulas.INPUT else (operand,))
+            else:
+                last = stack.pop()
+                stack.append((*(stack.pop() if name in _INFIX else ()), *last, *_GUARDED.get(name, (name,))))
+        terms = zip(self._term_texts(schema), self.coefficients.tolist(), stack, strict=True)
+        return Equation(self.intercept, [Summand(text, (slope, *steps, "mul")) for text, slope, steps in terms])
+
     def text(self, schema: Schema, digits: int) -> str:
+        terms = [f" * {text}" for text in self._term_texts(schema)]
+        parts = zip([*self.coefficients, self.intercept], [*terms, ""], strict=True)
+        text = " ".join(f"{'-' if number < 0 else '+'} {abs(number):.{digits}g}{term}" for number, term in parts)
+        return text[2:] if text[0] == "+" else "-" + text[2:]
+
+    def _term_texts(self, schema: Schema) -> list[str]:
         stack: list[tuple[str, int]] = []
 
         def pop(tightness: int) -> str:
@@ -101,10 +133,7 @@ class Formula(Saveable):
                 stack.append((f"{pop(binds)} {symbol} {right}", binds))
             else:
                 stack.append((f"{pop(_ATOM)}**2", _POWER) if name == "square" else (f"{name}({pop(_SUM)})", _ATOM))
-        terms = [f" * {pop(_PRODUCT)}" for _ in self.coefficients][::-1]
-        parts = zip([*self.coefficients, self.intercept], [*terms, ""], strict=True)
-        text = " ".join(f"{'-' if number < 0 else '+'} {abs(number):.{digits}g}{term}" for number, term in parts)
-        return text[2:] if text[0] == "+" else "-" + text[2:]
+        return [pop(_PRODUCT) for _ in self.coefficients][::-1]
 
     def check_state(self) -> None:
         operations, operands = self.program.T

@@ -76,7 +76,7 @@ class GeneticRuleClassifier(RuleClassifier):
     def to_text(self) -> str:
         """A rule a line, with the training rows that it decides and, if some have another class, its accuracy."""
         self._require_fitted()
-        return "\n".join(self._rule_text(rule, label) for rule, label in enumerate(self.rule_counts_.argmax(axis=1)))
+        return "\n".join(map(self._rule_text, range(len(self.rules_))))
 
     def _support(self, passed: np.ndarray) -> np.ndarray:
         return self.rule_counts_.take(_first_passed(passed), axis=0)

@@ -8,8 +8,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fastmine import threads
-from fastmine.base import Estimator
 from fastmine.conditions import Condition, class_text
+from fastmine.export.base import Exportable
+from fastmine.export.logic import Logic
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
@@ -76,7 +77,7 @@ class RangeRules(Saveable):
             raise ValueError("the rules are malformed")
 
 
-class RuleClassifier(ClassifierMixin, Estimator):
+class RuleClassifier(ClassifierMixin, Exportable):
     """The last of `rules_` has no condition. `rule_counts_` is (rules, classes) of the training rows that each took."""
 
     classes_: np.ndarray
@@ -112,11 +113,20 @@ class RuleClassifier(ClassifierMixin, Estimator):
         table, n_threads = self._query_table(X), threads.thread_count(self.n_jobs)
         return np.concatenate(self.rules_.map_blocks(table, lambda passed, _: use(passed), n_threads))
 
-    def _describe_rule(self, rule: int, label: int) -> str:
-        counts = self.rule_counts_[rule]
+    def _votes(self) -> np.ndarray | None:
+        """(rules, classes), if all the rules that a row passes have a say."""
+        return None
+
+    def _logic(self) -> Logic:
+        rules = {rule: self.rules_.conditions(self.schema_, rule) for rule in range(len(self.rules_))}
+        return Logic.of_rules(self, rules, self.rule_counts_, self._describe_rule, self._votes())
+
+    def _describe_rule(self, rule: int) -> str:
+        counts, votes = self.rule_counts_[rule], self._votes()
+        label = (counts if votes is None else votes[rule]).argmax()
         return class_text(self.classes_[label], counts.sum(), counts[label] / counts.sum() if counts.any() else 1)
 
-    def _rule_text(self, rule: int, label: int) -> str:
+    def _rule_text(self, rule: int) -> str:
         tests = " AND ".join(condition.text(self.schema_) for condition in self.rules_.conditions(self.schema_, rule))
         opening = f"IF {tests} THEN" if tests else "ELSE" if rule == len(self.rules_) - 1 else "ALWAYS"
-        return f"{opening} {self._describe_rule(rule, label)}"
+        return f"{opening} {self._describe_rule(rule)}"

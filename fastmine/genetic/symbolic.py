@@ -8,7 +8,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from fastmine import parameters, threads
-from fastmine.base import Estimator, all_or_nothing
+from fastmine.base import all_or_nothing
+from fastmine.export.base import Exportable
+from fastmine.export.logic import Logic
 from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs, term_values
 from fastmine.progress import progress
 from fastmine.table import Table, encode_values
@@ -19,7 +21,7 @@ _CELLS_PER_TASK = 1 << 20  # children times rows
 _EARLY_ROWS = 512  # tell good programs from bad; only the last fifth of the generations needs more
 
 
-class SymbolicRegressor(RegressorMixin, Estimator):
+class SymbolicRegressor(RegressorMixin, Exportable):
     """Evolves a formula: a sum of terms, each an expression tree with a least-squares coefficient.
 
     functions: what terms are made of, from add, sub, mul, div, square, sqrt, log, exp, sin and cos.
@@ -94,6 +96,9 @@ class SymbolicRegressor(RegressorMixin, Estimator):
         formula = getattr(self, "formula_", None)
         if self.__sklearn_is_fitted__() and not (isinstance(formula, Formula) and formula.inputs.fit(self.schema_)):
             raise ValueError("the formula does not fit its columns")
+
+    def _logic(self) -> Logic:
+        return Logic.of_equation(self.schema_, self.formula_.exported(self.schema_), self.to_text(), math.nan)
 
     def _search(self, matrix: np.ndarray, sample: np.ndarray, values: np.ndarray) -> programming.Search:
         size, max_size = parameters.integer("population_size", self.population_size, 2), self.max_size

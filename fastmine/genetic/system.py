@@ -79,15 +79,18 @@ class ClassifierSystem(RuleClassifier):
         """The strongest rules, each with the training rows that it matches, its accuracy on them, and its vote."""
         n_voters = self.n_rules_ - 1
         shown = n_voters if max_rules is None else min(n_voters, parameters.integer("max_rules", max_rules, 0))
-        labels, strengths = self.votes_.argmax(axis=1), self.votes_.max(axis=1)
-        lines = [f"{self._rule_text(rule, labels[rule])}, vote {strengths[rule]:.3g}" for rule in range(shown)]
+        strengths = self.votes_.max(axis=1)
+        lines = [f"{self._rule_text(rule)}, vote {strengths[rule]:.3g}" for rule in range(shown)]
         more = [f"... and {n_voters - shown} weaker rules"] if shown < n_voters else []
-        return "\n".join([*lines, *more, self._rule_text(n_voters, labels[-1])])
+        return "\n".join([*lines, *more, self._rule_text(n_voters)])
 
     def check_state(self) -> None:
         super().check_state()
         if self.__sklearn_is_fitted__() and self.votes_.shape != self.rule_counts_.shape:
             raise ValueError("the votes do not fit the rules")
+
+    def _votes(self) -> np.ndarray:
+        return self.votes_
 
     def _support(self, passed: np.ndarray) -> np.ndarray:
         return (self.votes_.T @ passed.astype(np.float64)).T

@@ -8,7 +8,10 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from fastmine import parameters, threads
-from fastmine.base import Estimator
+from fastmine.conditions import one_line
+from fastmine.export.base import Exportable
+from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
+from fastmine.export.logic import Logic
 from fastmine.linear.printing import Term, readable_origin
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summary import Summary, summarize, t_quantile
@@ -28,13 +31,21 @@ class DependentColumnWarning(UserWarning):
     """A column is constant, or a combination of earlier ones, so its coefficient was set to zero."""
 
 
-class LeastSquares(RegressorMixin, Estimator):
+class LeastSquares(RegressorMixin, Exportable):
     solution_: LinearSolution
     target_name_: str
 
     def _design(self, table: Table) -> Table:
         """The table that the equation is linear in."""
         return table
+
+    def _design_steps(self) -> list[tuple[int, tuple[Step, ...]]]:
+        """For each column of the design, the user's column that it comes from, and the steps from there."""
+        return [(index, ()) for index in range(len(self.schema_.columns))]
+
+    @property
+    def _logs_target(self) -> bool:
+        return False
 
     def _from_linear(self, values: np.ndarray) -> np.ndarray:
         """Values of the equation as values of the target."""
@@ -139,6 +150,23 @@ class LeastSquares(RegressorMixin, Estimator):
 
         threads.run(evaluate, blocks, threads.thread_count(self.n_jobs))
         return values
+
+    def _logic(self) -> Logic:
+        solution, sums, summands = self.solution_, self.solution_.sums, []
+        for place, (index, curve) in enumerate(self._design_steps()):
+            column, first, cell = self.schema_.columns[index], sums.terms.firsts[place], Cell(index)
+            slopes = solution.coefficients[first:][: len(column.categories) if column.is_nominal else 1].tolist()
+            if not any(slopes):
+                continue
+            value, mean = (cell, *curve, *less(sums.origins[place])), solution.means[first] / sums.scales[place]
+            steps: tuple[Step, ...] = (slopes[0], *value, mean, "fill", "mul")
+            if column.is_nominal:
+                steps = (Lookup(index, slopes, solution.hole_effects[place]),)
+            elif curve:  # the logarithm of zero must not pass for a hole
+                steps = (slopes[0], cell, mean, *value, "if_hole", "mul")
+            summands.append(Summand(column.name, steps))
+        equation = Equation(solution.base, summands, exponential=self._logs_target)
+        return Logic.of_equation(self.schema_, equation, one_line(self._equation(6, " ")), sums.n_rows)
 
     def _printed_terms(self) -> tuple[float, list[Term]]:
         """The intercept and the terms, with dates, and numbers that crowd far from zero, measured from nearby."""

@@ -8,6 +8,7 @@ from scipy import special
 
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.export.equation import Step, less
 from fastmine.linear.base import LeastSquares, target_name, warn_of_dependence
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
 from fastmine.linear.solution import least_squares
@@ -125,6 +126,18 @@ class CurveRegression(LeastSquares):
 
     def _to_linear(self, targets: np.ndarray) -> np.ndarray:
         return np.log(self._positive(targets, "y")) if self._logs_target else targets
+
+    def _design_steps(self) -> list[tuple[int, tuple[Step, ...]]]:
+        found: list[tuple[int, tuple[Step, ...]]] = []
+        for index, column in enumerate(self.schema_.columns):
+            if not self._is_curved(column):
+                found.append((index, ()))
+            elif self.form_ != "polynomial":
+                found.append((index, ("ln" if self.form_ == "power" else "log10",)))
+            else:
+                scaled = (*less(self.centres_[index]), self.spreads_[index], "div")
+                found += [(index, (*scaled, k, "power") if k > 1 else scaled) for k in range(1, self.degree_ + 1)]
+        return found
 
     def _from_linear(self, values: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):

@@ -3,9 +3,11 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
 from fastmine.saveable import Saveable
 from fastmine.table import Schema
 from fastmine_kernels.model_tree import equations as kernels
@@ -57,6 +59,26 @@ class Equations(Saveable):
         answers = np.empty(len(nodes))
         kernels.evaluate(block, *self._packed, nodes, self.coefficients, self.bounds, answers)
         return answers
+
+    def exported(self, node: int) -> Equation:
+        """With one summand for all the terms of a column of categories."""
+        (records, members), (intercept, *slopes) = self._packed, self.coefficients[node].tolist()
+        summands = []
+        lookups: dict[int, tuple[Any, float]] = {}
+        for term, first, slope in zip(self.terms, records["first"].tolist(), slopes, strict=True):
+            column, cell = self.schema.columns[term.column], Cell(term.column)
+            if slope and column.is_nominal:
+                values, hole = lookups.get(term.column, (0.0, 0.0))
+                values = values + slope * members[first : first + len(column.categories)]
+                lookups[term.column] = values, hole + slope * term.hole
+            elif slope:
+                steps: tuple[Step, ...] = (cell, slope * term.hole, 0.0, "if_hole")
+                if term.codes is None:
+                    steps = (slope, cell, *less(term.origin), term.hole, "fill", "mul")
+                summands.append(Summand(column.name, steps))
+        for index, (values, hole) in lookups.items():
+            summands.append(Summand(self.schema.names[index], (Lookup(index, values.tolist(), hole),)))
+        return Equation(intercept, summands, *self.bounds[node].tolist())
 
     def check_state(self) -> None:
         columns, n_nodes = self.schema.columns, len(self.coefficients)

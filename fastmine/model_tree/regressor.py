@@ -1,11 +1,13 @@
 """The model tree estimator."""
 
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
 
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.export.logic import Logic
 from fastmine.linear.base import target_name
 from fastmine.model_tree.adaptive import fit_adaptive
 from fastmine.model_tree.classic import fit_classic
@@ -97,10 +99,13 @@ class ModelTreeRegressor(TreeRegressor):
         """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
         return "\n".join([super().to_text(max_depth), *notes_on_holes(self.equations_)])
 
-    def _describe_leaf(self, node: int) -> str:
-        return f"{self._equation(node, 6)} ({self._size_of(node)})"
+    def _logic(self) -> Logic:
+        return dataclasses.replace(super()._logic(), equation=self.equations_.exported, equation_text=self._equation)
 
-    def _equation(self, node: int, digits: int) -> str:
+    def _describe_leaf(self, node: int) -> str:
+        return f"{self._equation(node)} ({self._size_of(node)})"
+
+    def _equation(self, node: int, digits: int = 6) -> str:
         mean, deviation = abs(self.tree_.value.flat[0]), np.sqrt(self.tree_.impurity[0])
         shared = np.log10(mean / deviation) if 0 < deviation < mean else 0  # leading digits that all targets have
         return equation_text(self.equations_, node, self.target_name_, int(min(digits + shared, 17)))

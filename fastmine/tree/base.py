@@ -1,6 +1,7 @@
 """What every tree estimator does with its fitted `tree_`."""
 
 import copy
+import dataclasses
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -8,8 +9,9 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine import parameters
-from fastmine.base import Estimator
 from fastmine.conditions import class_text
+from fastmine.export.base import Exportable
+from fastmine.export.logic import Logic
 from fastmine.threads import thread_count
 from fastmine.tree.model import Answer, Tree
 from fastmine.tree.text import tree_text
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class TreeEstimator(Estimator):
+class TreeEstimator(Exportable):
     tree_: Tree
 
     def get_depth(self) -> int:
@@ -60,6 +62,13 @@ class TreeEstimator(Estimator):
 
         return draw(self, max_leaves)
 
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` that predicts as this tree does, in float64. It needs the "onnx" extra."""
+        from fastmine.export.onnx import tree_onnx
+
+        self._require_fitted()
+        return tree_onnx(self)
+
     def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
         """A copy of this model with a smaller tree.
 
@@ -93,6 +102,10 @@ class TreeEstimator(Estimator):
     def _describe_leaf(self, node: int) -> str:
         raise NotImplementedError
 
+    def _logic(self) -> Logic:
+        tree = self.tree_
+        return Logic(self.schema_, tree.weighted_n_node_samples, self._describe_leaf, tree.value[:, 0], tree)
+
     def _size_of(self, node: int) -> str:
         weight = self.tree_.weighted_n_node_samples[node]
         return f"{weight:.0f}" if weight.is_integer() and weight < 1e15 else f"{weight:.6g}"
@@ -121,6 +134,9 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    def _logic(self) -> Logic:
+        return dataclasses.replace(super()._logic(), classes=self.classes_, best=self.tree_.best_class)
+
     def _describe_leaf(self, node: int) -> str:
         best = self.tree_.best_class[node]
         share = self.tree_.value[node, 0, best] if self.tree_.weighted_n_node_samples[node] else 1
@@ -144,7 +160,7 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
         means = self.tree_.value
         # Six digits, and more where the means share leading ones.
         shared = np.log10(abs(means.flat[0]) / self._spread) if means.flat[0] and self._spread else 0
-        return f"{means.flat[node]:.{int(np.clip(6 + shared, 6, 17))}g} ({self._size_of(node)})"
+        return f"{means.flat[node]:.{int(min(max(6 + shared, 6), 17))}g} ({self._size_of(node)})"
 
     @property
     def _spread(self) -> float:

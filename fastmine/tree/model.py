@@ -13,6 +13,7 @@ from fastmine.table import Table
 from fastmine_kernels.tree import structure, walking
 from fastmine_kernels.tree.structure import LEAF
 
+TIE = 1e-12  # shares of classes that are this close are equal but for rounding
 _WALK_ROWS = 1 << 14
 
 Answer = Callable[[np.ndarray], np.ndarray]
@@ -39,8 +40,8 @@ class Links(NamedTuple):
 def first_heaviest(shares: np.ndarray) -> np.ndarray:
     """Each row's heaviest class; the first of those that are equal but for rounding."""
     if shares.shape[1] == 2:
-        return (shares[:, 1] - 1e-12 > shares[:, 0]).astype(np.intp)
-    return (shares >= shares.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
+        return (shares[:, 1] - TIE > shares[:, 0]).astype(np.intp)
+    return (shares >= shares.max(axis=1, keepdims=True) - TIE).argmax(axis=1)
 
 
 def link_nodes(depth: np.ndarray) -> Links:

@@ -1,0 +1,1 @@
+"""Models as rules, drawings, SQL and ONNX, and the reasons for one prediction."""

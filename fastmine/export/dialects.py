@@ -1,0 +1,134 @@
+"""How each database spells names, text and exact numbers, how it reads a column, and how deep it lets one nest."""
+
+import math
+from decimal import Decimal
+from typing import ClassVar
+
+from fastmine import parameters
+from fastmine.table import Column
+
+
+class Dialect:
+    """Standard SQL. The limits are those measured under default settings, less room for the query around."""
+
+    title: str
+    most_pending: int  # symbols on the parser's stack
+    most_height: int  # operators and brackets above a value
+    limit: str
+    greatest, least = "greatest", "least"
+    fence = ""  # ends a subquery, so that its columns are not copied to each place that uses them
+    ignores_case = True  # of a quoted name
+    readings: ClassVar[dict[str, str]]  # a column of each kind as the model encodes it, with NULL for a hole
+
+    def name(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def text(self, text: str) -> str:
+        if "\0" in text:
+            raise ValueError(f"SQL cannot spell {text!r}, which holds a NUL character. Remove it, and fit again.")
+        return "'" + text.replace("'", "''") + "'"
+
+    def number(self, value: float) -> str:
+        raise NotImplementedError
+
+    def threshold(self, value: float) -> str:
+        """A number whose last bit decides."""
+        return self.number(value)
+
+    def read(self, column: Column, kind: str) -> str:
+        if not column.name or "\0" in column.name:
+            raise ValueError(f"SQL cannot name the column {column.name!r}. Rename it, and fit again.")
+        if kind not in self.readings:
+            raise ValueError(
+                f"{self.title} has no type for the {kind}s in {column.name!r}. Make them numbers, and fit again."
+            )
+        return self.readings[kind].format(self.name(column.name))
+
+
+class SQLite(Dialect):
+    title, most_pending, most_height = "SQLite", 85, 950
+    limit = "its parser's stack holds 100 symbols before version 3.46"
+    greatest, least = "max", "min"
+    readings: ClassVar = {
+        "text": "{}",
+        "integer": "{}",
+        "number": "CAST(NULLIF({}, '') AS REAL)",  # an imported CSV file has empty text for a hole
+        "boolean": "CAST(NULLIF({}, '') AS REAL)",
+        # SQLite's own functions round to milliseconds, so the fraction of a second is read apart.
+        "date": "((strftime('%s', substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789')) * 1000000"
+        " + round(CAST('0' || substr({0}, 20, 7) AS REAL) * 1e6)) / 1e6)",
+    }
+
+    def name(self, name: str) -> str:
+        """In double quotes, the name of an absent column would silently become text."""
+        return "`" + name.replace("`", "``") + "`"
+
+    def number(self, value: float) -> str:
+        """SQLite misreads about one shortest decimal in 7,000 by a bit. Seventeen digits leave it a margin."""
+        text = f"{value:.17g}"
+        return f"{text}.0" if text.lstrip("-").isdigit() else text
+
+    def threshold(self, value: float) -> str:
+        """As arithmetic on whole numbers, which every build of SQLite does alike."""
+        short = Decimal(repr(float(value)))
+        numerator, denominator = float(value).as_integer_ratio()
+        if short == value and abs(numerator) < 10**9 and denominator <= 256:
+            return repr(float(value))
+        places = -int(short.as_tuple().exponent)
+        if 0 < places <= 18 and abs(digits := int(short.scaleb(places))) < 2**53:
+            return f"{digits} / 1e{places}"
+        fraction, exponent = math.frexp(value)
+        n_whole, rest = divmod(abs(exponent - 53), 62)
+        factors = [f"CAST({int(fraction * 2**53)} AS REAL)", str(2**rest), *[str(2**62)] * n_whole]
+        return (" * " if exponent > 53 else " / ").join(factors)
+
+
+class DuckDB(Dialect):
+    title, most_pending, most_height = "DuckDB", 9_000, 950
+    limit = "its max_expression_depth is 1,000"
+    readings: ClassVar = {
+        "text": "CAST({} AS TEXT)",
+        "integer": "{}",
+        "number": "NULLIF(CAST({} AS DOUBLE), 'NaN')",  # NaN would count as greater than every number
+        "boolean": "NULLIF(CAST({} AS DOUBLE), 'NaN')",
+        "date": "(epoch_us({}) / 1e6)",
+        "duration": "(epoch_us({}) / 1e6)",
+    }
+
+    def number(self, value: float) -> str:
+        """Without an exponent it would be a DECIMAL."""
+        text = repr(float(value))
+        return text if "e" in text else f"{text.removesuffix('.0')}e0"
+
+
+class PostgreSQL(Dialect):
+    title, most_pending, most_height = "PostgreSQL", 9_000, 3_500
+    limit = "its max_stack_depth of 2 MB holds about 4,000 operators"
+    fence, ignores_case = " OFFSET 0", False
+    readings: ClassVar = {
+        "text": "{}::text",
+        "integer": "{}",
+        "number": "NULLIF({}::float8, 'NaN')",
+        "boolean": "{}::integer::float8",
+        "date": "((EXTRACT(EPOCH FROM {}) * 1000000)::float8 / 1e6)",
+        "duration": "((EXTRACT(EPOCH FROM {}) * 1000000)::float8 / 1e6)",
+    }
+
+    def text(self, text: str) -> str:
+        """An escaped string means the same whatever standard_conforming_strings is."""
+        plain = super().text(text)
+        return "E" + plain.replace("\\", "\\\\") if "\\" in text else plain
+
+    def number(self, value: float) -> str:
+        return f"{self.threshold(value)}::float8"
+
+    def threshold(self, value: float) -> str:
+        return repr(float(value)).removesuffix(".0")
+
+
+DIALECTS = {"sqlite": SQLite(), "duckdb": DuckDB(), "postgresql": PostgreSQL()}
+
+
+def find_dialect(name: str) -> Dialect:
+    plain = {"postgres": "postgresql"}.get(name.lower(), name.lower()) if isinstance(name, str) else name
+    return DIALECTS[parameters.choice("dialect", plain, DIALECTS)]

@@ -1,0 +1,88 @@
+"""Drawings in Graphviz's language. Nodes go by number, so a user's text is only ever a label."""
+
+import colorsys
+import itertools
+import re
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+
+from fastmine.conditions import one_line
+from fastmine.export.logic import Logic
+from fastmine.export.rules import rule_texts
+from fastmine.tree.model import LEAF, Tree
+from fastmine.tree.text import branch_texts
+
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})  # Graphviz reads escapes and entities in a label
+_WIDTH, _MOST_LINES = 48, 40  # of a label; Graphviz refuses a string of 16 kB
+_JOINT = re.compile(r" (?=and |[+-] [\d.e+-]+ \* |kept within )")
+_GOLDEN_TURN = 0.381966  # between the hues of successive classes, so that any number of them stay apart
+_STYLE = [
+    'node [shape=box, style="rounded,filled", fillcolor=white, color=gray45, fontname=Helvetica];',
+    "edge [color=gray45, fontname=Helvetica, fontsize=11];",
+]
+
+
+def label(*lines: str) -> str:
+    """The attribute that shows some lines as they are."""
+    return 'label="' + "\\n".join(one_line(line).translate(_ESCAPES) for line in lines) + '"'
+
+
+def digraph(name: str, statements: list[str]) -> str:
+    return "\n  ".join([f"digraph {name} {{", *statements]) + "\n}\n"
+
+
+def logic_dot(logic: Logic, max_depth: int | None) -> str:
+    if logic.tree is None:
+        return digraph("rules", [*_STYLE, *_rules(logic, max_depth)])
+    return digraph("tree", ["ordering=out;", *_STYLE, *_tree(logic, logic.tree, max_depth)])
+
+
+def _wrapped(text: str) -> list[str]:
+    """A long text gets a line for each condition or term."""
+    if len(text) <= _WIDTH:
+        return [text]
+    lines = [line for part in _JOINT.split(text) for line in textwrap.wrap(part, _WIDTH, break_on_hyphens=False)]
+    return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], "[...]"]
+
+
+def _outcome(logic: Logic, outcome: int, *notes: str) -> str:
+    """A box in the colour of its class, which is the paler the less sure it is."""
+    hue, strength = 0.58, 0.1
+    if logic.best is not None:
+        best = logic.best[outcome]
+        hue, strength = (hue + best * _GOLDEN_TURN) % 1, 0.05 + 0.35 * logic.values[outcome, best] ** 2
+    colour = bytes(int(255 * part) for part in colorsys.hsv_to_rgb(hue, strength, 1)).hex()
+    return f'{outcome} [{label(*_wrapped(logic.describe(outcome)), *notes)}, fillcolor="#{colour}"];'
+
+
+def _tree(logic: Logic, tree: Tree, max_depth: int | None) -> Iterator[str]:
+    shown = np.flatnonzero(tree.depth <= (tree.max_depth if max_depth is None else max_depth)).tolist()
+    leaves_before = np.concatenate([[0], np.cumsum(tree.feature == LEAF)])
+    for node, following in zip(shown, [*shown[1:], tree.node_count], strict=True):
+        if tree.feature[node] == LEAF:
+            yield _outcome(logic, node)
+        elif tree.depth[node] == max_depth:
+            yield _outcome(logic, node, f"... {leaves_before[following] - leaves_before[node]} leaves")
+        else:
+            yield f"{node} [{label(*_wrapped(one_line(logic.schema.names[tree.feature[node]])))}];"
+            for child, text in branch_texts(tree, logic.schema, node, named=False).items():
+                yield f"{node} -> {child} [{label(*_wrapped(f' {text}'))}];"
+
+
+def _rules(logic: Logic, most: int | None) -> Iterator[str]:
+    """A column of tests, each with its outcome beside it."""
+    *rules, (default, _) = rule_texts(logic).items()
+    shown = rules[:most]
+    for rule, text in shown:
+        notes = [] if logic.votes is None else [f"vote {logic.votes[rule].max():.3g}"]
+        yield f"if{rule} [{label(*_wrapped(text))}, group=tests];"
+        yield _outcome(logic, rule, *notes)
+        yield f'{{rank=same; if{rule} -> {rule} [label="yes"];}}'
+    if len(shown) < len(rules):
+        yield f"{default} [{label(f'... {len(rules) + 1 - len(shown)} more rules')}];"
+    else:
+        yield _outcome(logic, default)
+    onward, places = "no" if logic.votes is None else "and", [*(f"if{rule}" for rule, _ in shown), str(default)]
+    yield from (f'{place} -> {following} [label=" {onward}"];' for place, following in itertools.pairwise(places))

@@ -1,0 +1,151 @@
+"""The reasons for one prediction."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastmine.conditions import merged, one_line
+from fastmine.export.equation import Equation
+from fastmine.export.logic import Logic
+from fastmine.table import Column
+from fastmine.tree.model import LEAF, Tree
+from fastmine.tree.text import branch_conditions, indentation
+
+
+class _Step(NamedTuple):
+    outcome: int
+    tests: list[tuple[str, str]]  # each condition, and the row's value there
+    share: float
+    depth: int = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """It prints as a few lines of text.
+
+    steps: a line for each branch taken or rule passed, by node or rule: the `condition`, the row's `value`, the `share`
+        of the row that went there, and the `prediction`, `support` and `confidence` of the training rows there.
+    baseline, effects: for an equation, its value on a typical row, and what each column or term adds to that.
+    """
+
+    prediction: Any
+    probabilities: pd.Series | None
+    steps: pd.DataFrame
+    baseline: float | None
+    effects: pd.Series | None
+    _lines: list[str] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._lines)
+
+
+def one_row(row: Any) -> Any:
+    """A dict, a series or a vector as a table. Anything else is taken to be one."""
+    if isinstance(row, Mapping | pd.Series):
+        return pd.DataFrame({name: [value] for name, value in row.items()})
+    if isinstance(row, list | tuple) and not any(map(np.ndim, row)):
+        return [row]
+    return row[None] if isinstance(row, np.ndarray) and row.ndim == 1 and not row.dtype.names else row
+
+
+def explain(model: Any, logic: Logic, X: Any, row: np.ndarray) -> Explanation:
+    """`row` is X, encoded. The answers are the model's own."""
+    steps = list(_rule_steps(logic, row) if logic.tree is None else _tree_steps(logic, logic.tree, row))
+    prediction, probabilities, baseline, effects = model.predict(X)[0], None, None, None
+    prediction = prediction.item() if isinstance(prediction, np.number | np.bool_ | np.str_) else prediction
+    if logic.classes is None:
+        lines = [f"Prediction: {prediction:.15g}"]
+    else:
+        probabilities = pd.Series(model.predict_proba(X)[0], logic.classes, name="probability")
+        chance = probabilities.to_numpy()[logic.classes == prediction][0]
+        lines = [f"Prediction: {one_line(str(prediction))}, with probability {chance:.3g}"]
+    lines += [_step_text(logic, step) for step in steps]
+    if logic.equation is not None:
+        equation = logic.equation(steps[-1].outcome)
+        baseline, effects = _effects(equation, row)
+        lines += _effect_lines(logic, equation, baseline, effects, row)
+    return Explanation(prediction, probabilities, _frame(logic, steps), baseline, effects, lines)
+
+
+def _frame(logic: Logic, steps: list[_Step]) -> pd.DataFrame:
+    outcomes = np.array([step.outcome for step in steps])
+    columns = {
+        "condition": [" and ".join(text for text, _ in step.tests) for step in steps],
+        "value": [", ".join(value for _, value in step.tests) for step in steps],
+        "share": [step.share for step in steps],
+        "prediction": logic.predictions(outcomes),
+        "support": logic.support[outcomes],
+        "confidence": logic.confidences(outcomes),
+    }
+    return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if logic.tree is None else "node"))
+
+
+def _value_text(column: Column, value: float) -> str:
+    if math.isnan(value):
+        return "missing or unseen" if column.is_nominal else "missing"
+    return repr(float(value)).removesuffix(".0") if column.kind == "number" else one_line(column.describe(value))
+
+
+def _tree_steps(logic: Logic, tree: Tree, row: np.ndarray) -> Iterator[_Step]:
+    """In preorder. Only a row that is divided among branches is indented."""
+    waiting, weights = [_Step(0, [("all rows", "")], 1.0)], logic.support
+    while waiting:
+        yield (step := waiting.pop())
+        if (column := tree.feature[step.outcome]) == LEAF:
+            continue
+        tests, value = branch_conditions(tree, step.outcome), _value_text(logic.schema.columns[column], row[column])
+        shares = {child: 1.0 for child, test in tests.items() if test.passes(row[column])}
+        if not shares and tree.spreads_holes:
+            shares = {child: weights[child] / weights[step.outcome] for child in tests if weights[child] > 0}
+        elif not shares:
+            shares, value = {int(tree.missing_child[step.outcome]): 1.0}, f"{value}, which goes this way by default"
+        waiting += [
+            _Step(child, [(tests[child].text(logic.schema), value)], step.share * share, step.depth + (step.share < 1))
+            for child, share in reversed(shares.items())
+        ]
+
+
+def _rule_steps(logic: Logic, row: np.ndarray) -> Iterator[_Step]:
+    """The first rule that the row passes or, if they vote, all of them, each with its share of the votes."""
+    passed = [rule for rule, tests in logic.rules.items() if all(test.passes(row[test.column]) for test in tests)]
+    strengths = np.ones(1) if logic.votes is None else logic.votes[passed].sum(axis=1)
+    for rule, share in zip(passed, strengths / strengths.sum(), strict=False):
+        tests = [
+            (test.text(logic.schema), _value_text(logic.schema.columns[test.column], row[test.column]))
+            for test in merged(logic.rules[rule])
+        ]
+        yield _Step(rule, tests or [("otherwise" if len(logic.rules) > 1 else "all rows", "")], share)
+
+
+def _step_text(logic: Logic, step: _Step) -> str:
+    tests = " and ".join(f"{text} [{value}]" if value else text for text, value in step.tests)
+    share = f", {step.share:.1%} of the {'row' if logic.votes is None else 'votes'}" if step.share < 1 else ""
+    is_on_the_way = logic.equation and logic.tree and logic.tree.feature[step.outcome] != LEAF
+    outcome = f"{logic.support[step.outcome]:.0f} rows" if is_on_the_way else logic.describe(step.outcome)
+    return f"  {indentation(step.depth)}{tests}{share}: {outcome}"
+
+
+def _effects(equation: Equation, row: np.ndarray) -> tuple[float, pd.Series]:
+    """The typical row is all holes, since an equation fills those with what was usual in training."""
+    typical, baseline = np.full(len(row), np.nan), equation.intercept
+    effects: dict[str, float] = {}
+    for summand in equation.summands:
+        baseline += (usual := summand.value(typical))
+        effects[summand.label] = effects.get(summand.label, 0.0) + (summand.value(row) - usual)
+    return float(baseline), pd.Series(effects, dtype=float, name="effect").sort_values(key=abs, ascending=False)
+
+
+def _effect_lines(logic: Logic, equation: Equation, baseline: float, effects: pd.Series, row: np.ndarray) -> list[str]:
+    values = {column.name: f" [{_value_text(column, row[at])}]" for at, column in enumerate(logic.schema.columns)}
+    lines = [f"  {baseline:12.6g}  for a typical row"]
+    lines += [f"  {effect:+12.6g}  {one_line(name)}{values.get(name, '')}" for name, effect in effects.items()]
+    total = baseline + effects.sum()
+    if equation.exponential:
+        lines.append(f"  {total:12.6g}  is the logarithm of the prediction")
+    elif not equation.low <= total <= equation.high:
+        lines.append(f"  {total:12.6g}  is beyond the bounds, so the nearer bound is the prediction")
+    return lines

@@ -1,0 +1,153 @@
+"""The parts of a model as SQL: cells, conditions and equations, each of which knows how deeply it nests."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine.conditions import Condition
+from fastmine.export.dialects import Dialect
+from fastmine.export.equation import Cell, Equation, Lookup, Operation
+from fastmine.table import Schema
+
+_GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
+CASE_PENDING = 6  # CASE, its operand, the earlier branches, WHEN, the test, THEN
+
+
+class Sql(NamedTuple):
+    text: str
+    pending: int = 4  # the most symbols that a parser holds while it reads the text
+    height: int = 3  # of its operators and brackets
+
+
+# Generous figures for any dialect's reading of a column, with a test on it.
+_PLAIN, _DATE = Sql("", 12, 26), Sql("", 24, 30)
+
+
+class Writer:
+    def __init__(self, schema: Schema, dialect: Dialect) -> None:
+        self.schema, self.dialect = schema, dialect
+        self._cells: dict[int, Sql] = {}
+        self._spellings = Counter(name.encode().lower() for name in schema.names)  # databases fold only ASCII
+
+    def around(self, text: str, parts: Sequence[Sql], pending: int, height: int = 2) -> Sql:
+        """Text that holds some parts, at a depth of its own. It is refused if the database would refuse it."""
+        sql = Sql(text, pending + max(part.pending for part in parts), height + max(part.height for part in parts))
+        if sql.pending > self.dialect.most_pending or sql.height > self.dialect.most_height:
+            raise ValueError(
+                f"This model is too deep for {self.dialect.title}: {self.dialect.limit}. "
+                "Fit a shallower model, or choose another dialect."
+            )
+        return sql
+
+    def fill(self, template: str, *parts: Sql, pending: int) -> Sql:
+        return self.around(template.format(*(part.text for part in parts)), parts, pending)
+
+    def joined(self, parts: list[Sql], separator: str, opening: str = "(") -> Sql:
+        """A chain of one operator, or the operands of `greatest(`, as a shallow tree of brackets."""
+        pending = 3 if opening == "(" else 5
+        while len(parts) > 1:
+            groups = [parts[start : start + _GROUP] for start in range(0, len(parts), _GROUP)]
+            parts = [
+                self.around(f"{opening}{separator.join(part.text for part in group)})", group, pending, len(group))
+                if len(group) > 1
+                else group[0]
+                for group in groups
+            ]
+        return parts[0]
+
+    def case(self, branches: Sequence[tuple[Sql, Sql]], otherwise: Sql, *, tall: bool = False) -> Sql:
+        if not branches:
+            return otherwise
+        lines = [*(f"WHEN {test.text} THEN {answer.text}" for test, answer in branches), f"ELSE {otherwise.text}"]
+        parts = [otherwise, *(part for branch in branches for part in branch)]
+        text = "\n  ".join(["CASE", *lines]) + "\nEND" if tall else " ".join(["CASE", *lines, "END"])
+        return self.around(text, parts, CASE_PENDING)
+
+    def number(self, value: float) -> Sql:
+        if not math.isfinite(value):
+            raise ValueError(f"The model holds the number {value}, which SQL cannot spell.")
+        return Sql(self.dialect.number(value))
+
+    def literal(self, value: Any) -> Sql:
+        """A class or a category."""
+        if isinstance(value, bool | np.bool_):
+            return Sql(str(value).upper())
+        if isinstance(value, int | np.integer):
+            return Sql(str(value))
+        if isinstance(value, float | np.floating):
+            return self.number(float(value))
+        return Sql(self.dialect.text(str(value)))
+
+    def cell(self, index: int) -> Sql:
+        if index not in self._cells:
+            column = self.schema.columns[index]
+            if self.dialect.ignores_case and self._spellings[column.name.encode().lower()] > 1:
+                raise ValueError(
+                    f"{self.dialect.title} cannot tell the column {column.name!r} from another that differs only in "
+                    "case. Rename one, and fit again."
+                )
+            kind = column.kind if not column.is_nominal else _kind_of_categories(column.categories, column.holds_text)
+            self._cells[index] = (_DATE if kind == "date" else _PLAIN)._replace(text=self.dialect.read(column, kind))
+        return self._cells[index]
+
+    def is_among(self, index: int, codes: Sequence[int]) -> Sql:
+        """Whether a column holds one of some categories. For a hole it is NULL."""
+        if not codes:
+            return Sql("FALSE")
+        cell, column = self.cell(index), self.schema.columns[index]
+        spelt = ", ".join(self._category(column.categories[code], column.holds_text) for code in codes)
+        return cell._replace(text=f"{cell.text} = {spelt}" if len(codes) == 1 else f"{cell.text} IN ({spelt})")
+
+    def test(self, condition: Condition) -> Sql:
+        """True for the rows that pass, and false or NULL for the rest. It can stand beside an AND."""
+        index, low, high, codes, missing, others = condition
+        column, cell = self.schema.columns[index], self.cell(index)
+        if column.is_nominal:
+            everything = range(len(column.categories))
+            codes = () if condition.takes_no_value else tuple(everything) if codes is None else codes
+            if not missing:
+                return self.is_among(index, codes)
+            failing = codes if others else sorted(set(everything).difference(codes))  # as an unseen category must pass
+            return cell._replace(text=f"({self.is_among(index, failing).text}) IS NOT TRUE")
+        if condition.takes_no_value:
+            return cell._replace(text=f"{cell.text} IS NULL" if missing else "FALSE")
+        ends = [(">", low), ("<=", high)]
+        tests = [f"{cell.text} {sign} {self.dialect.threshold(end)}" for sign, end in ends if math.isfinite(end)]
+        text = " AND ".join(tests) or f"{cell.text} IS NOT NULL"
+        return cell._replace(text=f"({text} OR {cell.text} IS NULL)" if missing else text)
+
+    def equation(self, equation: Equation) -> Sql:
+        summands = [summand.run(self._load, self._apply) for summand in equation.summands]
+        total = self.joined([self.number(equation.intercept), *summands], " + ")
+        for function, bound in (self.dialect.greatest, equation.low), (self.dialect.least, equation.high):
+            if math.isfinite(bound):
+                total = self.fill(function + "({}, {})", total, self.number(bound), pending=3)
+        return self.fill("exp({})", total, pending=3) if equation.exponential else total
+
+    def _category(self, category: Any, as_text: bool) -> str:
+        if as_text:
+            return self.dialect.text(str(category))
+        return self.dialect.threshold(category) if isinstance(category, float) else str(int(category))
+
+    def _load(self, step: float | Cell | Lookup) -> Sql:
+        if not isinstance(step, Lookup):
+            return self.cell(step.column) if isinstance(step, Cell) else self.number(step)
+        groups: dict[float, list[int]] = {}
+        for code, value in enumerate(step.values):
+            if value != step.hole:
+                groups.setdefault(value, []).append(code)
+        branches = [(self.is_among(step.column, codes), self.number(value)) for value, codes in groups.items()]
+        return self.case(branches, self.number(step.hole))
+
+    def _apply(self, operation: Operation, *operands: Sql) -> Sql:
+        return self.fill(operation.sql, *operands, pending=operation.pending)
+
+
+def _kind_of_categories(categories: tuple[Any, ...], holds_text: bool) -> str:
+    held = set(map(type, categories))
+    if holds_text or not held:
+        return "text"
+    return "boolean" if held == {bool} else "number" if float in held else "integer"

@@ -1,0 +1,61 @@
+"""The one form in which a model hands itself to the exporters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fastmine.conditions import Condition
+from fastmine.export.equation import Equation
+from fastmine.table import Schema
+from fastmine.tree.model import Tree
+
+
+@dataclass(frozen=True)
+class Logic:
+    """A tree or a list of rules, which leads a row to an *outcome*: the number of a node or of a rule.
+
+    A linear model is one rule without conditions, whose outcome has an equation.
+    """
+
+    schema: Schema
+    support: np.ndarray  # the weight of each outcome's training rows
+    describe: Callable[[int], str]  # an outcome in words, with its support
+    values: np.ndarray  # (outcomes, classes) of shares, or (outcomes, 1) of means
+    tree: Tree | None = None
+    rules: dict[int, list[Condition]] = field(default_factory=dict)  # in the order of trial; the last takes every row
+    classes: np.ndarray | None = None
+    best: np.ndarray | None = None  # the class that each outcome gives
+    votes: np.ndarray | None = None  # (rules, classes), if all the rules that a row passes have a say
+    equation: Callable[[int], Equation] | None = None
+    equation_text: Callable[[int], str] | None = None
+
+    @classmethod
+    def of_rules(
+        cls,
+        model: Any,
+        rules: dict[int, list[Condition]],
+        counts: np.ndarray,
+        describe: Callable[[int], str],
+        votes: np.ndarray | None = None,
+    ) -> "Logic":
+        support, best = counts.sum(axis=1), (counts if votes is None else votes).argmax(axis=1)
+        shares = counts / np.maximum(support, 1)[:, None]
+        return cls(model.schema_, support, describe, shares, None, rules, model.classes_, best, votes)
+
+    @classmethod
+    def of_equation(cls, schema: Schema, equation: Equation, text: str, n_rows: float) -> "Logic":
+        outcome = np.array([n_rows]), lambda _: text, np.full((1, 1), np.nan)
+        return cls(schema, *outcome, rules={0: []}, equation=lambda _: equation, equation_text=lambda _: text)
+
+    def predictions(self, outcomes: np.ndarray) -> Any:
+        """The class, the number or the equation's text that each of some outcomes gives."""
+        if self.classes is not None and self.best is not None:
+            return self.classes[self.best[outcomes]]
+        return list(map(self.equation_text, outcomes.tolist())) if self.equation_text else self.values[outcomes, 0]
+
+    def confidences(self, outcomes: np.ndarray) -> np.ndarray:
+        """The share of each outcome's training rows that have its class; NaN without classes, or without rows."""
+        shares = np.nan if self.best is None else self.values[outcomes, self.best[outcomes]]
+        return np.where(self.support[outcomes] > 0, shares, np.nan)

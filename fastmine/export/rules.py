@@ -1,0 +1,60 @@
+"""A tree's leaves, or a list's rules, as a frame."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from fastmine.conditions import Condition, merged
+from fastmine.export.logic import Logic
+from fastmine.table import Schema
+from fastmine.tree.model import LEAF, Tree
+from fastmine.tree.text import branch_conditions
+
+
+def rule_frame(logic: Logic) -> pd.DataFrame:
+    texts = rule_texts(logic) if logic.tree is None else dict(_leaf_texts(logic.tree, logic.schema))
+    outcomes = np.array(list(texts))
+    columns = {
+        "conditions": list(texts.values()),
+        "prediction": logic.predictions(outcomes),
+        "support": logic.support[outcomes],
+        "confidence": logic.confidences(outcomes),
+    }
+    if logic.votes is not None:
+        columns["vote"] = logic.votes[outcomes].max(axis=1)
+    return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if logic.tree is None else "leaf"))
+
+
+def rule_texts(logic: Logic) -> dict[int, str]:
+    """The conditions of each rule of a list."""
+    text = functools.cache(lambda condition: condition.text(logic.schema))
+    texts = {rule: " and ".join(map(text, merged(tests))) or "always" for rule, tests in logic.rules.items()}
+    if len(texts) > 1:
+        texts[next(reversed(texts))] = "otherwise"
+    return texts
+
+
+def _leaf_texts(tree: Tree, schema: Schema) -> Iterator[tuple[int, str]]:
+    """Keeps one condition for each column on the way down, so that a deep leaf costs no more than its text."""
+    waiting: dict[int, Condition] = {}
+    path: dict[int, tuple[Condition, str]] = {}
+    replaced: list[tuple[int, tuple[Condition, str] | None]] = []  # by depth
+    for node, (depth, feature) in enumerate(zip(tree.depth.tolist(), tree.feature.tolist(), strict=True)):
+        if node:
+            while len(replaced) >= depth:
+                column, earlier = replaced.pop()
+                if earlier is None:
+                    del path[column]
+                else:
+                    path[column] = earlier
+            test = waiting.pop(node)
+            earlier = path.get(test.column)
+            replaced.append((test.column, earlier))
+            test = test if earlier is None else earlier[0].both(test)
+            path[test.column] = test, test.clause(schema)
+        if feature == LEAF:
+            yield node, " and ".join([text for _, text in path.values()]) or "always"
+        else:
+            waiting |= branch_conditions(tree, node)

@@ -1,0 +1,189 @@
+"""A whole model as one SQL expression."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastmine import parameters
+from fastmine.conditions import Condition
+from fastmine.export.dialects import find_dialect
+from fastmine.export.expressions import CASE_PENDING, Sql, Writer
+from fastmine.export.logic import Logic
+from fastmine.tree.model import LEAF, TIE, Tree
+from fastmine.tree.text import branch_conditions
+
+_NOWHERE = -1  # the leaf of a row that is divided among branches
+_MOST_CLASSES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
+
+
+def logic_sql(logic: Logic, dialect: str, probability_of: Any) -> str:
+    writer, tree = Writer(logic.schema, find_dialect(dialect)), logic.tree
+    wanted = None if probability_of is None else _find_class(logic, probability_of)
+    labels = [] if logic.classes is None else list(map(writer.literal, logic.classes))
+
+    def answer(outcome: int) -> Sql:
+        if logic.equation is not None:
+            return writer.equation(logic.equation(outcome))
+        if logic.best is not None and wanted is None:
+            return labels[logic.best[outcome]]
+        return writer.number(logic.values[outcome, wanted or 0])
+
+    if tree is not None and tree.spreads_holes and tree.node_count > 1:
+        if wanted is None:
+            order = range(len(labels)) if tree.tie_order is None else tree.tie_order.tolist()
+            blend = _heaviest(writer, [(labels[label], _blend(writer, tree, label)) for label in order], TIE)
+        else:
+            blend = _blend(writer, tree, wanted)
+        return writer.fill("COALESCE({},\n{})", _cases(writer, tree, answer), blend, pending=5).text
+    if tree is not None:
+        return _cases(writer, tree, answer).text
+    tests = {rule: _all_of(writer, conditions) for rule, conditions in logic.rules.items()}
+    if logic.votes is None:
+        *rules, default = tests
+        return writer.case([(tests[rule], answer(rule)) for rule in rules], answer(default), tall=True).text
+    if wanted is None:
+        totals = [_votes(writer, tests, votes) for votes in logic.votes.T]
+        return _heaviest(writer, list(zip(labels, totals, strict=True)), 0).text
+    totals = [_votes(writer, tests, votes) for votes in (logic.votes[:, wanted], logic.votes.sum(axis=1))]
+    return writer.joined(totals, " / ").text
+
+
+def _find_class(logic: Logic, label: Any) -> int:
+    if logic.classes is None:
+        raise ValueError("probability_of is for classifiers, and this model predicts numbers.")
+    names = [str(name) for name in logic.classes]
+    found = [index for index, name in enumerate(logic.classes) if name == label or names[index] == label]
+    if not found:
+        parameters.refuse("probability_of", label, f"a class, such as {' or '.join(map(repr, names[:3]))}")
+    return found[0]
+
+
+def _all_of(writer: Writer, conditions: list[Condition]) -> Sql:
+    return writer.joined(list(map(writer.test, conditions)) or [Sql("TRUE")], " AND ")
+
+
+def _votes(writer: Writer, tests: dict[int, Sql], votes: np.ndarray) -> Sql:
+    zero = writer.number(0)
+    cast = [writer.case([(test, writer.number(votes[rule]))], zero) for rule, test in tests.items() if votes[rule]]
+    return writer.joined(cast or [zero], "\n  + ")
+
+
+def _heaviest(writer: Writer, scores: list[tuple[Sql, Sql]], tolerance: float) -> Sql:
+    """The first label whose score is within `tolerance` of the greatest. Each score is written once."""
+    labels, totals = zip(*scores, strict=True)
+    if len(scores) == 1:
+        return labels[0]
+    margin = writer.number(tolerance)
+    if len(scores) == 2:
+        return writer.fill(
+            "CASE WHEN {} - {} > {} THEN {} ELSE {} END", totals[1], margin, totals[0], *labels[::-1], pending=5
+        )
+    if len(scores) > _MOST_CLASSES:
+        raise ValueError(f"SQL can weigh at most {_MOST_CLASSES:,} classes, and this model has {len(scores):,}.")
+    taken = [name.lower() for name in writer.schema.names]  # an alias would hide a column of the same name
+    stem = "p_"
+    while any(name.startswith(stem) for name in taken):
+        stem += "_"
+    names = [Sql(f"{stem}{place}") for place in range(len(scores))]
+    greatest = writer.joined(names, ", ", f"{writer.dialect.greatest}(")
+    branches = [(Sql(f"{name.text} >= {stem}top"), label) for name, label in zip(names, labels, strict=True)]
+    listed = ",\n".join(f"{total.text} AS {name.text}" for total, name in zip(totals, names, strict=True))
+    fence = writer.dialect.fence
+    text = (
+        f"(SELECT {writer.case(branches[:-1], labels[-1]).text} FROM (SELECT *, {greatest.text} - {margin.text} "
+        f"AS {stem}top FROM (SELECT\n{listed}{fence}) AS scores{fence}) AS topped)"
+    )
+    return writer.around(text, [*totals, greatest], 19, 10)
+
+
+def _branch_tests(writer: Writer, tree: Tree, node: int) -> dict[int, Sql]:
+    """Tests of which each row passes one. The last is for the child that takes all that the others do not."""
+    conditions, column = branch_conditions(tree, node), int(tree.feature[node])
+    rest = _NOWHERE if tree.spreads_holes else int(tree.missing_child[node])
+    own = conditions.pop(rest, Condition.hole(column))._replace(missing=True)
+    if tree.nominal[column]:
+        own = Condition.all_but(column, (code for condition in conditions.values() for code in condition.codes or ()))
+    return {child: writer.test(condition) for child, condition in (conditions | {rest: own}).items()}
+
+
+def _nestings(tree: Tree) -> list[int]:
+    """How many CASEs must lie in one another below each node, if its most demanding child continues the same one."""
+    nesting, second = (tree.feature != LEAF).astype(int).tolist(), [0] * tree.node_count
+    first = second.copy()
+    for node, parent in zip(range(tree.node_count - 1, -1, -1), tree.parent[::-1].tolist(), strict=True):
+        if nesting[node]:
+            nesting[node] = max(first[node], second[node] + 1)
+        if node:
+            second[parent] = max(second[parent], min(first[parent], nesting[node]))
+            first[parent] = max(first[parent], nesting[node])
+    return [*nesting, 0]  # the last is that of _NOWHERE
+
+
+def _cases(writer: Writer, tree: Tree, answer: Callable[[int], Sql]) -> Sql:
+    """A tree of any depth as CASEs that nest at most log2(leaves) deep, which also bounds the calls of `chain`.
+
+    Where even that is too deep for the parser, a CASE is merged into the one around it, by repeating its test.
+    """
+    answers = {leaf: answer(leaf) for leaf in np.flatnonzero(tree.feature == LEAF).tolist()} | {_NOWHERE: Sql("NULL")}
+    if tree.node_count == 1:
+        return answers[0]
+    parts = [*answers.values(), *map(writer.cell, np.unique(tree.feature[tree.feature != LEAF]).tolist())]
+    room = writer.dialect.most_pending - max(part.pending for part in parts) - 7  # for an AND, and a COALESCE around
+    nesting, lines = _nestings(tree), ["CASE"]
+    most_levels = min(max(room // CASE_PENDING, 1), nesting[0])
+
+    def chain(node: int, level: int, given: list[str]) -> None:
+        indent = "  " * level
+        while node not in answers:
+            tests = _branch_tests(writer, tree, node)
+            node = max(reversed(tests), key=nesting.__getitem__)
+            del tests[node]
+            for child, test in tests.items():
+                opening = f"{indent}WHEN {' AND '.join([*given, test.text])} THEN"
+                if child in answers:
+                    lines.append(f"{opening} {answers[child].text}")
+                elif level < most_levels:
+                    lines.append(f"{opening} CASE")
+                    chain(child, level + 1, [])
+                    lines.append(f"{indent}END")
+                else:
+                    chain(child, level, [*given, test.text])
+        opening = f"WHEN {' AND '.join(given)} THEN" if given else "ELSE"
+        lines.append(f"{indent}{opening} {answers[node].text}")
+
+    chain(0, 1, [])
+    return writer.around("\n".join([*lines, "END"]), parts, CASE_PENDING * most_levels + 2, 2 * nesting[0])
+
+
+def _blend(writer: Writer, tree: Tree, label: int) -> Sql:
+    """The probability of one class, where a hole goes down every branch by its share of the weight.
+
+    A node is the sum of its children, each times the part of the row that goes there. Those without the class drop out.
+    """
+    weight, value = tree.weighted_n_node_samples.tolist(), tree.value[:, 0, label].tolist()
+    is_leaf, zero, one = (tree.feature == LEAF).tolist(), writer.number(0), writer.number(1)
+    sums: dict[int, Sql] = {}
+    for node in np.flatnonzero(tree.feature != LEAF)[::-1].tolist():
+        children = branch_conditions(tree, node)
+        if not any(child in sums or (is_leaf[child] and value[child]) for child in children):
+            continue
+        tests = _branch_tests(writer, tree, node)
+        hole, terms = tests[_NOWHERE], []
+        for child in children:
+            if child in sums:
+                part = writer.case([(tests[child], one), (hole, writer.number(weight[child] / weight[node]))], zero)
+                below = sums.pop(child)
+                parts = [below, part._replace(pending=part.pending + 2)]
+                terms.append(writer.around(f"{below.text} * {part.text}", parts, 0, 1))
+        if leaves := [child for child in children if is_leaf[child] and value[child]]:
+            mean = sum(value[leaf] * weight[leaf] / weight[node] for leaf in leaves)
+            branches = [(tests[leaf], writer.number(value[leaf])) for leaf in leaves]
+            terms.append(writer.case([*branches, (hole, writer.number(mean))], zero))
+        deepest, *others = sorted(terms, key=lambda term: -term.pending)
+        if others:  # a parser holds only the bracket while it reads the first operand
+            rest = writer.joined(others, "\n + ")
+            parts = [deepest, rest._replace(pending=rest.pending + 2)]
+            deepest = writer.around(f"({deepest.text}\n + {rest.text})", parts, 1)
+        sums[node] = deepest
+    return sums.get(0, zero)

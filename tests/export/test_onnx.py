@@ -1,0 +1,69 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+import pytest
+
+import fastmine as fm
+from tests.export.cases import LABELS, NUMBERS, TREES, X, fitted, hard_rows, ladder
+from tests.tree.made_tables import made_table
+
+
+def run(model, rows):
+    exported = model.to_onnx()
+    onnx.checker.check_model(exported, full_check=True)
+    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    if model.schema_.all_numbers:
+        return session.run(None, {"X": np.asarray(rows, float)})
+    feed = {}
+    for given, (_, values) in zip(session.get_inputs(), rows.items(), strict=True):
+        if given.type == "tensor(string)":
+            feed[given.name] = values.astype(object).fillna("(missing)").to_numpy()
+        elif values.dtype.kind == "M":
+            feed[given.name] = (values - pd.Timestamp(0)).to_numpy("timedelta64[us]") / np.timedelta64(1, "s")
+        else:
+            feed[given.name] = values.astype(float).to_numpy()
+    return session.run(None, feed)
+
+
+def assert_agrees(model, rows, tolerance=0.0):
+    outputs = run(model, rows)
+    if hasattr(model, "classes_"):
+        assert outputs[0].tolist() == model.predict(rows).tolist()
+    expected = model.predict_proba(rows) if hasattr(model, "classes_") else model.predict(rows)
+    np.testing.assert_allclose(outputs[-1], expected, rtol=tolerance, strict=True)
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_onnx_agrees_with_predict(name):
+    model = fitted(name)
+    assert_agrees(model, hard_rows(model), 1e-13 if model.tree_.spreads_holes or hasattr(model, "equations_") else 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_many_categories_and_classes(seed):
+    rows, labels, weights = made_table(seed, 1500)
+    for learner in fm.DecisionTreeClassifier(), fm.ID3Classifier():
+        assert_agrees(learner.fit(rows[:900], labels[:900], None if weights is None else weights[:900]), rows)
+
+
+def test_numbers_come_as_one_matrix():
+    rows = X[["real", "tenths"]].to_numpy()
+    assert_agrees(fm.DecisionTreeRegressor().fit(rows, NUMBERS), rows)
+
+
+@pytest.mark.parametrize("learner", [fm.DecisionTreeClassifier(), fm.C45Classifier()])
+def test_a_single_leaf(learner):
+    assert_agrees(learner.fit(X[:9], ["same"] * 9), X)
+
+
+def test_columns_with_the_names_of_outputs_or_with_no_values():
+    rows = X.rename(columns={"grade": "label", "real": "constant0"}).assign(empty=None)
+    assert_agrees(fm.DecisionTreeClassifier().fit(rows, LABELS), rows)
+
+
+def test_the_deepest_tree_runs_and_a_deeper_is_refused():
+    rows = pd.DataFrame({"x": [np.nan, 0, 1000, 1e9]})
+    assert_agrees(ladder(np.arange(2000.0), fm.DecisionTreeRegressor()), rows)
+    with pytest.raises(ValueError, match="at most 2,000 levels"):
+        ladder(np.arange(2001.0), fm.DecisionTreeRegressor()).to_onnx()
