@@ -122,6 +122,12 @@ class Averaging(Ensemble):
         """A member's weights, from how often each row was drawn."""
         return counts
 
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` that predicts as this ensemble of trees does, in float64. It needs the "onnx" extra."""
+        from fastmine.export.onnx import forest_onnx
+
+        return forest_onnx(self, list(map(self._committee().columns_of, range(len(self)))))
+
     def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
         """A function from a member's seed to its columns."""
         raise NotImplementedError

@@ -15,6 +15,7 @@ from fastmine import __version__
 from fastmine.export.cuts import cuts_of
 from fastmine.extras import require
 from fastmine.table import Column, Schema
+from fastmine.tree.base import TreeEstimator
 from fastmine.tree.model import LEAF, TIE, Tree
 from fastmine.tree.text import branch_conditions
 
@@ -117,12 +118,14 @@ def _takes_text(column: Column) -> bool:
 
 def tree_onnx(model: Any) -> Any:
     graph, classes = _Graph(model.schema_), getattr(model, "classes_", None)
-    answers = _answers(graph, model, range(len(model.schema_.columns)), classes)
+    answers = _answers(graph, model, np.arange(len(model.schema_.columns)), classes)
     return _finished(graph, answers, classes, TIE, model.tree_.tie_order)
 
 
-def forest_onnx(forest: Any, columns: Sequence[Sequence[int]]) -> Any:
+def forest_onnx(forest: Any, columns: Sequence[np.ndarray]) -> Any:
     """The mean of a forest's trees, each of which sees some of its columns. They are added in their order."""
+    if not isinstance(first := forest.estimators_[0], TreeEstimator):
+        raise ValueError(f"Only fastmine's trees export to ONNX, and this ensemble holds a {type(first).__name__}.")
     graph, classes = _Graph(forest.schema_), getattr(forest, "classes_", None)
     answers = (_answers(graph, tree, own, classes) for tree, own in zip(forest.estimators_, columns, strict=True))
     total = functools.reduce(lambda total, answer: graph("Add", total, answer), answers)
@@ -144,9 +147,9 @@ def _finished(graph: _Graph, answers: str, classes: np.ndarray | None, tie: floa
     return graph.model
 
 
-def _answers(graph: _Graph, model: Any, positions: Sequence[int], classes: np.ndarray | None) -> str:
+def _answers(graph: _Graph, model: Any, positions: np.ndarray, classes: np.ndarray | None) -> str:
     """(rows, classes) of one tree's probabilities, or (rows, 1) of its numbers."""
-    tree, X = model.tree_, graph.matrix(tuple(map(int, positions)), model.schema_.columns)
+    tree, X = model.tree_, graph.matrix(tuple(positions.tolist()), model.schema_.columns)
     values = tree.value[:, 0]
     if classes is not None:  # a member of an ensemble may know other classes
         places = pd.Index(model.classes_).get_indexer(classes)

@@ -3,6 +3,7 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from sklearn.base import is_classifier
 
 import fastmine as fm
 from tests.export.cases import LABELS, NUMBERS, TREES, X, fitted, hard_rows, ladder
@@ -45,6 +46,28 @@ def test_many_categories_and_classes(seed):
     rows, labels, weights = made_table(seed, 1500)
     for learner in fm.DecisionTreeClassifier(), fm.ID3Classifier():
         assert_agrees(learner.fit(rows[:900], labels[:900], None if weights is None else weights[:900]), rows)
+
+
+@pytest.mark.parametrize(
+    ("forest", "tolerance"),
+    [
+        (fm.RandomForestClassifier(12, random_state=0), 0),
+        (fm.RandomForestRegressor(12, random_state=0), 0),
+        (fm.BaggingClassifier(fm.ID3Classifier(), 6, max_samples=5, random_state=0), 0),  # some lack a class
+        (fm.BaggingClassifier(fm.C45Classifier(), 4, max_features=0.6, random_state=0), 1e-13),
+        (fm.BaggingRegressor(n_estimators=4, max_features=0.6, random_state=0), 0),
+        (fm.BaggingRegressor(fm.ModelTreeRegressor(), 3, random_state=0), 1e-13),
+    ],
+)
+def test_forests(forest, tolerance):
+    target = LABELS if is_classifier(forest) else NUMBERS
+    assert_agrees(forest.fit(X, target), hard_rows(forest), tolerance)
+    assert_agrees(forest.fit(X.iloc[:, :3], target), X.iloc[:, :3].astype(float), tolerance)
+
+
+def test_an_ensemble_of_other_models_is_refused():
+    with pytest.raises(ValueError, match="holds a LinearRegression"):
+        fm.BaggingRegressor(fm.LinearRegression(), 2).fit(X[["real"]], NUMBERS).to_onnx()
 
 
 def test_numbers_come_as_one_matrix():
