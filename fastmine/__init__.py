@@ -18,6 +18,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "bayes.naive": ("NaiveBayesClassifier",),
     "bayes.network": ("BayesianNetwork",),
     "discretize.transformers": ("BayesDiscretizer", "MDLPDiscretizer"),
+    "large.rainforest.estimators": ("RainForestClassifier", "RainForestRegressor"),
     "large.sliq": ("SLIQClassifier",),
     "large.sprint": ("SPRINTClassifier",),
     "tree.c45": ("C45Classifier",),

@@ -22,6 +22,7 @@ class Model(NamedTuple):
 
 MODELS = {
     "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
+    "rainforest": Model("the same tree beyond memory, from counts", "RainForestClassifier", "RainForestRegressor"),
     "sliq": Model("the same tree beyond memory, with a class list", "SLIQClassifier"),
     "sprint": Model("the same tree beyond memory, from divided lists", "SPRINTClassifier"),
     "c45": Model("C4.5: a branch for each category, pruned", "C45Classifier"),

@@ -89,6 +89,8 @@ def _large(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for max_depth in (3, 20):  # the depth sets the width of SLIQ's class list
         fastmine.SLIQClassifier(max_depth=max_depth, prune="mdl").fit(X, classes).predict(X)
     fastmine.SPRINTClassifier(max_leaf_nodes=8).fit(X, classes)
+    fastmine.RainForestClassifier(strategy="write", max_depth=3).fit(X, classes)
+    fastmine.RainForestRegressor(strategy="write", max_depth=3).fit(X, values)
 
 
 # Each family's work on a frame of numbers and categories, with two kinds of target and row weights.

@@ -92,7 +92,7 @@ class Frontier:
     def nbytes(self) -> int:
         """The most that the tree so far takes, which is while it is being finished."""
         own = self._nodes.nbytes + self._totals.nbytes + self._branches.nbytes
-        return own + self._finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
+        return own + self.finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
 
     @property
     def slot_bytes(self) -> int:
@@ -184,7 +184,7 @@ class Frontier:
 
     def graft(self, node: int, subtree: Tree, n_evaluated: int) -> None:
         self._grafts[int(node)] = subtree
-        self._grafted_bytes += self._finished_bytes(subtree.node_count, len(subtree.branch_key))
+        self._grafted_bytes += self.finished_bytes(subtree.node_count, len(subtree.branch_key))
         self.n_evaluated += n_evaluated
 
     def tree(self, n_threads: int = 1) -> Tree:
@@ -253,7 +253,7 @@ class Frontier:
         if len(self._best_priorities) == n_splits:
             self._min_gain = max(self._min_gain, self._best_priorities[0] * (1 - 1e-9))
 
-    def _finished_bytes(self, n_nodes: int, n_branches: int) -> int:
+    def finished_bytes(self, n_nodes: int, n_branches: int) -> int:
         return n_nodes * (_FINISHED_NODE_BYTES + 24 * self.n_classes) + n_branches * _FINISHED_BRANCH_BYTES
 
 

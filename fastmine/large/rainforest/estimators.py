@@ -1,0 +1,84 @@
+"""The RainForest estimators."""
+
+from typing import Any
+
+from fastmine import parameters
+from fastmine.large.base import Job, LargeClassifier, LargeRegressor, LargeTree
+from fastmine.large.rainforest import strategies
+from fastmine.tree.growth import Plan
+from fastmine.tree.model import Tree
+
+
+class _RainForest(LargeTree):
+    strategy: str
+
+    def _plan(self, n_rows: int, n_columns: int) -> Plan:
+        parameters.choice("strategy", self.strategy, strategies.STRATEGIES)
+        return super()._plan(n_rows, n_columns)
+
+    def _grow_from(self, job: Job) -> Tree:
+        tree, self.n_cuts_evaluated_, self.strategy_ = strategies.grow(job, self.strategy)
+        return tree
+
+
+class RainForestClassifier(_RainForest, LargeClassifier):
+    """The tree of `DecisionTreeClassifier`, grown from counts, for a file or a Dask frame of any size.
+
+    It takes that class's parameters, but for weights and `max_features`, and these.
+
+    memory_limit: the most that a fit may hold, such as "256MB".
+    strategy: "read", "write", "hybrid", "vertical", or "auto" to go by the limit. `strategy_` is the one taken.
+    scratch_dir: where partitions are written; None means the system's temporary folder.
+    prune: None or "mdl".
+    """
+
+    def __init__(
+        self,
+        *,
+        memory_limit: int | str = "1GB",
+        strategy: str = "auto",
+        scratch_dir: Any = None,
+        prune: str | None = None,
+        criterion: str = "gini",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class RainForestRegressor(_RainForest, LargeRegressor):
+    """The tree of `DecisionTreeRegressor`, grown from sums. See `RainForestClassifier` for the parameters."""
+
+    def __init__(
+        self,
+        *,
+        memory_limit: int | str = "1GB",
+        strategy: str = "auto",
+        scratch_dir: Any = None,
+        criterion: str = "squared_error",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())

@@ -1,0 +1,1 @@
+"""RainForest: rows as codes, the passes that tally them, and the search of the tallies."""

@@ -1,0 +1,150 @@
+"""The search of binned columns: judge the cut after each bin, and find the bins that may hide a better one.
+
+A window is a stretch of one column in one node, tallied in consecutive bins. `before` tallies the values below it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.criteria import GAIN_RATIO, SQUARED_ERROR, Goal, cut_cost, lower_bound
+from fastmine_kernels.jit import inline, int64, kernel
+from fastmine_kernels.large.nodes import Level, SubsetScratch, divide_categories, goal_of, offer_cut
+from fastmine_kernels.search.best import score_of
+
+_FEW_CLASSES = 5
+
+WINDOW = np.dtype([(name, np.int32) for name in ("slot", "column", "rows", "first_bin", "n_bins", "singles")])
+EVEN_BINS, ODD_BINS = 1, 2  # flags in "singles": those bins hold one value each
+DOUBT = np.dtype(
+    [
+        *((name, np.int32) for name in ("window", "bin", "rows")),
+        ("is_below", np.bool_),  # it ends at its column's best cut
+        ("is_above", np.bool_),
+    ],
+    align=True,
+)
+
+
+class Windows(NamedTuple):
+    about: np.ndarray  # a WINDOW record each
+    before: np.ndarray
+    tallies: np.ndarray  # of their bins
+    holes: np.ndarray  # (slots, columns) of tallies
+    spare: np.ndarray  # five tallies
+
+
+@inline
+def _rows_in(level: Level, tally: np.ndarray) -> int:
+    rows = 0
+    for item in range(1 if level.criterion >= SQUARED_ERROR else level.width):
+        rows += int64(tally[item])
+    return rows
+
+
+@inline
+def _add_bin(level: Level, out: np.ndarray, first: np.ndarray, tally: np.ndarray, rows: float) -> None:
+    for item in range(level.width):
+        out[item] = first[item] + tally[item]
+    out[level.width] = first[level.width] + rows
+
+
+@inline
+def _may_hold(goal: Goal, before: np.ndarray, through: np.ndarray, limit: float, corner: np.ndarray) -> bool:
+    """Whether a cut between two tallies might score within the limit.
+
+    None beats sending each class wholly to one side. With a rare class, that bound is far closer than the engine's.
+    """
+    if lower_bound(goal, before, through, limit) > limit:
+        return False
+    if goal.criterion >= SQUARED_ERROR or goal.width > _FEW_CLASSES:
+        return True
+    for sides in range(1 << goal.width):
+        for label in range(goal.width):
+            corner[label] = through[label] if sides >> label & 1 else before[label]
+        cost, weight, _ = cut_cost(goal, corner)
+        if score_of(goal, cost, weight) <= limit:
+            return True
+    return False
+
+
+@kernel()
+def divide_nominal(level: Level, about: np.ndarray, tallies: np.ndarray, scratch: SubsetScratch) -> None:
+    for window in about:
+        cells = tallies[window.first_bin : window.first_bin + window.n_bins + 1]
+        divide_categories(level, int64(window.slot), int64(window.column), cells, scratch)
+
+
+@kernel()
+def offer_edges(level: Level, windows: Windows, occupied: np.ndarray) -> None:
+    """Offers the cuts between the windows' bins, and notes each window's first and last bin that holds rows."""
+    left, with_holes = windows.spare[0], windows.spare[1]
+    for index in range(len(windows.about)):
+        window = windows.about[index]
+        goal, holes = goal_of(level, window.slot), windows.holes[window.slot, window.column]
+        n_holes, n_before, n_seen = int64(holes[level.width]), int64(windows.before[index, level.width]), 0
+        for item in range(len(left)):
+            left[item] = windows.before[index, item]
+        for place in range(window.n_bins):
+            rows = _rows_in(level, windows.tallies[window.first_bin + place])
+            if rows == 0:
+                continue
+            occupied[index, 0], occupied[index, 1] = occupied[index, 0] if n_seen else place, place
+            n_seen += rows
+            if n_seen == window.rows:  # this edge has had its turn, if it is a cut at all
+                break
+            _add_bin(level, left, left, windows.tallies[window.first_bin + place], rows)
+            for holes_left in range(1 + (n_holes > 0 and n_before + n_seen + n_holes < goal.rows)):
+                if holes_left:
+                    _add_bin(level, with_holes, left, holes, n_holes)
+                side = windows.spare[holes_left]
+                offer_cut(level, goal, window.slot, window.column, side, 2 * (n_before + n_seen) + holes_left)
+
+
+@kernel()
+def find_doubts(
+    level: Level, windows: Windows, lowest: np.ndarray, cursor: np.ndarray, doubts: np.ndarray, before: np.ndarray
+) -> int:
+    """Lists the bins whose bound does not rule them out, and those beside a cut that may win, until `doubts` is full.
+
+    `lowest` is each node's best score. `cursor` holds the window and bin to go on from. Returns the number listed.
+    """
+    start, stop, n_doubts = windows.spare[0], windows.spare[1], 0
+    least = max(level.min_rows, level.min_weight)
+    for index in range(cursor[0], len(windows.about)):
+        window = windows.about[index]
+        goal, holes = goal_of(level, window.slot), windows.holes[window.slot, window.column]
+        best = level.splits[window.slot, window.column]
+        limit = (best.score if level.criterion == GAIN_RATIO else lowest[window.slot]) + 2 * goal.margin
+        cut = best.place >> 1 if best.score <= limit else -1
+        for item in range(len(stop)):
+            stop[item] = windows.before[index, item]
+        for place in range(window.n_bins):
+            rows = _rows_in(level, windows.tallies[window.first_bin + place])
+            if rows == 0:
+                continue
+            start, stop = stop, start
+            _add_bin(level, stop, start, windows.tallies[window.first_bin + place], rows)
+            if index == cursor[0] and place < cursor[1]:
+                continue
+            is_below, is_above = stop[level.width] == cut, start[level.width] == cut
+            in_doubt, is_single = is_below or is_above, rows == 1 or window.singles >> (place & 1) & 1 != 0
+            for holes_left in range(0 if in_doubt or is_single else 1 + (holes[level.width] > 0)):
+                low, high = (windows.spare[2], windows.spare[3]) if holes_left else (start, stop)
+                if holes_left:
+                    _add_bin(level, low, start, holes, holes[level.width])
+                    _add_bin(level, high, stop, holes, holes[level.width])
+                if high[level.width] > least and goal.rows - low[level.width] > least:
+                    in_doubt = in_doubt or _may_hold(goal, low, high, limit, windows.spare[4])
+            if not in_doubt:
+                continue
+            if n_doubts == len(doubts):
+                cursor[0], cursor[1] = index, place
+                return n_doubts
+            doubt = doubts[n_doubts]
+            doubt.window, doubt.bin, doubt.rows, doubt.is_below, doubt.is_above = index, place, rows, is_below, is_above
+            for item in range(len(start)):
+                before[n_doubts, item] = start[item]
+            n_doubts += 1
+    cursor[0] = len(windows.about)
+    return n_doubts
