@@ -32,12 +32,17 @@ def short(value: Any, most: int = 40) -> str:
     return f"{head}…{tail}"
 
 
+def terms(text: str) -> list[str]:
+    """The pieces of an equation that are best kept on one line."""
+    return re.split(r"(?= [+-] \d| kept within)", text)
+
+
 def wrap(text: str, letters: int, most: int) -> list[str]:
     """At most `most` lines of so many letters, broken between the terms of a sum, or else between words."""
     text, lines = one_line(text), [""]
     if most == 1:
         return [short(text, letters)]
-    for piece in re.split(r"(?= [+-] \d| kept within)", text):
+    for piece in terms(text):
         for word in [piece] if width(piece) <= letters else re.split(r"(?<![≤>=])(?= )", piece):
             if lines[-1] and width(lines[-1] + word) > letters:
                 lines.append("")

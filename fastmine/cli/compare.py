@@ -2,12 +2,13 @@ import contextlib
 import json
 import pkgutil
 import re
+from pathlib import Path
 from typing import Any
 
 import click
 
 import fastmine
-from fastmine.cli import fit, models, tables
+from fastmine.cli import fit, models, plot, tables
 
 METHODS = (
     *("auto", "holdout", "subsampling", "kfold", "stratified", "repeated"),
@@ -47,6 +48,8 @@ METHODS = (
 @click.option("--backend", type=click.Choice(["loky", "dask"]), help="Run the folds in other processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the folds on this Dask cluster.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--report", type=plot.FILE, help="Write the ranking, errors and best readable model to this .html file.")
+@plot.option("the ranking")
 @tables.reads_table
 def command(
     files: tuple[str, ...],
@@ -60,13 +63,15 @@ def command(
     backend: str | None,
     scheduler: str | None,
     as_json: bool,
+    report: Path | None,
+    picture: Path | None,
     reading: dict[str, Any],
     **options: Any,
 ) -> None:
     """Rank models by cross-validation, and test them against the best.
 
     \b
-      fastmine compare loans.csv --target repaid
+      fastmine compare loans.csv --target repaid --report loans.html
       fastmine compare houses.parquet -t price --drop id -m linear -m tree:max_depth=4 --json
     """
     from fastmine.files.errors import find_column
@@ -75,6 +80,8 @@ def command(
         raise click.UsageError(f"Give --target once, or once for each of the {len(files)} file(s).")
     if scheduler and backend == "loky":
         raise click.UsageError("--scheduler names a Dask cluster, so it cannot go with --backend loky.")
+    plot.check(picture, *files)
+    plot.check_page(report, *files)
     makers = {text: _parse(text) for text in wanted}
     data_sets, tasks = {}, set()
     for file, target in zip(files, targets * len(files), strict=False):
@@ -98,6 +105,12 @@ def command(
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else result.to_text())
     if len(result.errors) >= len(result.table) - 1:
         raise click.ClickException("Every model failed.")
+    plot.write(picture, result)
+    if report:
+        from fastmine.html.report import report as report_page
+        from fastmine.judging.models import default_models
+
+        plot.write_page(report, report_page(result, chosen or default_models(task), data_sets, options["random_state"]))
 
 
 def _parse(text: str) -> tuple[str, list[str]]:

@@ -6,29 +6,35 @@ import click
 
 import fastmine
 from fastmine.cli.output import check_output
+from fastmine.extras import require
 
-_PICTURES = (".png", ".svg", ".pdf")
-_FILE = click.Path(dir_okay=False, path_type=Path)
+_PICTURES, _PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def option(what: str) -> Any:
     """The `--plot` of other commands, which receive it as `picture`."""
-    return click.option("--plot", "picture", type=_FILE, help=f"Draw {what} in this .png, .svg or .pdf file.")
+    return click.option("--plot", "picture", type=FILE, help=f"Draw {what} in this .png, .svg or .pdf file.")
 
 
 def check(picture: Path | None, *others: str | Path | None) -> None:
     """Refuses, before any long work, a picture that cannot be made or would replace one of the other files."""
-    if picture is None:
-        return
-    if picture.suffix.lower() not in _PICTURES:
-        raise click.UsageError(f"A picture's name ends in {', '.join(_PICTURES)}, which {picture} does not.")
-    if picture.resolve() in (Path(other).resolve() for other in others if other):
-        raise click.UsageError(f"The picture would overwrite {picture}. Choose another name.")
-    check_output(picture, [])
+    if picture:
+        _check_name(picture, _PICTURES, others)
+        require("matplotlib", "plot").use("agg")  # which opens no window
 
-    from fastmine.extras import require
 
-    require("matplotlib", "plot").use("agg")  # which opens no window
+def check_page(page: Path | None, *others: str | Path | None) -> None:
+    if page:
+        _check_name(page, _PAGES, others)
+
+
+def _check_name(path: Path, endings: tuple[str, ...], others: tuple[str | Path | None, ...]) -> None:
+    if path.suffix.lower() not in endings:
+        raise click.UsageError(f"The name {path} must end in {' or '.join(endings)}.")
+    if path.resolve() in (Path(other).resolve() for other in others if other):
+        raise click.UsageError(f"The output would overwrite {path}. Choose another name.")
+    check_output(path, filter(None, others))
 
 
 def check_model(model: Any) -> None:
@@ -54,7 +60,7 @@ def write_page(path: Path, page: str) -> None:
 
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
-@click.option("-o", "--output", required=True, type=_FILE, help="A .png, .svg, .pdf or .html file.")
+@click.option("-o", "--output", required=True, type=FILE, help="A .png, .svg, .pdf or .html file.")
 @click.option("--max-leaves", type=click.IntRange(1), metavar="N", help="Of a tree: 50, or 1,000 on a web page.")
 def command(model: Path, output: Path, max_leaves: int | None) -> None:
     """Draw a saved model, as a picture or a web page.
@@ -69,8 +75,8 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
     from fastmine.html.models import PAGE_LEAVES, model_html
     from fastmine.html.parts import page
 
-    is_page = output.suffix.lower() in (".html", ".htm")
-    check_output(output, [model])
+    _check_name(output, _PICTURES + _PAGES, (model,))
+    is_page = output.suffix.lower() in _PAGES
     check(None if is_page else output)
     estimator = fastmine.load(model)
     name = type(estimator).__name__

@@ -1,6 +1,6 @@
 """What every ensemble shares."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
@@ -13,6 +13,9 @@ from fastmine.ensemble.training import Data
 from fastmine.table import Table, encode_labels, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.text import one_line
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MAX_MEMBERS = 1 << 20
 _COLUMNS_SHOWN = 20
@@ -82,6 +85,17 @@ class Ensemble(Estimator):
             if len(rest := order[_COLUMNS_SHOWN:]):
                 lines.append(f"  {importances[rest].sum():6.1%}  ({len(rest):,} more)")
         return "\n".join(lines)
+
+    def plot(self, max_columns: int = 20, ax: Any = None) -> "Figure":
+        """The most important columns, as bars."""
+        from fastmine.plot.importances import draw
+
+        self._require_fitted()
+        if (shares := getattr(self, "feature_importances_", None)) is None:
+            raise ValueError(
+                f"A {type(self.estimator_).__name__} has no feature_importances_, so there are none to draw."
+            )
+        return draw(type(self).__name__, self.schema_.names, shares, max_columns, ax)
 
     def check_state(self) -> None:
         committee = getattr(self, "committee_", None)

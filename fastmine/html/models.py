@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastmine.html.parts import MOST_ROWS, Html, frame_table, heading, join, note, preformatted, share_bar, table, tag
+from fastmine.judging.text import chance
 from fastmine.looks import counted, largest, number, short
 
 NOTEBOOK_LEAVES, PAGE_LEAVES = 100, 1000
@@ -38,11 +39,12 @@ def _body(model: Any, max_leaves: int) -> Html | None:
 def summary_html(summary: Any) -> Html:
     """Of a least-squares fit."""
     ends = {name: f"{name} {summary.level * 100:g}%" for name in ("lower", "upper")}
-    coefficients = summary.coefficients.rename(columns=ends | {"std_error": "standard error", "p_value": "p-value"})
+    coefficients = summary.coefficients.assign(p_value=summary.coefficients["p_value"].map(chance))
+    coefficients = coefficients.rename(columns=ends | {"std_error": "standard error", "p_value": "p-value"})
     figures = (
         f"{counted(summary.n_rows, 'row')}; R² {summary.r2:.4g}, adjusted {summary.adjusted_r2:.4g}; "
         f"residual standard deviation {number(summary.residual_std)}; F {number(summary.f_statistic)}, "
-        f"p-value {summary.f_p_value:.3g}"
+        f"p-value {chance(summary.f_p_value) or 'unknown'}"
     )
     notes = [note(short(text, 400)) for text in summary.notes[:_MOST_LISTED]]
     anova = summary.anova.rename(columns={"sum_squares": "sum of squares", "mean_square": "mean square"})

@@ -13,7 +13,7 @@ from fastmine.conditions import one_line
 from fastmine.looks import COLOURS, counted, number, short
 
 MOST_ROWS = 60
-_MOST_COLUMNS, _LONGEST_CELL = 20, 300
+_MOST_COLUMNS, _LONGEST_CELL = 20, 60
 _MOST_LINES, _LONGEST_LINE = 200, 400
 
 
@@ -41,7 +41,7 @@ def tag(name: str, *children: Any, **attributes: Any) -> Html:
 
 
 def heading(title: Any, *notes: Any) -> Html:
-    return join(tag("p.title", short(title, _LONGEST_CELL)), [note(text) for text in notes if text])
+    return join(tag("p.title", short(title, _LONGEST_LINE)), [note(text) for text in notes if text])
 
 
 def note(text: Any) -> Html:

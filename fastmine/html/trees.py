@@ -1,7 +1,7 @@
 """A tree whose branches fold and unfold, as nested `details`."""
 
 from fastmine.html.parts import Html, bar, join, note, tag
-from fastmine.looks import counted, largest, percent, short, width
+from fastmine.looks import counted, largest, percent, short, terms, width
 from fastmine.tree.base import TreeEstimator
 from fastmine.tree.outline import Outline, Twig, open_nodes
 
@@ -26,15 +26,21 @@ def tree_html(model: TreeEstimator, max_leaves: int) -> Html:
         if twig.children:
             below = tag("div", list(map(branch, twig.children)))
             return tag("details", tag("summary.row", cells), below, open=twig.node in unfolded and "open")
-        has_equation = outline.has_equations and not twig.folded
-        return join(
-            tag("div.row", cells), tag("div.equation", short(twig.answer, _LONGEST_TEXT)) if has_equation else None
-        )
+        if outline.has_equations and not twig.folded:
+            equation = [tag("span", term) for term in terms(short(twig.answer, _LONGEST_TEXT))]
+            return join(tag("div.row", cells), tag("div.equation", equation))
+        return tag("div.row", cells)
 
     bars, answer = outline.headings[0], "mean" if outline.has_equations else outline.headings[1]
     head = [tag("span.test"), tag("span.bar", bars), tag("span.answer", answer), tag("span.share") if key else None]
     letters = min(_LONGEST_ANSWER, max(map(width, [answer, *answers.values()])))
-    sizes = f"--answer:{letters + 2}ch;--rows:{max(4, len(outline.root.rows)) + 1}ch"
+    tests = (
+        70
+        if outline.has_equations
+        else max(width(t.condition) + 2 * t.depth + 12 * bool(t.folded) for t in outline.twigs)
+    )
+    sizes = f"--width:{min(max(tests, 26), 76) + letters + 38}ch;--answer:{letters + 2}ch;"
+    sizes += f"--rows:{max(4, len(outline.root.rows)) + 1}ch"
     names = zip(key.names, key.colours, strict=True) if key else ()
     return join(
         note(outline.caption),

@@ -1,23 +1,27 @@
 """`compare`: several models on the same folds, ranked, and tested against the best."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 import fastmine
 from fastmine import parameters
+from fastmine.html import Displayed
 from fastmine.judging import estimates, text
 from fastmine.judging import models as contestants
 from fastmine.judging.evaluation import Evaluation, plan
 from fastmine.judging.running import Job, Outcome, run_jobs
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _COSTS = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
 _COUNTS = {"rank": "Int64", "size_bytes": "Int64", "n_leaves": "Int64", "wins": "Int64"}
 
 
-class Comparison:
+class Comparison(Displayed):
     """Models on one data set.
 
     table: a line for each model, the best first and those that failed last.
@@ -67,6 +71,17 @@ class Comparison:
             line["scores"] = evaluation and evaluation.scores.to_dict("index")
         return text.plain({name: getattr(self, name) for name in names} | {"rows": self.folds.n_rows, "models": lines})
 
+    def plot(self, ax: Any = None) -> "Figure":
+        """Each model's score and interval, coloured by its verdict."""
+        from fastmine.plot.judging import draw_comparison
+
+        return draw_comparison(self, ax)
+
+    def _html(self) -> str:
+        from fastmine.html.judging import comparison_html
+
+        return comparison_html(self)
+
     def __repr__(self) -> str:
         return self.to_text()
 
@@ -74,7 +89,7 @@ class Comparison:
         return estimates.paired_p_value(self.evaluations[first]._main, self.evaluations[second]._main, self.folds)
 
 
-class Study:
+class Study(Displayed):
     """Models on several data sets.
 
     comparisons: by data set. scores: by model (lines) and data set (columns).
@@ -114,6 +129,17 @@ class Study:
         found = {name: getattr(self, name) for name in ("level", "scoring", "higher_is_better", "best")}
         data_sets = {name: comparison.to_dict() for name, comparison in self.comparisons.items()}
         return text.plain(found | {"models": self.table.reset_index().to_dict("records"), "data_sets": data_sets})
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """Each model's mean rank, and the range of its ranks."""
+        from fastmine.plot.judging import draw_study
+
+        return draw_study(self, ax)
+
+    def _html(self) -> str:
+        from fastmine.html.judging import study_html
+
+        return study_html(self)
 
     def __repr__(self) -> str:
         return self.to_text()

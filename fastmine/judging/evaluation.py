@@ -3,23 +3,27 @@
 import functools
 import statistics
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from fastmine import parameters
+from fastmine.html import Displayed
 from fastmine.judging import estimates, text
 from fastmine.judging.folds import make_folds
 from fastmine.judging.models import Forecasting, choose_task, is_forecaster, is_trivial, known_steps, name_of
 from fastmine.judging.rows import Data, number_groups
 from fastmine.judging.running import Job, Outcome, run_jobs
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_PRINTED_CLASSES = 30
 _MOST_CONFUSED_CLASSES = 5000
 
 
-class Evaluation:
+class Evaluation(Displayed):
     """A model's scores, their intervals, and the predictions behind them.
 
     model, method: their names. folds: yields each fold's training and test rows.
@@ -88,6 +92,17 @@ class Evaluation:
         if (confusion := self._confusion_up_to(_MOST_CONFUSED_CLASSES)) is not None:
             found |= {"classes": confusion.index.tolist(), "confusion": confusion.to_numpy().tolist()}
         return text.plain(found)
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """The confusion matrix or, for numbers, the predictions against the actual values."""
+        from fastmine.plot.judging import draw_evaluation
+
+        return draw_evaluation(self, ax)
+
+    def _html(self) -> str:
+        from fastmine.html.judging import evaluation_html
+
+        return evaluation_html(self)
 
     def __repr__(self) -> str:
         return self.to_text()

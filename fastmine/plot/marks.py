@@ -41,7 +41,7 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
         ax.hexbin(x, y, gridsize=(90, 40), mincnt=1, bins="log", cmap=shades, linewidths=0.1, rasterized=True)
     for axis in ax.xaxis, ax.yaxis:
         with_commas(axis)
-    ax.locator_params(nbins=5)
+    ax.locator_params(nbins=6, steps=[1, 2, 2.5, 5, 10])
 
 
 def against_actual(ax: Axes, actual: np.ndarray, predicted: np.ndarray, target: str = "") -> None:

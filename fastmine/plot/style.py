@@ -86,8 +86,14 @@ def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     def in_style(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
         installed = set(font_manager.get_font_names())
         fonts = [*mpl.rcParams["font.family"], *(name for name in _FALLBACK_FONTS if name in installed)]
-        with mpl.rc_context(_STYLE | {"font.family": list(dict.fromkeys(fonts))}):
+        style = _STYLE | {"font.family": list(dict.fromkeys(fonts))}
+        # rc_context would also undo what a notebook's backend sets when the first figure starts it.
+        before = {name: mpl.rcParams[name] for name in style}
+        try:
+            mpl.rcParams.update(style)
             return draw(*args, **options)
+        finally:
+            mpl.rcParams.update(before)
 
     return in_style
 

@@ -49,7 +49,7 @@ def test_commands_draw_their_rows(line, text):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("fit t.csv -t repaid -o m.fm --plot t.csv", "ends in .png"),
+        ("fit t.csv -t repaid -o m.fm --plot t.csv", "must end in .png"),
         ("fit t.csv -t repaid -o m.svg --plot m.svg", "would overwrite"),
         ("fit t.csv -t repaid -o m.fm --plot nowhere/p.svg", "does not exist"),
         ("fit t.csv -t repaid -o m.fm -m knn --plot p.svg", "has no picture"),

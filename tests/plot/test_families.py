@@ -11,6 +11,7 @@ from scipy.optimize import OptimizeResult
 import fastmine
 from fastmine.forecast import Holt
 from fastmine.plot.layers import _crossings, arrange
+from fastmine.plot.style import styled
 
 RNG = np.random.default_rng(0)
 
@@ -140,3 +141,9 @@ def test_matplotlibs_settings_are_left_alone():
     before = dict(mpl.rcParams)
     Holt().fit([1.0, 2, 4, 5, 7]).plot()
     assert dict(mpl.rcParams) == before
+
+
+def test_what_a_backend_sets_on_starting_is_kept():
+    with mpl.rc_context({"interactive": False}):
+        styled(mpl.interactive)(True)
+        assert mpl.is_interactive()
