@@ -1,16 +1,42 @@
 """The RainForest estimators."""
 
-from typing import Any
+from typing import Any, Self
+
+from sklearn.base import is_classifier
 
 from fastmine import parameters
+from fastmine.base import all_or_nothing
 from fastmine.large.base import Job, LargeClassifier, LargeRegressor, LargeTree
 from fastmine.large.rainforest import strategies
+from fastmine.large.rainforest.cluster import Cluster
 from fastmine.tree.growth import Plan
 from fastmine.tree.model import Tree
 
 
 class _RainForest(LargeTree):
     strategy: str
+
+    @all_or_nothing
+    def fit_table(self, source: Any, target: str, *, drop_unlabelled: bool = False, **reading: Any) -> Self:
+        """Fits the column `target` of a file, with the options of `read_table`, or of a Dask frame, on its cluster."""
+        if not hasattr(source, "__dask_graph__"):
+            return super().fit_table(source, target, drop_unlabelled=drop_unlabelled, **reading)
+        if not isinstance(target, str):
+            parameters.refuse("target", target, "the name of a column")
+        if reading or not hasattr(source, "select_dtypes"):
+            raise TypeError("Of Dask's collections, fit_table takes a DataFrame, and no options for reading it.")
+        parameters.flag("drop_unlabelled", drop_unlabelled)
+        with self._workshop() as (budget, scratch, n_threads):
+            if self.strategy not in ("auto", "read"):
+                parameters.refuse("strategy", self.strategy, "'auto' or 'read': on a cluster, rows stay where they are")
+            cluster = Cluster(source, target, is_classifier(self), drop_unlabelled, budget, scratch.traffic)
+            self.schema_, self.strategy_ = cluster.schema, "read"
+            if cluster.census.classes is not None:
+                self.classes_ = cluster.census.classes
+            plan = self._plan(cluster.n_rows, len(cluster.schema.columns))
+            tree, self.n_cuts_evaluated_ = cluster.grow(plan, n_threads)
+            self._finish(tree, scratch.traffic)
+        return self
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         parameters.choice("strategy", self.strategy, strategies.STRATEGIES)

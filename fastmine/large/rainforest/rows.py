@@ -40,6 +40,13 @@ class Form(NamedTuple):
         return 4 * self.n_classes or 8 * LANES
 
     @property
+    def row_bytes(self) -> int:
+        """In a block, unless the sample has missed values of a column that has few."""
+        n_segments, n_codes = self.coding.n_segments, self.coding.n_codes
+        n_keyed = np.count_nonzero((n_segments > 0) & (n_segments < n_codes))
+        return int(4 + np.dtype(self.y_dtype).itemsize + 2 * len(n_codes) + 8 * n_keyed)
+
+    @property
     def bench_bytes(self) -> int:
         n_columns, n_numeric = len(self.coding.n_codes), np.count_nonzero(self.coding.n_segments)
         return int(self.block_rows * (40 + 4 * n_columns + (8 + self.value_dtype.itemsize) * n_numeric))
@@ -178,7 +185,7 @@ class Blocks:
         first_probe = np.arange(len(about) + 1, dtype=np.int32).repeat(gaps)
         n_parts = 1 if probes.family == self._family else len(self.benches)
         tallies = [form.new_tallies(int(about["n_bins"].sum())) for _ in range(n_parts)]
-        extremes = [np.stack([about["high"], about["low"]], axis=1) for _ in range(n_parts)]
+        extremes = [np.tile(np.array([2**64 - 1, 0], np.uint64), (len(about), 1)) for _ in range(n_parts)]
         listed, n_listed = np.empty((n_parts, probes.n_listed), form.value_dtype), [0] * n_parts
 
         def take(values: np.ndarray, part: int) -> np.ndarray:

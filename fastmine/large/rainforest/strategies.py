@@ -71,8 +71,7 @@ def _every_nth_row(job: Job, step: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _write_root(job: Job, benches: list[Bench]) -> Partition:
     form, root = benches[0].form, Partition(benches, job.scratch)
-    n_keyed = np.count_nonzero((form.coding.n_segments > 0) & (form.coding.n_segments < form.coding.n_codes))
-    job.scratch.require(form.n_rows * (6 + 2 * len(form.coding.n_codes) + 8 * int(n_keyed)))
+    job.scratch.require(form.n_rows * form.row_bytes)
 
     def write(batch: Batch, bench: int) -> None:
         root.write(benches[bench].code(batch.X, batch.y))

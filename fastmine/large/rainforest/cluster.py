@@ -1,0 +1,222 @@
+"""RainForest on Dask. Each worker codes and keeps the partitions that it has, and answers questions about them.
+
+What a worker remembers only saves time, so if it dies, Dask makes its share again and the answers are the same.
+"""
+
+import itertools
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastmine import extras, threads
+from fastmine.files.errors import find_column
+from fastmine.large.census import Batch, Census, encode_frame
+from fastmine.large.memory import Budget
+from fastmine.large.rainforest import rows as answers
+from fastmine.large.rainforest.coding import learn_coding, sample_step
+from fastmine.large.rainforest.growth import Grower
+from fastmine.large.rainforest.rows import Bench, Form, Measures, Probed, Probes, Subject
+from fastmine.large.rainforest.search import runs
+from fastmine.large.rainforest.stores import Held
+from fastmine.large.rainforest.wire import pack, unpack
+from fastmine.large.scratch import Traffic
+from fastmine.progress import progress
+from fastmine.table import Schema
+from fastmine.tree.growth import Plan
+from fastmine.tree.model import Tree
+from fastmine_kernels.large.rainforest.blocks import Block
+
+_BLOCK_CELLS = 1 << 19
+_GATHERED_TOGETHER = 8  # answers
+
+
+class _Reading(NamedTuple):
+    """How a partition becomes numbers."""
+
+    target: str
+    drop_unlabelled: bool
+    schema: Schema
+    classes: np.ndarray | None
+
+    def batches(self, frame: pd.DataFrame, n_rows: int, step: int = 1) -> Iterator[Batch]:
+        frame = _labelled(frame, self.target, self.drop_unlabelled).iloc[::step]
+        for rows in threads.spans(len(frame), n_rows):
+            room = np.empty((rows.stop - rows.start) * len(self.schema.columns))
+            yield encode_frame(frame.iloc[rows], rows.start, self.schema, self.target, self.classes, room)
+
+
+def _labelled(frame: pd.DataFrame, target: str, drop_unlabelled: bool) -> pd.DataFrame:
+    frame = frame.set_axis(list(map(str, frame.columns)), axis=1)
+    return frame[frame[target].notna()] if drop_unlabelled else frame
+
+
+def _survey(frame: pd.DataFrame, target: str, drop_unlabelled: bool, for_classes: bool) -> bytes:
+    census = Census(target, for_classes)
+    census.add(_labelled(frame, target, drop_unlabelled))
+    return pack(census)
+
+
+def _sample(frame: pd.DataFrame, reading: bytes, step: int) -> bytes:
+    return pack([batch.X for batch in unpack(reading).batches(frame, len(frame), step)])
+
+
+class _Share:
+    """Some of a worker's partitions, coded."""
+
+    subject: Subject
+
+    def __init__(self, packed: bytes, n_threads: int, *frames: pd.DataFrame) -> None:
+        reading, self.form = unpack(packed)
+        self.n_threads, local = n_threads, threading.local()
+
+        def code(frame: pd.DataFrame) -> list[Block]:
+            local.bench = getattr(local, "bench", None) or Bench(self.form)
+            coded = (local.bench.code(batch.X, batch.y) for batch in reading.batches(frame, self.form.block_rows))
+            return [Block._make(array.copy() for array in block) for block in coded]
+
+        self.blocks = list(itertools.chain.from_iterable(threads.run(code, frames, n_threads)))
+        self._forget()
+
+    def _forget(self) -> None:
+        self.rows = Held([Bench(self.form) for _ in range(self.n_threads)], self.blocks)
+        self.subject_number = self.question_number = -1
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this to leave the share where it is, and to spill it."""
+        return sum(array.nbytes for block in self.blocks for array in block)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.form, self.n_threads, self.blocks
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.form, self.n_threads, blocks = state
+        self.blocks = [Block._make(np.require(array, requirements=["A", "W"]) for array in block) for block in blocks]
+        self._forget()
+
+
+def _answer(share: _Share, subject_number: int, subject: bytes | None, number: int, question: bytes) -> bytes:
+    """The answer, or nothing if the share does not know the subject that was left out."""
+    if subject is not None:
+        share.subject, share.subject_number = unpack(subject), subject_number
+    if share.subject_number != subject_number:
+        return b""
+    if number <= share.question_number:  # Dask asks again, and what was kept has moved on
+        share.rows.forget()
+    share.question_number = number
+    method, *arguments = unpack(question)
+    return pack(getattr(share.rows, method)(share.subject, *arguments))
+
+
+class Cluster:
+    """A Dask frame, surveyed. It then stands for its rows: see `Rows`."""
+
+    def __init__(
+        self, frame: Any, target: str, for_classes: bool, drop_unlabelled: bool, budget: Budget, traffic: Traffic
+    ) -> None:
+        try:
+            self.client = extras.require("distributed", "dask").get_client()
+        except ValueError:
+            raise ValueError(
+                "A Dask frame needs a client. Start one first, with dask.distributed.Client(), "
+                "or pass the path of the files instead."
+            ) from None
+        names = list(map(str, frame.columns))
+        if len(set(names)) < len(names) or len(names) < 2:
+            raise ValueError("The Dask frame needs a column besides the target, and no two with the same name.")
+        target = find_column(target, names)
+        self.budget, self.traffic = budget, traffic
+        self._shares: list[Any] = []
+        self._parts = self.client.compute(frame.to_delayed())
+        self.census, self._sizes = Census(target, for_classes), []
+        for parts in self._gather(self._map(_survey, self._parts, target, drop_unlabelled, for_classes)):
+            for census in map(unpack, parts):
+                self.census.merge(census)
+                self._sizes.append(census.n_rows)
+            budget.require(self.census.nbytes, "the categories so far", "leave out columns of identifiers")
+        if not self.census.n_rows:
+            raise ValueError(f"The Dask frame has no row with a value of the target {target!r}.")
+        budget.hold(self.census.nbytes, "the categories")
+        self.n_rows, self.schema = self.census.n_rows, self.census.schema()
+        self._reading = _Reading(target, drop_unlabelled, self.schema, self.census.classes)
+        self._subject: Subject | None = None
+        self._subject_number, self._family, self._numbers = 0, -1, itertools.count()
+
+    def grow(self, plan: Plan, n_threads: int) -> tuple[Tree, int]:
+        """The tree, and the number of splits evaluated."""
+        n_columns = len(self.schema.columns)
+        step = sample_step(self.n_rows, n_columns, self.budget.limit)
+        samples = self._gather(self._map(_sample, self._parts, pack(self._reading), step))
+        sample = np.concatenate([X for parts in samples for part in parts for X in unpack(part)], axis=1)
+        block_rows = max(1, min(_BLOCK_CELLS // n_columns, max(self._sizes)))
+        form = Form(learn_coding(self.schema, sample), len(self.census.class_counts), self.n_rows, block_rows)
+        try:
+            most_threads = self._share_out(form)
+            n_copies = max(most_threads, min(len(self._shares), _GATHERED_TOGETHER) + 1)
+            grower = Grower(plan, self.schema, form, self, self.budget, n_copies)
+            nodes = grower.open_root(self, self.census.class_counts)
+            with progress("growing", grower.work_in(nodes)) as advance:
+                grower.grow_by_reading(self, nodes, advance)
+        finally:
+            self.client.cancel(self._shares)
+        return grower.finish(n_threads), grower.frontier.n_evaluated
+
+    def count(self, subject: Subject) -> np.ndarray:
+        self.traffic.add(passes=1)
+        return self._ask(answers.join_counts, subject, "count")
+
+    def probe(self, subject: Subject, probes: Probes) -> Probed:
+        self.traffic.add(passes=probes.family != self._family)
+        self._family = probes.family if probes.n_kept else -1
+        return self._ask(answers.join_probed, subject, "probe", probes)
+
+    def measure(self, subject: Subject, scales: np.ndarray) -> Measures:
+        self.traffic.add(passes=1)
+        return self._ask(answers.join_measures, subject, "measure", scales)
+
+    def _share_out(self, form: Form) -> int:
+        """Makes shares of at most the memory limit, where their partitions are. Returns a worker's most threads."""
+        holders, n_threads = self.client.who_has(self._parts), self.client.nthreads()
+        packed = pack((self._reading, form))
+        owned, loads = defaultdict(list), Counter[str]()
+        for place, part in enumerate(self._parts):
+            if self._sizes[place]:
+                worker = min(holders.get(part.key) or n_threads or [""], key=loads.__getitem__)
+                owned[worker].append(place)
+                loads[worker] += self._sizes[place]
+        for worker, places in owned.items():
+            where = {"workers": [worker], "allow_other_workers": True, "pure": False}
+            for run in runs(np.take(self._sizes, places) * form.row_bytes, self.budget.limit):
+                parts = (self._parts[place] for place in places[run])
+                self._shares.append(self.client.submit(_Share, packed, n_threads.get(worker, 1), *parts, **where))
+        self.traffic.add(passes=2, bytes_sent=len(packed) * len(self._shares))
+        self._parts = []
+        return max(n_threads.values(), default=1)
+
+    def _ask(self, join: Callable[[Sequence[Any]], Any], subject: Subject, *question: Any) -> Any:
+        is_new = subject is not self._subject
+        self._subject, self._subject_number = subject, self._subject_number + is_new
+        asked, shares = (next(self._numbers), pack(question)), self._shares
+        total: list[Any] = []
+        while shares:
+            futures = self._map(_answer, shares, self._subject_number, pack(subject) if is_new else None, *asked)
+            answered: list[bool] = []
+            for parts in self._gather(futures):
+                answered += map(bool, parts)
+                total = [join([*total, *map(unpack, filter(None, parts))])] if any(parts) else total
+            shares, is_new = [share for share, done in zip(shares, answered, strict=True) if not done], True
+        return total[0]
+
+    def _map(self, task: Callable[..., bytes], data: list[Any], *arguments: Any) -> list[Any]:
+        sent = sum(len(argument) for argument in arguments if isinstance(argument, bytes))
+        self.traffic.add(bytes_sent=sent * len(data))
+        return self.client.map(task, data, *([argument] * len(data) for argument in arguments), pure=False)
+
+    def _gather(self, futures: list[Any]) -> Iterator[list[bytes]]:
+        for span in threads.spans(len(futures), _GATHERED_TOGETHER):
+            parts = self.client.gather(futures[span])
+            self.traffic.add(bytes_sent=sum(map(len, parts)))
+            yield parts
