@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "table(name, packages=(), against=None): see bench/report.py")
+    config.addinivalue_line("markers", "table(name, packages=(), against=None, render=None): see bench/report.py")
     config.option.benchmark_quiet = True  # our own tables follow
 
 

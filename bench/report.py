@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from statistics import geometric_mean
@@ -16,6 +17,7 @@ class Table(NamedTuple):
     name: str
     packages: tuple[str, ...] = ()  # the peers' distributions, for their versions
     against: dict[str, list[str]] | None = None  # ratio columns: a heading and its peers; by default, all peers in one
+    render: Callable | None = None  # from the results to Markdown tables, in place of the usual ones
 
 
 class Case(NamedTuple):
@@ -45,7 +47,9 @@ def render(table, results):
     for case, result in results.items():
         rows.setdefault(case.row, {})[case.contestant] = result
     contestants = sorted(_distinct(case.contestant for case in results), key=lambda name: not name.startswith(OURS))
-    if len(contestants) == 1:
+    if table.render:
+        parts = table.render(results)
+    elif len(contestants) == 1:
         parts = [_figures({row: cells[contestants[0]] for row, cells in rows.items()})]
     else:
         timed = any("seconds" in result for result in results.values())
@@ -68,14 +72,14 @@ def _times(table, rows, contestants):
     seconds = {row: {name: cell.get("seconds") for name, cell in cells.items()} for row, cells in rows.items()}
     ratios = {row: [_ratio(times, group) for group in groups.values()] for row, times in seconds.items()}
     lines = [
-        [row, *(_duration(times.get(name)) for name in contestants), *map(_factor, ratios[row])]
+        [row, *(duration(times.get(name)) for name in contestants), *map(factor, ratios[row])]
         for row, times in seconds.items()
     ]
     if len(rows) > 2 and groups:
         columns = [list(filter(None, column)) for column in zip(*ratios.values(), strict=True)]
         means = [geometric_mean(column) if column else None for column in columns]
-        lines.append(["geometric mean", *[""] * len(contestants), *map(_factor, means)])
-    return _markdown(["", *contestants, *(f"against {group}" for group in groups)], lines)
+        lines.append(["geometric mean", *[""] * len(contestants), *map(factor, means)])
+    return markdown(["", *contestants, *(f"against {group}" for group in groups)], lines)
 
 
 def _ratio(times, peers):
@@ -92,31 +96,31 @@ def _answers(rows, contestants):
         texts = [" / ".join(_figure(answer.get(name, "-")) for name in shown) if answer else "" for answer in answers]
         if shown:
             lines.append([f"{row}: {' / '.join(shown)}".replace("_", " "), *texts])
-    return lines and _markdown(["answer", *contestants], lines)
+    return lines and markdown(["answer", *contestants], lines)
 
 
 def _figures(rows):
     timed = any("seconds" in result for result in rows.values())
     names = _distinct(name for result in rows.values() for name in result["answer"])
     lines = [
-        [row, *[_duration(result.get("seconds"))] * timed, *(_figure(result["answer"].get(name, "")) for name in names)]
+        [row, *[duration(result.get("seconds"))] * timed, *(_figure(result["answer"].get(name, "")) for name in names)]
         for row, result in rows.items()
     ]
-    return _markdown(["", *["time"] * timed, *(name.replace("_", " ") for name in names)], lines)
+    return markdown(["", *["time"] * timed, *(name.replace("_", " ") for name in names)], lines)
 
 
 def _distinct(values):
     return list(dict.fromkeys(values))
 
 
-def _duration(seconds):
+def duration(seconds):
     if seconds is None:
         return ""
     unit, scale = ("s", 1) if seconds >= 0.1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
-def _factor(ratio):
+def factor(ratio):
     return "" if ratio is None else f"**{ratio:,.{2 if ratio < 2 else 1}f}x**"
 
 
@@ -124,6 +128,6 @@ def _figure(value):
     return f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
 
 
-def _markdown(header, lines):
+def markdown(header, lines):
     rule = ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))

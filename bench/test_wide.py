@@ -1,0 +1,376 @@
+"""Every family but the trees, on the untuned shapes of shapes.py, beside its fastest peers."""
+
+import functools
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn import metrics
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+
+import fastmine
+from bench import shapes, sweep
+from bench.sweep import Contestant, Task
+
+ALL = list(sweep.SHAPES)
+SIZES = ["100 array", "10k array", "100k array", "1M array"]
+FORMS = [*SIZES, "100 pandas", "1M pandas", "100 polars", "1M polars", "float32", "Fortran order"]
+PEERS = {"scikit-learn": "sklearn", "oneDAL": "sklearnex"}
+N_QUERIES = 1000
+
+
+def all_but(*names):
+    return [name for name in ALL if name not in names]
+
+
+def find(path):
+    module, _, name = path.rpartition(".")
+    return getattr(pytest.importorskip(module), name)
+
+
+def has_text(X):
+    return isinstance(X, pd.DataFrame) and X.select_dtypes(exclude="number").shape[1] > 0
+
+
+def has_holes(X):
+    return isinstance(X, np.ndarray) and np.isnan(X[:100]).any()
+
+
+def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, together=False, **options):
+    """The steps of an estimator. A peer gets means for holes and codes for text, on its own clock."""
+
+    def steps(sample):
+        X, y, model = sample.X, sample.target if numeric else sample.labels, find(path)(**options)
+        X = prepare(X) if prepare else X
+        if "n_jobs" in options and len(y) < 1000 and not path.startswith("fastmine"):
+            model.set_params(n_jobs=None)  # its threads would take longer to start than the work
+        weights = {} if sample.weights is None else {"sample_weight": sample.weights}
+        if not path.startswith("fastmine") and (has_text(X) or has_holes(X)):
+            model = make_pipeline(FunctionTransformer(shapes.as_numbers) if has_text(X) else SimpleImputer(), model)
+        asked = X if queries is None else X[:queries]
+        if has_text(X) and queries and not path.startswith("fastmine"):  # the codes of a part would differ
+            model, X, asked = model[-1], shapes.as_numbers(X), shapes.as_numbers(X)[:queries]
+        fit, answer = lambda: model.fit(X, y, **weights), lambda: getattr(model, use)(asked)
+        return {f"fit and {use}": lambda: (fit(), answer()), use: answer} if together else {"fit": fit, use: answer}
+
+    return steps
+
+
+def alike(module, name, most_cells=np.inf, peers=PEERS, **options):
+    """Our estimator, and those of the same name."""
+    theirs = {peer: Contestant(learner(f"{PEERS[peer]}.{module}.{name}", **options), most_cells) for peer in peers}
+    return theirs | ours(name, **options)
+
+
+def ours(name, **options):
+    return {"fastmine": Contestant(learner(f"fastmine.{name}", **options))}
+
+
+def calls(**by_contestant):
+    """Contestants from functions of a sample that give their steps."""
+    return {name.replace("_", "-"): Contestant(steps) for name, steps in by_contestant.items()}
+
+
+def accuracy(sample, answer):
+    return np.mean((answer.argmax(axis=1) if answer.ndim == 2 else answer) == sample.labels[: len(answer)])
+
+
+def r_squared(sample, answer):
+    return metrics.r2_score(sample.target[: len(answer)], answer, sample_weight=sample.weights)
+
+
+# Neighbours
+
+
+def word_counts(X):
+    """As many rows, of 10,000 columns, of which about 20 are set in each row, the first columns most often."""
+    columns = (10_000 * np.random.default_rng(0).random(X.shape) ** 3).astype(int)
+    rows = np.arange(len(X)).repeat(X.shape[1])
+    return sparse.csr_matrix((np.abs(X).ravel(), (rows, columns.ravel())), (len(X), 10_000))
+
+
+def one_hot(X):
+    """Rows of which nearly all pairs are equally far apart."""
+    return np.eye(200)[np.random.default_rng(0).integers(200, size=(len(X), 2))].reshape(len(X), -1)
+
+
+def neighbors(name="KNeighborsClassifier", **options):
+    return alike("neighbors", name, together=True, **{"queries": N_QUERIES, "n_jobs": -1} | options)
+
+
+def searches(**options):
+    return neighbors("NearestNeighbors", peers=["scikit-learn"], **options)
+
+
+NEIGHBORS = {
+    "neighbours": Task(all_but("weights"), neighbors(), accuracy, 0.15),
+    "neighbours' mean": Task(SIZES[:3], neighbors("KNeighborsRegressor", numeric=True), r_squared, 1e-9),
+    "radius": Task([*SIZES[:3], "heavy ties"], searches(use="radius_neighbors", radius=1.5)),
+    "Manhattan": Task([*SIZES[:3], "heavy ties"], searches(use="kneighbors", p=1, queries=200)),
+    "Chebyshev": Task([*SIZES[:3], "heavy ties"], searches(use="kneighbors", p=np.inf, queries=200)),
+    "sparse": Task(SIZES[:2], searches(use="kneighbors", prepare=word_counts)),
+    "sparse cosine": Task(SIZES[:2], searches(use="kneighbors_graph", prepare=word_counts, metric="cosine")),
+    "equidistant": Task(SIZES[1:2], neighbors(prepare=one_hot)),
+}
+
+
+# Bayes
+
+
+def in_categories(X):
+    """Five categories a column."""
+    codes = np.floor(np.clip(np.asarray(X) + 2.5, 0, 4))
+    return pd.DataFrame(
+        {
+            f"x{number}": pd.Categorical.from_codes(np.nan_to_num(column, nan=-1).astype(np.int8), list("abcde"))
+            for number, column in enumerate(codes.T)
+        }
+    )
+
+
+def in_codes(X):
+    return np.column_stack([column.cat.codes for _, column in in_categories(X).items()]).astype(np.int64)
+
+
+def network_by_fastmine(sample):
+    frame = in_categories(sample.X).assign(y=pd.Categorical(sample.labels.astype(str)))
+    network, evidence = fastmine.BayesianNetwork.learn(frame[:1000]), frame.drop(columns="y")[:N_QUERIES]
+    return {
+        "learn": lambda: fastmine.BayesianNetwork.learn(frame),
+        "fit": lambda: network.fit(frame, prior=1, max_iter=3),
+        "sample": lambda: network.sample(len(frame), random_state=0),
+        "log_likelihood": lambda: network.log_likelihood(frame),
+        "query_many": lambda: network.query_many("y", evidence),
+    }
+
+
+def network_by_pyagrum(sample):
+    gum = pytest.importorskip("pyagrum")
+    gum.setNumberOfThreads(joblib.cpu_count())
+    if has_holes(sample.X):
+        pytest.skip("it learns no structure from holes")
+    frame = in_categories(sample.X).assign(y=pd.Categorical(sample.labels.astype(str)))
+    reader = gum.BNLearner(frame)  # not timed: it goes through a CSV file
+    network = reader.useGreedyHillClimbing().useScoreBIC().useSmoothingPrior(1).learnBN()
+    engine, rows = gum.LazyPropagation(network), frame.drop(columns="y")[:N_QUERIES].to_dict("records")
+    engine.addTarget("y")
+    engine.setNumberOfThreads(1)
+    return {
+        "learn": reader.learnBN,
+        "fit": lambda: reader.learnParameters(network.dag()),
+        "sample": lambda: gum.BNDatabaseGenerator(network).drawSamples(len(frame)),
+        "query_many": lambda: [(engine.setEvidence(row), engine.posterior("y")[0]) for row in rows],
+    }
+
+
+BAYES = {
+    "naive Bayes": Task(
+        ALL,
+        {"scikit-learn": Contestant(learner("sklearn.naive_bayes.GaussianNB", use="predict_proba"), 1e7)}
+        | ours("NaiveBayesClassifier", use="predict_proba"),
+        accuracy,
+        0.03,
+    ),
+    "naive Bayes on categories": Task(
+        [*SIZES, "2,000 columns", "200 classes", "1% class", "heavy ties", "sorted", "weights"],
+        {"scikit-learn": Contestant(learner("sklearn.naive_bayes.CategoricalNB", prepare=in_codes))}
+        | ours("NaiveBayesClassifier", prepare=in_categories),
+        accuracy,
+        0.03,
+    ),
+    "network classifier": Task(all_but("weights", "2,000 columns"), ours("BayesianNetworkClassifier")),
+    "network": Task(
+        [*SIZES, "200 classes", "heavy ties"],
+        {"pyAgrum": Contestant(network_by_pyagrum, 2e6), "fastmine": Contestant(network_by_fastmine)},
+    ),
+}
+
+
+# Least squares and metrics
+
+
+def inference_by_fastmine(sample):
+    model = fastmine.LinearRegression()
+    return {
+        "fit and summary": lambda: model.fit(sample.X, sample.target, sample.weights).summary(),
+        "intervals": lambda: model.predict_interval(sample.X),
+    }
+
+
+def inference_by_statsmodels(sample):
+    api, fitted = pytest.importorskip("statsmodels.api"), []
+    kind = api.OLS if sample.weights is None else functools.partial(api.WLS, weights=sample.weights)
+
+    def fit():
+        fitted[:] = [kind(sample.target, api.add_constant(np.asarray(sample.X))).fit()]
+        return fitted[0].conf_int(), fitted[0].pvalues, fitted[0].f_pvalue, fitted[0].rsquared_adj
+
+    return {
+        "fit and summary": fit,
+        "intervals": lambda: fitted[0].get_prediction(api.add_constant(np.asarray(sample.X))).conf_int(obs=True),
+    }
+
+
+def parabola(library):
+    def steps(sample):
+        squares = FunctionTransformer(lambda X: np.hstack([np.asarray(X), np.square(np.asarray(X))]))
+        model = make_pipeline(squares, find(f"{library}.linear_model.LinearRegression")())
+        return {"fit": lambda: model.fit(sample.X, sample.target), "predict": lambda: model.predict(sample.X)}
+
+    return Contestant(steps, 2e6)
+
+
+def indicators_by_scikit_learn(sample):
+    model = make_pipeline(OneHotEncoder(drop="first"), find("sklearn.linear_model.LinearRegression")())
+    X = in_codes(sample.X)
+    return {"fit": lambda: model.fit(X, sample.target), "predict": lambda: model.predict(X)}
+
+
+def errors(relative_squared, relative_absolute):
+    def steps(sample):
+        truth, guess, options = sample.target, sample.target[::-1].copy(), {"sample_weight": sample.weights}
+        if not isinstance(sample.X, np.ndarray):
+            truth, guess = sample.X["x0"], sample.X["x1"]
+        return {
+            "squared": lambda: relative_squared(truth, guess, **options),
+            "absolute": lambda: relative_absolute(truth, guess, **options),
+        }
+
+    return steps
+
+
+def absolute_by_scikit_learn(truth, guess, sample_weight):
+    mean = np.full(len(truth), np.average(np.asarray(truth), weights=sample_weight))
+    error, reference = (metrics.mean_absolute_error(truth, y, sample_weight=sample_weight) for y in (guess, mean))
+    return error / reference
+
+
+NUMERIC = all_but("200 classes", "1% class", "10,000 levels")
+LEAST_SQUARES = {
+    "least squares": Task(NUMERIC, alike("linear_model", "LinearRegression", numeric=True), r_squared, 1e-6),
+    "least squares' tests": Task(
+        [*SIZES, "100 pandas", "weights"],
+        {"statsmodels": Contestant(inference_by_statsmodels, 4e5), "fastmine": Contestant(inference_by_fastmine)},
+    ),
+    "positive least squares": Task(
+        SIZES[:3], alike("linear_model", "LinearRegression", peers=["scikit-learn"], numeric=True, positive=True)
+    ),
+    "least squares on categories": Task(
+        SIZES,
+        {"scikit-learn": Contestant(indicators_by_scikit_learn, 4e5)}
+        | ours("LinearRegression", numeric=True, prepare=in_categories),
+        r_squared,
+        1e-6,
+    ),
+    "parabola": Task(
+        FORMS,
+        {peer: parabola(library) for peer, library in PEERS.items()} | ours("CurveRegression", numeric=True),
+        r_squared,
+        1e-6,
+    ),
+    "relative error": Task(
+        [*FORMS[:-2], "weights"],
+        calls(
+            scikit_learn=errors(metrics.r2_score, absolute_by_scikit_learn),
+            fastmine=errors(fastmine.metrics.relative_squared_error, fastmine.metrics.relative_absolute_error),
+        ),
+    ),
+}
+
+
+# Forecasting: every column is a series
+
+
+def averages_by_fastmine(sample):
+    forecast = fastmine.forecast
+    return {
+        "moving": lambda: forecast.moving_average(sample.X, 10),
+        "exponential": lambda: forecast.exponential_average(sample.X, 0.3),
+    }
+
+
+def averages_by_pandas(sample):
+    frame = pd.DataFrame(np.asarray(sample.X))
+    return {
+        "moving": lambda: frame.rolling(10, min_periods=1).mean(),
+        "exponential": lambda: frame.ewm(alpha=0.3, adjust=False, ignore_na=True).mean(),
+    }
+
+
+def averages_by_polars(sample):
+    pl = pytest.importorskip("polars")
+    frame = pl.from_numpy(np.asfortranarray(sample.X)).fill_nan(None)
+    return {
+        "moving": lambda: frame.select(pl.all().rolling_mean(10, min_samples=1)),
+        "exponential": lambda: frame.select(pl.all().ewm_mean(alpha=0.3, adjust=False, ignore_nulls=True)),
+    }
+
+
+def forecasters_by_fastmine(sample):
+    def run(name):
+        return lambda: getattr(fastmine.forecast, name)().fit(sample.X).forecast_interval(10)
+
+    return {name: run(name) for name in ("MovingAverage", "Brown", "ExponentialSmoothing", "Holt")}
+
+
+def forecasters_by_statsmodels(sample):
+    """One series of the 20. It is credited with a perfect use of all cores for the rest."""
+    smoothers, series = pytest.importorskip("statsmodels.tsa.holtwinters"), np.asarray(sample.X, float)[:, 0]
+    if has_holes(series):
+        pytest.skip("it takes no holes")
+
+    def run(kind):
+        return lambda: kind(series, initialization_method="estimated").fit().forecast(10)
+
+    return {"ExponentialSmoothing": run(smoothers.SimpleExpSmoothing), "Holt": run(smoothers.Holt)}
+
+
+FORECASTING = {
+    "average": Task(
+        [*FORMS, "2,000 columns", "30% holes"],
+        calls(pandas=averages_by_pandas, Polars=averages_by_polars, fastmine=averages_by_fastmine),
+    ),
+    "forecast": Task(
+        [*SIZES[:3], "100 pandas", "100 polars", "30% holes"],
+        {
+            "statsmodels": Contestant(forecasters_by_statsmodels, 2e5, 20 / joblib.cpu_count()),
+            "fastmine": Contestant(forecasters_by_fastmine),
+        },
+    ),
+}
+
+
+# Evolution
+
+
+def operon(sample):
+    symbols = "add,sub,mul,div,square,sqrt,sin,cos,constant,variable"
+    options = {"allowed_symbols": symbols, "generations": 10, "n_threads": joblib.cpu_count(), "random_state": 0}
+    return learner("pyoperon.sklearn.SymbolicRegressor", numeric=True, prepare=np.asfortranarray, **options)(sample)
+
+
+UNWEIGHTED = [*SIZES, "1M pandas", "2,000 columns", "heavy ties", "30% holes", "10,000 levels"]
+EVOLUTION = {
+    "formula": Task(
+        UNWEIGHTED,
+        {"Operon": Contestant(operon, 2e6)} | ours("SymbolicRegressor", numeric=True, generations=10, random_state=0),
+    ),
+    "rule list": Task([*UNWEIGHTED, "200 classes", "1% class"], ours("GeneticRuleClassifier", random_state=0)),
+    "classifier system": Task([*UNWEIGHTED, "200 classes"], ours("ClassifierSystem", n_steps=10_000, random_state=0)),
+    "column weights": Task(
+        UNWEIGHTED, ours("GeneticFeatureWeighter", queries=N_QUERIES, generations=2, random_state=0)
+    ),
+}
+
+TASKS = NEIGHBORS | BAYES | LEAST_SQUARES | FORECASTING | EVOLUTION
+PACKAGES = ("scikit-learn", "scikit-learn-intelex", "statsmodels", "pyagrum", "pandas", "polars", "pyoperon")
+
+
+@pytest.mark.table("wide", packages=PACKAGES, render=sweep.render)
+@sweep.cases(TASKS)
+def test_wide(measure, shrink, task, shape, contestant):
+    sweep.run(measure, shrink, TASKS[task], shape, contestant)
