@@ -10,7 +10,7 @@ import pytest
 from bench.measure import in_fresh_process
 from fastmine import RainForestClassifier
 from fastmine.datasets import make_agrawal
-from fastmine.large.generating import write_agrawal
+from fastmine.large.study.generating import write_agrawal
 
 DEPTH = 12
 UNSEEN = 100_000  # rows
