@@ -24,6 +24,7 @@ _PART_ROWS = 1 << 17  # smaller row groups are read together
 _READ_AHEAD = 1 << 16  # bytes of a column
 _PAGES = 3 << 20  # what reading a column holds: a page, packed and unpacked, and a dictionary
 _COPIES = 3  # of a batch: Arrow's, pandas's and the encoded one
+_MOST_TEXT = 1 << 25  # bytes that are parsed at once
 _BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
 
 
@@ -150,7 +151,7 @@ def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, 
 
 def text_frames(path: Path, budget: Budget, reading: dict[str, Any]) -> Iterator[pd.DataFrame]:
     size = batch_bytes(budget)
-    batches = read_batches(path, batch_bytes=size, **reading)
+    batches = read_batches(path, batch_bytes=min(budget.limit // 16 + 1, _MOST_TEXT), **reading)
     with progress("reading", batches.n_rows) as advance:
         for frame in batches:
             for rows in spans(len(frame), size // (8 * max(1, frame.shape[1]))):

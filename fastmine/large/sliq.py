@@ -1,5 +1,6 @@
 """SLIQ (Mehta, Agrawal and Rissanen, 1996): the lists stay as they were sorted, and a class list tracks the rows."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -52,49 +53,66 @@ class _Sliq(ListBuilder):
         labels <<= 1
         labels |= 1 << slot_shift
         self.classes = ClassList(labels, slot_shift, sorted_lists.rank_shift)
-        self.found = np.empty((self.n_threads, self.chunk), labels.dtype)
-        self.length = len(labels)  # of each list
+        self._set_length(len(labels), 1)
+
+    def _set_length(self, length: int, n_open: int) -> None:
+        """A pass notes each chunk's first rank, and the first and last chunk of each node."""
+        self.length, self.chunks = length, threads.spans(length, self.chunk)
+        self.fences = np.zeros((len(self.columns), len(self.chunks)), np.int32)
+        self.extents = np.full((len(self.columns), 2, n_open), len(self.chunks), np.int32)
 
     def pieces(self, column: int, slots: slice, thread: int) -> Iterator[Pieces]:
-        ends, out = np.zeros(slots.stop - slots.start + 2, np.int64), self.buffers[thread, self.chunk :]
-        for span in threads.spans(self.length, self.chunk):
+        starts, (first, last) = np.zeros(slots.stop - slots.start + 1, np.int64), self.extents[column, :, slots]
+        _, found, out = self.buffers[thread].reshape(3, -1)
+        for index, span in enumerate(self.chunks):
             words = self.read(column, span, thread)
-            kernels.deal(self.classes, words, slots.start, self.found[thread], ends[1:], out)
-            present = np.flatnonzero(ends[1:-1] > ends[:-2])
-            starts = np.append(ends[present], ends[-2])
-            yield Pieces(out, present, starts, kernels.SLIQ_RANK_SHIFT, (1 << kernels.SLIQ_RANK_SHIFT) - 1)
+            kernels.deal(self.classes, words, slots.start, found, starts, out)
+            present = np.flatnonzero(starts[1:] > starts[:-1])
+            self.fences[column, index] = words[0] >> self.sorted.rank_shift
+            first[present], last[present] = np.minimum(first[present], index), index
+            bounds = np.append(starts[present], starts[-1])
+            yield Pieces(out, present, bounds, kernels.SLIQ_RANK_SHIFT, (1 << kernels.SLIQ_RANK_SHIFT) - 1)
 
     def share_read(self, slots: slice) -> float:
         return self.length / self.sorted.n_rows
 
     def follow(self, parents: np.ndarray, children: np.ndarray, rows: np.ndarray) -> None:
-        """A pass over the winning lists tells each row's side."""
+        """The winning lists mark the rows of one side of each split, which tells every row its child."""
         entries, slot_shift, _ = self.classes
-        columns = np.append(LEAF, np.where((children >= 0).any(axis=1), parents["column"], LEAF))
-        winners, branches = np.unique(columns)[1:].tolist(), self.frontier.branches
-
-        def note(task: tuple[int, slice], thread: int) -> Iterator[None]:
-            splits_here = columns == task[0]
-            for span in threads.spans(task[1].stop - task[1].start, self.chunk):
-                words = self.read(task[0], slice(task[1].start + span.start, task[1].start + span.stop), thread)
-                yield kernels.note_sides(self.classes, words, splits_here, parents, branches, self.found[thread])
-
-        parts = threads.spans(self.length, -(-self.length // self.n_threads))
-        drive(note, [(column, part) for column in winners for part in parts], self.n_threads)
-        self.job.traffic.add(passes=len(winners) / len(self.columns) * self.share_read(slice(0)))
-        flat = np.append([0, 0], children + 1)
+        columns = np.where((children >= 0).any(axis=1), parents["column"], LEAF)
+        sides = np.zeros(len(parents), np.int8)
+        for column in np.unique(columns[columns != LEAF]):
+            won = np.flatnonzero(columns == column)
+            sides[won], chunks = self._cheaper_sides(column, won, parents[won])
+            marked_side = np.append(-1, np.where(columns == column, sides, -1)).astype(np.int8)
+            drive(functools.partial(self._mark, column, marked_side, parents), chunks, self.n_threads)
+            self.job.traffic.add(passes=sum(s.stop - s.start for s in chunks) / len(self.columns) / len(entries))
+        by_mark = np.append([0, 0], np.where(sides[:, None], children, children[:, ::-1]) + 1)
         spans = threads.spans(len(entries), _DESCENDING_ROWS)
-        threads.run(lambda span: kernels.descend(entries[span], slot_shift, flat), spans, self.n_threads)
-        if 2 * rows.sum() <= self.length:
+        threads.run(lambda span: kernels.descend(entries[span], slot_shift, by_mark), spans, self.n_threads)
+        shrinks = 2 * rows.sum() <= self.length
+        if shrinks:
             drive(self._condense, range(len(self.columns)), self.n_threads)
             self.job.traffic.add(passes=self.share_read(slice(0)))
-            self.length = int(rows.sum())
+        self._set_length(int(rows.sum()) if shrinks else self.length, len(rows))
+
+    def _cheaper_sides(self, column: int, slots: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, list[slice]]:
+        """The side of each split that spans less of its list, and the chunks that hold those."""
+        first, last = self.extents[column][:, slots]
+        cut = (np.searchsorted(self.fences[column], nodes["threshold"], "right") - 1).clip(first, last)
+        sides, plain = last - cut < cut - first, (nodes["n_branches"] == 0) & (nodes["holes_side"] < 0)
+        first, last = np.where(plain & sides, cut, first), np.where(plain & ~sides, cut, last)
+        opened, closed = (np.bincount(ends, minlength=len(self.chunks) + 1) for ends in (first, last + 1))
+        return sides, [self.chunks[index] for index in np.flatnonzero(np.cumsum(opened - closed))]
+
+    def _mark(self, column: int, sides: np.ndarray, parents: np.ndarray, span: slice, thread: int) -> Iterator[None]:
+        yield kernels.mark_rows(self.classes, self.read(column, span, thread), sides, parents, self.frontier.branches)
 
     def _condense(self, column: int, thread: int) -> Iterator[None]:
         """Drops the rows of finished leaves from a list."""
         entries, slot_shift, rank_shift = self.classes
         n_kept = 0
-        for span in threads.spans(self.length, self.chunk):
+        for span in self.chunks:
             words = self.read(column, span, thread)
             kept = words[entries.take(words & (1 << rank_shift) - 1) >= 1 << slot_shift]
             yield self.sorted.lists[column].write(n_kept, kept)

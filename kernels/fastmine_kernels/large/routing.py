@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.intrinsics import prefetch
 from fastmine_kernels.jit import inline, int64, kernel
 
 _MARKED = -(2**63)  # the spare bit of a word
 SLIQ_RANK_SHIFT = 16  # in the pieces that `deal` makes
+MAX_DEALT = 1 << 20  # words at once, as `found` packs a group, a place in it and a class
+_AHEAD = 48
 
 
 @inline
@@ -28,7 +31,7 @@ def _goes_right(node: Any, branches: np.ndarray, rank: int) -> int:
 
 
 class ClassList(NamedTuple):
-    """SLIQ's entry for each row: its node's slot plus 1 (0 in a finished leaf), its class, and its next side."""
+    """SLIQ's entry for each row: its node's slot plus 1 (0 in a finished leaf), its class, and a mark."""
 
     entries: np.ndarray
     slot_shift: int
@@ -36,61 +39,56 @@ class ClassList(NamedTuple):
 
 
 @inline
-def _look_up(classes: ClassList, words: np.ndarray, found: np.ndarray) -> None:
-    """A loop of its own, so that many cache misses overlap."""
+def _look_up(classes: ClassList, words: np.ndarray, index: int) -> int:
+    """A word's entry. Most of SLIQ's time is the wait for these, so later ones are fetched meanwhile."""
     row_mask = (1 << classes.rank_shift) - 1
-    for index in range(len(words)):
-        found[index] = classes.entries[np.uint64(words[index] & row_mask)]
+    prefetch(classes.entries, words[np.uint64(min(index + _AHEAD, len(words) - 1))] & row_mask)
+    return int64(classes.entries[np.uint64(words[np.uint64(index)] & row_mask)])
 
 
 @kernel()
 def deal(
-    classes: ClassList, words: np.ndarray, first_slot: int, found: np.ndarray, ends: np.ndarray, out: np.ndarray
+    classes: ClassList, words: np.ndarray, first_slot: int, found: np.ndarray, starts: np.ndarray, out: np.ndarray
 ) -> None:
     """Groups words by node, keeping their order, and gives them their classes.
 
-    `ends` receives the end of each slot's group, from `first_slot` on. Its last group is that of all other nodes.
+    `starts` receives the start of each slot's group, from `first_slot` on. Its last group is that of all other nodes.
     """
-    _look_up(classes, words, found)
-    shift, others, class_mask = classes.slot_shift, np.uint64(len(ends) - 1), (1 << classes.slot_shift - 1) - 1
-    ends[:] = 0
+    shift, others, class_mask = classes.slot_shift, np.uint64(len(starts) - 1), (1 << classes.slot_shift - 1) - 1
+    starts[:] = 0
     for index in range(len(words)):
-        ends[min(np.uint64((int64(found[index]) >> shift) - 1 - first_slot), others)] += 1
-    start = 0
-    for group in range(len(ends)):
-        ends[group], start = start, start + ends[group]
-    for index in range(len(words)):
-        entry = int64(found[index])
+        entry = _look_up(classes, words, index)
         own = min(np.uint64((entry >> shift) - 1 - first_slot), others)
-        out[np.uint64(ends[own])] = words[index] >> classes.rank_shift << SLIQ_RANK_SHIFT | entry >> 1 & class_mask
-        ends[own] += 1
+        found[index] = int64(own) << 36 | starts[own] << SLIQ_RANK_SHIFT | entry >> 1 & class_mask
+        starts[own] += 1
+    start = 0
+    for group in range(len(starts)):
+        starts[group], start = start, start + starts[group]
+    for index in range(len(words)):
+        place = starts[np.uint64(found[index] >> 36)] + (found[index] >> SLIQ_RANK_SHIFT & MAX_DEALT - 1)
+        out[np.uint64(place)] = words[index] >> classes.rank_shift << SLIQ_RANK_SHIFT | found[index] & class_mask
 
 
 @kernel()
-def note_sides(
-    classes: ClassList,
-    words: np.ndarray,
-    splits_here: np.ndarray,
-    nodes: np.ndarray,
-    branches: np.ndarray,
-    found: np.ndarray,
+def mark_rows(
+    classes: ClassList, words: np.ndarray, marked_side: np.ndarray, nodes: np.ndarray, branches: np.ndarray
 ) -> None:
-    """Sets the side of the rows whose nodes split on this list. `splits_here` is by slot plus 1."""
-    _look_up(classes, words, found)
+    """Marks the rows that go to their node's `marked_side`. That is by slot plus 1, and -1 if another list splits it."""
     count = np.uint64(0)
     for index in range(len(words)):
-        entry = found[index]
-        words[count], found[count] = words[index], entry
-        count += np.uint64(splits_here[np.uint64(entry >> classes.slot_shift)])
+        entry = _look_up(classes, words, index)
+        words[count] = words[index]
+        count += np.uint64(marked_side[np.uint64(entry >> classes.slot_shift)] >= 0)
     for index in range(count):
-        word, entry = words[index], int64(found[index])
-        side = _goes_right(nodes[(entry >> classes.slot_shift) - 1], branches, word >> classes.rank_shift)
-        classes.entries[np.uint64(word & (1 << classes.rank_shift) - 1)] = entry | side
+        row = np.uint64(words[index] & (1 << classes.rank_shift) - 1)
+        number = int64(classes.entries[row]) >> classes.slot_shift
+        side = _goes_right(nodes[number - 1], branches, words[index] >> classes.rank_shift)
+        classes.entries[row] |= side == marked_side[number]
 
 
 @kernel()
 def descend(entries: np.ndarray, slot_shift: int, children: np.ndarray) -> None:
-    """Moves rows to their children. Those are flat, by slot plus 1 and side, and are slots plus 1 themselves."""
+    """Moves rows to their children. Those are flat, by slot plus 1 and mark, and are slots plus 1 themselves."""
     kept = (1 << slot_shift) - 2
     for row in range(len(entries)):
         entry = int64(entries[row])
