@@ -1,0 +1,93 @@
+"""Reading CSV beside bare Arrow, and `fastmine fit` on 1 GB of it."""
+
+import functools
+import subprocess
+import sys
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+
+import fastmine
+from bench.measure import in_fresh_process
+
+ROOT = Path(__file__).parent.parent
+FOLDER = ROOT / ".benchmarks" / "files"
+ROWS = {"1 GB of numbers": 21_000_000, "numbers": 2_000_000, "decimal commas": 2_000_000}
+ROWS |= {"text, dates and holes": 1_200_000, "784 columns": 35_000}
+BARE_FIT = """
+import json, time, fastmine, pyarrow.csv
+X, y = fastmine.datasets.make_agrawal(20_000, random_state=0)
+tree = fastmine.DecisionTreeClassifier(max_depth={depth}).fit(X, y)
+start = time.perf_counter()
+X = pyarrow.csv.read_csv({path!r}).to_pandas()
+read = time.perf_counter() - start
+y = X.pop("group")
+tree.fit(X, y)
+print(json.dumps([read, time.perf_counter() - start - read, tree.get_n_leaves()]))
+"""
+
+
+def columns(workload, n_rows):
+    random = np.random.default_rng(0)
+    if "columns" in workload:
+        return {f"pixel{index}": random.integers(256, size=n_rows) for index in range(784)}
+    if "text" in workload:
+        return {
+            "user": np.char.add("u", random.integers(10**7, size=n_rows).astype(str)),
+            "time": random.integers(10**9, 17 * 10**8, n_rows).astype("M8[s]"),
+            "city": random.choice(["New York", "Köln", "Rio, BR"], n_rows),
+            "member": random.random(n_rows) < 0.5,
+            "share": pa.array(random.random(n_rows), mask=random.random(n_rows) < 0.1),
+            "amount": random.normal(size=n_rows),
+        }
+    X, y = fastmine.datasets.make_agrawal(n_rows, 7, random_state=0)
+    return dict(X.round(2).assign(group=y).items())
+
+
+def csv_file(workload, shrink):
+    path = FOLDER / f"{workload} {shrink}.csv"
+    if not path.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        draft, table = path.with_suffix(".tmp"), pa.table(columns(workload, ROWS[workload] // shrink))
+        quoting = "needed" if "text" in workload else "none"
+        pyarrow.csv.write_csv(table, draft, pyarrow.csv.WriteOptions(quoting_style=quoting))
+        if "commas" in workload:
+            draft.write_bytes(draft.read_bytes().translate(bytes.maketrans(b",.", b";,")))
+        draft.rename(path)
+    return path
+
+
+@pytest.mark.table("files-read", packages=("pyarrow",))
+@pytest.mark.parametrize("contestant", ["Arrow", "fastmine"])
+@pytest.mark.parametrize("workload", list(ROWS)[1:])
+def test_read(measure, shrink, workload, contestant):
+    path, (separator, decimal) = csv_file(workload, shrink), ";," if "commas" in workload else ",."
+
+    def bare():
+        options = pyarrow.csv.ParseOptions(delimiter=separator), pyarrow.csv.ConvertOptions(decimal_point=decimal)
+        return pyarrow.csv.read_csv(path, None, *options).to_pandas()
+
+    frame = measure(bare if contestant == "Arrow" else lambda: fastmine.read_table(path))
+    assert frame.select_dtypes("number").equals(bare().select_dtypes("number"))
+
+
+@pytest.mark.table("files-fit", packages=("pyarrow",))
+@pytest.mark.parametrize("contestant", ["Arrow, then a warm fit", "fastmine"])
+@pytest.mark.parametrize("tree", ["full tree", "depth 6"])
+def test_fit(measure, shrink, tmp_path, tree, contestant):
+    path, depth = csv_file("1 GB of numbers", shrink), 6 if "6" in tree else None
+    if contestant != "fastmine":
+        read, fit, leaves = min(in_fresh_process(BARE_FIT.format(path=str(path), depth=depth)) for _ in range(2))
+        measure.took(read + fit)
+        measure.answer(leaves=leaves, reading=f"{read:.1f} s")
+        return
+    command = ["fit", path, "-t", "group", "-p", f"max_depth={depth}", "-o", tmp_path / "tree.fm"]
+    run = functools.partial(subprocess.run, [sys.executable, "-m", "fastmine", *command], check=True, cwd=ROOT)
+    measure.took(min(timeit.repeat(run, number=1, repeat=2)))
+    measure.answer(leaves=fastmine.load(tmp_path / "tree.fm").get_n_leaves())
+    if bare := measure.of("Arrow, then a warm fit"):
+        assert measure.result["answer"]["leaves"] == bare["leaves"]
