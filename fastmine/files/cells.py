@@ -55,6 +55,11 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     )
 
 
+def _iso_dates(cells: pa.Array) -> pa.Array:
+    zoned = matches(cells[:_PROBED_ROWS], dates.OFFSET).any()
+    return cells.cast(pa.timestamp("us", "UTC" if zoned else None))
+
+
 class Reader:
     """Reads trimmed cells as the kind that is `asked` for, or else as what they all are."""
 
@@ -129,7 +134,7 @@ class Reader:
             for part in (cells[:_PROBED_ROWS], cells):  # a cast is slow to fail
                 if layout(part)[1].max(initial=0) > ord(":"):  # every spelling of a hole has such a byte
                     part = blanked(part, MISSING)
-                values = self._plain_numbers(part) if self.shortcut == "number" else part.cast(pa.timestamp("us"))
+                values = self._plain_numbers(part) if self.shortcut == "number" else _iso_dates(part)
         except pa.ArrowInvalid:
             return None
         return values

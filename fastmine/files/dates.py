@@ -14,7 +14,7 @@ TIME_SHAPE = (
     r"(?i)^(([01]?\d|2[0-3]):[0-5]\d|24:00|(-?\d+ days?,? \+?)?\d+:[0-5]\d:[0-5]\d(\.\d+)?|"
     r"(0?[1-9]|1[0-2]):[0-5]\d(:[0-5]\d)? ?[ap]m)$"
 )
-ISO, _ISO_ZONED = "ISO8601", "ISO8601 with an offset"
+ISO, ISO_ZONED = "ISO8601", "ISO8601 with an offset"
 _DAYS = [
     *(mark.join(order) for mark in "/-." for y in ("%Y", "%y") for order in (("%d", "%m", y), ("%m", "%d", y))),
     *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
@@ -22,7 +22,7 @@ _DAYS = [
 ]
 _MONTHS = ["%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%B-%Y"]
 _TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S"]
-_OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 
 
 def readings(cells: pd.Series, given_format: str | None) -> dict[str, pd.Series]:
@@ -33,15 +33,15 @@ def readings(cells: pd.Series, given_format: str | None) -> dict[str, pd.Series]
         probes = cells[~iso].iloc[[0, (~iso).sum() // 2, -1]].unique()
         known = [day + time for day in formats or _DAYS for time in _TIMES] + ([] if formats else _MONTHS)
         formats += [form for form in known if any(_fits(probe, form) for probe in probes)]
-    formats += [ISO, _ISO_ZONED] if iso.any() else []
+    formats += [ISO, ISO_ZONED] if iso.any() else []
     found = {form: parse(cells, form) for form in formats}
     return dict(sorted(found.items(), key=lambda reading: reading[1].isna().sum()))
 
 
 def parse(cells: pd.Series, form: str, first_year: int | None = None) -> pd.Series:
     """With `first_year`, years of two digits lie in the hundred years from that one on."""
-    if form in (ISO, _ISO_ZONED):
-        fit = cells.str.match(r"\d{4}-\d\d?-\d") & (cells.str.contains(_OFFSET) == (form == _ISO_ZONED))
+    if form in (ISO, ISO_ZONED):
+        fit = cells.str.match(r"\d{4}-\d\d?-\d") & (cells.str.contains(OFFSET) == (form == ISO_ZONED))
         cells = cells.where(fit).str.replace(" UTC", "Z")
         return pd.to_datetime(cells, format=ISO, errors="coerce", utc=is_zoned(form))
     dates = pd.to_datetime(cells, format=form, errors="coerce", utc=is_zoned(form))
@@ -53,7 +53,7 @@ def parse(cells: pd.Series, form: str, first_year: int | None = None) -> pd.Seri
 
 
 def is_zoned(form: str) -> bool:
-    return form == _ISO_ZONED or "%z" in form.lower()
+    return form == ISO_ZONED or "%z" in form.lower()
 
 
 def durations(cells: pd.Series) -> pd.Series:

@@ -3,6 +3,7 @@
 import csv
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow.csv
 
 from fastmine.files import header
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
-from fastmine.files.opening import Source, as_csv
+from fastmine.files.opening import Source, as_csv, as_utf8
 from fastmine.files.strings import SAMPLE_ROWS, characters, matches, trimmed
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
@@ -49,10 +50,13 @@ class Delimited:
         refuse_repeats(self.names)
 
         padded = any(f'{separator} "' in line for line in head)  # Arrow knows a quote only at a cell's very start
-        if padded or escape == "\\" or encoding != "utf-8":
+        if padded or escape == "\\":
             with source.text(encoding) as text:
                 source, self._skipped = as_csv(self._split(text, padded), separator), 0
+        elif encoding != "utf-8":
+            source = as_utf8(source, encoding)
         self._source = source
+        self.n_bytes = None if source.codec else os.path.getsize(source.path)
 
     def blocks(self, size: int) -> Iterator[pa.RecordBatch]:
         """The cells under the header, `size` bytes at a time, though the first block has rows enough for a sample."""
@@ -77,7 +81,7 @@ class Delimited:
         if len(named) > 1 and pc.any(pc.equal(*named[-1])).as_py():
             alike = (pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False) for column, name in named)
             block = block.filter(pc.invert(functools.reduce(pc.and_, alike)))
-        if (len(named) or block.num_columns) > 1 and all(column.null_count for column in block.columns):
+        if block.num_columns > 1 and all(column.null_count for column in block.columns):
             block = block.filter(functools.reduce(pc.or_, map(pc.is_valid, block.columns)))
         return block
 

@@ -16,7 +16,7 @@ MANY = 21  # distinct cells are counted no further
 MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
 # These may be categories, so they are holes only among numbers, booleans and dates. Any letter case counts.
 _MISSING_UNLESS_TEXT = pa.array(
-    [*pc.ascii_lower(MISSING).to_pylist(), "none", "missing", "n.a.", "-", "--", ".", "\N{EN DASH}"]
+    [*pc.ascii_lower(MISSING).to_pylist(), "none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}"]
 )
 _YEARS_AHEAD = 10  # a two-digit year that lands later than this may well be of the last century
 
@@ -76,7 +76,7 @@ def of_values(values: pa.Array) -> Evidence:
     if pa.types.is_timestamp(values.type):
         found.traits |= {"dated": Tally(found["known"].rows, frozenset("x")), "no number": found["known"]}
         found.traits |= dict.fromkeys(("no boolean", "no season"), found["known"])
-        found.misfits[dates.ISO] = Tally()
+        found.misfits[dates.ISO_ZONED if values.type.tz else dates.ISO] = Tally()
     elif found["known"].rows:
         numbers = values.drop_null().to_numpy()
         with np.errstate(all="ignore"):

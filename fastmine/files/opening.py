@@ -73,6 +73,13 @@ def as_csv(rows: Iterable[Iterable[Any]], separator: str) -> Source:
     return source
 
 
+def as_utf8(source: Source, encoding: str) -> Source:
+    recoded = Source()
+    with source.text(encoding) as text, open(recoded.path, "w", encoding="utf-8", newline="") as file:
+        shutil.copyfileobj(text, file, 1 << 20)
+    return recoded
+
+
 def _unzip(source: Source, path: Path) -> Source:
     with zipfile.ZipFile(source.path) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]

@@ -16,6 +16,7 @@ from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import Notation
 from fastmine.files.strings import SAMPLE_ROWS
+from fastmine.progress import progress
 
 _FOOTNOTES = 20  # rows
 
@@ -95,7 +96,7 @@ class Survey:
         self._void = {name for name, heading in zip(file.names, file.headings, strict=True) if not heading}
         self.n_rows, tails = 0, list[pa.RecordBatch]()
         broken: list[list[str]] = [[] for _ in file.names]
-        for block, more_broken, examined in _in_threads(examine, blocks):
+        for block, more_broken, examined in self._watched(_in_threads(examine, blocks)):
             self.n_rows += len(block)
             self._void = {name for name in self._void if block[name].null_count == len(block)}
             tails = [block] if len(block) >= _FOOTNOTES else [*tails[-_FOOTNOTES:], block]
@@ -106,6 +107,13 @@ class Survey:
         tail = pa.Table.from_batches(tails)
         self._tail = tail[max(0, len(tail) - _FOOTNOTES) :]
         return broken
+
+    def _watched(self, blocks: Iterator[Any]) -> Iterator[Any]:
+        with progress("reading", self._file.n_bytes or 0) as advance:  # the size of a compressed file tells nothing
+            for block in blocks:
+                yield block
+                if self._file.n_bytes:
+                    advance(self._block_bytes)
 
     def _refuse_totals(self) -> None:
         """A spreadsheet's closing row of sums would be learnt as a giant example. Footnotes may follow it."""

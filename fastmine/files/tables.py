@@ -100,8 +100,7 @@ def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **
     """What `read_table(path, **options)` gives, as frames that each come from about `batch_bytes` of a text file.
 
     This call reads the file through, to settle its types and raise its errors. Memory stays within a few times
-    `batch_bytes`, unless a row is longer than a sixteenth of that.
-    Parquet and ARFF are read whole, as one batch.
+    `batch_bytes`, unless a row is longer than a sixteenth of that. Parquet and ARFF come whole, as one batch.
     """
     request = Request(path, **options)
     block_bytes = max(parameters.integer("batch_bytes", batch_bytes, 1) // _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES)
