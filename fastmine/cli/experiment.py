@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from fastmine.cli import tables
 from fastmine.cli.generate import count
+from fastmine.cli.output import write_rows
 
 METHODS = ("memory", "sliq", "sprint", "rainforest", "sampling", "binning", "chunks")
 
@@ -71,7 +71,7 @@ def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, 
         for result in study:
             results.append(result)
             frame = pd.DataFrame(results).convert_dtypes()
-            tables.write_csv(frame, output / "results.csv")  # so that an interrupted study keeps what it has
+            write_rows(frame, output / "results.csv")  # so that an interrupted study keeps what it has
             setting = f"{result['rows']:,} x {result['columns']}, {size_text(result['memory_limit'])}"
             outcome = result["error"] or f"{result['seconds']:.2f} s, accuracy {result['accuracy']:.4f}"
             place = f"{len(results)}/{n_results} {result['method']}, {setting}, {result['workers']} worker(s)"

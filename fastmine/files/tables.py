@@ -99,7 +99,7 @@ class Batches:
 def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **options: Any) -> Batches:
     """What `read_table(path, **options)` gives, as frames that each come from about `batch_bytes` of a text file.
 
-    This call reads the file through, to settle its types and raise its errors. Memory stays within a few times
+    This call reads the file through, to settle its types and raise its errors. Memory stays near a dozen times
     `batch_bytes`, unless a row is longer than a sixteenth of that. Parquet and ARFF come whole, as one batch.
     """
     request = Request(path, **options)

@@ -13,10 +13,24 @@ def sheet_as_csv(source: Source, sheet: str | None, decimal: str | None) -> Sour
     try:
         with source.open() as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
             chosen = _only_sheet(book) if sheet is None else find_name(sheet, book.sheet_names, "sheet")
-            rows = book.get_sheet_by_name(chosen).to_python(skip_empty_area=False)
+            rows = _rows(book, chosen)
     except calamine.CalamineError as error:
         raise ReadError(f"The workbook is damaged, or has a password: {error}") from error
     return as_csv(([_spelt(cell, decimal or ".") for cell in row] for row in rows), ",")
+
+
+def _rows(book: Any, name: str) -> list[list[Any]]:
+    """A cell that is merged over several rows counts in each of them."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in merged:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
 
 
 def _only_sheet(book: Any) -> str:
@@ -27,7 +41,7 @@ def _only_sheet(book: Any) -> str:
         if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
     ]
     if len(names) > 1:
-        sheets = {name: book.get_sheet_by_name(name) for name in names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
         names = [name for name, sheet in sheets.items() if min(sheet.width, sheet.height) > 1]
         names = names or [name for name, sheet in sheets.items() if sheet.height]
     if len(names) > 1:

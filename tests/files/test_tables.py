@@ -346,6 +346,12 @@ def test_a_sheet_with_a_title_a_margin_and_every_type(read):
         assert frame["note"].dropna().tolist() == [rows[1][-1]]
 
 
+def test_a_merged_cell_counts_in_each_of_its_rows(read):
+    frame = pd.DataFrame({"region": ["north", "north", "south"], "shop": list("abc"), "sales": [1, 2, 4]})
+    frame.set_index(["region", "shop"]).to_excel(workbook := io.BytesIO(), merge_cells=True)
+    pd.testing.assert_frame_equal(read(workbook.getvalue()), frame)
+
+
 def test_the_sheet_is_never_guessed_among_tables(read):
     content = workbook_of(Old=[["a", "b"], [1, 2]], New=[["a", "b"], [3, 4]])
     with pytest.raises(ValueError, match=r"'Old', 'New'.*sheet="):
