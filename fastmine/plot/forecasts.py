@@ -61,7 +61,7 @@ def _forecast(ax: Axes, future: pd.Index, bounds: np.ndarray, level: float) -> N
     times, name = _places(future), f"{level * 100:g}% interval"
     ax.plot(times, centre, color=BLUE, linewidth=2, marker="o" if len(times) <= 4 else "", ms=4, label="forecast")
     if len(times) == 1:
-        ax.vlines(times, lower, upper, tint(BLUE, 0.3), linewidth=6, zorder=1, label=name)
+        ax.plot(times.repeat(2), [*lower, *upper], color=tint(BLUE, 0.3), linewidth=6, zorder=1, label=name)
     else:
         ax.fill_between(times, lower, upper, color=BLUE, alpha=0.18, linewidth=0, label=name)
     with_commas(ax.yaxis)

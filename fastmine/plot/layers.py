@@ -2,6 +2,7 @@
 
 import graphlib
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -65,6 +66,9 @@ def _levels(n_nodes: int, arcs: Sequence[tuple[int, int]]) -> list[int]:
         children = [child for parent, child in arcs if parent == node]
         if len(children) > len(parents[node]):
             levels[node] = min(levels[child] for child in children) - 1
+    lone = sorted(set(range(n_nodes)).difference(*arcs))
+    for rank, node in enumerate(lone):  # as a block, not as one long layer
+        levels[node] = rank * math.isqrt(len(lone) - 1 or 1) // len(lone)
     return levels
 
 

@@ -4,6 +4,7 @@ figure. Users' text goes through `label`."""
 import functools
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -48,6 +49,7 @@ _STYLE: Any = {
     "axes.titlelocation": "left",
     "axes.titlesize": 10.5,
     "axes.titlepad": 8,
+    "axes.formatter.offset_threshold": 6,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": GRID,
@@ -129,9 +131,16 @@ def legend(owner: Axes | Figure, handles: Sequence[Any], names: Sequence[Any], *
         text.set_text(label(name, 28))
 
 
+class _Commas(ticker.ScalarFormatter):
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return re.sub(r"\d+", lambda whole: f"{int(whole[0]):,}", super().__call__(x, pos), count=1)
+
+
 def with_commas(axis: Axis) -> None:
-    """Ticks such as 250,000, with no power or offset in a corner."""
-    axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: ticker.Formatter.fix_minus(f"{value + 0.0:,.12g}")))
+    """Ticks such as 250,000. Only those that would be very long get a power or an offset in the corner."""
+    formatter = _Commas(useMathText=False, useLocale=False)
+    formatter.set_powerlimits((-5, 8))
+    axis.set_major_formatter(formatter)
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:

@@ -167,9 +167,9 @@ def open_nodes(tree: Tree, most: int) -> dict[int, tuple[list[Span], list[Span]]
             continue
         children = node + np.flatnonzero(tree.parent[node:end] == node)
         spans = list(zip(children.tolist(), [*children[1:].tolist(), end], strict=True))
-        # A wide node leaves room for what lies below it.
-        count = len(spans) if len(spans) <= room + 1 else max(room // 2, min(room, 3))
-        count += count == len(spans) - 1 and count <= room
+        count = len(spans)
+        if count > room + 1:  # a wide node leaves room for what lies below it
+            count = room if (tree.feature[children] == LEAF).all() else max(room // 2, min(room, 3))
         ranks = np.argsort(-weights[children], kind="stable")
         shown, left_out = ([spans[index] for index in np.sort(part)] for part in (ranks[:count], ranks[count:]))
         opened[node], room = (shown, left_out), room - (len(shown) + bool(left_out) - 1)

@@ -1,0 +1,17 @@
+"""Redraws the images in this folder by running the examples of pictures.md, and packs them into 128 colours."""
+
+import contextlib
+import re
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+FOLDER = Path(__file__).resolve().parent
+EXAMPLES = re.findall(r"^```python\n(.*?)^```$", (FOLDER.parent / "pictures.md").read_text("utf-8"), re.M | re.S)
+
+with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    exec("\n".join(EXAMPLES), {})
+    for path in Path().glob("*.png"):
+        with Image.open(path) as image:
+            image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(FOLDER / path.name, optimize=True)
