@@ -1,4 +1,4 @@
-"""Redraws the images in this folder by running the examples of pictures.md, and packs them into 128 colours."""
+"""Redraws the images in this folder by running the examples of pictures.md, and packs them into 256 colours."""
 
 import contextlib
 import re
@@ -14,4 +14,4 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     exec("\n".join(EXAMPLES), {})
     for path in Path().glob("*.png"):
         with Image.open(path) as image:
-            image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(FOLDER / path.name, optimize=True)
+            image.convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(FOLDER / path.name, optimize=True)

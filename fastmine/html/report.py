@@ -16,7 +16,7 @@ from fastmine.looks import counted, short
 _BASELINE = "baseline"
 _MOST_DETAILED = 20  # models whose errors are shown
 _READABLE: tuple[Callable[[Any], bool], ...] = (  # a kind counts only if no model of an earlier one ran
-    lambda model: hasattr(model, "to_rules") or hasattr(model, "get_n_leaves"),
+    lambda model: hasattr(model, "to_rules"),
     lambda model: type(model).__name__ in ("NaiveBayesClassifier", "BayesianNetworkClassifier"),
 )
 

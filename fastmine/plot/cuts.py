@@ -37,7 +37,7 @@ def draw(table: Table, y: Any, cut_points: Sequence[np.ndarray], columns: Any) -
         values = table.block(slice(None), slice(index, index + 1))[:, 0]
         known = ~np.isnan(values)
         _panel(ax, table.schema.columns[index], values[known], groups[known], cut_points[index], key.colours)
-    figure.supylabel("rows; above them, the classes' shares", color=MUTED, size=9, weight="normal")
+    figure.supylabel("rows, and shares by interval", color=MUTED, size=9, weight="normal")
     across = max(1, int(figure.get_figwidth() / (0.7 + 0.08 * min(28, max(map(len, key.names))))))
     legend(figure, list(map(swatch, key.colours)), key.names, loc="outside lower center", ncols=across, handlelength=1)
     if columns is None and len(shown) < len(measured):

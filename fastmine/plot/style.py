@@ -141,6 +141,7 @@ def with_commas(axis: Axis) -> None:
     formatter = _Commas(useMathText=False, useLocale=False)
     formatter.set_powerlimits((-5, 8))
     axis.set_major_formatter(formatter)
+    axis.get_offset_text().set_horizontalalignment("right")  # clear of the title
 
 
 def save(figure: Figure, path: str | os.PathLike[str]) -> None:

@@ -56,6 +56,8 @@ class Outline:
         for node, (shown, _) in self._opened.items():
             tests = branch_conditions(tree, node)
             self._tests |= {child: tests[child] for child, _ in shown}
+        columns = {test.column for test in self._tests.values()}
+        self._column_digits = {column: self._bound_digits(column) for column in columns}
         means, self._digits = tree.value[[0, *self._tests], 0, 0], 4
         if self.key is None and np.ptp(means):  # and the leading digits that all means share
             self._digits += int(np.clip(np.log10(abs(means).max() / np.ptp(means)), 0, 13))
@@ -127,7 +129,7 @@ class Outline:
         column = self._model.schema_.columns[test.column]
         schema = Schema((replace(column, name=short(column.name, 36)),), True)
         if test.codes is None:
-            text = test._replace(column=0).text(schema, digits=self._bound_digits(test.column))
+            text = test._replace(column=0).text(schema, digits=self._column_digits[test.column])
             return " ≤ ".join(text.rsplit(" <= ", 1)) if test.high < np.inf else text
         lengths = np.cumsum([width(column.describe(code)) + 2 for code in test.codes[: self._letters]])
         fitting = max(1, int(lengths.searchsorted(self._letters)))
