@@ -19,6 +19,7 @@ COMMANDS = (
     "demo",
     "discretize",
     "experiment",
+    "explain",
     "fit",
     "forecast",
     "generate",

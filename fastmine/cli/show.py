@@ -1,25 +1,99 @@
+import contextlib
 import inspect
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 import fastmine
 from fastmine.cli import models
+from fastmine.cli.output import check_output, json_option, write_json, write_rows
+
+_FORMATS = ("text", "rules", "dot", "sql", "onnx")
+_BY_SUFFIX = {".txt": "text", ".dot": "dot", ".gv": "dot", ".sql": "sql", ".onnx": "onnx"}
+_BY_SUFFIX |= dict.fromkeys([".csv", ".tsv", ".json", ".jsonl", ".parquet"], "rules")
 
 
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
+@click.option("--format", "form", type=click.Choice(_FORMATS), help="By default text, or what the output's name says.")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
 @click.option("--max-depth", type=click.IntRange(0), metavar="N", help="Show only the top N levels of a tree.")
-def command(model: Path, max_depth: int | None) -> None:
-    """Print a saved model.
+@click.option("--dialect", metavar="NAME", help="Of the SQL: sqlite (the default), duckdb or postgresql.")
+@click.option("--probability-of", metavar="CLASS", help="Make the SQL give this class's probability.")
+@json_option
+def command(model: Path, form: str | None, output: Path | None, as_json: bool, **options: Any) -> None:
+    """Print a saved model, or export it as rules, Graphviz, SQL or ONNX.
 
     \b
       fastmine show loans.fm --max-depth 3
+      fastmine show loans.fm --format rules
+      fastmine show loans.fm --format sql --dialect postgresql
+      fastmine show loans.fm -o loans.dot
+      fastmine show loans.fm -o loans.onnx
     """
+    options = {name: value for name, value in options.items() if value is not None}
+    output = None if str(output) == "-" else output
+    form = _choose_format(form, output, options)
+    _check_destination(form, output, model, as_json)
     estimator = fastmine.load(model)
-    describe = getattr(estimator, "summary", None) or getattr(estimator, "to_text", None)
-    if max_depth is not None and not (describe and "max_depth" in inspect.signature(describe).parameters):
-        raise click.UsageError(f"--max-depth is for trees, and this is a {type(estimator).__name__}.")
-    click.echo(models.headline(estimator))
-    if describe:
-        click.echo(str(describe() if max_depth is None else describe(max_depth=max_depth)).rstrip("\n"))
+    shown = _render(estimator, form, options)
+    if form == "rules":
+        write_rows(shown.reset_index(), output, as_json)
+    elif as_json:
+        write_json(_facts(estimator) | {form: shown})
+    else:
+        from fastmine.files.atomic import replacing
+
+        with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
+            file.write(shown.SerializeToString() if form == "onnx" else f"{shown}\n".encode())
+
+
+def _choose_format(form: str | None, output: Path | None, options: dict[str, Any]) -> str:
+    named = _BY_SUFFIX.get(output.suffix.lower()) if output else None
+    if form and named not in (None, form, "text"):
+        raise click.UsageError(f"--format {form} does not go with the name {output}.")
+    if output and output.suffix and not (form or named):
+        raise click.UsageError(f"The name {output} tells no format. Add --format; for a picture, use fastmine plot.")
+    return form or named or ("sql" if options.keys() - {"max_depth"} else "text")
+
+
+def _check_destination(form: str, output: Path | None, model: Path, as_json: bool) -> None:
+    from fastmine.files.models import is_model_file
+
+    check_output(output, [model])
+    if output and output.is_file() and is_model_file(output):
+        raise click.UsageError(f"The output would overwrite the model {output}. Choose another name.")
+    if as_json and (form == "onnx" or (output and form != "rules")):
+        raise click.UsageError("--json is for rules, and for text, dot or sql on standard output.")
+    if form == "onnx" and not output and sys.stdout.isatty():
+        raise click.UsageError("ONNX is binary. Name a file: -o model.onnx")
+
+
+def _render(estimator: Any, form: str, options: dict[str, Any]) -> Any:
+    name, method = type(estimator).__name__, getattr(estimator, f"to_{form}", None)
+    if form == "text":
+        method = getattr(estimator, "summary", method)
+    elif method is None:
+        others = ", ".join(other for other in _FORMATS if other == "text" or hasattr(estimator, f"to_{other}"))
+        raise click.UsageError(f"A {name} has no {form} format. It has: {others}.")
+    for option in options.keys() - (inspect.signature(method).parameters if method else ()):
+        if option != "max_depth":
+            raise click.UsageError(f"--{option.replace('_', '-')} is for --format sql.")
+        raise click.UsageError(f"--max-depth is for trees as text or dot, and this is a {name} as {form}.")
+    shown = method(**options) if method else ""
+    if form == "text":
+        shown = f"{models.headline(estimator)}\n{shown}"
+    return shown.rstrip("\n") if isinstance(shown, str) else shown
+
+
+def _facts(estimator: Any) -> dict[str, Any]:
+    facts: dict[str, Any] = {"model": type(estimator).__name__}
+    if hasattr(estimator, "get_params"):
+        facts["parameters"] = estimator.get_params(deep=False)
+    if hasattr(estimator, "schema_"):
+        facts["columns"] = {column.name: column.kind for column in estimator.schema_.columns}
+    if hasattr(estimator, "classes_"):
+        facts["classes"] = estimator.classes_
+    return facts

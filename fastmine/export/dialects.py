@@ -15,8 +15,11 @@ class Dialect:
     most_pending: int  # symbols on the parser's stack
     most_height: int  # operators and brackets above a value
     limit: str
+    most_bytes = 10**9  # of a statement: SQLite's SQLITE_MAX_SQL_LENGTH, and a little below PostgreSQL's message
     greatest, least = "greatest", "least"
     fence = ""  # ends a subquery, so that its columns are not copied to each place that uses them
+    advice = ""  # a comment above a long expression
+    has_lists = False
     ignores_case = True  # of a quoted name
     readings: ClassVar[dict[str, str]]  # a column of each kind as the model encodes it, with NULL for a hole
 
@@ -86,6 +89,7 @@ class SQLite(Dialect):
 class DuckDB(Dialect):
     title, most_pending, most_height = "DuckDB", 9_000, 950
     limit = "its max_expression_depth is 1,000"
+    has_lists = True  # which it plans faster than a long subquery
     readings: ClassVar = {
         "text": "CAST({} AS TEXT)",
         "integer": "{}",
@@ -104,6 +108,7 @@ class DuckDB(Dialect):
 class PostgreSQL(Dialect):
     title, most_pending, most_height = "PostgreSQL", 9_000, 3_500
     limit = "its max_stack_depth of 2 MB holds about 4,000 operators"
+    advice = "/* Run SET jit = off first, or PostgreSQL may spend minutes compiling this. */\n"
     fence, ignores_case = " OFFSET 0", False
     readings: ClassVar = {
         "text": "{}::text",

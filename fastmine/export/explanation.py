@@ -42,6 +42,15 @@ class Explanation:
     def __repr__(self) -> str:
         return "\n".join(self._lines)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The same in plain lists and dicts, without the parts that this model lacks."""
+        facts = {"prediction": self.prediction, "steps": self.steps.reset_index().to_dict("records")}
+        if self.probabilities is not None:
+            facts["probabilities"] = self.probabilities.rename(str).to_dict()
+        if self.effects is not None:
+            facts |= {"baseline": self.baseline, "effects": self.effects.to_dict()}
+        return facts
+
 
 def one_row(row: Any) -> Any:
     """A dict, a series or a vector as a table. Anything else is taken to be one."""

@@ -14,12 +14,24 @@ from fastmine.tree.model import LEAF, TIE, Tree
 from fastmine.tree.text import branch_conditions
 
 _NOWHERE = -1  # the leaf of a row that is divided among branches
+_LONG = 20_000  # bytes
 _MOST_CLASSES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
 
 
 def logic_sql(logic: Logic, dialect: str, probability_of: Any) -> str:
-    writer, tree = Writer(logic.schema, find_dialect(dialect)), logic.tree
+    database = find_dialect(dialect)
     wanted = None if probability_of is None else _find_class(logic, probability_of)
+    text = _expression(Writer(logic.schema, database), logic, wanted)
+    if (size := len(text.encode())) > database.most_bytes:
+        raise ValueError(
+            f"This model is too long for {database.title}: its SQL has {size:,} bytes, and the limit is "
+            f"{database.most_bytes:,}. Fit a smaller model."
+        )
+    return text if size < _LONG else database.advice + text
+
+
+def _expression(writer: Writer, logic: Logic, wanted: int | None) -> str:
+    tree = logic.tree
     labels = [] if logic.classes is None else list(map(writer.literal, logic.classes))
 
     def answer(outcome: int) -> Sql:
@@ -85,6 +97,11 @@ def _heaviest(writer: Writer, scores: list[tuple[Sql, Sql]], tolerance: float) -
     stem = "p_"
     while any(name.startswith(stem) for name in taken):
         stem += "_"
+    if writer.dialect.has_lists:
+        near_top = f"[{stem}one >= list_max({stem}all) - {margin.text} FOR {stem}one IN {stem}all]"
+        named, listed = ", ".join(label.text for label in labels), ",\n".join(total.text for total in totals)
+        text = f"[[{named}][list_position({near_top}, TRUE)] FOR {stem}all IN [[\n{listed}]]][1]"
+        return writer.around(text, totals, 19, 10)
     names = [Sql(f"{stem}{place}") for place in range(len(scores))]
     greatest = writer.joined(names, ", ", f"{writer.dialect.greatest}(")
     branches = [(Sql(f"{name.text} >= {stem}top"), label) for name, label in zip(names, labels, strict=True)]

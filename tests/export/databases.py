@@ -101,7 +101,8 @@ def postgresql_server():
             subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
 
         run("initdb", "--username=tester", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-        run("pg_ctl", "start", "--wait", "--log=log", "-o", f"-k '{folder}' -c listen_addresses='' -c fsync=off")
+        options = f"-k '{folder}' -c listen_addresses='' -c fsync=off -c jit=off"
+        run("pg_ctl", "start", "--wait", "--log=log", "-o", options)
         try:
             with psycopg.connect(host=folder, user="tester", dbname="postgres", autocommit=True) as connection:
                 yield PostgreSQL(connection)

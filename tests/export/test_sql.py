@@ -1,15 +1,17 @@
 import datetime
 import sqlite3
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 
 import fastmine as fm
+from fastmine.export.dialects import SQLite
 from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs
 from tests.export import databases
-from tests.export.cases import MODELS, NUMBERS, X, complete, fitted, hard_rows, ladder
+from tests.export.cases import AWKWARD, MODELS, NUMBERS, X, complete, fitted, hard_rows, ladder
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")
 
@@ -62,8 +64,6 @@ def test_thresholds_hold_to_the_last_bit(database):
 
 
 def test_sqlite_reads_every_number_as_it_was_written():
-    from fastmine.export.dialects import SQLite
-
     rng, connection = np.random.default_rng(0), sqlite3.connect(":memory:")
     for spell in SQLite().number, SQLite().threshold:
         for digits in range(1, 17):
@@ -147,6 +147,17 @@ def test_a_deep_c45_tree_runs_and_one_too_deep_is_refused(database):
     too_deep = {"sqlite": 106, "duckdb": 510, "postgresql": 1930}[database.dialect]
     with pytest.raises(ValueError, match=f"(?i)too deep for {database.dialect}: its .*[0-9]00"):
         ladder(np.arange(too_deep) + 0.5, fm.C45Classifier()).to_sql(database.dialect)
+
+
+def test_a_statement_that_is_too_long_is_refused(monkeypatch):
+    monkeypatch.setattr(SQLite, "most_bytes", 1000)
+    with pytest.raises(ValueError, match=r"too long for SQLite.*the limit is 1,000"):
+        fitted("cart").to_sql("sqlite")
+
+
+def test_duckdb_reads_a_pandas_frame_with_its_enums():
+    model, rows = fitted("c45"), hard_rows(None).astype({AWKWARD: "category"})
+    assert duckdb.from_df(rows).select(model.to_sql("duckdb")).fetchall() == list(zip(model.predict(rows)))
 
 
 def test_sqlite_reports_an_absent_column():
