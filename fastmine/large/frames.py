@@ -23,13 +23,16 @@ from fastmine.threads import spans
 _PART_ROWS = 1 << 17  # smaller row groups are read together
 _READ_AHEAD = 1 << 16  # bytes of a column
 _PAGES = 3 << 20  # what reading a column holds: a page, packed and unpacked, and a dictionary
-_COPIES = 3  # of a batch: Arrow's, pandas's and the encoded one
+_SLACK = 2  # Arrow's allocator takes this many times what it hands out
+_TEXT = (pa.string(), pa.large_string())
+_COPIES = 8  # of a batch: Arrow's with their slack, pandas's and the encoded one
+READING_SHARE = 0.45  # of the limit, at most
 _MOST_TEXT = 1 << 25  # bytes that are parsed at once
 _BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
 
 
 def batch_bytes(budget: Budget) -> int:
-    return int(np.clip(budget.limit // 64, *_BATCH_BYTES))
+    return int(np.clip(budget.limit // 128, *_BATCH_BYTES))
 
 
 class _Part(NamedTuple):
@@ -52,6 +55,7 @@ class ParquetFrames:
                 [n for n in self.schema.names if not n.startswith("__index_level_")]
             )
             self.names = list(self.stored_as)
+            self.coded = {name for name in self.schema.names if self.schema.field(name).type in _TEXT}
             self.parts: list[_Part] = []
             self.n_rows = pages = widest = 0
             for file in whole.fragments:
@@ -60,41 +64,46 @@ class ParquetFrames:
                 self.parts += [_Part(file, groups) for groups in _runs_of_groups(metadata)]
                 for group in range(metadata.num_row_groups):
                     chunks = list(self._chunks(metadata, group, self.names))
+                    self.coded -= {chunk.path_in_schema for chunk in chunks if not _repeats(chunk)}
                     sizes = [chunk.total_uncompressed_size for chunk in chunks]
                     pages = max(pages, sum(min(2 * size, _PAGES) for size in sizes) + 8 * metadata.serialized_size)
                     widest = max(widest, sum(sizes) // max(1, metadata.row_group(group).num_rows))
         except pa.ArrowException as error:
             raise self._damaged(error) from error
         row_bytes = max(8 * len(self.names), widest, 1)
+        self.column_bytes = _SLACK * min(pages, _PAGES)  # to read one alone
         self.batch_rows = max(1, min(batch_bytes(budget) // row_bytes, self.n_rows))
-        self.thread_bytes = pages + _COPIES * row_bytes * self.batch_rows
+        self.thread_bytes = _SLACK * pages + _COPIES * row_bytes * self.batch_rows
 
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        file, groups = self.parts[part]
+        return self.read_part(self.parts[part], names)
+
+    def read_part(self, part: _Part, names: Sequence[str]) -> Iterator[pd.DataFrame]:
+        file, groups = part
         stored = list(dict.fromkeys(self.stored_as[name] for name in names))
         from_folder = dataset.get_partition_keys(file.partition_expression)
         try:
             metadata = parquet.read_metadata(file.path)
-            present = [name for name in stored if name in metadata.schema.to_arrow_schema().names]
-            texts = [name for name in present if self.schema.field(name).type in (pa.string(), pa.large_string())]
-            options = {"read_dictionary": texts, "buffer_size": _READ_AHEAD, "pre_buffer": False}
+            present = set(metadata.schema.to_arrow_schema().names).intersection(stored)
+            options = {"read_dictionary": present & self.coded, "buffer_size": _READ_AHEAD, "pre_buffer": False}
             with parquet.ParquetFile(file.path, metadata=metadata, **options) as reader:
-                for batch in reader.iter_batches(self.batch_rows, groups, present, use_threads=False):
-                    columns = {name: self._column(batch, name, from_folder.get(name), texts) for name in stored}
+                wanted = [name for name in stored if name in present]
+                for batch in reader.iter_batches(self.batch_rows, groups, wanted, use_threads=False):
+                    columns = {name: self._column(batch, name, from_folder.get(name)) for name in stored}
                     yield pd.DataFrame({name: columns[self.stored_as[name]] for name in names}, copy=False)
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from error
         chunks = (chunk for group in groups for chunk in self._chunks(metadata, group, names))
         self.traffic.add(bytes_read=sum(chunk.total_compressed_size for chunk in chunks))
 
-    def _column(self, batch: pa.RecordBatch, name: str, constant: Any, texts: list[str]) -> pd.Series:
+    def _column(self, batch: pa.RecordBatch, name: str, constant: Any) -> pd.Series:
         wanted = self.schema.field(name).type
         if name not in batch.schema.names:
             held = wanted.value_type if pa.types.is_dictionary(wanted) else wanted
             column = pa.repeat(pa.scalar(constant, held), len(batch))
             column = column.dictionary_encode() if pa.types.is_dictionary(wanted) else column
         else:
-            column = batch[name] if name in texts or batch[name].type == wanted else batch[name].cast(wanted)
+            column = batch[name] if name in self.coded or batch[name].type == wanted else batch[name].cast(wanted)
         return cells.convert(name, pa.chunked_array([column]), self.kinds.get(name), self.notation)
 
     def _chunks(self, metadata: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
@@ -103,6 +112,11 @@ class ParquetFrames:
 
     def _damaged(self, error: Exception) -> ReadError:
         return ReadError(f"{self.path} is damaged, or is no table: {error}")
+
+
+def _repeats(chunk: Any) -> bool:
+    """Whether text is best read as codes. A dictionary of mostly distinct texts would grow with the row group."""
+    return bool(chunk.total_uncompressed_size <= 3 * chunk.num_values + _READ_AHEAD)
 
 
 def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
@@ -116,32 +130,66 @@ def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
 
 
 class SpilledFrames:
-    """Any other file. Parsing text is slow, so it is done once, and the frames are kept in a scratch file."""
+    """Frames in a scratch file: of text, which is slow to parse, or of Parquet whose pages do not all fit at once."""
 
-    def __init__(self, path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any]) -> None:
-        self.path, self.file, self.parts, self.names = path, scratch.file(), [], []
+    def __init__(self, path: Path, scratch: Scratch) -> None:
+        self.path, self.file = path, scratch.file()
+        self.names: list[str] = []
+        self.parts: list[np.ndarray] = []  # the offset, bytes and rows of each group of columns
         self.n_rows = self.batch_rows = self.thread_bytes = 0
-        for frame in text_frames(path, budget, reading):
-            frame = frame.astype(dict.fromkeys(frame.select_dtypes("string"), "category"))
-            packed = np.frombuffer(pickle.dumps(frame, pickle.HIGHEST_PROTOCOL), np.uint8)
-            self.parts.append((self.file.append(packed), len(packed)))
-            self.names, self.n_rows = list(frame.columns), self.n_rows + len(frame)
-            self.batch_rows = max(self.batch_rows, len(frame))
-            self.thread_bytes = max(self.thread_bytes, 2 * len(packed) + 8 * frame.size)
-        scratch.traffic.add(passes=2, bytes_read=2 * path.stat().st_size if path.is_file() else 0)  # one settles types
+
+    def store(self, frame: pd.DataFrame) -> tuple[int, int, int]:
+        frame = frame.astype(dict.fromkeys(frame.select_dtypes("string"), "category")).reset_index(drop=True)
+        packed = np.frombuffer(pickle.dumps(frame, pickle.HIGHEST_PROTOCOL), np.uint8)
+        return self.file.append(packed), len(packed), len(frame)
+
+    def add(self, names: list[str], stored: Sequence[tuple[int, int, int]]) -> None:
+        """Makes a part of frames that were stored, and that lie side by side."""
+        self.parts.append(np.array(stored))
+        n_rows, n_bytes = stored[0][2], sum(size for _, size, _ in stored)
+        self.names, self.n_rows, self.batch_rows = names, self.n_rows + n_rows, max(self.batch_rows, n_rows)
+        self.thread_bytes = max(self.thread_bytes, 3 * n_bytes + 8 * n_rows * len(names))
 
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        offset, size = self.parts[part]
-        yield pickle.loads(self.file.read(offset, np.empty(size, np.uint8)).data)[list(names)]
+        pieces = self.parts[part]
+        if len(pieces) > 1:
+            pieces = pieces[[self.names.index(name) for name in names]]
+        frames = [pickle.loads(self.file.read(offset, np.empty(size, np.uint8)).data) for offset, size, _ in pieces]
+        yield pd.concat(frames, axis=1)[list(names)]
 
 
 Frames = ParquetFrames | SpilledFrames
 
 
 def open_frames(path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any]) -> Frames:
-    if is_parquet(path):
-        return ParquetFrames(path, budget, scratch.traffic, reading)
-    return SpilledFrames(path, budget, scratch, reading)
+    if not is_parquet(path):
+        spilled = SpilledFrames(path, scratch)
+        for frame in text_frames(path, budget, reading):
+            spilled.add(list(frame.columns), [spilled.store(frame)])
+        scratch.traffic.add(passes=2, bytes_read=2 * path.stat().st_size if path.is_file() else 0)  # one settles types
+        return spilled
+    frames = ParquetFrames(path, budget, scratch.traffic, reading)
+    if frames.thread_bytes <= budget.limit * READING_SHARE or frames.column_bytes > budget.limit:
+        return frames
+    return _column_by_column(frames, scratch) or frames
+
+
+def _column_by_column(frames: ParquetFrames, scratch: Scratch) -> SpilledFrames | None:
+    """None if Arrow cuts the columns' batches at different rows, as it may where a dictionary changes."""
+    spilled = SpilledFrames(frames.path, scratch)
+    with progress("reading", frames.n_rows) as advance:
+        for file, groups in frames.parts:
+            for part in (_Part(file, [group]) for group in groups):
+                columns = [[*map(spilled.store, frames.read_part(part, [name]))] for name in frames.names]
+                if len({tuple(n_rows for _, _, n_rows in column) for column in columns}) > 1:
+                    spilled.file.close()
+                    return None
+                for stored in zip(*columns, strict=True):
+                    spilled.add(frames.names, stored)
+                    advance(stored[0][2])
+    scratch.traffic.add(passes=1)
+    pa.default_memory_pool().release_unused()
+    return spilled
 
 
 def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, None, None]:

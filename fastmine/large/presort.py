@@ -101,7 +101,7 @@ class SortedLists:
         source, row_bytes = self.job.source, 8 * self.n_columns + _SORTING_BYTES
         size = min(int(np.clip(self.n_rows // _GOOD_RUNS, *_RUN_ROWS)), 1 << 32 - self.class_bits, self.n_rows)
         n_sorters = min(source.n_threads, max(1, self.job.budget.left // least_bytes(self.n_rows, self.n_columns)))
-        size = max(1, min(size, self.job.budget.left * 3 // 4 // n_sorters // row_bytes))
+        size = max(1, min(size, self.job.budget.left * 2 // 3 // n_sorters // row_bytes))
         runs: list[_Run] = []
         sorters = [_Sorter(self, size, runs) for _ in range(n_sorters)]
         source.scan(lambda batch, slot: sorters[slot % n_sorters].add(batch))
@@ -109,7 +109,7 @@ class SortedLists:
         return runs
 
     def _merge(self, runs: list[_Run]) -> None:
-        n_leaves, left = 1 << (len(runs) - 1).bit_length(), self.job.budget.left * 3 // 4
+        n_leaves, left = 1 << (len(runs) - 1).bit_length(), self.job.budget.left * 2 // 3
         record_bytes = len(runs) * (RECORD.itemsize + 16)  # the output has as much room as the input
         least = n_leaves * _RUN_BYTES // 2 + _BUFFER[0] * record_bytes
         n_threads = max(1, min(self.job.n_threads, self.n_columns, left // (4 * least)))

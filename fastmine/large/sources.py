@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fastmine.files.errors import find_column
 from fastmine.large.census import Batch, Census, encode_frame
-from fastmine.large.frames import Frames, all_frames, batch_bytes
+from fastmine.large.frames import READING_SHARE, Frames, all_frames, batch_bytes
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Traffic
 from fastmine.large.workers import drive
@@ -54,7 +54,7 @@ class Source:
         return np.empty(self.batch_rows * len(self.schema.columns))
 
     def _reserve(self, budget: Budget, thread_bytes: int, n_threads: int) -> None:
-        self.n_threads = max(1, min(n_threads, self.n_parts, budget.limit // 3 // max(thread_bytes, 1)))
+        self.n_threads = max(1, min(n_threads, self.n_parts, int(budget.limit * READING_SHARE) // max(thread_bytes, 1)))
         self.reserved = self.n_threads * thread_bytes
         budget.hold(self.reserved, "reading the table")
 

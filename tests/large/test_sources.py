@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from fastmine import read_table
+from fastmine.large import frames
 from fastmine.large.frames import open_frames
 from fastmine.large.memory import Budget, MemoryLimitError, parse_size, size_text
 from fastmine.large.scratch import Scratch, Traffic
@@ -47,15 +48,18 @@ def save(frame, folder, kind):
     return folder / "t.parquet"
 
 
+@pytest.mark.parametrize("by_column", [False, True])
 @pytest.mark.parametrize("kind", ["parquet", "folder", "csv"])
-def test_batches_are_the_encoded_table(tmp_path, kind):
+def test_batches_are_the_encoded_table(tmp_path, kind, by_column, monkeypatch):
+    monkeypatch.setattr(frames, "READING_SHARE", 0 if by_column else 1)
     path = save(motley(), tmp_path, kind)
     frame = read_table(path)
     classes, labels = encode_labels(frame.pop("label"), len(frame))
     table = encode(frame)
     with Scratch(tmp_path, Traffic()) as scratch:
-        budget = Budget("1MB")
+        budget = Budget("4MB")
         source = FileSource(open_frames(path, budget, scratch, {}), "Label", True, budget, scratch.traffic, 2)
+        assert isinstance(source.frames, frames.SpilledFrames) == (by_column or kind == "csv")
         assert source.schema == table.schema
         assert source.classes.tolist() == classes.tolist()
         assert source.class_counts.tolist() == np.bincount(labels).tolist()
