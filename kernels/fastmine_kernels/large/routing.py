@@ -73,7 +73,7 @@ def deal(
 def mark_rows(
     classes: ClassList, words: np.ndarray, marked_side: np.ndarray, nodes: np.ndarray, branches: np.ndarray
 ) -> None:
-    """Marks the rows that go to their node's `marked_side`. That is by slot plus 1, and -1 if another list splits it."""
+    """Marks the rows that go to their node's `marked_side`. That is by slot plus 1; -1 if another list splits it."""
     count = np.uint64(0)
     for index in range(len(words)):
         entry = _look_up(classes, words, index)
