@@ -39,9 +39,8 @@ def cloud(ax: Axes, x: np.ndarray, y: np.ndarray) -> None:
     else:
         shades = colors.LinearSegmentedColormap.from_list("", [tint(BLUE, 0.35), BLUE, "#14294a"])
         ax.hexbin(x, y, gridsize=(90, 40), mincnt=1, bins="log", cmap=shades, linewidths=0.1, rasterized=True)
-    for axis in ax.xaxis, ax.yaxis:
-        with_commas(axis)
-    ax.locator_params(nbins=6, steps=[1, 2, 2.5, 5, 10])
+    as_numbers(ax.xaxis)
+    as_numbers(ax.yaxis)
 
 
 def against_actual(ax: Axes, actual: np.ndarray, predicted: np.ndarray, target: str = "") -> None:
@@ -62,10 +61,14 @@ def in_units(axis: Axis, column: Column) -> None:
         axis.set_major_locator(ticker.MaxNLocator(3))
         axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: column.describe(value).removeprefix("0 days ")))
     else:
-        axis.set_major_locator(
-            ticker.MaxNLocator(6 if np.abs(axis.get_view_interval()).max() < 1e4 else 4, steps=[1, 2, 2.5, 5, 10])
-        )
-        with_commas(axis)
+        as_numbers(axis)
+
+
+def as_numbers(axis: Axis) -> None:
+    """With fewer ticks if they are long and lie side by side."""
+    crowded = axis is axis.axes.xaxis and np.abs(axis.get_view_interval()).max() >= 1e4
+    axis.set_major_locator(ticker.MaxNLocator(4 if crowded else 6, steps=[1, 2, 2.5, 5, 10]))
+    with_commas(axis)
 
 
 def as_dates(axis: Axis, timezone: Any = None) -> None:
