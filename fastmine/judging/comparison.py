@@ -12,6 +12,7 @@ from fastmine.html import Displayed
 from fastmine.judging import estimates, text
 from fastmine.judging import models as contestants
 from fastmine.judging.evaluation import Evaluation, plan
+from fastmine.judging.folds import coarser
 from fastmine.judging.running import Job, Outcome, run_jobs
 
 if TYPE_CHECKING:
@@ -29,7 +30,15 @@ class Comparison(Displayed):
     evaluations, errors: by name, for the models that ran and for those that failed.
     """
 
-    def __init__(self, jobs: list[Job], outcomes: list[Outcome | Exception], scoring: str, level: float) -> None:
+    def __init__(
+        self,
+        jobs: list[Job],
+        outcomes: list[Outcome | Exception],
+        scoring: str,
+        level: float,
+        second_opinion: "Comparison | None" = None,
+    ) -> None:
+        self._second_opinion = second_opinion
         self.task, self.folds, self.method = jobs[0].data.task, jobs[0].folds, jobs[0].folds.description
         self.scoring, self.level, self.higher_is_better = scoring, level, estimates.higher_is_better(scoring)
         self.errors: dict[str, str] = {}
@@ -86,7 +95,12 @@ class Comparison(Displayed):
         return self.to_text()
 
     def _p_value(self, first: str, second: str) -> float:
-        return estimates.paired_p_value(self.evaluations[first]._main, self.evaluations[second]._main, self.folds)
+        """That `first` is the better. Any second opinion must agree."""
+        order = list(self.evaluations)
+        if first not in order or second not in order[order.index(first) :]:
+            return 1.0
+        own = estimates.paired_p_value(self.evaluations[first]._main, self.evaluations[second]._main, self.folds)
+        return own if self._second_opinion is None else max(own, self._second_opinion._p_value(first, second))
 
 
 class Study(Displayed):
@@ -194,9 +208,23 @@ def compare(
             if several:
                 error.args = (f"In the data set {name!r}: {error}",)
             raise
-    outcomes = iter(run_jobs([job for jobs in plans.values() for job in jobs], n_jobs, backend))
-    found = {name: Comparison(jobs, [next(outcomes) for _ in jobs], main, level) for name, jobs in plans.items()}
+    found = dict(zip(plans, _comparisons(list(plans.values()), main, level, n_jobs, backend), strict=True))
     return Study(found) if several else found[""]
+
+
+def _comparisons(
+    plans: list[list[Job]], scoring: str, level: float, n_jobs: int | None, backend: str | None
+) -> Iterator[Comparison]:
+    """Runs the jobs of all data sets together, which keeps a cluster busy."""
+    checks = []
+    for jobs in plans:
+        folds = coarser(jobs[0].folds, jobs[0].data.labels, jobs[0].seed)
+        checks.append([job._replace(folds=folds) for job in jobs] if folds else [])
+    pairs = list(zip(checks, plans, strict=True))
+    outcomes = iter(run_jobs([job for check, jobs in pairs for job in (*check, *jobs)], n_jobs, backend))
+    for check, jobs in pairs:
+        second_opinion = Comparison(check, [next(outcomes) for _ in check], scoring, level) if check else None
+        yield Comparison(jobs, [next(outcomes) for _ in jobs], scoring, level, second_opinion)
 
 
 def _are_data_sets(X: Any) -> bool:

@@ -3,6 +3,7 @@
 Every score is a formula of the means of some terms, so leaving out a fold, a row or a group is a subtraction. The
 spread of those left-out scores is the jackknife's variance. Folds share training rows, so their scores move together,
 and that variance is too small: Nadeau and Bengio's correction widens it by 1 + folds * test rows / training rows.
+Testing a row again brings no new row, so the 1 becomes the mean number of tests of a row, if that is more.
 """
 
 import math
@@ -129,7 +130,9 @@ def _jackknife_error(scores: np.ndarray) -> float:
 def _standard_error(without_fold: np.ndarray, without_unit: np.ndarray, folds: Folds, corrected: bool = True) -> Error:
     """Never less than the rows alone imply, as a few folds may agree by chance."""
     count, overlap = len(without_fold) or len(without_unit), folds.overlap * corrected
-    by_fold = _jackknife_error(without_fold) * math.sqrt(1 + len(folds) * overlap)
+    by_fold = _jackknife_error(without_fold) * math.sqrt(
+        max(1, len(folds.tested) / folds.n_rows) + len(folds) * overlap
+    )
     by_unit = _jackknife_error(without_unit) * math.sqrt(1 + overlap)
     # The score on training rows is no surer than that on the others.
     return Error(max(by_fold, by_unit) / (1 - folds.training_share) if count else math.nan, count - 1)

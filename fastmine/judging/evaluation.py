@@ -172,8 +172,7 @@ def plan(
     data = Data(X, y, choose_task(task, models.values(), y))
     name, scorer = _scorer(scoring, data.task)
     numbered = None if groups is None else number_groups(groups, data.n_rows)
-    labels = None if data.classes is None else data.truth
-    folds = make_folds(method, data.X, data.y, labels, numbered, seed, **options)
+    folds = make_folds(method, data.X, data.y, data.labels, numbered, seed, **options)
     jobs = [Job(own, model, data, folds, scorer, seed) for own, model in models.items()]
     return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
 

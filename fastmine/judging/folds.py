@@ -11,6 +11,8 @@ import numpy as np
 
 from fastmine import parameters
 
+_MOST_TELLING_FOLDS = 20
+
 
 @dataclass(frozen=True, eq=False)
 class Folds:
@@ -100,6 +102,17 @@ def make_folds(
             raise ValueError("All rows are in one group, so none is left to test on.")
     folds = _METHODS[name](strata, np.random.default_rng(seed), **given)
     return folds if groups is None else _of_groups(folds, groups)
+
+
+def coarser(folds: Folds, labels: np.ndarray | None, seed: int) -> Folds | None:
+    """Ten folds in place of so many that their models are nearly one, and cannot show how much a learner varies."""
+    if folds.trains is not None or folds.overlap >= 1 / _MOST_TELLING_FOLDS:
+        return None
+    groups = folds.groups
+    if groups is None and len(folds) < folds.n_rows == len(folds.tested) == count_distinct(folds.tested):
+        groups = np.repeat(np.arange(len(folds)), folds.sizes)[np.argsort(folds.tested)]  # rows may belong together
+    n_units = folds.n_rows if groups is None else int(groups.max()) + 1
+    return make_folds(min(10, n_units), None, range(folds.n_rows), labels, groups, seed)
 
 
 # Each method shares out units, which are rows or groups. `strata` holds one number for each.
@@ -231,12 +244,14 @@ def _given(method: Any, X: Any, y: Any, groups: np.ndarray | None) -> Folds:
 
 def _checked(folds: Folds, groups: np.ndarray | None) -> Folds:
     units, noun = (np.arange(folds.n_rows), "row") if groups is None else (groups, "group")
+    learns_from_rest = True
     for fold, (train, test) in enumerate(folds):
         if not (len(train) and len(test)):
             raise ValueError(f"Fold {fold} has no rows to {'test' if len(train) else 'learn from'}.")
         if np.isin(units[test], units[train], kind="table").any():
             raise ValueError(f"Fold {fold} has a {noun} among both its training and its test rows. Keep them apart.")
-    return replace(folds, groups=groups)
+        learns_from_rest &= np.array_equal(train, _others(test, folds.n_rows))
+    return replace(folds, groups=groups, trains=None if learns_from_rest else folds.trains)
 
 
 def _folds(name: str, n_rows: int, tests: list[np.ndarray], trains: list[np.ndarray] | None = None) -> Folds:

@@ -162,12 +162,15 @@ def default_models(task: str) -> dict[str, Any]:
             "c45": fastmine.C45Classifier(),
             "naive-bayes": fastmine.NaiveBayesClassifier(),
             "knn": fastmine.KNeighborsClassifier(scale="range"),
+            "forest": fastmine.RandomForestClassifier(),
+            "adaboost": fastmine.AdaBoostClassifier(),
         }
     return {
         "tree": fastmine.DecisionTreeRegressor(),
         "model-tree": fastmine.ModelTreeRegressor(),
         "linear": fastmine.LinearRegression(),
         "knn": fastmine.KNeighborsRegressor(scale="range"),
+        "forest": fastmine.RandomForestRegressor(),
     }
 
 

@@ -30,6 +30,10 @@ class Data:
         else:
             self.truth = encode_values(self.y, self.n_rows)
 
+    @property
+    def labels(self) -> np.ndarray | None:
+        return None if self.classes is None else self.truth
+
     def inputs(self, rows: np.ndarray) -> Any:
         return take_rows(self.X, rows)
 

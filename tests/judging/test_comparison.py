@@ -94,7 +94,7 @@ def test_the_paired_test_is_the_corrected_resampled_t_test():
     given = {"method": "repeated", "repeats": 3, "scoring": "balanced_accuracy"}
     result = fm.compare([Nearest(0)], *data, **given)
     first, second = (one.fold_scores["balanced_accuracy"] for one in result.evaluations.values())
-    t = (first - second).mean() / np.sqrt((first - second).var() * (1 / 30 + 1 / 9))
+    t = (first - second).mean() / np.sqrt((first - second).var() * (1 / 10 + 1 / 9))
     assert result.table["p_value"].iloc[1] == pytest.approx(2 * stats.t.sf(t, 29))
 
 
@@ -109,6 +109,24 @@ def test_equally_good_models_are_seldom_called_different(method, n_models, class
     models = {f"m{column}": Nearest(column) for column in range(n_models)}
     tables = (fm.compare(models, *twins(random, 150, n_models, classes), method).table for _ in range(n_trials))
     assert sum("worse" in table["verdict"][list(models)].tolist() for table in tables) <= 0.06 * n_trials
+
+
+def test_leaving_one_out_raises_no_more_false_alarms():
+    """On its own, it calls many of these pairs different: all its folds have nearly the same stump."""
+
+    class Threshold(Nearest):
+        def fit(self, X, y):
+            x = X[:, self.column]
+            margins = np.cumsum(2 * y[x.argsort()] - 1)
+            margins = margins[-1] - 2 * margins
+            self.cut, self.sign = np.sort(x)[abs(margins).argmax()], margins[abs(margins).argmax()] > 0
+
+        def predict(self, X):
+            return (X[:, self.column] > self.cut) == self.sign
+
+    random, models = np.random.default_rng(6), {"a": Threshold(0), "b": Threshold(1)}
+    trials = (fm.compare(models, random.normal(size=(40, 2)), np.arange(40) % 2, "loo") for _ in range(40))
+    assert sum("worse" in one.table["verdict"][["a", "b"]].tolist() for one in trials) <= 2
 
 
 def test_a_real_difference_is_found():

@@ -81,6 +81,8 @@ def test_trees_on_resampled_rows(method):
         fm.NaiveBayesClassifier(),
         fm.KNeighborsClassifier(scale="standard"),
         fm.LinearRegression(),
+        fm.RandomForestClassifier(4, random_state=0),
+        fm.AdaBoostRegressor(n_estimators=3, random_state=0),
     ],
 )
 def test_text_that_is_numbered_once(model, form):

@@ -1,0 +1,120 @@
+"""Cross-validation and the comparison of models."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from sklearn import datasets, linear_model, model_selection, naive_bayes, neighbors, tree
+
+import fastmine
+from bench import workloads
+
+PEER, DEFAULT_PEER = "scikit-learn", "scikit-learn, one core"
+TREE_TABLES = {
+    "Agrawal 100k x 9": lambda shrink: workloads.agrawal(shrink, 100_000)[:2],
+    "synthetic 50k x 30": lambda shrink: workloads.classification(4 * shrink)[:2],
+    "flights 78k x 11": lambda shrink: workloads.flights(4 * shrink)[:2],
+    "adult 33k x 14": lambda shrink: workloads.adult(shrink)[:2],
+    "breast cancer 569 x 30": lambda shrink: datasets.load_breast_cancer(return_X_y=True),
+}
+LEFT_OUT = {
+    "least squares": (fastmine.LinearRegression, linear_model.LinearRegression),
+    "naive Bayes": (fastmine.NaiveBayesClassifier, naive_bayes.GaussianNB),
+    "neighbours": (fastmine.KNeighborsClassifier, neighbors.KNeighborsClassifier),
+}
+
+
+def as_codes(X):
+    """For the peer, and untimed."""
+    if isinstance(X, np.ndarray):
+        return X
+    return X.assign(**{name: X[name].factorize(sort=True)[0] for name in X.select_dtypes(exclude="number")}).to_numpy(
+        float
+    )
+
+
+@pytest.mark.table("evaluate-tree", packages=("scikit-learn",), against={name: [name] for name in (PEER, DEFAULT_PEER)})
+@pytest.mark.parametrize("contestant", [PEER, DEFAULT_PEER, "fastmine"])
+@pytest.mark.parametrize("workload", TREE_TABLES)
+def test_tree(measure, shrink, workload, contestant):
+    X, y = TREE_TABLES[workload](shrink)
+    kind = "DecisionTreeRegressor" if y.dtype.kind == "f" else "DecisionTreeClassifier"
+    if contestant == "fastmine":
+        model = getattr(fastmine, kind)()
+        measure(lambda: model.fit(X, y))
+        one_fit = measure.result["seconds"]
+        result = measure(lambda: fastmine.evaluate(model, X, y))
+        score = 1 - result.scores["estimate"]["RSE"] if y.dtype.kind == "f" else result.score
+        measure.answer(**{"in fits of its own": round(measure.result["seconds"] / one_fit, 1)})
+        assert score > (measure.of(PEER) or {"score": 0})["score"] - 0.01
+    else:
+        X, model, n_jobs = as_codes(X), getattr(tree, kind)(random_state=0), -1 if contestant == PEER else None
+        folds = model_selection.KFold(10, shuffle=True, random_state=0)
+        model_selection.cross_val_score(model, X[:200], y[:200], n_jobs=n_jobs)  # starts the workers
+        score = measure(lambda: model_selection.cross_val_score(model, X, y, cv=folds, n_jobs=n_jobs)).mean()
+    measure.answer(score=score)
+
+
+@pytest.mark.table("evaluate-leave-one-out", packages=("scikit-learn",))
+@pytest.mark.parametrize("contestant", [PEER, "fastmine"])
+@pytest.mark.parametrize("model", LEFT_OUT)
+def test_leave_one_out(measure, shrink, model, contestant):
+    X, y = datasets.make_classification(2000 // shrink, 10, random_state=0)
+    ours, theirs = (kind() for kind in LEFT_OUT[model])
+    if contestant == "fastmine":
+        found = measure(lambda: fastmine.evaluate(ours, X, y, "leave_one_out")).predictions["predicted"]
+    else:
+        model_selection.cross_val_predict(theirs, X[:50], y[:50], n_jobs=-1)
+        found = measure(
+            lambda: model_selection.cross_val_predict(theirs, X, y, cv=model_selection.LeaveOneOut(), n_jobs=-1)
+        )
+    measure.answer(MSE=(error := float(np.mean((found - y) ** 2))))
+    assert error == pytest.approx((measure.of(PEER) or {"MSE": error})["MSE"])
+
+
+PEER_JOB = """
+import json, sys
+import pandas as pd
+from sklearn import compose, dummy, ensemble, model_selection, naive_bayes, neighbors, preprocessing, tree
+from sklearn.pipeline import make_pipeline
+
+X = pd.read_parquet(sys.argv[1])
+y, text = X.pop("income").factorize()[0], list(X.select_dtypes(exclude="number"))
+X[text] = X[text].apply(lambda column: column.factorize(sort=True)[0])  # once, and as codes: the quickest for its trees
+one_hot = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+scaled = compose.make_column_transformer((one_hot, text), remainder=preprocessing.MinMaxScaler())
+models = {
+    "baseline": dummy.DummyClassifier(),
+    "tree": tree.DecisionTreeClassifier(),
+    "c45": tree.DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2, ccp_alpha=2e-4),
+    "naive-bayes": naive_bayes.GaussianNB(),
+    "knn": make_pipeline(scaled, neighbors.KNeighborsClassifier()),
+    "forest": ensemble.RandomForestClassifier(),
+    "adaboost": ensemble.AdaBoostClassifier(),
+}
+folds = model_selection.StratifiedKFold(10, shuffle=True, random_state=0)
+scores = {
+    name: model_selection.cross_val_score(models[name], X, y, cv=folds, n_jobs=-1).mean()
+    for name in ["baseline", *(sys.argv[2:] or list(models)[1:])]
+}
+print(json.dumps({"models": [{"model": name, "score": score} for name, score in scores.items()]}))
+"""
+LINE_UPS = {"default models": [], "without the forest": ["tree", "c45", "naive-bayes", "knn", "adaboost"]}
+
+
+@pytest.mark.table("compare-adult", packages=("scikit-learn",))
+@pytest.mark.parametrize("contestant", [PEER, "fastmine"])
+@pytest.mark.parametrize("line_up", LINE_UPS)
+def test_compare(measure, shrink, tmp_path, line_up, contestant):
+    X, y = workloads.reference_table("adult")
+    X.assign(income=y)[::shrink].to_parquet(path := tmp_path / "adult.parquet")
+    arguments = ["-c", PEER_JOB, path, *LINE_UPS[line_up]]
+    if contestant == "fastmine":
+        wanted = [f"--model={name}" for name in LINE_UPS[line_up]]
+        arguments = ["-m", "fastmine", "compare", path, "--target=income", "--json", *wanted]
+    printed = measure(lambda: subprocess.check_output([sys.executable, *arguments], stderr=subprocess.DEVNULL))
+    best = max(line["score"] for line in json.loads(printed)["models"])
+    measure.answer(**{"best accuracy": best})
+    assert best > 0.84
