@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import timeit
 
 import numpy as np
 import pytest
@@ -43,8 +44,7 @@ def test_tree(measure, shrink, workload, contestant):
     kind = "DecisionTreeRegressor" if y.dtype.kind == "f" else "DecisionTreeClassifier"
     if contestant == "fastmine":
         model = getattr(fastmine, kind)()
-        measure(lambda: model.fit(X, y))
-        one_fit = measure.result["seconds"]
+        one_fit = np.median(timeit.repeat(lambda: model.fit(X, y), number=1, repeat=7))
         result = measure(lambda: fastmine.evaluate(model, X, y))
         score = 1 - result.scores["estimate"]["RSE"] if y.dtype.kind == "f" else result.score
         measure.answer(**{"in fits of its own": round(measure.result["seconds"] / one_fit, 1)})

@@ -1,5 +1,4 @@
 import contextlib
-import json
 import pkgutil
 import re
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import fit, models, plot, tables
+from fastmine.cli import fit, models, output, plot, tables
 
 METHODS = (
     *("auto", "holdout", "subsampling", "kfold", "stratified", "repeated"),
@@ -47,7 +46,7 @@ METHODS = (
 @click.option("--jobs", "n_jobs", type=int, metavar="N", help="The number of threads or workers; all cores by default.")
 @click.option("--backend", type=click.Choice(["loky", "dask"]), help="Run the folds in other processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the folds on this Dask cluster.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@output.json_option
 @click.option("--report", type=plot.FILE, help="Write the ranking, errors and best readable model to this .html file.")
 @plot.option("the ranking")
 @tables.reads_table
@@ -102,7 +101,10 @@ def command(
     backend = "dask" if scheduler else backend
     with _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext():
         result = fastmine.compare(chosen or None, task=task, backend=backend, **options)
-    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else result.to_text())
+    if as_json:
+        output.write_json(result.to_dict())
+    else:
+        click.echo(result.to_text())
     if len(result.errors) >= len(result.table) - 1:
         raise click.ClickException("Every model failed.")
     plot.write(picture, result)
@@ -122,10 +124,12 @@ def _parse(text: str) -> tuple[str, list[str]]:
 
 
 def _choose_task(names: list[str], y: Any) -> tuple[str, str]:
-    """The target decides, unless the models that do only one task all do the other."""
+    """The target decides, unless it holds numbers and the models that do only one task all do the other."""
     from fastmine.judging.models import declared_task
 
     by_target = models.choose_task("tree", y)
+    if y.dtype.kind not in "fiu":
+        return by_target
     own = {declared_task(_foreign(name)) if "." in name else models.only_task(name) for name in names} - {None}
     return (str(own.pop()), "the models do nothing else") if len(own) == 1 and by_target[0] not in own else by_target
 

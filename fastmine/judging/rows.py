@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils import indexable
 from fastmine.table import encode, encode_labels, encode_values
 from fastmine.table.columns import factorize, kind_of, sorted_order
 from fastmine.table.sources import RawColumn, open_source, take_rows
+from fastmine.table.table import rows_of
 from fastmine.table.targets import raw_vector
 
 
@@ -47,7 +49,15 @@ class Data:
 
     @functools.cached_property
     def prepared(self) -> "Prepared":
-        return Prepared(self)
+        return Prepared(self.X)
+
+    @functools.cached_property
+    def numbered_y(self) -> "_Column":
+        return _Column("y", self.y)
+
+    @property
+    def n_cells(self) -> int:
+        return math.prod(getattr(self.X, "shape", [self.n_rows]))
 
     def encode_predictions(self, predictions: Any, n_rows: int) -> np.ndarray:
         """In the form of `truth`. Raises unless there is a class or a finite number for each row."""
@@ -75,26 +85,23 @@ class Data:
 
 
 class Prepared:
-    """Rows of a data set that fastmine's models take as they would the originals, without reading the text again."""
+    """A table whose rows fastmine's models take as they would the originals, without reading the text again."""
 
-    def __init__(self, data: Data) -> None:
-        source = open_source(data.X)
-        self._names, self._matrix, self._y = source.names, source.matrix, _Column("y", data.y)
+    def __init__(self, X: Any) -> None:
+        source = open_source(X)
+        self._names, self._matrix = source.names, source.matrix
         if self._matrix is None:
             labels: list[Any] = source.names or list(range(source.shape[1]))
             self._columns = {label: _Column(str(label), source.column(index)) for index, label in enumerate(labels)}
         parts = [column.values for column in self._columns.values()] if self._matrix is None else [self._matrix]
         if any(part.dtype.kind == "f" and np.isinf(part).any() for part in parts):
-            encode(data.X).block(slice(None))  # names the cell by its place in the whole table
+            encode(X).block(slice(None))  # names the cell by its place in the whole table
 
-    def inputs(self, rows: np.ndarray) -> Any:
+    def take(self, rows: np.ndarray) -> Any:
         if self._matrix is None:
             return pd.DataFrame({label: column.take(rows) for label, column in self._columns.items()}, copy=False)
-        matrix = self._matrix.take(rows, axis=0) if self._matrix.flags.c_contiguous else self._matrix[rows]
+        matrix = rows_of(self._matrix, rows)
         return matrix if self._names is None else pd.DataFrame(matrix, columns=self._names, copy=False)
-
-    def targets(self, rows: np.ndarray) -> Any:
-        return self._y.take(rows)
 
 
 class _Column:

@@ -2,12 +2,14 @@
 
 A class of fastmine's may define two shortcuts. Both must equal refitting, so a subclass inherits neither.
 
-`_fold_fitter(X, y)` does once the work that folds share, and returns a function from distinct rows to a fitted copy.
+`_fold_fitter(table, y)`, on an unfitted model, does once the work that the folds of an encoded table share. It returns
+a function from distinct rows to a copy fitted to them.
 `_leave_one_out(X, y)`, on a model fitted to all rows, returns each row's prediction by the model of the others, and
 a mask of the rows for which it cannot vouch, which are then refitted. None stands for all rows.
 """
 
 import contextlib
+import copy
 import pickle
 import time
 from collections.abc import Callable, Sequence
@@ -23,6 +25,9 @@ from fastmine.judging.folds import Folds, count_distinct
 from fastmine.judging.models import ready, takes_prepared_rows
 from fastmine.judging.rows import Data
 from fastmine.progress import progress
+from fastmine.table import encode
+
+_CELLS_WORTH_THREADS = 1 << 14  # below it, a fold's time goes on Python, which threads only fight over
 
 
 class Job(NamedTuple):
@@ -121,46 +126,55 @@ def _attempt(job: Job, fits: Sequence[int], n_threads: int, n_jobs: int | None) 
         return error
 
 
+def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callable[[np.ndarray], Any]]:
+    """Two functions of rows: for a model fitted to them, and for their inputs in the form that it takes best."""
+    model, data, fold_fitter = job.model, job.data, job.shortcut("_fold_fitter")
+    if fold_fitter and n_fits > 1 and all(count_distinct(rows) == len(rows) for rows in job.folds.trains or ()):
+        table = encode(data.X, threads.thread_count(model.n_jobs))
+        return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
+    if takes_prepared_rows(model):
+        inputs, targets = data.prepared.take, data.numbered_y.take
+        return lambda rows: copy.deepcopy(model).fit(inputs(rows), targets(rows)), inputs
+
+    def fit(rows: np.ndarray) -> Any:
+        fresh = clone(model, safe=False)
+        fresh.fit(data.inputs(rows), data.targets(rows))
+        return fresh
+
+    return fit, data.inputs
+
+
 def _refit(job: Job, fits: Sequence[int], n_threads: int) -> Outcome:
     data, start = job.data, time.perf_counter()
-    source = data.prepared if takes_prepared_rows(job.model) else data
-    fold_fitter = job.shortcut("_fold_fitter") if len(fits) > 1 else None
-    if job.folds.trains and any(count_distinct(rows) < len(rows) for rows in job.folds.trains):
-        fold_fitter = None
-    everything = np.arange(data.n_rows)
-    fit_shared = fold_fitter and fold_fitter(job.model, data.X, source.targets(everything))
+    fitted_to, inputs = _fitter(job, len(fits))
     shared_seconds = (time.perf_counter() - start) / len(fits)
-
-    def fit_anew(rows: np.ndarray) -> Any:
-        model = clone(job.model, safe=False)
-        model.fit(source.inputs(rows), source.targets(rows))
-        return model
 
     def try_fold(fit: int) -> Outcome:
         (train, test), start = job.rows(fit), time.perf_counter()
         try:
-            model = (fit_shared or fit_anew)(train)
+            model = fitted_to(train)
             fit_seconds = time.perf_counter() - start + shared_seconds
             sizes = _sizes(model) if fit == 0 else ()
-            X, start = source.inputs(test), time.perf_counter()
+            X, start = inputs(test), time.perf_counter()
             predictions = model.predict(X)
             predict_seconds = time.perf_counter() - start
             predictions = data.encode_predictions(predictions, len(test))
-            scores = [] if job.scorer is None else [_finite(job.scorer(model, X, data.targets(test)))]
+            scores = [] if job.scorer is None else [_finite(job.scorer(model, data.inputs(test), data.targets(test)))]
         except Exception as error:
             error.add_note(f"While judging {job.name} on fold {fit}. Any row number counts that fold's rows.")
             raise
         advance(1)
         return Outcome(predictions, [fit_seconds], [predict_seconds], scores, *sizes)
 
+    # With far fewer fits than threads, the threads do more good inside each fit.
+    side_by_side = 3 * len(fits) > n_threads and data.n_cells >= _CELLS_WORTH_THREADS
     with progress(job.name, len(fits)) as advance:
-        # With far fewer fits than threads, the threads do more good inside each fit.
-        return _joined(threads.run(try_fold, fits, n_threads if 3 * len(fits) > n_threads else 1))
+        return _joined(threads.run(try_fold, fits, n_threads if side_by_side else 1))
 
 
 def _leave_one_out(job: Job, n_threads: int) -> Outcome | None:
     data, everything, start = job.data, np.arange(job.data.n_rows), time.perf_counter()
-    X, y = data.prepared.inputs(everything), data.prepared.targets(everything)
+    X, y = data.prepared.take(everything), data.numbered_y.take(everything)
     model = clone(job.model).fit(X, y)
     fit_seconds, sizes, start = time.perf_counter() - start, _sizes(model), time.perf_counter()
     if (found := model._leave_one_out(X, y)) is None:

@@ -50,7 +50,7 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
 
 def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     """Encodes new rows as the training rows were. An unseen category becomes a hole."""
-    if column.holds_text and len(raw) <= FEW_ROWS:
+    if column.holds_text and len(raw) <= FEW_ROWS and not isinstance(raw.dtype, pd.CategoricalDtype):
         cells = raw.tolist()
         if all(type(cell) is str for cell in cells):
             return np.array([column.codes.get(cell, np.nan) for cell in cells], np.float64)

@@ -56,6 +56,11 @@ class Table:
         """One column as it is stored, unchecked."""
         return self.storage[:, index] if isinstance(self.storage, np.ndarray) else self.storage[index]
 
+    def with_rows(self, rows: np.ndarray) -> "Table":
+        whole = self.storage
+        chosen = rows_of(whole, rows) if isinstance(whole, np.ndarray) else [column[rows] for column in whole]
+        return Table(self.schema, len(rows), chosen)
+
     def with_columns(self, chosen: np.ndarray) -> "Table":
         schema = Schema(tuple(self.schema.columns[index] for index in chosen), self.schema.named)
         return Table(schema, self.n_rows, [self.column(index) for index in chosen])
@@ -69,3 +74,7 @@ class Table:
         for chosen in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1) if len(rows) else ():
             values[chosen] = self.storage[columns[chosen[0]]][rows[chosen]]
         return values
+
+
+def rows_of(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return matrix.take(rows, axis=0) if matrix.flags.c_contiguous else matrix[rows]  # take would copy all of it first

@@ -1,5 +1,6 @@
 """CART: binary trees for classes and for numbers, with scikit-learn's parameters."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -11,7 +12,6 @@ from sklearn.utils import Bunch
 from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
-from fastmine.table.sources import take_rows
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.growth import Plan, grow_tree
@@ -54,16 +54,14 @@ class _Cart(TreeEstimator):
         """Class numbers or values, weights, and the number of classes."""
         raise NotImplementedError
 
-    def _rank_once(self, X: Any, y: Any) -> Callable[[np.ndarray], "_Cart"]:
+    def _rank_once(self, table: Table, y: Any) -> Callable[[np.ndarray], "_Cart"]:
         """A function that fits a copy to some rows. The others lend it nothing: a rank is only a value's name."""
-        whole = clone(self)
-        table = whole._training_table(X)
-        ranked = whole._rank(table, whole._targets(y, None, table.n_rows)[2])
+        ranked = self._rank(table, copy.copy(self)._targets(y, None, table.n_rows)[2])
 
         def fit(rows: np.ndarray) -> "_Cart":
-            model = clone(self)
+            model = copy.deepcopy(self)
             model.schema_ = table.schema
-            own_y, own_weights, n_classes = model._targets(take_rows(y, rows), None, len(rows))
+            own_y, own_weights, n_classes = model._targets(y.take(rows), None, len(rows))
             targets, weights = np.zeros(table.n_rows, own_y.dtype), np.zeros(table.n_rows)
             targets[rows], weights[rows] = own_y, 1.0 if own_weights is None else own_weights
             model._grow(table, targets, weights, n_classes, ranked)

@@ -47,7 +47,7 @@ def test_models_with_settings_and_anyones_classes(loans):
 
 
 def test_a_model_that_fails_is_shown(loans):
-    text = run("loans.csv -t repaid -m c45 -m linear -m tree:max_depth=0").stdout
+    text = run("loans.csv -t repaid -m tree -m linear -m tree:max_depth=0").stdout
     assert "linear failed. TypeError: LinearRegression does regression" in text
     assert "max_depth must be" in text
     assert "nan" not in text.lower()
