@@ -10,6 +10,7 @@ from sklearn.utils._set_output import _get_output_config
 
 from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
+from fastmine.conditions import one_line
 from fastmine.discretize.coding import Coder, check_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS, is_measured, mdl_cuts
 from fastmine.discretize.densities import bayes_cuts
@@ -19,7 +20,6 @@ from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
 from fastmine.threads import thread_count
 from fastmine.tree.cart import SEARCHES
-from fastmine.tree.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

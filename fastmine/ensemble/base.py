@@ -8,11 +8,11 @@ from sklearn.utils import get_tags
 
 from fastmine import parameters
 from fastmine.base import Estimator
+from fastmine.conditions import one_line
 from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.training import Data
 from fastmine.table import Table, encode_labels, encode_values
 from fastmine.threads import thread_count
-from fastmine.tree.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,8 +8,6 @@ from fastmine.conditions import Condition, one_line
 from fastmine.table import Schema
 from fastmine.tree.model import LEAF, Tree
 
-__all__ = ["branch_conditions", "branch_texts", "condition", "indentation", "one_line", "tree_text"]
-
 _MAX_INDENT = 40  # levels; below them a line states its depth, so that the text of a deep tree stays linear in size
 
 
@@ -69,8 +67,3 @@ def branch_texts(tree: Tree, schema: Schema, node: int, *, named: bool = True, d
         child: f"{name}is anything else" if test.others else test.text(schema, named=named, digits=digits)
         for child, test in branch_conditions(tree, node).items()
     }
-
-
-def condition(tree: Tree, schema: Schema, node: int) -> str:
-    """The test that a row passes on the way from a node's parent to it."""
-    return branch_texts(tree, schema, int(tree.parent[node]))[node]
