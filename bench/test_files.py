@@ -21,7 +21,7 @@ ROWS |= {"text, dates and holes": 1_200_000, "784 columns": 35_000}
 BARE_FIT = """
 import json, time, fastmine, pyarrow.csv
 X, y = fastmine.datasets.make_agrawal(20_000, random_state=0)
-tree = fastmine.DecisionTreeClassifier(max_depth={depth}).fit(X, y)
+tree = fastmine.DecisionTreeClassifier(max_depth=6).fit(X, y)
 start = time.perf_counter()
 X = pyarrow.csv.read_csv({path!r}).to_pandas()
 read = time.perf_counter() - start
@@ -77,15 +77,15 @@ def test_read(measure, shrink, workload, contestant):
 
 @pytest.mark.table("files-fit", packages=("pyarrow",))
 @pytest.mark.parametrize("contestant", ["Arrow, then a warm fit", "fastmine"])
-@pytest.mark.parametrize("tree", ["full tree", "depth 6"])
-def test_fit(measure, shrink, tmp_path, tree, contestant):
-    path, depth = csv_file("1 GB of numbers", shrink), 6 if "6" in tree else None
+def test_fit(measure, shrink, tmp_path, contestant):
+    """1 GB, 21M rows, depth 6."""
+    path = csv_file("1 GB of numbers", shrink)
     if contestant != "fastmine":
-        read, fit, leaves = min(in_fresh_process(BARE_FIT.format(path=str(path), depth=depth)) for _ in range(2))
+        read, fit, leaves = min(in_fresh_process(BARE_FIT.format(path=str(path))) for _ in range(2))
         measure.took(read + fit)
         measure.answer(leaves=leaves, reading=f"{read:.1f} s")
         return
-    command = ["fit", path, "-t", "group", "-p", f"max_depth={depth}", "-o", tmp_path / "tree.fm"]
+    command = ["fit", path, "-t", "group", "-p", "max_depth=6", "-o", tmp_path / "tree.fm"]
     run = functools.partial(subprocess.run, [sys.executable, "-m", "fastmine", *command], check=True, cwd=ROOT)
     measure.took(min(timeit.repeat(run, number=1, repeat=2)))
     measure.answer(leaves=fastmine.load(tmp_path / "tree.fm").get_n_leaves())

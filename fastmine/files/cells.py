@@ -6,7 +6,7 @@ A `Reader` examines the column block by block, settles its type from all the evi
 import datetime
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ KINDS = ("number", "text", "boolean", "date", "duration", "label")
 
 _GUESSED = ("number", "boolean", "date", "duration")  # in this order; a label is one of the first two, or text
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
-_TEXT = pd.Series([""]).dtype  # Arrow gives objects for a column without any text
 _PROBED_ROWS = 50
 
 
@@ -66,7 +65,7 @@ class Reader:
     def __init__(self, name: str, asked: str | None, notation: Notation) -> None:
         self.name, self.asked, self.notation = name, None if asked == "label" else asked, notation
         self._kinds = _GUESSED if asked is None else _GUESSED[:2] if asked == "label" else (asked,)
-        self.found = Evidence()
+        self.is_label, self.found = asked == "label", Evidence()
         self.shortcut: str | None = "text" if asked == "text" else None  # the kind that blocks are tried as first
         self.kind = self._date_format = ""
 
@@ -108,7 +107,7 @@ class Reader:
         self.shortcut, self.found = None, Evidence()
         return False
 
-    def series(self, pieces: Iterable[pa.Array]) -> pd.Series:
+    def series(self, pieces: Sequence[pa.Array]) -> pd.Series:
         """Its dtype is that of the whole column, whichever pieces are given."""
         found, holed = self.found, self.found["known"].rows < self.found.n_rows
         unit = "ns" if found["nanoseconds"].rows else "us"
@@ -120,9 +119,23 @@ class Reader:
             "duration": pa.duration("us"),
             "text": pa.large_string(),
         }[self.kind]
+        if self.shortcut == "number" and pieces and not (holed or found["long"].rows):  # in one pass
+            arrays = [self._values(piece, target) if pa.types.is_dictionary(piece.type) else piece for piece in pieces]
+            return pd.Series(np.concatenate(arrays, dtype=target.to_pandas_dtype()), copy=False)
         column = pa.chunked_array([self._values(piece, target) for piece in pieces], target)
-        values = column.to_pandas(types_mapper=_NULLABLE.get if holed or found["long"].rows else None)
-        return values.astype(_TEXT) if values.dtype == object else values
+        return column.to_pandas(
+            types_mapper=_NULLABLE.get if target in _NULLABLE and (holed or found["long"].rows) else None
+        )
+
+    def categorical(self, pieces: Sequence[pa.Array]) -> pd.Series:
+        """Text as sorted categories, without spelling out each row."""
+        words = (p if self.shortcut else self._words(p.dictionary).dictionary_encode().take(p.indices) for p in pieces)
+        values = pa.chunked_array(words).dictionary_encode().to_pandas()
+        return values.cat.reorder_categories(values.cat.categories.sort_values())
+
+    def _words(self, cells: pa.Array) -> pa.Array:
+        """Among two-letter codes, NA is Namibia or North America."""
+        return normalised(blanked(cells, MISSING if self.found["no code"].rows else MISSING[1:]))
 
     def _quickly(self, cells: pa.Array) -> pa.Array | None:
         """The usual cases: text, numbers as Python writes them but for a decimal comma, and ISO dates."""
@@ -150,15 +163,17 @@ class Reader:
         if self.asked is None and zero_padded(cells).any():
             return None
         whole = not any(mark in text for mark in b".eExX")  # the cast to integers would take 0x1F
-        return cells.cast(pa.int64() if whole else pa.float64())
+        if not whole:
+            return cells.cast(pa.float64())
+        digits = np.diff(layout(cells)[0]).max(initial=0)  # narrow pieces touch less fresh memory
+        return cells.cast(pa.int16() if digits < 5 else pa.int32() if digits < 10 else pa.int64())
 
     def _values(self, piece: pa.Array, target: pa.DataType) -> pa.Array:
         if not pa.types.is_dictionary(piece.type):
             return piece.cast(target, safe=False)
         cells, codes = piece.dictionary, piece.indices
-        if self.kind == "text":  # among two-letter codes, NA is Namibia or North America
-            values = normalised(blanked(cells, MISSING if self.found["no code"].rows else MISSING[1:]))
-            return values.cast(target).take(codes)
+        if self.kind == "text":
+            return self._words(cells).cast(target).take(codes)
         known = evidence.is_known(cells)
         cells = cells.filter(known)
         if self.kind == "number":

@@ -85,7 +85,7 @@ def of_values(values: pa.Array) -> Evidence:
         found.traits[numerals.NO_UNIT] = found["known"]
         if numbers.dtype.kind == "f":
             found.traits["fraction"] = Tally(1)
-        elif numbers.max() >= 2**53 or numbers.min() <= -(2**53):
+        elif numbers.itemsize == 8 and (numbers.max() >= 2**53 or numbers.min() <= -(2**53)):
             found.traits["long"] = Tally(1)
     return found
 

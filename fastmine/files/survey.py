@@ -61,7 +61,8 @@ class Survey:
 
     def whole(self) -> pd.DataFrame:
         def convert(wanted: str) -> pd.Series:
-            return self._readers[wanted].series(self._pieces.pop(wanted))
+            reader, pieces = self._readers[wanted], self._pieces.pop(wanted)
+            return reader.categorical(pieces) if reader.is_label and reader.kind == "text" else reader.series(pieces)
 
         columns = threads.run(convert, list(self._readers), threads.thread_count(None))
         return pd.DataFrame(dict(zip(self._readers, columns, strict=True)), copy=False)

@@ -101,6 +101,7 @@ def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **
 
     This call reads the file through, to settle its types and raise its errors. Memory stays near a dozen times
     `batch_bytes`, unless a row is longer than a sixteenth of that. Parquet and ARFF come whole, as one batch.
+    Text that is read as a "label" is no categorical here, since a batch does not know all the categories.
     """
     request = Request(path, **options)
     block_bytes = max(parameters.integer("batch_bytes", batch_bytes, 1) // _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES)

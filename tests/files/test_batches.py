@@ -74,6 +74,7 @@ def test_totals_are_found_across_batches(tmp_path):
 
 def test_options_apply_and_temporary_files_go(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "1")  # the pool may hold on to a cancelled task for a moment
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
     (path := tmp_path / "table").write_bytes(gzip.compress("é;b;c\n1,5;2;3\n".encode("utf-16")))
     batches = read_batches(path, encoding="utf-16", types={"b": "text", "c": "skip"})

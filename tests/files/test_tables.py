@@ -425,3 +425,9 @@ def test_names_in_a_comment_and_a_note_above_words(read):
 def test_a_row_longer_than_a_block(tmp_path):
     (path := tmp_path / "table.csv").write_text("a,b\n" + "x,1\n" * 50_000 + "y" * 200_000 + ",2\nz,3\n")
     assert pd.concat(read_batches(path, batch_bytes=1))["b"].tolist() == [1] * 50_000 + [2, 3]
+
+
+@pytest.mark.parametrize("cells", [["09:30", "08:30", "n/a"], [*(f"w{n}" for n in range(30, 0, -1)), "n/a"]])
+def test_labels_are_sorted_categories_as_written(column, cells):
+    labels = column(*cells, types={"x": "label"})
+    assert (labels.dropna().tolist(), labels.cat.categories.tolist()) == (cells[:-1], sorted(cells[:-1]))
