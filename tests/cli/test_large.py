@@ -78,3 +78,11 @@ def test_experiment(tmp_path):
     assert refused["error"].str.contains("too small").all()
     assert (tmp_path / "study" / "memory_limit.png").read_bytes().startswith(b"\x89PNG")
     assert not list((tmp_path / "scratch").iterdir())
+
+
+@pytest.mark.parametrize(("target", "task"), [("loan", "regression"), ("elevel", "classification")])
+def test_a_limit_alone_picks_rainforest_and_the_task(target, task):
+    run("generate -n 3000 -o a.parquet")
+    run(f"fit a.parquet -t {target} -p max_depth=3 -o whole.fm")
+    assert task in run(f"fit a.parquet -t {target} -p max_depth=3 --memory-limit 8MB -o streamed.fm").output
+    assert fastmine.load("streamed.fm").to_text() == fastmine.load("whole.fm").to_text()
