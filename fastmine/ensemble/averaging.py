@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +15,13 @@ from fastmine.base import all_or_nothing
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.sampling import RowSampler, member_seeds
-from fastmine.ensemble.training import Data, Order, trainer_for
+from fastmine.ensemble.training import Data, trainer_for
 from fastmine.progress import progress
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
+from fastmine.tree.batches import Order
 
 _MOST_DRAWS = 10_000_000  # or so many for each row:
 _MOST_DRAWS_PER_ROW = 100
@@ -54,7 +56,7 @@ class Averaging(Ensemble):
             _check_resumable(earlier[0], earlier[1], data, sampler, n_members)
         members, seeds = (earlier[0].members, earlier[2].tolist()) if earlier else ((), [])
         fresh = member_seeds(parameters.seed(self.random_state), n_members)[len(seeds) :]
-        trainer, columns_for = trainer_for(learner, data, self.n_jobs), self._column_draws(data.table.n_columns)
+        trainer, columns_for = trainer_for(learner, data, self.n_jobs), cache(self._column_draws(data.table.n_columns))
         if whole and weights is not None and not trainer.takes_weights:
             raise ValueError(f"{type(learner).__name__} takes no sample_weight. Set bootstrap=True to draw by weight.")
 
@@ -64,7 +66,8 @@ class Averaging(Ensemble):
 
         members += tuple(trainer.fit_all(order_for, fresh))
         columns = [*(map(earlier[0].columns_of, range(len(seeds))) if earlier else ())]
-        columns += [np.arange(data.table.n_columns) if (own := columns_for(s)) is None else np.sort(own) for s in fresh]
+        every = np.arange(data.table.n_columns)
+        columns += [every if own is None or len(own) == len(every) else np.sort(own) for own in map(columns_for, fresh)]
         sees_all = all(len(own) == data.table.n_columns for own in columns)
         self.seeds_ = np.array(seeds + fresh, np.int64)
         self.committee_ = Committee(members, self.schema_, data.classes, None if sees_all else tuple(columns))

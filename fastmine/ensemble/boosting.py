@@ -15,11 +15,12 @@ from fastmine.base import Estimator, all_or_nothing
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.sampling import RowSampler, member_seeds
-from fastmine.ensemble.training import Order, Trainer, trainer_for
+from fastmine.ensemble.training import Trainer, trainer_for
 from fastmine.progress import progress
 from fastmine.table import encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
+from fastmine.tree.batches import Order
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine_kernels.ensemble.rows import reweigh, weigh_sides
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmine.saveable import Saveable
-from fastmine_kernels.ensemble.rows import fill_uniform
+from fastmine_kernels.ensemble.rows import count_draws, fill_uniform
 
 
 def member_seeds(seed: int, count: int) -> list[int]:
@@ -23,7 +23,7 @@ def draw_columns(seed: int, n_columns: int, n_draws: int, replace: bool) -> np.n
     """Distinct columns, in random order."""
     seed += 1 << 32  # apart from the rows' draws
     if not replace:
-        return np.argsort(_uniform(seed, n_columns), kind="stable")[:n_draws]
+        return _uniform(seed, n_columns).argsort(kind="stable")[:n_draws]
     return np.array(list(dict.fromkeys((_uniform(seed, n_draws) * n_columns).astype(np.int64).tolist())))
 
 
@@ -43,7 +43,7 @@ class RowSampler(Saveable):
         else:
             counts, kept = np.zeros(self.n_rows, np.int64), np.flatnonzero(self.weights)
             counts[kept] = self._counts(seed, len(kept), self.weights[kept])
-        return counts.astype(np.uint8) if counts.max() <= 255 else counts
+        return counts.astype(np.uint8) if counts.itemsize > 1 and counts.max() <= 255 else counts
 
     def _counts(self, seed: int, n_rows: int, weights: np.ndarray | None) -> np.ndarray:
         if weights is not None and weights.min() == weights.max():
@@ -55,6 +55,8 @@ class RowSampler(Saveable):
                     times = -np.log(_uniform(seed, n_rows)) / (1 if weights is None else weights / weights.max())
                 counts[np.argpartition(times, self.n_draws)[: self.n_draws]] = 1
             return counts
+        if weights is None and count_draws(seed, self.n_draws, few := np.zeros(n_rows, np.uint8)):
+            return few
         draws = _uniform(seed, self.n_draws)
         if weights is None:
             return np.bincount(np.multiply(draws, n_rows, out=draws).astype(np.intp), minlength=n_rows)

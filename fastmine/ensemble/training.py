@@ -1,6 +1,5 @@
 """Fits copies of one learner to one table, each with its own weights for the rows."""
 
-import copy
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from fastmine.ensemble.committee import class_numbers
 from fastmine.progress import progress
 from fastmine.table import Table, encode_weights
 from fastmine.table.sources import take_columns, take_rows
+from fastmine.tree.batches import Order, grow_batch
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.tree.model import LEAF
 from fastmine.tree.ranked import RankedTable
@@ -24,6 +24,7 @@ from fastmine_kernels.ensemble.rows import mark_mistakes
 
 _SECONDS_WORTH_PROCESSES = 3.0
 _CELLS_WORTH_THREADS = 1 << 12  # below it, a tree's time goes on Python, which threads only fight over
+_BATCH_CELLS = 1 << 21  # trees on a smaller table are grown together, up to this many cells in all
 
 
 class Data(NamedTuple):
@@ -33,14 +34,6 @@ class Data(NamedTuple):
     classes: np.ndarray | None
 
 
-class Order(NamedTuple):
-    """What one member is fitted on."""
-
-    seed: int
-    weights: np.ndarray  # whole numbers count draws
-    columns: np.ndarray | None = None  # a tree breaks ties in this order
-
-
 class Trainer:
     """For any learner, through its public methods."""
 
@@ -48,6 +41,10 @@ class Trainer:
         self.learner, self.data, self.n_jobs = learner, data, n_jobs
         self.n_threads = threads.thread_count(n_jobs)
         self.takes_weights = has_fit_parameter(learner, "sample_weight")
+
+    @property
+    def _threads_for_members(self) -> int:
+        return self.n_threads if self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS else 1
 
     def fit(self, order: Order) -> Any:
         member, (X, table, y, classes) = clone(self.learner), self.data
@@ -78,8 +75,7 @@ class Trainer:
                 return member
 
             if isinstance(self.learner, Estimator):
-                large = self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS
-                return threads.run(fit, seeds, self.n_threads if large else 1)
+                return threads.run(fit, seeds, self._threads_for_members)
             # Another library's learner may hold the GIL, or share a generator among threads.
             start = time.perf_counter()
             members = list(map(fit, seeds[:1]))
@@ -107,7 +103,8 @@ class CartTrainer(Trainer):
     def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
         super().__init__(clone(learner).set_params(n_jobs=n_jobs), data, n_jobs)
         table, classes = data.table, data.classes
-        self.learner._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
+        self.learner.set_params(random_state=0).schema_ = table.schema
+        self.plan = self.learner._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
         self.n_classes, self.y, self.class_weights = 0, data.y, None
         if classes is not None:
             self.learner._take_classes(classes)
@@ -117,6 +114,30 @@ class CartTrainer(Trainer):
 
     def fit(self, order: Order) -> Any:
         return self._grow(order)[0]
+
+    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int]) -> list[Any]:
+        table, n_threads = self.data.table, self._threads_for_members
+        most = _BATCH_CELLS // (table.n_rows * max(table.n_columns, self.n_classes))
+        same_limits = self.plan == self.learner._plan(0, table.n_columns)  # unless they are fractions of the rows
+        if most < 2 or not same_limits or self.plan.max_leaves or self.class_weights is not None:
+            return super().fit_all(order_for, seeds)
+
+        def fit(batch: slice) -> list[Any]:
+            orders = list(map(order_for, seeds[batch]))
+            if all(map(self._suits_batch, orders)):
+                members = [self._member(order.seed) for order in orders]
+                grown = grow_batch(self.ranked, self.y, orders, self.n_classes, self.plan)
+                for member, result in zip(members, grown, strict=True):
+                    member._adopt(self.plan, *result)
+            else:
+                members = list(map(self.fit, orders))
+            advance(len(members))
+            return members
+
+        n_batches = n_threads * max(1, -(-len(seeds) // (most * n_threads)))
+        with progress("fitting members", len(seeds)) as advance:
+            batches = threads.run(fit, threads.spans(len(seeds), -(-len(seeds) // n_batches)), n_threads)
+        return [member for batch in batches for member in batch]
 
     def predict(self, member: Any) -> np.ndarray:
         if self.data.classes is None:
@@ -132,9 +153,17 @@ class CartTrainer(Trainer):
         mark_mistakes(used.columns.rows, tree.n_node_samples[leaves], tree.best_class[leaves], self.y, wrong)
         return member, wrong
 
+    def _suits_batch(self, order: Order) -> bool:
+        sees_all = order.columns is None or len(order.columns) == len(self.ranked.order)
+        return sees_all and order.weights.dtype == np.uint8
+
+    def _member(self, seed: int) -> Any:
+        member = object.__new__(type(self.learner))
+        member.__dict__ = vars(self.learner) | {"random_state": seed}
+        return member
+
     def _grow(self, order: Order) -> tuple[Any, RankedTable]:
-        member, table = copy.copy(self.learner), self.data.table
-        member.random_state, member.schema_ = order.seed, table.schema
+        member, table = self._member(order.seed), self.data.table
         weights = order.weights if self.class_weights is None else order.weights * self.class_weights
         ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)
         if not (n_chosen := np.count_nonzero(chosen := weights > 0)):

@@ -15,6 +15,7 @@ from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.growth import Plan, grow_tree
+from fastmine.tree.model import Tree
 from fastmine.tree.pruning import prune_by_cost, pruning_path
 from fastmine.tree.ranked import RankedTable, rank_table
 from fastmine_kernels import criteria
@@ -88,13 +89,16 @@ class _Cart(TreeEstimator):
         self._grow_on(ranked, y, weights, n_classes)
 
     def _grow_on(self, ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
-        plan, alpha = self._plan(ranked.n_rows, len(ranked.order)), parameters.number("ccp_alpha", self.ccp_alpha, 0)
-        tree, self.n_cuts_evaluated_ = grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table))
-        self.tree_ = prune_by_cost(tree, alpha) if alpha else tree
-        self.max_features_ = plan.n_drawn
+        plan = self._plan(ranked.n_rows, len(ranked.order))
+        self._adopt(plan, *grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table)))
+
+    def _adopt(self, plan: Plan, tree: Tree, n_evaluated: int) -> None:
+        self.tree_ = prune_by_cost(tree, float(self.ccp_alpha)) if self.ccp_alpha else tree
+        self.n_cuts_evaluated_, self.max_features_ = n_evaluated, plan.n_drawn
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         parameters.choice("splitter", self.splitter, ["best"])
+        parameters.number("ccp_alpha", self.ccp_alpha, 0)
         if self.monotonic_cst is not None:
             parameters.refuse("monotonic_cst", self.monotonic_cst, "None: monotonic constraints are not supported")
         criterion = self._criteria[parameters.choice("criterion", self.criterion, self._criteria)]

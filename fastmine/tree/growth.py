@@ -54,7 +54,7 @@ class Plan:
     seed: int = 0
 
 
-class _Open(NamedTuple):
+class Open(NamedTuple):
     start: int
     rows: int
     depth: int
@@ -67,28 +67,22 @@ def grow_tree(
 
     This uses up `ranked`, whose rows must all have positive weight: see `RankedTable.select`.
     """
-    weight_unit = y_unit = 1.0
+    weight_unit = 1.0
     if weights is not None:
         used = weights if ranked.n_rows == len(weights) else weights.take(ranked.columns.rows)
         lightest, heaviest = float(used.min()), float(used.max())
         if lightest == heaviest:
             weights, weight_unit = None, heaviest
-        elif n_classes and plan.search == AUTO and plan.min_rows == 1 and _are_repeats(used):
+        elif takes_repeats(n_classes, plan) and _are_repeats(used):
             weights = weights.astype(np.uint8, copy=False)
         else:
             weights, weight_unit = _tamed(weights.astype(np.float64, copy=False), heaviest)
             if lightest < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
                 weights = np.maximum(weights, _LEAST_WEIGHT)
-    if n_classes:
-        y = y.astype(np.uint16, copy=False)
-    else:
-        used = y if ranked.n_rows == len(y) else y.take(ranked.columns.rows)
-        y, y_unit = _tamed(y, max(used.max(), -used.min()))
-    power = criteria.POWERS.get(plan.criterion, 2.0)
-    plan = replace(plan, **{name: getattr(plan, name) / y_unit / y_unit ** (power - 1) for name in _IN_IMPURITY})
+    y, plan, y_unit, power = in_units(ranked, y, n_classes, plan)
 
-    grower = _Grower(ranked, y, weights, n_classes, plan, n_threads)
-    with progress("growing", grower.work_in([_Open(0, ranked.n_rows, 0)])) as advance:
+    grower = Grower(ranked, y, weights, n_classes, plan, n_threads)
+    with progress("growing", grower.work_in([Open(0, ranked.n_rows, 0)])) as advance:
         pieces = grower.grow(advance)
     n_evaluated = grower.n_evaluated
     del grower
@@ -96,6 +90,22 @@ def grow_tree(
     if plan.max_leaves is not None:
         tree = keep_best_splits(tree, plan.max_leaves - 1)
     return tree.rescaled(weight_unit, y_unit, power), n_evaluated
+
+
+def in_units(ranked: RankedTable, y: np.ndarray, n_classes: int, plan: Plan) -> tuple[np.ndarray, Plan, float, float]:
+    """The targets and plan that kernels take, the targets' unit, and the power of it that impurity has."""
+    y_unit, power = 1.0, criteria.POWERS.get(plan.criterion, 2.0)
+    if n_classes:
+        return y.astype(np.uint16, copy=False), plan, y_unit, power
+    used = y if ranked.n_rows == len(y) else y.take(ranked.columns.rows)
+    y, y_unit = _tamed(y, max(used.max(), -used.min()))
+    plan = replace(plan, **{name: getattr(plan, name) / y_unit / y_unit ** (power - 1) for name in _IN_IMPURITY})
+    return y, plan, y_unit, power
+
+
+def takes_repeats(n_classes: int, plan: Plan) -> bool:
+    """Integer tallies do not know the number of distinct rows, and serve only the default search."""
+    return n_classes > 0 and plan.search == AUTO and plan.min_rows == 1
 
 
 def _are_repeats(weights: np.ndarray) -> bool:
@@ -119,7 +129,7 @@ def _writable(array: np.ndarray) -> np.ndarray:
     return array if array.flags.writeable else array.copy()
 
 
-class _Grower:
+class Grower:
     def __init__(
         self,
         ranked: RankedTable,
@@ -170,7 +180,7 @@ class _Grower:
         )
         self.n_evaluated = 0
         self._per_thread = threading.local()
-        self._priority = {_Open(0, n_rows, 0): math.inf}
+        self._priority = {Open(0, n_rows, 0): math.inf}
         self._best_priorities: list[float] = []
 
     def grow(self, advance: Callable[[float], object]) -> list[Piece]:
@@ -179,7 +189,7 @@ class _Grower:
         fair = 0 if self.plan.max_leaves else min(fair, self.task_cells // 2 // self.n_columns)
         fair = max(fair, self.large_cells // 16 // self.n_columns)
         pieces: list[Piece] = []
-        stacks, n_values = [[_Open(0, self.n_rows, 0)]], 0
+        stacks, n_values = [[Open(0, self.n_rows, 0)]], 0
         while stacks:
             stacks.sort(key=_rows_in, reverse=True)
             n_large = n_unfair = 0
@@ -209,19 +219,19 @@ class _Grower:
                 )
         return pieces
 
-    def work_in(self, stack: list[_Open]) -> float:
+    def work_in(self, stack: list[Open]) -> float:
         """A guess, for the progress bar: rows times levels to go."""
         return sum(rows * min(math.log2(rows), self.rules.max_depth - depth) for _, rows, depth in stack)
 
-    def _grow_alone(self, stack: list[_Open], budget: int) -> tuple[Piece, list[_Open], int]:
+    def _grow_alone(self, stack: list[Open], budget: int) -> tuple[Piece, list[Open], int]:
         rows = _rows_in(stack)
-        sprout = self._sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
-        self._step(sprout, self._findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
-        return _harvest(stack, sprout)
+        sprout = self.sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
+        self._step(sprout, self.findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
+        return harvest(stack, sprout)
 
-    def _share(self, stacks: list[list[_Open]]) -> list[tuple[Piece, list[_Open], int]]:
+    def _share(self, stacks: list[list[Open]]) -> list[tuple[Piece, list[Open], int]]:
         """Splits large nodes, a step at a time."""
-        nodes = [(self._sprout(stack, 1, 0), self._findings(), stack[0].rows) for stack in stacks]
+        nodes = [(self.sprout(stack, 1, 0), self.findings(), stack[0].rows) for stack in stacks]
         all_rows = sum(rows for _, _, rows in nodes)
 
         def step(code: int, n_items: int | None = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
@@ -245,13 +255,13 @@ class _Grower:
         step(kernels.ROUTE)
         if self.n_divided and any(sprout.state["wants_division"] for sprout, _, _ in nodes):
             step(kernels.DIVIDE, self.n_divided, 1, _TASKS_PER_THREAD)
-        results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
+        results = [harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
         if self.plan.max_leaves:
             self._raise_the_bar(stacks, results, self.plan.max_leaves - 1)
         return results
 
     def _raise_the_bar(
-        self, stacks: list[list[_Open]], results: list[tuple[Piece, list[_Open], int]], n_splits: int
+        self, stacks: list[list[Open]], results: list[tuple[Piece, list[Open], int]], n_splits: int
     ) -> None:
         """Best-first growth reaches a split no sooner than the least gain on the way to it allows.
 
@@ -269,10 +279,10 @@ class _Grower:
         """Waking a thread takes as long as work on some 100,000 cells."""
         return int(min(self.n_threads, 1 + 4 * cells // self.large_cells))
 
-    def _findings(self) -> Findings:
+    def findings(self) -> Findings:
         return new_findings(self.table.about, self.n_columns)
 
-    def _sprout(self, stack: list[_Open], capacity: int, budget: int) -> Sprout:
+    def sprout(self, stack: list[Open], capacity: int, budget: int) -> Sprout:
         state = np.zeros(1, kernels.STATE)
         state["budget"], state["n_open"] = budget, len(stack)
         entries = np.empty((len(stack) + capacity, 3), np.int64)
@@ -292,13 +302,13 @@ class _Grower:
         kernels.grow(*subject, mine.scratch, mine.spare, steps, part.start, part.stop)
 
 
-def _rows_in(stack: list[_Open]) -> int:
+def _rows_in(stack: list[Open]) -> int:
     return sum(node.rows for node in stack)
 
 
-def _cut_stack(stack: list[_Open], most_rows: int) -> list[list[_Open]]:
+def _cut_stack(stack: list[Open], most_rows: int) -> list[list[Open]]:
     """Runs of a stack, each a single node or at most `most_rows` rows."""
-    runs: list[list[_Open]] = []
+    runs: list[list[Open]] = []
     room = 0
     for node in stack:
         if node.rows > room:
@@ -309,10 +319,10 @@ def _cut_stack(stack: list[_Open], most_rows: int) -> list[list[_Open]]:
     return runs
 
 
-def _harvest(stack: list[_Open], sprout: Sprout) -> tuple[Piece, list[_Open], int]:
+def harvest(stack: list[Open], sprout: Sprout) -> tuple[Piece, list[Open], int]:
     """The finished nodes, those still open, and the number of splits evaluated."""
     _, n_open, n_nodes, n_branches, n_evaluated, *_ = sprout.state.item()
     first = stack[-1]
     used = sprout.nodes[:n_nodes], sprout.values[:n_nodes], sprout.branches[:n_branches]
     piece = Piece((first.start, first.depth), *used)
-    return piece, [_Open(*entry) for entry in sprout.stack[:n_open].tolist()], n_evaluated
+    return piece, [Open(*entry) for entry in sprout.stack[:n_open].tolist()], n_evaluated

@@ -14,6 +14,7 @@ from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels import coding, sorting
 from fastmine_kernels.counting import BATCH
 from fastmine_kernels.search.columns import COLUMN, Columns
+from fastmine_kernels.tree import selection
 
 MAX_ROWS = 2**31 - 2
 MAX_LEVELS = 4096  # of a coded column, so that its histogram stays in cache
@@ -54,13 +55,12 @@ class RankedTable:
         """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
         old = self.columns
         destinations, rows = np.empty(self.n_rows, np.uint32), np.empty(np.count_nonzero(chosen) + 1, np.uint32)
-        sorting.route_chosen(chosen, old.rows, destinations, rows)
+        selection.route_chosen(chosen, old.rows, destinations, rows)
         if self.by_row:
             return replace(self, columns=old._replace(rows=rows[:-1]))
         lists = np.empty((len(old.lists), len(rows) - 1), np.int64)
-        threads.run(
-            lambda slot: sorting.keep_left(old.lists[slot], destinations, lists[slot]), range(len(lists)), n_threads
-        )
+        batches = threads.spans(len(lists), BLOCK_CELLS // self.n_rows)
+        threads.run(lambda slots: selection.keep_left(old.lists[slots], destinations, lists[slots]), batches, n_threads)
         return replace(self, columns=old._replace(lists=lists, rows=rows[:-1]))
 
     def copy(self, max_depth: int | None) -> "RankedTable":

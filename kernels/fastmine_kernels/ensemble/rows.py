@@ -3,16 +3,32 @@
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.jit import kernel, reads, writes
+from fastmine_kernels.jit import inline, int64, kernel, reads, writes
 from fastmine_kernels.streams import draw, uniform
+
+
+@inline
+def _stream(seed: int) -> np.uint64:
+    return draw(np.uint64(seed), -2)  # apart from those that a tree derives from the same seed
 
 
 @kernel(types.uint64, writes(np.float64))
 def fill_uniform(seed: int, out: np.ndarray) -> None:
     """Numbers in [0, 1) that stay the same in every release, so that a saved model can name its samples."""
-    stream = draw(np.uint64(seed), -2)  # apart from those that a tree derives from the same seed
+    stream = _stream(seed)
     for index in range(len(out)):
         out[index] = uniform(draw(stream, index))
+
+
+@kernel(types.uint64, types.int64, writes(np.uint8))
+def count_draws(seed: int, n_draws: int, counts: np.ndarray) -> bool:
+    """Counts the rows that `fill_uniform`'s numbers fall on. Returns False if a count overflows."""
+    stream, fits = _stream(seed), True
+    for index in range(n_draws):
+        row = np.uint64(int64(uniform(draw(stream, index)) * len(counts)))
+        fits &= counts[row] < 255
+        counts[row] += 1
+    return fits
 
 
 @kernel(reads(np.uint32), reads(np.int32), reads(np.int64), reads(np.uint16), writes(np.bool_))
