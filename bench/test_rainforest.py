@@ -23,7 +23,7 @@ from bench.test_rainforest import DEPTH, accuracy
 from fastmine import RainForestClassifier
 for strategy in ("hybrid", "auto"):
     RainForestClassifier(max_depth=3, strategy=strategy).fit_table({tiny!r}, "group")
-model = RainForestClassifier(max_depth=DEPTH, memory_limit={limit!r}, strategy={strategy!r})
+model = RainForestClassifier(max_depth=DEPTH, memory_limit={limit!r})
 start = time.perf_counter()
 peak, _ = peak_bytes(lambda: model.fit_table({path!r}, "group"))
 seconds = time.perf_counter() - start
@@ -48,8 +48,8 @@ def accuracy(model):
     return round(float(model.score(*make_agrawal(UNSEEN, flip=0.05, random_state=1))), 4)
 
 
-def fit_alone(measure, file_of, n_rows, megabytes, strategy="auto"):
-    code = FIT.format(tiny=file_of(2000), path=file_of(n_rows), limit=f"{megabytes}MB", strategy=strategy)
+def fit_alone(measure, file_of, n_rows, megabytes):
+    code = FIT.format(tiny=file_of(2000), path=file_of(n_rows), limit=f"{megabytes}MB")
     seconds, peak, leaves, score, traffic = in_fresh_process(code)
     measure.took(seconds)
     measure.answer(leaves=leaves, accuracy=score, peak_MB=peak >> 20)
@@ -86,11 +86,13 @@ def test_against_spark(measure, shrink, file_of, contestant):
     settings = {"spark.driver.memory": "8g", "spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
     with builder.config(map=settings).getOrCreate() as spark:
 
-        def fit():
-            learner, rows = spark_tree(spark, file_of(5_000_000 // shrink))
+        def fit(n_rows):
+            learner, rows = spark_tree(spark, file_of(n_rows // shrink))
             return learner.fit(rows)
 
-        model = measure(fit, compiles=True)
+        file_of(5_000_000 // shrink)
+        fit(500_000)  # warms the JVM
+        model = measure(lambda: fit(5_000_000))
         unseen = spark_tree(spark, file_of(UNSEEN))[1]
         assert model.transform(unseen).where("prediction = label").count() > 0.94 * UNSEEN
         measure.answer(leaves=(model.numNodes + 1) // 2)
@@ -102,14 +104,6 @@ def test_more_rows(measure, shrink, file_of, rows):
     n_rows = int(rows.removesuffix("M rows")) * 10**6 // shrink
     seconds, traffic = fit_alone(measure, file_of, n_rows, 1024)
     measure.answer(ns_per_row=round(seconds / n_rows * 1e9), passes=round(traffic["passes"]))
-
-
-@pytest.mark.table("rainforest-strategies")
-@pytest.mark.parametrize("strategy", ["read", "write", "hybrid"])
-def test_strategies(measure, shrink, file_of, strategy):
-    _, traffic = fit_alone(measure, file_of, 2_000_000 // shrink, 64, strategy)
-    measure.answer(passes=round(traffic["passes"]), read_MB=traffic["bytes_read"] >> 20)
-    measure.answer(written_MB=traffic["bytes_written"] >> 20)
 
 
 def loopback_bytes():
