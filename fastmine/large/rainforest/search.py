@@ -21,6 +21,7 @@ from fastmine_kernels.large.rainforest.passes import AVC_SET, PROBE
 FEWEST_BINS, MOST_BINS = 16, 4096
 _FEW_CODES = 128  # so few get a bin each
 _FEW_VALUES = 24  # so few are listed
+_FEW_VALUES_IN_ALL = 4096  # listing them costs less than another round of probes
 _PROBE_BITS = 5  # a probe has at most 2 to this power of bins
 _DOUBT_BYTES = 300  # besides tallies
 _LISTED_BYTES = 100
@@ -118,9 +119,11 @@ class Search:
             wide = np.flatnonzero(~is_single)
             inner, probes, below = inner.take(wide), probes.take(wide), below.take(wide, axis=0)
             spread, rows = probes["high"] - probes["low"], inner["rows"]
+            few_in_all = min(_FEW_VALUES_IN_ALL, self.room // 6 // (_LISTED_BYTES + self.form.cell_bytes))
+            is_binned = (rows > _FEW_VALUES) & (rows[rows > _FEW_VALUES].sum() > few_in_all)
             probes["shift"] = np.maximum(bit_lengths(spread) - np.clip(bit_lengths(rows) - 2, 2, _PROBE_BITS), 0)
-            probes["n_bins"] = ((spread >> probes["shift"]) + 1) * (rows > _FEW_VALUES)
-            listed_bytes = (rows <= _FEW_VALUES) * rows.astype(np.int64) * (_LISTED_BYTES + self.form.cell_bytes)
+            probes["n_bins"] = ((spread >> probes["shift"]) + 1) * is_binned
+            listed_bytes = ~is_binned * rows.astype(np.int64) * (_LISTED_BYTES + self.form.cell_bytes)
             for run in runs(probes["n_bins"].astype(np.int64) * self._bin_bytes + listed_bytes, self.room // 6):
                 self._probe(inner[run], below[run], probes[run], next(_families) if family is None else family)
                 family = None  # the values that were kept have now been narrowed to these
