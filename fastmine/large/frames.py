@@ -1,5 +1,6 @@
 """A file as parts that threads can read apart, each a run of pandas frames with the types that `read_table` gives."""
 
+import functools
 import os
 import pickle
 from collections.abc import Generator, Iterator, Sequence
@@ -45,6 +46,7 @@ class ParquetFrames:
 
     def __init__(self, path: Path, budget: Budget, traffic: Traffic, reading: dict[str, Any]) -> None:
         self.path, self.traffic = path, traffic
+        self._metadata_of = functools.lru_cache(maxsize=1)(parquet.read_metadata)  # a long file's is megabytes
         request = Request(path, **reading)
         self.notation = Notation(request.decimal or ".", False, request.date_format, request.first_year)
         try:
@@ -83,8 +85,9 @@ class ParquetFrames:
         stored = list(dict.fromkeys(self.stored_as[name] for name in names))
         from_folder = dataset.get_partition_keys(file.partition_expression)
         try:
-            metadata = parquet.read_metadata(file.path)
-            present = set(metadata.schema.to_arrow_schema().names).intersection(stored)
+            metadata = self._metadata_of(file.path)
+            # Not `metadata.schema`, which makes a cycle that keeps the whole footer until garbage is next collected.
+            present = set(parquet.ParquetSchema(metadata).to_arrow_schema().names).intersection(stored)
             options = {"read_dictionary": present & self.coded, "buffer_size": _READ_AHEAD, "pre_buffer": False}
             with parquet.ParquetFile(file.path, metadata=metadata, **options) as reader:
                 wanted = [name for name in stored if name in present]
