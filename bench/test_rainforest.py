@@ -127,7 +127,7 @@ def test_dask(measure, shrink, file_of, cluster):
     with workers(int(cluster[0])):
         model.fit_table(dd.read_parquet(file_of(UNSEEN)).repartition(npartitions=8), "group")
         before, start = loopback_bytes(), time.perf_counter()
-        model.fit_table(dd.read_parquet(path, blocksize="32MB"), "group")
+        model.fit_table(dd.read_parquet(path, blocksize="16MB"), "group")
         seconds, moved = time.perf_counter() - start, loopback_bytes() - before
     measure.took(seconds)
     alone = measure.of(row="1 worker") if cluster != "1 worker" else None

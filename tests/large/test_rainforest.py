@@ -64,6 +64,7 @@ def test_random_tables(seed, monkeypatch, request):
     rng, criterion = np.random.default_rng(seed), CRITERIA[seed // 4 % 6]
     X, y, _ = made_table(seed, [40, 300, 1200][seed % 5 % 3])
     X["skewed"] = np.where(rng.random(len(y)) < 0.1, np.nan, (rng.normal(size=len(y)) + y.codes / 4) ** 5)
+    monkeypatch.setattr(search, "_FEW_VALUES_IN_ALL", 20)
     if seed % 7 < 5:  # a few nodes or columns to a pass, no room to keep the values in doubt, and poor codes
         request.getfixturevalue("no_engine")
         monkeypatch.setattr(growth.Grower, "room_for_sets", 40_000)

@@ -56,6 +56,18 @@ def test_empty_partitions_unlabelled_rows_and_many_shares(client):
     assert_engines_tree(model.fit_table(frame, "group", drop_unlabelled=True), table[X.columns], table["group"])
 
 
+def test_rows_stay_on_their_workers(client, tmp_path):
+    X, y = make_agrawal(200_000, flip=0.05, random_state=0)
+    X.assign(group=y).to_parquet(tmp_path / "loans.parquet", row_group_size=25_000)
+
+    def received():
+        return sum(client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total).values())
+
+    before = received()
+    RainForestClassifier(max_depth=8).fit_table(dd.read_parquet(tmp_path, split_row_groups=True), "group")
+    assert received() == before
+
+
 @pytest.mark.parametrize("question", ["count", "probe"])
 def test_a_worker_dies_during_the_fit(client, question, monkeypatch, tmp_path):
     X, y = make_agrawal(400_000, flip=0.05, random_state=0)
@@ -65,7 +77,7 @@ def test_a_worker_dies_during_the_fit(client, question, monkeypatch, tmp_path):
 
     def ask_after_a_death(self, *arguments):
         if next(calls) == 3:
-            victim = client.who_has(self._shares)[self._shares[0].key][0]
+            victim = next(iter(self._shares.values()))
             killed.append(client.run(os.getpid)[victim])
             os.kill(killed[0], signal.SIGKILL)
         return ask(self, *arguments)

@@ -111,6 +111,10 @@ def _answer(share: _Share, subject_number: int, subject: bytes | None, number: i
     return pack(getattr(share.rows, method)(share.subject, *arguments))
 
 
+def _size_of(messages: Sequence[Any]) -> int:
+    return sum(len(message) for message in messages if isinstance(message, bytes))
+
+
 class Cluster:
     """A Dask frame, surveyed. It then stands for its rows: see `Rows`."""
 
@@ -129,7 +133,7 @@ class Cluster:
             raise ValueError("The Dask frame needs a column besides the target, and no two with the same name.")
         target = find_column(target, names)
         self.budget, self.traffic = budget, traffic
-        self._shares: list[Any] = []
+        self._shares: dict[Any, str] = {}  # and the worker of each
         self._parts = self.client.compute(frame.to_delayed())
         self.census, self._sizes = Census(target, for_classes), []
         for parts in self._gather(self._map(_survey, self._parts, target, drop_unlabelled, for_classes)):
@@ -161,7 +165,7 @@ class Cluster:
             with progress("growing", grower.work_in(nodes)) as advance:
                 grower.grow_by_reading(self, nodes, advance)
         finally:
-            self.client.cancel(self._shares)
+            self.client.cancel(list(self._shares))
         return grower.finish(n_threads), grower.frontier.n_evaluated
 
     def count(self, subject: Subject) -> np.ndarray:
@@ -188,21 +192,21 @@ class Cluster:
                 owned[worker].append(place)
                 loads[worker] += self._sizes[place]
         for worker, places in owned.items():
-            where = {"workers": [worker], "allow_other_workers": True, "pure": False}
             for run in runs(np.take(self._sizes, places) * form.row_bytes, self.budget.limit):
                 parts = (self._parts[place] for place in places[run])
-                self._shares.append(self.client.submit(_Share, packed, n_threads.get(worker, 1), *parts, **where))
-        self.traffic.add(passes=2, bytes_sent=len(packed) * len(self._shares))
+                self._shares[self._submit(worker, _Share, packed, n_threads.get(worker, 1), *parts)] = worker
+        self.traffic.add(passes=2)
         self._parts = []
         return max(n_threads.values(), default=1)
 
     def _ask(self, join: Callable[[Sequence[Any]], Any], subject: Subject, *question: Any) -> Any:
         is_new = subject is not self._subject
         self._subject, self._subject_number = subject, self._subject_number + is_new
-        asked, shares = (next(self._numbers), pack(question)), self._shares
+        asked, shares = (next(self._numbers), pack(question)), list(self._shares)
         total: list[Any] = []
         while shares:
-            futures = self._map(_answer, shares, self._subject_number, pack(subject) if is_new else None, *asked)
+            arguments = self._subject_number, pack(subject) if is_new else None, *asked
+            futures = [self._submit(self._shares[share], _answer, share, *arguments) for share in shares]
             answered: list[bool] = []
             for parts in self._gather(futures):
                 answered += map(bool, parts)
@@ -210,13 +214,17 @@ class Cluster:
             shares, is_new = [share for share, done in zip(shares, answered, strict=True) if not done], True
         return total[0]
 
+    def _submit(self, worker: str, task: Callable[..., Any], *arguments: Any) -> Any:
+        """Unless it names a worker, Dask may run a task anywhere and send it the whole share."""
+        self.traffic.add(bytes_sent=_size_of(arguments))
+        return self.client.submit(task, *arguments, workers=[worker], allow_other_workers=True, pure=False)
+
     def _map(self, task: Callable[..., bytes], data: list[Any], *arguments: Any) -> list[Any]:
-        sent = sum(len(argument) for argument in arguments if isinstance(argument, bytes))
-        self.traffic.add(bytes_sent=sent * len(data))
+        self.traffic.add(bytes_sent=_size_of(arguments) * len(data))
         return self.client.map(task, data, *([argument] * len(data) for argument in arguments), pure=False)
 
     def _gather(self, futures: list[Any]) -> Iterator[list[bytes]]:
         for span in threads.spans(len(futures), _GATHERED_TOGETHER):
             parts = self.client.gather(futures[span])
-            self.traffic.add(bytes_sent=sum(map(len, parts)))
+            self.traffic.add(bytes_sent=_size_of(parts))
             yield parts
