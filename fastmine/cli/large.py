@@ -39,7 +39,7 @@ def fit(
     estimator, start = models.build(model, task or models.TASKS[0], settings), time.perf_counter()
     budget = Budget(estimator.memory_limit)
     with Scratch(estimator.scratch_dir, Traffic()) as scratch:
-        frames = open_frames(Path(file).expanduser(), budget, scratch, reading)
+        frames = open_frames(Path(file).expanduser(), budget, scratch, reading, estimator._check_room)
         if not frames.n_rows:
             raise ValueError(f"{file} has no rows.")
         target = find_column(target, frames.names)

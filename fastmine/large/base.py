@@ -63,7 +63,7 @@ class LargeTree(_Cart):
             parameters.refuse("target", target, "the name of a column")
         parameters.flag("drop_unlabelled", drop_unlabelled)
         with self._workshop() as (budget, scratch, n_threads):
-            frames = open_frames(as_path(source), budget, scratch, reading)
+            frames = open_frames(as_path(source), budget, scratch, reading, self._check_room)
             self._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)
         return self
 

@@ -3,7 +3,7 @@
 import functools
 import os
 import pickle
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -164,7 +164,14 @@ class SpilledFrames:
 Frames = ParquetFrames | SpilledFrames
 
 
-def open_frames(path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any]) -> Frames:
+def open_frames(
+    path: Path,
+    budget: Budget,
+    scratch: Scratch,
+    reading: dict[str, Any],
+    check_room: Callable[[Budget, int, int, int], object] = lambda *_: None,
+) -> Frames:
+    """`check_room(budget, rows, columns, bytes for reading)` may refuse Parquet before any of it is copied."""
     if not is_parquet(path):
         spilled = SpilledFrames(path, scratch)
         for frame in text_frames(path, budget, reading):
@@ -172,6 +179,7 @@ def open_frames(path: Path, budget: Budget, scratch: Scratch, reading: dict[str,
         scratch.traffic.add(passes=2, bytes_read=2 * path.stat().st_size if path.is_file() else 0)  # one settles types
         return spilled
     frames = ParquetFrames(path, budget, scratch.traffic, reading)
+    check_room(budget, frames.n_rows, len(frames.names) - 1, min(frames.thread_bytes, frames.column_bytes))
     if frames.thread_bytes <= budget.limit * READING_SHARE or frames.column_bytes > budget.limit:
         return frames
     return _column_by_column(frames, scratch) or frames

@@ -46,7 +46,7 @@ class Budget:
     def require(self, n_bytes: float, what: str, mend: str = "") -> None:
         """Raises unless `n_bytes` more would fit. `mend` is a way out besides a higher limit."""
         if n_bytes > self.left:
-            needed = (self.held + n_bytes) * 3 / 2  # buffers grow with the limit, to about a third of it
+            needed = (self.held + n_bytes) * 2  # buffers for reading grow with the limit, to nearly half of it
             raise MemoryLimitError(
                 f"memory_limit={size_text(self.limit)} is too small: {what} would take {size_text(n_bytes)}. "
                 f"Raise it to at least {size_text(needed)}{mend and ', or '}{mend}."

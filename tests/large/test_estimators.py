@@ -89,6 +89,12 @@ def test_a_small_limit_is_refused_with_one_that_works(method, parquet):
     assert method(memory_limit=enough, max_depth=4).fit_table(parquet, "group").get_depth() == 4
 
 
+def test_the_refusal_comes_before_any_row_is_read(parquet, monkeypatch):
+    monkeypatch.setattr("fastmine.large.frames.ParquetFrames.read_part", None)
+    with pytest.raises(MemoryLimitError, match="class list"):
+        SLIQClassifier(memory_limit="150KB").fit_table(parquet, "group")
+
+
 @METHODS
 def test_a_tree_that_outgrows_the_limit(method, no_scratch_left):
     rng = np.random.default_rng(0)

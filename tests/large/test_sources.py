@@ -83,7 +83,7 @@ def test_sizes():
     for wrong in ("much", "0MB", -1, 1.5, None):
         with pytest.raises(ValueError, match="memory_limit must be a size"):
             parse_size(wrong)
-    with pytest.raises(MemoryLimitError, match=r"the list would take 7MB\. Raise it to at least 11MB"):
+    with pytest.raises(MemoryLimitError, match=r"the list would take 7MB\. Raise it to at least 14MB"):
         Budget("1MB").require(7 << 20, "the list")
 
 
