@@ -45,6 +45,7 @@ def test_random_tables(client, seed, criterion, n_partitions):
     assert_engines_tree(model.fit_table(dd.from_pandas(X.assign(y=y), npartitions=n_partitions), "y"), X, y)
 
 
+@pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_empty_partitions_unlabelled_rows_and_many_shares(client):
     X, y = make_agrawal(200_000, flip=0.05, random_state=0)
     table = X.assign(group=pd.Series(y).where(X["age"] != 40)).sort_values("salary", ignore_index=True)
