@@ -24,6 +24,7 @@ _KIND_OF_OBJECTS: dict[str, Kind] = {
     **dict.fromkeys(["timedelta", "timedelta64", "time"], "duration"),
     "boolean": "boolean",
 }
+_FIRST_ROWS = 4096  # which mostly show every declared category
 _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "duration": "durations", "category": "text"}
 
 
@@ -38,14 +39,25 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     codes, found = factorize(raw)
     is_declared = isinstance(raw.dtype, pd.CategoricalDtype)
     ordered = bool(getattr(raw.dtype, "ordered", False))
-    kept = np.arange(len(found))
-    if is_declared and not declared:
-        kept = np.flatnonzero(np.bincount(codes + np.intp(1), minlength=len(found) + 1)[1:])
+    kept, is_short = np.arange(len(found)), len(found) <= FEW_ROWS  # then plain Python is quicker than pandas
+    if is_declared and not declared and not _seen(codes[:_FIRST_ROWS], len(found)).all():
+        kept = np.flatnonzero(_seen(codes, len(found)))
+    plain = plain_categories(found) if is_short else []
     if not (ordered or (is_declared and declared)):
-        kept = kept[sorted_order(found[kept])]
+        is_plain = is_short and (isinstance(found.dtype, pd.StringDtype) or is_real(found.dtype))
+        kept = (
+            np.array(sorted(kept.tolist(), key=plain.__getitem__), np.intp)
+            if is_plain
+            else kept[sorted_order(found[kept])]
+        )
+    categories = [plain[code] for code in kept.tolist()] if is_short else plain_categories(found[kept])
     new_codes = np.full(len(found), -1)
     new_codes[kept] = np.arange(len(kept))
-    return Column(name, kind, tuple(plain_categories(found[kept])), ordered), _recode(codes, new_codes, len(kept))
+    return Column(name, kind, tuple(categories), ordered), _recode(codes, new_codes, len(kept))
+
+
+def _seen(codes: np.ndarray, n_categories: int) -> np.ndarray:
+    return np.bincount(codes + np.intp(1), minlength=n_categories + 1)[1:] > 0
 
 
 def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
@@ -125,7 +137,7 @@ def sorted_order(values: pd.Index) -> np.ndarray:
 def plain_categories(values: pd.Index) -> list[Any]:
     """Categories as values that a model file can hold: intervals, periods and the like become their text."""
     plain = values.tolist()
-    if isinstance(values.dtype, pd.StringDtype):
+    if isinstance(values.dtype, pd.StringDtype) or values.dtype in (np.int64, np.float64):
         return plain
     plain = [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in plain]
     return [value if isinstance(value, str | int | float) else str(value) for value in plain]
@@ -136,7 +148,10 @@ def _is_text(values: pd.Index) -> bool:
 
 
 def _recode(codes: np.ndarray, new_codes: np.ndarray, n_categories: int) -> np.ndarray:
-    lookup = np.full(len(new_codes) + 1, np.nan, np.float32 if n_categories < 2**24 else np.float64)
+    dtype = np.float32 if n_categories < 2**24 else np.float64
+    if len(codes) > _FIRST_ROWS and np.array_equal(new_codes, np.arange(len(new_codes))) and codes.min() >= 0:
+        return codes.astype(dtype)
+    lookup = np.full(len(new_codes) + 1, np.nan, dtype)
     lookup[:-1] = np.where(new_codes < 0, np.nan, new_codes)
     return lookup.take(codes)
 

@@ -30,11 +30,19 @@ def is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
 
 
+def holds_only_reals(frame: pd.DataFrame) -> bool:
+    return all(map(is_real, set(frame.dtypes.tolist())))
+
+
 def open_source(X: Any) -> Source:
     if isinstance(X, pd.DataFrame):
         source = _open_pandas(X)
     elif sparse.issparse(X):
         source = _open_array(_densify(X))
+    elif nw.dependencies.is_polars_dataframe(X) and all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)):
+        columns = [series.to_numpy() for series in X.get_columns()]
+        matrix = np.array(columns, np.float64).T if X.height * X.width <= _SMALL_FRAME_CELLS else None
+        source = Source(X.shape, X.columns, columns.__getitem__, matrix)
     elif isinstance(X, pa.Table | pa.RecordBatch):
         source = Source(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
@@ -107,7 +115,7 @@ def as_array(data: Any, name: str) -> np.ndarray:
 def _open_pandas(frame: pd.DataFrame) -> Source:
     labels = frame.columns.tolist()
     names = None if labels == list(range(len(labels))) else [str(label) for label in labels]
-    plain = frame.size <= _SMALL_FRAME_CELLS and all(map(is_real, set(frame.dtypes)))
+    plain = frame.size <= _SMALL_FRAME_CELLS and holds_only_reals(frame)
     matrix = frame.to_numpy(np.float64) if plain else None
     return Source(frame.shape, names, lambda index: raw_pandas(frame[labels[index]]), matrix, names is None)
 

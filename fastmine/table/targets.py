@@ -73,7 +73,8 @@ def encode_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     if raw.dtype == object or not isinstance(raw.dtype, np.dtype):
         raw = pd.Series(raw).to_numpy(np.float64, na_value=np.nan)
     values = np.require(np.asarray(raw), np.float64, ["C", "A"])
-    _refuse_rows(~np.isfinite(values), f"{name} is missing (NaN) or infinity", "Drop or correct those rows.")
+    if not (finite := np.isfinite(values)).all():
+        _refuse_rows(~finite, f"{name} is missing (NaN) or infinity", "Drop or correct those rows.")
     return values
 
 
