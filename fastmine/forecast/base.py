@@ -48,6 +48,12 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         """The parameters of each series, by name."""
         raise NotImplementedError
 
+    def _variances(self, j: np.ndarray) -> np.ndarray:
+        """Of each series' forecasts `j` steps after its next, in one-step variances."""
+        # An error j steps before the forecast's time has moved it by (level gain + j * trend gain) times itself.
+        a, b = self.gains_.T[:, :, None]
+        return 1 + j * (a * a + a * b * (j + 1) + b * b * (j + 1) * (2 * j + 1) / 6)
+
     @all_or_nothing
     def fit(self, y: Any) -> Self:
         """`y` is a series, or a table with a column for each. NaN is a gap, and so is a date that its index skips."""
@@ -86,9 +92,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         """The `forecast` and its `lower` and `upper` bounds, by time, or for several series by series and time."""
         centres, states = self._centres(steps), self.states_
         level = parameters.number("level", level, 0, 1, strict=True)
-        # An error j steps before the forecast's time has moved it by (level gain + j * trend gain) times itself.
-        j, (a, b) = states[:, GAP, None] + np.arange(steps), self.gains_.T[:, :, None]
-        variances = 1 + j * (a * a + a * b * (j + 1) + b * b * (j + 1) * (2 * j + 1) / 6)
+        variances = self._variances(states[:, GAP, None] + np.arange(steps))
         df = states[:, ERRORS] - self.n_fitted_
         df = np.where(df > 0, df, np.nan)
         distinct, which = np.unique(df, return_inverse=True)

@@ -1,5 +1,6 @@
 """The user's series as one array of floats, and results in the form that the series came in."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +14,7 @@ from fastmine.forecast.times import read_times
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
 from fastmine.table.columns import kind_of
-from fastmine.table.sources import as_array, is_real
+from fastmine.table.sources import as_array, holds_only_reals, is_real, open_source
 
 TASK_CELLS = 1 << 17
 
@@ -27,6 +28,10 @@ class SeriesForm(Saveable):
     level_names: tuple[Any, ...] = (None,)  # of a frame's columns
 
     def labels(self) -> pd.Index:
+        return self._labels.view()
+
+    @functools.cached_property
+    def _labels(self) -> pd.Index:
         if len(self.level_names) > 1:
             return pd.MultiIndex.from_tuples(self.names, names=self.level_names)
         return pd.Index(self.names, name=self.level_names[0], tupleize_cols=False)
@@ -84,6 +89,13 @@ def read_series(y: Any) -> Batch:
     """Rows are times and columns are series. A frame's one column of dates, if it has one, becomes its index."""
     if isinstance(y, dict):
         y = pd.DataFrame(y) if any(map(np.ndim, y.values())) else pd.Series(y)
+    elif (
+        nw.dependencies.is_polars_dataframe(y)
+        and y.width
+        and y.height
+        and (matrix := open_source(y).matrix) is not None
+    ):
+        return Batch(matrix.T, SeriesForm(True, tuple(y.columns)), pd.RangeIndex(y.height))
     elif not isinstance(y, np.ndarray | pd.Series | pd.DataFrame):
         y = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(y, nw.DataFrame | nw.Series):
@@ -106,7 +118,7 @@ def read_series(y: Any) -> Batch:
 def _read_frame(frame: pd.DataFrame) -> Batch:
     if not frame.columns.is_unique:
         raise ValueError(f"y has several columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename them.")
-    if all(map(is_real, set(frame.dtypes))):
+    if holds_only_reals(frame):
         values = frame.to_numpy(np.float64).T
     else:
         dates = [name for name, column in frame.items() if _holds_dates(column)]

@@ -35,6 +35,7 @@ def _smooth(batch: Batch, gains: np.ndarray, states: np.ndarray, out: np.ndarray
 
 class _Smoothing(Forecaster):
     _method: ClassVar[int]
+    growth_: np.ndarray  # each series' `_variances` as a cubic. Absent if nothing was fitted, or if saved by 0.1.0
 
     def __init__(self, alpha: float | None = None, *, start: str = "auto", n_jobs: int | None = None) -> None:
         self.alpha = alpha
@@ -57,13 +58,15 @@ class _Smoothing(Forecaster):
         fit_start = start == "fitted" or (start == "auto" and n_free > 0)
         self.n_fitted_ = n_free + fit_start * (1 if self._method == fitting.SINGLE else 2)
         alpha, beta = (*given, 0.0)[:2]
-        found = np.tile([alpha, beta, np.nan, 0.0], (len(batch.values), 1))
+        found = np.zeros((len(batch.values), fitting.N_RESULTS))
+        found[:, : fitting.GROWTH] = alpha, beta, np.nan, 0.0
 
         def search(series: slice) -> None:
             fitting.fit_smoothing(batch.part(series), self._method, alpha, beta, fit_start, found[series])
 
         if self.n_fitted_:
             batch.run("fitting", search, n_threads, _SEARCH_COST)
+            self.growth_ = found[:, fitting.GROWTH :].copy()
         self.constants_ = found[:, : len(given)].copy()
         self.gains_ = np.column_stack(fitting.gains(self._method, found[:, fitting.ALPHA], found[:, fitting.BETA]))
         self.states_[:, [LEVEL, TREND]] = found[:, [fitting.START_LEVEL, fitting.START_TREND]]
@@ -72,6 +75,11 @@ class _Smoothing(Forecaster):
         self.states_ = self.states_.copy()
         _smooth(batch, np.ascontiguousarray(self.gains_), self.states_, out, n_threads)
 
+    def _variances(self, j: np.ndarray) -> np.ndarray:
+        if not hasattr(self, "growth_"):
+            return super()._variances(j)
+        return np.polynomial.polynomial.polyval(j, self.growth_.T[:, :, None], tensor=False)
+
     def _figures(self) -> dict[str, np.ndarray]:
         return dict(zip(self._given(), self.constants_.T, strict=True))
 
@@ -79,6 +87,8 @@ class _Smoothing(Forecaster):
         super().check_state()
         if self.constants_.shape != (len(self.states_), len(self._given())):
             raise ValueError("the smoothing constants are malformed")
+        if hasattr(self, "growth_") and self.growth_.shape != (len(self.states_), 4):
+            raise ValueError("the growth of the forecasts' variance is malformed")
 
 
 class ExponentialSmoothing(_Smoothing):

@@ -128,6 +128,32 @@ def test_intervals_cover_their_level():
     assert 0.74 < np.mean((bounds["lower"] < truth) & (truth < bounds["upper"])) < 0.83
 
 
+@pytest.mark.parametrize(
+    ("model", "level_gain", "trend_gain"),
+    [
+        (Holt(), 0.5, 0.05),
+        (Holt(), 0.2, 0.02),
+        (Holt(), 0.8, 0.4),
+        (Holt(0, 0, start="fitted"), 0, 0),
+        (Brown(), 0.51, 0.09),
+        (ExponentialSmoothing(), 0.3, 0),
+    ],
+)
+def test_intervals_of_short_series_allow_for_what_was_fitted(model, level_gain, trend_gain):
+    errors = np.random.default_rng(0).normal(size=(40, 3000))
+    y = errors.copy()
+    y[1:] += np.cumsum(level_gain * errors + np.cumsum(trend_gain * errors, axis=0), axis=0)[:-1]
+    bounds, truth = model.fit(y[:30]).forecast_interval(10), y[30:].T.ravel()
+    covered = ((bounds["lower"] < truth) & (truth < bounds["upper"])).to_numpy().reshape(-1, 10).mean(axis=0)
+    assert 0.91 < covered.min() <= covered.max() < 0.99
+
+
+def test_without_smoothing_the_intervals_are_those_of_a_fitted_line():
+    y, times = walk(3), np.arange(63.0)[:, None]
+    line = fastmine.LinearRegression().fit(times[:60][np.isfinite(y)], y[np.isfinite(y)])
+    assert_allclose(Holt(0, 0, start="fitted").fit(y).forecast_interval(3), line.predict_interval(times[60:]))
+
+
 def test_degenerate_series():
     assert Holt().fit([7]).forecast(2).tolist() == [7, 7]
     assert Holt().fit([0.1] * 9).forecast_interval().to_numpy().tolist() == [[0.1] * 3]

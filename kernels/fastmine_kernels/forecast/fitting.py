@@ -15,10 +15,14 @@ from fastmine_kernels.jit import helper, inline, kernel, reads, writes
 
 SINGLE, BROWN, HOLT = 0, 1, 2
 ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3  # the fields of a result, and with those below, of a trial
-_U, _V, _SSE = 4, 5, 6
+GROWTH, N_RESULTS = 4, 8  # a result goes on with the four coefficients of `_growth`
+_U, _V, _SSE, _FORECAST, _TREND = 4, 5, 6, 7, 8  # the last two are the final state
+_FF, _FT, _TT, _SPREAD = 9, 10, 11, 12  # its covariance through the start; the start's volume of doubt, squared
+_N_FIELDS = 13
 
 _U_GRID = np.array([0.0, 0.015, 0.035, 0.06, 0.095, 0.14, 0.2, 0.28, 0.4, 0.55, 0.74, 1.0])
 _V_GRID = np.array([0.0, 0.06, 0.15, 0.27, 0.44, 0.68, 1.0])
+_U_CELLS, _V_CELLS = (np.diff([0, *(grid[1:] + grid[:-1]) / 2, 1]) for grid in (_U_GRID, _V_GRID))
 _V_RESTARTS = np.array([0.1, 0.25])
 _STENCIL = np.array([(1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1), (1, -1), (-1, 1)], dtype=np.float64)
 _NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
@@ -52,7 +56,7 @@ def _advance(value: float, forecast: Any, trend: Any, forecast_gain: Any, trend_
 
 @helper
 def _pass(values: np.ndarray, sums: np.ndarray) -> None:
-    """Replaces four pairs of gains with the sums of products of three kinds of error.
+    """Replaces four pairs of gains with the sums of products of three kinds of error, and their final states.
 
     Those are e, of the series from a start of zero; and p and q, of a series of zeros from a unit forecast or trend.
     """
@@ -75,7 +79,9 @@ def _pass(values: np.ndarray, sums: np.ndarray) -> None:
             )
         else:
             e_forecast, p_forecast, q_forecast = e_forecast + e_trend, p_forecast + p_trend, q_forecast + q_trend
-    for line, total in enumerate((ee, ep, eq, pp, pq, qq)):
+    for line, total in enumerate(
+        (ee, ep, eq, pp, pq, qq, e_forecast, e_trend, p_forecast, p_trend, q_forecast, q_trend)
+    ):
         store(sums, 4 * line, total)
 
 
@@ -93,13 +99,19 @@ def _score(problem: tuple[Any, ...], trials: np.ndarray) -> None:
         for lane in range(len(four)):
             ee, ep, eq = sums[0, lane], sums[1, lane], sums[2, lane]
             pp, pq, qq = sums[3, lane], sums[4, lane], sums[5, lane]
-            level = trend = 0.0
+            level = trend = p_doubt = q_doubt = 0.0  # the doubts are of p's share, and of q's once p is taken out of it
             if fit_start:
                 if method != SINGLE and len(values) > 1:
-                    trend = (ep * pq - eq * pp) / (pp * qq - pq * pq)
-                level = -(ep + trend * pq) / pp
-            four[lane, START_LEVEL], four[lane, START_TREND] = level, trend
-            four[lane, _SSE] = max(0.0, ee + level * ep + trend * eq)
+                    trend, q_doubt = (ep * pq - eq * pp) / (pp * qq - pq * pq), pp / (pp * qq - pq * pq)
+                level, p_doubt = -(ep + trend * pq) / pp, 1 / pp
+            trial, pf, pt, qf, qt = four[lane], sums[8, lane], sums[9, lane], sums[10, lane], sums[11, lane]
+            trial[START_LEVEL], trial[START_TREND], trial[_SSE] = level, trend, max(0.0, ee + level * ep + trend * eq)
+            trial[_FORECAST] = sums[6, lane] + level * pf + trend * qf
+            trial[_TREND] = sums[7, lane] + level * pt + trend * qt
+            qf, qt = qf - pq * p_doubt * pf, qt - pq * p_doubt * pt
+            trial[_FF], trial[_TT] = pf * pf * p_doubt + qf * qf * q_doubt, pt * pt * p_doubt + qt * qt * q_doubt
+            trial[_FT] = pf * pt * p_doubt + qf * qt * q_doubt
+            trial[_SPREAD] = (p_doubt if p_doubt else 1.0) * (q_doubt if q_doubt else 1.0)
 
 
 @inline
@@ -187,11 +199,36 @@ def _search(problem: tuple[Any, ...], grid: np.ndarray, trials: np.ndarray, star
     return best
 
 
+@inline
+def _growth(problem: tuple[Any, ...], grid: np.ndarray, best: np.ndarray, n_known: int, out: np.ndarray) -> None:
+    """The squared error of the best trial's forecast, j steps after the next, as a cubic in j, in one-step variances.
+
+    It is the mean over the grid, each line weighted by its posterior chance if all coordinates and starts were alike.
+    """
+    _, method, alpha, beta, fit_start, _ = problem
+    n_u, n_v = 1 if alpha == alpha else len(_U_GRID), 1 if beta == beta else len(_V_GRID)
+    n_errors, least = n_known - 1 - (fit_start and method != SINGLE), best[_SSE] + _REST
+    precision = (n_errors - (n_u > 1) - (n_v > 1)) / least
+    total = c0 = c1 = c2 = c3 = 0.0
+    for index in range(n_u * n_v):
+        trial = grid[index]
+        ratio = (trial[_SSE] + _REST) / least
+        weight = _U_CELLS[index // n_v] * _V_CELLS[index % n_v] * np.sqrt(trial[_SPREAD] * ratio ** float(-n_errors))
+        a, b = _gains(method, trial[ALPHA], trial[BETA])
+        off, slope = trial[_FORECAST] - best[_FORECAST], trial[_TREND] - best[_TREND]
+        total += weight
+        c0 += weight * (ratio * (1 + trial[_FF]) + off * off * precision)
+        c1 += weight * (ratio * (a * a + a * b + b * b / 6 + 2 * trial[_FT]) + 2 * off * slope * precision)
+        c2 += weight * (ratio * (a * b + b * b / 2 + trial[_TT]) + slope * slope * precision)
+        c3 += weight * ratio * b * b / 3
+    out[0], out[1], out[2], out[3] = c0 / total, c1 / total, c2 / total, c3 / total
+
+
 @kernel(reads(np.float64, 2), int64, float64, float64, boolean, writes(np.float64, 2), allocates=True)
 def fit_smoothing(series: np.ndarray, method: int, alpha: float, beta: float, fit_start: bool, out: np.ndarray) -> None:
     """Fits each constant that is NaN. The start is the state before the first known value; NaN unless it is fitted."""
-    reduced, sums, starts = np.empty(series.shape[1]), np.empty((6, 4)), np.empty(_N_TRIALS, np.int64)
-    grid, trials = np.empty((_N_TRIALS, _SSE + 1)), np.empty((_N_TRIALS, _SSE + 1))
+    reduced, sums, starts = np.empty(series.shape[1]), np.empty((12, 4)), np.empty(_N_TRIALS, np.int64)
+    grid, trials = np.empty((_N_TRIALS, _N_FIELDS)), np.empty((_N_TRIALS, _N_FIELDS))
     for index in range(len(series)):
         values, first, last = series[index], 0, series.shape[1] - 1
         while first < last and values[first] != values[first]:
@@ -200,15 +237,18 @@ def fit_smoothing(series: np.ndarray, method: int, alpha: float, beta: float, fi
             last -= 1
 
         # Subtracting a line that the start can absorb, and scaling, changes no constant and keeps the sums precise.
-        values, size = values[first : last + 1], 1e-300
+        values, size, n_known = values[first : last + 1], 1e-300, 0
         slope = (values[-1] - values[0]) / (last - first) if fit_start and method != SINGLE and first < last else 0.0
         for at in range(len(values)):
             reduced[at] = (values[at] - values[0]) - slope * at
             size = abs(reduced[at]) if abs(reduced[at]) > size else size
         for at in range(len(values)):
             reduced[at] /= size
+            n_known += reduced[at] == reduced[at]
 
-        best = grid[_search((reduced[: len(values)], method, alpha, beta, fit_start, sums), grid, trials, starts)]
+        problem = reduced[: len(values)], method, alpha, beta, fit_start, sums
+        best = grid[_search(problem, grid, trials, starts)]
+        _growth(problem, grid, best, n_known, out[index, GROWTH:])
         trend = slope + size * best[START_TREND]
         out[index, ALPHA], out[index, BETA], out[index, START_TREND] = best[ALPHA], best[BETA], trend
         out[index, START_LEVEL] = values[0] + size * best[START_LEVEL] - trend if fit_start else np.nan
