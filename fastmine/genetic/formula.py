@@ -1,10 +1,11 @@
 """A fitted formula: its inputs, its value on new rows, and its text."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from fastmine import threads
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
@@ -36,31 +37,34 @@ class FormulaInputs(Saveable):
     filler: np.ndarray  # what a hole counts as: the input's mean in training
 
     @classmethod
-    def of(cls, table: Table) -> Self:
-        """The inputs that vary in a training table."""
-        found = []
-        for index, column in enumerate(table.schema.columns):
-            values = table.block(slice(0, table.n_rows), slice(index, index + 1))[:, 0]
-            known = values[~np.isnan(values)]
-            if not len(known) or known.min() == known.max():
-                continue
-            if column.is_nominal:
-                counts = np.bincount(known.astype(np.intp))
-                commonest = np.argsort(-counts, kind="stable")[: _MOST_CATEGORIES if len(counts) > 2 else 1]
-                found += [(index, code, counts[code] / len(known)) for code in commonest if counts[code]]
-            else:
-                found.append((index, -1, np.sum(known / len(known))))
-        columns, categories, fillers = np.reshape(found, (-1, 3)).T.copy()
-        return cls(columns.astype(np.int64), categories.astype(np.int64), fillers)
+    def of(cls, table: Table, n_threads: int) -> tuple[Self, np.ndarray]:
+        """The inputs that vary in a training table, and their least and greatest values as (2, inputs)."""
 
-    def matrix(self, table: Table, rows: slice) -> np.ndarray:
-        """(inputs, rows)."""
+        def survey(index: int) -> list[tuple[float, ...]]:
+            values = matrix[:, index]
+            known = values[~np.isnan(values)] if np.isnan(values.max()) else values
+            if not len(known) or (low := known.min()) == (high := known.max()):
+                return []
+            if not table.schema.nominal[index]:
+                return [(index, -1, np.sum(known / len(known)), low, high)]
+            counts = np.bincount(known.astype(np.intp))
+            commonest = np.argsort(-counts, kind="stable")[: _MOST_CATEGORIES if len(counts) > 2 else 1]
+            return [(index, code, counts[code] / len(known), 0, 1) for code in commonest if counts[code]]
+
+        matrix = table.matrix(n_threads, "F")
+        found = threads.run(survey, range(table.n_columns), n_threads if table.n_rows > 50_000 else 1)
+        fields = np.reshape([one for some in found for one in some], (-1, 5)).T.copy()
+        return cls(fields[0].astype(np.int64), fields[1].astype(np.int64), fields[2]), fields[3:]
+
+    def only(self, chosen: np.ndarray) -> Self:
+        return type(self)(self.column[chosen], self.category[chosen], self.filler[chosen])
+
+    def matrix(self, table: Table, rows: Any) -> np.ndarray:
+        """(inputs, rows), for a slice of rows or an array of them."""
         matrix = np.ascontiguousarray(table.block(rows).T[self.column])
-        for values, category, filler in zip(matrix, self.category, self.filler, strict=True):
-            holes = np.isnan(values)
-            if category >= 0:
-                values[:] = values == category
-            values[holes] = filler
+        holes, nominal = np.isnan(matrix), self.category >= 0
+        matrix[nominal] = matrix[nominal] == self.category[nominal, None]
+        np.copyto(matrix, self.filler[:, None], where=holes)
         return matrix
 
     def name(self, schema: Schema, index: int) -> str:

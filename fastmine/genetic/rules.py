@@ -46,10 +46,9 @@ class RangeRules(Saveable):
         match(np.ascontiguousarray(block.T), self.start, self.column, self.low, self.high, self.negated, passed)
         return passed.view(bool)
 
-    def map_blocks(self, table: Table, use: Callable[[np.ndarray, slice], Any], n_threads: int) -> list[Any]:
-        """`use(matches, rows)` for each block of a table."""
-        spans = threads.spans(table.n_rows, max(64, BLOCK_CELLS // max(table.n_columns, len(self) // 4)))
-        return threads.run(lambda rows: use(self.match(table.block(rows)), rows), spans, n_threads)
+    def block_rows(self, table: Table) -> int:
+        """How many rows to match at a time."""
+        return max(64, BLOCK_CELLS // max(table.n_columns, len(self) // 8))
 
     def conditions(self, schema: Schema, rule: int) -> list[Condition]:
         return [self._condition(schema, at) for at in range(self.start[rule], self.start[rule + 1])]
@@ -111,7 +110,8 @@ class RuleClassifier(ClassifierMixin, Exportable):
 
     def _map_matches(self, X: Any, use: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         table, n_threads = self._query_table(X), threads.thread_count(self.n_jobs)
-        return np.concatenate(self.rules_.map_blocks(table, lambda passed, _: use(passed), n_threads))
+        spans = threads.spans(table.n_rows, self.rules_.block_rows(table))
+        return np.concatenate(threads.run(lambda rows: use(self.rules_.match(table.block(rows))), spans, n_threads))
 
     def _votes(self) -> np.ndarray | None:
         """(rules, classes), if all the rules that a row passes have a say."""

@@ -18,6 +18,7 @@ from fastmine_kernels.genetic import formulas, programming, selection
 
 _MOST_NODES = 1000
 _CELLS_PER_TASK = 1 << 20  # children times rows
+_MOST_DIGITS = 20  # in the exponent of an input that is searched as it stands
 _EARLY_ROWS = 512  # tell good programs from bad; only the last fifth of the generations needs more
 
 
@@ -63,12 +64,16 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         values, rng = encode_values(y, table.n_rows), np.random.default_rng(parameters.seed(self.random_state))
         most = table.n_rows if self.max_samples is None else parameters.integer("max_samples", self.max_samples, 2)
         sample = rng.choice(table.n_rows, min(most, table.n_rows), replace=False)
-        inputs = FormulaInputs.of(table)
-        matrix = inputs.matrix(table, slice(0, table.n_rows))
-        unit = np.abs(values).max() or 1.0  # keeps the squares in range
-        early, late = (self._search(matrix, rows, values[rows] / unit) for rows in (sample[:_EARLY_ROWS], sample))
+        n_threads = threads.thread_count(self.n_jobs)
+        inputs, limits = FormulaInputs.of(table, n_threads)
+        units, unit = _units(limits), np.abs(values).max() or 1.0  # they keep the squares in range
+        matrix, targets = inputs.matrix(table, sample) / units[:, None], values[sample] / unit
+        early, late = (self._search(matrix[:, :n], limits / units, targets[:n]) for n in (_EARLY_ROWS, len(sample)))
         program = self._evolve(early, late._replace(programs=early.programs, sizes=early.sizes), rng)
-        terms = term_values(program, matrix)
+        program, inputs = _on_raw_inputs(program, inputs, units)
+        terms = np.hstack(
+            threads.run(lambda rows: term_values(program, inputs.matrix(table, rows)), table.row_spans(), n_threads)
+        )
         means = terms.mean(axis=1)
         terms -= means[:, None]
         spreads = np.abs(terms).max(axis=1)
@@ -100,21 +105,21 @@ class SymbolicRegressor(RegressorMixin, Exportable):
     def _logic(self) -> Logic:
         return Logic.of_equation(self.schema_, self.formula_.exported(self.schema_), self.to_text(), math.nan)
 
-    def _search(self, matrix: np.ndarray, sample: np.ndarray, values: np.ndarray) -> programming.Search:
+    def _search(self, matrix: np.ndarray, limits: np.ndarray, values: np.ndarray) -> programming.Search:
         size, max_size = parameters.integer("population_size", self.population_size, 2), self.max_size
         if parameters.integer("max_size", max_size, 1) > _MOST_NODES:
             parameters.refuse("max_size", max_size, f"at most {_MOST_NODES}")
         names = self.functions.split(",") if isinstance(self.functions, str) else self.functions
         if not isinstance(names, list | tuple) or not names:
             parameters.refuse("functions", self.functions, "a list of names such as 'add'")
-        n_rows, centred = len(sample), values - values.mean()
+        n_rows, centred = len(values), values - values.mean()
         target = np.zeros((2, n_rows + formulas.BLOCK))
         target[0, :n_rows], target[1, :n_rows] = 1, centred / np.linalg.norm(centred) if np.ptp(values) else 0
         return programming.Search(
             np.zeros((2 * size, max_size, 2)),
             np.zeros(2 * size, np.int64),
-            np.ascontiguousarray(matrix[:, sample]),
-            np.array([matrix.min(axis=1), matrix.max(axis=1)]),
+            np.ascontiguousarray(matrix),
+            limits,
             target,
             np.array([FUNCTIONS[parameters.choice("functions", name, FUNCTIONS)] for name in names]),
             min(parameters.integer("max_terms", self.max_terms, 1), int(max_size), max(1, n_rows - 2)),
@@ -157,3 +162,23 @@ class SymbolicRegressor(RegressorMixin, Exportable):
                 advance(1)
         best = ranking.slots[0]
         return search.programs[best, : search.sizes[best] if ranking.cost[best] < 0 else 0].copy()
+
+
+def _units(limits: np.ndarray) -> np.ndarray:
+    """1, or for an input so large or small that its powers would leave float64, a power of ten near its size."""
+    exponents = np.floor(np.log10(np.abs(limits).max(axis=0)))
+    return np.array([float(f"1e{max(int(power), -300)}") if abs(power) > _MOST_DIGITS else 1.0 for power in exponents])
+
+
+def _on_raw_inputs(program: np.ndarray, inputs: FormulaInputs, units: np.ndarray) -> tuple[np.ndarray, FormulaInputs]:
+    """The program with each input divided by its unit, and the inputs that it uses."""
+    used: dict[int, int] = {}
+    nodes = []
+    for operation, operand in program.tolist():
+        if operation != formulas.INPUT:
+            nodes.append((operation, operand))
+            continue
+        nodes.append((operation, used.setdefault(int(operand), len(used))))
+        if units[int(operand)] != 1:
+            nodes += [(formulas.CONSTANT, units[int(operand)]), (formulas.DIV, 0)]
+    return np.array(nodes, np.float64).reshape(-1, 2), inputs.only(np.array(list(used), np.intp))

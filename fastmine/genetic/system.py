@@ -1,5 +1,6 @@
 """A learning classifier system: a population of rules that compete, breed and vote."""
 
+import threading
 from typing import Any, Self
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.discretize.coding import Coder, check_categories, choose_cuts
+from fastmine.genetic.encodings import pack_bits
 from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
 from fastmine.progress import progress
-from fastmine.table import encode_labels
+from fastmine.table import Table, encode_labels
 from fastmine_kernels.genetic import system as kernels
+from fastmine_kernels.genetic.rules import add_votes
 
 _CELLS_PER_CALL = 1 << 28  # steps times rules times columns
 _VOTE_UNIT = 2.0**-24  # votes are multiples of it, so that their sums are exact in any order
@@ -67,10 +70,8 @@ class ClassifierSystem(RuleClassifier):
         kept = np.argsort(-strength, kind="stable")
         kept = kept[(records[kernels.MATCHED, kept] >= kernels.EXPERIENCE) & (strength[kept] > 0)]
         self.rules_ = RangeRules.of([*(self._conditions(system, rule, cut_points) for rule in kept), []])
-        one_hot = np.eye(len(self.classes_), dtype=np.float32)
-        counts = self.rules_.map_blocks(table, lambda passed, rows: passed @ one_hot[labels[rows]], n_threads)
-        self.rule_counts_ = np.array(counts, np.int64).sum(axis=0)
-        votes = one_hot[records[kernels.LABEL, kept].astype(np.intp)] * strength[kept, None]
+        self.rule_counts_ = self._count_matches(table, labels, n_threads)
+        votes = (records[kernels.LABEL, kept, None] == np.arange(len(self.classes_))) * strength[kept, None]
         self.votes_ = np.vstack([votes, np.rint(self.rule_counts_[-1] / table.n_rows * 1024) * _VOTE_UNIT])
         self.votes_[-1, self.rule_counts_[-1].argmax()] += _VOTE_UNIT  # it decides where no other rule matches
         return self
@@ -89,11 +90,28 @@ class ClassifierSystem(RuleClassifier):
         if self.__sklearn_is_fitted__() and self.votes_.shape != self.rule_counts_.shape:
             raise ValueError("the votes do not fit the rules")
 
+    def _count_matches(self, table: Table, labels: np.ndarray, n_threads: int) -> np.ndarray:
+        """(rules, classes). The rows are taken class by class, so that counting is counting bits."""
+        counts, lock = np.zeros((len(self.rules_), len(self.classes_)), np.int64), threading.Lock()
+        size = self.rules_.block_rows(table)
+
+        def count(rows: Any) -> None:
+            bits = pack_bits(self.rules_.match(table.block(rows))).view(np.uint64)
+            found = np.bitwise_count(bits).sum(axis=1, dtype=np.int64)
+            with lock:
+                counts[:, labels[rows[0]]] += found
+
+        by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+        threads.run(count, [rows[span] for rows in by_class for span in threads.spans(len(rows), size)], n_threads)
+        return counts
+
     def _votes(self) -> np.ndarray:
         return self.votes_
 
     def _support(self, passed: np.ndarray) -> np.ndarray:
-        return (self.votes_.T @ passed.astype(np.float64)).T
+        totals = np.zeros((len(self.classes_), passed.shape[1]))
+        add_votes(passed, np.require(self.votes_, np.float64, "A"), totals)
+        return totals.T
 
     def _empty_system(self, n_levels: np.ndarray) -> kernels.System:
         capacity, n_columns = parameters.integer("population_size", self.population_size, 2), len(n_levels)

@@ -208,3 +208,12 @@ def test_a_weighter_without_any_score_says_so():
     X = np.random.default_rng(0).random((4, 2))
     with pytest.raises(ValueError, match="no finite score"):
         GeneticFeatureWeighter(LinearRegression(), population_size=2, generations=0).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize("size", [1e-300, 1e-200, 1e60, 1e150, 1e307])
+def test_a_formula_uses_columns_of_any_size(size):
+    X = np.random.default_rng(0).uniform(1, 2, (200, 3))
+    y = X[:, 1] ** 2 + X[:, 2]
+    model = fastmine.SymbolicRegressor(population_size=200, generations=10, random_state=0).fit(X * [1, size, 1], y)
+    assert model.score(X * [1, size, 1], y) > 0.999
+    assert f"x1 / {size:g}" in model.to_text()

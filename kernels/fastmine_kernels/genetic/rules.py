@@ -67,3 +67,13 @@ def count_covered(
                     total += popcount(taken[word])
                     remaining[word] ^= taken[word]
                 counts[candidate, rule, label] = total
+
+
+@kernel(reads(np.bool_, 2), reads(np.float64, 2, "A"), writes(np.float64, 2))
+def add_votes(passed: np.ndarray, votes: np.ndarray, totals: np.ndarray) -> None:
+    """`totals += votes.T @ passed`, where a rule seldom votes for more than one class."""
+    for rule in range(len(passed)):
+        for label in range(len(totals)):
+            passes, total, vote = passed[rule], totals[label], votes[rule, label]
+            for row in range(len(total) if vote else 0):
+                total[row] += vote if passes[row] else 0.0
