@@ -10,9 +10,10 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
-from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Weights
+from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows, Weights
 from fastmine.neighbors.settings import read_distance
-from fastmine.neighbors.space import power_of_two
+from fastmine.neighbors.space import NeighborDistance, power_of_two
+from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros, is_sparse_matrix
 from fastmine.table import Table, encode_labels, encode_values
 
 MOST_NEIGHBORS = 30  # that n_neighbors="auto" tries
@@ -38,7 +39,7 @@ class _Neighbors(Estimator):
     def algorithm_(self) -> str:
         """The search in use: "kd_tree" or "brute"."""
         self._require_fitted()
-        return self.memory_.index.search.name
+        return self.memory_.index.name
 
     @property
     def effective_metric_(self) -> str:
@@ -77,22 +78,35 @@ class _Neighbors(Estimator):
     def _targets_fit(self, targets: np.ndarray | None) -> bool:
         return targets is None
 
-    def _remember(self, table: Table, targets: np.ndarray | None, k: int) -> None:
-        distance = read_distance(
-            self.schema_, self.metric, self.p, self.metric_params, self.scale, self.feature_weights
-        )
-        algorithm = parameters.choice("algorithm", self.algorithm, ALGORITHMS)
+    def _distance(self) -> NeighborDistance:
+        return read_distance(self.schema_, self.metric, self.p, self.metric_params, self.scale, self.feature_weights)
+
+    def _training_rows(self, X: Any) -> Rows:
+        if is_mostly_zeros(X) and self.algorithm in ("auto", "brute"):
+            self._training_table(np.zeros((1, X.shape[1])))
+            if (rows := SparseRows.of(X)).suits(self._distance()):
+                return rows
+        return self._training_table(X)
+
+    def _remember(self, table: Rows, targets: np.ndarray | None, k: int) -> None:
+        distance, algorithm = self._distance(), parameters.choice("algorithm", self.algorithm, ALGORITHMS)
         leaf_size = parameters.integer("leaf_size", self.leaf_size, 1)
-        rows = np.empty((table.n_rows, table.n_columns))  # a copy, which later changes to X cannot reach
-        threads.run(
-            lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), threads.thread_count(self.n_jobs)
-        )
+        rows = _copy(table, threads.thread_count(self.n_jobs)) if isinstance(table, Table) else table
         self.memory_ = NeighborMemory(rows, targets, distance, algorithm, leaf_size, k, self.n_jobs)
         _ = self.memory_.index
 
-    def _queries(self, X: Any) -> Table:
+    def _queries(self, X: Any) -> Rows:
         self._require_fitted()
-        return Table(self.schema_, len(self.memory_.rows), self.memory_.rows) if X is None else self._query_table(X)
+        rows = self.memory_.rows
+        if not isinstance(rows, SparseRows):
+            return Table(self.schema_, len(rows), rows) if X is None else self._query_table(X)
+        if (
+            is_sparse_matrix(X)
+            and X.shape[1] == rows.n_columns
+            and not np.isinf((asked := SparseRows.of(X)).values).any()
+        ):
+            return asked
+        return rows if X is None else SparseRows.of(self._query_table(X))  # which names any fault
 
     def _k(self, asked: int | None, own: bool) -> int:
         k = parameters.integer("n_neighbors", self._default_k() if asked is None else asked, 1)
@@ -153,7 +167,7 @@ class NearestNeighbors(_Neighbors):
         if self.radius is not None:
             _radius(self.radius)
         k = 5 if self.n_neighbors is None else parameters.integer("n_neighbors", self.n_neighbors, 1)
-        self._remember(self._training_table(X), None, k)
+        self._remember(self._training_rows(X), None, k)
         return self
 
     def radius_neighbors(
@@ -173,6 +187,13 @@ class NearestNeighbors(_Neighbors):
         """`radius_neighbors` as a sparse matrix of ones, or of distances if `mode` is "distance"."""
         parameters.choice("mode", mode, ("connectivity", "distance"))
         return self._graph(self.radius_neighbors(X, radius), mode)
+
+
+def _copy(table: Table, n_threads: int) -> np.ndarray:
+    """The rows, where later changes to X cannot reach them."""
+    rows = np.empty((table.n_rows, table.n_columns))
+    threads.run(lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), n_threads)
+    return rows
 
 
 def _radius(radius: Any) -> float:
@@ -243,6 +264,8 @@ class _Voters(_Neighbors):
     def _by_the_others(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """One search serves, except for the rows whose absence would change the distance."""
         rule, rows = self.memory_.distance, self.memory_.rows
+        if isinstance(rows, SparseRows):  # neither scaled nor with holes
+            return None if isinstance(self.n_neighbors, str) else (self.predict(None), np.zeros(len(rows), bool))
         numeric = rule.n_categories == 0
         uses_moments = rule.scale == "standard" or (rule.kind != "gower" and np.isnan(rows).any(axis=0)[numeric].any())
         if uses_moments or isinstance(self.n_neighbors, str):
@@ -274,7 +297,7 @@ class _Voters(_Neighbors):
         assert self.memory_.targets is not None
         return self.memory_.targets
 
-    def _fit(self, table: Table, targets: np.ndarray) -> None:
+    def _fit(self, table: Rows, targets: np.ndarray) -> None:
         self._weights()
         automatic = isinstance(self.n_neighbors, str) and self.n_neighbors == "auto"
         if not automatic and not (parameters.is_integer(self.n_neighbors) and int(self.n_neighbors) > 0):
@@ -326,7 +349,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        table = self._training_table(X)
+        table = self._training_rows(X)
         self.classes_, labels = encode_labels(y, table.n_rows)
         self._fit(table, labels)
         return self
@@ -361,7 +384,7 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        table = self._training_table(X)
+        table = self._training_rows(X)
         self._fit(table, encode_values(y, table.n_rows).copy())
         return self
 

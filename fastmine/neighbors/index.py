@@ -14,15 +14,15 @@ from fastmine.neighbors.space import Space, padded, row_spans
 from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
-from fastmine_kernels.neighbors.distance import GOWER, PANEL, Queries, Screen
+from fastmine_kernels.neighbors.distance import GOWER, PANEL, Metric, Queries, Screen
 from fastmine_kernels.neighbors.rows import find_copies
-from fastmine_kernels.neighbors.shortlist import MARGIN, Shortlist, limit_to_radius, rank
+from fastmine_kernels.neighbors.shortlist import LONG, MARGIN, Shortlist, limit_to_radius, rank
 from fastmine_kernels.neighbors.tree import locate
 from fastmine_kernels.neighbors.votes import Found, Members
 
 _BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 23  # of queries that are sorted together
 _TILE_SLOTS = 1 << 19  # of one task's shortlist
-_UNDERFLOW = 1e-270  # a screen value below this may have lost its digits
+UNDERFLOW = 1e-270  # a screen value below this may have lost its digits
 _RADIUS_CAPACITY = 256
 _GROWTH = 8  # of a shortlist that overflowed
 _FEWEST_TO_MERGE = 200
@@ -30,8 +30,57 @@ _CELLS_WORTH_A_TASK = 1 << 20
 _NEARBY = 500  # queries that fall among this many points are not sorted further
 
 
-class Index:
+class Finder:
     """`point_of` gives each training row's point, and `members` each point's rows. Both are empty without copies."""
+
+    point_of: np.ndarray
+    members: Members
+    _metric: Metric
+    _n_points: int
+
+    def _capacity(self, k: int) -> int:
+        return min(3 * k + 34 if k else _RADIUS_CAPACITY, self._n_points)
+
+    def _room(self, k: int) -> int:
+        """How many queries one shortlist holds."""
+        return _TILE_SLOTS // self._capacity(k)
+
+    def _find(
+        self,
+        search: Callable[[Shortlist, np.ndarray, Queries], bool],
+        numbers: np.ndarray,
+        queries: Queries,
+        k: int,
+        radius: float,
+        retry: tuple[np.ndarray, int] | None = None,
+    ) -> Iterator[Found]:
+        """Searches once, and again with more room for the queries whose shortlists overflow, as `search` tells."""
+        n = len(numbers)
+        limits, capacity = retry or (np.full(n, np.inf), self._capacity(k))
+        sizes, points, values = np.zeros(n, np.int64), np.empty((n, capacity), np.int64), np.empty((n, capacity))
+        shortlist = Shortlist(np.full((n, k), np.inf), limits, queries.floors, sizes, points, values)
+        if not k:
+            limit_to_radius(shortlist, self._metric, queries, radius)
+        found = Found(numbers, sizes, points, values)
+        overflowed = search(shortlist, numbers, queries)
+        for query in np.flatnonzero(sizes <= capacity) if capacity > LONG else ():
+            _sort_ties(points[query, : sizes[query]], values[query, : sizes[query]])
+        if not overflowed:
+            yield found
+            return
+        again, done = np.flatnonzero(sizes > capacity), np.flatnonzero(sizes <= capacity)
+        if len(done):
+            yield _take(found, done)
+        capacity = min(_GROWTH * capacity, self._n_points)
+        for span in threads.spans(len(again), _TILE_SLOTS // capacity):
+            chosen = again[span]
+            yield from self._find(
+                search, numbers[chosen], _take(queries, chosen), k, radius, (-limits[chosen], capacity)
+            )
+
+
+class Index(Finder):
+    """Of dense rows."""
 
     def __init__(self, space: Space, algorithm: str, leaf_size: int, k: int, n_threads: int) -> None:
         self._space, metric = space, space.metric
@@ -48,6 +97,7 @@ class Index:
         tree = grow_tree(keys, screen, min(len(keys), -(-2 * leaf_size // PANEL) * PANEL), n_threads)
         self._ground = Ground(tree, screen, metric, points, keys)
         self.search = choose_search(self._ground, algorithm, k)(self._ground, n_threads)
+        self.name, self._metric, self._n_points = self.search.name, metric, len(points)
 
     def visit(
         self,
@@ -59,22 +109,25 @@ class Index:
         most: int = _BATCH_ROWS,
     ) -> None:
         """Calls `use`, from any thread, with the k nearest points of at most `most` rows, or those in the radius."""
-        capacity = min(3 * k + 34 if k else _RADIUS_CAPACITY, len(self._ground.points))
+
+        def search(shortlist: Shortlist, _: np.ndarray, queries: Queries) -> bool:
+            self.search.fill(shortlist, queries)
+            return rank(shortlist, self._metric, self._ground.points, queries, k, radius)
+
         if table.n_rows == 1:  # nothing to sort or to share out
             query = self._queries(table.block(slice(1)))
-            for found in self._find(np.zeros(1, np.int64), query, np.array([np.inf]), capacity, k, radius):
+            for found in self._find(search, np.zeros(1, np.int64), query, k, radius):
                 use(found)
             return
         fewest = max(24, _CELLS_WORTH_A_TASK // self._ground.keys.size)
-        tile = min(most, self.search.tile, _TILE_SLOTS // capacity, max(fewest, table.n_rows // (2 * n_threads)))
+        tile = min(most, self.search.tile, self._room(k), max(fewest, table.n_rows // (2 * n_threads)))
 
         def visit_batch(batch: slice) -> None:
             def task(span: slice) -> None:
                 chosen = order[span]
                 own = self._queries(rows.take(chosen, axis=0))
-                limits = np.full(len(chosen), np.inf)
                 try:
-                    for found in self._find(chosen + batch.start, own, limits, capacity, k, radius):
+                    for found in self._find(search, chosen + batch.start, own, k, radius):
                         if stopped.is_set():
                             return
                         use(found)
@@ -96,28 +149,6 @@ class Index:
             for batch in threads.spans(table.n_rows, min(_BATCH_ROWS, _BATCH_CELLS // width)):
                 visit_batch(batch)
 
-    def _find(
-        self, numbers: np.ndarray, queries: Queries, limits: np.ndarray, capacity: int, k: int, radius: float
-    ) -> Iterator[Found]:
-        """Searches once, and again with more room for the queries whose shortlists overflow."""
-        n, metric = len(numbers), self._ground.metric
-        sizes, points, values = np.zeros(n, np.int64), np.empty((n, capacity), np.int64), np.empty((n, capacity))
-        shortlist = Shortlist(np.full((n, k), np.inf), limits, queries.floors, sizes, points, values)
-        if not k:
-            limit_to_radius(shortlist, metric, queries, radius)
-        self.search.fill(shortlist, queries)
-        found = Found(numbers, sizes, points, values)
-        if not rank(shortlist, metric, self._ground.points, queries, k, radius):
-            yield found
-            return
-        again, done = np.flatnonzero(sizes > capacity), np.flatnonzero(sizes <= capacity)
-        if len(done):
-            yield _take(found, done)
-        capacity = min(_GROWTH * capacity, len(self._ground.points))
-        for span in threads.spans(len(again), _TILE_SLOTS // capacity):
-            chosen = again[span]
-            yield from self._find(numbers[chosen], _take(queries, chosen), -limits[chosen], capacity, k, radius)
-
     def _tree_order(self, rows: np.ndarray, n_threads: int) -> np.ndarray:
         """An order that keeps queries together that are near each other, so that they share the cache."""
         places = np.empty(len(rows), np.int64)
@@ -132,10 +163,10 @@ class Index:
 
     def _queries(self, rows: np.ndarray) -> Queries:
         points, extras = self._space.embed(rows)
-        metric, floors = self._ground.metric, extras + _UNDERFLOW
+        metric, floors = self._ground.metric, extras + UNDERFLOW
         if np.count_nonzero(extras):  # points are tied if their differences vanish beside the extra
             with np.errstate(over="ignore"):
-                floors = _UNDERFLOW + (extras * metric.unit) ** max(metric.order, 1) * (
+                floors = UNDERFLOW + (extras * metric.unit) ** max(metric.order, 1) * (
                     1e-7 if metric.order else 1 + MARGIN
                 )
         if self._projection is None:
@@ -143,6 +174,14 @@ class Index:
         keys, floors = self._projection.keys(points, 1), floors + self._projection.floors(points)
         keys[floors == np.inf] = 0
         return Queries(points, keys, extras, floors)
+
+
+def _sort_ties(points: np.ndarray, distances: np.ndarray) -> None:
+    """Puts points at equal distances in order, so that no answer depends on the path of the search."""
+    shells = np.cumsum(distances[1:] != distances[:-1]) << 32
+    points[1:] += shells
+    points.sort()
+    points[1:] -= shells
 
 
 def _take(arrays: Any, chosen: np.ndarray) -> Any:

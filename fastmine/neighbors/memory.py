@@ -10,12 +10,14 @@ import numpy as np
 
 from fastmine.neighbors.index import Index
 from fastmine.neighbors.space import NeighborDistance, Space
+from fastmine.neighbors.sparse import SparseIndex, SparseRows
 from fastmine.saveable import Saveable
 from fastmine.table import Table
 from fastmine.threads import thread_count
 from fastmine_kernels.neighbors.votes import Ballots, Found, count_votes, list_rows
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
+Rows = Table | SparseRows
 Weights = str | Callable[[np.ndarray], Any] | None
 
 _VOTE_CELLS = 1 << 20
@@ -27,7 +29,7 @@ _NOBODY = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 class NeighborMemory(Saveable):
     """In every question, `own` says that the table holds the training rows, and that none is its own neighbour."""
 
-    rows: np.ndarray
+    rows: np.ndarray | SparseRows
     targets: np.ndarray | None  # class numbers or values
     distance: NeighborDistance
     algorithm: str
@@ -42,17 +44,11 @@ class NeighborMemory(Saveable):
         rows, targets = self.rows, self.targets
         if not (
             isinstance(self.distance, NeighborDistance)
-            and isinstance(rows, np.ndarray)
-            and (rows.dtype, rows.shape[1:]) == (np.float64, self.distance.weights.shape)
-            and len(rows) > 0
-            and not np.isinf(rows).any()
+            and (rows.suits(self.distance) if isinstance(rows, SparseRows) else _are_points(rows, self.distance))
             and self.algorithm in ALGORITHMS
             and all(isinstance(count, int) and count > 0 for count in (self.leaf_size, self.k))
         ):
             raise ValueError("the training rows are malformed")
-        codes = rows[:, self.distance.n_categories > 0]
-        if (codes % 1 > 0).any():
-            raise ValueError("the training rows' categories are malformed")
         if targets is not None and not (
             isinstance(targets, np.ndarray)
             and targets.shape == (len(rows),)
@@ -64,20 +60,24 @@ class NeighborMemory(Saveable):
             raise ValueError("the training targets are malformed")
 
     @property
-    def index(self) -> Index:
+    def index(self) -> Any:
+        """An `Index`, which takes tables, or a `SparseIndex`, which takes sparse rows."""
         if "_index" not in vars(self):  # Python 3.11's cached_property would let only one model build at a time
-            n_threads = thread_count(self.n_jobs)
-            space = Space(self.rows, self.distance, n_threads)
-            vars(self)["_index"] = Index(space, self.algorithm, self.leaf_size, self.k, n_threads)
+            vars(self)["_index"] = self._new_index(thread_count(self.n_jobs))
         return vars(self)["_index"]
 
-    def nearest(self, table: Table, own: bool, k: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    def _new_index(self, n_threads: int) -> Index | SparseIndex:
+        if isinstance(self.rows, SparseRows):
+            return SparseIndex(self.rows, self.distance)
+        return Index(Space(self.rows, self.distance, n_threads), self.algorithm, self.leaf_size, self.k, n_threads)
+
+    def nearest(self, table: Rows, own: bool, k: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = np.empty((table.n_rows, k)), np.empty((table.n_rows, k), np.int64)
         members = self.index.members
         self.index.visit(table, lambda found: list_rows(found, members, own, distances, indices), n_threads, k + own)
         return distances, indices
 
-    def within(self, table: Table, own: bool, radius: float, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    def within(self, table: Rows, own: bool, radius: float, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = np.empty(table.n_rows, object), np.empty(table.n_rows, object)
         starts, members = self.index.members
 
@@ -100,7 +100,7 @@ class NeighborMemory(Saveable):
 
     def vote(
         self,
-        table: Table,
+        table: Rows,
         own: bool,
         ks: range,
         weights: Weights,
@@ -159,6 +159,16 @@ class NeighborMemory(Saveable):
             ballots = Ballots(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
             point_of = ballots.starts[:-1]
         return ballots, (point_of, outputs, amounts), n_outputs, unit
+
+
+def _are_points(rows: Any, distance: NeighborDistance) -> bool:
+    return (
+        isinstance(rows, np.ndarray)
+        and (rows.dtype, rows.shape[1:]) == (np.float64, distance.weights.shape)
+        and len(rows) > 0
+        and not np.isinf(rows).any()
+        and not (rows[:, distance.n_categories > 0] % 1 > 0).any()
+    )
 
 
 def _strengths(weights: Callable[[np.ndarray], Any], distances: np.ndarray) -> np.ndarray:

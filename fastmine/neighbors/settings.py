@@ -12,6 +12,7 @@ from fastmine.neighbors.space import SCALES, NeighborDistance
 from fastmine.table import Schema
 
 _POWERS = {"euclidean": 2.0, "l2": 2.0, "manhattan": 1.0, "cityblock": 1.0, "l1": 1.0, "chebyshev": math.inf}
+_LOG_REACH = math.log(1e250)  # of the factor by which a small p may stretch or shrink a distance
 _METRICS = ("minkowski", *_POWERS, "cosine", "gower")
 
 
@@ -31,12 +32,17 @@ def read_distance(schema: Schema, metric: Any, p: Any, options: Any, scale: Any,
     weights = _column_weights(schema, "feature_weights", weights)
     if options.get("w") is not None:  # these multiply the powers of the differences, as in SciPy
         of_powers = _column_weights(schema, "metric_params['w']", options["w"])
+        if abs(np.log(of_powers[of_powers > 0])).max(initial=0) > p * _LOG_REACH:
+            parameters.refuse("metric_params['w']", options["w"], f"nearer to 1, as p={p:g} takes it to the power 1/p")
         weights *= np.where(of_powers > 0, of_powers ** (1 / p), 0)
     if not weights.any():
         raise ValueError("Every column has weight zero. Give at least one a positive weight in feature_weights.")
-    n_categories = [max(1, len(column.categories)) if column.is_nominal else 0 for column in schema.columns]
+    if p < (least := math.log(np.count_nonzero(weights)) / _LOG_REACH):  # n equal differences add up to n^(1/p) of one
+        parameters.refuse("p", p, f"above {1.01 * least:.3g} for this many columns, or the distances overflow")
+    n_categories = np.zeros(len(weights), np.int64)
+    n_categories[schema.nominal] = [max(1, len(schema.columns[j].categories)) for j in np.flatnonzero(schema.nominal)]
     kind = metric if metric in ("cosine", "gower") else "minkowski"
-    return NeighborDistance(kind, float(p), scale, weights, np.array(n_categories, np.int64))
+    return NeighborDistance(kind, float(p), scale, weights, n_categories)
 
 
 def _column_weights(schema: Schema, name: str, given: Any) -> np.ndarray:

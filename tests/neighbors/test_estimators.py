@@ -220,6 +220,8 @@ def test_it_describes_itself():
         ({"metric": len}, "metric must be"),
         ({"metric_params": {"V": 1}}, "metric_params must be"),
         ({"p": 0}, "p must be a number above 0"),
+        ({"p": 0.001}, "distances overflow"),
+        ({"p": 0.01, "metric_params": {"w": {"x0": 1e-5}}}, "nearer to 1"),
         ({"scale": "unit"}, "scale must be"),
         ({"weights": "inverse"}, "weights must be"),
         ({"weights": lambda distances: 0 * distances}, "zero weight"),

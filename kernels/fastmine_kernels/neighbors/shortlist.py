@@ -9,6 +9,7 @@ from fastmine_kernels.jit import helper, inline, kernel
 from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_screen
 
 MARGIN = 2.0**-18  # relative; far above the rounding of any screen value
+LONG = 1024  # in a shortlist with more room, ties are left unsorted: NumPy sorts many far faster
 _SHORT = 40
 
 
@@ -33,7 +34,7 @@ def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: flo
 
     points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
     if size == len(points):
-        kept = _keep_within(shortlist.limits[query], points, values, size)
+        kept = keep_within(shortlist.limits[query], points, values, size)
         if 4 * kept <= 3 * size:
             size = kept
         else:
@@ -66,7 +67,7 @@ def _replace_largest(heap: np.ndarray, value: float) -> None:
 
 
 @helper
-def _keep_within(limit: float, points: np.ndarray, values: np.ndarray, size: int) -> int:
+def keep_within(limit: float, points: np.ndarray, values: np.ndarray, size: int) -> int:
     kept = 0
     for index in range(size):
         value = values[index]
@@ -85,11 +86,13 @@ def limit_to_radius(shortlist: Shortlist, metric: Metric, queries: Queries, radi
 @kernel()
 def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Queries, k: int, radius: float) -> bool:
     """Leaves the k nearest points within the radius, and their ties, in order. Tells whether any row overflowed."""
-    overflowed = False
+    overflowed, screened = False, metric.p == np.inf  # a largest difference needs no second look unless it was rounded
+    for column in range(len(metric.spans) if screened else 0):
+        screened &= metric.spans[column] == metric.weights[column] == 1.0
     for query in range(len(shortlist.sizes)):
         listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
         if size <= len(listed):
-            shortlist.sizes[query] = _keep_within(shortlist.limits[query], listed, values, size)
+            shortlist.sizes[query] = keep_within(shortlist.limits[query], listed, values, size)
             for point in listed[: shortlist.sizes[query]]:
                 prefetch(points, point * points.shape[1])
     for query in range(len(shortlist.sizes)):
@@ -98,25 +101,34 @@ def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Quer
             overflowed = True
             continue
         for index in range(size):
-            values[index] = distance(metric, points[listed[index]], queries.points[query], queries.extras[query])
-        _sort(listed, values, size)
-        farthest = values[k - 1] if 0 < k <= size else radius
-        while size and values[size - 1] > farthest:
-            size -= 1
-        shortlist.sizes[query] = size
+            if screened and 1e-300 < values[index] < np.inf:
+                values[index] = max(values[index] / metric.unit, queries.extras[query])
+            else:
+                values[index] = distance(metric, points[listed[index]], queries.points[query], queries.extras[query])
+        shortlist.sizes[query] = keep_nearest(listed, values, size, k, radius)
     return overflowed
 
 
 @inline
+def keep_nearest(points: np.ndarray, distances: np.ndarray, size: int, k: int, radius: float) -> int:
+    """Sorts measured points, and counts the k nearest and their ties, or those within the radius."""
+    _sort(points, distances, size)
+    farthest = distances[k - 1] if 0 < k <= size else radius
+    while size and distances[size - 1] > farthest:
+        size -= 1
+    return size
+
+
+@inline
 def _sort(points: np.ndarray, values: np.ndarray, size: int) -> None:
-    """Shell sort, by value and then by point."""
-    step = size
+    """Shell sort, by value and then, unless the list is long, by point."""
+    step, short = size, len(points) <= LONG
     while step > 1:
         step = step * 3 // 8 | 1 if step > 12 else 1
         for index in range(step, size):
             point, value, to = points[index], values[index], index
             while to >= step and (
-                values[to - step] > value or (values[to - step] == value and points[to - step] > point)
+                values[to - step] > value or (short and values[to - step] == value and points[to - step] > point)
             ):
                 points[to], values[to] = points[to - step], values[to - step]
                 to -= step

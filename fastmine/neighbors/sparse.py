@@ -1,0 +1,167 @@
+"""Rows that are mostly zeros, such as word counts, kept and searched without their zeros."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from fastmine import threads
+from fastmine.neighbors.index import UNDERFLOW, Finder
+from fastmine.neighbors.space import KINDS, NeighborDistance
+from fastmine.progress import progress
+from fastmine.saveable import Saveable
+from fastmine.table import Table
+from fastmine_kernels.neighbors import sparse as kernels
+from fastmine_kernels.neighbors.distance import COSINE, PANEL, Metric, Queries
+from fastmine_kernels.neighbors.shortlist import Shortlist
+from fastmine_kernels.neighbors.votes import Found, Members
+
+_MOST_DENSITY = 0.1  # above this, the dense searches are faster
+_LARGEST = 1e100  # value whose square is safe to add up
+_PAIRS_PER_TASK = 1 << 21
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows(Saveable):
+    """Row i holds values[starts[i] : starts[i + 1]], in columns that ascend."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    n_columns: int
+
+    @classmethod
+    def of(cls, X: Any) -> Self:
+        """A copy of a sparse matrix of real numbers, or of a table."""
+        if isinstance(X, Table):
+            X = sparse.vstack([sparse.csr_array(X.block(rows)) for rows in X.row_spans(1 << 22)], "csr")
+        matrix = sparse.csr_array(X, copy=True)
+        matrix.check_format()
+        matrix.sum_duplicates()
+        return cls(
+            matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(float), X.shape[1]
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @property
+    def n_rows(self) -> int:
+        return len(self)
+
+    def suits(self, rule: NeighborDistance) -> bool:
+        """Whether a `SparseIndex` can search these rows by a distance."""
+        plain = rule.scale is None and (rule.weights == 1).all() and not rule.n_categories.any()
+        known = rule.kind != "gower" and rule.p in (1, 2) and len(rule.weights) == self.n_columns
+        return bool(plain and known and abs(self.values).max(initial=0) < _LARGEST)
+
+    def check_state(self) -> None:
+        parts = self.starts, self.columns, self.values
+        if not (
+            [(part.dtype, part.ndim) for part in parts] == [(np.int64, 1), (np.int64, 1), (np.float64, 1)]
+            and len(self.starts) > 1
+            and (self.starts[0], self.starts[-1], len(self.columns)) == (0, len(self.values), len(self.values))
+            and (self.starts[1:] >= self.starts[:-1]).all()
+            and ((self.columns >= 0) & (self.columns < self.n_columns)).all()
+            and (np.diff(self.owners() * self.n_columns + self.columns) > 0).all()
+        ):
+            raise ValueError("the sparse training rows are malformed")
+
+    def owners(self) -> np.ndarray:
+        """The row of each value."""
+        return np.arange(len(self)).repeat(np.diff(self.starts))
+
+
+def is_sparse_matrix(X: Any) -> bool:
+    return sparse.issparse(X) and X.ndim == 2 and all(X.shape) and X.dtype.kind in "fiub"
+
+
+def is_mostly_zeros(X: Any) -> bool:
+    return is_sparse_matrix(X) and X.nnz <= _MOST_DENSITY * X.shape[0] * X.shape[1]
+
+
+class SparseIndex(Finder):
+    """Each query reads only the columns that it has. The answers are those of an `Index` of the dense rows."""
+
+    name = "brute"
+
+    def __init__(self, rows: SparseRows, rule: NeighborDistance) -> None:
+        ones, nothing = np.ones(rows.n_columns), np.empty(0, np.int64)
+        self._rows, self._n_points, self.point_of, self.members = rows, len(rows), nothing, Members(nothing, nothing)
+        self._metric = Metric(KINDS[rule.kind], rule.p, ones, ones, ones * np.inf, ones, 1.0, int(rule.p), 1.0, False)
+        self._points = self._lines(rows, rows.values)
+        by_column = sparse.csr_array((self._points.values, rows.columns, rows.starts), (len(rows), len(ones))).tocsc()
+        self._columns = kernels.Lines(
+            by_column.indptr.astype(np.int64), by_column.indices.astype(np.int64), by_column.data
+        )
+        self._sizes = np.append(self._sizes_of(rows, self._points.values), np.full(-len(rows) % PANEL, np.nan))
+        self._longest = int(np.diff(rows.starts).max())
+
+    def visit(
+        self,
+        table: SparseRows,
+        use: Callable[[Found], None],
+        n_threads: int,
+        k: int = 0,
+        radius: float = math.inf,
+        most: int = 1 << 16,
+    ) -> None:
+        """As `Index.visit`."""
+        values, extras = self._without_holes(table)
+        lines, floors = self._lines(table, values), UNDERFLOW + extras**self._metric.p * 1e-7
+        screened = lines
+        if (huge := abs(lines.values) > _LARGEST).any():  # no bound holds for such a query, so all points pass
+            screened, floors[table.owners()[huge]] = lines._replace(values=np.where(huge, 0, lines.values)), np.inf
+        sizes, longest = self._sizes_of(table, screened.values), int(np.diff(table.starts).max())
+
+        def search(shortlist: Shortlist, numbers: np.ndarray, queries: Queries) -> bool:
+            scratch = np.empty(longest, np.int64), np.zeros(min(kernels.BLOCK, len(self._sizes)))
+            squared, pair = self._metric.p == 2, np.empty((2, longest + self._longest))
+            kernels.screen_sparse(shortlist, self._columns, self._sizes, screened, sizes, numbers, squared, *scratch)
+            kernels.rank_sparse(shortlist, self._metric, self._points, lines, numbers, queries.extras, k, radius, pair)
+            return shortlist.sizes.max() > shortlist.points.shape[1]
+
+        def task(span: slice) -> None:
+            numbers, nowhere = np.arange(span.start, span.stop), np.empty((span.stop - span.start, 0))
+            for found in self._find(search, numbers, Queries(nowhere, nowhere, extras[span], floors[span]), k, radius):
+                use(found)
+                advance(len(found.queries))
+
+        with progress("Searching", len(table)) as advance:
+            tile = min(most, self._room(k), _PAIRS_PER_TASK // self._n_points)
+            threads.run(task, threads.spans(len(table), tile), n_threads)
+
+    def _lines(self, rows: SparseRows, values: np.ndarray) -> kernels.Lines:
+        lines = kernels.Lines(rows.starts.copy(), rows.columns.copy(), values.copy())
+        if self._metric.kind == COSINE:
+            kernels.normalize_lines(lines)
+        return lines
+
+    def _sizes_of(self, rows: SparseRows, values: np.ndarray) -> np.ndarray:
+        if self._metric.kind == COSINE:
+            return np.ones(len(rows))
+        return np.bincount(rows.owners(), abs(values) ** self._metric.p, len(rows)).astype(np.float64)
+
+    def _without_holes(self, rows: SparseRows) -> tuple[np.ndarray, np.ndarray]:
+        """The values with means for holes, and the extras, as `Space` has them."""
+        values, extras, holes = rows.values.copy(), np.zeros(len(rows)), np.isnan(rows.values)
+        if holes.any():
+            values[holes], deviations = self._moments[:, rows.columns[holes]]
+            if self._metric.kind != COSINE:
+                (np.add if self._metric.p == 1 else np.hypot).at(extras, rows.owners()[holes], deviations)
+        return values, extras
+
+    @functools.cached_property
+    def _moments(self) -> np.ndarray:
+        rows = self._rows
+        order = np.argsort(rows.values)  # so that row order cannot break a tie
+        columns, values = rows.columns[order], rows.values[order]
+        means = np.bincount(columns, values, rows.n_columns) / len(rows)
+        n_zeros = len(rows) - np.diff(self._columns.starts)
+        spreads = np.sqrt(n_zeros) * abs(means)
+        np.hypot.at(spreads, columns, values - means[columns])  # squares could underflow
+        return np.array([means, spreads / math.sqrt(len(rows))])
