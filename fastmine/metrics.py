@@ -26,14 +26,14 @@ def relative_squared_error(y_true: Any, y_pred: Any, *, sample_weight: Any = Non
 def relative_absolute_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
     """RAE: the absolute error over that of `baseline`, by default the mean of `y_true`."""
     errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
-    return _ratio(_mean(errors, weights), _mean(references, weights))
+    return _ratio(_mean_size(errors, weights), _mean_size(references, weights))
 
 
 def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> pd.Series:
     """MAE, MSE, RMSE, RSE and RAE. `baseline` is a number, such as the training mean, or a prediction for each row."""
     errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
-    mae, rmse = _mean(errors, weights), _root_mean_square(errors, weights)
-    root, rae = _ratio(rmse, _root_mean_square(references, weights)), _ratio(mae, _mean(references, weights))
+    mae, rmse = _mean_size(errors, weights), _root_mean_square(errors, weights)
+    root, rae = _ratio(rmse, _root_mean_square(references, weights)), _ratio(mae, _mean_size(references, weights))
     return pd.Series({"MAE": mae, "MSE": rmse * rmse, "RMSE": rmse, "RSE": root * root, "RAE": rae})
 
 
@@ -55,7 +55,7 @@ def jackknife(statistic: Callable[[Any], Any], data: Any) -> Jackknife:
 
 
 def _errors(y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The absolute errors of the model and of the baseline, and weights that add up to 1, without weightless rows."""
+    """The errors of the model and of the baseline, and weights that add up to 1, without weightless rows."""
     given = {"y_true": y_true, "y_pred": y_pred, "sample_weight": weights, "baseline": baseline}
     lengths = {name: len(values) for name, values in given.items() if hasattr(values, "__len__")}
     n_rows = lengths.get("y_true", 0)
@@ -71,18 +71,27 @@ def _errors(y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[np.n
     if baseline is None:
         truth = truth - truth[0]  # so that a constant's deviations are exactly zero
         truth -= _mean(truth, weights)
-    return np.abs(errors, out=errors), np.abs(truth, out=truth), weights
+    return errors, truth, weights
 
 
 def _mean(values: np.ndarray, weights: np.ndarray | None) -> float:
     return float(values.mean() if weights is None else np.einsum("i,i", values, weights))
 
 
+def _mean_size(errors: np.ndarray, weights: np.ndarray | None) -> float:
+    """It drops the errors' signs, in place."""
+    return _mean(np.abs(errors, out=errors), weights)
+
+
 def _root_mean_square(sizes: np.ndarray, weights: np.ndarray | None) -> float:
     square = (
         np.einsum("i,i", sizes, sizes) / len(sizes) if weights is None else np.einsum("i,i,i", sizes, sizes, weights)
     )
-    if not _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] and (largest := float(sizes.max())) not in (0, 1, math.inf):
+    if not _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] and (largest := float(abs(sizes).max())) not in (
+        0,
+        1,
+        math.inf,
+    ):
         return largest * _root_mean_square(sizes / largest, weights)
     return math.sqrt(square)
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _MOST_NAMED = 10
 _LINE_WIDTH = 100
 _ROWS_BY_COLUMN = 2000
+_BOUNDS = pd.Index(["prediction", "lower", "upper"])  # making an index of text takes longer than a small fit's tests
 
 
 class DependentColumnWarning(UserWarning):
@@ -88,7 +89,7 @@ class LeastSquares(RegressorMixin, Exportable):
         """
         level = parameters.number("level", level, 0, 1, strict=True)
         bounds = self._bounds(self._query_table(X), level, parameters.flag("mean", mean), sample_weight)
-        return pd.DataFrame(bounds, X.index if isinstance(X, pd.DataFrame) else None, ["prediction", "lower", "upper"])
+        return pd.DataFrame(bounds, X.index if isinstance(X, pd.DataFrame) else None, _BOUNDS.view(), copy=False)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with their t tests and intervals, the analysis of variance, R-squared and the F test."""
@@ -103,8 +104,8 @@ class LeastSquares(RegressorMixin, Exportable):
         """The equation, in the names and units of the training table."""
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
-        line = self._equation(digits, " ")
-        return line if len(line) <= _LINE_WIDTH else self._equation(digits, "\n    ")
+        lines = self._equation(digits, "\n    ")
+        return self._equation(digits, " ") if len(lines) - 4 * lines.count("\n    ") <= _LINE_WIDTH else lines
 
     def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
         """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""
@@ -124,7 +125,7 @@ class LeastSquares(RegressorMixin, Exportable):
             with np.errstate(divide="ignore"):
                 variances += 1 / ((1.0 if weights is None else weights) * sums.root_scale * sums.root_scale)
         margins = t_quantile(level, solution.df_residual) * np.sqrt(variances * solution.variance) / sums.scales[-1]
-        return self._from_linear(np.column_stack([centres, centres - margins, centres + margins]))
+        return self._from_linear(np.array([centres, centres - margins, centres + margins]).T)
 
     def _leverage(self, design: Table) -> np.ndarray:
         blocks = threads.spans(design.n_rows, BLOCK_CELLS // max(len(self.solution_.sums.terms), design.n_columns))
@@ -137,7 +138,7 @@ class LeastSquares(RegressorMixin, Exportable):
         if isinstance(table.storage, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
             blocks, groups = threads.spans(table.n_rows, BLOCK_CELLS), threads.spans(table.n_columns, 1)
         else:
-            blocks, groups = table.row_spans(), [slice(None)]
+            blocks, groups = table.row_spans(2 * BLOCK_CELLS), [slice(None)]
 
         def evaluate(rows: slice) -> None:
             values[rows] = solution.base
@@ -172,8 +173,9 @@ class LeastSquares(RegressorMixin, Exportable):
         """The intercept and the terms, with dates, and numbers that crowd far from zero, measured from nearby."""
         solution, sums, terms = self.solution_, self.solution_.sums, self.solution_.sums.terms
         intercept, printed = solution.base, []
-        for term, index in enumerate(terms.columns):
-            column, coefficient, origin = sums.schema.columns[index], solution.coefficients[term], sums.origins[index]
+        coefficients, origins, codes = solution.coefficients.tolist(), sums.origins.tolist(), terms.codes.tolist()
+        for term, index in enumerate(terms.columns.tolist()):
+            column, coefficient, origin = sums.schema.columns[index], coefficients[term], origins[index]
             if column.kind == "boolean":
                 shown = 0.0
             elif column.kind == "date" and sums.intercept:
@@ -181,7 +183,7 @@ class LeastSquares(RegressorMixin, Exportable):
             else:
                 shown = origin
             intercept += coefficient * (shown - origin)
-            printed.append(Term(column, coefficient, (int(terms.codes[term]),), shown))
+            printed.append(Term(column, coefficient, (codes[term],), shown))
         return intercept, printed
 
     def _notes(self) -> list[str]:

@@ -1,6 +1,9 @@
 """Curves that are linear in powers or logarithms."""
 
+import itertools
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +21,27 @@ from fastmine.table import Column, Schema, Table, encode_values, encode_weights
 FORMS = ("polynomial", "power", "exponential", "logarithmic")
 _MAX_DEGREE = 30
 _FAR = 16  # half-ranges from zero, beyond which rounded coefficients of plain powers would lose the curve
+
+
+@dataclass(frozen=True)
+class _Bent(Table):
+    """The terms of a curve. They are worked out from a block of the source when asked for, and never stored."""
+
+    source: Table
+    bend: Callable[[np.ndarray, Any], np.ndarray]
+
+    def block(self, rows: slice, columns: slice = slice(None), *, check: bool = True) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            terms = self.bend(self.source.block(rows, check=check), rows)
+        if check and np.isinf(terms).any():
+            row, term = np.argwhere(np.isinf(terms))[0]
+            raise ValueError(
+                f"{self.schema.names[term]!r} overflows in row {row + (rows.start or 0)}. Correct that row."
+            )
+        return terms[:, columns]
+
+    def column(self, index: int) -> np.ndarray:
+        return np.concatenate([self.block(rows, check=False)[:, index].copy() for rows in self.row_spans()])
 
 
 class CurveRegression(LeastSquares):
@@ -68,22 +92,32 @@ class CurveRegression(LeastSquares):
     def _is_curved(self, column: Column) -> bool:
         return self.form_ != "exponential" and column.kind not in ("category", "boolean")
 
-    def _positive(self, values: np.ndarray, name: str) -> np.ndarray:
+    def _positive(self, values: np.ndarray, names: list[str], rows: Any = slice(None)) -> np.ndarray:
+        """Checks (columns, rows), which are these rows of a table."""
         if (faulty := values <= 0).any():
+            row, column = np.argwhere(faulty.T)[0]
+            number = (rows.start or 0) + row * (rows.step or 1) if isinstance(rows, slice) else rows[row]
             raise ValueError(
-                f"The {self.form_} form takes the logarithm of {name}, which is {values[faulty.argmax()]:g} in row "
-                f"{faulty.argmax()}. Drop the rows where it is not above zero, or choose another form."
+                f"The {self.form_} form takes the logarithm of {names[column]}, which is {values[column, row]:g} in "
+                f"row {number}. Drop the rows where it is not above zero, or choose another form."
             )
         return values
 
     def _choose_units(self, table: Table, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Powers are taken of `(x - centre) / spread`, which stays near [-1, 1]. Powers of x itself lose digits."""
         centres, spreads = np.zeros(table.n_columns), np.ones(table.n_columns)
-        for index, column in enumerate(table.schema.columns):
-            if self.form_ != "polynomial" or not self._is_curved(column):
+        if self.form_ != "polynomial":
+            return centres, spreads
+
+        def extremes(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            block = np.asfortranarray(table.block(rows) if weights is None else table.block(rows)[weights[rows] > 0])
+            return np.fmin.reduce(block, initial=np.nan), np.fmax.reduce(block, initial=np.nan)
+
+        lows, highs = zip(*threads.run(extremes, table.row_spans(), threads.thread_count(self.n_jobs)), strict=True)
+        ranges = zip(np.fmin.reduce(lows).tolist(), np.fmax.reduce(highs).tolist(), strict=True)
+        for index, (column, (least, most)) in enumerate(zip(table.schema.columns, ranges, strict=True)):
+            if not self._is_curved(column):
                 continue
-            values = _values(table, index) if weights is None else _values(table, index)[weights > 0]
-            least, most = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
             if (half := most / 2 - least / 2) > 0:
                 centre = round(least + half, 1 - math.floor(math.log10(half)))
                 readable = readable_origin(column, centre)
@@ -107,25 +141,32 @@ class CurveRegression(LeastSquares):
         return Schema(tuple(columns), self.schema_.named)
 
     def _design(self, table: Table) -> Table:
-        def curve(index: int) -> list[np.ndarray]:
-            column = table.schema.columns[index]
-            if not self._is_curved(column):
-                return [table.column(index)]
-            if self.form_ != "polynomial":
-                logarithm = np.log if self.form_ == "power" else np.log10
-                return [logarithm(self._positive(_values(table, index), repr(column.name)))]
-            powers = [(_values(table, index) - self.centres_[index]) / self.spreads_[index]]
-            while len(powers) < self.degree_:
-                powers.append(powers[-1] * powers[0])
-            return powers
-
+        if self.form_ == "exponential":
+            return table
         schema = self.solution_.sums.schema if hasattr(self, "solution_") else self._design_schema()
-        n_threads = threads.thread_count(self.n_jobs) if table.n_rows > 10_000 else 1
-        curved = threads.run(curve, range(table.n_columns), n_threads)
-        return Table(schema, table.n_rows, [values for group in curved for values in group])
+        is_curved = np.array([self._is_curved(column) for column in table.schema.columns])
+        curved = slice(None) if is_curved.all() else is_curved  # a slice copies nothing
+        terms = np.flatnonzero((is_curved[:, None] | (np.arange(self.degree_) == 0)).ravel())
+
+        def bend(block: np.ndarray, rows: Any) -> np.ndarray:
+            powers = np.empty((table.n_columns, self.degree_, len(block)))
+            values = np.subtract(block.T, self.centres_[:, None], out=powers[:, 0])
+            if self.form_ == "polynomial":
+                values /= self.spreads_[:, None]
+                for power in range(1, self.degree_):
+                    np.multiply(powers[:, power - 1], values, out=powers[:, power])
+            else:
+                names = [repr(name) for name in itertools.compress(table.schema.names, is_curved)]
+                values[curved] = (np.log if self.form_ == "power" else np.log10)(
+                    self._positive(values[curved], names, rows)
+                )
+            flat = powers.reshape(-1, len(block))
+            return (flat if len(terms) == len(flat) else flat[terms]).T
+
+        return _Bent(schema, table.n_rows, np.empty(0), table, bend)
 
     def _to_linear(self, targets: np.ndarray) -> np.ndarray:
-        return np.log(self._positive(targets, "y")) if self._logs_target else targets
+        return np.log(self._positive(targets[None], ["y"])[0]) if self._logs_target else targets
 
     def _design_steps(self) -> list[tuple[int, tuple[Step, ...]]]:
         found: list[tuple[int, tuple[Step, ...]]] = []
@@ -161,13 +202,17 @@ class CurveRegression(LeastSquares):
         """Turns coefficients of powers of `(x - centre) / spread` into those of `x - origin`."""
         expanded, orders = lines.copy(), np.arange(self.degree_ + 1)
         new, old = orders[:, None], orders[1:]
-        for index, powers in self._powers():
-            offset = (origins[index] - self.centres_[index]) / self.spreads_[index]
-            change = np.rint(special.binom(old, new)) * offset ** np.maximum(old - new, 0)
-            expanded[0] += change[0] @ lines[powers]
-            exponents = -old * (math.frexp(self.spreads_[index])[1] - 1)
-            with np.errstate(over="ignore"):
-                expanded[powers] = np.ldexp((change[1:] @ lines[powers]).T, exponents).T
+        columns, starts = (
+            np.array([(index, powers.start) for index, powers in self._powers()], np.intp).reshape(-1, 2).T
+        )
+        offsets, places = ((origins - self.centres_) / self.spreads_)[columns], starts[:, None] + old - 1
+        changes = np.rint(special.binom(old, new)) * offsets[:, None, None] ** np.maximum(old - new, 0)
+        by_line = expanded.reshape(len(lines), -1)
+        changed = changes @ by_line[places]  # by column, new power and line's entry
+        by_line[0] += changed[:, 0].sum(axis=0)
+        exponents = -old * (np.frexp(self.spreads_[columns, None])[1] - 1)
+        with np.errstate(over="ignore"):
+            by_line[places] = np.ldexp(changed[:, 1:], exponents[:, :, None])
         return expanded
 
     def _tested(self) -> tuple[list[str], np.ndarray, np.ndarray]:
@@ -200,7 +245,3 @@ class CurveRegression(LeastSquares):
             or self.solution_.sums.schema != self._design_schema()
         ):
             raise ValueError("the columns of the curve do not match its solution")
-
-
-def _values(table: Table, index: int) -> np.ndarray:
-    return table.block(slice(None), slice(index, index + 1))[:, 0]

@@ -9,6 +9,9 @@ from scipy import special
 from fastmine.html import Displayed
 from fastmine.linear.solution import LinearSolution
 
+_TESTS = pd.Index(["coefficient", "std_error", "t", "p_value", "lower", "upper"])
+_SOURCES = pd.Index(["regression", "residual", "total"])
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary(Displayed):
@@ -61,10 +64,10 @@ def summarize(
 ) -> Summary:
     """Tests `estimates`, whose covariance is `root @ root.T`."""
     sums, df = solution.sums, solution.df_residual
-    errors = np.hypot.reduce(root, axis=1, initial=0.0)
+    units = np.maximum(abs(root).max(axis=1, initial=0.0), 1e-300)  # they keep the squares in range
+    errors = units * np.linalg.norm(root / units[:, None], axis=1)
     t, margins = estimates / errors, t_quantile(level, df) * errors
     tests = [estimates, errors, t, 2 * special.stdtr(df, -abs(t)), estimates - margins, estimates + margins]
-    headings = ["coefficient", "std_error", "t", "p_value", "lower", "upper"]
 
     ssr = np.sum(solution.effects[sums.intercept :] ** 2)
     squares = np.array([ssr, solution.sse, ssr + solution.sse])
@@ -74,8 +77,8 @@ def summarize(
     anova = {"df": dfs, "sum_squares": squares * unit * unit, "mean_square": means * unit * unit}
     return Summary(
         equation=equation,
-        coefficients=pd.DataFrame(np.column_stack(tests), names, headings),
-        anova=pd.DataFrame(anova, ["regression", "residual", "total"]),
+        coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS.view(), copy=False),
+        anova=pd.DataFrame(anova, _SOURCES.view(), copy=False),
         level=level,
         n_rows=sums.n_rows,
         df_residual=df,

@@ -124,15 +124,17 @@ def sum_products(
 
     with progress("least squares", len(blocks)) as advance:
         shares = threads.spans(len(blocks), -(-len(blocks) // n_tasks))
-        (high, low), *others = threads.run(sum_blocks, shares, n_threads)
-    for other in others:
-        add_sums(high, low, np.arange(terms.n_slots), *other)
+        found = threads.run(sum_blocks, shares, n_threads)
+    parts = [(np.arange(terms.n_slots), *pair) for pair in found]
     if earlier is not None:
-        add_sums(high, low, earlier.slots_among(terms), earlier.high, earlier.low)
-    _refuse_overflow(high.diagonal(), terms)
+        parts.append((earlier.slots_among(terms), earlier.high, earlier.low))
+    squares = sum(np.bincount(slots, high.diagonal(), terms.n_slots) for slots, high, _ in parts)
+    _refuse_overflow(np.asarray(squares), terms)
 
-    slots = np.flatnonzero(high.diagonal())
-    high, low = (np.tril(part[slots[:, None], slots]) for part in (high, low))
+    slots, lines = np.flatnonzero(squares), np.cumsum(squares != 0) - 1  # the weights' slot, the first, is never 0
+    high, low = np.zeros((2, len(slots), len(slots)))
+    for own, *part in parts:
+        add_sums(high, low, lines[own], *part)
     sums = ProductSums(table.schema, intercept, n_rows, origins, scales, root_scale, slots, high, low)
     vars(sums)["terms"] = terms
     return sums

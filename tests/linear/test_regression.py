@@ -190,6 +190,24 @@ def test_large_tables_give_the_same_bits_in_any_layout_and_threads(closeness):
     assert_allclose(first.coef_, np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0][:-1], rtol=1e-7)
 
 
+@pytest.mark.parametrize("twist", ["none", "holes", "categories", "no intercept", "a copy", "nearly a copy", "zeros"])
+def test_wide_tables_are_solved_as_in_twice_the_precision(twist):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(1101, 267)) + 1)
+    y = X @ random.normal(size=267) + random.normal(size=len(X))
+    X[5] = {"a copy": X[2], "nearly a copy": X[2] + 1e-6 * X[5], "zeros": 0.0, "holes": X[5].where(X[6] > 0)}.get(
+        twist, X[5]
+    )
+    X[3] = random.choice(list("abc"), len(X)) if twist == "categories" else X[3]
+    first, second, precise = (LinearRegression(fit_intercept=twist != "no intercept", n_jobs=n) for n in (1, 3, 1))
+    with warnings.catch_warnings(action="ignore"):
+        assert_array_equal(first.fit(X, y).coef_, second.fit(X, y).coef_)
+        precise.fit(X[:999], y[:999]).partial_fit(X[999:], y[999:])
+    assert first.dependent_ == precise.dependent_
+    assert_allclose(first.summary().coefficients, precise.summary().coefficients, rtol=1e-7, atol=1e-11)
+    assert_allclose(first.summary().anova, precise.summary().anova, rtol=1e-9)
+
+
 def test_weightless_rows_and_unseen_categories_count_for_nothing():
     X = pd.DataFrame({"x": [1, 2, 3, 4, 6, 1e300], "kind": list("bbccca")})
     y = [1, 3, 2, 5, 6, -1e300]

@@ -6,8 +6,11 @@ the squared norm of the residual. Right of it: the products of that residual wit
 
 import numpy as np
 
+from fastmine_kernels.intrinsics import lane_sum, load, multiply_add, splat
 from fastmine_kernels.jit import helper, kernel
 from fastmine_kernels.linear.twofold import add, divide, multiply
+
+LANES = 8
 
 
 @helper
@@ -51,3 +54,33 @@ def eliminate(
         for term in range(row):
             noise += abs(high[row, term]) * blurs[term]
         kept[row] = high[row, row] > max(noise, floors[row]) ** 2
+
+
+@kernel()
+def substitute(
+    sums: np.ndarray,
+    lines: np.ndarray,
+    lower: np.ndarray,
+    out: np.ndarray,
+    box: tuple[int, int, int, int],
+    inverts: bool,
+) -> None:
+    """In plain precision, a box of rows and columns of the Cholesky factor of `sums[lines][:, lines]`; then `out` is
+    `lower`. Or one of its transposed inverse. `out` starts as zeros, and both are padded to multiples of LANES.
+    """
+    start, stop, left, right = box
+    for top in range(start, stop, 4):
+        first, rows = top & -LANES if inverts else 0, out[top]
+        for column in range(max(first, left), right if inverts else min(top + 4, right)):
+            a = b = c = d = splat(0.0, LANES)
+            for at in range(first, column, LANES):
+                pivots = load(lower[column], at, LANES)
+                a = multiply_add(pivots, load(rows, at, LANES), a)
+                b = multiply_add(pivots, load(rows, at + len(rows), LANES), b)
+                c = multiply_add(pivots, load(rows, at + 2 * len(rows), LANES), c)
+                d = multiply_add(pivots, load(rows, at + 3 * len(rows), LANES), d)
+            known = lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)
+            for row in range(top if inverts else max(top, column), min(top + 4, len(lines))):
+                pair = max(lines[row], lines[column]), min(lines[row], lines[column])
+                rest = (1.0 * (row == column) if inverts else sums[pair]) - known[row - top]
+                out[row, column] = rest / lower[column, column] if inverts or row > column else np.sqrt(rest)

@@ -4,13 +4,19 @@ import numpy as np
 
 from fastmine_kernels.jit import inline, kernel, reads, writes
 
-_ROWS = 8  # whose sums advance side by side, when a row's values are consecutive
-
 
 @inline
-def _add_column(values: np.ndarray, origin: float, slope: float, hole: float, out: np.ndarray, n_rows: int) -> None:
-    for row in range(n_rows):
-        out[row] += slope * (values[row] - origin) if values[row] == values[row] else hole
+def _add_four_rows(rows: np.ndarray, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> bool:
+    """The sums of rows of numbers advance side by side. Returns False, and adds nothing, if one has a hole."""
+    a, b, c, d = out[0], out[1], out[2], out[3]
+    for column in range(rows.shape[1]):
+        origin, slope = origins[column], slopes[column]
+        a, b = a + slope * (rows[0, column] - origin), b + slope * (rows[1, column] - origin)
+        c, d = c + slope * (rows[2, column] - origin), d + slope * (rows[3, column] - origin)
+    if np.isnan(a + b + c + d):
+        return False
+    out[0], out[1], out[2], out[3] = a, b, c, d
+    return True
 
 
 @kernel(
@@ -27,16 +33,23 @@ def add_effects(
     out: np.ndarray,
 ) -> None:
     """Adds the columns to `out` in order, so that the layout changes no bit. An infinity makes a sum not finite."""
-    n_rows, n_columns = block.shape
-    step = _ROWS if abs(block.strides[1]) < abs(block.strides[0]) else 2048
-    for start in range(0, n_rows, step):
+    (n_rows, n_columns), done = block.shape, 0
+    by_rows = abs(block.strides[1]) < abs(block.strides[0])
+    n_nominal = 0
+    for flag in nominal:
+        n_nominal += flag
+    if by_rows and not n_nominal:
+        while done + 4 <= n_rows and _add_four_rows(block[done:], origins, coefficients[first_terms[0] :], out[done:]):
+            done += 4
+    step = 64 if by_rows else 2048
+    for start in range(done, n_rows, step):
         sums = out[start : start + step]
         for column in range(n_columns):
             values, first, hole = block[start:, column], first_terms[column], hole_effects[column]
             if nominal[column]:
                 for row in range(len(sums)):
                     sums[row] += coefficients[first + int(values[row])] if values[row] >= 0 else hole
-            elif len(sums) == _ROWS:  # a constant count unrolls the loop
-                _add_column(values, origins[column], coefficients[first], hole, sums, _ROWS)
             else:
-                _add_column(values, origins[column], coefficients[first], hole, sums, len(sums))
+                origin, slope = origins[column], coefficients[first]
+                for row in range(len(sums)):
+                    sums[row] += slope * (values[row] - origin) if values[row] == values[row] else hole

@@ -227,8 +227,8 @@ def add_rows(
 
 @kernel()
 def add_sums(high: np.ndarray, low: np.ndarray, slots: np.ndarray, more_high: np.ndarray, more_low: np.ndarray) -> None:
-    """Adds a triangle whose lines belong in `slots`, which must be in range."""
+    """Adds a triangle whose lines belong in `slots`, which must be in range. Lines of zeros may go to any."""
     for i in range(len(slots)):
         for j in range(i + 1 if more_high[i, i] != 0 else 0):
-            pair = max(slots[i], slots[j]), min(slots[i], slots[j])
+            pair = np.uint64(max(slots[i], slots[j])), np.uint64(min(slots[i], slots[j]))
             high[pair], low[pair] = add(high[pair], low[pair], more_high[i, j], more_low[i, j])
