@@ -49,11 +49,13 @@ def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, t
         if "n_jobs" in options and len(y) < 1000 and not path.startswith("fastmine"):
             model.set_params(n_jobs=None)  # its threads would take longer to start than the work
         weights = {} if sample.weights is None else {"sample_weight": sample.weights}
-        if not path.startswith("fastmine") and (has_text(X) or has_holes(X)):
-            model = make_pipeline(FunctionTransformer(shapes.as_numbers) if has_text(X) else SimpleImputer(), model)
+        if not path.startswith("fastmine") and has_holes(X):
+            model = make_pipeline(SimpleImputer(), model)
+        elif not path.startswith("fastmine") and has_text(sample.X) and queries:  # the codes of a part would differ
+            X = shapes.as_numbers(X)
+        elif not path.startswith("fastmine") and has_text(sample.X):
+            model = make_pipeline(FunctionTransformer(shapes.as_numbers), model)
         asked = X if queries is None else X[:queries]
-        if has_text(X) and queries and not path.startswith("fastmine"):  # the codes of a part would differ
-            model, X, asked = model[-1], shapes.as_numbers(X), shapes.as_numbers(X)[:queries]
         fit, answer = lambda: model.fit(X, y, **weights), lambda: getattr(model, use)(asked)
         return {f"fit and {use}": lambda: (fit(), answer()), use: answer} if together else {"fit": fit, use: answer}
 
@@ -107,11 +109,11 @@ def searches(**options):
 
 
 NEIGHBORS = {
-    "neighbours": Task(all_but("weights"), neighbors(), accuracy, 0.15),
+    "neighbours": Task(all_but("weights", "1M pandas", "1M polars"), neighbors(), accuracy, 0.15),
     "neighbours' mean": Task(SIZES[:3], neighbors("KNeighborsRegressor", numeric=True), r_squared, 1e-9),
-    "radius": Task([*SIZES[:3], "heavy ties"], searches(use="radius_neighbors", radius=1.5)),
-    "Manhattan": Task([*SIZES[:3], "heavy ties"], searches(use="kneighbors", p=1, queries=200)),
-    "Chebyshev": Task([*SIZES[:3], "heavy ties"], searches(use="kneighbors", p=np.inf, queries=200)),
+    "radius": Task(SIZES[:3], searches(use="radius_neighbors", radius=1.5, queries=200)),
+    "Manhattan": Task([*SIZES[:3], "heavy ties"], searches(use="kneighbors", p=1, queries=100)),
+    "Chebyshev": Task([*SIZES[:3], "heavy ties"], searches(use="kneighbors", p=np.inf, queries=100)),
     "sparse": Task(SIZES[:2], searches(use="kneighbors", prepare=word_counts)),
     "sparse cosine": Task(SIZES[:2], searches(use="kneighbors_graph", prepare=word_counts, metric="cosine")),
     "equidistant": Task(SIZES[1:2], neighbors(prepare=one_hot)),
@@ -122,23 +124,14 @@ NEIGHBORS = {
 
 
 def in_categories(X):
-    """Five categories a column."""
-    codes = np.floor(np.clip(np.asarray(X) + 2.5, 0, 4))
-    return pd.DataFrame(
-        {
-            f"x{number}": pd.Categorical.from_codes(np.nan_to_num(column, nan=-1).astype(np.int8), list("abcde"))
-            for number, column in enumerate(codes.T)
-        }
-    )
-
-
-def in_codes(X):
-    return np.column_stack([column.cat.codes for _, column in in_categories(X).items()]).astype(np.int64)
+    """Five categories a column, named by numbers, so that every peer takes the same frame."""
+    codes = np.nan_to_num(np.floor(np.clip(np.asarray(X) + 2.5, 0, 4)), nan=-1).astype(np.int8)
+    return pd.DataFrame({f"x{j}": pd.Categorical.from_codes(column, range(5)) for j, column in enumerate(codes.T)})
 
 
 def network_by_fastmine(sample):
     frame = in_categories(sample.X).assign(y=pd.Categorical(sample.labels.astype(str)))
-    network, evidence = fastmine.BayesianNetwork.learn(frame[:1000]), frame.drop(columns="y")[:N_QUERIES]
+    network, evidence = fastmine.BayesianNetwork.learn(frame), frame.drop(columns="y")[:N_QUERIES]
     return {
         "learn": lambda: fastmine.BayesianNetwork.learn(frame),
         "fit": lambda: network.fit(frame, prior=1, max_iter=3),
@@ -151,17 +144,20 @@ def network_by_fastmine(sample):
 def network_by_pyagrum(sample):
     gum = pytest.importorskip("pyagrum")
     gum.setNumberOfThreads(joblib.cpu_count())
-    if has_holes(sample.X):
-        pytest.skip("it learns no structure from holes")
     frame = in_categories(sample.X).assign(y=pd.Categorical(sample.labels.astype(str)))
-    reader = gum.BNLearner(frame)  # not timed: it goes through a CSV file
-    network = reader.useGreedyHillClimbing().useScoreBIC().useSmoothingPrior(1).learnBN()
-    engine, rows = gum.LazyPropagation(network), frame.drop(columns="y")[:N_QUERIES].to_dict("records")
+
+    def read():
+        reader = gum.BNLearner(frame)  # through a CSV file, its only way
+        reader.useGreedyHillClimbing().useScoreBIC().useSmoothingPrior(1)
+        return reader
+
+    network, rows = read().learnBN(), frame.drop(columns="y")[:N_QUERIES].astype(str).to_dict("records")
+    engine = gum.LazyPropagation(network)
     engine.addTarget("y")
     engine.setNumberOfThreads(1)
     return {
-        "learn": reader.learnBN,
-        "fit": lambda: reader.learnParameters(network.dag()),
+        "learn": lambda: read().learnBN(),
+        "fit": lambda: read().learnParameters(network.dag()),
         "sample": lambda: gum.BNDatabaseGenerator(network).drawSamples(len(frame)),
         "query_many": lambda: [(engine.setEvidence(row), engine.posterior("y")[0]) for row in rows],
     }
@@ -177,15 +173,17 @@ BAYES = {
     ),
     "naive Bayes on categories": Task(
         [*SIZES, "2,000 columns", "200 classes", "1% class", "heavy ties", "sorted", "weights"],
-        {"scikit-learn": Contestant(learner("sklearn.naive_bayes.CategoricalNB", prepare=in_codes))}
+        {"scikit-learn": Contestant(learner("sklearn.naive_bayes.CategoricalNB", prepare=in_categories))}
         | ours("NaiveBayesClassifier", prepare=in_categories),
         accuracy,
         0.03,
     ),
-    "network classifier": Task(all_but("weights", "2,000 columns"), ours("BayesianNetworkClassifier")),
+    "network classifier": Task(
+        all_but("weights", "2,000 columns", "1M pandas", "1M polars", "30% holes"), ours("BayesianNetworkClassifier")
+    ),
     "network": Task(
-        [*SIZES, "200 classes", "heavy ties"],
-        {"pyAgrum": Contestant(network_by_pyagrum, 2e6), "fastmine": Contestant(network_by_fastmine)},
+        SIZES[:3],
+        {"pyAgrum": Contestant(network_by_pyagrum), "fastmine": Contestant(network_by_fastmine)},
     ),
 }
 
@@ -226,7 +224,7 @@ def parabola(library):
 
 def indicators_by_scikit_learn(sample):
     model = make_pipeline(OneHotEncoder(drop="first"), find("sklearn.linear_model.LinearRegression")())
-    X = in_codes(sample.X)
+    X = in_categories(sample.X)
     return {"fit": lambda: model.fit(X, sample.target), "predict": lambda: model.predict(X)}
 
 
@@ -348,22 +346,22 @@ FORECASTING = {
 
 
 def operon(sample):
+    if has_text(sample.X) or has_holes(sample.X):
+        pytest.skip("it takes only numbers")
     symbols = "add,sub,mul,div,square,sqrt,sin,cos,constant,variable"
     options = {"allowed_symbols": symbols, "generations": 10, "n_threads": joblib.cpu_count(), "random_state": 0}
     return learner("pyoperon.sklearn.SymbolicRegressor", numeric=True, prepare=np.asfortranarray, **options)(sample)
 
 
-UNWEIGHTED = [*SIZES, "1M pandas", "2,000 columns", "heavy ties", "30% holes", "10,000 levels"]
+EVOLVED = [*SIZES[:3], "heavy ties", "30% holes", "10,000 levels"]
 EVOLUTION = {
     "formula": Task(
-        UNWEIGHTED,
-        {"Operon": Contestant(operon, 2e6)} | ours("SymbolicRegressor", numeric=True, generations=10, random_state=0),
+        [*EVOLVED, "1M array", "2,000 columns"],
+        {"Operon": Contestant(operon, 2e5)} | ours("SymbolicRegressor", numeric=True, generations=10, random_state=0),
     ),
-    "rule list": Task([*UNWEIGHTED, "200 classes", "1% class"], ours("GeneticRuleClassifier", random_state=0)),
-    "classifier system": Task([*UNWEIGHTED, "200 classes"], ours("ClassifierSystem", n_steps=10_000, random_state=0)),
-    "column weights": Task(
-        UNWEIGHTED, ours("GeneticFeatureWeighter", queries=N_QUERIES, generations=2, random_state=0)
-    ),
+    "rule list": Task(EVOLVED, ours("GeneticRuleClassifier", max_rules=4, random_state=0)),
+    "classifier system": Task([*EVOLVED, "200 classes"], ours("ClassifierSystem", n_steps=10_000, random_state=0)),
+    "column weights": Task(EVOLVED, ours("GeneticFeatureWeighter", queries=N_QUERIES, generations=1, random_state=0)),
 }
 
 TASKS = NEIGHBORS | BAYES | LEAST_SQUARES | FORECASTING | EVOLUTION

@@ -36,12 +36,15 @@ def _bayes(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
 
 def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    from scipy import sparse
+
     for algorithm in ("auto", "kd_tree", "brute"):
         fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:9])
     flat = values.to_numpy()[:, None] + weights[:, None] * range(48)  # wide enough to be projected
     search = fastmine.NearestNeighbors(algorithm="brute", metric="cosine").fit(flat)
     search.kneighbors(flat[:9])
     search.radius_neighbors(flat[:9], 0)
+    search.fit(sparse.eye(20)).kneighbors()
 
 
 def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:
@@ -51,8 +54,12 @@ def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
 
 def _linear(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    import numpy as np
+
     holed = X.assign(salary=X["salary"].where(X["age"] > 25))
     fastmine.LinearRegression().fit(holed, values).partial_fit(holed, values).predict(holed)
+    wide = np.random.default_rng(0).random((4000, 101))
+    fastmine.LinearRegression().fit(wide[:, 1:], wide[:, 0])
 
 
 def _forecast(X: Any, classes: Any, values: Any, weights: Any) -> None:
@@ -80,7 +87,7 @@ def _classic(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
 def _genetic(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.GeneticRuleClassifier(max_rules=2, generations=1).fit(X, classes)
-    fastmine.ClassifierSystem(n_steps=9).fit(X, classes)
+    fastmine.ClassifierSystem(n_steps=9).fit(X, classes).predict(X[:9])
     fastmine.SymbolicRegressor(population_size=9, generations=1).fit(X, values)
     fastmine.GeneticFeatureWeighter(population_size=2, generations=0).fit(X, classes)
 
