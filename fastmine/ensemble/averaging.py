@@ -22,6 +22,7 @@ from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
 from fastmine.tree.batches import Order
+from fastmine.tree.model import Answer
 
 _MOST_DRAWS = 10_000_000  # or so many for each row:
 _MOST_DRAWS_PER_ROW = 100
@@ -152,9 +153,9 @@ class Averaging(Ensemble):
             )
         return RowSampler(n_rows, n_draws, replace, None if weights is None else weights.copy())
 
-    def _mean(self, X: Any) -> np.ndarray:
-        total = self._committee().total(*self._query(X))
-        return np.divide(total, len(self.committee_.members), out=total)
+    def _mean(self, X: Any, finish: Answer = np.asarray) -> np.ndarray:
+        count = len(self)
+        return self.committee_.total(*self._query(X), finish=lambda total: finish(np.divide(total, count, out=total)))
 
     def _left_out(self) -> np.ndarray:
         """By member and row, whether the row was not drawn."""
@@ -208,8 +209,7 @@ class AveragingClassifier(ClassifierMixin, Averaging):
             return np.log(self._mean(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        best = self._mean(X).argmax(axis=1)
-        return self.classes_.take(best)
+        return self.classes_.take(self._mean(X, lambda means: means.argmax(axis=1)))
 
     def _keep_oob(self, outputs: np.ndarray) -> None:
         self.oob_decision_function_ = outputs

@@ -22,6 +22,7 @@ from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
 from fastmine.tree.batches import Order
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
+from fastmine.tree.model import Answer
 from fastmine_kernels.ensemble.rows import reweigh, weigh_sides
 
 _LEAST_SHARE = np.finfo(np.float64).eps  # of the total weight, so that no row vanishes for good
@@ -103,15 +104,15 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
     algorithm: str
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._winners(self._shares(X))
+        return self._shares(X, self._winners)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Each class's share of the votes, less the others' mean; with two classes, the second's less the first's."""
-        return _decisions(self._shares(X))
+        return self._shares(X, _decisions)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """scikit-learn's softmax of the decisions. It ranks rows well, but is far from calibrated."""
-        return _probabilities(self._shares(X))
+        return self._shares(X, _probabilities)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         return np.log(self.predict_proba(X))
@@ -162,8 +163,9 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
             scale = total / (right_weight * shrink + wrong_weight)
             reweigh(weights, wrong, shrink * scale, scale, _LEAST_SHARE * total)
 
-    def _shares(self, X: Any) -> np.ndarray:
-        return self._committee().total(*self._query(X)) / np.cumsum(self._votes)[-1]
+    def _shares(self, X: Any, finish: Answer) -> np.ndarray:
+        votes = np.cumsum(self._votes)[-1]
+        return self.committee_.total(*self._query(X), finish=lambda total: finish(np.divide(total, votes, out=total)))
 
     def _staged_shares(self, X: Any) -> Iterator[np.ndarray]:
         total = 0.0

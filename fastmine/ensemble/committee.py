@@ -1,7 +1,7 @@
 """The fitted members of an ensemble, and their answers."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -15,7 +15,7 @@ from fastmine.table import Schema, Table
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, take_columns
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
-from fastmine.tree.model import first_heaviest
+from fastmine.tree.model import Answer, first_heaviest
 
 _ROWS_WORTH_THREADS = 1000
 
@@ -39,19 +39,24 @@ class Committee(Saveable):
     def columns_of(self, index: int) -> np.ndarray:
         return np.arange(len(self.schema.columns)) if self.columns is None else self.columns[index]
 
-    def total(self, X: Any, table: Table, n_threads: int, heard: np.ndarray | None = None) -> np.ndarray:
-        """The members' outputs, added in their order. `heard` tells by member and row which to include."""
+    def total(
+        self, X: Any, table: Table, n_threads: int, heard: np.ndarray | None = None, finish: Answer = np.asarray
+    ) -> np.ndarray:
+        """The members' outputs, added in their order. `heard` tells by member and row which to include.
+
+        `finish` turns some rows' totals into their answers, so that the totals of all need not be held at once.
+        """
         if self._packed:
-            return self._packed.outputs(table, n_threads, heard)
+            return self._packed.outputs(table, n_threads, finish, heard)
         total = np.zeros((table.n_rows, self._width))
         for index, output in enumerate(self.each(X, table, n_threads)):
             np.add(total, output, out=total, where=True if heard is None else heard[index, :, None])
-        return total
+        return finish(total)
 
-    def combined(self, X: Any, table: Table, n_threads: int, combine: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def combined(self, X: Any, table: Table, n_threads: int, combine: Answer) -> np.ndarray:
         """What `combine` makes of the members' numbers, given as a (rows, members) array."""
         if self._packed:
-            return self._packed.outputs(table, n_threads, combine=combine)[:, 0]
+            return self._packed.outputs(table, n_threads, combine, apart=True)
         return combine(np.hstack(list(self.each(X, table, n_threads))))
 
     def each(self, X: Any, table: Table, n_threads: int) -> Iterator[np.ndarray]:

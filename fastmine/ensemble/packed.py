@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.table import Schema, Table
-from fastmine.tree.model import LEAF, Tree
+from fastmine.tree.model import LEAF, Answer, Tree
 from fastmine_kernels.ensemble import walking
 
 _BLOCK_CELLS = 1 << 19
@@ -27,28 +27,27 @@ class PackedTrees(NamedTuple):
     max_depth: int
 
     def outputs(
-        self,
-        table: Table,
-        n_threads: int,
-        heard: np.ndarray | None = None,
-        combine: Callable[[np.ndarray], np.ndarray] | None = None,
+        self, table: Table, n_threads: int, finish: Answer, heard: np.ndarray | None = None, *, apart: bool = False
     ) -> np.ndarray:
-        """The sum of the trees' outputs or, for trees with one output, what `combine` makes of them side by side."""
+        """What `finish` makes, block by block, of the trees' outputs: their sum, or if `apart` a column for each."""
         n_trees = len(self.roots)
-        result = np.zeros((table.n_rows, self.values.shape[1]))
+        width = n_trees if apart else self.values.shape[1]
 
-        def answer(rows: slice) -> None:
-            out = np.zeros((rows.stop - rows.start, n_trees)) if combine else result[rows]
-            own = _ALL_HEARD if heard is None else heard[:, rows]
-            walking.add_leaves(table.block(rows), own, out, int(combine is not None), *self)
-            if combine:
-                result[rows, 0] = combine(out)
+        def answer(rows: slice) -> np.ndarray:
+            out, own = np.zeros((rows.stop - rows.start, width)), _ALL_HEARD if heard is None else heard[:, rows]
+            walking.add_leaves(table.block(rows), own, out, int(apart), *self)
+            return finish(out)
 
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
-        most = max(1, min(_BLOCK_CELLS // table.n_columns, _BLOCK_WALKS // (16 if combine else 1) // n_trees))
+        most = max(1, min(_BLOCK_CELLS // max(table.n_columns, 2 * width), _BLOCK_WALKS // n_trees))
         n_threads = max(1, min(n_threads, table.n_rows * n_trees // _WALKS_WORTH_A_THREAD))
         n_blocks = n_threads * -(-table.n_rows // (most * n_threads))
-        threads.run(answer, threads.spans(table.n_rows, -(-table.n_rows // n_blocks)), n_threads)
+        if n_blocks == 1:
+            return answer(slice(0, table.n_rows))
+        sample = finish(np.zeros((1, width)))
+        result = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
+        spans = threads.spans(table.n_rows, -(-table.n_rows // n_blocks))
+        threads.run(lambda rows: np.copyto(result[rows], answer(rows)), spans, n_threads)
         return result
 
 

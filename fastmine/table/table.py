@@ -26,10 +26,16 @@ class Table:
     def row_spans(self, cells: int = BLOCK_CELLS) -> list[slice]:
         return threads.spans(self.n_rows, cells // self.n_columns)
 
-    def block(self, rows: slice, columns: slice = _EVERYTHING, *, check: bool = True) -> np.ndarray:
-        """A (rows, columns) array of any layout. It may be a view of the caller's data: do not write to it."""
+    def block(
+        self, rows: slice, columns: slice = _EVERYTHING, *, check: bool = True, narrow: bool = False
+    ) -> np.ndarray:
+        """A (rows, columns) array of any layout. It may be a view of the caller's data: do not write to it.
+
+        If `narrow`, a float32 matrix keeps its type.
+        """
         if isinstance(self.storage, np.ndarray):
-            block = np.require(self.storage[rows, columns], np.float64, "A")
+            dtype = np.float32 if narrow and self.storage.dtype == np.float32 else np.float64
+            block = np.require(self.storage[rows, columns], dtype, "A")
         elif len(self.storage[columns]) == 1:
             block = np.require(self.storage[columns][0][rows, None], np.float64, "A")
         else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmine.tree.assembly import Piece, assemble
 from fastmine.tree.growth import Grower, Open, Plan, harvest, in_units, takes_repeats
-from fastmine.tree.model import Tree
+from fastmine.tree.model import NODE_DTYPES, Tree
 from fastmine.tree.ranked import RankedTable
 from fastmine_kernels.search.columns import new_scratch
 from fastmine_kernels.tree import growth as kernels
@@ -74,24 +74,23 @@ def _parted(joined: Tree) -> list[Tree]:
     roots, branch_edges = edges[:-1].astype(np.int32), joined.branch_start.take(edges)
     missing_child = np.maximum(joined.missing_child - roots.repeat(np.diff(edges)), -1)
     branch_child = joined.branch_child - roots.repeat(np.diff(branch_edges))
-    starts, firsts = edges.tolist(), branch_edges.tolist()
+    for array in (missing_child, branch_child):
+        array.setflags(write=False)
+    shared = vars(joined) | {"missing_child": missing_child}
+    by_node = [(name, shared[name]) for name in (*NODE_DTYPES, "value")]
 
     def part(nodes: slice, branches: slice) -> Tree:
-        branch_start = joined.branch_start[nodes.start : nodes.stop + 1]
-        return Tree(
-            nominal=joined.nominal,
-            depth=joined.depth[nodes],
-            feature=joined.feature[nodes],
-            threshold=joined.threshold[nodes],
-            missing_child=missing_child[nodes],
-            saw_missing=joined.saw_missing[nodes],
-            branch_start=branch_start - branches.start if branches.start else branch_start,
-            branch_key=joined.branch_key[branches],
-            branch_child=branch_child[branches],
-            value=joined.value[nodes],
-            impurity=joined.impurity[nodes],
-            n_node_samples=joined.n_node_samples[nodes],
-            weighted_n_node_samples=joined.weighted_n_node_samples[nodes],
-        )
+        tree = object.__new__(Tree)  # its constructor would take as long as a small tree's growth
+        own = vars(tree)
+        own.update(shared)
+        for name, array in by_node:
+            own[name] = array[nodes]
+        own["branch_start"] = joined.branch_start[nodes.start : nodes.stop + 1]
+        if len(branch_child):
+            own["branch_start"] = own["branch_start"] - branches.start
+            own["branch_start"].setflags(write=False)
+            own["branch_key"], own["branch_child"] = joined.branch_key[branches], branch_child[branches]
+        return tree
 
+    starts, firsts = edges.tolist(), branch_edges.tolist()
     return list(map(part, map(slice, starts, starts[1:]), map(slice, firsts, firsts[1:])))

@@ -15,10 +15,11 @@ from fastmine_kernels.tree.structure import LEAF
 
 TIE = 1e-12  # shares of classes that are this close are equal but for rounding
 _WALK_ROWS = 1 << 14
+_FEW_COLUMNS = 32
 
 Answer = Callable[[np.ndarray], np.ndarray]
 
-_NODE_DTYPES = {
+NODE_DTYPES = {
     "depth": np.int32,
     "feature": np.int32,
     "threshold": np.float64,
@@ -209,12 +210,13 @@ class Tree(Saveable):
             raise ValueError(f"The table has {table.n_columns} columns, but the tree was grown on {self.n_features}.")
         of_values = of_values if self.spreads_holes else None
         arguments = self._walk_to_holes if of_values else self._walk_to_leaves
+        is_wide = table.n_columns > _FEW_COLUMNS and not of_values  # so most cells are never read
 
         def answer_block(rows: slice) -> np.ndarray:
-            block = table.block(rows)
+            block = table.block(rows, narrow=is_wide)
             leaves = np.zeros(len(block), np.int64)
             if self.node_count > 1:
-                walking.walk(block, leaves, *arguments)
+                (walking.walk_float32 if block.itemsize == 4 else walking.walk)(block, leaves, *arguments)
             answers = answer(leaves)
             if of_values and len(stopped := np.flatnonzero(self.feature.take(leaves) != LEAF)):
                 answers[stopped] = of_values(self._blend(block, stopped, leaves[stopped]))
@@ -251,7 +253,7 @@ class Tree(Saveable):
         }
         return replace(
             self,
-            **{name: changed.get(name, getattr(self, name))[kept] for name in (*_NODE_DTYPES, "value")},
+            **{name: changed.get(name, getattr(self, name))[kept] for name in (*NODE_DTYPES, "value")},
             branch_start=np.concatenate([[0], np.cumsum((n_branches * splits)[kept])]),
             branch_key=self.branch_key[branches],
             branch_child=number[self.branch_child[branches]],
@@ -269,7 +271,7 @@ class Tree(Saveable):
     def check_state(self) -> None:
         """Every index is in range and leads downwards, so that no kernel can stray or loop."""
         n_nodes = len(self.depth)
-        for name, dtype in (_NODE_DTYPES | _OTHER_DTYPES | {"value": np.float64}).items():
+        for name, dtype in (NODE_DTYPES | _OTHER_DTYPES | {"value": np.float64}).items():
             array = getattr(self, name)
             fits = isinstance(array, np.ndarray) and array.dtype == dtype and array.flags.c_contiguous
             if (

@@ -1,3 +1,4 @@
+import dataclasses
 import pickle
 
 import numpy as np
@@ -15,6 +16,7 @@ from sklearn.preprocessing import StandardScaler
 import fastmine
 from fastmine import BaggingClassifier, BaggingRegressor, RandomForestClassifier, RandomForestRegressor
 from fastmine.datasets import make_agrawal
+from fastmine.ensemble import training
 from fastmine.ensemble.sampling import RowSampler
 from tests.tree.made_tables import made_table
 
@@ -68,6 +70,30 @@ def test_a_member_is_the_tree_of_its_repeated_rows(criterion, seed):
     )
     np.testing.assert_array_equal(tree.threshold, alone.threshold)
     np.testing.assert_array_equal(tree.weighted_n_node_samples, alone.n_node_samples)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(12))
+def test_trees_grown_in_batches_are_those_grown_alone(seed, monkeypatch):
+    X, y, _ = made_table(seed, [40, 700, 2500][seed % 3])
+    X = X.assign(name=np.random.default_rng(seed).integers(len(X) // 3, size=len(X)).astype(str))
+    kind, y = (RandomForestClassifier, y) if seed % 2 else (RandomForestRegressor, y.codes * 1e-120)
+    options = [{}, {"max_features": 1, "ccp_alpha": 1e-3}, {"max_features": None, "min_samples_leaf": 3}][seed // 4]
+    together = kind(5, random_state=seed, **options).fit(X, y)
+    monkeypatch.setattr(training, "_BATCH_CELLS", 0)
+    for ours, alone in zip(together, kind(5, random_state=seed, **options).fit(X, y), strict=True):
+        ours.tree_.check_state()
+        assert (ours.get_params(), ours.n_cuts_evaluated_) == (alone.get_params(), alone.n_cuts_evaluated_)
+        for field in dataclasses.fields(ours.tree_):
+            np.testing.assert_array_equal(getattr(ours.tree_, field.name), getattr(alone.tree_, field.name))
+
+
+def test_many_classes_get_the_mean_of_the_members():
+    X, y = load_digits(return_X_y=True)
+    model = RandomForestClassifier(7, max_depth=6, random_state=0).fit(X, y)
+    expected = sum(tree.predict_proba(X) for tree in model) / 7
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
+    np.testing.assert_array_equal(model.predict(X), expected.argmax(axis=1))
 
 
 def test_the_leaf_limit_counts_distinct_rows_as_in_scikit_learn():

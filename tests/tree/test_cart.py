@@ -387,3 +387,14 @@ def test_adult_as_it_is_scores_as_well_as_scikit_learn_on_its_encoding(reference
         ours
         > sklearn.tree.DecisionTreeClassifier(max_depth=8, random_state=0).fit(X[:n], y[:n]).score(X[n:], y[n:]) - 0.005
     )
+
+
+@pytest.mark.kernels
+def test_a_wide_float32_table_is_compared_in_float64():
+    X = np.zeros((3, 40), np.float32)
+    X[:, 7] = [1, 1 + 2**-23, 1 + 2**-22]  # no threshold between them is a float32
+    model = DecisionTreeClassifier().fit(X, [0, 1, 2])
+    assert model.predict(X).tolist() == [0, 1, 2]
+    X[2, 30] = np.inf
+    with pytest.raises(ValueError, match="'x30' holds infinity in row 2"):
+        model.predict(X)

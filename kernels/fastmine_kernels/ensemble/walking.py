@@ -20,6 +20,7 @@ MAX_FORKS = 1 << 32
 _HOLE = (1 << 63) - 1  # above every key, and below every key once 1 is added to both
 _LEAF = 0x7FF8 << 48  # above every number
 _LANES = 256  # pairs of a row and a tree, under way at once
+_FEW_OUTPUTS = 4  # are added one at a time, for all rows
 _STRIDE = 6  # steps between looks at which have arrived
 
 
@@ -130,6 +131,19 @@ def _advance(
     nodes[0], nodes[1], nodes[2], nodes[3], nodes[4], nodes[5], nodes[6], nodes[7] = a, b, c, d, e, f, g, h
 
 
+@inline
+def _add_values(values: np.ndarray, leaves: np.ndarray, out: np.ndarray, first: int) -> None:
+    if values.shape[1] > _FEW_OUTPUTS:
+        for row in range(len(leaves)):
+            total, own = out[row], values[leaves[row]]
+            for output in range(len(own)):
+                total[output] += own[output]
+        return
+    for output in range(values.shape[1]):
+        for row in range(len(leaves)):
+            out[row, np.uint64(first + output)] += values[np.uint64(leaves[row]), output]
+
+
 @kernel(
     reads(np.float64, 2, "A"),
     reads(np.bool_, 2, "A"),
@@ -191,7 +205,5 @@ def add_leaves(
                 n_walking = n_left
 
             for tree in range(n_trees):
-                for output in range(values.shape[1]):
-                    to = np.uint64((first_tree + tree) * pitch + output)
-                    for row in range(size):
-                        out[np.uint64(first_row + row), to] += values[np.uint64(leaves[tree * size + row]), output]
+                reached = leaves[tree * size : (tree + 1) * size]
+                _add_values(values, reached, out[first_row:], (first_tree + tree) * pitch)

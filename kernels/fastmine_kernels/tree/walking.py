@@ -80,16 +80,7 @@ def _look_up(keys: np.ndarray, value: float, exact: bool) -> int:
     return low if size and (keys[low] == value or (keys[low] > value and not exact)) else -1
 
 
-@kernel(
-    reads(np.float64, 2, "A"),
-    writes(np.int64),
-    reads(STEP),
-    reads(np.uint64),
-    types.boolean,
-    *(reads(dtype) for dtype in (np.int32, np.bool_, np.int64, np.float64, np.int32)),
-    allocates=True,
-)
-def walk(
+def _walk(
     block: np.ndarray,
     leaves: np.ndarray,
     steps: np.ndarray,
@@ -113,7 +104,7 @@ def walk(
             for lane in range(n_walking):
                 node = np.uint64(nodes[lane])
                 step = steps[node]
-                value = rows[walking[lane], step.feature]
+                value = np.float64(rows[walking[lane], step.feature])
                 way = np.uint64(value > step.threshold) + np.uint64(2 * (value != value))
                 if not only_cuts:
                     inside = (value >= 0) & (value < step.n_bits)
@@ -137,6 +128,12 @@ def walk(
                     reached[row], walking[n_left], nodes[n_left] = ~child, row, child
                     n_left += np.uint64(child >= 0)
                 n_walking = int64(n_left)
+
+
+_TREE = reads(STEP), reads(np.uint64), types.boolean, *map(reads, (np.int32, np.bool_, np.int64, np.float64, np.int32))
+walk, walk_float32 = (
+    kernel(reads(dtype, 2, "A"), writes(np.int64), *_TREE, allocates=True)(_walk) for dtype in (np.float64, np.float32)
+)
 
 
 @kernel(
