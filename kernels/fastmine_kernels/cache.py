@@ -18,6 +18,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 
 def _digest(data: bytes) -> str:
@@ -114,7 +115,8 @@ class _ContentCache(caching.FunctionCache):
         self._cache_file = _KeyedFiles(self.cache_path, function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        compiled = super().load_overload(signature, context)
+        rtsys.initialize(context)  # all that machine code needs; Numba would also import every function that it knows
+        compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce_compilation()
         return compiled

@@ -10,15 +10,17 @@ import numpy as np
 from fastmine_kernels.criteria import Goal, per_tally
 from fastmine_kernels.intrinsics import (
     LANES,
-    add_lanes,
+    any_bit,
     cells_of_codes,
-    clear_lanes,
     count_smaller,
     keep_rolled,
+    load,
     nonzero_mask,
     prefetch,
-    sum_lanes,
+    store,
     trailing_zeros,
+    vector_of,
+    zeros_like,
 )
 from fastmine_kernels.jit import helper, inline, int64
 from fastmine_kernels.sorting import position_of, rank_of
@@ -77,15 +79,20 @@ def repeats_at(goal: Goal, position: int) -> int:
 
 
 @inline
+def add_lanes(tallies: np.ndarray, start: int, amounts: tuple[float, float, float, float]) -> None:
+    store(tallies, start, load(tallies, start, LANES) + vector_of(amounts))
+
+
+@inline
 def sum_tallies(goal: Goal, out: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
     for lane in range(0, stride_of(goal), LANES):
-        sum_lanes(out, lane, first, lane, second, lane)
+        store(out, lane, load(first, lane, LANES) + load(second, lane, LANES))
 
 
 @inline
 def clear_tally(goal: Goal, tally: np.ndarray) -> None:
     for lane in range(0, stride_of(goal), LANES):
-        clear_lanes(tally, lane)
+        store(tally, lane, zeros_like(load(tally, lane, LANES)))
 
 
 def _item_of_class(goal: Goal, position: np.uint64) -> int:
@@ -310,8 +317,10 @@ def edges_of_histogram(
             before, lane, present = count * pitch if running else 0, 0, False
             while lane < stride:
                 cell = (tally << shift) + lane
-                sum_lanes(edges, (count + 1) * pitch + lane, edges, before + lane, counter.histogram, cell)
-                present |= clear_lanes(counter.histogram, cell)
+                counted = load(counter.histogram, cell, LANES)
+                store(edges, (count + 1) * pitch + lane, load(edges, before + lane, LANES) + counted)
+                store(counter.histogram, cell, zeros_like(counted))
+                present |= any_bit(counted)
                 lane += LANES
             counter.flags[np.uint64(tally)] = 0
             words[np.uint64(count)] = (tally - first) << 32

@@ -85,45 +85,6 @@ def count_smaller(typing: Any, counts: Any, at: Any, keys: Any, row: Any, n_rows
 
 
 @intrinsic
-def add_lanes(typing: Any, array: Any, start: Any, amounts: Any) -> Any:
-    """`array[start : start + 4] += amounts`, a tuple of four floats, from a flat index."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = _address(context, builder, array, arguments[0], arguments[1], LANES)
-        vector = _vector(builder, cgutils.unpack_tuple(builder, arguments[2]))
-        builder.store(builder.fadd(builder.load(pointer, align=1), vector), pointer, align=1)
-
-    return types.none(array, types.int64, types.UniTuple(array.dtype, LANES)), emit
-
-
-@intrinsic
-def sum_lanes(typing: Any, out: Any, at: Any, first: Any, first_at: Any, second: Any, second_at: Any) -> Any:
-    """`out[at:] = first[first_at:] + second[second_at:]` for four items, from flat indices."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        to, *sources = (
-            _address(context, builder, signature.args[i], arguments[i], arguments[i + 1], LANES) for i in (0, 2, 4)
-        )
-        add = builder.fadd if isinstance(out.dtype, types.Float) else builder.add
-        builder.store(add(*(builder.load(source, align=1) for source in sources)), to, align=1)
-
-    return types.none(out, types.int64, first, types.int64, second, types.int64), emit
-
-
-@intrinsic
-def clear_lanes(typing: Any, array: Any, start: Any) -> Any:
-    """`array[start : start + 4] = 0`. Returns whether any bit of them was set."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _address(context, builder, array, arguments[0], arguments[1], LANES)
-        bits = builder.bitcast(builder.load(pointer, align=1), ir.IntType(LANES * array.dtype.bitwidth))
-        builder.store(ir.Constant(pointer.type.pointee, None), pointer, align=1)
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
-
-    return types.boolean(array, types.int64), emit
-
-
-@intrinsic
 def cells_of_codes(typing: Any, cells: Any, at: Any, codes: Any, start: Any, bases: Any, shift: Any, item: Any) -> Any:
     """`cells[at:] = ((codes[start:] + bases) << shift) + item` for 16 items, from uint16 codes to uint32."""
 
@@ -138,7 +99,7 @@ def cells_of_codes(typing: Any, cells: Any, at: Any, codes: Any, start: Any, bas
 
 
 class Vector(types.Type):
-    """Numbers side by side in registers, from `load` or `splat`. They take +; floats -, *, / and abs; integers &."""
+    """Numbers side by side in registers. They take +; floats -, *, / and abs; integers &."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -261,6 +222,29 @@ def splat(typing: Any, number: Any, lanes: Any) -> Any:
     """A vector with one number in each of a constant number of lanes."""
     kind = Vector(types.unliteral(number), lanes.literal_value)
     return kind(kind.dtype, lanes), lambda context, builder, _, arguments: _splat(builder, arguments[0], kind.lanes)
+
+
+@intrinsic
+def vector_of(typing: Any, numbers: Any) -> Any:
+    """A vector from a tuple of floats."""
+    kind, given = Vector(types.float64, len(numbers)), types.UniTuple(types.float64, len(numbers))
+    return kind(given), lambda context, builder, _, values: _vector(builder, cgutils.unpack_tuple(builder, values[0]))
+
+
+@intrinsic
+def zeros_like(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, _, values: values[0].type(None)
+
+
+@intrinsic
+def any_bit(typing: Any, vector: Any) -> Any:
+    """Whether any bit of a vector is set."""
+    bits = ir.IntType(vector.lanes * vector.dtype.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.icmp_unsigned("!=", builder.bitcast(arguments[0], bits), bits(0))
+
+    return types.boolean(vector), emit
 
 
 @intrinsic

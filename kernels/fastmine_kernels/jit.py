@@ -7,48 +7,24 @@ has no reference counts, which makes it quicker to compile and makes arrays and 
 import functools
 import gc
 from collections.abc import Callable
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core import codegen, compiler, types
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from fastmine_kernels.cache import cache_for
+from fastmine_kernels.compiler import HelperCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, "_nrt": False}
-
+_INTERNAL = _COMMON | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 # The cast to a signed word, which type checkers may take for an `int`, as Numba does.
 int64 = cast(Callable[[Any], int], np.int64)
-
-
-class _LinkOnlyLibrary(codegen.JITCodeLibrary):
-    """Code that only ever runs linked into a kernel, so optimising it and making machine code of it would be wasted."""
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-        self._codegen = SimpleNamespace(set_env=lambda *_: None)  # there is no machine code to point at its environment
-
-    def get_pointer_to_function(self, name: str) -> int:
-        self._ensure_finalized()
-        return 0
-
-
-class _HelperCompiler(compiler.Compiler):
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), "helper")
-
-
-_INTERNAL = _COMMON | {"no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
 
 
 def reads(dtype: Any, ndim: int = 1, layout: str = "C") -> Any:
@@ -69,7 +45,8 @@ def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] =
     """
 
     def decorate(function: Function) -> Function:
-        dispatcher = numba.njit(**_COMMON | {"_nrt": allocates, "fastmath": set(fastmath) or False})(function)
+        options = {"_nrt": allocates, "fastmath": set(fastmath) or False, "pipeline_class": KernelCompiler}
+        dispatcher = numba.njit(**_COMMON | options)(function)
         dispatcher._cache, dispatcher.compile = cache_for(function), _uncollected(dispatcher.compile)
         if not signature:
             return cast(Function, dispatcher)

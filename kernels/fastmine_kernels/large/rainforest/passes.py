@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.intrinsics import LANES, add_lanes
+from fastmine_kernels.counting import add_lanes
+from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.jit import by_type, inline, int64, kernel
 from fastmine_kernels.large.rainforest.blocks import Block, Coding, key_at
 
