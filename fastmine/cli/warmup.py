@@ -7,6 +7,7 @@ import click
 import fastmine
 
 _ROWS = 20_000  # enough to take the paths of a large table
+_MOST_PROCESSES = 4  # each takes half a gigabyte
 
 
 def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
@@ -100,22 +101,30 @@ def _large(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.RainForestRegressor(strategy="write", max_depth=3).fit(X, values)
 
 
-# Each family's work on a frame of numbers and categories, with two kinds of target and row weights.
+# Each family's work on a frame of numbers and categories, with two kinds of target and row weights. Processes take
+# them in this order, so those that need the trees' kernels come well after the trees.
 FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "trees": _trees,
-    "ensembles": _ensembles,
-    "discretizers": _discretizers,
-    "c45": _c45,
-    "pruning": _pruning,
+    "neighbors": _neighbors,
+    "genetic": _genetic,
+    "bayes": _bayes,
     "large": _large,
+    "c45": _c45,
     "classic": _classic,
     "model-trees": _model_trees,
-    "neighbors": _neighbors,
-    "bayes": _bayes,
+    "discretizers": _discretizers,
     "linear": _linear,
     "forecast": _forecast,
-    "genetic": _genetic,
+    "ensembles": _ensembles,
+    "pruning": _pruning,
 }
+
+
+def _warm(family: str) -> str:
+    X, classes = fastmine.datasets.make_agrawal(_ROWS, flip=0.05, random_state=0)
+    values = X.pop("loan") + X["salary"]
+    FAMILIES[family](X, classes, values, X["age"].to_numpy() / 7)
+    return family
 
 
 @click.command()
@@ -128,9 +137,11 @@ def command(families: tuple[str, ...]) -> None:
     \b
       fastmine warmup trees
     """
-    X, classes = fastmine.datasets.make_agrawal(_ROWS, flip=0.05, random_state=0)
-    values = X.pop("loan") + X["salary"]
-    for family in families or FAMILIES:
-        start = time.perf_counter()
-        FAMILIES[family](X, classes, values, X["age"].to_numpy() / 7)
+    from joblib import Parallel, delayed
+
+    from fastmine.threads import thread_count
+
+    start, chosen = time.perf_counter(), [family for family in FAMILIES if family in families or not families]
+    n_processes = min(thread_count(None), len(chosen), _MOST_PROCESSES)  # a process compiles on one core only
+    for family in Parallel(n_processes, batch_size=1, return_as="generator_unordered")(map(delayed(_warm), chosen)):
         click.echo(f"{family}: ready after {time.perf_counter() - start:.1f} s", err=True)
