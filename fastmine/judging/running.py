@@ -20,7 +20,7 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 
-from fastmine import threads
+from fastmine import extras, threads
 from fastmine.judging.folds import Folds, count_distinct
 from fastmine.judging.models import ready, takes_prepared_rows
 from fastmine.judging.rows import Data
@@ -72,6 +72,8 @@ class Outcome:
 def run_jobs(jobs: list[Job], n_jobs: int | None, backend: str | None) -> list[Outcome | Exception]:
     """The outcome of each job, or the error of its first fit that failed."""
     n_threads = threads.thread_count(n_jobs)
+    if backend == "dask":
+        extras.require("distributed", "dask")
     with joblib.parallel_config(backend) if backend is not None else contextlib.nullcontext():
         has_workers = not getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False)
         # Others' models may share a random generator or other state, so they get processes, and only on request.
