@@ -121,14 +121,15 @@ class Evolution:
             history[: len(self.run.history)] = self.run.history
             self.run = self.run._replace(history=history)
         if not judge:
-            self._evolve(0, limit, self.n_threads if self.run.pool.genomes.size >= _WORDS_WORTH_THREADS else 1)
+            n_threads = self.n_threads if self.run.pool.genomes.size >= _WORDS_WORTH_THREADS else 1
+            self._evolve(0, limit, n_threads, leads=False)
             self.problem.assess(self.run.points[:size], self.run.verdicts, mapper)
-            loop.close_generation(self.plan, self.run)
+            self._evolve(0, limit, 1, leads=True)
             return
         count, cost = limit - claimed, self._seconds_per_child
         worthwhile = size * cost >= _SECONDS_WORTH_THREADS and count * cost >= 20 * _SECONDS_WORTH_THREADS
         n_threads, start = self.n_threads if worthwhile else 1, time.perf_counter()
-        self._evolve(judge.function.address, limit, n_threads)
+        self._evolve(judge.function.address, limit, n_threads, leads=True)
         seconds = time.perf_counter() - start + 1e-9
         self._seconds_per_child = seconds * n_threads / count
         self._stretch = max(self.n_threads, min(32 * self._stretch, int(_STRETCH_SECONDS * count / seconds)))
@@ -136,11 +137,11 @@ class Evolution:
             self.problem.assess(self._express(self.run.clock[loop.FAILED_SLOT :]), self.run.verdicts[:1], map)
             raise RuntimeError("A Numba function raised an exception, but not again when it was given the same point.")
 
-    def _evolve(self, judge: int, limit: int, n_threads: int) -> None:
+    def _evolve(self, judge: int, limit: int, n_threads: int, *, leads: bool) -> None:
         shares = 2 * n_threads - 1
         most = (limit - int(self.run.clock[loop.CLAIMED])) // shares
         arguments = self.plan, self.run, judge, self.problem.encoding.width, _pause(), shares, most, limit
-        threads.run(lambda thread: loop.evolve(*arguments, judge > 0 and thread == 0), range(n_threads), n_threads)
+        threads.run(lambda thread: loop.evolve(*arguments, leads and thread == 0), range(n_threads), n_threads)
 
     def _express(self, slots: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(slots), self.run.points.shape[1]), np.int64)
@@ -197,4 +198,4 @@ class Evolution:
         run.clock[[loop.FINISHED, loop.IMPROVED]] = finished, saved.improved
         self.run = run._replace(history=np.array(saved.history, np.float64, order="C").reshape(finished, len(_HISTORY)))
         self.plan = self.plan._replace(seed=int(saved.seed))
-        loop.open_generation(self.plan, self.run)
+        self._evolve(0, finished * size, 1, leads=True)  # opens the next generation

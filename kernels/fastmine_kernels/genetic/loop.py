@@ -13,7 +13,7 @@ from fastmine_kernels.genetic.breeding import Code, Operators, Pool, breed, expr
 from fastmine_kernels.genetic.selection import Ranking, Selection, choose_mates, survive
 from fastmine_kernels.genetic.variation import copy
 from fastmine_kernels.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
-from fastmine_kernels.jit import inline, int64, kernel
+from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.streams import below, draw
 
 # Places in `Run.clock`, a cache line apart: three counts of children, the reason to halt, two generations, a slot.
@@ -49,8 +49,8 @@ class Run(NamedTuple):
     history: np.ndarray  # (generations, 4): the best point's two scores, and the members' first and mean objective
 
 
-@kernel()
-def open_generation(plan: Plan, run: Run) -> None:
+@helper
+def _open_generation(plan: Plan, run: Run) -> None:
     """Chooses the parents of the generation after the finished ones, unless a rule says to halt."""
     finished, best = run.clock[FINISHED], run.scores[-1]
     choose_mates(run.ranking, plan.selection, draw(draw(np.uint64(plan.seed), finished), -1))
@@ -80,9 +80,9 @@ def _score(plan: Plan, run: Run) -> int:
     return champion
 
 
-@kernel()
-def close_generation(plan: Plan, run: Run) -> None:
-    """Takes the verdicts on all the children, and goes on to the next generation."""
+@helper
+def _close_generation(plan: Plan, run: Run) -> None:
+    """Takes the verdicts on all the children."""
     generation, slots, size = run.clock[FINISHED], run.ranking.slots, len(run.verdicts)
     champion = _score(plan, run)
     if champion >= 0:
@@ -100,7 +100,6 @@ def close_generation(plan: Plan, run: Run) -> None:
     record[0], record[1] = run.scores[-1, 0], run.scores[-1, 1]
     record[2], record[3] = run.scores[slots[0], 0], total / count
     run.clock[FINISHED] = generation + 1
-    open_generation(plan, run)
 
 
 @inline
@@ -141,7 +140,7 @@ def evolve(
     A claim is one of `shares` of the open children, up to `most`: they shrink, so that the threads finish together.
 
     `judge` is the address of a function from `judges`, for points of `width` items; with 0, the caller judges them and
-    closes the generation, and no thread `leads`. `pause` is that of the system's call to yield the core.
+    only then `leads`, to close the generation. `pause` is that of the system's call to yield the core.
     """
     clock, size, spins = run.clock, len(run.verdicts), 0
     while not atomic_load(clock, HALT):
@@ -157,7 +156,9 @@ def evolve(
             continue
         done = atomic_load(clock, JUDGED) if leads else start
         if leads and done == opened:
-            close_generation(plan, run)
+            if clock[FINISHED] * size < opened:  # or the run has just been restored
+                _close_generation(plan, run)
+            _open_generation(plan, run)
         elif done >= limit or (spins > _MOST_SPINS and not leads):
             return
         elif (spins := spins + 1) > _SPINS:
