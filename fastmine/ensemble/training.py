@@ -145,7 +145,7 @@ class CartTrainer(Trainer):
         return member.tree_.map_leaves(self.data.table, member.tree_.best_class.take, self.n_threads)
 
     def fit_and_mark(self, order: Order) -> tuple[Any, np.ndarray]:
-        member, used = self._grow(order)
+        member, used = self._grow(order, reweighed=True)
         if used.n_rows < len(self.y):
             return member, self.predict(member) != self.y
         tree, wrong = member.tree_, np.empty(len(self.y), bool)
@@ -162,7 +162,7 @@ class CartTrainer(Trainer):
         member.__dict__ = vars(self.learner) | {"random_state": seed}
         return member
 
-    def _grow(self, order: Order) -> tuple[Any, RankedTable]:
+    def _grow(self, order: Order, reweighed: bool = False) -> tuple[Any, RankedTable]:
         member, table = self._member(order.seed), self.data.table
         weights = order.weights if self.class_weights is None else order.weights * self.class_weights
         ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)
@@ -170,7 +170,7 @@ class CartTrainer(Trainer):
             raise ValueError("A sample holds only rows whose class_weight is zero. Raise max_samples.")
         n_threads = member._threads_for(table)
         ranked = ranked.copy(member.max_depth) if n_chosen == table.n_rows else ranked.select(chosen, n_threads)
-        member._grow_on(ranked, self.y, weights, self.n_classes)
+        member._grow_on(ranked, self.y, weights, self.n_classes, reweighed)
         if len(ranked.order) < table.n_columns:
             tree, seen = member.tree_, np.sort(ranked.order)
             feature = np.where(tree.feature == LEAF, LEAF, np.searchsorted(seen, tree.feature)).astype(np.int32)

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -88,8 +89,10 @@ class _Cart(TreeEstimator):
             ranked = ranked.select(weights > 0, self._threads_for(table))
         self._grow_on(ranked, y, weights, n_classes)
 
-    def _grow_on(self, ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
-        plan = self._plan(ranked.n_rows, len(ranked.order))
+    def _grow_on(
+        self, ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int, reweighed: bool = False
+    ) -> None:
+        plan = replace(self._plan(ranked.n_rows, len(ranked.order)), reweighed=reweighed)
         self._adopt(plan, *grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table)))
 
     def _adopt(self, plan: Plan, tree: Tree, n_evaluated: int) -> None:

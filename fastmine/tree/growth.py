@@ -52,6 +52,7 @@ class Plan:
     min_impurity: float = 0.0  # a purer node is a leaf
     n_drawn: int | None = None
     seed: int = 0
+    reweighed: bool = False  # trees with any weights will follow, so equal ones are not worth compiling a search for
 
 
 class Open(NamedTuple):
@@ -71,9 +72,9 @@ def grow_tree(
     if weights is not None:
         used = weights if ranked.n_rows == len(weights) else weights.take(ranked.columns.rows)
         lightest, heaviest = float(used.min()), float(used.max())
-        if lightest == heaviest:
+        if lightest == heaviest and not plan.reweighed:
             weights, weight_unit = None, heaviest
-        elif takes_repeats(n_classes, plan) and _are_repeats(used):
+        elif takes_repeats(n_classes, plan) and not plan.reweighed and _are_repeats(used):
             weights = weights.astype(np.uint8, copy=False)
         else:
             weights, weight_unit = _tamed(weights.astype(np.float64, copy=False), heaviest)
