@@ -15,12 +15,16 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree().fit(X, y).predict(X)
         tree().fit(X, y, sample_weight=weights)
         tree(max_depth=6, ccp_alpha=1e-3).fit(X, y)
-        tree(max_leaf_nodes=8).fit(X, y)
+        tree(max_leaf_nodes=8).fit(X, y).decision_path(X)
 
 
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.BaggingClassifier(n_estimators=1).fit(X, classes).predict(X)
-    fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes)
+    fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes).predict(X)
+    fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)
+    for forest, y in ((fastmine.RandomForestClassifier, classes), (fastmine.RandomForestRegressor, values)):
+        forest(2).fit(X, y).predict(X)
+        forest(4).fit(X[:200], y[:200]).predict(X[:1])  # small trees are grown together
 
 
 def _model_trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
@@ -120,7 +124,7 @@ FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
 }
 
 
-def _warm(family: str) -> str:
+def warm(family: str) -> str:
     X, classes = fastmine.datasets.make_agrawal(_ROWS, flip=0.05, random_state=0)
     values = X.pop("loan") + X["salary"]
     FAMILIES[family](X, classes, values, X["age"].to_numpy() / 7)
@@ -143,5 +147,5 @@ def command(families: tuple[str, ...]) -> None:
 
     start, chosen = time.perf_counter(), [family for family in FAMILIES if family in families or not families]
     n_processes = min(thread_count(None), len(chosen), _MOST_PROCESSES)  # a process compiles on one core only
-    for family in Parallel(n_processes, batch_size=1, return_as="generator_unordered")(map(delayed(_warm), chosen)):
+    for family in Parallel(n_processes, batch_size=1, return_as="generator_unordered")(map(delayed(warm), chosen)):
         click.echo(f"{family}: ready after {time.perf_counter() - start:.1f} s", err=True)
