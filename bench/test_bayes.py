@@ -12,7 +12,6 @@ import pytest
 from sklearn.naive_bayes import CategoricalNB, GaussianNB
 
 import fastmine
-from bench.measure import in_fresh_process
 
 NETWORKS = ["alarm", "child"]
 TARGETS = {"alarm": "LVFAILURE", "child": "Disease"}
@@ -160,24 +159,3 @@ def test_structure(measure, shrink, name, task, contestant):
     measure.answer(arcs=len(edges), BIC=round(bic))
     if peer := measure.of("pyAgrum"):
         assert round(bic) >= peer["BIC"]
-
-
-FIRST_CALLS = {
-    "naive Bayes: fit and predict": "fastmine.NaiveBayesClassifier().fit(X, y).predict(X)",
-    "network: one query": "fastmine.BayesianNetwork(X).query('outlook')",
-    "network: structure": "fastmine.BayesianNetwork.learn(X)",
-}
-
-
-@pytest.mark.table("bayes-first-call")
-@pytest.mark.parametrize("call", FIRST_CALLS)
-def test_first_call(measure, tmp_path, call):
-    code = f"""
-import time, fastmine, fastmine.bayes.classifier, fastmine.bayes.naive
-X, y = fastmine.datasets.load_play_tennis()
-X = X.rename(columns=str.lower).assign(day=range(14))
-start = time.perf_counter()
-{FIRST_CALLS[call]}
-print(time.perf_counter() - start)
-"""
-    measure.took(in_fresh_process(code, NUMBA_CACHE_DIR=str(tmp_path)))

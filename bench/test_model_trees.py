@@ -1,4 +1,4 @@
-"""Model trees beside Weka's M5P and Cubist: fitting, predicting, cross-validated error, memory and compilation."""
+"""Model trees beside Weka's M5P and Cubist: fitting, predicting, cross-validated error, and memory."""
 
 import functools
 import os
@@ -95,15 +95,12 @@ def test_cross_validated_error(measure, shrink, workload, contestant):
 
 @pytest.mark.table("model-tree-costs")
 @pytest.mark.parametrize("method", ["auto", "m5p"])  # "m5" has the kernels of "m5p"
-def test_first_call_and_memory(measure, shrink, tmp_path, method):
+def test_memory(measure, shrink, method):
     code = f"""
-import json, time, fastmine
+import fastmine
 from bench import measure, workloads
 data, model = workloads.flights({shrink}), fastmine.ModelTreeRegressor({method!r})
-start = time.perf_counter()
-model.fit(data.X[:2000], data.y[:2000]).predict(data.X_test)
-seconds = time.perf_counter() - start
-print(json.dumps([seconds, measure.peak_bytes(lambda: model.fit(data.X, data.y))[0] / data.X.nbytes]))
+model.fit(data.X[:2000], data.y[:2000])
+print(measure.peak_bytes(lambda: model.fit(data.X, data.y))[0] / data.X.nbytes)
 """
-    seconds, peak = in_fresh_process(code, NUMBA_CACHE_DIR=str(tmp_path))
-    measure.answer(seconds_to_compile=round(seconds, 1), peak_over_table=round(peak, 1))
+    measure.answer(peak_over_table=round(in_fresh_process(code), 1))

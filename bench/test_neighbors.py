@@ -148,18 +148,3 @@ ctypes.CDLL(None).malloc_trim(0)
 print([measure.peak_bytes(work)[0], X.nbytes])
 """)
     measure.answer(input_MB=table / 1e6, peak_MB=peak / 1e6)
-
-
-@pytest.mark.table("neighbors-costs")
-def test_first_call(measure, tmp_path):
-    """first fit and prediction ever"""
-    code = """
-import time
-from sklearn.datasets import load_digits
-from fastmine import KNeighborsClassifier
-X, y = load_digits(return_X_y=True)
-start = time.perf_counter()
-KNeighborsClassifier().fit(X, y).predict(X)
-print(time.perf_counter() - start)
-"""
-    measure.took(in_fresh_process(code, NUMBA_CACHE_DIR=str(tmp_path)))

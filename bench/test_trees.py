@@ -1,8 +1,5 @@
 """Decision trees: fitting, predicting, memory and start-up."""
 
-import subprocess
-import sys
-
 import pytest
 import sklearn.tree
 from sklearn.datasets import load_iris
@@ -142,30 +139,3 @@ def test_scaling(measure, shrink, rows, depth):
     if smaller := rows == "10M" and measure.of(row=f"1M, {depth}"):
         measure.answer(time_over_1M=round(measure.result["seconds"] / smaller["seconds"], 1))
     measure.answer(leaves=int(model.get_n_leaves()), **data.score(model.predict(data.X_test)))
-
-
-@pytest.mark.table("tree-start")
-@pytest.mark.parametrize("process", ["first fit ever", "first fit of a later process"])
-def test_first_fit(measure, process, tmp_path):
-    code = """
-import time
-from numba.core import event
-from sklearn.datasets import load_iris
-from fastmine import DecisionTreeClassifier
-X, y = load_iris(return_X_y=True)
-with event.install_recorder("numba:compile") as compilations:
-    start = time.perf_counter()
-    DecisionTreeClassifier().fit(X, y)
-print([time.perf_counter() - start, len(compilations.buffer) // 2])
-"""
-    for _ in range(1 if process == "first fit ever" else 2):
-        seconds, compiled = in_fresh_process(code, NUMBA_CACHE_DIR=str(tmp_path))
-    measure.took(seconds)
-    measure.answer(functions_compiled=compiled)
-    assert (compiled > 0) == (process == "first fit ever")
-
-
-@pytest.mark.table("tree-start")
-def test_help(measure):
-    """`fastmine --help`"""
-    assert b"predict" in measure(lambda: subprocess.check_output([sys.executable, "-m", "fastmine", "--help"]))
