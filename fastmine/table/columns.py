@@ -70,8 +70,11 @@ def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     if column.is_nominal:
         codes, found = factorize(raw)
         new_codes = np.array([column.codes.get(category, -1) for category in plain_categories(found)], np.intp)
-        if column.categories and (new_codes < 0).all() and (codes >= 0).any() and _is_text(found) != column.holds_text:
-            raise _changed_kind(column, "numbers" if column.holds_text else "text")
+        if column.categories and (new_codes < 0).all() and (codes >= 0).any():
+            if raw.dtype.kind in "Mm":
+                raise _changed_kind(column, _PLURALS[kind])
+            if _is_text(found) != column.holds_text:
+                raise _changed_kind(column, "numbers" if column.holds_text else "text")
         return _recode(codes, new_codes, len(column.categories))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return encode_column(column, np.asarray(raw))
