@@ -29,7 +29,9 @@ def forests(name, **options):
 
 
 def like_a_tree(name, **options):
-    return beside("tree", name, "DecisionTreeRegressor" if options.get("numeric") else "DecisionTreeClassifier", **options)
+    return beside(
+        "tree", name, "DecisionTreeRegressor" if options.get("numeric") else "DecisionTreeClassifier", **options
+    )
 
 
 ENSEMBLES = all_but(*LARGE, "10k pandas", "10k polars", *SMALL)

@@ -9,9 +9,11 @@ import re
 import shlex
 from pathlib import Path
 
+import click
 import pytest
 from click.testing import CliRunner
 
+import fastmine
 from fastmine.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -47,11 +49,44 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             assert doctest.OutputChecker().check_output(code, printed, flags), printed
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """Those that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def sections(page):
+    """The text under each heading of the second level, and under "" the text before them."""
+    parts = re.split(r"^## (.+)$", page.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    return dict(zip(["", *parts[1::2]], parts[::2], strict=True))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    links = re.findall(r"\]\((?!\w+:)([^)#\s]+)", re.sub(r"`[^`\n]*`", "", prose))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@pytest.mark.parametrize("name", ["", "datasets", "forecast", "genetic", "metrics"])
+def test_the_api_page_has_exactly_the_public_names(name):
+    module = getattr(fastmine, name) if name else fastmine
+    names_table = sections(ROOT / "docs/api.md")[f"`{module.__name__}`"].strip().split("\n\n")[0]
+    assert sorted(re.findall(r"\[`(\w+)`\]\(", names_table)) == sorted(module.__all__)
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_the_command_line_page_has_every_option(name):
+    page, command = sections(ROOT / "docs/command-line.md"), main.commands[name]
+    written = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", page[name] + page["Reading files"] + page["Writing tables"]))
+    for part in getattr(command, "commands", {name: command}).values():
+        options = [option for option in part.params if isinstance(option, click.Option)]
+        assert [option.opts for option in options if written.isdisjoint(option.opts)] == []
 
 
 def test_the_readme_lists_every_page():
