@@ -9,14 +9,12 @@ from sklearn.base import is_classifier
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
-from fastmine.large.census import Census, check_classes
+from fastmine.large.census import check_classes
 from fastmine.large.frames import Frames, as_path, open_frames
-from fastmine.large.frontier import Frontier
 from fastmine.large.memory import Budget
 from fastmine.large.queries import query_frames
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.large.sources import FileSource, Source, TableSource
-from fastmine.large.weights import Weights, weigh_classes
 from fastmine.table import encode_labels, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeRegressor
@@ -29,15 +27,10 @@ from fastmine.tree.pruning import keep_best_splits, prune_by_cost, prune_by_mdl
 class Job(NamedTuple):
     source: Source
     plan: Plan
-    weights: Weights | None
     budget: Budget
     scratch: Scratch
     traffic: Traffic
     n_threads: int
-
-    def frontier(self, y_unit: float = 1.0) -> Frontier:
-        source = self.source
-        return Frontier(self.plan, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
 
 
 class LargeTree(_Cart):
@@ -113,11 +106,7 @@ class LargeTree(_Cart):
             self.classes_ = source.classes
         self._check_room(budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
         plan = self._plan(source.n_rows, len(source.schema.columns))
-        job = Job(source, plan, self._weights(source), budget, scratch, scratch.traffic, n_threads)
-        self._finish(self._grow_from(job), scratch.traffic)
-
-    def _weights(self, rows: Source | Census) -> Weights | None:
-        return weigh_classes(getattr(self, "class_weight", None), rows.classes, rows.class_counts)
+        self._finish(self._grow_from(Job(source, plan, budget, scratch, scratch.traffic, n_threads)), scratch.traffic)
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         if self.max_features is not None:
@@ -155,7 +144,6 @@ class LargeClassifier(TreeClassifier, LargeTree):
         random_state: Any = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
-        class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
         n_jobs: int | None = None,

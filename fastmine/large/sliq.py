@@ -21,7 +21,7 @@ _DESCENDING_ROWS = 1 << 20
 class SLIQClassifier(LargeClassifier):
     """`DecisionTreeClassifier`'s tree from sorted lists on disk, with a class list of 2 to 8 bytes a row in memory.
 
-    Parameters are those of `DecisionTreeClassifier`, without `sample_weight` and `max_features`, and these.
+    Parameters are those of `DecisionTreeClassifier`, without weights and `max_features`, and these.
 
     memory_limit: bytes, or text such as "256MB".
     scratch_dir: the folder for the lists; None means the system's temporary one.
