@@ -95,7 +95,7 @@ def read_series(y: Any) -> Batch:
         and y.height
         and (matrix := open_source(y).matrix) is not None
     ):
-        return Batch(matrix.T, SeriesForm(True, tuple(y.columns)), pd.RangeIndex(y.height))
+        return Batch(matrix.T, _named_form(tuple(y.columns)), pd.RangeIndex(y.height))
     elif not isinstance(y, np.ndarray | pd.Series | pd.DataFrame):
         y = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(y, nw.DataFrame | nw.Series):
@@ -124,7 +124,15 @@ def _read_frame(frame: pd.DataFrame) -> Batch:
         dates = [name for name, column in frame.items() if _holds_dates(column)]
         frame = frame.set_index(dates) if len(dates) == 1 else frame
         values = np.array([_numbers(column, f"Column {name!r}") for name, column in frame.items()])
-    return Batch(values, SeriesForm(True, tuple(frame.columns.tolist()), tuple(frame.columns.names)), frame.index)
+    form = SeriesForm(True, tuple(frame.columns.tolist()), tuple(frame.columns.names))
+    if frame.columns.dtype == "str":  # making them again would take longer than averaging a short table
+        vars(form)["_labels"] = frame.columns.view()
+    return Batch(values, form, frame.index)
+
+
+@functools.lru_cache(maxsize=8)
+def _named_form(names: tuple[str, ...]) -> SeriesForm:
+    return SeriesForm(True, names)
 
 
 def _holds_dates(column: pd.Series) -> bool:

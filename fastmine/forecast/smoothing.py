@@ -35,7 +35,7 @@ def _smooth(batch: Batch, gains: np.ndarray, states: np.ndarray, out: np.ndarray
 
 class _Smoothing(Forecaster):
     _method: ClassVar[int]
-    growth_: np.ndarray  # each series' `_variances` as a cubic. Absent if nothing was fitted, or if saved by 0.1.0
+    growth_: np.ndarray | None = None  # `_variances` as cubics; None if nothing was fitted, or if saved by 0.1.0
 
     def __init__(self, alpha: float | None = None, *, start: str = "auto", n_jobs: int | None = None) -> None:
         self.alpha = alpha
@@ -76,7 +76,7 @@ class _Smoothing(Forecaster):
         _smooth(batch, np.ascontiguousarray(self.gains_), self.states_, out, n_threads)
 
     def _variances(self, j: np.ndarray) -> np.ndarray:
-        if not hasattr(self, "growth_"):
+        if self.growth_ is None:
             return super()._variances(j)
         return np.polynomial.polynomial.polyval(j, self.growth_.T[:, :, None], tensor=False)
 
@@ -87,7 +87,7 @@ class _Smoothing(Forecaster):
         super().check_state()
         if self.constants_.shape != (len(self.states_), len(self._given())):
             raise ValueError("the smoothing constants are malformed")
-        if hasattr(self, "growth_") and self.growth_.shape != (len(self.states_), 4):
+        if self.growth_ is not None and self.growth_.shape != (len(self.states_), 4):
             raise ValueError("the growth of the forecasts' variance is malformed")
 
 

@@ -82,11 +82,16 @@ class _Neighbors(Estimator):
         return read_distance(self.schema_, self.metric, self.p, self.metric_params, self.scale, self.feature_weights)
 
     def _training_rows(self, X: Any) -> Rows:
-        if is_mostly_zeros(X) and self.algorithm in ("auto", "brute"):
+        if is_sparse_matrix(X) and is_mostly_zeros(X):
             self._training_table(np.zeros((1, X.shape[1])))
-            if (rows := SparseRows.of(X)).suits(self._distance()):
-                return rows
-        return self._training_table(X)
+            return self._as_sparse(X) or self._training_table(X)
+        table = self._training_table(X)
+        return (is_mostly_zeros(table) and self._as_sparse(table)) or table
+
+    def _as_sparse(self, X: Any) -> SparseRows | None:
+        if self.algorithm in ("auto", "brute") and (rows := SparseRows.of(X)).suits(self._distance()):
+            return rows
+        return None
 
     def _remember(self, table: Rows, targets: np.ndarray | None, k: int) -> None:
         distance, algorithm = self._distance(), parameters.choice("algorithm", self.algorithm, ALGORITHMS)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.neighbors.projection import learn_projection
-from fastmine.neighbors.searches import Ground, choose_search, grow_tree
+from fastmine.neighbors.searches import Ground, choose_search, grow_tree, needs_no_tree
 from fastmine.neighbors.space import Space, padded, row_spans
 from fastmine.progress import progress
 from fastmine.table import Table
@@ -64,14 +64,14 @@ class Finder:
         found = Found(numbers, sizes, points, values)
         overflowed = search(shortlist, numbers, queries)
         for query in np.flatnonzero(sizes <= capacity) if capacity > LONG else ():
-            _sort_ties(points[query, : sizes[query]], values[query, : sizes[query]])
+            sizes[query] = _keep_nearest(points[query, : sizes[query]], values[query, : sizes[query]], k, radius)
         if not overflowed:
             yield found
             return
         again, done = np.flatnonzero(sizes > capacity), np.flatnonzero(sizes <= capacity)
         if len(done):
             yield _take(found, done)
-        capacity = min(_GROWTH * capacity, self._n_points)
+        capacity = _GROWTH * capacity if 4 * _GROWTH * capacity < self._n_points else self._n_points
         for span in threads.spans(len(again), _TILE_SLOTS // capacity):
             chosen = again[span]
             yield from self._find(
@@ -94,7 +94,8 @@ class Index(Finder):
         else:
             keys = self._projection.keys(points, n_threads)
             screen = Screen(np.ones(keys.shape[1]), np.full(keys.shape[1], np.inf), 2, mixed=False, tight=False)
-        tree = grow_tree(keys, screen, min(len(keys), -(-2 * leaf_size // PANEL) * PANEL), n_threads)
+        leaf_size = len(keys) if needs_no_tree(keys, algorithm) else min(len(keys), -(-2 * leaf_size // PANEL) * PANEL)
+        tree = grow_tree(keys, screen, leaf_size, n_threads)
         self._ground = Ground(tree, screen, metric, points, keys)
         self.search = choose_search(self._ground, algorithm, k)(self._ground, n_threads)
         self.name, self._metric, self._n_points = self.search.name, metric, len(points)
@@ -176,12 +177,15 @@ class Index(Finder):
         return Queries(points, keys, extras, floors)
 
 
-def _sort_ties(points: np.ndarray, distances: np.ndarray) -> None:
-    """Puts points at equal distances in order, so that no answer depends on the path of the search."""
-    shells = np.cumsum(distances[1:] != distances[:-1]) << 32
-    points[1:] += shells
-    points.sort()
-    points[1:] -= shells
+def _keep_nearest(points: np.ndarray, distances: np.ndarray, k: int, radius: float) -> int:
+    """The kernels' `keep_nearest` for a long list, most of which tends to tie at the last distance."""
+    farthest = np.partition(distances, k - 1)[k - 1] if 0 < k <= len(points) else radius
+    nearer, tied = np.flatnonzero(distances < farthest), points[distances == farthest]
+    nearer, size = nearer[np.lexsort((points[nearer], distances[nearer]))], len(nearer) + len(tied)
+    tied = np.sort(tied.astype(np.min_scalar_type(tied.max(initial=0))))  # short integers sort faster
+    points[: len(nearer)], distances[: len(nearer)] = points[nearer], distances[nearer]
+    points[len(nearer) : size], distances[len(nearer) : size] = tied, farthest
+    return size
 
 
 def _take(arrays: Any, chosen: np.ndarray) -> Any:
@@ -189,13 +193,19 @@ def _take(arrays: Any, chosen: np.ndarray) -> Any:
     return type(arrays)(*(array.take(chosen, axis=0) for array in arrays))
 
 
+def sample_of(n_rows: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(n_rows, min(n_rows, 4 * math.isqrt(n_rows)), replace=False)
+
+
+def shows_copies(sample: np.ndarray) -> bool:
+    """Whether the rows of `sample_of` repeat as often as they would if each row had one copy."""
+    return bool(np.count_nonzero(_originals(sample) != np.arange(len(sample))) >= 8)
+
+
 def _merge_copies(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, Members]:
-    """Keeps one of each set of equal points, if a sample shows that the typical point has copies."""
-    size, nothing = 4 * math.isqrt(len(points)), np.empty(0, np.int64)
-    if len(points) < _FEWEST_TO_MERGE:
-        return points, nothing, Members(nothing, nothing)
-    sample = points[np.random.default_rng(0).choice(len(points), size, replace=False)]
-    if np.count_nonzero(_originals(sample) != np.arange(size)) < 8:  # as many as one copy of each point would give
+    """Keeps one of each set of equal points, if the typical point has copies."""
+    if len(points) < _FEWEST_TO_MERGE or not shows_copies(points[sample_of(len(points))]):
+        nothing = np.empty(0, np.int64)
         return points, nothing, Members(nothing, nothing)
     numbers, originals = np.arange(len(points)), _originals(points)
     is_original = originals == numbers

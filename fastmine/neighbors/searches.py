@@ -13,6 +13,7 @@ from fastmine_kernels.neighbors.tree import MAX_DEPTH, NODE, STACK, Tree, enclos
 
 BLOCK = 1024  # the most points that brute force skips or takes together
 _SUBTREES = 12  # about how many tasks grow the tree
+_FEW_POINTS, _FEW_COLUMNS = 256, 8  # among so few points, the tree is faster for so few columns
 _TASK_CELLS = 1 << 18
 
 
@@ -37,6 +38,10 @@ def grow_tree(keys: np.ndarray, screen: Screen, leaf_size: int, n_threads: int) 
         nodes["end"] += start
         return nodes
 
+    if leaf_size >= len(keys):
+        tree = Tree(split(0, len(keys), leaf_size), np.zeros((1, 2, len(screen.factors))), order)
+        enclose(tree, keys, np.zeros(1, np.int64))
+        return tree
     top = split(0, len(keys), max(leaf_size, len(keys) // _SUBTREES, _TASK_CELLS // 4 // keys.shape[1]))
     roots = np.flatnonzero(top["left"] == 0)
     subtrees = threads.run(
@@ -62,6 +67,8 @@ def _sizes(tree: Tree) -> np.ndarray:
 def _blocks(tree: Tree, size: int) -> np.ndarray:
     """The first node on each path that is a leaf or has at most `size` points, in the tree's order."""
     left = tree.nodes["left"]
+    if len(left) == 1:
+        return np.zeros(1, np.int64)
     opened = (left > 0) & (_sizes(tree) > size)
     reached = np.concatenate([[0], left[opened], left[opened] + 1])
     blocks = reached[~opened[reached]]
@@ -174,6 +181,13 @@ class ProductSweep:
 Search = TreeSearch | PlainSweep | ProductSweep
 
 
+def needs_no_tree(keys: np.ndarray, algorithm: str) -> bool:
+    """Whether brute force will take all the points as one block."""
+    if algorithm == "auto":
+        return len(keys) <= _FEW_POINTS and keys.shape[1] > _FEW_COLUMNS
+    return algorithm == "brute" and len(keys) <= BLOCK
+
+
 def choose_search(ground: Ground, algorithm: str, k: int) -> type[Search]:
     brute = ProductSweep if ground.metric.euclidean else PlainSweep
     if algorithm == "auto":
@@ -185,8 +199,8 @@ def _tree_is_faster(ground: Ground, k: int) -> bool:
     """Counts what each search would read for a few of the points, and prices it."""
     tree, screen, metric, _, keys = ground
     n_points, width = keys.shape
-    if width <= 4 or n_points <= 256:
-        return width <= 8
+    if width <= 4 or n_points <= _FEW_POINTS:
+        return width <= _FEW_COLUMNS
     n_trials = 16 if width <= 200 else 5  # in wide tables a trial is dear, and the choice is seldom close
     trials = padded(keys[tree.order[np.linspace(0, n_points - 1, 2 * n_trials + 1).astype(int)[1::2]]])
     values = np.empty((n_trials, min(n_points, max(256, 8 * k, min(n_points // 32, 2048)))))

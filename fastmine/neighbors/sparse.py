@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmine import threads
-from fastmine.neighbors.index import UNDERFLOW, Finder
+from fastmine.neighbors.index import UNDERFLOW, Finder, sample_of, shows_copies
 from fastmine.neighbors.space import KINDS, NeighborDistance
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
@@ -21,6 +21,7 @@ from fastmine_kernels.neighbors.shortlist import Shortlist
 from fastmine_kernels.neighbors.votes import Found, Members
 
 _MOST_DENSITY = 0.1  # above this, the dense searches are faster
+_FEWEST_COLUMNS = 100  # of a dense table that is worth a look
 _LARGEST = 1e100  # value whose square is safe to add up
 _PAIRS_PER_TASK = 1 << 21
 
@@ -38,7 +39,9 @@ class SparseRows(Saveable):
     def of(cls, X: Any) -> Self:
         """A copy of a sparse matrix of real numbers, or of a table."""
         if isinstance(X, Table):
-            X = sparse.vstack([sparse.csr_array(X.block(rows)) for rows in X.row_spans(1 << 22)], "csr")
+            cells, values = map(np.concatenate, zip(*(_nonzero(X, rows) for rows in X.row_spans()), strict=True))
+            starts = cells.searchsorted(np.arange(X.n_rows + 1) * X.n_columns)
+            return cls(starts, cells % X.n_columns, values, X.n_columns)
         matrix = sparse.csr_array(X, copy=True)
         matrix.check_format()
         matrix.sum_duplicates()
@@ -80,8 +83,21 @@ def is_sparse_matrix(X: Any) -> bool:
     return sparse.issparse(X) and X.ndim == 2 and all(X.shape) and X.dtype.kind in "fiub"
 
 
+def _nonzero(table: Table, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+    """The flat places and the values of the cells that are not zero."""
+    block = table.block(rows).ravel()
+    cells = np.flatnonzero(block != 0)
+    return cells + rows.start * table.n_columns, block[cells]
+
+
 def is_mostly_zeros(X: Any) -> bool:
-    return is_sparse_matrix(X) and X.nnz <= _MOST_DENSITY * X.shape[0] * X.shape[1]
+    """For a sparse matrix, or a wide table whose rows have few copies, which a dense index would merge."""
+    if isinstance(X, Table):
+        if X.n_columns < _FEWEST_COLUMNS or not X.schema.all_numbers:
+            return False
+        sample = np.ascontiguousarray(X.block(sample_of(X.n_rows), check=False))  # type: ignore[arg-type]
+        return bool(np.count_nonzero(sample) <= _MOST_DENSITY / 4 * sample.size) and not shows_copies(sample)
+    return X.nnz <= _MOST_DENSITY * X.shape[0] * X.shape[1]
 
 
 class SparseIndex(Finder):

@@ -3,9 +3,11 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 import fastmine
 from fastmine import KNeighborsClassifier, NearestNeighbors
@@ -61,6 +63,28 @@ def test_votes_survive_saving_and_changes_to_the_matrix(tmp_path):
     X.data[:] = 7
     fastmine.save(model, tmp_path / "model.fm")
     assert_allclose(fastmine.load(tmp_path / "model.fm").predict_proba(rows), dense.predict_proba(rows))
+
+
+def test_a_wide_frame_of_zeros_is_kept_sparse_and_matched_by_name():
+    frame = pd.DataFrame(table("signed", (330, 400)) * (np.arange(400) % 3 == 0)).add_prefix("c")
+    ours, dense = (NearestNeighbors(algorithm=name).fit(frame[:300]) for name in ("auto", "kd_tree"))
+    assert isinstance(ours.memory_.rows, SparseRows)
+    assert_array_equal(ours.kneighbors(frame.iloc[300:, ::-1]), dense.kneighbors(frame[300:]))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_thousands_of_ties_come_in_the_order_of_the_rows(form):
+    rows = np.random.default_rng(0).integers(1, 4, (3000, 200)) * (np.random.default_rng(1).random((3000, 200)) < 0.05)
+    for metric in ("chebyshev", "manhattan"):
+        distances, found = NearestNeighbors(metric=metric).fit(form(rows)).radius_neighbors(rows[:2], 99)
+        for expected, lengths, numbers in zip(
+            cdist(rows[:2], rows, metric.replace("manhattan", "cityblock")), distances, found, strict=True
+        ):
+            assert_array_equal(numbers, np.argsort(expected, kind="stable"))
+            assert_array_equal(lengths, np.sort(expected))
+        assert_array_equal(
+            NearestNeighbors(metric=metric).fit(form(rows)).kneighbors(rows[:2], 400)[1], np.vstack(found)[:, :400]
+        )
 
 
 def test_faults_are_named():

@@ -9,7 +9,7 @@ from fastmine_kernels.jit import helper, inline, kernel
 from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_screen
 
 MARGIN = 2.0**-18  # relative; far above the rounding of any screen value
-LONG = 1024  # in a shortlist with more room, ties are left unsorted: NumPy sorts many far faster
+LONG = 1024  # a shortlist with more room is measured but not sorted: NumPy sorts many ties far faster
 _SHORT = 40
 
 
@@ -112,6 +112,8 @@ def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Quer
 @inline
 def keep_nearest(points: np.ndarray, distances: np.ndarray, size: int, k: int, radius: float) -> int:
     """Sorts measured points, and counts the k nearest and their ties, or those within the radius."""
+    if len(points) > LONG:
+        return size
     _sort(points, distances, size)
     farthest = distances[k - 1] if 0 < k <= size else radius
     while size and distances[size - 1] > farthest:
@@ -121,14 +123,14 @@ def keep_nearest(points: np.ndarray, distances: np.ndarray, size: int, k: int, r
 
 @inline
 def _sort(points: np.ndarray, values: np.ndarray, size: int) -> None:
-    """Shell sort, by value and then, unless the list is long, by point."""
-    step, short = size, len(points) <= LONG
+    """Shell sort, by value and then by point."""
+    step = size
     while step > 1:
         step = step * 3 // 8 | 1 if step > 12 else 1
         for index in range(step, size):
             point, value, to = points[index], values[index], index
             while to >= step and (
-                values[to - step] > value or (short and values[to - step] == value and points[to - step] > point)
+                values[to - step] > value or (values[to - step] == value and points[to - step] > point)
             ):
                 points[to], values[to] = points[to - step], values[to - step]
                 to -= step
