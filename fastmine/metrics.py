@@ -18,22 +18,23 @@ _SAFE_SQUARES = 1e-250, 1e250  # a mean square outside may have overflowed, or l
 
 def relative_squared_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
     """RSE: the squared error over that of `baseline`, by default the mean of `y_true`, which makes it 1 - R-squared."""
-    errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
-    root = _ratio(_root_mean_square(errors, weights), _root_mean_square(references, weights))
+    root = _ratio(*_measured(_root_mean_square, y_true, y_pred, sample_weight, baseline))
     return root * root
 
 
 def relative_absolute_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
     """RAE: the absolute error over that of `baseline`, by default the mean of `y_true`."""
-    errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
-    return _ratio(_mean_size(errors, weights), _mean_size(references, weights))
+    return _ratio(*_measured(_mean_size, y_true, y_pred, sample_weight, baseline))
 
 
 def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> pd.Series:
     """MAE, MSE, RMSE, RSE and RAE. `baseline` is a number, such as the training mean, or a prediction for each row."""
-    errors, references, weights = _errors(y_true, y_pred, sample_weight, baseline)
-    mae, rmse = _mean_size(errors, weights), _root_mean_square(errors, weights)
-    root, rae = _ratio(rmse, _root_mean_square(references, weights)), _ratio(mae, _mean_size(references, weights))
+
+    def both(errors: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
+        return _mean_size(errors, weights), _root_mean_square(errors, weights)
+
+    (mae, rmse), (baseline_mae, baseline_rmse) = _measured(both, y_true, y_pred, sample_weight, baseline)
+    root, rae = _ratio(rmse, baseline_rmse), _ratio(mae, baseline_mae)
     return pd.Series({"MAE": mae, "MSE": rmse * rmse, "RMSE": rmse, "RSE": root * root, "RAE": rae})
 
 
@@ -54,24 +55,26 @@ def jackknife(statistic: Callable[[Any], Any], data: Any) -> Jackknife:
     return Jackknife(whole - (len(rows) - 1) * shift, (len(rows) - 1) * shift, variance)
 
 
-def _errors(y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-    """The errors of the model and of the baseline, and weights that add up to 1, without weightless rows."""
+def _measured(measure: Callable[..., Any], y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[Any, Any]:
+    """`measure(errors, weights)` of the model and of the baseline. The weights are above 0, and add up to 1."""
     given = {"y_true": y_true, "y_pred": y_pred, "sample_weight": weights, "baseline": baseline}
     lengths = {name: len(values) for name, values in given.items() if hasattr(values, "__len__")}
     n_rows = lengths.get("y_true", 0)
     if n_rows == 0 or "y_pred" not in lengths or set(lengths.values()) != {n_rows}:
         raise ValueError(f"y_true and y_pred must hold one value for each row, but the lengths are {lengths}.")
-    truth = encode_values(y_true, n_rows, "y_true")
-    errors, weights = encode_values(y_pred, n_rows, "y_pred") - truth, encode_weights(weights, n_rows)
+    columns = [encode_values(y_true, n_rows, "y_true"), encode_values(y_pred, n_rows, "y_pred")]
     if baseline is not None:
         baseline = np.full(n_rows, baseline) if parameters.is_number(baseline) else baseline
-        truth = truth - encode_values(baseline, n_rows, "baseline")
-    if weights is not None:
-        errors, truth, weights = errors[weights > 0], truth[weights > 0], weights[weights > 0] / weights.sum()
+        columns.append(encode_values(baseline, n_rows, "baseline"))
+    if (weights := encode_weights(weights, n_rows)) is not None:
+        kept = slice(None) if weights.all() else weights > 0
+        columns, weights = [column[kept] for column in columns], weights[kept] / weights.sum()
+    truth, errors = columns[0], columns[1] - columns[0]
+    of_model = measure(errors, weights)
+    np.subtract(truth, truth[0] if baseline is None else columns[2], out=errors)  # a constant's deviations are 0
     if baseline is None:
-        truth = truth - truth[0]  # so that a constant's deviations are exactly zero
-        truth -= _mean(truth, weights)
-    return errors, truth, weights
+        errors -= _mean(errors, weights)
+    return of_model, measure(errors, weights)
 
 
 def _mean(values: np.ndarray, weights: np.ndarray | None) -> float:
@@ -83,16 +86,15 @@ def _mean_size(errors: np.ndarray, weights: np.ndarray | None) -> float:
     return _mean(np.abs(errors, out=errors), weights)
 
 
-def _root_mean_square(sizes: np.ndarray, weights: np.ndarray | None) -> float:
+def _root_mean_square(errors: np.ndarray, weights: np.ndarray | None) -> float:
     square = (
-        np.einsum("i,i", sizes, sizes) / len(sizes) if weights is None else np.einsum("i,i,i", sizes, sizes, weights)
+        np.einsum("i,i", errors, errors) / len(errors)
+        if weights is None
+        else np.einsum("i,i,i", errors, errors, weights)
     )
-    if not _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] and (largest := float(abs(sizes).max())) not in (
-        0,
-        1,
-        math.inf,
-    ):
-        return largest * _root_mean_square(sizes / largest, weights)
+    largest = 0.0 if _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] else float(abs(errors).max())
+    if largest not in (0, 1, math.inf):
+        return largest * _root_mean_square(errors / largest, weights)
     return math.sqrt(square)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastmine_kernels.intrinsics import known_or_zero, load, splat, store
 from fastmine_kernels.jit import inline, kernel, reads, writes
 
 
@@ -51,5 +52,10 @@ def add_effects(
                     sums[row] += coefficients[first + int(values[row])] if values[row] >= 0 else hole
             else:
                 origin, slope = origins[column], coefficients[first]
-                for row in range(len(sums)):
+                n_packed = len(sums) & -4 if values.strides[0] == 8 else 0
+                for row in range(0, n_packed, 4):
+                    four = load(values, row, 4)
+                    holes = splat(hole, 4) - known_or_zero(splat(hole, 4), four)
+                    store(sums, row, load(sums, row, 4) + (known_or_zero((four - origin) * slope, four) + holes))
+                for row in range(n_packed, len(sums)):
                     sums[row] += slope * (values[row] - origin) if values[row] == values[row] else hole
