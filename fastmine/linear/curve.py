@@ -30,7 +30,9 @@ class _Bent(Table):
     source: Table
     bend: Callable[[np.ndarray, Any], np.ndarray]
 
-    def block(self, rows: slice, columns: slice = slice(None), *, check: bool = True) -> np.ndarray:
+    def block(
+        self, rows: slice, columns: slice = slice(None), *, check: bool = True, narrow: bool = False
+    ) -> np.ndarray:
         with np.errstate(over="ignore"):
             terms = self.bend(self.source.block(rows, check=check), rows)
         if check and np.isinf(terms).any():
