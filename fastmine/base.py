@@ -30,6 +30,13 @@ def all_or_nothing(fit: Method) -> Method:
     return cast(Method, guarded)
 
 
+def is_ours(model: Any) -> bool:
+    """Whether it is fastmine's through and through: no subclass, and with no other library's model inside."""
+    if not (isinstance(model, BaseEstimator) and type(model).__module__.startswith("fastmine.")):
+        return False
+    return all(is_ours(part) for part in model.get_params(deep=False).values() if hasattr(part, "fit"))
+
+
 class Estimator(Displayed, Saveable, BaseEstimator):
     """An estimator of raw tables. `schema_` holds the columns that it was fitted on."""
 

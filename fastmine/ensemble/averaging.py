@@ -116,8 +116,11 @@ class Averaging(Ensemble):
 
     def check_state(self) -> None:
         super().check_state()
-        if not isinstance(self.sampler_, RowSampler) or self.seeds_.shape != (len(self.committee_.members),):
+        seeds, committee = np.asarray(self.seeds_), self.committee_
+        if not isinstance(self.sampler_, RowSampler) or seeds.dtype != np.int64 or seeds.shape != (len(self),):
             raise ValueError("the ensemble's samples do not fit its members")
+        if committee.votes is not None:
+            raise ValueError("the members of a mean have votes")
 
     def _row_weights(self, data: Data, sample_weight: Any) -> np.ndarray | None:
         return encode_weights(sample_weight, data.table.n_rows)

@@ -58,14 +58,8 @@ class BaggingClassifier(AveragingClassifier, _Bagging):
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
-        """The mean of the members' own."""
-        committee, table = self._committee(), self._query_table(X)
-        if not all(np.array_equal(member.classes_, self.classes_) for member in committee.members):
-            raise ValueError("A sample lacked a class, so the members' decisions do not line up. Use predict_proba.")
-        decisions = (
-            member.decision_function(committee.input_of(at, X, table)) for at, member in enumerate(self.estimators_)
-        )
-        return np.divide(sum(decisions), len(self))
+        """The mean of the members' own, without any member whose sample lacked a class."""
+        return self._committee().decisions(X, self._query_table(X))
 
 
 class BaggingRegressor(AveragingRegressor, _Bagging):

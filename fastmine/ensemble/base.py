@@ -74,7 +74,7 @@ class Ensemble(Estimator):
         """What the members are, and the columns that they rest on most."""
         members = self.estimators_
         lines = [f"{len(members):,} x {' '.join(repr(self.estimator_).split())}"]
-        if hasattr(members[0], "get_n_leaves"):
+        if all(hasattr(member, "get_n_leaves") for member in members):
             lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
         if hasattr(self, "oob_score_"):
             lines.append(f"Out-of-bag score: {self.oob_score_:.4g}")

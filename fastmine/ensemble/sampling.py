@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmine import parameters
 from fastmine.saveable import Saveable
+from fastmine.table import encode_weights
 from fastmine_kernels.ensemble.rows import count_draws, fill_uniform
 
 
@@ -65,5 +67,6 @@ class RowSampler(Saveable):
         return np.diff(np.searchsorted(draws, ends / ends[-1]), prepend=0)
 
     def check_state(self) -> None:
-        if self.n_rows < 1 or self.n_draws < 1 or (self.weights is not None and self.weights.shape != (self.n_rows,)):
+        if not all(parameters.is_integer(count) and count > 0 for count in (self.n_rows, self.n_draws)):
             raise ValueError("the ensemble's samples are malformed")
+        encode_weights(self.weights, self.n_rows)

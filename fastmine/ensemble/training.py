@@ -1,5 +1,6 @@
 """Fits copies of one learner to one table, each with its own weights for the rows."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,11 +12,12 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from fastmine import threads
-from fastmine.base import Estimator
-from fastmine.ensemble.committee import class_numbers
+from fastmine.base import Estimator, is_ours
+from fastmine.ensemble.committee import class_numbers, member_columns
 from fastmine.progress import progress
 from fastmine.table import Table, encode_weights
-from fastmine.table.sources import take_columns, take_rows
+from fastmine.table.prepared import Prepared, PreparedColumn
+from fastmine.table.sources import take_rows
 from fastmine.tree.batches import Order, grow_batch
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.tree.model import LEAF
@@ -47,23 +49,27 @@ class Trainer:
         return self.n_threads if self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS else 1
 
     def fit(self, order: Order) -> Any:
-        member, (X, table, y, classes) = clone(self.learner), self.data
+        rows, (X, table, y, classes) = np.flatnonzero(order.weights), self.data
+        one_class = classes is not None and len(classes) > 1 and y[rows].min() == y[rows].max()
+        # Many learners refuse a sample that missed all classes but one. Any would answer as a single leaf does.
+        member = DecisionTreeClassifier() if one_class and not is_ours(self.learner) else clone(self.learner)
         own: dict[str, Any] = {
             name: order.seed for name in member.get_params() if name.rpartition("__")[2] == "random_state"
         }
         if isinstance(member, Estimator) and member.n_jobs is None:
             own["n_jobs"] = self.n_jobs
         member.set_params(**own)
-        if order.columns is not None and len(order.columns) < table.n_columns:
-            X = take_columns(X, np.sort(order.columns))
-        rows = np.flatnonzero(order.weights)
         weights = order.weights[rows]
         if not self.takes_weights:
             rows = rows.repeat(weights)
-        if len(rows) < table.n_rows or not self.takes_weights:
-            X, y = take_rows(X, rows), y[rows]
+        if self._prepared:
+            X = self._prepared.take(rows)
+        elif len(rows) < table.n_rows or not self.takes_weights:
+            X = take_rows(X, rows)
+        if order.columns is not None and len(order.columns) < table.n_columns:
+            X = member_columns(X, table.schema, np.sort(order.columns))
         extra = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
-        member.fit(X, y if classes is None else classes[y], **extra)
+        member.fit(X, self._targets.take(rows), **extra)
         return member
 
     def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int]) -> list[Any]:
@@ -88,13 +94,26 @@ class Trainer:
 
     def predict(self, member: Any) -> np.ndarray:
         """A member's numbers or class numbers for the training rows."""
-        predicted = member.predict(self.data.X)
+        predicted = member.predict(self._all_rows)
         return np.ravel(predicted) if self.data.classes is None else class_numbers(self.data.classes, predicted)
 
     def fit_and_mark(self, order: Order) -> tuple[Any, np.ndarray]:
         """A classifier, and which of the training rows it gets wrong."""
         member = self.fit(order)
         return member, self.predict(member) != self.data.y
+
+    @functools.cached_property
+    def _prepared(self) -> Prepared | None:
+        return Prepared(self.data.X) if is_ours(self.learner) and self.data.table.schema.nominal.any() else None
+
+    @functools.cached_property
+    def _all_rows(self) -> Any:
+        return self._prepared.take(np.arange(self.data.table.n_rows)) if self._prepared else self.data.X
+
+    @functools.cached_property
+    def _targets(self) -> np.ndarray | PreparedColumn:
+        y = self.data.y if self.data.classes is None else self.data.classes[self.data.y]
+        return PreparedColumn("y", y) if is_ours(self.learner) else y
 
 
 class CartTrainer(Trainer):

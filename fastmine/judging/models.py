@@ -9,7 +9,6 @@ from sklearn.utils import get_tags
 
 import fastmine
 from fastmine import parameters
-from fastmine.base import Estimator
 from fastmine.table import encode_labels, encode_values
 from fastmine.table.targets import TASKS, guess_task, raw_vector
 
@@ -89,12 +88,6 @@ def known_steps(series: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ValueError(f"y holds {len(values)} series. Judge one at a time, or give each as a data set.")
     steps = np.flatnonzero(values[0] == values[0])
     return steps[:, None], values[0][steps]
-
-
-def takes_prepared_rows(model: Any) -> bool:
-    """Whether it is fastmine's through and through. A subclass, or a model inside it, may want the table as it was."""
-    ours = isinstance(model, Estimator | MostFrequent | Mean) and type(model).__module__.startswith("fastmine.")
-    return ours and not any(hasattr(value, "fit") for value in model.get_params(deep=False).values())
 
 
 def declared_task(model: Any) -> str | None:

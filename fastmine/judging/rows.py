@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import indexable
 
-from fastmine.table import encode, encode_labels, encode_values
-from fastmine.table.columns import factorize, kind_of, sorted_order
-from fastmine.table.sources import RawColumn, open_source, take_rows
-from fastmine.table.table import rows_of
+from fastmine.table import encode_labels, encode_values
+from fastmine.table.columns import factorize, sorted_order
+from fastmine.table.prepared import Prepared, PreparedColumn
+from fastmine.table.sources import take_rows
 from fastmine.table.targets import raw_vector
 
 
@@ -48,12 +48,12 @@ class Data:
         return blank
 
     @functools.cached_property
-    def prepared(self) -> "Prepared":
+    def prepared(self) -> Prepared:
         return Prepared(self.X)
 
     @functools.cached_property
-    def numbered_y(self) -> "_Column":
-        return _Column("y", self.y)
+    def numbered_y(self) -> PreparedColumn:
+        return PreparedColumn("y", self.y)
 
     @property
     def n_cells(self) -> int:
@@ -82,49 +82,6 @@ class Data:
         index = pd.Index(self.classes, dtype=_own_dtype(self.classes))
         index.get_indexer(index)  # builds its hash table, which threads must not do at once
         return index
-
-
-class Prepared:
-    """A table whose rows fastmine's models take as they would the originals, without reading the text again."""
-
-    def __init__(self, X: Any) -> None:
-        source = open_source(X)
-        self._names, self._matrix = source.names, source.matrix
-        if self._matrix is None:
-            labels: list[Any] = source.names or list(range(source.shape[1]))
-            self._columns = {label: _Column(str(label), source.column(index)) for index, label in enumerate(labels)}
-        parts = [column.values for column in self._columns.values()] if self._matrix is None else [self._matrix]
-        if any(part.dtype.kind == "f" and np.isinf(part).any() for part in parts):
-            encode(X).block(slice(None))  # names the cell by its place in the whole table
-
-    def take(self, rows: np.ndarray) -> Any:
-        if self._matrix is None:
-            return pd.DataFrame({label: column.take(rows) for label, column in self._columns.items()}, copy=False)
-        matrix = rows_of(self._matrix, rows)
-        return matrix if self._names is None else pd.DataFrame(matrix, columns=self._names, copy=False)
-
-
-class _Column:
-    def __init__(self, name: str, raw: RawColumn) -> None:
-        self.text: pd.CategoricalDtype | None = None
-        if isinstance(raw.dtype, pd.CategoricalDtype) or kind_of(name, raw) != "category":
-            self.values = np.asarray(raw) if isinstance(raw.dtype, np.dtype) else raw.array  # type: ignore[union-attr]
-            return
-        codes, found = factorize(raw)
-        order = sorted_order(found)
-        self.text = pd.CategoricalDtype(found[order])
-        self.values = np.append(np.argsort(order), -1).astype(np.min_scalar_type(-len(found) - 1)).take(codes)
-
-    def take(self, rows: np.ndarray) -> Any:
-        values = self.values.take(rows)
-        if self.text is None:
-            return pd.Series(values, dtype=object) if values.dtype == object else values  # or pandas guesses a type
-        seen, text = np.zeros(len(self.text.categories) + 1, bool), self.text
-        seen[values] = True
-        if not seen[:-1].all():  # some models heed declared categories, and must not hear of those of other rows
-            values = np.append(np.cumsum(seen[:-1]) - 1, -1).take(values)
-            text = pd.CategoricalDtype(text.categories[seen[:-1]])
-        return pd.Categorical.from_codes(values, dtype=text, validate=False)
 
 
 def number_groups(groups: Any, n_rows: int) -> np.ndarray:

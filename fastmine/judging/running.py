@@ -21,8 +21,9 @@ import numpy as np
 from sklearn.base import clone
 
 from fastmine import extras, threads
+from fastmine.base import is_ours
 from fastmine.judging.folds import Folds, count_distinct
-from fastmine.judging.models import ready, takes_prepared_rows
+from fastmine.judging.models import ready
 from fastmine.judging.rows import Data
 from fastmine.progress import progress
 from fastmine.table import encode
@@ -50,7 +51,7 @@ class Job(NamedTuple):
         return self.folds.train(fit), self.folds.test(fit)
 
     def shortcut(self, name: str) -> Callable[..., Any] | None:
-        return vars(type(self.model)).get(name) if takes_prepared_rows(self.model) else None
+        return vars(type(self.model)).get(name) if is_ours(self.model) else None
 
     @property
     def needs_one_fit(self) -> bool:
@@ -77,18 +78,12 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, backend: str | None) -> list[O
     with joblib.parallel_config(backend) if backend is not None else contextlib.nullcontext():
         has_workers = not getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False)
         # Others' models may share a random generator or other state, so they get processes, and only on request.
-        away = [has_workers or (n_jobs is not None and n_threads > 1 and not _is_ours(job)) for job in jobs]
+        away = [has_workers or (n_jobs is not None and n_threads > 1 and not is_ours(job.model)) for job in jobs]
         sent = iter(_on_workers([job for job, far in zip(jobs, away, strict=True) if far], n_jobs))
     return [
-        next(sent) if far else _attempt(job, range(job.n_fits), n_threads if _is_ours(job) else 1, n_jobs)
+        next(sent) if far else _attempt(job, range(job.n_fits), n_threads if is_ours(job.model) else 1, n_jobs)
         for job, far in zip(jobs, away, strict=True)
     ]
-
-
-def _is_ours(job: Job) -> bool:
-    inside = job.model.get_params().values() if type(job.model).__module__.startswith("fastmine.") else ()
-    models = [job.model, *(part for part in inside if hasattr(part, "fit"))]
-    return all(type(model).__module__.startswith("fastmine.") for model in models)
 
 
 def _on_workers(jobs: list[Job], n_jobs: int | None) -> list[Outcome | Exception]:
@@ -121,7 +116,7 @@ def _attempt_on_worker(job: Job, fits: range) -> Outcome | Exception:
 def _attempt(job: Job, fits: Sequence[int], n_threads: int, n_jobs: int | None) -> Outcome | Exception:
     try:
         job = job._replace(model=ready(job.model, job.data.task, job.seed))
-        if n_jobs is not None and takes_prepared_rows(job.model) and getattr(job.model, "n_jobs", 1) is None:
+        if n_jobs is not None and is_ours(job.model) and getattr(job.model, "n_jobs", 1) is None:
             job.model.set_params(n_jobs=n_jobs)
         return (job.needs_one_fit and _leave_one_out(job, n_threads)) or _refit(job, fits, n_threads)
     except Exception as error:
@@ -134,7 +129,7 @@ def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callabl
     if fold_fitter and n_fits > 1 and all(count_distinct(rows) == len(rows) for rows in job.folds.trains or ()):
         table = encode(data.X, threads.thread_count(model.n_jobs))
         return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
-    if takes_prepared_rows(model):
+    if is_ours(model):
         inputs, targets = data.prepared.take, data.numbered_y.take
         return lambda rows: copy.deepcopy(model).fit(inputs(rows), targets(rows)), inputs
 

@@ -1,0 +1,56 @@
+"""A raw table with its text numbered once, for many models that each learn from, or answer, some of its rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastmine.table.columns import factorize, kind_of, sorted_order
+from fastmine.table.encoding import encode
+from fastmine.table.sources import RawColumn, open_source
+from fastmine.table.table import rows_of
+
+
+class Prepared:
+    """A table whose rows fastmine's models take as they would the originals, without reading the text again."""
+
+    def __init__(self, X: Any) -> None:
+        source = open_source(X)
+        self._names, self._matrix = source.names, source.matrix
+        if self._matrix is None:
+            labels: list[Any] = source.names or list(range(source.shape[1]))
+            self._columns = {
+                label: PreparedColumn(str(label), source.column(index)) for index, label in enumerate(labels)
+            }
+        parts = [column.values for column in self._columns.values()] if self._matrix is None else [self._matrix]
+        if any(part.dtype.kind == "f" and np.isinf(part).any() for part in parts):
+            encode(X).block(slice(None))  # names the cell by its place in the whole table
+
+    def take(self, rows: np.ndarray) -> Any:
+        if self._matrix is None:
+            return pd.DataFrame({label: column.take(rows) for label, column in self._columns.items()}, copy=False)
+        matrix = rows_of(self._matrix, rows)
+        return matrix if self._names is None else pd.DataFrame(matrix, columns=self._names, copy=False)
+
+
+class PreparedColumn:
+    def __init__(self, name: str, raw: RawColumn) -> None:
+        self.text: pd.CategoricalDtype | None = None
+        if isinstance(raw.dtype, pd.CategoricalDtype) or kind_of(name, raw) != "category":
+            self.values = np.asarray(raw) if isinstance(raw.dtype, np.dtype) else raw.array  # type: ignore[union-attr]
+            return
+        codes, found = factorize(raw)
+        order = sorted_order(found)
+        self.text = pd.CategoricalDtype(found[order])
+        self.values = np.append(np.argsort(order), -1).astype(np.min_scalar_type(-len(found) - 1)).take(codes)
+
+    def take(self, rows: np.ndarray) -> Any:
+        values = self.values.take(rows)
+        if self.text is None:
+            return pd.Series(values, dtype=object) if values.dtype == object else values  # or pandas guesses a type
+        seen, text = np.zeros(len(self.text.categories) + 1, bool), self.text
+        seen[values] = True
+        if not seen[:-1].all():  # some models heed declared categories, and must not hear of those of other rows
+            values = np.append(np.cumsum(seen[:-1]) - 1, -1).take(values)
+            text = pd.CategoricalDtype(text.categories[seen[:-1]])
+        return pd.Categorical.from_codes(values, dtype=text, validate=False)
