@@ -124,14 +124,15 @@ def _parse(text: str) -> tuple[str, list[str]]:
 
 
 def _choose_task(names: list[str], y: Any) -> tuple[str, str]:
-    """The target decides, unless it holds numbers and the models that do only one task all do the other."""
+    """The target decides, unless it holds numbers and none of the models does its task."""
     from fastmine.judging.models import declared_task
 
     by_target = models.choose_task("tree", y)
     if y.dtype.kind not in "fiu":
         return by_target
-    own = {declared_task(_foreign(name)) if "." in name else models.only_task(name) for name in names} - {None}
-    return (str(own.pop()), "the models do nothing else") if len(own) == 1 and by_target[0] not in own else by_target
+    own = {declared_task(_foreign(name)) if "." in name else models.only_task(name) for name in names}
+    overruled = len(own) == 1 and not own & {None, by_target[0]}
+    return (str(own.pop()), "the models do nothing else") if overruled else by_target
 
 
 def _build(name: str, settings: list[str], task: str) -> Any:
@@ -147,7 +148,10 @@ def _foreign(name: str) -> Any:
         raise click.UsageError(f"The model {name} cannot be imported: {error}.") from error
     if not (isinstance(found, type) and hasattr(found, "fit") and hasattr(found, "set_params")):
         raise click.UsageError(f"{name} is not a class of models in scikit-learn's style.")
-    return found()
+    try:
+        return found()
+    except TypeError as error:
+        raise click.UsageError(f"{name} has parameters without defaults. Use fastmine.compare in Python.") from error
 
 
 def _dask_client(scheduler: str | None, n_jobs: int | None) -> Any:

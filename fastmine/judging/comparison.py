@@ -11,7 +11,7 @@ from fastmine import parameters
 from fastmine.html import Displayed
 from fastmine.judging import estimates, text
 from fastmine.judging import models as contestants
-from fastmine.judging.evaluation import Evaluation, plan
+from fastmine.judging.evaluation import Evaluation, Given, plan
 from fastmine.judging.folds import coarser
 from fastmine.judging.running import Job, Outcome, run_jobs
 
@@ -180,7 +180,9 @@ def compare(
     repeats: int | None = None,
     test_size: float | None = None,
     groups: Any = None,
+    sample_weight: Any = None,
     scoring: Any = None,
+    probabilities: bool = False,
     level: float = 0.95,
     task: str | None = None,
     random_state: Any = 0,
@@ -190,20 +192,20 @@ def compare(
     """Ranks models and a trivial baseline on the same folds. Returns a `Comparison`, or a `Study` of several.
 
     models: a list or a dict of anyone's models, or None for fastmine's usual ones.
-    X: a table; or, without `y`, a dict or a list of data sets, each (X, y) or (X, y, groups).
+    X: a table; or, without `y`, a dict or a list of data sets, each (X, y) or (X, y, groups, sample_weight).
     The other parameters are those of `evaluate`.
     """
     level, seed = parameters.number("level", level, 0, 1, strict=True), parameters.seed(random_state)
     several = y is None and _are_data_sets(X)
-    data_sets = _data_sets(X, groups) if several else {"": (X, y, groups)}
+    data_sets = _data_sets(X, groups, sample_weight) if several else {"": Given(X, y, groups, sample_weight)}
     models = None if models is None else contestants.named(models)
-    models, task = _line_up(models, [(X, y) for X, y, _ in data_sets.values()], task)
+    models, task = _line_up(models, [(one.X, one.y) for one in data_sets.values()], task)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     method = list(method) if isinstance(method, Iterator) else method
     plans = {}
-    for name, (X, y, groups) in data_sets.items():
+    for name, given in data_sets.items():
         try:
-            plans[name], main = plan(models, X, y, method, options, groups, scoring, task, seed)
+            plans[name], main = plan(models, given, method, options, scoring, probabilities, task, seed)
         except (ValueError, TypeError) as error:
             if several:
                 error.args = (f"In the data set {name!r}: {error}",)
@@ -219,7 +221,7 @@ def _comparisons(
     checks = []
     for jobs in plans:
         folds = coarser(jobs[0].folds, jobs[0].data.labels, jobs[0].seed)
-        checks.append([job._replace(folds=folds) for job in jobs] if folds else [])
+        checks.append([job._replace(folds=folds, keeps_probabilities=False) for job in jobs] if folds else [])
     pairs = list(zip(checks, plans, strict=True))
     outcomes = iter(run_jobs([job for check, jobs in pairs for job in (*check, *jobs)], n_jobs, backend))
     for check, jobs in pairs:
@@ -229,14 +231,14 @@ def _comparisons(
 
 def _are_data_sets(X: Any) -> bool:
     parts = X.values() if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else ()
-    return len(parts) > 0 and all(isinstance(part, tuple | list) and len(part) in (2, 3) for part in parts)
+    return len(parts) > 0 and all(isinstance(part, tuple | list) and len(part) in (2, 3, 4) for part in parts)
 
 
-def _data_sets(given: Any, groups: Any) -> dict[str, tuple[Any, ...]]:
-    if groups is not None:
-        raise ValueError("Give each data set its own groups: (X, y, groups).")
+def _data_sets(given: Any, groups: Any, sample_weight: Any) -> dict[str, Given]:
+    if groups is not None or sample_weight is not None:
+        raise ValueError("Give each data set its own groups and weights: (X, y, groups, sample_weight).")
     pairs = given.items() if isinstance(given, Mapping) else ((f"data set {n}", one) for n, one in enumerate(given, 1))
-    return {str(name): (*parts, None)[:3] for name, parts in pairs}
+    return {str(name): Given(*parts) for name, parts in pairs}
 
 
 def _line_up(

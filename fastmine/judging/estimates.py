@@ -8,7 +8,7 @@ Testing a row again brings no new row, so the 1 becomes the mean number of tests
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -45,25 +45,28 @@ def higher_is_better(name: str) -> bool:
 def estimate(job: Job, outcome: Outcome, scoring: str) -> list[Estimate]:
     """The built-in scores, and the scorer's if there is one."""
     folds, truth, n_tests = job.folds, job.data.truth, len(job.folds.tested)
-    actual = np.append(truth[folds.tested], truth) if folds.training_share else truth[folds.tested]
-    terms, formulas = _terms(actual, outcome.predictions, n_tests, job.data.classes is not None)
+    rows = np.append(folds.tested, np.arange(len(truth))) if folds.training_share else folds.tested
+    weights = None if job.data.weights is None else job.data.weights[rows] / job.data.weights.max()
+    terms, formulas = _terms(truth[rows], outcome.predictions, weights, n_tests, job.data.classes is not None)
     units = folds.tested if folds.groups is None else folds.groups[folds.tested]
-    means = _Means(terms, folds.starts, units, folds.training_share)
+    means = _Means(terms, folds.starts, units, folds.training_share, weights)
     found = [means.estimate(name, formulas[name]) for name in NAMES[job.data.task]]
     if job.scorer is not None:
-        by_fold = _Means(np.array([outcome.scores]), np.arange(len(folds) + 1), None, folds.training_share)
-        found.append(by_fold.estimate(scoring, lambda means: means[0]))
+        starts = np.arange(len(outcome.scores) + (not folds.training_share))
+        own = _Means(np.array([outcome.scores]), starts, None, folds.training_share).estimate(scoring, lambda m: m[0])
+        found.append(replace(own, of_folds=np.full(len(folds), np.nan)) if job.pools else own)
     return found
 
 
 def _terms(
-    actual: np.ndarray, predicted: np.ndarray, n_tests: int, classes: bool
+    actual: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, n_tests: int, classes: bool
 ) -> tuple[np.ndarray, dict[str, Formula]]:
     if classes:
         hits = (actual == predicted)[None].astype(np.float64)
         return hits, {"accuracy": lambda means: means[0], "error": lambda means: 1 - means[0]}
     terms, shifted = np.empty((4, len(actual))), actual - actual[0]  # so that a constant's deviations are exactly zero
-    terms[0], terms[1] = abs(predicted - actual), abs(shifted - shifted[:n_tests].mean())
+    centre = np.average(shifted[:n_tests], weights=None if weights is None else weights[:n_tests])
+    terms[0], terms[1] = abs(predicted - actual), abs(shifted - centre)
     units = np.ldexp(0.5, np.frexp(terms[:2].max(axis=1))[1])  # keep the squares in range
     terms[:2] /= units[:, None]
     np.square(terms[:2], out=terms[2:])
@@ -83,13 +86,28 @@ def _terms(
 class _Means:
     """The means of terms: over all, in each fold, and without each fold or unit. Any training rows' terms come last."""
 
-    def __init__(self, terms: np.ndarray, starts: np.ndarray, units: np.ndarray | None, training_share: float) -> None:
+    def __init__(
+        self,
+        terms: np.ndarray,
+        starts: np.ndarray,
+        units: np.ndarray | None,
+        training_share: float,
+        weights: np.ndarray | None = None,
+    ) -> None:
+        if weights is not None:  # a weighted mean is a ratio of two means
+            terms = np.vstack([terms * weights, weights])
         n_tests, sizes = starts[-1], np.diff(starts)
         tested, sums = terms[:, :n_tests], np.add.reduceat(terms[:, :n_tests], starts[:-1], axis=1)
         total = tested.sum(axis=1, keepdims=True)
-        training = terms[:, n_tests:].mean(axis=1, keepdims=True) if training_share else 0.0
+
+        def weighted(means: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return means if weights is None else means[:-1] / means[-1]
+
+        training = weighted(terms[:, n_tests:].mean(axis=1, keepdims=True)) if training_share else 0.0
 
         def blend(means: np.ndarray) -> np.ndarray:
+            means = weighted(means)
             return (1 - training_share) * means + training_share * training if training_share else means
 
         def without(sums: np.ndarray, sizes: np.ndarray | int) -> np.ndarray:
@@ -176,7 +194,9 @@ def paired_p_value(first: Estimate, second: Estimate, folds: Folds) -> float:
     is_rounding = not gap > 1e-12 * min(abs(first.value), abs(second.value))
     if is_rounding or not error.size < math.inf:
         return 1.0
-    return 2 * float(special.stdtr(error.df, -gap / error.size)) if error.size else 0.0
+    if error.size <= 1e-9 * gap:  # every fold shows the same gap, which a few may do by chance: count their signs
+        return 0.5**error.df
+    return 2 * float(special.stdtr(error.df, -gap / error.size))
 
 
 def against_best(names: list[str], p_value: Callable[[str, str], float]) -> dict[str, float]:

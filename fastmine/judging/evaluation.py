@@ -3,7 +3,7 @@
 import functools
 import statistics
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from fastmine.judging.folds import make_folds
 from fastmine.judging.models import Forecasting, choose_task, is_forecaster, is_trivial, known_steps, name_of
 from fastmine.judging.rows import Data, number_groups
 from fastmine.judging.running import Job, Outcome, run_jobs
+from fastmine.judging.scorers import check_scorer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,6 +41,7 @@ class Evaluation(Displayed):
         self.size_bytes, self.n_leaves = outcome.size_bytes, outcome.n_leaves
         self._classes, self._actual = job.data.classes, job.data.truth[job.folds.tested]
         self._predicted = outcome.predictions[: len(self._actual)]
+        self._probabilities = outcome.probabilities if job.keeps_probabilities else None
         found = estimates.estimate(job, outcome, scoring)
         self._main = next(score for score in found if score.name == scoring)
         self._of_folds = {score.name: score.of_folds for score in found}
@@ -63,6 +65,14 @@ class Evaluation(Displayed):
             values = {name: self._classes.take(codes) for name, codes in values.items()}
         fold = np.repeat(np.arange(len(self.folds)), self.folds.sizes)
         return pd.DataFrame({"row": self.folds.tested[order], "fold": fold[order]} | values)
+
+    @functools.cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """A line for each line of `predictions`, and a column for each class."""
+        if self._probabilities is None:
+            raise AttributeError("The probabilities were not kept. Pass probabilities=True.")
+        order = np.argsort(self.folds.tested, kind="stable")
+        return pd.DataFrame(np.concatenate(self._probabilities)[order], columns=self._classes)
 
     @functools.cached_property
     def confusion(self) -> pd.DataFrame | None:
@@ -121,7 +131,9 @@ def evaluate(
     repeats: int | None = None,
     test_size: float | None = None,
     groups: Any = None,
+    sample_weight: Any = None,
     scoring: Any = None,
+    probabilities: bool = False,
     level: float = 0.95,
     task: str | None = None,
     random_state: Any = 0,
@@ -135,6 +147,8 @@ def evaluate(
         splitter; pairs of training and test rows; or each row's fold.
     folds, repeats, test_size: for the methods that have them.
     groups: rows with the same value stay on the same side of every fold.
+    sample_weight: weights the rows in fitting and in the scores.
+    probabilities: whether to keep each prediction's class probabilities.
     scoring: the main score: "accuracy", "error", "RMSE", "MAE", "MSE", "RSE", "RAE" or a scikit-learn scorer.
     level: the confidence of the intervals.
     task: "classification" or "regression", for a model that does not say.
@@ -144,36 +158,49 @@ def evaluate(
     level = parameters.number("level", level, 0, 1, strict=True)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     models, seed = {name_of(model): model}, parameters.seed(random_state)
-    [job], name = plan(models, X, y, method, options, groups, scoring, task, seed)
+    [job], name = plan(models, Given(X, y, groups, sample_weight), method, options, scoring, probabilities, task, seed)
     [outcome] = run_jobs([job], n_jobs, backend)
     if isinstance(outcome, Exception):
         raise outcome
     return Evaluation(job, outcome, name, level)
 
 
+class Given(NamedTuple):
+    """A data set, as the user gave it."""
+
+    X: Any
+    y: Any
+    groups: Any = None
+    sample_weight: Any = None
+
+
 def plan(
     models: dict[str, Any],
-    X: Any,
-    y: Any,
+    given: Given,
     method: Any,
     options: dict[str, Any],
-    groups: Any,
     scoring: Any,
+    probabilities: bool,
     task: str | None,
     seed: int,
 ) -> tuple[list[Job], str]:
     """A job for each model, all with the same folds, and the name of the main score."""
+    X, y, groups, sample_weight = given
     if any(map(is_forecaster, models.values())):
         if (X is None) == (y is None) or not all(map(is_forecaster, models.values())):
             raise ValueError("Forecasters take one series and no X, so they can be compared only with each other.")
         X, y = known_steps(X if y is None else y)
         models = {name: Forecasting(model) for name, model in models.items()}
         method = "rolling" if isinstance(method, str) and method == "auto" else method
-    data = Data(X, y, choose_task(task, models.values(), y))
+    data = Data(X, y, choose_task(task, models.values(), y), sample_weight)
+    if parameters.flag("probabilities", probabilities) and data.classes is None:
+        parameters.refuse("probabilities", probabilities, "False, as the target holds numbers")
     name, scorer = _scorer(scoring, data.task)
     numbered = None if groups is None else number_groups(groups, data.n_rows)
     folds = make_folds(method, data.X, data.y, data.labels, numbered, seed, **options)
-    jobs = [Job(own, model, data, folds, scorer, seed) for own, model in models.items()]
+    if data.weights is not None and not data.weights[folds.tested].any():
+        raise ValueError("Every row that is tested has a sample_weight of 0.")
+    jobs = [Job(own, model, data, folds, scorer, seed, bool(probabilities)) for own, model in models.items()]
     return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
 
 
@@ -183,6 +210,7 @@ def _scorer(scoring: Any, task: str) -> tuple[str, Callable[..., float] | None]:
         return "accuracy" if task == "classification" else "RMSE", None
     built_in = {name.lower(): name for name in estimates.NAMES[task]}
     if callable(scoring):
+        check_scorer(scoring)
         name = getattr(scoring, "__name__", "score")
         taken = any(name in names for names in estimates.NAMES.values())
         return name if name.isidentifier() and not taken else "score", scoring

@@ -1,5 +1,6 @@
 """The models that are judged: their task, their names, their seeds, and the ones that `compare` adds."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from sklearn.utils import get_tags
 
 import fastmine
 from fastmine import parameters
-from fastmine.table import encode_labels, encode_values
+from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.targets import TASKS, guess_task, raw_vector
 
 _TASK_OF_TYPE = {"classifier": "classification", "regressor": "regression"}
@@ -19,9 +20,9 @@ _LONGEST_NAME = 60
 class MostFrequent(ClassifierMixin, BaseEstimator):
     """Predicts the commonest class."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         self.classes_, labels = encode_labels(y, len(y))
-        self.counts_ = np.bincount(labels)
+        self.counts_ = np.bincount(labels, encode_weights(sample_weight, len(y)))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -40,9 +41,9 @@ class MostFrequent(ClassifierMixin, BaseEstimator):
 class Mean(RegressorMixin, BaseEstimator):
     """Predicts the mean."""
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         values = encode_values(y, len(y))
-        self.mean_ = values[0] + (values - values[0]).mean()
+        self.mean_ = values[0] + np.average(values - values[0], weights=encode_weights(sample_weight, len(y)))
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -121,6 +122,16 @@ def ready(model: Any, task: str, seed: int) -> Any:
     return copy
 
 
+def weight_keyword(model: Any) -> str:
+    """What its `fit` calls the rows' weights. A pipeline hands them to its last step."""
+    if steps := getattr(model, "steps", None):
+        return f"{steps[-1][0]}__{weight_keyword(steps[-1][1])}"
+    known = inspect.signature(model.fit).parameters
+    if "sample_weight" not in known and all(one.kind != one.VAR_KEYWORD for one in known.values()):
+        raise TypeError(f"{type(getattr(model, 'forecaster', model)).__name__} takes no sample_weight.")
+    return "sample_weight"
+
+
 def name_of(model: Any) -> str:
     text = " ".join(repr(model).split())
     return text if len(text) <= _LONGEST_NAME and " at 0x" not in text else type(model).__name__
@@ -128,6 +139,8 @@ def name_of(model: Any) -> str:
 
 def named(models: Any) -> dict[str, Any]:
     """From a dict, or a list of models or of pairs of name and model. Namesakes are numbered."""
+    if hasattr(models, "shape"):
+        raise parameters.ParameterError("The models come first. For the default ones, call compare(None, X, y).")
     if hasattr(models, "fit") or isinstance(models, str) or not isinstance(models, Iterable):
         parameters.refuse("models", models, "a list or a dict of models, or None for the default ones")
     found: dict[str, Any] = {}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import indexable
 
-from fastmine.table import encode_labels, encode_values
+from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.columns import factorize, sorted_order
 from fastmine.table.prepared import Prepared, PreparedColumn
 from fastmine.table.sources import take_rows
@@ -19,13 +19,14 @@ from fastmine.table.targets import raw_vector
 class Data:
     """`truth` holds the targets: numbers, or indices into `classes`."""
 
-    def __init__(self, X: Any, y: Any, task: str) -> None:
+    def __init__(self, X: Any, y: Any, task: str, sample_weight: Any = None) -> None:
         if not (hasattr(X, "shape") or hasattr(X, "__len__")) or isinstance(X, str):
             raise TypeError(f"X must be an array or a data frame in memory, not {type(X).__name__}.")
         self.n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
         self.X, self.y, self.task = indexable(X)[0], raw_vector(y, "y", self.n_rows), task
         if not self.n_rows:
             raise ValueError("X has no rows.")
+        self.weights = encode_weights(sample_weight, self.n_rows)
         self.classes: np.ndarray | None = None
         if task == "classification":
             self.classes, self.truth = encode_labels(self.y, self.n_rows)
@@ -41,6 +42,10 @@ class Data:
 
     def targets(self, rows: np.ndarray) -> Any:
         return self.y.take(rows)
+
+    def weighting(self, rows: np.ndarray, keyword: str = "sample_weight") -> dict[str, np.ndarray]:
+        """The argument that weights some rows, if they have weights."""
+        return {} if self.weights is None else {keyword: self.weights[rows]}
 
     def without_inputs(self) -> "Data":
         blank = copy.copy(self)
@@ -75,6 +80,15 @@ class Data:
             wanted = "a finite number" if self.classes is None else "one of the classes"
             raise ValueError(f"The model predicted {found[faulty][:1].tolist()[0]!r}, which is not {wanted}.")
         return answers
+
+    def encode_probabilities(self, model: Any, X: Any, n_rows: int) -> np.ndarray:
+        """A column for each class, of zeros for those that the model never saw."""
+        if not (hasattr(model, "predict_proba") and hasattr(model, "classes_")):
+            raise TypeError(f"Probabilities are needed, and {type(model).__name__} lacks predict_proba or classes_.")
+        own, shares = pd.Index(model.classes_, dtype=_own_dtype(np.asarray(model.classes_))), model.predict_proba(X)
+        if np.shape(shares) != (n_rows, len(own)) or not np.isfinite(shares).all():
+            raise ValueError("The model did not give a finite probability for each row and class.")
+        return np.column_stack([shares, np.zeros(n_rows)])[:, own.get_indexer(self._class_index)]
 
     @functools.cached_property
     def _class_index(self) -> pd.Index:

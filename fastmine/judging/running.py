@@ -22,8 +22,9 @@ from sklearn.base import clone
 
 from fastmine import extras, threads
 from fastmine.base import is_ours
+from fastmine.judging import scorers
 from fastmine.judging.folds import Folds, count_distinct
-from fastmine.judging.models import ready
+from fastmine.judging.models import ready, weight_keyword
 from fastmine.judging.rows import Data
 from fastmine.progress import progress
 from fastmine.table import encode
@@ -40,6 +41,15 @@ class Job(NamedTuple):
     folds: Folds
     scorer: Callable[..., float] | None
     seed: int
+    keeps_probabilities: bool
+
+    @property
+    def pools(self) -> bool:
+        return scorers.needs_pooling(self.scorer, self.folds, self.data.labels)
+
+    @property
+    def asks_probabilities(self) -> bool:
+        return self.keeps_probabilities or (scorers.needs_probabilities(self.scorer) and self.pools)
 
     @property
     def n_fits(self) -> int:
@@ -51,11 +61,13 @@ class Job(NamedTuple):
         return self.folds.train(fit), self.folds.test(fit)
 
     def shortcut(self, name: str) -> Callable[..., Any] | None:
-        return vars(type(self.model)).get(name) if is_ours(self.model) else None
+        return vars(type(self.model)).get(name) if is_ours(self.model) and self.data.weights is None else None
 
     @property
     def needs_one_fit(self) -> bool:
-        return self.folds.leaves_one_out and self.scorer is None and self.shortcut("_leave_one_out") is not None
+        if not (self.folds.leaves_one_out and self.shortcut("_leave_one_out")):
+            return False
+        return (self.scorer is None or self.pools) and not self.asks_probabilities
 
 
 @dataclass
@@ -66,6 +78,7 @@ class Outcome:
     fit_seconds: list[float]
     predict_seconds: list[float]
     scores: list[float] = field(default_factory=list)  # the scorer's
+    probabilities: list[np.ndarray] = field(default_factory=list)  # each fit's, if asked for
     size_bytes: int | None = None  # these two are the first model's
     n_leaves: int | None = None
 
@@ -80,10 +93,11 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, backend: str | None) -> list[O
         # Others' models may share a random generator or other state, so they get processes, and only on request.
         away = [has_workers or (n_jobs is not None and n_threads > 1 and not is_ours(job.model)) for job in jobs]
         sent = iter(_on_workers([job for job, far in zip(jobs, away, strict=True) if far], n_jobs))
-    return [
+    outcomes = [
         next(sent) if far else _attempt(job, range(job.n_fits), n_threads if is_ours(job.model) else 1, n_jobs)
         for job, far in zip(jobs, away, strict=True)
     ]
+    return list(map(_scored, jobs, outcomes))
 
 
 def _on_workers(jobs: list[Job], n_jobs: int | None) -> list[Outcome | Exception]:
@@ -129,13 +143,16 @@ def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callabl
     if fold_fitter and n_fits > 1 and all(count_distinct(rows) == len(rows) for rows in job.folds.trains or ()):
         table = encode(data.X, threads.thread_count(model.n_jobs))
         return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
+    keyword = "" if data.weights is None else weight_keyword(model)
     if is_ours(model):
         inputs, targets = data.prepared.take, data.numbered_y.take
-        return lambda rows: copy.deepcopy(model).fit(inputs(rows), targets(rows)), inputs
+        return lambda rows: copy.deepcopy(model).fit(
+            inputs(rows), targets(rows), **data.weighting(rows, keyword)
+        ), inputs
 
     def fit(rows: np.ndarray) -> Any:
         fresh = clone(model, safe=False)
-        fresh.fit(data.inputs(rows), data.targets(rows))
+        fresh.fit(data.inputs(rows), data.targets(rows), **data.weighting(rows, keyword))
         return fresh
 
     return fit, data.inputs
@@ -145,6 +162,7 @@ def _refit(job: Job, fits: Sequence[int], n_threads: int) -> Outcome:
     data, start = job.data, time.perf_counter()
     fitted_to, inputs = _fitter(job, len(fits))
     shared_seconds = (time.perf_counter() - start) / len(fits)
+    scorer, asks_probabilities = None if job.pools else job.scorer, job.asks_probabilities
 
     def try_fold(fit: int) -> Outcome:
         (train, test), start = job.rows(fit), time.perf_counter()
@@ -156,12 +174,13 @@ def _refit(job: Job, fits: Sequence[int], n_threads: int) -> Outcome:
             predictions = model.predict(X)
             predict_seconds = time.perf_counter() - start
             predictions = data.encode_predictions(predictions, len(test))
-            scores = [] if job.scorer is None else [_finite(job.scorer(model, data.inputs(test), data.targets(test)))]
+            scores = [scorers.apply(scorer, model, data.inputs(test), data.targets(test), data, test)] if scorer else []
+            shares = [data.encode_probabilities(model, X, len(test))] if asks_probabilities else []
         except Exception as error:
             error.add_note(f"While judging {job.name} on fold {fit}. Any row number counts that fold's rows.")
             raise
         advance(1)
-        return Outcome(predictions, [fit_seconds], [predict_seconds], scores, *sizes)
+        return Outcome(predictions, [fit_seconds], [predict_seconds], scores, shares, *sizes)
 
     # With far fewer fits than threads, the threads do more good inside each fit.
     side_by_side = 3 * len(fits) > n_threads and data.n_cells >= _CELLS_WORTH_THREADS
@@ -182,7 +201,7 @@ def _leave_one_out(job: Job, n_threads: int) -> Outcome | None:
     predictions[~doubtful] = data.encode_predictions(answers[~doubtful], int((~doubtful).sum()))
     if doubtful.any():
         predictions[doubtful] = _refit(job, np.flatnonzero(doubtful).tolist(), n_threads).predictions
-    return Outcome(predictions, [fit_seconds], [predict_seconds], [], *sizes)
+    return Outcome(predictions, [fit_seconds], [predict_seconds], [], [], *sizes)
 
 
 def _joined(parts: list[Outcome]) -> Outcome:
@@ -191,15 +210,21 @@ def _joined(parts: list[Outcome]) -> Outcome:
         [seconds for part in parts for seconds in part.fit_seconds],
         [seconds for part in parts for seconds in part.predict_seconds],
         [score for part in parts for score in part.scores],
+        [shares for part in parts for shares in part.probabilities],
         parts[0].size_bytes,
         parts[0].n_leaves,
     )
 
 
-def _finite(score: Any) -> float:
-    if not np.isfinite(score := float(score)):
-        raise ValueError(f"The score is {score}. A fold may be too small for it, or lack a class.")
-    return score
+def _scored(job: Job, outcome: Outcome | Exception) -> Outcome | Exception:
+    """Adds the scores that no single fold could give."""
+    if isinstance(outcome, Outcome) and job.scorer is not None and job.pools:
+        answers = outcome.probabilities if scorers.needs_probabilities(job.scorer) else [outcome.predictions]
+        try:
+            outcome.scores = scorers.pooled_scores(job.scorer, job.data, job.folds, np.concatenate(answers))
+        except Exception as error:
+            return error
+    return outcome
 
 
 def _sizes(model: Any) -> tuple[int | None, int | None]:

@@ -126,6 +126,8 @@ def _class_weights(class_weight: Any, classes: np.ndarray, indices: np.ndarray) 
 def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
     if data is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
+    if isinstance(data, str):
+        raise ValueError(f"{name} must hold one value per row, not a column's name. Give X.pop({data!r}).")
     if sparse.issparse(data):
         raise TypeError(f"{name} is sparse. Pass a dense vector.")
     if isinstance(data, pd.Series | pd.Categorical | pd.Index):

@@ -54,6 +54,24 @@ def test_a_model_that_fails_is_shown(loans):
     assert "Every model failed" in run("loans.csv -t repaid -m tree:max_depth=0", 1).output
 
 
+def test_the_target_sets_the_task_unless_no_model_does_it(loans):
+    assert "c45 failed. TypeError" in run("loans.csv -t salary -m tree -m c45 --folds 2").stdout
+    assert "regression (the models do nothing else)" in run("loans.csv -t elevel -m linear --folds 2").stderr
+
+
+def test_workers_give_the_same_scores(loans):
+    distributed = pytest.importorskip("distributed")
+    line = "loans.csv -t repaid -m tree --folds 2 --jobs 2"
+    expected = scores(line)
+    assert scores(f"{line} --backend loky") == expected
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster:
+        assert scores(f"{line} --scheduler {cluster.scheduler_address}") == expected
+        assert cluster.scheduler.n_tasks > 0
+        assert "cannot go with" in run(f"{line} --scheduler {cluster.scheduler_address} --backend loky", 2).output
+    assert scores(f"{line} --jobs 1 --backend dask") == expected
+
+
 def test_several_files(loans):
     found = json.loads(run("loans.csv early.csv -t repaid -t good -m tree --json").stdout)
     assert {name: one["rows"] for name, one in found["data_sets"].items()} == {"loans.csv": 300, "early.csv": 150}
@@ -66,6 +84,7 @@ def test_several_files(loans):
         ("loans.csv -t repaid -m forrest", "no model 'forrest'"),
         ("loans.csv -t repaid -m nowhere.Model", "cannot be imported"),
         ("loans.csv -t repaid -m math.pi", "not a class"),
+        ("loans.csv -t repaid -m sklearn.pipeline.Pipeline", "without defaults"),
         ("loans.csv -t repaid -t age", "once for each"),
         ("loans.csv early.csv -t repaid -t salary", "Compare them apart"),
     ],

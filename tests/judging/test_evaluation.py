@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse, stats
 from sklearn import metrics, model_selection
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
@@ -94,9 +94,65 @@ def test_splitters_and_scorers_of_scikit_learn(splitter):
     pd.testing.assert_series_equal(
         result.scores["estimate"][:5], regression_report(VALUES, expected), check_names=False
     )
+    if len(result.folds) == 63:  # the mean of single rows' medians is no median
+        assert result.score == pytest.approx(-metrics.median_absolute_error(VALUES, expected))
+        return
     by_fold = model_selection.cross_val_score(Ridge(), sparse.csr_matrix(X), VALUES, cv=splitter, **given)
     np.testing.assert_allclose(result.fold_scores[result.scoring], by_fold)
     assert result.score == pytest.approx(by_fold.mean())
+
+
+RARE = np.arange(63) % 21 == 0
+
+
+@pytest.mark.parametrize("method", ["kfold", "leave_one_out"])
+def test_probabilities_and_scores_of_a_rare_class(method):
+    model = fm.NaiveBayesClassifier()
+    result = fm.evaluate(model, X, RARE, method, scoring="roc_auc", probabilities=True)
+    shares = model_selection.cross_val_predict(model, X, RARE, cv=result.folds, method="predict_proba")
+    np.testing.assert_allclose(result.probabilities, shares)
+    assert result.score == pytest.approx(metrics.roc_auc_score(RARE, shares[:, 1]))
+    assert fm.compare([model], X, RARE, method, scoring="balanced_accuracy").table["score"][
+        "baseline"
+    ] == pytest.approx(0.5)
+
+
+def test_a_class_that_a_fold_never_saw_has_no_probability():
+    labels = np.where(np.arange(63) == 5, "alone", LABELS)
+    found = fm.evaluate(LogisticRegression(), X, labels, 2, probabilities=True).probabilities
+    assert found["alone"][5] == 0 < found["alone"].max()
+    np.testing.assert_allclose(found.sum(axis=1), 1)
+
+
+def test_two_rare_rows_or_three_groups_prove_nothing():
+    y = np.arange(60) < 2
+    table = fm.compare([fm.DecisionTreeClassifier()], y[:, None], y, scoring="balanced_accuracy").table
+    assert (table["score"].round(9).tolist(), table["verdict"]["baseline"]) == ([1, 0.5], "not shown worse")
+    y = np.arange(60) < 3
+    table = fm.compare([fm.DecisionTreeClassifier()], y[:, None], y, 3, groups=np.arange(60) % 3).table
+    assert table["p_value"]["baseline"] == 0.25
+
+
+@pytest.mark.parametrize("model", [Mean(), fm.DecisionTreeRegressor(), make_pipeline(Ridge())])
+def test_weights_reach_the_fits_and_the_scores(model):
+    weights = np.arange(63) % 4
+    result = fm.evaluate(model, X, VALUES, 3, sample_weight=weights)
+    given = {"ridge__sample_weight" if hasattr(model, "steps") else "sample_weight": weights}
+    expected = model_selection.cross_val_predict(model, X, VALUES, cv=result.folds, params=given)
+    np.testing.assert_allclose(result.predictions["predicted"], expected)
+    np.testing.assert_allclose(result.scores["estimate"], regression_report(VALUES, expected, sample_weight=weights))
+
+
+@pytest.mark.parametrize("method", ["holdout", "bootstrap632"])
+def test_equal_weights_change_nothing(method):
+    plain, heavy = (fm.evaluate(Mean(), X, VALUES, method, sample_weight=weight).scores for weight in (None, 3))
+    np.testing.assert_allclose(heavy, plain)
+
+
+def test_a_model_that_takes_no_weights_fails():
+    result = fm.compare([fm.KNeighborsClassifier()], X, RARE, 3, sample_weight=np.where(RARE, 60, 1))
+    assert "takes no sample_weight" in result.errors["KNeighborsClassifier()"]
+    assert result.table["score"]["baseline"] == pytest.approx(0.75)
 
 
 def test_the_standard_error_is_nadeau_and_bengios():
@@ -177,6 +233,10 @@ def test_inputs_that_are_no_table():
         ({"groups": [None, *range(62)]}, "groups is missing in row 0"),
         ({"scoring": "accuracy"}, "scoring must be"),
         ({"scoring": lambda model, X, y: np.nan}, "The score is nan"),
+        ({"scoring": metrics.r2_score}, "make_scorer"),
+        ({"probabilities": True}, "target holds numbers"),
+        ({"sample_weight": -np.ones(63)}, "negative"),
+        ({"y": "price"}, "not a column's name"),
         ({"level": 95}, "level"),
         ({"y": VALUES[1:]}, "63 rows but y has 62"),
         ({"y": np.append(np.nan, VALUES[1:])}, "y is missing"),
