@@ -68,7 +68,7 @@ class Trainer:
             X = take_rows(X, rows)
         if order.columns is not None and len(order.columns) < table.n_columns:
             X = member_columns(X, table.schema, np.sort(order.columns))
-        extra = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
+        extra: dict[str, Any] = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
         member.fit(X, self._targets.take(rows), **extra)
         return member
 
