@@ -161,4 +161,5 @@ def _dask_client(scheduler: str | None, n_jobs: int | None) -> Any:
     client = require("distributed", "dask").Client
     if scheduler:
         return client(scheduler)
-    return client(n_workers=thread_count(n_jobs), threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    own = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # any free port, or a second cluster draws a warning
+    return client(n_workers=thread_count(n_jobs), threads_per_worker=1, host="127.0.0.1", scheduler_kwargs=own)

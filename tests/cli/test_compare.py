@@ -64,8 +64,9 @@ def test_workers_give_the_same_scores(loans):
     line = "loans.csv -t repaid -m tree --folds 2 --jobs 2"
     expected = scores(line)
     assert scores(f"{line} --backend loky") == expected
-    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options) as cluster:
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options, scheduler_kwargs=no_dashboard) as cluster:
         assert scores(f"{line} --scheduler {cluster.scheduler_address}") == expected
         assert cluster.scheduler.n_tasks > 0
         assert "cannot go with" in run(f"{line} --scheduler {cluster.scheduler_address} --backend loky", 2).output
