@@ -179,7 +179,9 @@ class Index(Finder):
 
 def _keep_nearest(points: np.ndarray, distances: np.ndarray, k: int, radius: float) -> int:
     """The kernels' `keep_nearest` for a long list, most of which tends to tie at the last distance."""
-    farthest = np.partition(distances, k - 1)[k - 1] if 0 < k <= len(points) else radius
+    farthest = distances.max() if 0 < k <= len(points) else radius
+    if 0 < k <= len(inside := distances[distances < farthest]):  # partitioning equal values is slow
+        farthest = np.partition(inside, k - 1)[k - 1]
     nearer, tied = np.flatnonzero(distances < farthest), points[distances == farthest]
     nearer, size = nearer[np.lexsort((points[nearer], distances[nearer]))], len(nearer) + len(tied)
     tied = np.sort(tied.astype(np.min_scalar_type(tied.max(initial=0))))  # short integers sort faster

@@ -35,7 +35,7 @@ def add_effects(
 ) -> None:
     """Adds the columns to `out` in order, so that the layout changes no bit. An infinity makes a sum not finite."""
     (n_rows, n_columns), done = block.shape, 0
-    by_rows = abs(block.strides[1]) < abs(block.strides[0])
+    by_rows = n_columns > 1 and abs(block.strides[1]) < abs(block.strides[0])
     n_nominal = 0
     for flag in nominal:
         n_nominal += flag
