@@ -13,10 +13,9 @@ from fastmine.progress import progress
 from fastmine.table import Schema, Table
 from fastmine.table.targets import frequencies
 from fastmine.tree.assembly import midpoints
-from fastmine.tree.ranked import RankedTable, rank_table
+from fastmine.tree.ranked import RankedTable, check_classes, rank_table
 from fastmine_kernels import criteria, intervals
 from fastmine_kernels.counting import BATCH, new_counter
-from fastmine_kernels.criteria import MAX_CLASSES
 from fastmine_kernels.intervals import Blocks, Classes, Room
 from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.search.best import SPLIT
@@ -50,11 +49,6 @@ def mdl_cuts(
 def is_measured(schema: Schema) -> np.ndarray:
     """Whether each column holds numbers, dates or durations."""
     return np.array([column.kind not in ("category", "boolean") for column in schema.columns])
-
-
-def check_classes(n_classes: int) -> None:
-    if n_classes > MAX_CLASSES:
-        raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Group them first.")
 
 
 def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None, n_threads: int) -> Classes:

@@ -19,7 +19,7 @@ from fastmine.files.atomic import replacing
 from fastmine.looks import COLOURS, short
 
 INK, MUTED, RULE, GRID = "#1f2630", "#66707d", "#b4bac2", "#e9ecef"
-BLUE, ORANGE, GREEN, RED = COLOURS[:4]
+BLUE, ORANGE, _, RED = COLOURS[:4]
 
 # For the letters that matplotlib's own font lacks.
 _FALLBACK_FONTS = (

@@ -15,8 +15,8 @@ from fastmine.table.targets import frequencies
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.c45_growth import Plan, grow_c45
-from fastmine.tree.cart import MAX_CLASSES
 from fastmine.tree.pruning import check_confidence
+from fastmine.tree.ranked import check_classes
 
 _MAX_WEIGHT = 1e300  # in all, so that w log w stays finite
 
@@ -56,8 +56,7 @@ class C45Classifier(TreeClassifier):
         )
         table = self._training_table(X, declared=True)
         declared, labels = encode_labels(y, table.n_rows, declared=True)
-        if len(declared) > MAX_CLASSES:
-            raise ValueError(f"y has {len(declared):,} classes, and the limit is {MAX_CLASSES:,}.")
+        check_classes(len(declared))
         order = sorted_order(pd.Index(declared))  # scikit-learn's scorers take the classes to be sorted
         self.classes_, tie_order = declared[order], np.argsort(order)
         labels, given = tie_order.take(labels), encode_weights(sample_weight, table.n_rows)

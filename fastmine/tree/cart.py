@@ -18,9 +18,8 @@ from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import prune_by_cost, pruning_path
-from fastmine.tree.ranked import RankedTable, rank_table
+from fastmine.tree.ranked import RankedTable, check_classes, rank_table
 from fastmine_kernels import criteria
-from fastmine_kernels.criteria import MAX_CLASSES
 from fastmine_kernels.search import scans
 
 SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
@@ -210,10 +209,7 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
         return labels, encode_weights(sample_weight, n_rows, self.class_weight, (classes, labels)), len(classes)
 
     def _take_classes(self, classes: np.ndarray) -> None:
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(
-                f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. For numbers, use a regressor."
-            )
+        check_classes(len(classes))
         self.classes_ = classes
 
 

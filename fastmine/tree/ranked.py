@@ -13,6 +13,7 @@ from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels import coding, sorting
 from fastmine_kernels.counting import BATCH
+from fastmine_kernels.criteria import MAX_CLASSES
 from fastmine_kernels.search.columns import COLUMN, Columns
 from fastmine_kernels.tree import selection
 
@@ -91,6 +92,13 @@ class RankedTable:
         own_codes = _new_codes(len(codes), len(coded))
         coding.pick_codes(codes, coded, own_codes)
         return RankedTable(self.table, Columns(about, lists, own_codes, rows), self.levels[coded], order)
+
+
+def check_classes(n_classes: int) -> None:
+    if n_classes > MAX_CLASSES:
+        raise ValueError(
+            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Group them, or use a regressor."
+        )
 
 
 def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
