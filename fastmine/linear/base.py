@@ -138,8 +138,7 @@ class LeastSquares(RegressorMixin, Exportable):
         if isinstance(table.storage, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
             blocks, groups = threads.spans(table.n_rows, BLOCK_CELLS), threads.spans(table.n_columns, 1)
         else:
-            is_view = getattr(table.storage, "dtype", None) == np.float64  # a copy should stay in the cache
-            blocks, groups = table.row_spans(2 * BLOCK_CELLS if is_view else BLOCK_CELLS // 2), [slice(None)]
+            blocks, groups = table.row_spans(2 * BLOCK_CELLS), [slice(None)]
 
         def evaluate(rows: slice) -> None:
             values[rows] = solution.base

@@ -184,7 +184,12 @@ def _keep_nearest(points: np.ndarray, distances: np.ndarray, k: int, radius: flo
         farthest = np.partition(inside, k - 1)[k - 1]
     nearer, tied = np.flatnonzero(distances < farthest), points[distances == farthest]
     nearer, size = nearer[np.lexsort((points[nearer], distances[nearer]))], len(nearer) + len(tied)
-    tied = np.sort(tied.astype(np.min_scalar_type(tied.max(initial=0))))  # short integers sort faster
+    if 16 * len(tied) > tied.max(initial=0):  # marking so many is quicker than sorting them
+        marks = np.zeros(tied.max() + 1, bool)
+        marks[tied] = True
+        tied = np.flatnonzero(marks)
+    else:
+        tied.sort()
     points[: len(nearer)], distances[: len(nearer)] = points[nearer], distances[nearer]
     points[len(nearer) : size], distances[len(nearer) : size] = tied, farthest
     return size
