@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fastmine.files.dates import is_date_format
 from fastmine.files.errors import ReadError
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
@@ -21,6 +22,8 @@ _STRPTIME = {
     **{"HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "m": "%M", "ss": "%S", "s": "%S", "SSS": "%f"},
     **{"a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z", "X": "%z", "XX": "%z", "XXX": "%z", "z": "%Z", "zzz": "%Z"},
 }
+_MOST_SPARSE_CELLS = 100_000_000
+_INDEX = re.compile(r"[0-9]{1,18}")
 _OMITTED = ""  # stands for a cell that a sparse row leaves out; no token is empty
 
 
@@ -34,10 +37,15 @@ def read_arff(text: str) -> pa.Table:
     """Nominal attributes become dictionaries of their declared values, in that order."""
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)
     attributes = _read_header(lines)
-    numbers, rows = [], []
-    for number, line in lines:
+    numbers, rows, body = [], [], [(number, line) for number, line in lines if line and line[0] != "%"]
+    if len(body) * len(attributes) > max(len(text), _MOST_SPARSE_CELLS):
+        raise ReadError(
+            f"The ARFF file has {len(body):,} rows of {len(attributes):,} attributes, but sparse rows may stand for at "
+            f"most {_MOST_SPARSE_CELLS:,} cells. Keep fewer rows or attributes."
+        )
+    for number, line in body:
         tokens = _tokens(number, line) if _NEEDS_TOKENS.search(line) else line.split(",")
-        if line and tokens:
+        if tokens:
             numbers.append(number)
             rows.append(_cells(number, tokens, len(attributes)))
     columns = zip(*rows, strict=True) if rows else [()] * len(attributes)
@@ -59,7 +67,9 @@ def _tokens(number: int, line: str) -> list[str]:
 def _unquote(token: str) -> str:
     if not token.startswith(("'", '"')):
         return token
-    return _ESCAPE.sub(lambda m: chr(int(m[1][1:], 16)) if len(m[1]) > 1 else _ESCAPED.get(m[1], m[1]), token[1:-1])
+    text = _ESCAPE.sub(lambda m: chr(int(m[1][1:], 16)) if len(m[1]) > 1 else _ESCAPED.get(m[1], m[1]), token[1:-1])
+    # Java writes a rare character as the two halves of its UTF-16 form.
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _read_header(lines: Iterator[tuple[int, str]]) -> list[_Attribute]:
@@ -98,7 +108,10 @@ def _date_format(number: int, java: str | None) -> str:
             raise _fault(number, f"has the date field {field[0]!r}, which is not supported")
         return _STRPTIME[field[0]]
 
-    return _JAVA_FIELD.sub(translate, java or "yyyy-MM-dd'T'HH:mm:ss")
+    form = _JAVA_FIELD.sub(translate, java or "yyyy-MM-dd'T'HH:mm:ss")
+    if not is_date_format(form):
+        raise _fault(number, f"has the date format {java!r:.60}, which gives a field twice")
+    return form
 
 
 def _cells(number: int, tokens: list[str], width: int) -> list[str]:
@@ -110,10 +123,11 @@ def _cells(number: int, tokens: list[str], width: int) -> list[str]:
         if len(tokens) != width:
             raise _fault(number, f"has {len(tokens)} values for {width} attributes")
         return tokens
-    if tokens[-1] != "}" or len(tokens) % 2 or not all(at.isdecimal() and int(at) < width for at in tokens[1:-1:2]):
+    indices = tokens[1:-1:2]
+    if tokens[-1] != "}" or len(tokens) % 2 or not all(_INDEX.fullmatch(at) and int(at) < width for at in indices):
         raise _fault(number, f"is no sparse row of the form {{index value, ...}} with indices below {width}")
     cells = [_OMITTED] * width
-    for at, value in zip(tokens[1:-1:2], tokens[2::2], strict=True):
+    for at, value in zip(indices, tokens[2::2], strict=True):
         cells[int(at)] = value
     return cells
 

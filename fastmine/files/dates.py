@@ -1,6 +1,7 @@
 """The ways in which files spell dates and times."""
 
 import datetime
+import re
 
 import pandas as pd
 
@@ -72,3 +73,11 @@ def _fits(cell: str, form: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def is_date_format(form: object) -> bool:
+    try:
+        pd.to_datetime(["x"], format=form, errors="coerce")
+    except (ValueError, TypeError, re.error):  # the last is for a field that comes twice
+        return False
+    return isinstance(form, str)

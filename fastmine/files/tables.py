@@ -14,6 +14,7 @@ import pyarrow as pa
 from fastmine import parameters, threads
 from fastmine.files import cells
 from fastmine.files.arff import read_arff
+from fastmine.files.dates import is_date_format
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
 from fastmine.files.evidence import Notation
@@ -145,6 +146,8 @@ class Request:
         if not (isinstance(separator, str) and len(separator) == 1 and separator.isascii()) or separator in '"\r\n':
             parameters.refuse("separator", separator, "one ASCII character, and no quote or line end")
         parameters.choice("decimal", self.decimal, (".", ",", None))
+        if self.date_format is not None and not is_date_format(self.date_format):
+            parameters.refuse("date_format", self.date_format, "in strptime's notation, with no field twice")
         parameters.choice("escape", self.escape, ("\\", '"', None))
         parameters.flag("multiline", self.multiline)
         if self.header_line is not None:

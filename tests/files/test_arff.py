@@ -89,3 +89,13 @@ def test_wekas_files_agree_with_scipys_reader(reference_data, name):
 def test_only_ascii_spaces_separate(read):
     frame = read("@relation r\n@attribute town {Le\u00a0Mans,Pau}\n@data\nLe\u00a0Mans\n")
     assert frame["town"].tolist() == ["Le\u00a0Mans"]
+
+
+def test_the_halves_of_a_rare_character_are_joined(read):
+    assert read("@relation r\n@attribute a string\n@data\n'\\ud83d\\ude00'\n")["a"][0] == "\U0001f600"
+
+
+def test_sparse_rows_cannot_claim_any_amount_of_memory(read):
+    header = "".join(f"@attribute a{index} real\n" for index in range(2000))
+    with pytest.raises(ValueError, match="at most 100,000,000 cells"):
+        read(f"@relation r\n{header}@data\n" + "{}\n" * 50_001)
