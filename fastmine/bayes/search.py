@@ -150,7 +150,7 @@ class Learner(NamedTuple):
                     f"{MAX_CELLS:,}. Give it fewer states or parents."
                 )
         if self.rows.min() < 0:
-            return self._structural_em(search, start)
+            return self._sorted()._structural_em(search, start)
         return self.fit(search(self._scorer(self.rows, self.weights, 1), start))[:2]
 
     def fit(self, arcs: np.ndarray, completed: np.ndarray | None = None) -> tuple[Graph, np.ndarray, float]:
@@ -166,6 +166,11 @@ class Learner(NamedTuple):
             start = fitting.break_symmetry(data, graph.normalise(counts + 1), self.rng)
             fit = fitting.by_em(data, start, prior, _EM_STEPS, _EM_TOLERANCE)
         return graph, fit.tables, graph.bic(fit.history[-1], data.total_weight)
+
+    def _sorted(self) -> "Learner":
+        """Holes are drawn by a row's position, which must not depend on the order that the rows came in."""
+        order = np.lexsort([*([] if self.weights is None else [self.weights]), *self.rows.T])
+        return self._replace(rows=self.rows[order], weights=None if self.weights is None else self.weights[order])
 
     def _scorer(self, rows: np.ndarray, weights: np.ndarray | None, scale: float) -> Scorer:
         columns = np.ascontiguousarray(rows.T)
