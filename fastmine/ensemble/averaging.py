@@ -40,6 +40,8 @@ class Averaging(Ensemble):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """With `bootstrap`, a row's weight is its chance of being drawn."""
+        if not isinstance(self.verbose, bool):
+            parameters.integer("verbose", self.verbose, 0)
         resumes = parameters.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
         return self._fit(X, y, sample_weight, (self.committee_, self.sampler_, self.seeds_) if resumes else None)
 
