@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 
 class Saveable:
     """An estimator, or a dataclass that estimators hold. Model files know it by its class name, which must stay.
@@ -20,4 +22,16 @@ class Saveable:
             Saveable.registry[cls.__name__] = cls
 
     def check_state(self) -> None:
-        """Raises ValueError unless the parts fit together well enough to hand to a kernel. Called after loading."""
+        """Raises ValueError unless the parts fit together well enough to hand to a kernel.
+
+        It is called after loading, once each part is known to have the type that the class annotates it with.
+        """
+
+
+def has_form(array: Any, dtype: Any, *shape: int) -> bool:
+    return isinstance(array, np.ndarray) and (array.dtype, array.shape) == (dtype, shape)
+
+
+def all_within(values: np.ndarray, least: Any, limit: Any) -> bool:
+    """Whether all lie from `least` up to, but not at, `limit`. NaN does not."""
+    return bool(((least <= values) & (values < limit)).all())

@@ -22,10 +22,12 @@ import pandas as pd
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 import fastmine
+from fastmine.files.declared import check_declared
 from fastmine.saveable import Saveable
 
 _PLAIN = (type(None), bool, int, float, str)
 _OUTPUT_SETTING = "_sklearn_output_config"  # where a transformer keeps the choice of `set_output`
+_LONGEST_FREE = 1 << 24  # of a range, or a side of an empty array: lengths that cost a file no bytes
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
 
 
@@ -53,6 +55,12 @@ def _generator(kind: type, state: dict[str, Any]) -> Any:
     return generator
 
 
+def _short(span: range) -> range:
+    if span[_LONGEST_FREE:]:
+        raise ValueError(f"a model file holds no range of more than {_LONGEST_FREE:,} numbers")
+    return span
+
+
 def _timestamp(moment: np.datetime64, zone: dt.tzinfo | None) -> Any:
     return pd.Timestamp(moment) if zone is None else pd.Timestamp(moment, tz="UTC").tz_convert(zone)
 
@@ -68,7 +76,7 @@ _CODECS = {
     "dict": _Codec(Mapping, lambda mapping: map(list, mapping.items()), lambda *items: dict(items)),
     "set": _Codec(set, lambda items: sorted(items, key=repr), lambda *items: set(items)),
     "frozenset": _Codec(frozenset, lambda items: sorted(items, key=repr), lambda *items: frozenset(items)),
-    "range": _Codec(range, lambda span: (span.start, span.stop, span.step), range),
+    "range": _Codec(range, lambda span: (_short(span).start, span.stop, span.step), lambda *ends: _short(range(*ends))),
     "bytes": _Codec(bytes, lambda data: [data.hex()], bytes.fromhex),
     "path": _Codec(pathlib.PurePath, lambda path: [str(path)], pathlib.Path),
     "decimal": _Codec(Decimal, lambda number: [str(number)], Decimal),
@@ -164,6 +172,8 @@ class Unpacker:
         if tag not in builders:
             raise UnknownPartError(f"a value of type {tag!r}")
         value = builders[tag](*contents)
+        if isinstance(value, np.ndarray) and not value.size and max(value.shape) > _LONGEST_FREE:
+            raise ValueError("an empty array has an absurd shape")
         self._built.append(value)
         return value
 
@@ -190,6 +200,7 @@ class Unpacker:
         for key, part in fitted.items():
             vars(value)[key] = self.unpack(part)
         if dataclasses.is_dataclass(kind) or fitted.keys() - {_OUTPUT_SETTING}:  # an unfitted model has no state
+            check_declared(value)
             value.check_state()
         return value
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand
-from fastmine.saveable import Saveable
+from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema, Table
 from fastmine_kernels.genetic import formulas
 
@@ -80,9 +80,12 @@ class FormulaInputs(Saveable):
         return (Lookup(column, indicator.astype(float).tolist(), filler),)
 
     def fit(self, schema: Schema) -> bool:
-        return all(
-            0 <= column < len(schema.columns) and category < len(schema.columns[column].categories)
-            for column, category in zip(self.column, self.category, strict=True)
+        n_inputs, n_categories = len(self.column), np.array([len(column.categories) for column in schema.columns])
+        return (
+            all(has_form(part, np.int64, n_inputs) for part in (self.column, self.category))
+            and has_form(self.filler, np.float64, n_inputs)
+            and all_within(self.column, 0, len(schema.columns))
+            and all_within(self.category, -1, n_categories[self.column])
         )
 
 
@@ -148,7 +151,7 @@ class Formula(Saveable):
             and np.isin(operations, range(formulas.DIV + 1)).all()
             and np.isin(operands[operations == formulas.INPUT], range(len(self.inputs.column))).all()
             and (depths[1:] > 0).all()
-            and self.coefficients.shape == (depths[-1],)
+            and has_form(self.coefficients, np.float64, depths[-1])
         ):
             raise ValueError("the formula is malformed")
 

@@ -11,7 +11,7 @@ from fastmine import threads
 from fastmine.conditions import Condition, class_text
 from fastmine.export.base import Exportable
 from fastmine.export.logic import Logic
-from fastmine.saveable import Saveable
+from fastmine.saveable import Saveable, all_within
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.genetic.rules import match
@@ -71,9 +71,15 @@ class RangeRules(Saveable):
             and self.start[0] == 0
             and self.start[-1] == len(self.column) == len(self.low) == len(self.high) == len(self.negated)
             and (self.start[:-1] <= self.start[1:]).all()
-            and (self.column >= 0).all()
         ):
             raise ValueError("the rules are malformed")
+
+    def fit(self, schema: Schema) -> bool:
+        if not all_within(self.column, 0, len(schema.columns)):
+            return False
+        n_categories = np.array([len(column.categories) for column in schema.columns])[self.column]
+        coded = schema.nominal[self.column] & ~((self.low == -np.inf) & (self.high == np.inf))
+        return all(all_within(ends[coded], -1, n_categories[coded]) for ends in (self.low, self.high))
 
 
 class RuleClassifier(ClassifierMixin, Exportable):
@@ -98,9 +104,7 @@ class RuleClassifier(ClassifierMixin, Exportable):
 
     def check_state(self) -> None:
         if self.__sklearn_is_fitted__() and not (
-            isinstance(getattr(self, "rules_", None), RangeRules)
-            and (self.rules_.column < len(self.schema_.columns)).all()
-            and self.rule_counts_.shape == (len(self.rules_), len(self.classes_))
+            self.rules_.fit(self.schema_) and self.rule_counts_.shape == (len(self.rules_), len(self.classes_))
         ):
             raise ValueError("the rules do not fit their columns or classes")
 

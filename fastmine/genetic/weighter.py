@@ -16,6 +16,7 @@ from fastmine.conditions import one_line
 from fastmine.genetic.algorithm import GeneticAlgorithm
 from fastmine.genetic.encodings import Bits, Integer
 from fastmine.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from fastmine.saveable import has_form
 from fastmine.table import Table, encode_labels, encode_values
 
 _STEPS = 10  # of a weight's gene above 0; half as many below it all mean 0, so that columns drop out readily
@@ -32,6 +33,9 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
 
     weights_: np.ndarray
     spans_: np.ndarray  # what `transform` divides each column by
+    estimator_: Any
+    score_: float
+    baseline_score_: float
 
     def __init__(
         self,
@@ -159,10 +163,10 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         return "\n".join([f"{len(order)} of {len(self.weights_)} columns are kept, and {scores}.", *lines])
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__() and not self.weights_.shape == self.spans_.shape == (
-            len(self.schema_.columns),
-        ):
+        if not all(has_form(part, np.float64, self.n_features_in_) for part in (self.weights_, self.spans_)):
             raise ValueError("the weights do not fit the columns")
+        if not hasattr(self.estimator_, "predict"):
+            raise ValueError("the learner is missing")
 
     def _learner_and_targets(self, y: Any, n_rows: int, n_sampled: int) -> tuple[Any, np.ndarray]:
         task = parameters.choice("task", self.task, ("classification", "regression"))

@@ -113,10 +113,6 @@ class LeastSquares(RegressorMixin, Exportable):
 
         return draw(self, X, y, sample_weight)
 
-    def check_state(self) -> None:
-        if not isinstance(self.solution_, LinearSolution) or not isinstance(self.target_name_, str):
-            raise ValueError("the linear model is malformed")
-
     def _bounds(self, table: Table, level: float, mean: bool = False, sample_weight: Any = None) -> np.ndarray:
         design, solution, sums = self._design(table), self.solution_, self.solution_.sums
         centres, variances = self._evaluate(design), self._leverage(design)

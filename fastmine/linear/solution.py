@@ -8,7 +8,7 @@ import numpy as np
 from fastmine import threads
 from fastmine.linear.sums import ProductSums, sum_products
 from fastmine.progress import progress
-from fastmine.saveable import Saveable
+from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema, Table
 from fastmine_kernels.linear.elimination import LANES, eliminate, fill_holes, substitute
 from fastmine_kernels.linear.products import ONE, TARGET
@@ -98,8 +98,14 @@ class LinearSolution(Saveable):
 
     def check_state(self) -> None:
         n_terms, size = len(self.sums.terms), len(self.kept) + self.sums.intercept
-        shapes = [part.shape for part in (self.means, self.estimates, self.effects, self.root)]
-        if shapes != [(n_terms,), (size,), (size,), (size, size)] or not np.isin(self.kept, range(n_terms)).all():
+        left_out = [term for own, others in self.dependent.items() for term in (own, *others)]
+        if not (
+            has_form(self.means, np.float64, n_terms)
+            and all(has_form(part, np.float64, size) for part in (self.estimates, self.effects))
+            and has_form(self.root, np.float64, size, size)
+            and has_form(self.kept, np.int64, len(self.kept))
+            and all_within(np.array([*self.kept, *left_out]), 0, n_terms)
+        ):
             raise ValueError("the solution of a linear model is malformed")
 
 

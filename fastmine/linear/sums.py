@@ -12,7 +12,7 @@ import numpy as np
 from fastmine import threads
 from fastmine.linear.terms import Terms
 from fastmine.progress import progress
-from fastmine.saveable import Saveable
+from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema, Table
 from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
 
@@ -78,11 +78,12 @@ class ProductSums(Saveable):
 
     def check_state(self) -> None:
         n_lines, n_numbers = len(self.slots), len(self.schema.columns) + 1
-        shapes = [part.shape for part in (self.slots, self.high, self.low, self.origins, self.scales)]
-        if (
-            shapes != [(n_lines,), *[(n_lines, n_lines)] * 2, *[(n_numbers,)] * 2]
-            or self.slots.dtype != np.int64
-            or not ((self.slots >= 0) & (self.slots < self.terms.n_slots)).all()
+        if not (
+            has_form(self.slots, np.int64, n_lines)
+            and all(has_form(part, np.float64, n_lines, n_lines) for part in (self.high, self.low))
+            and all(has_form(part, np.float64, n_numbers) for part in (self.origins, self.scales))
+            and all_within(self.slots, 0, self.terms.n_slots)
+            and 0 <= self.n_rows < 2**63
         ):
             raise ValueError("the sums of a linear model are malformed")
 

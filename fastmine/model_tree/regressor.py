@@ -36,6 +36,7 @@ class ModelTreeRegressor(TreeRegressor):
     """
 
     equations_: Equations
+    target_name_: str
 
     def __init__(
         self,

@@ -67,12 +67,8 @@ class _Neighbors(Estimator):
         return self._graph(self.kneighbors(X, n_neighbors), mode)
 
     def check_state(self) -> None:
-        memory = getattr(self, "memory_", None)
-        if self.__sklearn_is_fitted__() and not (
-            isinstance(memory, NeighborMemory)
-            and np.array_equal(memory.distance.n_categories > 0, self.schema_.nominal)
-            and self._targets_fit(memory.targets)
-        ):
+        counts = [max(1, len(column.categories)) * column.is_nominal for column in self.schema_.columns]
+        if self.memory_.distance.n_categories.tolist() != counts or not self._targets_fit(self.memory_.targets):
             raise ValueError("the training rows do not match the columns or the target")
 
     def _targets_fit(self, targets: np.ndarray | None) -> bool:
@@ -208,6 +204,8 @@ def _radius(radius: Any) -> float:
 
 
 class _Voters(_Neighbors):
+    n_neighbors_: int
+
     def __init__(
         self,
         n_neighbors: int | str = 5,

@@ -56,7 +56,7 @@ def positions(column: Column, values: np.ndarray) -> np.ndarray:
 
 def in_units(axis: Axis, column: Column) -> None:
     if column.kind == "date":
-        as_dates(axis, column.timezone)
+        as_dates(axis, column.zone)
     elif column.kind == "duration":
         axis.set_major_locator(ticker.MaxNLocator(3))
         axis.set_major_formatter(ticker.FuncFormatter(lambda value, _: column.describe(value).removeprefix("0 days ")))

@@ -186,7 +186,9 @@ def _as_numbers(name: str, raw: RawColumn, kind: Kind) -> tuple[np.ndarray, str 
 
 
 def _zone_name(zone: datetime.tzinfo) -> str:
-    return str(zone) if isinstance(zone, datetime.timezone) else getattr(zone, "key", getattr(zone, "zone", "UTC"))
+    if isinstance(zone, datetime.timezone):
+        return str(datetime.timezone(zone.utcoffset(None)))  # its own name may be any text
+    return getattr(zone, "key", getattr(zone, "zone", "UTC"))
 
 
 def _changed_kind(column: Column, found: str) -> ValueError:

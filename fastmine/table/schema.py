@@ -1,5 +1,6 @@
 """What a model remembers of its columns: enough to encode new rows alike, and to speak in the user's terms."""
 
+import datetime
 import functools
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
@@ -10,6 +11,7 @@ import pandas as pd
 from fastmine.saveable import Saveable
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
+_LONGEST_SECONDS = 9e12  # whose microseconds fit 64 bits
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,32 @@ class Column(Saveable):
     def holds_text(self) -> bool:
         return any(isinstance(category, str) for category in self.categories)
 
+    @functools.cached_property
+    def zone(self) -> Any:
+        """To show dates in. It is UTC if the model comes from a machine that knew a zone which this one does not."""
+        try:
+            return pd.Timestamp(0, tz=self.timezone).tz
+        except (LookupError, ValueError, OSError):
+            return datetime.UTC
+
     def describe(self, value: float, digits: int = 6) -> str:
         """An encoded value as the user would write it."""
         if self.kind == "category":
             return str(self.categories[int(value)])
         if self.kind == "boolean":
             return str(bool(value))
-        if self.kind == "number":
+        if self.kind == "number" or not abs(value) < _LONGEST_SECONDS:
             return f"{value:.{digits}g}"
         microseconds = int(np.floor(value * 1e6 + 0.25))  # down, as a cut lies between two whole microseconds
         if self.kind == "duration":
             return str(pd.Timedelta(np.timedelta64(microseconds, "us")))
         moment = pd.Timestamp(np.datetime64(microseconds, "us"))
         if self.timezone is not None:
-            return str(moment.tz_localize("UTC").tz_convert(self.timezone))
+            return str(moment.tz_localize("UTC").tz_convert(self.zone))
         return str(moment).removesuffix(" 00:00:00")
 
     def check_state(self) -> None:
-        if not isinstance(self.name, str) or self.kind not in get_args(Kind) or len(self.codes) < len(self.categories):
+        if self.kind not in get_args(Kind) or len(self.codes) < len(self.categories):
             raise ValueError(f"column {self.name!r} is malformed")
 
 
@@ -78,5 +88,5 @@ class Schema(Saveable):
         return all(column.kind in ("number", "boolean") for column in self.columns)
 
     def check_state(self) -> None:
-        if not self.columns or not all(isinstance(column, Column) for column in self.columns):
+        if not self.columns:
             raise ValueError("the list of columns is malformed")

@@ -85,11 +85,7 @@ class TreeEstimator(Exportable):
         return model
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__() and not (
-            isinstance(getattr(self, "tree_", None), Tree)
-            and np.array_equal(self.tree_.nominal, self.schema_.nominal)
-            and self.tree_.value.shape[2] == len(getattr(self, "classes_", [None]))
-        ):
+        if not self.tree_.fits(self.schema_) or self.tree_.value.shape[2] != len(getattr(self, "classes_", [None])):
             raise ValueError("the tree does not fit its columns or classes")
 
     def _fitted_tree(self) -> Tree:

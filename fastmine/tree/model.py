@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine import threads
-from fastmine.saveable import Saveable
-from fastmine.table import Table
+from fastmine.saveable import Saveable, all_within
+from fastmine.table import Schema, Table
 from fastmine_kernels.tree import structure, walking
 from fastmine_kernels.tree.structure import LEAF
 
@@ -267,6 +267,24 @@ class Tree(Saveable):
             impurity = self.impurity * value_unit * value_unit ** (power - 1)
         weights = self.weighted_n_node_samples * weight_unit
         return replace(self, value=self.value * value_unit, impurity=impurity, weighted_n_node_samples=weights)
+
+    def fits(self, schema: Schema) -> bool:
+        """Whether each test leads to all its node's children and to no other node, and names only known categories."""
+        if not np.array_equal(self.nominal, schema.nominal):
+            return False
+        splits = np.flatnonzero(self.feature != LEAF)
+        cuts = splits[~np.isnan(self.threshold[splits])]
+        owner = np.arange(self.node_count).repeat(np.diff(self.branch_start))
+        sources = np.concatenate([splits, cuts, cuts, owner])
+        ends = self.missing_child[splits], self.children_left[cuts], self.children_right[cuts], self.branch_child
+        targets, coded = np.concatenate(ends), self.nominal[self.feature[owner].clip(0)]
+        n_categories = np.array([len(column.categories) for column in schema.columns])
+        return bool(
+            (self.parent[targets] == sources).all()
+            and np.bincount(targets, minlength=self.node_count)[1:].all()
+            and not (self.nominal[self.feature[cuts]].any() or np.diff(self.branch_start)[cuts].any())
+            and all_within(self.branch_key[coded], 0, n_categories[self.feature[owner[coded]]])
+        )
 
     def check_state(self) -> None:
         """Every index is in range and leads downwards, so that no kernel can stray or loop."""

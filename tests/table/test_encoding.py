@@ -233,3 +233,9 @@ def test_periods_are_the_dates_at_which_they_start(dtype):
     table = encode(pd.DataFrame({"month": pd.Series(pd.PeriodIndex(["1970-02", None], freq="M"), dtype=dtype)}))
     assert table.schema.columns[0].kind == "date"
     np.testing.assert_array_equal(table.column(0), [31 * 86400, np.nan])
+
+
+def test_dates_are_shown_in_a_zone_with_a_name_of_its_own():
+    zone = dt.timezone(dt.timedelta(hours=2), "summer time")
+    [column] = encode(pd.DataFrame({"at": pd.date_range("2024-01-01", periods=2, tz=zone)}), 1).schema.columns
+    assert column.describe(0) == "1970-01-01 02:00:00+02:00"
