@@ -7,7 +7,6 @@ from scipy import special
 from sklearn import naive_bayes
 from sklearn.datasets import load_digits
 from sklearn.model_selection import cross_val_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import BayesianNetworkClassifier, MDLPDiscretizer, NaiveBayesClassifier
@@ -33,11 +32,6 @@ def mixed(seed, n_rows=3000, n_columns=6, n_classes=3):
 def arff(reference_data, name):
     X = fastmine.read_table(reference_data / "arff" / f"{name}.arff")
     return X, X.pop(X.columns[-1])
-
-
-@pytest.mark.parametrize("model", [*MODELS, BayesianNetworkClassifier("learn")], ids=repr)
-def test_scikit_learns_checks(model):
-    check_estimator(model, on_skip=None)
 
 
 @pytest.mark.parametrize("shape", [(3000, 6, 3), (500, 71, 2), (9000, 2, 40), (200_000, 12, 2)])

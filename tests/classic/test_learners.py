@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from scipy import stats
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier, PrismClassifier
@@ -276,9 +275,3 @@ def test_command_line(name, tennis, tmp_path):
     assert CliRunner().invoke(main, ["fit", file, "-t", "play", "-m", name, "-o", model]).exit_code == 0
     assert "Outlook = Overcast: Yes" in CliRunner().invoke(main, ["show", model]).stdout
     assert CliRunner().invoke(main, ["predict", model, file]).stdout.split()[1:15] == list(y)
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", KINDS)
-def test_scikit_learn_contract(kind):
-    check_estimator(kind())

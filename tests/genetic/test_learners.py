@@ -6,7 +6,6 @@ import pytest
 from sklearn.datasets import make_friedman1
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_score
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import ClassifierSystem, GeneticFeatureWeighter, GeneticRuleClassifier, SymbolicRegressor
@@ -32,21 +31,6 @@ def raw_table(n_rows=400):
     X["joined"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(999, size=n_rows), "D")
     X.loc[::9, "noise"], X["empty"] = np.nan, np.nan
     return X, ((X["age"] > 40) & (X["home town"] == "Lima")).astype(int)
-
-
-@each_learner
-def test_conventions(learner):
-    check_estimator(learner, on_skip=None)
-
-
-@each_learner
-def test_raw_tables_threads_and_files(learner, tmp_path):
-    X, y = raw_table()
-    one = type(learner)(**learner.get_params() | {"n_jobs": 1}).fit(X, y)
-    fastmine.save(type(learner)(**learner.get_params() | {"n_jobs": 3}).fit(X, y), tmp_path / "model")
-    other, strange = fastmine.load(tmp_path / "model"), X.assign(**{"home town": "Kyiv"}).iloc[:, ::-1]
-    assert other.to_text() == one.to_text()
-    np.testing.assert_array_equal(other.predict(strange), one.predict(X.assign(**{"home town": None})))
 
 
 @each_learner

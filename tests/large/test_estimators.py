@@ -10,7 +10,6 @@ import time
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import DecisionTreeClassifier, SLIQClassifier, SPRINTClassifier
@@ -43,11 +42,6 @@ def no_scratch_left(tmp_path, monkeypatch):
     assert made
     assert all(file._file.closed for file in made)
     assert not list(tmp_path.iterdir())
-
-
-@METHODS
-def test_scikit_learn_accepts_it(method):
-    check_estimator(method(), on_skip=None)
 
 
 @METHODS

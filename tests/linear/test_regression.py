@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn import linear_model
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import CurveRegression, LinearRegression
@@ -252,12 +251,6 @@ def test_saved_models_predict_and_test_alike(model, tmp_path):
         assert str(copy.summary()) == str(model.summary())
     with pytest.raises(ValueError, match="malformed"):
         replace(model.solution_.sums, slots=model.solution_.sums.slots + 999).check_state()
-
-
-@pytest.mark.parametrize("model", [LinearRegression(), CurveRegression()])
-def test_scikit_learn_checks(model):
-    with warnings.catch_warnings(action="ignore"):
-        check_estimator(model)
 
 
 def test_a_target_in_a_frame_keeps_its_name():

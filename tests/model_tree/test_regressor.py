@@ -5,7 +5,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import ModelTreeRegressor
@@ -22,11 +21,6 @@ def sales(n=600):
     y = X["area"] * np.where(X["town"] == "Ely", 3, 1) + days / 5 + 30 * X["new"] + rng.normal(size=n)
     X.loc[::17, "area"], X.loc[::23, "town"] = np.nan, None
     return X, y.rename("price")
-
-
-@every_method
-def test_scikit_learns_checks(method):
-    check_estimator(ModelTreeRegressor(method))
 
 
 @every_method

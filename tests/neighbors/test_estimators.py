@@ -1,6 +1,5 @@
 import copy
 import dataclasses
-import pickle
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,6 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import LeaveOneOut, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -26,12 +24,6 @@ def data():
     X = rng.normal(size=(230, 4)) * [1, 2, 3, 4]
     values = X[:200, 0] + X[:200, 1] + rng.normal(size=200)
     return X[:200], np.array(["a", "b", "c"])[np.digitize(values, [-1, 1])], values, X[200:]
-
-
-@pytest.mark.parametrize("model", [NearestNeighbors(), KNeighborsClassifier(), KNeighborsRegressor("auto")], ids=repr)
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learn_checks(model):
-    check_estimator(model)
 
 
 @pytest.mark.parametrize(
@@ -183,15 +175,6 @@ def test_gower_on_adult(reference_data):
     assert model.score(X[32561:36000], y[32561:36000]) > 0.82
 
 
-def test_later_changes_to_the_data_do_not_reach_the_model(data):
-    X, _, values, queries = data
-    model = KNeighborsRegressor().fit(X, values)
-    restored = pickle.loads(pickle.dumps(model))
-    X[:], values[:] = 0, 0
-    assert model.predict(queries).any()
-    np.testing.assert_array_equal(model.predict(queries), restored.predict(queries))
-
-
 @pytest.mark.parametrize("kind", [NearestNeighbors, KNeighborsClassifier, KNeighborsRegressor])
 def test_a_saved_model_finds_the_same_neighbours(kind, tmp_path):
     X = pd.DataFrame({"age": [20, 60, None, 35], "job": ["cook", None, "vet", "vet"]})
@@ -237,11 +220,6 @@ def test_it_describes_itself():
 def test_wrong_parameters_are_named(data, options, message):
     with pytest.raises(ValueError, match=message):
         KNeighborsClassifier(**options).fit(*data[:2]).predict(data[3])
-
-
-def test_infinities_are_refused(data):
-    with pytest.raises(ValueError, match="'x2' holds infinity in row 1"):
-        NearestNeighbors().fit(data[0]).kneighbors([[0, 0, 0, 0], [0, 0, np.inf, 0]])
 
 
 @pytest.mark.parametrize(

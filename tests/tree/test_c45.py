@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import get_scorer
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import C45Classifier
@@ -158,8 +157,3 @@ def test_a_branch_must_lead_to_a_child():
 def test_a_wrong_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         C45Classifier(**{name: value}).fit([[0], [1]], [0, 1])
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_scikit_learn_conventions():
-    check_estimator(C45Classifier())

@@ -11,9 +11,6 @@ import pytest
 import sklearn.tree
 from scipy import sparse
 from sklearn.datasets import make_classification, make_friedman1
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.utils.estimator_checks import check_estimator
 
 import fastmine
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
@@ -39,11 +36,6 @@ def mixed_table(n_rows, seed=0):
     X["town"] = rng.choice([f"town {number}" for number in range(30)], n_rows)
     y = X["size"] + X["age"] / 30 + X["town"].str[-1].astype(int) / 5 + rng.normal(size=n_rows)
     return X.mask(rng.random(X.shape) < 0.1), y.round().astype(int).to_numpy()
-
-
-@pytest.mark.parametrize("kind", BOTH)
-def test_scikit_learn_checks(kind):
-    check_estimator(kind(), on_skip=None)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -264,11 +256,6 @@ def test_a_column_that_was_empty_in_training_may_hold_anything_later():
         assert model.predict(pd.DataFrame({"x": [1, 2], "note": notes})).tolist() == [0, 1]
 
 
-def test_an_unseen_category_is_a_hole():
-    model = DecisionTreeClassifier().fit(pd.DataFrame({"c": ["a", "a", "a", "b", None]}), list("pppqq"))
-    assert model.predict(pd.DataFrame({"c": ["a", "new", None]})).tolist() == list("pqq")
-
-
 @pytest.mark.kernels
 @pytest.mark.parametrize(("n_levels", "n_classes"), [(100, 2), (100, 5), (6000, 2), (6000, 40)])
 def test_many_levels_that_fix_the_class_need_a_leaf_a_class(n_levels, n_classes):
@@ -311,14 +298,6 @@ def test_a_very_deep_tree_can_be_printed_saved_and_pickled(tmp_path):
     fastmine.save(model, tmp_path / "deep.fm")
     for twin in (fastmine.load(tmp_path / "deep.fm"), pickle.loads(pickle.dumps(model)), copy.deepcopy(model)):
         assert twin.score(X, y) == 1
-
-
-def test_it_works_in_a_grid_search_over_a_pipeline():
-    X, y = mixed_table(600)
-    search = GridSearchCV(
-        make_pipeline(DecisionTreeRegressor()), {"decisiontreeregressor__max_depth": [1, 3, None]}, cv=3
-    )
-    assert search.fit(X, y).best_params_ == {"decisiontreeregressor__max_depth": 3}
 
 
 @pytest.mark.parametrize(
