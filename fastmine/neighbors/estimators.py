@@ -1,137 +1,23 @@
 """Neighbour search, classification and regression, with scikit-learn's interface."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine import parameters, threads
-from fastmine.base import Estimator, all_or_nothing
-from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows, Weights
-from fastmine.neighbors.settings import read_distance
-from fastmine.neighbors.space import NeighborDistance, power_of_two
-from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros, is_sparse_matrix
-from fastmine.table import Table, encode_labels, encode_values
+from fastmine.base import all_or_nothing
+from fastmine.neighbors.base import Neighbors
+from fastmine.neighbors.memory import Rows, Weights
+from fastmine.neighbors.space import power_of_two
+from fastmine.neighbors.sparse import SparseRows
+from fastmine.table import encode_labels, encode_values
 
 MOST_NEIGHBORS = 30  # that n_neighbors="auto" tries
 
 
-class _Neighbors(Estimator):
-    n_neighbors: int | str
-    algorithm: str
-    leaf_size: int
-    metric: str
-    p: float
-    metric_params: Mapping[str, Any] | None
-    scale: str | None
-    feature_weights: Any
-    memory_: NeighborMemory
-
-    @property
-    def n_samples_fit_(self) -> int:
-        self._require_fitted()
-        return len(self.memory_.rows)
-
-    @property
-    def algorithm_(self) -> str:
-        """The search in use: "kd_tree" or "brute"."""
-        self._require_fitted()
-        return self.memory_.index.name
-
-    @property
-    def effective_metric_(self) -> str:
-        self._require_fitted()
-        kind, p = self.memory_.distance.kind, self.memory_.distance.p
-        return {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}.get(p, kind) if kind == "minkowski" else kind
-
-    @property
-    def effective_metric_params_(self) -> dict[str, Any]:
-        power = {"p": self.memory_.distance.p} if self.effective_metric_ == "minkowski" else {}
-        return dict(self.metric_params or {}) | power
-
-    def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """The distances and numbers of each row's nearest training rows, nearest first; ties go to the earlier row.
-
-        Without `X`, each training row gets its nearest other rows.
-        """
-        table, k = self._queries(X), self._k(n_neighbors, X is None)
-        distances, indices = self.memory_.nearest(table, X is None, k, threads.thread_count(self.n_jobs))
-        return (distances, indices) if return_distance else indices
-
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """`kneighbors` as a sparse matrix of ones, or of distances if `mode` is "distance"."""
-        parameters.choice("mode", mode, ("connectivity", "distance"))
-        return self._graph(self.kneighbors(X, n_neighbors), mode)
-
-    def check_state(self) -> None:
-        counts = [max(1, len(column.categories)) * column.is_nominal for column in self.schema_.columns]
-        if self.memory_.distance.n_categories.tolist() != counts or not self._targets_fit(self.memory_.targets):
-            raise ValueError("the training rows do not match the columns or the target")
-
-    def _targets_fit(self, targets: np.ndarray | None) -> bool:
-        return targets is None
-
-    def _distance(self) -> NeighborDistance:
-        return read_distance(self.schema_, self.metric, self.p, self.metric_params, self.scale, self.feature_weights)
-
-    def _training_rows(self, X: Any) -> Rows:
-        if is_sparse_matrix(X) and is_mostly_zeros(X):
-            self._training_table(np.zeros((1, X.shape[1])))
-            return self._as_sparse(X) or self._training_table(X)
-        table = self._training_table(X)
-        return (is_mostly_zeros(table) and self._as_sparse(table)) or table
-
-    def _as_sparse(self, X: Any) -> SparseRows | None:
-        if self.algorithm in ("auto", "brute") and (rows := SparseRows.of(X)).suits(self._distance()):
-            return rows
-        return None
-
-    def _remember(self, table: Rows, targets: np.ndarray | None, k: int) -> None:
-        distance, algorithm = self._distance(), parameters.choice("algorithm", self.algorithm, ALGORITHMS)
-        leaf_size = parameters.integer("leaf_size", self.leaf_size, 1)
-        rows = _copy(table, threads.thread_count(self.n_jobs)) if isinstance(table, Table) else table
-        self.memory_ = NeighborMemory(rows, targets, distance, algorithm, leaf_size, k, self.n_jobs)
-        _ = self.memory_.index
-
-    def _queries(self, X: Any) -> Rows:
-        self._require_fitted()
-        rows = self.memory_.rows
-        if not isinstance(rows, SparseRows):
-            return Table(self.schema_, len(rows), rows) if X is None else self._query_table(X)
-        if (
-            is_sparse_matrix(X)
-            and X.shape[1] == rows.n_columns
-            and not np.isinf((asked := SparseRows.of(X)).values).any()
-        ):
-            return asked
-        return rows if X is None else SparseRows.of(self._query_table(X))  # which names any fault
-
-    def _k(self, asked: int | None, own: bool) -> int:
-        k = parameters.integer("n_neighbors", self._default_k() if asked is None else asked, 1)
-        if k + own > len(self.memory_.rows):
-            raise ValueError(
-                f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but n_neighbors = {k} and "
-                f"n_samples_fit = {len(self.memory_.rows)}. Ask for fewer neighbours, or fit on more rows."
-            )
-        return k
-
-    def _default_k(self) -> int | str:
-        return self.n_neighbors
-
-    def _graph(self, neighbors: tuple[np.ndarray, np.ndarray], mode: str) -> Any:
-        distances, indices = neighbors
-        if indices.ndim == 2:
-            starts, flatten = np.arange(len(indices) + 1) * indices.shape[1], np.ravel
-        else:
-            starts, flatten = np.cumsum([0, *map(len, indices)]), np.concatenate  # type: ignore[assignment]
-        values = flatten(distances) if mode == "distance" else np.ones(starts[-1])
-        return sparse.csr_matrix((values, flatten(indices), starts), shape=(len(indices), self.n_samples_fit_))
-
-
-class NearestNeighbors(_Neighbors):
+class NearestNeighbors(Neighbors):
     """Finds the training rows nearest to other rows, exactly.
 
     `metric` is "minkowski" (with power `p`), "euclidean", "manhattan", "chebyshev", "cosine" or "gower". `scale` is
@@ -152,16 +38,9 @@ class NearestNeighbors(_Neighbors):
         feature_weights: Any = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.radius = radius
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.metric = metric
-        self.p = p
-        self.metric_params = metric_params
-        self.scale = scale
-        self.feature_weights = feature_weights
-        self.n_jobs = n_jobs
+        self._keep_parameters(locals())
+
+    radius: float
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -190,20 +69,14 @@ class NearestNeighbors(_Neighbors):
         return self._graph(self.radius_neighbors(X, radius), mode)
 
 
-def _copy(table: Table, n_threads: int) -> np.ndarray:
-    """The rows, where later changes to X cannot reach them."""
-    rows = np.empty((table.n_rows, table.n_columns))
-    threads.run(lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), n_threads)
-    return rows
-
-
 def _radius(radius: Any) -> float:
     if not (parameters.is_number(radius) and radius >= 0):
         parameters.refuse("radius", radius, "a number of at least 0")
     return float(radius)
 
 
-class _Voters(_Neighbors):
+class _Voters(Neighbors):
+    weights: Weights
     n_neighbors_: int
 
     def __init__(
@@ -220,16 +93,7 @@ class _Voters(_Neighbors):
         feature_weights: Any = None,
         n_jobs: int | None = None,
     ) -> None:
-        self.n_neighbors = n_neighbors
-        self.weights = weights
-        self.algorithm = algorithm
-        self.leaf_size = leaf_size
-        self.p = p
-        self.metric = metric
-        self.metric_params = metric_params
-        self.scale = scale
-        self.feature_weights = feature_weights
-        self.n_jobs = n_jobs
+        self._keep_parameters(locals())
 
     def leave_one_out_scores(self, max_neighbors: int = MOST_NEIGHBORS) -> np.ndarray:
         """The score (accuracy or R²) of predicting each training row from the others, for k = 1 to `max_neighbors`.
