@@ -18,7 +18,6 @@ from fastmine.bayes.leaving_out import winners_without_each
 from fastmine.bayes.states import listing
 from fastmine.bayes.tallies import Tallies, natural_levels, read
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
-from fastmine.discretize.cuts import check_classes
 from fastmine.discretize.transformers import interval_labels
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
@@ -27,6 +26,7 @@ from fastmine.table.columns import factorize, kind_of, learn_column, plain_categ
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
 from fastmine.threads import thread_count
+from fastmine.tree.ranked import check_classes
 from fastmine_kernels.bayes import naive as kernels
 
 

@@ -13,7 +13,6 @@ from fastmine.classic.assembly import assemble
 from fastmine.classic.base import CRITERIA, CategoricalLearner
 from fastmine.classic.memory import TreeMemory
 from fastmine.discretize.coding import Coder, check_categories, count_levels
-from fastmine.discretize.cuts import check_classes, is_measured
 from fastmine.progress import progress
 from fastmine.table import Column, Schema, Table, encode_labels, encode_like
 from fastmine.table.columns import kind_of, learn_column
@@ -22,6 +21,7 @@ from fastmine.table.sources import RawColumn, open_source
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.model import Tree
+from fastmine.tree.ranked import check_classes
 
 
 class _Incremental(CategoricalLearner, TreeClassifier):
@@ -79,7 +79,7 @@ class _Incremental(CategoricalLearner, TreeClassifier):
     @all_or_nothing
     def _start(self, X: Any, y: Any, classes: list[np.ndarray]) -> Self:
         self.fit(X, y)._widen(self.schema_, classes)
-        columns = zip(self.schema_.names, self.cut_points_, is_measured(self.schema_), strict=True)
+        columns = zip(self.schema_.names, self.cut_points_, self.schema_.measured, strict=True)
         if uncut := [name for name, cuts, measured in columns if measured and not len(cuts)]:
             warnings.warn(
                 f"The first batch gives no cut point in {uncut[:10]}, so later values there will not be told apart. "

@@ -46,11 +46,6 @@ def mdl_cuts(
     return Cuts(cutter.cut(lambda column: cutter.by_mdl(column, max_intervals)), cutter.n_evaluated)
 
 
-def is_measured(schema: Schema) -> np.ndarray:
-    """Whether each column holds numbers, dates or durations."""
-    return np.array([column.kind not in ("category", "boolean") for column in schema.columns])
-
-
 def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None, n_threads: int) -> Classes:
     terms = np.empty(len(labels) + 1)
     spans = threads.spans(len(terms), 1 << 16)
@@ -76,7 +71,7 @@ class Cutter:
         search: int = AUTO,
     ) -> None:
         check_classes(n_classes)
-        self.n_columns, self.measured = table.n_columns, np.flatnonzero(is_measured(table.schema))
+        self.n_columns, self.measured = table.n_columns, np.flatnonzero(table.schema.measured)
         self.n_threads = n_threads if table.n_rows * len(self.measured) >= _CELLS_WORTH_THREADS else 1
         self.search, self._n_evaluated = search, [0]
         if not len(self.measured):

@@ -12,7 +12,7 @@ from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.conditions import one_line
 from fastmine.discretize.coding import Coder, check_cuts
-from fastmine.discretize.cuts import MAX_INTERVALS, is_measured, mdl_cuts
+from fastmine.discretize.cuts import MAX_INTERVALS, mdl_cuts
 from fastmine.discretize.densities import bayes_cuts
 from fastmine.progress import progress
 from fastmine.table import Column, Table, encode_labels, encode_weights
@@ -49,13 +49,13 @@ class _Discretizer(TransformerMixin, Estimator):
     def labels_(self) -> list[list[str]]:
         """The names of each column's intervals; none for a column that passes through."""
         self._require_fitted()
-        columns = zip(self.schema_.columns, self.cut_points_, is_measured(self.schema_), strict=True)
+        columns = zip(self.schema_.columns, self.cut_points_, self.schema_.measured, strict=True)
         return [interval_labels(column, cuts) if measured else [] for column, cuts, measured in columns]
 
     def transform(self, X: Any) -> Any:
         """Each number's interval, from 0 or by its label. Holes stay holes; text and booleans pass through."""
         as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"
-        table, measured = self._query_table(X), is_measured(self.schema_)
+        table, measured = self._query_table(X), self.schema_.measured
         numbers = self._number_intervals(table)
         if measured.all() and not as_labels:
             return numbers
@@ -171,7 +171,7 @@ class BayesDiscretizer(_Discretizer):
         table = self._training_table(X)
         classes, labels = encode_labels(y, table.n_rows)
         order = np.argsort(labels.astype(np.min_scalar_type(len(classes))), kind="stable")
-        class_starts, measured = np.cumsum(np.bincount(labels))[:-1], is_measured(table.schema)
+        class_starts, measured = np.cumsum(np.bincount(labels))[:-1], table.schema.measured
 
         def cut(index: int) -> np.ndarray:
             advance(1)

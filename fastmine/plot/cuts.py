@@ -8,7 +8,6 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from fastmine.discretize.cuts import is_measured
 from fastmine.looks import ClassKey, counted, positions_of
 from fastmine.plot.marks import in_units, positions, swatch, tint, titled
 from fastmine.plot.style import INK, MUTED, label, legend, panels, styled, with_commas
@@ -23,7 +22,7 @@ _STRIP_BOTTOM, _STRIP_HEIGHT = 0.84, 0.16  # as shares of a panel's height
 def draw(table: Table, y: Any, cut_points: Sequence[np.ndarray], columns: Any) -> Figure:
     classes, labels = encode_labels(y, table.n_rows)
     key = ClassKey(classes, np.bincount(labels))
-    measured = np.flatnonzero(is_measured(table.schema)).tolist()
+    measured = np.flatnonzero(table.schema.measured).tolist()
     if not measured:
         raise ValueError("The discretiser has no numeric column, so there are no cut points to draw.")
     if columns is None:

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from fastmine.discretize.cuts import is_measured
 from fastmine.linear.base import LeastSquares
 from fastmine.looks import counted
 from fastmine.plot.marks import against_actual, cloud, in_units, positions, tint, titled
@@ -33,7 +32,7 @@ def draw(model: LeastSquares, X: Any, y: Any, sample_weight: Any) -> Figure:
     scaled = residuals * np.sqrt(weights) / spread
 
     figure, (fit, pattern, normal, influence) = panels(4, 4.3, 3.3, across=2)
-    if table.n_columns == 1 and is_measured(table.schema)[0] and not pd.isna(table.column(0)).all():
+    if table.n_columns == 1 and table.schema.measured[0] and not pd.isna(table.column(0)).all():
         _curve(fit, model, table, actual)
     else:
         against_actual(fit, actual, model._from_linear(fitted), model.target_name_)

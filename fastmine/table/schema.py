@@ -80,6 +80,11 @@ class Schema(Saveable):
         return np.array([column.is_nominal for column in self.columns], dtype=bool)
 
     @functools.cached_property
+    def measured(self) -> np.ndarray:
+        """Whether each column holds numbers, dates or durations."""
+        return np.array([column.kind not in ("category", "boolean") for column in self.columns])
+
+    @functools.cached_property
     def booleans(self) -> list[int]:
         return [index for index, column in enumerate(self.columns) if column.kind == "boolean"]
 
