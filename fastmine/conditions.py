@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fastmine.table import Column, Schema
+from fastmine.text import one_line
 
 
 class Condition(NamedTuple):
@@ -76,11 +77,6 @@ def merged(conditions: Iterable[Condition]) -> list[Condition]:
         earlier = by_column.get(condition.column)
         by_column[condition.column] = condition if earlier is None else earlier.both(condition)
     return list(by_column.values())
-
-
-def one_line(text: str) -> str:
-    """Text that cannot break a line or steer a terminal."""
-    return text if text.isprintable() else repr(text)
 
 
 def class_text(label: object, size: object, share: float) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmine import parameters
-from fastmine.conditions import one_line
+from fastmine.text import one_line
 
 # Neighbours differ in lightness too, for readers who confuse hues.
 COLOURS = ("#3b74b8", "#ee9b3a", "#3d9c7a", "#cf5560", "#9a86d1", "#8a6244", "#6cc3dd", "#e69ac6", "#b3bd4a", "#2c4468")

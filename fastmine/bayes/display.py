@@ -7,15 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastmine.bayes.graph import Graph
-from fastmine.conditions import one_line
 from fastmine.export.dot import digraph, label
-
-
-def aligned(rows: Sequence[Sequence[Any]]) -> str:
-    """Rows of cells as lines, in columns."""
-    cells = [[one_line(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in itertools.zip_longest(*cells, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+from fastmine.text import aligned, one_line
 
 
 def tables_text(

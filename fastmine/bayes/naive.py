@@ -13,7 +13,6 @@ from sklearn.base import ClassifierMixin
 
 from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
-from fastmine.bayes.display import aligned
 from fastmine.bayes.leaving_out import winners_without_each
 from fastmine.bayes.states import listing
 from fastmine.bayes.tallies import Tallies, natural_levels, read
@@ -25,6 +24,7 @@ from fastmine.table import Column, Schema, Table, encode_labels, encode_like, en
 from fastmine.table.columns import factorize, kind_of, learn_column, plain_categories
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
+from fastmine.text import aligned
 from fastmine.threads import thread_count
 from fastmine.tree.ranked import check_classes
 from fastmine_kernels.bayes import naive as kernels

@@ -7,6 +7,7 @@ import click
 import fastmine
 from fastmine.cli import tables
 from fastmine.cli.output import json_option, write_json
+from fastmine.text import one_line
 
 _FIRST_ROWS = 10
 _MEMORY = "1GB"  # a larger file is read in batches
@@ -57,7 +58,6 @@ def _chosen_rows(schema: Any, path: Path, rows: tuple[int, ...], reading: dict[s
 
 def _reasons(estimator: Any, row: Any) -> tuple[str, dict[str, Any]]:
     """As text, and for JSON."""
-    from fastmine.conditions import one_line
     from fastmine.export.explanation import Explanation
 
     found = estimator.explain(row)

@@ -11,6 +11,7 @@ import click
 
 import fastmine
 from fastmine.cli.output import json_option, write_json
+from fastmine.text import flat_repr
 
 
 class Model(NamedTuple):
@@ -130,7 +131,7 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
 
 def headline(estimator: Any) -> str:
     """A fitted model in one line."""
-    name = " ".join(repr(estimator).split())
+    name = flat_repr(estimator)
     if hasattr(estimator, "get_n_leaves"):
         return f"{name} with {estimator.get_n_leaves():,} leaves and depth {estimator.get_depth()}"
     return name

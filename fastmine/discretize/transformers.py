@@ -10,7 +10,6 @@ from sklearn.utils._set_output import _get_output_config
 
 from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
-from fastmine.conditions import one_line
 from fastmine.discretize.coding import Coder, check_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS, mdl_cuts
 from fastmine.discretize.densities import bayes_cuts
@@ -18,6 +17,7 @@ from fastmine.progress import progress
 from fastmine.table import Column, Table, encode_labels, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
+from fastmine.text import one_line
 from fastmine.threads import thread_count
 from fastmine.tree.cart import SEARCHES
 

@@ -8,10 +8,10 @@ from sklearn.utils import get_tags
 
 from fastmine import parameters
 from fastmine.base import Estimator
-from fastmine.conditions import one_line
 from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.training import Data
 from fastmine.table import Table, encode_labels, encode_values
+from fastmine.text import flat_repr, one_line
 from fastmine.threads import thread_count
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Ensemble(Estimator):
     def to_text(self) -> str:
         """What the members are, and the columns that they rest on most."""
         members = self.estimators_
-        lines = [f"{len(members):,} x {' '.join(repr(self.estimator_).split())}"]
+        lines = [f"{len(members):,} x {flat_repr(self.estimator_)}"]
         if all(hasattr(member, "get_n_leaves") for member in members):
             lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
         if hasattr(self, "oob_score_"):

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastmine.conditions import one_line
 from fastmine.export.logic import Logic
 from fastmine.export.rules import rule_texts
+from fastmine.text import one_line
 from fastmine.tree.model import LEAF, Tree
 from fastmine.tree.text import branch_texts
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastmine.conditions import merged, one_line
+from fastmine.conditions import merged
 from fastmine.export.equation import Equation
 from fastmine.export.logic import Logic
 from fastmine.table import Column
+from fastmine.text import one_line
 from fastmine.tree.model import LEAF, Tree
 from fastmine.tree.text import branch_conditions, indentation
 

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fastmine.html.parts import MOST_ROWS, Html, frame_table, heading, join, note, table, tag
 from fastmine.html.scatter import against_actual
 from fastmine.judging import text
 from fastmine.judging.confusion import commonest_classes
 from fastmine.looks import COLOURS, VERDICT_COLOURS, counted, short
+from fastmine.text import interval_name
 
 _MOST_CLASSES = 26
 
@@ -21,7 +21,7 @@ def evaluation_html(evaluation: Any) -> Html:
 
 def errors_html(evaluation: Any) -> Html:
     rows = [[s.Index, text.figure(s.estimate), text.interval(s.lower, s.upper)] for s in evaluation.scores.itertuples()]
-    scores = table(["", "estimate", _interval(evaluation)], rows)
+    scores = table(["", "estimate", interval_name(evaluation.level)], rows)
     if evaluation.task == "classification":
         return tag("div.beside", scores, tag("div", _confusion(evaluation)))
     return tag("div.beside", scores, against_actual(evaluation._actual, evaluation._predicted))
@@ -47,13 +47,20 @@ def ranking_html(comparison: Any) -> Html:
         ]
         for line in lines.itertuples()
     ]
-    head = ["", "model", comparison.scoring, "", _interval(comparison), "verdict", "p-value", "fit", "predict", "size"]
+    interval = interval_name(comparison.level)
+    head = ["", "model", comparison.scoring, "", interval, "verdict", "p-value", "fit", "predict", "size"]
     return join(table(head, rows, (1, 5), len(comparison.table)), _failures(comparison.errors))
 
 
 def study_html(study: Any, name_of: Callable[[str], str] = str) -> Html:
     rows = [
-        [*_standing(line), text.figure(line.mean_rank), _count(line.wins), _verdict(line), text.chance(line.p_value)]
+        [
+            *_standing(line),
+            text.figure(line.mean_rank),
+            text.count(line.wins),
+            _verdict(line),
+            text.chance(line.p_value),
+        ]
         for line in study.table.itertuples()
     ]
     return join(
@@ -72,16 +79,8 @@ def ranked_by(result: Any) -> str:
     return f"Ranked by {result.scoring}; {'higher' if result.higher_is_better else 'lower'} is better"
 
 
-def _interval(result: Any) -> str:
-    return f"{100 * result.level:g}% interval"
-
-
-def _count(value: Any) -> str:
-    return "" if pd.isna(value) else str(value)
-
-
 def _standing(line: Any) -> list[Any]:
-    return [_count(line.rank), tag("b" if line.verdict == "best" else "span", short(line.Index, 60))]
+    return [text.count(line.rank), tag("b" if line.verdict == "best" else "span", short(line.Index, 60))]
 
 
 def _verdict(line: Any) -> Html:

@@ -7,13 +7,14 @@ import numpy as np
 from fastmine.html.parts import MOST_ROWS, Html, frame_table, heading, join, note, preformatted, share_bar, table, tag
 from fastmine.judging.text import chance
 from fastmine.looks import counted, largest, number, short
+from fastmine.text import flat_repr
 
 NOTEBOOK_LEAVES, PAGE_LEAVES = 100, 1000
 _MOST_LISTED = 12
 
 
 def model_html(model: Any, max_leaves: int = NOTEBOOK_LEAVES) -> Html:
-    return join(heading(" ".join(repr(model).strip("<>").split())), _body(model, max_leaves))
+    return join(heading(flat_repr(model).strip("<>")), _body(model, max_leaves))
 
 
 def _body(model: Any, max_leaves: int) -> Html | None:

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from fastmine.conditions import one_line
 from fastmine.looks import COLOURS, counted, number, short
+from fastmine.text import one_line
 
 MOST_ROWS = 60
 _MOST_COLUMNS, _LONGEST_CELL = 20, 60

@@ -14,6 +14,7 @@ from fastmine.judging import models as contestants
 from fastmine.judging.evaluation import Evaluation, Given, plan
 from fastmine.judging.folds import coarser
 from fastmine.judging.running import Job, Outcome, run_jobs
+from fastmine.text import aligned, interval_name, one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -62,14 +63,14 @@ class Comparison(Displayed):
         self.table = _ranking(lines, "score", self.higher_is_better, p_values, self.errors, level, layout)
 
     def to_text(self) -> str:
-        head = [self.scoring, f"{100 * self.level:g}% interval", "p-value", "", "fit", "predict", "size"]
+        head = [self.scoring, interval_name(self.level), "p-value", "", "fit", "predict", "size"]
         lines = [["", "model", *head]]
         for line in self.table.itertuples():
             scores = text.figure(line.score), text.interval(line.lower, line.upper), text.chance(line.p_value)
             costs = text.duration(line.fit_seconds), text.duration(line.predict_seconds), text.size(line.size_bytes)
-            lines.append([_rank(line.rank), line.Index, *scores, line.verdict, *costs])
+            lines.append([text.count(line.rank), line.Index, *scores, line.verdict, *costs])
         title = f"{self.method[0].upper()}{self.method[1:]} on {self.folds.n_rows:,} rows"
-        return "\n\n".join([title, text.columns(lines, left=(1, 5)), *_failures(self.errors)])
+        return "\n\n".join([title, aligned(lines, left=(1, 5)), *_failures(self.errors)])
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""
@@ -132,11 +133,10 @@ class Study(Displayed):
         lines = [["", "model", "mean rank", "wins", "p-value", ""]]
         for line in self.table.itertuples():
             mean = "" if pd.isna(line.mean_rank) else f"{line.mean_rank:.2f}"
-            lines.append(
-                [_rank(line.rank), line.Index, mean, _rank(line.wins), text.chance(line.p_value), line.verdict]
-            )
+            figures = mean, text.count(line.wins), text.chance(line.p_value)
+            lines.append([text.count(line.rank), line.Index, *figures, line.verdict])
         parts = [f"{name}: {comparison.to_text()}" for name, comparison in self.comparisons.items()]
-        return "\n\n".join([*parts, f"Over {len(parts)} data sets", text.columns(lines, left=(1, 5))])
+        return "\n\n".join([*parts, f"Over {len(parts)} data sets", aligned(lines, left=(1, 5))])
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""
@@ -279,9 +279,5 @@ def _ranking(
     return table.astype({name: dtype for name, dtype in _COUNTS.items() if name in layout})
 
 
-def _rank(count: Any) -> str:
-    return "" if pd.isna(count) else str(count)
-
-
 def _failures(errors: dict[str, str]) -> list[str]:
-    return [text.one_line(f"{name} failed. {' '.join(error.split())}") for name, error in errors.items()]
+    return [one_line(f"{name} failed. {' '.join(error.split())}") for name, error in errors.items()]

@@ -16,6 +16,7 @@ from fastmine.judging.models import Forecasting, choose_task, is_forecaster, is_
 from fastmine.judging.rows import Data, number_groups
 from fastmine.judging.running import Job, Outcome, run_jobs
 from fastmine.judging.scorers import check_scorer
+from fastmine.text import aligned, interval_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -85,14 +86,14 @@ class Evaluation(Displayed):
         return pd.DataFrame(counts, pd.Index(self._classes, name="actual"), pd.Index(self._classes, name="predicted"))
 
     def to_text(self) -> str:
-        lines = [["", "estimate", f"{100 * self.level:g}% interval"]]
+        lines = [["", "estimate", interval_name(self.level)]]
         lines += [
             [score.Index, text.figure(score.estimate), text.interval(score.lower, score.upper)]
             for score in self.scores.itertuples()
         ]
-        parts = [f"{self.model}: {self.method} on {self.folds.n_rows:,} rows", text.columns(lines)]
+        parts = [f"{self.model}: {self.method} on {self.folds.n_rows:,} rows", aligned(lines, left=[0])]
         if (confusion := self._confusion_up_to(_MOST_PRINTED_CLASSES)) is not None:
-            parts.append(text.columns([["actual \\ predicted", *confusion.columns], *confusion.itertuples()]))
+            parts.append(aligned([["actual \\ predicted", *confusion.columns], *confusion.itertuples()], left=[0]))
         return "\n\n".join(parts)
 
     def to_dict(self) -> dict[str, Any]:

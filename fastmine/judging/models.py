@@ -12,6 +12,7 @@ import fastmine
 from fastmine import parameters
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.targets import TASKS, guess_task, raw_vector
+from fastmine.text import flat_repr
 
 _TASK_OF_TYPE = {"classifier": "classification", "regressor": "regression"}
 _LONGEST_NAME = 60
@@ -133,7 +134,7 @@ def weight_keyword(model: Any) -> str:
 
 
 def name_of(model: Any) -> str:
-    text = " ".join(repr(model).split())
+    text = flat_repr(model)
     return text if len(text) <= _LONGEST_NAME and " at 0x" not in text else type(model).__name__
 
 

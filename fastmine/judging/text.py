@@ -1,28 +1,19 @@
-"""Results as text and as JSON."""
+"""The figures of results, as text and as JSON. One that is missing is left blank."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-
-from fastmine.conditions import one_line
-
-
-def columns(lines: Sequence[Sequence[Any]], left: Sequence[int] = (0,)) -> str:
-    """Cells in columns, which are aligned to the right unless listed in `left`."""
-    cells = [[one_line(str(cell)) for cell in line] for line in lines]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join((str.ljust if at in left else str.rjust)(cell, widths[at]) for at, cell in enumerate(line)).rstrip()
-        for line in cells
-    )
 
 
 def figure(value: float) -> str:
     if pd.isna(value):
         return ""
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e10 else f"{value:#.4g}".rstrip(".")
+
+
+def count(value: Any) -> str:
+    return "" if pd.isna(value) else str(value)
 
 
 def interval(lower: float, upper: float) -> str:

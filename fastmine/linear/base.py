@@ -8,7 +8,6 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from fastmine import parameters, threads
-from fastmine.conditions import one_line
 from fastmine.export.base import Exportable
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
 from fastmine.export.logic import Logic
@@ -17,6 +16,7 @@ from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summary import Summary, summarize, t_quantile
 from fastmine.table import Table, encode_weights
 from fastmine.table.table import BLOCK_CELLS
+from fastmine.text import one_line
 from fastmine_kernels.linear.predict import add_effects
 
 if TYPE_CHECKING:

@@ -14,6 +14,7 @@ from fastmine.forecast.times import as_times
 from fastmine.looks import positions_of
 from fastmine.plot.marks import as_dates, tint, titled
 from fastmine.plot.style import BLUE, INK, MUTED, canvas, label, panels, styled, with_commas
+from fastmine.text import interval_name
 
 _MOST_SERIES = 6
 _PAST_PER_STEP, _LEAST_PAST = 15, 200  # more of the past would squeeze the forecast out of sight
@@ -58,7 +59,7 @@ def draw(model: Forecaster, y: Any, steps: int, level: float, series: Any, ax: A
 
 def _forecast(ax: Axes, future: pd.Index, bounds: np.ndarray, level: float) -> None:
     centre, lower, upper = bounds.T
-    times, name = _places(future), f"{level * 100:g}% interval"
+    times, name = _places(future), interval_name(level)
     ax.plot(times, centre, color=BLUE, linewidth=2, marker="o" if len(times) <= 4 else "", ms=4, label="forecast")
     if len(times) == 1:
         ax.plot(times.repeat(2), [*lower, *upper], color=tint(BLUE, 0.3), linewidth=6, zorder=1, label=name)

@@ -13,6 +13,7 @@ from fastmine.judging.confusion import Confusion, commonest_classes
 from fastmine.looks import VERDICT_COLOURS, counted
 from fastmine.plot.marks import against_actual, as_rows, inches, tint, titled
 from fastmine.plot.style import BLUE, INK, MUTED, RED, canvas, label, styled, with_commas
+from fastmine.text import interval_name
 
 _MOST_CLASSES = 30
 _MOST_MODELS = 60
@@ -28,7 +29,7 @@ def draw_evaluation(evaluation: Any, ax: Axes | None) -> Figure:
     score = evaluation.scores.loc[evaluation.scoring]
     note = f"{label(evaluation.scoring, 30)} {text.figure(evaluation.score)}"
     if interval := text.interval(score["lower"], score["upper"]):
-        note += f" ({100 * evaluation.level:g}% interval {interval})"
+        note += f" ({interval_name(evaluation.level)} {interval})"
     titled(ax, label(evaluation.model), note)
     return figure
 
@@ -69,7 +70,7 @@ def draw_comparison(comparison: Any, ax: Axes | None) -> Figure:
     colours = [VERDICT_COLOURS[verdict] for verdict in table["verdict"]]
     ax.hlines(range(len(table)), table["lower"], table["upper"], colours, linewidth=2, gid="intervals")
     better = "higher" if comparison.higher_is_better else "lower"
-    title = f"Ranked by {label(comparison.scoring)}, with {100 * comparison.level:g}% intervals; {better} is better"
+    title = f"Ranked by {label(comparison.scoring)}, with {interval_name(comparison.level)}s; {better} is better"
     titled(ax, title, f"{label(comparison.method, 60)} on {counted(comparison.folds.n_rows, 'row')}{_rest(comparison)}")
     return figure
 

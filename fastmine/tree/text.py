@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastmine.conditions import Condition, one_line
+from fastmine.conditions import Condition
 from fastmine.table import Schema
+from fastmine.text import one_line
 from fastmine.tree.model import LEAF, Tree
 
 _MAX_INDENT = 40  # levels; below them a line states its depth, so that the text of a deep tree stays linear in size

@@ -1,0 +1,27 @@
+"""Plain text for a terminal. It imports no library, so the command line may load it at once."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from typing import Any
+
+
+def one_line(text: str) -> str:
+    """Text that cannot break a line or steer a terminal."""
+    return text if text.isprintable() else repr(text)
+
+
+def flat_repr(model: Any) -> str:
+    """scikit-learn wraps a long list of parameters over several lines."""
+    return " ".join(repr(model).split())
+
+
+def aligned(rows: Sequence[Sequence[Any]], left: Collection[int] | None = None) -> str:
+    """Rows of cells as lines, in columns. If `left` lists some columns, the others are aligned to the right."""
+    cells = [[one_line(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in itertools.zip_longest(*cells, fillvalue="")]
+    pads = [str.ljust if left is None or at in left else str.rjust for at in range(len(widths))]
+    return "\n".join("  ".join(pads[at](cell, widths[at]) for at, cell in enumerate(row)).rstrip() for row in cells)
+
+
+def interval_name(level: float) -> str:
+    return f"{100 * level:g}% interval"
