@@ -6,13 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-import numpy as np
-
 from fastmine.export.logic import Logic
 from fastmine.export.rules import rule_texts
 from fastmine.text import one_line
 from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.text import branch_texts
+from fastmine.tree.text import branch_texts, nodes_down_to
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})  # Graphviz reads escapes and entities in a label
 _WIDTH, _MOST_LINES = 48, 40  # of a label; Graphviz refuses a string of 16 kB
@@ -58,13 +56,11 @@ def _outcome(logic: Logic, outcome: int, *notes: str) -> str:
 
 
 def _tree(logic: Logic, tree: Tree, max_depth: int | None) -> Iterator[str]:
-    shown = np.flatnonzero(tree.depth <= (tree.max_depth if max_depth is None else max_depth)).tolist()
-    leaves_before = np.concatenate([[0], np.cumsum(tree.feature == LEAF)])
-    for node, following in zip(shown, [*shown[1:], tree.node_count], strict=True):
+    for node, n_leaves in nodes_down_to(tree, max_depth):
         if tree.feature[node] == LEAF:
             yield _outcome(logic, node)
         elif tree.depth[node] == max_depth:
-            yield _outcome(logic, node, f"... {leaves_before[following] - leaves_before[node]} leaves")
+            yield _outcome(logic, node, f"... {n_leaves} leaves")
         else:
             yield f"{node} [{label(*_wrapped(one_line(logic.schema.names[tree.feature[node]])))}];"
             for child, text in branch_texts(tree, logic.schema, node, named=False).items():

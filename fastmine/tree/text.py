@@ -1,6 +1,6 @@
 """A tree as indented text, in the user's own names, categories and units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -14,22 +14,27 @@ _MAX_INDENT = 40  # levels; below them a line states its depth, so that the text
 
 def tree_text(tree: Tree, schema: Schema, describe_leaf: Callable[[int], str], max_depth: int | None) -> str:
     """One line per branch. A subtree below `max_depth` is summed up on its branch's line."""
-    shown = np.flatnonzero(tree.depth <= (tree.max_depth if max_depth is None else max_depth))
-    leaves_before = np.concatenate([[0], np.cumsum(tree.feature == LEAF)])
     lines = []
     tests: dict[int, str] = {}
-    for node, following in zip(shown.tolist(), [*shown[1:].tolist(), tree.node_count], strict=True):
+    for node, n_leaves in nodes_down_to(tree, max_depth):
         depth = int(tree.depth[node])
         parts = [indentation(depth) + tests.pop(node)] if node else []
         if tree.feature[node] == LEAF:
             parts.append(describe_leaf(node))
         elif depth == max_depth:
-            parts.append(f"{describe_leaf(node)} ... {leaves_before[following] - leaves_before[node]} leaves")
+            parts.append(f"{describe_leaf(node)} ... {n_leaves} leaves")
         else:
             tests |= branch_texts(tree, schema, node)
         if parts:
             lines.append(": ".join(parts))
     return "\n".join(lines)
+
+
+def nodes_down_to(tree: Tree, max_depth: int | None) -> Iterator[tuple[int, int]]:
+    """The nodes in preorder, each with the number of leaves that it stands for: 0 if its children follow."""
+    shown = np.flatnonzero(tree.depth <= (tree.max_depth if max_depth is None else max_depth))
+    leaves_before = np.concatenate([[0], np.cumsum(tree.feature == LEAF)])
+    return zip(shown.tolist(), np.diff(leaves_before[shown], append=leaves_before[-1]).tolist(), strict=True)
 
 
 def indentation(depth: int) -> str:
