@@ -47,7 +47,9 @@ METHODS = (
 @click.option("--backend", type=click.Choice(["loky", "dask"]), help="Run the folds in other processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the folds on this Dask cluster.")
 @output.json_option
-@click.option("--report", type=plot.FILE, help="Write the ranking, errors and best readable model to this .html file.")
+@click.option(
+    "--report", type=output.FILE, help="Write the ranking, errors and best readable model to this .html file."
+)
 @plot.option("the ranking")
 @tables.reads_table
 def command(

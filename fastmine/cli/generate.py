@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fastmine.cli.output import check_output
+from fastmine.cli.output import FILE, check_output
 
 
 def count(text: Any) -> int:
@@ -18,9 +18,7 @@ def count(text: Any) -> int:
 
 
 @click.command()
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .parquet or .csv file."
-)
+@click.option("-o", "--output", required=True, type=FILE, help="A .parquet or .csv file.")
 @click.option("-n", "--rows", type=count, default=1000, metavar="N", help="Such as 5000, 250k or 10M; 1000 by default.")
 @click.option("--function", type=int, default=7, help="Which rule gives the groups, from 1 to 10; 7 by default.")
 @click.option("--flip", type=float, default=0.0, metavar="SHARE", help="The chance that a label is swapped.")

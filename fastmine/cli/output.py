@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -14,6 +14,8 @@ _FORMATS = {".csv": ".csv", ".tsv": ".tsv", ".json": ".json", ".jsonl": ".jsonl"
 _FORMATS |= {".tab": ".tsv", ".ndjson": ".jsonl", ".pq": ".parquet"}
 _COMPRESSIONS = (".gz", ".bz2", ".xz")
 _NOT_WRITTEN = ".7z .arff .arrow .db .feather .fm .html .ods .orc .pkl .sqlite .xls .xlsb .xlsm .xlsx .xml .zip .zst"
+
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 
@@ -23,22 +25,28 @@ def writes_rows(command: Callable[..., None]) -> Callable[..., None]:
     return click.option(
         "-o",
         "--output",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=FILE,
         callback=_table_file,
         help="Write to this .csv, .tsv, .json, .jsonl or .parquet file instead; .gz may follow.",
     )(json_option(command))
 
 
-def write_rows(frames: Any, output: Path | None, as_json: bool = False) -> None:
-    """Writes a frame, or several in turn, to standard output, or to a file whole or not at all."""
+def opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
+    """Standard output, or a file that is written whole or not at all."""
     from fastmine.files.atomic import replacing
+
+    return replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer)
+
+
+def write_rows(frames: Any, output: Path | None, as_json: bool = False) -> None:
+    """Writes a frame, or several in turn, to a file or to standard output."""
     from fastmine.files.writing import write_frames
 
     form, compression = _suffixes(output)
     if as_json and _FORMATS.get(form, ".json") not in (".json", ".jsonl"):
         raise click.UsageError(f"--json does not go with the name {output}. End it in .json.")
     form = _FORMATS.get(form, ".json" if as_json else ".csv")
-    with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
+    with opened(output) as file:
         write_frames([frames] if hasattr(frames, "columns") else frames, file, form, compression)
 
 
@@ -65,6 +73,14 @@ def check_output(output: Path | None, inputs: Iterable[str | Path]) -> None:
         raise click.UsageError(f"There is no permission to write {output}.")
 
 
+def protect_model(output: Path | None) -> None:
+    """Refuses to write anything else over a model file."""
+    from fastmine.files.models import is_model_file
+
+    if output and output.is_file() and is_model_file(output):
+        raise click.UsageError(f"The output would overwrite the model {output}. Choose another name.")
+
+
 def _suffixes(output: Path | None) -> tuple[str, str]:
     """Those of the format and of the compression."""
     *_, inner, last = ["", "", *map(str.lower, output.suffixes if output else [])]
@@ -72,12 +88,9 @@ def _suffixes(output: Path | None) -> tuple[str, str]:
 
 
 def _table_file(_: click.Context, __: click.Parameter, output: Path | None) -> Path | None:
-    from fastmine.files.models import is_model_file
-
     if output is None or str(output) == "-":
         return None
-    if output.is_file() and is_model_file(output):
-        raise click.UsageError(f"The output would overwrite the model {output}. Choose another name.")
+    protect_model(output)
     if (form := _suffixes(output)[0]) in _NOT_WRITTEN.split():
         raise click.UsageError(f"Tables are not written as {form}. End the name in .csv, .tsv, .json or .parquet.")
     return output

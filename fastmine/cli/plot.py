@@ -5,11 +5,10 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli.output import check_output
+from fastmine.cli.output import FILE, check_output, opened
 from fastmine.extras import require
 
 _PICTURES, _PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def option(what: str) -> Any:
@@ -52,9 +51,7 @@ def write(picture: Path | None, subject: Any, **offered: Any) -> None:
 
 
 def write_page(path: Path, page: str) -> None:
-    from fastmine.files.atomic import replacing
-
-    with replacing(path) as file:
+    with opened(path) as file:
         file.write(page.encode())
 
 

@@ -1,4 +1,3 @@
-import contextlib
 import inspect
 import sys
 from pathlib import Path
@@ -8,7 +7,7 @@ import click
 
 import fastmine
 from fastmine.cli import models
-from fastmine.cli.output import check_output, json_option, write_json, write_rows
+from fastmine.cli.output import FILE, check_output, json_option, opened, protect_model, write_json, write_rows
 
 _FORMATS = ("text", "rules", "dot", "sql", "onnx")
 _BY_SUFFIX = {".txt": "text", ".dot": "dot", ".gv": "dot", ".sql": "sql", ".onnx": "onnx"}
@@ -18,7 +17,7 @@ _BY_SUFFIX |= dict.fromkeys([".csv", ".tsv", ".json", ".jsonl", ".parquet"], "ru
 @click.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="By default text, or what the output's name says.")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file instead.")
+@click.option("-o", "--output", type=FILE, help="Write to this file instead.")
 @click.option("--max-depth", type=click.IntRange(0), metavar="N", help="Show only the top N levels of a tree.")
 @click.option("--dialect", metavar="NAME", help="Of the SQL: sqlite (the default), duckdb or postgresql.")
 @click.option("--probability-of", metavar="CLASS", help="Make the SQL give this class's probability.")
@@ -44,9 +43,7 @@ def command(model: Path, form: str | None, output: Path | None, as_json: bool, *
     elif as_json:
         write_json(_facts(estimator) | {form: shown})
     else:
-        from fastmine.files.atomic import replacing
-
-        with replacing(output) if output else contextlib.nullcontext(sys.stdout.buffer) as file:
+        with opened(output) as file:
             file.write(shown.SerializeToString() if form == "onnx" else f"{shown}\n".encode())
 
 
@@ -60,11 +57,8 @@ def _choose_format(form: str | None, output: Path | None, options: dict[str, Any
 
 
 def _check_destination(form: str, output: Path | None, model: Path, as_json: bool) -> None:
-    from fastmine.files.models import is_model_file
-
     check_output(output, [model])
-    if output and output.is_file() and is_model_file(output):
-        raise click.UsageError(f"The output would overwrite the model {output}. Choose another name.")
+    protect_model(output)
     if as_json and (form == "onnx" or (output and form != "rules")):
         raise click.UsageError("--json is for rules, and for text, dot or sql on standard output.")
     if form == "onnx" and not output and sys.stdout.isatty():
