@@ -115,11 +115,10 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         return draw(self.network_.variables, self.network_.edges, max_variables, self.network_.variables[-1])
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__():
-            check_cuts(self.schema_, self.cut_points_)
-            sizes = [*np.maximum(count_levels(self.schema_, self.cut_points_), 1), len(self.classes_)]
-            if self.network_._graph.n_states != sizes:
-                raise ValueError("the network does not fit the columns or classes")
+        check_cuts(self.schema_, self.cut_points_)
+        sizes = [*np.maximum(count_levels(self.schema_, self.cut_points_), 1), len(self.classes_)]
+        if self.network_._graph.n_states != sizes:
+            raise ValueError("the network does not fit the columns or classes")
 
     def _class_name(self, y: Any) -> str:
         columns = set(self.schema_.names)

@@ -192,14 +192,13 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         return aligned(lines)
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__():
-            levels = natural_levels(self.schema_)
-            if self.cut_points_ is not None:
-                check_cuts(self.schema_, self.cut_points_)
-                levels = count_levels(self.schema_, self.cut_points_)
-            counts = self.model_.tallies.counts
-            if levels.tolist() != list(map(len, counts)) or len(self.classes_) != len(self.model_.priors):
-                raise ValueError("the tallies do not fit the columns or classes")
+        levels = natural_levels(self.schema_)
+        if self.cut_points_ is not None:
+            check_cuts(self.schema_, self.cut_points_)
+            levels = count_levels(self.schema_, self.cut_points_)
+        counts = self.model_.tallies.counts
+        if levels.tolist() != list(map(len, counts)) or len(self.classes_) != len(self.model_.priors):
+            raise ValueError("the tallies do not fit the columns or classes")
 
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
         if self.cut_points_ is not None:  # every row has a say in the intervals

@@ -29,9 +29,8 @@ class CategoricalLearner(Estimator):
     _most_categories = MAX_INTERVALS
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__():
-            check_cuts(self.schema_, getattr(self, "cut_points_", None))
-            check_categories(self.schema_)
+        check_cuts(self.schema_, self.cut_points_)
+        check_categories(self.schema_)
         super().check_state()
 
     def _code(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:

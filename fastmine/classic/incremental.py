@@ -68,9 +68,8 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         return self
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__() and not (
-            isinstance(getattr(self, "memory_", None), TreeMemory)
-            and np.array_equal(self.memory_.n_levels, count_levels(self.schema_, self.cut_points_))
+        if not (
+            np.array_equal(self.memory_.n_levels, count_levels(self.schema_, self.cut_points_))
             and self.memory_.totals.shape[1] == len(self.classes_) + 1
         ):
             raise ValueError("the tree does not fit its columns or classes")
@@ -158,7 +157,7 @@ class ID4Classifier(_Incremental):
 
     def check_state(self) -> None:
         super().check_state()
-        if self.__sklearn_is_fitted__() and not self.memory_.counts_every_node():
+        if not self.memory_.counts_every_node():
             raise ValueError("the tree lacks the counts of a node")
 
     def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:

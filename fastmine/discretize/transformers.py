@@ -94,8 +94,7 @@ class _Discretizer(TransformerMixin, Estimator):
         return draw(self._query_table(X), y, self.cut_points_, columns)
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__():
-            check_cuts(self.schema_, getattr(self, "cut_points_", None))
+        check_cuts(self.schema_, self.cut_points_)
 
     def _number_intervals(self, table: Table) -> np.ndarray:
         coder, numbers = Coder(self.schema_, self.cut_points_), np.empty((table.n_rows, table.n_columns))

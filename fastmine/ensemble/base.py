@@ -98,10 +98,9 @@ class Ensemble(Estimator):
         return draw(type(self).__name__, self.schema_.names, shares, max_columns, ax)
 
     def check_state(self) -> None:
-        committee = getattr(self, "committee_", None)
-        if not isinstance(committee, Committee) or committee.schema != getattr(self, "schema_", None):
+        if self.committee_.schema != self.schema_:
             raise ValueError("the members do not fit the ensemble's columns")
-        if (committee.classes is None) != is_regressor(self):
+        if (self.committee_.classes is None) != is_regressor(self):
             raise ValueError("the members do not fit the ensemble's task")
 
     def _committee(self) -> Committee:

@@ -103,9 +103,7 @@ class RuleClassifier(ClassifierMixin, Exportable):
         return support / support.sum(axis=1, keepdims=True)
 
     def check_state(self) -> None:
-        if self.__sklearn_is_fitted__() and not (
-            self.rules_.fit(self.schema_) and self.rule_counts_.shape == (len(self.rules_), len(self.classes_))
-        ):
+        if not (self.rules_.fit(self.schema_) and self.rule_counts_.shape == (len(self.rules_), len(self.classes_))):
             raise ValueError("the rules do not fit their columns or classes")
 
     def _support(self, passed: np.ndarray) -> np.ndarray:

@@ -98,8 +98,7 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         return self.formula_.text(self.schema_, parameters.integer("digits", digits, 1))
 
     def check_state(self) -> None:
-        formula = getattr(self, "formula_", None)
-        if self.__sklearn_is_fitted__() and not (isinstance(formula, Formula) and formula.inputs.fit(self.schema_)):
+        if not self.formula_.inputs.fit(self.schema_):
             raise ValueError("the formula does not fit its columns")
 
     def _logic(self) -> Logic:

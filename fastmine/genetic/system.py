@@ -87,7 +87,7 @@ class ClassifierSystem(RuleClassifier):
 
     def check_state(self) -> None:
         super().check_state()
-        if self.__sklearn_is_fitted__() and self.votes_.shape != self.rule_counts_.shape:
+        if self.votes_.shape != self.rule_counts_.shape:
             raise ValueError("the votes do not fit the rules")
 
     def _count_matches(self, table: Table, labels: np.ndarray, n_threads: int) -> np.ndarray:

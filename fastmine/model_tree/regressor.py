@@ -113,9 +113,5 @@ class ModelTreeRegressor(TreeRegressor):
 
     def check_state(self) -> None:
         super().check_state()
-        if self.__sklearn_is_fitted__() and not (
-            isinstance(getattr(self, "equations_", None), Equations)
-            and self.equations_.schema == self.schema_
-            and len(self.equations_.coefficients) == self.tree_.node_count
-        ):
+        if not (self.equations_.schema == self.schema_ and len(self.equations_.coefficients) == self.tree_.node_count):
             raise ValueError("the equations do not fit the tree or its columns")
