@@ -1,7 +1,8 @@
 """Checks of parameters. Each returns the value, or raises an error that names the parameter and what it takes."""
 
+import inspect
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
@@ -35,6 +36,13 @@ def choice(name: str, value: Any, options: Collection[str | None]) -> Any:
     if not (value is None or isinstance(value, str)) or value not in options:
         refuse(name, value, " or ".join(map(repr, options)))
     return value
+
+
+def refuse_unknown(subject: str, given: Collection[str], function: Callable[..., Any], n_fixed: int) -> None:
+    """Refuses the names that are not among a function's parameters after its first `n_fixed`."""
+    known = list(inspect.signature(function).parameters)[n_fixed:]
+    if strangers := set(given).difference(known):
+        raise ParameterError(f"{subject} has no option {min(strangers)!r}. It takes {', '.join(known) or 'none'}.")
 
 
 def flag(name: str, value: Any) -> bool:

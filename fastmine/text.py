@@ -1,7 +1,7 @@
 """Plain text for a terminal. It imports no library, so the command line may load it at once."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 
@@ -21,6 +21,12 @@ def aligned(rows: Sequence[Sequence[Any]], left: Collection[int] | None = None) 
     widths = [max(map(len, column)) for column in itertools.zip_longest(*cells, fillvalue="")]
     pads = [str.ljust if left is None or at in left else str.rjust for at in range(len(widths))]
     return "\n".join("  ".join(pads[at](cell, widths[at]) for at, cell in enumerate(row)).rstrip() for row in cells)
+
+
+def signed_sum(terms: Iterable[tuple[float, str]], digits: int, separator: str = " ") -> str:
+    """Such as `-3 + 0.5 * area`, from pairs of a number and what it multiplies, if anything."""
+    text = separator.join(f"{'-' if n < 0 else '+'} {abs(n):.{digits}g}{name and ' * '}{name}" for n, name in terms)
+    return text[2:] if text[0] == "+" else "-" + text[2:]
 
 
 def interval_name(level: float) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.progress import progress
-from fastmine.table import Schema, Table
+from fastmine.table import Table
 from fastmine.table.targets import frequencies
 from fastmine.tree.assembly import midpoints
 from fastmine.tree.ranked import RankedTable, check_classes, rank_table
@@ -77,8 +77,7 @@ class Cutter:
         if not len(self.measured):
             return
         if len(self.measured) < table.n_columns:
-            schema = Schema(tuple(table.schema.columns[index] for index in self.measured), table.schema.named)
-            table = Table(schema, table.n_rows, [table.column(index) for index in self.measured.tolist()])
+            table = table.with_columns(self.measured)
         self.ranked: RankedTable = rank_table(
             table, _HISTOGRAM_ITEMS // n_classes if search == AUTO else 0, self.n_threads
         )

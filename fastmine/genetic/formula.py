@@ -9,6 +9,7 @@ from fastmine import threads
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand
 from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema, Table
+from fastmine.text import signed_sum
 from fastmine_kernels.genetic import formulas
 
 FUNCTIONS = {
@@ -114,10 +115,8 @@ class Formula(Saveable):
         return Equation(self.intercept, [Summand(text, (slope, *steps, "mul")) for text, slope, steps in terms])
 
     def text(self, schema: Schema, digits: int) -> str:
-        terms = [f" * {text}" for text in self._term_texts(schema)]
-        parts = zip([*self.coefficients, self.intercept], [*terms, ""], strict=True)
-        text = " ".join(f"{'-' if number < 0 else '+'} {abs(number):.{digits}g}{term}" for number, term in parts)
-        return text[2:] if text[0] == "+" else "-" + text[2:]
+        terms = zip(self.coefficients, self._term_texts(schema), strict=True)
+        return signed_sum([*terms, (self.intercept, "")], digits)
 
     def _term_texts(self, schema: Schema) -> list[str]:
         stack: list[tuple[str, int]] = []

@@ -1,7 +1,6 @@
 """Which rows each model learns from, and which rows test it."""
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -90,11 +89,7 @@ def make_folds(
     name = parameters.choice("method", _OTHER_NAMES.get(name, name), _METHODS)
     if name == "stratified" and labels is None:
         parameters.refuse("method", method, "'kfold' or another that needs no classes, as the target holds numbers")
-    known = list(inspect.signature(_METHODS[name]).parameters)[2:]
-    if strangers := given.keys() - set(known):
-        raise parameters.ParameterError(
-            f"method={method!r} has no option {min(strangers)!r}. It takes {', '.join(known) or 'none'}."
-        )
+    parameters.refuse_unknown(f"method={method!r}", given, _METHODS[name], n_fixed=2)
     strata = np.zeros(n_rows, np.uint8) if labels is None else labels.astype(np.min_scalar_type(labels.max()))
     if groups is not None:
         strata = np.bincount(groups, strata) / np.bincount(groups)

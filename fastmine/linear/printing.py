@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from fastmine.table import Column
+from fastmine.text import signed_sum
 
 _DAY = 86400.0
 
@@ -22,9 +23,7 @@ def format_equation(target: str, intercept: float, terms: Iterable[Term], digits
     """Such as `price = 3 + 0.5 * area - 2 * [town = Ely]`, without the terms whose coefficient is zero."""
     parts = [(intercept, "")] + [_in_user_units(term) for term in terms]
     parts = [part for part in parts if part[0] != 0] or [(0.0, "")]
-    texts = [f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}{label and ' * '}{label}" for value, label in parts]
-    texts[0] = texts[0][2:] if parts[0][0] >= 0 else "-" + texts[0][2:]
-    return f"{target} = {separator.join(texts)}"
+    return f"{target} = {signed_sum(parts, digits, separator)}"
 
 
 def readable_origin(column: Column, value: float) -> float:

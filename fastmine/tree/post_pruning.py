@@ -1,6 +1,5 @@
 """Pruning of a fitted estimator: the rows and options that each method takes, and alpha by cross-validation."""
 
-import inspect
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -39,11 +38,7 @@ class _Targets(NamedTuple):
 
 def prune(model: Any, method: str, rows: Rows, options: dict[str, Any]) -> State:
     function = _METHODS[parameters.choice("method", method, _METHODS)]
-    known = list(inspect.signature(function).parameters)[2:]
-    if strangers := options.keys() - set(known):
-        raise parameters.ParameterError(
-            f"Pruning by {method!r} has no option {min(strangers)!r}. It takes {', '.join(known) or 'none'}."
-        )
+    parameters.refuse_unknown(f"Pruning by {method!r}", options, function, n_fixed=2)
     return function(model, rows, **options)
 
 
