@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from fastmine import __version__
+from fastmine.cli.tables import type_flags
 from fastmine.extras import MissingExtraError
 
 COMMANDS = (
@@ -64,7 +65,7 @@ def _explain(error: Exception) -> str:
     match vars(error):  # an option of read_table goes by its flag here
         case {"text": text, "option": "types", "value": types}:
             [(name, kind)] = types.items()
-            return f"{text} add --type {shlex.quote(f'{name}={kind}')}"
+            return f"{text} add {type_flags([name], kind)}"
         case {"text": text, "option": str(option), "value": True}:
             return f"{text} add --{option}"
         case {"text": text, "option": str(option), "value": value}:

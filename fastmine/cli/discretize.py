@@ -44,9 +44,10 @@ def command(
     check_output(output, [file])
     plot.check(picture, file, output)
     discretizer = models.configure(getattr(fastmine, _METHODS[method])(encode="label"), settings)
-    reading["types"] = {target: "label"} | dict.fromkeys(keep, "text") | reading["types"]
-    frame = tables.read_rows(file, **reading)
+    types = {target: "label"} | dict.fromkeys(keep, "text") | reading["types"]
+    frame = tables.read_rows(file, **reading | {"types": types})
     target, *kept = (find_column(name, list(frame.columns)) for name in (target, *keep))
+    tables.refuse_twins(frame[[target]], reading["types"])
     X, y = frame.drop(columns=[target, *kept]), frame[target].dropna()
     if X.columns.empty or y.empty:
         raise ValueError(f"The file needs a column besides the target {target!r}, and rows in which that is known.")

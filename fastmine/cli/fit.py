@@ -63,8 +63,11 @@ def command(
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
     if memory_limit is not None or model in large.STREAMED:
-        reading["types"] = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
+        given = reading["types"]
+        reading["types"] = {target: "label"} | given | dict.fromkeys(drop, "skip")
         estimator, facts = large.fit(file, target, model, settings, task, prune, drop_unlabelled, memory_limit, reading)
+        labels = {column.name: column.categories for column in estimator.schema_.columns}
+        tables.refuse_twin_labels(labels | {facts["target"]: getattr(estimator, "classes_", ())}, facts["rows"], given)
         X = y = None
     else:
         models.check_settings(model, task, settings)
@@ -82,9 +85,6 @@ def command(
     fastmine.save(estimator, output)
     columns = tables.column_facts(X, estimator.schema_)
     click.echo(tables.describe_columns(columns), err=True)
-    tables.warn_of_twins(facts["target"], list(getattr(estimator, "classes_", ())))
-    for column in estimator.schema_.columns:
-        tables.warn_of_twins(column.name, column.categories)
     click.echo(f"Fitted {models.headline(estimator)} in {facts['seconds']:.2f} s, and saved it as {output}.", err=True)
     plot.write(picture, estimator, **{} if X is None else {"X": X, "y": y})
     if as_json:
@@ -99,7 +99,9 @@ def read_labelled(
     if target.casefold() in map(str.casefold, drop):
         raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
     types = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
-    return _split(tables.read_rows(file, **reading | {"types": types}), target, drop_unlabelled)
+    frame = tables.read_rows(file, **reading | {"types": types})
+    tables.refuse_twins(frame, reading["types"])
+    return _split(frame, target, drop_unlabelled)
 
 
 def as_target(y: Any, task: str) -> Any:

@@ -168,13 +168,11 @@ def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> 
 
 def _refuse_two_spellings(labels: Any, times: Any) -> None:
     """Labels such as North and NORTH that never share a time are likely to be parts of one series."""
-    from fastmine.files.errors import gist
+    from fastmine.files.spellings import twins
 
-    spellings: dict[str, Any] = {}
-    for label in labels.unique():
-        other = spellings.setdefault(gist(str(label)), label)
-        if other != label and times[labels.isin([other, label]).to_numpy()].is_unique:
+    for other, label in twins(labels.unique()):
+        if times[labels.isin([other, label]).to_numpy()].is_unique:
             raise ValueError(
-                f"{labels.name!r} holds both {other!r} and {label!r}. Spell them alike if they are one series, "
-                "or else rename one."
+                f"{labels.name!r} holds both {other!r} and {label!r}. If they are two series, rename one. If not, add "
+                + tables.type_flags([labels.name], "caseless")
             )

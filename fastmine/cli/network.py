@@ -50,6 +50,7 @@ def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any
     _check_output(output, [file])
     reading["types"] |= dict.fromkeys(drop, "skip")
     frame = tables.read_rows(file, **reading)
+    tables.refuse_twins(frame, reading["types"])
     _write(fastmine.BayesianNetwork.learn(frame, **options), frame, output)
 
 

@@ -1,13 +1,16 @@
 """What commands share about tables: the options for reading one, and a description of it."""
 
 import functools
+import itertools
 import re
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import click
 
-_SHOWN_COLUMNS, _COMPARED_LABELS = 40, 10_000
+_SHOWN_COLUMNS = 40
+_FEW_LABELS, _COMPARED_LABELS = 60, 100_000
 _READING = {
     "sheet": click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
     "separator": click.option("--separator", metavar="CHAR", help="The separator of cells, or 'tab'."),
@@ -40,7 +43,7 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
 
     for option in reversed(_READING.values()):
         gather = option(gather)
-    text = "Read a column as number, text, boolean, date or duration. Repeatable."
+    text = "Read a column as number, text, boolean, date, duration, label, caseless or excel-date. Repeatable."
     return click.option("--type", "types", multiple=True, metavar="COLUMN=TYPE", help=text)(gather)
 
 
@@ -90,16 +93,34 @@ def describe_columns(columns: list[dict[str, Any]]) -> str:
     return "\n".join(lines) + f"\n  and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
 
 
-def warn_of_twins(name: str, labels: Sequence[Any]) -> None:
-    """Points out two labels, such as Yes and yes, that were probably meant to be one."""
-    from fastmine.files.errors import gist
+def refuse_twins(frame: Any, types: dict[str, str]) -> None:
+    """Stops at labels such as Yes and yes, which a model would learn as two, unless `types` settles their column."""
+    texts = (name for name, dtype in frame.dtypes.items() if dtype.kind == "O")
+    refuse_twin_labels({name: frame[name].dropna().unique() for name in texts}, len(frame), types)
 
-    spellings: dict[str, Any] = {}
-    for label in labels[:_COMPARED_LABELS]:
-        if (other := spellings.setdefault(gist(str(label)), label)) != label:
-            advice = "which count as different. If they mean the same, spell them alike."
-            click.echo(f"Warning: {name!r} holds both {other!r} and {label!r}, {advice}", err=True)
-            return
+
+def refuse_twin_labels(labels: Mapping[str, Any], n_rows: int, types: dict[str, str]) -> None:
+    """The same for the distinct labels of each column. Ids and free text, which seldom recur, are left alone."""
+    from fastmine.files.errors import plain_name
+    from fastmine.files.spellings import twins
+
+    settled = {plain_name(name).casefold() for name, kind in types.items() if kind != "caseless"}
+    pairs = {
+        name: pair
+        for name, own in labels.items()
+        if name.casefold() not in settled and len(own) <= min(max(_FEW_LABELS, n_rows / 2), _COMPARED_LABELS)
+        for pair in itertools.islice(twins(own), 1)
+    }
+    if pairs:
+        found = "; ".join(f"{name!r} holds both {one!r} and {other!r}" for name, (one, other) in pairs.items())
+        raise ValueError(
+            f"Column {found}. If they mean the same, add {type_flags(pairs, 'caseless')}. "
+            f"If they differ, add {type_flags(pairs, 'label')}"
+        )
+
+
+def type_flags(names: Iterable[str], kind: str) -> str:
+    return " ".join(f"--type {shlex.quote(f'{name}={kind}')}" for name in names)
 
 
 def _printable(text: str) -> str:

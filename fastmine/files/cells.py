@@ -11,15 +11,19 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastmine.files import dates, evidence, numerals
+from fastmine.files import dates, evidence, numerals, spellings
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import MANY, MISSING, Evidence, Notation, Tally
 from fastmine.files.strings import blanked, characters, layout, matches, normalised, trimmed, zero_padded
 
-KINDS = ("number", "text", "boolean", "date", "duration", "label")
+KINDS = ("number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date")
 
 _GUESSED = ("number", "boolean", "date", "duration")  # in this order; a label is one of the first two, or text
+_TRIED = {None: _GUESSED, "label": _GUESSED[:2], "caseless": (), "excel-date": ("number",)}
+_READ_AS = {"label": None, "caseless": None, "excel-date": "number"}
+_SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and the year 10000
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _PROBED_ROWS = 50
 
@@ -40,7 +44,7 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
     held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     is_text = held in (pa.string(), pa.large_string(), pa.string_view())
     is_number = pa.types.is_integer(held) or pa.types.is_floating(held) or pa.types.is_decimal(held)
-    if kind not in (None, "text", "label") and is_text:
+    if kind not in (None, "text", "label") and (is_text or (is_number and kind == "excel-date")):
         reader, cells = Reader(name, kind, notation), trimmed(column.cast(pa.string()).combine_chunks())
         piece, reader.found = reader.examine(blanked(cells, pa.array([""])))
         reader.settle()
@@ -63,22 +67,25 @@ class Reader:
     """Reads trimmed cells as the kind that is `asked` for, or else as what they all are."""
 
     def __init__(self, name: str, asked: str | None, notation: Notation) -> None:
-        self.name, self.asked, self.notation = name, None if asked == "label" else asked, notation
-        self._kinds = _GUESSED if asked is None else _GUESSED[:2] if asked == "label" else (asked,)
-        self.is_label, self.found = asked == "label", Evidence()
+        self.name, self.given, self.notation, self.found = name, asked, notation, Evidence()
+        self.asked = _READ_AS.get(asked or "", asked)
+        self._kinds = _TRIED.get(asked, (str(asked),))
         self.shortcut: str | None = "text" if asked == "text" else None  # the kind that blocks are tried as first
         self.kind = self._date_format = ""
 
     def glance(self, sample: pa.Array) -> None:
         """Picks a shortcut from the first rows. Only that to text is final, and it takes many different words."""
+        if self.given is None and re.search(dates.NAME_SHAPE, self.name):
+            self._refuse_serials(sample)
         for kind in self._kinds:
             self.shortcut = kind
             if self._quickly(sample) is not None:
                 return
         self.shortcut = None
-        if self.asked is None:
+        if self.given in (None, "label"):
             found = self.examine(sample)[1]
             others = sum(found[trait].rows for trait in ("number", "nearly", "dated", "timed"))
+            others += max((found["known"].rows - misfit.rows for misfit in found.misfits.values()), default=0)
             if len(found["no code"].examples) >= MANY and 10 * others < found["known"].rows:
                 self.shortcut = "text"
 
@@ -90,7 +97,11 @@ class Reader:
     def examine(self, cells: pa.Array) -> tuple[pa.Array, Evidence]:
         piece = self.piece(cells)
         if pa.types.is_dictionary(piece.type):
-            return piece, evidence.of_text(piece, self.asked, self.notation)
+            found = evidence.of_text(piece, self.asked, self.notation)
+            if self.given == "caseless":
+                words, counts = pc.value_counts(normalised(cells.drop_null())).flatten()
+                found.counts.update(dict(zip(words.to_pylist(), counts.to_pylist(), strict=True)))
+            return piece, found
         return piece, Evidence(len(piece)) if self.shortcut == "text" else evidence.of_values(piece)
 
     def settle(self) -> bool:
@@ -109,6 +120,14 @@ class Reader:
 
     def series(self, pieces: Sequence[pa.Array]) -> pd.Series:
         """Its dtype is that of the whole column, whichever pieces are given."""
+        values = self._joined(pieces)
+        if self.given != "excel-date":
+            return values
+        if len(odd := values[values.notna() & ~values.between(*_SERIALS, inclusive="left")]):
+            raise ReadError(f"Column {self.name!r} holds {odd.iloc[0]}, which is no spreadsheet's number for a day.")
+        return dates.from_serials(values)
+
+    def _joined(self, pieces: Sequence[pa.Array]) -> pd.Series:
         found, holed = self.found, self.found["known"].rows < self.found.n_rows
         unit = "ns" if found["nanoseconds"].rows else "us"
         whole = found["known"].rows and not (found["fraction"].rows or found["huge"].rows)
@@ -135,7 +154,27 @@ class Reader:
 
     def _words(self, cells: pa.Array) -> pa.Array:
         """Among two-letter codes, NA is Namibia or North America."""
-        return normalised(blanked(cells, MISSING if self.found["no code"].rows else MISSING[1:]))
+        words = normalised(blanked(cells, MISSING if self.found["no code"].rows else MISSING[1:]))
+        if self._respellings:
+            return pa.array([self._respellings.get(word, word) for word in words.to_pylist()], pa.string())
+        return words
+
+    @functools.cached_property
+    def _respellings(self) -> dict[str, str]:
+        return spellings.respellings(self.found.counts)
+
+    def _refuse_serials(self, sample: pa.Array) -> None:
+        """Only its name tells a column of dates that a spreadsheet has saved as numbers."""
+        known = sample.drop_null().filter(evidence.is_known(sample.drop_null()))
+        if len(known) and matches(known, dates.SERIAL_SHAPE).all():
+            first = known[0].as_py()
+            raise self._may_be_serial(Tally(1, first_row=sample.index(first).as_py(), first=first))
+
+    def _may_be_serial(self, cells: Tally) -> ReadError:
+        day = dates.from_serials(pd.Series([cells.first[:5]]))[0].date()
+        advice = "If it is a plain number, give the column the type 'number'. " * (self.given is None)
+        text = f"{self._quote(cells)}, which may be a spreadsheet's number for the day {day}. {advice}For such dates,"
+        return ReadError(text, "types", {self.name: "excel-date"})
 
     def _quickly(self, cells: pa.Array) -> pa.Array | None:
         """The usual cases: text, numbers as Python writes them but for a decimal comma, and ISO dates."""
@@ -223,6 +262,8 @@ class Reader:
             return False
         form = self._date_format = min(misfits, key=lambda form: misfits[form].rows)
         if (odd := misfits[form]).rows:
+            if self.asked and odd.rows == found["known"].rows and re.match(dates.SERIAL_SHAPE, odd.first):
+                raise self._may_be_serial(odd)
             if self.asked or self._are_strays(odd, found["dated"] if odd.rows < found["known"].rows else Tally()):
                 raise self._refuse(odd, f"dates written as {form}")
             if dated > undated and odd.rows < found["known"].rows:

@@ -15,6 +15,8 @@ TIME_SHAPE = (
     r"(?i)^(([01]?\d|2[0-3]):[0-5]\d|24:00|(-?\d+ days?,? \+?)?\d+:[0-5]\d:[0-5]\d(\.\d+)?|"
     r"(0?[1-9]|1[0-2]):[0-5]\d(:[0-5]\d)? ?[ap]m)$"
 )
+SERIAL_SHAPE = r"^[2-5]\d{4}([.,]\d+)?$"  # a spreadsheet's numbers for the years 1954 to 2064
+NAME_SHAPE = r"(?i:(\b|_)(date|datetime|timestamp|birthday|birthdate|dob|when|datum|fecha)(\b|_)|_(at|on)$)|[a-z]Date$"
 ISO, ISO_ZONED = "ISO8601", "ISO8601 with an offset"
 _DAYS = [
     *(mark.join(order) for mark in "/-." for y in ("%Y", "%y") for order in (("%d", "%m", y), ("%m", "%d", y))),
@@ -51,6 +53,12 @@ def parse(cells: pd.Series, form: str, first_year: int | None = None) -> pd.Seri
         for shift in centuries.dropna().unique():
             dates = dates.mask(centuries == shift, dates - pd.DateOffset(years=100 * int(shift)))
     return dates
+
+
+def from_serials(days: pd.Series) -> pd.Series:
+    """Spreadsheets count days, and keep no more than milliseconds."""
+    milliseconds = (days.astype(float) * 86_400_000).round()
+    return (milliseconds.astype("timedelta64[ms]") + pd.Timestamp("1899-12-30")).dt.as_unit("us")
 
 
 def is_zoned(form: str) -> bool:

@@ -20,12 +20,6 @@ def plain_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-def gist(text: str) -> str:
-    """What is left of a label without the ways in which typists differ: case, width, apostrophes, a full stop."""
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    return " ".join(text.split()).removesuffix(".")
-
-
 def find_column(wanted: str, names: Collection[str]) -> str:
     return find_name(wanted, names, "column")
 

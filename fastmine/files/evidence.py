@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +51,7 @@ class Evidence:
     misfits: dict[str, Tally] = field(default_factory=dict)  # by date format; one that is absent fits no cell
     lengths: set[int] = field(default_factory=set)
     total: float = 0.0
+    counts: Counter[str] = field(default_factory=Counter)  # of every distinct cell, but only in caseless text
 
     def __getitem__(self, trait: Any) -> Tally:
         return self.traits.get(trait, Tally())
@@ -64,6 +66,7 @@ class Evidence:
         self.lengths |= below.lengths
         self.n_rows += below.n_rows
         self.total += below.total
+        self.counts.update(below.counts)
 
 
 def is_known(cells: pa.Array) -> np.ndarray:

@@ -19,6 +19,7 @@ from fastmine.files.strings import SAMPLE_ROWS
 from fastmine.progress import progress
 
 _FOOTNOTES = 20  # rows
+_NUMERIC = (None, "number", "label", "excel-date")  # the kinds whose cells may show the decimal mark
 
 
 class Survey:
@@ -39,7 +40,7 @@ class Survey:
         blocks = itertools.chain([first := next(blocks)], blocks)
         sample = file.tidy(first[: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
         if notation.decimal is None:
-            maybe_numbers = (sample[name] for name in file.names if kinds.get(name) in (None, "number", "label"))
+            maybe_numbers = (sample[name] for name in file.names if kinds.get(name) in _NUMERIC)
             notation = notation._replace(decimal=cells.evident_decimal(maybe_numbers))
         self._readers = {wanted: cells.Reader(name, kinds.get(name), notation) for wanted, name in chosen.items()}
         for reader in self._readers.values():
@@ -62,7 +63,7 @@ class Survey:
     def whole(self) -> pd.DataFrame:
         def convert(wanted: str) -> pd.Series:
             reader, pieces = self._readers[wanted], self._pieces.pop(wanted)
-            return reader.categorical(pieces) if reader.is_label and reader.kind == "text" else reader.series(pieces)
+            return (reader.categorical if (reader.given, reader.kind) == ("label", "text") else reader.series)(pieces)
 
         columns = threads.run(convert, list(self._readers), threads.thread_count(None))
         return pd.DataFrame(dict(zip(self._readers, columns, strict=True)), copy=False)
@@ -118,7 +119,9 @@ class Survey:
 
     def _refuse_totals(self) -> None:
         """A spreadsheet's closing row of sums would be learnt as a giant example. Footnotes may follow it."""
-        readers = [reader for reader in self._readers.values() if reader.kind == "number"]
+        readers = [
+            reader for reader in self._readers.values() if reader.kind == "number" and reader.given != "excel-date"
+        ]
         if not readers or self.n_rows <= 3 or not any(map(_may_be_totals, self._tail.to_pylist())):
             return
         pieces = (reader.piece(self._tail[reader.name].combine_chunks()) for reader in readers)

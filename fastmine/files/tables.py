@@ -51,11 +51,11 @@ def read_table(
     """Reads CSV, TSV, Excel, Parquet or ARFF, compressed or not; the path "-" is standard input.
 
     `columns` picks the columns to read, and `sheet` the sheet of a workbook. `types` maps names to "number", "text",
-    "boolean", "date", "duration", "label" or "skip". The other options settle what a file leaves open: the
-    `separator`, the `decimal` mark, a `date_format` in `strptime`'s notation, the `first_year` that two digits may
-    mean, the `header_line` that holds the names (from 1, or 0 for none), the `encoding`, and the `escape` before a
-    quote inside a cell. `multiline` accepts quoted cells whose lines look like whole rows. docs/files.md gives the
-    rules that apply without them.
+    "boolean", "date", "duration", "label", "caseless", "excel-date" or "skip". The other options settle what a file
+    leaves open: the `separator`, the `decimal` mark, a `date_format` in `strptime`'s notation, the `first_year` that
+    two digits may mean, the `header_line` that holds the names (from 1, or 0 for none), the `encoding`, and the
+    `escape` before a quote inside a cell. `multiline` accepts quoted cells whose lines look like whole rows.
+    docs/files.md gives the rules that apply without them.
     """
     request = Request(
         path,

@@ -26,7 +26,7 @@ def _rows(book: Any, name: str) -> list[list[Any]]:
         merged = sheet.merged_cell_ranges
     except calamine.MergedCellsNotSupported:
         sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
-    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False)
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
     for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
@@ -54,4 +54,4 @@ def _spelt(cell: Any, decimal: str) -> Any:
         return repr(cell).removesuffix(".0").replace(".", decimal)
     if isinstance(cell, datetime.timedelta):
         return f"{cell.days} days {cell - datetime.timedelta(cell.days)}"
-    return cell
+    return cell.value if isinstance(cell, calamine.CellError) else cell

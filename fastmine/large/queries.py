@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.files.errors import find_column, gist, plain_name
+from fastmine.files.errors import find_column, plain_name
+from fastmine.files.spellings import gist
 from fastmine.files.tables import read_table
 from fastmine.large.frames import ParquetFrames, all_frames, is_parquet, text_frames
 from fastmine.large.memory import Budget

@@ -275,7 +275,15 @@ def test_every_model_is_listed_with_its_parameters():
 
 
 def test_labels_in_two_spellings():
-    assert "'x' holds both 'Flat' and 'flat'" in run("fit - -t y -o m.fm", input="x,y\nflat,1\nFlat,2\n").stderr
+    Path("homes.csv").write_text("x,y\n" + "House,yes\nflat,no\n" * 9 + "HOUSE.,Yes\n")
+    for command in ("fit -t y -o m.fm", "fit -t y -o m.fm -m sprint", "compare -t y", "network learn -o m.bif"):
+        message = run(f"{command} homes.csv", code=1).stderr
+        assert "add --type x=caseless --type y=caseless. If they differ, add --type x=label --type y=label" in message
+    assert not list(Path().glob("m.*"))
+    run("fit homes.csv -t y -o m.fm --type x=caseless --type y=caseless")
+    assert fastmine.load("m.fm").schema_.columns[0].categories == ("House", "flat")
+    assert predicted("m.fm homes.csv")["prediction"].tolist() == ["yes", "no"] * 9 + ["yes"]
+    run("fit - -t y -o m.fm --type X=label", input="x,y\nflat,1\nFlat,2\n")
     assert predicted("m.fm -", input="x\nflat\nFlat\n")["prediction"].tolist() == ["1", "2"]
     assert "Warning" not in run("fit - -t y -o m.fm", input="x,y\nflat,08:30\nhouse,09:30\nhut,10:30\n").stderr
     assert predicted("m.fm -", input="x\nFLAT\nHouse.\nhut\n")["prediction"].tolist() == ["08:30", "09:30", "10:30"]

@@ -66,6 +66,11 @@ def test_batches_raise_the_errors_of_the_whole_file(tmp_path, cells):
         read_batches(path, batch_bytes=1 << 16)
 
 
+def test_the_commonest_spelling_is_that_of_the_whole_file(tmp_path):
+    path = write(tmp_path / "table.csv", {"x": ("NEW  york.", "New York"), "padding": ("a" * 50, "b")}, n_late=7000)
+    assert set(pd.concat(read_batches(path, batch_bytes=1 << 16, types={"x": "caseless"}))["x"]) == {"New York"}
+
+
 def test_totals_are_found_across_batches(tmp_path):
     path = write(tmp_path / "table.csv", {"shop": ("a" * 50, "Total"), "n": ("2", str(2 * N_ROWS - 2))}, n_late=1)
     with pytest.raises(ValueError, match="totals"):

@@ -431,3 +431,38 @@ def test_a_row_longer_than_a_block(tmp_path):
 def test_labels_are_sorted_categories_as_written(column, cells):
     labels = column(*cells, types={"x": "label"})
     assert (labels.dropna().tolist(), labels.cat.categories.tolist()) == (cells[:-1], sorted(cells[:-1]))
+
+
+def test_caseless_text_takes_its_commonest_spelling(column, read):
+    cells = ["HOUSE", "house", "n/a", "house", "house.", "Flat", "1"]
+    meant = ["house", "house", "", "house", "house", "Flat", "1"]
+    assert column(*cells, types={"x": "caseless"}).fillna("").tolist() == meant
+    assert read(pd.DataFrame({"x": cells}).to_parquet(), types={"x": "caseless"})["x"].fillna("").tolist() == meant
+
+
+def test_a_spreadsheets_numbers_for_days(read):
+    content, days = (
+        "Order date,salary\n,41000\n44634.5,42000\n45292,43000\n",
+        [None, "2022-03-14 12:00", "2024-01-01 00:00"],
+    )
+    for types in (None, {"Order date": "date"}):
+        with pytest.raises(ValueError, match=r"'44634.5' in row 2.*2022-03-14.*excel-date"):
+            read(content, types=types)
+    for saved in (content, read(content, types={"Order date": "number"}).to_parquet()):
+        frame = read(saved, types={"Order date": "excel-date"})
+        pd.testing.assert_series_equal(frame["Order date"], pd.Series(pd.to_datetime(days), name="Order date"))
+        assert frame["salary"].tolist() == [41000, 42000, 43000]
+    with pytest.raises(ValueError, match="20240101, which is no spreadsheet's number"):
+        read("day,n\n20240101,1\n", types={"day": "excel-date"})
+
+
+def test_dates_in_a_given_format_are_not_taken_for_words(column):
+    days = pd.date_range("2024-01-01", periods=30)
+    assert column(*days.strftime("%A %d %B %Y"), date_format="%A %d %B %Y").tolist() == list(days)
+
+
+def test_a_failed_formula_is_no_hole(read):
+    rows = [["x", "y"], *([n, "a"] for n in range(9))]
+    with pytest.raises(ValueError, match="'#DIV/0!' in row 10, among numbers"):
+        read(workbook_of(Data=[*rows, ["#DIV/0!", "b"]]))
+    assert read(workbook_of(Data=[*rows, ["#N/A", "b"]]))["x"].isna().sum() == 1
