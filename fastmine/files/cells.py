@@ -63,6 +63,14 @@ def _iso_dates(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.timestamp("us", "UTC" if zoned else None))
 
 
+def _narrowed(numbers: pa.Array) -> pa.Array:
+    """Narrow pieces touch less fresh memory."""
+    if numbers.type != pa.int64():
+        return numbers
+    size = max(abs(end or 0) for end in pc.min_max(numbers).as_py().values())
+    return numbers.cast(pa.int16() if size < 2**15 else pa.int32() if size < 2**31 else pa.int64(), safe=False)
+
+
 class Reader:
     """Reads trimmed cells as the kind that is `asked` for, or else as what they all are."""
 
@@ -71,6 +79,7 @@ class Reader:
         self.asked = _READ_AS.get(asked or "", asked)
         self._kinds = _TRIED.get(asked, (str(asked),))
         self.shortcut: str | None = "text" if asked == "text" else None  # the kind that blocks are tried as first
+        self.plain_type: pa.DataType | None = None  # of numbers whose first rows Arrow could convert unaided
         self.kind = self._date_format = ""
 
     def glance(self, sample: pa.Array) -> None:
@@ -79,7 +88,9 @@ class Reader:
             self._refuse_serials(sample)
         for kind in self._kinds:
             self.shortcut = kind
-            if self._quickly(sample) is not None:
+            if (values := self._quickly(sample)) is not None:
+                if kind == "number" and values.null_count == sample.null_count < len(sample):
+                    self.plain_type = pa.float64() if values.type == pa.float64() else pa.int64()
                 return
         self.shortcut = None
         if self.given in (None, "label"):
@@ -91,6 +102,8 @@ class Reader:
 
     def piece(self, cells: pa.Array) -> pa.Array:
         """A block as values if the shortcut fits it, or else as a dictionary of its cells."""
+        if cells.type != pa.string():  # the parser has converted them
+            return _narrowed(cells)
         values = self._quickly(cells)
         return cells.dictionary_encode() if values is None else values
 
@@ -202,10 +215,7 @@ class Reader:
         if self.asked is None and zero_padded(cells).any():
             return None
         whole = not any(mark in text for mark in b".eExX")  # the cast to integers would take 0x1F
-        if not whole:
-            return cells.cast(pa.float64())
-        digits = np.diff(layout(cells)[0]).max(initial=0)  # narrow pieces touch less fresh memory
-        return cells.cast(pa.int16() if digits < 5 else pa.int32() if digits < 10 else pa.int64())
+        return _narrowed(cells.cast(pa.int64() if whole else pa.float64()))
 
     def _values(self, piece: pa.Array, target: pa.DataType) -> pa.Array:
         if not pa.types.is_dictionary(piece.type):

@@ -1,12 +1,13 @@
-"""CSV and its relatives as blocks of text cells. Arrow parses the file."""
+"""CSV and its relatives as blocks of cells. Arrow parses the file."""
 
+import contextlib
 import csv
 import functools
 import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,12 +15,23 @@ import pyarrow.csv
 
 from fastmine.files import header
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
+from fastmine.files.lines import may_hold_codes, unquoted_runs
 from fastmine.files.opening import Source, as_csv, as_utf8
 from fastmine.files.strings import SAMPLE_ROWS, characters, matches, trimmed
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
 _LONGEST_ROW = 16 << 20
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
+_PARTS = 8  # of a run: Arrow converts column by column, which is faster while the rows stay in the cache
+
+Block: TypeAlias = pa.RecordBatch | pa.Buffer  # cells, or lines that are yet to be parsed
+
+
+class Numbers(NamedTuple):
+    """The columns that Arrow may convert while it parses."""
+
+    types: dict[str, pa.DataType]
+    decimal: str
 
 
 class Delimited:
@@ -58,27 +70,38 @@ class Delimited:
         self._source = source
         self.n_bytes = None if source.codec else os.path.getsize(source.path)
 
-    def blocks(self, size: int) -> Iterator[pa.RecordBatch]:
-        """The cells under the header, `size` bytes at a time, though the first block has rows enough for a sample."""
-        blocks, parts = self._parse(size), []
+    def blocks(self, size: int) -> Iterator[Block]:
+        """What is under the header, `size` bytes at a time, though the first block has rows enough for a sample."""
+        blocks, parts = self._cut(size), []
         for block in blocks:
-            parts.append(block)
+            parts.append(self.cells(block))
             if sum(map(len, parts)) > 2 * SAMPLE_ROWS:
                 break
-        table = pa.Table.from_batches(parts, pa.schema(dict.fromkeys(self.names, pa.string())))
-        parts = [pa.record_batch([column.combine_chunks() for column in table.columns], names=self.names)]
-        del table
+        parts = [_joined(pa.Table.from_batches(parts, pa.schema(dict.fromkeys(self.names, pa.string()))))]
         top = {cell.strip() for column in parts[0].columns for cell in column[:1].drop_null().to_pylist()} - {""}
         is_rule = len(self.names) > 1 and all(re.fullmatch(":?-+:?", cell) for cell in top)
         has_gaps = any(column[:1].null_count for column in parts[0].columns)
         yield parts.pop()[int(is_rule and (top != {"-"} or has_gaps)) :]  # or a row of units, where no column has any
         yield from blocks
 
+    def cells(self, block: Block, numbers: Numbers | None = None) -> pa.RecordBatch:
+        """As text, or as `numbers` where that is safe. After one block in which it is not, they are tried no more."""
+        if isinstance(block, pa.RecordBatch):
+            return block
+        if numbers and numbers.types:
+            with contextlib.suppress(pa.ArrowInvalid):
+                if not may_hold_codes(block, self.separator):
+                    cells = self._parse_run(block, len(block) // _PARTS + 1, numbers)
+                    if not any(pc.is_nan(column).true_count for column in cells.columns if column.type == pa.float64()):
+                        return cells
+            numbers.types.clear()
+        return self._parse_run(block, len(block) + 1)
+
     def tidy(self, block: pa.RecordBatch) -> pa.RecordBatch:
         """Trims the cells, and drops empty rows and the repeats of the header in files that were joined end to end."""
-        block = pa.record_batch(list(map(trimmed, block.columns)), names=self.names)
+        block = pa.record_batch([trimmed(own) if _is_text(own) else own for own in block.columns], names=self.names)
         named = [(column, name) for column, name in zip(block.columns, self.headings, strict=True) if name]
-        if len(named) > 1 and pc.any(pc.equal(*named[-1])).as_py():
+        if len(named) > 1 and all(_is_text(column) for column, _ in named) and pc.any(pc.equal(*named[-1])).as_py():
             alike = (pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False) for column, name in named)
             block = block.filter(pc.invert(functools.reduce(pc.and_, alike)))
         if block.num_columns > 1 and all(column.null_count for column in block.columns):
@@ -89,7 +112,7 @@ class Delimited:
         """Refuses the marks of escaped quotes, and gives some cells of several lines from each column."""
         broken = []
         for column in block.columns:
-            text = characters(column)
+            text = characters(column) if _is_text(column) else b""
             if self.escape is None and b'"' in text and b"\\" in text and (odd := matches(column, _UNESCAPED)).any():
                 raise self._escapes(f"The cell {column.filter(odd)[0].as_py()[:60]!r}")
             has_breaks = b"\n" in text or b"\r" in text
@@ -124,9 +147,43 @@ class Delimited:
         except csv.Error as error:
             raise ReadError(f"A quote before line {self._skipped + reader.line_num} is never closed.") from error
 
-    def _parse(self, size: int, n_given: int = 0) -> Iterator[pa.RecordBatch]:
-        """The blocks after the first `n_given` rows. A row that is too long for them calls for larger ones."""
-        misfits, last, n_rows = [], "", 0
+    def _cut(self, size: int) -> Iterator[Block]:
+        start = 0
+        if self.n_bytes and self.n_bytes > size:
+            start = yield from unquoted_runs(self._source.path, self._skipped, size)
+        yield from self._parse(size, start)
+
+    def _parse(self, size: int, start: int, n_given: int = 0) -> Iterator[pa.RecordBatch]:
+        """The blocks from byte `start` on, but for `n_given` rows. A row too long for them calls for larger ones."""
+        stream, last, n_rows = self._source.open(), "", 0
+        if start:
+            stream.seek(start)
+        try:
+            with self._options(size, 0 if start else self._skipped) as options:
+                for block in pyarrow.csv.open_csv(stream, *options):
+                    if n_rows + len(block) > n_given:
+                        last = block.columns[-1][-1].as_py() or ""
+                        yield block[max(0, n_given - n_rows) :]
+                    n_rows += len(block)
+        except pa.ArrowInvalid as error:
+            if "straddl" in str(error) or ("Could not skip" in str(error) and size < _LONGEST_ROW):
+                if size >= _LONGEST_ROW:
+                    raise ReadError(f"A row is longer than {size >> 20} MB, or a quote is never closed.") from error
+                yield from self._parse(_LONGEST_ROW, start, max(n_rows, n_given))
+                return
+            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
+                raise
+        if last.endswith(("\n", "\r")) and self.separator in last:
+            raise ReadError(f"The quote before {last[:40]!r} is never closed, and swallows the rest of the file.")
+
+    def _parse_run(self, run: pa.Buffer, size: int, numbers: Numbers | None = None) -> pa.RecordBatch:
+        with self._options(size, 0, numbers, quoted=False) as options:
+            return _joined(pyarrow.csv.read_csv(pa.BufferReader(run), *options))
+
+    @contextlib.contextmanager
+    def _options(self, size: int, n_skipped: int, numbers: Numbers | None = None, quoted: bool = True) -> Iterator[Any]:
+        """Arrow's, for a block of code in which a row of the wrong width raises an error that explains it."""
+        misfits, (types, decimal) = [], numbers or ({}, ".")
 
         def on_misfit(row: Any) -> str:
             if not row.text.replace(self.separator, "").strip():
@@ -135,33 +192,27 @@ class Delimited:
             return "error"
 
         reading = pyarrow.csv.ReadOptions(
-            use_threads=False, column_names=self.names, skip_rows=self._skipped, block_size=size
+            use_threads=False, column_names=self.names, skip_rows=n_skipped, block_size=size
         )
         parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_misfit
+            delimiter=self.separator,
+            quote_char=quoted and '"',
+            newlines_in_values=quoted,
+            invalid_row_handler=on_misfit,
         )
-        as_text = dict.fromkeys(self.names, pa.string())
         converting = pyarrow.csv.ConvertOptions(  # `trimmed` checks the encoding, and faster
-            column_types=as_text, null_values=[""], strings_can_be_null=True, check_utf8=False
+            column_types=dict.fromkeys(self.names, pa.string()) | types,
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+            decimal_point=decimal,
         )
         try:
-            for block in pyarrow.csv.open_csv(self._source.open(), reading, parsing, converting):
-                if n_rows + len(block) > n_given:
-                    last = block.columns[-1][-1].as_py() or ""
-                    yield block[max(0, n_given - n_rows) :]
-                n_rows += len(block)
-        except pa.ArrowInvalid as error:
+            yield reading, parsing, converting
+        except pa.ArrowInvalid:
             if misfits:
                 raise self._misfit(misfits[0]) from None
-            if "straddl" in str(error) or ("Could not skip" in str(error) and size < _LONGEST_ROW):
-                if size >= _LONGEST_ROW:
-                    raise ReadError(f"A row is longer than {size >> 20} MB, or a quote is never closed.") from error
-                yield from self._parse(_LONGEST_ROW, max(n_rows, n_given))
-                return
-            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
-                raise
-        if last.endswith(("\n", "\r")) and self.separator in last:
-            raise ReadError(f"The quote before {last[:40]!r} is never closed, and swallows the rest of the file.")
+            raise
 
     def _misfit(self, row: Any) -> ReadError:
         if self.escape is None and '\\"' in row.text:
@@ -175,3 +226,11 @@ class Delimited:
     def _escapes(self, place: str) -> ReadError:
         advice = "If the file doubles its quotes instead, give a quote as the escape. Otherwise"
         return ReadError(f"{place} seems to have had a backslash before a quote. {advice}", "escape", "\\")
+
+
+def _joined(table: pa.Table) -> pa.RecordBatch:
+    return pa.record_batch([column.combine_chunks() for column in table.columns], names=table.column_names)
+
+
+def _is_text(column: pa.Array) -> bool:
+    return bool(column.type == pa.string())

@@ -12,13 +12,14 @@ import pyarrow as pa
 
 from fastmine import threads
 from fastmine.files import cells
-from fastmine.files.delimited import Delimited
+from fastmine.files.delimited import Block, Delimited, Numbers
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import Notation
 from fastmine.files.strings import SAMPLE_ROWS
 from fastmine.progress import progress
 
 _FOOTNOTES = 20  # rows
+_LARGE = 1 << 24  # bytes of a column
 _NUMERIC = (None, "number", "label", "excel-date")  # the kinds whose cells may show the decimal mark
 
 
@@ -38,10 +39,11 @@ class Survey:
         self._file, self._block_bytes, self._keep = file, block_bytes, keep
         blocks = file.blocks(block_bytes)
         blocks = itertools.chain([first := next(blocks)], blocks)
-        sample = file.tidy(first[: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
+        sample = file.tidy(file.cells(first)[: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
         if notation.decimal is None:
             maybe_numbers = (sample[name] for name in file.names if kinds.get(name) in _NUMERIC)
             notation = notation._replace(decimal=cells.evident_decimal(maybe_numbers))
+        self._decimal = notation.decimal or "."
         self._readers = {wanted: cells.Reader(name, kinds.get(name), notation) for wanted, name in chosen.items()}
         for reader in self._readers.values():
             reader.glance(sample[reader.name])
@@ -63,7 +65,11 @@ class Survey:
     def whole(self) -> pd.DataFrame:
         def convert(wanted: str) -> pd.Series:
             reader, pieces = self._readers[wanted], self._pieces.pop(wanted)
-            return (reader.categorical if (reader.given, reader.kind) == ("label", "text") else reader.series)(pieces)
+            values = (reader.categorical if (reader.given, reader.kind) == ("label", "text") else reader.series)(pieces)
+            if sum(piece.nbytes for piece in pieces) > _LARGE:
+                del pieces
+                pa.default_memory_pool().release_unused()  # or the table would be in memory twice
+            return values
 
         columns = threads.run(convert, list(self._readers), threads.thread_count(None))
         return pd.DataFrame(dict(zip(self._readers, columns, strict=True)), copy=False)
@@ -71,8 +77,10 @@ class Survey:
     def frames(self, n_blocks: int) -> Iterator[pd.DataFrame]:
         """Reads the file again, and gives a frame for each `n_blocks` blocks."""
 
-        def split(block: pa.RecordBatch) -> list[pa.Array]:
-            block = self._file.tidy(block)
+        numbers = self._numbers()
+
+        def split(raw: Block) -> list[pa.Array]:
+            block = self._file.tidy(self._file.cells(raw, numbers))
             return [reader.piece(block[reader.name]) for reader in self._readers.values()]
 
         blocks = _in_threads(split, self._file.blocks(self._block_bytes))
@@ -86,27 +94,34 @@ class Survey:
         columns = zip(self._readers.items(), pieces, strict=True)
         return pd.DataFrame({wanted: reader.series(own) for (wanted, reader), own in columns}, copy=False)
 
-    def _examine(self, blocks: Iterator[pa.RecordBatch], chosen: list[str]) -> list[list[str]]:
-        """Gathers the evidence on the chosen columns. Gives the first cells of several lines, for all columns."""
-        file, readers = self._file, [self._readers[wanted] for wanted in chosen]
+    def _numbers(self) -> Numbers:
+        """Those of the first rows. A name that is a number too would hide a repeat of the header."""
+        readers = [reader for reader in self._readers.values() if reader.shortcut == "number" and reader.plain_type]
+        types = {reader.name: reader.plain_type for reader in readers if re.search(r"[^-+\d.,eE]", reader.name)}
+        return Numbers(types, self._decimal)
 
-        def examine(raw: pa.RecordBatch) -> tuple[Any, ...]:
-            block = file.tidy(raw)
-            return block, file.inspect(raw), [reader.examine(block[reader.name]) for reader in readers]
+    def _examine(self, blocks: Iterator[Block], chosen: list[str]) -> list[list[str]]:
+        """Gathers the evidence on the chosen columns. Gives the first cells of several lines, for all columns."""
+        file, readers, numbers = self._file, [self._readers[wanted] for wanted in chosen], self._numbers()
+
+        def examine(raw: Block) -> tuple[Any, ...]:
+            block = file.tidy(untidy := file.cells(raw, numbers))
+            return raw, block, file.inspect(untidy), [reader.examine(block[reader.name]) for reader in readers]
 
         self._pieces |= {wanted: [] for wanted in chosen}
         self._void = {name for name, heading in zip(file.names, file.headings, strict=True) if not heading}
-        self.n_rows, tails = 0, list[pa.RecordBatch]()
+        self.n_rows, tails = 0, list[Block]()
         broken: list[list[str]] = [[] for _ in file.names]
-        for block, more_broken, examined in self._watched(_in_threads(examine, blocks)):
+        for raw, block, more_broken, examined in self._watched(_in_threads(examine, blocks)):
             self.n_rows += len(block)
             self._void = {name for name in self._void if block[name].null_count == len(block)}
-            tails = [block] if len(block) >= _FOOTNOTES else [*tails[-_FOOTNOTES:], block]
+            if len(block) or not tails:
+                tails = [raw] if len(block) >= _FOOTNOTES else [*tails[-_FOOTNOTES:], raw]
             broken = [(own + more)[:SAMPLE_ROWS] for own, more in zip(broken, more_broken, strict=True)]
             for wanted, reader, (piece, found) in zip(chosen, readers, examined, strict=True):
                 reader.found.add(found)
                 self._pieces[wanted] += [piece] * self._keep
-        tail = pa.Table.from_batches(tails)
+        tail = pa.Table.from_batches([file.tidy(file.cells(raw)) for raw in tails])
         self._tail = tail[max(0, len(tail) - _FOOTNOTES) :]
         return broken
 
@@ -142,15 +157,15 @@ def _may_be_totals(row: dict[str, str | None]) -> bool:
     return any(cell is None or re.search(r"(?i)total|sum", cell) for cell in row.values())
 
 
-def _in_threads(work: Callable[[pa.RecordBatch], Any], blocks: Iterator[pa.RecordBatch]) -> Iterator[Any]:
-    """`map(work, blocks)`, with one thread parsing the next blocks while the others work."""
-    n_threads = min(threads.thread_count(None), 4)  # more would only wait for the parser
+def _in_threads(work: Callable[[Block], Any], blocks: Iterator[Block]) -> Iterator[Any]:
+    """`map(work, blocks)`, with one thread fetching the next blocks while the others work."""
+    n_threads = min(threads.thread_count(None), 8)  # each holds two blocks
 
-    def parse() -> list[pa.RecordBatch]:
-        return list(itertools.islice(blocks, 2))
+    def fetch() -> list[Block]:
+        return list(itertools.islice(blocks, max(2, n_threads)))
 
-    window = parse()
+    window = fetch()
     while window:
-        tasks: list[Callable[[], Any]] = [parse, *(functools.partial(work, block) for block in window)]
+        tasks: list[Callable[[], Any]] = [fetch, *(functools.partial(work, block) for block in window)]
         window, *results = threads.run(lambda task: task(), tasks, n_threads)
         yield from results

@@ -102,3 +102,49 @@ def test_parquet_is_one_batch(tmp_path):
     frame.to_parquet(tmp_path / "table.parquet")
     [batch] = read_batches(tmp_path / "table.parquet")
     pd.testing.assert_frame_equal(batch, frame)
+
+
+LATE_LINES = [
+    *(
+        f"{cell},1.5,a"
+        for cell in ["007", " 07", "0x1F", "-0x1F", "+5", " 5 ", " ", "", "NA", "2.5", "1e3", 2**53 + 1, 2**64]
+    ),
+    *(
+        f"1,{cell},a"
+        for cell in ["01.5", "nan", "NAN", "inf", "1e999", "5.", ".5", "0x1p3", "1_0", "1.5d", "5%", '"2.5"']
+    ),
+    *[
+        "",
+        ",,",
+        " ",
+        ",",
+        "1,2",
+        "NA,NA,NA",
+        "n,2024,word",
+        '1,2,"a\nb"',
+        '1,2,"open',
+        "1,2,\udce9",
+        "1,2, b ",
+        "1,2,a\r3,4,b",
+    ],
+]
+
+
+@pytest.mark.parametrize(("marks", "end"), [(",.", "\n"), (";,", "\r\n")])
+def test_runs_of_lines_are_read_as_a_stream_is(tmp_path, monkeypatch, marks, end):
+    """A plain file is cut into runs, whose numbers Arrow converts. A compressed one never is."""
+
+    def outcome(content):
+        (path := tmp_path / "table").write_bytes(content)
+        try:
+            frame = read_table(path)
+        except ValueError as error:
+            return str(error)
+        return frame.dtypes.to_dict(), pd.util.hash_pandas_object(frame).tolist()
+
+    monkeypatch.setattr("fastmine.files.tables._MOST_BLOCK_BYTES", 1 << 14)
+    rows = [f"{i},{i % 7 / 4},a" for i in range(4000)]
+    for late, name in [*((late, "share") for late in LATE_LINES), ("n,2024,word", "2024")]:
+        text = end.join(["Title", "", f"n,{name},word", *rows, late, *rows[:1500]])
+        content = text.translate(str.maketrans(",.", marks)).encode(errors="surrogateescape")
+        assert outcome(content) == outcome(gzip.compress(content, 1)), late
