@@ -6,7 +6,8 @@ A `Reader` examines the column block by block, settles its type from all the evi
 import datetime
 import functools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,9 +54,13 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
         column = column.cast(pa.string())
     elif pa.types.is_decimal(held):
         column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-    return column.to_pandas(
-        date_as_object=False, types_mapper={pa.bool_(): pd.BooleanDtype()}.get if column.null_count else None
-    )
+    return _to_pandas(column, {pa.bool_(): pd.BooleanDtype()} if column.null_count else {})
+
+
+def _to_pandas(column: pa.ChunkedArray, dtypes: Mapping[pa.DataType, Any]) -> pd.Series:
+    """Arrow lends the memory of a single chunk, in which the user could change no cell."""
+    values = column.to_pandas(date_as_object=False, types_mapper=dtypes.get)
+    return values.copy() if column.num_chunks == 1 else values
 
 
 def _iso_dates(cells: pa.Array) -> pa.Array:
@@ -155,14 +160,12 @@ class Reader:
             arrays = [self._values(piece, target) if pa.types.is_dictionary(piece.type) else piece for piece in pieces]
             return pd.Series(np.concatenate(arrays, dtype=target.to_pandas_dtype()), copy=False)
         column = pa.chunked_array([self._values(piece, target) for piece in pieces], target)
-        return column.to_pandas(
-            types_mapper=_NULLABLE.get if target in _NULLABLE and (holed or found["long"].rows) else None
-        )
+        return _to_pandas(column, _NULLABLE if holed or found["long"].rows else {})
 
     def categorical(self, pieces: Sequence[pa.Array]) -> pd.Series:
         """Text as sorted categories, without spelling out each row."""
         words = (p if self.shortcut else self._words(p.dictionary).dictionary_encode().take(p.indices) for p in pieces)
-        values = pa.chunked_array(words).dictionary_encode().to_pandas()
+        values = _to_pandas(pa.chunked_array(words).dictionary_encode(), {})
         return values.cat.reorder_categories(values.cat.categories.sort_values())
 
     def _words(self, cells: pa.Array) -> pa.Array:

@@ -229,7 +229,8 @@ class Delimited:
 
 
 def _joined(table: pa.Table) -> pa.RecordBatch:
-    return pa.record_batch([column.combine_chunks() for column in table.columns], names=table.column_names)
+    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+    return pa.record_batch(columns, names=table.column_names)
 
 
 def _is_text(column: pa.Array) -> bool:

@@ -12,15 +12,20 @@ _TILE = 1 << 18  # bytes
 
 def unquoted_runs(path: str, n_skipped: int, size: int) -> Generator[pa.Buffer, None, int]:
     """Runs of up to `size` bytes under the skipped lines, as far as the first quote. Returns where they end, or 0."""
-    end = 0
-    with open(path, "rb") as file:
-        above = [file.readline(size) for _ in range(n_skipped)]
-        if all(line.endswith(b"\n") and b"\r" not in line[:-2] for line in above):
-            start = file.tell()
-            while (length := (text := file.read(size)).rfind(b"\n") + 1) and b'"' not in text:
-                yield pa.py_buffer(text)[:length]
-                start = end = file.seek(start + length)
-    return end
+    with open(path, "rb") as lines:
+        above = [lines.readline(size) for _ in range(n_skipped)]
+    if not all(line.endswith(b"\n") and b"\r" not in line[:-2] for line in above):
+        return 0
+    start, end = sum(map(len, above)), 0
+    with pa.OSFile(path) as file:  # Arrow uses its buffers again, and fresh memory is slow
+        while True:
+            file.seek(start)
+            run = file.read_buffer(size)
+            last = run[-_TILE:].to_pybytes()
+            if b"\n" not in last or any(b'"' in run[tile].to_pybytes() for tile in spans(len(run), _TILE)):
+                return end
+            yield (run := run[: len(run) - len(last) + last.rfind(b"\n") + 1])
+            start = end = start + len(run)
 
 
 def may_hold_codes(run: pa.Buffer, separator: str) -> bool:

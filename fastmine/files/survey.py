@@ -1,14 +1,15 @@
 """One pass over a text file that checks it and settles the type of each column."""
 
-import functools
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmine import threads
 from fastmine.files import cells
@@ -83,7 +84,7 @@ class Survey:
             block = self._file.tidy(self._file.cells(raw, numbers))
             return [reader.piece(block[reader.name]) for reader in self._readers.values()]
 
-        blocks = _in_threads(split, self._file.blocks(self._block_bytes))
+        blocks = _in_threads(split, self._file.blocks(self._block_bytes), 2)
         while group := list(itertools.islice(blocks, n_blocks)):
             yield self._frame(list(zip(*group, strict=True)))
 
@@ -106,24 +107,32 @@ class Survey:
 
         def examine(raw: Block) -> tuple[Any, ...]:
             block = file.tidy(untidy := file.cells(raw, numbers))
-            return raw, block, file.inspect(untidy), [reader.examine(block[reader.name]) for reader in readers]
+            examined = [reader.examine(block[reader.name]) for reader in readers]
+            void = {name for name in self._void if block[name].null_count == len(block)}
+            tail = block.take(np.arange(max(0, len(block) - _FOOTNOTES), len(block)))  # a slice would keep the block
+            return len(block), void, tail, file.inspect(untidy), examined
 
         self._pieces |= {wanted: [] for wanted in chosen}
         self._void = {name for name, heading in zip(file.names, file.headings, strict=True) if not heading}
-        self.n_rows, tails = 0, list[Block]()
+        self.n_rows, tails = 0, list[pa.RecordBatch]()
         broken: list[list[str]] = [[] for _ in file.names]
-        for raw, block, more_broken, examined in self._watched(_in_threads(examine, blocks)):
-            self.n_rows += len(block)
-            self._void = {name for name in self._void if block[name].null_count == len(block)}
-            if len(block) or not tails:
-                tails = [raw] if len(block) >= _FOOTNOTES else [*tails[-_FOOTNOTES:], raw]
+        results = _in_threads(examine, blocks, 16 if self._keep else 2)
+        for n_rows, void, tail, more_broken, examined in self._watched(results):
+            self.n_rows, self._void = self.n_rows + n_rows, self._void & void
+            if n_rows or not tails:
+                tails = [tail] if n_rows >= _FOOTNOTES else [*tails[-_FOOTNOTES:], tail]
             broken = [(own + more)[:SAMPLE_ROWS] for own, more in zip(broken, more_broken, strict=True)]
             for wanted, reader, (piece, found) in zip(chosen, readers, examined, strict=True):
                 reader.found.add(found)
                 self._pieces[wanted] += [piece] * self._keep
-        tail = pa.Table.from_batches([file.tidy(file.cells(raw)) for raw in tails])
+        tail = pa.Table.from_batches([pa.record_batch(list(map(self._spelt, t.columns)), file.names) for t in tails])
         self._tail = tail[max(0, len(tail) - _FOOTNOTES) :]
         return broken
+
+    def _spelt(self, column: pa.Array) -> pa.Array:
+        """Numbers that the parser has converted, as text again."""
+        is_text = column.type == pa.string()
+        return column if is_text else pc.replace_substring(column.cast(pa.string()), ".", self._decimal)
 
     def _watched(self, blocks: Iterator[Any]) -> Iterator[Any]:
         with progress("reading", self._file.n_bytes or 0) as advance:  # the size of a compressed file tells nothing
@@ -157,15 +166,15 @@ def _may_be_totals(row: dict[str, str | None]) -> bool:
     return any(cell is None or re.search(r"(?i)total|sum", cell) for cell in row.values())
 
 
-def _in_threads(work: Callable[[Block], Any], blocks: Iterator[Block]) -> Iterator[Any]:
-    """`map(work, blocks)`, with one thread fetching the next blocks while the others work."""
-    n_threads = min(threads.thread_count(None), 8)  # each holds two blocks
+def _in_threads(work: Callable[[Block], Any], blocks: Iterator[Block], n_each: int) -> Iterator[Any]:
+    """`map(work, blocks)`. The threads fetch blocks by turns, and about `n_each` results of each wait at a time."""
+    n_threads = min(threads.thread_count(None), 8)  # more would only wait for the interpreter
+    numbered, turn = enumerate(blocks), threading.Lock()
 
-    def fetch() -> list[Block]:
-        return list(itertools.islice(blocks, max(2, n_threads)))
+    def step(_: int) -> tuple[int, Any] | None:
+        with turn:
+            fetched = next(numbered, None)
+        return fetched and (fetched[0], work(fetched[1]))
 
-    window = fetch()
-    while window:
-        tasks: list[Callable[[], Any]] = [fetch, *(functools.partial(work, block) for block in window)]
-        window, *results = threads.run(lambda task: task(), tasks, n_threads)
-        yield from results
+    while results := dict(filter(None, threads.run(step, range(n_each * n_threads), n_threads))):
+        yield from (results.pop(number) for number in sorted(results))

@@ -72,9 +72,11 @@ def test_the_commonest_spelling_is_that_of_the_whole_file(tmp_path):
 
 
 def test_totals_are_found_across_batches(tmp_path):
-    path = write(tmp_path / "table.csv", {"shop": ("a" * 50, "Total"), "n": ("2", str(2 * N_ROWS - 2))}, n_late=1)
-    with pytest.raises(ValueError, match="totals"):
-        read_batches(path, batch_bytes=1 << 16)
+    path = write(tmp_path / "table.csv", {"shop": ("a" * 50, "Total"), "n": ("2.5", str(2.5 * (N_ROWS - 1)))}, n_late=1)
+    for content in (path.read_bytes(), path.read_bytes().translate(bytes.maketrans(b",.", b";,")) + b";\n" * 10**5):
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match="totals"):
+            read_batches(path, batch_bytes=1 << 16)
 
 
 def test_options_apply_and_temporary_files_go(tmp_path, monkeypatch):
@@ -142,9 +144,10 @@ def test_runs_of_lines_are_read_as_a_stream_is(tmp_path, monkeypatch, marks, end
             return str(error)
         return frame.dtypes.to_dict(), pd.util.hash_pandas_object(frame).tolist()
 
-    monkeypatch.setattr("fastmine.files.tables._MOST_BLOCK_BYTES", 1 << 14)
-    rows = [f"{i},{i % 7 / 4},a" for i in range(4000)]
+    monkeypatch.setattr("fastmine.files.tables._MOST_BLOCK_BYTES", 1 << 12)
+    monkeypatch.setattr("fastmine.files.delimited.SAMPLE_ROWS", 100)
+    rows = [f"{i},{i % 7 / 4},a" for i in range(900)]
     for late, name in [*((late, "share") for late in LATE_LINES), ("n,2024,word", "2024")]:
-        text = end.join(["Title", "", f"n,{name},word", *rows, late, *rows[:1500]])
+        text = end.join(["Title", "", f"n,{name},word", *rows, late, *rows[:500]])
         content = text.translate(str.maketrans(",.", marks)).encode(errors="surrogateescape")
         assert outcome(content) == outcome(gzip.compress(content, 1)), late

@@ -466,3 +466,12 @@ def test_a_failed_formula_is_no_hole(read):
     with pytest.raises(ValueError, match="'#DIV/0!' in row 10, among numbers"):
         read(workbook_of(Data=[*rows, ["#DIV/0!", "b"]]))
     assert read(workbook_of(Data=[*rows, ["#N/A", "b"]]))["x"].isna().sum() == 1
+
+
+def test_every_cell_can_be_changed(read):
+    table = EXPECTED.assign(took=pd.to_timedelta([1, 2, 3, 4], "h"), fee=["$1", "$2", "$3", "$4"])
+    typed = table.astype({"name": "category"}).to_parquet()
+    for frame in (read(table.to_csv(index=False), types={"name": "label"}), read(typed)):
+        for name in frame:
+            frame.loc[0, name] = frame.loc[2, name]
+        assert frame.loc[0].tolist() == frame.loc[2].tolist()
