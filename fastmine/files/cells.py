@@ -59,7 +59,7 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
 
 def _to_pandas(column: pa.ChunkedArray, dtypes: Mapping[pa.DataType, Any]) -> pd.Series:
     """Arrow lends the memory of a single chunk, in which the user could change no cell."""
-    values = column.to_pandas(date_as_object=False, types_mapper=dtypes.get)
+    values = column.to_pandas(date_as_object=False, types_mapper=dtypes.get if column.type in dtypes else None)
     return values.copy() if column.num_chunks == 1 else values
 
 

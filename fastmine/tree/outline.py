@@ -70,7 +70,8 @@ class Outline:
     def caption(self) -> str:
         text = f"{counted(self._tree.n_leaves, 'leaf', 'leaves')}, depth {self._tree.max_depth:,}"
         ends = sum(not twig.children for twig in self.twigs)
-        return f"{text}; folded to {counted(ends, 'end')}" if any(twig.folded for twig in self.twigs) else text
+        text += f"; folded to {counted(ends, 'end')}" * any(twig.folded for twig in self.twigs)
+        return text + "; bounds are rounded" * any(map(self._is_rounded, self._tests.values()))
 
     @property
     def headings(self) -> tuple[str, str]:
@@ -136,6 +137,10 @@ class Outline:
         listed = test.codes[: max(fitting, 2)] if len(test.codes) > fitting + 1 else test.codes
         text, more = test._replace(column=0, codes=listed).text(schema), len(test.codes) - len(listed)
         return f" and {more:,} more}}".join(text.rsplit("}", 1)) if more else text
+
+    def _is_rounded(self, test: Condition) -> bool:
+        schema = self._model.schema_
+        return test.codes is None and test.text(schema, digits=self._column_digits[test.column]) != test.text(schema)
 
     def _bound_digits(self, column: int) -> int:
         """Six, or as many more as keep a column's bounds apart, and each between the same whole numbers."""
