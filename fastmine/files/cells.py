@@ -68,12 +68,16 @@ def _iso_dates(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.timestamp("us", "UTC" if zoned else None))
 
 
-def _narrowed(numbers: pa.Array) -> pa.Array:
+def _narrowest(n_digits: int) -> pa.DataType:
     """Narrow pieces touch less fresh memory."""
+    return pa.int16() if n_digits < 5 else pa.int32() if n_digits < 10 else pa.int64()
+
+
+def _narrowed(numbers: pa.Array) -> pa.Array:
     if numbers.type != pa.int64():
         return numbers
     size = max(abs(end or 0) for end in pc.min_max(numbers).as_py().values())
-    return numbers.cast(pa.int16() if size < 2**15 else pa.int32() if size < 2**31 else pa.int64(), safe=False)
+    return numbers.cast(_narrowest(len(str(size))), safe=False)
 
 
 class Reader:
@@ -218,7 +222,7 @@ class Reader:
         if self.asked is None and zero_padded(cells).any():
             return None
         whole = not any(mark in text for mark in b".eExX")  # the cast to integers would take 0x1F
-        return _narrowed(cells.cast(pa.int64() if whole else pa.float64()))
+        return cells.cast(_narrowest(np.diff(layout(cells)[0]).max(initial=0)) if whole else pa.float64())
 
     def _values(self, piece: pa.Array, target: pa.DataType) -> pa.Array:
         if not pa.types.is_dictionary(piece.type):
