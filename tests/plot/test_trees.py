@@ -93,3 +93,8 @@ def test_refusals():
         fastmine.DecisionTreeClassifier().plot()
     with pytest.raises(ValueError, match="max_leaves"):
         fastmine.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).plot(0)
+
+
+def test_the_caption_says_when_a_bound_is_rounded():
+    for high, caption in [(2, "2 leaves, depth 1"), (2.0000002, "2 leaves, depth 1; bounds are rounded")]:
+        assert Outline(fastmine.DecisionTreeClassifier().fit([[1], [high]], ["a", "b"]), 50, 64).caption == caption
