@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastmine import threads
-from fastmine.model_tree import shrinkage
+from fastmine.model_tree import absent, shrinkage
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, numeric_source
 from fastmine.model_tree.shrinkage import Priors, residual_weights, times
@@ -49,6 +49,7 @@ class _Open(NamedTuple):
 class _Done(NamedTuple):
     start: np.ndarray
     worth: np.ndarray  # of the split that made the node: the pair's evidence less its price
+    means: np.ndarray  # by term
     nodes: Nodes
 
 
@@ -83,21 +84,10 @@ def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree,
     keys = zip(done.start[order][kept].tolist(), nodes.depth.tolist(), nodes.source.tolist(), strict=True)
     subsets = {node: grower.subsets[key] for node, key in enumerate(keys) if key in grower.subsets}
     tree = inputs.tree(nodes, subsets)
-    _drop_unreachable(nodes, terms, tree)
+    if settings.smooth:
+        absent.borrow_effects(nodes, done.means[order][kept], terms, tree)
+    absent.drop_unreachable(nodes, terms, tree)
     return tree, inputs.equations(nodes, terms, tree)
-
-
-def _drop_unreachable(nodes: Nodes, terms: list[EquationTerm], tree: Tree) -> None:
-    """Clears the coefficients of the categories that a test on the way has sent elsewhere."""
-    columns, barred = np.array([term.column for term in terms], int), np.zeros(nodes.effects.shape, bool)
-    for node, parent in enumerate(tree.parent[1:].tolist(), 1) if tree.nominal.any() else ():
-        barred[node] = barred[parent]
-        if tree.nominal[tree.feature[parent]]:
-            keys, children = tree.branches(parent)
-            elsewhere = set(keys[children != node].tolist())
-            for item in np.flatnonzero(columns == tree.feature[parent]):
-                barred[node, item] |= not elsewhere.isdisjoint(terms[item].codes or ())
-    nodes.coefficients[:, 1:][barred] = 0
 
 
 def _choose_terms(inputs: Inputs) -> list[EquationTerm]:
@@ -169,8 +159,8 @@ class _Grower:
             tasks = [(_take(level, part), _take(priors, part)) for part in map(slice, edges[:-1], edges[1:])]
             advance(n_open - sizes.sum())
             depth, n_open = depth + 1, sizes.sum()
-        starts, worths, nodes = zip(*done, strict=True)
-        return _Done(np.concatenate(starts), np.concatenate(worths), _join(nodes))
+        starts, worths, means, nodes = zip(*done, strict=True)
+        return _Done(np.concatenate(starts), np.concatenate(worths), np.concatenate(means), _join(nodes))
 
     def _step(self, batch: _Open, priors: Priors | None, depth: int) -> tuple[_Done, _Open, Priors]:
         """Fits some nodes, and splits those that are promising. Returns them, and their children with their priors."""
@@ -220,7 +210,7 @@ class _Grower:
         tested = np.arange(1, self.size - 1) == np.take(self.own_terms, sources)[:, None]
         usual = np.where(tested & ~narrow[split], 0.0, usual[split])
         children = _Open(halves, credit[split].repeat(2), price.repeat(2), usual.repeat(2, axis=0))
-        return _Done(batch.spans[:, 0], worth, nodes), children, _take(heirs, found.repeat(2))
+        return _Done(batch.spans[:, 0], worth, means[:, 1:-1], nodes), children, _take(heirs, found.repeat(2))
 
     def _search(
         self, spans: np.ndarray, products: np.ndarray, scale: np.ndarray, roots: np.ndarray

@@ -98,3 +98,12 @@ def test_a_column_that_hardly_varies_in_a_leaf_does_not_swamp_it(seed, spread, s
 def test_an_exact_equation_is_printed_without_rounding_errors():
     x = np.arange(100.0)
     assert ModelTreeRegressor().fit(np.column_stack([x, x % 7]), 40 - x).to_text().startswith("y = 40 - 1 * x0, kept")
+
+
+def test_a_category_seen_on_one_side_of_a_bend_keeps_its_effect_on_the_other():
+    rng, effects = np.random.default_rng(0), np.array([1.0, -2, 0, 3, -1, 2])
+    group, x = rng.integers(6, size=4000), rng.uniform(-3, 3, 4000)
+    x[:2000] = np.where(group % 3 == 0, 1.5 + abs(x) / 2, x)[:2000]
+    X, y = pd.DataFrame({"x": x, "group": group.astype(str)}), 3 * abs(x) + effects[group] + rng.normal(0, 0.5, 4000)
+    model = ModelTreeRegressor().fit(X[:2000], y[:2000])
+    assert np.sqrt(np.mean((model.predict(X[2000:]) - y[2000:]) ** 2)) < 0.8
