@@ -14,6 +14,7 @@ _BLOCK_CELLS = 1 << 19
 _BLOCK_WALKS = 1 << 22  # rows times trees, so that Ctrl-C is heard
 _WALKS_WORTH_A_THREAD = 1 << 12
 _WORDS_PER_NODE = 8  # past this, sets of categories are too sparse to keep as bits
+_FEW_COLUMNS = 32
 _FEW_WORDS = 1 << 22
 _ALL_HEARD = np.empty((0, 0), bool)
 
@@ -25,6 +26,7 @@ class PackedTrees(NamedTuple):
     n_codes: np.ndarray
     values: np.ndarray
     max_depth: int
+    used: np.ndarray | slice  # the table's columns that the forks and `n_codes` number
 
     def outputs(
         self, table: Table, n_threads: int, finish: Answer, heard: np.ndarray | None = None, *, apart: bool = False
@@ -35,7 +37,7 @@ class PackedTrees(NamedTuple):
 
         def answer(rows: slice) -> np.ndarray:
             out, own = np.zeros((rows.stop - rows.start, width)), _ALL_HEARD if heard is None else heard[:, rows]
-            walking.add_leaves(table.block(rows), own, out, int(apart), *self)
+            walking.add_leaves(table.block(rows)[:, self.used], own, out, int(apart), *self[:-1])
             return finish(out)
 
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
@@ -60,12 +62,21 @@ def pack_trees(
 ) -> PackedTrees | None:
     """None if the trees do not suit the kernel. `outputs` takes a tree's number and its leaves' values."""
     n_codes = np.array([(len(column.categories) + 1) * column.is_nominal for column in schema.columns], np.int64)
+    used: np.ndarray | slice = slice(None)
+    if len(n_codes) > _FEW_COLUMNS:
+        is_tested = np.zeros(len(n_codes), bool)
+        is_tested[0] = True  # leaves read it
+        for tree, own in zip(trees, columns, strict=True):
+            is_tested[own.take(tree.feature[tree.feature != LEAF])] = True
+        if 2 * is_tested.sum() < len(n_codes):
+            used, places = np.flatnonzero(is_tested), is_tested.cumsum() - 1
+            n_codes, columns = n_codes[used], [places.take(own) for own in columns]
     n_words = (n_codes + 63) >> 6
 
     def sizes_of(index: int) -> tuple[int, int, int]:
         tree = trees[index]
-        used = n_words[columns[index]].take(tree.feature[tree.feature != LEAF]).sum() if n_codes.any() else 0
-        return tree.node_count, tree.n_leaves, int(used)
+        words = n_words[columns[index]].take(tree.feature[tree.feature != LEAF]).sum() if n_codes.any() else 0
+        return tree.node_count, tree.n_leaves, int(words)
 
     firsts = np.cumsum([(0, 0, n_words.max() + 1), *map(sizes_of, range(len(trees)))], axis=0, dtype=np.int64)
     n_forks, n_leaves, all_words = firsts[-1].tolist()
@@ -85,4 +96,5 @@ def pack_trees(
 
     if not all(threads.run(pack, range(len(trees)), n_threads if n_forks > 1000 * len(trees) else 1)):
         return None
-    return PackedTrees(forks, words, firsts[:-1, 0].copy(), n_codes, values, max(tree.max_depth for tree in trees))
+    max_depth = max(tree.max_depth for tree in trees)
+    return PackedTrees(forks, words, firsts[:-1, 0].copy(), n_codes, values, max_depth, used)

@@ -96,6 +96,18 @@ def test_many_classes_get_the_mean_of_the_members():
     np.testing.assert_array_equal(model.predict(X), expected.argmax(axis=1))
 
 
+@pytest.mark.kernels
+def test_columns_that_no_tree_tests_are_skipped_but_checked():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 200))).add_prefix("x")
+    X["x150"] = np.where(X["x150"] > 0, "up", "down")
+    model = BaggingClassifier(n_estimators=5, max_features=0.8, random_state=0).fit(X, (X["x150"] == "up") ^ (X["x99"] > 1))
+    assert len(model.committee_._packed.n_codes) < 40
+    expected = sum(tree.predict_proba(X[tree.feature_names_in_]) for tree in model) / 5
+    np.testing.assert_array_equal(model.predict_proba(X), expected)
+    with pytest.raises(ValueError, match="'x1' holds infinity"):
+        model.predict(X.assign(x1=np.inf))
+
+
 def test_the_leaf_limit_counts_distinct_rows_as_in_scikit_learn():
     X, y = make_agrawal(2000, flip=0.1, random_state=0)
     for tree in RandomForestClassifier(3, min_samples_leaf=5, random_state=0).fit(X, y):
