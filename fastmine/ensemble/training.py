@@ -26,6 +26,7 @@ from fastmine_kernels.ensemble.rows import mark_mistakes
 
 _SECONDS_WORTH_PROCESSES = 3.0
 _CELLS_WORTH_THREADS = 1 << 12  # below it, a tree's time goes on Python, which threads only fight over
+_BATCH_WORTH_A_THREAD = 1 << 15
 _BATCH_CELLS = 1 << 21  # trees on a smaller table are grown together, up to this many cells in all
 
 
@@ -43,10 +44,6 @@ class Trainer:
         self.learner, self.data, self.n_jobs = learner, data, n_jobs
         self.n_threads = threads.thread_count(n_jobs)
         self.takes_weights = has_fit_parameter(learner, "sample_weight")
-
-    @property
-    def _threads_for_members(self) -> int:
-        return self.n_threads if self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS else 1
 
     def fit(self, order: Order) -> Any:
         rows, (X, table, y, classes) = np.flatnonzero(order.weights), self.data
@@ -81,7 +78,8 @@ class Trainer:
                 return member
 
             if isinstance(self.learner, Estimator):
-                return threads.run(fit, seeds, self._threads_for_members)
+                large = self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS
+                return threads.run(fit, seeds, self.n_threads if large else 1)
             # Another library's learner may hold the GIL, or share a generator among threads.
             start = time.perf_counter()
             members = list(map(fit, seeds[:1]))
@@ -135,10 +133,12 @@ class CartTrainer(Trainer):
         return self._grow(order)[0]
 
     def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int]) -> list[Any]:
-        table, n_threads = self.data.table, self._threads_for_members
-        most = _BATCH_CELLS // (table.n_rows * max(table.n_columns, self.n_classes))
+        table = self.data.table
+        cells = table.n_rows * max(table.n_columns, self.n_classes)
+        most, n_threads = _BATCH_CELLS // cells, min(self.n_threads, 1 + cells * len(seeds) // _BATCH_WORTH_A_THREAD)
         same_limits = self.plan == self.learner._plan(0, table.n_columns)  # unless they are fractions of the rows
-        if most < 2 or not same_limits or self.plan.max_leaves or self.class_weights is not None:
+        plain = same_limits and not self.plan.max_leaves and self.class_weights is None
+        if most < 2 or not plain or not all(self._suits_batch(order_for(seed)) for seed in seeds[:1]):
             return super().fit_all(order_for, seeds)
 
         def fit(batch: slice) -> list[Any]:
@@ -173,8 +173,9 @@ class CartTrainer(Trainer):
         return member, wrong
 
     def _suits_batch(self, order: Order) -> bool:
-        sees_all = order.columns is None or len(order.columns) == len(self.ranked.order)
-        return sees_all and order.weights.dtype == np.uint8
+        if order.columns is not None and (len(order.columns) < len(self.ranked.order) or len(self.ranked.levels)):
+            return False  # it needs a table of its own, with its codes side by side
+        return order.weights.dtype == np.uint8
 
     def _member(self, seed: int) -> Any:
         member = object.__new__(type(self.learner))

@@ -1,19 +1,15 @@
-"""Many trees on samples of one small table. They share their set-up and assembly, which cost more than their growth."""
+"""Many trees on samples of one small table. They are grown as one, since set-up costs more than their growth."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.tree.assembly import Piece, assemble
-from fastmine.tree.growth import Grower, Open, Plan, harvest, in_units, takes_repeats
+from fastmine.tree.assembly import assemble
+from fastmine.tree.growth import Grower, Open, Plan, in_units, takes_repeats
 from fastmine.tree.model import NODE_DTYPES, Tree
 from fastmine.tree.ranked import RankedTable
-from fastmine_kernels.search.columns import new_scratch
-from fastmine_kernels.tree import growth as kernels
-from fastmine_kernels.tree.selection import keep_left, route_chosen
-
-_NO_LIMIT = 1 << 62
 
 
 class Order(NamedTuple):
@@ -32,40 +28,19 @@ def grow_batch(
     The weights are uint8 counts with one total, an order's columns are all of them, and `plan` sets no `max_leaves`.
     """
     y, plan, y_unit, power = in_units(ranked, y, n_classes, plan)
-    whole, by_row = ranked.columns, ranked.by_row
-    weights = orders[0].weights.astype(np.uint8 if takes_repeats(n_classes, plan) else np.float64)
-    grower = Grower(ranked.copy(None), y, weights, n_classes, plan, 1)
-    table, target = grower.table, grower.target._replace(order=ranked.order.copy())
-    room = grower.findings(), new_scratch(table, grower.width, grower.dtype), np.empty(ranked.n_rows + 1, np.int64)
-    capacity, steps = 2 * ranked.n_rows * len(orders), (kernels.ALL_STEPS, 0, grower.n_divided)
-    sprout = grower.sprout([Open(0, 0, 0)], capacity, _NO_LIMIT)
-
-    pieces: list[Piece] = []
-    evaluated = [0] * len(orders)
-    state = sprout.state[0]
-    for index, (seed, counts, columns) in enumerate(orders):
-        weights[:] = counts
-        n_rows = route_chosen(counts.astype(bool), whole.rows, target.destinations, table.rows)
-        if not by_row:
-            keep_left(whole.lists, target.destinations, table.lists)
-        if columns is not None:
-            target.order[:] = columns
-            if len(ranked.levels):
-                table = ranked.ordered(columns).columns._replace(lists=table.lists, rows=table.rows)
-        rules = grower.rules._replace(seed=seed)
-        sprout.stack[0], state["n_open"] = (0, n_rows, 0), 1
-        while state["n_open"]:
-            if state["n_branches"] + len(sprout.sides) > len(sprout.branches):
-                piece, still_open, _ = harvest([Open(len(pieces), 0, 0)], sprout)
-                pieces.append(piece)
-                sprout = grower.sprout(still_open, capacity, _NO_LIMIT)
-                state = sprout.state[0]
-            state["n_evaluated"] = 0
-            kernels.grow(table, target, rules, sprout, *room, *steps)
-            evaluated[index] += int(state["n_evaluated"])
-    pieces.append(harvest([Open(len(pieces), 0, 0)], sprout)[0])
+    seeds, counts, columns = zip(*orders, strict=True)
+    weights = np.array(counts, np.uint8 if takes_repeats(n_classes, plan) else np.float64)
+    order = np.array([ranked.order if own is None else own for own in columns])
+    stacked = replace(ranked.stacked(chosen := weights > 0, len(y), 1), order=order)
+    grower = Grower(stacked, y, weights, n_classes, plan, 1, seeds)
+    stack = [Open(index * len(y), size, 0) for index, size in enumerate(chosen.sum(axis=1).tolist())][::-1]
+    pieces = []
+    while stack:
+        piece, stack, _ = grower.grow_alone(stack, grower.task_cells)
+        pieces.append(piece)
+    by_node = np.concatenate([piece.nodes["n_evaluated"] for piece in pieces], dtype=np.int64)
     joined = assemble(pieces, ranked.values, ranked.table.schema.nominal, 1).rescaled(1.0, y_unit, power)
-    return list(zip(_parted(joined), evaluated, strict=True))
+    return list(zip(_parted(joined), np.add.reduceat(by_node, np.flatnonzero(joined.depth == 0)).tolist(), strict=True))
 
 
 def _parted(joined: Tree) -> list[Tree]:

@@ -7,7 +7,7 @@ subtrees. Every task yields a piece of the tree's preorder, and does the same su
 import heapq
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -131,6 +131,8 @@ def _writable(array: np.ndarray) -> np.ndarray:
 
 
 class Grower:
+    """Given several `seeds`, the table is `stacked`, and the weights and the order of columns have a row for each."""
+
     def __init__(
         self,
         ranked: RankedTable,
@@ -139,9 +141,10 @@ class Grower:
         n_classes: int,
         plan: Plan,
         n_threads: int,
+        seeds: Sequence[int] = (),
     ) -> None:
         self.table, self.plan, self.n_threads = ranked.columns, plan, n_threads
-        self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, len(ranked.order)
+        self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, ranked.order.shape[-1]
         self.n_divided = 0 if ranked.by_row else len(ranked.columns.lists)
         self.n_outputs, self.width = n_classes or 1, n_classes or 3
         if weights is None:
@@ -153,17 +156,18 @@ class Grower:
         about = self.table.about
         self.max_levels = int((about["hole_rank"] * about["nominal"]).max()) + 1
 
-        total = float(weights.sum()) if len(weights) else n_rows
+        total = float(np.atleast_2d(weights)[0].sum()) if len(weights) else n_rows
         node_weights, destinations = np.empty(n_rows if len(weights) else 0, weights.dtype), np.empty(n_rows, np.uint32)
         if self.dtype is np.int32:
             terms = np.empty(int(total) + 1)
         else:
-            terms = np.empty(n_rows + 1 if n_classes and plan.criterion != criteria.GINI else 0)
+            terms = np.empty(min(n_rows, len(y)) + 1 if n_classes and plan.criterion != criteria.GINI else 0)
         threads.run(
             lambda span: criteria.fill_terms(plan.criterion, terms, span), threads.spans(len(terms), 1 << 16), n_threads
         )
         by_place = np.empty(n_rows, y.dtype), node_weights, destinations
-        self.target = Target(_writable(y), _writable(weights), *by_place, terms, ranked.order)
+        by_tree = np.atleast_2d(ranked.order), np.array(seeds or [plan.seed], np.uint64)
+        self.target = Target(_writable(y), np.atleast_2d(_writable(weights)), *by_place, terms, *by_tree)
         n_drawn = min(plan.n_drawn or n_columns, n_columns)
         self.rules = Rules(
             criterion=plan.criterion,
@@ -175,7 +179,6 @@ class Grower:
             min_gain=plan.min_gain * total,
             min_impurity=plan.min_impurity,
             n_drawn=n_drawn,
-            seed=plan.seed,
             large_rows=max(2, self.large_cells // n_columns),
             group=n_columns if plan.search >= SKIP else -(-n_drawn // _MAX_GROUPS),
         )
@@ -206,7 +209,7 @@ class Grower:
             else:
                 budget = self.large_cells if n_unfair and not self.plan.max_leaves else self.task_cells
                 n_threads = self._threads_for(sum(map(_rows_in, taken))) if are_leaves else self.n_threads
-                results = threads.run(lambda stack: self._grow_alone(stack, budget), taken, n_threads)  # noqa: B023
+                results = threads.run(lambda stack: self.grow_alone(stack, budget), taken, n_threads)  # noqa: B023
             for stack, (piece, still_open, n_evaluated) in zip(taken, results, strict=True):
                 pieces.append(piece)
                 stacks += _cut_stack(still_open, fair)
@@ -224,15 +227,15 @@ class Grower:
         """A guess, for the progress bar: rows times levels to go."""
         return sum(rows * min(math.log2(rows), self.rules.max_depth - depth) for _, rows, depth in stack)
 
-    def _grow_alone(self, stack: list[Open], budget: int) -> tuple[Piece, list[Open], int]:
+    def grow_alone(self, stack: list[Open], budget: int) -> tuple[Piece, list[Open], int]:
         rows = _rows_in(stack)
-        sprout = self.sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
-        self._step(sprout, self.findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
-        return harvest(stack, sprout)
+        sprout = self._sprout(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
+        self._step(sprout, self._findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
+        return _harvest(stack, sprout)
 
     def _share(self, stacks: list[list[Open]]) -> list[tuple[Piece, list[Open], int]]:
         """Splits large nodes, a step at a time."""
-        nodes = [(self.sprout(stack, 1, 0), self.findings(), stack[0].rows) for stack in stacks]
+        nodes = [(self._sprout(stack, 1, 0), self._findings(), stack[0].rows) for stack in stacks]
         all_rows = sum(rows for _, _, rows in nodes)
 
         def step(code: int, n_items: int | None = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
@@ -256,7 +259,7 @@ class Grower:
         step(kernels.ROUTE)
         if self.n_divided and any(sprout.state["wants_division"] for sprout, _, _ in nodes):
             step(kernels.DIVIDE, self.n_divided, 1, _TASKS_PER_THREAD)
-        results = [harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
+        results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
         if self.plan.max_leaves:
             self._raise_the_bar(stacks, results, self.plan.max_leaves - 1)
         return results
@@ -280,10 +283,10 @@ class Grower:
         """Waking a thread takes as long as work on some 100,000 cells."""
         return int(min(self.n_threads, 1 + 4 * cells // self.large_cells))
 
-    def findings(self) -> Findings:
+    def _findings(self) -> Findings:
         return new_findings(self.table.about, self.n_columns)
 
-    def sprout(self, stack: list[Open], capacity: int, budget: int) -> Sprout:
+    def _sprout(self, stack: list[Open], capacity: int, budget: int) -> Sprout:
         state = np.zeros(1, kernels.STATE)
         state["budget"], state["n_open"] = budget, len(stack)
         entries = np.empty((len(stack) + capacity, 3), np.int64)
@@ -320,7 +323,7 @@ def _cut_stack(stack: list[Open], most_rows: int) -> list[list[Open]]:
     return runs
 
 
-def harvest(stack: list[Open], sprout: Sprout) -> tuple[Piece, list[Open], int]:
+def _harvest(stack: list[Open], sprout: Sprout) -> tuple[Piece, list[Open], int]:
     """The finished nodes, those still open, and the number of splits evaluated."""
     _, n_open, n_nodes, n_branches, n_evaluated, *_ = sprout.state.item()
     first = stack[-1]

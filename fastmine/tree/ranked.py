@@ -54,15 +54,20 @@ class RankedTable:
 
     def select(self, chosen: np.ndarray, n_threads: int) -> "RankedTable":
         """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
-        old = self.columns
-        destinations, rows = np.empty(self.n_rows, np.uint32), np.empty(np.count_nonzero(chosen) + 1, np.uint32)
+        return self.stacked(chosen[None], np.count_nonzero(chosen), n_threads)
+
+    def stacked(self, chosen: np.ndarray, pitch: int, n_threads: int) -> "RankedTable":
+        """Samples of the rows, one after another. Each starts `pitch` rows after the last, and may leave a gap."""
+        old, n_samples = self.columns, len(chosen)
+        destinations, rows = np.empty(chosen.shape, np.uint32), np.empty((n_samples, pitch + 1), np.uint32)
         selection.route_chosen(chosen, old.rows, destinations, rows)
+        columns = old._replace(rows=rows[:, :-1].ravel())
         if self.by_row:
-            return replace(self, columns=old._replace(rows=rows[:-1]))
-        lists = np.empty((len(old.lists), len(rows) - 1), np.int64)
+            return replace(self, columns=columns)
+        lists = np.empty((len(old.lists), n_samples, pitch), np.int64)
         batches = threads.spans(len(lists), BLOCK_CELLS // self.n_rows)
         threads.run(lambda slots: selection.keep_left(old.lists[slots], destinations, lists[slots]), batches, n_threads)
-        return replace(self, columns=old._replace(lists=lists, rows=rows[:-1]))
+        return replace(self, columns=columns._replace(lists=lists.reshape(len(lists), n_samples * pitch)))
 
     def copy(self, max_depth: int | None) -> "RankedTable":
         """A table for one tree to use up. A stump leaves the lists as they are."""

@@ -8,7 +8,7 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.intrinsics import float_bits
-from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
+from fastmine_kernels.jit import helper, inline, int64, kernel, writes
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = GOES_RIGHT - 1
@@ -112,29 +112,6 @@ def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) ->
     right = words[n_left:]
     for index in range(len(right)):
         right[index] = spare[index]
-
-
-@kernel(reads(np.bool_), reads(np.uint32), writes(np.uint32), writes(np.uint32))
-def route_chosen(chosen: np.ndarray, rows: np.ndarray, destinations: np.ndarray, kept: np.ndarray) -> None:
-    """Sends the chosen rows left, and lists them in `kept`, which has an item to spare."""
-    n_kept = 0
-    for position in range(len(rows)):
-        kept[np.uint64(n_kept)] = rows[position]
-        destinations[position] = n_kept + GOES_RIGHT * (1 - chosen[position])
-        n_kept += chosen[position]
-
-
-@kernel(reads(np.int64), reads(np.uint32), writes(np.int64))
-def keep_left(words: np.ndarray, destinations: np.ndarray, kept: np.ndarray) -> None:
-    """Copies what `partition` would put on the left, which must be just enough to fill `kept`."""
-    n_words = len(words)
-    while n_words and destinations[position_of(words[n_words - 1])] & GOES_RIGHT:
-        n_words -= 1  # so that every store below is within `kept`
-    n_kept = np.uint64(0)
-    for index in range(n_words):
-        destination = int64(destinations[position_of(words[index])])
-        kept[n_kept] = (words[index] & ~0xFFFFFFFF) | destination
-        n_kept += np.uint64(1 - (destination >> 31))
 
 
 @helper

@@ -100,7 +100,9 @@ def test_many_classes_get_the_mean_of_the_members():
 def test_columns_that_no_tree_tests_are_skipped_but_checked():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 200))).add_prefix("x")
     X["x150"] = np.where(X["x150"] > 0, "up", "down")
-    model = BaggingClassifier(n_estimators=5, max_features=0.8, random_state=0).fit(X, (X["x150"] == "up") ^ (X["x99"] > 1))
+    model = BaggingClassifier(n_estimators=5, max_features=0.8, random_state=0).fit(
+        X, (X["x150"] == "up") ^ (X["x99"] > 1)
+    )
     assert len(model.committee_._packed.n_codes) < 40
     expected = sum(tree.predict_proba(X[tree.feature_names_in_]) for tree in model) / 5
     np.testing.assert_array_equal(model.predict_proba(X), expected)

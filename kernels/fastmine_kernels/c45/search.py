@@ -7,7 +7,6 @@ import numpy as np
 
 from fastmine_kernels.c45.draft import MARGIN, Cells
 from fastmine_kernels.counting import (
-    TINY_NODE,
     clear_tally,
     edges_of_histogram,
     edges_of_list,
@@ -198,7 +197,7 @@ def test_columns(
         index = columns[turn]
         column, test = table.about[index], tests[index]
         test.gain = np.nan
-        running, is_list = not column.nominal, not column.coded or goal.rows <= TINY_NODE
+        running, is_list = not column.nominal, not column.coded or goal.rows <= scratch.tiny_rows
         if column.coded and n_read == n_counted:
             n_counted, flagged = count_batch(goal, table, rows, columns[turn:], scratch)
             n_read = 0

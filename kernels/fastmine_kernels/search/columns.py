@@ -40,6 +40,7 @@ COLUMN = np.dtype(
     ],
     align=True,
 )
+_SHORT_HISTOGRAM = 512  # items
 _MIN_BLOCK = 32
 _FEW_ROWS = 96  # a list this short is scanned whole
 _FEW_QUICK_ROWS = 512  # the same, where the scan is quickest
@@ -76,6 +77,7 @@ class Scratch(NamedTuple):
     orders: np.ndarray
     lanes: np.ndarray
     sorting: np.ndarray
+    tiny_rows: int  # a node with no more sorts its coded columns, instead of counting them
 
 
 def new_findings(about: np.ndarray, n_columns: int) -> Findings:
@@ -91,6 +93,7 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
     n_blocks = max(4 * math.isqrt(len(table.rows)) + 520, sizes[about["coded"] | about["nominal"]].max(initial=0))
     n_edges = min(int(n_blocks), len(table.rows)) + TINY_NODE
     n_keys = max(n_edges, len(about), width)
+    has_short_histograms = dtype is np.int32 and n_cells * stride <= _SHORT_HISTOGRAM * min(table.codes.shape[1], BATCH)
     return Scratch(
         counter=new_counter(n_cells, stride, dtype),
         edges=np.zeros((n_edges, stride), dtype),
@@ -102,6 +105,7 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
         orders=np.empty((4, n_keys), np.uint32),
         lanes=np.zeros(screen.SIZE),
         sorting=np.empty((3, max(len(table.rows), 1 << DIGIT_BITS) if about["by_row"].any() else 0), np.int64),
+        tiny_rows=TINY_NODE // 8 if has_short_histograms else TINY_NODE,
     )
 
 
@@ -188,7 +192,7 @@ def count_batch(
             if size == BATCH:
                 break
     sparse = len(rows) * size < 2 * bases[size]
-    count_codes(goal, table.codes, rows, size, scratch.counter, sparse, len(rows) <= TINY_NODE)
+    count_codes(goal, table.codes, rows, size, scratch.counter, sparse, len(rows) <= scratch.tiny_rows)
     return size, sparse
 
 
@@ -206,7 +210,7 @@ def search_columns(
 ) -> None:
     """Searches `found.columns[first:last]`. Each `group` of them shares its best score as a limit."""
     rows = table.rows[start : start + goal.rows]
-    edges, tiny = scratch.edges, goal.rows <= TINY_NODE
+    edges, tiny = scratch.edges, goal.rows <= scratch.tiny_rows
     block = goal.rows
     if search == AUTO and goal.rows > (_FEW_QUICK_ROWS if is_two_class_gini(goal) else _FEW_ROWS):
         block = max(_MIN_BLOCK, 2 * goal.width, int64(math.sqrt(goal.rows)) >> 2)

@@ -2,6 +2,7 @@
 
 A `Sprout` is a subtree in the making: a stack of open nodes, and the finished ones in preorder. One thread takes a
 sprout through all the steps, node after node. Several threads share a large node by taking its steps one at a time.
+A sprout may also hold the roots of several trees, whose samples start a whole table's rows apart.
 """
 
 from typing import Any, NamedTuple
@@ -32,13 +33,14 @@ NODE = np.dtype(
         ("above", np.int32),
         ("n_branches", np.int32),  # of a subset split
         ("holes_side", np.int32),  # 0 left, 1 right, -1 if there were none
+        ("n_evaluated", np.uint32),  # the lowest bits
     ],
     align=True,
 )
 STATE = np.dtype(
     [
         *((name, np.int64) for name in ("budget", "n_open", "n_nodes", "n_branches", "n_evaluated")),
-        *((name, np.int64) for name in ("start", "rows", "width", "wants_search", "winner", "wants_division")),
+        *((name, np.int64) for name in ("start", "tree", "rows", "width", "wants_search", "winner", "wants_division")),
         *((name, np.float64) for name in ("weight", "cost", "margin")),
     ]
 )
@@ -54,19 +56,19 @@ class Rules(NamedTuple):
     min_gain: float
     min_impurity: float
     n_drawn: int  # columns that a node searches, unless none of them can split it
-    seed: int
     large_rows: int  # from this size on, columns share their limits only within groups, which threads can take apart
     group: int
 
 
 class Target(NamedTuple):
     y: np.ndarray  # by row: uint16 classes or float64 values
-    weights: np.ndarray  # by row; empty if all are 1
+    weights: np.ndarray  # by tree and row; empty if all are 1
     node_y: np.ndarray  # these three are by place in `Columns.rows`
     node_weights: np.ndarray
     destinations: np.ndarray
     terms: np.ndarray
-    order: np.ndarray  # the columns that may be used; an earlier one wins a tie
+    order: np.ndarray  # by tree: the columns that may be used; an earlier one wins a tie
+    seeds: np.ndarray  # by tree
 
 
 class Sprout(NamedTuple):
@@ -99,9 +101,9 @@ def _goal(target: Target, rules: Rules, state: Any, total: np.ndarray) -> Goal:
 
 
 @inline
-def _draw_columns(rules: Rules, state: Any, columns: np.ndarray, first: int, last: int) -> None:
+def _draw_columns(target: Target, state: Any, columns: np.ndarray, first: int, last: int) -> None:
     """Continues a shuffle that depends only on the seed and the node."""
-    stream = draw(draw(np.uint64(rules.seed), state.start), state.rows)
+    stream = draw(draw(target.seeds[state.tree], state.start - state.tree * len(target.y)), state.rows)
     for index in range(first, last):
         other = index + below(draw(stream, index), len(columns) - index)
         columns[index], columns[other] = columns[other], columns[index]
@@ -113,17 +115,18 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     state = sprout.state[0]
     state.n_open -= 1
     entry, node = sprout.stack[state.n_open], sprout.nodes[state.n_nodes]
-    state.start, state.rows = entry[0], entry[1]
+    tree = np.uint64(entry[0]) // np.uint64(len(target.y))
+    state.start, state.rows, state.tree = entry[0], entry[1], tree
     rows = table.rows[state.start : state.start + state.rows]
     goal = _goal(target, rules, state, sprout.total)
     for position in range(len(goal.weights)):
-        goal.weights[position] = target.weights[rows[position]]
+        goal.weights[position] = target.weights[tree, rows[position]]
     state.width, state.weight = summarise(goal, rows, target.y, sprout.values[state.n_nodes], scratch.orders[0])
     state.cost = cut_cost(_goal(target, rules, state, sprout.total), sprout.total)[0]
     state.margin = margin_of(_goal(target, rules, state, sprout.total))
 
     node.weight, node.cost, node.gain, node.rows, node.depth = state.weight, state.cost, 0.0, state.rows, entry[2]
-    node.column, node.below, node.above, node.n_branches, node.holes_side = LEAF, 0, 0, 0, -1
+    node.column, node.below, node.above, node.n_branches, node.holes_side, node.n_evaluated = LEAF, 0, 0, 0, -1, 0
     state.n_nodes += 1
     state.winner, state.wants_division = -1, False
     state.wants_search = (
@@ -134,10 +137,10 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     )
     if state.wants_search:
         for index in range(len(found.columns)):
-            found.columns[index] = target.order[index]
+            found.columns[index] = target.order[tree, index]
             found.splits[index].score, found.splits[index].n_evaluated = np.inf, 0
         if rules.n_drawn < len(found.columns):
-            _draw_columns(rules, state, found.columns, 0, rules.n_drawn)
+            _draw_columns(target, state, found.columns, 0, rules.n_drawn)
 
 
 @inline
@@ -247,9 +250,12 @@ def grow(
                 if winner >= 0 or high == len(found.columns):
                     break
                 low, high = high, high + 1
-                _draw_columns(rules, state, found.columns, low, high)
+                _draw_columns(target, state, found.columns, low, high)
+            n_evaluated = 0
             for index in range(high):
-                state.n_evaluated += found.splits[index].n_evaluated
+                n_evaluated += found.splits[index].n_evaluated
+            state.n_evaluated += n_evaluated
+            sprout.nodes[state.n_nodes - 1].n_evaluated = n_evaluated
             if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= rules.min_gain:
                 state.winner = winner
                 _settle(table, sprout, found)

@@ -9,7 +9,7 @@ LEAF = -2  # a leaf's feature and threshold, as in scikit-learn
 
 @kernel(reads(np.int32), writes(np.int32), writes(np.int32), writes(np.int32))
 def link(depth: np.ndarray, parent: np.ndarray, first_child: np.ndarray, last_child: np.ndarray) -> None:
-    """The links that the nodes' depths imply; -1 where there is none."""
+    """The links that the nodes' depths imply; -1 where there is none. Several trees may lie end to end."""
     parent[0] = first_child[0] = last_child[0] = -1
     for node in range(1, len(depth)):
         above = node - 1
@@ -17,7 +17,9 @@ def link(depth: np.ndarray, parent: np.ndarray, first_child: np.ndarray, last_ch
             first_child[above] = node
         for _ in range(depth[above] + 1 - depth[node]):
             above = parent[above]
-        parent[node], last_child[above] = above, node
+        parent[node] = above
+        if above >= 0:
+            last_child[above] = node
         first_child[node] = last_child[node] = -1
 
 
