@@ -16,6 +16,8 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree().fit(X, y, sample_weight=weights)
         tree(max_depth=6, ccp_alpha=1e-3).fit(X, y)
         tree(max_leaf_nodes=8).fit(X, y).decision_path(X)
+    wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)
+    fastmine.DecisionTreeRegressor().fit(wide, values[:100]).predict(wide)
 
 
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:

@@ -30,7 +30,7 @@ def position_of(word: int) -> int:
 
 
 @inline
-def _ordinal(value: float) -> np.uint64:
+def ordinal(value: float) -> np.uint64:
     """An integer that orders as the value does."""
     bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
     return np.uint64(bits ^ ((bits >> 63) | (-1 << 63)))
@@ -51,11 +51,11 @@ def pack_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int) -> bool:
             high = value if value > high else high
         if low == -np.inf or high == np.inf:
             return False
-        origin, shift = _ordinal(low), np.uint64(0)
-        while (_ordinal(high) - origin) >> shift >= np.uint64(hole):
+        origin, shift = ordinal(low), np.uint64(0)
+        while (ordinal(high) - origin) >> shift >= np.uint64(hole):
             shift += np.uint64(1)
         for row in range(len(values)):
-            prefix = int64((_ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else hole
+            prefix = int64((ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else hole
             packed[row] = (1 << _KEY_BITS) | (prefix << row_bits) | row
     return True
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.jit import inline, int64, kernel
-from fastmine_kernels.sorting import _ordinal as key_of
+from fastmine_kernels.sorting import ordinal as key_of
 
 TEST = np.dtype(
     [
