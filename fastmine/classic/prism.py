@@ -58,6 +58,10 @@ class RuleList(Saveable):
         confidence = (self.counts.max(axis=1) + 1) / (self.counts.sum(axis=1) + 2)
         return np.append(np.argsort(-confidence[:-1], kind="stable"), len(self) - 1)
 
+    @functools.cached_property
+    def _for_matching(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        return np.argsort(self.precedence), *_by_beginnings(self.start, self.column << 32 | self.code)
+
     def check_state(self) -> None:
         arrays = {1: (self.start, self.column, self.code), 2: (self.counts,)}
         if not (
@@ -98,12 +102,14 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
         levels, starts = np.concatenate([levels for _, levels in made]), np.append(0, np.cumsum(lengths))
         counts, by_row = np.zeros((len(lengths), n_classes), np.int64), labels.astype(np.int64)
 
-        def count(rules: np.ndarray) -> None:
-            for rows in threads.spans(len(labels), _MATCH_ROWS):
-                prism.match(codes[rows], first_level, starts, levels, rules, True, by_row[rows], counts)
+        order, shared, longest = _by_beginnings(starts, levels)
 
-        n_tasks = max(n_threads, len(lengths) // _RULES_PER_CALL)
-        threads.run(count, np.array_split(np.arange(len(lengths)), n_tasks), n_threads)
+        def count(rules: slice) -> None:
+            arguments = first_level, starts, levels, order[:0], order[rules], shared[rules], longest
+            spans = threads.spans(len(labels), _MATCH_ROWS)
+            threads.run(lambda rows: prism.match(codes[rows], *arguments, by_row[rows], counts), spans, 1)
+
+        threads.run(count, threads.spans(len(order), -(-len(order) // n_threads)), n_threads)
         # Rows that are alike in all but their class give a rule for each class. Only the majority's is of use.
         made_for = np.arange(n_classes).repeat([len(lengths) for lengths, _ in made])
         kept = np.append((counts[:-1].argmax(axis=1) == made_for) & (lengths[:-1] > 0), True)
@@ -117,15 +123,15 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
     def apply(self, X: Any) -> np.ndarray:
         """The index in `rules_` of the rule that decides each row."""
         table, rules = self._query_table(X), self.rules_
-        coder, deciding = Coder(self.schema_, self.cut_points_), np.empty(table.n_rows, np.int64)
+        coder, deciding = Coder(self.schema_, self.cut_points_), np.full(table.n_rows, len(rules) - 1)
         first_level = first_levels(coder.n_levels)
-        arguments = first_level, rules.start, first_level[rules.column] + rules.code, rules.precedence, False
+        arguments = first_level, rules.start, first_level[rules.column] + rules.code, *rules._for_matching
 
         def match(rows: slice) -> None:
             prism.match(coder.block(table, rows), *arguments, deciding[rows], np.empty((0, 0), np.int64))
 
         threads.run(match, threads.spans(table.n_rows, _MATCH_ROWS), self._threads_for(table))
-        return deciding
+        return rules.precedence.take(deciding)
 
     def predict(self, X: Any) -> np.ndarray:
         deciding = self.apply(X)
@@ -177,6 +183,20 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
         if column.is_nominal:
             return Condition(index, codes=(code,))
         return Condition(index, cuts[code - 1] if code else -np.inf, cuts[code] if code < len(cuts) else np.inf)
+
+
+def _by_beginnings(starts: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rules in a dictionary's order, the first conditions that each shares with the last, and the most it has."""
+    text, edges = conditions.tobytes(), (starts * conditions.itemsize).tolist()
+    words = list(map(text.__getitem__, map(slice, edges, edges[1:])))
+    order, lengths = np.array(sorted(range(len(words)), key=words.__getitem__)), np.diff(starts)
+    own, last, shared = starts[order], starts[np.roll(order, 1)], np.zeros(len(order), np.int64)
+    most = np.minimum(lengths[order], lengths[np.roll(order, 1)])
+    alike = np.arange(1, len(order))
+    while len(alike := alike[shared[alike] < most[alike]]):
+        alike = alike[conditions[own[alike] + shared[alike]] == conditions[last[alike] + shared[alike]]]
+        shared[alike] += 1
+    return order, shared, int(lengths.max())
 
 
 def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any) -> tuple[np.ndarray, np.ndarray]:

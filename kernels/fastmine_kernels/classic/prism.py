@@ -190,8 +190,8 @@ def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[
 
 @kernel(
     reads(np.uint16, 2),
-    *(reads(np.int64) for _ in range(4)),
-    types.boolean,
+    *(reads(np.int64) for _ in range(6)),
+    types.int64,
     writes(np.int64),
     writes(np.int64, 2),
     allocates=True,
@@ -201,47 +201,46 @@ def match(
     first_level: np.ndarray,
     starts: np.ndarray,
     levels: np.ndarray,
+    ranks: np.ndarray,
     order: np.ndarray,
-    counting: bool,
+    shared: np.ndarray,
+    longest: int,
     by_row: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Sets `by_row` to the first rule in `order` that each row passes, if any. With a bit a row, 64 go at once.
+    """Lowers `by_row` to the least of the `ranks` of the rules that each row passes. With a bit a row, 64 go at once.
 
-    If `counting`, `by_row` holds the classes instead, and `counts` gains the rows of each that each rule covers.
+    If `counts` is not empty, `by_row` holds the classes instead, and it gains the rows of each that each rule covers.
+    A rule in `order` begins with `shared` conditions of the one before, which are not tested again.
     """
-    bits = np.empty((first_level[-1] + 2, _TILE_WORDS), np.int64)
-    waiting, passing = bits[-1], bits[-2]
+    bits, passing = np.empty((first_level[-1], _TILE_WORDS), np.int64), np.empty((longest + 1, _TILE_WORDS), np.int64)
     for first in range(0, len(codes), 64 * _TILE_WORDS):
         tile, out = codes[first : first + 64 * _TILE_WORDS], by_row[first:]
-        n_words, n_waiting = (len(tile) + 63) >> 6, len(tile)
+        n_words = (len(tile) + 63) >> 6
         for level in range(len(bits)):
             for word in range(n_words):
-                bits[level, word] = 0
+                bits[level, word] = passing[0, word] = 0
         for row in range(len(tile)):
-            waiting[row >> 6] |= 1 << (row & 63)
+            passing[0, row >> 6] |= 1 << (row & 63)
             for column in range(tile.shape[1]):
                 bits[np.uint64(first_level[column] + tile[row, column]), row >> 6] |= 1 << (row & 63)
-        for rule in order:
-            source, alive = waiting, -1
-            for level in levels[starts[rule] : starts[rule + 1]]:
-                condition, alive = bits[level], 0
+        depth, alive = 0, -1  # whether any row passes the first `depth` conditions
+        for index in range(len(order)):
+            if not alive and shared[index] >= depth:
+                continue
+            rule, depth, alive = order[index], min(depth, shared[index]), -1
+            while alive and starts[rule] + depth < starts[rule + 1]:
+                condition, before, after = bits[levels[starts[rule] + depth]], passing[depth], passing[depth + 1]
+                depth, alive = depth + 1, 0
                 for word in range(n_words):
-                    passing[word] = both = source[word] & condition[word]
+                    after[word] = both = before[word] & condition[word]
                     alive |= both
-                source = passing
-                if not alive:
-                    break
             for word in range(n_words if alive else 0):
-                mask = source[word]
-                waiting[word] &= -1 if counting else ~mask
+                mask = passing[depth, word]
                 while mask:
                     row = word << 6 | trailing_zeros(mask)
                     mask &= mask - 1
-                    if counting:
+                    if len(counts):
                         counts[rule, out[row]] += 1
                     else:
-                        out[row] = rule
-                        n_waiting -= 1
-            if not n_waiting:
-                break
+                        out[row] = min(out[row], ranks[rule])
