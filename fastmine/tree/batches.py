@@ -31,7 +31,7 @@ def grow_batch(
     seeds, counts, columns = zip(*orders, strict=True)
     weights = np.array(counts, np.uint8 if takes_repeats(n_classes, plan) else np.float64)
     order = np.array([ranked.order if own is None else own for own in columns])
-    stacked = replace(ranked.stacked(chosen := weights > 0, len(y), 1), order=order)
+    stacked = replace(ranked.stacked(chosen := weights.astype(bool), len(y), 1), order=order)
     grower = Grower(stacked, y, weights, n_classes, plan, 1, seeds)
     stack = [Open(index * len(y), size, 0) for index, size in enumerate(chosen.sum(axis=1).tolist())][::-1]
     pieces = []

@@ -54,7 +54,7 @@ class RankedTable:
 
     def select(self, chosen: np.ndarray, n_threads: int) -> "RankedTable":
         """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
-        return self.stacked(chosen[None], np.count_nonzero(chosen), n_threads)
+        return self.stacked(chosen[None], int(np.count_nonzero(chosen)), n_threads)
 
     def stacked(self, chosen: np.ndarray, pitch: int, n_threads: int) -> "RankedTable":
         """Samples of the rows, one after another. Each starts `pitch` rows after the last, and may leave a gap."""
