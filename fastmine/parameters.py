@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+_MOST_CAPACITY = 100_000_000
+
 
 class ParameterError(ValueError, TypeError):
     """A parameter has a wrong value or type. It is both errors, as scikit-learn's is."""
@@ -54,6 +56,13 @@ def flag(name: str, value: Any) -> bool:
 def integer(name: str, value: Any, least: int) -> int:
     if not is_integer(value) or value < least:
         refuse(name, value, f"an integer of at least {least}")
+    return int(value)
+
+
+def capacity(name: str, value: Any, least: int) -> int:
+    """An integer that sets the length of arrays."""
+    if integer(name, value, least) > _MOST_CAPACITY:
+        refuse(name, value, f"at most {_MOST_CAPACITY:,}")
     return int(value)
 
 

@@ -150,7 +150,7 @@ class Averaging(Ensemble):
             if not parameters.is_number(wanted) or not 0 < wanted < math.inf:
                 parameters.refuse("max_samples", wanted, "None, a number of rows, or a fraction of them above 0")
             counted = frequencies(weights) if replace else None
-            n_draws = max(1, int(wanted * (available if counted is None else counted.sum())))
+            n_draws = max(1, int(min(wanted * float(available if counted is None else counted.sum()), 2**63)))
         most = max(_MOST_DRAWS, _MOST_DRAWS_PER_ROW * available) if replace else available
         if n_draws > most:
             raise parameters.ParameterError(

@@ -42,7 +42,7 @@ class _Boosting(Ensemble):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         learner, seeds = self._learner(), member_seeds(parameters.seed(self.random_state), self._n_members())
-        parameters.number("learning_rate", self.learning_rate, 0, strict=True)
+        parameters.number("learning_rate", self.learning_rate, 0, 1e300, strict=True)
         data = self._training_data(X, y)
         weights = frequencies(encode_weights(sample_weight, data.table.n_rows))
         if weights is None:

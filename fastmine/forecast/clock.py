@@ -78,7 +78,7 @@ class Clock(Saveable):
         return self.step * pd.tseries.frequencies.to_offset(self.unit)
 
     def check_state(self) -> None:
-        if not isinstance(self.last, int | pd.Period | pd.Timestamp) or self.step < 1:
+        if not isinstance(self.last, int | pd.Period | pd.Timestamp) or not 1 <= self.step < 2**63:
             raise ValueError("the clock of a forecaster is malformed")
 
 

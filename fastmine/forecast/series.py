@@ -36,6 +36,10 @@ class SeriesForm(Saveable):
             return pd.MultiIndex.from_tuples(self.names, names=self.level_names)
         return pd.Index(self.names, name=self.level_names[0], tupleize_cols=False)
 
+    def check_state(self) -> None:
+        if not self.level_names:
+            raise ValueError("the labels of the series are malformed")
+
     def describe(self, series: int) -> str:
         name = None if self.names is None else self.names[series]
         return f"Series {name!r}" if name is not None else f"Column {series} of y" if self.several else "y"

@@ -165,7 +165,7 @@ class GeneticAlgorithm:
         return "The time ran out." if time.monotonic() >= deadline else ""
 
     def _plan(self, sign: float, penalty: float | None, seed: int, keeps_points: bool) -> loop.Plan:
-        size = parameters.integer("population_size", self.population_size, 2)
+        size = parameters.capacity("population_size", self.population_size, 2)
         n_elite = size if isinstance(self.elitism, str) and self.elitism == "all" else self.elitism
         if not (parameters.is_integer(n_elite) and 0 <= int(n_elite) <= size):
             parameters.refuse("elitism", self.elitism, "'all' or an integer from 0 to population_size")

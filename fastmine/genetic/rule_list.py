@@ -89,9 +89,9 @@ class _Search:
         self, model: GeneticRuleClassifier, table: Table, labels: np.ndarray, tests: list[Range], n_threads: int
     ) -> None:
         self.tests, self.n_rows, self.n_threads = tests, table.n_rows, n_threads
-        self.n_conditions = parameters.integer("max_conditions", model.max_conditions, 1)
+        self.n_conditions = parameters.capacity("max_conditions", model.max_conditions, 1)
         self.parsimony = parameters.number("parsimony", model.parsimony, 0)
-        self.size = parameters.integer("population_size", model.population_size, 2)
+        self.size = parameters.capacity("population_size", model.population_size, 2)
         self.generations = parameters.integer("generations", model.generations, 1)
         self.rng = np.random.default_rng(parameters.seed(model.random_state))
         _, self.first_test, self.n_tests = np.unique([test[0] for test in tests], return_index=True, return_counts=True)

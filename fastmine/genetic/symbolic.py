@@ -105,7 +105,7 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         return Logic.of_equation(self.schema_, self.formula_.exported(self.schema_), self.to_text(), math.nan)
 
     def _search(self, matrix: np.ndarray, limits: np.ndarray, values: np.ndarray) -> programming.Search:
-        size, max_size = parameters.integer("population_size", self.population_size, 2), self.max_size
+        size, max_size = parameters.capacity("population_size", self.population_size, 2), self.max_size
         if parameters.integer("max_size", max_size, 1) > _MOST_NODES:
             parameters.refuse("max_size", max_size, f"at most {_MOST_NODES}")
         names = self.functions.split(",") if isinstance(self.functions, str) else self.functions

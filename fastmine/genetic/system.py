@@ -114,7 +114,7 @@ class ClassifierSystem(RuleClassifier):
         return totals.T
 
     def _empty_system(self, n_levels: np.ndarray) -> kernels.System:
-        capacity, n_columns = parameters.integer("population_size", self.population_size, 2), len(n_levels)
+        capacity, n_columns = parameters.capacity("population_size", self.population_size, 2), len(n_levels)
         room, rate = capacity + 3, min(0.1, 0.5 / n_columns) if self.mutation_rate is None else self.mutation_rate
         return kernels.System(
             ranges=np.zeros((2, n_columns, room), np.uint16),

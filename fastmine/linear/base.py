@@ -194,7 +194,13 @@ def target_name(y: Any) -> str:
     return name if name and isinstance(name, str) else "y"
 
 
-def warn_of_dependence(solution: LinearSolution) -> None:
+def review(solution: LinearSolution) -> None:
+    """Refuses an equation that float64 cannot hold, and warns of dependent terms."""
+    with np.errstate(all="ignore"):
+        lost = np.flatnonzero(~np.isfinite(solution.coefficients))
+        if len(lost) or not np.isfinite(np.append(solution.hole_effects, solution.intercept)).all():
+            what = f"The coefficient of {solution.sums.terms.names[lost[0]]!r}" if len(lost) else "The equation"
+            raise ValueError(f"{what} overflows. Divide y by a constant, or give the smallest columns a finer unit.")
     if solution.dependent:
         warnings.warn(" ".join(_dependence(solution, _MOST_NAMED)), DependentColumnWarning, stacklevel=4)
 

@@ -12,7 +12,7 @@ from scipy import special
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.export.equation import Step, less
-from fastmine.linear.base import LeastSquares, target_name, warn_of_dependence
+from fastmine.linear.base import LeastSquares, review, target_name
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
 from fastmine.linear.solution import least_squares
 from fastmine.linear.terms import MAX_TERMS
@@ -82,7 +82,7 @@ class CurveRegression(LeastSquares):
         self.centres_, self.spreads_ = self._choose_units(table, weights)
         _, self.solution_ = least_squares(self._design(table), values, weights, threads.thread_count(self.n_jobs))
         self.target_name_ = target_name(y)
-        warn_of_dependence(self.solution_)
+        review(self.solution_)
         estimates = self._expand(self._estimates(), np.zeros(table.n_columns))
         self.intercept_, self.coef_ = float(self._from_linear(estimates[0])), estimates[1:]
         return self

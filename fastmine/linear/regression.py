@@ -8,7 +8,7 @@ import numpy as np
 from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.linear import selection
-from fastmine.linear.base import LeastSquares, target_name, warn_of_dependence
+from fastmine.linear.base import LeastSquares, review, target_name
 from fastmine.linear.printing import format_equation
 from fastmine.linear.solution import Equations, least_squares
 from fastmine.linear.sums import ProductSums
@@ -104,7 +104,7 @@ class LinearRegression(LeastSquares):
         if solution is not whole:
             dependent = {term: others for term, others in whole.dependent.items() if term not in solution.kept}
             solution = dataclasses.replace(solution, dependent=dependent)
-        warn_of_dependence(solution)
+        review(solution)
         self.__dict__.update(
             schema_=table.schema,
             solution_=solution,

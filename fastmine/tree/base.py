@@ -12,6 +12,7 @@ from fastmine import parameters
 from fastmine.conditions import class_text
 from fastmine.export.base import Exportable
 from fastmine.export.logic import Logic
+from fastmine.saveable import all_within
 from fastmine.threads import thread_count
 from fastmine.tree.model import Answer, Tree
 from fastmine.tree.text import tree_text
@@ -87,6 +88,8 @@ class TreeEstimator(Exportable):
     def check_state(self) -> None:
         if not self.tree_.fits(self.schema_) or self.tree_.value.shape[2] != len(getattr(self, "classes_", [None])):
             raise ValueError("the tree does not fit its columns or classes")
+        if hasattr(self, "classes_") and not all_within(self.tree_.value, -0.5, 1.5):  # with room for rounding
+            raise ValueError("the tree's shares of classes are malformed")
 
     def _fitted_tree(self) -> Tree:
         self._require_fitted()
