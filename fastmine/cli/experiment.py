@@ -34,8 +34,10 @@ def _listed(name: str, read: Callable[[str], Any], default: str | None, text: st
 @_listed("--rows", count, "1M,250k,4M", "Numbers of rows.")
 @_listed("--columns", count, "9,18,36", "Numbers of columns, from 9.")
 @_listed("--memory-limit", _size, "64MB,32MB,256MB", "Memory limits.")
-@_listed("--workers", count, None, "Numbers of threads; by default all cores, and one.")
-@_listed("--methods", click.Choice(METHODS, False), ",".join(METHODS), "The methods and shortcuts.")
+@_listed("--workers", count, None, "Numbers of threads, or of Dask workers; by default all cores, and one.")
+@_listed(
+    "--methods", click.Choice((*METHODS, "dask"), False), ",".join(METHODS), "The methods and shortcuts; also dask."
+)
 @click.option("--function", type=click.IntRange(1, 10), default=7, show_default=True, help="Agrawal's rule.")
 @click.option("--flip", type=click.FloatRange(0, 1), default=0.05, show_default=True, help="The share of wrong labels.")
 @click.option("--max-depth", type=click.IntRange(1), default=12, show_default=True, help="Of every tree.")
@@ -54,7 +56,7 @@ def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, 
 
     import pandas as pd
 
-    from fastmine import parameters
+    from fastmine import extras, parameters
     from fastmine.large.memory import size_text
     from fastmine.large.study import design
     from fastmine.threads import thread_count
@@ -62,6 +64,8 @@ def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, 
     if not no_plots:  # a missing extra must not show only at the end
         from fastmine.plot.experiment import draw
         from fastmine.plot.style import save
+    if "dask" in methods:
+        extras.require("distributed", "dask")
     levels = {factor: options.pop(factor) for factor in design.FACTORS}
     levels["workers"] = levels["workers"] or [thread_count(None), 1]
     parameters.integer("--columns", min(levels["columns"]), 9)

@@ -26,9 +26,7 @@ def fit(
     """The fitted tree, and facts for the report."""
     from fastmine.files.errors import find_column
     from fastmine.large.frames import open_frames
-    from fastmine.large.memory import Budget, size_text
-    from fastmine.large.scratch import Scratch, Traffic
-    from fastmine.threads import thread_count
+    from fastmine.large.memory import size_text
 
     if model not in ("tree", *STREAMED):
         raise click.UsageError(f"--memory-limit takes the models tree, {', '.join(STREAMED)}, but not {model}.")
@@ -37,8 +35,7 @@ def fit(
     model = STREAMED[0] if model == "tree" else model
     settings += () if memory_limit is None else (f"memory_limit={memory_limit}",)
     estimator, start = models.build(model, task or models.TASKS[0], settings), time.perf_counter()
-    budget = Budget(estimator.memory_limit)
-    with Scratch(estimator.scratch_dir, Traffic()) as scratch:
+    with estimator._workshop() as (budget, scratch, n_threads):
         frames = open_frames(Path(file).expanduser(), budget, scratch, reading, estimator._check_room)
         if not frames.n_rows:
             raise ValueError(f"{file} has no rows.")
@@ -47,7 +44,7 @@ def fit(
         click.echo(f"Found {frames.n_rows:,} rows. Target {target!r}: {task} ({reason}).", err=True)
         estimator = models.build(model, task, settings)
         estimator._plan(1, 1)
-        estimator._fit_frames(frames, target, drop_unlabelled, budget, scratch, thread_count(estimator.n_jobs))
+        estimator._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)
     if task == "classification" and estimator.classes_.dtype.kind == "f" and abs(estimator.classes_).max() < 2**53:
         estimator.classes_ = estimator.classes_.astype("int64")
     estimator = estimator.pruned(prune) if prune else estimator

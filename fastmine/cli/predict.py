@@ -56,5 +56,6 @@ def command(
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)
 
-    batches = query_frames(estimator.schema_, Path(file).expanduser(), Budget(memory_limit), reading, keep)
+    path, n_outputs = Path(file).expanduser(), 1 + (len(estimator.classes_) if probabilities else 0)
+    batches = query_frames(estimator.schema_, path, Budget(memory_limit), reading, keep, n_outputs=n_outputs)
     write_rows(itertools.starmap(answer, batches), output, as_json)

@@ -227,5 +227,7 @@ class Request:
 def _read_parquet(source: Any) -> pa.Table:
     from pyarrow import parquet
 
-    table = parquet.read_table(source) if isinstance(source, Path) else parquet.ParquetFile(source).read()
+    from fastmine.files.folders import open_parts
+
+    table = open_parts(source).to_table() if isinstance(source, Path) else parquet.ParquetFile(source).read()
     return table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])

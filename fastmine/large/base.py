@@ -9,12 +9,14 @@ from sklearn.base import is_classifier
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
-from fastmine.large.census import check_classes
+from fastmine.large.census import Census, check_classes
 from fastmine.large.frames import Frames, as_path, open_frames
+from fastmine.large.frontier import Frontier
 from fastmine.large.memory import Budget
 from fastmine.large.queries import query_frames
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.large.sources import FileSource, Source, TableSource
+from fastmine.large.weights import Weights, weigh_classes
 from fastmine.table import encode_labels, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeRegressor
@@ -27,10 +29,15 @@ from fastmine.tree.pruning import keep_best_splits, prune_by_cost, prune_by_mdl
 class Job(NamedTuple):
     source: Source
     plan: Plan
+    weights: Weights | None
     budget: Budget
     scratch: Scratch
     traffic: Traffic
     n_threads: int
+
+    def frontier(self, y_unit: float = 1.0) -> Frontier:
+        source = self.source
+        return Frontier(self.plan, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
 
 
 class LargeTree(_Cart):
@@ -73,7 +80,9 @@ class LargeTree(_Cart):
         if parameters.flag("probabilities", probabilities) and not is_classifier(self):
             parameters.refuse("probabilities", probabilities, "False, as a regressor gives none")
         predict = self.predict_proba if probabilities else self.predict
-        return (predict(X) for X, _ in query_frames(self.schema_, as_path(source), Budget(self.memory_limit), reading))
+        budget, n_outputs = Budget(self.memory_limit), self.tree_.max_n_classes if probabilities else 1
+        batches = query_frames(self.schema_, as_path(source), budget, reading, (), self.scratch_dir, n_outputs)
+        return (predict(X) for X, _ in batches)
 
     def _fit_frames(
         self, frames: Frames, target: str, drop_unlabelled: bool, budget: Budget, scratch: Scratch, n_threads: int
@@ -98,6 +107,7 @@ class LargeTree(_Cart):
     def _workshop(self) -> Iterator[tuple[Budget, Scratch, int]]:
         self._plan(1, 1)  # a wrong parameter must not wait for a pass over the data
         with Scratch(self.scratch_dir, Traffic()) as scratch:
+            scratch.check()
             yield Budget(self.memory_limit), scratch, thread_count(self.n_jobs)
 
     def _fit_source(self, source: Source, budget: Budget, scratch: Scratch, n_threads: int) -> None:
@@ -106,7 +116,11 @@ class LargeTree(_Cart):
             self.classes_ = source.classes
         self._check_room(budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
         plan = self._plan(source.n_rows, len(source.schema.columns))
-        self._finish(self._grow_from(Job(source, plan, budget, scratch, scratch.traffic, n_threads)), scratch.traffic)
+        job = Job(source, plan, self._weights(source), budget, scratch, scratch.traffic, n_threads)
+        self._finish(self._grow_from(job), scratch.traffic)
+
+    def _weights(self, rows: Source | Census) -> Weights | None:
+        return weigh_classes(getattr(self, "class_weight", None), rows.classes, rows.class_counts)
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         if self.max_features is not None:
@@ -144,6 +158,7 @@ class LargeClassifier(TreeClassifier, LargeTree):
         random_state: Any = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
         n_jobs: int | None = None,

@@ -1,5 +1,7 @@
 """The schema and the classes of a table that is seen a frame at a time, and the encoding of such frames."""
 
+import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,11 @@ from pandas.api.types import union_categoricals
 
 from fastmine.table import Schema, encode_labels, encode_values
 from fastmine.table.columns import encode_column, kind_of, learn_column
-from fastmine.table.sources import raw_pandas
+from fastmine.table.sources import is_real, raw_pandas
 from fastmine_kernels.criteria import MAX_CLASSES
 
 _CATEGORY_BYTES = 250  # a Python object, and its entries in the schema's tuple and dict
+_LONG_FRAME = 1 << 12  # rows
 
 
 class Batch(NamedTuple):
@@ -20,6 +23,30 @@ class Batch(NamedTuple):
     first_row: int
     X: np.ndarray  # (columns, rows) of float64; a hole is NaN, and a category is its index
     y: np.ndarray  # uint16 indices of classes, or float64 values
+
+
+class Collector:
+    """Joins batches into stretches of `shape`, (columns, rows), and hands each to `take(X, y)`, which may change it."""
+
+    def __init__(self, shape: tuple[int, int], y_dtype: type, take: Callable[[np.ndarray, np.ndarray], object]) -> None:
+        self._X, self._n_rows, self._take, self._lock = np.empty(shape), 0, take, threading.Lock()
+        self._y: np.ndarray = np.empty(shape[1], y_dtype)
+
+    def add(self, batch: Batch) -> None:
+        with self._lock:
+            start = 0
+            while start < len(batch.y):
+                count = min(len(batch.y) - start, len(self._y) - self._n_rows)
+                taken, room = slice(start, start + count), slice(self._n_rows, self._n_rows + count)
+                self._X[:, room], self._y[room] = batch.X[:, taken], batch.y[taken]
+                self._n_rows, start = room.stop, taken.stop
+                if self._n_rows == len(self._y):
+                    self.flush()
+
+    def flush(self) -> None:
+        n_rows, self._n_rows = self._n_rows, 0
+        if n_rows:
+            self._take(self._X[:, :n_rows], self._y[:n_rows])
 
 
 class Census:
@@ -100,14 +127,20 @@ def encode_frame(
 ) -> Batch:
     """A frame as numbers, which take the start of `room`, a float64 vector."""
     X = room[: len(schema.columns) * len(frame)].reshape(len(schema.columns), len(frame))
-    for column, cells in zip(schema.columns, X, strict=True):
-        values = encode_column(column, raw_pandas(frame[column.name]))
-        if values.dtype.kind == "f" and (infinite := np.isinf(values)).any():
-            raise ValueError(
-                f"Column {column.name!r} holds infinity in row {first_row + infinite.argmax() + 1}. "
-                "Replace it with a finite number, or leave the cell empty."
-            )
-        cells[:] = values
+    plain = np.zeros(len(X), bool)
+    if len(frame) < _LONG_FRAME:  # pandas would take longer over each column than over its rows
+        places = frame.columns.get_indexer([column.name for column in schema.columns])
+        dtypes = frame.dtypes.to_numpy()[places]
+        plain[:] = [c.kind == "number" and is_real(dtype) for c, dtype in zip(schema.columns, dtypes, strict=True)]
+        X[plain] = frame.take(places[plain], axis=1).to_numpy(np.float64).T
+    for place in np.flatnonzero(~plain).tolist():
+        X[place] = encode_column(schema.columns[place], raw_pandas(frame[schema.columns[place].name]))
+    if (infinite := np.isinf(X)).any():
+        place, row = divmod(int(infinite.argmax()), len(frame))
+        raise ValueError(
+            f"Column {schema.columns[place].name!r} holds infinity in row {first_row + row + 1}. "
+            "Replace it with a finite number, or leave the cell empty."
+        )
     if classes is None:
         return Batch(first_row, X, encode_values(frame[target], len(frame)))
     found, labels = encode_labels(frame[target], len(frame))

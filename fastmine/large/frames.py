@@ -1,5 +1,6 @@
 """A file as parts that threads can read apart, each a run of pandas frames with the types that `read_table` gives."""
 
+import array
 import functools
 import os
 import pickle
@@ -13,8 +14,9 @@ import pyarrow as pa
 from pyarrow import dataset, parquet
 
 from fastmine.files import cells
-from fastmine.files.errors import ReadError, refuse_repeats
+from fastmine.files.errors import ReadError
 from fastmine.files.evidence import Notation
+from fastmine.files.folders import open_parts
 from fastmine.files.tables import Request, read_batches
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
@@ -28,12 +30,20 @@ _SLACK = 2  # Arrow's allocator takes this many times what it hands out
 _TEXT = (pa.string(), pa.large_string())
 _COPIES = 8  # of a batch: Arrow's with their slack, pandas's and the encoded one
 READING_SHARE = 0.45  # of the limit, at most
+_ONE_PASS_SHARE = 0.8  # and if no tree is grown meanwhile
 _MOST_TEXT = 1 << 25  # bytes that are parsed at once
 _BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
+_SPILLED_ROWS = 1 << 13  # in a shorter frame, pandas spends its time on the columns and not on the rows
+_MOST_BATCHES = 8  # in a frame, to reach that
 
 
 def batch_bytes(budget: Budget) -> int:
     return int(np.clip(budget.limit // 128, *_BATCH_BYTES))
+
+
+def _spilled_rows(budget: Budget, row_bytes: int) -> int:
+    batch_rows = max(1, batch_bytes(budget) // row_bytes)
+    return max(batch_rows, min(_SPILLED_ROWS, budget.limit // 128 * _MOST_BATCHES // row_bytes))
 
 
 class _Part(NamedTuple):
@@ -50,17 +60,16 @@ class ParquetFrames:
         request = Request(path, **reading)
         self.notation = Notation(request.decimal or ".", False, request.date_format, request.first_year)
         try:
-            whole = parquet.ParquetDataset(path)
+            whole = open_parts(path)
             self.schema = whole.schema
-            refuse_repeats(self.schema.names)
             self.stored_as, self.kinds = request.choose(
                 [n for n in self.schema.names if not n.startswith("__index_level_")]
             )
             self.names = list(self.stored_as)
             self.coded = {name for name in self.schema.names if self.schema.field(name).type in _TEXT}
             self.parts: list[_Part] = []
-            self.n_rows = pages = widest = 0
-            for file in whole.fragments:
+            self.n_rows = pages = widest = largest = 0
+            for file in whole.get_fragments():
                 metadata = parquet.read_metadata(file.path)
                 self.n_rows += metadata.num_rows
                 self.parts += [_Part(file, groups) for groups in _runs_of_groups(metadata)]
@@ -69,18 +78,22 @@ class ParquetFrames:
                     self.coded -= {chunk.path_in_schema for chunk in chunks if not _repeats(chunk)}
                     sizes = [chunk.total_uncompressed_size for chunk in chunks]
                     pages = max(pages, sum(min(2 * size, _PAGES) for size in sizes) + 8 * metadata.serialized_size)
+                    largest = max(largest, *sizes, 0)
                     widest = max(widest, sum(sizes) // max(1, metadata.row_group(group).num_rows))
         except pa.ArrowException as error:
             raise self._damaged(error) from error
-        row_bytes = max(8 * len(self.names), widest, 1)
-        self.column_bytes = _SLACK * min(pages, _PAGES)  # to read one alone
+        self.row_bytes = row_bytes = max(8 * len(self.names), widest, 1)
+        self.column_bytes = _SLACK * min(2 * largest + 1, _PAGES)  # to read one alone
         self.batch_rows = max(1, min(batch_bytes(budget) // row_bytes, self.n_rows))
         self.thread_bytes = _SLACK * pages + _COPIES * row_bytes * self.batch_rows
 
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        return self.read_part(self.parts[part], names)
+        return self.read_part(self.parts[part], names, self.batch_rows)
 
-    def read_part(self, part: _Part, names: Sequence[str]) -> Iterator[pd.DataFrame]:
+    def row_groups(self) -> list[_Part]:
+        return [_Part(file, [group]) for file, groups in self.parts for group in groups]
+
+    def read_part(self, part: _Part, names: Sequence[str], n_rows: int) -> Iterator[pd.DataFrame]:
         file, groups = part
         stored = list(dict.fromkeys(self.stored_as[name] for name in names))
         from_folder = dataset.get_partition_keys(file.partition_expression)
@@ -91,22 +104,26 @@ class ParquetFrames:
             options = {"read_dictionary": present & self.coded, "buffer_size": _READ_AHEAD, "pre_buffer": False}
             with parquet.ParquetFile(file.path, metadata=metadata, **options) as reader:
                 wanted = [name for name in stored if name in present]
-                for batch in reader.iter_batches(self.batch_rows, groups, wanted, use_threads=False):
-                    columns = {name: self._column(batch, name, from_folder.get(name)) for name in stored}
+                for batch in reader.iter_batches(n_rows, groups, wanted, use_threads=False):
+                    found = dict(zip(wanted, batch.select(wanted).columns, strict=True))
+                    columns = {n: self._column(n, found.get(n), from_folder.get(n), len(batch)) for n in stored}
                     yield pd.DataFrame({name: columns[self.stored_as[name]] for name in names}, copy=False)
         except (pa.ArrowException, OSError) as error:
             raise self._damaged(error) from error
         chunks = (chunk for group in groups for chunk in self._chunks(metadata, group, names))
         self.traffic.add(bytes_read=sum(chunk.total_compressed_size for chunk in chunks))
 
-    def _column(self, batch: pa.RecordBatch, name: str, constant: Any) -> pd.Series:
+    def _column(self, name: str, column: Any, constant: Any, n_rows: int) -> pd.Series | np.ndarray:
+        """`column` is None if the part lacks it."""
         wanted = self.schema.field(name).type
-        if name not in batch.schema.names:
+        if column is None:
             held = wanted.value_type if pa.types.is_dictionary(wanted) else wanted
-            column = pa.repeat(pa.scalar(constant, held), len(batch))
+            column = pa.repeat(pa.scalar(constant, held), n_rows)
             column = column.dictionary_encode() if pa.types.is_dictionary(wanted) else column
-        else:
-            column = batch[name] if name in self.coded or batch[name].type == wanted else batch[name].cast(wanted)
+        elif column.type != wanted and not (name in self.coded and pa.types.is_dictionary(column.type)):
+            column = column.cast(wanted)
+        if name not in self.kinds and (pa.types.is_floating(wanted) or pa.types.is_integer(wanted)):
+            return np.asarray(column)  # as pandas would have it, and a wide table has many
         return cells.convert(name, pa.chunked_array([column]), self.kinds.get(name), self.notation)
 
     def _chunks(self, metadata: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
@@ -135,70 +152,91 @@ def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
 class SpilledFrames:
     """Frames in a scratch file: of text, which is slow to parse, or of Parquet whose pages do not all fit at once."""
 
-    def __init__(self, path: Path, scratch: Scratch) -> None:
-        self.path, self.file = path, scratch.file()
+    def __init__(self, path: Path, scratch: Scratch, budget: Budget) -> None:
+        self.path, self.file, self._batch_bytes = path, scratch.file(), batch_bytes(budget)
         self.names: list[str] = []
-        self.parts: list[np.ndarray] = []  # the offset, bytes and rows of each group of columns
+        self.parts = array.array("q")  # where each lists the offset and bytes of its groups of columns
+        self._groups: list[list[str]] = []
         self.n_rows = self.batch_rows = self.thread_bytes = 0
 
     def store(self, frame: pd.DataFrame) -> tuple[int, int, int]:
-        frame = frame.astype(dict.fromkeys(frame.select_dtypes("string"), "category")).reset_index(drop=True)
-        packed = np.frombuffer(pickle.dumps(frame, pickle.HIGHEST_PROTOCOL), np.uint8)
+        frame = frame.astype(texts) if (texts := dict.fromkeys(frame.select_dtypes("string"), "category")) else frame
+        packed = np.frombuffer(pickle.dumps(frame.reset_index(drop=True).copy(), pickle.HIGHEST_PROTOCOL), np.uint8)
         return self.file.append(packed), len(packed), len(frame)
 
-    def add(self, names: list[str], stored: Sequence[tuple[int, int, int]]) -> None:
+    def add(self, groups: list[list[str]], stored: Sequence[tuple[int, int, int]]) -> None:
         """Makes a part of frames that were stored, and that lie side by side."""
-        self.parts.append(np.array(stored))
-        n_rows, n_bytes = stored[0][2], sum(size for _, size, _ in stored)
-        self.names, self.n_rows, self.batch_rows = names, self.n_rows + n_rows, max(self.batch_rows, n_rows)
-        self.thread_bytes = max(self.thread_bytes, 3 * n_bytes + 8 * n_rows * len(names))
+        self._groups, self.names = groups, [name for group in groups for name in group]
+        self.parts.append(self.file.append(np.array(stored, np.int64)))
+        n_rows, n_bytes, row_bytes = stored[0][2], sum(size for _, size, _ in stored), 8 * len(self.names)
+        self.n_rows += n_rows
+        self.batch_rows = max(1, self.batch_rows, min(n_rows, self._batch_bytes // row_bytes))
+        self.thread_bytes = max(self.thread_bytes, 3 * n_bytes + 2 * row_bytes * self.batch_rows)
 
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
-        pieces = self.parts[part]
-        if len(pieces) > 1:
-            pieces = pieces[[self.names.index(name) for name in names]]
-        frames = [pickle.loads(self.file.read(offset, np.empty(size, np.uint8)).data) for offset, size, _ in pieces]
-        yield pd.concat(frames, axis=1)[list(names)]
+        """Its frame may hold several batches."""
+        pieces, wanted = self.file.read(self.parts[part], np.empty((len(self._groups), 3), np.int64)), set(names)
+        frames = (
+            pickle.loads(self.file.read(offset, np.empty(size, np.uint8)).data)
+            for group, (offset, size, _) in zip(self._groups, pieces, strict=True)
+            if wanted.intersection(group)
+        )
+        yield pd.concat(frames, axis=1)[list(names)].copy()  # which joins the columns of each type
 
 
 Frames = ParquetFrames | SpilledFrames
+CheckRoom = Callable[[Budget, int, int, int], object]  # given the rows, the inputs and the bytes for reading
 
 
 def open_frames(
-    path: Path,
-    budget: Budget,
-    scratch: Scratch,
-    reading: dict[str, Any],
-    check_room: Callable[[Budget, int, int, int], object] = lambda *_: None,
+    path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
 ) -> Frames:
-    """`check_room(budget, rows, columns, bytes for reading)` may refuse Parquet before any of it is copied."""
+    """`check_room` may refuse the table as soon as its size is known, and before any of it is copied."""
     if not is_parquet(path):
-        spilled = SpilledFrames(path, scratch)
-        for frame in text_frames(path, budget, reading):
-            spilled.add(list(frame.columns), [spilled.store(frame)])
+        spilled = SpilledFrames(path, scratch, budget)
+        for frame in text_frames(path, budget, reading, check_room):
+            spilled.add([list(frame.columns)], [spilled.store(frame)])
         scratch.traffic.add(passes=2, bytes_read=2 * path.stat().st_size if path.is_file() else 0)  # one settles types
         return spilled
     frames = ParquetFrames(path, budget, scratch.traffic, reading)
     check_room(budget, frames.n_rows, len(frames.names) - 1, min(frames.thread_bytes, frames.column_bytes))
     if frames.thread_bytes <= budget.limit * READING_SHARE or frames.column_bytes > budget.limit:
         return frames
-    return _column_by_column(frames, scratch) or frames
-
-
-def _column_by_column(frames: ParquetFrames, scratch: Scratch) -> SpilledFrames | None:
-    """None if Arrow cuts the columns' batches at different rows, as it may where a dictionary changes."""
-    spilled = SpilledFrames(frames.path, scratch)
     with progress("reading", frames.n_rows) as advance:
-        for file, groups in frames.parts:
-            for part in (_Part(file, [group]) for group in groups):
-                columns = [[*map(spilled.store, frames.read_part(part, [name]))] for name in frames.names]
-                if len({tuple(n_rows for _, _, n_rows in column) for column in columns}) > 1:
-                    spilled.file.close()
-                    return None
-                for stored in zip(*columns, strict=True):
-                    spilled.add(frames.names, stored)
-                    advance(stored[0][2])
+        copied = _spill(frames, frames.row_groups(), budget, scratch, advance)
     scratch.traffic.add(passes=1)
+    return copied or frames
+
+
+def frames_in_turn(frames: ParquetFrames, budget: Budget, scratch: Scratch) -> Iterator[pd.DataFrame]:
+    """For one pass within the limit. If the pages do not all fit, each row group goes by way of a scratch file."""
+    if frames.thread_bytes <= budget.limit * _ONE_PASS_SHARE:
+        yield from all_frames(frames, frames.names)
+        return
+    budget.require(frames.column_bytes, "reading a column")
+    for group in frames.row_groups():
+        if spilled := _spill(frames, [group], budget, scratch, lambda _: None):
+            yield from all_frames(spilled, frames.names)
+            spilled.file.close()
+        else:
+            yield from frames.read_part(group, frames.names, frames.batch_rows)
+
+
+def _spill(
+    frames: ParquetFrames, parts: list[_Part], budget: Budget, scratch: Scratch, advance: Callable[[float], object]
+) -> SpilledFrames | None:
+    """A few columns at a time. None if Arrow cuts their batches at different rows, as where a dictionary changes."""
+    spilled, n_rows = SpilledFrames(frames.path, scratch, budget), _spilled_rows(budget, frames.row_bytes)
+    share = frames.column_bytes + _COPIES * n_rows * frames.row_bytes // len(frames.names)
+    groups = [frames.names[span] for span in spans(len(frames.names), int(budget.limit * READING_SHARE) // share)]
+    for part in parts:
+        pieces = [np.array([*map(spilled.store, frames.read_part(part, names, n_rows))], np.int64) for names in groups]
+        if any(not np.array_equal(piece[..., 2:], pieces[0][..., 2:]) for piece in pieces):
+            spilled.file.close()
+            return None
+        for stored in zip(*pieces, strict=True):
+            spilled.add(groups, [tuple(entry.tolist()) for entry in stored])
+            advance(stored[0][2])
     pa.default_memory_pool().release_unused()
     return spilled
 
@@ -208,12 +246,14 @@ def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, 
         yield from frames.read(part, names)
 
 
-def text_frames(path: Path, budget: Budget, reading: dict[str, Any]) -> Iterator[pd.DataFrame]:
-    size = batch_bytes(budget)
+def text_frames(
+    path: Path, budget: Budget, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
+) -> Iterator[pd.DataFrame]:
     batches = read_batches(path, batch_bytes=min(budget.limit // 16 + 1, _MOST_TEXT), **reading)
+    check_room(budget, batches.n_rows, max(0, len(batches.dtypes) - 1), 0)
     with progress("reading", batches.n_rows) as advance:
         for frame in batches:
-            for rows in spans(len(frame), size // (8 * max(1, frame.shape[1]))):
+            for rows in spans(len(frame), _spilled_rows(budget, 8 * max(1, frame.shape[1]))):
                 yield frame.iloc[rows]
             advance(len(frame))
     pa.default_memory_pool().release_unused()

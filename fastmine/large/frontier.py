@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmine.large.weights import Weights
 from fastmine.table import Schema, Table
 from fastmine.tree.assembly import Piece, assemble, midpoints
 from fastmine.tree.growth import Plan, grow_tree
@@ -58,17 +59,31 @@ class Splits(NamedTuple):
     branches: np.ndarray  # of all the nodes, end to end: twice each category, in order, plus its side
 
 
+class _Part(NamedTuple):
+    """Consecutive nodes of the preorder."""
+
+    records: np.ndarray  # the engine's
+    values: np.ndarray
+    branches: np.ndarray
+    thresholds: np.ndarray
+
+
 class Frontier:
-    def __init__(self, plan: Plan, schema: Schema, n_classes: int, n_rows: int, y_unit: float = 1.0) -> None:
+    def __init__(
+        self, plan: Plan, schema: Schema, n_classes: int, n_rows: int, weights: Weights | None = None, y_unit: float = 1
+    ) -> None:
         """`n_classes` is 0 for a numeric target, whose tallies are then in units of `y_unit`."""
         if n_rows > MAX_ROWS:
             raise ValueError(f"The table has {n_rows:,} rows, and a tree takes at most {MAX_ROWS:,}.")
         self.plan, self.schema, self.n_classes, self.n_rows, self.y_unit = plan, schema, n_classes, n_rows, y_unit
         self.width = n_classes or 3
+        self.weights = weights or Weights(np.ones(self.width), n_rows, 1.0)
+        self.is_weighted = bool((self.weights.by_class != 1).any())
         self.stride = (self.width + LANES) & -LANES
         self.max_depth = min(plan.max_depth or n_rows, plan.max_leaves or n_rows)
         self._power = criteria.POWERS.get(plan.criterion, 2.0)
-        self._min_gain = plan.min_gain / y_unit / y_unit ** (self._power - 1) * n_rows
+        self._min_gain = plan.min_gain / y_unit / y_unit ** (self._power - 1) * self.weights.total
+        self._min_weight = plan.min_weight * self.weights.total
         self._terms = np.empty(min(n_rows + 1, _TABULATED))
         criteria.fill_terms(plan.criterion, self._terms, slice(0, len(self._terms)))
         self._first_side = np.cumsum([0, *((len(c.categories) + 1) * c.is_nominal for c in schema.columns)])
@@ -76,7 +91,7 @@ class Frontier:
         self._n_nodes, self._n_branches = 1, 0
         self._nodes[["column", "holes_side", "priority", "rows"]] = LEAF, -1, math.inf, n_rows
         self._best_priorities = np.empty(0)
-        self._grafts: dict[int, Tree] = {}
+        self._grafts: dict[int, _Part] = {}
         self._grafted_bytes = 0
         self.n_evaluated = 0
 
@@ -100,9 +115,9 @@ class Frontier:
         return (len(self.schema.columns) + 2) * (SPLIT.itemsize + 8 * self.stride + 16) + 2 * int(self._first_side[-1])
 
     def describe(self, ids: np.ndarray, totals: np.ndarray, centres: np.ndarray | float = 0.0) -> np.ndarray:
-        """Records new nodes as leaves. Returns those of them that want a search."""
+        """Records new nodes as leaves, from unweighted totals. Returns those of them that want a search."""
         self._totals[ids, : totals.shape[1]] = totals
-        level, plan = self._level(ids, 0), self.plan
+        level, plan = self._level(self._totals[ids], 0), self.plan
         self._nodes["cost"][ids], self._nodes["centre"][ids] = level.costs, centres
         return ids[
             (level.costs > np.maximum(level.margins, self._min_gain - level.margins))
@@ -110,9 +125,14 @@ class Frontier:
             & (self._nodes["rows"][ids] >= max(plan.min_rows_to_split, 2 * plan.min_rows))
         ]
 
+    def work_in(self, ids: np.ndarray) -> float:
+        """A guess, for the progress bar: rows times levels to go."""
+        rows, depth = self._nodes["rows"][ids], self._nodes["depth"][ids]
+        return float(rows @ np.minimum(2 * np.log2(rows), self.max_depth - depth))
+
     def level(self, ids: np.ndarray) -> Level:
         """Room for the search of some nodes."""
-        level = self._level(ids, len(self.schema.columns))
+        level = self._level(self._totals[ids], len(self.schema.columns))
         level.splits[["limit", "score", "place"]] = np.inf, np.inf, 1 << 62
         return level
 
@@ -140,7 +160,7 @@ class Frontier:
 
         Those of a numeric target are about the parent's centre, and must be measured afresh.
         """
-        level = self._level(ids, 0)
+        level = self._level(self._totals[ids], 0)
         gains = level.costs - splits.cost
         made = (splits.column >= 0) & (gains + level.margins >= self._min_gain)
         branches = splits.branches[made.repeat(splits.n_branches)]
@@ -159,7 +179,8 @@ class Frontier:
         totals = self._totals[ids].repeat(2, axis=0)
         totals[::2, : splits.left.shape[1]] = splits.left
         if self.n_classes:
-            totals[::2, self.width] = totals[::2, : self.width].sum(axis=1)
+            totals[::2, : self.width] = counts = np.rint(totals[::2, : self.width] / self.weights.by_class)
+            totals[::2, self.width] = counts.sum(axis=1)
         totals[1::2] -= totals[::2]
         new = self._nodes[self._n_nodes : self._n_nodes + len(children)]
         new["column"], new["holes_side"], new["rows"] = LEAF, -1, totals[:, self.width]
@@ -173,17 +194,30 @@ class Frontier:
 
     def subtree(self, node: int, X: np.ndarray, y: np.ndarray, n_threads: int = 1) -> tuple[Tree, int]:
         """What the engine grows from a node's (columns, rows), and the splits that it evaluated. Any thread may ask."""
+        weights = self.weights.by_class.take(y) if self.is_weighted else None
+        weight = len(y) if weights is None else weights.sum()
         plan = replace(
             self.plan,
             max_depth=self.max_depth - int(self._nodes["depth"][node]),
-            min_weight=self.plan.min_weight * self.n_rows / len(y),
-            min_gain=self._min_gain / len(y),
+            min_weight=self._min_weight / weight,
+            min_gain=self._min_gain / weight,
         )
         ranked = rank_table(Table(self.schema, len(y), X.T), _HISTOGRAM_ITEMS // max(self.n_classes, 1), n_threads)
-        return grow_tree(ranked, y, None, self.n_classes, plan, n_threads)
+        return grow_tree(ranked, y, weights, self.n_classes, plan, n_threads)
 
-    def graft(self, node: int, subtree: Tree, n_evaluated: int) -> None:
-        self._grafts[int(node)] = subtree
+    def moments(self, node: int) -> tuple[float, np.ndarray]:
+        """The centre and the totals that a node was described by."""
+        return self._nodes["centre"][node], self._totals[node, : self.width + 1]
+
+    def graft(
+        self, node: int, subtree: Tree, n_evaluated: int, moments: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> None:
+        """`moments` are the centres and totals of the subtree's nodes, which then replace the engine's figures."""
+        part = _part_of(subtree, self._nodes["depth"][node])
+        if moments:
+            part.records["cost"] = self._level(moments[1], 0).costs
+            part = part._replace(values=_means(*moments))
+        self._grafts[int(node)] = part
         self._grafted_bytes += self.finished_bytes(subtree.node_count, len(subtree.branch_key))
         self.n_evaluated += n_evaluated
 
@@ -193,9 +227,9 @@ class Frontier:
         pieces, thresholds, first = [], [], 0
         n_named = 0
         for last in [*np.flatnonzero(np.isin(order, list(self._grafts))), len(order)]:
-            parts = [(order[first], self._own_piece(order[first:last]))] if first < last else []
+            parts = [(order[first], self._own_part(order[first:last]))] if first < last else []
             if last < len(order):
-                parts.append((order[last], _piece_of(self._grafts.pop(order[last]), self.nodes["depth"][order[last]])))
+                parts.append((order[last], self._grafts.pop(order[last])))
             for node, (records, values, branches, cuts) in parts:
                 records["below"] = records["above"] = np.arange(n_named, n_named + len(records))
                 pieces.append(Piece(self.nodes[["start", "depth"]][node].item(), records, values, branches))
@@ -207,37 +241,49 @@ class Frontier:
         def values_of(columns: np.ndarray, names: np.ndarray) -> np.ndarray:
             return np.where(nominal[columns], names, known.take(names, mode="clip"))
 
-        return assemble(pieces, values_of, nominal, n_threads).rescaled(1.0, self.y_unit, self._power)
+        return assemble(pieces, values_of, nominal, n_threads).rescaled(self.weights.unit, self.y_unit, self._power)
 
-    def _own_piece(self, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The engine's records of some nodes, and their values, branches and thresholds."""
+    def _own_part(self, ids: np.ndarray) -> _Part:
         nodes, totals, records = self._nodes[ids], self._totals[ids], np.zeros(len(ids), engine.NODE)
         for name in ("cost", "rows", "depth", "column", "n_branches", "holes_side"):
             records[name] = nodes[name]
-        records["weight"], counts = nodes["rows"], nodes["n_branches"]
+        records["weight"], counts = self._weigh(totals), nodes["n_branches"]
         if self.n_classes:
-            values = totals[:, : self.width] / totals[:, self.width, None]
+            values = totals[:, : self.width] / records["weight"][:, None]
         else:
-            values = (nodes["centre"] + totals[:, 1] / totals[:, 0])[:, None]
+            values = _means(nodes["centre"], totals)
         places = (nodes["first_branch"] - np.cumsum(counts) + counts).repeat(counts) + np.arange(counts.sum())
-        return records, values, self._branches[places], nodes["threshold"].copy()
+        return _Part(records, values, self._branches[places], nodes["threshold"].copy())
 
-    def _level(self, ids: np.ndarray, n_columns: int) -> Level:
-        plan, shape = self.plan, (len(ids), n_columns)
+    def _weigh(self, totals: np.ndarray) -> np.ndarray:
+        """Weighs some totals in place, and returns each one's weight."""
+        if not self.is_weighted:
+            return totals[:, self.width].copy()
+        totals[:, : self.width] *= self.weights.by_class
+        return totals[:, : self.width].sum(axis=1)
+
+    def _level(self, totals: np.ndarray, n_columns: int) -> Level:
+        """Takes over `totals`."""
+        plan, n_nodes, shape = self.plan, len(totals), (len(totals), n_columns)
+        min_rows, min_weight = min(plan.min_rows, self.n_rows), self._min_weight * (1 - 1e-12) or -math.inf
         level = Level(
             criterion=plan.criterion,
             width=self.width,
-            min_rows=min(plan.min_rows, self.n_rows),
-            min_weight=plan.min_weight * self.n_rows * (1 - 1e-12) if plan.min_weight else -math.inf,
+            min_rows=min_rows,
+            min_weight=min_weight,
+            least_rows=float(max(min_rows, min_weight / self.weights.by_class.max())),
             terms=self._terms,
             no_y=np.empty(0, np.uint16 if self.n_classes else np.float64),
-            totals=self._totals[ids],
-            costs=np.zeros(len(ids)),
-            margins=np.zeros(len(ids)),
+            item_weights=self.weights.by_class,
+            n_weighted=self.width * self.is_weighted,
+            totals=totals,
+            weights=self._weigh(totals),
+            costs=np.zeros(n_nodes),
+            margins=np.zeros(n_nodes),
             splits=np.zeros(shape, SPLIT),
             lefts=np.zeros((*shape, self.stride)),
             ends=np.full((*shape, 2), np.nan),
-            sides=np.full((len(ids), self._first_side[n_columns]), ABSENT, np.uint8),
+            sides=np.full((n_nodes, self._first_side[n_columns]), ABSENT, np.uint8),
             first_side=self._first_side,
         )
         kernels.weigh(level)
@@ -265,13 +311,17 @@ def _at_least(array: np.ndarray, length: int) -> np.ndarray:
     return longer
 
 
-def _piece_of(tree: Tree, depth: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """As `Frontier._own_piece`, of a subtree whose root is at this depth."""
+def _means(centres: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return (centres + totals[:, 1] / totals[:, 0])[:, None]
+
+
+def _part_of(tree: Tree, depth: int) -> _Part:
+    """A subtree whose root is at this depth."""
     records = np.zeros(tree.node_count, engine.NODE)
-    records["weight"] = records["rows"] = tree.n_node_samples
-    records["cost"], records["depth"] = tree.impurity * tree.n_node_samples, tree.depth + depth
+    records["weight"], records["rows"] = tree.weighted_n_node_samples, tree.n_node_samples
+    records["cost"], records["depth"] = tree.impurity * tree.weighted_n_node_samples, tree.depth + depth
     records["column"], records["n_branches"] = tree.feature, np.diff(tree.branch_start)
     first_child = np.arange(1, tree.node_count + 1)
     records["holes_side"] = np.where(tree.saw_missing, tree.missing_child != first_child, -1)
     goes_right = tree.branch_child != first_child.repeat(records["n_branches"])
-    return records, tree.value[:, 0], 2 * tree.branch_key.astype(np.int64) + goes_right, tree.threshold
+    return _Part(records, tree.value[:, 0], 2 * tree.branch_key.astype(np.int64) + goes_right, tree.threshold)

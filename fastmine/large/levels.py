@@ -7,7 +7,6 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.large.base import Job
-from fastmine.large.frontier import Frontier
 from fastmine.large.presort import SortedLists
 from fastmine.large.workers import drive
 from fastmine.progress import progress
@@ -31,7 +30,7 @@ class ListBuilder:
 
     def __init__(self, job: Job, sorted_lists: SortedLists) -> None:
         source, self.job, self.sorted = job.source, job, sorted_lists
-        self.frontier = Frontier(job.plan, source.schema, len(source.class_counts), source.n_rows)
+        self.frontier = job.frontier()
         self.columns, left = source.schema.columns, job.budget.left
         self.n_threads = max(1, min(job.n_threads, len(self.columns), left // _THREAD_BYTES))
         self.chunk = min(int(np.clip(left // 8 // self.n_threads // _WORD_BYTES, *_CHUNK)), source.n_rows)
@@ -54,7 +53,7 @@ class ListBuilder:
     def grow(self) -> Tree:
         frontier, counts = self.frontier, self.job.source.class_counts
         ids = frontier.describe(np.zeros(1, np.int64), np.append(counts, counts.sum())[None])
-        with progress("growing", self._work_in(ids)) as advance:
+        with progress("growing", frontier.work_in(ids)) as advance:
             while len(ids):
                 searched = ids
                 groups = threads.spans(len(ids), self._group_size(len(ids)))
@@ -65,7 +64,7 @@ class ListBuilder:
                     wanted = np.where(parents["column"] == LEAF, -2, parents["left"])[:, None] + np.arange(2)
                     slots = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
                     self.follow(parents, np.where(ids[slots] == wanted, slots, -1), frontier.nodes["rows"][ids])
-                advance(self._work_in(searched) - self._work_in(ids))
+                advance(frontier.work_in(searched) - frontier.work_in(ids))
         self._require_room(0)
         self._name_thresholds()
         return frontier.tree()
@@ -101,7 +100,7 @@ class ListBuilder:
             kernels.search_categories(level, column, tallies, bars, new_subset_scratch(level))
             return
         known, holes = np.zeros((2, n_slots, stride))
-        edges = np.empty((self.chunk // max(kernels.MIN_BLOCK, 2 * level.width) + 2, stride))
+        edges = np.zeros((self.chunk // max(kernels.MIN_BLOCK, 2 * level.width) + 2, stride))
         room = edges, np.empty(stride), np.empty((_STACK, 2), np.int64), np.empty(_STACK)
         cursors = Cursors(known, holes, np.zeros(n_slots, np.int64), bars, *room)
         for pieces in self.pieces(column, slots, thread):
@@ -124,11 +123,6 @@ class ListBuilder:
             f"the tree, which so far has {len(nodes):,} node(s) and depth {nodes['depth'][-1]},",
             "set max_depth, max_leaf_nodes or min_samples_leaf",
         )
-
-    def _work_in(self, ids: np.ndarray) -> float:
-        """A guess, for the progress bar: rows times levels to go."""
-        rows, depth = self.frontier.nodes["rows"][ids], self.frontier.nodes["depth"][ids]
-        return float(rows @ np.minimum(2 * np.log2(rows), self.frontier.max_depth - depth))
 
     def _name_thresholds(self) -> None:
         """Turns ranks back into values."""

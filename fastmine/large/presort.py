@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.large.base import Job
-from fastmine.large.census import Batch
+from fastmine.large.census import Collector
 from fastmine.large.scratch import Scratch, ScratchFile
 from fastmine.large.workers import drive
 from fastmine.progress import progress
@@ -103,9 +103,11 @@ class SortedLists:
         n_sorters = min(source.n_threads, max(1, self.job.budget.left // least_bytes(self.n_rows, self.n_columns)))
         size = max(1, min(size, self.job.budget.left * 2 // 3 // n_sorters // row_bytes))
         runs: list[_Run] = []
-        sorters = [_Sorter(self, size, runs) for _ in range(n_sorters)]
+        sorters = [
+            Collector((self.n_columns, size), np.uint16, _Sorter(self, size, runs).write) for _ in range(n_sorters)
+        ]
         source.scan(lambda batch, slot: sorters[slot % n_sorters].add(batch))
-        threads.run(_Sorter.flush, sorters, n_sorters)
+        threads.run(Collector.flush, sorters, n_sorters)
         return runs
 
     def _merge(self, runs: list[_Run]) -> None:
@@ -144,41 +146,23 @@ class SortedLists:
 
 
 class _Sorter:
-    """Collects batches, and writes them as a run of each column whenever it is full."""
+    """Writes stretches of rows as a run of each column."""
 
     def __init__(self, owner: SortedLists, size: int, runs: list[_Run]) -> None:
-        self.owner, self.runs, self.file, self.lock = owner, runs, owner.job.scratch.file(), threading.Lock()
-        self.X, self.y, self.n_rows = np.empty((owner.n_columns, size)), np.empty(size, np.uint16), 0
+        self.owner, self.runs, self.file = owner, runs, owner.job.scratch.file()
         self.records, self.starts = np.empty(size, RECORD), np.empty(min(size, _COUNTED) + 2, np.int32)
 
-    def add(self, batch: Batch) -> None:
-        with self.lock:
-            start = 0
-            while start < len(batch.y):
-                count = min(len(batch.y) - start, len(self.y) - self.n_rows)
-                taken, room = slice(start, start + count), slice(self.n_rows, self.n_rows + count)
-                self.X[:, room], self.y[room], self.n_rows, start = (
-                    batch.X[:, taken],
-                    batch.y[taken],
-                    room.stop,
-                    taken.stop,
-                )
-                if self.n_rows == len(self.y):
-                    self.flush()
-
-    def flush(self) -> None:
-        owner, n_rows, self.n_rows = self.owner, self.n_rows, 0
-        if not n_rows:
-            return
+    def write(self, X: np.ndarray, y: np.ndarray) -> None:
+        owner, n_rows = self.owner, len(y)
         with owner._numbering:
             first_row = self.runs[-1].first_row + self.runs[-1].n_rows if self.runs else 0
             self.runs.append(_Run(self.file, self.file.size, first_row, n_rows))
         tags, records = np.arange(n_rows, dtype=np.uint32) << np.uint32(owner.class_bits), self.records[:n_rows]
         if owner.labels is None:
-            tags |= self.y[:n_rows]
+            tags |= y
         else:
-            owner.labels[first_row : first_row + n_rows] = self.y[:n_rows]
-        for values in self.X[:, :n_rows]:
+            owner.labels[first_row : first_row + n_rows] = y
+        for values in X:
             if not kernels.sort_by_counting(values, tags, self.starts, records):
                 words = values.view(np.int64)[None].copy()
                 sort_columns(words, np.empty(1, np.int64))

@@ -11,25 +11,33 @@ import pandas as pd
 from fastmine.files.errors import find_column, plain_name
 from fastmine.files.spellings import gist
 from fastmine.files.tables import read_table
-from fastmine.large.frames import ParquetFrames, all_frames, is_parquet, text_frames
+from fastmine.large.frames import ParquetFrames, frames_in_turn, is_parquet, text_frames
 from fastmine.large.memory import Budget
-from fastmine.large.scratch import Traffic
+from fastmine.large.scratch import Scratch, Traffic
 from fastmine.progress import progress
 from fastmine.table import Column, Schema
+from fastmine.threads import spans
 
 _WHOLE_SHARE = 1 / 64  # of the limit; a text file this small is parsed once, not twice
+_ANSWER_BYTES = 256  # of the limit, for each number in a batch's answers, which may be written as text
 
 
 def query_frames(
-    schema: Schema, path: Path, budget: Budget, reading: dict[str, Any], keep: Sequence[str] = ()
+    schema: Schema,
+    path: Path,
+    budget: Budget,
+    reading: dict[str, Any],
+    keep: Sequence[str] = (),
+    scratch_dir: Any = None,
+    n_outputs: int = 1,
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-    """Pairs of the model's columns and of those to `keep`, which are read as text."""
+    """Pairs of the model's columns and of those to `keep`, which are read as text. A row gets `n_outputs` answers."""
     types = dict.fromkeys(keep, "text")
     if schema.named:
         types |= {column.name: _type_of(column) for column in schema.columns}
         reading = reading | {"columns": list(types)}
     n_rows = 0
-    for frame in _frames(path, budget, reading | {"types": types | dict(reading.get("types") or {})}):
+    for frame in _frames(path, budget, reading | {"types": types | dict(reading.get("types") or {})}, scratch_dir):
         for name, values in frame.select_dtypes("float").items():
             if (infinite := np.isinf(values.to_numpy())).any():
                 row = n_rows + infinite.argmax() + 1
@@ -41,18 +49,18 @@ def query_frames(
                 _warn_of_strangers(X, schema)
         else:  # trained on an array, so the columns go by position
             X = frame.drop(columns=kept.columns)
-        if len(frame):
-            yield X, kept
+        for rows in spans(len(frame), budget.limit // _ANSWER_BYTES // n_outputs):
+            yield X.iloc[rows], kept.iloc[rows]
         n_rows += len(frame)
     if not n_rows:
         raise ValueError(f"{path} has no rows.")
 
 
-def _frames(path: Path, budget: Budget, reading: dict[str, Any]) -> Iterator[pd.DataFrame]:
+def _frames(path: Path, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> Iterator[pd.DataFrame]:
     if is_parquet(path):
         frames = ParquetFrames(path, budget, Traffic(), reading)
-        with progress("reading", frames.n_rows) as advance:
-            for frame in all_frames(frames, frames.names):
+        with Scratch(scratch_dir, frames.traffic) as scratch, progress("reading", frames.n_rows) as advance:
+            for frame in frames_in_turn(frames, budget, scratch):
                 yield frame
                 advance(len(frame))
     elif path.is_file() and path.stat().st_size <= budget.limit * _WHOLE_SHARE:

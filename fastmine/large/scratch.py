@@ -37,8 +37,6 @@ class Scratch:
 
     def __init__(self, folder: Any, traffic: Traffic) -> None:
         self.folder = tempfile.gettempdir() if folder is None else folder
-        if not isinstance(self.folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(self.folder)):
-            parameters.refuse("scratch_dir", folder, "None or a folder that exists")
         self.traffic = traffic
         self.files: set[ScratchFile] = set()
 
@@ -49,7 +47,12 @@ class Scratch:
         for file in list(self.files):
             file.close()
 
+    def check(self) -> None:
+        if not isinstance(self.folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(self.folder)):
+            parameters.refuse("scratch_dir", self.folder, "None or a folder that exists")
+
     def file(self) -> "ScratchFile":
+        self.check()
         return ScratchFile(self)
 
     def require(self, n_bytes: int) -> None:

@@ -21,7 +21,7 @@ _DESCENDING_ROWS = 1 << 20
 class SLIQClassifier(LargeClassifier):
     """`DecisionTreeClassifier`'s tree from sorted lists on disk, with a class list of 2 to 8 bytes a row in memory.
 
-    Parameters are those of `DecisionTreeClassifier`, without weights and `max_features`, and these.
+    Parameters are those of `DecisionTreeClassifier`, without `sample_weight` and `max_features`, and these.
 
     memory_limit: bytes, or text such as "256MB".
     scratch_dir: the folder for the lists; None means the system's temporary one.
@@ -34,10 +34,12 @@ class SLIQClassifier(LargeClassifier):
         return n_bytes, f"SLIQ's class list ({entry_bytes} bytes for each of {n_rows:,} rows) and its buffers"
 
     def _entry_type(self, n_rows: int, n_classes: int) -> np.dtype:
-        """The narrowest that numbers the open nodes of any level."""
+        """One that numbers the open nodes of any level. A small table gets that of a large one, and so its code."""
         deepest = min(self.max_depth or 32, self.max_leaf_nodes or 32, 32) - 1
-        n_bits = min(1 << deepest, n_rows // 2).bit_length() + (n_classes - 1).bit_length() + 1
-        return np.dtype(np.uint16 if n_bits <= 16 else np.uint32 if n_bits <= 32 else np.int64)
+        other_bits = (n_classes - 1).bit_length() + 1
+        if deepest + 1 + other_bits <= 16:
+            return np.dtype(np.uint16)
+        return np.dtype(np.uint32 if min(1 << deepest, n_rows // 2).bit_length() + other_bits <= 32 else np.int64)
 
     def _grow_from(self, job: Job) -> Tree:
         n_rows = job.source.n_rows

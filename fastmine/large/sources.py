@@ -16,6 +16,7 @@ from fastmine.large.scratch import Traffic
 from fastmine.large.workers import drive
 from fastmine.progress import progress
 from fastmine.table import Schema, Table
+from fastmine.threads import spans
 from fastmine.tree.ranked import MAX_ROWS
 
 
@@ -156,9 +157,11 @@ class FileSource(Source):
     def _read(self, part: int, room: np.ndarray) -> Iterator[Batch]:
         row, stop = self.starts[part : part + 2]
         for frame in self._labelled(part, self.frames.names):
-            row += len(frame)
+            first, row = row, row + len(frame)
             if row > stop:
                 break
-            yield encode_frame(frame, row - len(frame), self.schema, self.target, self.classes, room)
+            for rows in spans(len(frame), self.batch_rows):
+                batch = frame if len(frame) <= self.batch_rows else frame.iloc[rows]
+                yield encode_frame(batch, first + rows.start, self.schema, self.target, self.classes, room)
         if row != stop:
             raise ValueError(f"{self.frames.path} changed while it was being read.")

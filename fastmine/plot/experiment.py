@@ -16,7 +16,7 @@ _MEASURES = {  # a title, a unit, and whether the scale is logarithmic
     "seconds": ("Time, seconds", 1, True),
     "peak_bytes": ("Peak memory, MB", _MB, False),
     "passes": ("Passes over the data", 1, False),
-    "bytes_moved": ("Read and written, MB", _MB, True),
+    "bytes_moved": ("Read, written and sent, MB", _MB, True),
     "accuracy": ("Accuracy on new rows, %", 0.01, False),
 }
 _METHODS: dict[
@@ -26,6 +26,7 @@ _METHODS: dict[
     "sliq": ("SLIQ", {"color": COLOURS[0], "marker": "o"}),
     "sprint": ("SPRINT", {"color": COLOURS[1], "marker": "s"}),
     "rainforest": ("RainForest", {"color": COLOURS[2], "marker": "D"}),
+    "dask": ("RainForest on Dask", {"color": COLOURS[9], "marker": "P"}),
     "sampling": ("a sample", {"color": COLOURS[3], "marker": "v", "linestyle": "--"}),
     "binning": ("binning first", {"color": COLOURS[4], "marker": "^", "linestyle": "--"}),
     "chunks": ("a tree for each chunk", {"color": COLOURS[5], "marker": "x", "linestyle": "--"}),

@@ -89,7 +89,7 @@ def encode_weights(
         _refuse_rows(weights < 0, "sample_weight is negative", "Use 0 to leave a row out.")
     if class_weight is not None and labels is not None:
         classes, indices = labels
-        by_class = _class_weights(class_weight, classes, indices).take(indices)
+        by_class = class_weights(class_weight, classes, np.bincount(indices, minlength=len(classes))).take(indices)
         weights = by_class if weights is None else by_class * weights
     if weights is not None:
         with np.errstate(over="ignore"):
@@ -109,10 +109,10 @@ def frequencies(weights: np.ndarray | None) -> np.ndarray | None:
     return weights.copy() if n_rows <= total <= 1e50 else weights / total * np.clip(total, n_rows, 1e50)
 
 
-def _class_weights(class_weight: Any, classes: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def class_weights(class_weight: Any, classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The weight of a row of each class, where `counts` are the classes' rows."""
     if isinstance(class_weight, str) and class_weight == "balanced":
-        counts = np.bincount(indices, minlength=len(classes))
-        return len(indices) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+        return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
     if not isinstance(class_weight, Mapping):
         parameters.refuse("class_weight", class_weight, "None, 'balanced' or a dict from class to weight")
     labels = classes.tolist()

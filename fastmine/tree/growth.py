@@ -77,7 +77,7 @@ def grow_tree(
         elif takes_repeats(n_classes, plan) and not plan.reweighed and _are_repeats(used):
             weights = weights.astype(np.uint8, copy=False)
         else:
-            weights, weight_unit = _tamed(weights.astype(np.float64, copy=False), heaviest)
+            weights, weight_unit = tamed(weights.astype(np.float64, copy=False), heaviest)
             if lightest < _LEAST_WEIGHT * weight_unit or weight_unit != 1:
                 weights = np.maximum(weights, _LEAST_WEIGHT)
     y, plan, y_unit, power = in_units(ranked, y, n_classes, plan)
@@ -99,7 +99,7 @@ def in_units(ranked: RankedTable, y: np.ndarray, n_classes: int, plan: Plan) -> 
     if n_classes:
         return y.astype(np.uint16, copy=False), plan, y_unit, power
     used = y if ranked.n_rows == len(y) else y.take(ranked.columns.rows)
-    y, y_unit = _tamed(y, max(used.max(), -used.min()))
+    y, y_unit = tamed(y, max(used.max(), -used.min()))
     plan = replace(plan, **{name: getattr(plan, name) / y_unit / y_unit ** (power - 1) for name in _IN_IMPURITY})
     return y, plan, y_unit, power
 
@@ -116,7 +116,7 @@ def _are_repeats(weights: np.ndarray) -> bool:
     return bool(weights.max() <= 255 and weights.sum() <= min(_MEAN_REPEATS * len(weights), MAX_ROWS))
 
 
-def _tamed(values: np.ndarray, largest: float) -> tuple[np.ndarray, float]:
+def tamed(values: np.ndarray, largest: float) -> tuple[np.ndarray, float]:
     """Values and their unit: a power of two if that is needed to keep their products in range."""
     exponent = math.frexp(largest)[1] - 1
     if abs(exponent) < 100:

@@ -80,6 +80,13 @@ def test_experiment(tmp_path):
     assert not list((tmp_path / "scratch").iterdir())
 
 
+def test_experiment_on_dask():
+    run("experiment --rows 6k --columns 9 --memory-limit 8MB --workers 2 --max-depth 3 --methods memory,dask -o study")
+    memory, dask = pd.read_csv("study/results.csv").itertuples()
+    assert (dask.accuracy, dask.leaves) == (memory.accuracy, memory.leaves)
+    assert dask.bytes_moved > memory.bytes_moved
+
+
 @pytest.mark.parametrize(("target", "task"), [("loan", "regression"), ("elevel", "classification")])
 def test_a_limit_alone_picks_rainforest_and_the_task(target, task):
     run("generate -n 3000 -o a.parquet")

@@ -12,10 +12,11 @@ import pandas as pd
 import pytest
 
 import fastmine
-from fastmine import DecisionTreeClassifier, SLIQClassifier, SPRINTClassifier
+from fastmine import DecisionTreeClassifier, RainForestClassifier, SLIQClassifier, SPRINTClassifier
 from fastmine.datasets import make_agrawal
-from fastmine.large import levels, scratch
+from fastmine.large import frames, levels, scratch
 from fastmine.large.memory import MemoryLimitError
+from fastmine_kernels.large.rainforest import passes
 
 METHODS = pytest.mark.parametrize("method", [SLIQClassifier, SPRINTClassifier])
 
@@ -86,7 +87,45 @@ def test_a_small_limit_is_refused_with_one_that_works(method, parquet):
 def test_the_refusal_comes_before_any_row_is_read(parquet, monkeypatch):
     monkeypatch.setattr("fastmine.large.frames.ParquetFrames.read_part", None)
     with pytest.raises(MemoryLimitError, match="class list"):
-        SLIQClassifier(memory_limit="150KB").fit_table(parquet, "group")
+        SLIQClassifier(memory_limit="90KB").fit_table(parquet, "group")
+
+
+def test_a_csv_is_refused_before_it_is_copied(loans, tmp_path, monkeypatch):
+    loans.to_csv(tmp_path / "t.csv", index=False)
+    monkeypatch.setattr(frames.SpilledFrames, "store", None)
+    with pytest.raises(MemoryLimitError, match=r"class list .* 6,000 rows"):
+        SLIQClassifier(memory_limit="20KB").fit_table(tmp_path / "t.csv", "group")
+
+
+def test_predictions_for_row_groups_whose_pages_do_not_fit(loans, tmp_path, monkeypatch):
+    loans.to_parquet(tmp_path / "t.parquet", row_group_size=4000)
+    X, read, widths = loans.drop(columns="group"), frames.ParquetFrames.read_part, []
+    model = SPRINTClassifier(max_depth=5, memory_limit="600KB").fit(X, loans["group"])
+
+    def watched(self, part, names, n_rows):
+        widths.append(len(names))
+        return read(self, part, names, n_rows)
+
+    monkeypatch.setattr(frames.ParquetFrames, "read_part", watched)
+    shares = np.concatenate(list(model.predict_table(tmp_path / "t.parquet", probabilities=True)))
+    np.testing.assert_array_equal(shares, model.predict_proba(X))
+    assert max(widths) < 4
+    with pytest.raises(MemoryLimitError, match="reading a column"):
+        list(model.set_params(memory_limit="50KB").predict_table(tmp_path / "t.parquet"))
+
+
+def test_a_folder_whose_parts_differ(tmp_path):
+    rng = np.random.default_rng(0)
+    x, later, text = rng.integers(50, size=600) / np.repeat([1, 4], 300), rng.random(600), rng.choice(list("abc"), 600)
+    table = pd.DataFrame({"x": x, "text": text, "y": (x > 9) ^ (text == "a") ^ (later > 0.8), "later": later})
+    table.loc[:299, ["text", "later"]] = np.nan
+    first = table[:300].drop(columns="later").astype({"x": "int32"}).assign(text=None)
+    for number, part in enumerate([first[:0], first, table[:0], table[300:].iloc[:, ::-1]]):
+        part.to_parquet(tmp_path / f"{number}.parquet", index=False)
+    pd.testing.assert_frame_equal(fastmine.read_table(tmp_path), table)
+    y, model = table.pop("y"), SPRINTClassifier().fit_table(tmp_path, "y")
+    assert model.to_text() == DecisionTreeClassifier().fit(table, y).to_text()
+    np.testing.assert_array_equal(np.concatenate(list(model.predict_table(tmp_path))), model.predict(table))
 
 
 @METHODS
@@ -98,7 +137,7 @@ def test_a_tree_that_outgrows_the_limit(method, no_scratch_left):
     assert not hasattr(model, "tree_")
 
 
-@METHODS
+@pytest.mark.parametrize("method", [SLIQClassifier, SPRINTClassifier, RainForestClassifier])
 @pytest.mark.parametrize("n_writes", [0, 20, 40])
 def test_a_disk_that_fills_up(method, n_writes, parquet, no_scratch_left, monkeypatch):
     left, write = iter(range(n_writes)), os.pwritev
@@ -120,9 +159,10 @@ def test_a_disk_that_is_too_small_is_refused_at_the_start(parquet, monkeypatch):
         SLIQClassifier().fit_table(parquet, "group")
 
 
-@METHODS
+@pytest.mark.parametrize("method", [SLIQClassifier, SPRINTClassifier, RainForestClassifier])
 def test_ctrl_c_is_heard_inside_a_pass(method, parquet, no_scratch_left, monkeypatch):
-    search, once, n_calls = levels.kernels.search_numbers, threading.Lock(), []
+    kernel = (passes, "count") if method is RainForestClassifier else (levels.kernels, "search_numbers")
+    search, once, n_calls = getattr(*kernel), threading.Lock(), []
 
     def slow_search(*arguments):
         if once.acquire(blocking=False):
@@ -131,14 +171,18 @@ def test_ctrl_c_is_heard_inside_a_pass(method, parquet, no_scratch_left, monkeyp
         search(*arguments)
 
     monkeypatch.setattr(levels, "_CHUNK", (64, 64))
-    monkeypatch.setattr(levels.kernels, "search_numbers", slow_search)
+    monkeypatch.setattr(frames, "_BATCH_BYTES", (5120, 5120))
+    monkeypatch.setattr("fastmine.large.rainforest.strategies._LONG_BLOCK", 64)
+    monkeypatch.setattr(*kernel, slow_search)
+    model = method(memory_limit="4MB", scratch_dir=no_scratch_left, n_jobs=2)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            method(scratch_dir=no_scratch_left, n_jobs=2).fit_table(parquet, "group")
+            model.fit_table(parquet, "group")
     finally:
         signal.signal(signal.SIGINT, handler)
-    assert len(n_calls) < 40  # a list takes 94
+    assert len(n_calls) < 40  # a pass takes 94
+    assert not hasattr(model, "tree_")
 
 
 def test_damaged_files(parquet, loans, tmp_path):

@@ -29,10 +29,12 @@ LIMITS = [
 ]
 
 
-def assert_same_tree(ours, theirs):
+def assert_same_tree(ours, theirs, weighted=False):
     for field in fields(theirs):
         if field.name == "impurity":
-            np.testing.assert_allclose(ours.impurity, theirs.impurity, rtol=1e-12, atol=1e-14)
+            np.testing.assert_allclose(ours.impurity, theirs.impurity, rtol=1e-12, atol=1e-13)
+        elif weighted and field.name in ("value", "weighted_n_node_samples"):
+            np.testing.assert_allclose(getattr(ours, field.name), getattr(theirs, field.name), rtol=1e-12)
         else:
             np.testing.assert_array_equal(getattr(ours, field.name), getattr(theirs, field.name), field.name)
 
@@ -47,8 +49,9 @@ def test_random_tables(method, seed, monkeypatch):
         monkeypatch.setattr(levels.ListBuilder, "_group_size", lambda self, n_open: max(5, n_open // 2))
         monkeypatch.setattr(sprint, "_TABLE_SHARE", 1e-6)
     parameters = {"criterion": CRITERIA[seed % 4], **LIMITS[seed % 9]}
+    parameters["class_weight"] = [None, "balanced", None, {y[0]: 2.7}, {y[0]: 3}][seed % 5]
     model = method(memory_limit="50MB", n_jobs=1 + seed % 2, **parameters).fit(X, y)
-    assert_same_tree(model.tree_, DecisionTreeClassifier(**parameters).fit(X, y).tree_)
+    assert_same_tree(model.tree_, DecisionTreeClassifier(**parameters).fit(X, y).tree_, parameters["class_weight"])
 
 
 @pytest.mark.parametrize("limit", ["400KB", "1GB"])

@@ -38,9 +38,10 @@ def assert_engines_tree(model, X, y):
     engine = DecisionTreeClassifier() if is_classifier(model) else DecisionTreeRegressor()
     shared = {name: value for name, value in model.get_params().items() if name in engine.get_params()}
     expected = engine.set_params(**shared).fit(X, y).tree_
+    has_sums = not is_classifier(model) or model.class_weight
     for name in (field.name for field in fields(expected)):
         ours, theirs = getattr(model.tree_, name), getattr(expected, name)
-        if name == "impurity" or (name == "value" and not is_classifier(model)):
+        if name == "impurity" or (has_sums and name in ("value", "weighted_n_node_samples")):
             np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-14 * abs(theirs).max(), err_msg=name)
         else:
             np.testing.assert_array_equal(ours, theirs, name)
@@ -74,6 +75,8 @@ def test_random_tables(seed, monkeypatch, request):
     y = y if method is RainForestClassifier else 1e6 * (seed % 2) + y.codes + rng.normal(size=len(y)) * (seed % 3 > 0)
     limits = LIMITS[seed % 7] if len(y) > 40 else {}
     model = method(strategy=STRATEGIES[seed % 4], criterion=criterion, n_jobs=1 + seed % 3 % 2, **limits)
+    if is_classifier(model):
+        model.set_params(class_weight=[None, "balanced", None, {y[0]: 2.7}, {y[0]: 3}][seed % 5])
     assert_engines_tree(model.fit(X, y), X, y)
 
 
@@ -144,6 +147,27 @@ def test_means_do_not_depend_on_the_order_of_the_rows(loans):
     np.testing.assert_array_equal(model.fit(X, y).tree_.value, model.fit(X[::-1], y[::-1]).tree_.value)
 
 
+def test_a_regressor_is_the_same_to_the_last_bit_whoever_grows_its_nodes(loans):
+    X, y = loans[0].drop(columns="salary"), loans[0]["salary"] + 1e9
+    settings = [("read", "1GB", 1), ("auto", "1GB", 2), ("hybrid", "6MB", 1), ("write", "12MB", 2)]
+    first, *others = (
+        RainForestRegressor(strategy=strategy, memory_limit=limit, n_jobs=n_jobs, min_samples_leaf=60).fit(X, y).tree_
+        for strategy, limit, n_jobs in settings
+    )
+    for tree in others:
+        np.testing.assert_array_equal(tree.value, first.value)
+        np.testing.assert_array_equal(tree.impurity, first.impurity)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "write"])
+@pytest.mark.parametrize("weights", [(0.3, 0.3), (1e200, 7e200), (1, 1e-4)])
+def test_class_weights_in_nodes_that_the_engine_finishes(strategy, weights, loans):
+    X, y = loans[0][:3000], loans[1][:3000]
+    limits = {"min_weight_fraction_leaf": 0.003, "min_impurity_decrease": 1e-7}
+    model = RainForestClassifier(strategy=strategy, class_weight=dict(zip("AB", weights, strict=True)), **limits)
+    assert_engines_tree(model.fit(X, y), X, y)
+
+
 def test_a_file_and_a_saved_model(loans, tmp_path):
     X, y = loans
     X.assign(group=y).sort_values("salary").to_parquet(tmp_path / "loans.parquet", row_group_size=3000)
@@ -160,6 +184,7 @@ def test_a_file_and_a_saved_model(loans, tmp_path):
     [
         ({"memory_limit": "50KB"}, "Raise it to at least"),
         ({"memory_limit": "600KB"}, "the tree so far.*max_depth"),
+        ({"class_weight": {"A": 0}}, "class_weight must be above 0"),
         ({"strategy": "horizontal"}, "strategy.*hybrid"),
     ],
 )

@@ -42,6 +42,8 @@ def test_random_tables(client, seed, criterion, n_partitions):
     X["text"] = pd.Series(np.repeat(list("dcbae"), 600)).where(y.codes != 1)  # no partition holds every category
     y = y.codes + np.sin(np.arange(3000)) if criterion == "sdr" else y
     model = (RainForestRegressor if criterion == "sdr" else RainForestClassifier)(criterion=criterion, max_depth=4)
+    if seed == 2:
+        model.set_params(class_weight="balanced")
     assert_engines_tree(model.fit_table(dd.from_pandas(X.assign(y=y), npartitions=n_partitions), "y"), X, y)
 
 

@@ -24,6 +24,7 @@ from fastmine.large.rainforest.search import runs
 from fastmine.large.rainforest.stores import Held
 from fastmine.large.rainforest.wire import pack, unpack
 from fastmine.large.scratch import Traffic
+from fastmine.large.weights import Weights
 from fastmine.progress import progress
 from fastmine.table import Schema
 from fastmine.tree.growth import Plan
@@ -149,7 +150,7 @@ class Cluster:
         self._subject: Subject | None = None
         self._subject_number, self._family, self._numbers = 0, -1, itertools.count()
 
-    def grow(self, plan: Plan, n_threads: int) -> tuple[Tree, int]:
+    def grow(self, plan: Plan, weights: Weights | None, n_threads: int) -> tuple[Tree, int]:
         """The tree, and the number of splits evaluated."""
         n_columns = len(self.schema.columns)
         step = sample_step(self.n_rows, n_columns, self.budget.limit)
@@ -160,9 +161,9 @@ class Cluster:
         try:
             most_threads = self._share_out(form)
             n_copies = max(most_threads, min(len(self._shares), _GATHERED_TOGETHER) + 1)
-            grower = Grower(plan, self.schema, form, self, self.budget, n_copies)
+            grower = Grower(plan, weights, self.schema, form, self, self.budget, n_copies)
             nodes = grower.open_root(self, self.census.class_counts)
-            with progress("growing", grower.work_in(nodes)) as advance:
+            with progress("growing", grower.frontier.work_in(nodes.ids)) as advance:
                 grower.grow_by_reading(self, nodes, advance)
         finally:
             self.client.cancel(list(self._shares))

@@ -34,7 +34,7 @@ class _RainForest(LargeTree):
             if cluster.census.classes is not None:
                 self.classes_ = cluster.census.classes
             plan = self._plan(cluster.n_rows, len(cluster.schema.columns))
-            tree, self.n_cuts_evaluated_ = cluster.grow(plan, n_threads)
+            tree, self.n_cuts_evaluated_ = cluster.grow(plan, self._weights(cluster.census), n_threads)
             self._finish(tree, scratch.traffic)
         return self
 
@@ -50,7 +50,7 @@ class _RainForest(LargeTree):
 class RainForestClassifier(_RainForest, LargeClassifier):
     """The tree of `DecisionTreeClassifier`, grown from counts, for a file or a Dask frame of any size.
 
-    It takes that class's parameters, but for weights and `max_features`, and these.
+    It takes that class's parameters, but for `sample_weight` and `max_features`, and these.
 
     memory_limit: the most that a fit may hold, such as "256MB".
     strategy: "read", "write", "hybrid", "vertical", or "auto" to go by the limit. `strategy_` is the one taken.
@@ -76,6 +76,7 @@ class RainForestClassifier(_RainForest, LargeClassifier):
         random_state: Any = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
         n_jobs: int | None = None,

@@ -9,13 +9,14 @@ import numpy as np
 from fastmine.large.frontier import Frontier
 from fastmine.large.memory import Budget
 from fastmine.large.rainforest.coding import codes_of, keys_of
-from fastmine.large.rainforest.rows import Form, Routes, Rows, Subject
+from fastmine.large.rainforest.moments import take_moments
+from fastmine.large.rainforest.rows import Form, Measures, Routes, Rows, Subject
 from fastmine.large.rainforest.search import FEWEST_BINS, MOST_BINS, Search, lay_out, runs
+from fastmine.large.weights import Weights
 from fastmine.table import Schema
-from fastmine.tree.growth import Plan, _tamed
+from fastmine.tree.growth import Plan, tamed
 from fastmine.tree.model import Tree
 from fastmine_kernels.large.rainforest.blocks import TEST
-from fastmine_kernels.large.rainforest.passes import FIXED_POINT
 from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE
 
 _USED = 0.8  # of the memory that is left; the allocator holds on to some more
@@ -44,15 +45,17 @@ def joined(parts: list[Open]) -> Open:
 class Grower:
     """Splits nodes by asking `Rows` about them. An answer's tallies exist `n_copies` times while it is made."""
 
-    def __init__(self, plan: Plan, schema: Schema, form: Form, rows: Rows, budget: Budget, n_copies: int) -> None:
+    def __init__(
+        self, plan: Plan, weights: Weights | None, schema: Schema, form: Form, rows: Rows, budget: Budget, n_copies: int
+    ) -> None:
         self.form, self.budget, self.n_copies = form, budget, n_copies
         self._tests = _leaves(np.arange(1))
         y_unit, extremes = 1.0, np.zeros(2)
         if not form.n_classes:
             root = Subject(Routes(self._tests, np.empty(0, np.int64)), np.zeros(1, np.int64), np.zeros(1), 1.0)
             extremes = rows.measure(root, np.zeros(1)).extremes[0]
-            extremes, y_unit = _tamed(extremes, np.abs(extremes).max())
-        self.frontier = frontier = Frontier(plan, schema, form.n_classes, form.n_rows, y_unit)
+            extremes, y_unit = tamed(extremes, np.abs(extremes).max())
+        self.frontier = frontier = Frontier(plan, schema, form.n_classes, form.n_rows, weights, y_unit)
         ranges = np.stack([np.zeros_like(form.coding.n_codes), np.maximum(form.coding.n_codes - 1, 0)], axis=1)
         self._root = Open(np.zeros(1, np.int64), ranges[None].astype(np.uint32), np.diff(extremes)), extremes[:1]
 
@@ -99,11 +102,6 @@ class Grower:
     def open_root(self, rows: Rows, class_counts: np.ndarray) -> Open:
         return self._open(rows, *self._root, np.append(class_counts, self.form.n_rows)[None])
 
-    def work_in(self, nodes: Open) -> float:
-        """A guess, for the progress bar: rows times levels to go."""
-        about = self.frontier.nodes[nodes.ids]
-        return float(about["rows"] @ np.minimum(np.log2(about["rows"]), self.frontier.max_depth - about["depth"]))
-
     def split_level(self, rows: Rows, nodes: Open) -> Open:
         """Splits nodes, as many at a time as fit, and returns the children that want a search."""
         sizes, start, parts = self.sizes(nodes), 0, []
@@ -115,8 +113,8 @@ class Grower:
 
     def grow_by_reading(self, rows: Rows, nodes: Open, advance: Callable[[float], object]) -> None:
         while len(nodes.ids):
-            work, nodes = self.work_in(nodes), self.split_level(rows, nodes)
-            advance(work - self.work_in(nodes))
+            work, nodes = self.frontier.work_in(nodes.ids), self.split_level(rows, nodes)
+            advance(work - self.frontier.work_in(nodes.ids))
 
     def finish(self, n_threads: int) -> Tree:
         self.budget.require(self.frontier.nbytes, "the tree", _PRUNE)
@@ -148,20 +146,16 @@ class Grower:
 
     def _open(self, rows: Rows, nodes: Open, near: np.ndarray, totals: np.ndarray) -> Open:
         """Describes new nodes. A numeric target, which is within their spreads of `near`, is measured first."""
+
+        def measure(centres: np.ndarray, scales: np.ndarray) -> Measures:
+            return rows.measure(self.subject(nodes.ids)._replace(centres=centres), scales)
+
         centres: np.ndarray | float = 0.0
         if not self.form.n_classes and len(nodes.ids):
             n_rows = self.frontier.nodes["rows"][nodes.ids]
-            sums, extremes = self._measure(rows, nodes, near)
-            nodes = nodes._replace(spreads=extremes[:, 1] - extremes[:, 0])
-            centres = np.clip(near + sums[:, 0] / n_rows, *extremes.T)
-            totals = np.column_stack([n_rows, self._measure(rows, nodes, centres)[0], n_rows])
+            centres, spreads, totals = take_moments(measure, n_rows, near, nodes.spreads)
+            nodes = nodes._replace(spreads=spreads)
         return nodes.part(np.searchsorted(nodes.ids, self.frontier.describe(nodes.ids, totals, centres)))
-
-    def _measure(self, rows: Rows, nodes: Open, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The sums of the deviations from the centres and of their squares, and the least and greatest values."""
-        units = np.ldexp(1.0, np.maximum(np.frexp(nodes.spreads)[1], -500))
-        sums, extremes = rows.measure(self.subject(nodes.ids)._replace(centres=centres), 1 / units)
-        return (sums[:, :, 0] + sums[:, :, 1] / FIXED_POINT) / FIXED_POINT * units[:, None] ** [1, 2], extremes
 
     def _add_tests(self, parents: np.ndarray, children: np.ndarray) -> np.ndarray:
         frontier, coding = self.frontier, self.form.coding

@@ -1,6 +1,5 @@
 """The three questions that growth asks of the training rows, wherever they are. Each takes at most one pass."""
 
-import functools
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -93,6 +92,10 @@ class Probed(NamedTuple):
 class Measures(NamedTuple):
     sums: np.ndarray
     extremes: np.ndarray
+
+
+def new_measures(n_nodes: int) -> Measures:
+    return Measures(np.zeros((n_nodes, 2, 2), np.int64), np.tile([math.inf, -math.inf], (n_nodes, 1)))
 
 
 class Rows(Protocol):
@@ -201,9 +204,7 @@ class Blocks:
         return join_probed([Probed(tallies[i], extremes[i], listed[i, : n_listed[i]]) for i in range(n_parts)])
 
     def measure(self, subject: Subject, scales: np.ndarray) -> Measures:
-        n_nodes = len(subject.ids)
-        new = functools.partial(np.tile, [math.inf, -math.inf], (n_nodes, 1))
-        parts = [Measures(np.zeros((n_nodes, 2, 2), np.int64), new()) for _ in self.benches]
+        parts = [new_measures(len(subject.ids)) for _ in self.benches]
         self._scan_chosen(
             subject, NO_COLUMNS, lambda _, chosen, bench: passes.measure(chosen, subject.centres, scales, *parts[bench])
         )

@@ -1,5 +1,6 @@
 """RainForest on one machine: when to read the rows again, when to write partitions, and when to load them."""
 
+import functools
 import threading
 from collections.abc import Callable
 
@@ -7,50 +8,83 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.large.base import Job
-from fastmine.large.census import Batch
+from fastmine.large.census import Batch, Collector
 from fastmine.large.frontier import Frontier
 from fastmine.large.rainforest.coding import learn_coding, sample_step
 from fastmine.large.rainforest.growth import Grower, Open, joined
+from fastmine.large.rainforest.moments import measure_of, subtree_moments, take_moments
 from fastmine.large.rainforest.rows import Bench, Form
 from fastmine.large.rainforest.search import runs
 from fastmine.large.rainforest.stores import Partition, Reread
 from fastmine.progress import progress
+from fastmine.tree.growth import tamed
 from fastmine.tree.model import Tree
 
 STRATEGIES = ("auto", "read", "write", "hybrid", "vertical")
 _MOST_PARTITIONS = 16  # written in one pass
 _FEW_LEVELS = 10  # counting so few more is quicker than loading and sorting the rows
+_BENCH_SHARE = 6  # the threads' benches take one part in so many of the limit
+_LONG_BLOCK = 1 << 15  # rows
 _ENGINE_BYTES = 1 << 20  # its working memory in a thread
+
+_Graft = tuple[Tree, int, tuple[np.ndarray, np.ndarray] | None]  # for `Frontier.graft`
 
 
 def grow(job: Job, strategy: str) -> tuple[Tree, int, str]:
     """The tree, the number of splits evaluated, and the strategy that grew it."""
     source, budget = job.source, job.budget
     n_classes, n_columns = len(source.class_counts), len(source.schema.columns)
-    whole = Frontier(job.plan, source.schema, n_classes, source.n_rows)
-    if strategy == "auto" and _engine_bytes(whole, np.zeros(1, int))[0] + job.n_threads * _ENGINE_BYTES <= budget.left:
-        X, y = _every_nth_row(job, 1)
-        return *whole.subtree(0, X, y, job.n_threads), "in_memory"
+    in_memory = _engine_bytes(job.frontier(), np.zeros(1, int))[0] + job.n_threads * _ENGINE_BYTES
+    if strategy == "auto" and in_memory <= budget.left:
+        return *_grow_in_memory(job), "in_memory"
 
     coding = learn_coding(source.schema, _every_nth_row(job, sample_step(source.n_rows, n_columns, budget.limit))[0])
     form = Form(coding, n_classes, source.n_rows, source.batch_rows)
+    if strategy != "read":  # threads wait for each other between blocks, so those that are reread should be long
+        affordable = budget.limit // _BENCH_SHARE // job.n_threads * form.block_rows // form.bench_bytes
+        form = form._replace(block_rows=max(form.block_rows, min(affordable, _LONG_BLOCK, form.n_rows)))
     n_threads = max(1, min(job.n_threads, budget.limit // 4 // form.bench_bytes))
     budget.hold(n_threads * form.bench_bytes + sum(np.asarray(table).nbytes for table in coding), "coding the table")
     benches, source.n_threads = [Bench(form) for _ in range(n_threads)], min(source.n_threads, n_threads)
     rows = Reread(benches, source) if strategy == "read" else _write_root(job, benches)
-    grower = Grower(job.plan, source.schema, form, rows, budget, n_threads)
+    grower = Grower(job.plan, job.weights, source.schema, form, rows, budget, n_threads)
     if strategy == "auto":
         strategy = "hybrid" if grower.has_whole_groups() else "vertical"
     if strategy != "vertical":
         grower.require_whole_groups(strategy)
 
     nodes = grower.open_root(rows, source.class_counts)
-    with progress("growing", grower.work_in(nodes)) as advance:
+    with progress("growing", grower.frontier.work_in(nodes.ids)) as advance:
         if isinstance(rows, Partition):
             _Partitioner(grower, strategy == "write", n_threads, advance).grow(rows, nodes)
         else:
             grower.grow_by_reading(rows, nodes, advance)
     return grower.finish(job.n_threads), grower.frontier.n_evaluated, strategy
+
+
+def _grow_in_memory(job: Job) -> tuple[Tree, int]:
+    X, y = _every_nth_row(job, 1)
+    frontier = job.frontier()
+    if not frontier.n_classes:
+        values, y_unit = tamed(y, np.abs(y).max())
+        frontier, n_rows = job.frontier(y_unit), np.array([len(y)])
+        root = take_moments(measure_of(values, n_rows), n_rows, values.min(keepdims=True), np.ptp(values)[None])
+        frontier.describe(np.zeros(1, np.int64), root.totals, root.centres)
+    frontier.graft(0, *_subtree(frontier, 0, X, y, job.n_threads))
+    return frontier.tree(job.n_threads), frontier.n_evaluated
+
+
+def _subtree(frontier: Frontier, node: int, X: np.ndarray, y: np.ndarray, n_threads: int) -> _Graft:
+    """Has the engine grow a node from its (columns, rows), whose order it may change."""
+    if not frontier.n_classes or frontier.is_weighted:
+        order = np.argsort(y)  # so that sums do not depend on which thread came first
+        for cells in (*X, y):
+            cells[:] = cells[order]
+    if frontier.n_classes:
+        return *frontier.subtree(node, X, y, n_threads), None
+    y = y / frontier.y_unit
+    tree, n_evaluated = frontier.subtree(node, X, y, n_threads)
+    return tree, n_evaluated, subtree_moments(frontier, node, tree, X, y)
 
 
 def _every_nth_row(job: Job, step: int) -> tuple[np.ndarray, np.ndarray]:
@@ -73,12 +107,21 @@ def _write_root(job: Job, benches: list[Bench]) -> Partition:
     form, root = benches[0].form, Partition(benches, job.scratch)
     job.scratch.require(form.n_rows * form.row_bytes)
 
-    def write(batch: Batch, bench: int) -> None:
-        root.write(benches[bench].code(batch.X, batch.y))
-        advance(len(batch.y))
+    def write(X: np.ndarray, y: np.ndarray, bench: int) -> None:
+        root.write(benches[bench].code(X, y))
+        advance(len(y))
 
+    shape, n_readers = (len(form.coding.n_codes), form.block_rows), job.source.n_threads
     with progress("coding", form.n_rows) as advance:
-        job.source.scan(write)
+        if form.block_rows < 2 * job.source.batch_rows:
+            job.source.scan(lambda batch, bench: write(batch.X, batch.y, bench))
+        else:
+            with job.budget.holding(n_readers * 8 * shape[1] * (shape[0] + 1), "coding the table"):
+                writers = (functools.partial(write, bench=bench) for bench in range(n_readers))
+                collectors = [Collector(shape, form.y_dtype, writer) for writer in writers]
+                job.source.scan(lambda batch, bench: collectors[bench].add(batch))
+                threads.run(Collector.flush, collectors, n_readers)
+    job.budget.release(job.source.reserved)
     return root
 
 
@@ -131,7 +174,7 @@ class _Partitioner:
                 groups = [large.part(run) for run in runs(sizes, 0 if self.eager else grower.room_for_sets / 4)]
                 return [*_at_most(_MOST_PARTITIONS // 2, groups), *_at_most(_MOST_PARTITIONS // 2, loadings)]
             children = grower.split_level(rows, large)
-            self.advance(grower.work_in(large) - grower.work_in(children))
+            self.advance(self.frontier.work_in(large.ids) - self.frontier.work_in(children.ids))
             nodes = joined([small, children])
         return []
 
@@ -149,12 +192,9 @@ class _Partitioner:
                 np.add(filled, counts, out=filled)
             X[:, places], y[places] = more_X, more_y
 
-        def finish(slot: int, n_threads: int = 1) -> tuple[Tree, int]:
+        def finish(slot: int, n_threads: int = 1) -> _Graft:
             own = slice(ends[slot] - sizes[slot], ends[slot])
-            if frontier.n_classes:
-                return frontier.subtree(nodes.ids[slot], X[:, own], y[own], n_threads)
-            order = own.start + np.argsort(y[own])  # so that sums do not depend on which thread came first
-            return frontier.subtree(nodes.ids[slot], X.take(order, axis=1), y[order] / frontier.y_unit, n_threads)
+            return _subtree(frontier, nodes.ids[slot], X[:, own], y[own], n_threads)
 
         rows.extract(self.grower.subject(nodes.ids), load)
         slots = np.argsort(-sizes).tolist()
@@ -162,7 +202,7 @@ class _Partitioner:
         subtrees = [finish(slot, self.n_threads) for slot in slots[:n_large]]
         for slot, subtree in zip(slots, subtrees + threads.run(finish, slots[n_large:], self.n_threads), strict=True):
             frontier.graft(nodes.ids[slot], *subtree)
-        self.advance(self.grower.work_in(nodes))
+        self.advance(frontier.work_in(nodes.ids))
 
 
 def _at_most(n_groups: int, groups: list[Open]) -> list[Open]:

@@ -34,10 +34,12 @@ def run_study(
             return path
 
         run = functools.cache(run_apart)
+        tiny = generated(_TINY_ROWS, levels["columns"][0])
+        for method in {"rainforest" if method == "dask" else method for method in methods}:
+            run(Trial(method, tiny, tiny, tiny, 1 << 30, 1, max_depth))  # compiling would swell the footprint
         for varied, setting in settings(levels):
             n_rows, n_columns, limit, workers = setting.values()
             tiny, test = generated(_TINY_ROWS, n_columns), generated(_TEST_ROWS, n_columns, 1)
             for method in methods:
-                run(Trial(method, tiny, tiny, tiny, 1 << 30, 1, max_depth))  # compiling would swell the footprint
                 result = run(Trial(method, generated(n_rows, n_columns), tiny, test, limit, workers, max_depth))
                 yield dict.fromkeys(HEADINGS) | {"varied": varied, "method": method} | setting | result

@@ -1,11 +1,12 @@
 """Ways round the limit that give up exactness: a sample, bins, and a tree for each chunk."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine.large.census import Collector
 from fastmine.large.frames import open_frames
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
@@ -36,7 +37,7 @@ def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: i
         if name == "sampling":
             trees = [grow(*_sample(source, n_rows))]
         elif name == "chunks":
-            trees = [grow(X, y) for X, y in _chunks(source, n_rows)]
+            trees = _by_chunks(source, n_rows, grow)
         else:
             sample, _ = _sample(source, min(n_rows, _BINNING_ROWS))
             edges = np.quantile(sample, np.arange(1, _BINS) / _BINS, axis=0).T
@@ -69,15 +70,11 @@ def _sample(source: Source, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     return X.T, y
 
 
-def _chunks(source: Source, most_rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Consecutive tables of about one size, each in the arrays of the last."""
-    size = -(-source.n_rows // -(-source.n_rows // most_rows))
-    X, y = np.empty((len(source.schema.columns), size)), np.empty(size, np.uint16)
+def _by_chunks(source: Source, most_rows: int, grow: Callable[[np.ndarray, np.ndarray], Any]) -> list[Any]:
+    """What `grow` makes of consecutive tables of about one size."""
+    size, trees = -(-source.n_rows // -(-source.n_rows // most_rows)), []
+    chunks = Collector((len(source.schema.columns), size), np.uint16, lambda X, y: trees.append(grow(X.T, y)))
     for batch in source.batches():
-        row, end = batch.first_row, batch.first_row + len(batch.y)
-        while row < end:
-            stop = min(end, (row // size + 1) * size)
-            taken, room = slice(row - batch.first_row, stop - batch.first_row), slice(row % size, (stop - 1) % size + 1)
-            X[:, room], y[room], row = batch.X[:, taken], batch.y[taken], stop
-            if room.stop == size or row == source.n_rows:
-                yield X[:, : room.stop].T, y[: room.stop]
+        chunks.add(batch)
+    chunks.flush()
+    return trees

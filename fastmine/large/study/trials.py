@@ -1,15 +1,18 @@
 """One method on one file, in a process of its own, as only there can its peak memory be told."""
 
 import contextlib
+import logging
 import math
 import multiprocessing
 import re
 import signal
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import fastmine
+from fastmine import extras
 from fastmine.large.study.generating import TARGET
 from fastmine.large.study.shortcuts import Fitted, fit_shortcut
 
@@ -34,7 +37,7 @@ def run_apart(trial: Trial) -> dict[str, Any]:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
     ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_report, args=(trial, theirs), daemon=True)
+    process = context.Process(target=_report, args=(trial, theirs))  # no daemon, as those cannot start Dask's workers
     process.start()
     theirs.close()
     try:
@@ -57,16 +60,31 @@ def _report(trial: Trial, pipe: Any) -> None:
 
 
 def _measure(trial: Trial) -> dict[str, Any]:
-    _fit(trial._replace(train=trial.tiny, memory_limit=1 << 30))
-    footprint, start = _peak_bytes(), time.perf_counter()
-    fitted = _fit(trial)
-    seconds, peak = time.perf_counter() - start, _peak_bytes() - footprint
+    with _processes(trial) as peak_bytes:
+        _fit(trial._replace(train=trial.tiny, memory_limit=1 << 30))
+        footprint, start = peak_bytes(), time.perf_counter()
+        fitted = _fit(trial)
+        seconds, peak = time.perf_counter() - start, peak_bytes() - footprint
     X = fastmine.read_table(trial.test)
     y = X.pop(TARGET).to_numpy()
     moved = sum(amount for name, amount in fitted.traffic.items() if name.startswith("bytes"))
     accuracy = float((fitted.predict(X) == y).mean())
     figures = round(seconds, 3), peak, round(fitted.traffic["passes"], 2), moved, accuracy, fitted.n_leaves
     return dict(zip(MEASURES, figures, strict=True))
+
+
+@contextlib.contextmanager
+def _processes(trial: Trial) -> Iterator[Callable[[], float]]:
+    """Starts the workers, if the method has any, and yields what adds up the peak memory of all processes."""
+    if trial.method != "dask":
+        yield _peak_bytes
+        return
+    distributed = extras.require("distributed", "dask")
+    here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": str(trial.train.parent)}
+    with distributed.Client(
+        n_workers=trial.workers, threads_per_worker=1, silence_logs=logging.ERROR, **here
+    ) as client:
+        yield lambda: _peak_bytes() + sum(client.run(_peak_bytes).values())
 
 
 def _fit(trial: Trial) -> Fitted:
@@ -76,9 +94,16 @@ def _fit(trial: Trial) -> Fitted:
         y = X.pop(TARGET)
         tree = fastmine.DecisionTreeClassifier(**options).fit(X, y)
         return Fitted(tree.predict, tree.get_n_leaves(), {"passes": 1, "bytes_read": trial.train.stat().st_size})
+    if trial.method == "dask":
+        frame = extras.require("dask.dataframe", "dask").read_parquet(trial.train, split_row_groups=True)
+        frame = frame.repartition(npartitions=max(frame.npartitions, 2 * trial.workers))
+        tree = fastmine.RainForestClassifier(memory_limit=trial.memory_limit, **options).fit_table(frame, TARGET)
+        return Fitted(tree.predict, tree.get_n_leaves(), tree.traffic_ | {"bytes_read": trial.train.stat().st_size})
     if trial.method in _EXACT:
         method = getattr(fastmine, _EXACT[trial.method])
         tree = method(memory_limit=trial.memory_limit, scratch_dir=trial.train.parent, **options)
+        if trial.method == "rainforest" and trial.train == trial.tiny:  # which "auto" would leave to the engine
+            tree.set_params(strategy="hybrid")
         return Fitted(tree.fit_table(trial.train, TARGET).predict, tree.get_n_leaves(), tree.traffic_)
     return fit_shortcut(trial.method, trial.train, trial.memory_limit, trial.workers, trial.max_depth)
 

@@ -12,7 +12,7 @@ import numpy as np
 from fastmine_kernels.counting import sum_tallies
 from fastmine_kernels.criteria import GAIN_RATIO, Goal, lower_bound
 from fastmine_kernels.jit import helper, inline, int64, kernel
-from fastmine_kernels.large.nodes import Level, SubsetScratch, divide_categories, goal_of, offer_cut
+from fastmine_kernels.large.nodes import Level, SubsetScratch, add_counts, divide_categories, goal_of, offer_cut
 
 MIN_BLOCK = 16
 _PACKED_CLASSES, _PACKED_WORDS = 8, 255  # a byte of a register counts each class
@@ -52,6 +52,15 @@ def _add_words(words: np.ndarray, class_mask: int, width: int, tally: np.ndarray
             packed += 1 << 8 * (some[index] & class_mask)
         for label in range(width):
             tally[label] += packed >> 8 * label & 255
+
+
+@inline
+def _tally_words(level: Level, out: np.ndarray, tally: np.ndarray, words: np.ndarray, mask: int, spare: Any) -> None:
+    """`out` becomes `tally` plus the words."""
+    for item in range(len(spare)):
+        spare[item] = 0
+    _add_words(words, mask, level.width, spare)
+    add_counts(level, out, tally, spare, len(words))
 
 
 @inline
@@ -112,7 +121,8 @@ def _search_blocks(
             above = words[index] >> shift
             if above != rank:
                 _offer(level, goal, slot, column, left, first_place + 2 * index, (float(rank), float(above)))
-            left[np.uint64(words[index] & pieces.class_mask)] += 1
+            label = np.uint64(words[index] & pieces.class_mask)
+            left[label] += level.item_weights[label]
             left[goal.width] += 1
             rank = above
 
@@ -126,7 +136,7 @@ def search_numbers(level: Level, column: int, pieces: Pieces, at: Cursors) -> No
         goal, best, known, holes = goal_of(level, slot), level.splits[slot, column], at.known[slot], at.holes[slot]
         if words[0] >> shift == 0:
             n_holes = _end_of_rank(words, shift)
-            _add_words(words[:n_holes], pieces.class_mask, width, holes)
+            _tally_words(level, holes, holes, words[:n_holes], pieces.class_mask, at.left)
             best.has_holes, words = True, words[n_holes:]
             if not len(words):
                 continue
@@ -137,8 +147,8 @@ def search_numbers(level: Level, column: int, pieces: Pieces, at: Cursors) -> No
         n_blocks = -(-len(words) // block)
         _copy(known, edges[0])
         for edge in range(n_blocks):
-            _copy(edges[edge], edges[edge + 1])
-            _add_words(words[edge * block : (edge + 1) * block], pieces.class_mask, width, edges[edge + 1])
+            some = words[edge * block : (edge + 1) * block]
+            _tally_words(level, edges[edge + 1], edges[edge], some, pieces.class_mask, at.left)
 
         if level.criterion != GAIN_RATIO:  # which needs each column's own best
             best.limit = min(best.limit, at.bars[slot] + goal.margin)

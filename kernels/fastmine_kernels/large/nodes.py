@@ -1,6 +1,6 @@
 """The search of many nodes at once, from their tallies alone, by the engine's criteria and tie rule.
 
-Tallies here are float64: each class's rows and then all the rows, or the rows, the sums of y and y², and the rows.
+Tallies here are float64: each class's weight and then all the rows, or the rows, the sums of y and y², and the rows.
 """
 
 from typing import NamedTuple
@@ -22,9 +22,13 @@ class Level(NamedTuple):
     width: int
     min_rows: int
     min_weight: float
+    least_rows: float  # that a side needs for both of those
     terms: np.ndarray
     no_y: np.ndarray  # empty; its dtype tells classes from numbers
+    item_weights: np.ndarray  # what turns counts into a tally
+    n_weighted: int  # 0 if those are all 1
     totals: np.ndarray
+    weights: np.ndarray
     costs: np.ndarray
     margins: np.ndarray
     splits: np.ndarray  # (slots, columns) of SPLIT
@@ -61,8 +65,9 @@ def new_subset_scratch(level: Level) -> SubsetScratch:
 def _goal(level: Level, slot: int, width: int, total: np.ndarray) -> Goal:
     rows = level.totals[slot, level.width]
     limits = level.min_rows, level.min_weight
-    judged = int64(rows), rows, level.costs[slot], level.margins[slot]
-    return Goal(level.criterion, width, total, *judged, *limits, level.terms, level.no_y, level.terms[:0])
+    judged = int64(rows), level.weights[slot], level.costs[slot], level.margins[slot]
+    weights = level.item_weights[: level.n_weighted]
+    return Goal(level.criterion, width, total, *judged, *limits, level.terms, level.no_y, weights)
 
 
 @inline
@@ -76,6 +81,14 @@ def weigh(level: Level) -> None:
     for slot in range(len(level.totals)):
         level.costs[slot] = cut_cost(goal_of(level, slot), level.totals[slot])[0]
         level.margins[slot] = margin_of(goal_of(level, slot))
+
+
+@inline
+def add_counts(level: Level, out: np.ndarray, tally: np.ndarray, counts: np.ndarray, rows: float) -> None:
+    """`out` becomes `tally` plus some rows, which are as yet unweighted."""
+    for item in range(level.width):
+        out[item] = tally[item] + counts[item] * level.item_weights[item]
+    out[level.width] = tally[level.width] + rows
 
 
 @inline
@@ -93,7 +106,7 @@ def offer_cut(level: Level, goal: Goal, slot: int, column: int, left: np.ndarray
 def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray, scratch: SubsetScratch) -> None:
     """Finds a nominal column's best split. `tallies` has a row for each category, and a last one for the holes.
 
-    They may be of any type, and those of classes need no count of rows.
+    They are unweighted and may be of any type, and those of classes need no count of rows.
     """
     numeric, values, items = level.criterion >= SQUARED_ERROR, scratch.orders[2], scratch.orders[3]
     width = n_values = 0
@@ -104,8 +117,8 @@ def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray,
     for value in range(len(tallies)):
         tally, rows = scratch.edges[n_values + 1], 0.0
         for item in range(width):
-            tally[item] = tallies[value, items[item]]
-            rows += tally[item]
+            tally[item] = tallies[value, items[item]] * level.item_weights[items[item]]
+            rows += tallies[value, items[item]]
         tally[width], values[n_values] = tally[0] if numeric else rows, value
         n_values += tally[width] > 0
     if n_values < 2:

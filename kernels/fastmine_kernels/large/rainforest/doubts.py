@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmine_kernels.criteria import GAIN_RATIO, SQUARED_ERROR, Goal, cut_cost, lower_bound
 from fastmine_kernels.jit import inline, int64, kernel
-from fastmine_kernels.large.nodes import Level, SubsetScratch, divide_categories, goal_of, offer_cut
+from fastmine_kernels.large.nodes import Level, SubsetScratch, add_counts, divide_categories, goal_of, offer_cut
 from fastmine_kernels.search.best import score_of
 
 _FEW_CLASSES = 5
@@ -30,7 +30,7 @@ class Windows(NamedTuple):
     about: np.ndarray  # a WINDOW record each
     before: np.ndarray
     tallies: np.ndarray  # of their bins
-    holes: np.ndarray  # (slots, columns) of tallies
+    holes: np.ndarray  # (slots, columns) of unweighted tallies
     spare: np.ndarray  # five tallies
 
 
@@ -40,13 +40,6 @@ def _rows_in(level: Level, tally: np.ndarray) -> int:
     for item in range(1 if level.criterion >= SQUARED_ERROR else level.width):
         rows += int64(tally[item])
     return rows
-
-
-@inline
-def _add_bin(level: Level, out: np.ndarray, first: np.ndarray, tally: np.ndarray, rows: float) -> None:
-    for item in range(level.width):
-        out[item] = first[item] + tally[item]
-    out[level.width] = first[level.width] + rows
 
 
 @inline
@@ -93,10 +86,10 @@ def offer_edges(level: Level, windows: Windows, occupied: np.ndarray) -> None:
             n_seen += rows
             if n_seen == window.rows:  # this edge has had its turn, if it is a cut at all
                 break
-            _add_bin(level, left, left, windows.tallies[window.first_bin + place], rows)
+            add_counts(level, left, left, windows.tallies[window.first_bin + place], rows)
             for holes_left in range(1 + (n_holes > 0 and n_before + n_seen + n_holes < goal.rows)):
                 if holes_left:
-                    _add_bin(level, with_holes, left, holes, n_holes)
+                    add_counts(level, with_holes, left, holes, n_holes)
                 side = windows.spare[holes_left]
                 offer_cut(level, goal, window.slot, window.column, side, 2 * (n_before + n_seen) + holes_left)
 
@@ -110,7 +103,6 @@ def find_doubts(
     `lowest` is each node's best score. `cursor` holds the window and bin to go on from. Returns the number listed.
     """
     start, stop, n_doubts = windows.spare[0], windows.spare[1], 0
-    least = max(level.min_rows, level.min_weight)
     for index in range(cursor[0], len(windows.about)):
         window = windows.about[index]
         goal, holes = goal_of(level, window.slot), windows.holes[window.slot, window.column]
@@ -124,7 +116,7 @@ def find_doubts(
             if rows == 0:
                 continue
             start, stop = stop, start
-            _add_bin(level, stop, start, windows.tallies[window.first_bin + place], rows)
+            add_counts(level, stop, start, windows.tallies[window.first_bin + place], rows)
             if index == cursor[0] and place < cursor[1]:
                 continue
             is_below, is_above = stop[level.width] == cut, start[level.width] == cut
@@ -132,9 +124,9 @@ def find_doubts(
             for holes_left in range(0 if in_doubt or is_single else 1 + (holes[level.width] > 0)):
                 low, high = (windows.spare[2], windows.spare[3]) if holes_left else (start, stop)
                 if holes_left:
-                    _add_bin(level, low, start, holes, holes[level.width])
-                    _add_bin(level, high, stop, holes, holes[level.width])
-                if high[level.width] > least and goal.rows - low[level.width] > least:
+                    add_counts(level, low, start, holes, holes[level.width])
+                    add_counts(level, high, stop, holes, holes[level.width])
+                if high[level.width] > level.least_rows and goal.rows - low[level.width] > level.least_rows:
                     in_doubt = in_doubt or _may_hold(goal, low, high, limit, windows.spare[4])
             if not in_doubt:
                 continue
