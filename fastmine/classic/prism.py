@@ -154,9 +154,8 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
 
     def check_state(self) -> None:
         super().check_state()
-        if self.__sklearn_is_fitted__() and not (
-            isinstance(getattr(self, "rules_", None), RuleList)
-            and self.rules_.counts.shape[1] == len(self.classes_)
+        if not (
+            self.rules_.counts.shape[1] == len(self.classes_)
             and (self.rules_.column < len(self.schema_.columns)).all()
             and (self.rules_.code <= count_levels(self.schema_, self.cut_points_)[self.rules_.column]).all()
         ):

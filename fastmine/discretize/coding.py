@@ -8,8 +8,8 @@ import numpy as np
 from fastmine import parameters, threads
 from fastmine.discretize.cuts import MAX_INTERVALS, Cutter, SortedColumn
 from fastmine.table import Schema, Table
+from fastmine.tree.ranked import new_codes
 from fastmine_kernels import intervals
-from fastmine_kernels.counting import BATCH
 
 _FEW_VALUES = 5
 
@@ -79,6 +79,6 @@ class Coder:
 
     def table(self, table: Table, n_threads: int) -> np.ndarray:
         """(rows, columns) of codes, with the padding that counting needs."""
-        codes = np.empty(table.n_rows * table.n_columns + BATCH, np.uint16)[:-BATCH].reshape(table.n_rows, -1)
+        codes = new_codes(table.n_rows, table.n_columns)
         threads.run(lambda rows: self.block(table, rows, codes[rows]), table.row_spans(), n_threads)
         return codes

@@ -20,7 +20,7 @@ from fastmine.large.weights import Weights, weigh_classes
 from fastmine.table import encode_labels, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeRegressor
-from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, _Cart
+from fastmine.tree.cart import Cart, DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.tree.growth import Plan
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits, prune_by_cost, prune_by_mdl
@@ -40,7 +40,7 @@ class Job(NamedTuple):
         return Frontier(self.plan, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
 
 
-class LargeTree(_Cart):
+class LargeTree(Cart):
     """A subclass grows the tree in `_grow_from`. `traffic_` counts the passes and the bytes that it took."""
 
     _searches = ("auto",)

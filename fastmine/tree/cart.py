@@ -28,7 +28,9 @@ _CELLS_WORTH_THREADS = 1 << 15
 _LISTS_PER_SORT = 7  # dividing so many lists costs as much as sorting one
 
 
-class _Cart(TreeEstimator):
+class Cart(TreeEstimator):
+    """The parameters and the plan of a binary tree, which the trees beyond memory share."""
+
     _criteria: ClassVar[dict[str, int]]
     _searches: ClassVar[tuple[str, ...]]
 
@@ -55,11 +57,11 @@ class _Cart(TreeEstimator):
         """Class numbers or values, weights, and the number of classes."""
         raise NotImplementedError
 
-    def _rank_once(self, table: Table, y: Any) -> Callable[[np.ndarray], "_Cart"]:
+    def _rank_once(self, table: Table, y: Any) -> Callable[[np.ndarray], "Cart"]:
         """A function that fits a copy to some rows. The others lend it nothing: a rank is only a value's name."""
         ranked = self._rank(table, copy.copy(self)._targets(y, None, table.n_rows)[2])
 
-        def fit(rows: np.ndarray) -> "_Cart":
+        def fit(rows: np.ndarray) -> "Cart":
             model = copy.deepcopy(self)
             model.schema_ = table.schema
             own_y, own_weights, n_classes = model._targets(y.take(rows), None, len(rows))
@@ -153,7 +155,7 @@ def columns_per_node(value: Any, n_columns: int) -> int:
     return min(int(value), n_columns)
 
 
-class DecisionTreeClassifier(TreeClassifier, _Cart):
+class DecisionTreeClassifier(TreeClassifier, Cart):
     """An exact binary classification tree on a raw table.
 
     Parameters mean what they do in scikit-learn, with these additions.
@@ -201,7 +203,7 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
         self._grow(table, *self._targets(y, sample_weight, table.n_rows))
         return self
 
-    _fold_fitter = _Cart._rank_once
+    _fold_fitter = Cart._rank_once
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         classes, labels = encode_labels(y, n_rows)
@@ -213,7 +215,7 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
         self.classes_ = classes
 
 
-class DecisionTreeRegressor(TreeRegressor, _Cart):
+class DecisionTreeRegressor(TreeRegressor, Cart):
     """An exact binary regression tree on a raw table.
 
     Parameters mean what they do in scikit-learn, with these additions.
@@ -252,7 +254,7 @@ class DecisionTreeRegressor(TreeRegressor, _Cart):
         self._grow(table, *self._targets(y, sample_weight, table.n_rows))
         return self
 
-    _fold_fitter = _Cart._rank_once
+    _fold_fitter = Cart._rank_once
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         return encode_values(y, n_rows), encode_weights(sample_weight, n_rows), 0

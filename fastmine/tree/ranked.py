@@ -94,7 +94,7 @@ class RankedTable:
             lists = lists[about["slot"][listed]]
         about = about.copy()
         about["slot"][order[is_coded]], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
-        own_codes = _new_codes(len(codes), len(coded))
+        own_codes = new_codes(len(codes), len(coded))
         coding.pick_codes(codes, coded, own_codes)
         return RankedTable(self.table, Columns(about, lists, own_codes, rows), self.levels[coded], order)
 
@@ -116,7 +116,7 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     coded, listed = np.flatnonzero(counts >= 0), np.flatnonzero(counts < 0)
     code_of, levels = _order_levels(levels, counts, coded)
 
-    codes = _new_codes(n_rows, len(coded))
+    codes = new_codes(n_rows, len(coded))
     lists = np.empty((len(listed), n_rows), np.int64)
 
     def lay_out(rows: slice) -> None:
@@ -146,7 +146,8 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     )
 
 
-def _new_codes(n_rows: int, n_columns: int) -> np.ndarray:
+def new_codes(n_rows: int, n_columns: int) -> np.ndarray:
+    """With the padding that counting needs."""
     return np.empty(n_rows * n_columns + BATCH, np.uint16)[:-BATCH].reshape(n_rows, n_columns)
 
 
