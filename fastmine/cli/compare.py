@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import fit, models, output, plot, tables
+from fastmine.cli import models, output, plot, tables
+from fastmine.cli.labelled import as_target, read_labelled
+from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
 
 METHODS = (
     *("auto", "holdout", "subsampling", "kfold", "stratified", "repeated"),
@@ -39,9 +41,9 @@ METHODS = (
 @click.option("--test-size", type=float, metavar="SIZE", help="The share, or the number, of rows in a test.")
 @click.option("--group", metavar="COLUMN", help="Keep rows with the same value together. It is not an input.")
 @click.option("--scoring", metavar="NAME", help="The score to rank by; accuracy or RMSE by default.")
-@click.option("--task", type=click.Choice(models.TASKS), help="By default it follows from the target.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
-@click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
+@task_option
+@drop_option
+@drop_unlabelled_option
 @click.option("--seed", "random_state", type=click.IntRange(0), default=0, metavar="N", help="Of folds and models.")
 @click.option("--jobs", "n_jobs", type=int, metavar="N", help="The number of threads or workers; all cores by default.")
 @click.option("--backend", type=click.Choice(["loky", "dask"]), help="Run the folds in other processes.")
@@ -86,10 +88,10 @@ def command(
     makers = {text: _parse(text) for text in wanted}
     data_sets, tasks = {}, set()
     for file, target in zip(files, targets * len(files), strict=False):
-        X, y = fit.read_labelled(file, target, drop, drop_unlabelled, reading)
+        X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
         groups = None if group is None else X.pop(find_column(group, list(X.columns)))
         own_task, reason = (task, "as asked") if task else _choose_task([name for name, _ in makers.values()], y)
-        data_sets[f"{file} ({y.name})" if files.count(file) > 1 else file] = X, fit.as_target(y, own_task), groups
+        data_sets[f"{file} ({y.name})" if files.count(file) > 1 else file] = X, as_target(y, own_task), groups
         tasks.add(own_task)
         click.echo(f"Read {len(X):,} rows of {file}. Target {y.name!r}: {own_task} ({reason}).", err=True)
     if len(tasks) > 1:

@@ -5,6 +5,7 @@ import click
 
 import fastmine
 from fastmine.cli import models, plot, tables
+from fastmine.cli.options import settings_option
 from fastmine.cli.output import check_output, write_rows, writes_rows
 
 _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
@@ -14,7 +15,7 @@ _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
 @click.argument("file")
 @click.option("-t", "--target", required=True, metavar="COLUMN", help="The column of classes.")
 @click.option("-m", "--method", type=click.Choice(list(_METHODS), False), default="mdlp", show_default=True)
-@click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
+@settings_option
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column as it is, such as an id. Repeatable.")
 @writes_rows
 @plot.option("the cuts")

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from fastmine.cli.generate import count
+from fastmine.cli.options import count
 from fastmine.cli.output import write_rows
 
 METHODS = ("memory", "sliq", "sprint", "rainforest", "sampling", "binning", "chunks")

@@ -6,6 +6,7 @@ import click
 
 import fastmine
 from fastmine.cli import tables
+from fastmine.cli.options import model_argument
 from fastmine.cli.output import json_option, write_json
 from fastmine.text import one_line
 
@@ -14,7 +15,7 @@ _MEMORY = "1GB"  # a larger file is read in batches
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@model_argument
 @click.argument("file")
 @click.option("--row", "rows", type=click.IntRange(1), multiple=True, metavar="N", help="Counted from 1. Repeatable.")
 @json_option

@@ -6,7 +6,9 @@ import click
 
 import fastmine
 from fastmine.cli import large, models, plot, pruning, tables
-from fastmine.cli.output import check_output, json_option, write_json
+from fastmine.cli.labelled import as_target, read_labelled
+from fastmine.cli.options import drop_option, drop_unlabelled_option, settings_option, task_option
+from fastmine.cli.output import FILE, check_output, json_option, write_json
 
 
 @click.command(epilog=models.listing())
@@ -20,14 +22,12 @@ from fastmine.cli.output import check_output, json_option, write_json
     metavar="NAME",
     help="One of the models below; tree by default.",
 )
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The model file to write."
-)
-@click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
-@click.option("--task", type=click.Choice(models.TASKS), help="By default it follows from the target.")
+@click.option("-o", "--output", required=True, type=FILE, help="The model file to write.")
+@settings_option
+@task_option
 @click.option("--prune", type=click.Choice(pruning.METHODS), help="Prune the fitted tree by this method.")
-@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
-@click.option("--drop-unlabelled", is_flag=True, help="Leave out the rows whose target is missing.")
+@drop_option
+@drop_unlabelled_option
 @click.option("--memory-limit", metavar="SIZE", help="Grow the same tree within this, such as 256MB, from any file.")
 @plot.option("the model")
 @json_option
@@ -90,43 +90,3 @@ def command(
     if as_json:
         described = {"class": type(estimator).__name__, "parameters": estimator.get_params(deep=False)}
         write_json({"file": output, "model": model} | described | facts | {"columns": columns})
-
-
-def read_labelled(
-    file: str, target: str, drop: tuple[str, ...], drop_unlabelled: bool, reading: dict[str, Any]
-) -> tuple[Any, Any]:
-    """A file's inputs and its target."""
-    if target.casefold() in map(str.casefold, drop):
-        raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
-    types = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
-    frame = tables.read_rows(file, **reading | {"types": types})
-    tables.refuse_twins(frame, reading["types"])
-    return _split(frame, target, drop_unlabelled)
-
-
-def as_target(y: Any, task: str) -> Any:
-    if task == "regression" and y.dtype.kind not in "fiub":
-        raise ValueError(f"The target {y.name!r} does not hold numbers, which regression needs: it has {y.iloc[0]!r}.")
-    if task == "classification" and y.dtype.kind == "f":
-        return y.astype("int64" if (y % 1 == 0).all() and y.abs().max() < 2**53 else str)
-    return y
-
-
-def _split(frame: Any, target: str, drop_unlabelled: bool) -> tuple[Any, Any]:
-    from fastmine.files.errors import find_column
-
-    y = frame.pop(find_column(target, list(frame.columns)))
-    if frame.columns.empty:
-        raise ValueError(f"There is no column besides the target {y.name!r}. If there should be, give --separator.")
-    unlabelled = y.isna().to_numpy()
-    if unlabelled.all():
-        raise ValueError(f"The target {y.name!r} is missing in every row.")
-    if not unlabelled.any():
-        return frame, y
-    if not drop_unlabelled:
-        raise ValueError(
-            f"The target {y.name!r} is missing in {unlabelled.sum():,} row(s), first in row {unlabelled.argmax() + 1}. "
-            "Fill them in, or add --drop-unlabelled."
-        )
-    click.echo(f"Left out {unlabelled.sum():,} row(s) without a target.", err=True)
-    return frame[~unlabelled], y[~unlabelled]

@@ -6,6 +6,7 @@ import click
 
 import fastmine
 from fastmine.cli import models, plot, tables
+from fastmine.cli.options import settings_option
 from fastmine.cli.output import check_output, write_rows, writes_rows
 
 _METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
@@ -21,7 +22,7 @@ _FEW_CELLS = 10**7
 @click.option("--time", metavar="COLUMN", help="Dates or whole numbers; by default the column of dates, if any.")
 @click.option("--by", metavar="COLUMN", help="The column that says which series a row belongs to.")
 @click.option("-m", "--model", type=click.Choice(list(_METHODS), False), default="holt", show_default=True)
-@click.option("-p", "--param", "settings", multiple=True, metavar="NAME=VALUE", help="Set a parameter. Repeatable.")
+@settings_option
 @click.option("-n", "--steps", type=click.IntRange(1), default=1, show_default=True, help="How far to forecast.")
 @click.option(
     "--level",

@@ -1,20 +1,9 @@
-import re
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
 
 import click
 
+from fastmine.cli.options import count
 from fastmine.cli.output import FILE, check_output
-
-
-def count(text: Any) -> int:
-    """A whole number, which may be written as 250k, 1.5M, 1e6 or 1_000_000."""
-    written = re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)", str(text).strip().lower().replace("_", ""))
-    number = Decimal(written[1]) * {"": 1, "k": 10**3, "m": 10**6}[written[2]] if written else 0
-    if number < 1 or number != int(number):
-        raise click.BadParameter(f"{text!r} is no count, such as 5000, 250k or 10M.")
-    return int(number)
 
 
 @click.command()

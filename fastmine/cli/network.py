@@ -7,13 +7,12 @@ import click
 
 import fastmine
 from fastmine.cli import tables
-from fastmine.cli.output import check_output, write_rows, writes_rows
+from fastmine.cli.options import drop_option
+from fastmine.cli.output import FILE, check_output, write_rows, writes_rows
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _writes_network = click.option(
-    "-o", "--output", required=True, type=_FILE, help="The network to write: NAME.bif, NAME.bif.gz or a model file."
+    "-o", "--output", required=True, type=FILE, help="The network to write: NAME.bif, NAME.bif.gz or a model file."
 )
-_drop = click.option("--drop", multiple=True, metavar="COLUMN", help="Leave a column out. Repeatable.")
 _seed = click.option(
     "--seed", "random_state", type=click.IntRange(0), default=0, help="For random draws; 0 by default."
 )
@@ -38,7 +37,7 @@ def command() -> None:
 @click.option("--forbid", "forbidden", nargs=2, multiple=True, metavar="PARENT CHILD", help="Repeatable.")
 @click.option("--max-parents", type=click.IntRange(0), metavar="N")
 @click.option("--prior", type=float, default=0.0, help="A pseudo-count for each cell of the tables.")
-@_drop
+@drop_option
 @_seed
 @tables.reads_table
 def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any], **options: Any) -> None:
@@ -55,7 +54,7 @@ def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any
 
 
 @command.command()
-@click.argument("network", type=_FILE)
+@click.argument("network", type=FILE)
 @click.argument("file")
 @_writes_network
 @click.option("--method", default="auto", metavar="NAME", help="auto, mle, bayes, em, gradient, gibbs or gaussian.")
@@ -76,11 +75,11 @@ def fit(network: Path, file: str, output: Path, reading: dict[str, Any], **optio
 
 
 @command.command()
-@click.argument("network", type=_FILE)
+@click.argument("network", type=FILE)
 @click.argument("target")
 @click.argument("evidence", nargs=-1, metavar="[VARIABLE=STATE]...")
 @click.option("--rows", metavar="FILE", help="Take the evidence from each row of a file.")
-@_drop
+@drop_option
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="Estimate from N samples, in a wide network.")
 @_seed
 @writes_rows
@@ -119,7 +118,7 @@ def query(
 
 
 @command.command()
-@click.argument("network", type=_FILE)
+@click.argument("network", type=FILE)
 @click.argument("evidence", nargs=-1, metavar="[VARIABLE=STATE]...")
 @writes_rows
 def explain(network: Path, evidence: tuple[str, ...], output: Path | None, as_json: bool) -> None:
@@ -135,7 +134,7 @@ def explain(network: Path, evidence: tuple[str, ...], output: Path | None, as_js
 
 
 @command.command()
-@click.argument("network", type=_FILE)
+@click.argument("network", type=FILE)
 @click.option("-n", "--rows", type=click.IntRange(1), required=True, metavar="N", help="How many.")
 @_seed
 @writes_rows
@@ -150,7 +149,7 @@ def sample(network: Path, rows: int, random_state: int, output: Path | None, as_
 
 
 @command.command()
-@click.argument("network", type=_FILE)
+@click.argument("network", type=FILE)
 @click.option("--dot", is_flag=True, help="Print the graph for Graphviz instead.")
 def show(network: Path, dot: bool) -> None:
     """Print a network's tables.

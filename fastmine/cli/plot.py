@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 import fastmine
+from fastmine.cli.options import model_argument
 from fastmine.cli.output import FILE, check_output, opened
 from fastmine.extras import require
 
@@ -56,7 +57,7 @@ def write_page(path: Path, page: str) -> None:
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@model_argument
 @click.option("-o", "--output", required=True, type=FILE, help="A .png, .svg, .pdf or .html file.")
 @click.option("--max-leaves", type=click.IntRange(1), metavar="N", help="Of a tree: 50, or 1,000 on a web page.")
 def command(model: Path, output: Path, max_leaves: int | None) -> None:

@@ -6,11 +6,12 @@ import click
 
 import fastmine
 from fastmine.cli import tables
+from fastmine.cli.options import model_argument
 from fastmine.cli.output import check_output, write_rows, writes_rows
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@model_argument
 @click.argument("file")
 @writes_rows
 @click.option("--probabilities", is_flag=True, help="Add a column for the probability of each class.")

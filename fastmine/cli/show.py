@@ -7,6 +7,7 @@ import click
 
 import fastmine
 from fastmine.cli import models
+from fastmine.cli.options import model_argument
 from fastmine.cli.output import FILE, check_output, json_option, opened, protect_model, write_json, write_rows
 
 _FORMATS = ("text", "rules", "dot", "sql", "onnx")
@@ -15,7 +16,7 @@ _BY_SUFFIX |= dict.fromkeys([".csv", ".tsv", ".json", ".jsonl", ".parquet"], "ru
 
 
 @click.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@model_argument
 @click.option("--format", "form", type=click.Choice(_FORMATS), help="By default text, or what the output's name says.")
 @click.option("-o", "--output", type=FILE, help="Write to this file instead.")
 @click.option("--max-depth", type=click.IntRange(0), metavar="N", help="Show only the top N levels of a tree.")

@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from fastmine.text import one_line
+
 _SHOWN_COLUMNS = 40
 _FEW_LABELS, _COMPARED_LABELS = 60, 100_000
 _READING = {
@@ -83,9 +85,9 @@ def column_facts(frame: Any, schema: Any) -> list[dict[str, Any]]:
 def describe_columns(columns: list[dict[str, Any]]) -> str:
     """The facts of the first columns, and of those that look like a row id."""
     shown = [column for position, column in enumerate(columns) if position < _SHOWN_COLUMNS or column["looks_like_id"]]
-    width = max(len(_printable(column["name"])) for column in shown)
+    width = max(len(one_line(column["name"])) for column in shown)
     lines = [
-        f"  {_printable(column['name']):{width}}  {column['summary']}"
+        f"  {one_line(column['name']):{width}}  {column['summary']}"
         + (f"; {column['missing']:,} missing" if column["missing"] else "")
         + "  <- looks like a row id; --drop leaves it out" * column["looks_like_id"]
         for column in shown
@@ -123,13 +125,9 @@ def type_flags(names: Iterable[str], kind: str) -> str:
     return " ".join(f"--type {shlex.quote(f'{name}={kind}')}" for name in names)
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
-
-
 def _summary(values: Any, column: Any) -> str:
     if column.is_nominal:
-        examples = ", ".join(_printable(str(category))[:20] for category in column.categories[:3])
+        examples = ", ".join(one_line(str(category))[:20] for category in column.categories[:3])
         return f"{len(column.categories):,} categories: {examples}{', ...' * (len(column.categories) > 3)}"
     if column.kind == "boolean" or values is None or values.isna().all():
         return f"{column.kind}s"
