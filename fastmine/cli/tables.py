@@ -50,18 +50,14 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_rows(file: str, **reading: Any) -> Any:
-    import numpy as np
 
     from fastmine import read_table
+    from fastmine.files.errors import refuse_infinity
 
     frame = read_table(file, **reading)
     if frame.empty:
         raise ValueError(f"{file} has no rows.")
-    for name, values in frame.select_dtypes("float").items():  # here, to count rows as the reader does
-        if (infinite := np.isinf(values.to_numpy())).any():
-            raise ValueError(
-                f"Column {name!r} holds infinity in row {infinite.argmax() + 1}. Correct or empty that cell."
-            )
+    refuse_infinity(frame)
     return frame
 
 

@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 
 class ReadError(ValueError):
     """A file cannot be read without a guess. With an `option` of `read_table`, the text leads up to its `value`."""
@@ -38,6 +41,14 @@ def find_name(wanted: str, names: Collection[str], what: str) -> str:
     else:
         hint = f"The {what}s are {', '.join(map(repr, list(names)[:20]))}{' and more' * (len(names) > 20)}."
     raise ReadError(f"There is no {what} {wanted!r}. {hint}")
+
+
+def refuse_infinity(frame: pd.DataFrame, n_above: int = 0) -> None:
+    """Counts rows as the reader does, from 1. `n_above` came in earlier frames."""
+    for name, values in frame.select_dtypes("float").items():
+        if (infinite := np.isinf(values.to_numpy())).any():
+            row = n_above + infinite.argmax() + 1
+            raise ValueError(f"Column {name!r} holds infinity in row {row}. Correct or empty that cell.")
 
 
 def refuse_repeats(names: Collection[str]) -> None:

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
-from fastmine.large.census import Census, check_classes
+from fastmine.large.census import Census
 from fastmine.large.frames import Frames, as_path, open_frames
 from fastmine.large.frontier import Frontier
 from fastmine.large.memory import Budget
@@ -24,6 +24,7 @@ from fastmine.tree.cart import Cart, DecisionTreeClassifier, DecisionTreeRegress
 from fastmine.tree.growth import Plan
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits, prune_by_cost, prune_by_mdl
+from fastmine.tree.ranked import check_classes
 
 
 class Job(NamedTuple):
@@ -55,7 +56,7 @@ class LargeTree(Cart):
             table = self._training_table(X)
             if is_classifier(self):
                 classes, targets = encode_labels(y, table.n_rows)
-                check_classes(classes)
+                check_classes(len(classes))
             else:
                 classes, targets = None, encode_values(y, table.n_rows)
             self._check_room(budget, table.n_rows, table.n_columns, 0)

@@ -11,7 +11,7 @@ from pandas.api.types import union_categoricals
 from fastmine.table import Schema, encode_labels, encode_values
 from fastmine.table.columns import encode_column, kind_of, learn_column
 from fastmine.table.sources import is_real, raw_pandas
-from fastmine_kernels.criteria import MAX_CLASSES
+from fastmine.tree.ranked import check_classes
 
 _CATEGORY_BYTES = 250  # a Python object, and its entries in the schema's tuple and dict
 _LONG_FRAME = 1 << 12  # rows
@@ -106,13 +106,8 @@ class Census:
         if self.classes is not None:
             classes, places = np.unique(np.concatenate([self.classes, classes]), return_inverse=True)
             counts = np.bincount(places, np.concatenate([self.class_counts, counts])).astype(np.int64)
-        self.classes, self.class_counts = check_classes(classes), counts
-
-
-def check_classes(classes: np.ndarray) -> np.ndarray:
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(f"The target has more than {MAX_CLASSES:,} classes. For numbers, use a regressor.")
-    return classes
+        check_classes(len(classes), so_far=True)
+        self.classes, self.class_counts = classes, counts
 
 
 def _essence(name: str, raw: "pd.Series | np.ndarray") -> pd.Series:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from fastmine.files.errors import find_column, plain_name
+from fastmine.files.errors import find_column, plain_name, refuse_infinity
 from fastmine.files.spellings import gist
 from fastmine.files.tables import read_table
 from fastmine.large.frames import ParquetFrames, frames_in_turn, is_parquet, text_frames
@@ -38,10 +37,7 @@ def query_frames(
         reading = reading | {"columns": list(types)}
     n_rows = 0
     for frame in _frames(path, budget, reading | {"types": types | dict(reading.get("types") or {})}, scratch_dir):
-        for name, values in frame.select_dtypes("float").items():
-            if (infinite := np.isinf(values.to_numpy())).any():
-                row = n_rows + infinite.argmax() + 1
-                raise ValueError(f"Column {name!r} holds infinity in row {row}. Correct or empty that cell.")
+        refuse_infinity(frame, n_rows)
         kept = frame[list(dict.fromkeys(find_column(name, list(frame.columns)) for name in keep))]
         if schema.named:
             X = pd.DataFrame({c.name: _as_trained(frame[c.name], c) for c in schema.columns}, copy=False)

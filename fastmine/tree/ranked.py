@@ -99,11 +99,10 @@ class RankedTable:
         return RankedTable(self.table, Columns(about, lists, own_codes, rows), self.levels[coded], order)
 
 
-def check_classes(n_classes: int) -> None:
+def check_classes(n_classes: int, *, so_far: bool = False) -> None:
     if n_classes > MAX_CLASSES:
-        raise ValueError(
-            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Group them, or use a regressor."
-        )
+        count = f"{'at least ' * so_far}{n_classes:,}"
+        raise ValueError(f"y has {count} classes, and the limit is {MAX_CLASSES:,}. Group them, or use a regressor.")
 
 
 def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
