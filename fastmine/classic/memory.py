@@ -10,6 +10,7 @@ import numpy as np
 from fastmine.classic.assembly import Piece
 from fastmine.classic.base import CRITERIA, first_levels
 from fastmine.saveable import Saveable
+from fastmine.tree.assembly import lengthened
 from fastmine_kernels import criteria
 from fastmine_kernels.classic import incremental, multiway
 from fastmine_kernels.classic.incremental import FREE, LINKS, NODES, NONE, SLOTS, Pool, Rows
@@ -26,12 +27,6 @@ def _terms() -> np.ndarray:
     terms = np.empty(1 << 17)
     criteria.fill_terms(criteria.ENTROPY, terms, slice(0, len(terms)))
     return terms
-
-
-def _longer(array: np.ndarray, length: int) -> np.ndarray:
-    longer = np.zeros((length, *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer
 
 
 @dataclass(eq=False, repr=False)
@@ -80,7 +75,7 @@ class TreeMemory(Saveable):
             raise ValueError(f"ID5R keeps every row, and the limit is {2**31 - 1:,}.")
         if stop > len(self.y):
             kept = ("codes", "y", "following")
-            vars(self).update({name: _longer(getattr(self, name), max(stop, 2 * start)) for name in kept})
+            vars(self).update({name: lengthened(getattr(self, name), max(stop, 2 * start)) for name in kept})
         self.codes[start:stop], self.y[start:stop], self.following[start:stop] = codes, y, NONE
         self.n_rows, row = stop, start
         while row < stop:
@@ -139,7 +134,7 @@ class TreeMemory(Saveable):
     def _pool(self) -> Pool:
         slots = self.links["slot"]
         is_free = self.links["parent"] == FREE, np.bincount(slots[slots >= 0], minlength=len(self.counts)) == 0
-        free = [_longer(np.flatnonzero(mask)[::-1], len(mask)) for mask in is_free]
+        free = [lengthened(np.flatnonzero(mask)[::-1], len(mask)) for mask in is_free]
         n_free, splits = np.array([mask.sum() for mask in is_free]), np.zeros(len(self.n_levels), SPLIT)
         kept = self.links, self.totals, self.counts, self.sums
         return Pool(self.criterion, first_levels(self.n_levels), _terms(), *kept, free[0], free[1], n_free, splits)
@@ -149,11 +144,11 @@ class TreeMemory(Saveable):
         n_free, longer = self._pool.n_free, {}
         if n_free[NODES] < n_nodes:
             longer["links"] = np.concatenate([self.links, np.full(len(self.links) + n_nodes + 64, _UNUSED)])
-            longer["totals"] = _longer(self.totals, len(longer["links"]))
+            longer["totals"] = lengthened(self.totals, len(longer["links"]))
         if not n_free[SLOTS]:
             _check_size(len(self.counts) + 1, *self.counts.shape[1:])
             n_slots = min(2 * len(self.counts) + 8, MAX_COUNTS // (self.counts.shape[1] * self.counts.shape[2]))
-            longer |= {"counts": _longer(self.counts, n_slots), "sums": _longer(self.sums, n_slots)}
+            longer |= {"counts": lengthened(self.counts, n_slots), "sums": lengthened(self.sums, n_slots)}
         if longer:
             del self._pool
             vars(self).update(longer)

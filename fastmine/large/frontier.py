@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmine.large.weights import Weights
 from fastmine.table import Schema, Table
-from fastmine.tree.assembly import Piece, assemble, midpoints
+from fastmine.tree.assembly import Piece, assemble, lengthened, midpoints
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import LEAF, Tree
 from fastmine.tree.ranked import MAX_ROWS, rank_table
@@ -304,11 +304,7 @@ class Frontier:
 
 
 def _at_least(array: np.ndarray, length: int) -> np.ndarray:
-    if length <= len(array):
-        return array
-    longer = np.zeros((max(length, len(array) * 5 // 4), *array.shape[1:]), array.dtype)
-    longer[: len(array)] = array
-    return longer
+    return array if length <= len(array) else lengthened(array, max(length, len(array) * 5 // 4))
 
 
 def _means(centres: np.ndarray, totals: np.ndarray) -> np.ndarray:

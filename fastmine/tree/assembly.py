@@ -26,6 +26,14 @@ def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     return np.where((below <= middle) & (middle < above), middle, np.where(above == above, below, np.inf))
 
 
+def lengthened(array: np.ndarray, length: int) -> np.ndarray:
+    """A copy with zeros below, for a pool of nodes that has run out."""
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    items = array.view(np.uint8) if array.dtype.names else array  # as NumPy copies records slowly
+    longer.view(items.dtype)[: len(items)] = items
+    return longer
+
+
 def assemble(
     pieces: list[Piece], values: Callable[[np.ndarray, np.ndarray], np.ndarray], nominal: np.ndarray, n_threads: int
 ) -> Tree:

@@ -10,6 +10,7 @@ from scipy.special import entr
 from fastmine import threads
 from fastmine.progress import progress
 from fastmine.table import Table
+from fastmine.tree.assembly import lengthened
 from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine.tree.pruning import normal_deviate
 from fastmine.tree.ranked import RankedTable, rank_table
@@ -166,7 +167,7 @@ class _Grower:
             first, last = self.n_nodes, self.n_nodes + wanted
             self.n_nodes = last
         if last > len(self.draft.nodes):
-            self.draft = Draft(*(_lengthened(array, 2 * last) for array in self.draft))
+            self.draft = Draft(*(lengthened(array, 2 * last) for array in self.draft))
         stack = np.empty(len(part.stack) + n_waiting + last - first, growth.OPEN)
         stack[: len(part.stack)] = part.stack
         state = np.array([(len(part.stack), first, last, part.room, 0, budget)], growth.STATE)
@@ -200,12 +201,6 @@ class _Grower:
             spare=np.empty(2 * n_rows, np.int64),
             spare_weights=np.empty(2 * len(self.weights)),
         )
-
-
-def _lengthened(array: np.ndarray, length: int) -> np.ndarray:
-    longer = np.zeros((length, *array.shape[1:]), array.dtype)
-    longer.view(np.uint8)[: len(array.view(np.uint8))] = array.view(np.uint8)  # as NumPy copies records slowly
-    return longer
 
 
 def _moved(part: _Part, room: int) -> _Part:
