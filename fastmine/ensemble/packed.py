@@ -11,6 +11,7 @@ from fastmine.tree.model import LEAF, Answer, Tree
 from fastmine_kernels.ensemble import walking
 
 _BLOCK_CELLS = 1 << 19
+_CACHED_FORKS = 1 << 16  # with fewer, it matters more that the block stays in cache
 _BLOCK_WALKS = 1 << 22  # rows times trees, so that Ctrl-C is heard
 _WALKS_WORTH_A_THREAD = 1 << 12
 _WORDS_PER_NODE = 8  # past this, sets of categories are too sparse to keep as bits
@@ -37,11 +38,13 @@ class PackedTrees(NamedTuple):
 
         def answer(rows: slice) -> np.ndarray:
             out, own = np.zeros((rows.stop - rows.start, width)), _ALL_HEARD if heard is None else heard[:, rows]
-            walking.add_leaves(table.block(rows)[:, self.used], own, out, int(apart), *self[:-1])
+            block = np.ascontiguousarray(table.block(rows)[:, self.used])
+            walking.add_leaves(block, own, out, int(apart), *self[:-1])
             return finish(out)
 
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
-        most = max(1, min(_BLOCK_CELLS // max(table.n_columns, 2 * width), _BLOCK_WALKS // n_trees))
+        cells = _BLOCK_CELLS if len(self.forks) > _CACHED_FORKS else _BLOCK_CELLS // 2
+        most = max(1, min(cells // max(table.n_columns, 2 * width), _BLOCK_WALKS // n_trees))
         n_threads = max(1, min(n_threads, table.n_rows * n_trees // _WALKS_WORTH_A_THREAD))
         n_blocks = n_threads * -(-table.n_rows // (most * n_threads))
         if n_blocks == 1:

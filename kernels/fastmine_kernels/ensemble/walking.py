@@ -91,15 +91,17 @@ def pack_tree(
 @inline
 def _fill_cells(block: np.ndarray, n_codes: np.ndarray, cells: np.ndarray) -> bool:
     """Returns whether the rows are numbers throughout."""
-    plain = True
-    for row in range(block.shape[0]):
-        for column in range(block.shape[1]):
-            value, last = block[row, column], n_codes[column] - 1
-            cell = _ordinal(value) if value == value else _HOLE
-            if last >= 0:
-                cell = int64(value if 0 <= value < last else last)
-            cells[np.uint64(row * block.shape[1] + column)] = cell
-            plain &= (value == value) & (last < 0)
+    n_rows, n_columns = block.shape
+    values, n_holes = block.reshape(len(cells)), 0
+    for index in range(len(cells)):  # in vectors
+        cells[index] = _ordinal(values[index]) if values[index] == values[index] else _HOLE
+        n_holes += values[index] != values[index]
+    plain = n_holes == 0
+    for column in range(n_columns):
+        last = n_codes[column] - 1
+        plain &= last < 0
+        for row in range(n_rows if last >= 0 else 0):
+            cells[row * n_columns + column] = int64(block[row, column] if 0 <= block[row, column] < last else last)
     return plain
 
 
@@ -145,7 +147,7 @@ def _add_values(values: np.ndarray, leaves: np.ndarray, out: np.ndarray, first: 
 
 
 @kernel(
-    reads(np.float64, 2, "A"),
+    reads(np.float64, 2),
     reads(np.bool_, 2, "A"),
     writes(np.float64, 2),
     types.int64,
