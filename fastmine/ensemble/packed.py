@@ -38,8 +38,9 @@ class PackedTrees(NamedTuple):
 
         def answer(rows: slice) -> np.ndarray:
             out, own = np.zeros((rows.stop - rows.start, width)), _ALL_HEARD if heard is None else heard[:, rows]
-            block = np.ascontiguousarray(table.block(rows)[:, self.used])
-            walking.add_leaves(block, own, out, int(apart), *self[:-1])
+            block = np.ascontiguousarray(table.block(rows, check=not isinstance(self.used, slice))[:, self.used])
+            if not walking.add_leaves(block, own, out, int(apart), *self[:-1]):
+                table.block(rows)  # raises, naming the cell
             return finish(out)
 
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.

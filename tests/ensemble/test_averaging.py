@@ -53,6 +53,8 @@ def test_the_kernel_separates_neighbouring_and_extreme_values():
     x = np.array([-1.7e308, -1, -5e-324, 0.0, 5e-324, 1 + 2**-52, 1 + 2**-51, 1e308, 1.7e308, np.nan])[:, None]
     model = RandomForestRegressor(1, bootstrap=False).fit(x, np.arange(10.0))
     assert model.predict(np.vstack([x, [[-0.0]]])).tolist() == [*range(10), 3]
+    with pytest.raises(ValueError, match="'x0' holds infinity in row 10"):
+        model.predict(np.vstack([x, [[-np.inf]]]))
 
 
 @pytest.mark.kernels

@@ -89,20 +89,21 @@ def pack_tree(
 
 
 @inline
-def _fill_cells(block: np.ndarray, n_codes: np.ndarray, cells: np.ndarray) -> bool:
-    """Returns whether the rows are numbers throughout."""
+def _fill_cells(block: np.ndarray, n_codes: np.ndarray, cells: np.ndarray) -> tuple[bool, bool]:
+    """Returns whether the rows are numbers throughout, and whether any is infinite."""
     n_rows, n_columns = block.shape
-    values, n_holes = block.reshape(len(cells)), 0
+    values, n_holes, n_infinite = block.reshape(len(cells)), 0, 0
     for index in range(len(cells)):  # in vectors
         cells[index] = _ordinal(values[index]) if values[index] == values[index] else _HOLE
         n_holes += values[index] != values[index]
+        n_infinite += abs(values[index]) == np.inf
     plain = n_holes == 0
     for column in range(n_columns):
         last = n_codes[column] - 1
         plain &= last < 0
         for row in range(n_rows if last >= 0 else 0):
             cells[row * n_columns + column] = int64(block[row, column] if 0 <= block[row, column] < last else last)
-    return plain
+    return plain, n_infinite > 0
 
 
 @inline
@@ -168,14 +169,17 @@ def add_leaves(
     n_codes: np.ndarray,
     values: np.ndarray,
     max_depth: int,
-) -> None:
+) -> bool:
     """Adds the values of each row's leaves to its row of `out`, in the trees' order; each tree's `pitch` further on.
 
     If `heard` is not empty, it tells by tree and row which to include. The last row of `values` is zeros.
+    Returns False, having added nothing, if a value is infinite.
     """
     n_rows, n_columns = block.shape
     cells = np.empty(n_rows * n_columns, np.int64)
-    plain = _fill_cells(block, n_codes, cells)
+    plain, has_infinity = _fill_cells(block, n_codes, cells)
+    if has_infinity:
+        return False
     lanes = np.empty((3, _LANES + 8), np.uint32)
     rows, nodes, slots, leaves = lanes[0], lanes[1], lanes[2], np.empty(_LANES, np.int64)
     for lane in range(_LANES + 8):  # idle lanes walk too, so they must start somewhere
@@ -209,3 +213,4 @@ def add_leaves(
             for tree in range(n_trees):
                 reached = leaves[tree * size : (tree + 1) * size]
                 _add_values(values, reached, out[first_row:], (first_tree + tree) * pitch)
+    return True
