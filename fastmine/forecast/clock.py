@@ -78,7 +78,8 @@ class Clock(Saveable):
         return self.step * pd.tseries.frequencies.to_offset(self.unit)
 
     def check_state(self) -> None:
-        if not isinstance(self.last, int | pd.Period | pd.Timestamp) or not 1 <= self.step < 2**63:
+        is_time = isinstance(self.last, pd.Period | pd.Timestamp) or (type(self.last) is int and abs(self.last) < 2**63)
+        if not (is_time and 1 <= self.step < 2**63):
             raise ValueError("the clock of a forecaster is malformed")
 
 

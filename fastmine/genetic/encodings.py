@@ -59,6 +59,10 @@ class Encoding:
     def holds_genomes(self, genomes: np.ndarray) -> bool:
         return self._holds(genomes.view(np.float64))
 
+    def can_read(self, row: np.ndarray) -> bool:
+        """Whether `points` can make a point of a row of words."""
+        return True
+
     def _holds(self, points: np.ndarray) -> bool:
         (low, high), integers = self.code.bounds, points[:, self.code.whole]
         return bool(((low <= points) & (points <= high)).all() and (integers % 1 == 0).all())
@@ -126,6 +130,9 @@ class Symbolic(Encoding):
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         return self._symbols[rows + self._starts]
+
+    def can_read(self, row: np.ndarray) -> bool:
+        return self._holds(row[None])
 
     def genomes(self, points: Any) -> np.ndarray:
         def indices(point: Any) -> list[int]:

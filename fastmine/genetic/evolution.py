@@ -51,6 +51,10 @@ class Checkpoint(Saveable):
     best_point: np.ndarray
     history: np.ndarray
 
+    def check_state(self) -> None:
+        if not (0 <= self.seed < 2**63 and 0 <= self.improved <= len(self.history)):
+            raise ValueError("the checkpoint is malformed")
+
 
 class Result(Displayed, OptimizeResult):
     """SciPy's result, which can draw its history."""
@@ -192,7 +196,9 @@ class Evolution:
         run.ranking.violation[:size], run.ranking.cost[:size] = saved.ranks
         run.scores[[*range(size), -1]] = saved.scores
         orderly = (np.sort(run.pool.loci[:size]) == np.arange(run.pool.loci.shape[1])).all()
-        if not (finished and orderly and self.problem.encoding.holds_genomes(run.pool.genomes[:size])):
+        encoding = self.problem.encoding
+        held = encoding.holds_genomes(run.pool.genomes[:size]) and encoding.can_read(run.points[-1])
+        if not (finished and orderly and held):
             raise ValueError("The checkpoint holds genomes that do not belong to this encoding.")
         run.clock[[loop.CLAIMED, loop.JUDGED, loop.OPENED]] = finished * size
         run.clock[[loop.FINISHED, loop.IMPROVED]] = finished, saved.improved

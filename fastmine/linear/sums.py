@@ -83,7 +83,9 @@ class ProductSums(Saveable):
             and all(has_form(part, np.float64, n_lines, n_lines) for part in (self.high, self.low))
             and all(has_form(part, np.float64, n_numbers) for part in (self.origins, self.scales))
             and all_within(self.slots, 0, self.terms.n_slots)
+            and all_within(self.high.diagonal(), abs(self.low.diagonal()), 1e290)
             and 0 <= self.n_rows < 2**63
+            and self.root_scale > 0
         ):
             raise ValueError("the sums of a linear model are malformed")
 

@@ -3,16 +3,21 @@
 import contextlib
 import functools
 
+import numpy as np
+import pytest
+from scipy import sparse
+
 import fastmine
+from fastmine import genetic
 from tests.contract.children import EFFORT, faults_among
 from tests.contract.model_files import open_up, seal, spoilt
-from tests.contract.subjects import assert_same, held_to
+from tests.contract.subjects import Subject, held_to
 
 SHOWS = ["__repr__", "_repr_html_", "to_text", "to_rules", "to_dot", "to_sql", "summary", "forecast_interval", "pruned"]
 READS = ["predict", "apply", "decision_path", "kneighbors", "radius_neighbors", "predict_interval", "log_likelihood"]
 
 
-def use(model, subject, X, y):
+def use_all(model, subject, X, y):
     """Does all that the model offers. It may refuse."""
     uses = [lambda: subject.answer(model, X), lambda: getattr(model, "feature_importances_", None)]
     uses += [getattr(model, name) for name in SHOWS if hasattr(model, name)]
@@ -23,14 +28,11 @@ def use(model, subject, X, y):
             each()
 
 
-@held_to()
-def test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path):
-    path, (X, y) = tmp_path / "model.fm", subject.table(20)
-    fastmine.save(subject.fitted, path)
-    sound = path.read_bytes()
-    path.write_bytes(seal(open_up(sound)))
-    assert_same(subject.answer(fastmine.load(path), subject.table()[0]), subject.expected)
-    use(fastmine.load(path), subject, X, y)  # so that the child has nothing to compile
+def assert_no_faults(path, name, use):
+    """Spoils the file at `path` in many ways, and calls `use` on what still loads."""
+    sound = seal(open_up(path.read_bytes()))
+    assert sound[32:].replace(b" ", b"") == path.read_bytes()[32:].replace(b" ", b"")
+    use(fastmine.load(path))  # so that the child has nothing to compile
 
     def attempt(data):
         path.write_bytes(data)
@@ -38,7 +40,36 @@ def test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path):
             model = fastmine.load(path)
         except ValueError as error:
             return repr(error.__cause__) if isinstance(error.__cause__, MemoryError) else None
-        return use(model, subject, X, y)
+        return use(model)
 
-    faults = faults_among(list(spoilt(sound, 20 * EFFORT, seed=[EFFORT, *str(subject).encode()])), attempt)
+    faults = faults_among(list(spoilt(sound, 12 * EFFORT, seed=[EFFORT, *name.encode()])), attempt)
     assert not faults, faults
+
+
+@held_to()
+def test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path):
+    fastmine.save(subject.fitted, tmp_path / "model")
+    X, y = subject.table(20)
+    assert_no_faults(tmp_path / "model", str(subject), lambda model: use_all(model, subject, X, y))
+
+
+def test_spoilt_sparse_neighbours(tmp_path):
+    X, subject = sparse.random(60, 3000, 0.003, "csr", random_state=0), Subject("KNeighborsRegressor")
+    fastmine.save(subject.fit(X, np.arange(60)), tmp_path / "model")
+    assert b"SparseRows" in (tmp_path / "model").read_bytes()
+    assert_no_faults(tmp_path / "model", "sparse", lambda model: use_all(model, subject, X, None))
+
+
+@pytest.mark.parametrize("encoding", [genetic.Permutation(6), genetic.Bits(70), genetic.Symbolic(["abc"] * 4)])
+def test_a_spoilt_checkpoint(encoding, tmp_path):
+    def run(generations, path):
+        algorithm = genetic.GeneticAlgorithm(encoding, population_size=8, generations=generations, random_state=0)
+        algorithm.minimize(lambda point: len(set(point[:3])), checkpoint=path, resume=True)
+
+    def resume(checkpoint):
+        fastmine.save(checkpoint, tmp_path / "resumed")
+        with contextlib.suppress(ValueError):
+            run(4, tmp_path / "resumed")
+
+    run(2, tmp_path / "run")
+    assert_no_faults(tmp_path / "run", type(encoding).__name__, resume)

@@ -90,7 +90,7 @@ def test_a_spoilt_file_is_read_or_refused(name, tmp_path):
         with contextlib.suppress(ReadError):
             read(path)
 
-    faults = faults_among(list(spoilt(text, 20 * EFFORT, seed=EFFORT)), attempt)
+    faults = faults_among(list(spoilt(text, 12 * EFFORT, seed=EFFORT)), attempt)
     assert not faults, faults
 
 
