@@ -185,7 +185,7 @@ def default_forecasters() -> dict[str, Any]:
     forecast = fastmine.forecast
     return {
         "average": forecast.MovingAverage(),
-        "exponential": forecast.ExponentialSmoothing(),
+        "smoothing": forecast.ExponentialSmoothing(),
         "brown": forecast.Brown(),
         "holt": forecast.Holt(),
     }
