@@ -1,10 +1,12 @@
 """The largest and smallest values, in the data and in the parameters, give a model or a clear error."""
 
 import numpy as np
+import pytest
 
 from tests.contract.children import faults_among
 from tests.contract.subjects import held_to, predicts_numbers, takes_weights
 
+pytestmark = pytest.mark.kernels
 TOP = np.finfo(float).max
 ENDLESS = {"generations", "n_steps"}  # asking for so many is no mistake
 

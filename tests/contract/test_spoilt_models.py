@@ -13,6 +13,7 @@ from tests.contract.children import EFFORT, faults_among
 from tests.contract.model_files import open_up, seal, spoilt
 from tests.contract.subjects import Subject, held_to
 
+pytestmark = pytest.mark.kernels
 SHOWS = ["__repr__", "_repr_html_", "to_text", "to_rules", "to_dot", "to_sql", "summary", "forecast_interval", "pruned"]
 READS = ["predict", "apply", "decision_path", "kneighbors", "radius_neighbors", "predict_interval", "log_likelihood"]
 
