@@ -84,7 +84,7 @@ class Survey:
             block = self._file.tidy(self._file.cells(raw, numbers))
             return [reader.piece(block[reader.name]) for reader in self._readers.values()]
 
-        blocks = _in_threads(split, self._file.blocks(self._block_bytes), 2)
+        blocks = _sparingly(split, self._file.blocks(self._block_bytes))
         while group := list(itertools.islice(blocks, n_blocks)):
             yield self._frame(list(zip(*group, strict=True)))
 
@@ -116,7 +116,7 @@ class Survey:
         self._void = {name for name, heading in zip(file.names, file.headings, strict=True) if not heading}
         self.n_rows, tails = 0, list[pa.RecordBatch]()
         broken: list[list[str]] = [[] for _ in file.names]
-        results = _in_threads(examine, blocks, 16 if self._keep else 2)
+        results = _in_threads(examine, blocks, 16) if self._keep else _sparingly(examine, blocks)
         for n_rows, void, tail, more_broken, examined in self._watched(results):
             self.n_rows, self._void = self.n_rows + n_rows, self._void & void
             if n_rows or not tails:
@@ -164,6 +164,14 @@ class Survey:
 
 def _may_be_totals(row: dict[str, str | None]) -> bool:
     return any(cell is None or re.search(r"(?i)total|sum", cell) for cell in row.values())
+
+
+def _sparingly(work: Callable[[Block], Any], blocks: Iterator[Block]) -> Iterator[Any]:
+    """`_in_threads` in little memory. Left alone, Arrow's allocator keeps several times what is in use."""
+    for number, result in enumerate(_in_threads(work, blocks, 2)):
+        if number % 4 == 3:
+            pa.default_memory_pool().release_unused()
+        yield result
 
 
 def _in_threads(work: Callable[[Block], Any], blocks: Iterator[Block], n_each: int) -> Iterator[Any]:

@@ -17,6 +17,8 @@ from fastmine.files import cells
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import Notation
 from fastmine.files.folders import open_parts
+from fastmine.files.opening import open_file
+from fastmine.files.strings import SAMPLE_ROWS
 from fastmine.files.tables import Request, read_batches
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
@@ -32,6 +34,7 @@ _COPIES = 8  # of a batch: Arrow's with their slack, pandas's and the encoded on
 READING_SHARE = 0.45  # of the limit, at most
 _ONE_PASS_SHARE = 0.8  # and if no tree is grown meanwhile
 _MOST_TEXT = 1 << 25  # bytes that are parsed at once
+_PARSER_BYTES = 40 << 20
 _BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
 _SPILLED_ROWS = 1 << 13  # in a shorter frame, pandas spends its time on the columns and not on the rows
 _MOST_BATCHES = 8  # in a frame, to reach that
@@ -249,6 +252,7 @@ def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, 
 def text_frames(
     path: Path, budget: Budget, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
 ) -> Iterator[pd.DataFrame]:
+    budget.require(_parsing_bytes(path), "parsing the text", "use Parquet")
     batches = read_batches(path, batch_bytes=min(budget.limit // 16 + 1, _MOST_TEXT), **reading)
     check_room(budget, batches.n_rows, max(0, len(batches.dtypes) - 1), 0)
     with progress("reading", batches.n_rows) as advance:
@@ -257,6 +261,15 @@ def text_frames(
                 yield frame.iloc[rows]
             advance(len(frame))
     pa.default_memory_pool().release_unused()
+
+
+def _parsing_bytes(path: Path) -> int:
+    """What the parser takes however small its blocks are. It starts with a sample, of however long rows."""
+    if not path.is_file():
+        return 0
+    start = open_file(path).start()
+    sample = 2 * SAMPLE_ROWS * len(start) // (1 + max(start.count(b"\n"), start.count(b"\r")))
+    return min(path.stat().st_size, _PARSER_BYTES + 3 * sample)
 
 
 def is_parquet(path: Path) -> bool:

@@ -93,6 +93,9 @@ def test_the_refusal_comes_before_any_row_is_read(parquet, monkeypatch):
 def test_a_csv_is_refused_before_it_is_copied(loans, tmp_path, monkeypatch):
     loans.to_csv(tmp_path / "t.csv", index=False)
     monkeypatch.setattr(frames.SpilledFrames, "store", None)
+    with pytest.raises(MemoryLimitError, match="parsing the text"):
+        SPRINTClassifier(memory_limit="200KB").fit_table(tmp_path / "t.csv", "group")
+    monkeypatch.setattr(frames, "_parsing_bytes", lambda _: 0)
     with pytest.raises(MemoryLimitError, match=r"class list .* 6,000 rows"):
         SLIQClassifier(memory_limit="20KB").fit_table(tmp_path / "t.csv", "group")
 

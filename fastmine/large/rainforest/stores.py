@@ -79,11 +79,15 @@ class Partition(Blocks):
         self._n_tests = len(routes.tests)
         self.scratch.traffic.add(passes=self.n_rows / self.form.n_rows)
 
-    def divide(self, subject: Subject, sizes: list[int]) -> list["Partition"]:
-        """Writes the rows of each run of so many of the subject's nodes to a partition of its own."""
+    def divide(self, subject: Subject, sizes: list[int], room: int) -> list["Partition"]:
+        """Writes the rows of each run of so many of the subject's nodes to a partition of its own.
+
+        Rows that wait to be written take about `room` bytes at most.
+        """
         parts = [Partition(self.benches, self.scratch, len(subject.routes.tests)) for _ in sizes]
         waiting: list[list[tuple[np.ndarray, ...]]] = [[] for _ in sizes]
-        n_waiting, bounds, enough = [0] * len(sizes), np.cumsum([0, *sizes]), self.form.block_rows // 2
+        n_waiting, bounds = [0] * len(sizes), np.cumsum([0, *sizes])
+        enough = min(self.form.block_rows // 2, room // len(sizes) // (8 * self.benches[0].n_columns + 12))
         ids = subject.ids.astype(np.int32)
 
         def flush(part: int, pieces: list[tuple[np.ndarray, ...]], bench: int) -> None:

@@ -147,7 +147,8 @@ class _Partitioner:
             rows, nodes = stack.pop()
             if groups := self._grow_within(rows, nodes):
                 sizes = [len(group.ids) for group in groups]
-                parts = zip(rows.divide(self.grower.subject(joined(groups).ids), sizes), groups, strict=True)
+                subject = self.grower.subject(joined(groups).ids)
+                parts = zip(rows.divide(subject, sizes, self.grower.room // 4), groups, strict=True)
                 stack += sorted(parts, key=lambda part: -part[0].n_rows)  # small ones first, so that few files wait
             rows.close()
 
