@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite.binding import ffi
 from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
@@ -47,7 +48,7 @@ def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] =
     def decorate(function: Function) -> Function:
         options = {"_nrt": allocates, "fastmath": set(fastmath) or False, "pipeline_class": KernelCompiler}
         dispatcher = numba.njit(**_COMMON | options)(function)
-        dispatcher._cache, dispatcher.compile = cache_for(function), _uncollected(dispatcher.compile)
+        dispatcher._cache, dispatcher.compile = cache_for(function), _compiling(dispatcher.compile)
         if not signature:
             return cast(Function, dispatcher)
         return cast(Function, functools.wraps(function)(_fixed(dispatcher, signature)))
@@ -55,29 +56,39 @@ def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] =
     return decorate
 
 
-def _uncollected(compile_for: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Compiling makes so many lasting objects that the garbage collector would take a tenth of its time."""
+def _compiling(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A step under the compiler's lock, and without the garbage collector, which would take a tenth of its time."""
 
-    def paused(signature: Any) -> Any:
-        with global_compiler_lock:
-            was_on = gc.isenabled()
-            gc.disable()
-            try:
-                return compile_for(signature)
-            finally:
-                if was_on:
-                    gc.enable()
+    def guarded(argument: Any) -> Any:
+        nested, was_on = global_compiler_lock.is_locked(), False
+        try:
+            with global_compiler_lock:
+                was_on = gc.isenabled()
+                gc.disable()
+                return step(argument)
+        except KeyboardInterrupt:
+            # These locks are taken by Python code, so Ctrl-C can leave one held, and other threads waiting for ever.
+            for lock in () if nested else (global_compiler_lock._lock, ffi.lib._lock._lock):
+                while lock._is_owned():
+                    lock.release()
+            raise
+        finally:
+            if was_on:
+                gc.enable()
 
-    return paused
+    return guarded
 
 
 def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    @_compiling
+    def compile_once(signature: tuple[Any, ...]) -> None:
+        if dispatcher._can_compile:
+            dispatcher.compile(signature)
+            dispatcher.disable_compile()
+
     def call(*arguments: Any) -> Any:
         if dispatcher._can_compile:
-            with global_compiler_lock:
-                if dispatcher._can_compile:
-                    dispatcher.compile(signature)
-                    dispatcher.disable_compile()
+            compile_once(signature)
         return dispatcher(*arguments)
 
     return call
@@ -85,7 +96,7 @@ def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:
     """Code that kernels call by its `address`. It wraps a user's functions, so it may allocate and is never cached."""
-    return numba.cfunc(signature)(function)
+    return _compiling(numba.cfunc(signature))(function)
 
 
 def inline(function: Function) -> Function:
