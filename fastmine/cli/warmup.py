@@ -18,6 +18,7 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree(max_leaf_nodes=8).fit(X, y).decision_path(X)
     wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)
     fastmine.DecisionTreeRegressor().fit(wide, values[:100]).predict(wide)
+    fastmine.DecisionTreeClassifier(max_depth=1).fit(X, classes, weights > weights.mean())  # leaves rows out
 
 
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
