@@ -18,7 +18,7 @@ from fastmine_kernels.compiler import KernelCompiler
 
 BRIEF = {"n_estimators": 2, "generations": 1, "population_size": 6, "n_steps": 9, "max_rules": 2}
 APART = {"BayesianNetwork", "CurveRegression"}  # they take other tables
-NOT_FROM_PYTHON = ("walking._walk", "._sum_squares", "sorting.partition", "sorting.route_chosen", "sorting.keep_left")
+NOT_FROM_PYTHON = ("walking._walk", "._sum_squares", "sorting.partition")
 
 
 def test_the_warm_up_leaves_nothing_to_compile():
