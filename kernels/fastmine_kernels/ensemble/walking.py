@@ -7,8 +7,8 @@ loads and a comparison, and eight rows take their steps side by side in register
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.intrinsics import float_bits
 from fastmine_kernels.jit import inline, int64, kernel, reads, writes
+from fastmine_kernels.sorting import ordinal
 
 # A node. A row goes on to `left`, or to the fork after that if its cell is above the key. On a nominal column, the key
 # is where the bits of the codes that go right begin. A leaf leads to itself, and its key holds its number.
@@ -25,9 +25,9 @@ _STRIDE = 6  # steps between looks at which have arrived
 
 
 @inline
-def _ordinal(value: float) -> int:
-    bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
-    return bits ^ ((bits >> 63) & _HOLE)
+def _key_of(value: float) -> int:
+    """The value's `ordinal`, moved into the range of signed words."""
+    return int64(ordinal(value)) ^ (-1 << 63)
 
 
 @kernel(
@@ -71,7 +71,7 @@ def pack_tree(
         column, holes_left = columns[feature[node]], missing_child[node] == node + 1
         if free + 2 > root + len(depth) or (not n_codes[column] and threshold[node] != threshold[node]):
             return False
-        fork.key, fork.left, fork.column, fork.holes_left = _ordinal(threshold[node]), free, column, holes_left
+        fork.key, fork.left, fork.column, fork.holes_left = _key_of(threshold[node]), free, column, holes_left
         fork.nominal = 0
         if n_codes[column]:
             own = words[word : word + (n_codes[column] + 63 >> 6)]
@@ -94,7 +94,7 @@ def _fill_cells(block: np.ndarray, n_codes: np.ndarray, cells: np.ndarray) -> tu
     n_rows, n_columns = block.shape
     values, n_holes, n_infinite = block.reshape(len(cells)), 0, 0
     for index in range(len(cells)):  # in vectors
-        cells[index] = _ordinal(values[index]) if values[index] == values[index] else _HOLE
+        cells[index] = _key_of(values[index]) if values[index] == values[index] else _HOLE
         n_holes += values[index] != values[index]
         n_infinite += abs(values[index]) == np.inf
     plain = n_holes == 0
