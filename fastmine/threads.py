@@ -16,7 +16,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 256
-_this_thread = threading.local()
+
+
+class _ThisThread(threading.local):
+    in_task = False
+    interrupted: threading.Event
+
+
+_this_thread = _ThisThread()
 
 
 @functools.cache
@@ -38,9 +45,9 @@ def thread_count(n_jobs: int | None) -> int:
     """The threads that `n_jobs` asks for: None or -1 is every usable core, -2 all but one."""
     if n_jobs is None:
         n_jobs = -1
-    if not isinstance(n_jobs, Integral) or isinstance(n_jobs, bool) or n_jobs == 0:
+    if not isinstance(n_jobs, (int, Integral)) or isinstance(n_jobs, bool) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None (all cores) or an integer other than 0, not {n_jobs!r}.")
-    if getattr(_this_thread, "in_task", False):
+    if _this_thread.in_task:
         return 1
     if n_jobs > 0:
         return min(int(n_jobs), _MAX_THREADS)
@@ -53,7 +60,7 @@ def thread_count(n_jobs: int | None) -> int:
 def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
     """`[task(item) for item in items]` on up to `n_threads` threads, this one included. Nested calls run inline."""
     n_helpers = min(n_threads, len(items)) - 1
-    if getattr(_this_thread, "in_task", False):
+    if _this_thread.in_task:
         return [task(item) for item in _until_interrupted(items)]
     if n_helpers <= 0:
         return [task(item) for item in items]
@@ -125,5 +132,7 @@ def _exhaust(pending: Iterator[int]) -> None:
 
 def spans(length: int, size: int) -> list[slice]:
     """Consecutive slices of `size` items. They never depend on the thread count, so neither do sums over them."""
+    if 0 < length <= size:
+        return [slice(0, length)]
     size = max(1, size)
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]

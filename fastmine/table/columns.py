@@ -1,15 +1,19 @@
 """One raw column as numbers."""
 
 import datetime
+import functools
+import itertools
 from decimal import Decimal
 from numbers import Number, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmine.table.schema import Column, Kind
-from fastmine.table.sources import FEW_ROWS, RawColumn, is_real
+from fastmine.table.sources import FEW_ROWS, RawColumn, arrow_text, is_real
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys("fiu", "number"),
@@ -30,6 +34,11 @@ _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "durati
 
 def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.ndarray]:
     """Describes and encodes a training column. Categories are those seen, sorted, unless `declared` keeps a list."""
+    if is_real(raw.dtype):
+        return _column_of_numbers(name), np.asarray(raw)
+    if (text := arrow_text(raw)) is not None:
+        codes, texts = rank_text(text)
+        return Column(name, "category", tuple(texts)), _recode(codes, np.arange(len(texts)), len(texts))
     kind = kind_of(name, raw)
     if kind != "category":
         values, timezone = _as_numbers(name, raw, kind)
@@ -56,20 +65,35 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     return Column(name, kind, tuple(categories), ordered), _recode(codes, new_codes, len(kept))
 
 
+@functools.lru_cache(maxsize=4096)
+def _column_of_numbers(name: str) -> Column:
+    return Column(name)
+
+
+def rank_text(text: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
+    """Each cell's place among the distinct texts, with -1 for a hole, and those texts, sorted."""
+    coded = text.combine_chunks().dictionary_encode()
+    order = pc.array_sort_indices(coded.dictionary)
+    places = np.full(len(order) + 1, -1, np.int32)
+    places[order.to_numpy()] = np.arange(len(order))
+    codes = coded.indices.fill_null(-1) if coded.null_count else coded.indices
+    return places.take(codes.to_numpy()), coded.dictionary.take(order).to_pylist()
+
+
 def _seen(codes: np.ndarray, n_categories: int) -> np.ndarray:
     return np.bincount(codes + np.intp(1), minlength=n_categories + 1)[1:] > 0
 
 
 def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     """Encodes new rows as the training rows were. An unseen category becomes a hole."""
-    if column.holds_text and len(raw) <= FEW_ROWS and not isinstance(raw.dtype, pd.CategoricalDtype):
-        cells = raw.tolist()
-        if all(type(cell) is str for cell in cells):
-            return np.array([column.codes.get(cell, np.nan) for cell in cells], np.float64)
+    if column.kind == "number" and is_real(raw.dtype):
+        return np.asarray(raw)
+    if column.holds_text and (looked_up := _look_up_text(column, raw)) is not None:
+        return looked_up
     kind = kind_of(column.name, raw)
     if column.is_nominal:
         codes, found = factorize(raw)
-        new_codes = np.array([column.codes.get(category, -1) for category in plain_categories(found)], np.intp)
+        new_codes = np.fromiter(map(column.codes.get, plain_categories(found), itertools.repeat(-1)), np.intp)
         if column.categories and (new_codes < 0).all() and (codes >= 0).any():
             if raw.dtype.kind in "Mm":
                 raise _changed_kind(column, _PLURALS[kind])
@@ -86,6 +110,20 @@ def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     if pd.isna(raw).all():
         return np.full(len(raw), np.nan)
     raise _changed_kind(column, _PLURALS[kind])
+
+
+def _look_up_text(column: Column, raw: RawColumn) -> np.ndarray | None:
+    """Encodes text without first finding its distinct values, where that is quicker."""
+    text, is_short = arrow_text(raw), len(raw) <= max(FEW_ROWS, len(column.categories) // 4)
+    if text is not None and not is_short:
+        codes = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
+        return codes.to_numpy().astype(_code_type(len(column.categories)))  # a null becomes NaN
+    if not is_short or isinstance(raw.dtype, pd.CategoricalDtype):
+        return None
+    cells = raw.tolist() if text is None else text.to_pylist()
+    if text is None and not all(type(cell) is str for cell in cells):
+        return None
+    return np.fromiter(map(column.codes.get, cells, itertools.repeat(np.nan)), np.float64)
 
 
 def kind_of(name: str, raw: RawColumn) -> Kind:
@@ -150,11 +188,15 @@ def _is_text(values: pd.Index) -> bool:
     return not all(isinstance(value, Number | np.bool_) for value in values)
 
 
+def _code_type(n_categories: int) -> type:
+    return np.float32 if n_categories < 2**24 else np.float64
+
+
 def _recode(codes: np.ndarray, new_codes: np.ndarray, n_categories: int) -> np.ndarray:
-    dtype = np.float32 if n_categories < 2**24 else np.float64
+    dtype = _code_type(n_categories)
     if len(codes) > _FIRST_ROWS and np.array_equal(new_codes, np.arange(len(new_codes))) and codes.min() >= 0:
         return codes.astype(dtype)
-    lookup = np.full(len(new_codes) + 1, np.nan, dtype)
+    lookup: np.ndarray = np.full(len(new_codes) + 1, np.nan, dtype)
     lookup[:-1] = np.where(new_codes < 0, np.nan, new_codes)
     return lookup.take(codes)
 

@@ -14,6 +14,7 @@ from fastmine.table.sources import Source, open_source
 from fastmine.table.table import Table
 
 _ROWS_WORTH_THREADS = 10_000
+_CELLS_WORTH_STACKING = 1 << 14  # a table this small is quicker to read as one matrix
 
 
 def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
@@ -29,7 +30,7 @@ def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
         n_threads if n_rows >= _ROWS_WORTH_THREADS else 1,
     )
     schema = Schema(tuple(column for column, _ in learnt), source.names is not None)
-    return Table(schema, n_rows, [values for _, values in learnt])
+    return Table(schema, n_rows, _stored([values for _, values in learnt]))
 
 
 def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model") -> Table:
@@ -46,7 +47,11 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
         [(column, source.column(position)) for column, position in zip(schema.columns, positions, strict=True)],
         n_threads if n_rows >= _ROWS_WORTH_THREADS else 1,
     )
-    return Table(schema, n_rows, encoded)
+    return Table(schema, n_rows, _stored(encoded))
+
+
+def _stored(columns: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    return np.array(columns, np.float64).T if len(columns) * len(columns[0]) <= _CELLS_WORTH_STACKING else columns
 
 
 def _default_names(n_columns: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fastmine.saveable import Saveable
 
@@ -31,6 +32,12 @@ class Column(Saveable):
     @functools.cached_property
     def codes(self) -> dict[Any, int]:
         return {category: code for code, category in enumerate(self.categories)}
+
+    @functools.cached_property
+    def utf8(self) -> pa.Array:
+        """The categories for Arrow to look text up in, with a null for each that is not text."""
+        cells = [cell.encode(errors="surrogatepass") if isinstance(cell, str) else None for cell in self.categories]
+        return pa.array(cells, pa.large_binary())
 
     @functools.cached_property
     def holds_text(self) -> bool:

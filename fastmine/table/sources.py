@@ -1,5 +1,6 @@
 """Arrays, sparse matrices, lists and the frames of any library, opened as a matrix or as named columns."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -34,15 +35,21 @@ def holds_only_reals(frame: pd.DataFrame) -> bool:
     return all(map(is_real, set(frame.dtypes.tolist())))
 
 
+def arrow_text(raw: RawColumn) -> pa.ChunkedArray | None:
+    """The cells, if they are text that Arrow holds."""
+    is_text = isinstance(raw.dtype, pd.StringDtype) and raw.dtype.storage != "python"
+    return raw.array.__arrow_array__() if is_text else None  # type: ignore[union-attr]
+
+
 def open_source(X: Any) -> Source:
-    if isinstance(X, pd.DataFrame):
+    if type(X) is np.ndarray:
+        source = _open_array(X)
+    elif isinstance(X, pd.DataFrame):
         source = _open_pandas(X)
+    elif nw.dependencies.is_polars_dataframe(X):
+        source = _open_polars(X)
     elif sparse.issparse(X):
         source = _open_array(_densify(X))
-    elif nw.dependencies.is_polars_dataframe(X) and all(kind.is_float() or kind.is_integer() for kind in set(X.dtypes)):
-        columns = [series.to_numpy() for series in X.get_columns()]
-        matrix = np.array(columns, np.float64).T if X.height * X.width <= _SMALL_FRAME_CELLS else None
-        source = Source(X.shape, X.columns, columns.__getitem__, matrix)
     elif isinstance(X, pa.Table | pa.RecordBatch):
         source = Source(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
@@ -51,11 +58,9 @@ def open_source(X: Any) -> Source:
         source = Source(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])))
     else:
         source = _open_array(as_array(X, "X"))
-    for size, noun, mend in zip(source.shape, ("sample", "feature"), ("rows", "columns"), strict=True):
-        if size == 0:
-            raise ValueError(
-                f"X has no {mend}: found 0 {noun}(s) (shape={source.shape}) while a minimum of 1 is required."
-            )
+    if 0 in source.shape:
+        noun, mend = ("sample", "rows") if source.shape[0] == 0 else ("feature", "columns")
+        raise ValueError(f"X has no {mend}: found 0 {noun}(s) (shape={source.shape}) while a minimum of 1 is required.")
     if source.names is not None and len(set(source.names)) < len(source.names):
         name, _ = Counter(source.names).most_common(1)[0]
         raise ValueError(f"X has several columns named {name!r}. Rename or drop all but one.")
@@ -72,6 +77,16 @@ def raw_series(series: Any) -> RawColumn:
     if dtype == nw.Categorical and series.implementation.is_polars():
         series = series.cast(nw.String)  # its order is that of first sight, so it declares nothing
     return raw_arrow(series.to_arrow())
+
+
+def raw_polars(series: Any) -> RawColumn:
+    """Takes the usual kinds of column past narwhals, which costs more than encoding a short one."""
+    dtype = series.dtype
+    if dtype.is_float() or dtype.is_integer() or (dtype.to_python() is bool and not series.null_count()):
+        return series.to_numpy()
+    if str(dtype) == "String":
+        return raw_arrow(series.to_arrow())
+    return raw_series(nw.from_native(series, series_only=True))
 
 
 def raw_arrow(cells: Any) -> RawColumn:
@@ -114,10 +129,29 @@ def as_array(data: Any, name: str) -> np.ndarray:
 
 def _open_pandas(frame: pd.DataFrame) -> Source:
     labels = frame.columns.tolist()
-    names = None if labels == list(range(len(labels))) else [str(label) for label in labels]
-    plain = frame.size <= _SMALL_FRAME_CELLS and holds_only_reals(frame)
-    matrix = frame.to_numpy(np.float64) if plain else None
-    return Source(frame.shape, names, lambda index: raw_pandas(frame[labels[index]]), matrix, names is None)
+    names = None if labels == list(range(len(labels))) else list(map(str, labels))
+    shape = frame.shape
+    matrix = (
+        frame.to_numpy(np.float64) if shape[0] * shape[1] <= _SMALL_FRAME_CELLS and holds_only_reals(frame) else None
+    )
+    return Source(shape, names, functools.partial(_pandas_column, frame), matrix, names is None)
+
+
+def _pandas_column(frame: pd.DataFrame, index: int) -> RawColumn:
+    if not hasattr(frame, "_get_column_array"):  # it is private, but thirty times as quick as the public way
+        return raw_pandas(frame.iloc[:, index])
+    cells = frame._get_column_array(index)
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub":
+        return cells
+    return raw_pandas(pd.Series(cells, dtype=object if cells.dtype == object else None, copy=False))
+
+
+def _open_polars(frame: Any) -> Source:
+    (n_rows, n_columns), kinds, matrix = frame.shape, set(frame.dtypes), None
+    if 0 < n_rows * n_columns <= _SMALL_FRAME_CELLS and all(kind.is_float() or kind.is_integer() for kind in kinds):
+        cells = frame.to_numpy().T if len(kinds) == 1 else [series.to_numpy() for series in frame.get_columns()]
+        matrix = np.asarray(cells, np.float64).T
+    return Source((n_rows, n_columns), frame.columns, lambda index: raw_polars(frame.to_series(index)), matrix)
 
 
 def _open_array(array: np.ndarray) -> Source:

@@ -35,12 +35,13 @@ class Table:
         """
         if isinstance(self.storage, np.ndarray):
             dtype = np.float32 if narrow and self.storage.dtype == np.float32 else np.float64
-            block = np.require(self.storage[rows, columns], dtype, "A")
+            block = self.storage[rows, columns]
+            block = block if block.dtype == dtype and block.flags.aligned else block.astype(dtype)
         elif len(self.storage[columns]) == 1:
             block = np.require(self.storage[columns][0][rows, None], np.float64, "A")
         else:
             block = np.array([column[rows] for column in self.storage[columns]], dtype=np.float64).T
-        if check and np.isinf(block).any():
+        if check and np.count_nonzero(np.isinf(block)):
             row, column = np.argwhere(np.isinf(block))[0]
             raise ValueError(
                 f"Column {self.schema.names[columns][column]!r} holds infinity in row {row + (rows.start or 0)}. "

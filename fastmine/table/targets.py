@@ -12,8 +12,17 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
 from fastmine import parameters
-from fastmine.table.columns import factorize, kind_of
-from fastmine.table.sources import RawColumn, as_array, open_source, raw_arrow, raw_pandas, raw_series
+from fastmine.table.columns import factorize, kind_of, rank_text
+from fastmine.table.sources import (
+    RawColumn,
+    arrow_text,
+    as_array,
+    open_source,
+    raw_arrow,
+    raw_pandas,
+    raw_polars,
+    raw_series,
+)
 
 _DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
 _MOST_NUMBERED_CLASSES = 10
@@ -34,11 +43,14 @@ def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.nd
     raw = raw_vector(y, "y", n_rows)
     if isinstance(raw.dtype, np.dtype) and raw.dtype.kind in "iub":
         labels = np.asarray(raw)
-        if labels.min() >= 0 and labels.max() < _DIRECT_LABELS:
-            codes = labels.astype(np.intp, copy=False)
+        codes = labels.astype(np.intp, copy=False)
+        if codes.view(np.uintp).max() < _DIRECT_LABELS:  # negatives look huge
             seen = np.bincount(codes) > 0
             indices = codes.astype(np.int32) if seen.all() else (np.cumsum(seen, dtype=np.int32) - 1).take(codes)
             return np.flatnonzero(seen).astype(labels.dtype), indices
+    if (text := arrow_text(raw)) is not None and not text.null_count:
+        indices, names = rank_text(text)
+        return np.array(names, dtype=object), indices
     kind_of("y", raw)
     codes, found = factorize(raw)
     _refuse_rows(codes < 0, "y is missing (NaN or None)", "Drop the rows without a target.")
@@ -131,7 +143,9 @@ def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
     if sparse.issparse(data):
         raise TypeError(f"{name} is sparse. Pass a dense vector.")
     if isinstance(data, pd.Series | pd.Categorical | pd.Index):
-        raw = raw_pandas(pd.Series(data, copy=False))
+        raw = raw_pandas(data if type(data) is pd.Series else pd.Series(data, copy=False))
+    elif nw.dependencies.is_polars_series(data):
+        raw = raw_polars(data)
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         raw = raw_arrow(data)
     elif not isinstance(data, np.ndarray) and nw.dependencies.is_into_series(data):

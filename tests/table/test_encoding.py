@@ -239,3 +239,12 @@ def test_dates_are_shown_in_a_zone_with_a_name_of_its_own():
     zone = dt.timezone(dt.timedelta(hours=2), "summer time")
     [column] = encode(pd.DataFrame({"at": pd.date_range("2024-01-01", periods=2, tz=zone)}), 1).schema.columns
     assert column.describe(0) == "1970-01-01 02:00:00+02:00"
+
+
+@pytest.mark.parametrize("n_rows", [6, 600])
+def test_text_is_looked_up_alike_in_short_and_long_columns(n_rows):
+    known = pd.Categorical(["b", "é", 1], categories=pd.Index(["é", 1, "b", "\udc80"], dtype=object))
+    schema = encode(pd.DataFrame({"a": known}), declared=True).schema
+    cells = pd.array(["b", None, "1", "é", "", "new"] * (n_rows // 6), dtype="string[pyarrow]")
+    codes = encode_like(schema, pd.DataFrame({"a": cells})).column(0)
+    np.testing.assert_array_equal(codes, [2, np.nan, np.nan, 0, np.nan, np.nan] * (n_rows // 6))
