@@ -6,6 +6,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.neighbors.space import padded
+from fastmine_kernels.alignment import aligned
 from fastmine_kernels.neighbors import products, scan, survey
 from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, Screen
 from fastmine_kernels.neighbors.shortlist import Shortlist
@@ -86,16 +87,9 @@ def _plan_panels(ground: Ground, size: int) -> tuple[np.ndarray, int, list[np.nd
 
 def _panels(ground: Ground, size: int, n_threads: int) -> scan.Panels:
     first, n_panels, lots = _plan_panels(ground, size)
-    panels = scan.Panels(size, first, _aligned((n_panels, ground.keys.shape[1], PANEL), np.float64))
+    panels = scan.Panels(size, first, aligned((n_panels, ground.keys.shape[1], PANEL), np.float64))
     threads.run(lambda blocks: scan.fill_panels(panels, ground.tree, ground.keys, blocks), lots, n_threads)
     return panels
-
-
-def _aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """An empty array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def _tile(cells: float, most: int) -> int:
@@ -154,8 +148,8 @@ class ProductSweep:
             centres=np.zeros((n_panels, width)),
             reaches=np.empty(n_panels),
             radii=np.empty((n_panels, PANEL)),
-            fractions=_aligned((n_panels, PANEL), np.float32),
-            grid=_aligned((n_panels, width // 2, PANEL, 2), np.int16),
+            fractions=aligned((n_panels, PANEL), np.float32),
+            grid=aligned((n_panels, width // 2, PANEL, 2), np.int16),
         )
 
         def fill(blocks: np.ndarray) -> None:
