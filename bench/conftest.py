@@ -4,6 +4,7 @@ A test marked `table` is a table. Its parameter `contestant` picks the column, a
 """
 
 import os
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -16,8 +17,10 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold the pe
     os.environ.pop(name, None)
 
 ROOT = Path(__file__).parent.parent
-_cases = defaultdict(list)  # by table, whether or not this run selects them
-_tables_run = {}
+PAGE = ROOT / "docs" / "benchmarks.md"
+RUN = time.time()  # tells this run's results from others
+_tables, _cases = {}, defaultdict(list)  # by the table's name, whether or not this run selects them
+_seconds_spent = defaultdict(float)  # on each table that it does
 
 
 def pytest_addoption(parser):
@@ -27,7 +30,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "table(name, packages=(), against=None, render=None): see bench/report.py")
+    config.addinivalue_line("markers", "table(name, ...): see bench/report.py")
     config.option.benchmark_quiet = True  # our own tables follow
 
 
@@ -36,6 +39,7 @@ def pytest_pycollect_makeitem():
     made = yield
     for item in made if isinstance(made, list) else ():
         if table := _table_of(item):
+            _tables[table.name] = table
             _cases[table.name].append(_case_of(item))
     return made
 
@@ -49,27 +53,35 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_makereport(item, call):
     outcome = yield
     if table := _table_of(item):
-        _tables_run[table.name] = table
+        _seconds_spent[table.name] += call.duration
         results, case = _results(item.config), _case_of(item)
         if outcome.failed:
             results.drop(case)  # the time of a wrong answer is no result
         elif outcome.skipped and not results.get(case):
             results.put(case, {"answer": {}})
         elif outcome.passed and call.when == "call":
-            results.put(case, item.funcargs["measure"].result | {"setting": report.setting(table.packages)})
+            results.put(case, item.funcargs["measure"].result | {"setting": report.setting(table.packages), "run": RUN})
     return outcome
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    for name, table in _tables_run.items():
-        results = {case: _results(config).get(case) for case in _cases[name]}
-        text = report.render(table, {case: result for case, result in results.items() if result})
-        terminalreporter.section(name)
-        terminalreporter.line(text)
-        if missing := sum(result is None for result in results.values()):
+    known, complete = {}, set()
+    for name, cases in _cases.items():
+        known[name] = {case: result for case in cases if (result := _results(config).get(case))}
+        if len(known[name]) == len(cases) and config.getoption("shrink") == 1:
+            complete.add(name)
+    for name, seconds in _seconds_spent.items():
+        terminalreporter.section(f"{name} ({seconds:.0f} s)")
+        terminalreporter.line(text := report.render(_tables[name], known[name]))
+        if name in complete:
+            report.publish(PAGE, name, text)
+        elif missing := len(_cases[name]) - len(known[name]):
             terminalreporter.line(f"The page is left as it is until the other {missing} cases have run (--missing).")
-        elif config.getoption("shrink") == 1:
-            report.publish(ROOT / "docs" / "benchmarks.md", name, text)
+    if _seconds_spent:
+        terminalreporter.section(report.OVERVIEW)
+        terminalreporter.line(text := report.overview([(_tables[name], known[name]) for name in known]))
+        if complete >= report.published(PAGE):
+            report.publish(PAGE, report.OVERVIEW, text)
 
 
 @pytest.fixture

@@ -9,6 +9,11 @@ import time
 from pathlib import Path
 from urllib.parse import quote
 
+from numba.core import event
+
+_SLOW = 1.5  # seconds; beside so many, the cost of a first call is lost in the noise
+_ENOUGH_ROUNDS = 20
+
 
 class Results:
     """One JSON file for each case, so that a table can be filled over several runs."""
@@ -40,17 +45,16 @@ class Measure:
     def __call__(self, work, *, compiles=False):
         """Times `work()`, warm, and returns its value.
 
-        A peer too slow to repeat is timed by its first call, unless it `compiles` then, as fastmine does.
+        A slow call is timed once, by its first run, unless Numba compiles then or the caller says that it `compiles`.
         """
         budget = self.request.config.getoption("seconds")
-        if compiles or self.case.contestant.startswith("fastmine"):
-            work()
-        start = time.perf_counter()
-        value = work()
-        seconds = time.perf_counter() - start
+        seconds, value, compiled = first_call(work)
+        if compiles or compiled or (self.case.contestant.startswith("fastmine") and seconds < _SLOW):
+            seconds, value = timed(work)
         if seconds < budget:
-            benchmark = self.request.getfixturevalue("benchmark")
-            value = benchmark.pedantic(work, rounds=max(3, min(int(budget / seconds), 1000)))
+            benchmark, affordable = self.request.getfixturevalue("benchmark"), int(budget / seconds)
+            rounds = max(3, min(affordable, _ENOUGH_ROUNDS), min(affordable // 5, 1000))
+            value = benchmark.pedantic(work, rounds=rounds)
             seconds = benchmark.stats.stats.median
         self.took(seconds)
         return value
@@ -70,12 +74,35 @@ class Measure:
         return result["answer"] | {"seconds": result.get("seconds")} if result and "setting" in result else None
 
 
+def timed(work):
+    """The seconds that `work()` takes, and its value."""
+    start = time.perf_counter()
+    value = work()
+    return time.perf_counter() - start, value
+
+
+def first_call(work):
+    """As `timed`, and whether Numba compiled anything meanwhile."""
+    with event.install_recorder("numba:compile") as compilations:
+        return *timed(work), bool(compilations.buffer)
+
+
 def in_fresh_process(code, **environment):
     """Runs Python code in a new interpreter, and returns the JSON on the last line that it prints."""
-    root = Path(__file__).parent.parent
-    command = [sys.executable, "-c", code]
-    printed = subprocess.check_output(command, cwd=root, env=os.environ | environment, text=True)
-    return json.loads(printed.splitlines()[-1])
+    return json.loads(python("-c", code, env=os.environ | environment).splitlines()[-1])
+
+
+def python(*arguments, **options):
+    """Runs a new interpreter, and returns what it prints."""
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=Path(__file__).parent.parent, capture_output=True, **options
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout
+
+
+def fastmine_command(*arguments, **options):
+    return python("-m", "fastmine", *arguments, **options)
 
 
 def peak_bytes(work):

@@ -1,5 +1,6 @@
 """Results as the Markdown tables of docs/benchmarks.md."""
 
+import functools
 import platform
 import re
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 OURS = "fastmine"
+OVERVIEW = "overview"  # the place on the page for what all the tables have in common
 
 
 class Table(NamedTuple):
@@ -18,6 +20,8 @@ class Table(NamedTuple):
     packages: tuple[str, ...] = ()  # the peers' distributions, for their versions
     against: dict[str, list[str]] | None = None  # ratio columns: a heading and its peers; by default, all peers in one
     render: Callable | None = None  # from the results to Markdown tables, in place of the usual ones
+    contests: Callable | None = None  # from the results to each row's seconds by contestant, if a case has several
+    yardsticks: tuple[str, ...] = ()  # contestants that are no peers: they do another job, or are our own
 
 
 class Case(NamedTuple):
@@ -26,6 +30,7 @@ class Case(NamedTuple):
     contestant: str
 
 
+@functools.cache
 def setting(packages):
     """The hardware and the versions of this run."""
     import joblib
@@ -42,7 +47,7 @@ def setting(packages):
 
 
 def render(table, results):
-    """Times and ratios, then the answers, then the setting. With one contestant, times and answers share a table."""
+    """Times and ratios, then the answers. With one contestant, times and answers share a table."""
     rows = {}
     for case, result in results.items():
         rows.setdefault(case.row, {})[case.contestant] = result
@@ -54,8 +59,33 @@ def render(table, results):
     else:
         timed = any("seconds" in result for result in results.values())
         parts = [timed and _times(table, rows, contestants), _answers(rows, contestants)]
-    used = _distinct(part for result in results.values() for part in result.get("setting", ()))
-    return "\n\n".join(filter(None, [*parts, f"Measured on {', '.join(used)}."]))
+    return "\n\n".join(filter(None, parts))
+
+
+def overview(results_by_table):
+    """The setting, and every row that a peer wins, the worst first. `results_by_table` has (table, results) pairs."""
+    timed = [result for _, results in results_by_table for result in results.values() if "setting" in result]
+    used = _distinct(part for result in timed for part in result["setting"])
+    n_runs = len({result.get("run") for result in timed})
+    ratios = []
+    for table, results in results_by_table:
+        for row, times in (table.contests or _contests)(results).items():
+            peers = [name for name in _peers(times) if times[name] and name not in table.yardsticks]
+            if ratio := _ratio(times, peers):
+                fastest = min(peers, key=times.get)
+                ratios.append((ratio, [row, table.name, duration(times[OURS]), fastest, factor(ratio)]))
+    lost = [line for ratio, line in sorted(ratios) if ratio < 1]
+    parts = [
+        f"Measured in {'one run' if n_runs == 1 else f'{n_runs} runs'} on {', '.join(used)}.",
+        f"Of {len(ratios):,} rows that have a peer, fastmine loses {len(lost) or 'none'}.",
+        lost and markdown(["lost", "table", "fastmine", "fastest peer", "ratio"], lost),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def published(page):
+    """The names of the tables on a page."""
+    return set(re.findall(r"<!-- table (\S+) -->", page.read_text(encoding="utf-8"))) - {OVERVIEW}
 
 
 def publish(page, name, text):
@@ -66,9 +96,19 @@ def publish(page, name, text):
     page.write_text(f"{before.rstrip()}\n\n{opening}\n{text}\n{closing}{after}", encoding="utf-8")
 
 
+def _contests(results):
+    rows = {}
+    for case, result in results.items():
+        rows.setdefault(case.row, {})[case.contestant] = result.get("seconds")
+    return rows
+
+
+def _peers(contestants):
+    return [name for name in contestants if not name.startswith(OURS) and name != "reference"]
+
+
 def _times(table, rows, contestants):
-    peers = [name for name in contestants if not name.startswith(OURS) and name != "reference"]
-    groups = {"the fastest peer": peers} if table.against is None else table.against
+    groups = {"the fastest peer": _peers(contestants)} if table.against is None else table.against
     seconds = {row: {name: cell.get("seconds") for name, cell in cells.items()} for row, cells in rows.items()}
     ratios = {row: [_ratio(times, group) for group in groups.values()] for row, times in seconds.items()}
     lines = [

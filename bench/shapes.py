@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     weights: np.ndarray | None
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(4)  # a shape, and the fewer rows of it that slow peers get
 def make(shape, seed=0):
     """Normal columns, and targets that are a noisy, mildly curved function of the first five.
 

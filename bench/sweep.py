@@ -1,7 +1,6 @@
-"""Many tasks on many shapes, timed cheaply, and a summary that keeps the rows that we lose."""
+"""Many tasks on many shapes, timed cheaply, and their summary."""
 
 import re
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean, median
@@ -11,9 +10,16 @@ import numpy as np
 import pytest
 
 from bench import report, shapes
+from bench.measure import first_call, timed
 
 SHAPES = shapes.SHAPES | {"100k array": shapes.Shape()}
-_TENFOLD = ("10k array", "100k array", "1M array")  # a task's largest two show how its time grows
+# Only the signals, for work that would take too long on a million rows of the plain table.
+NARROW = {"100k x 5 array": shapes.Shape(columns=5)} | {
+    f"1M x 5 {form}": shapes.Shape(1_000_000, 5, form=form) for form in ("array", "pandas", "polars")
+}
+# A task's last pair of these shows how its time grows.
+_TENFOLD = [("10k array", "100k array"), ("100k x 5 array", "1M x 5 array"), ("100k array", "1M array")]
+_SLOW, _SLOW_PEER = 0.5, 0.15  # seconds; a first call that takes longer, and compiles nothing, is not repeated
 _BUDGET = 0.03  # seconds for repeating a step
 
 
@@ -32,11 +38,16 @@ class Task(NamedTuple):
     slack: float = 0.0  # by which a peer's score on the same rows may beat ours
 
 
+def table(name, packages=()):
+    """The marker of a sweep beside peers."""
+    return pytest.mark.table(name, packages, render=render, contests=contests)
+
+
 def cases(tasks):
     """Parametrizes a test. The peers are one case, so that `-k fastmine` times us against their kept figures."""
     triples = [
         (name, shape, side)
-        for shape in SHAPES
+        for shape in SHAPES | NARROW
         for name, task in tasks.items()
         for side in ("peers", report.OURS)
         if shape in task.shapes and (side == report.OURS or len(task.contestants) > 1)
@@ -46,7 +57,7 @@ def cases(tasks):
 
 def run(measure, shrink, task, shape_name, side):
     """Times one side of a task on a shape, and checks our score against the peers'."""
-    shape = SHAPES[shape_name]
+    shape = (SHAPES | NARROW)[shape_name]
     shape = shape._replace(rows=max(shape.rows // shrink, min(shape.rows, 1000)))
     times, scores = {}, {}
     for name, contestant in task.contestants.items():
@@ -60,7 +71,7 @@ def run(measure, shrink, task, shape_name, side):
             except pytest.skip.Exception:  # not installed, or not able
                 continue
             for step, call in steps.items():
-                seconds, answer = _time(call, must_warm=name == report.OURS)
+                seconds, answer = _time(call, _SLOW if name == report.OURS else _SLOW_PEER)
                 times.setdefault(step, {})[name] = seconds * contestant.charge * shape.rows / rows
         if task.score and rows == shape.rows:
             scores[name] = float(task.score(sample, answer))
@@ -69,44 +80,45 @@ def run(measure, shrink, task, shape_name, side):
         assert all(scores[side] >= score - task.slack for score in peers["scores"].values() if scores), peers["scores"]
 
 
-def _time(call, must_warm):
-    """The median of the calls after the first, which counts only for a peer too slow to repeat."""
-    laps = []
-    while len(laps) < 2 or sum(laps[1:]) < _BUDGET:
-        start = time.perf_counter()
-        answer = call()
-        laps.append(time.perf_counter() - start)
-        if laps[0] > 0.15 and not must_warm:
-            return laps[0], answer
-    return median(laps[1:]), answer
+def _time(call, slow):
+    """The median of the calls after the first, unless that one is `slow`."""
+    seconds, answer, compiled = first_call(call)
+    laps = [seconds] if seconds > slow and not compiled else []
+    while sum(laps) < _BUDGET:
+        seconds, answer = timed(call)
+        laps.append(seconds)
+    return median(laps), answer
 
 
-def render(results):
-    """A line for each task and step, and then one for each case that a peer wins."""
-    by_step = {}
+def by_step(results):
+    """Seconds by "task: step", then by shape, then by contestant."""
+    steps = {}
     for case, result in results.items():
         task, shape = re.fullmatch(r"(.*?), (.*)", case.row).groups()
         for step, times in result["answer"].get("times", {}).items():
-            by_step.setdefault(f"{task}: {step}", {}).setdefault(shape, {}).update(times)
-    summary, losses = [], []
-    for step, by_shape in by_step.items():
+            steps.setdefault(f"{task}: {step}", {}).setdefault(shape, {}).update(times)
+    return steps
+
+
+def contests(results):
+    return {f"{step}, {shape}": times for step, own in by_step(results).items() for shape, times in own.items()}
+
+
+def growth(seconds_by_shape):
+    ratios = [seconds_by_shape[b] / seconds_by_shape[a] for a, b in _TENFOLD if {a, b} <= set(seconds_by_shape)]
+    return f"{ratios[-1]:.1f}" if ratios else ""
+
+
+def render(results):
+    """A line for each task and step."""
+    lines = []
+    for step, by_shape in by_step(results).items():
         ours = {shape: times.pop(report.OURS) for shape, times in by_shape.items() if report.OURS in times}
-        fastest = {shape: min(by_shape[shape], key=by_shape[shape].get) for shape in ours if by_shape[shape]}
-        ratios = {shape: by_shape[shape][peer] / ours[shape] for shape, peer in fastest.items()}
-        worst = min(ratios, key=ratios.get, default=None)
-        compared = (
-            [report.factor(geometric_mean(ratios.values())), f"{report.factor(ratios[worst])} {worst}"]
-            if ratios
-            else ["", ""]
-        )
-        sizes = [ours[shape] for shape in _TENFOLD if shape in ours]
-        growth = f"{sizes[-1] / sizes[-2]:.1f}" if len(sizes) > 1 else ""
-        summary.append([step, str(len(ours)), *compared, growth])
-        losses += [
-            (ratio, [step, shape, report.duration(ours[shape]), fastest[shape], report.factor(ratio)])
-            for shape, ratio in ratios.items()
-            if ratio < 1
-        ]
+        ratios = {shape: min(by_shape[shape].values()) / ours[shape] for shape in ours if by_shape[shape]}
+        compared = ["", ""]
+        if worst := min(ratios, key=ratios.get, default=None):
+            compared = [report.factor(geometric_mean(ratios.values())), f"{report.factor(ratios[worst])} {worst}"]
+        if ours:
+            lines.append([step, str(len(ours)), *compared, growth(ours)])
     headings = ["", "shapes", "against the fastest peer", "at worst", "time at ten times the rows"]
-    lost = report.markdown(["lost", "shape", "fastmine", "fastest peer", "ratio"], [line for _, line in sorted(losses)])
-    return [report.markdown(headings, summary), losses and lost]
+    return [report.markdown(headings, lines)]

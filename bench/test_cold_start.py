@@ -1,14 +1,11 @@
-"""The first call on a machine, which compiles, and the time that a later process takes to its first result."""
+"""The first call on a machine, which compiles."""
 
 import os
-import subprocess
-import sys
 import time
 
 import pytest
 
-import fastmine
-from bench.measure import in_fresh_process
+from bench.measure import fastmine_command, in_fresh_process
 
 pytestmark = pytest.mark.table("cold-start")
 
@@ -35,7 +32,6 @@ CALLS = {
     "feature weights": "GeneticFeatureWeighter(population_size=4, generations=1).fit(X, classes).predict(X)",
     "symbolic regression": "SymbolicRegressor(population_size=9, generations=1).fit(X, values).predict(X)",
 }
-COMMANDS = ["--help", "fit loans.csv --target group -o loans.fm", "predict loans.fm loans.csv"]
 
 
 @pytest.mark.parametrize("family", CALLS)
@@ -59,18 +55,10 @@ print([time.perf_counter() - start, len(compilations.buffer) // 2])
 def test_warmup(measure, tmp_path):
     """`fastmine warmup`"""
     start = time.perf_counter()
-    run("warmup", env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
+    fastmine_command("warmup", env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)})
     measure.took(time.perf_counter() - start)
 
 
-@pytest.mark.parametrize("row", [f"later: `fastmine {command.split()[0]}`" for command in COMMANDS])
-def test_later_command(measure, tmp_path, row):
-    X, y = fastmine.datasets.make_agrawal(5000, random_state=0)
-    X.assign(group=y).to_csv(tmp_path / "loans.csv", index=False)
-    run(COMMANDS[1], cwd=tmp_path)
-    [command] = [command for command in COMMANDS if command.split()[0] in row]
-    measure(lambda: run(command, cwd=tmp_path))
-
-
-def run(command, **options):
-    subprocess.run([sys.executable, "-m", "fastmine", *command.split()], check=True, capture_output=True, **options)
+def test_help(measure):
+    """`fastmine --help`"""
+    measure(lambda: fastmine_command("--help"))

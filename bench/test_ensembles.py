@@ -7,6 +7,7 @@ import sklearn.ensemble
 
 import fastmine
 from bench import workloads
+from bench.measure import timed
 from bench.tree_contestants import CORES, coded
 
 CONTESTANTS = ["scikit-learn", "oneDAL", "fastmine"]
@@ -23,6 +24,8 @@ WORKLOADS = {
     "letter": workloads.letter,
 }
 JOBS = {"forest-100": ("RandomForest", 100), "bagging-50": ("Bagging", 50), "adaboost-100": ("AdaBoost", 100)}
+FEW = 10  # members of a forest of the flights
+_fitted = {}  # by `test_fit`, for `test_predict`
 
 
 def build(contestant, job, data):
@@ -48,20 +51,37 @@ def build(contestant, job, data):
     [*(("forest-100", name) for name in WORKLOADS), ("bagging-50", "agrawal-100k"), ("adaboost-100", "agrawal-100k")],
 )
 def test_fit(measure, shrink, job, workload, contestant):
+    if contestant == "scikit-learn" and workload in ("classification-50k", "fashion"):
+        pytest.skip("it takes several times as long as oneDAL here")
     data = WORKLOADS[workload](shrink)
     model, prepare = build(contestant, job, data)
-    measure(lambda: model.fit(prepare(data.X), data.y))
+
+    def fit(n_members=JOBS[job][1]):
+        return model.set_params(n_estimators=n_members).fit(prepare(data.X), data.y)
+
+    if workload != "flights":
+        measure(fit)
+    elif contestant == "fastmine":
+        measure(fit)
+        fit(FEW)  # for a score to set beside theirs
+    else:  # a hundred would take minutes. The line through two sizes charges the set-up only once
+        fewest, few = timed(lambda: fit(2))[0], timed(lambda: fit(FEW))[0]
+        measure.took(few + (few - fewest) * (JOBS[job][1] - FEW) / (FEW - 2))
     [(name, score)] = data.score(model.predict(prepare(data.X_test))).items()
+    name += f" of {FEW} members" * (workload == "flights")
     measure.answer(**{name: score})
     assert contestant != "oneDAL" or hasattr(model, "_onedal_estimator"), "the fit fell back to scikit-learn"
-    if contestant == "fastmine" and (peer := measure.of("scikit-learn")):
+    if contestant == "fastmine" and (peer := measure.of("scikit-learn") or measure.of("oneDAL")):
         assert score > peer[name] - 0.006
+    if (job, workload) == ("forest-100", "agrawal-100k"):
+        _fitted[contestant] = model
 
 
-@functools.cache
 def fitted_forest(contestant, shrink):
     data = WORKLOADS["agrawal-100k"](shrink)
-    return build(contestant, "forest-100", data)[0].fit(data.X, data.y), data
+    if contestant not in _fitted:
+        _fitted[contestant] = build(contestant, "forest-100", data)[0].fit(data.X, data.y)
+    return _fitted[contestant], data
 
 
 @pytest.mark.table("ensemble-predict", **PEERS)

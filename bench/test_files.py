@@ -1,23 +1,17 @@
 """Reading CSV beside bare Arrow, and `fastmine fit` on 1 GB of it."""
 
-import functools
-import subprocess
-import sys
-import timeit
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pytest
 
 import fastmine
-from bench.measure import in_fresh_process
+from bench import kept
+from bench.measure import fastmine_command, in_fresh_process, timed
 
-ROOT = Path(__file__).parent.parent
-FOLDER = ROOT / ".benchmarks" / "files"
 ROWS = {"1 GB of numbers": 21_000_000, "numbers": 2_000_000, "decimal commas": 2_000_000}
 ROWS |= {"text, dates and holes": 1_200_000, "784 columns": 35_000}
+BARE = "Arrow, then a warm fit"
 BARE_FIT = """
 import json, time, fastmine, pyarrow.csv
 X, y = fastmine.datasets.make_agrawal(20_000, random_state=0)
@@ -49,16 +43,13 @@ def columns(workload, n_rows):
 
 
 def csv_file(workload, shrink):
-    path = FOLDER / f"{workload} {shrink}.csv"
-    if not path.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        draft, table = path.with_suffix(".tmp"), pa.table(columns(workload, ROWS[workload] // shrink))
-        quoting = "needed" if "text" in workload else "none"
-        pyarrow.csv.write_csv(table, draft, pyarrow.csv.WriteOptions(quoting_style=quoting))
+    def write(path):
+        options = pyarrow.csv.WriteOptions(quoting_style="needed" if "text" in workload else "none")
+        pyarrow.csv.write_csv(pa.table(columns(workload, ROWS[workload] // shrink)), path, options)
         if "commas" in workload:
-            draft.write_bytes(draft.read_bytes().translate(bytes.maketrans(b",.", b";,")))
-        draft.rename(path)
-    return path
+            path.write_bytes(path.read_bytes().translate(bytes.maketrans(b",.", b";,")))
+
+    return kept.file(f"{workload} {shrink}.csv", write)
 
 
 @pytest.mark.table("files-read", packages=("pyarrow",))
@@ -75,19 +66,19 @@ def test_read(measure, shrink, workload, contestant):
     assert frame.select_dtypes("number").equals(bare().select_dtypes("number"))
 
 
-@pytest.mark.table("files-fit", packages=("pyarrow",))
-@pytest.mark.parametrize("contestant", ["Arrow, then a warm fit", "fastmine"])
+@pytest.mark.table("files-fit", packages=("pyarrow",), against={"the two": [BARE]}, yardsticks=(BARE,))
+@pytest.mark.parametrize("contestant", [BARE, "fastmine"])
 def test_fit(measure, shrink, tmp_path, contestant):
     """1 GB, 21M rows, depth 6."""
     path = csv_file("1 GB of numbers", shrink)
+    path.read_bytes()  # into the system's cache
     if contestant != "fastmine":
-        read, fit, leaves = min(in_fresh_process(BARE_FIT.format(path=str(path))) for _ in range(2))
+        read, fit, leaves = in_fresh_process(BARE_FIT.format(path=str(path)))
         measure.took(read + fit)
         measure.answer(leaves=leaves, reading=f"{read:.1f} s")
         return
     command = ["fit", path, "-t", "group", "-p", "max_depth=6", "-o", tmp_path / "tree.fm"]
-    run = functools.partial(subprocess.run, [sys.executable, "-m", "fastmine", *command], check=True, cwd=ROOT)
-    measure.took(min(timeit.repeat(run, number=1, repeat=2)))
+    measure.took(timed(lambda: fastmine_command(*command))[0])
     measure.answer(leaves=fastmine.load(tmp_path / "tree.fm").get_n_leaves())
-    if bare := measure.of("Arrow, then a warm fit"):
+    if bare := measure.of(BARE):
         assert measure.result["answer"]["leaves"] == bare["leaves"]

@@ -11,7 +11,7 @@ import pytest
 from sklearn.datasets import make_friedman1
 
 import fastmine
-from bench import workloads
+from bench import kept, workloads
 
 SEEDS = range(10)
 SIZE, GENERATIONS, WIDTH = 200, 500, 30
@@ -124,8 +124,12 @@ def over_seeds(measure, solve):
 @pytest.mark.parametrize("contestant", SOLVERS)
 @pytest.mark.parametrize("workload", [function.__name__ for function in REACH])
 def test_quality(measure, workload, contestant):
-    objective = np.median([SOLVERS[contestant](globals()[workload], seed) for seed in SEEDS])
-    measure.answer(objective=float(objective))
+    def solve():
+        return float(np.median([SOLVERS[contestant](globals()[workload], seed) for seed in SEEDS]))
+
+    name = f"{workload} {WIDTH}, {SIZE} x {GENERATIONS}, {len(SEEDS)} seeds"
+    objective = solve() if contestant == "fastmine" else kept.answer(contestant, name, solve)
+    measure.answer(objective=objective)
     assert objective > -1e-9
 
 
@@ -187,7 +191,7 @@ def test_overhead(measure, population):
     measure.answer(microseconds_per_evaluation=1e6 * measure.result["seconds"] / result.nfev)
 
 
-@pytest.mark.table("genetic-rules", against={})
+@pytest.mark.table("genetic-rules", against={}, yardsticks=("C4.5",))
 @pytest.mark.parametrize("contestant", ["C4.5", "fastmine"])
 def test_rule_list(measure, shrink, contestant):
     """adult."""

@@ -1,8 +1,7 @@
 """Cross-validation and the comparison of models."""
 
+import functools
 import json
-import subprocess
-import sys
 import timeit
 
 import numpy as np
@@ -10,7 +9,8 @@ import pytest
 from sklearn import datasets, linear_model, model_selection, naive_bayes, neighbors, tree
 
 import fastmine
-from bench import workloads
+from bench import kept, workloads
+from bench.measure import fastmine_command, python, timed
 
 PEER, DEFAULT_PEER = "scikit-learn", "scikit-learn, one core"
 TREE_TABLES = {
@@ -51,10 +51,13 @@ def test_tree(measure, shrink, workload, contestant):
         assert score > (measure.of(PEER) or {"score": 0})["score"] - 0.01
     else:
         X, model, n_jobs = as_codes(X), getattr(tree, kind)(random_state=0), -1 if contestant == PEER else None
-        folds = model_selection.KFold(10, shuffle=True, random_state=0)
+        folds = list(model_selection.KFold(10, shuffle=True, random_state=0).split(X))
+        folds = folds[:2] if contestant == DEFAULT_PEER and len(X) > 10_000 else folds  # it takes them one by one
         model_selection.cross_val_score(model, X[:200], y[:200], n_jobs=n_jobs)  # starts the workers
         score = measure(lambda: model_selection.cross_val_score(model, X, y, cv=folds, n_jobs=n_jobs)).mean()
-    measure.answer(score=score)
+        measure.took(measure.result["seconds"] * 10 / len(folds))
+    if contestant != DEFAULT_PEER:
+        measure.answer(score=score)
 
 
 @pytest.mark.table("evaluate-leave-one-out", packages=("scikit-learn",))
@@ -75,7 +78,7 @@ def test_leave_one_out(measure, shrink, model, contestant):
 
 
 PEER_JOB = """
-import json, sys
+import json, sys, time
 import pandas as pd
 from sklearn import compose, dummy, ensemble, model_selection, naive_bayes, neighbors, preprocessing, tree
 from sklearn.pipeline import make_pipeline
@@ -95,26 +98,34 @@ models = {
     "adaboost": ensemble.AdaBoostClassifier(),
 }
 folds = model_selection.StratifiedKFold(10, shuffle=True, random_state=0)
-scores = {
-    name: model_selection.cross_val_score(models[name], X, y, cv=folds, n_jobs=-1).mean()
-    for name in ["baseline", *(sys.argv[2:] or list(models)[1:])]
-}
-print(json.dumps({"models": [{"model": name, "score": score} for name, score in scores.items()]}))
+lines = []
+for name, model in models.items():
+    start = time.perf_counter()
+    score = model_selection.cross_val_score(model, X, y, cv=folds, n_jobs=-1).mean()
+    lines.append({"model": name, "score": score, "seconds": time.perf_counter() - start})
+print(json.dumps(lines))
 """
 LINE_UPS = {"default models": [], "without the forest": ["tree", "c45", "naive-bayes", "knn", "adaboost"]}
+
+
+@functools.cache
+def peer_job(path):
+    return timed(lambda: json.loads(python("-c", PEER_JOB, path)))
 
 
 @pytest.mark.table("compare-adult", packages=("scikit-learn",))
 @pytest.mark.parametrize("contestant", [PEER, "fastmine"])
 @pytest.mark.parametrize("line_up", LINE_UPS)
-def test_compare(measure, shrink, tmp_path, line_up, contestant):
+def test_compare(measure, shrink, line_up, contestant):
     X, y = workloads.reference_table("adult")
-    X.assign(income=y)[::shrink].to_parquet(path := tmp_path / "adult.parquet")
-    arguments = ["-c", PEER_JOB, path, *LINE_UPS[line_up]]
+    path, wanted = kept.file(f"adult {shrink}.parquet", X.assign(income=y)[::shrink].to_parquet), LINE_UPS[line_up]
     if contestant == "fastmine":
-        wanted = [f"--model={name}" for name in LINE_UPS[line_up]]
-        arguments = ["-m", "fastmine", "compare", path, "--target=income", "--json", *wanted]
-    printed = measure(lambda: subprocess.check_output([sys.executable, *arguments], stderr=subprocess.DEVNULL))
-    best = max(line["score"] for line in json.loads(printed)["models"])
+        arguments = ["compare", path, "--target=income", "--json", *(f"--model={name}" for name in wanted)]
+        lines = measure(lambda: json.loads(fastmine_command(*arguments)), compiles=not wanted)["models"]
+    else:  # it runs once, and is not charged for a model that is left out
+        seconds, everything = peer_job(path)
+        lines = [line for line in everything if not wanted or line["model"] in ("baseline", *wanted)]
+        measure.took(seconds - sum(line["seconds"] for line in everything if line not in lines))
+    best = max(line["score"] for line in lines)
     measure.answer(**{"best accuracy": best})
     assert best > 0.84

@@ -1,12 +1,13 @@
 """SLIQ and SPRINT from a file, beside scikit-learn with the table in memory. Agrawal 7, 5% flipped, depth 12."""
 
+import functools
 from pathlib import Path
 
 import pytest
 import sklearn.tree
 
 import fastmine
-from bench.test_rainforest import DEPTH, UNSEEN, file_of  # noqa: F401
+from bench.test_rainforest import DEPTH, UNSEEN, file_of
 from fastmine.datasets import make_agrawal
 from fastmine.large.study.generating import write_agrawal
 from fastmine.large.study.trials import Trial, run_apart
@@ -18,7 +19,7 @@ LIMIT = 256 << 20
 @pytest.mark.table("lists", packages=("scikit-learn",))
 @pytest.mark.parametrize("contestant", ["scikit-learn", "fastmine"])
 @pytest.mark.parametrize("method", ["SLIQ", "SPRINT"])
-def test_against_scikit_learn(measure, shrink, file_of, tmp_path, method, contestant):  # noqa: F811
+def test_against_scikit_learn(measure, shrink, tmp_path, method, contestant):
     n_rows = 10_000_000 // shrink
     if contestant == "fastmine":
         write_agrawal(tmp_path / "unseen.parquet", UNSEEN, seed=1, flip=0.05)
@@ -29,7 +30,7 @@ def test_against_scikit_learn(measure, shrink, file_of, tmp_path, method, contes
         measure.took(result["seconds"])
         measure.answer(leaves=result["leaves"], accuracy=result["accuracy"], peak_MB=result["peak_bytes"] >> 20)
         assert result["peak_bytes"] <= LIMIT
-        whole = fastmine.DecisionTreeClassifier(max_depth=DEPTH).fit(*rows(n_rows, 0))
+        whole = in_memory(n_rows)
         assert (result["leaves"], result["accuracy"]) == (whole.get_n_leaves(), whole.score(*rows(UNSEEN, 1)))
     elif method != "SLIQ" and (earlier := measure.of(row="SLIQ")):  # the peer's work is the same in both rows
         measure.took(earlier.pop("seconds"))
@@ -39,6 +40,11 @@ def test_against_scikit_learn(measure, shrink, file_of, tmp_path, method, contes
         model = measure(lambda: sklearn.tree.DecisionTreeClassifier(max_depth=DEPTH, random_state=0).fit(X, y))
         measure.answer(leaves=int(model.get_n_leaves()), accuracy=model.score(*rows(UNSEEN, 1)))
     assert measure.result["answer"]["accuracy"] > 0.94
+
+
+@functools.cache
+def in_memory(n_rows):
+    return fastmine.DecisionTreeClassifier(max_depth=DEPTH).fit(*rows(n_rows, 0))
 
 
 def rows(n_rows, seed):

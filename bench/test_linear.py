@@ -43,6 +43,8 @@ def fit(contestant, X, y):
 @pytest.mark.parametrize("contestant", ["statsmodels", *MODULES])
 @pytest.mark.parametrize("workload", SHAPES)
 def test_fit(measure, shrink, workload, contestant):
+    if contestant == "statsmodels" and workload not in ("1M x 30", "200 x 6"):
+        pytest.skip("it is the slowest by far on large tables, as the first row shows")
     X, y = table(workload, shrink)
     fit(contestant, X[: 2 * X.shape[1]], y[: 2 * X.shape[1]])  # imports are not timed
     residuals = y - np.asarray(X) @ measure(lambda: fit(contestant, X, y))

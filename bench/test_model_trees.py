@@ -10,12 +10,13 @@ import pytest
 from sklearn.datasets import make_friedman1
 
 import fastmine
-from bench import weka, workloads
+from bench import kept, weka, workloads
 from bench.measure import in_fresh_process
 
 METHODS = {"fastmine": "auto", "fastmine m5": "m5", "fastmine m5p": "m5p"}
 CONTESTANTS = ["Weka M5P", "Cubist", *METHODS]
 PACKAGES = (weka.PACKAGE, "cubist")
+_fitted = {}  # by `test_fit`, for `test_predict`
 
 
 @functools.lru_cache(1)
@@ -47,7 +48,7 @@ def test_fit(measure, shrink, workload, contestant):
         measure.took(report.build_seconds)
         error, leaves = report.figure("Root mean squared error"), report.figure("Number of Rules")
     else:
-        model = measure(lambda: new_model(contestant).fit(data.X, data.y))
+        model = _fitted[workload, contestant] = measure(lambda: new_model(contestant).fit(data.X, data.y))
         error, leaves = rmse(model, data), len(model.coeffs_) if contestant == "Cubist" else model.get_n_leaves()
     measure.answer(leaves=int(leaves), RMSE=error)
     assert error < data.y_test.std() / 2
@@ -60,7 +61,7 @@ def test_fit(measure, shrink, workload, contestant):
 @pytest.mark.parametrize("workload", ["friedman"])
 def test_predict(measure, shrink, workload, contestant):
     data = LARGE[workload](shrink)
-    model, rows = new_model(contestant).fit(data.X, data.y), slice(100_000)
+    model, rows = _fitted.get((workload, contestant)) or new_model(contestant).fit(data.X, data.y), slice(100_000)
     predicted = measure(lambda: model.predict(data.X[rows]))
     assert np.std(predicted - data.y[rows]) < data.y.std() / 2
 
@@ -76,11 +77,7 @@ def small_table(name, shrink):
     return X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), object)), y.to_numpy(float)
 
 
-@pytest.mark.table("model-tree-error", packages=PACKAGES, against={})
-@pytest.mark.parametrize("contestant", CONTESTANTS)
-@pytest.mark.parametrize("workload", ["cpu", "abalone", "california_housing", *LARGE])
-def test_cross_validated_error(measure, shrink, workload, contestant):
-    X, y = small_table(workload, shrink)
+def cross_validated_error(contestant, X, y):
     folds, squares = np.random.default_rng(0).permutation(len(y)) % 5, 0.0
     for held in (folds == fold for fold in range(5)):
         data = workloads.Workload(X[~held], y[~held], X[held], y[held], 0)
@@ -89,8 +86,21 @@ def test_cross_validated_error(measure, shrink, workload, contestant):
         else:
             error = rmse(new_model(contestant).fit(data.X, data.y), data)
         squares += error**2 * held.mean()
-    measure.answer(RMSE=squares**0.5)
-    assert squares < y.var()
+    return squares**0.5
+
+
+@pytest.mark.table("model-tree-error", packages=PACKAGES, against={})
+@pytest.mark.parametrize("contestant", CONTESTANTS)
+@pytest.mark.parametrize("workload", ["cpu", "abalone", "california_housing", *LARGE])
+def test_cross_validated_error(measure, shrink, workload, contestant):
+    X, y = small_table(workload, shrink)
+    work = functools.partial(cross_validated_error, contestant, X, y)
+    if contestant in METHODS:
+        error = work()
+    else:
+        error = kept.answer(PACKAGES[CONTESTANTS.index(contestant)], f"{workload} {len(y)}, 5 folds", work)
+    measure.answer(RMSE=error)
+    assert error < y.std()
 
 
 @pytest.mark.table("model-tree-costs")

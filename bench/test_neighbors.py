@@ -12,6 +12,7 @@ from bench import weka, workloads
 from bench.measure import in_fresh_process
 
 K = 10
+ALGORITHMS = ("kd_tree", "brute")
 SIZES = {"1M-x-3": (1_000_000, 3, 200_000), "200k-x-8": (200_000, 8, 20_000), "100k-x-32": (100_000, 32, 10_000)}
 SYNTHETIC = [f"{size}-{layout}" for size in SIZES for layout in ("uniform", "clustered")]
 WIDE = [*SYNTHETIC[4:], "fashion"]
@@ -110,6 +111,12 @@ def test_gower(measure, shrink, contestant):
     assert measure.result["answer"]["accuracy"] > 0.8
 
 
+@functools.lru_cache(len(LIBRARIES))
+def classifier(contestant, workload, shrink):
+    X = points(workload, shrink)[0]
+    return LIBRARIES[contestant].KNeighborsClassifier(K).fit(X, np.arange(len(X)) % 3)
+
+
 @pytest.mark.table("neighbors-one-query", packages=("scikit-learn",))
 @pytest.mark.parametrize("contestant", LIBRARIES)
 @pytest.mark.parametrize(
@@ -117,19 +124,20 @@ def test_gower(measure, shrink, contestant):
     [(workload, call) for workload in [*SYNTHETIC[::2], "fashion"] for call in ("kneighbors", "predict")],
 )
 def test_one_query(measure, shrink, workload, call, contestant):
-    X, queries = points(workload, shrink)
-    model = LIBRARIES[contestant].KNeighborsClassifier(K).fit(X, np.arange(len(X)) % 3)
+    (X, queries), model = points(workload, shrink), classifier(contestant, workload, shrink)
     measure(lambda: getattr(model, call)(queries[:1]))
     np.testing.assert_allclose(model.kneighbors(queries[:1])[0], np.sort(spatial.distance.cdist(queries[:1], X))[:, :K])
 
 
-@pytest.mark.table("neighbors-auto", against={"the better of the two": ["kd_tree", "brute"]})
-@pytest.mark.parametrize("contestant", ["kd_tree", "brute", "fastmine"])
+@pytest.mark.table("neighbors-auto", against={"the better of the two": ALGORITHMS}, yardsticks=ALGORITHMS)
+@pytest.mark.parametrize("contestant", [*ALGORITHMS, "fastmine"])
 @pytest.mark.parametrize(
     ("columns", "layout"),
     [(columns, layout) for layout in ("uniform", "clustered") for columns in (2, 5, 7, 10, 30, 100, 1000)],
 )
 def test_auto(measure, shrink, columns, layout, contestant):
+    if (contestant, layout) == ("kd_tree", "uniform") and columns > 30:
+        pytest.skip("the tree reads nearly every row here, as it does with 30 columns")
     n_rows = min(50_000, 5_000_000 // columns) // shrink
     X, queries = synthetic(n_rows, columns, n_rows // 10, layout)
     race(measure, "fastmine", layout, X, queries, algorithm="auto" if contestant == "fastmine" else contestant)

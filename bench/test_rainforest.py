@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from bench import kept
 from bench.measure import in_fresh_process
 from fastmine import RainForestClassifier
 from fastmine.datasets import make_agrawal
@@ -31,24 +32,15 @@ print(json.dumps([seconds, peak, model.get_n_leaves(), accuracy(model), model.tr
 """
 
 
-@pytest.fixture(scope="module")
-def file_of(tmp_path_factory):
-    """Files are kept in the folder that AGRAWAL_FILES names, if any."""
-    folder = Path(os.environ.get("AGRAWAL_FILES") or tmp_path_factory.mktemp("agrawal"))
-
-    def made(n_rows):
-        if not (path := folder / f"agrawal-{n_rows}.parquet").exists():
-            write_agrawal(path, n_rows, 9, 0, flip=0.05)
-        return str(path)
-
-    return made
+def file_of(n_rows):
+    return str(kept.file(f"agrawal-{n_rows}.parquet", lambda path: write_agrawal(path, n_rows, 9, 0, flip=0.05)))
 
 
 def accuracy(model):
     return round(float(model.score(*make_agrawal(UNSEEN, flip=0.05, random_state=1))), 4)
 
 
-def fit_alone(measure, file_of, n_rows, megabytes):
+def fit_alone(measure, n_rows, megabytes):
     code = FIT.format(tiny=file_of(2000), path=file_of(n_rows), limit=f"{megabytes}MB")
     seconds, peak, leaves, score, traffic = in_fresh_process(code)
     measure.took(seconds)
@@ -76,10 +68,10 @@ def spark_tree(spark, path):
 
 @pytest.mark.table("rainforest", packages=("pyspark",))
 @pytest.mark.parametrize("contestant", ["Spark MLlib", "fastmine"])
-def test_against_spark(measure, shrink, file_of, contestant):
+def test_against_spark(measure, shrink, contestant):
     """5M rows from Parquet, 256 MB."""
     if contestant == "fastmine":
-        fit_alone(measure, file_of, 5_000_000 // shrink, 256)
+        fit_alone(measure, 5_000_000 // shrink, 256)
         return
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     builder = pytest.importorskip("pyspark.sql").SparkSession.builder.master("local[*]")
@@ -100,9 +92,9 @@ def test_against_spark(measure, shrink, file_of, contestant):
 
 @pytest.mark.table("rainforest-rows")
 @pytest.mark.parametrize("rows", ["10M rows", "100M rows"])
-def test_more_rows(measure, shrink, file_of, rows):
+def test_more_rows(measure, shrink, rows):
     n_rows = int(rows.removesuffix("M rows")) * 10**6 // shrink
-    seconds, traffic = fit_alone(measure, file_of, n_rows, 1024)
+    seconds, traffic = fit_alone(measure, n_rows, 1024)
     measure.answer(ns_per_row=round(seconds / n_rows * 1e9), passes=round(traffic["passes"]))
 
 
@@ -120,7 +112,7 @@ def workers(count):
 
 @pytest.mark.table("rainforest-dask", packages=("distributed",))
 @pytest.mark.parametrize("cluster", ["1 worker", "2 workers"])
-def test_dask(measure, shrink, file_of, cluster):
+def test_dask(measure, shrink, cluster):
     """All that crosses the loopback device counts as moved: Dask's own messages, and both legs via the scheduler."""
     dd, path = pytest.importorskip("dask.dataframe"), file_of(20_000_000 // shrink)
     model = RainForestClassifier(max_depth=DEPTH)

@@ -1,5 +1,7 @@
 """Decision trees: fitting, predicting, memory and start-up."""
 
+import functools
+
 import pytest
 import sklearn.tree
 from sklearn.datasets import load_iris
@@ -90,13 +92,18 @@ def test_searches(measure, shrink, workload, search):
         assert all(measure.result["answer"][figure] == exhaustive[figure] for figure in ("leaves", "accuracy"))
 
 
+@functools.cache
+def learnt(contestant, depth, shrink):
+    data = workloads.agrawal(shrink)
+    n_learnt = len(data.y) // 5
+    return cart(LIBRARIES[contestant], data, DEPTHS[depth]).fit(data.X[:n_learnt], data.y[:n_learnt])
+
+
 @pytest.mark.table("tree-predict", packages=("scikit-learn",))
 @pytest.mark.parametrize("contestant", LIBRARIES)
 @pytest.mark.parametrize(("rows", "depth"), [(rows, depth) for rows in ("1M-rows", "one-row") for depth in DEPTHS])
 def test_predict(measure, shrink, rows, depth, contestant):
-    data = workloads.agrawal(shrink)
-    n_learnt = len(data.y) // 5
-    model = cart(LIBRARIES[contestant], data, DEPTHS[depth]).fit(data.X[:n_learnt], data.y[:n_learnt])
+    data, model = workloads.agrawal(shrink), learnt(contestant, depth, shrink)
     X = data.X if rows == "1M-rows" else data.X[:1]
     predicted = measure(lambda: model.predict(X))
     measure.answer(leaves=int(model.get_n_leaves()), **data.score(model.predict(data.X_test)))

@@ -368,7 +368,7 @@ TASKS = NEIGHBORS | BAYES | LEAST_SQUARES | FORECASTING | EVOLUTION
 PACKAGES = ("scikit-learn", "scikit-learn-intelex", "statsmodels", "pyagrum", "pandas", "polars", "pyoperon")
 
 
-@pytest.mark.table("wide", packages=PACKAGES, render=sweep.render)
+@sweep.table("wide", PACKAGES)
 @sweep.cases(TASKS)
 def test_wide(measure, shrink, task, shape, contestant):
     sweep.run(measure, shrink, TASKS[task], shape, contestant)

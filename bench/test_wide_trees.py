@@ -12,8 +12,11 @@ FOR_CLASSES = ("200 classes", "1% class")
 LARGE = ("1M array", "1M pandas", "1M polars")
 MIDDLING = ("10k pandas", "10k polars")
 SMALL = ("100 array", "100 pandas", "100 polars")
+NARROW = tuple(sweep.NARROW)
+EVERY_SIZE = (*SMALL, "10k array", *MIDDLING, *NARROW)
 TREE, NUMERIC_TREE = "sklearn.tree.DecisionTreeClassifier", "sklearn.tree.DecisionTreeRegressor"
 FOREST = {"n_jobs": -1, "random_state": 0}
+TWO_FOR_NUMBERS = FOREST | {"numeric": True, "n_estimators": 2, "max_depth": 16}
 LEARNT_CELLS = 100_000
 
 
@@ -55,27 +58,44 @@ def ensemble(title, name, names, **options):
     return tasks(title, names, f"sklearn.ensemble.{name}", onedal="Forest" in name, **options)
 
 
+def beyond_memory(title, name, **options):
+    """They go through their scratch files although the table fits in memory. Their predictions are CART's."""
+    common = {"numeric": name.endswith("Regressor"), "max_depth": 8}
+    names = all_but("weights", *LARGE, *FOR_CLASSES * common["numeric"])
+    peer = Contestant(fitting(NUMERIC_TREE if common["numeric"] else TREE, **common), LEARNT_CELLS)
+    own = Contestant(fitting(f"fastmine.{name}", **common | options))
+    return {title: Task([*names, *NARROW], {"scikit-learn": peer, "fastmine": own})}
+
+
 TASKS = (
     tasks("CART", all_but(), TREE)
-    | tasks("CART for numbers", all_but(*FOR_CLASSES, *MIDDLING, *LARGE), NUMERIC_TREE, numeric=True)
+    | tasks("CART for numbers", [*all_but(*FOR_CLASSES, *LARGE), *NARROW], NUMERIC_TREE, numeric=True)
     | ensemble("forest of 100", "RandomForestClassifier", SMALL, **FOREST)
-    | ensemble("forest of 100 for numbers", "RandomForestRegressor", SMALL[:1], numeric=True, **FOREST)
-    | ensemble("forest of 4", "RandomForestClassifier", all_but(*SMALL, *MIDDLING, *LARGE), n_estimators=4, **FOREST)
+    | ensemble("forest of 100 for numbers", "RandomForestRegressor", SMALL, numeric=True, **FOREST)
+    | ensemble("forest of 4", "RandomForestClassifier", all_but(*SMALL, *LARGE), n_estimators=4, **FOREST)
     | ensemble(
         "forest of 4 for numbers",
         "RandomForestRegressor",
-        ["10k array", "100k array", "heavy ties"],
+        ["10k array", *MIDDLING, "100k array", "heavy ties"],
         numeric=True,
         n_estimators=4,
         most_cells=40_000,
         **FOREST,
     )
-    | ensemble("bagging of 4", "BaggingClassifier", ["100 array", "10k array"], n_estimators=4)
-    | ensemble("AdaBoost of 5", "AdaBoostClassifier", all_but(*MIDDLING, *LARGE, "30% holes"), n_estimators=5)
+    | ensemble("forest of 2", "RandomForestClassifier", NARROW, n_estimators=2, **FOREST)
+    | ensemble("forest of 2 for numbers", "RandomForestRegressor", NARROW, **TWO_FOR_NUMBERS)
+    | ensemble("bagging of 2", "BaggingClassifier", EVERY_SIZE, n_estimators=2)
+    | ensemble("bagging of 2 for numbers", "BaggingRegressor", EVERY_SIZE, numeric=True, n_estimators=2)
+    | ensemble("AdaBoost of 5", "AdaBoostClassifier", [*all_but(*LARGE, "30% holes"), *NARROW], n_estimators=5)
+    | ensemble("AdaBoost of 5 for numbers", "AdaBoostRegressor", EVERY_SIZE, numeric=True, n_estimators=5)
+    | beyond_memory("SLIQ", "SLIQClassifier")
+    | beyond_memory("SPRINT", "SPRINTClassifier")
+    | beyond_memory("RainForest", "RainForestClassifier", strategy="hybrid")
+    | beyond_memory("RainForest for numbers", "RainForestRegressor", strategy="hybrid")
 )
 
 
-@pytest.mark.table("wide-trees", packages=("scikit-learn", "scikit-learn-intelex"), render=sweep.render)
+@sweep.table("wide-trees", ("scikit-learn", "scikit-learn-intelex"))
 @sweep.cases(TASKS)
 def test_wide_trees(measure, shrink, task, shape, contestant):
     sweep.run(measure, shrink, TASKS[task], shape, contestant)
@@ -91,12 +111,11 @@ def pruning(method):
         options = {"alpha": 1e-4} if method == "cost_complexity" else {}
         return {"fit": lambda: model.pruned(method, *rows, **options)}
 
-    return Task(["100 array", "100k array", "1M array", "200 classes"], {"fastmine": Contestant(steps)})
+    return Task(["100 array", "10k array", "200 classes", *NARROW[:2]], {"fastmine": Contestant(steps)})
 
 
 def alone(name, *left_out, **options):
-    names = all_but(*MIDDLING, "10k array", *SMALL[1:], *LARGE[1:], *left_out)
-    return Task(names, ours(name, **options))
+    return Task([*all_but(*LARGE, "100k array", *left_out), *NARROW], ours(name, **options))
 
 
 OTHERS = {
@@ -126,8 +145,7 @@ def against_cart(results):
         cart = times.get(("CART", is_fit), {})
         if ratios := {shape: seconds / cart[shape] for shape, seconds in own.items() if shape in cart}:
             worst = max(ratios, key=ratios.get)
-            growth = f"{own['1M array'] / own['100k array']:.1f}" if {"1M array", "100k array"} <= set(own) else ""
-            cells = f"{median(ratios.values()):.2f}", f"{ratios[worst]:.1f} {worst}", growth
+            cells = f"{median(ratios.values()):.2f}", f"{ratios[worst]:.1f} {worst}", sweep.growth(own)
             lines.append([f"{method}: {'fit' if is_fit else 'use'}", *cells])
     return [report.markdown(["", "median time over CART's", "at worst", "time at ten times the rows"], lines)]
 
@@ -135,4 +153,4 @@ def against_cart(results):
 @pytest.mark.table("wide-classic", render=against_cart)
 @sweep.cases(OTHERS)
 def test_wide_classic(measure, shrink, task, shape, contestant):
-    sweep.run(measure, 10 * shrink, OTHERS[task], shape, contestant)
+    sweep.run(measure, shrink * (1 if shape in EVERY_SIZE else 10), OTHERS[task], shape, contestant)

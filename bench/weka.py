@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 PACKAGE = "python-weka-wrapper3"
@@ -73,8 +75,10 @@ def _write_arff(data, folder):
             column = pd.Series(codes, dtype="Int64").mask(codes < 0)
             kind = "{" + ",".join(map(str, range(len(categories)))) + "}"
         header.append(f"@attribute a{index} {kind}")
-        columns[index] = column
-    table, paths = pd.DataFrame(columns), (folder / "train.arff", folder / "test.arff")
+        columns[f"a{index}"] = column
+    table, paths = pa.table(columns), (folder / "train.arff", folder / "test.arff")
     for path, rows in zip(paths, (table[: len(data.y)], table[len(data.y) :]), strict=True):
-        path.write_text("\n".join([*header, "@data", rows.to_csv(header=False, index=False, na_rep="?")]))
+        with path.open("wb") as file:
+            file.write("\n".join([*header, "@data\n"]).encode())
+            pyarrow.csv.write_csv(rows, file, pyarrow.csv.WriteOptions(include_header=False, null_string="?"))
     return paths
