@@ -24,6 +24,7 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.BaggingClassifier(n_estimators=1).fit(X, classes).predict(X)
     fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes).predict(X)
+    fastmine.BaggingClassifier(fastmine.ID3Classifier(), 1).fit(X, classes).predict(X)
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)
     for forest, y in ((fastmine.RandomForestClassifier, classes), (fastmine.RandomForestRegressor, values)):
         forest(2).fit(X, y).predict(X)

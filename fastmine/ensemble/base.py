@@ -11,6 +11,7 @@ from fastmine.base import Estimator
 from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.training import Data
 from fastmine.table import Table, encode_labels, encode_values
+from fastmine.table.targets import raw_vector
 from fastmine.text import flat_repr, one_line
 from fastmine.threads import thread_count
 
@@ -128,10 +129,11 @@ class Ensemble(Estimator):
 
     def _training_data(self, X: Any, y: Any) -> Data:
         table = self._training_table(X)
+        y = raw_vector(y, "y", table.n_rows)
         if is_regressor(self):
-            return Data(X, table, encode_values(y, table.n_rows), None)
+            return Data(X, table, encode_values(y, table.n_rows), None, y)
         classes, labels = encode_labels(y, table.n_rows)
-        return Data(X, table, labels, classes)
+        return Data(X, table, labels, classes, y)
 
     def _query(self, X: Any) -> tuple[Any, Table, int]:
         """The arguments of a committee's methods."""

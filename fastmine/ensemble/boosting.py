@@ -49,8 +49,7 @@ class _Boosting(Ensemble):
             weights = np.ones(data.table.n_rows)
         elif not weights.all():  # a weightless row must set no class, threshold or largest error
             rows = np.flatnonzero(weights)
-            targets = data.y if data.classes is None else data.classes[data.y]
-            data, weights = self._training_data(take_rows(X, rows), targets[rows]), weights[rows]
+            data, weights = self._training_data(take_rows(X, rows), data.raw_y.take(rows)), weights[rows]
         rounds = []
         with progress("boosting", len(seeds)) as advance:
             for result in self._rounds(trainer_for(learner, data, self.n_jobs), weights, seeds):

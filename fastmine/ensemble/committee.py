@@ -11,17 +11,22 @@ from sklearn.base import is_classifier, is_regressor
 
 from fastmine import threads
 from fastmine.base import Estimator, is_ours
+from fastmine.ensemble.joined import JoinedTrees, join_trees
 from fastmine.ensemble.packed import PackedTrees, pack_trees
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
-from fastmine.table.encoding import match_columns
+from fastmine.table.encoding import encode_like, match_columns
 from fastmine.table.prepared import Prepared
 from fastmine.table.schema import Column
 from fastmine.table.sources import open_source, take_columns
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.model import Answer, first_heaviest
+from fastmine.tree.samples import takes_tables
 
 _ROWS_WORTH_THREADS = 1000
+_WALKS_WORTH_A_THREAD = 1 << 12
+_BLOCK_CELLS = 1 << 19
+_ALL_HEARD = np.empty((0, 0), bool)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,8 +55,8 @@ class Committee(Saveable):
 
         `finish` turns some rows' totals into their answers, so that the totals of all need not be held at once.
         """
-        if self._packed:
-            return self._packed.outputs(table, n_threads, finish, heard)
+        if trees := self._packed or self._joined:
+            return self._by_kernel(trees, X, table, n_threads, finish, heard)
         total = np.zeros((table.n_rows, self._width))
         for index, output in enumerate(self.each(X, table, n_threads)):
             np.add(total, output, out=total, where=True if heard is None else heard[index, :, None])
@@ -59,8 +64,8 @@ class Committee(Saveable):
 
     def combined(self, X: Any, table: Table, n_threads: int, combine: Answer) -> np.ndarray:
         """What `combine` makes of the members' numbers, given as a (rows, members) array."""
-        if self._packed:
-            return self._packed.outputs(table, n_threads, combine, apart=True)
+        if trees := self._packed or self._joined:
+            return self._by_kernel(trees, X, table, n_threads, combine, apart=True)
         return combine(np.hstack(list(self.each(X, table, n_threads))))
 
     def each(self, X: Any, table: Table, n_threads: int) -> Iterator[np.ndarray]:
@@ -112,7 +117,43 @@ class Committee(Saveable):
             return False
         if self.classes is None:
             return is_regressor(member)
-        return is_classifier(member) and bool((class_numbers(self.classes, member.classes_) >= 0).all())
+        if not is_classifier(member):
+            return False
+        has_rows = member.tree_.value[0, 0] > 0 if takes_tables(member) else slice(None)  # others were only declared
+        return bool((places := class_numbers(self.classes, member.classes_)[has_rows]).size and places.min() >= 0)
+
+    def _by_kernel(
+        self,
+        trees: PackedTrees | JoinedTrees,
+        X: Any,
+        table: Table,
+        n_threads: int,
+        finish: Answer,
+        heard: np.ndarray | None = None,
+        *,
+        apart: bool = False,
+    ) -> np.ndarray:
+        """What `finish` makes, block by block, of the trees' outputs: their sum, or if `apart` a column for each."""
+        if isinstance(trees, JoinedTrees) and trees.schema is not self.schema:
+            table = encode_like(trees.schema, X, n_threads)
+        width = len(self.members) if apart else self._width
+
+        def answer(rows: slice) -> np.ndarray:
+            out = np.zeros((rows.stop - rows.start, width))
+            trees.add(table, rows, _ALL_HEARD if heard is None else heard[:, rows], out, int(apart))
+            return finish(out)
+
+        # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
+        most = max(1, trees.block_rows(_BLOCK_CELLS // max(table.n_columns, 2 * width)))
+        n_threads = max(1, min(n_threads, table.n_rows * len(self.members) // _WALKS_WORTH_A_THREAD))
+        n_blocks = n_threads * -(-table.n_rows // (most * n_threads))
+        if n_blocks == 1:
+            return answer(slice(0, table.n_rows))
+        sample = finish(np.zeros((1, width)))
+        result = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
+        spans = threads.spans(table.n_rows, -(-table.n_rows // n_blocks))
+        threads.run(lambda rows: np.copyto(result[rows], answer(rows)), spans, n_threads)
+        return result
 
     def _raw_input(self, X: Any, table: Table) -> Any:
         """The ensemble's columns in their order, with the text numbered once for our own learners."""
@@ -184,6 +225,21 @@ class Committee(Saveable):
 
         trees, columns = [member.tree_ for member in self.members], list(map(self.columns_of, indices))
         return pack_trees(trees, columns, self.schema, outputs, threads.thread_count(self.members[0].n_jobs))
+
+    @functools.cached_property
+    def _joined(self) -> JoinedTrees | None:
+        indices = range(len(self.members))
+        if len(set(map(type, self.members))) > 1 or not takes_tables(self.members[0]):
+            return None
+        for index, member in enumerate(self.members):
+            pairs = zip(member.schema_.columns, self._columns_seen_by(index), strict=True)
+            if any((own.kind, own.timezone) != (seen.kind, seen.timezone) for own, seen in pairs):
+                return None  # its sample had only holes in some column
+        if (classes := self.classes) is None:
+            labels, votes = [np.zeros(1, np.intp)] * len(indices), None
+        else:
+            labels, votes = [class_numbers(classes, member.classes_) for member in self.members], self.votes
+        return join_trees(self.members, list(map(self.columns_of, indices)), self.schema, labels, self._width, votes)
 
 
 def member_columns(X: Any, schema: Schema, columns: np.ndarray) -> Any:

@@ -1,4 +1,4 @@
-"""The trees of an ensemble in one set of arrays, which one kernel walks."""
+"""The binary trees of an ensemble in one set of arrays, which one kernel walks."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,17 +7,14 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.table import Schema, Table
-from fastmine.tree.model import LEAF, Answer, Tree
+from fastmine.tree.model import LEAF, Tree
 from fastmine_kernels.ensemble import walking
 
-_BLOCK_CELLS = 1 << 19
 _CACHED_FORKS = 1 << 16  # with fewer, it matters more that the block stays in cache
 _BLOCK_WALKS = 1 << 22  # rows times trees, so that Ctrl-C is heard
-_WALKS_WORTH_A_THREAD = 1 << 12
 _WORDS_PER_NODE = 8  # past this, sets of categories are too sparse to keep as bits
 _FEW_COLUMNS = 32
 _FEW_WORDS = 1 << 22
-_ALL_HEARD = np.empty((0, 0), bool)
 
 
 class PackedTrees(NamedTuple):
@@ -29,32 +26,14 @@ class PackedTrees(NamedTuple):
     max_depth: int
     used: np.ndarray | slice  # the table's columns that the forks and `n_codes` number
 
-    def outputs(
-        self, table: Table, n_threads: int, finish: Answer, heard: np.ndarray | None = None, *, apart: bool = False
-    ) -> np.ndarray:
-        """What `finish` makes, block by block, of the trees' outputs: their sum, or if `apart` a column for each."""
-        n_trees = len(self.roots)
-        width = n_trees if apart else self.values.shape[1]
+    def block_rows(self, n_cached: int) -> int:
+        """The most rows to answer at once, where `n_cached` of them would fit in the cache."""
+        return min(n_cached if len(self.forks) > _CACHED_FORKS else n_cached >> 1, _BLOCK_WALKS // len(self.roots))
 
-        def answer(rows: slice) -> np.ndarray:
-            out, own = np.zeros((rows.stop - rows.start, width)), _ALL_HEARD if heard is None else heard[:, rows]
-            block = np.ascontiguousarray(table.block(rows, check=not isinstance(self.used, slice))[:, self.used])
-            if not walking.add_leaves(block, own, out, int(apart), *self[:-1]):
-                table.block(rows)  # raises, naming the cell
-            return finish(out)
-
-        # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
-        cells = _BLOCK_CELLS if len(self.forks) > _CACHED_FORKS else _BLOCK_CELLS // 2
-        most = max(1, min(cells // max(table.n_columns, 2 * width), _BLOCK_WALKS // n_trees))
-        n_threads = max(1, min(n_threads, table.n_rows * n_trees // _WALKS_WORTH_A_THREAD))
-        n_blocks = n_threads * -(-table.n_rows // (most * n_threads))
-        if n_blocks == 1:
-            return answer(slice(0, table.n_rows))
-        sample = finish(np.zeros((1, width)))
-        result = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
-        spans = threads.spans(table.n_rows, -(-table.n_rows // n_blocks))
-        threads.run(lambda rows: np.copyto(result[rows], answer(rows)), spans, n_threads)
-        return result
+    def add(self, table: Table, rows: slice, heard: np.ndarray, out: np.ndarray, pitch: int) -> None:
+        block = np.ascontiguousarray(table.block(rows, check=not isinstance(self.used, slice))[:, self.used])
+        if not walking.add_leaves(block, heard, out, pitch, *self[:-1]):
+            table.block(rows)  # raises, naming the cell
 
 
 def pack_trees(

@@ -17,11 +17,12 @@ from fastmine.ensemble.committee import class_numbers, member_columns
 from fastmine.progress import progress
 from fastmine.table import Table, encode_weights
 from fastmine.table.prepared import Prepared, PreparedColumn
-from fastmine.table.sources import take_rows
+from fastmine.table.sources import RawColumn, take_rows
 from fastmine.tree.batches import Order, grow_batch
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.tree.model import LEAF
 from fastmine.tree.ranked import RankedTable
+from fastmine.tree.samples import Samples, takes_tables
 from fastmine_kernels.ensemble.rows import mark_mistakes
 
 _SECONDS_WORTH_PROCESSES = 3.0
@@ -35,6 +36,7 @@ class Data(NamedTuple):
     table: Table
     y: np.ndarray  # class numbers or values
     classes: np.ndarray | None
+    raw_y: RawColumn
 
 
 class Trainer:
@@ -46,7 +48,7 @@ class Trainer:
         self.takes_weights = has_fit_parameter(learner, "sample_weight")
 
     def fit(self, order: Order) -> Any:
-        rows, (X, table, y, classes) = np.flatnonzero(order.weights), self.data
+        rows, y, classes = np.flatnonzero(order.weights), self.data.y, self.data.classes
         one_class = classes is not None and len(classes) > 1 and y[rows].min() == y[rows].max()
         # Many learners refuse a sample that missed all classes but one. Any would answer as a single leaf does.
         member = DecisionTreeClassifier() if one_class and not is_ours(self.learner) else clone(self.learner)
@@ -59,12 +61,10 @@ class Trainer:
         weights = order.weights[rows]
         if not self.takes_weights:
             rows = rows.repeat(weights)
-        if self._prepared:
-            X = self._prepared.take(rows)
-        elif len(rows) < table.n_rows or not self.takes_weights:
-            X = take_rows(X, rows)
-        if order.columns is not None and len(order.columns) < table.n_columns:
-            X = member_columns(X, table.schema, np.sort(order.columns))
+        columns = order.columns
+        X = self._inputs(
+            rows, None if columns is None or len(columns) == self.data.table.n_columns else np.sort(columns)
+        )
         extra: dict[str, Any] = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
         member.fit(X, self._targets.take(rows), **extra)
         return member
@@ -100,6 +100,14 @@ class Trainer:
         member = self.fit(order)
         return member, self.predict(member) != self.data.y
 
+    def _inputs(self, rows: np.ndarray, columns: np.ndarray | None) -> Any:
+        X, table = self.data.X, self.data.table
+        if self._prepared:
+            X = self._prepared.take(rows)
+        elif len(rows) < table.n_rows or not self.takes_weights:
+            X = take_rows(X, rows)
+        return X if columns is None else member_columns(X, table.schema, columns)
+
     @functools.cached_property
     def _prepared(self) -> Prepared | None:
         return Prepared(self.data.X) if is_ours(self.learner) and self.data.table.schema.nominal.any() else None
@@ -110,8 +118,25 @@ class Trainer:
 
     @functools.cached_property
     def _targets(self) -> np.ndarray | PreparedColumn:
-        y = self.data.y if self.data.classes is None else self.data.classes[self.data.y]
-        return PreparedColumn("y", y) if is_ours(self.learner) else y
+        if self.data.classes is None:
+            return self.data.y
+        return PreparedColumn("y", self.data.raw_y) if is_ours(self.learner) else self.data.classes[self.data.y]
+
+
+class TreeTrainer(Trainer):
+    """For any of our trees, whose samples share one encoding and one sort."""
+
+    def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
+        super().__init__(learner, data, n_jobs)
+        self.samples = Samples(learner, data.X, data.table)
+
+    def predict(self, member: Any) -> np.ndarray:
+        if self.data.classes is None:
+            return member.predict(self.data.table)
+        return member._predict_as(self.data.table, class_numbers(self.data.classes, member.classes_))
+
+    def _inputs(self, rows: np.ndarray, columns: np.ndarray | None) -> Any:
+        return self.samples.of(rows, columns)
 
 
 class CartTrainer(Trainer):
@@ -200,5 +225,6 @@ class CartTrainer(Trainer):
 
 
 def trainer_for(learner: Any, data: Data, n_jobs: int | None) -> Trainer:
-    is_cart = type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor)
-    return (CartTrainer if is_cart else Trainer)(learner, data, n_jobs)
+    if type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor):
+        return CartTrainer(learner, data, n_jobs)
+    return (TreeTrainer if takes_tables(learner) else Trainer)(learner, data, n_jobs)

@@ -28,6 +28,7 @@ from fastmine.judging.models import ready, weight_keyword
 from fastmine.judging.rows import Data
 from fastmine.progress import progress
 from fastmine.table import encode
+from fastmine.tree.samples import Samples, takes_tables
 
 _CELLS_WORTH_THREADS = 1 << 14  # below it, a fold's time goes on Python, which threads only fight over
 
@@ -143,6 +144,10 @@ def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callabl
     if fold_fitter and n_fits > 1 and all(count_distinct(rows) == len(rows) for rows in job.folds.trains or ()):
         table = encode(data.X, threads.thread_count(model.n_jobs))
         return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
+    if takes_tables(model) and n_fits > 1 and data.weights is None:
+        table, targets = encode(data.X, threads.thread_count(model.n_jobs)), data.numbered_y.take
+        samples = Samples(model, data.X, table)
+        return lambda rows: copy.deepcopy(model).fit(samples.of(rows), targets(rows)), table.with_rows
     keyword = "" if data.weights is None else weight_keyword(model)
     if is_ours(model):
         inputs, targets = data.prepared.take, data.numbered_y.take

@@ -105,7 +105,8 @@ class Inputs:
 
     def working_table(self) -> Table:
         schema = Schema(tuple(Column(str(index)) for index in range(len(self.sources))), named=False)
-        return Table(schema, self.table.n_rows, [source.values for source in self.sources])
+        presort = self.table.presort and self.table.presort.of(np.array([source.column for source in self.sources]))
+        return Table(schema, self.table.n_rows, [source.values for source in self.sources], presort=presort)
 
     def _units(self, terms: list[EquationTerm]) -> np.ndarray:
         return np.array([self.sources[term.column].unit if term.codes is None else 1.0 for term in terms])

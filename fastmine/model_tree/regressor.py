@@ -62,7 +62,7 @@ class ModelTreeRegressor(TreeRegressor):
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         method = parameters.choice("method", self.method, _LEAST_LEAF)
-        table = self._training_table(X, declared=method == "m5p")
+        table = self._training_table(X, declared=self._keeps_declared)
         least = _LEAST_LEAF[method] if self.min_samples_leaf is None else self.min_samples_leaf
         settings = Settings(
             min_rows_to_split=parameters.integer("min_samples_split", self.min_samples_split, 2),
@@ -99,6 +99,10 @@ class ModelTreeRegressor(TreeRegressor):
     def to_text(self, max_depth: int | None = None) -> str:
         """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
         return "\n".join([super().to_text(max_depth), *notes_on_holes(self.equations_)])
+
+    @property
+    def _keeps_declared(self) -> bool:
+        return self.method == "m5p"
 
     def _logic(self) -> Logic:
         return dataclasses.replace(super()._logic(), equation=self.equations_.exported, equation_text=self._equation)

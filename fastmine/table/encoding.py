@@ -19,6 +19,8 @@ _CELLS_WORTH_STACKING = 1 << 14  # a table this small is quicker to read as one 
 
 def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
     """Encodes a training table. With `declared`, categoricals keep their declared categories, unused ones too."""
+    if isinstance(X, Table):  # a sample of a table that many models share
+        return X
     source = open_source(X)
     n_rows, n_columns = source.shape
     if source.matrix is not None:
@@ -35,8 +37,8 @@ def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
 
 def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model") -> Table:
     """Encodes new rows. Columns are matched by name if both tables have names, and otherwise by position."""
-    if isinstance(X, Table) and X.schema == schema:  # an ensemble encodes once for all its members
-        return X
+    if isinstance(X, Table):  # an ensemble encodes once for all its members
+        return X if X.schema == schema else _recoded(X, schema)
     source = open_source(X)
     n_rows = source.shape[0]
     positions = match_columns(schema, source, owner)
@@ -52,6 +54,18 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
 
 def _stored(columns: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
     return np.array(columns, np.float64).T if len(columns) * len(columns[0]) <= _CELLS_WORTH_STACKING else columns
+
+
+def _recoded(table: Table, schema: Schema) -> Table:
+    """A table under a schema that has the same columns, with other categories."""
+    if not schema.nominal.any():
+        return Table(schema, table.n_rows, table.storage)
+    cells = list(map(table.column, range(table.n_columns)))
+    for index, (old, new) in enumerate(zip(table.schema.columns, schema.columns, strict=True)):
+        if old.categories != new.categories:
+            codes = new.codes_of(old)
+            cells[index] = codes.take(np.fmin(cells[index], len(codes) - 1).astype(np.intp))
+    return Table(schema, table.n_rows, cells)
 
 
 def _default_names(n_columns: int) -> list[str]:

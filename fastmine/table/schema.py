@@ -33,6 +33,10 @@ class Column(Saveable):
     def codes(self) -> dict[Any, int]:
         return {category: code for code, category in enumerate(self.categories)}
 
+    def codes_of(self, other: "Column") -> np.ndarray:
+        """The code here, or NaN, of each of another column's categories; and a last NaN, for its holes."""
+        return np.array([*(self.codes.get(category, np.nan) for category in other.categories), np.nan])
+
     @functools.cached_property
     def utf8(self) -> pa.Array:
         """The categories for Arrow to look text up in, with a null for each that is not text."""

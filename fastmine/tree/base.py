@@ -24,6 +24,11 @@ if TYPE_CHECKING:
 class TreeEstimator(Exportable):
     tree_: Tree
 
+    @property
+    def _keeps_declared(self) -> bool:
+        """Whether a categorical's declared categories count, in their order, even those without rows."""
+        return False
+
     def get_depth(self) -> int:
         return self._fitted_tree().max_depth
 
@@ -118,11 +123,17 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         return self._fitted_tree().value.shape[2]
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
-        best_class = self._fitted_tree().best_class
+        self._require_fitted()
+        return self._predict_as(X, self.classes_)
+
+    def _predict_as(self, X: Any, names: np.ndarray) -> np.ndarray:
+        """Each row's class, by its item of `names`."""
+        tree = self.tree_
+        best_class = tree.best_class
         return self._map_leaves(
             X,
-            lambda leaves: self.classes_.take(best_class.take(leaves)),
-            lambda shares: self.classes_.take(self.tree_.heaviest_class(shares)),
+            lambda leaves: names.take(best_class.take(leaves)),
+            lambda shares: names.take(tree.heaviest_class(shares)),
         )
 
     def predict_proba(self, X: Any, check_input: bool = True) -> np.ndarray:

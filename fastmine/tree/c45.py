@@ -46,6 +46,8 @@ class C45Classifier(TreeClassifier):
         self.min_gap = min_gap
         self.n_jobs = n_jobs
 
+    _keeps_declared = True
+
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         plan = Plan(

@@ -16,11 +16,12 @@ from fastmine.tree.pruning import normal_deviate
 from fastmine.tree.ranked import RankedTable, rank_table
 from fastmine_kernels import criteria
 from fastmine_kernels.c45 import growth, pruning
-from fastmine_kernels.c45.draft import MARGIN, NODE, Cells, Draft, Routes, collapse, list_in_preorder, unsort
+from fastmine_kernels.c45.draft import MARGIN, NODE, Cells, Draft, Routes, collapse, list_in_preorder
 from fastmine_kernels.c45.growth import Bench, Job
 from fastmine_kernels.c45.search import TEST, Rules
 from fastmine_kernels.search.best import SPLIT
 from fastmine_kernels.search.columns import Columns, new_scratch
+from fastmine_kernels.tree.selection import unsort
 
 _HISTOGRAM_ITEMS = 1 << 16  # distinct values times classes, in a column that is worth counting
 _SMALL_CELLS = 1 << 16  # less work than this is not worth handing to another thread
@@ -90,12 +91,8 @@ def _cells(ranked: RankedTable, labels: np.ndarray, n_threads: int) -> tuple[Cel
         if about["coded"][index]:
             own[:-1] = ranked.levels[slot, : len(own) - 1]
         else:
-            unsort(
-                lists[slot],
-                ranked.table.block(slice(None), slice(index, index + 1), check=False)[:, 0],
-                ranks[slot],
-                own,
-            )
+            unsort(lists[slot], ranks[slot])
+            own[ranks[slot]] = ranked.table.column(index)
         own[-1] = np.nan
 
     threads.run(fill, range(len(about)), n_threads)

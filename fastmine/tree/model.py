@@ -51,6 +51,17 @@ def link_nodes(depth: np.ndarray) -> Links:
     return links
 
 
+def pack_paths(*arrays: np.ndarray) -> walking.Paths:
+    """From the inputs of `walking.pack`, which must have been checked."""
+    feature, *_, nominal, starts, keys, children = arrays
+    n_cuts = 0 if np.isfinite(keys).all() else len(keys)  # the last of a node's intervals has no end
+    steps, bitsets = np.empty(len(feature) + n_cuts, walking.STEP), np.zeros(len(keys) + 1, np.uint64)
+    only_cuts = walking.pack(*(*arrays, steps, bitsets))
+    for array in (*arrays, steps, bitsets):
+        array.setflags(write=False)
+    return walking.Paths(steps, bitsets, only_cuts, feature, nominal, starts, keys, children)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree(Saveable):
     """Read-only arrays over the nodes in preorder, under scikit-learn's names where it has them.
@@ -169,35 +180,29 @@ class Tree(Saveable):
     def best_class(self) -> np.ndarray:
         return self.heaviest_class(self.value[:, 0])
 
-    @property
-    def _branch_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return self.feature, self.nominal, self.branch_start, self.branch_key, self.branch_child
-
-    def _pack(self, missing_child: np.ndarray) -> tuple[Any, ...]:
-        steps, table = np.empty(self.node_count, walking.STEP), self._branch_table
-        children = self.children_left, self.children_right, missing_child
-        bitsets = np.zeros(len(self.branch_key), np.uint64)
-        walking.pack(self.feature, self.threshold, *children, *table[1:], steps, bitsets)
-        return steps, bitsets, len(self.branch_key) == 0, *table
+    def _pack(self, missing_child: np.ndarray) -> walking.Paths:
+        links = self.children_left, self.children_right, missing_child
+        branches = self.branch_start, self.branch_key, self.branch_child
+        return pack_paths(self.feature, self.threshold, *links, self.nominal, *branches)
 
     @functools.cached_property
-    def _walk_to_leaves(self) -> tuple[Any, ...]:
+    def _walk_to_leaves(self) -> walking.Paths:
         return self._pack(self.missing_child)
 
     @functools.cached_property
-    def _walk_to_holes(self) -> tuple[Any, ...]:
+    def _walk_to_holes(self) -> walking.Paths:
         return self._pack(np.arange(self.node_count, dtype=np.int32))
 
     @functools.cached_property
-    def _ends(self) -> np.ndarray:
+    def shares(self) -> walking.Shares:
         ends = np.empty(self.node_count, np.int32)
         structure.subtree_ends(self.children_right, ends)
-        return ends
+        ends.setflags(write=False)
+        return walking.Shares(ends, self.threshold, self.weighted_n_node_samples, self.value[:, 0])
 
     def _blend(self, block: np.ndarray, rows: np.ndarray, stops: np.ndarray) -> np.ndarray:
         blends = np.zeros((len(rows), self.value.shape[2]))
-        nodes = self._ends, self.threshold, self.weighted_n_node_samples, self.value[:, 0]
-        walking.spread(block, rows, stops, *nodes, blends, *self._branch_table)
+        walking.spread(block, rows, stops, self._walk_to_holes, self.shares, blends)
         return blends
 
     def map_leaves(self, table: Table, answer: Answer, n_threads: int, of_values: Answer | None = None) -> np.ndarray:
@@ -209,14 +214,14 @@ class Tree(Saveable):
         if table.n_columns != self.n_features:
             raise ValueError(f"The table has {table.n_columns} columns, but the tree was grown on {self.n_features}.")
         of_values = of_values if self.spreads_holes else None
-        arguments = self._walk_to_holes if of_values else self._walk_to_leaves
+        paths = self._walk_to_holes if of_values else self._walk_to_leaves
         is_wide = table.n_columns > _FEW_COLUMNS and not of_values  # so most cells are never read
 
         def answer_block(rows: slice) -> np.ndarray:
             block = table.block(rows, narrow=is_wide)
             leaves = np.zeros(len(block), np.int64)
             if self.node_count > 1:
-                (walking.walk_float32 if block.itemsize == 4 else walking.walk)(block, leaves, *arguments)
+                (walking.walk_float32 if block.itemsize == 4 else walking.walk)(block, leaves, paths)
             answers = answer(leaves)
             if of_values and len(stopped := np.flatnonzero(self.feature.take(leaves) != LEAF)):
                 answers[stopped] = of_values(self._blend(block, stopped, leaves[stopped]))

@@ -1,16 +1,18 @@
 """Members other than our binary trees, and members in a saved file."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.utils.validation import has_fit_parameter
 
 import fastmine as fm
 from fastmine.files.models import ModelFileError
 from fastmine.table import columns
+from fastmine.tree import ranked
 from tests.judging.test_shortcuts import awkward
 
 X, LABELS, VALUES = awkward(0, 120)
@@ -34,6 +36,54 @@ def test_members_are_those_of_their_raw_samples(learner, max_features):
             expected += shares.reindex(columns=model.classes_, fill_value=0).to_numpy()
     shuffled = X[X.columns[::-1]].assign(extra=1j)
     np.testing.assert_allclose((model.predict if numeric else model.predict_proba)(shuffled), expected / 3)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("n_rows", [60, 2500])
+@pytest.mark.parametrize(
+    "learner",
+    [*LEARNERS, fm.C45Classifier(min_gap=0.01), fm.ID4Classifier(), fm.ID5RClassifier(), fm.ModelTreeRegressor()],
+)
+def test_trees_share_one_sort_and_one_kernel(learner, n_rows, tmp_path):
+    X, labels, values = awkward(1, n_rows)
+    numeric = isinstance(learner, fm.ModelTreeRegressor)
+    y = values if numeric else pd.Categorical(labels, ["mid", "never", "low", "high", "alone"])
+    model = (fm.BaggingRegressor if numeric else fm.BaggingClassifier)(learner, 3, random_state=0).fit(X, y)
+    for member, rows in zip(model, model.estimators_samples_, strict=True):
+        rows, *weights = np.unique(rows, return_counts=True) if has_fit_parameter(learner, "sample_weight") else [rows]
+        alone = clone(learner).fit(X.iloc[rows], y[rows], *weights)
+        assert member.schema_ == alone.schema_
+        np.testing.assert_equal(astuple(member.tree_), astuple(alone.tree_))
+    boosted = (fm.AdaBoostRegressor if numeric else fm.AdaBoostClassifier)(learner, n_estimators=3, random_state=0)
+    fm.save(boosted.fit(X, y), tmp_path / "model.fm")
+    new = awkward(2, 700)[0]
+    new.iloc[::9, new.columns.get_loc("declared")] = "w"  # which no training row has
+    for committee in (model.committee_, fm.load(tmp_path / "model.fm").committee_):
+        assert committee._joined
+        query, heard = model._query(new), np.random.default_rng(0).random((len(committee.members), 700)) < 0.7
+        expected = sum(output * own[:, None] for output, own in zip(committee.each(*query), heard, strict=True))
+        np.testing.assert_array_equal(committee.total(*query, heard), expected)
+
+
+@pytest.mark.parametrize("learner", [*LEARNERS, fm.ModelTreeRegressor()])
+def test_columns_are_sorted_no_more_often_for_more_members(learner, monkeypatch):
+    calls, pack_keys, counts = [], ranked.sorting.pack_keys, []
+    monkeypatch.setattr(ranked.sorting, "pack_keys", lambda *arguments: calls.append(1) or pack_keys(*arguments))
+    numeric = isinstance(learner, fm.ModelTreeRegressor)
+    for n_members in (1, 4):
+        model = (fm.BaggingRegressor if numeric else fm.BaggingClassifier)(learner, n_members, random_state=0)
+        model.fit(X[["tied", "tailed", "day", "flag"]], VALUES if numeric else LABELS)
+        counts.append(len(calls))
+    assert counts == [1, 2]
+
+
+@pytest.mark.parametrize("learner", [None, fm.C45Classifier(), fm.NaiveBayesClassifier()])
+@pytest.mark.parametrize("kind", [fm.BaggingClassifier, fm.AdaBoostClassifier])
+def test_fractions_may_be_declared_as_classes(kind, learner):
+    x = np.arange(40.0)[:, None]
+    y = pd.Series(np.where(x[:, 0] < 20, 0.5, 1.5), dtype="category")
+    model = kind(learner, n_estimators=3, random_state=0).fit(x, y, np.arange(40) > 0)
+    assert model.predict([[3], [33]]).tolist() == [0.5, 1.5]
 
 
 def test_tables_with_and_without_names_are_matched_by_position():

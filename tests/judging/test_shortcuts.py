@@ -67,6 +67,12 @@ def test_trees_that_share_a_ranking(model, seed, n_rows):
     assert_equals_refitting(model, *awkward(seed, n_rows), "kfold", folds=3)
 
 
+@pytest.mark.parametrize("model", [fm.C45Classifier(), fm.ID3Classifier(), fm.ID4Classifier(), fm.ModelTreeRegressor()])
+@pytest.mark.parametrize("options", [{"method": "kfold", "folds": 3}, {"method": "bootstrap", "repeats": 2}])
+def test_other_trees_that_share_a_sort(model, options):
+    assert_equals_refitting(model, *awkward(2, 1100), **options)
+
+
 @pytest.mark.parametrize("method", ["bootstrap", "subsampling"])
 def test_trees_on_resampled_rows(method):
     assert_equals_refitting(fm.DecisionTreeClassifier(min_samples_leaf=3), *awkward(4, 90), method, repeats=3)

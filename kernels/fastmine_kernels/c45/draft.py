@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
-from fastmine_kernels.sorting import position_of, rank_of
+from fastmine_kernels.jit import helper, inline, int64, kernel
 
 MARGIN = 1e-6  # scores and weights this close are equal
 LEAST_WEIGHT = 1e-300  # of a row that has been shared out many times, so that it never becomes weightless
@@ -54,15 +53,6 @@ class Routes(NamedTuple):
     ways: np.ndarray  # a word for each row: its branch as the rank, and its position there
     counts: np.ndarray  # by branch
     weights: np.ndarray
-
-
-@kernel(reads(np.int64), reads(np.float64, 1, "A"), writes(np.uint32), writes(np.float64))
-def unsort(words: np.ndarray, column: np.ndarray, ranks: np.ndarray, values: np.ndarray) -> None:
-    """Each row's rank, and each rank's value, from the sorted list of a whole column."""
-    for word in words:
-        ranks[position_of(word)] = rank_of(word)
-    for row in range(len(ranks)):
-        values[ranks[row]] = column[row]
 
 
 @inline

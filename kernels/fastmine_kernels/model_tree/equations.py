@@ -29,6 +29,18 @@ def expand(block: np.ndarray, terms: np.ndarray, members: np.ndarray, places: np
             out[index] = _value(terms[index], members, block[row])
 
 
+@inline
+def value_of(
+    row: np.ndarray, terms: np.ndarray, members: np.ndarray, coefficients: np.ndarray, bounds: np.ndarray
+) -> float:
+    """A row's value of an equation, within its bounds. An equation starts with its intercept."""
+    total = coefficients[0]
+    for index in range(len(terms)):
+        total += coefficients[index + 1] * _value(terms[index], members, row)
+    total = total if total > bounds[0] else bounds[0]  # also if terms that overflow gave NaN
+    return total if total < bounds[1] else bounds[1]
+
+
 @kernel(
     reads(np.float64, 2, "A"),
     reads(TERM),
@@ -47,11 +59,6 @@ def evaluate(
     bounds: np.ndarray,
     answers: np.ndarray,
 ) -> None:
-    """Each row's value of its leaf's equation, within the leaf's bounds. An equation starts with its intercept."""
     for row in range(len(block)):
         leaf = np.uint64(leaves[row])
-        total = coefficients[leaf, 0]
-        for index in range(len(terms)):
-            total += coefficients[leaf, index + 1] * _value(terms[index], members, block[row])
-        total = total if total > bounds[leaf, 0] else bounds[leaf, 0]  # also if terms that overflow gave NaN
-        answers[row] = total if total < bounds[leaf, 1] else bounds[leaf, 1]
+        answers[row] = value_of(block[row], terms, members, coefficients[leaf], bounds[leaf])
