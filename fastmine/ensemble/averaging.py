@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
@@ -185,6 +184,8 @@ class Averaging(Ensemble):
         truth, predicted = y[judged], outputs[judged, 0] if classes is None else outputs[judged].argmax(axis=1)
         if callable(self.oob_score):
             return float(self.oob_score(*(part if classes is None else classes[part] for part in (truth, predicted))))
+        from sklearn.metrics import accuracy_score, r2_score  # slow to import
+
         return float((r2_score if classes is None else accuracy_score)(truth, predicted))
 
     def _keep_oob(self, outputs: np.ndarray) -> None:

@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 
 from fastmine import parameters
 from fastmine.base import Estimator, all_or_nothing
@@ -127,6 +126,8 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
         return map(_probabilities, self._staged_shares(X))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        from sklearn.metrics import accuracy_score  # slow to import
+
         return (accuracy_score(y, predicted, sample_weight=sample_weight) for predicted in self.staged_predict(X))
 
     def _learner(self) -> Any:
@@ -217,6 +218,8 @@ class AdaBoostRegressor(RegressorMixin, _Boosting):
         return (_weighted_medians(self._votes, answers[:, : count + 1]) for count in range(len(self)))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        from sklearn.metrics import r2_score  # slow to import
+
         return (r2_score(y, predicted, sample_weight=sample_weight) for predicted in self.staged_predict(X))
 
     def _learner(self) -> Any:
