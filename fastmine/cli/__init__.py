@@ -1,18 +1,17 @@
 """The command line. A command is a module here with a `command`, and imports NumPy and the rest only when it runs."""
 
-import gc
 import importlib
 import io
 import os
 import shlex
 import sys
-import types
 import warnings
 from typing import Any
 
 import click
 
 from fastmine import __version__
+from fastmine.cli import hurry
 from fastmine.cli.tables import type_flags
 from fastmine.extras import MissingExtraError
 
@@ -89,26 +88,9 @@ for _name in COMMANDS:
     main.add_command(importlib.import_module(f"fastmine.cli.{_name}").command, _name)
 
 
-def _defer_import(name: str) -> None:
-    """Makes `import name` cost nothing until something in that module is used."""
-
-    def attribute(wanted: str) -> Any:
-        if sys.modules.get(name) is stand_in:
-            sys.modules.pop(name, None)
-        return getattr(importlib.import_module(name), wanted)
-
-    stand_in = types.ModuleType(name)
-    vars(stand_in)["__getattr__"] = attribute
-    sys.modules.setdefault(name, stand_in)
-
-
 def run() -> None:
-    """The program. Most of its objects are those of imported libraries, which the collector would search in vain."""
-    gc.set_threshold(200_000)
-    _defer_import("scipy.stats")  # scikit-learn imports it, which takes a quarter of a short command's time
+    """The program."""
     if sys.stdout and isinstance(sys.stdout.buffer, io.RawIOBase):  # under python -u, a signal could cut a write short
         sys.stdout = io.TextIOWrapper(io.BufferedWriter(sys.stdout.buffer), line_buffering=True)
-    try:
+    with hurry.hurried():
         main(prog_name="fastmine")
-    finally:
-        gc.freeze()

@@ -1,5 +1,6 @@
+import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
@@ -135,6 +136,22 @@ def warm(family: str) -> str:
     return family
 
 
+def _warm_apart(families: list[str], n_processes: int) -> Iterator[str]:
+    """Not on joblib's workers: they take the compiler's growing memory for a leak, and start again."""
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor, as_completed
+
+    deaf = signal.signal, (signal.SIGINT, signal.SIG_IGN)  # this process hears Ctrl-C, and ends them
+    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), *deaf) as pool:
+        others = multiprocessing.active_children()
+        try:
+            yield from (done.result() for done in as_completed([pool.submit(warm, family) for family in families]))
+        except BaseException:
+            for worker in set(multiprocessing.active_children()).difference(others):
+                worker.terminate()
+            raise
+
+
 @click.command()
 @click.argument("families", nargs=-1, type=click.Choice(list(FAMILIES)))
 def command(families: tuple[str, ...]) -> None:
@@ -145,11 +162,9 @@ def command(families: tuple[str, ...]) -> None:
     \b
       fastmine warmup trees
     """
-    from joblib import Parallel, delayed
-
     from fastmine.threads import thread_count
 
     start, chosen = time.perf_counter(), [family for family in FAMILIES if family in families or not families]
     n_processes = min(thread_count(None), len(chosen), _MOST_PROCESSES)  # a process compiles on one core only
-    for family in Parallel(n_processes, batch_size=1, return_as="generator_unordered")(map(delayed(warm), chosen)):
+    for family in map(warm, chosen) if n_processes == 1 else _warm_apart(chosen, n_processes):
         click.echo(f"{family}: ready after {time.perf_counter() - start:.1f} s", err=True)

@@ -1,19 +1,29 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
-import sys
+import atexit, sys
+import fastmine
 from fastmine.cli import run
-sys.argv[1:] = ["models", "tree"]
+sys.argv[1:] = ["models", "{model}"]
 try:
     run()
-except SystemExit:
-    print("sklearn.base" in sys.modules, "scipy.stats.distributions" in sys.modules, end=" ")
-import scipy.stats
-from scipy.stats import rankdata
-print(scipy.stats.norm.cdf(0), rankdata([5, 3]))
+finally:
+    atexit.register(print, "clean")
+    fastmine.compare, fastmine.AdaBoostClassifier
+    slow = ("sklearn.base", "sklearn.metrics", "scipy.stats.distributions", "numpy.f2py.rules")
+    print(*(name in sys.modules for name in slow), end=" ")
+    import numpy, scipy.stats
+    from scipy.stats import rankdata
+    numpy.testing.assert_equal(1, 1)
+    print(scipy.stats.norm.cdf(0), rankdata([5, 3]))
 """
 
 
-def test_the_program_imports_scipy_stats_only_when_it_is_used():
-    assert subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).endswith("True False 0.5 [2. 1.]\n")
+@pytest.mark.parametrize(("model", "code"), [("forest", 0), ("unheard-of", 2)])
+def test_the_program_imports_slow_modules_only_when_they_are_used_and_ends_in_order(model, code):
+    done = subprocess.run([sys.executable, "-c", PROGRAM.format(model=model)], capture_output=True, text=True)
+    assert done.stdout.endswith("True False False False 0.5 [2. 1.]\nclean\n")
+    assert done.returncode == code
