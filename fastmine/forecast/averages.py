@@ -9,7 +9,7 @@ from fastmine import parameters, threads
 from fastmine.forecast.base import Forecaster
 from fastmine.forecast.series import TASK_CELLS, Batch, read_series
 from fastmine.table import encode_values
-from fastmine_kernels.forecast.averages import choose_windows, follow_averages, moving_means
+from fastmine_kernels.forecast.averages import choose_windows, follow_averages, moving_means, new_scratch
 from fastmine_kernels.forecast.state import KNOWN
 
 _LONGEST_FITTED_WINDOW = 64
@@ -24,19 +24,23 @@ def moving_average(y: Any, window: int | None = None, *, weights: Any = None, n_
     if window is None:
         parameters.refuse("window", None, "an integer of at least 1, unless weights are given")
     batch = read_series(y)
-    (n_series, n_times), out = batch.values.shape, np.empty(batch.values.shape)
+    (n_series, n_times), n_threads = batch.values.shape, threads.thread_count(n_jobs)
     window = min(window, n_times + 1)
-    length = max(TASK_CELLS, 4 * window)
+    interleaved = batch.lies_by_times and window * n_series <= TASK_CELLS
+    step = n_series if interleaved else 1
+    out, length = np.empty((n_series // step, n_times * step)), max(TASK_CELLS // step, 4 * window)
 
     def average(part: tuple[slice, slice]) -> bool:
         series, times = part
-        values = batch.part(series, slice(max(0, times.start - window + 1), times.stop))
-        return moving_means(values, window, weights, out[series, times])
+        read = slice(max(0, times.start - window + 1), times.stop)
+        lines = batch.rows(read).reshape(1, -1) if interleaved else batch.part(series, read)
+        scratch = new_scratch((window - 1) * step, lines.shape[1])
+        return moving_means(lines, window, weights, step, scratch, out[series, times.start * step : times.stop * step])
 
-    groups = threads.spans(n_series, length // n_times)
+    groups = threads.spans(len(out), length // n_times)
     parts = [(series, times) for series in groups for times in threads.spans(n_times, length)]
-    batch.run_parts("averaging", average, parts, threads.thread_count(n_jobs))
-    return batch.form.over_time(out, batch.index)
+    batch.run_parts("averaging", average, parts, n_threads)
+    return batch.form.over_time(out.reshape(n_times, n_series).T if interleaved else out, batch.index)
 
 
 class MovingAverage(Forecaster):
@@ -85,6 +89,7 @@ class MovingAverage(Forecaster):
         self.states_, self.tails_ = states, tails = self.states_.copy(), self.tails_.copy()
 
         def follow(series: slice) -> bool:
+            scratch = new_scratch(tails.shape[1], out.shape[1] + tails.shape[1])
             return all(
                 follow_averages(
                     batch.part(series, times),
@@ -92,6 +97,7 @@ class MovingAverage(Forecaster):
                     self.weights_,
                     tails[series],
                     states[series],
+                    scratch,
                     out[series, times],
                 )
                 for times in threads.spans(out.shape[1], max(TASK_CELLS, 4 * tails.shape[1]))

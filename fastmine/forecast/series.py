@@ -17,6 +17,7 @@ from fastmine.table.columns import kind_of
 from fastmine.table.sources import as_array, holds_only_reals, is_real, open_source
 
 TASK_CELLS = 1 << 17
+_SIDE_BY_SIDE = 4
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,11 @@ class Batch:
     form: SeriesForm
     index: pd.Index | None
 
+    @property
+    def lies_by_times(self) -> bool:
+        """Whether the values of one time are neighbours in memory, and enough to fill a vector."""
+        return len(self.values) >= _SIDE_BY_SIDE and abs(self.values.strides[0]) < abs(self.values.strides[1])
+
     def run(self, label: str, task: Callable[[slice], Any], n_threads: int, cost: int = 1) -> None:
         """Calls `task` on groups of series. `cost` is its work for each value, and False from it means an infinity."""
         self.run_parts(
@@ -86,7 +92,16 @@ class Batch:
             threads.run(checked, parts, n_threads)
 
     def part(self, series: slice, times: slice = slice(None)) -> np.ndarray:
-        return np.require(self.values[series, times], np.float64, ["C", "A"])
+        return _as_floats(self.values[series, times])
+
+    def rows(self, times: slice) -> np.ndarray:
+        """A (times, series) array."""
+        return _as_floats(self.values[:, times].T)
+
+
+def _as_floats(values: np.ndarray) -> np.ndarray:
+    values = np.ascontiguousarray(values, np.float64)
+    return values if values.flags.aligned else values.copy()
 
 
 def read_series(y: Any) -> Batch:
@@ -129,7 +144,7 @@ def _read_frame(frame: pd.DataFrame) -> Batch:
         frame = frame.set_index(dates) if len(dates) == 1 else frame
         values = np.array([_numbers(column, f"Column {name!r}") for name, column in frame.items()])
     form = SeriesForm(True, tuple(frame.columns.tolist()), tuple(frame.columns.names))
-    if frame.columns.dtype == "str":  # making them again would take longer than averaging a short table
+    if isinstance(frame.columns.dtype, pd.StringDtype):  # making them again would outlast averaging a short table
         vars(form)["_labels"] = frame.columns.view()
     return Batch(values, form, frame.index)
 

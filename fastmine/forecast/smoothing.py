@@ -5,32 +5,37 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fastmine import parameters, threads
-from fastmine.forecast.base import Forecaster, fresh_states
-from fastmine.forecast.series import Batch, read_series
+from fastmine.forecast.base import Forecaster
+from fastmine.forecast.series import TASK_CELLS, Batch, read_series
 from fastmine_kernels.forecast import fitting
-from fastmine_kernels.forecast.smoothing import smooth
+from fastmine_kernels.forecast.smoothing import average_across, average_along, smooth
 from fastmine_kernels.forecast.state import LEVEL, TREND
 
 _SEARCH_COST = 8  # how much smaller than other tasks one of fitting is
+_SHARE = 32  # neighbouring series, below which threads would contend for cache lines
 _STRETCH = 1 << 20  # of a long series, for one call of the kernel
 
 
 def exponential_average(y: Any, alpha: float, *, n_jobs: int | None = None) -> Any:
     """`alpha * y + (1 - alpha) * previous` in the form of `y`, from its first known value. A gap keeps the previous."""
     batch, alpha = read_series(y), parameters.number("alpha", alpha, 0, 1)
-    n_series, n_times = batch.values.shape
-    states, forecasts = fresh_states(n_series), np.empty((n_series, n_times + 1))
-    _smooth(batch, np.tile([alpha, 0.0], (n_series, 1)), states, forecasts[:, :-1], threads.thread_count(n_jobs))
-    forecasts[:, -1] = states[:, LEVEL]
-    return batch.form.over_time(forecasts[:, 1:], batch.index)
+    (n_series, n_times), n_threads = batch.values.shape, threads.thread_count(n_jobs)
+    out = np.empty((n_times, n_series)).T if batch.lies_by_times else np.empty((n_series, n_times))
 
+    def along(series: slice) -> bool:
+        levels, stretches = np.full(series.stop - series.start, np.nan), threads.spans(n_times, _STRETCH)
+        return all(average_along(batch.part(series, t), 1 - alpha, levels, out[series, t]) for t in stretches)
 
-def _smooth(batch: Batch, gains: np.ndarray, states: np.ndarray, out: np.ndarray, n_threads: int) -> None:
-    def follow(series: slice) -> bool:
-        stretches = threads.spans(out.shape[1], _STRETCH)
-        return all(smooth(batch.part(series, t), gains[series], states[series], out[series, t]) for t in stretches)
+    def across(series: slice) -> bool:
+        levels, stretches = np.full(series.stop - series.start, np.nan), threads.spans(n_times, TASK_CELLS // n_series)
+        return all(average_across(batch.rows(t), 1 - alpha, series.start, levels, out.T[t]) for t in stretches)
 
-    batch.run("smoothing", follow, n_threads)
+    if batch.lies_by_times:
+        n_shares = min(n_threads, 1 + out.size // TASK_CELLS) if batch.values.dtype == np.float64 else 1
+        batch.run_parts("smoothing", across, threads.spans(n_series, max(_SHARE, -(-n_series // n_shares))), n_threads)
+    else:
+        batch.run("smoothing", along, n_threads)
+    return batch.form.over_time(out, batch.index)
 
 
 class _Smoothing(Forecaster):
@@ -72,8 +77,13 @@ class _Smoothing(Forecaster):
         self.states_[:, [LEVEL, TREND]] = found[:, [fitting.START_LEVEL, fitting.START_TREND]]
 
     def _follow(self, batch: Batch, out: np.ndarray, n_threads: int) -> None:
-        self.states_ = self.states_.copy()
-        _smooth(batch, np.ascontiguousarray(self.gains_), self.states_, out, n_threads)
+        self.states_ = states = self.states_.copy()
+
+        def follow(series: slice) -> bool:
+            gains, stretches = np.ascontiguousarray(self.gains_[series]), threads.spans(out.shape[1], _STRETCH)
+            return all(smooth(batch.part(series, t), gains, states[series], out[series, t]) for t in stretches)
+
+        batch.run("smoothing", follow, n_threads)
 
     def _variances(self, j: np.ndarray) -> np.ndarray:
         if self.growth_ is None:

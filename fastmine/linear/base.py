@@ -1,6 +1,7 @@
 """What straight and curved regressions share: prediction, intervals and tests, from a solution."""
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from fastmine.linear.summary import Summary, summarize, t_quantile
 from fastmine.table import Table, encode_weights
 from fastmine.table.table import BLOCK_CELLS
 from fastmine.text import one_line
-from fastmine_kernels.linear.predict import add_effects
+from fastmine_kernels.linear.predict import add_effects, evaluate_rows, evaluate_rows_float32
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,12 +56,16 @@ class LeastSquares(RegressorMixin, Exportable):
     def _to_linear(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
-    def _tested(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+    def _tested(self) -> tuple[pd.Index, np.ndarray, np.ndarray]:
         """The names of the intercept and all terms, their estimates, and the root of their covariance."""
         solution, sums = self.solution_, self.solution_.sums
         root = solution.user_root()
-        root[0] -= sums.origins[sums.terms.columns] @ root[1:]
-        return ["intercept", *sums.terms.names], np.append(solution.intercept, solution.coefficients), root
+        if np.count_nonzero(sums.origins):
+            root[0] -= sums.origins[sums.terms.columns] @ root[1:]
+        return sums.terms.index.view(), self._estimates(), root
+
+    def _estimates(self) -> np.ndarray:
+        return np.concatenate([[self.solution_.intercept], self.solution_.coefficients])
 
     def _equation(self, digits: int, separator: str) -> str:
         raise NotImplementedError
@@ -96,9 +101,10 @@ class LeastSquares(RegressorMixin, Exportable):
         self._require_fitted()
         level = parameters.number("level", level, 0, 1, strict=True)
         names, estimates, root = self._tested()
-        shown = np.append(0, 1 + self.solution_.kept)[0 if self.solution_.sums.intercept else 1 :]
-        names = [names[line] for line in shown]
-        return summarize(self.solution_, names, estimates[shown], root[shown], level, self.to_text(), self._notes())
+        if len(self.solution_.estimates) < len(estimates):
+            shown = np.append(0, 1 + self.solution_.kept)[0 if self.solution_.sums.intercept else 1 :]
+            names, estimates, root = names[shown], estimates[shown], root[shown]
+        return summarize(self.solution_, names, estimates, root, level, self.to_text(), self._notes())
 
     def to_text(self, digits: int = 6) -> str:
         """The equation, in the names and units of the training table."""
@@ -116,37 +122,49 @@ class LeastSquares(RegressorMixin, Exportable):
     def _bounds(self, table: Table, level: float, mean: bool = False, sample_weight: Any = None) -> np.ndarray:
         design, solution, sums = self._design(table), self.solution_, self.solution_.sums
         centres, variances = self._evaluate(design), self._leverage(design)
-        if not mean:
-            weights = encode_weights(sample_weight, table.n_rows)
+        if not mean and (weights := encode_weights(sample_weight, table.n_rows)) is not None:
             with np.errstate(divide="ignore"):
-                variances += 1 / ((1.0 if weights is None else weights) * sums.root_scale * sums.root_scale)
-        margins = t_quantile(level, solution.df_residual) * np.sqrt(variances * solution.variance) / sums.scales[-1]
+                variances += 1 / (weights * sums.root_scale * sums.root_scale)
+        elif not mean:
+            variances += 1 / sums.root_scale / sums.root_scale
+        margins = np.sqrt(variances * solution.variance) * t_quantile(level, solution.df_residual) / sums.scales[-1]
         return self._from_linear(np.array([centres, centres - margins, centres + margins]).T)
 
     def _leverage(self, design: Table) -> np.ndarray:
-        blocks = threads.spans(design.n_rows, BLOCK_CELLS // max(len(self.solution_.sums.terms), design.n_columns))
-        return np.concatenate([self.solution_.leverage(design.block(rows)) for rows in blocks])
+        solution, leverages = self.solution_, np.empty(design.n_rows)
+        blocks = threads.spans(design.n_rows, BLOCK_CELLS // max(len(solution.sums.terms), design.n_columns))
+        self._share_out(lambda rows: solution.find_leverages(design.block(rows), leverages[rows]), blocks)
+        return leverages
 
     def _evaluate(self, table: Table) -> np.ndarray:
-        solution, sums = self.solution_, self.solution_.sums
-        by_column = sums.origins, solution.hole_effects, sums.terms.firsts, sums.schema.nominal
-        values = np.empty(table.n_rows)
-        if isinstance(table.storage, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
-            blocks, groups = threads.spans(table.n_rows, BLOCK_CELLS), threads.spans(table.n_columns, 1)
+        solution, sums, terms = self.solution_, self.solution_.sums, self.solution_.sums.terms
+        values, slopes, whole = np.empty(table.n_rows), solution.coefficients, table.storage
+        by_rows = isinstance(whole, np.ndarray) and whole.ndim == 2 and whole.flags.c_contiguous
+        if isinstance(whole, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
+            n_rows, groups = BLOCK_CELLS, threads.spans(table.n_columns, 1)
         else:
-            blocks, groups = table.row_spans(2 * BLOCK_CELLS), [slice(None)]
+            n_rows, groups = max(8, 2 * BLOCK_CELLS // table.n_columns & -8), [slice(table.n_columns)]
 
         def evaluate(rows: slice) -> None:
-            values[rows] = solution.base
-            for columns in groups:
-                origins, holes, firsts, nominal = (part[columns] for part in by_column)
-                block = table.block(rows, columns, check=False)
-                add_effects(block, origins, holes, firsts, nominal, solution.coefficients, values[rows])
-            if not np.isfinite(values[rows]).all():
+            if by_rows and not terms.any_nominal:
+                block = table.block(rows, check=False, narrow=True)
+                quickly = evaluate_rows_float32 if block.itemsize == 4 else evaluate_rows
+                rows = slice(rows.start + quickly(block, solution.base, sums.origins, slopes, values[rows]), rows.stop)
+                if rows.start == rows.stop:
+                    return
+            out = values[rows]
+            out.fill(solution.base)
+            for own in groups:
+                block, holes = table.block(rows, own, check=False), solution.hole_effects[own]
+                add_effects(block, sums.origins[own], holes, terms.firsts[own], sums.schema.nominal[own], slopes, out)
+            if np.count_nonzero(np.isfinite(out)) < len(out):
                 table.block(rows)  # names the infinity
 
-        threads.run(evaluate, blocks, threads.thread_count(self.n_jobs))
+        self._share_out(evaluate, threads.spans(table.n_rows, n_rows))
         return values
+
+    def _share_out(self, task: Callable[[slice], Any], blocks: list[slice]) -> None:
+        threads.run(task, blocks, threads.thread_count(self.n_jobs) if len(blocks) > 1 else 1)
 
     def _logic(self) -> Logic:
         solution, sums, summands = self.solution_, self.solution_.sums, []
@@ -184,7 +202,7 @@ class LeastSquares(RegressorMixin, Exportable):
 
     def _notes(self) -> list[str]:
         sums = self.solution_.sums
-        holed = [sums.schema.names[index] for index in np.flatnonzero(sums.squares[sums.terms.hole_slots])]
+        holed = [sums.schema.names[index] for index in sums.squares[sums.terms.hole_slots].nonzero()[0]]
         filled = [f"Holes were filled with the mean, which the tests take as data: {_some(holed)}."] if holed else []
         return _dependence(self.solution_) + filled
 
@@ -197,8 +215,9 @@ def target_name(y: Any) -> str:
 def review(solution: LinearSolution) -> None:
     """Refuses an equation that float64 cannot hold, and warns of dependent terms."""
     with np.errstate(all="ignore"):
-        lost = np.flatnonzero(~np.isfinite(solution.coefficients))
-        if len(lost) or not np.isfinite(np.append(solution.hole_effects, solution.intercept)).all():
+        parts = np.concatenate([solution.coefficients, solution.hole_effects, [solution.intercept]])
+        if np.count_nonzero(np.isfinite(parts)) < len(parts):
+            lost = np.flatnonzero(~np.isfinite(solution.coefficients))
             what = f"The coefficient of {solution.sums.terms.names[lost[0]]!r}" if len(lost) else "The equation"
             raise ValueError(f"{what} overflows. Divide y by a constant, or give the smallest columns a finer unit.")
     if solution.dependent:

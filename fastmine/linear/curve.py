@@ -1,5 +1,6 @@
 """Curves that are linear in powers or logarithms."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -7,16 +8,20 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.export.equation import Step, less
 from fastmine.linear.base import LeastSquares, review, target_name
+from fastmine.linear.equations import least_squares
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
-from fastmine.linear.solution import least_squares
+from fastmine.linear.summing import no_ranges
 from fastmine.linear.terms import MAX_TERMS
 from fastmine.table import Column, Schema, Table, encode_values, encode_weights
+from fastmine.table.table import BLOCK_CELLS
+from fastmine_kernels.linear.units import raise_to_powers, widen_ranges
 
 FORMS = ("polynomial", "power", "exponential", "logarithmic")
 _MAX_DEGREE = 30
@@ -33,8 +38,7 @@ class _Bent(Table):
     def block(
         self, rows: slice, columns: slice = slice(None), *, check: bool = True, narrow: bool = False
     ) -> np.ndarray:
-        with np.errstate(over="ignore"):
-            terms = self.bend(self.source.block(rows, check=check), rows)
+        terms = self.bend(self.source.block(rows, check=check), rows)
         if check and np.isinf(terms).any():
             row, term = np.argwhere(np.isinf(terms))[0]
             raise ValueError(
@@ -44,6 +48,24 @@ class _Bent(Table):
 
     def column(self, index: int) -> np.ndarray:
         return np.concatenate([self.block(rows, check=False)[:, index].copy() for rows in self.row_spans()])
+
+
+def _curve_schema(schema: Schema, form: str, degree: int) -> Schema:
+    """The columns that the curve is linear in."""
+    columns: list[Column] = []
+    for column, is_measured in zip(schema.columns, schema.measured, strict=True):
+        if form == "exponential" or not is_measured:
+            columns.append(column)
+        elif form == "polynomial":
+            columns += [Column(f"{column.name}^{k}" if k > 1 else column.name) for k in range(1, degree + 1)]
+        elif column.kind == "date":
+            raise ValueError(f"The date {column.name!r} has no logarithm. Subtract a starting date from it.")
+        else:
+            columns.append(Column(f"{'ln' if form == 'power' else 'log10'}({label(Term(column, 1))})"))
+    return Schema(tuple(columns), schema.named)
+
+
+_shared_curve_schema = functools.lru_cache(maxsize=4)(_curve_schema)
 
 
 class CurveRegression(LeastSquares):
@@ -111,12 +133,15 @@ class CurveRegression(LeastSquares):
         if self.form_ != "polynomial":
             return centres, spreads
 
-        def extremes(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            block = np.asfortranarray(table.block(rows) if weights is None else table.block(rows)[weights[rows] > 0])
-            return np.fmin.reduce(block, initial=np.nan), np.fmax.reduce(block, initial=np.nan)
+        def find_ranges(rows: slice) -> np.ndarray:
+            block, found = table.block(rows, check=False), no_ranges(table.n_columns)
+            widen_ranges(block if weights is None else block[weights[rows] > 0], found)
+            if weights is not None or np.isinf(found).any():
+                table.block(rows)  # names any infinity
+            return found
 
-        lows, highs = zip(*threads.run(extremes, table.row_spans(), threads.thread_count(self.n_jobs)), strict=True)
-        ranges = zip(np.fmin.reduce(lows).tolist(), np.fmax.reduce(highs).tolist(), strict=True)
+        found = np.array(threads.run(find_ranges, table.row_spans(2 * BLOCK_CELLS), threads.thread_count(self.n_jobs)))
+        ranges = zip(found[:, :, 0].min(axis=0).tolist(), found[:, :, 1].max(axis=0).tolist(), strict=True)
         for index, (column, (least, most)) in enumerate(zip(table.schema.columns, ranges, strict=True)):
             if not self._is_curved(column):
                 continue
@@ -130,40 +155,25 @@ class CurveRegression(LeastSquares):
         return centres, spreads
 
     def _design_schema(self) -> Schema:
-        columns: list[Column] = []
-        for column in self.schema_.columns:
-            if not self._is_curved(column):
-                columns.append(column)
-            elif self.form_ == "polynomial":
-                columns += [Column(f"{column.name}^{k}" if k > 1 else column.name) for k in range(1, self.degree_ + 1)]
-            elif column.kind == "date":
-                raise ValueError(f"The date {column.name!r} has no logarithm. Subtract a starting date from it.")
-            else:
-                columns.append(Column(f"{'ln' if self.form_ == 'power' else 'log10'}({label(Term(column, 1))})"))
-        return Schema(tuple(columns), self.schema_.named)
+        has_categories = np.count_nonzero(self.schema_.nominal)  # equal ones, such as 1 and True, may print unalike
+        return (_curve_schema if has_categories else _shared_curve_schema)(self.schema_, self.form_, self.degree_)
 
     def _design(self, table: Table) -> Table:
         if self.form_ == "exponential":
             return table
         schema = self.solution_.sums.schema if hasattr(self, "solution_") else self._design_schema()
-        is_curved = np.array([self._is_curved(column) for column in table.schema.columns])
-        curved = slice(None) if is_curved.all() else is_curved  # a slice copies nothing
-        terms = np.flatnonzero((is_curved[:, None] | (np.arange(self.degree_) == 0)).ravel())
+        is_curved = table.schema.measured
+        degrees = 1 + is_curved * (self.degree_ - 1)
 
         def bend(block: np.ndarray, rows: Any) -> np.ndarray:
-            powers = np.empty((table.n_columns, self.degree_, len(block)))
-            values = np.subtract(block.T, self.centres_[:, None], out=powers[:, 0])
-            if self.form_ == "polynomial":
-                values /= self.spreads_[:, None]
-                for power in range(1, self.degree_):
-                    np.multiply(powers[:, power - 1], values, out=powers[:, power])
-            else:
+            terms = np.empty((len(schema.columns), len(block) | 8))[:, : len(block)]  # rows in different cache sets
+            raise_to_powers(block, self.centres_, self.spreads_, degrees, terms)
+            if self.form_ != "polynomial":
                 names = [repr(name) for name in itertools.compress(table.schema.names, is_curved)]
-                values[curved] = (np.log if self.form_ == "power" else np.log10)(
-                    self._positive(values[curved], names, rows)
-                )
-            flat = powers.reshape(-1, len(block))
-            return (flat if len(terms) == len(flat) else flat[terms]).T
+                curved = slice(None) if is_curved.all() else is_curved  # a slice copies nothing
+                logarithm = np.log if self.form_ == "power" else np.log10
+                terms[curved] = logarithm(self._positive(terms[curved], names, rows))
+            return terms.T
 
         return _Bent(schema, table.n_rows, np.empty(0), table, bend)
 
@@ -183,11 +193,10 @@ class CurveRegression(LeastSquares):
         return found
 
     def _from_linear(self, values: np.ndarray) -> np.ndarray:
+        if not self._logs_target:
+            return values
         with np.errstate(over="ignore"):
-            return np.exp(values) if self._logs_target else values
-
-    def _estimates(self) -> np.ndarray:
-        return np.append(self.solution_.intercept, self.solution_.coefficients)
+            return np.exp(values)
 
     def _powers(self) -> list[tuple[int, slice]]:
         """Each column that has powers, and where they stand among the intercept and the terms."""
@@ -217,9 +226,9 @@ class CurveRegression(LeastSquares):
             by_line[places] = np.ldexp(changed[:, 1:], exponents[:, :, None])
         return expanded
 
-    def _tested(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+    def _tested(self) -> tuple[pd.Index, np.ndarray, np.ndarray]:
         names, estimates, root = super()._tested()
-        names[0] = "ln(intercept)" if self._logs_target else names[0]
+        names = pd.Index(["ln(intercept)", *names[1:]]) if self._logs_target else names
         zeros = np.zeros(len(self.centres_))
         return names, self._expand(estimates, zeros), self._expand(root, zeros)
 

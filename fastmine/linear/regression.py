@@ -9,8 +9,8 @@ from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.linear import selection
 from fastmine.linear.base import LeastSquares, review, target_name
+from fastmine.linear.equations import Equations, least_squares
 from fastmine.linear.printing import format_equation
-from fastmine.linear.solution import Equations, least_squares
 from fastmine.linear.sums import ProductSums
 from fastmine.table import Column, Schema, Table, encode, encode_like, encode_values, encode_weights
 from fastmine.threads import thread_count

@@ -1,7 +1,7 @@
 """Choosing among terms: backward elimination of columns, and the constraint that no coefficient be negative."""
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import special
 
 from fastmine.linear.solution import LinearSolution
 
@@ -51,7 +51,9 @@ def _basis(lines: np.ndarray) -> np.ndarray:
 
 def positive_terms(factor: np.ndarray, effects: np.ndarray) -> np.ndarray:
     """Which coefficients are above zero in the best fit of `factor @ coefficients` to `effects` with none below."""
-    norms = linalg.norm(factor, axis=0)
+    from scipy import optimize  # here, as it is slow to import
+
+    norms = np.sqrt(np.einsum("ij,ij->j", factor, factor))
     if not norms.any():
         return np.zeros(len(norms), dtype=bool)
     return optimize.nnls(factor / np.where(norms > 0, norms, 1.0), effects, maxiter=30 * len(norms))[0] > 0

@@ -1,5 +1,6 @@
 """The tests of a least-squares fit."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,6 @@ class Summary(Displayed):
 
     equation: str
     coefficients: pd.DataFrame  # coefficient, std_error, t, p_value, lower, upper
-    anova: pd.DataFrame  # df, sum_squares, mean_square; for regression, residual and total
     level: float
     n_rows: int
     df_residual: int
@@ -29,6 +29,12 @@ class Summary(Displayed):
     f_statistic: float
     f_p_value: float
     notes: tuple[str, ...]
+    _anova: dict[str, np.ndarray]
+
+    @functools.cached_property
+    def anova(self) -> pd.DataFrame:
+        """df, sum_squares and mean_square, for regression, residual and total."""
+        return pd.DataFrame(self._anova, _SOURCES.view())  # takes half as long as a small fit
 
     def __repr__(self) -> str:
         bounds = {name: f"{name} {self.level * 100:g}%" for name in ("lower", "upper")}
@@ -55,7 +61,7 @@ def t_quantile(level: float, df: np.ndarray | int) -> np.ndarray:
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def summarize(
     solution: LinearSolution,
-    names: list[str],
+    names: pd.Index,
     estimates: np.ndarray,
     root: np.ndarray,
     level: float,
@@ -65,11 +71,12 @@ def summarize(
     """Tests `estimates`, whose covariance is `root @ root.T`."""
     sums, df = solution.sums, solution.df_residual
     units = np.maximum(abs(root).max(axis=1, initial=0.0), 1e-300)  # they keep the squares in range
-    errors = units * np.linalg.norm(root / units[:, None], axis=1)
+    scaled = root / units[:, None]
+    errors = units * np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
     t, margins = estimates / errors, t_quantile(level, df) * errors
     tests = [estimates, errors, t, 2 * special.stdtr(df, -abs(t)), estimates - margins, estimates + margins]
 
-    ssr = np.sum(solution.effects[sums.intercept :] ** 2)
+    ssr = np.square(solution.effects[sums.intercept :]).sum()
     squares = np.array([ssr, solution.sse, ssr + solution.sse])
     dfs = np.array([len(solution.kept), df, len(solution.kept) + df])
     means = np.where(dfs > 0, squares / dfs, np.nan)
@@ -78,7 +85,7 @@ def summarize(
     return Summary(
         equation=equation,
         coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS.view(), copy=False),
-        anova=pd.DataFrame(anova, _SOURCES.view(), copy=False),
+        _anova=anova,
         level=level,
         n_rows=sums.n_rows,
         df_residual=df,

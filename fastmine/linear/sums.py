@@ -9,19 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine import threads
 from fastmine.linear.terms import Terms
-from fastmine.progress import progress
 from fastmine.saveable import Saveable, all_within, has_form
-from fastmine.table import Schema, Table
-from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
+from fastmine.table import Schema
+from fastmine_kernels.linear.products import ONE
 
-_SAMPLE_ROWS = 64
-_CROWDED = 2.0**-10  # values that differ by less than this share of their size are measured from one of them
-_TASK_CELLS = 1 << 18
-_MAX_TASKS = 16
-_TASK_BYTES = 1 << 27  # for the sums of all tasks, though there may always be two
-_NO_WEIGHTS = np.empty(0)
+MOST_SQUARES = 1e290  # leaves room for the arithmetic on them
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,92 +76,8 @@ class ProductSums(Saveable):
             and all(has_form(part, np.float64, n_lines, n_lines) for part in (self.high, self.low))
             and all(has_form(part, np.float64, n_numbers) for part in (self.origins, self.scales))
             and all_within(self.slots, 0, self.terms.n_slots)
-            and all_within(self.high.diagonal(), abs(self.low.diagonal()), 1e290)
+            and all_within(self.high.diagonal(), abs(self.low.diagonal()), MOST_SQUARES)
             and 0 <= self.n_rows < 2**63
             and self.root_scale > 0
         ):
             raise ValueError("the sums of a linear model are malformed")
-
-
-def sum_products(
-    table: Table,
-    y: np.ndarray,
-    weights: np.ndarray | None,
-    intercept: bool,
-    n_threads: int,
-    earlier: ProductSums | None,
-    precise: bool,
-) -> ProductSums:
-    """The sums of a table, added to `earlier` ones. Its schema must include theirs. Unless `precise`, 16 digits."""
-    terms = Terms(table.schema)
-    weighty = None if weights is None else np.flatnonzero(weights)
-    origins, scales = _choose_units(table, y, weighty, intercept)
-    root_scale = 1.0 if weights is None else float(_unit_scale(np.sqrt(weights.max())))
-    n_rows = table.n_rows if weighty is None else len(weighty)
-    if earlier is not None:
-        settled = np.append(~earlier.unseen(), True)
-        origins, scales = np.where(settled, earlier.origins, origins), np.where(settled, earlier.scales, scales)
-        root_scale, n_rows = earlier.root_scale, n_rows + earlier.n_rows
-
-    shape = terms.n_slots, terms.n_slots
-    block_rows = max(1, min(_TASK_CELLS // table.n_columns, 2**28 // terms.n_dense**2) // BATCH) * BATCH
-    blocks = threads.spans(table.n_rows, block_rows)
-    n_tasks = min(_MAX_TASKS, max(2, _TASK_BYTES // (16 * terms.n_slots**2)))
-
-    def sum_blocks(share: slice) -> tuple[np.ndarray, np.ndarray]:
-        high, low = np.zeros(shape), np.zeros(shape)
-        for rows in blocks[share]:
-            values = table.block(rows, check=False), y[rows], _NO_WEIGHTS if weights is None else weights[rows]
-            layout = terms.lines, terms.hole_slots, terms.n_dense
-            if not add_rows(*values, root_scale, origins, scales, *layout, precise, high, low):
-                table.block(rows)  # names the infinity
-            advance(1)
-        return high, low
-
-    with progress("least squares", len(blocks)) as advance:
-        shares = threads.spans(len(blocks), -(-len(blocks) // n_tasks))
-        found = threads.run(sum_blocks, shares, n_threads)
-    parts = [(np.arange(terms.n_slots), *pair) for pair in found]
-    if earlier is not None:
-        parts.append((earlier.slots_among(terms), earlier.high, earlier.low))
-    squares = sum(np.bincount(slots, high.diagonal(), terms.n_slots) for slots, high, _ in parts)
-    _refuse_overflow(np.asarray(squares), terms)
-
-    slots, lines = np.flatnonzero(squares), np.cumsum(squares != 0) - 1  # the weights' slot, the first, is never 0
-    high, low = np.zeros((2, len(slots), len(slots)))
-    for own, *part in parts:
-        add_sums(high, low, lines[own], *part)
-    sums = ProductSums(table.schema, intercept, n_rows, origins, scales, root_scale, slots, high, low)
-    vars(sums)["terms"] = terms
-    return sums
-
-
-def _choose_units(
-    table: Table, y: np.ndarray, weighty: np.ndarray | None, intercept: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Origins and scales from a sample of rows. They need only be of the right order."""
-    step = -(-(table.n_rows if weighty is None else len(weighty)) // _SAMPLE_ROWS)
-    rows = np.arange(0, table.n_rows, step) if weighty is None else weighty[::step]
-    sample = np.column_stack([table.block(rows, check=False), y[rows]])  # type: ignore[arg-type]
-    least, most = np.fmin.reduce(sample), np.fmax.reduce(sample)
-    for index in np.flatnonzero(np.isnan(least)).tolist():
-        values = table.column(index) if weighty is None else table.column(index)[weighty]
-        least[index], most[index] = np.fmin.reduce(values), np.fmax.reduce(values)
-    sizes = np.maximum(-least, most)
-    usable = np.isfinite(sizes) & np.append(~table.schema.nominal, True)
-    sizes, least, most = (np.where(usable, part, 0.0) for part in (sizes, least, most))
-    crowded = intercept & (most / 2 - least / 2 < sizes * _CROWDED)
-    return np.where(crowded, least, 0.0), np.where(usable, _unit_scale(sizes), 1.0)
-
-
-def _unit_scale(size: np.ndarray) -> np.ndarray:
-    return np.ldexp(1.0, np.minimum(-np.frexp(size)[1], 1000))
-
-
-def _refuse_overflow(squares: np.ndarray, terms: Terms) -> None:
-    if not (squares < 1e290).all():
-        slot = np.argmin(squares < 1e290)
-        name = {ONE: "sample_weight", TARGET: "y"}.get(int(slot)) or repr(terms.names[terms.slots == slot][0])
-        raise ValueError(
-            f"Some values of {name} are over 1e140 times its typical one. If they stand for missing, use NaN."
-        )

@@ -3,8 +3,10 @@
 import functools
 
 import numpy as np
+import pandas as pd
 
 from fastmine.table import Schema
+from fastmine_kernels.linear.products import ONE, TARGET
 
 MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them the cube in time
 
@@ -27,12 +29,14 @@ class Terms:
         self.firsts = np.cumsum(counts) - counts  # by column
         self.columns = np.repeat(np.arange(len(counts)), counts)  # by term, as are the next two
         self.nominal = nominal[self.columns]
+        self.any_nominal = bool(nominal.any())
         self.codes = np.arange(len(self.columns)) - self.firsts[self.columns]
 
         self.n_dense = (int(np.count_nonzero(~nominal)) + 2 + 3) & -4
         self.lines = np.where(nominal, self.n_dense - 1 + np.cumsum(nominal), 1 + np.cumsum(~nominal))
         self.hole_slots = self.n_dense + np.cumsum(n_categories + 1) - (n_categories + 1)
         self.slots = np.where(self.nominal, self.hole_slots[self.columns] + 1 + self.codes, self.lines[self.columns])
+        self.all_slots = np.concatenate([[ONE], self.slots, [TARGET]])
         self.n_slots = self.n_dense + int(n_categories.sum()) + len(counts)
 
     def __len__(self) -> int:
@@ -45,3 +49,16 @@ class Terms:
             for column in self.schema.columns
         ]
         return np.array([name for group in names for name in group], dtype=object)
+
+    @functools.cached_property
+    def index(self) -> pd.Index:
+        """The intercept and the terms, for the rows of a frame."""
+        return pd.Index(["intercept", *self.names])
+
+
+_shared_terms = functools.lru_cache(maxsize=4)(Terms)
+
+
+def terms_of(schema: Schema) -> Terms:
+    """Fits on the same numeric columns share their terms. Equal categories, such as 1 and True, may print unalike."""
+    return Terms(schema) if np.count_nonzero(schema.nominal) else _shared_terms(schema)

@@ -32,7 +32,8 @@ def is_real(dtype: Any) -> bool:
 
 
 def holds_only_reals(frame: pd.DataFrame) -> bool:
-    return all(map(is_real, set(frame.dtypes.tolist())))
+    quickly = getattr(getattr(frame, "_mgr", None), "get_dtypes", None)  # private, but it makes no series
+    return all(map(is_real, set((quickly() if quickly else frame.dtypes).tolist())))
 
 
 def arrow_text(raw: RawColumn) -> pa.ChunkedArray | None:
@@ -180,6 +181,8 @@ def _densify(matrix: Any) -> np.ndarray:
 
 def take_rows(data: Any, rows: np.ndarray) -> Any:
     """Some rows of a raw table or vector, which stays of its kind."""
+    if type(data) is np.ndarray:
+        return data[rows]
     from sklearn.utils import _safe_indexing, indexable
 
     return _safe_indexing(indexable(data)[0], rows)

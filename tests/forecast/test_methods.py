@@ -179,3 +179,19 @@ def test_bad_input_is_named_and_fits_nothing(model, y, message):
         model.fit(y)
     with pytest.raises(ValueError, match="not fitted"):
         model.forecast()
+
+
+@pytest.mark.parametrize("average", ["1", "2", "7", "600", "9000", "weighted", "exponential"])
+def test_the_layout_of_a_table_changes_no_bit_of_its_averages(average):
+    random = np.random.default_rng(0)
+    table = random.normal(size=(9001, 35))
+    table[:4000][random.random((4000, 35)) < 0.3] = np.nan
+    run = {
+        "weighted": lambda y: moving_average(y, weights=[3, 2, 1]),
+        "exponential": lambda y: exponential_average(y, 0.3),
+    }.get(average, lambda y: moving_average(y, int(average)))
+    np.testing.assert_array_equal(run(table), run(np.asfortranarray(table)))
+    table[8999, 33] = np.inf
+    for layout in (table, np.asfortranarray(table)):
+        with pytest.raises(ValueError, match="Column 33 of y holds infinity at 8999"):
+            run(layout)

@@ -257,3 +257,11 @@ def test_a_target_in_a_frame_keeps_its_name():
     frame = pd.DataFrame({"x": [1, 2, 3], "cost": [3, 5, 7]})
     with pytest.warns(match="column-vector"):
         assert LinearRegression().fit(frame[["x"]], frame[["cost"]]).to_text() == "cost = 1 + 2 * x"
+
+
+def test_float32_gives_the_bits_of_its_float64_copy():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(1003, 7)).astype(np.float32), random.normal(size=1003)
+    X[500, 3] = np.nan
+    narrow, wide = LinearRegression().fit(X, y), LinearRegression().fit(X.astype(float), y)
+    assert_array_equal(narrow.predict(X), wide.predict(np.asfortranarray(X, float)))

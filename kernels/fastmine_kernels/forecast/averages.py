@@ -4,9 +4,11 @@ import numpy as np
 from numba import int64
 
 from fastmine_kernels.forecast.state import ERRORS, GAP, KNOWN, LEVEL, SQUARES, UNIT, add_error, is_infinite
+from fastmine_kernels.intrinsics import load, store
 from fastmine_kernels.jit import helper, inline, kernel, reads, writes
 
 _TILE = 512
+_LANES = 8
 
 
 @inline
@@ -14,39 +16,60 @@ def _or_zero(value: float) -> float:
     return value if value == value else 0.0
 
 
+@helper
+def _sum_windows(values: np.ndarray, length: int, window: int, step: int, sums: np.ndarray) -> None:
+    """Windows double in length from pass to pass, and gain a value where the binary digits of `window` say so.
+
+    Both arrays need room for a vector past `length`.
+    """
+    digit, size, last = 0, 1, values
+    while window >> digit > 1:
+        digit += 1
+    while digit > 0:
+        digit -= 1
+        half, size = size * step, window >> digit
+        for at in range(0, length - (size - 1) * step, _LANES):
+            total = load(last, at, _LANES) + load(last, at + half, _LANES)
+            store(sums, at, total + load(values, at + 2 * half, _LANES) if size & 1 else total)
+        last = sums
+    for at in range(length if window == 1 else 0):
+        sums[at] = values[at]
+
+
 @inline
-def _plain_means(values: np.ndarray, window: int, out: np.ndarray) -> None:
-    """Cut into blocks of a window's length, each window is the end of one block and the start of the next."""
+def _plain_means(values: np.ndarray, window: int, step: int, out: np.ndarray, scratch: np.ndarray) -> None:
     scale = 1.0  # keeps the sums from overflowing
     while scale * window > 1:
         scale /= 2
-    n_known = 0
-    for value in values[: window - 1]:
-        n_known += value == value
-    for start in range(0, len(out), window):
-        block, means = values[start : start + window], out[start : start + window]
-        total = 0.0
-        for back in range(window):
-            oldest = np.uint64(window - 1 - back)
-            total += _or_zero(block[oldest]) * scale
-            if oldest < np.uint64(len(means)):
-                means[oldest] = total
-        newest, total = values[start + window - 1 :], 0.0
+    terms, sums, reach = scratch[0], scratch[1], (window - 1) * step
+    size = len(terms) - _LANES - reach
+    for start in range(0, len(out), size):
+        means, part, n_holes = out[start : start + size], values[start : start + size + reach], 0
+        for at in range(len(part)):
+            terms[at] = _or_zero(part[at]) * scale
+            n_holes += part[at] != part[at]
+        _sum_windows(terms, len(part), window, step, sums)
+        if not n_holes:
+            for at in range(len(means)):
+                means[at] = sums[at] / (window * scale)
+            continue
+        for at in range(len(part)):
+            terms[at] = scale if part[at] == part[at] else 0.0
         for at in range(len(means)):
-            n_known += newest[at] == newest[at]
-            total += _or_zero(newest[at]) * scale if at else 0.0
-            means[at] = (means[at] + total) / (n_known * scale)
-            n_known -= block[at] == block[at]
+            means[at] = sums[at]
+        _sum_windows(terms, len(part), window, step, sums)
+        for at in range(len(means)):
+            means[at] /= sums[at]
 
 
 @inline
-def _weighted_means(values: np.ndarray, weights: np.ndarray, out: np.ndarray, present: np.ndarray) -> None:
+def _weighted_means(values: np.ndarray, weights: np.ndarray, step: int, out: np.ndarray, present: np.ndarray) -> None:
     for start in range(0, len(out), _TILE):
         means = out[start : start + _TILE]
         for at in range(len(means)):
             means[at] = present[at] = 0.0
         for age in range(len(weights)):
-            aged, weight = values[start + len(weights) - 1 - age :], weights[age]
+            aged, weight = values[start + (len(weights) - 1 - age) * step :], weights[age]
             for at in range(len(means)):
                 means[at] += weight * _or_zero(aged[at])
                 present[at] += weight if aged[at] == aged[at] else 0.0
@@ -54,42 +77,59 @@ def _weighted_means(values: np.ndarray, weights: np.ndarray, out: np.ndarray, pr
             means[at] /= present[at]
 
 
+def new_scratch(reach: int, length: int) -> np.ndarray:
+    """For windows whose ends lie up to `reach` apart, among `length` values."""
+    return np.zeros((2, reach + max(_TILE, min(max(2 * _TILE, 3 * reach), length - reach)) + _LANES))
+
+
 @helper
-def _means(values: np.ndarray, window: int, weights: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
-    """Ends `out` with the mean of the known values in each whole window, and starts it with NaN."""
-    n_short = len(out) - max(0, len(values) - window + 1)
+def _means(
+    values: np.ndarray, window: int, weights: np.ndarray, step: int, out: np.ndarray, scratch: np.ndarray
+) -> None:
+    """Ends `out` with the mean of the known values in each whole window, and starts it with NaN.
+
+    The values of a window lie `step` apart.
+    """
+    n_short = len(out) - max(0, len(values) - (window - 1) * step)
     for at in range(n_short):
         out[at] = np.nan
     if len(weights):
-        _weighted_means(values, weights, out[n_short:], scratch)
+        _weighted_means(values, weights, step, out[n_short:], scratch[0])
     else:
-        _plain_means(values, window, out[n_short:])
+        _plain_means(values, window, step, out[n_short:], scratch)
 
 
-@kernel(reads(np.float64, 2), int64, reads(np.float64), writes(np.float64, 2), allocates=True)
-def moving_means(series: np.ndarray, window: int, weights: np.ndarray, out: np.ndarray) -> bool:
-    """`series` may start up to `window - 1` times before `out`. Returns False at an infinity.
+@kernel(reads(np.float64, 2), int64, reads(np.float64), int64, *[writes(np.float64, 2)] * 2)
+def moving_means(
+    lines: np.ndarray, window: int, weights: np.ndarray, step: int, scratch: np.ndarray, out: np.ndarray
+) -> bool:
+    """A line interleaves `step` series, and may start up to `window - 1` times before `out`. False at an infinity.
 
     `weights` is empty, or has the window's length, starts with the newest value's and adds up to at most 1.
     """
-    scratch = np.empty(_TILE)
-    for index in range(len(series)):
-        values, n_infinite = series[index], 0
+    for index in range(len(lines)):
+        values, n_infinite = lines[index], 0
         for at in range(len(values)):
             n_infinite += is_infinite(values[at])
         if n_infinite:
             return False
-        _means(values, window, weights, out[index], scratch)
+        _means(values, window, weights, step, out[index], scratch)
     return True
 
 
-@kernel(reads(np.float64, 2), reads(np.int64), reads(np.float64), *[writes(np.float64, 2)] * 3, allocates=True)
+@kernel(reads(np.float64, 2), reads(np.int64), reads(np.float64), *[writes(np.float64, 2)] * 4, allocates=True)
 def follow_averages(
-    series: np.ndarray, windows: np.ndarray, weights: np.ndarray, tails: np.ndarray, states: np.ndarray, out: np.ndarray
+    series: np.ndarray,
+    windows: np.ndarray,
+    weights: np.ndarray,
+    tails: np.ndarray,
+    states: np.ndarray,
+    scratch: np.ndarray,
+    out: np.ndarray,
 ) -> bool:
     """Forecasts each value as the average of the last known ones, which end its line of `tails`, after any NaN."""
     size = tails.shape[1] + series.shape[1]
-    known, means, scratch = np.empty(size), np.empty(size), np.empty(_TILE)
+    known, means = np.empty(size), np.empty(size)
     for index in range(len(series)):
         values, window, state, forecasts = series[index], windows[index], states[index], out[index]
         tail, n_known = tails[index, tails.shape[1] - window :], 0
@@ -103,7 +143,7 @@ def follow_averages(
             known[n_known] = value
             n_known += value == value
         state[KNOWN] += n_known - used
-        _means(known[:n_known], window, weights, means[:n_known], scratch)
+        _means(known[:n_known], window, weights, 1, means[:n_known], scratch)
         for back in range(1, min(window, n_known) + 1):
             tail[window - back] = known[n_known - back]
 

@@ -4,6 +4,7 @@ A one-step error moves the level by its first gain and the trend by its second. 
 """
 
 import numpy as np
+from numba import float64, int64
 
 from fastmine_kernels.forecast.state import ERRORS, GAP, KNOWN, LEVEL, SQUARES, TREND, UNIT, add_error, is_infinite
 from fastmine_kernels.intrinsics import fma
@@ -32,6 +33,47 @@ def _follow(values: np.ndarray, gains: np.ndarray, trended: bool, state: np.ndar
         len(values) - 1 - last_known,
     )
     return True
+
+
+@inline
+def _blend(level: float, value: float, kept: float) -> float:
+    """The next exponential average, which starts at the first known value."""
+    blended = fma(kept, level, fma(-kept, value, value))
+    return blended if blended == blended else value if value == value else level
+
+
+@kernel(reads(np.float64, 2), float64, writes(np.float64), writes(np.float64, 2))
+def average_along(series: np.ndarray, kept: float, levels: np.ndarray, out: np.ndarray) -> bool:
+    """Exponential averages of (series, times), from `levels`, which advance. Returns False at an infinity."""
+    for index in range(len(series)):
+        values, averages, level, start = series[index], out[index], levels[index], 0
+        while level != level and start < len(values):
+            averages[start] = level = values[start]
+            start += 1
+        values, averages = values[start:], averages[start:]
+        for at in range(len(values)):
+            is_known = values[at] == values[at]  # settled apart from the level, so that it adds nothing to its wait
+            level = fma(kept if is_known else 1.0, level, fma(-kept, values[at], values[at]) if is_known else 0.0)
+            averages[at] = level
+        if not abs(level) < np.inf:  # an infinity never leaves it
+            for value in series[index]:
+                if is_infinite(value):
+                    return False
+        levels[index] = level
+    return True
+
+
+@kernel(reads(np.float64, 2), float64, int64, writes(np.float64), writes(np.float64, 2))
+def average_across(rows: np.ndarray, kept: float, first: int, levels: np.ndarray, out: np.ndarray) -> bool:
+    """The same for (times, series), side by side, in as many columns from `first` on as there are `levels`."""
+    n_infinite = 0
+    for time in range(len(rows)):
+        values, averages = rows[time, first:], out[time, first:]
+        for at in range(len(levels)):
+            value = values[at]
+            averages[at] = levels[at] = _blend(levels[at], value, kept)
+            n_infinite += is_infinite(value)
+    return n_infinite == 0
 
 
 @kernel(reads(np.float64, 2), reads(np.float64, 2), writes(np.float64, 2), writes(np.float64, 2, "A"))

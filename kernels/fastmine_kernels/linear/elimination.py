@@ -6,11 +6,8 @@ the squared norm of the residual. Right of it: the products of that residual wit
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import lane_sum, load, multiply_add, splat
-from fastmine_kernels.jit import helper, kernel
+from fastmine_kernels.jit import helper, kernel, reads, writes
 from fastmine_kernels.linear.twofold import add, divide, multiply
-
-LANES = 8
 
 
 @helper
@@ -19,6 +16,16 @@ def _add_multiple(
 ) -> None:
     for j in range(len(high)):
         high[j], low[j] = add(high[j], low[j], *multiply(more_high[j], more_low[j], *factor))
+
+
+@kernel(*[reads(np.float64, 2, "A")] * 2, reads(np.int64), reads(np.int64), writes(np.float64))
+def find_means(high: np.ndarray, low: np.ndarray, terms: np.ndarray, holes: np.ndarray, means: np.ndarray) -> None:
+    """Of the terms, where they are known. Line 0 is that of the weights, and a line past the last is all zeros."""
+    for index in range(len(terms)):
+        term, hole, known = terms[index], holes[index], high[0, 0] + low[0, 0]
+        if hole < len(high):
+            known = (high[0, 0] - high[hole, 0]) + (low[0, 0] - low[hole, 0])
+        means[index] = high[term, 0] / known if term < len(high) and known > 0 else 0.0
 
 
 @kernel()
@@ -32,6 +39,16 @@ def fill_holes(high: np.ndarray, low: np.ndarray, terms: np.ndarray, holes: np.n
             term, hole = terms[index], holes[index]
             part = multiply(high[i, hole], low[i, hole], fills[index], 0.0)
             high[i, term], low[i, term] = add(high[i, term], low[i, term], *part)
+
+
+@kernel(*[reads(np.float64, 2, "A")] * 2, reads(np.int64), *[writes(np.float64, 2)] * 2)
+def pick_lines(high: np.ndarray, low: np.ndarray, lines: np.ndarray, to_high: np.ndarray, to_low: np.ndarray) -> None:
+    """From a lower triangle to an upper one, which starts as zeros. A line past the last stays zeros."""
+    for i in range(len(lines)):
+        for j in range(i, len(lines)):
+            pair = max(lines[i], lines[j]), min(lines[i], lines[j])
+            if pair[0] < len(high):
+                to_high[i, j], to_low[i, j] = high[pair], low[pair]
 
 
 @kernel()
@@ -57,30 +74,12 @@ def eliminate(
 
 
 @kernel()
-def substitute(
-    sums: np.ndarray,
-    lines: np.ndarray,
-    lower: np.ndarray,
-    out: np.ndarray,
-    box: tuple[int, int, int, int],
-    inverts: bool,
+def read_solution(
+    matrix: np.ndarray, lines: np.ndarray, estimates: np.ndarray, root: np.ndarray, effects: np.ndarray
 ) -> None:
-    """In plain precision, a box of rows and columns of the Cholesky factor of `sums[lines][:, lines]`; then `out` is
-    `lower`. Or one of its transposed inverse. `out` starts as zeros, and both are padded to multiples of LANES.
-    """
-    start, stop, left, right = box
-    for top in range(start, stop, 4):
-        first, rows = top & -LANES if inverts else 0, out[top]
-        for column in range(max(first, left), right if inverts else min(top + 4, right)):
-            a = b = c = d = splat(0.0, LANES)
-            for at in range(first, column, LANES):
-                pivots = load(lower[column], at, LANES)
-                a = multiply_add(pivots, load(rows, at, LANES), a)
-                b = multiply_add(pivots, load(rows, at + len(rows), LANES), b)
-                c = multiply_add(pivots, load(rows, at + 2 * len(rows), LANES), c)
-                d = multiply_add(pivots, load(rows, at + 3 * len(rows), LANES), d)
-            known = lane_sum(a), lane_sum(b), lane_sum(c), lane_sum(d)
-            for row in range(top if inverts else max(top, column), min(top + 4, len(lines))):
-                pair = max(lines[row], lines[column]), min(lines[row], lines[column])
-                rest = (1.0 * (row == column) if inverts else sums[pair]) - known[row - top]
-                out[row, column] = rest / lower[column, column] if inverts or row > column else np.sqrt(rest)
+    """Of an eliminated matrix whose last line is the target, for the `lines` that were kept."""
+    for j, line in enumerate(lines):
+        norm = np.sqrt(matrix[line, line])
+        estimates[j], effects[j] = 0.0 - matrix[-1, line], matrix[line, -1] / norm
+        for i in range(len(lines)):
+            root[i, j] = (matrix[line, lines[i]] if i < j else 1.0 * (i == j)) / norm

@@ -1,23 +1,35 @@
-"""The value of a linear equation on encoded rows."""
+"""The value of a linear equation on encoded rows, and their leverage.
+
+Every kernel adds a row's columns in order, so that the layout of a table changes no bit of its predictions.
+"""
 
 import numpy as np
+from numba import boolean, float64
 
-from fastmine_kernels.intrinsics import known_or_zero, load, splat, store
-from fastmine_kernels.jit import inline, kernel, reads, writes
+from fastmine_kernels.intrinsics import known_or_zero, lane_sum, load, multiply_add, splat, store
+from fastmine_kernels.jit import kernel, reads, writes
+from fastmine_kernels.linear.gathering import four_rows
+from fastmine_kernels.linear.panels import STRIP, multiply_tile
 
 
-@inline
-def _add_four_rows(rows: np.ndarray, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> bool:
-    """The sums of rows of numbers advance side by side. Returns False, and adds nothing, if one has a hole."""
-    a, b, c, d = out[0], out[1], out[2], out[3]
-    for column in range(rows.shape[1]):
-        origin, slope = origins[column], slopes[column]
-        a, b = a + slope * (rows[0, column] - origin), b + slope * (rows[1, column] - origin)
-        c, d = c + slope * (rows[2, column] - origin), d + slope * (rows[3, column] - origin)
-    if np.isnan(a + b + c + d):
-        return False
-    out[0], out[1], out[2], out[3] = a, b, c, d
-    return True
+def _evaluate_rows(block: np.ndarray, base: float, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> int:
+    """For numbers that lie row by row. Does eight rows at a time until one is not finite; returns how many it did."""
+    for start in range(0, len(block) - 7, 8):
+        rows = block[start:]
+        upper = lower = splat(base, 4)
+        for column in range(block.shape[1]):
+            upper = upper + (four_rows(rows[:, column], 0) - origins[column]) * slopes[column]
+            lower = lower + (four_rows(rows[:, column], 4) - origins[column]) * slopes[column]
+        if not abs(lane_sum(upper + lower)) < np.inf:
+            return start
+        store(out, start, upper)
+        store(out, start + 4, lower)
+    return len(block) & -8
+
+
+_EQUATION = float64, reads(np.float64), reads(np.float64), writes(np.float64)
+evaluate_rows = kernel(reads(np.float64, 2), *_EQUATION)(_evaluate_rows)
+evaluate_rows_float32 = kernel(reads(np.float32, 2), *_EQUATION)(_evaluate_rows)
 
 
 @kernel(
@@ -33,29 +45,64 @@ def add_effects(
     coefficients: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Adds the columns to `out` in order, so that the layout changes no bit. An infinity makes a sum not finite."""
-    (n_rows, n_columns), done = block.shape, 0
-    by_rows = n_columns > 1 and abs(block.strides[1]) < abs(block.strides[0])
-    n_nominal = 0
-    for flag in nominal:
-        n_nominal += flag
-    if by_rows and not n_nominal:
-        while done + 4 <= n_rows and _add_four_rows(block[done:], origins, coefficients[first_terms[0] :], out[done:]):
-            done += 4
-    step = 64 if by_rows else 2048
-    for start in range(done, n_rows, step):
+    """Adds any columns to `out`. An infinity makes a sum not finite."""
+    step = 64 if block.shape[1] > 1 and abs(block.strides[1]) < abs(block.strides[0]) else 1024
+    for start in range(0, len(block), step):
         sums = out[start : start + step]
-        for column in range(n_columns):
+        for column in range(block.shape[1]):
             values, first, hole = block[start:, column], first_terms[column], hole_effects[column]
             if nominal[column]:
                 for row in range(len(sums)):
                     sums[row] += coefficients[first + int(values[row])] if values[row] >= 0 else hole
-            else:
-                origin, slope = origins[column], coefficients[first]
-                n_packed = len(sums) & -4 if values.strides[0] == 8 else 0
-                for row in range(0, n_packed, 4):
-                    four = load(values, row, 4)
-                    holes = splat(hole, 4) - known_or_zero(splat(hole, 4), four)
-                    store(sums, row, load(sums, row, 4) + (known_or_zero((four - origin) * slope, four) + holes))
-                for row in range(n_packed, len(sums)):
-                    sums[row] += slope * (values[row] - origin) if values[row] == values[row] else hole
+                continue
+            origin, slope = origins[column], coefficients[first]
+            for row in range(0, len(sums) - 3, 4):
+                four = load(values, row, 4) if values.strides[0] == 8 else four_rows(values, row)
+                holes = splat(hole, 4) - known_or_zero(splat(hole, 4), four)
+                store(sums, row, load(sums, row, 4) + (known_or_zero((four - origin) * slope, four) + holes))
+            for row in range(len(sums) & -4, len(sums)):
+                sums[row] += slope * (values[row] - origin) if values[row] == values[row] else hole
+
+
+@kernel(
+    *(reads(np.float64, 2, "A"), reads(np.float64), reads(np.float64), boolean),
+    *(reads(np.int64), reads(np.float64), reads(np.float64), reads(np.float64, 3), writes(np.float64)),
+    allocates=True,
+)
+def find_leverages(
+    block: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    intercept: bool,
+    columns: np.ndarray,
+    codes: np.ndarray,
+    means: np.ndarray,
+    root: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """The squared norm of each row's terms times `root`, the panels of an upper triangle.
+
+    After any intercept, each term has a column, the code of its category (-1 for a number), and a mean for its holes.
+    """
+    size = intercept + len(columns)
+    strip, tile = np.empty((3, size, 4)), np.empty((4, STRIP))
+    for row in range(STRIP if intercept else 0):
+        strip[row >> 2, 0, row & 3] = 1.0
+    for start in range(0, len(block), STRIP):
+        rows = block[start : start + STRIP]
+        for term, column in enumerate(columns):
+            values, origin, scale, code = rows[:, column], origins[column], scales[column], codes[term]
+            line, mean = np.uint64(term + intercept), means[term]
+            for row in range(len(rows)):
+                known = (values[row] - origin) * scale if code < 0 else 1.0 * (values[row] == code)
+                strip[np.uint64(row >> 2), line, row & 3] = known if values[row] == values[row] else mean
+        a = b = c = splat(0.0, 4)
+        for panel in range(-(-size // 4)):
+            multiply_tile(root[panel], strip, 0, min(4 * panel + 4, size), tile)
+            for at in range(0, 4 * STRIP, STRIP):
+                u, v, w = load(tile, at, 4), load(tile, at + 4, 4), load(tile, at + 8, 4)
+                a, b, c = multiply_add(u, u, a), multiply_add(v, v, b), multiply_add(w, w, c)
+        for index, part in enumerate((a, b, c)):
+            store(tile, 4 * index, part)
+        for row in range(len(rows)):
+            out[start + row] = tile[0, row]

@@ -12,6 +12,7 @@ from numba import boolean, float64, int64
 
 from fastmine_kernels.intrinsics import fma, keep_rolled, lane_sum, load, prefetch, splat, store
 from fastmine_kernels.jit import helper, inline, kernel, reads, writes
+from fastmine_kernels.linear.gathering import four_rows
 from fastmine_kernels.linear.twofold import add, exact_product
 
 ONE, TARGET = 0, 1  # slots
@@ -26,12 +27,12 @@ def _transpose(block: np.ndarray, lines: np.ndarray, batch: np.ndarray) -> None:
     n_rows, n_columns = block.shape
     by_rows = n_rows & -8 if abs(block.strides[1]) < abs(block.strides[0]) else 0
     for start in range(0, by_rows, 8):
-        ahead = (start + 16) * block.strides[0] // 8
+        ahead = (start + 16) * block.strides[0] // block.itemsize
         for column in range(n_columns):
             prefetch(block, ahead + 8 * column)
-            line = np.uint64(lines[column])
-            for row in range(8):
-                batch[line, np.uint64(start + row)] = block[np.uint64(start + row), column]
+            values, at = block[start:, column], lines[column] * _PITCH + start
+            store(batch, at, four_rows(values, 0))
+            store(batch, at + 4, four_rows(values, 4))
     for column in range(n_columns):
         source, term = block[by_rows:, column], batch[lines[column], by_rows:]
         for row in range(len(source)):
@@ -148,13 +149,7 @@ def _add_indicators(
                 high[pair], low[pair] = add(high[pair], low[pair], weight_high, weight_low)
 
 
-@kernel(
-    *(reads(np.float64, 2, "A"), reads(np.float64), reads(np.float64), float64),
-    *(reads(np.float64), reads(np.float64), reads(np.int64), reads(np.int64), int64, boolean),
-    *(writes(np.float64, 2), writes(np.float64, 2)),
-    allocates=True,
-)
-def add_rows(
+def _add_rows(
     block: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
@@ -223,6 +218,14 @@ def add_rows(
         if n_marked:
             _add_indicators(batch, marks[:n_marked, :n_rows], active, products, high, low)
     return True
+
+
+_ROWS_AND_SUMS = (
+    *(reads(np.float64), reads(np.float64), float64, reads(np.float64), reads(np.float64)),
+    *(reads(np.int64), reads(np.int64), int64, boolean, writes(np.float64, 2), writes(np.float64, 2)),
+)
+add_rows = kernel(reads(np.float64, 2, "A"), *_ROWS_AND_SUMS, allocates=True)(_add_rows)
+add_rows_float32 = kernel(reads(np.float32, 2, "A"), *_ROWS_AND_SUMS, allocates=True)(_add_rows)
 
 
 @kernel()

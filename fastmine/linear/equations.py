@@ -1,0 +1,196 @@
+"""From sums of products to coefficients and their covariance."""
+
+import functools
+import math
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.linear import wide
+from fastmine.linear.solution import LinearSolution
+from fastmine.linear.summing import sum_products
+from fastmine.linear.sums import ProductSums
+from fastmine.progress import progress
+from fastmine.table import Schema, Table
+from fastmine_kernels.linear.elimination import eliminate, fill_holes, find_means, pick_lines, read_solution
+
+_EPSILON = np.finfo(np.float64).eps
+_BLUR = 1e-13  # the share of a term that may be rounding, from arithmetic or from a file that kept 15 digits
+_STEP_WORK = 1 << 27  # of one call of the kernel
+_ROUGH_COLUMNS, _ROUGH_WORK = 10, 1 << 25  # below either, precise sums cost hardly more
+_MANY_TERMS = 100  # from which on solving in twice the precision takes a noticeable time
+_MOST_INFLATION = 1e6, 1e8  # of rounding errors in the coefficients, and in the squared error, that rough sums may have
+
+
+class Equations:
+    """The normal equations, with holes filled. Their `candidates` are the terms that may get a coefficient."""
+
+    def __init__(self, sums: ProductSums) -> None:
+        self.sums, terms, n_lines = sums, sums.terms, len(sums.slots)
+        line_of = np.full(terms.n_slots, n_lines)  # every empty slot points past the last line
+        line_of[sums.slots] = np.arange(n_lines)
+        lines, holes = line_of[terms.slots], line_of[terms.hole_slots[terms.columns]]
+        self.means = np.empty(len(terms))
+        find_means(sums.high, sums.low, lines, holes, self.means)
+        self._high, self._low = sums.high, sums.low  # only their lower triangles count
+        if len(filled := (np.maximum(holes, lines) < n_lines).nonzero()[0]):
+            self._high, self._low = _symmetric(sums.high), _symmetric(sums.low)
+            fill_holes(self._high, self._low, lines[filled], holes[filled], self.means[filled])
+
+        # These three have an entry for the intercept, each term and the target.
+        self._lines = line_of[terms.all_slots]
+        self._squares = abs(np.concatenate([self._high.diagonal(), [0.0]])[self._lines])
+        self._blurs = _BLUR * np.sqrt(self._squares)  # bounds on their rounding errors
+        if np.count_nonzero(sums.origins):
+            origins = abs(sums.origins * sums.scales)[np.append(terms.columns, -1)]
+            self._blurs[1:] += 2 * _EPSILON * math.sqrt(sums.high[0, 0]) * origins
+
+    @functools.cached_property
+    def candidates(self) -> np.ndarray:
+        terms = self.sums.terms
+        if not terms.any_nominal:
+            return np.arange(len(terms))
+        usable = ~self.sums.weightless
+        seen = np.flatnonzero(terms.nominal & usable)
+        baselines = seen[np.diff(terms.columns[seen], prepend=-1) > 0]  # the first category of each column
+        usable[baselines if self.sums.intercept else baselines[1:]] = False
+        return np.flatnonzero(usable)
+
+    def solve(self, chosen: np.ndarray, tolerance: float = 0.0) -> LinearSolution:
+        """Least squares on the `chosen` terms, less each that is a combination of earlier ones."""
+        matrix, kept, blurs = self._eliminate(chosen, tolerance)
+        first, lines = int(self.sums.intercept), kept[:-1].nonzero()[0]
+        estimates, root, effects = np.empty(len(lines)), np.empty((len(lines), len(lines))), np.empty(len(lines))
+        read_solution(matrix, lines, estimates, root, effects)
+
+        dependent = {}
+        for line in (~kept[:-1]).nonzero()[0]:
+            parts = abs(matrix[line, first:line]) * blurs[first:line]
+            dependent[int(chosen[line - first])] = chosen[: line - first][parts > 1e-6 * blurs[line]].tolist()
+        return LinearSolution(
+            sums=self.sums,
+            means=self.means,
+            kept=chosen[kept[first:-1]],
+            estimates=estimates,
+            root=root,
+            effects=effects,
+            sse=max(float(matrix[-1, -1]), 0.0),
+            noise=float(blurs[-1] + abs(estimates) @ blurs[lines]) ** 2,
+            dependent=dependent,
+        )
+
+    def solve_roughly(self, tolerance: float, n_threads: int) -> LinearSolution | None:
+        """For all candidates, if plain precision is enough for them. It must be for the sums too."""
+        if len(self.candidates) < _MANY_TERMS or tolerance:
+            solution: LinearSolution | None = self.solve(self.candidates, tolerance)
+        else:
+            solution = self._by_cholesky(n_threads)
+        return solution if solution is not None and self._is_well_conditioned(solution) else None
+
+    def factor(self) -> tuple[np.ndarray, np.ndarray]:
+        """A square table and a target with the same least squares as the candidates, centred by any intercept."""
+        matrix, kept, _ = self._eliminate(self.candidates, 0.0)
+        first = int(self.sums.intercept)
+        upper = np.triu(matrix[first:-1, first:])
+        factor = upper / np.sqrt(np.where(kept[first:-1], upper.diagonal(), np.inf))[:, None]
+        return factor[:, :-1], factor[:, -1]
+
+    def _entries(self, chosen: np.ndarray) -> np.ndarray:
+        """Those of any intercept, the chosen terms and the target."""
+        entries = np.empty(len(chosen) + 2, np.intp)
+        entries[0], entries[1:-1], entries[-1] = 0, chosen + 1, -1
+        return entries if self.sums.intercept else entries[1:]
+
+    def _eliminate(self, chosen: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The eliminated matrix of the intercept, the chosen terms and the target; the lines kept; their blurs."""
+        entries = self._entries(chosen)
+        size, blurs = len(entries), self._blurs[entries]
+        high, low, floors, kept = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size), np.zeros(size, bool)
+        pick_lines(self._high, self._low, self._lines[entries], high, low)
+        if tolerance:
+            explained = high[0] ** 2 / high[0, 0] if self.sums.intercept else 0.0
+            floors = tolerance * np.sqrt(abs(self._squares[entries] - explained))
+        with progress("solving", size) as advance:
+            for rows in threads.spans(size, _STEP_WORK // size**2):
+                eliminate(high, low, blurs, floors, kept, rows.start, rows.stop)
+                advance(rows.stop - rows.start)
+        return high, kept, blurs
+
+    def _by_cholesky(self, n_threads: int) -> LinearSolution | None:
+        """Thirty times as fast as elimination."""
+        entries = self._entries(self.candidates)
+        if self._lines[entries].max() == len(self._high):
+            return None
+        coordinates, inverse = wide.cholesky(self._high, self._lines[entries], n_threads)
+        blurs, shares = self._blurs[entries], np.zeros(len(entries))  # of each residual, that may be rounding
+        with np.errstate(invalid="ignore", over="ignore"):
+            for rows in threads.spans(len(entries), 64):
+                shares[rows.start :] += np.einsum("i,ij->j", blurs[rows], abs(inverse[rows, rows.start :]))
+        if not shares.max() < 1:
+            return None
+        error = float(coordinates[-1])
+        return LinearSolution(
+            sums=self.sums,
+            means=self.means,
+            kept=self.candidates,
+            estimates=-error * inverse[:-1, -1],
+            root=inverse[:-1, :-1].copy(),
+            effects=coordinates[:-1],
+            sse=error**2,
+            noise=float(shares[-1] * error) ** 2,
+            dependent={},
+        )
+
+    def _is_well_conditioned(self, solution: LinearSolution) -> bool:
+        """Whether no term, and not the target, is nearly a combination of the others."""
+        squares = self._squares[self._entries(solution.kept)]
+        return (
+            not solution.dependent
+            and np.einsum("i,ij,ij->j", squares[:-1], solution.root, solution.root).max() < _MOST_INFLATION[0]
+            and squares @ np.append(solution.estimates, 1) ** 2 < _MOST_INFLATION[1] * solution.sse
+        )
+
+
+def _symmetric(triangle: np.ndarray) -> np.ndarray:
+    whole = np.add(triangle, triangle.T, order="C")
+    np.fill_diagonal(whole, triangle.diagonal())
+    return whole
+
+
+def least_squares(
+    table: Table,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_threads: int,
+    intercept: bool = True,
+    tolerance: float = 0.0,
+    earlier: ProductSums | None = None,
+) -> tuple[Equations, LinearSolution]:
+    """Solves for all candidates. A large table gets rough sums first, which stand if its conditioning allows."""
+
+    def equations_from(precise: bool) -> Equations:
+        return Equations(sum_products(table, y, weights, intercept, n_threads, earlier, precise))
+
+    n_numeric = table.n_columns - int(np.count_nonzero(table.schema.nominal))
+    large = n_numeric >= _ROUGH_COLUMNS and table.n_rows * n_numeric**2 >= _ROUGH_WORK
+    if large and table.n_rows > 2 * n_numeric and earlier is None and _looks_safe(table, y, weights, intercept):
+        equations = equations_from(precise=False)
+        if solution := equations.solve_roughly(tolerance, n_threads):
+            return equations, solution
+    equations = equations_from(precise=True)
+    return equations, equations.solve(equations.candidates, tolerance)
+
+
+def _looks_safe(table: Table, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> bool:
+    """Tries a sample of a long table's numeric columns, to spare a rough pass that would not stand."""
+    numeric = np.flatnonzero(~table.schema.nominal)
+    rows = slice(None, None, table.n_rows // max(2048, 8 * len(numeric)))
+    if rows.step < 50:
+        return True
+    block = table.block(rows, check=False)[:, numeric]
+    weights = None if weights is None else weights[rows].copy()
+    if np.isinf(block).any() or (weights is not None and not weights.any()):
+        return False
+    sample = Table(Schema(tuple(table.schema.columns[index] for index in numeric), False), len(block), block)
+    sums = sum_products(sample, y[rows].copy(), weights, intercept, 1, None, False)
+    return Equations(sums).solve_roughly(0.0, 1) is not None

@@ -1,0 +1,123 @@
+"""From the rows of a table to their sums of products."""
+
+import math
+
+import numpy as np
+
+from fastmine import threads
+from fastmine.linear import wide
+from fastmine.linear.sums import MOST_SQUARES, ProductSums
+from fastmine.linear.terms import Terms, terms_of
+from fastmine.progress import progress
+from fastmine.table import Table
+from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_rows_float32, add_sums
+from fastmine_kernels.linear.units import choose_units, widen_ranges
+
+_SAMPLE_ROWS = 64
+_TASK_CELLS = 1 << 15, 1 << 18  # for a table that is just worth sharing out, and for a large one
+_MAX_TASKS = 16
+_TASK_BYTES = 1 << 27  # for the sums of all tasks, though there may always be two
+_WIDE_COLUMNS = 64
+_NO_WEIGHTS = np.empty(0)
+
+Part = tuple[np.ndarray, np.ndarray, np.ndarray]  # the slot of each line of a triangle, and its high and low parts
+
+
+def sum_products(
+    table: Table,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    intercept: bool,
+    n_threads: int,
+    earlier: ProductSums | None,
+    precise: bool,
+) -> ProductSums:
+    """The sums of a table, added to `earlier` ones. Its schema must include theirs. Unless `precise`, 16 digits."""
+    terms = terms_of(table.schema)
+    weighty = None if weights is None else np.flatnonzero(weights)
+    origins, scales = _choose_units(table, y, weighty, intercept)
+    root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
+    n_rows = table.n_rows if weighty is None else len(weighty)
+    if earlier is not None:
+        settled = np.append(~earlier.unseen(), True)
+        origins, scales = np.where(settled, earlier.origins, origins), np.where(settled, earlier.scales, scales)
+        root_scale, n_rows = earlier.root_scale, n_rows + earlier.n_rows
+
+    rows = table, y, _NO_WEIGHTS if weights is None else weights, (root_scale, origins, scales)
+    is_wide = table.n_columns >= _WIDE_COLUMNS and not (precise or terms.any_nominal)
+    triangle = wide.sum_products(*rows, n_threads) if is_wide else None
+    parts = [(np.arange(len(triangle[0])), *triangle)] if triangle else _sum_shares(*rows, terms, precise, n_threads)
+    if earlier is not None:
+        parts.append((earlier.slots_among(terms), earlier.high, earlier.low))
+    is_final = triangle and len(parts) == 1 and triangle[0].diagonal().all()
+    whole = parts[0] if is_final else _merge(parts, terms)
+    sums = ProductSums(table.schema, intercept, n_rows, origins, scales, root_scale, *whole)
+    vars(sums)["terms"] = terms
+    return sums
+
+
+def no_ranges(n_columns: int) -> np.ndarray:
+    """The ranges of columns without values, for `widen_ranges`."""
+    ranges = np.empty((n_columns, 2))
+    ranges[:] = np.inf, -np.inf
+    return ranges
+
+
+def _choose_units(
+    table: Table, y: np.ndarray, weighty: np.ndarray | None, intercept: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Origins and scales from a sample of rows. They need only be of the right order."""
+    step = -(-(table.n_rows if weighty is None else len(weighty)) // _SAMPLE_ROWS)
+    rows = slice(None, None, step) if weighty is None else weighty[::step]
+    ranges, units = no_ranges(table.n_columns + 1), np.empty((2, table.n_columns + 1))
+    widen_ranges(table.block(rows, check=False), ranges)  # type: ignore[arg-type]
+    widen_ranges(y[rows, None], ranges[-1:])
+    for index in (ranges[:, 0] > ranges[:, 1]).nonzero()[0].tolist():  # the sample shows only holes
+        values = table.column(index) if weighty is None else table.column(index)[weighty]
+        ranges[index] = np.fmin.reduce(values), np.fmax.reduce(values)
+    choose_units(ranges, table.schema.nominal, intercept, units)
+    return units[0], units[1]
+
+
+def _sum_shares(
+    table: Table, y: np.ndarray, weights: np.ndarray, units: wide.Units, terms: Terms, precise: bool, n_threads: int
+) -> list[Part]:
+    """Each task sums a share of the rows."""
+    least, most = (cells // table.n_columns for cells in _TASK_CELLS)
+    block_rows = min(max(least, table.n_rows // 4), most, 2**28 // terms.n_dense**2)
+    blocks = threads.spans(table.n_rows, (block_rows // BATCH + 1) * BATCH)
+    n_tasks = min(_MAX_TASKS, max(2, _TASK_BYTES // (16 * terms.n_slots**2)))
+    layout = terms.lines, terms.hole_slots, terms.n_dense
+
+    def sum_blocks(share: slice) -> Part:
+        high, low = np.zeros((terms.n_slots, terms.n_slots)), np.zeros((terms.n_slots, terms.n_slots))
+        for rows in blocks[share]:
+            block = table.block(rows, check=False, narrow=True)
+            add = add_rows_float32 if block.itemsize == 4 else add_rows
+            if not add(block, y[rows], weights[rows], *units, *layout, precise, high, low):
+                table.block(rows)  # names the infinity
+            advance(1)
+        return np.arange(terms.n_slots), high, low
+
+    with progress("least squares", len(blocks)) as advance:
+        return threads.run(sum_blocks, threads.spans(len(blocks), -(-len(blocks) // n_tasks)), n_threads)
+
+
+def _merge(parts: list[Part], terms: Terms) -> Part:
+    """Their sum, with a line for each slot that has one other than zero. The weights' slot, the first, always has."""
+    squares = np.zeros(terms.n_slots)
+    for own, high, _ in parts:
+        squares += np.bincount(own, high.diagonal(), terms.n_slots)
+    if not squares.max() < MOST_SQUARES:
+        slot = np.argmin(squares < MOST_SQUARES)
+        name = {ONE: "sample_weight", TARGET: "y"}.get(int(slot)) or repr(terms.names[terms.slots == slot][0])
+        raise ValueError(
+            f"Some values of {name} are over 1e140 times its typical one. If they stand for missing, use NaN."
+        )
+    slots = squares.nonzero()[0]
+    high, low = np.zeros((len(slots), len(slots))), np.zeros((len(slots), len(slots)))
+    lines = np.zeros(len(squares), np.intp)
+    lines[slots] = np.arange(len(slots))
+    for own, *part in parts:
+        add_sums(high, low, lines[own], *part)
+    return slots, high, low
