@@ -13,6 +13,7 @@ import numpy as np
 from fastmine.large.weights import Weights
 from fastmine.table import Schema, Table
 from fastmine.tree.assembly import Piece, assemble, lengthened, midpoints
+from fastmine.tree.bar import Bar
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import LEAF, Tree
 from fastmine.tree.ranked import MAX_ROWS, rank_table
@@ -90,7 +91,7 @@ class Frontier:
         self._nodes, self._totals, self._branches = np.zeros(1, NODE), np.zeros((1, self.stride)), np.empty(0, np.int64)
         self._n_nodes, self._n_branches = 1, 0
         self._nodes[["column", "holes_side", "priority", "rows"]] = LEAF, -1, math.inf, n_rows
-        self._best_priorities = np.empty(0)
+        self._bar = Bar(plan.max_leaves) if plan.max_leaves else None
         self._grafts: dict[int, _Part] = {}
         self._grafted_bytes = 0
         self.n_evaluated = 0
@@ -188,8 +189,8 @@ class Frontier:
         new["start"][1::2] += new["rows"][::2]
         new["priority"] = np.minimum(parents["priority"], gains).repeat(2)
         self._n_nodes, self._n_branches = self._n_nodes + len(children), self._n_branches + len(branches)
-        if self.plan.max_leaves:
-            self._raise_the_bar(new["priority"][::2], self.plan.max_leaves - 1)
+        if self._bar:
+            self._min_gain = self._bar.raised(self._min_gain, new["priority"][::2])
         return children, totals
 
     def subtree(self, node: int, X: np.ndarray, y: np.ndarray, n_threads: int = 1) -> tuple[Tree, int]:
@@ -292,12 +293,6 @@ class Frontier:
     def _make_room(self, n_nodes: int, n_branches: int) -> None:
         self._nodes, self._totals = (_at_least(a, self._n_nodes + n_nodes) for a in (self._nodes, self._totals))
         self._branches = _at_least(self._branches, self._n_branches + n_branches)
-
-    def _raise_the_bar(self, priorities: np.ndarray, n_splits: int) -> None:
-        """Once best-first growth is known to reach `n_splits` splits at some gain, no smaller gain is worth growing."""
-        self._best_priorities = np.sort(np.concatenate([self._best_priorities, priorities]))[-n_splits:]
-        if len(self._best_priorities) == n_splits:
-            self._min_gain = max(self._min_gain, self._best_priorities[0] * (1 - 1e-9))
 
     def finished_bytes(self, n_nodes: int, n_branches: int) -> int:
         return n_nodes * (_FINISHED_NODE_BYTES + 24 * self.n_classes) + n_branches * _FINISHED_BRANCH_BYTES

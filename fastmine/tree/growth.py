@@ -4,7 +4,6 @@ Near the root, nodes are taken level by level and threads share their columns. B
 subtrees. Every task yields a piece of the tree's preorder, and does the same sums whoever runs it.
 """
 
-import heapq
 import math
 import threading
 from collections.abc import Callable, Sequence
@@ -16,6 +15,7 @@ import numpy as np
 from fastmine import threads
 from fastmine.progress import progress
 from fastmine.tree.assembly import Piece, assemble
+from fastmine.tree.bar import Bar
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits
 from fastmine.tree.ranked import MAX_ROWS, RankedTable
@@ -185,7 +185,7 @@ class Grower:
         self.n_evaluated = 0
         self._per_thread = threading.local()
         self._priority = {Open(0, n_rows, 0): math.inf}
-        self._best_priorities: list[float] = []
+        self._bar = Bar(plan.max_leaves) if plan.max_leaves else None
 
     def grow(self, advance: Callable[[float], object]) -> list[Piece]:
         # An open node with more than a fair share of the rows is split before subtrees are handed out.
@@ -260,24 +260,17 @@ class Grower:
         if self.n_divided and any(sprout.state["wants_division"] for sprout, _, _ in nodes):
             step(kernels.DIVIDE, self.n_divided, 1, _TASKS_PER_THREAD)
         results = [_harvest(stack, sprout) for stack, (sprout, _, _) in zip(stacks, nodes, strict=True)]
-        if self.plan.max_leaves:
-            self._raise_the_bar(stacks, results, self.plan.max_leaves - 1)
+        if self._bar:
+            self._raise_the_bar(self._bar, stacks, results)
         return results
 
-    def _raise_the_bar(
-        self, stacks: list[list[Open]], results: list[tuple[Piece, list[Open], int]], n_splits: int
-    ) -> None:
-        """Best-first growth reaches a split no sooner than the least gain on the way to it allows.
-
-        So once `n_splits` splits are known to be reached at some gain, no smaller gain is worth growing.
-        """
+    def _raise_the_bar(self, bar: Bar, stacks: list[list[Open]], results: list[tuple[Piece, list[Open], int]]) -> None:
+        priorities = []
         for (node,), (piece, children, _) in zip(stacks, results, strict=True):
             priority = min(self._priority.pop(node), float(piece.nodes["gain"][0]))
             self._priority |= dict.fromkeys(children, priority)
-            if children:
-                self._best_priorities = heapq.nlargest(n_splits, [*self._best_priorities, priority])
-        if len(self._best_priorities) == n_splits:
-            self.rules = self.rules._replace(min_gain=max(self.rules.min_gain, self._best_priorities[-1] * (1 - 1e-9)))
+            priorities += [priority] if children else []
+        self.rules = self.rules._replace(min_gain=bar.raised(self.rules.min_gain, priorities))
 
     def _threads_for(self, cells: float) -> int:
         """Waking a thread takes as long as work on some 100,000 cells."""
