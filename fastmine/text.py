@@ -31,3 +31,13 @@ def signed_sum(terms: Iterable[tuple[float, str]], digits: int, separator: str =
 
 def interval_name(level: float) -> str:
     return f"{100 * level:g}% interval"
+
+
+def table_row(position: Any) -> str:
+    """A row of an array or a frame, for a message."""
+    return f"row {position} (counting from 0)"
+
+
+def file_row(position: Any) -> str:
+    """A row of a file's table, for a message. Empty lines are no rows."""
+    return f"row {position + 1} (counting from 1, without the header)"

@@ -16,6 +16,7 @@ import numpy as np
 from fastmine import threads
 from fastmine.bayes.graph import Graph
 from fastmine.progress import progress
+from fastmine.text import table_row
 from fastmine_kernels.bayes.blocks import LANES, solve_blocks
 from fastmine_kernels.bayes.junction import NONE, RULES, choose_order, new_tree
 from fastmine_kernels.bayes.rows import COUNTS, solve_rows
@@ -58,7 +59,7 @@ class Answers(NamedTuple):
         """Refuses an impossible row, which has no answer."""
         row = self.log_likelihoods.argmin()
         if self.log_likelihoods[row] == -np.inf:
-            place = f" in row {row}" * (len(self.log_likelihoods) > 1)
+            place = f" in {table_row(row)}" * (len(self.log_likelihoods) > 1)
             raise ValueError(
                 f"The evidence{place} is impossible: the network gives it probability 0. If the tables were learnt, "
                 "a prior (such as prior=1) leaves a chance for what the rows did not show."

@@ -19,6 +19,7 @@ from fastmine.bayes.states import Names, as_rows, declare, decode_rows, discover
 from fastmine.files.errors import ReadError
 from fastmine.html import Displayed
 from fastmine.saveable import Saveable
+from fastmine.text import table_row
 from fastmine.threads import thread_count
 from fastmine_kernels.bayes.junction import NONE
 from fastmine_kernels.bayes.rows import EXPLANATION, LIKELIHOOD, POSTERIOR
@@ -301,7 +302,7 @@ class BayesianNetwork(Displayed, Saveable):
             return self._infer(rows, POSTERIOR, target).possible().posteriors
         n_samples, seed = parameters.integer("n_samples", n_samples, 1), parameters.seed(random_state)
         posteriors, effective = zip(*(self._weigh(target, row, n_samples, seed) for row in rows), strict=True)
-        place = f" in row {np.argmin(effective)}" * (len(rows) > 1)
+        place = f" in {table_row(np.argmin(effective))}" * (len(rows) > 1)
         if min(effective) == 0:
             raise ValueError(f"No sample agrees with the evidence{place}: it is impossible, or n_samples is too small.")
         if min(effective) < min(_FEW_EFFECTIVE_SAMPLES, n_samples / 2):

@@ -13,6 +13,7 @@ from fastmine.bayes.graph import MAX_STATES
 from fastmine.files.errors import plain_name
 from fastmine.table.columns import factorize, kind_of, plain_categories, sorted_order
 from fastmine.table.sources import RawColumn, Source, open_source
+from fastmine.text import table_row
 
 HOLE, _UNKNOWN = -1, -2
 _MOST_MEASURED_STATES = 32  # more distinct fractions, dates or durations than this are measurements
@@ -113,7 +114,8 @@ def encode_rows(variables: Names, states: Sequence[Names], frame: Any, n_threads
         if numbers.min() == _UNKNOWN == column.min():
             row = column.argmin()
             raise ValueError(
-                f"Column {variables.items[variable]!r} holds {values[codes[row]]!r} in row {row}, which is none of its "
+                f"Column {variables.items[variable]!r} holds {values[codes[row]]!r} in {table_row(row)}, "
+                "which is none of its "
                 f"states: {listing(states[variable].items)}. Correct it, or make it a missing value."
             )
         return column

@@ -11,6 +11,7 @@ from fastmine.progress import progress
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
+from fastmine.text import table_row
 from fastmine_kernels.bayes import naive as kernels
 
 _TASK_CELLS = 1 << 20
@@ -141,7 +142,7 @@ def read(table: Table, coder: Coder | None, rows: slice) -> np.ndarray:
         if (strange := (values != 0) & (values != 1) & (values == values)).any():
             raise ValueError(
                 f"Column {table.schema.names[column]!r} held booleans in training, but now holds "
-                f"{values[strange.argmax()]:g} in row {rows.start + strange.argmax()}. Convert it to match."
+                f"{values[strange.argmax()]:g} in {table_row(rows.start + strange.argmax())}. Convert it to match."
             )
     return block
 

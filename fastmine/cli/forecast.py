@@ -8,6 +8,7 @@ import fastmine
 from fastmine.cli import models, plot, tables
 from fastmine.cli.options import settings_option
 from fastmine.cli.output import check_output, write_rows, writes_rows
+from fastmine.text import file_row
 
 _METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
@@ -145,7 +146,7 @@ def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> 
     """A row for each time, and a column for each series."""
     for name in filter(None, (time, by)):
         if (missing := frame[name].isna()).any():
-            raise ValueError(f"{name!r} is missing in row {missing.argmax() + 1}. Fill it in, or delete the row.")
+            raise ValueError(f"{name!r} is missing in {file_row(missing.argmax())}. Fill it in, or delete the row.")
     if time is None:
         if by:
             raise click.UsageError("--by needs a column of times. Name it with --time.")
@@ -158,7 +159,7 @@ def _series(frame: Any, chosen: list[str], time: str | None, by: str | None) -> 
         )
     if (repeated := frame.duplicated([time, by] if by else time)).any():
         mend = "Combine those rows." if by else "If the file holds several series, name their column with --by."
-        raise ValueError(f"The time {times[repeated.argmax()]} occurs again in row {repeated.argmax() + 1}. {mend}")
+        raise ValueError(f"The time {times[repeated.argmax()]} occurs again in {file_row(repeated.argmax())}. {mend}")
     if by is None:
         return frame[chosen].set_axis(times)
     if times.nunique() * frame[by].nunique() > max(_FEW_CELLS, _MAX_CELLS_PER_ROW * len(frame)):

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fastmine.cli import tables
+from fastmine.text import file_row
 
 
 def read_labelled(
@@ -40,8 +41,8 @@ def _split(frame: Any, target: str, drop_unlabelled: bool) -> tuple[Any, Any]:
         return frame, y
     if not drop_unlabelled:
         raise ValueError(
-            f"The target {y.name!r} is missing in {unlabelled.sum():,} row(s), first in row {unlabelled.argmax() + 1}. "
-            "Fill them in, or add --drop-unlabelled."
+            f"The target {y.name!r} is missing in {unlabelled.sum():,} row(s), "
+            f"first in {file_row(unlabelled.argmax())}. Fill them in, or add --drop-unlabelled."
         )
     click.echo(f"Left out {unlabelled.sum():,} row(s) without a target.", err=True)
     return frame[~unlabelled], y[~unlabelled]

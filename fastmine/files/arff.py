@@ -1,19 +1,22 @@
 """Weka's ARFF format."""
 
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmine.files.dates import is_date_format
 from fastmine.files.errors import ReadError
+from fastmine.files.strings import blanked, matches
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[^\s,{}%'"]+|[{}'"]""", re.ASCII)
-_NEEDS_TOKENS = re.compile(r"""[\s{}%'"]|,,|^,|,$""", re.ASCII)
+_NEEDS_TOKENS = re.compile(r"""[\s\v{}%'"]|,,|^,|,$""", re.ASCII)
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 _JAVA_FIELD = re.compile(r"'([^']*)'|([A-Za-z])\2*|%")
@@ -24,6 +27,7 @@ _STRPTIME = {
 }
 _MOST_SPARSE_CELLS = 100_000_000
 _INDEX = re.compile(r"[0-9]{1,18}")
+_HOLE = pa.array(["?"], pa.large_string())
 _OMITTED = ""  # stands for a cell that a sparse row leaves out; no token is empty
 
 
@@ -37,20 +41,38 @@ def read_arff(text: str) -> pa.Table:
     """Nominal attributes become dictionaries of their declared values, in that order."""
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)
     attributes = _read_header(lines)
-    numbers, rows, body = [], [], [(number, line) for number, line in lines if line and line[0] != "%"]
+    body = [(number, line) for number, line in lines if line and line[0] != "%"]
     if len(body) * len(attributes) > max(len(text), _MOST_SPARSE_CELLS):
         raise ReadError(
             f"The ARFF file has {len(body):,} rows of {len(attributes):,} attributes, but sparse rows may stand for at "
             f"most {_MOST_SPARSE_CELLS:,} cells. Keep fewer rows or attributes."
         )
-    for number, line in body:
-        tokens = _tokens(number, line) if _NEEDS_TOKENS.search(line) else line.split(",")
-        if tokens:
-            numbers.append(number)
-            rows.append(_cells(number, tokens, len(attributes)))
-    columns = zip(*rows, strict=True) if rows else [()] * len(attributes)
+    numbers, columns = _split_plainly(body, len(attributes)) or _split(body, len(attributes))
     arrays = [_column(attribute, cells, numbers) for attribute, cells in zip(attributes, columns, strict=True)]
     return pa.table(arrays, names=[attribute.name for attribute in attributes])
+
+
+def _split_plainly(body: list[tuple[int, str]], width: int) -> tuple[list[int], Iterable[pa.Array]] | None:
+    """As `_split`, but by Arrow, if every line is just so many values between commas."""
+    lines = pa.array([line for _, line in body], pa.large_string())
+    if matches(lines, _NEEDS_TOKENS.pattern).any():
+        return None
+    rows = pc.split_pattern(lines, ",")
+    if (rows.value_lengths().to_numpy() != width).any():
+        return None
+    cells = rows.flatten()
+    return [number for number, _ in body], (cells.take(np.arange(at, len(cells), width)) for at in range(width))
+
+
+def _split(body: list[tuple[int, str]], width: int) -> tuple[list[int], Iterable[pa.Array]]:
+    """The numbers of the lines that hold a row, and the tokens of each column."""
+    numbers, rows = [], []
+    for number, line in body:
+        if tokens := _tokens(number, line) if _NEEDS_TOKENS.search(line) else line.split(","):
+            numbers.append(number)
+            rows.append(_cells(number, tokens, width))
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    return numbers, (pa.array(cells, pa.large_string()) for cells in columns)
 
 
 def _fault(line: int, fault: str) -> ReadError:
@@ -132,9 +154,14 @@ def _cells(number: int, tokens: list[str], width: int) -> list[str]:
     return cells
 
 
-def _column(attribute: _Attribute, cells: Sequence[str], lines: list[int]) -> pa.Array:
+def _column(attribute: _Attribute, cells: pa.Array, lines: list[int]) -> pa.Array:
     """An omitted cell is Weka's zero: the number 0, the first nominal value, or the start of 1970."""
-    codes, tokens = pd.factorize(np.array(cells, dtype=object))
+    if attribute.kind == "numeric":
+        with contextlib.suppress(pa.ArrowInvalid):
+            if not pc.is_nan(numbers := blanked(cells, _HOLE).cast(pa.float64())).true_count:
+                return numbers
+    encoded = cells.dictionary_encode()
+    codes, tokens = encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)
     missing, omitted = tokens == "?", tokens == _OMITTED
     texts = pd.Series([_unquote(token) for token in tokens], dtype=object)
     if attribute.kind == "nominal":

@@ -14,10 +14,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastmine import threads
 from fastmine.files import dates, evidence, numerals, spellings
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import MANY, MISSING, Evidence, Notation, Tally
 from fastmine.files.strings import blanked, characters, layout, matches, normalised, trimmed, zero_padded
+from fastmine.text import file_row
 
 KINDS = ("number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date")
 
@@ -27,6 +29,12 @@ _READ_AS = {"label": None, "caseless": None, "excel-date": "number"}
 _SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and the year 10000
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _PROBED_ROWS = 50
+_SHARED_ROWS = 20_000
+
+
+def threads_for(n_rows: int) -> int:
+    """To convert columns in. On short ones, threads would only wait for the interpreter."""
+    return threads.thread_count(None) if n_rows >= _SHARED_ROWS else 1
 
 
 def evident_decimal(samples: Iterable[pa.Array]) -> str | None:
@@ -40,7 +48,7 @@ def evident_decimal(samples: Iterable[pa.Array]) -> str | None:
     return shown
 
 
-def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Notation) -> pd.Series:
+def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Notation) -> pd.Series | np.ndarray:
     """A column from a file that has types, changed only if it is not of the `kind` asked for."""
     held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     is_text = held in (pa.string(), pa.large_string(), pa.string_view())
@@ -54,6 +62,8 @@ def convert(name: str, column: pa.ChunkedArray, kind: str | None, notation: Nota
         column = column.cast(pa.string())
     elif pa.types.is_decimal(held):
         column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+    elif is_number and held == column.type:
+        return np.require(column.to_numpy(), requirements="W")
     return _to_pandas(column, {pa.bool_(): pd.BooleanDtype()} if column.null_count else {})
 
 
@@ -203,7 +213,8 @@ class Reader:
         if self.shortcut not in ("number", "date") or (self.shortcut == "date" and self.notation.date_format):
             return None
         try:
-            for part in (cells[:_PROBED_ROWS], cells):  # a cast is slow to fail
+            is_likely = self.plain_type is not None or len(cells) <= 2 * _PROBED_ROWS
+            for part in [cells] if is_likely else (cells[:_PROBED_ROWS], cells):  # a cast is slow to fail
                 if layout(part)[1].max(initial=0) > ord(":"):  # every spelling of a hole has such a byte
                     part = blanked(part, MISSING)
                 values = self._plain_numbers(part) if self.shortcut == "number" else _iso_dates(part)
@@ -311,7 +322,7 @@ class Reader:
         return self.found["unit", unit].first_row
 
     def _quote(self, cells: Tally) -> str:
-        return f"Column {self.name!r} holds {cells.first[:60]!r} in row {cells.first_row + 1}"
+        return f"Column {self.name!r} holds {cells.first[:60]!r} in {file_row(cells.first_row)}"
 
     def _refuse(self, odd: Tally, among: str) -> ReadError:
         if odd.rows == 1 and re.fullmatch(r"(?i)(grand )?(totals?|sum):?", odd.first):

@@ -32,6 +32,8 @@ def _declarations(kind: type) -> dict[str, Any]:
 
 
 def _fits(part: Any, declared: Any) -> bool:
+    if type(part) is declared:  # most parts, and quickly
+        return declared is not np.ndarray or part.ndim > 0
     origin, inner = get_origin(declared) or declared, get_args(declared)
     if origin in (Union, UnionType):
         return any(_fits(part, option) for option in inner)

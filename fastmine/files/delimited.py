@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from fastmine.files import header
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
-from fastmine.files.lines import may_hold_codes, unquoted_runs
+from fastmine.files.lines import may_hold_codes, split_run, unquoted_runs
 from fastmine.files.opening import Source, as_csv, as_utf8
 from fastmine.files.strings import SAMPLE_ROWS, characters, matches, trimmed
 
@@ -72,15 +72,16 @@ class Delimited:
 
     def blocks(self, size: int) -> Iterator[Block]:
         """What is under the header, `size` bytes at a time, though the first block has rows enough for a sample."""
-        blocks, parts = self._cut(size), []
-        for block in blocks:
+        blocks, parts = self._cut(size), list[pa.RecordBatch]()
+        while sum(map(len, parts)) <= 2 * SAMPLE_ROWS and (block := next(blocks, None)) is not None:
+            if isinstance(block, pa.Buffer):  # the rest may be parsed straight to numbers, and by any thread
+                block, rest = split_run(block, (2 * SAMPLE_ROWS + 1) << min(len(parts), 20))
+                blocks = itertools.chain([rest], blocks) if len(rest) else blocks
             parts.append(self.cells(block))
-            if sum(map(len, parts)) > 2 * SAMPLE_ROWS:
-                break
         parts = [_joined(pa.Table.from_batches(parts, pa.schema(dict.fromkeys(self.names, pa.string()))))]
-        top = {cell.strip() for column in parts[0].columns for cell in column[:1].drop_null().to_pylist()} - {""}
+        first_row = [column[0].as_py() for column in parts[0].columns if len(column)]
+        top, has_gaps = {cell.strip() for cell in first_row if cell} - {""}, None in first_row
         is_rule = len(self.names) > 1 and all(re.fullmatch(":?-+:?", cell) for cell in top)
-        has_gaps = any(column[:1].null_count for column in parts[0].columns)
         yield parts.pop()[int(is_rule and (top != {"-"} or has_gaps)) :]  # or a row of units, where no column has any
         yield from blocks
 

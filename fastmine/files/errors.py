@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastmine.text import file_row
+
 
 class ReadError(ValueError):
     """A file cannot be read without a guess. With an `option` of `read_table`, the text leads up to its `value`."""
@@ -44,11 +46,11 @@ def find_name(wanted: str, names: Collection[str], what: str) -> str:
 
 
 def refuse_infinity(frame: pd.DataFrame, n_above: int = 0) -> None:
-    """Counts rows as the reader does, from 1. `n_above` came in earlier frames."""
+    """`n_above` rows came in earlier frames."""
     for name, values in frame.select_dtypes("float").items():
         if (infinite := np.isinf(values.to_numpy())).any():
-            row = n_above + infinite.argmax() + 1
-            raise ValueError(f"Column {name!r} holds infinity in row {row}. Correct or empty that cell.")
+            row = file_row(n_above + infinite.argmax())
+            raise ValueError(f"Column {name!r} holds infinity in {row}. Correct or empty that cell.")
 
 
 def refuse_repeats(names: Collection[str]) -> None:

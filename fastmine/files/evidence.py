@@ -1,6 +1,7 @@
 """What the cells of a column look like, as tallies of bounded size that add up from block to block."""
 
 import datetime
+import functools
 import itertools
 from collections import Counter
 from dataclasses import dataclass, field
@@ -38,10 +39,12 @@ class Tally(NamedTuple):
     first: str = ""
 
     def plus(self, other: "Tally", offset: int = 0) -> "Tally":
-        other = other._replace(first_row=other.first_row + offset)
-        first = other if other.rows and (not self.rows or other.first_row < self.first_row) else self
-        examples = frozenset(itertools.islice(self.examples | other.examples, MANY))
-        return Tally(self.rows + other.rows, examples, first.first_row, first.first)
+        is_earlier = other.rows and (not self.rows or other.first_row + offset < self.first_row)
+        first = (other.first_row + offset, other.first) if is_earlier else (self.first_row, self.first)
+        return Tally(self.rows + other.rows, frozenset(itertools.islice(self.examples | other.examples, MANY)), *first)
+
+
+_NO_CELLS = Tally()
 
 
 @dataclass
@@ -54,7 +57,7 @@ class Evidence:
     counts: Counter[str] = field(default_factory=Counter)  # of every distinct cell, but only in caseless text
 
     def __getitem__(self, trait: Any) -> Tally:
-        return self.traits.get(trait, Tally())
+        return self.traits.get(trait, _NO_CELLS)
 
     def add(self, below: "Evidence") -> None:
         self.misfits = {
@@ -81,7 +84,7 @@ def of_values(values: pa.Array) -> Evidence:
         found.traits |= dict.fromkeys(("no boolean", "no season"), found["known"])
         found.misfits[dates.ISO_ZONED if values.type.tz else dates.ISO] = Tally()
     elif found["known"].rows:
-        numbers = values.drop_null().to_numpy()
+        numbers = (values.drop_null() if values.null_count else values).to_numpy()
         with np.errstate(all="ignore"):
             found.total = float(numbers.sum(dtype=float))
         found.traits["positive"] = Tally(int(np.count_nonzero(numbers > 0)))
@@ -99,12 +102,16 @@ def of_text(column: pa.DictionaryArray, kind: str | None, notation: Notation) ->
     cells, codes = column.dictionary.take(known), column.indices.fill_null(-1).to_numpy()
     counts = np.bincount(codes + 1, minlength=len(column.dictionary) + 1)[1:][known]
 
+    @functools.cache
+    def first_row(code: int) -> int:
+        return int(np.argmax(codes == code))
+
     def tally(chosen: np.ndarray) -> Tally:
         at = np.flatnonzero(chosen)
         if not len(at):
             return Tally()
         examples = cells.take(at[:MANY]).to_pylist()  # a dictionary is in order of first sight
-        return Tally(int(counts[at].sum()), frozenset(examples), int(np.argmax(codes == known[at[0]])), examples[0])
+        return Tally(int(counts[at].sum()), frozenset(examples), first_row(int(known[at[0]])), examples[0])
 
     found, traits = Evidence(len(column)), dict[Any, np.ndarray](known=np.ones(len(cells), bool))
     if kind in (None, "number"):

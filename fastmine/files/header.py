@@ -23,7 +23,8 @@ class Row(NamedTuple):
 
 
 def find_separator(lines: list[str]) -> str:
-    return max(_SEPARATORS, key=lambda candidate: _regularity(split(lines, candidate)))
+    text = "".join(lines)
+    return max(_SEPARATORS, key=lambda candidate: _regularity(split(lines, candidate)) if candidate in text else 0)
 
 
 def split(lines: Iterable[str], separator: str) -> list[Row]:
@@ -32,8 +33,8 @@ def split(lines: Iterable[str], separator: str) -> list[Row]:
     rows = []
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                rows.append(Row(reader.line_num, [cell.strip() for cell in cells]))
+            if any(stripped := list(map(str.strip, cells))):
+                rows.append(Row(reader.line_num, stripped))
     except csv.Error:
         pass
     return rows
@@ -42,7 +43,7 @@ def split(lines: Iterable[str], separator: str) -> list[Row]:
 def find_header(rows: list[Row]) -> Row:
     """The first row that names most columns. Titles and notes above it fill few."""
     width, _ = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0]
-    used = {index for row in rows for index, cell in enumerate(row.cells[:width]) if cell}
+    used = {index for row in rows for index in itertools.compress(range(width), row.cells)}
 
     def n_named(row: Row) -> int:
         return 1 + sum(map(bool, row.cells[min(used, default=0) + 1 :]))  # a column of row names has no name itself
@@ -103,9 +104,7 @@ def _columns(header: Row, rows: list[Row]) -> list[tuple[str, list[str]]]:
 
 def _above_numbers(header: Row, rows: list[Row]) -> list[str]:
     return [
-        name
-        for name, cells in _columns(header, rows)
-        if 2 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+        name for name, cells in _columns(header, rows) if 2 * sum(map(bool, map(_NUMBER.fullmatch, cells))) > len(cells)
     ]
 
 

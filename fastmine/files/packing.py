@@ -7,6 +7,7 @@ cannot run code or claim more memory than it has bytes for.
 
 import dataclasses
 import datetime as dt
+import functools
 import importlib
 import inspect
 import math
@@ -192,7 +193,7 @@ class Unpacker:
 
     def _object(self, name: str, given: dict[str, Any], fitted: dict[str, Any]) -> Any:
         kind = _saveable_class(name)  # first, since importing it registers the classes of its parts
-        if strangers := given.keys() - inspect.signature(kind).parameters.keys():
+        if strangers := given.keys() - _parameters(kind):
             raise UnknownPartError(f"{name}.{min(strangers)}")
         if not all(map(_is_state, fitted)):
             raise ValueError(f"the state of {name} is malformed")
@@ -205,11 +206,18 @@ class Unpacker:
         return value
 
 
+@functools.cache
+def _parameters(kind: type) -> frozenset[str]:
+    return frozenset(inspect.signature(kind).parameters)
+
+
 def _is_state(attribute: str) -> bool:
     return attribute == _OUTPUT_SETTING or (attribute.endswith("_") and not attribute.startswith("__"))
 
 
 def _saveable_class(name: str) -> Any:
+    if name in Saveable.registry:
+        return Saveable.registry[name]
     likeliest = [fastmine._HOMES[name]] if name in fastmine._HOMES else []
     for module in (*likeliest, *fastmine._NAMES, *fastmine._SUBMODULES):
         if name not in Saveable.registry:

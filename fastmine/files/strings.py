@@ -27,7 +27,8 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Cells without the spaces around them, and null for one that held nothing else. They must be UTF-8."""
-    least = layout(cells)[1].view(np.int8).min(initial=127)
+    starts, data = layout(cells)
+    least = data.view(np.int8).min(initial=127)
     if least > ord(" "):
         return cells
     if least < 0:  # a byte beyond ASCII
@@ -35,6 +36,8 @@ def trimmed(cells: pa.Array) -> pa.Array:
             cells.validate(full=True)
         except pa.ArrowInvalid as error:
             raise UnicodeError from error
+    if all(data.view(np.int8).take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
+        return cells  # its spaces lie within
     cells = pc.utf8_trim_whitespace(cells)
     lengths = pc.binary_length(cells)
     return pc.if_else(pc.equal(lengths, 0), None, cells) if pc.min(lengths).as_py() == 0 else cells
@@ -55,7 +58,7 @@ def normalised(cells: pa.Array) -> pa.Array:
 def zero_padded(cells: pa.Array) -> np.ndarray:
     """Whether each cell starts with a zero and another digit."""
     starts, data = layout(cells)
-    padded = np.diff(starts) > 1
+    padded = starts[1:] - starts[:-1] > 1
     if padded.any():
         padded &= data.take(starts[:-1], mode="clip") == ord("0")
         at = np.flatnonzero(padded)

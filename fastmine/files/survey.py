@@ -16,10 +16,11 @@ from fastmine.files import cells
 from fastmine.files.delimited import Block, Delimited, Numbers
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import Notation
-from fastmine.files.strings import SAMPLE_ROWS
+from fastmine.files.strings import SAMPLE_ROWS, characters
 from fastmine.progress import progress
 
 _FOOTNOTES = 20  # rows
+_TOTAL = re.compile(rb"(?i)total|sum")
 _LARGE = 1 << 24  # bytes of a column
 _NUMERIC = (None, "number", "label", "excel-date")  # the kinds whose cells may show the decimal mark
 
@@ -72,7 +73,7 @@ class Survey:
                 pa.default_memory_pool().release_unused()  # or the table would be in memory twice
             return values
 
-        columns = threads.run(convert, list(self._readers), threads.thread_count(None))
+        columns = threads.run(convert, list(self._readers), cells.threads_for(self.n_rows))
         return pd.DataFrame(dict(zip(self._readers, columns, strict=True)), copy=False)
 
     def frames(self, n_blocks: int) -> Iterator[pd.DataFrame]:
@@ -146,7 +147,8 @@ class Survey:
         readers = [
             reader for reader in self._readers.values() if reader.kind == "number" and reader.given != "excel-date"
         ]
-        if not readers or self.n_rows <= 3 or not any(map(_may_be_totals, self._tail.to_pylist())):
+        chunks = (chunk for column in self._tail.columns for chunk in column.chunks)
+        if not readers or self.n_rows <= 3 or not any(c.null_count or _TOTAL.search(characters(c)) for c in chunks):
             return
         pieces = (reader.piece(self._tail[reader.name].combine_chunks()) for reader in readers)
         columns = (reader.series([piece]) for reader, piece in zip(readers, pieces, strict=True))
@@ -163,7 +165,7 @@ class Survey:
 
 
 def _may_be_totals(row: dict[str, str | None]) -> bool:
-    return any(cell is None or re.search(r"(?i)total|sum", cell) for cell in row.values())
+    return any(cell is None or _TOTAL.search(cell.encode()) for cell in row.values())
 
 
 def _sparingly(work: Callable[[Block], Any], blocks: Iterator[Block]) -> Iterator[Any]:

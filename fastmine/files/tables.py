@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,8 +29,8 @@ _NO_TABLES = {
     b"%PDF": "a PDF",
     b"SQLite format": "a database",
 }
-_BLOCK_BYTES = 8 << 20
-_COLUMN_BYTES, _MOST_BLOCK_BYTES = 1 << 17, 128 << 20  # a wide table needs larger blocks to hide the cost of each call
+_BLOCK_BYTES, _FEWEST_BLOCKS = 8 << 20, 4
+_COLUMN_BYTES, _MOST_BLOCK_BYTES = 1 << 17, 128 << 20
 _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES = 16, 1 << 16  # Arrow reads up to 32 blocks ahead
 
 
@@ -75,8 +76,14 @@ def read_table(
         table = request.open()
         if not isinstance(table, Delimited):
             return request.convert(table)
-        block_bytes = min(max(_BLOCK_BYTES, len(table.names) * _COLUMN_BYTES), _MOST_BLOCK_BYTES)
-        return request.survey(table, block_bytes, keep=True).whole()
+        return request.survey(table, _block_bytes(table), keep=True).whole()
+
+
+def _block_bytes(file: Delimited) -> int:
+    """A wide table needs larger blocks to hide the cost of each call, but threads need several to share."""
+    ample = max(_BLOCK_BYTES, len(file.names) * _COLUMN_BYTES)
+    shared = max((file.n_bytes or math.inf) / _FEWEST_BLOCKS + _LEAST_BLOCK_BYTES, ample / 32)
+    return int(min(ample, shared, _MOST_BLOCK_BYTES))
 
 
 @dataclass(frozen=True)
@@ -212,7 +219,7 @@ class Request:
         converted = threads.run(
             lambda name: cells.convert(name, table[name], kinds.get(name), notation),
             list(chosen.values()),
-            threads.thread_count(None),
+            cells.threads_for(len(table)),
         )
         return pd.DataFrame(dict(zip(chosen, converted, strict=True)), copy=False)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from fastmine.files import dates
+from fastmine.text import table_row
 
 _YEARS = 1800, 2200
 _MONTHS = ["%Y-%m", "%Y/%m", "%Y M%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"]
@@ -17,7 +18,7 @@ def as_times(index: pd.Index) -> pd.Index | None:
     if times is None:
         return None
     if times.hasnans:
-        raise ValueError(f"The time of row {times.isna().argmax()} is missing. Drop the row.")
+        raise ValueError(f"The time of {table_row(times.isna().argmax())} is missing. Drop the row.")
     if not times.is_unique:
         raise ValueError(
             f"The time {times[times.duplicated()][0]} occurs more than once. Give each series a column of its own "

@@ -14,6 +14,7 @@ from fastmine.table.columns import factorize, sorted_order
 from fastmine.table.prepared import Prepared, PreparedColumn
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import raw_vector
+from fastmine.text import table_row
 
 
 class Data:
@@ -102,7 +103,7 @@ def number_groups(groups: Any, n_rows: int) -> np.ndarray:
     """Each row's group, numbered in sorted order."""
     codes, found = factorize(raw_vector(groups, "groups", n_rows))
     if (codes < 0).any():
-        raise ValueError(f"groups is missing in row {codes.argmin()}. Give every row a group, or drop the row.")
+        raise ValueError(f"groups is missing in {table_row(codes.argmin())}. Give every row a group, or drop the row.")
     used = np.flatnonzero(np.bincount(codes))
     numbers = np.empty(len(found), np.intp)
     numbers[used[sorted_order(found[used])]] = np.arange(len(used))

@@ -11,6 +11,7 @@ from pandas.api.types import union_categoricals
 from fastmine.table import Schema, encode_labels, encode_values
 from fastmine.table.columns import encode_column, kind_of, learn_column
 from fastmine.table.sources import is_real, raw_pandas
+from fastmine.text import file_row
 from fastmine.tree.ranked import check_classes
 
 _CATEGORY_BYTES = 250  # a Python object, and its entries in the schema's tuple and dict
@@ -118,9 +119,18 @@ def _essence(name: str, raw: "pd.Series | np.ndarray") -> pd.Series:
 
 
 def encode_frame(
-    frame: pd.DataFrame, first_row: int, schema: Schema, target: str, classes: np.ndarray | None, room: np.ndarray
+    frame: pd.DataFrame,
+    first_row: int,
+    schema: Schema,
+    target: str,
+    classes: np.ndarray | None,
+    room: np.ndarray,
+    is_whole: bool = False,
 ) -> Batch:
-    """A frame as numbers, which take the start of `room`, a float64 vector."""
+    """A frame as numbers, which take the start of `room`, a float64 vector.
+
+    Only if the source `is_whole`, with no row left out, does `first_row` tell a place in the user's file.
+    """
     X = room[: len(schema.columns) * len(frame)].reshape(len(schema.columns), len(frame))
     plain = np.zeros(len(X), bool)
     if len(frame) < _LONG_FRAME:  # pandas would take longer over each column than over its rows
@@ -132,8 +142,9 @@ def encode_frame(
         X[place] = encode_column(schema.columns[place], raw_pandas(frame[schema.columns[place].name]))
     if (infinite := np.isinf(X)).any():
         place, row = divmod(int(infinite.argmax()), len(frame))
+        where = f" in {file_row(first_row + row)}" * is_whole
         raise ValueError(
-            f"Column {schema.columns[place].name!r} holds infinity in row {first_row + row + 1}. "
+            f"Column {schema.columns[place].name!r} holds infinity{where}. "
             "Replace it with a finite number, or leave the cell empty."
         )
     if classes is None:

@@ -155,13 +155,13 @@ class FileSource(Source):
                 yield frame
 
     def _read(self, part: int, room: np.ndarray) -> Iterator[Batch]:
-        row, stop = self.starts[part : part + 2]
+        (row, stop), is_whole = self.starts[part : part + 2], self.n_rows == self.frames.n_rows
         for frame in self._labelled(part, self.frames.names):
             first, row = row, row + len(frame)
             if row > stop:
                 break
             for rows in spans(len(frame), self.batch_rows):
                 batch = frame if len(frame) <= self.batch_rows else frame.iloc[rows]
-                yield encode_frame(batch, first + rows.start, self.schema, self.target, self.classes, room)
+                yield encode_frame(batch, first + rows.start, self.schema, self.target, self.classes, room, is_whole)
         if row != stop:
             raise ValueError(f"{self.frames.path} changed while it was being read.")

@@ -21,6 +21,7 @@ from fastmine.linear.summing import no_ranges
 from fastmine.linear.terms import MAX_TERMS
 from fastmine.table import Column, Schema, Table, encode_values, encode_weights
 from fastmine.table.table import BLOCK_CELLS
+from fastmine.text import table_row
 from fastmine_kernels.linear.units import raise_to_powers, widen_ranges
 
 FORMS = ("polynomial", "power", "exponential", "logarithmic")
@@ -42,7 +43,7 @@ class _Bent(Table):
         if check and np.isinf(terms).any():
             row, term = np.argwhere(np.isinf(terms))[0]
             raise ValueError(
-                f"{self.schema.names[term]!r} overflows in row {row + (rows.start or 0)}. Correct that row."
+                f"{self.schema.names[term]!r} overflows in {table_row(row + (rows.start or 0))}. Correct that row."
             )
         return terms[:, columns]
 
@@ -123,7 +124,7 @@ class CurveRegression(LeastSquares):
             number = (rows.start or 0) + row * (rows.step or 1) if isinstance(rows, slice) else rows[row]
             raise ValueError(
                 f"The {self.form_} form takes the logarithm of {names[column]}, which is {values[column, row]:g} in "
-                f"row {number}. Drop the rows where it is not above zero, or choose another form."
+                f"{table_row(number)}. Drop the rows where it is not above zero, or choose another form."
             )
         return values
 

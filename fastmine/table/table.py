@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.table.schema import Schema
+from fastmine.text import table_row
 
 BLOCK_CELLS = 1 << 17  # a block of float64 this large stays in a core's cache
 _EVERYTHING = slice(None)
@@ -57,8 +58,9 @@ class Table:
         if check and np.count_nonzero(np.isinf(block)):
             row, column = np.argwhere(np.isinf(block))[0]
             raise ValueError(
-                f"Column {self.schema.names[columns][column]!r} holds infinity in row {row + (rows.start or 0)}. "
-                "Replace it with a finite number, or with NaN to mark it as missing."
+                f"Column {self.schema.names[columns][column]!r} holds infinity in "
+                f"{table_row(row + (rows.start or 0))}. Replace it with a finite number, or with NaN to mark it as "
+                "missing."
             )
         return block
 

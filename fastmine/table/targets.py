@@ -23,6 +23,7 @@ from fastmine.table.sources import (
     raw_polars,
     raw_series,
 )
+from fastmine.text import table_row
 
 _DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
 _MOST_NUMBERED_CLASSES = 10
@@ -166,4 +167,4 @@ def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
 
 def _refuse_rows(faulty: np.ndarray, fault: str, mend: str) -> None:
     if faulty.any():
-        raise ValueError(f"{fault} in {np.count_nonzero(faulty)} row(s), first in row {faulty.argmax()}. {mend}")
+        raise ValueError(f"{fault} in {np.count_nonzero(faulty)} row(s), first in {table_row(faulty.argmax())}. {mend}")

@@ -181,7 +181,7 @@ def test_a_row_that_a_refitted_network_rules_out_is_refused():
     X = pd.DataFrame({"a": list("xxyy"), "b": list("ppqq")})
     model = BayesianNetworkClassifier().fit(X, [0, 0, 1, 1])
     model.network_.fit(X.assign(**{"class": [0, 0, 1, 1]}))
-    with pytest.raises(ValueError, match="in row 2 is impossible"):
+    with pytest.raises(ValueError, match=r"in row 2 .* is impossible"):
         model.predict_proba(X.assign(a="x"))
 
 

@@ -99,7 +99,7 @@ def test_impossible_evidence_raises(way):
         with pytest.raises(ValueError, match="is impossible"):
             ask()
     frame = pd.DataFrame({"s0": [0] * 35 + [1]})
-    with pytest.raises(ValueError, match="in row 35 is impossible"):
+    with pytest.raises(ValueError, match=r"in row 35 .* is impossible"):
         network.query_many("s1", frame)
     with pytest.raises(ValueError, match="No sample agrees"):
         network.query("cause", evidence, method="sampling")

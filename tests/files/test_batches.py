@@ -151,3 +151,12 @@ def test_runs_of_lines_are_read_as_a_stream_is(tmp_path, monkeypatch, marks, end
         text = end.join(["Title", "", f"n,{name},word", *rows, late, *rows[:500]])
         content = text.translate(str.maketrans(",.", marks)).encode(errors="surrogateescape")
         assert outcome(content) == outcome(gzip.compress(content, 1)), late
+
+
+@pytest.mark.parametrize("below", ["\n", "\n" * 3000 + "7,a\n", "7, a \n"])
+def test_the_run_that_holds_the_sample_is_cut_anywhere(tmp_path, monkeypatch, below):
+    monkeypatch.setattr("fastmine.files.tables._MOST_BLOCK_BYTES", 1 << 15)
+    content = "n,word\n" + "1234567,abcdefg\n" * 2001 + below + f"9,{'z' * 800}\n"
+    (tmp_path / "plain").write_text(content)
+    (tmp_path / "packed").write_bytes(gzip.compress(content.encode()))
+    pd.testing.assert_frame_equal(read_table(tmp_path / "plain"), read_table(tmp_path / "packed"))

@@ -1,0 +1,157 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+DAYS = pd.to_datetime(["2024-01-01", "2023-12-01"])
+
+
+def test_numbers_are_read_to_the_last_bit(column):
+    values = np.random.default_rng(0).standard_normal(2000) * 10.0 ** np.arange(-100, 100).repeat(10)
+    assert column(*values.tolist()).tolist() == values.tolist()
+    assert column(2**53 + 1, "", "+5").tolist() == [2**53 + 1, pd.NA, 5]
+    assert column("5%", "12.5 %").tolist() == [5, 12.5]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "12", "345"],
+        [*map(str, range(99_999, 95_000, -1)), "02134"],
+        ["12345678901234567890123", "12345678901234567890124"],
+        ["0x1F", "0x20"],
+        ["2", "3", "5more", "5more"],
+        ["NA", "ZA", "BW"],
+        ["None", "Mild", "-"],
+        ["1.2.10", "1.3.11"],
+        ["a\nb", "#c"],
+    ],
+    ids=lambda cells: ascii(cells[-1]),
+)
+def test_codes_and_words_stay_as_written(column, cells):
+    assert column(*cells).tolist() == cells
+
+
+@pytest.mark.parametrize("stray", ["about 3", "#DIV/0!", "1.2.3", "07", "12%"])
+@pytest.mark.parametrize("n_rows", [30, 3000])
+def test_one_stray_cell_never_turns_numbers_into_categories(column, stray, n_rows):
+    cells = [*map(str, range(n_rows)), stray]
+    with pytest.raises(ValueError, match=f"'x' holds '{stray}' in row {n_rows + 1}.*types="):
+        column(*cells)
+    assert column(*cells, types={"x": "text"}).tolist() == cells
+
+
+def test_a_frequent_word_among_many_numbers_is_a_stray_too(column):
+    with pytest.raises(ValueError, match="'unknown'"):
+        column(*range(30), *["unknown"] * 40)
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "option", "meant"),
+    [
+        (["1,234", "5,678"], ",", {"decimal": "."}, 1234),
+        (["1,234", "5,678"], "\t", {"decimal": ","}, 1.234),
+        (["1.234", "5.678"], ";", {"decimal": ","}, 1234),
+        (["01/02/2024", "03/04/2024"], ",", {"date_format": "%m/%d/%Y"}, pd.Timestamp("2024-01-02")),
+    ],
+)
+def test_ambiguous_cells_ask_for_an_option(column, cells, separator, option, meant):
+    with pytest.raises(ValueError, match=f"{cells[0]}.*{next(iter(option))}="):
+        column(*cells, separator=separator)
+    assert column(*cells, separator=separator, **option)[0] == meant
+
+
+@pytest.mark.parametrize(
+    "cells", [["1.5", "2,5"], ["2020-01-01", "2020-02-30", "2020-03-01"], ["13/01/2020", "01/13/2020"]]
+)
+def test_cells_that_contradict_each_other_are_refused(column, cells):
+    with pytest.raises(ValueError, match="'x' holds"):
+        column(*cells)
+
+
+def test_holes_in_every_type_and_time_zones(column):
+    for cell, value in [("TRUE", True), ("x", "x"), ("2020-01-01 12:30", pd.Timestamp(2020, 1, 1, 12, 30))]:
+        values = column(cell, "", "NULL")
+        assert values[0] == value
+        assert values.isna().tolist() == [False, True, True]
+    zoned = column("2020-01-01T12:00:00Z", "2020-01-01T13:00:00+01:00")
+    assert zoned.tolist() == [pd.Timestamp("2020-01-01 12:00", tz="UTC")] * 2
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [1.5, 2.5, "tbd", 4, "x1"],
+        *([*range(30), *map(form.format, range(10, 30))] for form in ["({}.50)", "{}.50-", "<0.{}", "1,{},000"]),
+        [*range(30), "#DIV/0!", "#VALUE!", "#REF!", "#NAME?"],
+    ],
+    ids=lambda cells: cells[-1],
+)
+def test_several_odd_cells_never_turn_numbers_into_categories(column, cells):
+    with pytest.raises(ValueError, match="among numbers"):
+        column(*cells)
+
+
+def test_more_spellings_of_times_and_thousands(column):
+    assert column("01/02/2024 10:00", date_format="%d/%m/%Y")[0] == pd.Timestamp(2024, 2, 1, 10)
+    assert column("2024-01-01 10:00:00 UTC")[0] == pd.Timestamp("2024-01-01 10:00", tz="UTC")
+    assert column("1\N{RIGHT SINGLE QUOTATION MARK}200.50")[0] == 1200.5
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["08:30", "9:05:07.5", "12:15 AM", "12:15pm"], pd.to_timedelta(["8.5h", "9:05:07.5", "15min", "12.25h"])),
+        (["1 days 02:00:00", "-1 days +23:00:00", "100:00:00"], pd.to_timedelta([26, -1, 100], "h")),
+        *(([f"{day:{form}}" for day in DAYS], DAYS) for form in ["%Y-%m", "%m/%Y", "%b %Y", "%d%b%Y", "%d%b%y"]),
+        (["01JAN2024:10:30:00"], [pd.Timestamp("2024-01-01 10:30")]),
+        *(
+            (cells, cells)
+            for cells in [["2010-11", "2011-12", "2012-13"], ["1234-05"], ["2:1"], ["12abc34", "56xyz78"]]
+        ),
+    ],
+    ids=lambda cells: str(cells[0]),
+)
+def test_times_and_months(column, cells, meant):
+    assert column(*cells).tolist() == list(meant)
+
+
+def test_a_century_in_doubt_is_asked_for(column):
+    assert column("1/31/85", "1/31/24").dt.year.tolist() == [1985, 2024]
+    with pytest.raises(ValueError, match=r"'1/31/65' in row 2.*first_year="):
+        column("1/31/85", "1/31/65")
+    assert column("1/31/85", "1/31/65", "1/31/24", first_year=1925).dt.year.tolist() == [1985, 1965, 2024]
+    assert column("1/31/75", first_year=2000)[0].year == 2075
+
+
+@pytest.mark.parametrize("cells", [["09:30", "08:30", "n/a"], [*(f"w{n}" for n in range(30, 0, -1)), "n/a"]])
+def test_labels_are_sorted_categories_as_written(column, cells):
+    labels = column(*cells, types={"x": "label"})
+    assert (labels.dropna().tolist(), labels.cat.categories.tolist()) == (cells[:-1], sorted(cells[:-1]))
+
+
+def test_caseless_text_takes_its_commonest_spelling(column, read):
+    cells = ["HOUSE", "house", "n/a", "house", "house.", "Flat", "1"]
+    meant = ["house", "house", "", "house", "house", "Flat", "1"]
+    assert column(*cells, types={"x": "caseless"}).fillna("").tolist() == meant
+    assert read(pd.DataFrame({"x": cells}).to_parquet(), types={"x": "caseless"})["x"].fillna("").tolist() == meant
+
+
+def test_a_spreadsheets_numbers_for_days(read):
+    content, days = (
+        "Order date,salary\n,41000\n44634.5,42000\n45292,43000\n",
+        [None, "2022-03-14 12:00", "2024-01-01 00:00"],
+    )
+    for types in (None, {"Order date": "date"}):
+        with pytest.raises(ValueError, match=r"'44634.5' in row 2.*2022-03-14.*excel-date"):
+            read(content, types=types)
+    for saved in (content, read(content, types={"Order date": "number"}).to_parquet()):
+        frame = read(saved, types={"Order date": "excel-date"})
+        pd.testing.assert_series_equal(frame["Order date"], pd.Series(pd.to_datetime(days), name="Order date"))
+        assert frame["salary"].tolist() == [41000, 42000, 43000]
+    with pytest.raises(ValueError, match="20240101, which is no spreadsheet's number"):
+        read("day,n\n20240101,1\n", types={"day": "excel-date"})
+
+
+def test_dates_in_a_given_format_are_not_taken_for_words(column):
+    days = pd.date_range("2024-01-01", periods=30)
+    assert column(*days.strftime("%A %d %B %Y"), date_format="%A %d %B %Y").tolist() == list(days)

@@ -1,0 +1,154 @@
+import unicodedata
+
+import pandas as pd
+import pytest
+
+from fastmine import read_table
+from fastmine.files.tables import read_batches
+from tests.files.samples import CLEAN, EXPECTED
+
+
+def written(**options):
+    return EXPECTED.to_csv(index=False, **options)
+
+
+SAME_TABLE = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2).rstrip(),
+    "empty rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n,,,,,\n"),
+    "title": "Members, 2022\n\n" + CLEAN,
+    "padded title": "Members,,,,,\n,,,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + written(sep=";"),
+    "dashes for units": CLEAN.replace("member\n", "member\n,,-,-,,\n"),
+    "closing separator": CLEAN.replace("\n", ",\n"),
+    "tabs": written(sep="\t"),
+    "bars": written(sep="|"),
+    "all quoted": written(quoting=1),
+    "spaces": written(quoting=1).replace('","', '", "').replace("age", "age "),
+    "decimal commas": written(sep=";", decimal=","),
+    "thousands points": written(sep=";", decimal=",").replace("1200", "1.200").replace("15000", "15.000"),
+    "thousands commas": CLEAN.replace("1200.5", '"1,200.5"').replace("15000.0", '"15,000"'),
+    "currency": written(float_format="$%.2f"),
+    "separate accents": unicodedata.normalize("NFD", CLEAN),
+    **{f"missing as {word}": written(na_rep=word) for word in ["NA", "n/a", "?", "NULL", "None", "-", "nan"]},
+    **{form: written(date_format=form) for form in ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y/%m/%d", "%d %b %Y"]},
+}
+
+
+@pytest.mark.parametrize("variant", SAME_TABLE)
+def test_ways_of_saving_give_the_clean_table(read, variant):
+    pd.testing.assert_frame_equal(read(SAME_TABLE[variant]), EXPECTED)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        (CLEAN + "a,1,2,3,2020-01-01,true,extra\n", "extra' has 7 cell"),
+        (CLEAN + "a,1\n", "'a,1' has 2 cell"),
+        ('a,b\n1,"open\n2,x\n3,y\n', "never closed"),
+        ("a,b,a\n1,2,3\n", "several columns named 'a'"),
+        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "header_line=0"),
+        ("a,b\nx,1\ny,2\nz,4\nTotal,7\n", "totals"),
+        ("a,b\nkg,cm\n1,2\n3,4\n", "'a' holds 'kg' in row 1"),
+        (b"PK\3\4...", "workbook"),
+        (b"PAR1 and no more", "damaged"),
+        ("a,b\n" + "x,1\n" * 5000 + "x,2,3\n", "'x,2,3' has 3"),
+        (b"a,b\n" + b"x,1\n" * 50_000 + b"\xe9,2\n", "encoding="),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_faulty_files_name_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_headers(read):
+    assert read("1,2\n3,4\n", header_line=0).to_dict("list") == {"x0": [1, 3], "x1": [2, 4]}
+    assert read("p,q\n7,2\n3,4\n", header_line=2).to_dict("list") == {"7": [3], "2": [4]}
+    assert list(read("land,2019,2020,2021\nx,1,5,2\n")) == ["land", "2019", "2020", "2021"]
+    assert list(read(",a\n0,5\n1,6\n")) == ["x0", "a"]
+    assert read("a;b\n1,5;2,5\n3,5;4,5\n").to_dict("list") == {"a": [1.5, 3.5], "b": [2.5, 4.5]}
+    assert read("a\nx;y\nz\nw\n")["a"].tolist() == ["x;y", "z", "w"]
+    assert read("a,b").shape == (0, 2)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+@pytest.mark.parametrize("rows", ['1,"open,2\n3,x,4\n5,"again,6', '3,",4\n5,",6', '"1,x,2\n\n3",y,4', '1,x,"2\n3,y,4"'])
+def test_two_stray_quotes_never_merge_rows(read, rows, end):
+    content = f"a,b,c\n{rows}\n".replace("\n", end)
+    with pytest.raises(ValueError, match=r"Stray quotes.*multiline=True"):
+        read(content)
+    assert len(read(content, multiline=True)) == 1
+
+
+def test_cells_of_several_lines_need_no_option(column):
+    cells = ["1 High St, Flat 2\nLeeds", "2 Low St\nYork", "3 Mid St\nHull, UK"]
+    assert column(*cells).tolist() == cells
+
+
+def test_repeated_headers_and_rules_are_no_rows(read):
+    expected = {"a": ["x", "a"], "b": ["b", "v"]}
+    assert read("\ufeffa,b\nx,b\n\ufeffa,b\na,v\n").to_dict("list") == expected
+    assert read("a,b\n-,----\nx,b\na,v\n").to_dict("list") == expected
+
+
+def test_padded_notes_are_not_taken_for_the_header(read):
+    content = "Report,Sales,\nOwner,Ann,\n,,\na,b,c\nu,v,x\n"
+    with pytest.raises(ValueError, match="header_line=4"):
+        read(content)
+    assert list(read(content, header_line=4)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("shop,sales\na,1\nb,2\nc,4\nd,8\nTotal,15\n,\nSource: tills,\n", "totals"),
+        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "JSON"),
+    ],
+)
+def test_what_only_looks_like_rows_of_data_is_refused(tmp_path, text, cause):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_table(tmp_path / "table.csv")
+
+
+def test_quotes_after_backslashes(read):
+    rows = '"say \\"hi\\", Jo",\\N\n"C:\\data\\\\",2\n'
+    for frame in (read("a,b\n" + rows), read("a,b\n" + "x,1\n" * 9000 + rows, escape="\\")[-2:]):
+        assert frame["a"].tolist() == ['say "hi", Jo', "C:\\data\\"]
+        assert frame["b"].isna().tolist() == [True, False]
+    for late in (rows, '"5\\" pipe",1\n'):
+        with pytest.raises(ValueError, match="escape="):
+            read("a,b\n" + "x,1\n" * 9000 + late)
+    cells = ["C:\\data\\", '{"a": "say \\"hi\\""}', 'run "C:\\x.exe"']
+    assert read(pd.DataFrame({"a": cells, "b": 1}).to_csv(index=False, quoting=1))["a"].tolist() == cells
+
+
+@pytest.mark.parametrize(
+    "rows",
+    ["sunny,hot,no\nrain,mild,yes\nsunny,mild,no\nrain,hot,yes\nrain,hot,no\n", "2024-01-31,x\n2024-02-01,y\n" * 5],
+)
+def test_a_first_row_of_words_may_be_data_too(read, rows):
+    with pytest.raises(ValueError, match="header_line=0"):
+        read(rows)
+    assert len(read(rows, header_line=0)) == rows.count("\n")
+
+
+@pytest.mark.parametrize("note", ["# by Ann, 2024", "# a, b, c", "# one, two, three, four\n# more", "Sales, north"])
+def test_notes_with_commas_above_the_header(read, note):
+    assert read(f"{note}\na,b,c\n1,x,2\n3,y,4\n").to_dict("list") == {"a": [1, 3], "b": ["x", "y"], "c": [2, 4]}
+
+
+def test_names_in_a_comment_and_a_note_above_words(read):
+    assert list(read("# made, by, hand\n# a,b\n1,2\n3,4\n")) == ["# a", "b"]
+    with pytest.raises(ValueError, match="header_line=2"):
+        read("Sales, north\na,b,c\nu,v,w\nx,y,z\n")
+
+
+def test_a_row_longer_than_a_block(tmp_path):
+    (path := tmp_path / "table.csv").write_text("a,b\n" + "x,1\n" * 50_000 + "y" * 200_000 + ",2\nz,3\n")
+    assert pd.concat(read_batches(path, batch_bytes=1))["b"].tolist() == [1] * 50_000 + [2, 3]

@@ -1,0 +1,59 @@
+import datetime as dt
+import io
+
+import openpyxl
+import pandas as pd
+import pytest
+
+
+def workbook_of(**sheets):
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def test_a_sheet_with_a_title_a_margin_and_every_type(read):
+    rows = [
+        ["zip", "share", "day", "start", "took", "ok", "note"],
+        ["007", 0.1 + 0.2, dt.date(1955, 2, 1), dt.time(8, 30), dt.timedelta(hours=26), True, 'a\\" b,\nc'],
+        ["12", 1.234, dt.datetime(2024, 1, 2, 10, 30), dt.time(0), dt.timedelta(minutes=5), False, "n/a"],
+    ]
+    content = workbook_of(Notes=[["Read"], ["me"]], Data=[[None, "Title"], [], *([None, *row] for row in rows)])
+    for frame in (read(content), read(content, sheet="data", header_line=3), read(content, decimal=",")):
+        assert frame.drop(columns="note").to_dict("list") == {
+            "zip": ["007", "12"],
+            "share": [pytest.approx(0.3), 1.234],
+            "day": [pd.Timestamp("1955-02-01"), pd.Timestamp("2024-01-02 10:30")],
+            "start": [pd.Timedelta("08:30:00"), pd.Timedelta(0)],
+            "took": [pd.Timedelta(hours=26), pd.Timedelta(minutes=5)],
+            "ok": [True, False],
+        }
+        assert frame["note"].dropna().tolist() == [rows[1][-1]]
+
+
+def test_a_merged_cell_counts_in_each_of_its_rows(read):
+    frame = pd.DataFrame({"region": ["north", "north", "south"], "shop": list("abc"), "sales": [1, 2, 4]})
+    frame.set_index(["region", "shop"]).to_excel(workbook := io.BytesIO(), merge_cells=True)
+    pd.testing.assert_frame_equal(read(workbook.getvalue()), frame)
+
+
+def test_the_sheet_is_never_guessed_among_tables(read):
+    content = workbook_of(Old=[["a", "b"], [1, 2]], New=[["a", "b"], [3, 4]])
+    with pytest.raises(ValueError, match=r"'Old', 'New'.*sheet="):
+        read(content)
+    with pytest.raises(ValueError, match=r"no sheet 'Neww'. Did you mean 'New'"):
+        read(content, sheet="Neww")
+    assert read(content, sheet="New")["a"].tolist() == [3]
+    with pytest.raises(ValueError, match="damaged"):
+        read(b"\xd0\xcf\x11\xe0" + bytes(600))
+
+
+def test_a_failed_formula_is_no_hole(read):
+    rows = [["x", "y"], *([n, "a"] for n in range(9))]
+    with pytest.raises(ValueError, match=r"'#DIV/0!' in row 10 .*, among numbers"):
+        read(workbook_of(Data=[*rows, ["#DIV/0!", "b"]]))
+    assert read(workbook_of(Data=[*rows, ["#N/A", "b"]]))["x"].isna().sum() == 1
