@@ -37,13 +37,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "judging.comparison": ("compare",),
     "judging.evaluation": ("evaluate",),
 }
-_SUBMODULES = (
-    "datasets",
-    "genetic",
-    "forecast",
-    "metrics",
-    "reference",
-)
+_SUBMODULES = ("datasets", "genetic", "forecast", "linear", "metrics", "reference")
 
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 import fastmine
+from fastmine.catalogue import default_models
 from fastmine.cli import models, output, plot, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
@@ -114,7 +115,6 @@ def command(
     plot.write(picture, result)
     if report:
         from fastmine.html.report import report as report_page
-        from fastmine.judging.models import default_models
 
         plot.write_page(report, report_page(result, chosen or default_models(task), data_sets, options["random_state"]))
 

@@ -5,12 +5,12 @@ from typing import Any
 import click
 
 import fastmine
+from fastmine.catalogue import FORECASTERS
 from fastmine.cli import models, plot, tables
 from fastmine.cli.options import settings_option
 from fastmine.cli.output import check_output, write_rows, writes_rows
 from fastmine.text import file_row
 
-_METHODS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
 _PARTS_OF_YEAR = {("month", "day"): "-", ("month",): "-", ("quarter",): "Q", ("week",): "W"}  # and what joins them
 _MAX_CELLS_PER_ROW = 100  # of the table with a column for each series, though any table may have this many cells:
@@ -22,7 +22,7 @@ _FEW_CELLS = 10**7
 @click.option("-t", "--target", "targets", multiple=True, metavar="COLUMN", help="Repeatable; by default all numbers.")
 @click.option("--time", metavar="COLUMN", help="Dates or whole numbers; by default the column of dates, if any.")
 @click.option("--by", metavar="COLUMN", help="The column that says which series a row belongs to.")
-@click.option("-m", "--model", type=click.Choice(list(_METHODS), False), default="holt", show_default=True)
+@click.option("-m", "--model", type=click.Choice(list(FORECASTERS), False), default="holt", show_default=True)
 @settings_option
 @click.option("-n", "--steps", type=click.IntRange(1), default=1, show_default=True, help="How far to forecast.")
 @click.option(
@@ -58,7 +58,7 @@ def command(
 
     check_output(output, [file])
     plot.check(picture, file, output)
-    forecaster = models.configure(getattr(fastmine.forecast, _METHODS[model])(), settings)
+    forecaster = models.configure(getattr(fastmine.forecast, FORECASTERS[model])(), settings)
     frame = tables.read_rows(file, **reading)
     names = list(frame.columns)
     chosen = list(dict.fromkeys(find_column(target, names) for target in targets))

@@ -1,53 +1,18 @@
-"""The models that commands know by name, and how one is chosen and set up."""
+"""How a command chooses a model by its name, and sets it up."""
 
 import ast
 import contextlib
 import difflib
 import inspect
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
-import fastmine
+from fastmine.catalogue import MODELS
 from fastmine.cli.output import json_option, write_json
 from fastmine.text import flat_repr
 
-
-class Model(NamedTuple):
-    summary: str
-    classifier: str | None = None  # public names of fastmine
-    regressor: str | None = None
-    defaults: tuple[str, ...] = ()  # settings that come before the user's
-
-
-MODELS = {
-    "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
-    "rainforest": Model("the same tree beyond memory, from counts", "RainForestClassifier", "RainForestRegressor"),
-    "sliq": Model("the same tree beyond memory, with a class list", "SLIQClassifier"),
-    "sprint": Model("the same tree beyond memory, from divided lists", "SPRINTClassifier"),
-    "c45": Model("C4.5: a branch for each category, pruned", "C45Classifier"),
-    "id3": Model("a branch for each category or interval (ID3)", "ID3Classifier"),
-    "id4": Model("an incremental ID3 that keeps no rows", "ID4Classifier"),
-    "id5r": Model("an incremental ID3 that is exact", "ID5RClassifier"),
-    "chaid": Model("a tree of merged categories and significant splits", "CHAIDClassifier"),
-    "prism": Model("rules that each cover one class", "PrismClassifier"),
-    "model-tree": Model("a regression tree with an equation in each leaf", regressor="ModelTreeRegressor"),
-    "forest": Model("a random forest of exact trees", "RandomForestClassifier", "RandomForestRegressor"),
-    "bagging": Model("the mean of trees, or of -p estimator=MODEL", "BaggingClassifier", "BaggingRegressor"),
-    "adaboost": Model("boosted small trees, or -p estimator=MODEL", "AdaBoostClassifier", "AdaBoostRegressor"),
-    "naive-bayes": Model("naive Bayes for mixed columns", "NaiveBayesClassifier"),
-    "bayes-net": Model("a Bayesian network, tree-augmented by default", "BayesianNetworkClassifier"),
-    "knn": Model(
-        "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", ("scale=range",)
-    ),
-    "linear": Model("least squares, with its tests", regressor="LinearRegression"),
-    "curve": Model("a polynomial, power, exponential or logarithmic curve", regressor="CurveRegression"),
-    "genetic-rules": Model("a short, evolved list of IF-THEN rules", "GeneticRuleClassifier"),
-    "classifier-system": Model("a population of evolved rules that vote", "ClassifierSystem"),
-    "formula": Model("a formula found by genetic programming", regressor="SymbolicRegressor"),
-    "weighted-knn": Model("nearest neighbours, on evolved weights", "GeneticFeatureWeighter", "GeneticFeatureWeighter"),
-}
 TASKS = ("classification", "regression")
 _WORDS = {"none": None, "true": True, "false": False}
 
@@ -106,11 +71,9 @@ def choose_task(name: str, y: Any) -> tuple[str, str]:
 
 
 def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
-    class_name = MODELS[name].classifier if task == "classification" else MODELS[name].regressor
-    if class_name is None:
+    if task not in tasks_of(name):
         raise click.UsageError(f"The model {name} does no {task}.")
-    told = {"task": task} if MODELS[name].classifier == MODELS[name].regressor else {}  # one class serves both
-    return configure(getattr(fastmine, class_name)(**told), (*MODELS[name].defaults, *settings))
+    return configure(MODELS[name].make(task), settings)
 
 
 def configure(estimator: Any, settings: Iterable[str]) -> Any:

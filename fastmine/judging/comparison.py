@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import fastmine
-from fastmine import parameters
+from fastmine import catalogue, parameters
 from fastmine.html import Displayed
 from fastmine.judging import estimates, text
 from fastmine.judging import models as contestants
@@ -249,13 +249,13 @@ def _line_up(
     while name in (models or ()):
         name = f"trivial {name}"
     if models is None and all(X is None and y is not None for X, y in data):
-        models = contestants.default_forecasters()
+        models = catalogue.default_forecasters()
     if models and any(map(contestants.is_forecaster, models.values())):
         return {name: fastmine.forecast.MovingAverage(1)} | models, "regression"
     task, *others = {contestants.choose_task(task, (models or {}).values(), y) for _, y in data}
     if others:
         raise ValueError("Some targets look like classes and some like numbers. Compare them apart, or give the task.")
-    return {name: contestants.baseline(task)} | (models or contestants.default_models(task)), task
+    return {name: contestants.baseline(task)} | (models or catalogue.default_models(task)), task
 
 
 def _ranking(

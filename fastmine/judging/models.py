@@ -1,4 +1,4 @@
-"""The models that are judged: their task, their names, their seeds, and the ones that `compare` adds."""
+"""The models that are judged: their task, their names, their seeds, and the baselines that `compare` adds."""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -159,33 +159,3 @@ def named(models: Any) -> dict[str, Any]:
 
 def baseline(task: str) -> Any:
     return {"classification": MostFrequent, "regression": Mean}[task]()
-
-
-def default_models(task: str) -> dict[str, Any]:
-    """One of each kind that is good without tuning, under the names that the command line uses."""
-    if task == "classification":
-        return {
-            "tree": fastmine.DecisionTreeClassifier(),
-            "c45": fastmine.C45Classifier(),
-            "naive-bayes": fastmine.NaiveBayesClassifier(),
-            "knn": fastmine.KNeighborsClassifier(scale="range"),
-            "forest": fastmine.RandomForestClassifier(),
-            "adaboost": fastmine.AdaBoostClassifier(),
-        }
-    return {
-        "tree": fastmine.DecisionTreeRegressor(),
-        "model-tree": fastmine.ModelTreeRegressor(),
-        "linear": fastmine.LinearRegression(),
-        "knn": fastmine.KNeighborsRegressor(scale="range"),
-        "forest": fastmine.RandomForestRegressor(),
-    }
-
-
-def default_forecasters() -> dict[str, Any]:
-    forecast = fastmine.forecast
-    return {
-        "average": forecast.MovingAverage(),
-        "smoothing": forecast.ExponentialSmoothing(),
-        "brown": forecast.Brown(),
-        "holt": forecast.Holt(),
-    }

@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 import fastmine
+from fastmine.catalogue import MODELS
 from fastmine.cli import main
-from fastmine.cli.models import MODELS
 from fastmine.cli.output import write_rows
 
 PROGRAM = [sys.executable, "-m", "fastmine"]
