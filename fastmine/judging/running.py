@@ -179,7 +179,7 @@ def _refit(job: Job, fits: Sequence[int], n_threads: int) -> Outcome:
             predictions = model.predict(X)
             predict_seconds = time.perf_counter() - start
             predictions = data.encode_predictions(predictions, len(test))
-            scores = [scorers.apply(scorer, model, data.inputs(test), data.targets(test), data, test)] if scorer else []
+            scores = [scorers.of_fold(scorer, model, data, test)] if scorer else []
             shares = [data.encode_probabilities(model, X, len(test))] if asks_probabilities else []
         except Exception as error:
             error.add_note(f"While judging {job.name} on fold {fit}. Any row number counts that fold's rows.")

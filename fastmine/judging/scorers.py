@@ -42,6 +42,14 @@ def apply(scorer: Scorer, model: Any, X: Any, y: Any, data: Data, rows: np.ndarr
     return score
 
 
+def of_fold(scorer: Scorer, model: Any, data: Data, rows: np.ndarray) -> float:
+    X, n_classes = data.inputs(rows), len(getattr(model, "classes_", ()))
+    if needs_probabilities(scorer) and data.classes is not None and n_classes > len(data.classes):
+        # C4.5 keeps declared classes that no row has, and a scorer would take two classes for three.
+        model, X = _EchoClasses(data.classes), data.encode_probabilities(model, X, len(rows))
+    return apply(scorer, model, X, data.targets(rows), data, rows)
+
+
 def pooled_scores(scorer: Scorer, data: Data, folds: Folds, answers: np.ndarray) -> list[float]:
     """Stand-ins for the folds' scores, whose mean is the score of all answers. That of any training rows follows.
 

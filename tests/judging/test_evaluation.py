@@ -124,6 +124,14 @@ def test_a_class_that_a_fold_never_saw_has_no_probability():
     np.testing.assert_allclose(found.sum(axis=1), 1)
 
 
+@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss"])
+def test_a_declared_class_without_rows_changes_no_score(scoring):
+    X, y = fm.datasets.make_agrawal(300, function=1, flip=0.1, random_state=0)
+    targets = y, y.cat.add_categories("C")
+    plain, declared = (fm.evaluate(fm.C45Classifier(), X[["elevel"]], y, 3, scoring=scoring).score for y in targets)
+    assert declared == plain
+
+
 def test_two_rare_rows_or_three_groups_prove_nothing():
     y = np.arange(60) < 2
     table = fm.compare([fm.DecisionTreeClassifier()], y[:, None], y, scoring="balanced_accuracy").table
