@@ -5,6 +5,7 @@ import functools
 import inspect
 from dataclasses import dataclass, field
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,7 +112,7 @@ class Network(Subject):
         return (self.make() if model is None else model).fit(X)
 
     def answer(self, model, X):
-        return model.query_many("town", X).to_numpy()
+        return model.query_many("town", nw.from_native(X).drop("town").to_native()).to_numpy()
 
 
 def excused(reason, *rules):
@@ -125,7 +126,7 @@ PASSES_TEXT = excused("it passes categories through as they are", "unseen")
 FORMULA = EVOLVES | excused("a formula such as sin(x) means another thing in other units", "units")
 DISTANCES = excused("distances are in the columns' units unless `scale` is given", "units")
 SERIES = NO_TARGET | {
-    "row order": "the rows are times",
+    **excused("the rows are times", "row order", "rows apart"),
     "units": "its answers are in the units of the series",
     "scikit-learn": "it takes series, not X and y",
     "categories": "a series holds numbers",

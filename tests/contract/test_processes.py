@@ -10,12 +10,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
+import pytest
+import tqdm
 
 import fastmine_kernels
 from fastmine import threads
-from tests.contract.children import forked
+from tests.contract.children import EFFORT, forked
 from tests.contract.subjects import SUBJECTS, assert_same, held_to
 
 ROOT = Path(__file__).parents[2]
@@ -23,13 +26,15 @@ SHARED_OUT = 20_000  # rows, enough that the work is cut up among the threads
 
 
 @held_to()
-def test_threads_and_forks_change_no_bit(subject):
+def test_threads_and_forks_change_no_bit(subject, monkeypatch):
     X, y = subject.table(SHARED_OUT)
 
     def answer(n_jobs):
         return subject.answer(subject.fit(X, y, subject.make(n_jobs=n_jobs)), X)
 
-    expected = answer(1)
+    with monkeypatch.context() as patch:
+        patch.setattr(threads, "_join", lambda helpers: pytest.fail("n_jobs=1 has shared out its work"))
+        expected = answer(1)
     threads.run(time.sleep, [0.001] * 3, 3)  # so that the child inherits a pool, but not its threads
     with forked(lambda send: send(answer(3))) as (_, receive):
         assert_same(receive(), expected)
@@ -47,30 +52,46 @@ def test_several_threads_fit_at_once_and_share_a_model(subject):
 @held_to()
 def test_ctrl_c_is_answered_within_a_second_and_leaves_the_model_as_it_was(subject):
     """Seconds are those of the child's processor time, which a busy machine does not stretch."""
-    (small, few), (X, y) = subject.table(), subject.table(300_000)
+    (small, few), (X, y) = subject.table(), subject.table(300_000 * min(EFFORT, 10))
     earlier = subject.fit(small, few, subject.make(n_jobs=1))
 
     def work(send):
-        model = copy.copy(earlier)
+        model, heard = copy.copy(earlier), [time.process_time()]  # each time that a signal got through
+        signal.signal(signal.SIGPROF, lambda *_: heard.append(time.process_time()))
+        signal.setitimer(signal.ITIMER_PROF, 0.01, 0.01)
         try:
             send("started")
             while True:
                 subject.fit(X, y, model := copy.copy(earlier))
         except KeyboardInterrupt:
-            send(time.process_time())
+            send((time.process_time(), np.diff(heard).max(initial=0)))
             send(subject.answer(model, small))
 
     expected = subject.expected
     with forked(work) as (child, receive):
         receive()
         process = psutil.Process(child.pid)
-        while (signalled := sum(process.cpu_times()[:2])) < 0.06 and child.is_alive():
+        while (signalled := sum(process.cpu_times()[:2])) < 0.06 * EFFORT and child.is_alive():
             time.sleep(0.005)
         os.kill(child.pid, signal.SIGINT)
-        assert receive() - signalled < 1
+        answered, longest_deafness = receive()
+        assert max(answered - signalled, longest_deafness) < 1
         answer = receive()
     if not pd.DataFrame(answer).equals(pd.DataFrame(expected)):  # the signal came just as a fit had completed
         assert_same(answer, subject.answer(subject.fit(X, y, earlier), small))
+
+
+@held_to()
+def test_a_terminal_sees_progress_and_the_same_model(subject, monkeypatch):
+    expected, steps = subject.expected, []
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(tqdm.tqdm, "update", lambda bar, step: steps.append(step))
+    X, y = subject.table()
+    assert_same(subject.answer(subject.fit(X, y), X), expected)
+    if not any(steps):  # so little work may need no bar
+        X, y = subject.table(SHARED_OUT)
+        subject.answer(subject.fit(X, y), X)
+    assert any(steps)
 
 
 ANSWERS = """

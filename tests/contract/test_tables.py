@@ -110,6 +110,37 @@ def test_the_order_of_the_rows_changes_nothing(subject):
     assert_same(subject.answer(subject.fit(X.iloc[order], y[order]), X), subject.expected, 1e-8)
 
 
+@held_to("rows apart")
+def test_a_rows_answer_does_not_depend_on_the_rows_around_it(subject):
+    """Tiny, small and large tables each take their own route."""
+    X, _ = subject.table()
+    for rows in ([7], np.arange(20, 50), np.arange(len(X)).repeat(80)):
+        for frame in (X.iloc[rows], pl.from_pandas(X.iloc[rows])):
+            assert_same(subject.answer(subject.fitted, frame), subject.expected[rows], 1e-12)
+
+
+@held_to(where=takes_weights)
+@pytest.mark.filterwarnings("ignore:.*no coefficient")
+def test_rows_without_weight_change_nothing(subject):
+    X, y = subject.table()
+    weights = np.append(np.zeros(20), np.ones(len(y)))
+    strange = X[:20].assign(size=1e6, age=np.arange(20) * 9).replace("Oslo", "Pune")
+    targets = np.append(y[20:40] * 1e6 if predicts_numbers(subject.make()) else y[20:40], y)
+    model = subject.fit(pd.concat([strange, X]), targets, sample_weight=weights)
+    assert_same(subject.answer(model, X), subject.expected, 1e-8)
+
+
+@held_to(where=lambda model: hasattr(model, "partial_fit"))
+def test_a_refused_batch_changes_nothing(subject):
+    model, (X, y) = copy.deepcopy(subject.fitted), subject.table()
+    new = X.assign(town=X["town"].replace("Oslo", "Pune"))
+    for batch in [(new, y[:-1]), (new.assign(size=np.inf), y), (new.assign(size="big"), y), (new.iloc[:, 1:], y)]:
+        with pytest.raises(ValueError, match=r"\by\b|size"):
+            model.partial_fit(*batch)
+    assert_same(subject.answer(model, new), subject.answer(subject.fitted, new))
+    assert model.to_text() == subject.fitted.to_text()
+
+
 @held_to("units")
 def test_the_units_and_offsets_of_columns_change_nothing(subject):
     X, y = subject.table()
