@@ -46,6 +46,8 @@ class _Deferrer:
         self._waiting, self._lock = set(_DEFERRED), threading.Lock()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        if name in sys.modules and target is None and name.rpartition(".")[0] in _DEFERRED:
+            return importlib.machinery.ModuleSpec(name, cast(Any, _Imported(sys.modules[name])))
         if name not in self._waiting:
             return None
         self._waiting.remove(name)
@@ -62,3 +64,16 @@ class _Deferrer:
             return getattr(importlib.import_module(module.__name__), wanted)
 
         vars(module).update(__getattr__=attribute, __file__=None)  # `inspect` asks every module for its file
+
+
+class _Imported:
+    """A submodule that came with its package, when Python asked the stand-in where to look. It must not run twice."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self._module = module
+
+    def create_module(self, _: Any) -> None:
+        return None
+
+    def exec_module(self, blank: types.ModuleType) -> None:
+        sys.modules[blank.__name__] = self._module

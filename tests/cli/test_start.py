@@ -16,7 +16,9 @@ finally:
     slow = ("sklearn.base", "sklearn.metrics", "scipy.stats.distributions", "numpy.f2py.rules")
     print(*(name in sys.modules for name in slow), end=" ")
     import numpy, scipy.stats
+    from scipy.stats._distn_infrastructure import rv_frozen
     from scipy.stats import rankdata
+    assert isinstance(scipy.stats.norm(), rv_frozen)  # a submodule that is imported first runs only once
     numpy.testing.assert_equal(1, 1)
     print(scipy.stats.norm.cdf(0), rankdata([5, 3]))
 """
