@@ -10,7 +10,7 @@ from fastmine.export.logic import Logic
 from fastmine.export.rules import rule_texts
 from fastmine.text import one_line
 from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.text import branch_texts, nodes_down_to
+from fastmine.tree.text import branch_writer, nodes_down_to
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})  # Graphviz reads escapes and entities in a label
 _WIDTH, _MOST_LINES = 48, 40  # of a label; Graphviz refuses a string of 16 kB
@@ -56,6 +56,7 @@ def _outcome(logic: Logic, outcome: int, *notes: str) -> str:
 
 
 def _tree(logic: Logic, tree: Tree, max_depth: int | None) -> Iterator[str]:
+    texts_at = branch_writer(tree, logic.schema, named=False)
     for node, n_leaves in nodes_down_to(tree, max_depth):
         if tree.feature[node] == LEAF:
             yield _outcome(logic, node)
@@ -63,7 +64,7 @@ def _tree(logic: Logic, tree: Tree, max_depth: int | None) -> Iterator[str]:
             yield _outcome(logic, node, f"... {n_leaves} leaves")
         else:
             yield f"{node} [{label(*_wrapped(one_line(logic.schema.names[tree.feature[node]])))}];"
-            for child, text in branch_texts(tree, logic.schema, node, named=False).items():
+            for child, text in texts_at(node).items():
                 yield f"{node} -> {child} [{label(*_wrapped(f' {text}'))}];"
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -111,7 +112,7 @@ class TreeEstimator(Exportable):
         return Logic(self.schema_, tree.weighted_n_node_samples, self._describe_leaf, tree.value[:, 0], tree)
 
     def _size_of(self, node: int) -> str:
-        weight = self.tree_.weighted_n_node_samples[node]
+        weight = self.tree_.weighted_n_node_samples.item(node)
         return f"{weight:.0f}" if weight.is_integer() and weight < 1e15 else f"{weight:.6g}"
 
 
@@ -148,8 +149,8 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         return dataclasses.replace(super()._logic(), classes=self.classes_, best=self.tree_.best_class)
 
     def _describe_leaf(self, node: int) -> str:
-        best = self.tree_.best_class[node]
-        share = self.tree_.value[node, 0, best] if self.tree_.weighted_n_node_samples[node] else 1
+        best = self.tree_.best_class.item(node)
+        share = self.tree_.value.item(node, 0, best) if self.tree_.weighted_n_node_samples.item(node) else 1
         return class_text(self.classes_[best], self._size_of(node), share)
 
 
@@ -168,11 +169,7 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
 
     def _describe_leaf(self, node: int) -> str:
         means = self.tree_.value
+        root, spread = abs(means.item(0)), abs(means.item(min(1, len(means) - 1)) - means.item(-1))
         # Six digits, and more where the means share leading ones.
-        shared = np.log10(abs(means.flat[0]) / self._spread) if means.flat[0] and self._spread else 0
-        return f"{means.flat[node]:.{int(min(max(6 + shared, 6), 17))}g} ({self._size_of(node)})"
-
-    @property
-    def _spread(self) -> float:
-        tree = self.tree_
-        return float(abs(tree.value.flat[min(1, tree.node_count - 1)] - tree.value.flat[-1]))
+        shared = math.log10(root / spread) if root > spread > 0 else 0
+        return f"{means.item(node):.{int(min(6 + shared, 17))}g} ({self._size_of(node)})"

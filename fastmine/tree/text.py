@@ -14,19 +14,17 @@ _MAX_INDENT = 40  # levels; below them a line states its depth, so that the text
 
 def tree_text(tree: Tree, schema: Schema, describe_leaf: Callable[[int], str], max_depth: int | None) -> str:
     """One line per branch. A subtree below `max_depth` is summed up on its branch's line."""
-    lines = []
-    tests: dict[int, str] = {}
+    lines, tests = [], dict[int, str]()
+    depths, is_leaf = tree.depth.tolist(), (tree.feature == LEAF).tolist()
+    margins, texts_at = list(map(indentation, range(tree.max_depth + 1))), branch_writer(tree, schema)
     for node, n_leaves in nodes_down_to(tree, max_depth):
-        depth = int(tree.depth[node])
-        parts = [indentation(depth) + tests.pop(node)] if node else []
-        if tree.feature[node] == LEAF:
-            parts.append(describe_leaf(node))
-        elif depth == max_depth:
-            parts.append(f"{describe_leaf(node)} ... {n_leaves} leaves")
+        test = margins[depths[node]] + tests.pop(node) if node else ""
+        if n_leaves:
+            answer = describe_leaf(node) if is_leaf[node] else f"{describe_leaf(node)} ... {n_leaves} leaves"
+            lines.append(f"{test}: {answer}" if node else answer)
         else:
-            tests |= branch_texts(tree, schema, node)
-        if parts:
-            lines.append(": ".join(parts))
+            tests.update(texts_at(node))
+            lines += [test] * (node > 0)
     return "\n".join(lines)
 
 
@@ -66,10 +64,20 @@ def branch_conditions(tree: Tree, node: int) -> dict[int, Condition]:
     return dict(sorted(tests.items()))
 
 
-def branch_texts(tree: Tree, schema: Schema, node: int, *, named: bool = True, digits: int = 15) -> dict[int, str]:
-    """The test on the way to each child of a node, with or without the column's name."""
-    name = f"{one_line(schema.names[tree.feature[node]])} " if named else ""
-    return {
-        child: f"{name}is anything else" if test.others else test.text(schema, named=named, digits=digits)
-        for child, test in branch_conditions(tree, node).items()
-    }
+def branch_writer(tree: Tree, schema: Schema, *, named: bool = True) -> Callable[[int], dict[int, str]]:
+    """A function from a node to the test on the way to each child, with or without the column's name."""
+    names = [f"{one_line(name)} " * named for name in schema.names]
+    numeric = np.array([column.kind == "number" for column in schema.columns])
+    is_plain = (numeric.take(tree.feature, mode="clip") & np.isfinite(tree.threshold) & ~tree.saw_missing).tolist()
+
+    def texts_at(node: int) -> dict[int, str]:
+        name = names[tree.feature.item(node)]
+        if is_plain[node]:  # as most nodes of a large tree are; they need no `Condition`
+            cut = f"{tree.threshold.item(node):.15g}"
+            return {node + 1: f"{name}<= {cut}", tree.children_right.item(node): f"{name}> {cut}"}
+        return {
+            child: f"{name}is anything else" if test.others else test.text(schema, named=named)
+            for child, test in branch_conditions(tree, node).items()
+        }
+
+    return texts_at
