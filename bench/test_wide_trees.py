@@ -14,9 +14,11 @@ MIDDLING = ("10k pandas", "10k polars")
 SMALL = ("100 array", "100 pandas", "100 polars")
 NARROW = tuple(sweep.NARROW)
 EVERY_SIZE = (*SMALL, "10k array", *MIDDLING, *NARROW)
+FRAMES_OF_1M = NARROW[2:]
 TREE, NUMERIC_TREE = "sklearn.tree.DecisionTreeClassifier", "sklearn.tree.DecisionTreeRegressor"
 FOREST = {"n_jobs": -1, "random_state": 0}
-TWO_FOR_NUMBERS = FOREST | {"numeric": True, "n_estimators": 2, "max_depth": 16}
+TWO = FOREST | {"n_estimators": 2, "max_depth": 8}
+TWO_BAGS = {"n_estimators": 2, "max_samples": 0.1}
 LEARNT_CELLS = 100_000
 
 
@@ -58,18 +60,19 @@ def ensemble(title, name, names, **options):
     return tasks(title, names, f"sklearn.ensemble.{name}", onedal="Forest" in name, **options)
 
 
-def beyond_memory(title, name, **options):
-    """They go through their scratch files although the table fits in memory. Their predictions are CART's."""
-    common = {"numeric": name.endswith("Regressor"), "max_depth": 8}
+def beyond_memory(title, name):
+    """Within a limit that sends a table of 100,000 rows through scratch files. Their predictions are CART's."""
+    common = {"numeric": name.endswith("Regressor"), "max_depth": 6}
     names = all_but("weights", *LARGE, *FOR_CLASSES * common["numeric"])
     peer = Contestant(fitting(NUMERIC_TREE if common["numeric"] else TREE, **common), LEARNT_CELLS)
-    own = Contestant(fitting(f"fastmine.{name}", **common | options))
+    own = Contestant(fitting(f"fastmine.{name}", memory_limit="64MB", **common))
     return {title: Task([*names, *NARROW], {"scikit-learn": peer, "fastmine": own})}
 
 
 TASKS = (
     tasks("CART", all_but(), TREE)
-    | tasks("CART for numbers", [*all_but(*FOR_CLASSES, *LARGE), *NARROW], NUMERIC_TREE, numeric=True)
+    | tasks("CART for numbers", all_but(*FOR_CLASSES, *LARGE), NUMERIC_TREE, numeric=True)
+    | tasks("CART of depth 8 for numbers", NARROW, NUMERIC_TREE, numeric=True, max_depth=8)
     | ensemble("forest of 100", "RandomForestClassifier", SMALL, **FOREST)
     | ensemble("forest of 100 for numbers", "RandomForestRegressor", SMALL, numeric=True, **FOREST)
     | ensemble("forest of 4", "RandomForestClassifier", all_but(*SMALL, *LARGE), n_estimators=4, **FOREST)
@@ -82,16 +85,16 @@ TASKS = (
         most_cells=40_000,
         **FOREST,
     )
-    | ensemble("forest of 2", "RandomForestClassifier", NARROW, n_estimators=2, **FOREST)
-    | ensemble("forest of 2 for numbers", "RandomForestRegressor", NARROW, **TWO_FOR_NUMBERS)
-    | ensemble("bagging of 2", "BaggingClassifier", EVERY_SIZE, n_estimators=2)
-    | ensemble("bagging of 2 for numbers", "BaggingRegressor", EVERY_SIZE, numeric=True, n_estimators=2)
+    | ensemble("forest of 2", "RandomForestClassifier", NARROW, **TWO)
+    | ensemble("forest of 2 for numbers", "RandomForestRegressor", NARROW, numeric=True, **TWO)
+    | ensemble("bagging of 2", "BaggingClassifier", EVERY_SIZE, **TWO_BAGS)
+    | ensemble("bagging of 2 for numbers", "BaggingRegressor", EVERY_SIZE, numeric=True, **TWO_BAGS)
     | ensemble("AdaBoost of 5", "AdaBoostClassifier", [*all_but(*LARGE, "30% holes"), *NARROW], n_estimators=5)
-    | ensemble("AdaBoost of 5 for numbers", "AdaBoostRegressor", EVERY_SIZE, numeric=True, n_estimators=5)
+    | ensemble("AdaBoost of 2 for numbers", "AdaBoostRegressor", EVERY_SIZE, numeric=True, n_estimators=2)
     | beyond_memory("SLIQ", "SLIQClassifier")
     | beyond_memory("SPRINT", "SPRINTClassifier")
-    | beyond_memory("RainForest", "RainForestClassifier", strategy="hybrid")
-    | beyond_memory("RainForest for numbers", "RainForestRegressor", strategy="hybrid")
+    | beyond_memory("RainForest", "RainForestClassifier")
+    | beyond_memory("RainForest for numbers", "RainForestRegressor")
 )
 
 
@@ -115,7 +118,9 @@ def pruning(method):
 
 
 def alone(name, *left_out, **options):
-    return Task([*all_but(*LARGE, "100k array", *left_out), *NARROW], ours(name, **options))
+    return Task(
+        [shape for shape in (*all_but(*LARGE, "100k array"), *NARROW) if shape not in left_out], ours(name, **options)
+    )
 
 
 OTHERS = {
@@ -123,9 +128,9 @@ OTHERS = {
     "C4.5": alone("C45Classifier"),
     "ID3": alone("ID3Classifier"),
     "CHAID": alone("CHAIDClassifier", "10,000 levels"),
-    "ID4": alone("ID4Classifier", "weights", "10,000 levels"),
+    "ID4": alone("ID4Classifier", *FRAMES_OF_1M, "weights", "10,000 levels"),
     "ID5R": alone("ID5RClassifier", "weights"),
-    "PRISM": alone("PrismClassifier", "weights"),
+    "PRISM": alone("PrismClassifier", *FRAMES_OF_1M, "weights"),
     "MDLP": alone("MDLPDiscretizer", use="transform"),
     "Bayes cuts": alone("BayesDiscretizer", "weights", use="transform"),
     "model tree": alone("ModelTreeRegressor", "weights", *FOR_CLASSES, numeric=True),
