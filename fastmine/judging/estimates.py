@@ -21,6 +21,11 @@ from fastmine.judging.running import Job, Outcome
 NAMES = {"classification": ("accuracy", "error"), "regression": ("MAE", "MSE", "RMSE", "RSE", "RAE")}
 _SHARES = NAMES["classification"]
 _LOSSES = ("error", *NAMES["regression"])
+_RANGES = {  # of scikit-learn's scorers, by how their names begin
+    ("roc_auc", "f1", "precision", "recall", "jaccard", "balanced_accuracy", "average_precision", "top_k"): (0.0, 1.0),
+    ("r2", "d2_", "explained_variance", "matthews"): (-math.inf, 1.0),
+    ("neg_",): (-math.inf, 0.0),
+}
 Formula = Callable[[np.ndarray], np.ndarray]  # from means of terms to a score
 
 
@@ -183,7 +188,9 @@ def _interval(score: Estimate, value: float, error: Error, level: float) -> tupl
     if score.name in _LOSSES:  # these are positive and skewed, so their logarithms are nearer to normal
         factor = math.exp(min(t * error.size / value, 700)) if 0 < value < math.inf else 1.0
         return value / factor, value * factor
-    return value - t * error.size, value + t * error.size
+    ranges = (ends for names, ends in _RANGES.items() if score.name.startswith(names) and ends[0] <= value <= ends[1])
+    least, most = next(ranges, (-math.inf, math.inf))
+    return max(value - t * error.size, least), min(value + t * error.size, most)
 
 
 def paired_p_value(first: Estimate, second: Estimate, folds: Folds) -> float:

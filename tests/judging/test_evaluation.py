@@ -132,6 +132,12 @@ def test_a_declared_class_without_rows_changes_no_score(scoring):
     assert declared == plain
 
 
+def test_an_interval_stays_within_the_range_of_its_score():
+    X, y = fm.datasets.make_agrawal(60, function=1, flip=0.05, random_state=0)
+    score = fm.evaluate(fm.C45Classifier(), X[["age"]], y, 3, scoring="roc_auc").scores.loc["roc_auc"]
+    assert 0 <= score["lower"] < score["estimate"] < score["upper"] == 1
+
+
 def test_two_rare_rows_or_three_groups_prove_nothing():
     y = np.arange(60) < 2
     table = fm.compare([fm.DecisionTreeClassifier()], y[:, None], y, scoring="balanced_accuracy").table
