@@ -15,6 +15,8 @@ def sheet_as_csv(source: Source, sheet: str | None, decimal: str | None) -> Sour
             chosen = _only_sheet(book) if sheet is None else find_name(sheet, book.sheet_names, "sheet")
             rows = _rows(book, chosen)
     except calamine.CalamineError as error:
+        if "Cell limit" in str(error):
+            raise ReadError("The sheet spans over 100 million cells. Delete stray cells far from the table.") from error
         raise ReadError(f"The workbook is damaged, or has a password: {error}") from error
     return as_csv(([_spelt(cell, decimal or ".") for cell in row] for row in rows), ",")
 
