@@ -1,7 +1,6 @@
 """What straight and curved regressions share: prediction, intervals and tests, from a solution."""
 
 import warnings
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,20 +11,18 @@ from fastmine import parameters, threads
 from fastmine.export.base import Exportable
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
 from fastmine.export.logic import Logic
+from fastmine.linear.prediction import evaluate, leverages
 from fastmine.linear.printing import Term, readable_origin
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summary import Summary, summarize, t_quantile
 from fastmine.table import Table, encode_weights
-from fastmine.table.table import BLOCK_CELLS
 from fastmine.text import one_line
-from fastmine_kernels.linear.predict import add_effects, evaluate_rows, evaluate_rows_float32
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _MOST_NAMED = 10
 _LINE_WIDTH = 100
-_ROWS_BY_COLUMN = 2000
 _BOUNDS = pd.Index(["prediction", "lower", "upper"])  # making an index of text takes longer than a small fit's tests
 
 
@@ -131,40 +128,10 @@ class LeastSquares(RegressorMixin, Exportable):
         return self._from_linear(np.array([centres, centres - margins, centres + margins]).T)
 
     def _leverage(self, design: Table) -> np.ndarray:
-        solution, leverages = self.solution_, np.empty(design.n_rows)
-        blocks = threads.spans(design.n_rows, BLOCK_CELLS // max(len(solution.sums.terms), design.n_columns))
-        self._share_out(lambda rows: solution.find_leverages(design.block(rows), leverages[rows]), blocks)
-        return leverages
+        return leverages(self.solution_, design, threads.thread_count(self.n_jobs))
 
     def _evaluate(self, table: Table) -> np.ndarray:
-        solution, sums, terms = self.solution_, self.solution_.sums, self.solution_.sums.terms
-        values, slopes, whole = np.empty(table.n_rows), solution.coefficients, table.storage
-        by_rows = isinstance(whole, np.ndarray) and whole.ndim == 2 and whole.flags.c_contiguous
-        if isinstance(whole, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
-            n_rows, groups = BLOCK_CELLS, threads.spans(table.n_columns, 1)
-        else:
-            n_rows, groups = max(8, 2 * BLOCK_CELLS // table.n_columns & -8), [slice(table.n_columns)]
-
-        def evaluate(rows: slice) -> None:
-            if by_rows and not terms.any_nominal:
-                block = table.block(rows, check=False, narrow=True)
-                quickly = evaluate_rows_float32 if block.itemsize == 4 else evaluate_rows
-                rows = slice(rows.start + quickly(block, solution.base, sums.origins, slopes, values[rows]), rows.stop)
-                if rows.start == rows.stop:
-                    return
-            out = values[rows]
-            out.fill(solution.base)
-            for own in groups:
-                block, holes = table.block(rows, own, check=False), solution.hole_effects[own]
-                add_effects(block, sums.origins[own], holes, terms.firsts[own], sums.schema.nominal[own], slopes, out)
-            if np.count_nonzero(np.isfinite(out)) < len(out):
-                table.block(rows)  # names the infinity
-
-        self._share_out(evaluate, threads.spans(table.n_rows, n_rows))
-        return values
-
-    def _share_out(self, task: Callable[[slice], Any], blocks: list[slice]) -> None:
-        threads.run(task, blocks, threads.thread_count(self.n_jobs) if len(blocks) > 1 else 1)
+        return evaluate(self.solution_, table, threads.thread_count(self.n_jobs))
 
     def _logic(self) -> Logic:
         solution, sums, summands = self.solution_, self.solution_.sums, []

@@ -66,8 +66,10 @@ class LinearSolution(Saveable):
         sums = self.sums
         root = np.zeros((1 + len(self.means), len(self.estimates)))
         root[: sums.intercept] = self.root[: sums.intercept]
-        root[1 + self.kept] = self.root[sums.intercept :] * sums.scales[sums.terms.columns[self.kept], None]
-        return root * (np.sqrt(self.variance) / sums.scales[-1])
+        root[1 + self.kept] = self.root[sums.intercept :]
+        root[1:] *= sums.scales[sums.terms.columns, None]
+        root *= np.sqrt(self.variance) / sums.scales[-1]
+        return root
 
     def find_leverages(self, block: np.ndarray, out: np.ndarray) -> None:
         """x' (X'WX)^-1 x for encoded rows, in the unit of weight of the sums."""

@@ -68,10 +68,10 @@ def summarize(
     equation: str,
     notes: list[str],
 ) -> Summary:
-    """Tests `estimates`, whose covariance is `root @ root.T`."""
+    """Tests `estimates`, whose covariance is `root @ root.T`. It overwrites `root`."""
     sums, df = solution.sums, solution.df_residual
     units = np.maximum(abs(root).max(axis=1, initial=0.0), 1e-300)  # they keep the squares in range
-    scaled = root / units[:, None]
+    scaled = np.divide(root, units[:, None], out=root)
     errors = units * np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
     t, margins = estimates / errors, t_quantile(level, df) * errors
     tests = [estimates, errors, t, 2 * special.stdtr(df, -abs(t)), estimates - margins, estimates + margins]

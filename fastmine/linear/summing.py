@@ -17,7 +17,7 @@ _SAMPLE_ROWS = 64
 _TASK_CELLS = 1 << 15, 1 << 18  # for a table that is just worth sharing out, and for a large one
 _MAX_TASKS = 16
 _TASK_BYTES = 1 << 27  # for the sums of all tasks, though there may always be two
-_WIDE_COLUMNS = 64
+_WIDE_COLUMNS = 150
 _NO_WEIGHTS = np.empty(0)
 
 Part = tuple[np.ndarray, np.ndarray, np.ndarray]  # the slot of each line of a triangle, and its high and low parts
@@ -45,11 +45,12 @@ def sum_products(
 
     rows = table, y, _NO_WEIGHTS if weights is None else weights, (root_scale, origins, scales)
     is_wide = table.n_columns >= _WIDE_COLUMNS and not (precise or terms.any_nominal)
-    triangle = wide.sum_products(*rows, n_threads) if is_wide else None
-    parts = [(np.arange(len(triangle[0])), *triangle)] if triangle else _sum_shares(*rows, terms, precise, n_threads)
+    triangles = wide.sum_products(*rows, n_threads) if is_wide else None
+    parts = [(np.arange(len(high)), high, low) for high, low in triangles or ()]
+    parts = parts or _sum_shares(*rows, terms, precise, n_threads)
     if earlier is not None:
         parts.append((earlier.slots_among(terms), earlier.high, earlier.low))
-    is_final = triangle and len(parts) == 1 and triangle[0].diagonal().all()
+    is_final = triangles and len(parts) == 1 and triangles[0][0].diagonal().all()
     whole = parts[0] if is_final else _merge(parts, terms)
     sums = ProductSums(table.schema, intercept, n_rows, origins, scales, root_scale, *whole)
     vars(sums)["terms"] = terms

@@ -1,4 +1,4 @@
-"""Least squares with many terms, in plain precision: threads share the columns of each matrix, not the rows."""
+"""Least squares with many terms, in plain precision: its sums of products, and their Cholesky factor."""
 
 import functools
 
@@ -11,9 +11,11 @@ from fastmine.table import Table
 from fastmine_kernels.alignment import aligned
 from fastmine_kernels.linear.panels import DEPTH, STRIP, add_strips, pack_rows, substitute
 
+Triangle = tuple[np.ndarray, np.ndarray]  # the high and low parts of sums of products
 Units = tuple[float, np.ndarray, np.ndarray]  # the root scale, origins and scales of `ProductSums`
 
-_ROUND_CELLS = 1 << 20  # of the packed rows, which every thread reads from the cache that they share
+_SHARES, _MOST_COPIED = 8, 512  # shares of the rows get sums of their own, if those have at most this many terms
+_ROUND_CELLS = 1 << 20  # else threads share the columns, and this many cells of packed rows
 _BAND = 8 * STRIP  # columns of the Cholesky factor that are worked on at once
 
 
@@ -24,32 +26,36 @@ def new_panels(n_rows: int, n_columns: int, *leading: int) -> np.ndarray:
 
 def sum_products(
     table: Table, y: np.ndarray, weights: np.ndarray, units: Units, n_threads: int
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """The high and low parts of the sums of a table of numbers, or None at a hole or an overflow."""
+) -> list[Triangle] | None:
+    """Parts that add up to the sums of a table of numbers, or None at a hole or an overflow."""
     size = table.n_columns + 2
-    n_batches = min(max(1, _ROUND_CELLS // size // DEPTH), -(-table.n_rows // DEPTH))
-    batches, high, low = new_panels(DEPTH, size, n_batches), np.zeros((size, size)), np.zeros((size, size))
-    groups = threads.spans(size, STRIP * (1 + size // 500))
+    n_shares = _SHARES if size <= _MOST_COPIED and table.n_rows >= 4 * _SHARES * size else 1
+    n_batches = 1 if n_shares > 1 else min(max(1, _ROUND_CELLS // size // DEPTH), -(-table.n_rows // DEPTH))
+    n_inner, groups = (1, [slice(0, size)]) if n_shares > 1 else (n_threads, threads.spans(size, 2 * STRIP))
 
-    def pack(start: int, share: slice) -> None:
-        rows = slice(start + share.start * DEPTH, start + share.stop * DEPTH)
-        block, targets, own_weights = table.block(rows, check=False), y[rows], weights[rows]
-        for batch, part in enumerate(threads.spans(len(block), DEPTH), share.start):
-            pack_rows(block[part], targets[part], own_weights[part], *units, batches[batch])
+    def sum_share(share: slice) -> Triangle | None:
+        batches, high, low = new_panels(DEPTH, size, n_batches), np.zeros((size, size)), np.zeros((size, size))
 
-    def add(n_rows: int, columns: slice) -> None:
-        add_strips(batches, n_rows, columns.start, columns.stop, high, low)
+        def pack(first: int, start: int) -> None:
+            rows = slice(start, min(start + DEPTH, share.stop))
+            pack_rows(table.block(rows, check=False), y[rows], weights[rows], *units, batches[(start - first) // DEPTH])
 
-    with progress("least squares", table.n_rows) as advance:
-        for rows in threads.spans(table.n_rows, n_batches * DEPTH):
-            n_rows = rows.stop - rows.start
-            shares = threads.spans(-(-n_rows // DEPTH), -(-n_batches // n_threads))
-            threads.run(functools.partial(pack, rows.start), shares, n_threads)
-            threads.run(functools.partial(add, n_rows), groups, n_threads)
+        def add(n_rows: int, columns: slice) -> None:
+            add_strips(batches, n_rows, columns.start, columns.stop, high, low)
+
+        for first in range(share.start, share.stop, n_batches * DEPTH):
+            n_rows = min(n_batches * DEPTH, share.stop - first)
+            threads.run(functools.partial(pack, first), range(first, first + n_rows, DEPTH), n_inner)
+            threads.run(functools.partial(add, n_rows), groups, n_inner)
             if not high.diagonal().max() < MOST_SQUARES:
                 return None
             advance(n_rows)
-    return high, low
+        return high, low
+
+    with progress("least squares", table.n_rows) as advance:
+        found = threads.run(sum_share, threads.spans(table.n_rows, -(-table.n_rows // n_shares)), n_threads)
+    parts = [triangle for triangle in found if triangle]
+    return parts if len(parts) == len(found) else None
 
 
 def cholesky(sums: np.ndarray, lines: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,7 @@ def test_sums_of_products(n_rows, n_columns, order):
     data, weights = random.normal(size=(n_rows, n_columns + 1)), random.random(n_rows)
     origins, scales = random.normal(size=(2, n_columns + 1))
     table, y = encode(np.array(data[:, :-1], order=order)), data[:, -1].copy()
-    high, low = wide.sum_products(table, y, weights, (0.5, origins, scales), 2)
+    high, low = np.sum(wide.sum_products(table, y, weights, (0.5, origins, scales), 2), axis=0)
     terms = np.c_[np.ones(n_rows), np.roll((data - origins) * scales, 1, axis=1)]
     assert_allclose(high + low, np.tril(terms.T * weights @ terms) / 4, rtol=1e-12, atol=1e-10)
 

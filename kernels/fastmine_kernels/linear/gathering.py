@@ -4,12 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import vector_of
+from fastmine_kernels.intrinsics import prefetch, vector_of
 from fastmine_kernels.jit import inline
 
 
 @inline
-def four_rows(values: np.ndarray, row: int) -> Any:
-    """Four values from `row` on, as float64."""
-    a, b, c, d = np.uint64(row), np.uint64(row + 1), np.uint64(row + 2), np.uint64(row + 3)
-    return vector_of((values[a], values[b], values[c], values[d]))
+def four_rows(block: np.ndarray, row: int, column: int) -> Any:
+    """Four values of a column from `row` on, as float64."""
+    a, b, c, d, j = np.uint64(row), np.uint64(row + 1), np.uint64(row + 2), np.uint64(row + 3), np.uint64(column)
+    return vector_of((block[a, j], block[b, j], block[c, j], block[d, j]))
+
+
+@inline
+def fetch_next_column(values: np.ndarray, row: int, block: np.ndarray) -> None:
+    """Short stretches of many columns defeat the processor's own foresight. `values` are in the present column."""
+    prefetch(values, row + block.strides[1] // block.itemsize)

@@ -14,7 +14,7 @@ from fastmine_kernels.linear.products import ONE, TARGET
 from fastmine_kernels.linear.twofold import add
 
 STRIP = 12  # columns
-DEPTH = 256  # rows of a strip that fit the fastest cache
+DEPTH = 384  # rows of a batch
 
 
 @helper
@@ -55,12 +55,20 @@ def pack_rows(
     for row in range(len(y)):
         root = root_scale * np.sqrt(weights[row]) if len(weights) else root_scale
         panels[0, row, ONE], panels[0, row, TARGET] = root, (y[row] - origins[-1]) * scales[-1] * root
-    step = 8 if abs(block.strides[1]) < abs(block.strides[0]) else DEPTH
-    for start in range(0, len(y), step):
-        for column in range(block.shape[1]):
-            origin, scale, panel, lane = origins[column], scales[column], (column + 2) >> 2, (column + 2) & 3
-            for row in range(np.uint64(start), np.uint64(min(start + step, len(y)))):
-                panels[np.uint64(panel), row, lane] = (block[row, column] - origin) * scale * panels[0, row, ONE]
+    n_columns, by_rows = block.shape[1], block.strides[1] == 8
+    n_packed = max(0, n_columns - 2) & -4 if by_rows else 0  # whole panels, from column 2 on
+    for start in range(0, len(y), 4):
+        for column in range(2, 2 + n_packed, 4):
+            origins4, scales4, panel = load(origins, column, 4), load(scales, column, 4), panels[(column + 2) >> 2]
+            for row in range(start, min(start + 4, len(y))):
+                at = row * (block.strides[0] >> 3) + column
+                prefetch(block, at + (block.strides[0] >> 1))
+                store(panel, 4 * row, (load(block, at, 4) - origins4) * scales4 * panels[0, np.uint64(row), ONE])
+    for column in range(n_columns):
+        if not 2 <= column < 2 + n_packed:
+            origin, scale, panel, lane = origins[column], scales[column], panels[(column + 2) >> 2], (column + 2) & 3
+            for row in range(len(y)):
+                panel[row, lane] = (block[row, column] - origin) * scale * panels[0, row, ONE]
 
 
 @kernel(allocates=True)

@@ -11,15 +11,16 @@ from fastmine_kernels.jit import kernel, reads, writes
 from fastmine_kernels.linear.gathering import four_rows
 from fastmine_kernels.linear.panels import STRIP, multiply_tile
 
+_STREAMS = 8
+
 
 def _evaluate_rows(block: np.ndarray, base: float, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> int:
     """For numbers that lie row by row. Does eight rows at a time until one is not finite; returns how many it did."""
     for start in range(0, len(block) - 7, 8):
-        rows = block[start:]
         upper = lower = splat(base, 4)
         for column in range(block.shape[1]):
-            upper = upper + (four_rows(rows[:, column], 0) - origins[column]) * slopes[column]
-            lower = lower + (four_rows(rows[:, column], 4) - origins[column]) * slopes[column]
+            upper = upper + (four_rows(block, start, column) - origins[column]) * slopes[column]
+            lower = lower + (four_rows(block, start + 4, column) - origins[column]) * slopes[column]
         if not abs(lane_sum(upper + lower)) < np.inf:
             return start
         store(out, start, upper)
@@ -30,6 +31,26 @@ def _evaluate_rows(block: np.ndarray, base: float, origins: np.ndarray, slopes: 
 _EQUATION = float64, reads(np.float64), reads(np.float64), writes(np.float64)
 evaluate_rows = kernel(reads(np.float64, 2), *_EQUATION)(_evaluate_rows)
 evaluate_rows_float32 = kernel(reads(np.float32, 2), *_EQUATION)(_evaluate_rows)
+
+
+@kernel(reads(np.float64, 2, "A"), *_EQUATION)
+def evaluate_columns(block: np.ndarray, base: float, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> int:
+    """The same for contiguous columns. Several are read at once, which keeps more loads in flight."""
+    n_rows, n_columns, pitch = len(block) & -8, block.shape[1], block.strides[1] // 8
+    for left in range(0, n_columns, _STREAMS):
+        for row in range(0, n_rows, 8):
+            upper = load(out, row, 4) if left else splat(base, 4)
+            lower = load(out, row + 4, 4) if left else splat(base, 4)
+            for column in range(left, min(left + _STREAMS, n_columns)):
+                at, origin, slope = column * pitch + row, origins[np.uint64(column)], slopes[np.uint64(column)]
+                upper = upper + (load(block, at, 4) - origin) * slope
+                lower = lower + (load(block, at + 4, 4) - origin) * slope
+            store(out, row, upper)
+            store(out, row + 4, lower)
+    n_finite = 0
+    for row in range(n_rows):
+        n_finite += abs(out[row]) < np.inf
+    return n_rows if n_finite == n_rows else 0
 
 
 @kernel(
@@ -57,7 +78,7 @@ def add_effects(
                 continue
             origin, slope = origins[column], coefficients[first]
             for row in range(0, len(sums) - 3, 4):
-                four = load(values, row, 4) if values.strides[0] == 8 else four_rows(values, row)
+                four = load(values, row, 4) if block.strides[0] == 8 else four_rows(block, start + row, column)
                 holes = splat(hole, 4) - known_or_zero(splat(hole, 4), four)
                 store(sums, row, load(sums, row, 4) + (known_or_zero((four - origin) * slope, four) + holes))
             for row in range(len(sums) & -4, len(sums)):

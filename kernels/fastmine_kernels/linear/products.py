@@ -12,7 +12,7 @@ from numba import boolean, float64, int64
 
 from fastmine_kernels.intrinsics import fma, keep_rolled, lane_sum, load, prefetch, splat, store
 from fastmine_kernels.jit import helper, inline, kernel, reads, writes
-from fastmine_kernels.linear.gathering import four_rows
+from fastmine_kernels.linear.gathering import fetch_next_column, four_rows
 from fastmine_kernels.linear.twofold import add, exact_product
 
 ONE, TARGET = 0, 1  # slots
@@ -30,12 +30,15 @@ def _transpose(block: np.ndarray, lines: np.ndarray, batch: np.ndarray) -> None:
         ahead = (start + 16) * block.strides[0] // block.itemsize
         for column in range(n_columns):
             prefetch(block, ahead + 8 * column)
-            values, at = block[start:, column], lines[column] * _PITCH + start
-            store(batch, at, four_rows(values, 0))
-            store(batch, at + 4, four_rows(values, 4))
+            at = lines[column] * _PITCH + start
+            store(batch, at, four_rows(block, start, column))
+            store(batch, at + 4, four_rows(block, start + 4, column))
     for column in range(n_columns):
-        source, term = block[by_rows:, column], batch[lines[column], by_rows:]
-        for row in range(len(source)):
+        source, term = block[:, column], batch[lines[column]]
+        for row in range(by_rows, n_rows & -4, 4):
+            fetch_next_column(source, row, block)
+            store(term, row, four_rows(block, row, column))
+        for row in range(n_rows & -4, n_rows):
             term[row] = source[row]
 
 

@@ -22,7 +22,7 @@ def widen_ranges(block: np.ndarray, ranges: np.ndarray) -> None:
             values = block[start : start + step, column]
             lows, highs = splat(-ranges[column, 0], 4), splat(ranges[column, 1], 4)
             for row in range(0, len(values) - 3, 4):
-                four = four_rows(values, row)
+                four = four_rows(block, start + row, column)
                 lows, highs = larger(-four, lows), larger(four, highs)
             for value in values[len(values) & -4 :]:
                 lows, highs = larger(splat(-value, 4), lows), larger(splat(value, 4), highs)
@@ -53,7 +53,7 @@ def raise_to_powers(
             values, centre, spread = block[start : start + step, column], centres[column], spreads[column]
             first = out[term, start:]
             for row in range(0, len(values) - 3, 4):
-                store(first, row, (four_rows(values, row) - centre) / spread)
+                store(first, row, (four_rows(block, start + row, column) - centre) / spread)
             for row in range(len(values) & -4, len(values)):
                 first[row] = (values[row] - centre) / spread
             for power in range(1, degrees[column]):
