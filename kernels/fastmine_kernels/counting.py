@@ -3,7 +3,7 @@
 Both end in "edges": `edges[g]` tallies a column's first `marks[g]` words, so that a cut at each edge can be judged.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from fastmine_kernels.intrinsics import (
     count_smaller,
     keep_rolled,
     load,
+    multiply_add,
     nonzero_mask,
     prefetch,
+    splat,
     store,
     trailing_zeros,
     vector_of,
@@ -27,6 +29,9 @@ from fastmine_kernels.sorting import position_of, rank_of
 
 BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
 _TINY_BITS = 6
+_CELL_BITS = 24  # of an item's place in the histogram, below a row's repeats
+_CELL = (1 << _CELL_BITS) - 1
+_UNITS = np.eye(LANES)
 _ONE_OF = 1 << 16 * np.arange(4)
 _PACKED_ROWS = 256  # whose repeats, of at most 255 each, fit in 16 bits
 TINY_NODE = 1 << _TINY_BITS  # rows; also the size of a tile
@@ -95,58 +100,83 @@ def clear_tally(goal: Goal, tally: np.ndarray) -> None:
         store(tally, lane, zeros_like(load(tally, lane, LANES)))
 
 
-def _item_of_class(goal: Goal, position: np.uint64) -> int:
-    """Where in a tally a row's share starts."""
-    return goal.y[position]
+def _entry_of_count(goal: Goal, position: np.uint64) -> int:
+    """What a row adds to each of its cells: where in a tally its share starts and, for integer tallies, its repeats."""
+    return goal.y[position] + (int64(goal.weights[position]) << _CELL_BITS if len(goal.weights) else 0)
 
 
-def _item_of_value(goal: Goal, position: np.uint64) -> int:
+def _entry_of_weight(goal: Goal, position: np.uint64) -> int:
+    return goal.y[position] if goal.width >= LANES else 0
+
+
+def _entry_of_value(goal: Goal, position: np.uint64) -> int:
     return 0
 
 
-_item_of = per_tally(_item_of_class, _item_of_class, _item_of_value)
+_entry_of = per_tally(_entry_of_count, _entry_of_weight, _entry_of_value)
+
+
+def _vector_of_class(goal: Goal, position: int) -> Any:
+    """The tally of one row, if it fits in a vector."""
+    own = load(_UNITS, LANES * goal.y[np.uint64(position)], LANES)
+    return multiply_add(own, weight_at(goal, position), load(_UNITS, LANES * goal.width, LANES))
+
+
+def _vector_of_value(goal: Goal, position: int) -> Any:
+    weight, y = weight_at(goal, position), goal.y[np.uint64(position)]
+    return vector_of((weight, weight * y, weight * y * y, 1.0))
+
+
+_vector_of_row = per_tally(_vector_of_class, _vector_of_class, _vector_of_value)
+
+
+def _add_vectors_body(goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int) -> None:
+    """Two rows at a time, and both of their cells before either store."""
+    for row in range(0, n_rows - 1, 2):
+        one, other = _vector_of_row(goal, first + row), _vector_of_row(goal, first + row + 1)
+        for index in range(row * n_columns, (row + 1) * n_columns):
+            here, there = cells[np.uint64(index)], cells[np.uint64(index + n_columns)]
+            store(histogram, here, load(histogram, here, LANES) + one)
+            store(histogram, there, load(histogram, there, LANES) + other)
+            keep_rolled()
+    if n_rows & 1:
+        one = _vector_of_row(goal, first + n_rows - 1)
+        for index in range((n_rows - 1) * n_columns, n_rows * n_columns):
+            here = cells[np.uint64(index)]
+            store(histogram, here, load(histogram, here, LANES) + one)
+            keep_rolled()
+
+
+_add_vectors = inline(_add_vectors_body)
 
 
 def _add_to_counts(
     goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
 ) -> None:
     """Adds each of a run of rows to its `n_columns` cells."""
-    if not len(goal.weights):
+    if len(goal.weights):
+        for index in range(n_rows * n_columns):
+            histogram[cells[index] & _CELL] += cells[index] >> _CELL_BITS
+    else:
         for index in range(n_rows * n_columns):
             histogram[cells[index]] += 1
-        return
-    repeats = goal.weights[first : first + n_rows]
-    for column in range(n_columns):
-        for row in range(n_rows):
-            histogram[cells[np.uint64(row * n_columns + column)]] += repeats[row]
 
 
 def _add_to_weights(
     goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
 ) -> None:
+    if goal.width < LANES:
+        _add_vectors(goal, histogram, cells, first, n_rows, n_columns)
+        return
     for row in range(n_rows):
         weight, label = weight_at(goal, first + row), int64(goal.y[np.uint64(first + row)])
         own = cells[row * n_columns : (row + 1) * n_columns]
-        if goal.width == 2:
-            for column in range(n_columns):
-                add_lanes(histogram, own[column] - label, (weight * (1 - label), weight * label, 1.0, 0.0))
-                keep_rolled()
-        else:
-            for column in range(n_columns):
-                histogram[own[column]] += weight
-                histogram[np.uint64(own[column] + goal.width - label)] += 1
-
-
-def _add_to_moments(
-    goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
-) -> None:
-    for row in range(n_rows):
-        weight, y = weight_at(goal, first + row), goal.y[np.uint64(first + row)]
         for column in range(n_columns):
-            add_lanes(histogram, cells[np.uint64(row * n_columns + column)], (weight, weight * y, weight * y * y, 1.0))
+            histogram[own[column]] += weight
+            histogram[np.uint64(own[column] + goal.width - label)] += 1
 
 
-_add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_moments)
+_add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_vectors_body)
 
 
 def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
@@ -154,6 +184,13 @@ def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
     if goal.width > 4:
         for index in range(len(words)):
             tally[goal.y[position_of(words[index])]] += repeats_at(goal, position_of(words[index]))
+        return
+    if goal.width == 2 and not len(goal.weights):
+        seconds = 0
+        for index in range(len(words)):
+            seconds += goal.y[position_of(words[index])]
+        tally[0] += len(words) - seconds
+        tally[1] += seconds
         return
     for start in range(0, len(words), _PACKED_ROWS):
         run = words[start : start + _PACKED_ROWS]
@@ -165,18 +202,17 @@ def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
 
 
 def _add_weights(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
-    if goal.width == 2:
-        first = second = 0.0
-        for index in range(len(words)):
-            weight = weight_at(goal, position_of(words[index]))
-            in_second = weight * goal.y[position_of(words[index])]
-            first += weight - in_second
-            second += in_second
-        tally[0] += first
-        tally[1] += second
-    else:
-        for index in range(len(words)):
-            tally[goal.y[position_of(words[index])]] += weight_at(goal, position_of(words[index]))
+    if goal.width < LANES:
+        even, odd = load(tally, 0, LANES), splat(0.0, LANES)  # two sums, as each addition waits for the last
+        for index in range(0, len(words) - 1, 2):
+            even = even + _vector_of_row(goal, position_of(words[np.uint64(index)]))
+            odd = odd + _vector_of_row(goal, position_of(words[np.uint64(index + 1)]))
+        if len(words) & 1:
+            even = even + _vector_of_row(goal, position_of(words[-1]))
+        store(tally, 0, even + odd)
+        return
+    for index in range(len(words)):
+        tally[goal.y[position_of(words[index])]] += weight_at(goal, position_of(words[index]))
     tally[goal.width] += len(words)
 
 
@@ -248,13 +284,13 @@ def _find_cells(
     if adjacent:
         first_slot = int64(slots[0])
         for row in range(len(tile)):
-            item = row if tiny else _item_of(goal, np.uint64(first + row))
+            item = row if tiny else _entry_of(goal, np.uint64(first + row))
             cells_of_codes(cells, row * n_columns, codes, tile[row] * pitch + first_slot, bases, shift, item)
         return
     for column in range(n_columns):
         slot, base = slots[column], int64(bases[column])
         for row in range(len(tile)):
-            item = row if tiny else _item_of(goal, np.uint64(first + row))
+            item = row if tiny else _entry_of(goal, np.uint64(first + row))
             cells[np.uint64(row * n_columns + column)] = ((int64(codes[tile[row], slot]) + base) << shift) + item
 
 
@@ -283,7 +319,7 @@ def count_codes(
             prefetch(codes, coming[row] * codes.shape[1] + first_slot)
         _add_to_cells(goal, counter.histogram, cells, first, len(tile), n_columns)
         for index in range(len(tile) * n_columns if flag else 0):
-            counter.flags[np.uint64(cells[index] >> shift)] = 1
+            counter.flags[np.uint64((cells[index] & _CELL) >> shift)] = 1
 
 
 @inline

@@ -11,7 +11,7 @@ from fastmine_kernels.intrinsics import float_bits
 from fastmine_kernels.jit import helper, inline, int64, kernel, writes
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
-_POSITION = GOES_RIGHT - 1
+_POSITION = 0xFFFFFFFF
 _TILE = 256
 DIGIT_BITS = 11
 _FEW_WORDS = 32  # are sorted by counting the smaller ones
@@ -102,7 +102,7 @@ def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) ->
     for start in range(0, len(words), _TILE):
         tile = words[start : start + _TILE]
         for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
-            tile[index] = (tile[index] & ~0xFFFFFFFF) | int64(destinations[tile[index] & _POSITION])
+            tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
         for index in range(len(tile)):
             word = tile[index]
             words[n_left] = spare[n_right] = word & ~GOES_RIGHT

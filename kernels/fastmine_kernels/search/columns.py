@@ -43,7 +43,7 @@ COLUMN = np.dtype(
 _SHORT_HISTOGRAM = 512  # items
 _MIN_BLOCK = 32
 _FEW_ROWS = 96  # a list this short is scanned whole
-_FEW_QUICK_ROWS = 512  # the same, where the scan is quickest
+_FEW_QUICK_ROWS = 128  # the same, where the scan is quickest
 
 
 class Columns(NamedTuple):
@@ -62,6 +62,7 @@ class Findings(NamedTuple):
     splits: np.ndarray  # a SPLIT record for each of `columns`
     levels: np.ndarray  # a word for each value of a nominal column in the node
     goes_right: np.ndarray  # and its side
+    constant_until: np.ndarray  # by column: the end of the last node in which it had one value, and so has below
 
 
 class Scratch(NamedTuple):
@@ -82,8 +83,8 @@ class Scratch(NamedTuple):
 
 def new_findings(about: np.ndarray, n_columns: int) -> Findings:
     n_levels = int(about["first_level"][-1] + about["hole_rank"][-1] * about["nominal"][-1] + 1)
-    columns = np.arange(n_columns)
-    return Findings(columns, np.zeros(n_columns, SPLIT), np.empty(n_levels, np.int64), np.empty(n_levels, np.uint8))
+    by_level = np.empty(n_levels, np.int64), np.empty(n_levels, np.uint8)
+    return Findings(np.arange(n_columns), np.zeros(n_columns, SPLIT), *by_level, np.zeros(len(about), np.int64))
 
 
 def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
@@ -228,7 +229,8 @@ def search_columns(
             index = first + scratch.orders[2, turn - first]
             limit = min(limit, scratch.keys[2, index - first] + goal.margin)
         column, best = table.about[found.columns[index]], found.splits[index]
-        if limit < 0 and (n_read == n_counted or tiny):  # an earlier column's split is perfect
+        # It cannot win if an earlier column's split is perfect, or if it has one value.
+        if (limit < 0 or start < found.constant_until[found.columns[index]]) and (n_read == n_counted or tiny):
             n_read += column.coded and n_read < n_counted
             continue
         best.limit, best.place = limit, 1 << 62
@@ -260,13 +262,16 @@ def search_columns(
                 words = table.lists[column.slot][start : start + goal.rows]
             marks = scratch.marks[0]
             n_blocks, marks[1] = 1, goal.rows  # one block needs no tally
-            if column.nominal or block < goal.rows or rank_of(words[-1]) == column.hole_rank:
-                n_blocks = edges_of_list(goal, words, column.hole_rank, block if running else 1, running, edges, marks)
         n_read += column.coded
-        if rank_of(words[0]) == rank_of(words[-1]) or limit < 0:
+        if rank_of(words[0]) == rank_of(words[-1]):
+            found.constant_until[found.columns[index]] = start + goal.rows
+            continue
+        if limit < 0:
             continue
 
         best.has_holes = rank_of(words[-1]) == column.hole_rank
+        if n_blocks == 1 and (column.nominal or block < goal.rows or best.has_holes):
+            n_blocks = edges_of_list(goal, words, column.hole_rank, block if running else 1, running, edges, marks)
         if column.nominal:
             for level in range(n_blocks):
                 found.levels[column.first_level + level] = words[marks[level]]
