@@ -11,15 +11,14 @@ from fastmine_kernels.criteria import Goal, per_tally
 from fastmine_kernels.intrinsics import (
     LANES,
     any_bit,
-    cells_of_codes,
     count_smaller,
-    keep_rolled,
     load,
     multiply_add,
     nonzero_mask,
     prefetch,
     splat,
     store,
+    to_uint32,
     trailing_zeros,
     vector_of,
     zeros_like,
@@ -130,24 +129,17 @@ def _vector_of_value(goal: Goal, position: int) -> Any:
 _vector_of_row = per_tally(_vector_of_class, _vector_of_class, _vector_of_value)
 
 
-def _add_vectors_body(goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int) -> None:
-    """Two rows at a time, and both of their cells before either store."""
-    for row in range(0, n_rows - 1, 2):
-        one, other = _vector_of_row(goal, first + row), _vector_of_row(goal, first + row + 1)
-        for index in range(row * n_columns, (row + 1) * n_columns):
-            here, there = cells[np.uint64(index)], cells[np.uint64(index + n_columns)]
-            store(histogram, here, load(histogram, here, LANES) + one)
-            store(histogram, there, load(histogram, there, LANES) + other)
-            keep_rolled()
-    if n_rows & 1:
-        one = _vector_of_row(goal, first + n_rows - 1)
-        for index in range((n_rows - 1) * n_columns, n_rows * n_columns):
-            here = cells[np.uint64(index)]
-            store(histogram, here, load(histogram, here, LANES) + one)
-            keep_rolled()
+def _add_to_vectors(
+    goal: Goal, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    for row in range(n_rows):
+        own = _vector_of_row(goal, first + row)
+        for column in range(n_columns):
+            cell = cells[np.uint64(row * n_columns + column)]
+            store(histogram, cell, load(histogram, cell, LANES) + own)
 
 
-_add_vectors = inline(_add_vectors_body)
+_add_vectors = inline(_add_to_vectors)
 
 
 def _add_to_counts(
@@ -176,7 +168,7 @@ def _add_to_weights(
             histogram[np.uint64(own[column] + goal.width - label)] += 1
 
 
-_add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_vectors_body)
+_add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_vectors)
 
 
 def _add_counts(goal: Goal, words: np.ndarray, tally: np.ndarray) -> None:
@@ -281,17 +273,24 @@ def _find_cells(
     tiny: bool,
 ) -> None:
     cells, bases, slots, pitch = counter.cells, counter.bases, counter.slots, codes.shape[1]
-    if adjacent:
-        first_slot = int64(slots[0])
+    entries, first_slot = counter.places, int64(slots[0])  # places are found only later
+    for row in range(len(tile)):
+        entries[row] = row if tiny else _entry_of(goal, np.uint64(first + row))
+    if adjacent and n_columns > 8:
+        many = load(bases, 0, 16)
         for row in range(len(tile)):
-            item = row if tiny else _entry_of(goal, np.uint64(first + row))
-            cells_of_codes(cells, row * n_columns, codes, tile[row] * pitch + first_slot, bases, shift, item)
-        return
-    for column in range(n_columns):
-        slot, base = slots[column], int64(bases[column])
+            own = to_uint32(load(codes, tile[row] * pitch + first_slot, 16))
+            store(cells, row * n_columns, ((own + many) << shift) + entries[row])
+    elif adjacent:
+        few = load(bases, 0, 8)
         for row in range(len(tile)):
-            item = row if tiny else _entry_of(goal, np.uint64(first + row))
-            cells[np.uint64(row * n_columns + column)] = ((int64(codes[tile[row], slot]) + base) << shift) + item
+            some = to_uint32(load(codes, tile[row] * pitch + first_slot, 8))
+            store(cells, row * n_columns, ((some + few) << shift) + entries[row])
+    else:
+        for column in range(n_columns):
+            slot, base = slots[column], int64(bases[column])
+            for row in range(len(tile)):
+                cells[np.uint64(row * n_columns + column)] = ((codes[tile[row], slot] + base) << shift) + entries[row]
 
 
 @inline

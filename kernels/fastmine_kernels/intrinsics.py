@@ -84,22 +84,8 @@ def count_smaller(typing: Any, counts: Any, at: Any, keys: Any, row: Any, n_rows
     return types.none(counts, types.int64, keys, types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
-def cells_of_codes(typing: Any, cells: Any, at: Any, codes: Any, start: Any, bases: Any, shift: Any, item: Any) -> Any:
-    """`cells[at:] = ((codes[start:] + bases) << shift) + item` for 16 items, from uint16 codes to uint32."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        offsets = builder.load(_address(context, builder, bases, arguments[4], _I64(0), 16), align=1)
-        narrow = builder.load(_address(context, builder, codes, arguments[2], arguments[3], 16), align=1)
-        shifts, items = (_vector(builder, [scalar] * 16) for scalar in arguments[5:])
-        wide = builder.add(builder.shl(builder.add(builder.zext(narrow, offsets.type), offsets), shifts), items)
-        builder.store(wide, _address(context, builder, cells, arguments[0], arguments[1], 16), align=1)
-
-    return types.none(cells, types.int64, codes, types.int64, bases, types.uint32, types.uint32), emit
-
-
 class Vector(types.Type):
-    """Numbers side by side in registers. They take +; floats -, *, / and abs; integers &."""
+    """Numbers side by side in registers. They take +; floats -, *, / and abs; integers & and <<."""
 
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
@@ -185,6 +171,7 @@ _lanewise(operator.sub, 2, ir.IRBuilder.fsub)
 _lanewise(operator.mul, 2, ir.IRBuilder.fmul)
 _lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
 _lanewise(operator.and_, 2, ir.IRBuilder.and_)
+_lanewise(operator.lshift, 2, ir.IRBuilder.shl)
 _lanewise(count_bits, 1, lambda builder, a: _call(builder, "ctpop", a))
 _lanewise(known_or_zero, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("ord", b, b), a, a.type(None)))
 _lanewise(operator.neg, 1, ir.IRBuilder.fneg)
@@ -215,6 +202,32 @@ def store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
         builder.store(items, pointer, align=1)
 
     return types.none(array, types.int64, vector), emit
+
+
+@intrinsic
+def store_chosen(typing: Any, array: Any, start: Any, vector: Any, bits: Any) -> Any:
+    """Writes side by side the lanes, of 256 bits in all, whose bits are set. It spoils the rest of the vector's room."""
+    lanes, eight = vector.lanes, ir.VectorType(_I32, 8)
+    parts = [range(8 * lane // lanes, 8 * (lane + 1) // lanes) for lane in range(lanes)]
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        items, index, values, mask = arguments
+        if "+avx2" in context.codegen()._tm_features:  # LLVM does not find this instruction by itself
+            picks = ([at for lane in range(lanes) if m >> lane & 1 for at in parts[lane]] for m in range(1 << lanes))
+            orders = context.insert_const_bytes(builder.module, b"".join(bytes(own).ljust(8, b"\0") for own in picks))
+            orders = builder.bitcast(orders, ir.VectorType(ir.IntType(8), 8).as_pointer())
+            order = builder.load(builder.gep(orders, [builder.and_(mask, _I64((1 << lanes) - 1))]), align=1)
+            kind = ir.FunctionType(eight, [eight, eight])
+            permute = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.permd")
+            chosen = builder.call(permute, [builder.bitcast(values, eight), builder.zext(order, eight)])
+            pointer = _address(context, builder, array, items, index, lanes)
+            builder.store(builder.bitcast(chosen, values.type), pointer, align=1)
+            return
+        for lane in range(lanes):
+            builder.store(_shuffle(builder, values, [lane]), _address(context, builder, array, items, index), align=1)
+            index = builder.add(index, builder.and_(builder.lshr(mask, _I64(lane)), _I64(1)))
+
+    return types.none(array, types.int64, vector, types.int64), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -248,6 +261,12 @@ def any_bit(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def to_uint32(typing: Any, narrow: Any) -> Any:
+    kind = Vector(types.uint32, narrow.lanes)
+    return kind(narrow), lambda context, builder, _, values: builder.zext(values[0], context.get_value_type(kind))
+
+
+@intrinsic
 def to_float32(typing: Any, integers: Any) -> Any:
     kind = Vector(types.float32, integers.lanes)
     return kind(integers), lambda context, builder, _, values: builder.sitofp(values[0], context.get_value_type(kind))
@@ -255,10 +274,11 @@ def to_float32(typing: Any, integers: Any) -> Any:
 
 @intrinsic
 def mask_at_most(typing: Any, vector: Any, limit: Any) -> Any:
-    """An int64 whose bit i tells whether lane i of a vector of floats is at most `limit`."""
+    """An int64 whose bit i tells whether lane i is at most `limit`. Integers count as unsigned."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        within = builder.fcmp_ordered("<=", arguments[0], _splat(builder, arguments[1], vector.lanes))
+        compare = builder.fcmp_ordered if isinstance(vector.dtype, types.Float) else builder.icmp_unsigned
+        within = compare("<=", arguments[0], _splat(builder, arguments[1], vector.lanes))
         return builder.zext(builder.bitcast(within, ir.IntType(vector.lanes)), _I64)
 
     return types.int64(vector, vector.dtype), emit

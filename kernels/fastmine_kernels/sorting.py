@@ -7,7 +7,7 @@ position in its node. Holes rank last. Since only ranks remain, nothing that rea
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.intrinsics import float_bits
+from fastmine_kernels.intrinsics import float_bits, load, mask_at_most, popcount, store, store_chosen
 from fastmine_kernels.jit import helper, inline, int64, kernel, writes
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
@@ -17,6 +17,10 @@ DIGIT_BITS = 11
 _FEW_WORDS = 32  # are sorted by counting the smaller ones
 _KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
 _MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
+# For each way that eight rows can go: ones for those that go right, and how many went the same way before each.
+_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+_SIDES = (-_BITS).astype(np.uint32)
+_STEPS = (np.where(_BITS, _BITS.cumsum(axis=1), (1 - _BITS).cumsum(axis=1)) - 1).astype(np.uint32)
 
 
 @inline
@@ -95,20 +99,48 @@ def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np
         n_levels[column] = rank - np.isnan(values[packed[-1] & row_mask]) if rank > 0 else -1
 
 
+@inline
+def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.ndarray) -> int:
+    """Moves to the right the rows whose marks lie from `low` to `high`, and counts them. Marks become destinations."""
+    n_right = 0
+    for position in range(0, len(rows) - 7, 8):
+        eight, n_left = load(rows, position, 8), position - n_right
+        right = mask_at_most(load(marks, position, 8) + -low, high - low)
+        store_chosen(rows, n_left, eight, ~right)
+        store_chosen(spare, n_right, eight, right)
+        lead = load(_SIDES, 8 * right, 8) & (GOES_RIGHT + n_right - n_left)
+        store(marks, position, load(_STEPS, 8 * right, 8) + n_left + lead)
+        n_right += popcount(right)
+    for position in range(len(rows) & -8, len(rows)):
+        at, n_left = np.uint64(position), position - n_right
+        side = int64((low <= marks[at]) & (marks[at] <= high))
+        spare[np.uint64(n_right)] = rows[np.uint64(n_left)] = rows[at]  # one of them is kept
+        marks[at] = n_left + (-side & (GOES_RIGHT + n_right - n_left))
+        n_right += side
+    right_rows = rows[len(rows) - n_right :]
+    for position in range(n_right):
+        right_rows[position] = spare[position]
+    return n_right
+
+
 @kernel()
 def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
     """Divides a list between a node's two children, keeping its order, without a branch."""
-    n_left = n_right = np.uint64(0)
+    n_left = 0
     for start in range(0, len(words), _TILE):
         tile = words[start : start + _TILE]
         for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
             tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
-        for index in range(len(tile)):
-            word = tile[index]
-            words[n_left] = spare[n_right] = word & ~GOES_RIGHT
-            goes_right = np.uint64(word >> 31 & 1)
-            n_right += goes_right
-            n_left += np.uint64(1) - goes_right
+        for index in range(start, start + len(tile) - 3, 4):
+            four = load(words, index, 4)
+            left = mask_at_most(four & GOES_RIGHT, 0)
+            store_chosen(spare, index - n_left, four & ~GOES_RIGHT, ~left)
+            store_chosen(words, n_left, four, left)
+            n_left += popcount(left)
+    for index in range(len(words) & -4, len(words)):
+        word = words[np.uint64(index)]
+        words[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = word & ~GOES_RIGHT  # one of them is kept
+        n_left += 1 - (word >> 31 & 1)
     right = words[n_left:]
     for index in range(len(right)):
         right[index] = spare[index]

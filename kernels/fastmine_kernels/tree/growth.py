@@ -13,7 +13,7 @@ from fastmine_kernels.criteria import M5P, Goal, cut_cost, margin_of
 from fastmine_kernels.jit import inline, int64, kernel
 from fastmine_kernels.search.best import choose
 from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
-from fastmine_kernels.sorting import GOES_RIGHT, partition, position_of, rank_of
+from fastmine_kernels.sorting import partition, position_of, rank_of, route
 from fastmine_kernels.streams import below, draw
 from fastmine_kernels.tree.structure import LEAF
 from fastmine_kernels.tree.summary import summarise
@@ -167,40 +167,35 @@ def _settle(table: Columns, sprout: Sprout, found: Findings) -> None:
 
 @inline
 def _mark(table: Columns, target: Target, sprout: Sprout, found: Findings, first: int, last: int) -> None:
-    """Notes the sides of a stretch of the node's rows, or of its list, by position."""
+    """Notes by position the ranks, in the winning column, of a stretch of the node's rows or of its list."""
     state = sprout.state[0]
-    column, split = table.about[found.columns[state.winner]], found.splits[state.winner]
-    slot, nominal, last_left = column.slot, column.nominal, rank_of(split.below)
-    first_left_again = column.hole_rank + 1 - (split.place & 1)
-    start, stop = state.start + first, state.start + last
-    if column.coded or column.by_row:
-        rows, sides = table.rows[start:stop], target.destinations[start:stop]
+    column, start, stop = table.about[found.columns[state.winner]], state.start + first, state.start + last
+    slot, rows, ranks = np.uint32(column.slot), table.rows[start:stop], target.destinations[start:stop]
+    if column.coded:
         for position in range(len(rows)):
-            rank = table.codes[rows[position], slot] if column.coded else table.lists[slot, rows[position]]
-            sides[position] = sprout.sides[rank] if nominal else (rank > last_left) & (rank < first_left_again)
+            ranks[position] = table.codes[rows[position], slot]
+    elif column.by_row:
+        for position in range(len(rows)):
+            ranks[position] = table.lists[slot, rows[position]]
     else:
-        words, sides = table.lists[slot][start:stop], target.destinations[state.start :]
+        words, ranks = table.lists[slot][start:stop], target.destinations[state.start :]
         for index in range(len(words)):
-            position, rank = position_of(words[index]), rank_of(words[index])
-            sides[position] = sprout.sides[rank] if nominal else (rank > last_left) & (rank < first_left_again)
+            ranks[position_of(words[index])] = rank_of(words[index])
 
 
 @inline
-def _route(table: Columns, target: Target, rules: Rules, sprout: Sprout, spare: np.ndarray) -> None:
+def _route(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: Findings, spare: np.ndarray) -> None:
     """Divides the marked rows, turns the marks into destinations, and opens the children."""
     state = sprout.state[0]
-    start, stop = state.start, state.start + state.rows
-    rows, destinations = table.rows[start:stop], target.destinations[start:stop]
-    n_right = 0
-    for position in range(len(rows)):
-        side, n_left = int64(destinations[position]), position - n_right
-        spare[np.uint64(n_right)] = rows[np.uint64(n_left)] = rows[position]  # as in `partition`, one of them is kept
-        destinations[position] = n_left + (-side & (GOES_RIGHT + n_right - n_left))
-        n_right += side
+    column, split, start = table.about[found.columns[state.winner]], found.splits[state.winner], state.start
+    rows, marks = table.rows[start : start + state.rows], target.destinations[start : start + state.rows]
+    low, high = rank_of(split.below) + 1, column.hole_rank - (split.place & 1)  # the marks that go right
+    if column.nominal:
+        low = high = 1
+        for position in range(len(marks)):
+            marks[position] = sprout.sides[marks[position]]
+    n_right = route(rows, marks, low, high, spare.view(np.uint32))
     n_left = len(rows) - n_right
-    right_rows = rows[n_left:]
-    for position in range(n_right):
-        right_rows[position] = spare[position]
 
     depth = sprout.nodes[state.n_nodes - 1].depth + 1
     right, left = sprout.stack[state.n_open], sprout.stack[state.n_open + 1]  # the left one on top
@@ -263,7 +258,7 @@ def grow(
         if steps & MARK and state.winner >= 0:
             _mark(table, target, sprout, found, first, last if steps == MARK else state.rows)
         if steps & ROUTE and state.winner >= 0:
-            _route(table, target, rules, sprout, spare)
+            _route(table, target, rules, sprout, found, spare)
         if steps & DIVIDE and state.wants_division:
             start, stop = state.start, state.start + state.rows
             for slot in range(first, last):
