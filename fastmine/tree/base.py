@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
@@ -54,8 +55,10 @@ class TreeEstimator(Exportable):
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """A (rows, nodes) matrix that marks the nodes that each row passes on its way to the leaf of `apply`."""
-        nodes, starts = self._fitted_tree().paths(self.apply(X))
-        return sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(starts) - 1, self.tree_.node_count))
+        which, leaves = pd.factorize(self.apply(X))  # a path is quicker to copy than to climb again
+        nodes, starts = self._fitted_tree().paths(leaves)
+        paths = sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(leaves), self.tree_.node_count))
+        return paths if len(leaves) == len(which) else paths[which]
 
     def to_text(self, max_depth: int | None = None) -> str:
         """The tree, a branch a line, down to `max_depth`. A leaf shows its answer and the weight of its rows."""

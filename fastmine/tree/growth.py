@@ -156,7 +156,8 @@ class Grower:
         about = self.table.about
         self.max_levels = int((about["hole_rank"] * about["nominal"]).max()) + 1
 
-        total = float(np.atleast_2d(weights)[0].sum()) if len(weights) else n_rows
+        needs_total = len(weights) and (self.dtype is np.int32 or plan.min_weight or plan.min_gain)
+        total = float(np.atleast_2d(weights)[0].sum()) if needs_total else n_rows
         node_weights, destinations = np.empty(n_rows if len(weights) else 0, weights.dtype), np.empty(n_rows, np.uint32)
         if self.dtype is np.int32:
             terms = np.empty(int(total) + 1)
@@ -296,7 +297,7 @@ class Grower:
         if len(mine.spare) <= rows and steps & (kernels.ROUTE | kernels.DIVIDE):
             mine.spare = np.empty(rows + 1, np.int64)
         subject = self.table, self.target, self.rules, sprout, found
-        kernels.grow(*subject, mine.scratch, mine.spare, steps, part.start, part.stop)
+        kernels.grow(*subject, mine.scratch, mine.spare.view(np.uint32), mine.spare, steps, part.start, part.stop)
 
 
 def _rows_in(stack: list[Open]) -> int:

@@ -1,70 +1,20 @@
 """Numba's compiler, less the work that kernels do not need. LLVM's optimisations stay as they are."""
 
-import collections
 import functools
 import operator
 from types import SimpleNamespace
 from typing import Any
 
-from numba.core import analysis, cgutils, codegen, compiler, ir, lowering, typed_passes, types, untyped_passes
+from numba.core import codegen, compiler, typed_passes, untyped_passes
 from numba.core.compiler_machinery import register_pass
-from numba.np import arrayobj
 
-
-class _Lowering(lowering.Lower):
-    """Writes little LLVM for code without reference counts: every line costs time to write, parse and tidy away."""
-
-    def _find_singly_assigned_variable(self) -> None:
-        """These need no stack slot. Numba finds those of one block, and reloads a whole tuple of arrays elsewhere."""
-        homes = collections.defaultdict(list)
-        for label, block in self.blocks.items():
-            for assignment in block.find_insts(ir.Assign):
-                homes[assignment.target.name].append(label)
-        names = {name for name, labels in homes.items() if len(labels) == 1}
-        dominators = analysis.compute_cfg_from_blocks(self.blocks).dominators()
-        for label, used in analysis.compute_use_defs(self.blocks).usemap.items():
-            earlier = {other for other in dominators.get(label, ()) if other < label}  # blocks are lowered in order
-            names -= {name for name in used & names if homes[name][0] not in earlier}
-        self._singly_assigned_vars, self._blk_local_varmap = names, dict[str, Any]()
-
-    def lower_getitem(self, result_type: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
-        if (item := self._item(array, index)) is None:
-            return super().lower_getitem(result_type, expression, array, index, signature)
-        kind = self.typeof(array.name)
-        value = arrayobj.load_item(self.context, self.builder, kind, item)
-        return self.context.cast(self.builder, value, kind.dtype, result_type)
-
-    def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
-        if (item := self._item(array, index)) is None:
-            return super().lower_setitem(array, index, value, signature)
-        kind, given = self.typeof(array.name), self._cast_var(value, signature.args[2])
-        converted = self.context.cast(self.builder, given, signature.args[2], kind.dtype)
-        return arrayobj.store_item(self.context, self.builder, kind, converted, item)
-
-    def _item(self, array: Any, index: Any) -> Any:
-        """The address of a single item of a C array, without Numba's copy of the array on the stack; or None."""
-        kind, index_type = self.typeof(array.name), self.typeof(index.name)
-        is_tuple = isinstance(index_type, types.BaseTuple)
-        index_types = tuple(index_type) if is_tuple else (index_type,)
-        if not isinstance(kind, types.Array) or kind.layout != "C" or kind.ndim != len(index_types):
-            return None
-        if not all(isinstance(each, types.Integer) for each in index_types):
-            return None
-        model, builder = self.context.data_model_manager[kind], self.builder
-        data, shape = (model.get(builder, self.loadvar(array.name), field) for field in ("data", "shape"))
-        indices = cgutils.unpack_tuple(builder, self.loadvar(index.name)) if is_tuple else [self.loadvar(index.name)]
-        shape = cgutils.unpack_tuple(builder, shape)
-        for axis, each in enumerate(index_types):
-            indices[axis] = arrayobj.fix_integer_index(self.context, builder, each, indices[axis], shape[axis])
-            if self.context.enable_boundscheck:
-                cgutils.do_boundscheck(self.context, builder, indices[axis], shape[axis], axis)
-        return cgutils.get_item_pointer2(self.context, builder, data, shape, None, "C", indices)
+from fastmine_kernels.lowering import Lowering
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)
 class _LoweringPass(typed_passes.BaseNativeLowering):
     _name = "fastmine_lowering"
-    lowering_class = _Lowering
+    lowering_class = Lowering
 
 
 class _FixedFlags(compiler.Flags):

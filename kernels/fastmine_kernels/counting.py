@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.alignment import aligned
 from fastmine_kernels.criteria import Goal, per_tally
 from fastmine_kernels.intrinsics import (
     LANES,
@@ -48,11 +49,10 @@ class Counter(NamedTuple):
 
 
 def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
-    histogram: np.ndarray = np.zeros((n_tallies << (stride - 1).bit_length()) + 16, dtype)
-    aligned = histogram[-histogram.__array_interface__["data"][0] % 64 // histogram.itemsize :]  # to cache lines
+    histogram = aligned((n_tallies << (stride - 1).bit_length(),), dtype, np.zeros)
     slots, bases = np.zeros((2, BATCH + 1), np.uint32)
     cells, places = np.empty((2, (TINY_NODE + 1) * BATCH), np.uint32)
-    return Counter(aligned, np.zeros(n_tallies + 64, np.uint8), slots, bases, cells, places)
+    return Counter(histogram, np.zeros(n_tallies + 64, np.uint8), slots, bases, cells, places)
 
 
 def _stride_counts(goal: Goal) -> int:
@@ -139,7 +139,7 @@ def _add_to_vectors(
             store(histogram, cell, load(histogram, cell, LANES) + own)
 
 
-_add_vectors = inline(_add_to_vectors)
+_add_vectors = inline(_add_to_vectors)  # for a few weighted classes too
 
 
 def _add_to_counts(

@@ -1,4 +1,4 @@
-"""Operations that Numba lacks, written in portable LLVM: each processor gets the best instructions that it has.
+"""Operations that Numba lacks, in LLVM that runs anywhere: each processor gets the best instructions that it has.
 
 None checks bounds, even when Numba is asked to. Arrays must be contiguous.
 """
@@ -206,7 +206,7 @@ def store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
 
 @intrinsic
 def store_chosen(typing: Any, array: Any, start: Any, vector: Any, bits: Any) -> Any:
-    """Writes side by side the lanes, of 256 bits in all, whose bits are set. It spoils the rest of the vector's room."""
+    """Writes side by side the lanes whose bits are set, of a vector of 256 bits. It spoils the rest of its room."""
     lanes, eight = vector.lanes, ir.VectorType(_I32, 8)
     parts = [range(8 * lane // lanes, 8 * (lane + 1) // lanes) for lane in range(lanes)]
 

@@ -52,7 +52,7 @@ class Package:
     def __init__(self, root):
         self.root, self.folder = root, root / "fastmine_kernels"
         self.folder.mkdir()
-        for name in ("__init__.py", "cache.py", "compiler.py", "jit.py"):
+        for name in ("__init__.py", "cache.py", "compiler.py", "jit.py", "lowering.py"):
             shutil.copy(Path(fastmine_kernels.__file__).with_name(name), self.folder)
         (self.folder / "samples.py").write_text(SAMPLES)
         (self.folder / "callee.py").write_text(CALLEE)

@@ -194,7 +194,7 @@ def _route(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: 
         low = high = 1
         for position in range(len(marks)):
             marks[position] = sprout.sides[marks[position]]
-    n_right = route(rows, marks, low, high, spare.view(np.uint32))
+    n_right = route(rows, marks, low, high, spare)
     n_left = len(rows) - n_right
 
     depth = sprout.nodes[state.n_nodes - 1].depth + 1
@@ -219,7 +219,8 @@ def grow(
     sprout: Sprout,
     found: Findings,
     scratch: Scratch,
-    spare: np.ndarray,
+    spare_rows: np.ndarray,
+    spare_words: np.ndarray,
     steps: int,
     first: int,
     last: int,
@@ -258,11 +259,11 @@ def grow(
         if steps & MARK and state.winner >= 0:
             _mark(table, target, sprout, found, first, last if steps == MARK else state.rows)
         if steps & ROUTE and state.winner >= 0:
-            _route(table, target, rules, sprout, found, spare)
+            _route(table, target, rules, sprout, found, spare_rows)
         if steps & DIVIDE and state.wants_division:
             start, stop = state.start, state.start + state.rows
             for slot in range(first, last):
-                partition(table.lists[slot][start:stop], target.destinations[start:stop], spare)
+                partition(table.lists[slot][start:stop], target.destinations[start:stop], spare_words)
 
         is_full = state.n_nodes == len(sprout.nodes) or state.n_branches + len(sprout.sides) > len(sprout.branches)
         if steps != ALL_STEPS or state.n_open == 0 or is_full or work > state.budget:
