@@ -1,10 +1,11 @@
-"""Numba's compiler, less the work that kernels do not need. LLVM's optimisations stay as they are."""
+"""Numba's compiler, less the work that kernels do not need. LLVM's optimisations stay as they are, unless asked."""
 
 import functools
 import operator
 from types import SimpleNamespace
 from typing import Any
 
+from llvmlite import binding
 from numba.core import codegen, compiler, typed_passes, untyped_passes
 from numba.core.compiler_machinery import register_pass
 
@@ -61,6 +62,16 @@ class _Library(codegen.JITCodeLibrary):
                 passes.run(function, builder)
 
 
+class _RolledLibrary(_Library):
+    def _optimize_final_module(self) -> None:
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization, options.slp_vectorization, options.loop_unrolling = True, False, False
+        builder = binding.create_pass_builder(self._codegen._tm, options)
+        passes = builder.getModulePassManager()
+        passes.add_refprune_pass()
+        passes.run(self._final_module, builder)
+
+
 class _LinkOnlyLibrary(_Library):
     """Code that only ever runs linked into a kernel, so optimising it and making machine code of it would be wasted."""
 
@@ -107,6 +118,10 @@ class KernelCompiler(compiler.CompilerBase):
             ]
         pipeline.finalize()
         return [pipeline]
+
+
+class RolledCompiler(KernelCompiler):
+    library_class = _RolledLibrary
 
 
 class HelperCompiler(KernelCompiler):

@@ -17,7 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from fastmine_kernels.cache import cache_for
-from fastmine_kernels.compiler import HelperCompiler, KernelCompiler
+from fastmine_kernels.compiler import HelperCompiler, KernelCompiler, RolledCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -38,15 +38,19 @@ def writes(dtype: Any, ndim: int = 1, layout: str = "C") -> Any:
     return types.Array(numba.from_dtype(dtype), ndim, layout)
 
 
-def kernel(*signature: Any, allocates: bool = False, fastmath: tuple[str, ...] = ()) -> Callable[[Function], Function]:
+def kernel(
+    *signature: Any, allocates: bool = False, unrolls: bool = True, fastmath: tuple[str, ...] = ()
+) -> Callable[[Function], Function]:
     """An entry point from Python, cached on disk.
 
     With a signature it compiles once and converts its arguments: use one wherever a caller's own array can arrive.
     Without, it compiles for each combination of argument types, and other kernels may call it.
+    A kernel of many short loops compiles much sooner unless it `unrolls` them, and runs no slower.
     """
+    pipeline = KernelCompiler if unrolls else RolledCompiler
 
     def decorate(function: Function) -> Function:
-        options = {"_nrt": allocates, "fastmath": set(fastmath) or False, "pipeline_class": KernelCompiler}
+        options = {"_nrt": allocates, "fastmath": set(fastmath) or False, "pipeline_class": pipeline}
         dispatcher = numba.njit(**_COMMON | options)(function)
         dispatcher._cache, dispatcher.compile = cache_for(function), _compiling(dispatcher.compile)
         if not signature:
