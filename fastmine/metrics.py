@@ -46,13 +46,19 @@ class Jackknife(NamedTuple):
 
 def jackknife(statistic: Callable[[Any], Any], data: Any) -> Jackknife:
     """The bias and variance of `statistic(data)`, a number or an array, from its values with each row left out."""
-    rows = np.arange(len(data))
+    rows = range(len(data))
     if len(rows) < 2:
         raise ValueError(f"The jackknife needs at least 2 rows, but data has {len(rows)}.")
-    whole, others = statistic(data), [statistic(take_rows(data, np.delete(rows, row))) for row in rows]
+    whole, others = statistic(data), [statistic(_without(data, row)) for row in rows]
     shift = sum(other - whole for other in others) / len(rows)
     variance = sum((other - whole - shift) ** 2 for other in others) * (1 - 1 / len(rows))
     return Jackknife(whole - (len(rows) - 1) * shift, (len(rows) - 1) * shift, variance)
+
+
+def _without(data: Any, row: int) -> Any:
+    if type(data) is np.ndarray:
+        return np.concatenate((data[:row], data[row + 1 :]))
+    return take_rows(data, np.delete(np.arange(len(data)), row))
 
 
 def _measured(measure: Callable[..., Any], y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[Any, Any]:

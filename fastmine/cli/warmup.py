@@ -68,12 +68,16 @@ def _linear(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
     holed = X.assign(salary=X["salary"].where(X["age"] > 25))
     fastmine.LinearRegression().fit(holed, values).partial_fit(holed, values).predict(holed)
-    wide = np.random.default_rng(0).random((4000, 101))
-    fastmine.LinearRegression().fit(wide[:, 1:], wide[:, 0])
+    wide = np.random.default_rng(0).random((4000, 151))
+    for numbers in (wide[:, 1:].copy(), wide[:, 1:9].astype(np.float32)):
+        fastmine.LinearRegression().fit(numbers, wide[:, 0]).predict_interval(numbers)
+        fastmine.CurveRegression().fit(numbers[:, :3], wide[:, 0]).predict(numbers[:, :3])
 
 
 def _forecast(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.forecast.moving_average(weights, 3)
+    for series in (weights, weights.repeat(4).reshape(-1, 4)):
+        fastmine.forecast.exponential_average(series, 0.5)
     fastmine.forecast.MovingAverage().fit(weights)
     fastmine.forecast.Holt().fit(weights)
 

@@ -39,7 +39,7 @@ class _Bent(Table):
     def block(
         self, rows: slice, columns: slice = slice(None), *, check: bool = True, narrow: bool = False
     ) -> np.ndarray:
-        terms = self.bend(self.source.block(rows, check=check), rows)
+        terms = self.bend(self.source.block(rows, check=check, narrow=True), rows)
         if check and np.isinf(terms).any():
             row, term = np.argwhere(np.isinf(terms))[0]
             raise ValueError(
@@ -135,7 +135,7 @@ class CurveRegression(LeastSquares):
             return centres, spreads
 
         def find_ranges(rows: slice) -> np.ndarray:
-            block, found = table.block(rows, check=False), no_ranges(table.n_columns)
+            block, found = table.block(rows, check=False, narrow=True), no_ranges(table.n_columns)
             widen_ranges(block if weights is None else block[weights[rows] > 0], found)
             if weights is not None or np.isinf(found).any():
                 table.block(rows)  # names any infinity

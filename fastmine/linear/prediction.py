@@ -6,7 +6,7 @@ from fastmine import threads
 from fastmine.linear.solution import LinearSolution
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
-from fastmine_kernels.linear.predict import add_effects, evaluate_columns, evaluate_rows, evaluate_rows_float32
+from fastmine_kernels.linear.predict import add_effects, evaluate_columns, evaluate_rows
 
 _ROWS_BY_COLUMN = 2000
 
@@ -41,7 +41,7 @@ def evaluate(solution: LinearSolution, table: Table, n_threads: int) -> np.ndarr
 def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarray) -> int:
     """Does as many of the first rows as it can without looking for holes, and returns their number."""
     if block.flags.c_contiguous:
-        kernel = evaluate_rows_float32 if block.itemsize == 4 else evaluate_rows
+        kernel = evaluate_rows
     elif block.itemsize == block.strides[0] == 8:
         kernel = evaluate_columns
     else:

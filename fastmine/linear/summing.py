@@ -10,7 +10,7 @@ from fastmine.linear.sums import MOST_SQUARES, ProductSums
 from fastmine.linear.terms import Terms, terms_of
 from fastmine.progress import progress
 from fastmine.table import Table
-from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_rows_float32, add_sums
+from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
 from fastmine_kernels.linear.units import choose_units, widen_ranges
 
 _SAMPLE_ROWS = 64
@@ -94,8 +94,7 @@ def _sum_shares(
         high, low = np.zeros((terms.n_slots, terms.n_slots)), np.zeros((terms.n_slots, terms.n_slots))
         for rows in blocks[share]:
             block = table.block(rows, check=False, narrow=True)
-            add = add_rows_float32 if block.itemsize == 4 else add_rows
-            if not add(block, y[rows], weights[rows], *units, *layout, precise, high, low):
+            if not add_rows(block, y[rows], weights[rows], *units, *layout, precise, high, low):
                 table.block(rows)  # names the infinity
             advance(1)
         return np.arange(terms.n_slots), high, low

@@ -1,11 +1,25 @@
-"""Vectors from the caller's columns, whatever their layout."""
+"""Reading the caller's columns, whatever their layout and width."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 import numpy as np
 
 from fastmine_kernels.intrinsics import prefetch, vector_of
-from fastmine_kernels.jit import inline
+from fastmine_kernels.jit import Function, inline, kernel, reads
+
+
+def block_kernel(layout: str, *signature: Any, allocates: bool = False) -> Callable[[Function], Function]:
+    """A kernel whose first argument is a block of float64 or float32. Each compiles when it is first met."""
+
+    def decorate(function: Function) -> Function:
+        by_width = {
+            width: kernel(reads(dtype, 2, layout), *signature, allocates=allocates)(function)
+            for width, dtype in ((8, np.float64), (4, np.float32))
+        }
+        return cast(Function, lambda block, *others: by_width[block.itemsize](block, *others))
+
+    return decorate
 
 
 @inline

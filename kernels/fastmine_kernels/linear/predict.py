@@ -8,13 +8,15 @@ from numba import boolean, float64
 
 from fastmine_kernels.intrinsics import known_or_zero, lane_sum, load, multiply_add, splat, store
 from fastmine_kernels.jit import kernel, reads, writes
-from fastmine_kernels.linear.gathering import four_rows
+from fastmine_kernels.linear.gathering import block_kernel, four_rows
 from fastmine_kernels.linear.panels import STRIP, multiply_tile
 
 _STREAMS = 8
+_EQUATION = float64, reads(np.float64), reads(np.float64), writes(np.float64)
 
 
-def _evaluate_rows(block: np.ndarray, base: float, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> int:
+@block_kernel("C", *_EQUATION)
+def evaluate_rows(block: np.ndarray, base: float, origins: np.ndarray, slopes: np.ndarray, out: np.ndarray) -> int:
     """For numbers that lie row by row. Does eight rows at a time until one is not finite; returns how many it did."""
     for start in range(0, len(block) - 7, 8):
         upper = lower = splat(base, 4)
@@ -26,11 +28,6 @@ def _evaluate_rows(block: np.ndarray, base: float, origins: np.ndarray, slopes: 
         store(out, start, upper)
         store(out, start + 4, lower)
     return len(block) & -8
-
-
-_EQUATION = float64, reads(np.float64), reads(np.float64), writes(np.float64)
-evaluate_rows = kernel(reads(np.float64, 2), *_EQUATION)(_evaluate_rows)
-evaluate_rows_float32 = kernel(reads(np.float32, 2), *_EQUATION)(_evaluate_rows)
 
 
 @kernel(reads(np.float64, 2, "A"), *_EQUATION)

@@ -12,7 +12,7 @@ from numba import boolean, float64, int64
 
 from fastmine_kernels.intrinsics import fma, keep_rolled, lane_sum, load, prefetch, splat, store
 from fastmine_kernels.jit import helper, inline, kernel, reads, writes
-from fastmine_kernels.linear.gathering import fetch_next_column, four_rows
+from fastmine_kernels.linear.gathering import block_kernel, fetch_next_column, four_rows
 from fastmine_kernels.linear.twofold import add, exact_product
 
 ONE, TARGET = 0, 1  # slots
@@ -152,7 +152,13 @@ def _add_indicators(
                 high[pair], low[pair] = add(high[pair], low[pair], weight_high, weight_low)
 
 
-def _add_rows(
+@block_kernel(
+    *("A", reads(np.float64), reads(np.float64), float64),
+    *(reads(np.float64), reads(np.float64), reads(np.int64), reads(np.int64), int64, boolean),
+    *(writes(np.float64, 2), writes(np.float64, 2)),
+    allocates=True,
+)
+def add_rows(
     block: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
@@ -221,14 +227,6 @@ def _add_rows(
         if n_marked:
             _add_indicators(batch, marks[:n_marked, :n_rows], active, products, high, low)
     return True
-
-
-_ROWS_AND_SUMS = (
-    *(reads(np.float64), reads(np.float64), float64, reads(np.float64), reads(np.float64)),
-    *(reads(np.int64), reads(np.int64), int64, boolean, writes(np.float64, 2), writes(np.float64, 2)),
-)
-add_rows = kernel(reads(np.float64, 2, "A"), *_ROWS_AND_SUMS, allocates=True)(_add_rows)
-add_rows_float32 = kernel(reads(np.float32, 2, "A"), *_ROWS_AND_SUMS, allocates=True)(_add_rows)
 
 
 @kernel()

@@ -7,13 +7,13 @@ from numba import boolean
 
 from fastmine_kernels.intrinsics import lane_max, larger, load, splat, store
 from fastmine_kernels.jit import kernel, reads, writes
-from fastmine_kernels.linear.gathering import four_rows
+from fastmine_kernels.linear.gathering import block_kernel, four_rows
 
 _CROWDED = 2.0**-10  # values that differ by less than this share of their size are measured from one of them
 _TILE_ROWS = 64
 
 
-@kernel(reads(np.float64, 2, "A"), writes(np.float64, 2, "A"))
+@block_kernel("A", writes(np.float64, 2, "A"))
 def widen_ranges(block: np.ndarray, ranges: np.ndarray) -> None:
     """`ranges` has a row for each column: its least and its greatest value. They start as +inf and -inf."""
     step = _TILE_ROWS if abs(block.strides[1]) < abs(block.strides[0]) else len(block) + 1
@@ -25,7 +25,7 @@ def widen_ranges(block: np.ndarray, ranges: np.ndarray) -> None:
                 four = four_rows(block, start + row, column)
                 lows, highs = larger(-four, lows), larger(four, highs)
             for value in values[len(values) & -4 :]:
-                lows, highs = larger(splat(-value, 4), lows), larger(splat(value, 4), highs)
+                lows, highs = larger(splat(-np.float64(value), 4), lows), larger(splat(np.float64(value), 4), highs)
             ranges[column, 0], ranges[column, 1] = -lane_max(lows), lane_max(highs)
 
 
@@ -41,12 +41,12 @@ def choose_units(ranges: np.ndarray, nominal: np.ndarray, shifts: bool, units: n
             units[1, index] = math.ldexp(1.0, min(-math.frexp(size)[1], 1000))
 
 
-@kernel(reads(np.float64, 2, "A"), reads(np.float64), reads(np.float64), reads(np.int64), writes(np.float64, 2, "A"))
+@block_kernel("A", reads(np.float64), reads(np.float64), reads(np.int64), writes(np.float64, 2, "A"))
 def raise_to_powers(
     block: np.ndarray, centres: np.ndarray, spreads: np.ndarray, degrees: np.ndarray, out: np.ndarray
 ) -> None:
     """Fills the contiguous rows of `out` with the powers of each column's `(x - centre) / spread`, up to its degree."""
-    step = _TILE_ROWS if abs(block.strides[1]) < abs(block.strides[0]) else 16 * _TILE_ROWS
+    step = 4 * _TILE_ROWS if abs(block.strides[1]) < abs(block.strides[0]) else 16 * _TILE_ROWS
     for start in range(0, len(block), step):
         term = 0
         for column in range(block.shape[1]):
