@@ -68,19 +68,27 @@ def _measured(measure: Callable[..., Any], y_true: Any, y_pred: Any, weights: An
     n_rows = lengths.get("y_true", 0)
     if n_rows == 0 or "y_pred" not in lengths or set(lengths.values()) != {n_rows}:
         raise ValueError(f"y_true and y_pred must hold one value for each row, but the lengths are {lengths}.")
-    columns = [encode_values(y_true, n_rows, "y_true"), encode_values(y_pred, n_rows, "y_pred")]
+    vectors = {"y_true": y_true, "y_pred": y_pred}
     if baseline is not None:
-        baseline = np.full(n_rows, baseline) if parameters.is_number(baseline) else baseline
-        columns.append(encode_values(baseline, n_rows, "baseline"))
+        vectors["baseline"] = np.full(n_rows, baseline) if parameters.is_number(baseline) else baseline
+
+    def read(check: bool) -> list[np.ndarray]:
+        return [encode_values(values, n_rows, name, check=check) for name, values in vectors.items()]
+
+    columns = read(check=weights is not None)  # without weights, every fault shows in the result
     if (weights := encode_weights(weights, n_rows)) is not None:
         kept = slice(None) if weights.all() else weights > 0
         columns, weights = [column[kept] for column in columns], weights[kept] / weights.sum()
-    truth, errors = columns[0], columns[1] - columns[0]
-    of_model = measure(errors, weights)
-    np.subtract(truth, truth[0] if baseline is None else columns[2], out=errors)  # a constant's deviations are 0
-    if baseline is None:
-        errors -= _mean(errors, weights)
-    return of_model, measure(errors, weights)
+    with np.errstate(invalid="ignore"):
+        truth, errors = columns[0], columns[1] - columns[0]
+        of_model = measure(errors, weights)
+        np.subtract(truth, truth[0] if baseline is None else columns[2], out=errors)  # a constant's deviations are 0
+        if baseline is None:
+            errors -= _mean(errors, weights)
+        found = of_model, measure(errors, weights)
+    if not np.isfinite(found).all():
+        read(check=True)
+    return found
 
 
 def _mean(values: np.ndarray, weights: np.ndarray | None) -> float:
@@ -99,7 +107,7 @@ def _root_mean_square(errors: np.ndarray, weights: np.ndarray | None) -> float:
         else np.einsum("i,i,i", errors, errors, weights)
     )
     largest = 0.0 if _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] else float(abs(errors).max())
-    if largest not in (0, 1, math.inf):
+    if 0 < largest < math.inf and largest != 1:
         return largest * _root_mean_square(errors / largest, weights)
     return math.sqrt(square)
 

@@ -75,8 +75,8 @@ def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.nd
     return classes[kept], indices.take(codes)
 
 
-def encode_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
-    """Finite, contiguous float64 values. They may be the caller's own array: do not write to them."""
+def encode_values(y: Any, n_rows: int, name: str = "y", *, check: bool = True) -> np.ndarray:
+    """Contiguous float64 values, finite if `check`. They may be the caller's own: do not write to them."""
     raw = raw_vector(y, name, n_rows)
     if isinstance(raw.dtype, pd.CategoricalDtype):
         raw = np.asarray(raw)
@@ -86,7 +86,7 @@ def encode_values(y: Any, n_rows: int, name: str = "y") -> np.ndarray:
     if raw.dtype == object or not isinstance(raw.dtype, np.dtype):
         raw = pd.Series(raw).to_numpy(np.float64, na_value=np.nan)
     values = np.require(np.asarray(raw), np.float64, ["C", "A"])
-    if not (finite := np.isfinite(values)).all():
+    if check and not (finite := np.isfinite(values)).all():
         _refuse_rows(~finite, f"{name} is missing (NaN) or infinity", "Drop or correct those rows.")
     return values
 
