@@ -46,6 +46,6 @@ def test_bad_input_is_named(truth, predicted, message):
 @pytest.mark.parametrize("name", ["y_true", "y_pred", "baseline"])
 def test_a_value_that_is_not_finite_is_named(name, fault):
     given = {"y_true": [1.0, 2, 3], "y_pred": [1.0, 2, 4], "baseline": [2.0, 2, 2]} | {name: [1, fault, 3]}
-    for measure in (metrics.relative_squared_error, metrics.relative_absolute_error, metrics.regression_report):
+    for measure in (relative_squared_error, relative_absolute_error, regression_report):
         with pytest.raises(ValueError, match=f"{name} is missing"):
             measure(**given)
