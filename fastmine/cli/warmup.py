@@ -55,6 +55,7 @@ def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     search.kneighbors(flat[:9])
     search.radius_neighbors(flat[:9], 0)
     search.fit(sparse.eye(20)).kneighbors()
+    search.set_params(metric="chebyshev").fit(flat).kneighbors(flat[:1] * float("nan"))  # holes, and a long tie
 
 
 def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:

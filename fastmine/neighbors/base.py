@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fastmine import parameters, threads
 from fastmine.base import Estimator
-from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows
+from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows, threads_for
 from fastmine.neighbors.settings import read_distance
 from fastmine.neighbors.space import NeighborDistance
 from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros, is_sparse_matrix
@@ -89,7 +89,7 @@ class Neighbors(Estimator):
     def _remember(self, table: Rows, targets: np.ndarray | None, k: int) -> None:
         distance, algorithm = self._distance(), parameters.choice("algorithm", self.algorithm, ALGORITHMS)
         leaf_size = parameters.integer("leaf_size", self.leaf_size, 1)
-        rows = _copy(table, threads.thread_count(self.n_jobs)) if isinstance(table, Table) else table
+        rows = _copy(table, self.n_jobs) if isinstance(table, Table) else table
         self.memory_ = NeighborMemory(rows, targets, distance, algorithm, leaf_size, k, self.n_jobs)
         _ = self.memory_.index
 
@@ -128,8 +128,10 @@ class Neighbors(Estimator):
         return sparse.csr_matrix((values, flatten(indices), starts), shape=(len(indices), self.n_samples_fit_))
 
 
-def _copy(table: Table, n_threads: int) -> np.ndarray:
+def _copy(table: Table, n_jobs: int | None) -> np.ndarray:
     """The rows, where later changes to X cannot reach them."""
     rows = np.empty((table.n_rows, table.n_columns))
-    threads.run(lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), n_threads)
+    threads.run(
+        lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), threads_for(rows.size, n_jobs)
+    )
     return rows

@@ -9,8 +9,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.neighbors.base import Neighbors
+from fastmine.neighbors.columns import power_of_two
 from fastmine.neighbors.memory import Rows, Weights
-from fastmine.neighbors.space import power_of_two
 from fastmine.neighbors.sparse import SparseRows
 from fastmine.table import encode_labels, encode_values
 

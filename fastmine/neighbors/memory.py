@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmine.neighbors.finder import Wanted
 from fastmine.neighbors.index import Index
 from fastmine.neighbors.space import NeighborDistance, Space
 from fastmine.neighbors.sparse import SparseIndex, SparseRows
@@ -21,6 +22,7 @@ Rows = Table | SparseRows
 Weights = str | Callable[[np.ndarray], Any] | None
 
 _VOTE_CELLS = 1 << 20
+_CELLS_PER_THREAD = 1 << 18
 _EQUALLY = np.empty((0, 0))
 _NOBODY = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
@@ -63,18 +65,19 @@ class NeighborMemory(Saveable):
     def index(self) -> Any:
         """An `Index`, which takes tables, or a `SparseIndex`, which takes sparse rows."""
         if "_index" not in vars(self):  # Python 3.11's cached_property would let only one model build at a time
-            vars(self)["_index"] = self._new_index(thread_count(self.n_jobs))
+            vars(self)["_index"] = self._new_index()
         return vars(self)["_index"]
 
-    def _new_index(self, n_threads: int) -> Index | SparseIndex:
+    def _new_index(self) -> Index | SparseIndex:
         if isinstance(self.rows, SparseRows):
             return SparseIndex(self.rows, self.distance)
+        n_threads = threads_for(self.rows.size, self.n_jobs)
         return Index(Space(self.rows, self.distance, n_threads), self.algorithm, self.leaf_size, self.k, n_threads)
 
     def nearest(self, table: Rows, own: bool, k: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = np.empty((table.n_rows, k)), np.empty((table.n_rows, k), np.int64)
-        members = self.index.members
-        self.index.visit(table, lambda found: list_rows(found, members, own, distances, indices), n_threads, k + own)
+        members, wanted = self.index.members, Wanted(k + own, ties=False)
+        self.index.visit(table, wanted, lambda found: list_rows(found, members, own, distances, indices), n_threads)
         return distances, indices
 
     def within(self, table: Rows, own: bool, radius: float, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
@@ -82,11 +85,12 @@ class NeighborMemory(Saveable):
         starts, members = self.index.members
 
         def use(found: Found) -> None:
-            listed = np.arange(found.points.shape[1]) < found.sizes[:, None]
-            rows, lengths, owners = found.points[listed], found.distances[listed], np.nonzero(listed)[0]
+            slots = np.arange(len(found.sizes))
+            listed, owners = _ranges(slots * found.points.shape[1], found.sizes), slots.repeat(found.sizes)
+            rows, lengths = found.points.take(listed), found.distances.take(listed)
             if len(starts):
                 counts = starts[rows + 1] - starts[rows]
-                rows = members[np.repeat(starts[rows + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())]
+                rows = members[_ranges(starts[rows], counts)]
                 lengths, owners = np.repeat(lengths, counts), np.repeat(owners, counts)
             if own:
                 others = rows != found.queries[owners]
@@ -95,7 +99,7 @@ class NeighborMemory(Saveable):
             for query, start, stop in zip(found.queries.tolist(), cuts, cuts[1:], strict=False):
                 distances[query], indices[query] = lengths[start:stop], rows[start:stop]
 
-        self.index.visit(table, use, n_threads, radius=radius)
+        self.index.visit(table, Wanted(radius=radius), use, n_threads)
         return distances, indices
 
     def vote(
@@ -127,7 +131,7 @@ class NeighborMemory(Saveable):
                 votes = tally(found, _EQUALLY, ks[0], len(ks))
             use(found.queries, votes)
 
-        self.index.visit(table, count, n_threads, ks[-1] + own, most=_VOTE_CELLS // (len(ks) * n_outputs))
+        self.index.visit(table, Wanted(ks[-1] + own, most=_VOTE_CELLS // (len(ks) * n_outputs)), count, n_threads)
 
     def _distances(self, found: Found, own: bool, k: int) -> np.ndarray:
         """To the k nearest rows, as `nearest` gives them."""
@@ -159,6 +163,17 @@ class NeighborMemory(Saveable):
             ballots = Ballots(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
             point_of = ballots.starts[:-1]
         return ballots, (point_of, outputs, amounts), n_outputs, unit
+
+
+def threads_for(n_cells: int, n_jobs: int | None) -> int:
+    """For the passes over the training rows, each of which is short."""
+    return min(thread_count(n_jobs), 1 + n_cells // _CELLS_PER_THREAD)
+
+
+def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The whole numbers from each start on, end to end."""
+    offsets = (starts + counts - counts.cumsum()).repeat(counts)
+    return offsets + np.arange(len(offsets))
 
 
 def _are_points(rows: Any, distance: NeighborDistance) -> bool:

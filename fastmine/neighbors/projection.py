@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine import threads
-from fastmine.neighbors.space import row_spans
+from fastmine.neighbors.columns import row_spans
 from fastmine_kernels.neighbors.rows import AXES, orthonormalize, project
 
 _WIDTHS = (16, 32, 64, 96, 128)

@@ -1,16 +1,15 @@
 """Encoded rows as points, and the distance between points: scaling, column weights, categories and holes."""
 
 import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastmine import threads
+from fastmine.neighbors.columns import extremes, moments, power_of_two, row_spans
 from fastmine.saveable import Saveable
-from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.neighbors import distance
-from fastmine_kernels.neighbors.rows import extremes, normalize
+from fastmine_kernels.neighbors.rows import fill_holes, normalize, weigh_holes
 
 KINDS = {"minkowski": distance.MINKOWSKI, "cosine": distance.COSINE, "gower": distance.GOWER}
 SCALES = (None, "range", "standard")
@@ -45,10 +44,6 @@ class NeighborDistance(Saveable):
             raise ValueError("the distance between rows is malformed")
 
 
-def row_spans(rows: np.ndarray) -> list[slice]:
-    return threads.spans(len(rows), 2 * BLOCK_CELLS // rows.shape[1])
-
-
 def padded(array: np.ndarray) -> np.ndarray:
     """With zeros to fill the last axis to whole vectors."""
     width = array.shape[-1]
@@ -67,7 +62,7 @@ class Space:
     """
 
     def __init__(self, rows: np.ndarray, rule: NeighborDistance, n_threads: int) -> None:
-        self._rule, self._kept = rule, np.flatnonzero(rule.weights)
+        self._rule, self._kept, self._n_threads = rule, rule.weights.nonzero()[0], n_threads
         self._weights, self._n_categories = rule.weights[self._kept], rule.n_categories[self._kept]
         self._nominal = self._n_categories > 0
         self._shrink: np.ndarray | None = None
@@ -77,12 +72,12 @@ class Space:
                 f"and {self._n_categories.sum():,}. Drop the columns with the most categories, or use metric='gower'."
             )
         rows = self._select(rows)
-        low, high, n_holes = _extremes(rows, n_threads)
+        low, high, n_holes = extremes(rows, n_threads)
         self.has_holes = bool(n_holes.any())
         shrink = np.where(np.maximum(-low, high) > _HUGE, 0.25, 1.0)
         if shrink.min() < 1:
             self._shrink, rows, low, high = shrink, rows * shrink, low * shrink, high * shrink
-        self._rows, self._low, self._high = rows, low, high
+        self._rows, self._low, self._high, self._n_holes = rows, low, high, n_holes
 
         self._spans, self._origin = shrink, np.zeros(len(low))
         if rule.scale == "standard":
@@ -92,22 +87,38 @@ class Space:
         telling = (self._spans > 0) & (n_holes < len(rows))
         self._spans = np.where(self._nominal, 1.0, np.where(telling, np.maximum(self._spans, 1e-300), np.inf))
 
-        self.points = rows
-        if rule.kind == "cosine" or (self.has_holes and rule.kind == "minkowski"):
-            placed = threads.run(lambda span: self._place(rows[span], -1.0), row_spans(rows), n_threads)
-            self.points, extras = map(np.concatenate, zip(*placed, strict=True))
-            if rule.kind == "cosine":
-                extras = np.where(self.points.any(axis=1), 0.0, 1.0)  # puts rows of zeros at a right angle to all
-            if extras.any():
-                self.points = np.column_stack([self.points, extras])
+        self.points = self._points(rows)
         self.metric = self._metric()
 
     def embed(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The points and the extras of queries."""
-        points, extras = self._place(self._select(rows), -2.0)
-        if points.shape[1] < self.points.shape[1]:
-            points = np.column_stack([points, np.zeros(len(points))])
-        return points, extras
+        rows = self._select(rows)
+        extras, width = np.zeros(len(rows)), self.points.shape[1]
+        if self._rule.kind != "gower" and (holes := np.isnan(rows)).any():
+            filled = np.zeros((len(rows), rows.shape[1] if self._rule.kind == "cosine" else width))
+            self._fill(rows, bool((holes & ~self._nominal).any()), -2.0, filled, extras)
+            rows = filled
+        points = self._directions(rows) if self._rule.kind == "cosine" else rows
+        return np.column_stack([points, np.zeros(len(points))]) if points.shape[1] < width else points, extras
+
+    def _points(self, rows: np.ndarray) -> np.ndarray:
+        kind, spans = self._rule.kind, row_spans(rows)
+        if self.has_holes and kind != "gower":
+            lacks_numbers = bool(self._n_holes[~self._nominal].any())
+            has_extras = lacks_numbers and kind == "minkowski" and bool(self._doubts[self._n_holes > 0].any())
+            raw, rows = rows, np.empty((len(rows), rows.shape[1] + has_extras))
+
+            def fill(span: slice) -> None:
+                extras = np.zeros(span.stop - span.start)
+                self._fill(raw[span], lacks_numbers, -1.0, rows[span], extras)
+                rows[span, raw.shape[1] :] = extras[:, None]
+
+            threads.run(fill, spans, self._n_threads)
+        if kind != "cosine":
+            return rows
+        points = np.concatenate(threads.run(lambda span: self._directions(rows[span]), spans, self._n_threads))
+        zeros = ~points.any(axis=1)  # an axis of their own puts them at a right angle to all
+        return np.column_stack([points, zeros]) if zeros.any() else points
 
     def _select(self, rows: np.ndarray) -> np.ndarray:
         if len(self._kept) < rows.shape[1]:
@@ -116,16 +127,17 @@ class Space:
             rows = rows * self._shrink
         return rows if rows.flags.carray else rows.copy()
 
-    def _place(self, rows: np.ndarray, unknown_category: float) -> tuple[np.ndarray, np.ndarray]:
-        extras = np.zeros(len(rows))
-        if self._rule.kind != "gower" and (holes := np.isnan(rows)).any():
-            means, deviations = self._moments
-            rows = np.where(holes, np.where(self._nominal, unknown_category, means), rows)
-            if self._rule.kind == "minkowski":
-                with np.errstate(over="ignore"):
-                    doubts = np.nan_to_num(deviations / self._spans * self._weights)
-                    extras = np.nan_to_num(_norms(np.where(holes & ~self._nominal, doubts, 0), self._rule.p))
-        return self._directions(rows) if self._rule.kind == "cosine" else rows, extras
+    def _fill(self, rows: np.ndarray, lacks_numbers: bool, unknown: float, out: np.ndarray, extras: np.ndarray) -> None:
+        """Puts means for missing numbers and `unknown` for missing categories."""
+        fill_holes(rows, np.where(self._nominal, unknown, self._moments[0] if lacks_numbers else 0.0), out)
+        if lacks_numbers and self._rule.kind == "minkowski":
+            weigh_holes(rows, self._doubts, self._rule.p, extras)
+
+    @functools.cached_property
+    def _doubts(self) -> np.ndarray:
+        """The difference that a hole adds in each column."""
+        with np.errstate(over="ignore"):
+            return np.where(self._nominal, 0.0, np.nan_to_num(self._moments[1] / self._spans * self._weights))
 
     def _directions(self, rows: np.ndarray) -> np.ndarray:
         weights = self._weights / self._weights.max()
@@ -146,16 +158,7 @@ class Space:
 
     @functools.cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each column's mean and standard deviation, summed in sorted order so that row order cannot break a tie."""
-        moments = np.zeros((2, len(self._low)))
-        for span in threads.spans(len(self._low), 16):
-            columns = np.sort(np.ascontiguousarray(self._rows[:, span].T))
-            for index, column in enumerate(columns, span.start):
-                low, unit = self._low[index], power_of_two(self._high[index] - self._low[index])
-                values = (column[: np.searchsorted(column, np.nan)] - low) / unit
-                if len(values):
-                    moments[:, index] = low + values.mean() * unit, values.std() * unit
-        return moments[0], moments[1]
+        return moments(self._rows, self._low, self._high, self._n_holes, self._n_threads)
 
     def _metric(self) -> distance.Metric:
         kind, p, width = KINDS[self._rule.kind], self._rule.p, self.points.shape[1]
@@ -172,30 +175,4 @@ class Space:
             raise ValueError("feature_weights are too far from the scale of the columns. Bring them nearer to 1.")
         order = max(1, int(p)) if p <= _HIGHEST_ORDER else 0
         stretch = (width + 1) ** (1 - order / p) if 1 <= order <= p else 1.0
-        euclidean = p == 2 and bool(caps.min() == np.inf)
-        return distance.Metric(kind, p, spans, weights, caps, factors, unit, order, stretch, euclidean)
-
-
-def _extremes(rows: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's least and greatest value (0 if it has none), and its number of holes."""
-    spans = row_spans(rows)
-    found = np.empty((len(spans), 3, rows.shape[1]))
-
-    def search(index: int) -> None:
-        own = np.empty(found.shape[1:])  # threads that write next to each other slow each other down
-        extremes(rows[spans[index]], own)
-        found[index] = own
-
-    threads.run(search, range(len(spans)), n_threads)
-    low, high = found[:, 0].min(axis=0), found[:, 1].max(axis=0)
-    return np.where(low <= high, low, 0), np.where(low <= high, high, 0), found[:, 2].sum(axis=0)
-
-
-def power_of_two(value: float) -> float:
-    """A power of two near the value, whose reciprocal is finite."""
-    return math.ldexp(1.0, max(math.frexp(min(value, 1e300))[1], -1000))
-
-
-def _norms(terms: np.ndarray, p: float) -> np.ndarray:
-    largest = terms.max(axis=1, keepdims=True)
-    return np.linalg.norm(terms / np.where(largest > 0, largest, 1), p, axis=1) * largest[:, 0]
+        return distance.Metric(kind, p, spans, weights, caps, factors, unit, order, stretch, p == 2)

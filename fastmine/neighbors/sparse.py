@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from fastmine import threads
-from fastmine.neighbors.index import UNDERFLOW, Finder, sample_of, shows_copies
+from fastmine.neighbors.copies import sample_of, shows_copies
+from fastmine.neighbors.finder import UNDERFLOW, Finder, Wanted
 from fastmine.neighbors.space import KINDS, NeighborDistance
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
@@ -117,15 +118,7 @@ class SparseIndex(Finder):
         self._sizes = np.append(self._sizes_of(rows, self._points.values), np.full(-len(rows) % PANEL, np.nan))
         self._longest = int(np.diff(rows.starts).max())
 
-    def visit(
-        self,
-        table: SparseRows,
-        use: Callable[[Found], None],
-        n_threads: int,
-        k: int = 0,
-        radius: float = math.inf,
-        most: int = 1 << 16,
-    ) -> None:
+    def visit(self, table: SparseRows, wanted: Wanted, use: Callable[[Found], None], n_threads: int) -> None:
         """As `Index.visit`."""
         values, extras = self._without_holes(table)
         lines, floors = self._lines(table, values), UNDERFLOW + extras**self._metric.p * 1e-7
@@ -133,22 +126,23 @@ class SparseIndex(Finder):
         if (huge := abs(lines.values) > _LARGEST).any():  # no bound holds for such a query, so all points pass
             screened, floors[table.owners()[huge]] = lines._replace(values=np.where(huge, 0, lines.values)), np.inf
         sizes, longest = self._sizes_of(table, screened.values), int(np.diff(table.starts).max())
+        reach = wanted.k, wanted.radius
 
         def search(shortlist: Shortlist, numbers: np.ndarray, queries: Queries) -> bool:
             scratch = np.empty(longest, np.int64), np.zeros(min(kernels.BLOCK, len(self._sizes)))
             squared, pair = self._metric.p == 2, np.empty((2, longest + self._longest))
             kernels.screen_sparse(shortlist, self._columns, self._sizes, screened, sizes, numbers, squared, *scratch)
-            kernels.rank_sparse(shortlist, self._metric, self._points, lines, numbers, queries.extras, k, radius, pair)
+            kernels.rank_sparse(shortlist, self._metric, self._points, lines, numbers, queries.extras, *reach, pair)
             return shortlist.sizes.max() > shortlist.points.shape[1]
 
         def task(span: slice) -> None:
             numbers, nowhere = np.arange(span.start, span.stop), np.empty((span.stop - span.start, 0))
-            for found in self._find(search, numbers, Queries(nowhere, nowhere, extras[span], floors[span]), k, radius):
+            for found in self._find(search, numbers, Queries(nowhere, nowhere, extras[span], floors[span]), wanted):
                 use(found)
                 advance(len(found.queries))
 
-        with progress("Searching", len(table)) as advance:
-            tile = min(most, self._room(k), _PAIRS_PER_TASK // self._n_points)
+        with progress("searching", len(table)) as advance:
+            tile = min(self._room(wanted), _PAIRS_PER_TASK // self._n_points)
             threads.run(task, threads.spans(len(table), tile), n_threads)
 
     def _lines(self, rows: SparseRows, values: np.ndarray) -> kernels.Lines:

@@ -1,6 +1,7 @@
 """Both searches against the reference, on data chosen to break their bounds."""
 
 import math
+import statistics
 import threading
 import time
 import tracemalloc
@@ -11,7 +12,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastmine import NearestNeighbors
-from fastmine.neighbors import index, projection, searches
+from fastmine.neighbors import columns, finder, index, projection, searches
 from fastmine.reference import neighbors as reference
 
 pytestmark = pytest.mark.kernels
@@ -92,6 +93,35 @@ def test_every_metric_takes_categories_holes_scales_and_weights(metric, p, algor
         radius = np.median(expected) * 0.77
         within = model.radius_neighbors(frame[300:], radius, return_distance=False)
         assert list(map(len, within)) == (expected <= radius).sum(axis=1).tolist()
+
+
+@pytest.mark.parametrize("levels", [1, 2, 7, 9, 60])
+@pytest.mark.usefixtures("small_blocks")
+def test_the_integer_filter_keeps_neighbours_whose_categories_share_an_axis(levels, monkeypatch):
+    monkeypatch.setattr(index, "choose_search", lambda *_: searches.ProductSweep)
+    rng, nominal = np.random.default_rng(levels), [0, 3, 17]
+    table = 0.2 * rng.normal(size=(440, 18))
+    table[:, nominal] = np.where(rng.random((440, 3)) < 0.1, np.nan, rng.integers(levels, size=(440, 3)))
+    expected, frame = reference.distances(table[:400], table[400:], nominal=nominal), as_frame(table, nominal)
+    lengths, found = NearestNeighbors(algorithm="brute").fit(frame[:400]).kneighbors(frame[400:])
+    np.testing.assert_array_equal(found, reference.kneighbors(expected, 5)[1])
+    np.testing.assert_allclose(lengths, np.sort(expected)[:, :5], rtol=1e-13)
+
+
+@pytest.mark.parametrize("k", [1, 7, 150])
+def test_a_long_tie_goes_to_the_earliest_rows(k):
+    rows, queries = np.split(np.random.default_rng(k).choice(3, (5010, 12), p=[0.1, 0.8, 0.1]) * 1.0, [5000])
+    found = NearestNeighbors(n_neighbors=k, p=math.inf).fit(rows).kneighbors(queries)
+    np.testing.assert_array_equal(found, reference.kneighbors(cdist(queries, rows, "chebyshev"), k))
+
+
+def test_moments_are_accurate_and_ignore_the_order_of_the_rows():
+    rng = np.random.default_rng(11)
+    rows = np.c_[1e9 + rng.random(3001), rng.lognormal(0, 12, 3001), np.where(rng.random(3001) < 0.3, np.nan, 0.1)]
+    found, shuffled = (columns.moments(part, *columns.extremes(part, 1), 1) for part in (rows, rng.permutation(rows)))
+    np.testing.assert_array_equal(found, shuffled)
+    known = [column[~np.isnan(column)].tolist() for column in rows.T]
+    np.testing.assert_allclose(found, [[f(own) for own in known] for f in (statistics.mean, statistics.pstdev)], 1e-15)
 
 
 @pytest.mark.parametrize("d", [2, 8, 33, 300])
@@ -225,7 +255,7 @@ def test_shortlists_grow_until_they_hold_every_tie(algorithm, p):
 
 
 def test_ctrl_c_does_not_wait_for_another_threads_ties(monkeypatch):
-    monkeypatch.setattr(index, "_TILE_SLOTS", 5000)  # a task of 100 queries that tie with all rows takes 100 steps
+    monkeypatch.setattr(finder, "_TILE_SLOTS", 5000)  # a task of 100 queries that tie with all rows takes 100 steps
     model = NearestNeighbors(metric="gower").fit(np.random.default_rng(10).random((5000, 3)))
     steps, started = [], threading.Event()
 
@@ -238,7 +268,7 @@ def test_ctrl_c_does_not_wait_for_another_threads_ties(monkeypatch):
         time.sleep(0.1)
 
     with pytest.raises(KeyboardInterrupt):
-        model.memory_.index.visit(model._queries(np.full((400, 3), np.nan)), use, 2, k=5)
+        model.memory_.index.visit(model._queries(np.full((400, 3), np.nan)), finder.Wanted(5), use, 2)
     assert 0 < sum(steps) < 50
 
 
@@ -261,3 +291,10 @@ def test_memory_beyond_the_answer_does_not_grow_with_the_queries(monkeypatch):
 @pytest.mark.parametrize(("d", "expected"), [(2, "kd_tree"), (5, "kd_tree"), (20, "brute"), (200, "brute")])
 def test_auto_picks_the_clear_winner(d, expected):
     assert NearestNeighbors().fit(np.random.default_rng(8).random((20_000, d))).algorithm_ == expected
+
+
+@pytest.mark.parametrize(("spread", "expected"), [(1, searches.ProductSweep), (0.01, searches.PlainSweep)])
+def test_products_are_left_out_where_categories_decide_that_they_cannot_tell_apart(spread, expected):
+    rng = np.random.default_rng(12)
+    frame = as_frame(np.c_[rng.integers(3000, size=(5000, 2)), spread * rng.normal(size=(5000, 18))], [0, 1])
+    assert type(NearestNeighbors(algorithm="brute").fit(frame).memory_.index.search) is expected

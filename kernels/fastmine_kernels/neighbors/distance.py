@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import lane_sum, larger, load, multiply_add, smaller, splat
+from fastmine_kernels.intrinsics import keep_rolled, lane_sum, larger, load, multiply_add, smaller, splat
 from fastmine_kernels.jit import helper, inline
 
 MINKOWSKI, COSINE, GOWER = range(3)
@@ -27,7 +27,7 @@ class Metric(NamedTuple):
     unit: float  # keeps screen values clear of overflow and underflow
     order: int
     stretch: float  # the most that a sum of powers can grow when `order` stands in for `p`
-    euclidean: bool  # the screen is a plain sum of squares, and equals the distance's
+    euclidean: bool  # the screen is a sum of squares, and equals the distance's
 
 
 class Screen(NamedTuple):
@@ -88,13 +88,13 @@ def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: f
 
     p, divisor = metric.p, 1.0
     while True:
-        total, lost, largest, present = _power(extra / divisor, p), 0.0, extra, 0.0
+        total, lost, largest, present = power(extra / divisor, p), 0.0, extra, 0.0
         for column in range(len(query)):
             difference = abs(point[column] - query[column])
             if not np.isnan(difference):
                 term = _term(metric, column, difference)
                 largest, present = max(largest, term), present + metric.weights[column]
-                total, lost = _add_exactly(total, lost, _power(term / divisor, p))
+                total, lost = _add_exactly(total, lost, power(term / divisor, p))
         if total < np.inf:
             total += lost
         if metric.kind == GOWER:
@@ -102,7 +102,7 @@ def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: f
         if p == np.inf or largest == 0.0 or largest == np.inf:
             return largest
         if _LEAST_SAFE < total < np.inf or divisor == largest:
-            return divisor * (np.sqrt(total) if p == 2.0 else _power(total, 1.0 / p))
+            return divisor * (np.sqrt(total) if p == 2.0 else power(total, 1.0 / p))
         divisor = largest  # the powers left float64's range
 
 
@@ -121,10 +121,13 @@ def _add_exactly(total: float, lost: float, term: float) -> tuple[float, float]:
 
 
 @inline
-def _power(value: float, p: float) -> float:
+def power(value: float, p: float) -> float:
     if p == 2.0:
         return value * value
-    return value if p == 1.0 or p == np.inf else value**p
+    if p == 1.0 or p == np.inf:
+        return value
+    keep_rolled()  # also keeps LLVM from computing the dear power before it knows that it is wanted
+    return value**p
 
 
 @inline
@@ -137,23 +140,24 @@ def to_screen(metric: Metric, length: float, query: np.ndarray) -> float:
         for column in range(len(query)):
             present += 0.0 if np.isnan(query[column]) else metric.weights[column]
         return length * present * metric.unit
-    return _power(length * metric.unit, max(metric.order, 1)) * metric.stretch
+    return power(length * metric.unit, max(metric.order, 1)) * metric.stretch
 
 
 @inline
-def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, factors: np.ndarray) -> float:
+def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, metric: Metric) -> float:
     """The Euclidean screen value, or any partial sum of it that passes `limit`."""
     total, done = 0.0, 0
     while done + PANEL <= len(query) and total <= limit:
         sums = splat(0.0, PANEL)
         for _ in range(min(8, (len(query) - done) // PANEL)):
-            terms = (load(point, done, PANEL) - load(query, done, PANEL)) * load(factors, done, PANEL)
+            differences = abs(load(point, done, PANEL) - load(query, done, PANEL))
+            terms = smaller(differences, load(metric.caps, done, PANEL)) * load(metric.factors, done, PANEL)
             sums = multiply_add(terms, terms, sums)
             done += PANEL
         total += lane_sum(sums)
     if total <= limit:
         for column in range(done, len(query)):
-            total += ((point[column] - query[column]) * factors[column]) ** 2
+            total += (min(abs(point[column] - query[column]), metric.caps[column]) * metric.factors[column]) ** 2
     return total
 
 
@@ -161,5 +165,5 @@ def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, factors: n
 def measure(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float, limit: float) -> float:
     """A point's distance in the screen's units, or some value above `limit`."""
     if metric.euclidean:
-        return squares_up_to(limit, point, query, metric.factors)
+        return squares_up_to(limit, point, query, metric)
     return to_screen(metric, _any_distance(metric, point, query, extra), query)

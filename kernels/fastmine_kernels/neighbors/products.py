@@ -4,6 +4,9 @@ Seen from the centre of its block, a point at radius r and a query at radius q a
 Only their directions are rounded, to integer vectors of length GRID. Each moves by at most sqrt(d) / 2, so their
 product misses GRID² cos by at most GRID sqrt(d) + d / 4. That bounds the distance from both sides, however far the
 data lie from the origin and whatever their scale.
+
+A column of categories is spread over a few axes, of which each category sets one. Those that share an axis seem
+equal, so there the products give only a lower bound.
 """
 
 from typing import Any, NamedTuple
@@ -22,13 +25,14 @@ from fastmine_kernels.intrinsics import (
     to_float32,
     trailing_zeros,
 )
-from fastmine_kernels.jit import helper, inline, kernel
+from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.neighbors.distance import PANEL, QUAD, Metric, Queries, Screen, squares_up_to
 from fastmine_kernels.neighbors.shortlist import Shortlist, offer
-from fastmine_kernels.neighbors.tree import Tree, next_block, start_sweep
+from fastmine_kernels.neighbors.tree import Tree, next_block, point_at, start_sweep
 
 GRID = 32000.0
 GROUP = 6  # queries whose products with a panel fit in sixteen 256-bit registers
+CODES = 8  # the most axes of a column of categories, a power of two: so many cost less than comparing its codes
 _PAIRS = 2 * PANEL
 _ROUNDING = 1e-6  # relative; covers the few float32 operations of the test in `_margins`
 _SHORTEST, _LONGEST = 1e-145, 1e145  # radii whose squares are safe
@@ -39,11 +43,13 @@ class Directions(NamedTuple):
 
     size: int
     first: np.ndarray  # each block's first panel, by node
-    centres: np.ndarray  # (panel, padded column); only a block's first panel has one
+    axes: np.ndarray  # (axis, 2): its column, and the code that sets it or -1; empty if all columns hold numbers
+    factors: np.ndarray  # by padded axis
+    centres: np.ndarray  # (panel, padded axis); only a block's first panel has one
     reaches: np.ndarray  # the block's largest radius, likewise
     radii: np.ndarray  # (panel, point)
     fractions: np.ndarray  # radius / reach, in float32
-    grid: np.ndarray  # (panel, pair of columns, point, 2)
+    grid: np.ndarray  # (panel, pair of axes, point, 2)
 
 
 class Aims(NamedTuple):
@@ -51,7 +57,18 @@ class Aims(NamedTuple):
 
     radii: np.ndarray
     terms: np.ndarray  # (query, 2) float32: the slope and the bound of `_margins`
-    grid: np.ndarray  # (query, padded column)
+    grid: np.ndarray  # (query, padded axis)
+    keys: np.ndarray  # of all queries, spread over the axes
+
+
+@helper
+def _spread(key: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
+    """Writes a key by axis, and leaves the padding as it is."""
+    for column in range(0 if len(axes) else len(key)):
+        out[column] = key[column]
+    for axis in range(len(axes)):
+        value, code = key[np.uint64(axes[axis, 0])], axes[axis, 1]
+        out[axis] = value if code < 0 else 1.0 * (int64(value) & (CODES - 1) == code)
 
 
 @inline
@@ -74,35 +91,33 @@ def _direction(key: np.ndarray, centre: np.ndarray, factors: np.ndarray, grid: n
 
 @kernel()
 def fill_directions(
-    directions: Directions,
-    tree: Tree,
-    keys: np.ndarray,
-    factors: np.ndarray,
-    blocks: np.ndarray,
-    padded: np.ndarray,
-    rounded: np.ndarray,
+    directions: Directions, tree: Tree, keys: np.ndarray, blocks: np.ndarray, spread: np.ndarray, rounded: np.ndarray
 ) -> None:
+    """`spread`, which starts as zeros, and `rounded` are room for a panel, as (point, padded axis)."""
     for block in blocks:
-        members, first = tree.order[tree.nodes[block].start : tree.nodes[block].end], directions.first[block]
-        centre, step = directions.centres[first], 1 + len(members) // 64  # any centre is right; a near one is tight
-        share = 1.0 / len(members[::step])
-        origin = keys[members[0]]  # summing offsets keeps the centre of a constant column exact
-        for point in members[::step]:
-            key = keys[point]
-            for column in range(len(key)):
-                centre[column] += (key[column] - origin[column]) * share
-        for column in range(len(origin)):
-            centre[column] += origin[column]
+        node, first = tree.nodes[block], directions.first[block]
+        centre, origin, other = directions.centres[first], spread[0], spread[1]
+        sample = tree.order[node.start : node.end : 1 + (node.end - node.start) // 64]
+        share = 1.0 / len(sample)  # any centre is right; a near one is tight
+        _spread(keys[sample[0]], directions.axes, origin)  # summing offsets keeps the centre of a constant column exact
+        for point in sample:
+            _spread(keys[point], directions.axes, other)
+            for axis in range(len(centre)):
+                centre[axis] += (other[axis] - origin[axis]) * share
+        for axis in range(len(centre)):
+            centre[axis] += origin[axis]
 
-        reach, n_panels = _SHORTEST, -(-len(members) // PANEL)
-        for index in range(n_panels * PANEL):
-            key, panel, lane = keys[members[min(index, len(members) - 1)]], first + index // PANEL, index % PANEL
-            for column in range(len(key)):
-                padded[column] = key[column]
-            directions.radii[panel, lane] = _direction(padded, centre, factors, rounded)
-            reach = max(reach, directions.radii[panel, lane])
-            for column in range(0, len(padded), 2):
-                store(directions.grid[panel], column * PANEL + 2 * lane, load(rounded, column, 2))
+        reach, n_panels = _SHORTEST, -(-(node.end - node.start) // PANEL)
+        for panel in range(first, first + n_panels):  # step by step for all its points, which then overlap
+            start, radii = node.start + (panel - first) * PANEL, directions.radii[panel]
+            for lane in range(PANEL):
+                _spread(keys[point_at(tree, keys, min(start + lane, node.end - 1))], directions.axes, spread[lane])
+            for lane in range(PANEL):
+                radii[lane] = _direction(spread[lane], centre, directions.factors, rounded[lane])
+                reach = max(reach, radii[lane])
+            for axis in range(0, len(centre), 2):
+                for lane in range(PANEL):
+                    store(directions.grid[panel], axis * PANEL + 2 * lane, load(rounded, lane * len(centre) + axis, 2))
         directions.reaches[first] = reach
         for panel in range(first, first + n_panels):
             for lane in range(PANEL):
@@ -221,7 +236,7 @@ def _admit(
         point, limit = members[lane], shortlist.limits[query]
         lower, upper = _bounds(radii[lane], radius, products[lane], error)
         if lower <= limit and not (tight and upper < 1.03 * lower):
-            lower = upper = squares_up_to(limit, points[point], queries.points[query], metric.factors)
+            lower = upper = squares_up_to(limit, points[point], queries.points[query], metric)
         if lower <= limit:
             offer(shortlist, query, point, lower, upper)
 
@@ -242,7 +257,9 @@ def sweep_products(
     products: np.ndarray,
 ) -> None:
     keys, limits, size = queries.keys, shortlist.limits, directions.size
-    error = int(GRID * np.sqrt(keys.shape[1]) + keys.shape[1] / 4 + GRID**2 * _ROUNDING)
+    error = int(GRID * np.sqrt(len(directions.factors)) + len(directions.factors) / 4 + GRID**2 * _ROUNDING)
+    for query in range(len(keys)):
+        _spread(keys[query], directions.axes, aims.keys[query])
     pending = start_sweep(tree, keys, size, homes, stack)
     while True:
         block, n_active, pending = next_block(tree, screen, keys, limits, size, homes, stack, pending, active)
@@ -251,7 +268,7 @@ def sweep_products(
         node, panel = tree.nodes[block], directions.first[block]
         centre, reach = directions.centres[panel], directions.reaches[panel]
         for slot in range(n_active):
-            aims.radii[slot] = _direction(keys[active[slot]], centre, screen.factors, aims.grid[slot])
+            aims.radii[slot] = _direction(aims.keys[active[slot]], centre, directions.factors, aims.grid[slot])
             _set_terms(aims, slot, reach, limits[active[slot]])
         for slot in range(n_active, n_active + GROUP):
             aims.terms[slot, 1] = -np.inf
@@ -279,7 +296,7 @@ def sweep_products(
                         _admit(
                             shortlist,
                             metric,
-                            screen.tight,
+                            screen.tight and not screen.mixed,
                             points,
                             queries,
                             query,

@@ -2,27 +2,85 @@
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import float_bits, load, multiply_add, splat, store
+from fastmine_kernels.intrinsics import float_bits, known_or_zero, larger, load, multiply_add, smaller, splat, store
 from fastmine_kernels.jit import kernel
+from fastmine_kernels.neighbors.distance import QUAD, power
 from fastmine_kernels.streams import draw
 
 AXES = 8  # that `project` takes at once
-_ROWS = 4
+_ROWS, _TILE = 4, 16
+_LARGEST = float(np.finfo(np.float64).max)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@kernel(unrolls=False)
+def extremes(cells: np.ndarray, out: np.ndarray) -> None:
+    """The least value, the greatest, and the number of NaN in each column of flat rows, of which the last may be short.
+
+    A row is whole vectors.
+    """
+    low, high, holes, ones = out[0], out[1], out[2], splat(1.0, QUAD)
+    for column in range(len(low)):
+        low[column], high[column], holes[column] = np.inf, -np.inf, 0
+    for start in range(0, len(cells), _TILE * len(low)):
+        stop = min(start + _TILE * len(low), len(cells) & -QUAD)
+        for column in range(0, len(low), QUAD):
+            least, most, count = load(low, column, QUAD), load(high, column, QUAD), load(holes, column, QUAD)
+            cell = start + column
+            while cell < stop:
+                values = load(cells, cell, QUAD)
+                least, most = smaller(values, least), larger(values, most)
+                count = count + (ones - known_or_zero(ones, values))
+                cell += len(low)
+            store(low, column, least)
+            store(high, column, most)
+            store(holes, column, count)
+    for cell in range(len(cells) & -QUAD, len(cells)):
+        value, column = cells[cell], cell % len(low)
+        if np.isnan(value):
+            holes[column] += 1
+        else:
+            low[column], high[column] = min(low[column], value), max(high[column], value)
 
 
 @kernel()
-def extremes(rows: np.ndarray, out: np.ndarray) -> None:
-    """Each column's least value, its greatest, and its number of NaN."""
-    low, high, holes = out[0], out[1], out[2]
-    for column in range(rows.shape[1]):
-        low[column], high[column], holes[column] = np.inf, -np.inf, 0
+def add_powers(rows: np.ndarray, frame: np.ndarray, squared: bool, sums: np.ndarray) -> None:
+    """Adds up `(value - frame[0]) * frame[1] - frame[2]` by column, or its square, which must not exceed 1.
+
+    Each term is cut into three parts of 26 bits. Those add without rounding, so the order of the rows does not count.
+    """
+    low, scale, centre, coarse, middle, fine = frame[0], frame[1], frame[2], sums[0], sums[1], sums[2]
     for index in range(len(rows)):
         row = rows[index]
         for column in range(len(row)):
-            value = row[column]
-            low[column] = value if value < low[column] else low[column]
-            high[column] = value if value > high[column] else high[column]
-            holes[column] += np.isnan(value)
+            term = (row[column] - low[column]) * scale[column] - centre[column]
+            term = 0.0 if np.isnan(term) else term * term if squared else term
+            first = term + 1.5 * 2.0**26 - 1.5 * 2.0**26
+            second = term - first + 1.5 - 1.5
+            coarse[column] += first
+            middle[column] += second
+            fine[column] += term - first - second + 1.5 * 2.0**-26 - 1.5 * 2.0**-26
+
+
+@kernel()
+def fill_holes(rows: np.ndarray, fillers: np.ndarray, out: np.ndarray) -> None:
+    for index in range(len(rows)):
+        row, filled = rows[index], out[index]
+        for column in range(len(row)):
+            value, filler = row[column], fillers[column]
+            filled[column] = filler if np.isnan(value) else value
+
+
+@kernel()
+def weigh_holes(rows: np.ndarray, doubts: np.ndarray, p: float, norms: np.ndarray) -> None:
+    """The p-norm of the doubts of the columns in which each row has holes."""
+    for index in range(len(rows)):
+        row, largest, total = rows[index], 0.0, 0.0
+        for column in range(len(row)):
+            largest = max(largest, doubts[column] * np.isnan(row[column]))
+        for column in range(len(row) if largest and p < np.inf else 0):
+            total += power(doubts[column] * np.isnan(row[column]) / largest, p)
+        norms[index] = min(largest * total ** (1 / p), _LARGEST) if total else largest
 
 
 @kernel()
@@ -41,14 +99,15 @@ def normalize(rows: np.ndarray) -> None:
                 row[column] /= np.sqrt(squares)
 
 
-@kernel()
+@kernel(unrolls=False)
 def find_copies(rows: np.ndarray, start: int, stop: int, table: np.ndarray, originals: np.ndarray) -> None:
     """The first row with the same bits as each row. The hash table starts as -1, with a power of two of slots."""
     for index in range(start, stop):
         code = np.uint64(0)
         for value in rows[index]:
-            code = draw(code, float_bits(value) ^ (float_bits(value) >> 32))
-        slot = np.int64(code >> np.uint64(1))
+            code ^= np.uint64(float_bits(value))
+            code = (code ^ (code >> np.uint64(32))) * _ODD
+        slot = np.int64(draw(code, 0) >> np.uint64(1))
         while True:
             slot = (slot + 1) & (len(table) - 1)
             if table[slot] < 0:

@@ -19,7 +19,7 @@ class Panels(NamedTuple):
     keys: np.ndarray  # (panel, column, point); a block's last panel repeats its last point
 
 
-@kernel()
+@kernel(unrolls=False)
 def fill_panels(panels: Panels, tree: Tree, keys: np.ndarray, blocks: np.ndarray) -> None:
     for block in blocks:
         node, panel = tree.nodes[block], panels.first[block]
@@ -35,10 +35,12 @@ def fill_panels(panels: Panels, tree: Tree, keys: np.ndarray, blocks: np.ndarray
 @inline
 def _screen(panel: np.ndarray, key: np.ndarray, screen: Screen, limit: float, values: np.ndarray) -> int:
     """Stores the screen values of a panel's points, and returns a bit for each that is within the limit."""
-    if screen.order == 2 and not screen.mixed:  # constants give the commonest cases loops without branches
-        total = _sum_terms(panel, key, screen, 2, False)
-    elif screen.order == 1 and not screen.mixed:
-        total = _sum_terms(panel, key, screen, 1, False)
+    if screen.order == 2:  # constants give the commonest cases loops without branches
+        total = _sum_terms(panel, key, screen, 2, screen.mixed)
+    elif screen.order == 1:
+        total = _sum_terms(panel, key, screen, 1, screen.mixed)
+    elif screen.order == 0 and not screen.mixed:
+        total = _sum_terms(panel, key, screen, 0, False)
     else:
         total = _sum_terms(panel, key, screen, screen.order, screen.mixed)
     store(values, 0, total)

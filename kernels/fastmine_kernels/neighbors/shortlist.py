@@ -22,14 +22,16 @@ class Shortlist(NamedTuple):
     sizes: np.ndarray
     points: np.ndarray
     values: np.ndarray  # lower bounds during the search, distances after it
+    starts: np.ndarray  # of `Members`: a point counts towards k once for each of its rows
 
 
 @inline
 def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: float) -> None:
     """Lists a point whose screen value lies between two bounds."""
-    heap = shortlist.heaps[query]
-    if len(heap):
-        _replace_largest(heap, upper)
+    heap, starts = shortlist.heaps[query], shortlist.starts
+    if len(heap) and upper != heap[0]:  # a tie changes nothing, and there may be very many
+        for _ in range(min(len(heap), starts[point + 1] - starts[point] if len(starts) else 1)):
+            _replace_largest(heap, upper)
         shortlist.limits[query] = min(shortlist.limits[query], max(heap[0] * (1 + MARGIN), shortlist.floors[query]))
 
     points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
@@ -83,7 +85,7 @@ def limit_to_radius(shortlist: Shortlist, metric: Metric, queries: Queries, radi
         shortlist.limits[query] = max(reach * (1 + MARGIN), shortlist.floors[query]) if reach < np.inf else np.inf
 
 
-@kernel()
+@kernel(unrolls=False)
 def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Queries, k: int, radius: float) -> bool:
     """Leaves the k nearest points within the radius, and their ties, in order. Tells whether any row overflowed."""
     overflowed, screened = False, metric.p == np.inf  # a largest difference needs no second look unless it was rounded
@@ -119,6 +121,22 @@ def keep_nearest(points: np.ndarray, distances: np.ndarray, size: int, k: int, r
     while size and distances[size - 1] > farthest:
         size -= 1
     return size
+
+
+@kernel(unrolls=False)
+def keep_first(points: np.ndarray, distances: np.ndarray, k: int) -> int:
+    """Moves the k nearest of a long list to its start, in order, and counts them. Ties go to the earlier point."""
+    kept, bar, last = 0, np.inf, 1 << 62
+    for index in range(len(points)):
+        point, length = points[index], distances[index]
+        if length < bar or (length == bar and point < last):
+            points[kept], distances[kept] = point, length
+            kept += 1
+        if kept == 2 * k or index == len(points) - 1:
+            _sort(points, distances, kept)
+            kept = min(kept, k)
+            bar, last = distances[kept - 1], points[kept - 1]
+    return kept
 
 
 @inline

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import lane_max, lane_sum, larger, load, prefetch, splat
+from fastmine_kernels.intrinsics import lane_max, lane_sum, larger, load, prefetch, smaller, splat, store
 from fastmine_kernels.jit import helper, inline, kernel
-from fastmine_kernels.neighbors.distance import QUAD, Screen, add_terms
+from fastmine_kernels.neighbors.distance import PANEL, QUAD, Screen, add_terms
 
 # A node owns order[start:end]. Its children are `left` and, above the cut, `left + 1`. A leaf has left == 0.
 NODE = np.dtype([(name, np.int64) for name in ("start", "end", "left", "column")] + [("cut", np.float64)], align=True)
@@ -20,7 +20,7 @@ class Tree(NamedTuple):
     order: np.ndarray  # the points, leaf by leaf
 
 
-@kernel()
+@kernel(unrolls=False)
 def grow(
     keys: np.ndarray,
     screen: Screen,
@@ -106,13 +106,21 @@ def _choose_cut(
 
 
 @inline
+def fetch_ahead(tree: Tree, keys: np.ndarray, position: int) -> None:
+    """Starts to fetch the first cache lines of the key that comes a panel later in the tree's order."""
+    width = keys.shape[1]
+    start = tree.order[min(position + PANEL, len(keys) - 1)] * width
+    for line in range(5):
+        prefetch(keys, start + min(8 * line, width - 1))
+
+
+@inline
 def point_at(tree: Tree, keys: np.ndarray, position: int) -> int:
-    """The point at a position in the tree's order. Starts to fetch a key that comes a little later."""
-    prefetch(keys, tree.order[min(position + 16, len(keys) - 1)] * keys.shape[1])
+    fetch_ahead(tree, keys, position)
     return tree.order[position]
 
 
-@kernel()
+@kernel(unrolls=False)
 def enclose(tree: Tree, keys: np.ndarray, chosen: np.ndarray) -> None:
     """Fills the boxes of the chosen nodes, which must come after their children."""
     n_columns = keys.shape[1]
@@ -126,19 +134,31 @@ def enclose(tree: Tree, keys: np.ndarray, chosen: np.ndarray) -> None:
             continue
         for column in range(n_columns):
             low[column], high[column] = np.inf, -np.inf
-        for position in range(node.start, node.end):
-            key = keys[point_at(tree, keys, position)]
-            for column in range(n_columns):
-                value = key[column]
-                low[column] = -np.inf if np.isnan(value) else min(low[column], value)
-                high[column] = np.inf if np.isnan(value) else max(high[column], value)
+        for start in range(node.start, node.end, PANEL):
+            members = tree.order[start : min(start + PANEL, node.end)]
+            for position in range(start, start + len(members)):
+                fetch_ahead(tree, keys, position)
+            for column in range(0, n_columns & -QUAD, QUAD):
+                least, most = load(low, column, QUAD), load(high, column, QUAD)
+                for point in members:
+                    values = load(keys, point * n_columns + column, QUAD)
+                    least, most = smaller(larger(values, -np.inf), least), larger(smaller(values, np.inf), most)
+                store(low, column, least)
+                store(high, column, most)
+            for column in range(n_columns & -QUAD, n_columns):
+                lowest, highest = low[column], high[column]
+                for point in members:
+                    value = keys[point, column]
+                    lowest = -np.inf if np.isnan(value) else min(lowest, value)
+                    highest = np.inf if np.isnan(value) else max(highest, value)
+                low[column], high[column] = lowest, highest
 
 
 @inline
 def gap(tree: Tree, node: int, screen: Screen, key: np.ndarray) -> float:
     """A lower bound on the screen value of every point in a node."""
-    if screen.order == 2 and not screen.mixed:  # constants give the commonest case a loop without branches
-        return _gap(tree, node, screen, key, 2, False)
+    if screen.order == 2:  # a constant gives the commonest case a loop without branches
+        return _gap(tree, node, screen, key, 2, screen.mixed)
     return _gap(tree, node, screen, key, screen.order, screen.mixed)
 
 

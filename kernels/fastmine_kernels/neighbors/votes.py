@@ -33,7 +33,7 @@ class Ballots(NamedTuple):
     amounts: np.ndarray
 
 
-@kernel()
+@kernel(unrolls=False)
 def list_rows(found: Found, members: Members, skip_own: bool, distances: np.ndarray, indices: np.ndarray) -> None:
     """Fills each query's row of the outputs with its nearest rows, by distance and then by number."""
     k, grouped = indices.shape[1], len(members.starts) > 0
@@ -61,7 +61,7 @@ def list_rows(found: Found, members: Members, skip_own: bool, distances: np.ndar
                 size = min(size + 1, k)
 
 
-@kernel()
+@kernel(unrolls=False)
 def count_votes(
     found: Found,
     ballots: Ballots,

@@ -1,0 +1,85 @@
+"""The choice among the searches."""
+
+import numpy as np
+
+from fastmine.neighbors import searches
+from fastmine.neighbors.searches import Ground, PlainSweep, ProductSweep, TreeSearch, axes_of
+from fastmine.neighbors.space import padded
+from fastmine.neighbors.tree import blocks_of, sizes_of
+from fastmine_kernels.neighbors import survey
+from fastmine_kernels.neighbors.distance import PANEL
+from fastmine_kernels.neighbors.products import CODES
+from fastmine_kernels.neighbors.tree import STACK
+
+_FEW_POINTS, _FEW_COLUMNS = 256, 8  # among so few points, the tree is faster for so few columns
+_SAMPLE = 128
+_HOPELESS = 3  # if the first few trials take the tree this many times as long, the others are spared
+
+Search = TreeSearch | PlainSweep | ProductSweep
+
+
+def needs_no_tree(keys: np.ndarray, algorithm: str) -> bool:
+    """Whether brute force will take all the points as one block."""
+    if algorithm == "auto":
+        return len(keys) <= _FEW_POINTS and keys.shape[1] > _FEW_COLUMNS
+    return algorithm == "brute" and len(keys) <= searches.BLOCK
+
+
+def choose_search(ground: Ground, algorithm: str, k: int) -> type[Search]:
+    n_points, width = ground.keys.shape
+    sweeps: list[type[Search]] = [ProductSweep if ground.metric.euclidean else PlainSweep]
+    if algorithm not in ("auto", "brute"):
+        return TreeSearch
+    if width <= 4 or n_points <= _FEW_POINTS:
+        return TreeSearch if algorithm == "auto" and width <= _FEW_COLUMNS else sweeps[0]
+    if _shares_axes(ground):
+        sweeps.append(PlainSweep)
+    elif algorithm == "brute":
+        return sweeps[0]
+
+    n_trials = 16 if width <= 200 else 5  # in wide tables a trial is dear, and the choice is seldom close
+    trials = padded(ground.keys[ground.tree.order[(2 * np.arange(n_trials) + 1) * n_points // (2 * n_trials)]])
+    times = _rehearse(ground, trials[1::5].copy(), k)
+    if len(sweeps) > 1 or times[TreeSearch] < _HOPELESS * times[sweeps[0]]:
+        times = _rehearse(ground, trials, k)
+    return min([*sweeps, TreeSearch] if algorithm == "auto" else sweeps, key=times.__getitem__)
+
+
+def _rehearse(ground: Ground, trials: np.ndarray, k: int) -> dict[type[Search], float]:
+    """Counts what each search would read for a few of the points, and prices it in nanoseconds a query."""
+    tree, screen, _, _, keys = ground
+    n_points, width = keys.shape
+    values = np.empty((len(trials), min(n_points, max(256, 8 * k, min(n_points // 32, 2048)))))
+    survey.screen_nearby(tree, screen, keys, trials, values)
+    limits, visits = np.sort(values)[:, min(k, values.shape[1] - 1)].copy(), np.zeros(len(tree.nodes))
+    survey.count_visits(tree, screen, trials, limits, np.empty(STACK, np.int64), visits)
+    panels = visits * -(-sizes_of(tree) // PANEL)
+    n_nodes, n_leaf_panels, n_block_panels = (
+        counts.sum() / len(trials)
+        for counts in (visits, panels[tree.nodes["left"] == 0], panels[blocks_of(tree, searches.BLOCK)])
+    )
+    n_axes = len(axes_of(ground)[1]) if ground.metric.euclidean else 0
+    n_measured = (
+        min(n_points * _share_passing(ground, trials, limits), PANEL * n_block_panels) if _shares_axes(ground) else 0
+    )
+    return {  # fitted to timings of uniform, clustered, flat and heavy-tailed points
+        TreeSearch: 3.7 * width * n_nodes + 17 * n_leaf_panels + (110 + 6 * width) * k,
+        PlainSweep: (7 + 1.8 * width) * n_block_panels + (110 + 20 * width) * k,
+        ProductSweep: (5 + 0.22 * n_axes) * n_block_panels + 20 * n_measured + (260 + 4.5 * width) * k + 900,
+    }
+
+
+def _shares_axes(ground: Ground) -> bool:
+    """Whether the products cannot tell some categories apart."""
+    if not (ground.metric.euclidean and ground.screen.mixed):
+        return False
+    return bool((ground.tree.boxes[0, 1, ground.screen.caps == 1] >= CODES).any())
+
+
+def _share_passing(ground: Ground, trials: np.ndarray, limits: np.ndarray) -> float:
+    """Of the points, that the products would not rule out."""
+    screen, sample = ground.screen, padded(ground.keys[:: 1 + len(ground.keys) // _SAMPLE])
+    sample, trials = (np.where(screen.caps == 1, keys % CODES, keys) for keys in (sample, trials))
+    with np.errstate(over="ignore"):
+        values = [((np.minimum(abs(sample - key), screen.caps) * screen.factors) ** 2).sum(axis=1) for key in trials]
+    return float(np.mean(values <= limits[:, None]))
