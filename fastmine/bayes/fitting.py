@@ -9,7 +9,6 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from fastmine import threads
 from fastmine.bayes.graph import Graph
@@ -106,6 +105,8 @@ def logit_gradient(graph: Graph, counts: np.ndarray, tables: np.ndarray) -> np.n
 
 def by_gradient(data: Data, tables: np.ndarray, prior: np.ndarray, max_iter: int, tol: float) -> Fit:
     """Climbs in softmax coordinates, where every point is a valid table, with L-BFGS choosing the steps."""
+    from scipy import optimize  # slow to import
+
     graph = data.graph
     tables = tables if tables.min() > _SOFTENING**2 else soften(graph, tables)  # the slope vanishes near zero
     counts, likelihood = data.expect(tables)

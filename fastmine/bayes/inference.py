@@ -18,7 +18,7 @@ from fastmine.bayes.graph import Graph
 from fastmine.progress import progress
 from fastmine.text import table_row
 from fastmine_kernels.bayes.blocks import LANES, solve_blocks
-from fastmine_kernels.bayes.junction import NONE, RULES, choose_order, new_tree
+from fastmine_kernels.bayes.junction import NONE, RULES, choose_order, count_cells, new_tree
 from fastmine_kernels.bayes.rows import COUNTS, solve_rows
 
 MAX_CELLS = 1 << 28  # in the cliques of one row's tree
@@ -142,12 +142,12 @@ class Inference:
     @functools.cached_property
     def _nanoseconds(self) -> tuple[float, float]:
         """A rough time for one row, in blocks and otherwise."""
-        trial = np.arange(0, len(self.rows), 1 + len(self.rows) // _TRIAL_ROWS)
-        unused = Answers(np.empty(len(self.rows)), _NO_POSTERIORS, _NO_CELLS, _NO_ROWS)
-        cells = self._solve_rows(Tables(_NO_CELLS), 0, unused, trial, self._shared_order, None) / len(trial)
+        trial = self.rows[:: 1 + len(self.rows) // _TRIAL_ROWS].copy()
         n_variables, passes = len(self.graph.names), 2 if self.task == COUNTS else 1
+        tree = new_tree(n_variables, self._shared_order.variables)
+        cells = count_cells(self.graph.layout, tree, trial, self.target, self.task >= COUNTS) / len(trial)
         by_row = _NANOSECONDS_PER_ROW * n_variables + passes * (
-            12 * min(cells, MAX_CELLS) + 60 * (self.rows[trial] < 0).sum() / len(trial)
+            12 * min(cells, MAX_CELLS) + 60 * (trial < 0).sum() / len(trial)
         )
         is_constant = self.target != NONE and self.graph.n_states[self.target] == 1
         if self.task > COUNTS or len(self.rows) < _TRIAL_ROWS or is_constant or self._block_order.cells > _BLOCK_CELLS:
@@ -181,13 +181,13 @@ class Inference:
             threads.run_aside(lambda: self._solve_rows(*job))
 
     def _solve_rows(
-        self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray, order: _Order, room: int | None
-    ) -> float:
-        """Solves the rows whose trees fit the room. Without room it only adds up their cells."""
+        self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray, order: _Order, room: int
+    ) -> None:
+        """Solves the rows whose trees fit the room."""
         tree = new_tree(len(self.graph.names), order.variables)
-        work = np.zeros((0, 0) if room is None else (3, int(min(room, order.cells))))
+        work = np.zeros((3, int(min(room, order.cells))))
         problem = self.task, self.target, tables.logs, self.rows, chosen, self.weights, seed
-        return solve_rows(self.graph.layout, tree, *problem, work, *answers)
+        solve_rows(self.graph.layout, tree, *problem, work, *answers)
 
     def _solve_blocks(self, tables: Tables, answers: Answers, span: slice) -> None:
         graph, (order, cells) = self.graph, self._block_order

@@ -46,6 +46,10 @@ class Names:
         return pd.Index(self.items)
 
     @functools.cached_property
+    def dtype(self) -> pd.CategoricalDtype:
+        return pd.CategoricalDtype(self.index)
+
+    @functools.cached_property
     def _by_spelling(self) -> dict[Any, int]:
         numbers: dict[Any, int] = {}
         for number, spelling in enumerate(map(_spelling, self.items)):
@@ -143,10 +147,13 @@ def as_rows(columns: np.ndarray, n_states: Sequence[int]) -> np.ndarray:
 
 
 def decode_rows(variables: Names, states: Sequence[Names], rows: np.ndarray) -> pd.DataFrame:
-    columns = zip(variables.items, states, np.ascontiguousarray(rows.T), strict=True)
-    return pd.DataFrame(
-        {name: pd.Categorical.from_codes(codes, own.index, validate=False) for name, own, codes in columns}, copy=False
-    )
+    columns = {
+        number: pd.Categorical.from_codes(codes, dtype=states[number].dtype, validate=False)
+        for number, codes in enumerate(np.ascontiguousarray(rows.T))
+    }
+    frame = pd.DataFrame(columns, pd.RangeIndex(len(rows)), copy=False)
+    frame.columns = variables.index.view()  # pandas takes longer to index the names than to build the frame
+    return frame
 
 
 def _discover_column(name: str, raw: RawColumn) -> tuple[Names, np.ndarray]:

@@ -50,7 +50,7 @@ class Tallies(Saveable):
                 if len(measured):
                     kernels.add_moments(block, measured, labels[span], own, moments)
                 if len(counted):
-                    kernels.add_counts(block, counted, firsts, labels[span], own, counts)
+                    kernels.add_counts(np.ascontiguousarray(block.T), counted, firsts, labels[span], own, counts)
             advance(len(spans))
             return moments, counts
 

@@ -86,7 +86,7 @@ def _distribute(
         turn(layout, tree, variable, n_inputs)
 
 
-@kernel()
+@kernel(unrolls=False)
 def solve_blocks(
     layout: Layout,
     tree: Tree,

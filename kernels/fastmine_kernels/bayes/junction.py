@@ -111,7 +111,7 @@ def _cost(links: np.ndarray, n_states: np.ndarray, variable: int, found: np.ndar
     return size if rule == SMALLEST_CLIQUE and added else added + 1 - 1 / np.log2(2 + size)  # the size breaks ties
 
 
-@kernel(allocates=True)
+@kernel(allocates=True, unrolls=False)
 def choose_order(
     layout: Layout, seen: np.ndarray, known: np.ndarray, target: int, everything: bool, rule: int, order: np.ndarray
 ) -> tuple[int, float]:
@@ -217,6 +217,16 @@ def connect(layout: Layout, tree: Tree, row: np.ndarray) -> tuple[int, float]:
         clique.size, clique.place = min(size, 2.0**40), place
         place += clique.size
     return n_steps, cells
+
+
+@kernel(unrolls=False)
+def count_cells(layout: Layout, tree: Tree, rows: np.ndarray, target: int, everything: bool) -> float:
+    """In the trees of all the rows."""
+    cells = 0.0
+    for index in range(len(rows)):
+        keep_ancestors(layout, tree.cliques, rows[index], target, everything)
+        cells += connect(layout, tree, rows[index])[1]
+    return cells
 
 
 @helper

@@ -55,7 +55,7 @@ def exponentiate(terms: np.ndarray) -> tuple[float, float]:
     return top, total
 
 
-@kernel(allocates=True)
+@kernel(allocates=True, unrolls=False)
 def count(layout: Layout, rows: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
     """Adds complete rows to the counts."""
     cells = np.empty(_TILE_ROWS, np.uint32)
@@ -90,7 +90,7 @@ def sample(
                     row[variable] = pick(tables[cell + 1 : cell + 1 + n_states], point)
 
 
-@kernel(allocates=True)
+@kernel(allocates=True, unrolls=False)
 def redraw(
     layout: Layout,
     uses: tuple[np.ndarray, np.ndarray, np.ndarray],

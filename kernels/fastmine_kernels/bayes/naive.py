@@ -10,12 +10,14 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.bayes.layout import exponentiate
-from fastmine_kernels.intrinsics import known_or_zero, lane_sum, load, multiply_add, splat, store
+from fastmine_kernels.intrinsics import float_bits, known_or_zero, lane_sum, load, multiply_add, splat, store
 from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
 
 JOINT, PROBABILITY, LOG_PROBABILITY = range(3)
 _LANES, _WIDE = 8, 32
 _FIT_ROWS, _FIT_COLUMNS, _SCORE_ROWS, _SCORE_COLUMNS = 1024, 32, 128, 32
+_COUNT_ROWS, _TOGETHER = 264, 6
+_WHOLE = 2.0**52  # a whole number added to it stands in the low bits: a conversion that vectorises
 _BLOCK = reads(np.float64, 2, "A")
 
 
@@ -106,26 +108,40 @@ def merge_moments(moments: np.ndarray, others: np.ndarray) -> None:
         merge(moments[at], others[at, 0], others[at, 1], others[at, 2])
 
 
-@kernel(_BLOCK, *[reads(np.int64)] * 2, reads(np.int32), reads(np.float64), writes(np.float64, 2), allocates=True)
+@kernel(
+    reads(np.float64, 2),
+    *[reads(np.int64)] * 2,
+    reads(np.int32),
+    reads(np.float64),
+    writes(np.float64, 2),
+    allocates=True,
+)
 def add_counts(
-    block: np.ndarray,
+    by_column: np.ndarray,
     columns: np.ndarray,
     firsts: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Adds the rows to `counts`, by level and class. The last level takes the holes."""
-    cells, flat, n_classes = np.empty(_FIT_ROWS, np.uint64), counts.reshape(-1), counts.shape[1]
-    for first in range(0, len(block), _FIT_ROWS):
-        own, own_weights = labels[first : first + _FIT_ROWS], weights[first:]
-        for column in columns:
-            values, start, n_levels = block[first:, column], firsts[column], firsts[column + 1] - firsts[column]
-            for row in range(len(own)):
-                level = start + int64(values[row]) if values[row] < n_levels else len(counts) - 1
-                cells[row] = level * n_classes + own[row]
-            for row in range(len(own)):
-                flat[cells[row]] += own_weights[row] if len(weights) else 1.0
+    """Adds (columns, rows) to `counts`, by level and class. The last level takes the holes."""
+    cells, flat, n_classes = np.empty((_TOGETHER, _COUNT_ROWS), np.uint64), counts.reshape(-1), counts.shape[1]
+    for group in range(0, len(columns), _TOGETHER):
+        chosen = columns[group : group + _TOGETHER]
+        for first in range(0, len(labels), _COUNT_ROWS):
+            own, own_weights = labels[first : first + _COUNT_ROWS], weights[first:]
+            for slot in range(len(chosen)):
+                values, places, start = by_column[chosen[slot], first:], cells[slot], firsts[chosen[slot]]
+                n_levels, hole = float(firsts[chosen[slot] + 1] - start), float(len(counts) - 1 - start)
+                origin = _WHOLE + start * n_classes
+                for row in range(len(own)):
+                    level = values[row] if values[row] < n_levels else hole
+                    places[row] = float_bits(level * n_classes + own[row] + origin) - float_bits(_WHOLE)
+            for row in range(len(own)):  # across columns, so that no sum waits for the one before
+                weight = own_weights[row] if len(weights) else 1.0
+                for slot in range(_TOGETHER):
+                    if slot < len(chosen):
+                        flat[cells[slot, row]] += weight
 
 
 @helper

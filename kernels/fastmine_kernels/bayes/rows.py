@@ -99,7 +99,7 @@ def _decide(
     return best if math.isnan(point) else pick(terms, point * total)
 
 
-@kernel()
+@kernel(unrolls=False)
 def solve_rows(
     layout: Layout,
     tree: Tree,
@@ -115,19 +115,17 @@ def solve_rows(
     posteriors: np.ndarray,
     counts: np.ndarray,
     filled: np.ndarray,
-) -> float:
-    """Does a task for the chosen rows, and returns the cells of their trees.
+) -> None:
+    """Does a task for the chosen rows.
 
     `work` is three rows of zeros. A row with more cells than one of those is passed over, and so is an impossible one
-    once its likelihood is known. With an empty `work`, every row is.
+    once its likelihood is known.
     """
-    all_cells = 0.0
     for index in chosen:
         row, cliques = rows[index], tree.cliques
         keep_ancestors(layout, cliques, row, target, task >= COUNTS)
         n_steps, cells = connect(layout, tree, row)
-        all_cells += cells
-        if len(work) == 0 or cells > work.shape[1]:
+        if cells > work.shape[1]:
             continue
         messages, shares, total = work[0], work[1], 0.0
         for variable in range(len(row)):
@@ -163,4 +161,3 @@ def solve_rows(
                 point = uniform(draw(draw(np.uint64(seed), index), variable)) if task == DRAW else np.nan
                 states = filled[index]
                 states[variable] = _decide(layout, tree, row, variable, log_tables, messages, terms, states, point)
-    return all_cells

@@ -48,7 +48,7 @@ def pack_bits(columns: np.ndarray, firsts: np.ndarray, bits: np.ndarray) -> None
         bits[word, 0] = -1 if len(states) == 64 else (1 << len(states)) - 1
 
 
-@kernel(allocates=True)
+@kernel(allocates=True, unrolls=False)
 def tally_bits(bits: np.ndarray, firsts: np.ndarray, members: np.ndarray, tallies: np.ndarray) -> None:
     """For each cell of the members' table, how many of its rows each column of `bits` marks."""
     masks, cells, width = np.empty((2, 66), np.int64), np.empty((2, 66), np.int64), bits.shape[1]
@@ -75,7 +75,7 @@ def tally_bits(bits: np.ndarray, firsts: np.ndarray, members: np.ndarray, tallie
                 store(tallies, to + at, load(tallies, to + at, BIT_LANES) + marked)
 
 
-@kernel(allocates=True)
+@kernel(allocates=True, unrolls=False)
 def score_neighbours(
     columns: np.ndarray,
     weights: np.ndarray,
@@ -134,7 +134,7 @@ def score_neighbours(
         scores[member] = _score(counts, rule)
 
 
-@kernel(allocates=True)
+@kernel(allocates=True, unrolls=False)
 def best_move(
     gains: np.ndarray, arcs: np.ndarray, barred_until: np.ndarray, now: int, record: float, margin: float
 ) -> tuple[int, int, bool]:
