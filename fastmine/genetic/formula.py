@@ -1,5 +1,6 @@
 """A fitted formula: its inputs, its value on new rows, and its text."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -62,10 +63,9 @@ class FormulaInputs(Saveable):
 
     def matrix(self, table: Table, rows: Any) -> np.ndarray:
         """(inputs, rows), for a slice of rows or an array of them."""
-        matrix = np.ascontiguousarray(table.block(rows).T[self.column])
-        holes, nominal = np.isnan(matrix), self.category >= 0
-        matrix[nominal] = matrix[nominal] == self.category[nominal, None]
-        np.copyto(matrix, self.filler[:, None], where=holes)
+        block = table.block(rows)
+        matrix = np.empty((len(self.column), len(block)))
+        formulas.read_inputs(block, self.column, self.category, self.filler, matrix)
         return matrix
 
     def name(self, schema: Schema, index: int) -> str:
@@ -101,7 +101,8 @@ class Formula(Saveable):
 
     def evaluate(self, table: Table, rows: slice) -> np.ndarray:
         terms = term_values(self.program, self.inputs.matrix(table, rows))
-        return (terms * self.coefficients[:, None]).sum(axis=0) + self.intercept
+        terms *= self.coefficients[:, None]
+        return terms.sum(axis=0) + self.intercept
 
     def exported(self, schema: Schema) -> Equation:
         stack: list[tuple[Step, ...]] = []
@@ -134,8 +135,8 @@ class Formula(Saveable):
             elif name in _INFIX:
                 symbol, binds = _INFIX[name]
                 right = pop(binds + (symbol in "-/"))
-                if binds == _SUM and right.startswith("-") and symbol == "+":
-                    symbol, right = "-", right[1:]
+                if binds == _SUM and right.startswith("-"):
+                    symbol, right = "-" if symbol == "+" else "+", right[1:]
                 stack.append((f"{pop(binds)} {symbol} {right}", binds))
             else:
                 stack.append((f"{pop(_ATOM)}**2", _POWER) if name == "square" else (f"{name}({pop(_SUM)})", _ATOM))
@@ -165,4 +166,11 @@ def term_values(program: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 
 def _depths(program: np.ndarray) -> np.ndarray:
     """Of the stack, before the first node and after each."""
-    return np.cumsum([0, *(1 - (program[:, 0] >= formulas.SQUARE) - (program[:, 0] >= formulas.ADD))])
+    return np.array(
+        [
+            0,
+            *itertools.accumulate(
+                1 - (kind >= formulas.SQUARE) - (kind >= formulas.ADD) for kind in program[:, 0].tolist()
+            ),
+        ]
+    )

@@ -89,7 +89,10 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         def fill(rows: slice) -> None:
             predictions[rows] = self.formula_.evaluate(table, rows)
 
-        threads.run(fill, table.row_spans(), threads.thread_count(self.n_jobs))
+        spans = table.row_spans()
+        threads.run(
+            fill, spans, min(threads.thread_count(self.n_jobs), len(spans) // 2)
+        )  # one span is too short a task
         return predictions
 
     def to_text(self, digits: int = 6) -> str:

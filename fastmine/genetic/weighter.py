@@ -4,9 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn import metrics
 from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
-from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
@@ -87,16 +85,15 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         learner, targets = self._learner_and_targets(y, table.n_rows, len(rows))
         spans = np.fmax.reduce(matrix) - np.fmin.reduce(matrix)
         self.spans_ = np.where(weighs & (spans > 0) & ~self.schema_.nominal, spans, 1.0)
-        splitter = StratifiedKFold if is_classifier(learner) else KFold
-        folds = splitter(parameters.integer("cv", self.cv, 2), shuffle=True, random_state=int(rng.integers(2**31)))
+        n_folds, seed = parameters.integer("cv", self.cv, 2), int(rng.integers(2**31))
         sample, parsimony = matrix[rows], parameters.number("parsimony", self.parsimony, 0)
         scores = {(0.0,) * table.n_columns: -np.inf}
 
         def score(weights: tuple[float, ...]) -> float:
             model, inputs = self._prepared(learner, sample, np.array(weights))
             if self.estimator is not None:
-                return cross_val_score(model, inputs, targets[rows], cv=folds, error_score="raise").mean()
-            return _left_out_score(model.fit(inputs, targets[rows]).predict(None), targets[rows], is_classifier(model))
+                return _cross_validated_score(model, inputs, targets[rows], n_folds, seed)
+            return float(model.fit(inputs, targets[rows]).leave_one_out_scores(model.n_neighbors)[-1])
 
         def weights_of(genes: np.ndarray) -> np.ndarray:
             return genes.clip(0) / np.maximum(genes.max(axis=-1, keepdims=True), 1)
@@ -150,6 +147,8 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
 
     def score(self, X: Any, y: Any) -> float:
         """Accuracy or R²."""
+        from sklearn import metrics  # slow to import
+
         predictions = self.predict(X)
         return float((metrics.accuracy_score if is_classifier(self.estimator_) else metrics.r2_score)(y, predictions))
 
@@ -219,8 +218,8 @@ def _takes_weights(model: Any) -> bool:
     return isinstance(model, KNeighborsClassifier | KNeighborsRegressor)
 
 
-def _left_out_score(predictions: np.ndarray, targets: np.ndarray, classifies: bool) -> float:
-    if classifies:
-        return float(np.mean(predictions == targets))
-    unit = np.abs(targets).max() or 1.0  # keeps the squares in range
-    return float(1 - np.mean((predictions / unit - targets / unit) ** 2) / ((targets / unit).var() or 1.0))
+def _cross_validated_score(model: Any, inputs: Any, targets: np.ndarray, n_folds: int, seed: int) -> float:
+    from sklearn.model_selection import KFold, StratifiedKFold, cross_val_score  # slow to import
+
+    folds = (StratifiedKFold if is_classifier(model) else KFold)(n_folds, shuffle=True, random_state=seed)
+    return float(cross_val_score(model, inputs, targets, cv=folds, error_score="raise").mean())

@@ -52,7 +52,7 @@ def _shuffle(items: np.ndarray, stream: np.uint64) -> None:
         items[place] = item
 
 
-@kernel()
+@kernel(unrolls=False)
 def found(code: Code, pool: Pool, slots: np.ndarray, seed: int) -> None:
     """Fills slots with random genomes."""
     for founder, slot in enumerate(slots):
@@ -110,21 +110,17 @@ def _cross(
     slot, first, second, third = family
     genomes, numbers, n_points = pool.genomes, pool.numbers, operators.n_points
     crossover = operators.crossovers[below(draw(stream, 0), len(operators.crossovers))]
-    half = len(code.dominant)
-    if half:  # each parent gives one string, crossed from its own two
-        for side in range(2):
-            parent, bits = genomes[second if side else first], draw(stream, 3 + side)
-            one, other = (parent[half:], parent[:half]) if int64(bits) & 1 else (parent[:half], parent[half:])
-            other = other if uniform(bits) < operators.crossover_rate else one
-            _exchange(
-                code, genomes[slot, side * half :], one, other, pool.loci[slot], scratch, crossover, n_points, bits
-            )
-        return
-    child, bits = genomes[slot], draw(stream, 1)
-    if uniform(draw(stream, 2)) >= operators.crossover_rate:
+    child, bits, half = genomes[slot], draw(stream, 1), len(code.dominant)
+    if not half and uniform(draw(stream, 2)) >= operators.crossover_rate:
         copy(genomes[first], child)
-    elif crossover <= variation.UNIFORM:
-        _exchange(code, child, genomes[first], genomes[second], pool.loci[slot], scratch, crossover, n_points, bits)
+    elif half or crossover <= variation.UNIFORM:
+        for side in range(2 if half else 1):
+            one, other = genomes[first], genomes[second]
+            if half:  # each parent gives one string, crossed from its own two
+                parent, bits = other if side else one, draw(stream, 3 + side)
+                one, other = (parent[half:], parent[:half]) if int64(bits) & 1 else (parent[:half], parent[half:])
+                other = other if uniform(bits) < operators.crossover_rate else one
+            _exchange(code, child[side * half :], one, other, pool.loci[slot], scratch, crossover, n_points, bits)
     elif crossover >= variation.ORDER:
         variation.cross_orders(child, genomes[first], genomes[second], scratch, crossover, bits)
     else:
@@ -225,7 +221,7 @@ def express(code: Code, pool: Pool, slot: int, point: np.ndarray, values: np.nda
         copy(genome, point)
 
 
-@kernel()
+@kernel(unrolls=False)
 def express_all(code: Code, pool: Pool, slots: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
     for row, slot in enumerate(slots):
         express(code, pool, slot, points[row], values[row])

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from fastmine_kernels.intrinsics import lane_sum, larger, load, multiply_add, smaller, splat, store
-from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
 
 INPUT, CONSTANT, SQUARE, SQRT, LOG, EXP, SIN, COS, ADD, SUB, MUL, DIV = range(12)
 BLOCK = 256
@@ -87,6 +87,20 @@ def interpret(program: np.ndarray, inputs: np.ndarray, start: int, count: int, s
             for row in range(count):
                 top[row] = top[row] / right[row] if right[row] else 1.0
     return depth
+
+
+@kernel(reads(np.float64, 2, "A"), reads(np.int64), reads(np.int64), reads(np.float64), writes(np.float64, 2))
+def read_inputs(
+    block: np.ndarray, columns: np.ndarray, categories: np.ndarray, fillers: np.ndarray, inputs: np.ndarray
+) -> None:
+    """(inputs, rows) from (rows, columns), as `FormulaInputs` defines them."""
+    for start in range(0, len(block), BLOCK):
+        for index in range(len(inputs)):
+            values, out = block[start : start + BLOCK, columns[index]], inputs[index, start:]
+            category, filler = categories[index], fillers[index]
+            for row in range(len(values)):
+                value = values[row]
+                out[row] = filler if np.isnan(value) else value if category < 0 else 1.0 * (value == category)
 
 
 @kernel()

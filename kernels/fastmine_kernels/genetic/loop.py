@@ -5,6 +5,7 @@ comes back for more. One thread leads: it also ranks the population and opens th
 in its cache. It waits only for threads that hold children, so a late or absent helper costs nothing.
 """
 
+import inspect
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from fastmine_kernels.genetic.breeding import Code, Operators, Pool, breed, expr
 from fastmine_kernels.genetic.selection import Ranking, Selection, choose_mates, survive
 from fastmine_kernels.genetic.variation import copy
 from fastmine_kernels.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
-from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.jit import inline, int64, kernel
 from fastmine_kernels.streams import below, draw
 
 # Places in `Run.clock`, a cache line apart: three counts of children, the reason to halt, two generations, a slot.
@@ -21,6 +22,9 @@ CLAIMED, JUDGED, OPENED, HALT, FINISHED, IMPROVED, FAILED_SLOT = range(0, 56, 8)
 ON_TARGET, STALLED, FAILED = 1, 2, 3
 _SPINS = 1 << 12  # before a waiting thread offers its core to others
 _MOST_SPINS = 1 << 17  # before a helper gives up, since Ctrl-C may have kept the leader from starting
+
+# As helpers, these are optimised only once, within the loop.
+_choose_mates, _survive = inline(inspect.unwrap(choose_mates)), inline(inspect.unwrap(survive))
 
 
 class Plan(NamedTuple):
@@ -49,11 +53,11 @@ class Run(NamedTuple):
     history: np.ndarray  # (generations, 4): the best point's two scores, and the members' first and mean objective
 
 
-@helper
+@inline
 def _open_generation(plan: Plan, run: Run) -> None:
     """Chooses the parents of the generation after the finished ones, unless a rule says to halt."""
     finished, best = run.clock[FINISHED], run.scores[-1]
-    choose_mates(run.ranking, plan.selection, draw(draw(np.uint64(plan.seed), finished), -1))
+    _choose_mates(run.ranking, plan.selection, draw(draw(np.uint64(plan.seed), finished), -1))
     if best[1] == 0 and plan.sign * best[0] <= plan.target:
         atomic_add(run.clock, HALT, ON_TARGET)
     elif finished - 1 - run.clock[IMPROVED] >= plan.patience:
@@ -80,7 +84,7 @@ def _score(plan: Plan, run: Run) -> int:
     return champion
 
 
-@helper
+@inline
 def _close_generation(plan: Plan, run: Run) -> None:
     """Takes the verdicts on all the children."""
     generation, slots, size = run.clock[FINISHED], run.ranking.slots, len(run.verdicts)
@@ -91,7 +95,7 @@ def _close_generation(plan: Plan, run: Run) -> None:
             copy(run.points[champion], run.points[size])
         else:
             express(plan.code, run.pool, slots[size + champion], run.points[size], run.values[size])
-    survive(run.ranking, plan.n_elite if generation else 0)
+    _survive(run.ranking, plan.n_elite if generation else 0)
     total, count = 0.0, 0
     for slot in slots[:size]:
         if np.isfinite(run.scores[slot, 0]):
@@ -131,7 +135,7 @@ def _raise_children(plan: Plan, run: Run, generation: int, start: int, stop: int
     return False
 
 
-@kernel()
+@kernel(unrolls=False)
 def evolve(
     plan: Plan, run: Run, judge: int, width: int, pause: int, shares: int, most: int, limit: int, leads: bool
 ) -> None:

@@ -128,7 +128,7 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
     return node == len(one)
 
 
-@kernel()
+@kernel(unrolls=False)
 def breed_programs(
     search: Search, ranking: Ranking, start: int, stop: int, streams: np.uint64, draft: np.ndarray, stack: np.ndarray
 ) -> None:

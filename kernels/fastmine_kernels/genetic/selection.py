@@ -55,7 +55,7 @@ def _merge(ranking: Ranking, left: np.ndarray, right: np.ndarray, merged: np.nda
         merged[len(left) + rest] = right[rest]
 
 
-@kernel()
+@kernel(unrolls=False)
 def survive(ranking: Ranking, n_elite: int) -> None:
     """The new members are the best of the children and the first `n_elite` members. Children win ties."""
     slots, size = ranking.slots, len(ranking.wheel)
@@ -121,7 +121,7 @@ def _scaled_fitness(ranking: Ranking, scaling: int, pressure: float) -> None:
             chances[rank] = max(0.0, 1 + slope * (chances[rank] - mean))
 
 
-@kernel()
+@kernel(unrolls=False)
 def choose_mates(ranking: Ranking, selection: Selection, stream: np.uint64) -> None:
     slots, wheel, mates = ranking.slots, ranking.wheel, ranking.mates
     size = len(wheel)
