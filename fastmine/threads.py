@@ -107,15 +107,19 @@ def run_aside(task: Callable[[], Result]) -> Result:
     except RuntimeError:  # no thread can start
         return task()
     while not wait([future], 0.05).done:  # an endless wait is deaf on Windows, and once Polars has its signal handler
-        pass
+        heed_interrupt()
     return future.result()
 
 
+def heed_interrupt() -> None:
+    """Only the main thread hears Ctrl-C. A long task in another ends here, or at the next item of a nested call."""
+    if _this_thread.in_task and _this_thread.interrupted.is_set():
+        raise CancelledError
+
+
 def _until_interrupted(items: Sequence[Item]) -> Iterator[Item]:
-    """Only the main thread hears Ctrl-C. A long task in another ends at the next item of a nested call."""
     for item in items:
-        if _this_thread.interrupted.is_set():
-            raise CancelledError
+        heed_interrupt()
         yield item
 
 

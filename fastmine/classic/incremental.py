@@ -146,7 +146,7 @@ def _with_categories(column: Column, new: pd.Series) -> Column:
 
 
 class ID4Classifier(_Incremental):
-    """Schlimmer and Fisher's ID4. Nodes keep counts and no rows, and a node that changes its test drops its subtrees.
+    """Schlimmer and Fisher's ID4. Nodes keep counts, and a node that changes its test drops its subtrees.
 
     The tree depends on the order of the rows, and may need several passes to reach ID3's.
 
@@ -157,8 +157,8 @@ class ID4Classifier(_Incremental):
 
     def check_state(self) -> None:
         super().check_state()
-        if not self.memory_.counts_every_node():
-            raise ValueError("the tree lacks the counts of a node")
+        if not self.memory_.n_rows == len(self.memory_.y):
+            raise ValueError("the tree's rows are malformed")
 
     def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:
         with progress("learning", len(labels)) as advance:

@@ -1,4 +1,4 @@
-"""What an incremental tree remembers: a pool of linked nodes with their counts and, for ID5R, the rows."""
+"""What an incremental tree remembers: a pool of linked nodes, each with its counts or its rows."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,13 +13,14 @@ from fastmine.saveable import Saveable
 from fastmine.tree.assembly import lengthened
 from fastmine_kernels import criteria
 from fastmine_kernels.classic import incremental, multiway
-from fastmine_kernels.classic.incremental import FREE, LINKS, NODES, NONE, SLOTS, Pool, Rows
+from fastmine_kernels.classic.incremental import FREE, LINKS, NODES, NONE, ROWS, SLOTS, Pool, Rows
 from fastmine_kernels.classic.multiway import LEAF
 from fastmine_kernels.search.best import SPLIT
 
 MAX_COUNTS = 1 << 29
 _UNUSED = np.array((FREE, 0, LEAF, NONE, NONE, NONE, NONE, False), LINKS)
 _MIN_ROWS_FOR_A_SLOT = 32
+_MOST_ROWS_TO_RECOUNT = 128  # at each arrival, in a node of ID4's
 
 
 @functools.cache
@@ -39,7 +40,7 @@ class TreeMemory(Saveable):
     totals: np.ndarray
     counts: np.ndarray
     sums: np.ndarray
-    n_rows: int  # that are kept
+    n_rows: int  # that are kept; ID4's may be free
     codes: np.ndarray
     y: np.ndarray
     following: np.ndarray
@@ -63,9 +64,10 @@ class TreeMemory(Saveable):
 
     def learn_by_id4(self, codes: np.ndarray, y: np.ndarray, advance: Callable[[float], object]) -> None:
         self.derived.clear()
-        rows, row = Rows(codes, y.astype(np.uint16), self.following), 0
+        most_rows, labels, row = min(self._slot_rows // 8, _MOST_ROWS_TO_RECOUNT), y.astype(np.uint16), 0
         while row < len(y):
-            first, row = row, incremental.learn_by_id4(self._with_room(1), rows, row)
+            pool = self._with_room(1, n_slots=2, n_rows=len(self.n_levels) + 1)
+            first, row = row, incremental.learn_by_id4(pool, self._rows(), codes, labels, row, most_rows)
             advance(row - first)
 
     def learn_by_id5r(self, codes: np.ndarray, y: np.ndarray, advance: Callable[[float], object]) -> None:
@@ -86,7 +88,7 @@ class TreeMemory(Saveable):
     def repair(self) -> None:
         """Finishes ID5R's work on the rows that have arrived."""
         by_code = np.full(self.n_levels.max() + 1, NONE)
-        worth_a_slot = max(_MIN_ROWS_FOR_A_SLOT, 2 * self.counts.shape[1] * self.counts.shape[2] // len(self.n_levels))
+        worth_a_slot = max(_MIN_ROWS_FOR_A_SLOT, 2 * self._slot_rows)
         while self.links["stale"][0]:
             incremental.repair(self._with_room(len(by_code)), self._rows(), worth_a_slot, by_code)
 
@@ -121,11 +123,19 @@ class TreeMemory(Saveable):
         """Whether every row so far has had a hole in a column."""
         first, hole = first_levels(self.n_levels)[column], self.n_levels[column]
         return not self.counts[:, first : first + hole].any() and bool(
-            (self.codes[: self.n_rows, column] == hole).all()
+            (self.codes[: self.n_rows, column] == hole)[self._in_use()].all()
         )
 
-    def counts_every_node(self) -> bool:
-        return bool(((self.links["slot"] != NONE) | (self.links["parent"] == FREE)).all())
+    @property
+    def _slot_rows(self) -> int:
+        """The rows that have as many cells as a slot has counts."""
+        return self.counts.shape[1] * self.counts.shape[2] // len(self.n_levels)
+
+    def _in_use(self) -> np.ndarray:
+        """Which rows some node keeps."""
+        marks = np.zeros(self.n_rows + 1, bool)  # NONE marks the last
+        marks[self.links["first_row"][self.links["parent"] != FREE]] = marks[self.following[: self.n_rows]] = True
+        return marks[:-1]
 
     def _rows(self) -> Rows:
         return Rows(self.codes[: self.n_rows], self.y[: self.n_rows], self.following)
@@ -133,20 +143,38 @@ class TreeMemory(Saveable):
     @functools.cached_property
     def _pool(self) -> Pool:
         slots = self.links["slot"]
-        is_free = self.links["parent"] == FREE, np.bincount(slots[slots >= 0], minlength=len(self.counts)) == 0
+        unused_slots = np.bincount(slots[slots >= 0], minlength=len(self.counts)) == 0
+        is_free = self.links["parent"] == FREE, unused_slots, ~self._in_use()
         free = [lengthened(np.flatnonzero(mask)[::-1], len(mask)) for mask in is_free]
         n_free, splits = np.array([mask.sum() for mask in is_free]), np.zeros(len(self.n_levels), SPLIT)
         kept = self.links, self.totals, self.counts, self.sums
-        return Pool(self.criterion, first_levels(self.n_levels), _terms(), *kept, free[0], free[1], n_free, splits)
+        shortcuts = np.zeros(1 << len(self.links).bit_length(), np.int32)
+        return Pool(
+            self.criterion,
+            first_levels(self.n_levels),
+            _terms(),
+            *kept,
+            free[0],
+            free[1],
+            free[2],
+            n_free,
+            shortcuts,
+            splits,
+        )
 
-    def _with_room(self, n_nodes: int) -> Pool:
-        """The pool, with so many free nodes and a free slot."""
-        n_free, longer = self._pool.n_free, {}
+    def _with_room(self, n_nodes: int, n_slots: int = 1, n_rows: int = 0) -> Pool:
+        """The pool, with so many of each free."""
+        n_free = self._pool.n_free
+        longer: dict[str, Any] = {}
         if n_free[NODES] < n_nodes:
             longer["links"] = np.concatenate([self.links, np.full(len(self.links) + n_nodes + 64, _UNUSED)])
             longer["totals"] = lengthened(self.totals, len(longer["links"]))
-        if not n_free[SLOTS]:
-            _check_size(len(self.counts) + 1, *self.counts.shape[1:])
+        if n_free[ROWS] < n_rows:
+            room = 2 * self.n_rows + n_rows + 64
+            longer |= {"codes": lengthened(self.codes, room), "y": lengthened(self.y, room), "n_rows": room}
+            longer["following"] = np.append(self.following, np.full(room - len(self.y), NONE, np.int32))
+        if n_free[SLOTS] < n_slots:
+            _check_size(len(self.counts) + n_slots, *self.counts.shape[1:])
             n_slots = min(2 * len(self.counts) + 8, MAX_COUNTS // (self.counts.shape[1] * self.counts.shape[2]))
             longer |= {"counts": lengthened(self.counts, n_slots), "sums": lengthened(self.sums, n_slots)}
         if longer:

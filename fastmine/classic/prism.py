@@ -11,6 +11,7 @@ from sklearn.base import ClassifierMixin
 from fastmine import threads
 from fastmine.base import all_or_nothing
 from fastmine.classic.base import CategoricalLearner, first_levels
+from fastmine.classic.matching import Trie, build_trie
 from fastmine.conditions import Condition, class_text
 from fastmine.discretize.coding import Coder, count_levels
 from fastmine.export.base import Exportable
@@ -22,7 +23,6 @@ from fastmine_kernels.counting import new_counter
 from fastmine_kernels.intrinsics import LANES
 
 _RULES_PER_CALL = 4096
-_MATCH_ROWS = 1 << 13
 # The trie of one class: its least node, and the most that it lists and tallies.
 _MIN_NODE_ROWS = 16
 _TRIE_ROWS_PER_ROW = 64
@@ -59,8 +59,8 @@ class RuleList(Saveable):
         return np.append(np.argsort(-confidence[:-1], kind="stable"), len(self) - 1)
 
     @functools.cached_property
-    def _for_matching(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-        return np.argsort(self.precedence), *_by_beginnings(self.start, self.column << 32 | self.code)
+    def _for_matching(self) -> tuple[Trie, np.ndarray]:
+        return build_trie(self.start, self.column, self.code), np.argsort(self.precedence)
 
     def check_state(self) -> None:
         arrays = {1: (self.start, self.column, self.code), 2: (self.counts,)}
@@ -94,44 +94,32 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
     def fit(self, X: Any, y: Any) -> Self:
         codes, labels, _, n_threads = self._code(X, y)
         first_level, n_classes = first_levels(count_levels(self.schema_, self.cut_points_)), len(self.classes_)
+        by_column = np.empty(codes.shape[::-1], np.uint16)
+        threads.run(lambda rows: np.copyto(by_column[:, rows], codes[rows].T), threads.spans(len(codes), 1 << 14), 1)
         with progress("covering", len(labels)) as advance:
             made = threads.run(
-                lambda label: _cover(codes, first_level, labels == label, advance), range(n_classes), n_threads
+                lambda label: _cover(codes, by_column, first_level, labels == label, advance),
+                range(n_classes),
+                n_threads,
             )
         lengths = np.concatenate([*(lengths for lengths, _ in made), [0]])
-        levels, starts = np.concatenate([levels for _, levels in made]), np.append(0, np.cumsum(lengths))
-        counts, by_row = np.zeros((len(lengths), n_classes), np.int64), labels.astype(np.int64)
-
-        order, shared, longest = _by_beginnings(starts, levels)
-
-        def count(rules: slice) -> None:
-            arguments = first_level, starts, levels, order[:0], order[rules], shared[rules], longest
-            spans = threads.spans(len(labels), _MATCH_ROWS)
-            threads.run(lambda rows: prism.match(codes[rows], *arguments, by_row[rows], counts), spans, 1)
-
-        threads.run(count, threads.spans(len(order), -(-len(order) // n_threads)), n_threads)
+        levels = np.concatenate([levels for _, levels in made])
+        column = first_level.searchsorted(levels, "right") - 1
+        code = levels - first_level[column]
+        counts = build_trie(np.append(0, np.cumsum(lengths)), column, code).tally(codes, first_level, labels, n_threads)
         # Rows that are alike in all but their class give a rule for each class. Only the majority's is of use.
         made_for = np.arange(n_classes).repeat([len(lengths) for lengths, _ in made])
         kept = np.append((counts[:-1].argmax(axis=1) == made_for) & (lengths[:-1] > 0), True)
-        levels = levels[kept.repeat(lengths)]
-        column = first_level.searchsorted(levels, "right") - 1
-        self.rules_ = RuleList(
-            np.append(0, np.cumsum(lengths[kept])), column, levels - first_level[column], counts[kept]
-        )
+        used = kept.repeat(lengths)
+        self.rules_ = RuleList(np.append(0, np.cumsum(lengths[kept])), column[used], code[used], counts[kept])
         return self
 
     def apply(self, X: Any) -> np.ndarray:
         """The index in `rules_` of the rule that decides each row."""
-        table, rules = self._query_table(X), self.rules_
-        coder, deciding = Coder(self.schema_, self.cut_points_), np.full(table.n_rows, len(rules) - 1)
-        first_level = first_levels(coder.n_levels)
-        arguments = first_level, rules.start, first_level[rules.column] + rules.code, *rules._for_matching
-
-        def match(rows: slice) -> None:
-            prism.match(coder.block(table, rows), *arguments, deciding[rows], np.empty((0, 0), np.int64))
-
-        threads.run(match, threads.spans(table.n_rows, _MATCH_ROWS), self._threads_for(table))
-        return rules.precedence.take(deciding)
+        table, (trie, ranks) = self._query_table(X), self.rules_._for_matching
+        coder, n_threads = Coder(self.schema_, self.cut_points_), self._threads_for(table)
+        least = trie.first_passed(coder.table(table, n_threads), first_levels(coder.n_levels), ranks, n_threads)
+        return self.rules_.precedence.take(least)
 
     def predict(self, X: Any) -> np.ndarray:
         deciding = self.apply(X)
@@ -184,21 +172,9 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
         return Condition(index, cuts[code - 1] if code else -np.inf, cuts[code] if code < len(cuts) else np.inf)
 
 
-def _by_beginnings(starts: np.ndarray, conditions: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """The rules in a dictionary's order, the first conditions that each shares with the last, and the most it has."""
-    text, edges = conditions.tobytes(), (starts * conditions.itemsize).tolist()
-    words = list(map(text.__getitem__, map(slice, edges, edges[1:])))
-    order, lengths = np.array(sorted(range(len(words)), key=words.__getitem__)), np.diff(starts)
-    own, last, shared = starts[order], starts[np.roll(order, 1)], np.zeros(len(order), np.int64)
-    most = np.minimum(lengths[order], lengths[np.roll(order, 1)])
-    alike = np.arange(1, len(order))
-    while len(alike := alike[shared[alike] < most[alike]]):
-        alike = alike[conditions[own[alike] + shared[alike]] == conditions[last[alike] + shared[alike]]]
-        shared[alike] += 1
-    return order, shared, int(lengths.max())
-
-
-def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any) -> tuple[np.ndarray, np.ndarray]:
+def _cover(
+    codes: np.ndarray, by_column: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any
+) -> tuple[np.ndarray, np.ndarray]:
     """The number of conditions in each rule of one class, and all their levels."""
     n_rows, n_columns = codes.shape
     n_codes, n_listed = int(first_level[-1]), 2 * n_rows + min(_TRIE_ROWS_PER_ROW * n_rows, _TRIE_ROWS)
@@ -206,6 +182,7 @@ def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance
     n_nodes = prism.N_FIXED + min(n_listed // min_rows, _TRIE_CODES // n_codes)
     cover = prism.Cover(
         codes=codes,
+        by_column=by_column,
         first_level=first_level,
         column_of=np.arange(n_columns).repeat(np.diff(first_level)),
         status=hits.astype(np.uint8),
@@ -230,4 +207,5 @@ def _cover(codes: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance
         all_lengths.append(lengths[:n_rules])
         all_levels.append(levels[:n_levels])
         advance(before - n_left)
+        threads.heed_interrupt()
     return np.concatenate(all_lengths), np.concatenate(all_levels)

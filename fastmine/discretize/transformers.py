@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ENCODINGS = ("ordinal", "label")
+_ROWS_WORTH_A_THREAD = 4000  # below it, a column's time goes on Python
 
 
 def interval_labels(column: Column, cuts: np.ndarray) -> list[str]:
@@ -170,19 +171,22 @@ class BayesDiscretizer(_Discretizer):
         table = self._training_table(X)
         classes, labels = encode_labels(y, table.n_rows)
         order = np.argsort(labels.astype(np.min_scalar_type(len(classes))), kind="stable")
-        class_starts, measured = np.cumsum(np.bincount(labels))[:-1], table.schema.measured
+        ends, measured = np.cumsum(np.bincount(labels)).tolist(), table.schema.measured
+        spans = list(map(slice, [0, *ends], ends))
 
         def cut(index: int) -> np.ndarray:
             advance(1)
             if not measured[index]:
                 return np.empty(0)
-            by_class = np.split(table.block(slice(None), slice(index, index + 1))[:, 0].take(order), class_starts)
+            column = table.block(slice(None), slice(index, index + 1))[:, 0].take(order)
+            by_class = [column[span] for span in spans]
             for values in by_class:
                 values.sort()
             known = [values[: values.searchsorted(np.nan)] for values in by_class]
             return bayes_cuts(table.schema.names[index], known, step, merge)
 
+        n_threads = min(thread_count(self.n_jobs), 1 + table.n_rows // _ROWS_WORTH_A_THREAD)
         with progress("cutting", table.n_columns) as advance:
-            self.cut_points_ = threads.run(cut, range(table.n_columns), thread_count(self.n_jobs))
+            self.cut_points_ = threads.run(cut, range(table.n_columns), n_threads)
         check_cuts(self.schema_, self.cut_points_)
         return self

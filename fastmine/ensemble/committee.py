@@ -13,6 +13,7 @@ from fastmine import threads
 from fastmine.base import Estimator, is_ours
 from fastmine.ensemble.joined import JoinedTrees, join_trees
 from fastmine.ensemble.packed import PackedTrees, pack_trees
+from fastmine.progress import progress
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
 from fastmine.table.encoding import encode_like, match_columns
@@ -152,7 +153,13 @@ class Committee(Saveable):
         sample = finish(np.zeros((1, width)))
         result = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
         spans = threads.spans(table.n_rows, -(-table.n_rows // n_blocks))
-        threads.run(lambda rows: np.copyto(result[rows], answer(rows)), spans, n_threads)
+
+        def fill(rows: slice) -> None:
+            result[rows] = answer(rows)
+            advance(rows.stop - rows.start)
+
+        with progress("predicting", table.n_rows) as advance:
+            threads.run(fill, spans, n_threads)
         return result
 
     def _raw_input(self, X: Any, table: Table) -> Any:

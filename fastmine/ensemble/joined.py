@@ -137,6 +137,7 @@ def _recoded(term: EquationTerm, own: Column, place: int, common: Column) -> Equ
     """A category that the member has not seen is a hole to it."""
     if own.categories == common.categories:
         return replace(term, column=place)
-    codes = own.codes_of(common)[:-1]
-    counted = np.isin(codes, term.codes or ()) | (np.isnan(codes) & bool(term.hole))
-    return replace(term, column=place, codes=tuple(np.flatnonzero(counted).tolist()))
+    n_own = len(own.categories)
+    values = np.append(term.by_category(n_own), term.hole).take(np.fmin(own.codes_of(common)[:-1], n_own).astype(int))
+    codes = np.flatnonzero(values)
+    return replace(term, column=place, codes=tuple(codes.tolist()), effects=tuple(values[codes].tolist()))

@@ -195,7 +195,7 @@ def _equations(graph: _Graph, equations: Any, X: str, leaves: str, is_leaf: np.n
             known: Any = graph("Sub", cell, float(term.origin))
         else:
             codes = graph.cast(graph("Where", is_hole, 0.0, cell), "INT64")
-            known = graph("Gather", np.isin(range(n_categories), term.codes) * 1.0, codes) if term.codes else 0.0
+            known = graph("Gather", term.by_category(n_categories), codes) if term.codes else 0.0
         value = graph("Where", is_hole, float(term.hole), known)
         total = graph("Add", total, graph("Mul", graph("Gather", slopes, leaves), value))
     total = graph("Min", graph("Max", total, graph("Gather", bounds[0], leaves)), graph("Gather", bounds[1], leaves))

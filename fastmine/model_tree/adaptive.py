@@ -5,14 +5,16 @@ The tree grows a level at a time. Kernels pass over the rows of a batch of nodes
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from fastmine import threads
-from fastmine.model_tree import absent, shrinkage
+from fastmine.model_tree import absent, effects, shrinkage
 from fastmine.model_tree.equations import Equations, EquationTerm
-from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, numeric_source
+from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
+from fastmine.model_tree.reach import loosened
 from fastmine.model_tree.shrinkage import Priors, residual_weights, times
 from fastmine.progress import progress
 from fastmine.table import Table
@@ -26,6 +28,7 @@ from fastmine_kernels.tree.structure import survivors
 MAX_NUMBERS = 256  # terms of each kind in the equations
 MAX_INDICATORS = 64
 _LEAST_INDICATED = 2  # rows
+_LEAST_BESIDE_EFFECT = 30  # rows, for a category that has an effect already
 _EXACT = 1e-12  # a share of a node's squares that is not worth explaining
 _FINALISTS = 3  # columns whose estimated gain is worked out in full
 _TRIAL_STRENGTH = 10.0  # of the prior, in rows, while finalists are compared
@@ -33,6 +36,7 @@ _PATIENCE = 6.0  # growth stops once the splits on the way down have lost this m
 _REACH = 0.1  # a leaf predicts at most this share of its targets' range beyond it
 _DUST = 1e-10  # a term that explains less of a node's deviation holds nothing but rounding
 _BATCH_CELLS = 1 << 19
+_LONG_CELLS = 1 << 23
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
@@ -56,18 +60,47 @@ class _Done(NamedTuple):
 def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree, Equations]:
     matrix, sources = table.matrix(settings.n_threads, "F"), []
     for index, column in enumerate(table.schema.columns):
-        values = matrix[:, index]
-        nominal = column.is_nominal
-        sources.append(Source(index, values, np.nan, True) if nominal else numeric_source(index, values))
+        cells = matrix[:, index]
+        sources.append(Source(index, cells, np.nan, True) if column.is_nominal else numeric_source(index, cells))
     sources += [
         Source(source.column, np.isnan(matrix[:, source.column]), 1.0, False, is_flag=True)
         for source in sources
         if source.saw_missing and source.hole == source.hole
     ]
     inputs = Inputs.of(table, sources, y)
-    terms = _choose_terms(inputs) if settings.linear else []
+    more_terms, values = _effects_of_many_categories(inputs, matrix, settings) if settings.linear else ([], [])
+    rest = replace(inputs, y=inputs.y - sum(values)) if values else inputs
+    nodes, subsets, terms = _fit(rest, settings, {term.column for term in more_terms})
+    tree = inputs.tree(nodes, subsets)
+    if values:
+        leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
+        nodes = effects.with_effects(nodes, tree, leaves, inputs.y, values, _REACH)
+        tree = inputs.tree(nodes, subsets)
+    return tree, loosened(inputs.equations(nodes, terms + more_terms, tree), matrix, y)
+
+
+def _effects_of_many_categories(
+    inputs: Inputs, matrix: np.ndarray, settings: Settings
+) -> tuple[list[EquationTerm], list[np.ndarray]]:
+    """Fits them to the residuals of a tree that sees none of those columns."""
+    table = inputs.table
+    many = [index for index, column in enumerate(table.schema.columns) if len(column.categories) > MAX_INDICATORS]
+    if not many:
+        return [], []
+    blank = np.zeros(table.n_rows)
+    others = [source._replace(values=blank) if source.column in many else source for source in inputs.sources]
+    blind = Inputs(table, others, inputs.y, 0.0, 1.0)
+    nodes, subsets, terms = _fit(blind, settings._replace(prune=True, smooth=True), set())
+    tree = blind.tree(nodes, subsets)
+    leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
+    residuals = inputs.y - blind.equations(nodes, terms, tree).evaluate(matrix, leaves)
+    return effects.fit_effects([inputs.sources[index] for index in many], residuals)
+
+
+def _fit(inputs: Inputs, settings: Settings, with_effects: set[int]) -> tuple[Nodes, Subsets, list[EquationTerm]]:
+    terms = _choose_terms(inputs, with_effects) if settings.linear else []
     grower = _Grower(inputs, terms, settings)
-    with progress("growing", table.n_rows) as advance:
+    with progress("growing", len(inputs.y)) as advance:
         done = grower.grow(advance)
 
     order = np.lexsort((done.nodes.depth, done.start))
@@ -87,10 +120,10 @@ def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree,
     if settings.smooth:
         absent.borrow_effects(nodes, done.means[order][kept], terms, tree)
     absent.drop_unreachable(nodes, terms, tree)
-    return tree, inputs.equations(nodes, terms, tree)
+    return nodes, subsets, terms
 
 
-def _choose_terms(inputs: Inputs) -> list[EquationTerm]:
+def _choose_terms(inputs: Inputs, with_effects: set[int]) -> list[EquationTerm]:
     """The numbers, or those that go most closely with the target; and the commonest categories and holes."""
     numbers, indicators, n_rows = [], [], len(inputs.y)
     for source in inputs.sources:
@@ -99,6 +132,8 @@ def _choose_terms(inputs: Inputs) -> list[EquationTerm]:
             size = len(column.categories)
             counts = np.bincount(np.nan_to_num(source.values, nan=size).astype(np.intp), minlength=size + 1)
             codes = np.argsort(-counts, kind="stable")[: 1 if np.count_nonzero(counts) == 2 else MAX_INDICATORS]
+            if source.column in with_effects:
+                codes = codes[(counts[codes] >= _LEAST_BESIDE_EFFECT) | (codes == size)]
             indicators += [(counts[code], source.column, (code,) if code < size else ()) for code in codes.tolist()]
         elif source.is_flag:
             indicators.append((np.count_nonzero(source.values), source.column, ()))
@@ -138,7 +173,10 @@ class _Grower:
         n_rows, numbers = self.n_rows, np.arange(self.n_rows)
         design = np.zeros((n_rows, self.width))
         inputs.fill_design(terms, numbers, design[:, 1:], settings.n_threads)
-        lists = np.vstack([rank_table(self.working, 0, settings.n_threads).columns.lists, numbers << 32 | numbers])
+        ranked = rank_table(self.working, 0, settings.n_threads).columns.lists
+        lists = np.empty((len(ranked) + 1, n_rows), np.int64)
+        for own, words in zip(lists, [*ranked, numbers << 32 | numbers], strict=True):  # so that Ctrl-C is heard
+            own[:] = words
         room = np.empty_like(design), np.empty(n_rows), np.empty(n_rows, np.uint32), np.empty(n_rows, np.int64)
         self.rows = search.Rows(design, self.size - 1, lists, *room, min(settings.min_rows, n_rows))
 
@@ -199,7 +237,8 @@ class _Grower:
         )
         spans, products, scale = spans[promising], products[promising], scale[promising]
         heirs = shrinkage.bequeath(means[promising], products, _take(fits, promising), relevance[promising], scale)
-        search.leave_residuals(self.rows, spans, self._padded(weights[promising]), np.empty(WIDE))
+        weights = self._padded(weights[promising])
+        self._share(lambda part: search.leave_residuals(self.rows, spans[part], weights[part], np.empty(WIDE)), spans)
         found, sources, cuts, price = self._search(spans, products, scale, heirs.roots)
 
         split, spans = promising[found], spans[found]
@@ -294,7 +333,11 @@ class _Grower:
 
     def _share(self, task: Callable[[slice], None], spans: np.ndarray) -> None:
         n_threads = self._threads_for(spans)
-        threads.run(task, threads.spans(len(spans), -(-len(spans) // (2 * n_threads - 1))), n_threads)
+        parts = threads.spans(len(spans), -(-len(spans) // (2 * n_threads - 1)))
+        if np.diff(spans).sum() * max(self.width, len(self.own_terms)) > _LONG_CELLS:  # no node can pause
+            threads.run(lambda part: threads.run_aside(lambda: task(part)), parts, n_threads)
+        else:
+            threads.run(task, parts, n_threads)
 
     def _padded(self, weights: np.ndarray) -> np.ndarray:
         padded = np.zeros((*weights.shape[:-1], self.width))

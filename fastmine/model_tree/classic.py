@@ -4,7 +4,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.model_tree.equations import Equations, EquationTerm
-from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, numeric_source
+from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
 from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine.tree.growth import Plan, grow_tree
@@ -82,7 +82,7 @@ def fit_classic(table: Table, y: np.ndarray, settings: Settings, weka: bool) -> 
         bounds=np.tile([-np.inf, np.inf], (len(own), 1)),
         effects=(own * deviations)[:, 1:],
     )
-    subsets: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    subsets: Subsets = {}
     for index, place in places.items():
         codes, ranks = np.append(np.arange(len(place)), np.nan), np.append(place, inputs.sources[index].hole)
         for node in np.flatnonzero(nodes.source == index).tolist():
@@ -149,7 +149,8 @@ def _regress(
     def regress(task: int) -> None:
         part, room = slice(edges[task], edges[task + 1]), kernels.new_room(design.shape[1])
         outputs = fits[part], variances[part], found[offsets[part.start] :]
-        kernels.regress(design, starts[part], n_rows[part], tested[part], weka, room, *outputs)
+        while not kernels.regress(design, starts[part], n_rows[part], tested[part], weka, room, *outputs):
+            threads.heed_interrupt()
         advance(1)
 
     with progress("fitting equations", len(edges) - 1) as advance:

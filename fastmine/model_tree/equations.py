@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,15 @@ class EquationTerm(Saveable):
     origin: float = 0.0
     hole: float = 0.0
     saw_missing: bool = False  # the column had holes in training
+    effects: tuple[float, ...] = ()  # what each of the `codes` gives in place of 1, in the target's unit
+
+    def times(self, unit: float) -> "EquationTerm":
+        return replace(self, effects=tuple(effect * unit for effect in self.effects)) if self.effects else self
+
+    def by_category(self, n_categories: int) -> np.ndarray:
+        values = np.zeros(n_categories)
+        values[list(self.codes or ())] = self.effects or 1
+        return values
 
 
 def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarray, np.ndarray]:
@@ -34,8 +43,7 @@ def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarra
         column = schema.columns[term.column]
         records.append((term.column, first if column.is_nominal else -1, term.origin, term.codes is None, term.hole))
         if column.is_nominal:
-            members.append(np.zeros(len(column.categories)))
-            members[-1][list(term.codes or ())] = 1
+            members.append(term.by_category(len(column.categories)))
             first += len(column.categories)
     return np.array(records, kernels.TERM), np.concatenate(members)
 
@@ -59,6 +67,12 @@ class Equations(Saveable):
         answers = np.empty(len(nodes))
         kernels.evaluate(block, *self._packed, nodes, self.coefficients, self.bounds, answers)
         return answers
+
+    def design(self, block: np.ndarray) -> np.ndarray:
+        """What the coefficients multiply in each row."""
+        design = np.ones((len(block), 1 + len(self.terms)))
+        kernels.expand(block, *self._packed, np.arange(len(block)), design[:, 1:])
+        return design
 
     def exported(self, node: int) -> Equation:
         """With one summand for all the terms of a column of categories."""
@@ -91,3 +105,5 @@ class Equations(Saveable):
                 code in range(len(columns[term.column].categories)) for code in term.codes or ()
             ):
                 raise ValueError("a term of the equations does not fit its column")
+            if term.effects and not (len(term.effects) == len(term.codes or ()) and np.isfinite(term.effects).all()):
+                raise ValueError("the effects of a term do not fit its categories")

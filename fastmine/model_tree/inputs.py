@@ -15,6 +15,9 @@ from fastmine.table import Column, Schema, Table
 from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine_kernels.model_tree.equations import expand
 
+# The codes at each nominal split, in order and with NaN for a hole, and which go right.
+Subsets = dict[int, tuple[np.ndarray, np.ndarray]]
+
 
 class Settings(NamedTuple):
     min_rows_to_split: int
@@ -109,7 +112,8 @@ class Inputs:
         return Table(schema, self.table.n_rows, [source.values for source in self.sources], presort=presort)
 
     def _units(self, terms: list[EquationTerm]) -> np.ndarray:
-        return np.array([self.sources[term.column].unit if term.codes is None else 1.0 for term in terms])
+        of_numbers = (self.sources[term.column].unit if term.codes is None else 1.0 for term in terms)
+        return np.array([self.y_unit if term.effects else unit for term, unit in zip(terms, of_numbers, strict=True)])
 
     def fill_design(self, terms: list[EquationTerm], places: np.ndarray, design: np.ndarray, n_threads: int) -> None:
         """Writes each row's terms, and then its target, at its place."""
@@ -124,8 +128,7 @@ class Inputs:
 
         threads.run(fill, self.table.row_spans(), n_threads)
 
-    def tree(self, nodes: Nodes, subsets: dict[int, tuple[np.ndarray, np.ndarray]]) -> Tree:
-        """`subsets` holds the codes at each nominal split, in order and with NaN for a hole, and which go right."""
+    def tree(self, nodes: Nodes, subsets: Subsets) -> Tree:
         links, splits = link_nodes(nodes.depth), nodes.source != LEAF
         column, hole, saw_missing, is_flag = (
             np.array([getattr(source, name) for source in self.sources])[np.maximum(nodes.source, 0)]
@@ -169,7 +172,7 @@ class Inputs:
             raise ValueError("The target is so large beside a column that a slope overflows. Divide it by a constant.")
         used = coefficients.any(axis=0)
         used[0] = True
-        kept = tuple(term for term, is_used in zip(terms, used[1:], strict=True) if is_used)
+        kept = tuple(term.times(self.y_unit) for term, is_used in zip(terms, used[1:], strict=True) if is_used)
         importances = _importances(nodes, terms, tree)
         return Equations(self.table.schema, kept, np.ascontiguousarray(coefficients[:, used]), bounds, importances)
 

@@ -13,7 +13,7 @@ from fastmine.model_tree.adaptive import fit_adaptive
 from fastmine.model_tree.classic import fit_classic
 from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.inputs import Settings
-from fastmine.model_tree.text import equation_text, notes_on_holes
+from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_holes
 from fastmine.table import Table, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeRegressor
@@ -98,7 +98,8 @@ class ModelTreeRegressor(TreeRegressor):
 
     def to_text(self, max_depth: int | None = None) -> str:
         """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
-        return "\n".join([super().to_text(max_depth), *notes_on_holes(self.equations_)])
+        text = super().to_text(max_depth)
+        return "\n".join([text, *notes_on_holes(self.equations_), *notes_on_effects(self.equations_)])
 
     @property
     def _keeps_declared(self) -> bool:

@@ -33,8 +33,20 @@ def notes_on_holes(equations: Equations) -> list[str]:
     return [one_line(note) for note in notes]
 
 
+def notes_on_effects(equations: Equations) -> list[str]:
+    """The effect of each category, in the columns that have such a term."""
+    notes = []
+    for term in (term for term in equations.terms if term.effects):
+        column, pairs = equations.schema.columns[term.column], zip(term.codes or (), term.effects, strict=True)
+        listed = ", ".join(f"{effect:.6g} for {column.describe(code)}" for code, effect in pairs)
+        notes.append(one_line(f"effect({column.name}) is {listed}, and otherwise 0."))
+    return notes
+
+
 def _printed(term: EquationTerm, schema: Schema, coefficient: float) -> Term:
     column = schema.columns[term.column]
+    if term.effects:
+        return Term(Column(f"effect({column.name})"), coefficient)
     if term.codes == ():
         return Term(Column(f"[{column.name} is missing]"), coefficient)
     return Term(column, coefficient, term.codes or (), term.origin)

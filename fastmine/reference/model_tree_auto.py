@@ -45,13 +45,23 @@ def fit_root(X: np.ndarray, y: np.ndarray) -> Fit:
     return fit_child(X, y, first._replace(equation=mean))
 
 
+def _bounded(X: np.ndarray, y: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Held near the range of some rows' targets, on each side where the extreme rows do not show that to be wrong."""
+    extreme = ((np.sort(X, axis=0)[32] > X) | (np.sort(X, axis=0)[-33] < X)).any(axis=1)
+    widest, own = ([part.min() - np.ptp(part) / 10, part.max() + np.ptp(part) / 10] for part in (y, y[rows]))
+    values = np.clip(values, *widest)
+    for side, beyond in enumerate((extreme & (values < own[0]), extreme & (values > own[1]))):
+        if beyond.sum() >= 5 and 2 * ((values - y)[beyond] ** 2).sum() < ((own[side] - y)[beyond] ** 2).sum():
+            own[side] = widest[side]
+    return np.clip(values, *own)
+
+
 def fitted_values(X: np.ndarray, y: np.ndarray, paths: np.ndarray) -> np.ndarray:
     """The pruned tree's predictions for its training rows. `paths` marks, by row, the unpruned tree's nodes."""
 
     def visit(node: int, fit: Fit) -> tuple[float, np.ndarray]:
         rows = paths[:, node]
-        reach = np.ptp(y[rows]) / 10
-        values = rows * np.clip(fit.equation[0] + X @ fit.equation[1:], y[rows].min() - reach, y[rows].max() + reach)
+        values = rows * _bounded(X, y, rows, fit.equation[0] + X @ fit.equation[1:])
         below = [other for other in range(node + 1, paths.shape[1]) if rows[paths[:, other]].all()]
         if not below:
             return 0.0, values

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -175,7 +176,11 @@ class _Grower:
             self._per_thread.bench = self._new_bench()
         state = job.state[0]
         while True:
-            growth.grow(job, self.cells, self.rules, self.draft, self.terms, self._per_thread.bench)
+            grow = partial(growth.grow, job, self.cells, self.rules, self.draft, self.terms, self._per_thread.bench)
+            if job.stack["rows"][: state["n_open"]].max() * self.n_columns > _JOB_CELLS:  # no node can pause
+                threads.run_aside(grow)
+            else:
+                grow()
             part = _Part(job.stack[: state["n_open"]], job.table, job.weights, int(state["room"]))
             if not state["wanted_room"]:
                 return part

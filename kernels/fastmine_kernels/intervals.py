@@ -1,4 +1,4 @@
-"""Numeric columns into intervals: Fayyad and Irani's recursive cuts, the merging of slivers, and look-up."""
+"""Numeric columns into intervals: Fayyad and Irani's recursive cuts, and look-up."""
 
 import math
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def tally_list(classes: Classes, blocks: Blocks, size: int) -> int:
 
 
 @helper
-def _surplus(terms: np.ndarray, left: np.ndarray, right: np.ndarray, n_places: float) -> float:
+def surplus(terms: np.ndarray, left: np.ndarray, right: np.ndarray, n_places: float) -> float:
     """The bits that a cut between these class weights saves, less those needed to say which of `n_places` it is."""
     k = k_left = k_right = 0
     n_left = n_right = whole = on_left = on_right = 0.0
@@ -144,7 +144,7 @@ def divide(
         _tally_before(classes, blocks, cut, left)
         _subtract(through, through, left)
         _subtract(left, left, before)
-        if _surplus(classes.terms, left[:width], through[:width], goal.weight - 1.0) > 0:
+        if surplus(classes.terms, left[:width], through[:width], goal.weight - 1.0) > 0:
             interval.cut, interval.half, interval.gain = cut, tail, goal.cost - best.cost
             for side in range(2 if interval.depth + 1 < max_depth else 0):
                 half = queue[tail]
@@ -152,47 +152,6 @@ def divide(
                 half.depth = interval.depth + 1
                 tail += 1
     return head, tail
-
-
-@kernel(writes(np.float64, 2), writes(np.bool_), allocates=True)
-def merge_slivers(counts: np.ndarray, kept: np.ndarray) -> None:
-    """Joins neighbouring intervals, the most alike first, until each cut pays for itself and changes the majority.
-
-    `counts` has each interval's class counts. `kept` marks the cuts that stay.
-    """
-    terms, n_rows = np.zeros(1), 0.0
-    for count in counts.flat:
-        n_rows += count
-    worth, below, above = np.empty(len(kept)), np.empty(len(counts), np.int64), np.empty(len(counts), np.int64)
-    for cut in range(len(kept)):  # cut c is the lower end of interval c + 1
-        below[cut], above[cut], kept[cut] = cut, cut + 1, True
-        worth[cut] = _worth(terms, counts[cut], counts[cut + 1], n_rows)
-    while True:
-        weakest, least = -1, 0.0
-        for cut in range(len(kept)):
-            if kept[cut] and worth[cut] < least:
-                weakest, least = cut, worth[cut]
-        if weakest < 0:
-            return
-        joined, following = below[weakest], above[weakest]
-        kept[weakest] = False
-        for label in range(counts.shape[1]):
-            counts[joined, label] += counts[weakest + 1, label]
-        if following < len(kept):
-            below[following] = joined
-            worth[following] = _worth(terms, counts[joined], counts[following + 1], n_rows)
-        if joined > 0:
-            above[joined - 1] = following
-            worth[joined - 1] = _worth(terms, counts[below[joined - 1]], counts[joined], n_rows)
-
-
-@helper
-def _worth(terms: np.ndarray, left: np.ndarray, right: np.ndarray, n_rows: float) -> float:
-    left_winner = right_winner = 0
-    for label in range(len(left)):
-        left_winner = label if left[label] > left[left_winner] else left_winner
-        right_winner = label if right[label] > right[right_winner] else right_winner
-    return -math.inf if left_winner == right_winner else _surplus(terms, left, right, n_rows - 1)
 
 
 @kernel(

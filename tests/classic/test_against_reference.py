@@ -101,6 +101,15 @@ def test_id4(seed):
     assert model.to_text() == ID4Classifier().fit(X, y).to_text()
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_id4_with_many_categories_keeps_counts_in_few_nodes(seed, tmp_path):
+    codes, X, y = table(seed, 400, sizes=(2, 90, 60, 4, 3))
+    fastmine.save(ID4Classifier().fit(X[:300], y[:300]), tmp_path / "model")
+    model = fastmine.load(tmp_path / "model").partial_fit(X[300:], y[300:])
+    assert nested(model, codes) == reference.id4(codes, y)
+    assert 10 * (model.memory_.links["slot"] >= 0).sum() < model.tree_.node_count
+
+
 @pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("seed", range(4))
 def test_id5r_is_id3_after_every_batch(seed, criterion, tmp_path):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_friedman1
 
+import fastmine
 from fastmine import ModelTreeRegressor
 from fastmine.reference import model_tree_auto as reference
 
@@ -107,3 +108,38 @@ def test_a_category_seen_on_one_side_of_a_bend_keeps_its_effect_on_the_other():
     X, y = pd.DataFrame({"x": x, "group": group.astype(str)}), 3 * abs(x) + effects[group] + rng.normal(0, 0.5, 4000)
     model = ModelTreeRegressor().fit(X[:2000], y[:2000])
     assert np.sqrt(np.mean((model.predict(X[2000:]) - y[2000:]) ** 2)) < 0.8
+
+
+def shops(seed, n_shops=600, n_rows=4800):
+    rng = np.random.default_rng(seed)
+    shop, x = rng.integers(n_shops, size=n_rows), rng.random(n_rows)
+    y = rng.normal(0, 2, n_shops)[shop] + 6 * abs(x - 0.5) + rng.normal(size=n_rows)
+    return pd.DataFrame({"x": x, "shop": pd.Series(shop.astype(str)).mask(shop == 0)}), y
+
+
+def test_each_of_many_small_categories_gets_an_effect(tmp_path):
+    X, y = shops(0)
+    model = ModelTreeRegressor().fit(X[:2400], y[:2400])
+    assert rmse(model.predict(X[2400:]), y[2400:]) < 1.25  # with the true variances, 1.16 is expected
+    assert "effect(shop) is " in model.to_text()
+    fastmine.save(model, tmp_path / "model")
+    np.testing.assert_array_equal(fastmine.load(tmp_path / "model").predict(X), model.predict(X))
+    rescaled = ModelTreeRegressor().fit(X[2399::-1], 1e9 + 1e3 * y[2399::-1])
+    np.testing.assert_allclose((rescaled.predict(X) - 1e9) / 1e3, model.predict(X), atol=1e-6)
+    assert model.tree_.value.flat[0] == pytest.approx(y[:2400].mean())
+
+
+def test_bagged_effects_are_added_as_each_member_adds_them():
+    X, y = shops(1, 200, 900)
+    model = fastmine.BaggingRegressor(ModelTreeRegressor(), 2, random_state=0).fit(X[:500], y[:500])
+    assert all(member.equations_.terms[-1].effects for member in model)
+    np.testing.assert_array_equal(model.predict(X), (model[0].predict(X) + model[1].predict(X)) / 2)
+
+
+def test_a_slope_that_holds_in_the_extreme_rows_is_followed_beyond_the_leaf():
+    rng = np.random.default_rng(0)
+    side, delay = rng.random(2000) < 0.5, rng.exponential(10, 2000)
+    delay[side] = delay[side] % 20
+    y = delay + np.where(side, 8, -8) * (x := rng.random(2000)) + rng.normal(size=2000)
+    model = ModelTreeRegressor().fit(np.column_stack([side, x, delay]), y)
+    assert model.predict([[1, 0.5, 60], [1, 0.5, 1e9]]) == pytest.approx([64, y.max() + np.ptp(y) / 10], abs=2)

@@ -2,6 +2,7 @@
 
 Nodes live in a pool and are linked to their children in order of code. A node that has a slot keeps there the count of
 each class in each value of each column, and the sums that `rate` needs, which one more row changes in constant time.
+One without keeps its rows instead, until they are worth a slot. Each of ID4's has copies of its own.
 """
 
 from typing import NamedTuple
@@ -17,8 +18,10 @@ NONE, FREE = -1, -2  # no such node, slot or row; the parent of a node that is n
 LINKS = np.dtype(
     [(name, np.int32) for name in ("parent", "code", "column", "child", "sibling", "slot", "first_row", "stale")]
 )
-NODES, SLOTS = 0, 1
+NODES, SLOTS, ROWS = range(3)
 _VALUE_TERMS, _CELL_TERMS, _VALUES = range(3)
+_MORE_IF_PURE = 8  # times the rows, that a node keeps while it has no need to count them
+_NEAR = 8  # children, that a walk passes sooner than it takes a shortcut
 _BUDGET = 1 << 24  # cells in one call, so that Ctrl-C is heard
 
 
@@ -32,14 +35,16 @@ class Pool(NamedTuple):
     sums: np.ndarray  # (slots, columns, 3)
     free_nodes: np.ndarray
     free_slots: np.ndarray
-    n_free: np.ndarray  # of NODES and of SLOTS
+    free_rows: np.ndarray
+    n_free: np.ndarray  # of NODES, of SLOTS and of ROWS
+    shortcuts: np.ndarray  # to children that are far down their lists, by a hash of parent and code
     splits: np.ndarray
 
 
 class Rows(NamedTuple):
     codes: np.ndarray
     y: np.ndarray
-    following: np.ndarray  # ID5R: the next row in the same node's list
+    following: np.ndarray  # the next row in the same node's list
 
 
 @inline
@@ -120,9 +125,16 @@ def _new_node(pool: Pool, parent: int, code: int) -> int:
 @helper
 def _child_for(pool: Pool, node: int, code: int) -> int:
     """The child that takes a code, new if there was none."""
-    before, child = int64(NONE), int64(pool.links[node].child)
+    before, child, n_passed = int64(NONE), int64(pool.links[node].child), 0
+    key = (node * 0x9E3779B1 + code) & (len(pool.shortcuts) - 1)
     while child != NONE and pool.links[child].code < code:
-        before, child = child, pool.links[child].sibling
+        before, child, n_passed = child, pool.links[child].sibling, n_passed + 1
+        if n_passed == _NEAR:
+            known = pool.links[pool.shortcuts[key]]
+            if known.parent == node and known.code == code:
+                return int64(pool.shortcuts[key])
+    if n_passed >= _NEAR and child != NONE:
+        pool.shortcuts[key] = child
     if child != NONE and pool.links[child].code == code:
         return child
     new = _new_node(pool, node, code)
@@ -165,25 +177,82 @@ def _make_leaf(pool: Pool, rows: Rows, top: int) -> None:
     pool.links[top].column = LEAF
 
 
+@helper
+def _count_rows(pool: Pool, rows: Rows, node: int) -> None:
+    """Gives a node a slot, with the counts of its rows."""
+    _take_slot(pool, node)
+    row = pool.links[node].first_row
+    while row != NONE:
+        _count(pool, int64(pool.links[node].slot), rows.codes[row], int64(rows.y[row]))
+        row = rows.following[row]
+
+
+@helper
+def _uncount_rows(pool: Pool, rows: Rows, node: int) -> None:
+    """Gives the slot back, at a cost that follows the rows and not its size."""
+    row, counts = pool.links[node].first_row, pool.counts[pool.links[node].slot]
+    while row != NONE:
+        for index in range(rows.codes.shape[1]):
+            tally = counts[np.uint64(pool.first_level[index] + rows.codes[row, index])]
+            tally[rows.y[row]] = tally[len(tally) - 1] = 0
+        row = rows.following[row]
+    _free_slot(pool, node)
+
+
+@helper
+def _forget_rows(pool: Pool, kept: Rows, node: int) -> None:
+    row, pool.links[node].first_row = pool.links[node].first_row, NONE
+    while row != NONE:
+        pool.free_rows[pool.n_free[ROWS]] = row
+        pool.n_free[ROWS] += 1
+        following, kept.following[row] = kept.following[row], NONE
+        row = following
+
+
+@inline
+def _learn_at(pool: Pool, kept: Rows, node: int, codes: np.ndarray, label: int, most_rows: int) -> tuple[int, int]:
+    """ID4: adds a row to a node. Returns its best column, and how many rows were counted to find that."""
+    links = pool.links[node]
+    _add_to_total(pool, node, label)
+    if links.slot != NONE:
+        _count(pool, int64(links.slot), codes, label)
+        return _best_column(pool, node, int64(links.column)), 1
+    pool.n_free[ROWS] -= 1
+    row, size = int64(pool.free_rows[pool.n_free[ROWS]]), int64(pool.totals[node, pool.totals.shape[1] - 1])
+    for column in range(len(codes)):
+        kept.codes[row, column] = codes[column]
+    kept.y[row] = label
+    _keep_row(pool, kept, node, row)
+    if pool.totals[node, label] == size and size <= _MORE_IF_PURE * most_rows:
+        return int64(LEAF), 1
+    _count_rows(pool, kept, node)
+    best = _best_column(pool, node, int64(links.column))
+    if size > most_rows and pool.n_free[SLOTS] > 0:  # one slot stays free, for the nodes below to borrow
+        _forget_rows(pool, kept, node)
+    else:
+        _uncount_rows(pool, kept, node)
+    return best, size
+
+
 @kernel()
-def learn_by_id4(pool: Pool, rows: Rows, row: int) -> int:
+def learn_by_id4(pool: Pool, kept: Rows, codes: np.ndarray, y: np.ndarray, row: int, most_rows: int) -> int:
     """Learns from `row` on, until the rows, the pool or the time runs out. Returns the next row."""
-    work = 0
-    while row < len(rows.y) and min(pool.n_free[NODES], pool.n_free[SLOTS]) > 0 and work < _BUDGET:
-        node, codes, label = int64(0), rows.codes[row], int64(rows.y[row])
-        while True:
-            if pool.links[node].slot == NONE:
-                _take_slot(pool, node)
-            _add_to_total(pool, node, label)
-            _count(pool, int64(pool.links[node].slot), codes, label)
-            column = _best_column(pool, node, int64(pool.links[node].column))
-            work += 4 * len(codes)
-            if column != pool.links[node].column:
-                _make_leaf(pool, rows, node)
-                pool.links[node].column = column
+    work, n_free, n_columns = 0, pool.n_free, codes.shape[1]
+    while row < len(y) and n_free[NODES] > 0 and n_free[SLOTS] > 1 and n_free[ROWS] > n_columns and work < _BUDGET:
+        node = int64(0)
+        for _ in range(n_columns + 1):  # no column is tested twice
+            links = pool.links[node]
+            column, n_counted = _learn_at(pool, kept, node, codes[row], int64(y[row]), most_rows)
+            work += (3 + n_counted) * n_columns
+            if column != links.column:
+                own, links.first_row, n_slots = links.first_row, NONE, n_free[SLOTS]
+                _make_leaf(pool, kept, node)
+                _forget_rows(pool, kept, node)
+                links.column, links.first_row = column, own
+                work += (n_free[SLOTS] - n_slots) * pool.counts.shape[1]
             if column == LEAF:
                 break
-            node = _child_for(pool, node, int64(codes[column]))
+            node = _child_for(pool, node, int64(codes[row, column]))
         row += 1
     return row
 
@@ -236,23 +305,13 @@ def _review(pool: Pool, rows: Rows, node: int, min_rows: int, by_code: np.ndarra
         if links.column != LEAF and links.first_row == NONE:
             return 0  # an earlier call has dealt all its rows, and ran out of time below it
         _make_leaf(pool, rows, node)
-        _take_slot(pool, node)
-        row = links.first_row
-        while row != NONE:
-            _count(pool, int64(links.slot), rows.codes[row], int64(rows.y[row]))
-            row = rows.following[row]
+        _count_rows(pool, rows, node)
     column = _best_column(pool, node, int64(NONE))
     if is_counted and column == links.column:
         return 0
     _make_leaf(pool, rows, node)
     if size < min_rows and not is_counted:  # quicker to count again than worth a slot
-        row, counts = links.first_row, pool.counts[links.slot]
-        while row != NONE:
-            for index in range(rows.codes.shape[1]):
-                tally = counts[np.uint64(pool.first_level[index] + rows.codes[row, index])]
-                tally[rows.y[row]] = tally[len(tally) - 1] = 0
-            row = rows.following[row]
-        _free_slot(pool, node)
+        _uncount_rows(pool, rows, node)
     if column != LEAF:
         _deal(pool, rows, node, column, by_code)
     return size

@@ -14,7 +14,8 @@ from fastmine_kernels.intrinsics import LANES, trailing_zeros
 from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
 
 _BUDGET = 1 << 27  # cells in one call, so that Ctrl-C is heard
-_TILE_WORDS = 32
+_TILE_WORDS = 8
+TILE_ROWS = 64 * _TILE_WORDS
 ROOT, SCRATCH, _OTHERS, N_FIXED = range(4)  # nodes; the third tallies the rows that a condition leaves out
 _COVERED = 2
 USED = np.dtype([(name, np.int64) for name in ("nodes", "rows", "is_full")])
@@ -28,6 +29,7 @@ class Cover(NamedTuple):
     """
 
     codes: np.ndarray
+    by_column: np.ndarray  # the same, transposed
     first_level: np.ndarray
     column_of: np.ndarray  # by level
     status: np.ndarray  # by row: 1 for the class, 0 for the others, or _COVERED
@@ -94,7 +96,7 @@ def _new_node(cover: Cover, parent: int, level: int, size: int) -> int:
 def _narrow(cover: Cover, parent: int, level: int, node: int) -> None:
     """Lists the rows that pass one more condition, and counts them or, if they are fewer, the others."""
     column = cover.column_of[level]
-    codes, code = cover.codes[:, column], level - cover.first_level[column]
+    codes, code = cover.by_column[column], level - cover.first_level[column]
     passed, failed, status = cover.rows[cover.spans[node, 0] :], cover.spare, cover.status
     n_passed = n_failed = np.uint64(0)
     for row in cover.rows[cover.spans[parent, 0] : cover.spans[parent, 1]]:
@@ -188,59 +190,79 @@ def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[
                 _set_aside(cover, row)
 
 
+@kernel(reads(np.int64), reads(np.int64), writes(np.int64), writes(np.int64))
+def link_rules(starts: np.ndarray, conditions: np.ndarray, shared: np.ndarray, past: np.ndarray) -> None:
+    """How many first conditions each rule shares with the one before, and the next rule that shares fewer."""
+    for index in range(len(shared) - 1, -1, -1):
+        count, own, before = 0, starts[index], starts[index - 1 if index else 0]
+        while (
+            count < min(own - before, starts[index + 1] - own) and conditions[own + count] == conditions[before + count]
+        ):
+            count += 1
+        later = index + 1
+        while later < len(shared) and shared[later] >= count:
+            later = past[later]
+        shared[index], past[index] = count, later
+
+
 @kernel(
     reads(np.uint16, 2),
-    *(reads(np.int64) for _ in range(6)),
+    *(reads(np.int64) for _ in range(7)),
     types.int64,
+    reads(np.int64),
     writes(np.int64),
     writes(np.int64, 2),
     allocates=True,
 )
 def match(
     codes: np.ndarray,
+    rows: np.ndarray,
     first_level: np.ndarray,
+    rules: np.ndarray,
     starts: np.ndarray,
-    levels: np.ndarray,
-    ranks: np.ndarray,
-    order: np.ndarray,
+    conditions: np.ndarray,
     shared: np.ndarray,
+    past: np.ndarray,
     longest: int,
+    ranks: np.ndarray,
     by_row: np.ndarray,
     counts: np.ndarray,
 ) -> None:
     """Lowers `by_row` to the least of the `ranks` of the rules that each row passes. With a bit a row, 64 go at once.
 
     If `counts` is not empty, `by_row` holds the classes instead, and it gains the rows of each that each rule covers.
-    A rule in `order` begins with `shared` conditions of the one before, which are not tested again.
     """
     bits, passing = np.empty((first_level[-1], _TILE_WORDS), np.int64), np.empty((longest + 1, _TILE_WORDS), np.int64)
-    for first in range(0, len(codes), 64 * _TILE_WORDS):
-        tile, out = codes[first : first + 64 * _TILE_WORDS], by_row[first:]
-        n_words = (len(tile) + 63) >> 6
+    for first in range(0, len(rows), TILE_ROWS):
+        tile = rows[first : first + TILE_ROWS]
         for level in range(len(bits)):
-            for word in range(n_words):
+            for word in range(_TILE_WORDS):
                 bits[level, word] = passing[0, word] = 0
-        for row in range(len(tile)):
-            passing[0, row >> 6] |= 1 << (row & 63)
-            for column in range(tile.shape[1]):
-                bits[np.uint64(first_level[column] + tile[row, column]), row >> 6] |= 1 << (row & 63)
-        depth, alive = 0, -1  # whether any row passes the first `depth` conditions
-        for index in range(len(order)):
-            if not alive and shared[index] >= depth:
-                continue
-            rule, depth, alive = order[index], min(depth, shared[index]), -1
-            while alive and starts[rule] + depth < starts[rule + 1]:
-                condition, before, after = bits[levels[starts[rule] + depth]], passing[depth], passing[depth + 1]
+        for place in range(len(tile)):
+            passing[0, place >> 6] |= 1 << (place & 63)
+            own = codes[tile[place]]
+            for column in range(len(own)):
+                bits[np.uint64(first_level[column] + own[column]), place >> 6] |= 1 << (place & 63)
+        index = 0
+        while index < len(rules):
+            depth, alive = shared[index], -1  # whether any row passes the first `depth` conditions
+            while alive and starts[index] + depth < starts[index + 1]:
+                condition = conditions[np.uint64(starts[index] + depth)]
+                wanted = bits[np.uint64(first_level[np.uint64(condition >> 32)] + (condition & 0xFFFFFFFF))]
+                before, after = passing[np.uint64(depth)], passing[np.uint64(depth + 1)]
                 depth, alive = depth + 1, 0
-                for word in range(n_words):
-                    after[word] = both = before[word] & condition[word]
+                for word in range(_TILE_WORDS):
+                    after[word] = both = before[word] & wanted[word]
                     alive |= both
-            for word in range(n_words if alive else 0):
+            for word in range(_TILE_WORDS if alive else 0):
                 mask = passing[depth, word]
                 while mask:
-                    row = word << 6 | trailing_zeros(mask)
+                    row = tile[word << 6 | trailing_zeros(mask)]
                     mask &= mask - 1
                     if len(counts):
-                        counts[rule, out[row]] += 1
+                        counts[rules[index], by_row[row]] += 1
                     else:
-                        out[row] = min(out[row], ranks[rule])
+                        by_row[row] = min(by_row[row], ranks[rules[index]])
+            index += 1
+            while not alive and index < len(rules) and shared[index] >= depth:
+                index = past[index]

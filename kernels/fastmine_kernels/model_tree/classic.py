@@ -4,11 +4,11 @@ The design's rows are in the order of the leaves, so that a node is a range of t
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import helper, inline, kernel
+from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.model_tree.products import TILE_ROWS, WIDE, add_products, mirror
 
 _RIDGE = 1e-8  # on standardised terms
@@ -18,6 +18,16 @@ _TOO_FEW_ROWS = 10.0  # the factor on the error of an equation with no fewer par
 _SMOOTHING = 15.0
 
 FIT = np.dtype([("intercept", np.float64), ("error", np.float64), ("n_parameters", np.int64)])
+
+# A node takes passes over its rows, which can pause after any stretch of them: for the means, for the products, and
+# in M5 for the error of each equation that is tried.
+_ARRIVING, _MEANS, _PRODUCTS, _ERRORS = range(4)
+_STRETCH_ROWS = 64 * TILE_ROWS
+_BUDGET = 1 << 28  # multiplications in one call, so that Ctrl-C is heard
+_STATE = np.dtype(
+    [(name, np.int64) for name in ("node", "stage", "row", "k", "n_found", "n_parameters", "weakest")]
+    + [(name, np.float64) for name in ("squares", "errors", "best", "unit")]
+)
 
 
 class Room(NamedTuple):
@@ -33,13 +43,15 @@ class Room(NamedTuple):
     slopes: np.ndarray  # standardised
     accepted: np.ndarray
     in_use: np.ndarray
+    state: np.ndarray  # one record
 
 
 def new_room(n_columns: int) -> Room:
     width = n_columns + -n_columns % WIDE
     (products, inverse), (means, spreads, slopes, accepted) = np.zeros((2, width, width)), np.zeros((4, width))
     tile, columns, in_use = np.zeros((TILE_ROWS, width)), np.zeros(width, np.uint64), np.zeros(width, np.bool_)
-    return Room(tile, np.arange(TILE_ROWS), products, inverse, columns, means, spreads, slopes, accepted, in_use)
+    order, state = np.arange(TILE_ROWS), np.zeros(1, _STATE)
+    return Room(tile, order, products, inverse, columns, means, spreads, slopes, accepted, in_use, state)
 
 
 @kernel()
@@ -52,30 +64,50 @@ def spread_upwards(parent: np.ndarray, tested: np.ndarray) -> None:
 
 
 @inline
-def _standardise(rows: np.ndarray, k: int, room: Room) -> None:
-    """The products of `k` terms and the target, each with a sample deviation of 1, or of 0 if it is constant."""
-    columns, means, spreads, products = room.columns, room.means, room.spreads, room.products
+def _begin(tested: np.ndarray, room: Room) -> int:
+    """Lists a node's terms and the target, and clears their sums. Returns the number of terms."""
+    k = 0
+    for term in range(len(tested)):
+        room.columns[k] = term
+        k += tested[term]
+    room.columns[k] = len(tested)
     for item in range(k + 1):
-        means[item] = 0.0
+        room.means[item] = 0.0
         for other in range(item + 1):
-            products[item, other] = 0.0
+            room.products[item, other] = 0.0
+    return k
+
+
+@inline
+def _add_shifts(rows: np.ndarray, first: np.ndarray, k: int, room: Room) -> None:
+    columns, means = room.columns, room.means
     for row in range(len(rows)):
         for item in range(k + 1):
-            means[item] += rows[row, columns[item]] - rows[0, columns[item]]  # exactly 0 for a constant
-    for item in range(k + 1):
-        means[item] = rows[0, columns[item]] + means[item] / len(rows)
+            means[item] += rows[row, columns[item]] - first[columns[item]]  # exactly 0 for a constant
+
+
+@inline
+def _add_centred_products(rows: np.ndarray, k: int, room: Room) -> None:
     for start in range(0, len(rows), TILE_ROWS):
         tile = rows[start : start + TILE_ROWS]
         for row in range(len(tile)):
             for item in range(k + 1):
-                room.tile[row, item] = tile[row, columns[item]] - means[item]
-        add_products(room.tile, room.order[: len(tile)], k + 1, products)
+                room.tile[row, item] = tile[row, room.columns[item]] - room.means[item]
+        add_products(room.tile, room.order[: len(tile)], k + 1, room.products)
+
+
+@inline
+def _standardise(n_rows: int, k: int, room: Room) -> int:
+    """Gives `k` terms and the target a sample deviation of 1, or of 0 if constant. Returns the parameters in use."""
+    spreads, products, n_parameters = room.spreads, room.products, 1
     for item in range(k + 1):
         room.in_use[item] = products[item, item] > 0
-        spreads[item] = math.sqrt(products[item, item] / (len(rows) - 1)) if room.in_use[item] else 1.0
+        n_parameters += room.in_use[item] and item < k
+        spreads[item] = math.sqrt(products[item, item] / (n_rows - 1)) if room.in_use[item] else 1.0
         for other in range(item + 1):
             products[item, other] /= spreads[item] * spreads[other]
     mirror(products, k + 1)
+    return n_parameters
 
 
 @helper
@@ -115,9 +147,9 @@ def _solve(k: int, room: Room, dropped: int) -> float:
 
 
 @inline
-def _mean_error(rows: np.ndarray, k: int, room: Room) -> float:
-    """The mean absolute residual."""
-    factors, total = room.tile[0], 0.0
+def _add_errors(rows: np.ndarray, k: int, room: Room, total: float) -> float:
+    """Adds the absolute residuals."""
+    factors = room.tile[0]
     for item in range(k):
         factors[item] = room.slopes[item] * room.spreads[k] / room.spreads[item]
     for row in range(len(rows)):
@@ -125,7 +157,7 @@ def _mean_error(rows: np.ndarray, k: int, room: Room) -> float:
         for item in range(k):
             residual -= factors[item] * (rows[row, room.columns[item]] - room.means[item])
         total += abs(residual)
-    return max(total / len(rows), math.sqrt(_ROUNDING) * room.spreads[k] * room.in_use[k])
+    return total
 
 
 @inline
@@ -134,44 +166,41 @@ def _allowance(n_rows: int, n_parameters: int, weight: int) -> float:
 
 
 @inline
-def _select(rows: np.ndarray, k: int, room: Room, weka: bool) -> tuple[float, int]:
-    """Drops terms while that pays, and leaves the slopes in `room.accepted`. Returns the error and the parameters.
-
-    M5's error is the expected one. M5P's is the sum of squares, and it drops terms by Akaike's measure.
-    """
-    n, n_parameters = len(rows), 1
-    for item in range(k):
-        n_parameters += room.in_use[item]
-    dropped, best, error, n_accepted, unit = -1, math.inf, 0.0, 1, math.nan
+def _propose(state: Any, k: int, room: Room, weka: bool) -> None:
+    """Solves without the weakest term, if there is one, and finds the next. M5P first drops the collinear ones."""
     while True:
-        squares = _solve(k, room, dropped)
-        weakest, strongest, least, most = -1, -1, math.inf, _COLLINEAR
+        if state.weakest >= 0:
+            room.in_use[state.weakest] = False
+            state.n_parameters -= 1
+        state.squares = _solve(k, room, int64(state.weakest))
+        state.weakest, strongest, least, most = -1, -1, math.inf, _COLLINEAR
         for item in range(k):
             size = abs(room.slopes[item]) if weka else room.slopes[item] ** 2 / -room.inverse[item, item]
             if room.in_use[item] and size < least:
-                weakest, least = item, size
+                state.weakest, least = item, size
             if room.in_use[item] and size > most:
                 strongest, most = item, size
-        if weka and best == math.inf and strongest >= 0:
-            dropped = strongest
-        else:
-            if best == math.inf:
-                unit = (n - n_parameters) / squares if squares > 0 else 0.0
-            if weka:
-                score = squares * unit + 2 * n_parameters
-            else:
-                score = _mean_error(rows, k, room) * _allowance(n, n_parameters, 1)
-            if score >= best if weka else score > best:
-                break
-            best, error, n_accepted = score, squares * room.spreads[k] ** 2 if weka else score, n_parameters
-            for item in range(k):
-                room.accepted[item] = room.slopes[item]
-            if weakest < 0:
-                break
-            dropped = weakest
-        room.in_use[dropped] = False
-        n_parameters -= 1
-    return error, n_accepted
+        if not (weka and state.best == math.inf and strongest >= 0):
+            return
+        state.weakest = strongest
+
+
+@inline
+def _accept(state: Any, n: int, k: int, room: Room, weka: bool, fit: Any) -> bool:
+    """Keeps the proposed slopes if they are the best so far: by M5's expected error, or for M5P by Akaike's measure."""
+    if state.best == math.inf:
+        state.unit = (n - state.n_parameters) / state.squares if state.squares > 0 else 0.0
+    least = math.sqrt(_ROUNDING) * room.spreads[k] * room.in_use[k]
+    score = max(state.errors / n, least) * _allowance(n, int64(state.n_parameters), 1)
+    if weka:
+        score = state.squares * state.unit + 2 * state.n_parameters
+    if score >= state.best if weka else score > state.best:
+        return False
+    state.best, fit.n_parameters = score, state.n_parameters
+    fit.error = state.squares * room.spreads[k] ** 2 if weka else score
+    for item in range(k):
+        room.accepted[item] = room.slopes[item]
+    return True
 
 
 @kernel()
@@ -185,25 +214,51 @@ def regress(
     fits: np.ndarray,
     variances: np.ndarray,
     found: np.ndarray,
-) -> None:
-    """Fits each node on its tested terms. `found` gets their coefficients and deviations, node after node."""
-    n_found = 0
-    for node in range(len(starts)):
-        rows, k = design[starts[node] : starts[node] + n_rows[node]], 0
-        for term in range(tested.shape[1]):
-            room.columns[k] = term
-            k += tested[node, term]
-        room.columns[k] = tested.shape[1]
-        _standardise(rows, k, room)
-        variances[node] = room.products[k, k] * room.spreads[k] ** 2 / len(rows)
-        fit = fits[node]
-        fit.error, fit.n_parameters = _select(rows, k, room, weka)
+) -> bool:
+    """Fits each node on its tested terms, dropping them while that pays. Returns False if it must be called again.
+
+    `found` gets the terms' coefficients and deviations, node after node.
+    """
+    state, work = room.state[0], 0
+    while state.node < len(starts) and work < _BUDGET:
+        node = state.node
+        if state.stage == _ARRIVING:
+            state.k, state.stage = _begin(tested[node], room), _MEANS
+        rows, k, fit = design[starts[node] : starts[node] + n_rows[node]], int64(state.k), fits[node]
+        stretch = rows[state.row : state.row + _STRETCH_ROWS]
+        work += (len(stretch) + k) * (k + 16) * (2 + (k >> 3) * (state.stage == _PRODUCTS))
+        if state.stage == _MEANS:
+            _add_shifts(stretch, rows[0], k, room)
+        elif state.stage == _PRODUCTS:
+            _add_centred_products(stretch, k, room)
+        elif not weka:
+            state.errors = _add_errors(stretch, k, room, state.errors)
+        state.row += len(stretch)
+        if state.row < len(rows) and not (weka and state.stage == _ERRORS):
+            continue
+
+        state.row = 0
+        if state.stage == _MEANS:
+            for item in range(k + 1):
+                room.means[item] = rows[0, room.columns[item]] + room.means[item] / len(rows)
+            state.stage = _PRODUCTS
+            continue
+        if state.stage == _PRODUCTS:
+            state.n_parameters, state.weakest, state.best = _standardise(len(rows), k, room), -1, math.inf
+            variances[node] = room.products[k, k] * room.spreads[k] ** 2 / len(rows)
+        if state.stage == _PRODUCTS or (_accept(state, len(rows), k, room, weka, fit) and state.weakest >= 0):
+            _propose(state, k, room, weka)
+            state.stage, state.errors = _ERRORS, 0.0
+            continue
+
         fit.intercept = room.means[k]
         for item in range(k):
-            found[n_found, 0] = slope = room.accepted[item] * room.spreads[k] / room.spreads[item]
-            found[n_found, 1] = room.spreads[item]
+            found[state.n_found, 0] = slope = room.accepted[item] * room.spreads[k] / room.spreads[item]
+            found[state.n_found, 1] = room.spreads[item]
             fit.intercept -= slope * room.means[item]
-            n_found += 1
+            state.n_found += 1
+        state.node, state.stage = node + 1, _ARRIVING
+    return state.node == len(starts)
 
 
 @kernel()

@@ -1,0 +1,69 @@
+"""The effects of a column with more categories than the equations have terms for: one number a category.
+
+Each is its category's mean residual, drawn towards 0 as far as the spread of all of them says that it is noise.
+"""
+
+import math
+
+import numpy as np
+from scipy.special import fdtrc
+
+from fastmine.model_tree.equations import EquationTerm
+from fastmine.model_tree.inputs import Nodes, Source
+from fastmine.tree.model import Tree
+
+_CHANCE = 1e-4  # that a column of noise is given effects
+_ROUNDS = 4  # in which each column takes what the others leave
+
+
+def fit_effects(sources: list[Source], residuals: np.ndarray) -> tuple[list[EquationTerm], list[np.ndarray]]:
+    """A term for each of these columns that matters, and its value in each row."""
+    codes = [np.nan_to_num(source.values + 1).astype(np.intp) for source in sources]  # holes are 0
+    effects = [np.zeros(own.max() + 1) for own in codes]
+    for _ in range(_ROUNDS if len(sources) > 1 else 1):
+        for own, effect in zip(codes, effects, strict=True):
+            residuals = residuals + effect.take(own)
+            effect[1:] = _shrunk_means(own[own > 0] - 1, residuals[own > 0])
+            residuals -= effect.take(own)
+    terms, values = [], []
+    for source, own, effect in zip(sources, codes, effects, strict=True):
+        if len(known := np.flatnonzero(effect)):
+            terms.append(
+                EquationTerm(source.column, tuple((known - 1).tolist()), effects=tuple(effect[known].tolist()))
+            )
+            values.append(effect.take(own))
+    return terms, values
+
+
+def _shrunk_means(codes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """By the analysis of variance with random effects."""
+    counts, n_rows = np.bincount(codes), len(codes)
+    if not 1 < (n_groups := np.count_nonzero(counts)) < n_rows:
+        return np.zeros(len(counts))
+    residuals = residuals - residuals.mean()
+    means = np.bincount(codes, residuals) / np.maximum(counts, 1)
+    between = (counts * means * means).sum() / (n_groups - 1)
+    noise = np.square(residuals - means.take(codes)).sum() / (n_rows - n_groups)
+    if not between > noise or (noise and fdtrc(n_groups - 1, n_rows - n_groups, between / noise) > _CHANCE):
+        return np.zeros(len(counts))
+    variance = (between - noise) * (n_groups - 1) / (n_rows - np.square(counts / math.sqrt(n_rows)).sum())
+    return means * variance / (variance + noise / np.maximum(counts, 1))
+
+
+def with_effects(
+    nodes: Nodes, tree: Tree, leaves: np.ndarray, y: np.ndarray, values: list[np.ndarray], reach: float
+) -> Nodes:
+    """Nodes that were fitted to `y` less some effects' `values`, as nodes of `y` itself with a term for each."""
+    order = np.argsort(leaves, kind="stable")  # which makes each node a range of the rows
+    edges = np.searchsorted(leaves.take(order), [np.arange(tree.node_count), tree.shares.ends]).T.tolist()
+    y, values = y.take(order), [own.take(order) for own in values]
+    parts = [y[start:stop] for start, stop in edges]
+    mean, variance, low, high = np.array([(part.mean(), part.var(), part.min(), part.max()) for part in parts]).T
+    deviations = [[own[start:stop].std() for own in values] for start, stop in edges]
+    return nodes._replace(
+        mean=mean,
+        variance=variance,
+        coefficients=np.hstack([nodes.coefficients, np.ones_like(deviations)]),
+        bounds=np.column_stack([low - reach * (high - low), high + reach * (high - low)]),
+        effects=np.hstack([nodes.effects, deviations]),
+    )
