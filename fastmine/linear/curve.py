@@ -1,6 +1,5 @@
 """Curves that are linear in powers or logarithms."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from fastmine.linear.printing import Term, format_equation, label, readable_orig
 from fastmine.linear.summing import no_ranges
 from fastmine.linear.terms import MAX_TERMS
 from fastmine.table import Column, Schema, Table, encode_values, encode_weights
+from fastmine.table.schema import once_for_numbers
 from fastmine.table.table import BLOCK_CELLS
 from fastmine.text import table_row
 from fastmine_kernels.linear.units import raise_to_powers, widen_ranges
@@ -51,6 +51,7 @@ class _Bent(Table):
         return np.concatenate([self.block(rows, check=False)[:, index].copy() for rows in self.row_spans()])
 
 
+@once_for_numbers
 def _curve_schema(schema: Schema, form: str, degree: int) -> Schema:
     """The columns that the curve is linear in."""
     columns: list[Column] = []
@@ -64,9 +65,6 @@ def _curve_schema(schema: Schema, form: str, degree: int) -> Schema:
         else:
             columns.append(Column(f"{'ln' if form == 'power' else 'log10'}({label(Term(column, 1))})"))
     return Schema(tuple(columns), schema.named)
-
-
-_shared_curve_schema = functools.lru_cache(maxsize=4)(_curve_schema)
 
 
 class CurveRegression(LeastSquares):
@@ -114,9 +112,6 @@ class CurveRegression(LeastSquares):
     def _logs_target(self) -> bool:
         return self.form_ in ("power", "exponential")
 
-    def _is_curved(self, column: Column) -> bool:
-        return self.form_ != "exponential" and column.kind not in ("category", "boolean")
-
     def _positive(self, values: np.ndarray, names: list[str], rows: Any = slice(None)) -> np.ndarray:
         """Checks (columns, rows), which are these rows of a table."""
         if (faulty := values <= 0).any():
@@ -144,7 +139,7 @@ class CurveRegression(LeastSquares):
         found = np.array(threads.run(find_ranges, table.row_spans(2 * BLOCK_CELLS), threads.thread_count(self.n_jobs)))
         ranges = zip(found[:, :, 0].min(axis=0).tolist(), found[:, :, 1].max(axis=0).tolist(), strict=True)
         for index, (column, (least, most)) in enumerate(zip(table.schema.columns, ranges, strict=True)):
-            if not self._is_curved(column):
+            if not table.schema.measured[index]:
                 continue
             if (half := most / 2 - least / 2) > 0:
                 centre = round(least + half, 1 - math.floor(math.log10(half)))
@@ -156,8 +151,7 @@ class CurveRegression(LeastSquares):
         return centres, spreads
 
     def _design_schema(self) -> Schema:
-        has_categories = np.count_nonzero(self.schema_.nominal)  # equal ones, such as 1 and True, may print unalike
-        return (_curve_schema if has_categories else _shared_curve_schema)(self.schema_, self.form_, self.degree_)
+        return _curve_schema(self.schema_, self.form_, self.degree_)
 
     def _design(self, table: Table) -> Table:
         if self.form_ == "exponential":
@@ -183,8 +177,8 @@ class CurveRegression(LeastSquares):
 
     def _design_steps(self) -> list[tuple[int, tuple[Step, ...]]]:
         found: list[tuple[int, tuple[Step, ...]]] = []
-        for index, column in enumerate(self.schema_.columns):
-            if not self._is_curved(column):
+        for index, is_measured in enumerate(self.schema_.measured):
+            if self.form_ == "exponential" or not is_measured:
                 found.append((index, ()))
             elif self.form_ != "polynomial":
                 found.append((index, ("ln" if self.form_ == "power" else "log10",)))
@@ -203,7 +197,7 @@ class CurveRegression(LeastSquares):
         """Each column that has powers, and where they stand among the intercept and the terms."""
         found, start = [], 1
         for index, column in enumerate(self.schema_.columns):
-            has_powers = self.form_ == "polynomial" and self._is_curved(column)
+            has_powers = self.form_ == "polynomial" and self.schema_.measured[index]
             width = len(column.categories) if column.is_nominal else self.degree_ if has_powers else 1
             if has_powers:
                 found.append((index, slice(start, start + width)))
@@ -252,7 +246,7 @@ class CurveRegression(LeastSquares):
         shape = (len(self.schema_.columns),)
         if (
             self.form_ not in FORMS
-            or self.degree_ not in range(1, _MAX_DEGREE + 1)
+            or self.degree_ not in range(1, _MAX_DEGREE + 1 if self.form_ == "polynomial" else 2)
             or (self.centres_.shape, self.spreads_.shape) != (shape, shape)
             or self.solution_.sums.schema != self._design_schema()
         ):

@@ -73,6 +73,7 @@ class ProductSums(Saveable):
         n_lines, n_numbers = len(self.slots), len(self.schema.columns) + 1
         if not (
             has_form(self.slots, np.int64, n_lines)
+            and self.slots[:1].tolist() == [ONE]
             and all(has_form(part, np.float64, n_lines, n_lines) for part in (self.high, self.low))
             and all(has_form(part, np.float64, n_numbers) for part in (self.origins, self.scales))
             and all_within(self.slots, 0, self.terms.n_slots)

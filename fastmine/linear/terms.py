@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from fastmine.table import Schema
+from fastmine.table.schema import once_for_numbers
 from fastmine_kernels.linear.products import ONE, TARGET
 
 MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them the cube in time
@@ -56,9 +57,4 @@ class Terms:
         return pd.Index(["intercept", *self.names])
 
 
-_shared_terms = functools.lru_cache(maxsize=4)(Terms)
-
-
-def terms_of(schema: Schema) -> Terms:
-    """Fits on the same numeric columns share their terms. Equal categories, such as 1 and True, may print unalike."""
-    return Terms(schema) if np.count_nonzero(schema.nominal) else _shared_terms(schema)
+terms_of = once_for_numbers(Terms)

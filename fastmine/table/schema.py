@@ -2,8 +2,9 @@
 
 import datetime
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pyarrow as pa
 from fastmine.saveable import Saveable
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
+Derived = TypeVar("Derived")
 _LONGEST_SECONDS = 9e12  # whose microseconds fit 64 bits
 
 
@@ -106,3 +108,12 @@ class Schema(Saveable):
     def check_state(self) -> None:
         if not self.columns:
             raise ValueError("the list of columns is malformed")
+
+
+def once_for_numbers(derive: Callable[..., Derived]) -> Callable[..., Derived]:
+    """Remembers what is derived from the last few schemas, which repeated fits share.
+
+    Not from those with categories: equal ones, such as 1 and True, may print unalike.
+    """
+    remembered = functools.lru_cache(maxsize=4)(derive)
+    return lambda schema, *others: (derive if np.count_nonzero(schema.nominal) else remembered)(schema, *others)

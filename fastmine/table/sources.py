@@ -83,9 +83,10 @@ def raw_series(series: Any) -> RawColumn:
 def raw_polars(series: Any) -> RawColumn:
     """Takes the usual kinds of column past narwhals, which costs more than encoding a short one."""
     dtype = series.dtype
-    if dtype.is_float() or dtype.is_integer() or (dtype.to_python() is bool and not series.null_count()):
+    kind = type(dtype).__name__
+    if dtype.is_float() or dtype.is_integer() or (kind == "Boolean" and not series.null_count()):
         return series.to_numpy()
-    if str(dtype) == "String":
+    if kind == "String":
         return raw_arrow(series.to_arrow())
     return raw_series(nw.from_native(series, series_only=True))
 

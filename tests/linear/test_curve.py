@@ -80,3 +80,10 @@ def test_values_without_a_logarithm_are_named():
         CurveRegression("power").fit(X, range(1, 7)).predict([[-1]])
     with pytest.raises(ValueError, match="form must be"):
         CurveRegression("cubic").fit(X, range(6))
+
+
+def test_a_loaded_logarithm_has_no_powers():
+    model = CurveRegression("power").fit([[1], [2], [3]], [1, 4, 8])
+    model.degree_ = 3
+    with pytest.raises(ValueError, match="do not match"):
+        model.check_state()
