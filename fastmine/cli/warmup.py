@@ -49,7 +49,7 @@ def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     from scipy import sparse
 
     for algorithm in ("auto", "kd_tree", "brute"):
-        fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:9])
+        fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:600])
     flat = values.to_numpy()[:, None] + weights[:, None] * range(48)  # wide enough to be projected
     search = fastmine.NearestNeighbors(algorithm="brute", metric="cosine").fit(flat)
     search.kneighbors(flat[:9])

@@ -14,7 +14,7 @@ from sklearn.base import is_regressor
 import fastmine
 import fastmine_kernels
 from fastmine.cli import warmup
-from fastmine_kernels.compiler import KernelCompiler
+from fastmine_kernels.compiler import KernelCompiler, RolledCompiler
 
 BRIEF = {"n_estimators": 2, "generations": 1, "population_size": 6, "n_steps": 9, "max_rules": 2}
 APART = {"BayesianNetwork", "CurveRegression"}  # they take other tables
@@ -51,7 +51,7 @@ if __name__ == "__main__":
     for module in pkgutil.walk_packages(fastmine_kernels.__path__, "fastmine_kernels."):
         importlib.import_module(module.name)
     dispatchers = [each for each in gc.get_objects() if issubclass(type(each), Dispatcher)]
-    kernels = [each for each in dispatchers if each._compiler.pipeline_class is KernelCompiler]
+    kernels = [each for each in dispatchers if each._compiler.pipeline_class in (KernelCompiler, RolledCompiler)]
     assert len(kernels) > 100
     for family in warmup.FAMILIES:
         warmup.warm(family)
