@@ -7,6 +7,7 @@ from sklearn.model_selection import GridSearchCV
 
 import fastmine
 from bench import weka, workloads
+from bench.tree_contestants import CORES
 
 
 def with_holes(data):
@@ -37,6 +38,28 @@ def test_fit(measure, shrink, workload, contestant):
         measure.took(report.build_seconds)
         measure.answer(leaves=int(report.figure("Number of Leaves")), accuracy=report.accuracy)
     assert measure.result["answer"]["accuracy"] > 0.8
+
+
+ENSEMBLES = {"Bagging": ("BaggingClassifier", {}), "AdaBoostM1": ("AdaBoostClassifier", {"algorithm": "M1"})}
+
+
+@pytest.mark.table("c45-ensembles", packages=(weka.PACKAGE,))
+@pytest.mark.parametrize("contestant", ["Weka", "fastmine"])
+@pytest.mark.parametrize("scheme", ENSEMBLES)
+def test_ensembles(measure, shrink, scheme, contestant):
+    data = workloads.adult(4 * shrink)
+    if contestant == "fastmine":
+        name, options = ENSEMBLES[scheme]
+        model = getattr(fastmine, name)(fastmine.C45Classifier(), n_estimators=10, random_state=0, **options)
+        measure.answer(**data.score(measure(lambda: model.fit(data.X, data.y)).predict(data.X_test)))
+        if peer := measure.of("Weka"):
+            assert measure.result["answer"]["accuracy"] > peer["accuracy"] - 0.015
+    else:
+        slots = ("-num-slots", CORES) if scheme == "Bagging" else ()
+        report = weka.run(data, f"meta.{scheme}", "-I", 10, *slots, "-W", "weka.classifiers.trees.J48")
+        measure.took(report.build_seconds)
+        measure.answer(accuracy=report.accuracy)
+    assert measure.result["answer"]["accuracy"] > 0.75
 
 
 @pytest.mark.table("pruning")

@@ -58,7 +58,7 @@ def test_fit(measure, shrink, workload, contestant):
 
 @pytest.mark.table("model-tree-predict", packages=("cubist",))
 @pytest.mark.parametrize("contestant", ["Cubist", "fastmine"])
-@pytest.mark.parametrize("workload", ["friedman"])
+@pytest.mark.parametrize("workload", LARGE)
 def test_predict(measure, shrink, workload, contestant):
     data = LARGE[workload](shrink)
     model, rows = _fitted.get((workload, contestant)) or new_model(contestant).fit(data.X, data.y), slice(100_000)

@@ -128,7 +128,7 @@ OTHERS = {
     "C4.5": alone("C45Classifier"),
     "ID3": alone("ID3Classifier"),
     "CHAID": alone("CHAIDClassifier", "10,000 levels"),
-    "ID4": alone("ID4Classifier", *FRAMES_OF_1M, "weights", "10,000 levels"),
+    "ID4": alone("ID4Classifier", *FRAMES_OF_1M, "weights"),
     "ID5R": alone("ID5RClassifier", "weights"),
     "PRISM": alone("PrismClassifier", *FRAMES_OF_1M, "weights"),
     "MDLP": alone("MDLPDiscretizer", use="transform"),
