@@ -28,7 +28,11 @@ class PackedTrees(NamedTuple):
 
     def block_rows(self, n_cached: int) -> int:
         """The most rows to answer at once, where `n_cached` of them would fit in the cache."""
-        return min(n_cached if len(self.forks) > _CACHED_FORKS else n_cached >> 1, _BLOCK_WALKS // len(self.roots))
+        if not isinstance(self.used, slice):  # then most cells are only checked, and need not stay
+            n_cached *= 2
+        elif len(self.forks) <= _CACHED_FORKS:
+            n_cached >>= 1
+        return min(n_cached, _BLOCK_WALKS // len(self.roots))
 
     def add(self, table: Table, rows: slice, heard: np.ndarray, out: np.ndarray, pitch: int) -> None:
         block = np.ascontiguousarray(table.block(rows, check=not isinstance(self.used, slice))[:, self.used])
