@@ -54,6 +54,14 @@ def test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path):
     assert_no_faults(tmp_path / "model", str(subject), lambda model: use_all(model, subject, X, y))
 
 
+@pytest.mark.parametrize(
+    ("name", "member"), [("AdaBoostClassifier", "C45Classifier"), ("BaggingRegressor", "ModelTreeRegressor")]
+)
+def test_spoilt_ensembles_of_other_trees(name, member, tmp_path):
+    subject = Subject(name, {"estimator": Subject(member).make(), "n_estimators": 2})
+    test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path)
+
+
 def test_spoilt_sparse_neighbours(tmp_path):
     X, subject = sparse.random(60, 3000, 0.003, "csr", random_state=0), Subject("KNeighborsRegressor")
     fastmine.save(subject.fit(X, np.arange(60)), tmp_path / "model")
