@@ -48,6 +48,7 @@ class Measure:
         A slow call is timed once, by its first run, unless Numba compiles then or the caller says that it `compiles`.
         """
         budget = self.request.config.getoption("seconds")
+        wait_for_calm()
         seconds, value, compiled = first_call(work)
         if compiles or compiled or (self.case.contestant.startswith("fastmine") and seconds < _SLOW):
             seconds, value = timed(work)
@@ -72,6 +73,15 @@ class Measure:
         other = self.case._replace(contestant=contestant or self.case.contestant, row=row or self.case.row)
         result = self.results.get(other)
         return result["answer"] | {"seconds": result.get("seconds")} if result and "setting" in result else None
+
+
+def wait_for_calm():
+    """BLAS and OpenMP threads spin for a while after a call, which would leave the next contestant a core short."""
+    for _ in range(60):
+        start = time.process_time()
+        time.sleep(0.005)
+        if time.process_time() - start < 0.001:
+            return
 
 
 def timed(work):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bench import report, shapes
-from bench.measure import first_call, timed
+from bench.measure import first_call, timed, wait_for_calm
 
 SHAPES = shapes.SHAPES | {"100k array": shapes.Shape()}
 # Only the signals, for work that would take too long on a million rows of the plain table.
@@ -70,6 +70,7 @@ def run(measure, shrink, task, shape_name, side):
                 steps = contestant.steps(sample)
             except pytest.skip.Exception:  # not installed, or not able
                 continue
+            wait_for_calm()
             for step, call in steps.items():
                 seconds, answer = _time(call, _SLOW if name == report.OURS else _SLOW_PEER)
                 times.setdefault(step, {})[name] = seconds * contestant.charge * shape.rows / rows

@@ -86,7 +86,8 @@ def _narrowest(n_digits: int) -> pa.DataType:
 def _narrowed(numbers: pa.Array) -> pa.Array:
     if numbers.type != pa.int64():
         return numbers
-    size = max(abs(end or 0) for end in pc.min_max(numbers).as_py().values())
+    known = (numbers.drop_null() if numbers.null_count else numbers).to_numpy()
+    size = max(int(known.max(initial=0)), -int(known.min(initial=0)))
     return numbers.cast(_narrowest(len(str(size))), safe=False)
 
 

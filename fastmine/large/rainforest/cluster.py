@@ -6,7 +6,7 @@ What a worker remembers only saves time, so if it dies, Dask makes its share aga
 import itertools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +44,10 @@ class _Reading(NamedTuple):
     classes: np.ndarray | None
 
     def batches(self, frame: pd.DataFrame, n_rows: int, step: int = 1) -> Iterator[Batch]:
+        """Each takes the place of the last."""
         frame = _labelled(frame, self.target, self.drop_unlabelled).iloc[::step]
+        room = np.empty(min(len(frame), n_rows) * len(self.schema.columns))
         for rows in threads.spans(len(frame), n_rows):
-            room = np.empty((rows.stop - rows.start) * len(self.schema.columns))
             yield encode_frame(frame.iloc[rows], rows.start, self.schema, self.target, self.classes, room)
 
 
@@ -61,8 +62,23 @@ def _survey(frame: pd.DataFrame, target: str, drop_unlabelled: bool, for_classes
     return pack(census)
 
 
-def _sample(frame: pd.DataFrame, reading: bytes, step: int) -> bytes:
-    return pack([batch.X for batch in unpack(reading).batches(frame, len(frame), step)])
+def _sample(packed: bytes, step: int, *frames: pd.DataFrame) -> bytes:
+    reading = unpack(packed)
+    return pack([batch.X for frame in frames for batch in reading.batches(frame, len(frame), step)])
+
+
+def _copied(blocks: Iterable[Block], n_bytes: int) -> Iterator[Block]:
+    """Into few large arrays of about so many bytes, which the system maps much faster than many small ones."""
+    room = np.empty(0, np.uint8)
+
+    def copy(array: np.ndarray) -> np.ndarray:
+        nonlocal room
+        room = room if len(room) >= array.nbytes else np.empty(max(array.nbytes, n_bytes), np.uint8)
+        own, room = room[: array.nbytes].view(array.dtype).reshape(array.shape), room[array.nbytes + 7 & -8 :]
+        own[...] = array
+        return own
+
+    return (Block._make(map(copy, block)) for block in blocks)
 
 
 class _Share:
@@ -77,7 +93,7 @@ class _Share:
         def code(frame: pd.DataFrame) -> list[Block]:
             local.bench = getattr(local, "bench", None) or Bench(self.form)
             coded = (local.bench.code(batch.X, batch.y) for batch in reading.batches(frame, self.form.block_rows))
-            return [Block._make(array.copy() for array in block) for block in coded]
+            return list(_copied(coded, len(frame) * self.form.row_bytes * 33 // 32))
 
         self.blocks = list(itertools.chain.from_iterable(threads.run(code, frames, n_threads)))
         self._forget()
@@ -154,12 +170,15 @@ class Cluster:
         """The tree, and the number of splits evaluated."""
         n_columns = len(self.schema.columns)
         step = sample_step(self.n_rows, n_columns, self.budget.limit)
-        samples = self._gather(self._map(_sample, self._parts, pack(self._reading), step))
+        owned, reading = self._places_by_worker(), pack(self._reading)
+        samples = self._gather(
+            [self._submit(worker, _sample, reading, step, *self._parts_at(places)) for worker, places in owned.items()]
+        )
         sample = np.concatenate([X for parts in samples for part in parts for X in unpack(part)], axis=1)
         block_rows = max(1, min(_BLOCK_CELLS // n_columns, max(self._sizes)))
         form = Form(learn_coding(self.schema, sample), len(self.census.class_counts), self.n_rows, block_rows)
         try:
-            most_threads = self._share_out(form)
+            most_threads = self._share_out(owned, form)
             n_copies = max(most_threads, min(len(self._shares), _GATHERED_TOGETHER) + 1)
             grower = Grower(plan, weights, self.schema, form, self, self.budget, n_copies)
             nodes = grower.open_root(self, self.census.class_counts)
@@ -182,19 +201,26 @@ class Cluster:
         self.traffic.add(passes=1)
         return self._ask(answers.join_measures, subject, "measure", scales)
 
-    def _share_out(self, form: Form) -> int:
-        """Makes shares of at most the memory limit, where their partitions are. Returns a worker's most threads."""
-        holders, n_threads = self.client.who_has(self._parts), self.client.nthreads()
-        packed = pack((self._reading, form))
+    def _places_by_worker(self) -> dict[str, list[int]]:
+        """Those of the partitions that have rows, by a worker that holds them."""
+        holders, everyone = self.client.who_has(self._parts), self.client.nthreads()
         owned, loads = defaultdict(list), Counter[str]()
         for place, part in enumerate(self._parts):
             if self._sizes[place]:
-                worker = min(holders.get(part.key) or n_threads or [""], key=loads.__getitem__)
+                worker = min(holders.get(part.key) or everyone or [""], key=loads.__getitem__)
                 owned[worker].append(place)
                 loads[worker] += self._sizes[place]
+        return owned
+
+    def _parts_at(self, places: list[int]) -> list[Any]:
+        return [self._parts[place] for place in places]
+
+    def _share_out(self, owned: dict[str, list[int]], form: Form) -> int:
+        """Makes shares of at most the memory limit, where their partitions are. Returns a worker's most threads."""
+        n_threads, packed = self.client.nthreads(), pack((self._reading, form))
         for worker, places in owned.items():
             for run in runs(np.take(self._sizes, places) * form.row_bytes, self.budget.limit):
-                parts = (self._parts[place] for place in places[run])
+                parts = self._parts_at(places[run])
                 self._shares[self._submit(worker, _Share, packed, n_threads.get(worker, 1), *parts)] = worker
         self.traffic.add(passes=2)
         self._parts = []

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import float_bits
 from fastmine_kernels.jit import inline, int64, kernel
-from fastmine_kernels.sorting import position_of
+from fastmine_kernels.sorting import ordinal, position_of
 
 RECORD = np.dtype([("key", np.int64), ("tag", np.uint32)])  # the tag is the row's place in its run, then its class
 UNREAD, HOLE, END = -(2**63), -(2**63) + 1, 2**63 - 1  # keys of no finite value
@@ -30,9 +29,8 @@ class Merge(NamedTuple):
 
 @inline
 def _key_of(value: float) -> int:
-    """An integer that orders as the value does. Flipping the same bits again gives the value's."""
-    bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
-    return bits ^ (bits >> 63 & END) if value == value else HOLE
+    """The value's ordinal, with a sign. Flipping the other bits of a negative one gives the value's bits."""
+    return int64(ordinal(value)) ^ (-1 << 63) if value == value else HOLE
 
 
 @kernel()
