@@ -16,6 +16,7 @@ from fastmine.datasets import make_agrawal
 from fastmine.large.frontier import Frontier
 from fastmine.large.memory import MemoryLimitError
 from fastmine.large.rainforest import coding, growth, search, strategies
+from fastmine.large.rainforest.rows import Blocks
 
 pytestmark = pytest.mark.kernels
 
@@ -198,3 +199,24 @@ def test_refusals(parameters, message, loans):
 @pytest.mark.parametrize("model", [RainForestClassifier(), RainForestRegressor(strategy="hybrid", max_depth=5)])
 def test_scikit_learn_checks(model):
     check_estimator(model, on_skip=None)
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_many_classes_probe_what_one_pass_has_kept(monkeypatch, forgets):
+    """A worker that dies forgets what it kept, at any moment."""
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.random((20_000, 3)), columns=list("abc"))
+    y = np.where(random.random(len(X)) < 0.3, random.integers(200, size=len(X)), (X["a"] * 200).astype(int))
+    probe, reused = Blocks.probe, []
+
+    def watched(rows, subject, probes):
+        if forgets and random.random() < 0.2:
+            rows.forget()
+        reused.append(probes.family == rows._family and not probes.is_last)
+        return probe(rows, subject, probes)
+
+    monkeypatch.setattr(Blocks, "probe", watched)
+    assert_engines_tree(
+        RainForestClassifier(strategy="hybrid", memory_limit="6MB", max_depth=3, n_jobs=2).fit(X, y), X, y
+    )
+    assert any(reused)

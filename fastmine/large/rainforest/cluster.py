@@ -194,7 +194,7 @@ class Cluster:
 
     def probe(self, subject: Subject, probes: Probes) -> Probed:
         self.traffic.add(passes=probes.family != self._family)
-        self._family = probes.family if probes.n_kept else -1
+        self._family = probes.family if probes.n_kept or not probes.is_last else -1
         return self._ask(answers.join_probed, subject, "probe", probes)
 
     def measure(self, subject: Subject, scales: np.ndarray) -> Measures:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fastmine import threads
 from fastmine.large.rainforest.coding import decode
 from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.large.rainforest import blocks, passes
@@ -81,6 +82,7 @@ class Probes(NamedTuple):
     n_listed: int  # the values that are asked for
     n_kept: int  # the values that are counted, if there is room to keep them for the next probes; or 0
     family: int  # probes of one family lie within the earlier ones, so what those kept will do for them
+    is_last: bool = True  # or later probes of the family may lie beside these, so what was kept must stay
 
 
 class Probed(NamedTuple):
@@ -197,7 +199,12 @@ class Blocks:
             n_listed[part] += n_more
             return values[:n_counted]
 
-        if probes.family == self._family:
+        if probes.family == self._family and not probes.is_last:
+            for span in threads.spans(len(self._kept), len(self.benches[0].values)):
+                copy = self.benches[0].values[: span.stop - span.start]
+                copy.view(np.uint8)[:] = self._kept[span].view(np.uint8)
+                take(copy, 0)
+        elif probes.family == self._family:
             self._kept = take(self._kept, 0)
         else:
             self._sift(subject, probes, take)
@@ -248,7 +255,7 @@ class Blocks:
                 kept.view(np.uint8)[start : start + len(counted)] = counted
 
         self._scan_chosen(subject, slice(columns[0], columns[-1] + 1), visit, centred=True)
-        if n_bytes <= kept.nbytes:
+        if n_bytes <= kept.nbytes and probes.is_last:
             self._family, self._kept = probes.family, kept[: n_bytes // kept.itemsize]
 
     def _scan_chosen(

@@ -99,9 +99,18 @@ class Search:
         self.ranges[(*at, 1)] = np.minimum(first_codes(slice(None), last_bin + 1) - 1, self.ranges[(*at, 1)])
 
     def _resolve(
-        self, about: np.ndarray, before: np.ndarray, tallies: np.ndarray, locate: Locate, family: int | None = None
+        self,
+        about: np.ndarray,
+        before: np.ndarray,
+        tallies: np.ndarray,
+        locate: Locate,
+        family: int | None = None,
+        is_last: bool = True,
     ) -> np.ndarray:
-        """Finds the best cuts in some windows, and returns each one's first and last bin that holds rows."""
+        """Finds the best cuts in some windows, and returns each one's first and last bin that holds rows.
+
+        Their values were kept for the `family`, if any, which has no use for others if this `is_last`.
+        """
         level, windows = self.level, Windows(about, before, tallies, self._holes, self._spare)
         occupied, cursor = np.zeros((len(about), 2), np.int64), np.zeros(2, np.int64)
         kernels.offer_edges(level, windows, occupied)
@@ -124,19 +133,36 @@ class Search:
             probes["shift"] = np.maximum(bit_lengths(spread) - np.clip(bit_lengths(rows) - 2, 2, _PROBE_BITS), 0)
             probes["n_bins"] = ((spread >> probes["shift"]) + 1) * is_binned
             listed_bytes = ~is_binned * rows.astype(np.int64) * (_LISTED_BYTES + self.form.cell_bytes)
-            for run in runs(probes["n_bins"].astype(np.int64) * self._bin_bytes + listed_bytes, self.room // 6):
-                self._probe(inner[run], below[run], probes[run], next(_families) if family is None else family)
-                family = None  # the values that were kept have now been narrowed to these
-            family = None
+            parts = list(runs(probes["n_bins"].astype(np.int64) * self._bin_bytes + listed_bytes, self.room // 6))
+            own = family if family is not None or len(parts) < 2 else self._keep(inner, probes)
+            for run in parts:
+                is_end = run is parts[-1] and (family is None or (is_last and cursor[0] == len(about)))
+                self._probe(inner[run], below[run], probes[run], own, is_end or own is None)
         return occupied
 
-    def _probe(self, about: np.ndarray, before: np.ndarray, probes: np.ndarray, family: int) -> None:
+    def _keep(self, about: np.ndarray, probes: np.ndarray) -> int | None:
+        """Has one pass keep the values of probes whose bins do not fit at once. Returns their family, if they fit."""
+        whole, n_kept, family = probes.copy(), self._affordable(int(about["rows"].sum())), next(_families)
+        whole["shift"], whole["n_bins"] = 63, (probes["high"] - probes["low"] >> 63) + 1
+        whole["first_bin"] = np.cumsum(whole["n_bins"]) - whole["n_bins"]
+        if not n_kept or int(whole["n_bins"].sum()) * self._bin_bytes > self.room // 6:
+            return None
+        self.rows.probe(self.subject, Probes(whole, 0, n_kept, family))
+        return family
+
+    def _affordable(self, n_values: int) -> int:
+        """So many values, if there is room to keep them, or else 0."""
+        return n_values if n_values * self.form.value_dtype.itemsize <= self.room // 2 else 0
+
+    def _probe(
+        self, about: np.ndarray, before: np.ndarray, probes: np.ndarray, family: int | None, is_last: bool
+    ) -> None:
         binned = probes["n_bins"] > 0
         about["n_bins"] = probes["n_bins"]
         about["first_bin"] = probes["first_bin"] = np.cumsum(about["n_bins"]) - about["n_bins"]
         n_listed, n_counted = int(about["rows"][~binned].sum()), int(about["rows"][binned].sum())
-        n_kept = n_counted if n_counted * self.form.value_dtype.itemsize <= self.room // 2 else 0
-        tallies, extremes, listed = self.rows.probe(self.subject, Probes(probes, n_listed, n_kept, family))
+        n_kept, asked = self._affordable(n_counted), next(_families) if family is None else family
+        tallies, extremes, listed = self.rows.probe(self.subject, Probes(probes, n_listed, n_kept, asked, is_last))
         if len(listed):
             self._resolve_listed(about[~binned], before[~binned], np.flatnonzero(~binned), listed)
         if not n_counted:
@@ -148,7 +174,9 @@ class Search:
             low = probes["low"][windows] + (bins.astype(np.uint64) << shifts)
             return np.maximum(low, least), low + np.minimum((1 << shifts) - 1, greatest - low), probes["cell"][windows]
 
-        self._resolve(about[binned], before[binned], tallies, locate, family)
+        self._resolve(
+            about[binned], before[binned], tallies, locate, asked if n_kept or family is not None else None, is_last
+        )
 
     def _resolve_listed(self, about: np.ndarray, before: np.ndarray, owners: np.ndarray, listed: np.ndarray) -> None:
         """Gives each distinct value a bin."""
