@@ -22,7 +22,7 @@ from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.large import nodes as kernels
 from fastmine_kernels.large.nodes import ABSENT, Level
 from fastmine_kernels.search.best import SPLIT
-from fastmine_kernels.tree import growth as engine
+from fastmine_kernels.tree import assembly as engine
 
 NODE = np.dtype(
     [

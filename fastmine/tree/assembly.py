@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine import threads
-from fastmine.tree.model import LEAF, Tree, link_nodes
+from fastmine.tree.model import Tree
+from fastmine_kernels.tree import assembly as kernels
 
 _BUNDLE_NODES = 1 << 13
 
@@ -40,42 +41,26 @@ def assemble(
     """`values(columns, names)` looks up the values that the pieces name."""
     pieces.sort(key=lambda piece: piece.place)
     n_nodes = sum(len(piece.nodes) for piece in pieces)
-    depth, feature, rows, n_branches, side = (np.empty(n_nodes, np.int32) for _ in range(5))
+    depth, feature, rows, n_branches, side, missing_child = (np.empty(n_nodes, np.int32) for _ in range(6))
     threshold, impurity, weight = (np.empty(n_nodes) for _ in range(3))
-    value = np.empty((n_nodes, 1, pieces[0].values.shape[1]))
+    value, branch_start = np.empty((n_nodes, 1, pieces[0].values.shape[1])), np.empty(n_nodes + 1, np.int64)
 
-    def fill(task: tuple[slice, list[Piece]]) -> tuple[np.ndarray, np.ndarray]:
+    def fill(task: tuple[slice, list[Piece]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         span, bundle = task
-        nodes = bundle[0].nodes
+        nodes, branches = bundle[0].nodes, np.concatenate([piece.branches for piece in bundle])
         if len(bundle) > 1:  # as bytes, since NumPy joins records slowly
             nodes = np.concatenate([piece.nodes.view(np.uint8) for piece in bundle]).view(nodes.dtype)
         np.concatenate([piece.values for piece in bundle], out=value[span, 0])
-        depth[span], feature[span], rows[span] = nodes["depth"], nodes["column"], nodes["rows"]
-        n_branches[span], side[span], weight[span] = nodes["n_branches"], nodes["holes_side"], nodes["weight"]
-        np.divide(np.maximum(nodes["cost"], 0), weight[span], out=impurity[span])
-        threshold[span] = np.where(n_branches[span], np.nan, LEAF)
-        cuts = np.flatnonzero((feature[span] != LEAF) & (n_branches[span] == 0))
-        columns = feature[span].take(cuts)
-        threshold[span][cuts] = midpoints(*(values(columns, nodes[end][cuts]) for end in ("below", "above")))
-        branches = np.concatenate([piece.branches for piece in bundle])
+        fields = (field[span] for field in (depth, feature, rows, weight, impurity, n_branches, side))
+        cuts = np.empty((3, len(nodes)), np.int64)
+        columns, below, above = cuts[:, : kernels.unpack(nodes, *fields, cuts)]
         keys = values(feature[span].repeat(n_branches[span]), branches >> 1) if len(branches) else np.empty(0)
-        return keys, branches & 1
+        return midpoints(values(columns, below), values(columns, above)), keys, (branches & 1).astype(np.int32)
 
-    keys, goes_right = map(np.concatenate, zip(*threads.run(fill, _bundles(pieces), n_threads), strict=True))
-    links = link_nodes(depth)
-    missing_child = np.empty(n_nodes, np.int32)
-
-    def place_holes(span: slice) -> None:
-        left, right = links.first_child[span], links.last_child[span]
-        heavier_left = weight.take(left) > weight.take(right) * (1 + 1e-12)
-        missing_child[span] = np.where(np.where(side[span] < 0, heavier_left, side[span] == 0), left, right)
-
-    threads.run(place_holes, threads.spans(n_nodes, 4 * _BUNDLE_NODES), n_threads)
-    branch_start = np.zeros(n_nodes + 1, np.int64)
-    branch_child = np.empty(0, np.int32)
-    if len(keys):
-        np.cumsum(n_branches, out=branch_start[1:])
-        branch_child = np.where(goes_right, links.last_child.repeat(n_branches), links.first_child.repeat(n_branches))
+    parts = [(np.zeros(1), np.empty(0), np.empty(0, np.int32)), *threads.run(fill, _bundles(pieces), n_threads)]
+    cuts, keys, branch_child = map(np.concatenate, zip(*parts, strict=True))
+    links = threshold, missing_child, branch_start, branch_child
+    kernels.connect(depth, feature, n_branches, side, weight, cuts, *links, np.zeros((depth.max() + 2, 2), np.int32))
     return Tree(
         nominal=nominal.copy(),
         depth=depth,

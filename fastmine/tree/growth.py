@@ -23,6 +23,7 @@ from fastmine_kernels import criteria
 from fastmine_kernels.search.columns import Findings, new_findings, new_scratch
 from fastmine_kernels.search.scans import AUTO, SKIP
 from fastmine_kernels.tree import growth as kernels
+from fastmine_kernels.tree.assembly import NODE
 from fastmine_kernels.tree.growth import Rules, Sprout, Target
 
 _LARGE_CELLS = 1 << 19  # a node this large repays the cost of sharing it out
@@ -286,7 +287,7 @@ class Grower:
         entries = np.empty((len(stack) + capacity, 3), np.int64)
         entries[: len(stack)] = stack
         branches = np.empty(self.max_levels + (4 * capacity if self.max_levels > 1 else 0), np.int64)
-        nodes, values = np.empty(capacity, kernels.NODE), np.empty((capacity, self.n_outputs))
+        nodes, values = np.empty(capacity, NODE), np.empty((capacity, self.n_outputs))
         total, sides = np.empty(self.width + 1, self.dtype), np.empty(self.max_levels, np.uint8)
         return Sprout(state, entries, total, nodes, values, branches, sides)
 

@@ -229,6 +229,7 @@ def search_columns(
             index = first + scratch.orders[2, turn - first]
             limit = min(limit, scratch.keys[2, index - first] + goal.margin)
         column, best = table.about[found.columns[index]], found.splits[index]
+        best.score, best.n_evaluated = np.inf, 0
         # It cannot win if an earlier column's split is perfect, or if it has one value.
         if (limit < 0 or start < found.constant_until[found.columns[index]]) and (n_read == n_counted or tiny):
             n_read += column.coded and n_read < n_counted

@@ -21,22 +21,6 @@ from fastmine_kernels.tree.summary import summarise
 OPEN, SEARCH, SETTLE, MARK, ROUTE, DIVIDE = (1 << step for step in range(6))
 ALL_STEPS = OPEN | SEARCH | SETTLE | MARK | ROUTE | DIVIDE
 
-NODE = np.dtype(
-    [
-        ("weight", np.float64),
-        ("cost", np.float64),
-        ("gain", np.float64),
-        ("rows", np.int32),
-        ("depth", np.int32),
-        ("column", np.int32),
-        ("below", np.int32),  # a cut lies between these two rows of a listed column, or ranks of a coded one
-        ("above", np.int32),
-        ("n_branches", np.int32),  # of a subset split
-        ("holes_side", np.int32),  # 0 left, 1 right, -1 if there were none
-        ("n_evaluated", np.uint32),  # the lowest bits
-    ],
-    align=True,
-)
 STATE = np.dtype(
     [
         *((name, np.int64) for name in ("budget", "n_open", "n_nodes", "n_branches", "n_evaluated")),
@@ -138,7 +122,6 @@ def _open(table: Columns, target: Target, rules: Rules, sprout: Sprout, found: F
     if state.wants_search:
         for index in range(len(found.columns)):
             found.columns[index] = target.order[tree, index]
-            found.splits[index].score, found.splits[index].n_evaluated = np.inf, 0
         if rules.n_drawn < len(found.columns):
             _draw_columns(target, state, found.columns, 0, rules.n_drawn)
 
