@@ -2,7 +2,9 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import pytest
 
 from bench.measure import fastmine_command, in_fresh_process
@@ -34,8 +36,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("family", CALLS)
-def test_first_call(measure, tmp_path, family):
+def first_call(family, folder):
     code = f"""
 import time, fastmine, fastmine.base
 from numba.core import event
@@ -46,7 +47,20 @@ with event.install_recorder("numba:compile") as compilations:
     fastmine.{CALLS[family]}
 print([time.perf_counter() - start, len(compilations.buffer) // 2])
 """
-    seconds, compiled = in_fresh_process(code, NUMBA_CACHE_DIR=str(tmp_path))
+    return in_fresh_process(code, NUMBA_CACHE_DIR=str(folder))
+
+
+@pytest.fixture(scope="module")
+def first_calls(request, tmp_path_factory):
+    """Those that this run selects. A process compiles on one core, so two run at a time if there are two."""
+    families = [item.callspec.params["family"] for item in request.session.items if item.function is test_first_call]
+    with ThreadPoolExecutor(min(2, joblib.cpu_count())) as pool:
+        return {family: pool.submit(first_call, family, tmp_path_factory.mktemp("cache")) for family in families}
+
+
+@pytest.mark.parametrize("family", CALLS)
+def test_first_call(measure, first_calls, family):
+    seconds, compiled = first_calls[family].result()
     measure.took(seconds)
     measure.answer(functions_compiled=compiled)
     assert compiled

@@ -91,7 +91,10 @@ def test_float32(measure, shrink, workload, contestant):
 @pytest.mark.parametrize("contestant", LIBRARIES)
 @pytest.mark.parametrize(("metric", "workload"), [("cityblock", WIDE[0]), ("cityblock", WIDE[1]), ("cosine", WIDE[0])])
 def test_metrics(measure, shrink, metric, workload, contestant):
-    race(measure, contestant, workload, *points(workload, shrink), metric=metric)
+    X, queries = points(workload, shrink)
+    share = 4 if contestant == "scikit-learn" and metric == "cosine" else 1  # its brute force is linear in the queries
+    race(measure, contestant, workload, X, queries[::share], metric=metric)
+    measure.took(measure.result["seconds"] * share)
 
 
 @pytest.mark.table("neighbors-gower", packages=(weka.PACKAGE,))

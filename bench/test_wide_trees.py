@@ -63,7 +63,7 @@ def ensemble(title, name, names, **options):
 def beyond_memory(title, name):
     """Within a limit that sends a table of 100,000 rows through scratch files. Their predictions are CART's."""
     common = {"numeric": name.endswith("Regressor"), "max_depth": 6}
-    names = all_but("weights", *LARGE, *FOR_CLASSES * common["numeric"])
+    names = (*SMALL, "10k array", *MIDDLING, "100k array") if common["numeric"] else all_but("weights", *LARGE)
     peer = Contestant(fitting(NUMERIC_TREE if common["numeric"] else TREE, **common), LEARNT_CELLS)
     own = Contestant(fitting(f"fastmine.{name}", memory_limit="64MB", **common))
     return {title: Task([*names, *NARROW], {"scikit-learn": peer, "fastmine": own})}
