@@ -22,7 +22,8 @@ from fastmine.table.targets import frequencies
 from fastmine.tree.batches import Order
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.tree.model import Answer
-from fastmine_kernels.ensemble.rows import reweigh, weigh_sides
+from fastmine_kernels.ensemble.rows import reweigh
+from fastmine_kernels.tree.summary import weigh_sides
 
 _LEAST_SHARE = np.finfo(np.float64).eps  # of the total weight, so that no row vanishes for good
 _LOSSES: dict[str, Any] = {

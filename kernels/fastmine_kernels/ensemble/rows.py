@@ -42,16 +42,6 @@ def mark_mistakes(rows: np.ndarray, sizes: np.ndarray, answers: np.ndarray, y: n
         start += sizes[leaf]
 
 
-@kernel(reads(np.float64), reads(np.bool_), fastmath=("reassoc",))
-def weigh_sides(weights: np.ndarray, wrong: np.ndarray) -> tuple[float, float]:
-    """The weight of the rows that are right, and of those that are wrong."""
-    right_weight = wrong_weight = 0.0
-    for row in range(len(weights)):
-        right_weight += 0.0 if wrong[row] else weights[row]
-        wrong_weight += weights[row] if wrong[row] else 0.0
-    return right_weight, wrong_weight
-
-
 @kernel(writes(np.float64), reads(np.bool_), types.float64, types.float64, types.float64)
 def reweigh(weights: np.ndarray, wrong: np.ndarray, if_right: float, if_wrong: float, least: float) -> None:
     for row in range(len(weights)):

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastmine_kernels.counting import repeats_at, weight_at
 from fastmine_kernels.criteria import Goal, per_tally
+from fastmine_kernels.jit import kernel
 
 _FEW_CLASSES = 4
 _MANY_ROWS = 128
@@ -21,17 +22,22 @@ def _total_repeats(goal: Goal, n_classes: int) -> None:
         goal.total[label] = count
 
 
+@kernel(fastmath=("reassoc",))
+def weigh_sides(weights: np.ndarray, sides: np.ndarray) -> tuple[float, float]:
+    """The weight of the rows on side 0, and on side 1."""
+    first = second = 0.0
+    for row in range(len(weights)):
+        first += 0.0 if sides[row] else weights[row]
+        second += weights[row] if sides[row] else 0.0
+    return first, second
+
+
 def _total_weights(goal: Goal, n_classes: int) -> None:
-    if n_classes != 2:
+    if n_classes == 2 and len(goal.weights):
+        goal.total[0], goal.total[1] = weigh_sides(goal.weights, goal.y)
+    else:
         for position in range(len(goal.y)):
             goal.total[goal.y[position]] += weight_at(goal, position)
-        return
-    first = second = 0.0  # in registers, as a sum in memory must wait for its last update
-    for position in range(len(goal.y)):
-        in_second = weight_at(goal, position) * goal.y[position]
-        first += weight_at(goal, position) - in_second
-        second += in_second
-    goal.total[0], goal.total[1] = first, second
 
 
 _total_classes = per_tally(_total_repeats, _total_weights, _total_weights)
