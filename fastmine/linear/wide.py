@@ -9,7 +9,7 @@ from fastmine.linear.sums import MOST_SQUARES
 from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine_kernels.alignment import aligned
-from fastmine_kernels.linear.panels import DEPTH, STRIP, add_strips, pack_rows, substitute
+from fastmine_kernels.linear.panels import DEPTH, GROUP, STRIP, add_strips, pack_rows, substitute
 
 Triangle = tuple[np.ndarray, np.ndarray]  # the high and low parts of sums of products
 Units = tuple[float, np.ndarray, np.ndarray]  # the root scale, origins and scales of `ProductSums`
@@ -31,7 +31,7 @@ def sum_products(
     size = table.n_columns + 2
     n_shares = _SHARES if size <= _MOST_COPIED and table.n_rows >= 4 * _SHARES * size else 1
     n_batches = 1 if n_shares > 1 else min(max(1, _ROUND_CELLS // size // DEPTH), -(-table.n_rows // DEPTH))
-    n_inner, groups = (1, [slice(0, size)]) if n_shares > 1 else (n_threads, threads.spans(size, 2 * STRIP))
+    n_inner, groups = (1, [slice(0, size)]) if n_shares > 1 else (n_threads, threads.spans(size, GROUP))
 
     def sum_share(share: slice) -> Triangle | None:
         batches, high, low = new_panels(DEPTH, size, n_batches), np.zeros((size, size)), np.zeros((size, size))

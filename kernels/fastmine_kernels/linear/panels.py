@@ -9,11 +9,12 @@ import numpy as np
 from numba import boolean, float64, int64
 
 from fastmine_kernels.intrinsics import keep_rolled, load, multiply_add, prefetch, splat, store
-from fastmine_kernels.jit import helper, kernel, reads, writes
+from fastmine_kernels.jit import helper, inline, kernel, reads, writes
 from fastmine_kernels.linear.products import ONE, TARGET
 from fastmine_kernels.linear.twofold import add
 
 STRIP = 12  # columns
+GROUP = 4 * STRIP  # columns that stay in a core's cache while all the others pass
 DEPTH = 384  # rows of a batch
 
 
@@ -71,29 +72,38 @@ def pack_rows(
                 panel[row, lane] = (block[row, column] - origin) * scale * panels[0, row, ONE]
 
 
+@inline
+def _add_tile(
+    panels: np.ndarray, depth: int, top: int, left: int, tile: np.ndarray, high: np.ndarray, low: np.ndarray
+) -> None:
+    size = len(high)
+    for at in range(top * size + left, (top + 4) * size, size):
+        for offset in (0, 6, 11):
+            prefetch(high, at + offset)
+            prefetch(low, at + offset)
+    multiply_tile(panels[top // 4], panels[left // 4 :], 0, depth, tile)
+    if left + STRIP <= top and top + 4 <= size:
+        for part in range(STRIP):
+            at = (top + part // 3) * size + left + 4 * (part % 3)
+            sums = add(load(high, at, 4), load(low, at, 4), load(tile, 4 * part, 4), splat(0.0, 4))
+            store(high, at, sums[0])
+            store(low, at, sums[1])
+        return
+    for i in range(top, min(top + 4, size)):
+        for j in range(left, min(left + STRIP, i + 1)):
+            high[i, j], low[i, j] = add(high[i, j], low[i, j], tile[i - top, j - left], 0.0)
+
+
 @kernel(allocates=True)
 def add_strips(batches: np.ndarray, n_rows: int, first: int, last: int, high: np.ndarray, low: np.ndarray) -> None:
     """Adds packed rows, DEPTH to a batch, to the columns from `first` to `last` of a lower triangle of products."""
-    size, tile = len(high), np.empty((4, STRIP))
+    tile = np.empty((4, STRIP))
     for batch in range(-(-n_rows // DEPTH)):
         panels, depth = batches[batch], min(DEPTH, n_rows - batch * DEPTH)
-        for left in range(first, last, STRIP):
-            for top in range(left, size, 4):
-                for at in range(top * size + left, (top + 4) * size, size):
-                    for offset in (0, 6, 11):
-                        prefetch(high, at + offset)
-                        prefetch(low, at + offset)
-                multiply_tile(panels[top // 4], panels[left // 4 :], 0, depth, tile)
-                if left + STRIP <= top and top + 4 <= size:
-                    for part in range(STRIP):
-                        at = (top + part // 3) * size + left + 4 * (part % 3)
-                        sums = add(load(high, at, 4), load(low, at, 4), load(tile, 4 * part, 4), splat(0.0, 4))
-                        store(high, at, sums[0])
-                        store(low, at, sums[1])
-                    continue
-                for i in range(top, min(top + 4, size)):
-                    for j in range(left, min(left + STRIP, i + 1)):
-                        high[i, j], low[i, j] = add(high[i, j], low[i, j], tile[i - top, j - left], 0.0)
+        for start in range(first, last, GROUP):
+            for top in range(start, len(high), 4):
+                for left in range(start, min(start + GROUP, last, top + 1), STRIP):
+                    _add_tile(panels, depth, top, left, tile, high, low)
 
 
 @kernel(
