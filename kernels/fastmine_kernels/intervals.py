@@ -107,7 +107,7 @@ def _subtract(out: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
         out[item] = first[item] - second[item]
 
 
-@kernel()
+@kernel(unrolls=False)
 def divide(
     classes: Classes, blocks: Blocks, room: Room, search: int, max_depth: int, queue: np.ndarray, head: int, tail: int
 ) -> tuple[int, int]:

@@ -203,7 +203,7 @@ def _accept(state: Any, n: int, k: int, room: Room, weka: bool, fit: Any) -> boo
     return True
 
 
-@kernel()
+@kernel(unrolls=False)
 def regress(
     design: np.ndarray,
     starts: np.ndarray,
@@ -283,7 +283,7 @@ def prune(
             own.error, own.n_parameters = error, n_parameters
 
 
-@kernel()
+@kernel(unrolls=False)
 def smooth(parent: np.ndarray, n_rows: np.ndarray, own: np.ndarray, shares: np.ndarray, smoothed: np.ndarray) -> None:
     """Blends each equation with those above it: p = (n p + 15 q) / (n + 15), from the node up to the root.
 

@@ -48,6 +48,7 @@ def _bisect(
     *(reads(dtype) for dtype in (np.int64, np.float64, np.int32)),
     writes(STEP),
     writes(np.uint64),
+    unrolls=False,
 )
 def pack(
     feature: np.ndarray,
