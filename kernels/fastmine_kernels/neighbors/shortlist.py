@@ -30,8 +30,10 @@ def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: flo
     """Lists a point whose screen value lies between two bounds."""
     heap, starts = shortlist.heaps[query], shortlist.starts
     if len(heap) and upper != heap[0]:  # a tie changes nothing, and there may be very many
-        for _ in range(min(len(heap), starts[point + 1] - starts[point] if len(starts) else 1)):
-            _replace_largest(heap, upper)
+        _replace_largest(heap, upper)
+        if len(starts):
+            for _ in range(1, min(len(heap), starts[point + 1] - starts[point])):
+                _replace_largest(heap, upper)
         shortlist.limits[query] = min(shortlist.limits[query], max(heap[0] * (1 + MARGIN), shortlist.floors[query]))
 
     points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
