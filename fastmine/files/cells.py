@@ -180,7 +180,7 @@ class Reader:
     def categorical(self, pieces: Sequence[pa.Array]) -> pd.Series:
         """Text as sorted categories, without spelling out each row."""
         words = (p if self.shortcut else self._words(p.dictionary).dictionary_encode().take(p.indices) for p in pieces)
-        values = _to_pandas(pa.chunked_array(words).dictionary_encode(), {})
+        values = _to_pandas(pa.chunked_array(list(words) or [pa.array([], pa.string())]).dictionary_encode(), {})
         return values.cat.reorder_categories(values.cat.categories.sort_values())
 
     def _words(self, cells: pa.Array) -> pa.Array:

@@ -15,11 +15,12 @@ import pyarrow.csv
 
 from fastmine.files import header
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
-from fastmine.files.lines import may_hold_codes, split_run, unquoted_runs
+from fastmine.files.lines import may_hold_codes, unquoted_runs
 from fastmine.files.opening import Source, as_csv, as_utf8
 from fastmine.files.strings import SAMPLE_ROWS, characters, matches, trimmed
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
+_SHORT_FILE, _SAMPLE_BLOCK = 1 << 16, 1 << 10  # bytes; the second for each column, of at least 128
 _LONGEST_ROW = 16 << 20
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 _PARTS = 8  # of a run: Arrow converts column by column, which is faster while the rows stay in the cache
@@ -69,21 +70,29 @@ class Delimited:
             source = as_utf8(source, encoding)
         self._source = source
         self.n_bytes = None if source.codec else os.path.getsize(source.path)
+        self._n_ruled = 0  # rows under the header that are no data
 
-    def blocks(self, size: int) -> Iterator[Block]:
-        """What is under the header, `size` bytes at a time, though the first block has rows enough for a sample."""
-        blocks, parts = self._cut(size), list[pa.RecordBatch]()
-        while sum(map(len, parts)) <= 2 * SAMPLE_ROWS and (block := next(blocks, None)) is not None:
-            if isinstance(block, pa.Buffer):  # the rest may be parsed straight to numbers, and by any thread
-                block, rest = split_run(block, (2 * SAMPLE_ROWS + 1) << min(len(parts), 20))
-                blocks = itertools.chain([rest], blocks) if len(rest) else blocks
-            parts.append(self.cells(block))
-        parts = [_joined(pa.Table.from_batches(parts, pa.schema(dict.fromkeys(self.names, pa.string()))))]
-        first_row = [column[0].as_py() for column in parts[0].columns if len(column)]
+    def sample(self, size: int) -> pa.RecordBatch:
+        """The first rows, parsed at most `size` bytes at a time. Call it before `blocks`."""
+        blocks, parts = self._parse(min(size, _SAMPLE_BLOCK * max(128, len(self.names))), 0), []
+        for block in blocks:
+            parts.append(block)
+            if sum(map(len, parts)) > 2 * SAMPLE_ROWS:
+                break
+        rows = _joined(pa.Table.from_batches(parts, pa.schema(dict.fromkeys(self.names, pa.string()))))
+        first_row = [column[0].as_py() for column in rows.columns if len(column)]
         top, has_gaps = {cell.strip() for cell in first_row if cell} - {""}, None in first_row
         is_rule = len(self.names) > 1 and all(re.fullmatch(":?-+:?", cell) for cell in top)
-        yield parts.pop()[int(is_rule and (top != {"-"} or has_gaps)) :]  # or a row of units, where no column has any
-        yield from blocks
+        self._n_ruled = int(is_rule and (top != {"-"} or has_gaps))  # or a row of units, where no column has any
+        return self.tidy(rows[self._n_ruled :][: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
+
+    def blocks(self, size: int) -> Iterator[Block]:
+        """What is under the header, `size` bytes at a time."""
+        n_left_out = self._n_ruled
+        for block in self._cut(size):
+            if n_left_out and len(block := self.cells(block)):
+                block, n_left_out = block[n_left_out:], 0
+            yield block
 
     def cells(self, block: Block, numbers: Numbers | None = None) -> pa.RecordBatch:
         """As text, or as `numbers` where that is safe. After one block in which it is not, they are tried no more."""
@@ -150,9 +159,10 @@ class Delimited:
 
     def _cut(self, size: int) -> Iterator[Block]:
         start = 0
-        if self.n_bytes and self.n_bytes > size:
+        if self.n_bytes and self.n_bytes > min(size, _SHORT_FILE):
             start = yield from unquoted_runs(self._source.path, self._skipped, size)
-        yield from self._parse(size, start)
+        if start != self.n_bytes:
+            yield from self._parse(size, start)
 
     def _parse(self, size: int, start: int, n_given: int = 0) -> Iterator[pa.RecordBatch]:
         """The blocks from byte `start` on, but for `n_given` rows. A row too long for them calls for larger ones."""

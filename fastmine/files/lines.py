@@ -28,18 +28,6 @@ def unquoted_runs(path: str, n_skipped: int, size: int) -> Generator[pa.Buffer, 
             start = end = start + len(run)
 
 
-def split_run(run: pa.Buffer, n_lines: int) -> tuple[pa.Buffer, pa.Buffer]:
-    """So many lines, or all, and the rest."""
-    text, end = np.frombuffer(run, np.uint8), len(run)
-    for tile in spans(len(text), _TILE):
-        breaks = np.flatnonzero(text[tile] == ord("\n"))
-        if len(breaks) >= n_lines:
-            end = tile.start + int(breaks[n_lines - 1]) + 1
-            break
-        n_lines -= len(breaks)
-    return run[:end], run[end:]
-
-
 def may_hold_codes(run: pa.Buffer, separator: str) -> bool:
     """Whether a cell starts as 007 or 0x1F do, which Arrow would take for 7 and 31."""
     text, zero, between = np.frombuffer(run, np.uint8), ord("0"), ord(separator)

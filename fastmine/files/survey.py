@@ -39,9 +39,7 @@ class Survey:
         keep: bool,
     ) -> None:
         self._file, self._block_bytes, self._keep = file, block_bytes, keep
-        blocks = file.blocks(block_bytes)
-        blocks = itertools.chain([first := next(blocks)], blocks)
-        sample = file.tidy(file.cells(first)[: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
+        sample = file.sample(block_bytes)
         if notation.decimal is None:
             maybe_numbers = (sample[name] for name in file.names if kinds.get(name) in _NUMERIC)
             notation = notation._replace(decimal=cells.evident_decimal(maybe_numbers))
@@ -49,10 +47,10 @@ class Survey:
         self._readers = {wanted: cells.Reader(name, kinds.get(name), notation) for wanted, name in chosen.items()}
         for reader in self._readers.values():
             reader.glance(sample[reader.name])
-        del first, sample
+        del sample
 
         self._pieces: dict[str, list[pa.Array]] = {}
-        broken = self._examine(blocks, list(chosen))
+        broken = self._examine(file.blocks(block_bytes), list(chosen))
         if not multiline:
             file.refuse_merged_rows(broken)
         if misled := [wanted for wanted, reader in self._readers.items() if not reader.settle()]:
@@ -126,7 +124,8 @@ class Survey:
             for wanted, reader, (piece, found) in zip(chosen, readers, examined, strict=True):
                 reader.found.add(found)
                 self._pieces[wanted] += [piece] * self._keep
-        tail = pa.Table.from_batches([pa.record_batch(list(map(self._spelt, t.columns)), file.names) for t in tails])
+        spelt = [pa.record_batch(list(map(self._spelt, tail.columns)), file.names) for tail in tails]
+        tail = pa.Table.from_batches(spelt, pa.schema(dict.fromkeys(file.names, pa.string())))
         self._tail = tail[max(0, len(tail) - _FOOTNOTES) :]
         return broken
 

@@ -82,7 +82,7 @@ def read_table(
 def _block_bytes(file: Delimited) -> int:
     """A wide table needs larger blocks to hide the cost of each call, but threads need several to share."""
     ample = max(_BLOCK_BYTES, len(file.names) * _COLUMN_BYTES)
-    shared = max((file.n_bytes or math.inf) / _FEWEST_BLOCKS + _LEAST_BLOCK_BYTES, ample / 32)
+    shared = max((file.n_bytes or math.inf) / _FEWEST_BLOCKS + _LEAST_BLOCK_BYTES, ample / 8)
     return int(min(ample, shared, _MOST_BLOCK_BYTES))
 
 

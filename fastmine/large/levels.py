@@ -18,6 +18,7 @@ from fastmine_kernels.large.nodes import Level, new_subset_scratch
 
 _CHUNK = 64, 1 << 17  # words that a thread reads at once
 _WORD_BYTES = 48  # in a thread's buffers
+_SHORT_LIST = 1 << 14  # words; on one that is read at once, threads would only wait for the interpreter
 _THREAD_BYTES = 1 << 15  # of the limit, at least
 _OPEN_NODE_BYTES = 200  # in the arrays that route rows
 _CHILDREN_BYTES = 1000  # while a node is settled
@@ -32,7 +33,8 @@ class ListBuilder:
         source, self.job, self.sorted = job.source, job, sorted_lists
         self.frontier = job.frontier()
         self.columns, left = source.schema.columns, job.budget.left
-        self.n_threads = max(1, min(job.n_threads, len(self.columns), left // _THREAD_BYTES))
+        n_useful = len(self.columns) if source.n_rows > min(_SHORT_LIST, left // 8 // _WORD_BYTES) else 1
+        self.n_threads = max(1, min(job.n_threads, n_useful, left // _THREAD_BYTES))
         self.chunk = min(int(np.clip(left // 8 // self.n_threads // _WORD_BYTES, *_CHUNK)), source.n_rows)
         job.budget.hold(self.n_threads * self.chunk * _WORD_BYTES, "the buffers")
         self.buffers = np.empty((self.n_threads, 3 * self.chunk), np.int64)

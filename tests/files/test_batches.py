@@ -153,10 +153,11 @@ def test_runs_of_lines_are_read_as_a_stream_is(tmp_path, monkeypatch, marks, end
         assert outcome(content) == outcome(gzip.compress(content, 1)), late
 
 
-@pytest.mark.parametrize("below", ["\n", "\n" * 3000 + "7,a\n", "7, a \n"])
-def test_the_run_that_holds_the_sample_is_cut_anywhere(tmp_path, monkeypatch, below):
-    monkeypatch.setattr("fastmine.files.tables._MOST_BLOCK_BYTES", 1 << 15)
-    content = "n,word\n" + "1234567,abcdefg\n" * 2001 + below + f"9,{'z' * 800}\n"
-    (tmp_path / "plain").write_text(content)
-    (tmp_path / "packed").write_bytes(gzip.compress(content.encode()))
-    pd.testing.assert_frame_equal(read_table(tmp_path / "plain"), read_table(tmp_path / "packed"))
+@pytest.mark.parametrize("top", ["", "---,---\n", "\n" * 70_000 + "-,\n", ",\n"], ids=len)
+@pytest.mark.parametrize("n_rows", [0, 20_000])
+def test_a_rule_under_the_header_is_left_out_of_the_first_run(tmp_path, monkeypatch, top, n_rows):
+    monkeypatch.setattr("fastmine.files.tables._MOST_BLOCK_BYTES", 1 << 16)
+    (path := tmp_path / "table.csv").write_text("n,word\n" + top + "12,ab\n" * n_rows)
+    expected = {"n": [12] * n_rows, "word": ["ab"] * n_rows}
+    assert read_table(path, types={"word": "label"}).to_dict("list") == expected
+    assert read_batches(path).n_rows == n_rows
