@@ -7,22 +7,31 @@ from fastmine.neighbors.searches import Ground, PlainSweep, ProductSweep, TreeSe
 from fastmine.neighbors.space import padded
 from fastmine.neighbors.tree import blocks_of, sizes_of
 from fastmine_kernels.neighbors import survey
-from fastmine_kernels.neighbors.distance import PANEL
+from fastmine_kernels.neighbors.distance import PANEL, Metric, Screen
 from fastmine_kernels.neighbors.products import CODES
 from fastmine_kernels.neighbors.tree import STACK
 
 _FEW_POINTS, _FEW_COLUMNS = 256, 8  # among so few points, the tree is faster for so few columns
+_MANY_DIRECTIONS = 15  # points that spread in so many are searched faster by products, in clusters or not
 _SAMPLE = 128
 _HOPELESS = 3  # if the first few trials take the tree this many times as long, the others are spared
 
 Search = TreeSearch | PlainSweep | ProductSweep
 
 
-def needs_no_tree(keys: np.ndarray, algorithm: str) -> bool:
-    """Whether brute force will take all the points as one block."""
-    if algorithm == "auto":
-        return len(keys) <= _FEW_POINTS and keys.shape[1] > _FEW_COLUMNS
-    return algorithm == "brute" and len(keys) <= searches.BLOCK
+def is_for_brute_force(keys: np.ndarray, screen: Screen, metric: Metric) -> bool:
+    """Whether it is plain without a rehearsal that the tree would lose, so that it needs no leaves below its blocks."""
+    n_points, width = keys.shape
+    if n_points <= _FEW_POINTS:
+        return width > _FEW_COLUMNS
+    if not metric.euclidean or screen.mixed or width < _MANY_DIRECTIONS:
+        return False
+    n_pairs = min(n_points // 4, 2 * _SAMPLE if width <= 200 else _SAMPLE // 2)
+    ends = keys[:: n_points // (4 * n_pairs)][: 4 * n_pairs].reshape(2, 2, n_pairs, width)
+    steps = (ends[0] - ends[1]) * screen.factors[:width]
+    dots, squares = np.einsum("ij,ij->i", *steps), np.einsum("sij,sij->si", steps, steps)
+    with np.errstate(invalid="ignore", divide="ignore"):  # in d directions, the mean squared cosine is 1 / d
+        return bool((dots**2 / (squares[0] * squares[1])).mean() * _MANY_DIRECTIONS < 1)
 
 
 def choose_search(ground: Ground, algorithm: str, k: int) -> type[Search]:
@@ -31,7 +40,7 @@ def choose_search(ground: Ground, algorithm: str, k: int) -> type[Search]:
     if algorithm not in ("auto", "brute"):
         return TreeSearch
     if width <= 4 or n_points <= _FEW_POINTS:
-        return TreeSearch if algorithm == "auto" and width <= _FEW_COLUMNS else sweeps[0]
+        return TreeSearch if algorithm == "auto" else sweeps[0]
     if _shares_axes(ground):
         sweeps.append(PlainSweep)
     elif algorithm == "brute":

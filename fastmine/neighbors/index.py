@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmine import threads
-from fastmine.neighbors.choice import choose_search, needs_no_tree
+from fastmine.neighbors import searches
+from fastmine.neighbors.choice import choose_search, is_for_brute_force
 from fastmine.neighbors.copies import merge_copies
 from fastmine.neighbors.finder import UNDERFLOW, Finder, Wanted
 from fastmine.neighbors.projection import learn_projection
-from fastmine.neighbors.searches import Ground
 from fastmine.neighbors.space import Space, padded
 from fastmine.neighbors.tree import grow_tree
 from fastmine.progress import progress
@@ -45,9 +45,11 @@ class Index(Finder):
         else:
             keys = self._projection.keys(points, n_threads)
             screen = Screen(np.ones(keys.shape[1]), np.full(keys.shape[1], np.inf), 2, mixed=False, tight=False)
-        leaf_size = len(keys) if needs_no_tree(keys, algorithm) else min(len(keys), -(-2 * leaf_size // PANEL) * PANEL)
-        tree = grow_tree(keys, screen, leaf_size, n_threads)
-        self._ground = Ground(tree, screen, metric, points, keys)
+        if algorithm == "auto" and is_for_brute_force(keys, screen, metric):
+            algorithm = "brute"
+        leaf_size = searches.BLOCK if algorithm == "brute" else -(-2 * leaf_size // PANEL) * PANEL
+        tree = grow_tree(keys, screen, min(leaf_size, len(keys)), n_threads)
+        self._ground = searches.Ground(tree, screen, metric, points, keys)
         self.search = choose_search(self._ground, algorithm, k)(self._ground, n_threads)
         self.name, self._metric, self._n_points = self.search.name, metric, len(points)
 

@@ -298,3 +298,8 @@ def test_products_are_left_out_where_categories_decide_that_they_cannot_tell_apa
     rng = np.random.default_rng(12)
     frame = as_frame(np.c_[rng.integers(3000, size=(5000, 2)), spread * rng.normal(size=(5000, 18))], [0, 1])
     assert type(NearestNeighbors(algorithm="brute").fit(frame).memory_.index.search) is expected
+
+
+def test_auto_keeps_the_tree_for_a_wide_table_that_spreads_in_few_directions():
+    rng = np.random.default_rng(13)
+    assert NearestNeighbors().fit(rng.random((20_000, 2)) @ rng.normal(size=(2, 20))).algorithm_ == "kd_tree"
