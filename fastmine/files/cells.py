@@ -18,7 +18,7 @@ from fastmine import threads
 from fastmine.files import dates, evidence, numerals, spellings
 from fastmine.files.errors import ReadError
 from fastmine.files.evidence import MANY, MISSING, Evidence, Notation, Tally
-from fastmine.files.strings import blanked, characters, layout, matches, normalised, trimmed, zero_padded
+from fastmine.files.strings import SAMPLE_ROWS, blanked, characters, layout, matches, normalised, trimmed, zero_padded
 from fastmine.text import file_row
 
 KINDS = ("number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date")
@@ -29,12 +29,12 @@ _READ_AS = {"label": None, "caseless": None, "excel-date": "number"}
 _SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and the year 10000
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 _PROBED_ROWS = 50
-_SHARED_ROWS = 20_000
+SHARED_ROWS = 1 << 15
 
 
 def threads_for(n_rows: int) -> int:
     """To convert columns in. On short ones, threads would only wait for the interpreter."""
-    return threads.thread_count(None) if n_rows >= _SHARED_ROWS else 1
+    return threads.thread_count(None) if n_rows >= SHARED_ROWS else 1
 
 
 def evident_decimal(samples: Iterable[pa.Array]) -> str | None:
@@ -213,11 +213,11 @@ class Reader:
             return normalised(cells if self.asked else blanked(cells, MISSING))
         if self.shortcut not in ("number", "date") or (self.shortcut == "date" and self.notation.date_format):
             return None
+        has_letters = layout(cells)[1].max(initial=0) > ord(":")  # as every spelling of a hole does
+        is_likely = len(cells) <= 2 * _PROBED_ROWS or (len(cells) <= SAMPLE_ROWS and not has_letters)
         try:
-            is_likely = self.plain_type is not None or len(cells) <= 2 * _PROBED_ROWS
             for part in [cells] if is_likely else (cells[:_PROBED_ROWS], cells):  # a cast is slow to fail
-                if layout(part)[1].max(initial=0) > ord(":"):  # every spelling of a hole has such a byte
-                    part = blanked(part, MISSING)
+                part = blanked(part, MISSING) if has_letters else part
                 values = self._plain_numbers(part) if self.shortcut == "number" else _iso_dates(part)
         except pa.ArrowInvalid:
             return None

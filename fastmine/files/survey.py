@@ -1,5 +1,6 @@
 """One pass over a text file that checks it and settles the type of each column."""
 
+import contextlib
 import itertools
 import re
 import threading
@@ -38,7 +39,7 @@ class Survey:
         block_bytes: int,
         keep: bool,
     ) -> None:
-        self._file, self._block_bytes, self._keep = file, block_bytes, keep
+        self._file, self._block_bytes, self._keep, self._turn = file, block_bytes, keep, threading.Lock()
         sample = file.sample(block_bytes)
         if notation.decimal is None:
             maybe_numbers = (sample[name] for name in file.names if kinds.get(name) in _NUMERIC)
@@ -81,7 +82,8 @@ class Survey:
 
         def split(raw: Block) -> list[pa.Array]:
             block = self._file.tidy(self._file.cells(raw, numbers))
-            return [reader.piece(block[reader.name]) for reader in self._readers.values()]
+            with self._turn_for(block):
+                return [reader.piece(block[reader.name]) for reader in self._readers.values()]
 
         blocks = _sparingly(split, self._file.blocks(self._block_bytes))
         while group := list(itertools.islice(blocks, n_blocks)):
@@ -89,6 +91,10 @@ class Survey:
 
     def empty(self) -> pd.DataFrame:
         return self._frame([()] * len(self._readers))
+
+    def _turn_for(self, block: pa.RecordBatch) -> contextlib.AbstractContextManager[Any]:
+        """Short columns are Python's work, which goes faster if one thread does it while the others parse."""
+        return self._turn if len(block) < cells.SHARED_ROWS else contextlib.nullcontext()
 
     def _frame(self, pieces: list[Any]) -> pd.DataFrame:
         columns = zip(self._readers.items(), pieces, strict=True)
@@ -106,7 +112,8 @@ class Survey:
 
         def examine(raw: Block) -> tuple[Any, ...]:
             block = file.tidy(untidy := file.cells(raw, numbers))
-            examined = [reader.examine(block[reader.name]) for reader in readers]
+            with self._turn_for(block):
+                examined = [reader.examine(block[reader.name]) for reader in readers]
             void = {name for name in self._void if block[name].null_count == len(block)}
             tail = block.take(np.arange(max(0, len(block) - _FOOTNOTES), len(block)))  # a slice would keep the block
             return len(block), void, tail, file.inspect(untidy), examined
