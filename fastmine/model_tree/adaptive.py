@@ -93,8 +93,9 @@ def _effects_of_many_categories(
     nodes, subsets, terms = _fit(blind, settings._replace(prune=True, smooth=True), set())
     tree = blind.tree(nodes, subsets)
     leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
-    residuals = inputs.y - blind.equations(nodes, terms, tree).evaluate(matrix, leaves)
-    return effects.fit_effects([inputs.sources[index] for index in many], residuals)
+    equations = blind.equations(nodes, terms, tree)
+    residuals = inputs.y - equations.evaluate(matrix, leaves)
+    return effects.fit_effects([inputs.sources[index] for index in many], residuals, equations.design(matrix)[:, 1:])
 
 
 def _fit(inputs: Inputs, settings: Settings, with_effects: set[int]) -> tuple[Nodes, Subsets, list[EquationTerm]]:
@@ -133,7 +134,7 @@ def _choose_terms(inputs: Inputs, with_effects: set[int]) -> list[EquationTerm]:
             counts = np.bincount(np.nan_to_num(source.values, nan=size).astype(np.intp), minlength=size + 1)
             codes = np.argsort(-counts, kind="stable")[: 1 if np.count_nonzero(counts) == 2 else MAX_INDICATORS]
             if source.column in with_effects:
-                codes = codes[(counts[codes] >= _LEAST_BESIDE_EFFECT) | (codes == size)]
+                codes = codes[counts[codes] >= _LEAST_BESIDE_EFFECT]
             indicators += [(counts[code], source.column, (code,) if code < size else ()) for code in codes.tolist()]
         elif source.is_flag:
             indicators.append((np.count_nonzero(source.values), source.column, ()))

@@ -13,41 +13,63 @@ from fastmine.model_tree.inputs import Nodes, Source
 from fastmine.tree.model import Tree
 
 _CHANCE = 1e-4  # that a column of noise is given effects
-_ROUNDS = 4  # in which each column takes what the others leave
+_ROUNDS = 4  # in which each column takes what the slopes and the others leave
 
 
-def fit_effects(sources: list[Source], residuals: np.ndarray) -> tuple[list[EquationTerm], list[np.ndarray]]:
-    """A term for each of these columns that matters, and its value in each row."""
-    codes = [np.nan_to_num(source.values + 1).astype(np.intp) for source in sources]  # holes are 0
+def fit_effects(
+    sources: list[Source], residuals: np.ndarray, design: np.ndarray
+) -> tuple[list[EquationTerm], list[np.ndarray]]:
+    """A term for each of these columns that matters, and its value in each row.
+
+    The slopes on the `design` are put right on the way, since they were fitted as if there were no effects.
+    """
+    codes = [np.nan_to_num(source.values + 1).astype(np.intp) for source in sources]  # holes are one more, 0
     effects = [np.zeros(own.max() + 1) for own in codes]
-    for _ in range(_ROUNDS if len(sources) > 1 else 1):
+    terms_by_row = design.T / np.maximum(abs(design).max(axis=0), 1e-300)[:, None]
+    terms_by_row -= terms_by_row.mean(axis=1, keepdims=True)
+    for _ in range(_ROUNDS):
         for own, effect in zip(codes, effects, strict=True):
             residuals = residuals + effect.take(own)
-            effect[1:] = _shrunk_means(own[own > 0] - 1, residuals[own > 0])
+            trust = _trust(own, residuals)
+            if trust.any():
+                residuals -= _slopes(terms_by_row, residuals, own, trust) @ terms_by_row
+                residuals -= residuals.mean()
+            effect[:] = trust * _means(own, residuals)
             residuals -= effect.take(own)
     terms, values = [], []
     for source, own, effect in zip(sources, codes, effects, strict=True):
-        if len(known := np.flatnonzero(effect)):
-            terms.append(
-                EquationTerm(source.column, tuple((known - 1).tolist()), effects=tuple(effect[known].tolist()))
-            )
+        if effect.any():
+            hole, *known = effect.tolist()
+            terms.append(EquationTerm(source.column, tuple(range(len(known))), hole=hole, effects=tuple(known)))
             values.append(effect.take(own))
     return terms, values
 
 
-def _shrunk_means(codes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-    """By the analysis of variance with random effects."""
+def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.bincount(codes, values) / np.maximum(np.bincount(codes), 1)
+
+
+def _slopes(terms: np.ndarray, residuals: np.ndarray, codes: np.ndarray, trust: np.ndarray) -> np.ndarray:
+    """Generalised least squares: differences between categories count only as far as effects do not explain them."""
+    share = (1 - np.sqrt(1 - trust)) / np.maximum(np.bincount(codes), 1)
+    within = np.array([own - (share * np.bincount(codes, own)).take(codes) for own in (*terms, residuals)])
+    products = within @ within.T
+    return np.linalg.lstsq(products[:-1, :-1], products[:-1, -1], rcond=1e-10)[0]
+
+
+def _trust(codes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    """The share of each category's mean that is taken for its effect, by the analysis of variance."""
     counts, n_rows = np.bincount(codes), len(codes)
     if not 1 < (n_groups := np.count_nonzero(counts)) < n_rows:
         return np.zeros(len(counts))
     residuals = residuals - residuals.mean()
-    means = np.bincount(codes, residuals) / np.maximum(counts, 1)
+    means = _means(codes, residuals)
     between = (counts * means * means).sum() / (n_groups - 1)
     noise = np.square(residuals - means.take(codes)).sum() / (n_rows - n_groups)
     if not between > noise or (noise and fdtrc(n_groups - 1, n_rows - n_groups, between / noise) > _CHANCE):
         return np.zeros(len(counts))
     variance = (between - noise) * (n_groups - 1) / (n_rows - np.square(counts / math.sqrt(n_rows)).sum())
-    return means * variance / (variance + noise / np.maximum(counts, 1))
+    return (counts > 0) * variance / (variance + noise / np.maximum(counts, 1))
 
 
 def with_effects(

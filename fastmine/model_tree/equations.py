@@ -28,7 +28,8 @@ class EquationTerm(Saveable):
     effects: tuple[float, ...] = ()  # what each of the `codes` gives in place of 1, in the target's unit
 
     def times(self, unit: float) -> "EquationTerm":
-        return replace(self, effects=tuple(effect * unit for effect in self.effects)) if self.effects else self
+        effects = tuple(effect * unit for effect in self.effects)
+        return replace(self, effects=effects, hole=self.hole * unit) if effects else self
 
     def by_category(self, n_categories: int) -> np.ndarray:
         values = np.zeros(n_categories)

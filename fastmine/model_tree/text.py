@@ -39,7 +39,7 @@ def notes_on_effects(equations: Equations) -> list[str]:
     for term in (term for term in equations.terms if term.effects):
         column, pairs = equations.schema.columns[term.column], zip(term.codes or (), term.effects, strict=True)
         listed = ", ".join(f"{effect:.6g} for {column.describe(code)}" for code, effect in pairs)
-        notes.append(one_line(f"effect({column.name}) is {listed}, and otherwise 0."))
+        notes.append(one_line(f"effect({column.name}) is {listed}, and otherwise {term.hole:.6g}."))
     return notes
 
 

@@ -129,6 +129,14 @@ def test_each_of_many_small_categories_gets_an_effect(tmp_path):
     assert model.tree_.value.flat[0] == pytest.approx(y[:2400].mean())
 
 
+def test_effects_are_not_taken_for_the_slope_of_a_column_that_goes_with_them():
+    rng = np.random.default_rng(0)
+    shop, size = rng.integers(300, size=3000), rng.normal(size=300)
+    X = pd.DataFrame({"price": 2 * size[shop] + rng.normal(size=3000), "shop": shop.astype(str)})
+    y = 6 * size[shop] - X["price"] + rng.normal(size=3000) / 4
+    assert rmse(ModelTreeRegressor().fit(X[:2400], y[:2400]).predict(X[2400:]), y[2400:]) < 0.6
+
+
 def test_bagged_effects_are_added_as_each_member_adds_them():
     X, y = shops(1, 200, 900)
     model = fastmine.BaggingRegressor(ModelTreeRegressor(), 2, random_state=0).fit(X[:500], y[:500])
