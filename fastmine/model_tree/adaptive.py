@@ -94,8 +94,11 @@ def _effects_of_many_categories(
     tree = blind.tree(nodes, subsets)
     leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
     equations = blind.equations(nodes, terms, tree)
-    residuals = inputs.y - equations.evaluate(matrix, leaves)
-    return effects.fit_effects([inputs.sources[index] for index in many], residuals, equations.design(matrix)[:, 1:])
+    residuals, design = inputs.y.copy(), np.empty((len(equations.terms), table.n_rows))
+    for rows in table.row_spans():
+        residuals[rows] -= equations.evaluate(matrix[rows], leaves[rows])
+        design[:, rows] = equations.design(matrix[rows])[:, 1:].T
+    return effects.fit_effects([inputs.sources[index] for index in many], residuals, design)
 
 
 def _fit(inputs: Inputs, settings: Settings, with_effects: set[int]) -> tuple[Nodes, Subsets, list[EquationTerm]]:

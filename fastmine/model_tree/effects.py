@@ -8,6 +8,7 @@ import math
 import numpy as np
 from scipy.special import fdtrc
 
+from fastmine import threads
 from fastmine.model_tree.equations import EquationTerm
 from fastmine.model_tree.inputs import Nodes, Source
 from fastmine.tree.model import Tree
@@ -21,18 +22,19 @@ def fit_effects(
 ) -> tuple[list[EquationTerm], list[np.ndarray]]:
     """A term for each of these columns that matters, and its value in each row.
 
-    The slopes on the `design` are put right on the way, since they were fitted as if there were no effects.
+    It uses up `design`, the (terms, rows) whose slopes were fitted as if there were no effects, to put those right.
     """
     codes = [np.nan_to_num(source.values + 1).astype(np.intp) for source in sources]  # holes are one more, 0
     effects = [np.zeros(own.max() + 1) for own in codes]
-    terms_by_row = design.T / np.maximum(abs(design).max(axis=0), 1e-300)[:, None]
-    terms_by_row -= terms_by_row.mean(axis=1, keepdims=True)
+    for term in design:
+        term /= abs(term).max() or 1
+        term -= term.mean()
     for _ in range(_ROUNDS):
         for own, effect in zip(codes, effects, strict=True):
             residuals = residuals + effect.take(own)
             trust = _trust(own, residuals)
             if trust.any():
-                residuals -= _slopes(terms_by_row, residuals, own, trust) @ terms_by_row
+                residuals -= _slopes(design, residuals, own, trust) @ design
                 residuals -= residuals.mean()
             effect[:] = trust * _means(own, residuals)
             residuals -= effect.take(own)
@@ -52,8 +54,10 @@ def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _slopes(terms: np.ndarray, residuals: np.ndarray, codes: np.ndarray, trust: np.ndarray) -> np.ndarray:
     """Generalised least squares: differences between categories count only as far as effects do not explain them."""
     share = (1 - np.sqrt(1 - trust)) / np.maximum(np.bincount(codes), 1)
-    within = np.array([own - (share * np.bincount(codes, own)).take(codes) for own in (*terms, residuals)])
-    products = within @ within.T
+    within = np.empty((len(terms) + 1, len(codes)))
+    for out, own in zip(within, (*terms, residuals), strict=True):
+        out[:] = own - (share * np.bincount(codes, own)).take(codes)
+    products = threads.run_aside(lambda: within @ within.T)
     return np.linalg.lstsq(products[:-1, :-1], products[:-1, -1], rcond=1e-10)[0]
 
 

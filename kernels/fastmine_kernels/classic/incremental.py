@@ -261,6 +261,8 @@ def learn_by_id4(pool: Pool, kept: Rows, codes: np.ndarray, y: np.ndarray, row: 
 def route(pool: Pool, rows: Rows, row: int) -> int:
     """ID5R: counts rows down the tree as far as it has slots, and marks their path stale. Returns the next row."""
     work = 0
+    if row == 0 and rows.codes.size > _BUDGET and pool.links[0].slot == NONE:
+        _take_slot(pool, int64(0))  # here the counting can pause, and in `repair` it cannot
     while row < len(rows.y) and pool.n_free[NODES] > 0 and work < _BUDGET:
         node, codes, label = int64(0), rows.codes[row], int64(rows.y[row])
         while True:
