@@ -51,9 +51,9 @@ def assemble(
         if len(bundle) > 1:  # as bytes, since NumPy joins records slowly
             nodes = np.concatenate([piece.nodes.view(np.uint8) for piece in bundle]).view(nodes.dtype)
         np.concatenate([piece.values for piece in bundle], out=value[span, 0])
-        fields = (field[span] for field in (depth, feature, rows, weight, impurity, n_branches, side))
-        cuts = np.empty((3, len(nodes)), np.int64)
-        columns, below, above = cuts[:, : kernels.unpack(nodes, *fields, cuts)]
+        fields = [field[span] for field in (depth, feature, rows, weight, impurity, n_branches, side)]
+        cuts: np.ndarray = np.empty((3, len(nodes)), np.int64)
+        columns, below, above = cuts[:, : kernels.unpack(nodes, cuts, *fields)]
         keys = values(feature[span].repeat(n_branches[span]), branches >> 1) if len(branches) else np.empty(0)
         return midpoints(values(columns, below), values(columns, above)), keys, (branches & 1).astype(np.int32)
 

@@ -24,9 +24,10 @@ NODE = np.dtype(
 _INTS, _FLOATS = writes(np.int32), writes(np.float64)
 
 
-@kernel(reads(NODE), _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _INTS, _INTS, writes(np.int64, 2), unrolls=False)
+@kernel(reads(NODE), writes(np.int64, 2), _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _INTS, _INTS, unrolls=False)
 def unpack(
     nodes: np.ndarray,
+    cuts: np.ndarray,
     depth: np.ndarray,
     feature: np.ndarray,
     rows: np.ndarray,
@@ -34,7 +35,6 @@ def unpack(
     impurity: np.ndarray,
     n_branches: np.ndarray,
     holes_side: np.ndarray,
-    cuts: np.ndarray,
 ) -> int:
     """Copies each field to its array. Lists each cut's column and ends in the rows of `cuts`, and counts them."""
     n_cuts = np.uint64(0)
