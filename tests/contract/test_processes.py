@@ -71,7 +71,7 @@ def test_ctrl_c_is_answered_within_a_second_and_leaves_the_model_as_it_was(subje
                 subject.fit(X, y, model := copy.copy(earlier))
         except KeyboardInterrupt:
             presses.clear()
-            send(np.diff(heard).max())
+            send(np.diff(heard.copy()).max())  # the list still grows
             send(subject.answer(model, small))
 
     expected = subject.expected
