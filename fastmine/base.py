@@ -64,6 +64,12 @@ class Estimator(Displayed, Saveable, BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after a fit on a frame with named columns.")
         return np.array(self.schema_.names, dtype=object)
 
+    @classmethod
+    @functools.cache
+    def _get_param_names(cls) -> list[str]:
+        """scikit-learn reads the signature for each `get_params`, which is half of saving a forest of small trees."""
+        return list(super()._get_param_names())
+
     def _keep_parameters(self, given: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in given.items() if name != "self"})
 

@@ -99,3 +99,16 @@ def test_sparse_rows_cannot_claim_any_amount_of_memory(read):
     header = "".join(f"@attribute a{index} real\n" for index in range(2000))
     with pytest.raises(ValueError, match="at most 100,000,000 cells"):
         read(f"@relation r\n{header}@data\n" + "{}\n" * 50_001)
+
+
+@pytest.mark.parametrize("cell", ["1e3", "+2", "?", "NaN", "nan", "inf", "1_0", "0x10", "x", "1,2"])
+def test_plain_rows_are_read_as_quoted_ones_are(tmp_path, cell):
+    def outcome(word):
+        path.write_text(f"@relation r\n@attribute n real\n@attribute w {{b,a}}\n@data\n1,{word}\n\n{cell},?\n")
+        try:
+            return read_table(path).to_json()
+        except ValueError as error:
+            return str(error)
+
+    path = tmp_path / "table.arff"
+    assert outcome("a") == outcome("'a'")
