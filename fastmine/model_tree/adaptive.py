@@ -98,7 +98,8 @@ def _effects_of_many_categories(
     for rows in table.row_spans():
         residuals[rows] -= equations.evaluate(matrix[rows], leaves[rows])
         design[:, rows] = equations.design(matrix[rows])[:, 1:].T
-    return effects.fit_effects([inputs.sources[index] for index in many], residuals, design)
+    distinct = effects.distinct_rows(matrix, inputs.y)
+    return effects.fit_effects([inputs.sources[index] for index in many], residuals, design, distinct)
 
 
 def _fit(inputs: Inputs, settings: Settings, with_effects: set[int]) -> tuple[Nodes, Subsets, list[EquationTerm]]:

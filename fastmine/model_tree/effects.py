@@ -6,6 +6,7 @@ Each is its category's mean residual, drawn towards 0 as far as the spread of al
 import math
 
 import numpy as np
+import pandas as pd
 from scipy.special import fdtrc
 
 from fastmine import threads
@@ -18,11 +19,12 @@ _ROUNDS = 4  # in which each column takes what the slopes and the others leave
 
 
 def fit_effects(
-    sources: list[Source], residuals: np.ndarray, design: np.ndarray
+    sources: list[Source], residuals: np.ndarray, design: np.ndarray, distinct: np.ndarray
 ) -> tuple[list[EquationTerm], list[np.ndarray]]:
     """A term for each of these columns that matters, and its value in each row.
 
     It uses up `design`, the (terms, rows) whose slopes were fitted as if there were no effects, to put those right.
+    Only the `distinct` rows are evidence: a bootstrap's copies would agree by no merit of their category.
     """
     codes = [np.nan_to_num(source.values + 1).astype(np.intp) for source in sources]  # holes are one more, 0
     effects = [np.zeros(own.max() + 1) for own in codes]
@@ -32,7 +34,7 @@ def fit_effects(
     for _ in range(_ROUNDS):
         for own, effect in zip(codes, effects, strict=True):
             residuals = residuals + effect.take(own)
-            trust = _trust(own, residuals)
+            trust = _trust(own[distinct], residuals[distinct])
             if trust.any():
                 residuals -= _slopes(design, residuals, own, trust) @ design
                 residuals -= residuals.mean()
@@ -45,6 +47,14 @@ def fit_effects(
             terms.append(EquationTerm(source.column, tuple(range(len(known))), hole=hole, effects=tuple(known)))
             values.append(effect.take(own))
     return terms, values
+
+
+def distinct_rows(matrix: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Marks the first of each set of equal rows, by their hashes."""
+    hashes = pd.util.hash_array(y + 0.0)
+    for column in matrix.T:
+        hashes = hashes * np.uint64(1_000_003) ^ pd.util.hash_array(column + 0.0)
+    return ~pd.Index(hashes).duplicated()
 
 
 def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -137,6 +137,13 @@ def test_effects_are_not_taken_for_the_slope_of_a_column_that_goes_with_them():
     assert rmse(ModelTreeRegressor().fit(X[:2400], y[:2400]).predict(X[2400:]), y[2400:]) < 0.6
 
 
+def test_repeated_rows_are_no_evidence_of_effects():
+    X, y = shops(2, 300, 900)
+    rows = np.random.default_rng(0).integers(900, size=900)
+    model = ModelTreeRegressor().fit(X.iloc[rows], y[::-1][rows])
+    assert not any(term.effects for term in model.equations_.terms)
+
+
 def test_bagged_effects_are_added_as_each_member_adds_them():
     X, y = shops(1, 200, 900)
     model = fastmine.BaggingRegressor(ModelTreeRegressor(), 2, random_state=0).fit(X[:500], y[:500])
