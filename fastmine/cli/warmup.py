@@ -25,6 +25,8 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.BaggingClassifier(n_estimators=1).fit(X, classes).predict(X)
     fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes).predict(X)
+    wide = values.to_numpy()[:100, None].repeat(40, axis=1)
+    fastmine.AdaBoostClassifier(n_estimators=2).fit(wide, classes[:100]).predict(wide)  # reads few of the columns
     fastmine.BaggingClassifier(fastmine.ID3Classifier(), 1).fit(X, classes).predict(X)
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)
     for forest, y in ((fastmine.RandomForestClassifier, classes), (fastmine.RandomForestRegressor, values)):

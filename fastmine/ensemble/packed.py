@@ -29,14 +29,20 @@ class PackedTrees(NamedTuple):
     def block_rows(self, n_cached: int) -> int:
         """The most rows to answer at once, where `n_cached` of them would fit in the cache."""
         if not isinstance(self.used, slice):  # then most cells are only checked, and need not stay
-            n_cached *= 2
+            n_cached *= 4
         elif len(self.forks) <= _CACHED_FORKS:
             n_cached >>= 1
         return min(n_cached, _BLOCK_WALKS // len(self.roots))
 
     def add(self, table: Table, rows: slice, heard: np.ndarray, out: np.ndarray, pitch: int) -> None:
-        block = np.ascontiguousarray(table.block(rows, check=not isinstance(self.used, slice))[:, self.used])
-        if not walking.add_leaves(block, heard, out, pitch, *self[:-1]):
+        block, is_finite = table.block(rows, check=False), True
+        if not isinstance(self.used, slice):
+            if block.flags.c_contiguous:
+                picked = np.empty((len(block), len(self.used)))
+                block, is_finite = picked, walking.pick_columns(block, self.used, picked)
+            else:
+                block, is_finite = block[:, self.used], not np.isinf(block).any()
+        if not (is_finite and walking.add_leaves(np.ascontiguousarray(block), heard, out, pitch, *self[:-1])):
             table.block(rows)  # raises, naming the cell
 
 

@@ -112,6 +112,17 @@ def test_columns_that_no_tree_tests_are_skipped_but_checked():
         model.predict(X.assign(x1=np.inf))
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_few_columns_of_a_wide_array_are_read_and_all_are_checked(order):
+    X = np.random.default_rng(0).random((200, 80)).copy(order)
+    model = BaggingClassifier(n_estimators=3, random_state=0).fit(X, (X[:, 70] > 0.5) & (X[:, 9] > 0.2))
+    np.testing.assert_array_equal(model.predict_proba(X), sum(tree.predict_proba(X) for tree in model) / 3)
+    X[150, 41] = np.inf
+    with pytest.raises(ValueError, match="'x41' holds infinity"):
+        model.predict(X)
+
+
 def test_the_leaf_limit_counts_distinct_rows_as_in_scikit_learn():
     X, y = make_agrawal(2000, flip=0.1, random_state=0)
     for tree in RandomForestClassifier(3, min_samples_leaf=5, random_state=0).fit(X, y):

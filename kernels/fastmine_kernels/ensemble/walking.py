@@ -88,6 +88,19 @@ def pack_tree(
     return top == 0
 
 
+@kernel(reads(np.float64, 2), reads(np.int64), writes(np.float64, 2))
+def pick_columns(block: np.ndarray, columns: np.ndarray, picked: np.ndarray) -> bool:
+    """`picked[:] = block[:, columns]`. Returns False if any value of the whole block is infinite."""
+    n_infinite = 0
+    for row in range(len(block)):
+        values = block[row]
+        for column in range(len(values)):  # in vectors
+            n_infinite += abs(values[column]) == np.inf
+        for index in range(len(columns)):
+            picked[row, index] = values[np.uint64(columns[index])]
+    return n_infinite == 0
+
+
 @inline
 def _fill_cells(block: np.ndarray, n_codes: np.ndarray, cells: np.ndarray) -> tuple[bool, bool]:
     """Returns whether the rows are numbers throughout, and whether any is infinite."""
