@@ -23,6 +23,7 @@ from fastmine.saveable import Saveable
 from fastmine.table import Column, Schema, Table, encode_labels, encode_like, encode_weights
 from fastmine.table.columns import factorize, kind_of, learn_column, plain_categories
 from fastmine.table.encoding import match_columns
+from fastmine.table.schema import are_bytes
 from fastmine.table.sources import open_source
 from fastmine.text import aligned
 from fastmine.threads import thread_count
@@ -267,7 +268,8 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
             elif old.is_nominal and not is_blank:  # values of another kind are not added, so that encoding refuses them
                 values = plain_categories(factorize(source.column(position))[1])
                 fresh = [new for new in values if new not in old.codes and isinstance(new, str) == old.holds_text]
-                columns[index] = dataclasses.replace(old, categories=(*old.categories, *sorted(fresh)))
+                if are_bytes(values) == old.holds_bytes:
+                    columns[index] = dataclasses.replace(old, categories=(*old.categories, *sorted(fresh)))
         return encode_like(Schema(tuple(columns), self.schema_.named), X, n_threads, owner)
 
 

@@ -169,7 +169,9 @@ def _widen_column(old: Column, new: Column, unseen: bool) -> Column:
         return dataclasses.replace(new, name=old.name)
     known = set(old.categories)
     added = [category for category in new.categories if category not in known]
-    if not added or not old.categories or isinstance(added[0], str) != isinstance(old.categories[0], str):
+    if not added or not old.categories:
+        return old
+    if isinstance(added[0], str) != isinstance(old.categories[0], str) or new.holds_bytes != old.holds_bytes:
         return old  # if the kind has changed, encoding says so
     categories = [*old.categories, *added]
     if not old.ordered and len({isinstance(category, str) for category in categories}) == 1:

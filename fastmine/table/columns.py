@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.table.schema import Column, Kind
+from fastmine.table.schema import Column, Kind, are_bytes
 from fastmine.table.sources import FEW_ROWS, RawColumn, arrow_text, is_real
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
@@ -88,17 +88,20 @@ def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
     """Encodes new rows as the training rows were. An unseen category becomes a hole."""
     if column.kind == "number" and is_real(raw.dtype):
         return np.asarray(raw)
-    if column.holds_text and (looked_up := _look_up_text(column, raw)) is not None:
+    if column.holds_text and not column.holds_bytes and (looked_up := _look_up_text(column, raw)) is not None:
         return looked_up
     kind = kind_of(column.name, raw)
     if column.is_nominal:
         codes, found = factorize(raw)
-        new_codes = np.fromiter(map(column.codes.get, plain_categories(found), itertools.repeat(-1)), np.intp)
+        plain = plain_categories(found)
+        new_codes = np.fromiter(map(column.codes.get, plain, itertools.repeat(-1)), np.intp)
         if column.categories and (new_codes < 0).all() and (codes >= 0).any():
             if raw.dtype.kind in "Mm":
                 raise _changed_kind(column, _PLURALS[kind])
             if _is_text(found) != column.holds_text:
                 raise _changed_kind(column, "numbers" if column.holds_text else "text")
+            if are_bytes(plain) != column.holds_bytes:
+                raise _changed_kind(column, "text" if column.holds_bytes else "bytes")
         return _recode(codes, new_codes, len(column.categories))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return encode_column(column, np.asarray(raw))

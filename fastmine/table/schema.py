@@ -2,7 +2,7 @@
 
 import datetime
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args
 
@@ -15,6 +15,11 @@ from fastmine.saveable import Saveable
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 Derived = TypeVar("Derived")
 _LONGEST_SECONDS = 9e12  # whose microseconds fit 64 bits
+
+
+def are_bytes(categories: Sequence[Any]) -> bool:
+    """A model keeps bytes as Python prints them, such as "b'red'"."""
+    return bool(categories) and all(isinstance(one, str) and one.startswith(("b'", 'b"')) for one in categories)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,10 @@ class Column(Saveable):
     @functools.cached_property
     def holds_text(self) -> bool:
         return any(isinstance(category, str) for category in self.categories)
+
+    @functools.cached_property
+    def holds_bytes(self) -> bool:
+        return are_bytes(self.categories)
 
     @functools.cached_property
     def zone(self) -> Any:

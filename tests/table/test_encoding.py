@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
+import fastmine
 from fastmine.table import encode, encode_like
 
 NAN = np.nan
@@ -211,6 +212,30 @@ def test_changed_columns_are_refused(change, message, repeats):
     frame = pd.DataFrame({"age": [30] * repeats, "zip": "007", "day": pd.Timestamp("2020-01-01")})
     with pytest.raises(ValueError, match=message):
         encode_like(encode(frame).schema, change(frame))
+
+
+@pytest.mark.parametrize("repeats", [1, 100])
+@pytest.mark.parametrize("holder", [np.array, pd.Series, pd.Categorical, pl.Series])
+def test_bytes_and_text_are_not_taken_for_each_other(holder, repeats):
+    def table(*cells):
+        column = holder(list(cells) * repeats)
+        return column[:, None] if holder is np.array else (pl if holder is pl.Series else pd).DataFrame({"a": column})
+
+    of_bytes, of_text = encode(table(b"it's", b"red")).schema, encode(table("it's", "red")).schema
+    with pytest.raises(ValueError, match="in training, but now holds text"):
+        encode_like(of_bytes, table("red", "it's"))
+    with pytest.raises(ValueError, match="in training, but now holds bytes"):
+        encode_like(of_text, table(b"red", b"it's"))
+    np.testing.assert_array_equal(encode_like(of_bytes, table(b"red", b"new")).column(0)[:2], [1, NAN])
+    assert np.isnan(encode_like(of_bytes, table(b"new")).column(0)).all()
+
+
+@pytest.mark.parametrize("name", ["NaiveBayesClassifier", "LinearRegression", "ID5RClassifier"])
+@pytest.mark.parametrize(("first", "later"), [([b"a", b"b"], ["a", "b"]), (["a", "b"], [b"a", b"b"])])
+def test_a_later_batch_cannot_turn_bytes_to_text_or_back(name, first, later):
+    model = getattr(fastmine, name)().partial_fit(pd.DataFrame({"a": first * 3}), [0, 1] * 3)
+    with pytest.raises(ValueError, match=r"now holds (text|bytes)"):
+        model.partial_fit(pd.DataFrame({"a": later}), [0, 1])
 
 
 def test_values_are_described_in_the_users_terms():
