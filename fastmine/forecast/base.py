@@ -200,7 +200,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         elif not hasattr(y, "columns") and not isinstance(y, pd.Series):
             y = [y] if np.ndim(y) == 0 or (np.ndim(y) == 1 and n_series > 1) else y
         batch = self._in_order_of_fit(read_series(y))
-        times = None if batch.index is None else as_times(batch.index)
+        times = None if batch.index is None else as_times(batch.index, self.clock_.is_counted)
         if times is None or form.names is None or not self.clock_.reads(times):
             return replace(batch, index=self.clock_.future(batch.values.shape[1]))
         return _spread(batch, times, self.clock_.until(_in_order(times)))

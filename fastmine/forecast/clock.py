@@ -28,6 +28,11 @@ class Clock(Saveable):
     unit: str = ""
     name: str | None = None
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether its times are the user's own numbers, of which a later one may look like a date by chance."""
+        return isinstance(self.last, int) and self.name is not None
+
     def times(self, *, start: Any = None, end: Any = None, periods: int | None = None) -> pd.Index:
         if self.unit.startswith(_MONTHS_ON):  # adding month to month would stay on February's last day
             count = periods or (12 * (end.year - start.year) + end.month - start.month) // self.step + 1

@@ -10,11 +10,12 @@ _YEARS = 1800, 2200
 _MONTHS = ["%Y-%m", "%Y/%m", "%Y M%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"]
 _MONTHS += [form for name in ("%b", "%B") for form in (f"{name} %Y", f"{name}-%Y", f"%Y {name}", f"%Y-{name}")]
 _SHORT_MONTHS = ["%b-%y", "%b %y"]  # or days, without their year
+_DAYS_IN_DIGITS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
-def as_times(index: pd.Index) -> pd.Index | None:
-    """An index as distinct times, or None if it only labels the rows."""
-    times = read_times(index)
+def as_times(index: pd.Index, counted: bool = False) -> pd.Index | None:
+    """An index as distinct times, or None if it only labels the rows. If `counted`, integers spell no dates."""
+    times = index if counted and index.name is not None and index.inferred_type == "integer" else read_times(index)
     if times is None:
         return None
     if times.hasnans:
@@ -64,15 +65,20 @@ def _take(times: pd.Index, codes: np.ndarray) -> pd.Index:
 
 
 def _from_digits(index: pd.Index) -> pd.Index:
-    """Integers such as 202403 or 20240331 as the times that they spell. Others stay as they are."""
+    """Integers such as 202403, 20240331 or 2024033123 as the times that they spell. Others stay as they are."""
     ends, name, times = pd.Index([index.min(), index.max()]), str(index.name).casefold(), None
-    if are_years(ends // 10_000):
-        times = _parse(index.astype(str), "%Y%m%d")
+    if (n_digits := len(str(ends[0]))) in _DAYS_IN_DIGITS and are_years(ends // 10 ** (n_digits - 4)):
+        times = _parse(index.astype(str), _DAYS_IN_DIGITS[n_digits])
     elif are_years(ends // 100):
         if "week" not in name and (months := _parse(index.astype(str), "%Y%m")) is not None:
             times = months.to_period("M")
         elif "week" in name or ends[0] // 100 < ends[1] // 100:
             times = _weeks(index // 100, index % 100)
+            if times is None and "week" in name and ends[0] // 100 < ends[1] // 100:
+                raise ValueError(  # as plain numbers, they would have a gap of 47 weeks at each new year
+                    f"{index.name!r} runs from {ends[0]} to {ends[1]}, with a week that the ISO calendar lacks. "
+                    "Give the date of each week instead."
+                )
     elif are_years(ends // 10) and (index % 10).isin([1, 2, 3, 4]).all() and ("q" in name or len(index) > 4):
         times = _quarters(index // 10, index % 10)
     return index if times is None else times.rename(index.name)

@@ -82,7 +82,7 @@ def _places(times: pd.Index) -> pd.Index:
 def _past(model: Forecaster, y: Any, shown: list[int]) -> pd.DataFrame:
     """The series that are shown, in order of time."""
     batch = model._in_order_of_fit(read_series(y))
-    times = None if batch.index is None else as_times(batch.index)
+    times = None if batch.index is None else as_times(batch.index, model.clock_.is_counted)
     times = pd.RangeIndex(batch.values.shape[1]) if times is None else times
     if type(_places(times)) is not type(_places(model.clock_.future(1))) and not (
         times.inferred_type == "integer" and isinstance(model.clock_.last, int)

@@ -54,6 +54,10 @@ def test_times_are_carried_on_whatever_their_order_and_gaps(index):
         (None, ["2020-W52", "2020-W53", "2021-W02"], "2021-01-18"),
         ("week", [202351, 202352, 202402], "2024-01-15"),
         ("week", [202309, 202310, 202312], "2023-03-27"),
+        ("time", [2023123122, 2023123123, 2024010101], "2024-01-01 02:00:00"),
+        ("time", [202312312330, 202312312345, 202401010015], "2024-01-01 00:30:00"),
+        ("time", [20231231235958, 20231231235959, 20240101000001], "2024-01-01 00:00:02"),
+        ("time", [1800000000, 1800003600, 1800010800], "1800014400"),
         ("quarter", [20233, 20234, 20242], "2024Q3"),
         (None, ["2001", "2002", "2004"], "2005"),
         ("year", [2001.0, 2002.0, 2004.0], "2005"),
@@ -62,6 +66,16 @@ def test_times_are_carried_on_whatever_their_order_and_gaps(index):
 def test_spelt_times_are_put_in_order_with_their_gaps(name, times, following):
     forecast = Holt().fit(pd.Series([1.0, 2, 4], pd.Index(times, name=name))[::-1]).forecast()
     assert (forecast.index.astype(str)[0], forecast.iloc[0]) == (following, pytest.approx(5))
+
+
+def test_weeks_of_another_calendar_are_refused_across_a_new_year():
+    with pytest.raises(ValueError, match="'week' runs from 202252 to 202301, with a week that the ISO calendar lacks"):
+        Holt().fit(pd.Series([1.0, 2, 3], pd.Index([202252, 202253, 202301], name="week")))
+
+
+def test_a_count_goes_on_through_numbers_that_look_like_dates():
+    y = pd.Series(np.arange(5.0), pd.Index(range(199_997, 200_002), name="t"))
+    assert Holt().fit(y[:4]).update(y[4:]).forecast().to_dict() == {200_002: pytest.approx(5)}
 
 
 def test_times_may_be_falling_years_or_a_column_of_text():
