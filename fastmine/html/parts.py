@@ -80,7 +80,8 @@ def frame_table(frame: pd.DataFrame, digits: int = 6) -> Html:
 
     shown = frame.iloc[:MOST_ROWS, :_MOST_COLUMNS]
     rows = [[name, *map(cell, values)] for name, *values in shown.itertuples()]
-    return table([frame.index.name or "", *shown.columns], rows, total=len(frame))
+    head = [frame.index.name or "", *shown.columns]
+    return join(table(head, rows, total=len(frame)), _more(frame.shape[1] - _MOST_COLUMNS, "more column"))
 
 
 def preformatted(text: str) -> Html:

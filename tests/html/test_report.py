@@ -8,6 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from fastmine.cli import main
+from fastmine.html.parts import frame_table
 from fastmine.html.scatter import against_actual
 
 TARGET, YES = '<script>"还款"</script>', "<img src='x'> & yes"
@@ -81,3 +82,8 @@ def test_the_scatter_puts_actual_values_across_and_predictions_up():
     picture = ElementTree.fromstring(against_actual(np.array([0.0, 0, 48]), np.array([48.0, 48, np.nan])))
     assert [path.get("d") for path in picture.iterfind("path[@style][@d]")] == ["M0 2.5h5"]
     assert against_actual(np.ones(3), np.ones(3)) is None
+
+
+def test_a_table_says_how_many_columns_it_leaves_out():
+    assert "and 3 more columns" in frame_table(pd.DataFrame(np.ones((2, 23))))
+    assert "more" not in frame_table(pd.DataFrame(np.ones((2, 20))))
