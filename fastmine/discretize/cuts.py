@@ -26,26 +26,6 @@ _HISTOGRAM_ITEMS = 1 << 17
 _CELLS_WORTH_THREADS = 1 << 16
 
 
-class Cuts(NamedTuple):
-    points: list[np.ndarray]  # by column; none for categories and booleans
-    n_evaluated: int
-
-
-def mdl_cuts(
-    table: Table,
-    labels: np.ndarray,
-    n_classes: int,
-    weights: np.ndarray | None,
-    n_threads: int,
-    *,
-    search: int = AUTO,
-    max_intervals: int = MAX_INTERVALS,
-) -> Cuts:
-    """Fayyad and Irani's cut points of each column."""
-    cutter = Cutter(table, labels, n_classes, weights, n_threads, search)
-    return Cuts(cutter.cut(lambda column: cutter.by_mdl(column, max_intervals)), cutter.n_evaluated)
-
-
 def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None, n_threads: int) -> Classes:
     terms = np.empty(len(labels) + 1)
     spans = threads.spans(len(terms), 1 << 16)

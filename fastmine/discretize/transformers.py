@@ -11,7 +11,7 @@ from sklearn.utils._set_output import _get_output_config
 from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.discretize.coding import Coder, check_cuts
-from fastmine.discretize.cuts import MAX_INTERVALS, mdl_cuts
+from fastmine.discretize.cuts import MAX_INTERVALS, Cutter
 from fastmine.discretize.densities import bayes_cuts
 from fastmine.progress import progress
 from fastmine.table import Column, Table, encode_labels, encode_weights
@@ -140,9 +140,9 @@ class MDLPDiscretizer(_Discretizer):
         table = self._training_table(X)
         classes, labels = encode_labels(y, table.n_rows)
         weights, n_threads = encode_weights(sample_weight, table.n_rows), thread_count(self.n_jobs)
-        self.cut_points_, self.n_cuts_evaluated_ = mdl_cuts(
-            table, labels, len(classes), weights, n_threads, search=search, max_intervals=most
-        )
+        cutter = Cutter(table, labels, len(classes), weights, n_threads, search)
+        self.cut_points_ = cutter.cut(lambda column: cutter.by_mdl(column, most))
+        self.n_cuts_evaluated_ = cutter.n_evaluated
         return self
 
 
