@@ -119,8 +119,8 @@ def encode_rows(variables: Names, states: Sequence[Names], frame: Any, n_threads
             row = column.argmin()
             raise ValueError(
                 f"Column {variables.items[variable]!r} holds {values[codes[row]]!r} in {table_row(row)}, "
-                "which is none of its "
-                f"states: {listing(states[variable].items)}. Correct it, or make it a missing value."
+                f"which is none of its states: {listing(states[variable].items)}. "
+                "Correct it, or make it a missing value."
             )
         return column
 

@@ -166,11 +166,5 @@ def term_values(program: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 
 def _depths(program: np.ndarray) -> np.ndarray:
     """Of the stack, before the first node and after each."""
-    return np.array(
-        [
-            0,
-            *itertools.accumulate(
-                1 - (kind >= formulas.SQUARE) - (kind >= formulas.ADD) for kind in program[:, 0].tolist()
-            ),
-        ]
-    )
+    changes = (1 - (kind >= formulas.SQUARE) - (kind >= formulas.ADD) for kind in program[:, 0].tolist())
+    return np.array([0, *itertools.accumulate(changes)])

@@ -90,9 +90,8 @@ class SymbolicRegressor(RegressorMixin, Exportable):
             predictions[rows] = self.formula_.evaluate(table, rows)
 
         spans = table.row_spans()
-        threads.run(
-            fill, spans, min(threads.thread_count(self.n_jobs), len(spans) // 2)
-        )  # one span is too short a task
+        n_threads = min(threads.thread_count(self.n_jobs), len(spans) // 2)  # one span is too short a task
+        threads.run(fill, spans, n_threads)
         return predictions
 
     def to_text(self, digits: int = 6) -> str:

@@ -65,13 +65,8 @@ def _panel(
     ax.vlines(bounds[1:-1], 0, 1, INK, linewidth=0.9 if len(cuts) < 10 else 0.4, transform=across, gid="cuts")
 
     ax.set(xlim=bins[[0, -1]], ylim=(0, piles.max() / (_STRIP_BOTTOM - 0.05)))
-    ax.set_yticks(
-        [
-            t
-            for t in ticker.MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]).tick_values(0, piles.max())
-            if 0 <= t <= piles.max()
-        ]
-    )
+    ticks = ticker.MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]).tick_values(0, piles.max())
+    ax.set_yticks([tick for tick in ticks if 0 <= tick <= piles.max()])
     ax.grid(False, axis="x")
     with_commas(ax.yaxis)
     in_units(ax.xaxis, column)

@@ -19,9 +19,8 @@ _MEASURES = {  # a title, a unit, and whether the scale is logarithmic
     "bytes_moved": ("Read, written and sent, MB", _MB, True),
     "accuracy": ("Accuracy on new rows, %", 0.01, False),
 }
-_METHODS: dict[
-    str, tuple[str, dict[str, Any]]
-] = {  # exact trees have solid lines; the first is wide, so that it shows behind its equals
+# Exact trees have solid lines. The first is wide, so that it shows behind its equals.
+_METHODS: dict[str, tuple[str, dict[str, Any]]] = {
     "memory": ("in memory", {"color": INK, "linewidth": 3.2, "alpha": 0.45, "marker": "o"}),
     "sliq": ("SLIQ", {"color": COLOURS[0], "marker": "o"}),
     "sprint": ("SPRINT", {"color": COLOURS[1], "marker": "s"}),
