@@ -102,6 +102,7 @@ class _Graph:
         given, as_text = self.inputs[position], _takes_text(self.schema.columns[position])
         if not (column.is_nominal and self.schema.nominal[position]):
             return given
+        column.refuse_bytes("ONNX")
         if as_text:  # with no categories it still needs a key
             keys = {"keys_strings": [str(category) for category in column.categories] or [""]}
         else:

@@ -58,6 +58,13 @@ class Column(Saveable):
     def holds_bytes(self) -> bool:
         return are_bytes(self.categories)
 
+    def refuse_bytes(self, language: str) -> None:
+        if self.holds_bytes:
+            raise ValueError(
+                f"Column {self.name!r} holds bytes, such as {self.categories[0]}, which no cell in {language} would "
+                "match. Decode it to text, and fit again."
+            )
+
     @functools.cached_property
     def zone(self) -> Any:
         """To show dates in. It is UTC if the model comes from a machine that knew a zone which this one does not."""
