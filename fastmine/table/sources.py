@@ -133,9 +133,8 @@ def _open_pandas(frame: pd.DataFrame) -> Source:
     labels = frame.columns.tolist()
     names = None if labels == list(range(len(labels))) else list(map(str, labels))
     shape = frame.shape
-    matrix = (
-        frame.to_numpy(np.float64) if shape[0] * shape[1] <= _SMALL_FRAME_CELLS and holds_only_reals(frame) else None
-    )
+    is_plain = shape[0] * shape[1] <= _SMALL_FRAME_CELLS and holds_only_reals(frame)
+    matrix = frame.to_numpy(np.float64) if is_plain else None
     return Source(shape, names, functools.partial(_pandas_column, frame), matrix, names is None)
 
 
