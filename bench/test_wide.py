@@ -100,6 +100,15 @@ def one_hot(X):
     return np.eye(200)[np.random.default_rng(0).integers(200, size=(len(X), 2))].reshape(len(X), -1)
 
 
+def in_codes(X):
+    """Twelve codes a column, about equally common."""
+    return np.floor(X * 1000 % 12)
+
+
+def in_levels(X):
+    return pd.DataFrame(in_codes(X)).astype("category")
+
+
 def neighbors(name="KNeighborsClassifier", **options):
     return alike("neighbors", name, together=True, **{"queries": N_QUERIES, "n_jobs": -1} | options)
 
@@ -117,6 +126,9 @@ NEIGHBORS = {
     "sparse": Task(SIZES[:2], searches(use="kneighbors", prepare=word_counts)),
     "sparse cosine": Task(SIZES[:2], searches(use="kneighbors_graph", prepare=word_counts, metric="cosine")),
     "equidistant": Task(SIZES[1:2], neighbors(prepare=one_hot)),
+    "neighbours on categories": Task(
+        SIZES[1:3], neighbors(prepare=in_codes, peers=["oneDAL"]) | neighbors(prepare=in_levels, peers=[])
+    ),
 }
 
 

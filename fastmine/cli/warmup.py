@@ -52,6 +52,9 @@ def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
     for algorithm in ("auto", "kd_tree", "brute"):
         fastmine.KNeighborsClassifier(algorithm=algorithm, metric="gower").fit(X, classes).predict(X[:600])
+    for n_categories in (3, 300):  # codes of one byte, and of two
+        categories = (values.rank() % n_categories).astype("category").to_frame()
+        fastmine.NearestNeighbors(algorithm="brute").fit(categories).kneighbors(categories[:9])
     flat = values.to_numpy()[:, None] + weights[:, None] * range(48)  # wide enough to be projected
     search = fastmine.NearestNeighbors(algorithm="brute", metric="cosine").fit(flat)
     search.kneighbors(flat[:9])

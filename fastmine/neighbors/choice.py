@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastmine.neighbors import searches
-from fastmine.neighbors.searches import Ground, PlainSweep, ProductSweep, TreeSearch, axes_of
+from fastmine.neighbors.searches import Ground, MatchSweep, PlainSweep, ProductSweep, TreeSearch, axes_of
 from fastmine.neighbors.space import padded
 from fastmine.neighbors.tree import blocks_of, sizes_of
 from fastmine_kernels.neighbors import survey
@@ -13,10 +13,11 @@ from fastmine_kernels.neighbors.tree import STACK
 
 _FEW_POINTS, _FEW_COLUMNS = 256, 8  # among so few points, the tree is faster for so few columns
 _MANY_DIRECTIONS = 15  # points that spread in so many are searched faster by products, in clusters or not
+_FEW_CODES = 1 << 18  # are compared in the time of a short walk through the tree
 _SAMPLE = 128
 _HOPELESS = 3  # if the first few trials take the tree this many times as long, the others are spared
 
-Search = TreeSearch | PlainSweep | ProductSweep
+Search = TreeSearch | PlainSweep | ProductSweep | MatchSweep
 
 
 def is_for_brute_force(keys: np.ndarray, screen: Screen, metric: Metric) -> bool:
@@ -24,6 +25,8 @@ def is_for_brute_force(keys: np.ndarray, screen: Screen, metric: Metric) -> bool
     n_points, width = keys.shape
     if n_points <= _FEW_POINTS:
         return width > _FEW_COLUMNS
+    if MatchSweep.suits(keys, screen):
+        return width > _FEW_COLUMNS and keys.size <= _FEW_CODES
     if not metric.euclidean or screen.mixed or width < _MANY_DIRECTIONS:
         return False
     n_pairs = min(n_points // 4, 2 * _SAMPLE if width <= 200 else _SAMPLE // 2)
@@ -36,25 +39,34 @@ def is_for_brute_force(keys: np.ndarray, screen: Screen, metric: Metric) -> bool
 
 def choose_search(ground: Ground, algorithm: str, k: int) -> type[Search]:
     n_points, width = ground.keys.shape
-    sweeps: list[type[Search]] = [ProductSweep if ground.metric.euclidean else PlainSweep]
     if algorithm not in ("auto", "brute"):
         return TreeSearch
-    if width <= 4 or n_points <= _FEW_POINTS:
+    sweeps = _sweeps_for(ground)
+    if n_points <= _FEW_POINTS or (width <= 4 and MatchSweep not in sweeps):
         return TreeSearch if algorithm == "auto" else sweeps[0]
-    if _shares_axes(ground):
-        sweeps.append(PlainSweep)
-    elif algorithm == "brute":
+    if algorithm == "brute" and len(sweeps) == 1:
         return sweeps[0]
 
     n_trials = 16 if width <= 200 else 5  # in wide tables a trial is dear, and the choice is seldom close
     trials = padded(ground.keys[ground.tree.order[(2 * np.arange(n_trials) + 1) * n_points // (2 * n_trials)]])
-    times = _rehearse(ground, trials[1::5].copy(), k)
+    times = _rehearse(ground, trials[1::5].copy(), k, sweeps)
     if len(sweeps) > 1 or times[TreeSearch] < _HOPELESS * times[sweeps[0]]:
-        times = _rehearse(ground, trials, k)
+        times = _rehearse(ground, trials, k, sweeps)
     return min([*sweeps, TreeSearch] if algorithm == "auto" else sweeps, key=times.__getitem__)
 
 
-def _rehearse(ground: Ground, trials: np.ndarray, k: int) -> dict[type[Search], float]:
+def _sweeps_for(ground: Ground) -> list[type[Search]]:
+    """The kinds of brute force that may be the fastest."""
+    screen = ground.screen
+    if MatchSweep.suits(ground.keys, screen):
+        return [MatchSweep]
+    if not ground.metric.euclidean:
+        return [PlainSweep]
+    shares_axes = screen.mixed and (ground.tree.boxes[0, 1, screen.caps == 1] >= CODES).any()
+    return [ProductSweep, PlainSweep] if shares_axes else [ProductSweep]  # products cannot tell those categories apart
+
+
+def _rehearse(ground: Ground, trials: np.ndarray, k: int, sweeps: list[type[Search]]) -> dict[type[Search], float]:
     """Counts what each search would read for a few of the points, and prices it in nanoseconds a query."""
     tree, screen, _, _, keys = ground
     n_points, width = keys.shape
@@ -67,22 +79,16 @@ def _rehearse(ground: Ground, trials: np.ndarray, k: int) -> dict[type[Search], 
         counts.sum() / len(trials)
         for counts in (visits, panels[tree.nodes["left"] == 0], panels[blocks_of(tree, searches.BLOCK)])
     )
-    n_axes = len(axes_of(ground)[1]) if ground.metric.euclidean else 0
+    n_axes = len(axes_of(ground)[1]) if ProductSweep in sweeps else 0
     n_measured = (
-        min(n_points * _share_passing(ground, trials, limits), PANEL * n_block_panels) if _shares_axes(ground) else 0
+        min(n_points * _share_passing(ground, trials, limits), PANEL * n_block_panels) if len(sweeps) > 1 else 0
     )
     return {  # fitted to timings of uniform, clustered, flat and heavy-tailed points
         TreeSearch: 3.7 * width * n_nodes + 17 * n_leaf_panels + (110 + 6 * width) * k,
         PlainSweep: (7 + 1.8 * width) * n_block_panels + (110 + 20 * width) * k,
         ProductSweep: (5 + 0.22 * n_axes) * n_block_panels + 20 * n_measured + (260 + 4.5 * width) * k + 900,
+        MatchSweep: 0.025 * width * n_points + (110 + 20 * width) * k,
     }
-
-
-def _shares_axes(ground: Ground) -> bool:
-    """Whether the products cannot tell some categories apart."""
-    if not (ground.metric.euclidean and ground.screen.mixed):
-        return False
-    return bool((ground.tree.boxes[0, 1, ground.screen.caps == 1] >= CODES).any())
 
 
 def _share_passing(ground: Ground, trials: np.ndarray, limits: np.ndarray) -> float:

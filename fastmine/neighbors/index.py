@@ -60,10 +60,8 @@ class Index(Finder):
             self.search.fill(shortlist, queries)
             return rank(shortlist, self._metric, self._ground.points, queries, wanted.k, wanted.radius)
 
-        n_tasks, most = (
-            min(2 * n_threads, int(table.n_rows * self.search.nanoseconds / _TASK_NANOSECONDS)),
-            self._room(wanted),
-        )
+        n_tasks = min(2 * n_threads, int(table.n_rows * self.search.nanoseconds / _TASK_NANOSECONDS))
+        most = self._room(wanted)
         if table.n_rows == 1 or (n_tasks < 2 and table.n_rows <= most):  # too little work to sort or to share out
             queries = self._queries(table.block(slice(table.n_rows)))
             for found in self._find(search, np.arange(table.n_rows), queries, wanted):

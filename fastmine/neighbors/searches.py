@@ -1,4 +1,4 @@
-"""The three ways to search the k-d tree."""
+"""The ways to search: one through the k-d tree, and three of brute force."""
 
 import math
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from fastmine import threads
 from fastmine.neighbors.space import padded
 from fastmine.neighbors.tree import TASK_CELLS, blocks_of, sizes_of
 from fastmine_kernels.alignment import aligned
-from fastmine_kernels.neighbors import products, scan
+from fastmine_kernels.neighbors import matches, products, scan
 from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, Screen
 from fastmine_kernels.neighbors.shortlist import Shortlist
 from fastmine_kernels.neighbors.tree import STACK, Tree
 
 BLOCK = 1024  # the most points that brute force skips or takes together
+_FIRST_CODE = 3  # after those of a query's NaN, and of the two kinds of unknown category
 
 
 class Ground(NamedTuple):
@@ -91,6 +92,31 @@ class PlainSweep:
         scan.sweep(
             shortlist, tree, self._panels, screen, metric, points, queries, stack, np.empty(PANEL), homes, active
         )
+
+
+class MatchSweep:
+    name = "brute"
+
+    @staticmethod
+    def suits(keys: np.ndarray, screen: Screen) -> bool:
+        """Whether every code that differs adds the same to the distance."""
+        factors, caps = screen.factors[: keys.shape[1]], screen.caps[: keys.shape[1]]
+        return screen.tight and screen.order > 0 and bool(caps.max() == 1 and factors.min() == factors.max())
+
+    def __init__(self, ground: Ground, n_threads: int) -> None:
+        self._n_points, width = ground.keys.shape
+        self._step = float(ground.screen.factors[0] ** ground.screen.order)
+        self._unseen = int(ground.tree.boxes[0, 1].max()) + _FIRST_CODE + 1
+        shape = -(-self._n_points // matches.TILE), width, matches.TILE
+        self._tiles = aligned(shape, np.min_scalar_type(max(self._unseen, width)).type, np.zeros)
+        for tile, span in zip(self._tiles, threads.spans(self._n_points, matches.TILE), strict=True):
+            tile[:, : span.stop - span.start] = (ground.keys[span] + _FIRST_CODE).T
+        self.nanoseconds, self.tile = _pace(self._tiles.nbytes / 8, 192)
+
+    def fill(self, shortlist: Shortlist, queries: Queries) -> None:
+        codes = np.fmax(queries.points + _FIRST_CODE, 0).clip(max=self._unseen).astype(self._tiles.dtype)
+        counts = aligned((matches.TILE,), codes.dtype.type)
+        matches.sweep_matches(shortlist, self._tiles, self._n_points, codes, self._step, counts)
 
 
 def axes_of(ground: Ground) -> tuple[np.ndarray, np.ndarray]:

@@ -84,7 +84,7 @@ class Space:
             self._origin, self._spans = self._moments
         elif rule.scale == "range":
             self._origin, self._spans = low, high - low
-        telling = (self._spans > 0) & (n_holes < len(rows))
+        telling = ((self._spans > 0) | (high > low)) & (n_holes < len(rows))  # a deviation may underflow
         self._spans = np.where(self._nominal, 1.0, np.where(telling, np.maximum(self._spans, 1e-300), np.inf))
 
         self.points = self._points(rows)

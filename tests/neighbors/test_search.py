@@ -108,6 +108,34 @@ def test_the_integer_filter_keeps_neighbours_whose_categories_share_an_axis(leve
     np.testing.assert_allclose(lengths, np.sort(expected)[:, :5], rtol=1e-13)
 
 
+@pytest.mark.parametrize(("metric", "p"), [("minkowski", 1), ("minkowski", 2), ("minkowski", 3), ("gower", 1)])
+@pytest.mark.parametrize(
+    ("n_rows", "width", "levels"), [(31, 1, 3), (513, 9, 2), (1100, 3, 252), (1100, 3, 253), (40, 257, 900)]
+)
+def test_a_table_of_categories_is_searched_by_counting_its_matches(n_rows, width, levels, metric, p):
+    rng, nominal = np.random.default_rng(levels), range(width)
+    rows = rng.permuted(np.arange(n_rows)[:, None].repeat(width, 1) % levels, axis=0) * 1.0
+    queries = np.where(rng.random((20, width)) < 0.2, np.nan, rows[:20])
+    queries[0] = np.nan
+    if metric != "gower":  # whose holes in training take another search
+        rows[-1, 0] = np.nan
+    expected = reference.distances(rows, queries, metric, p, nominal=nominal)
+    frame = as_frame(np.r_[rows, queries], nominal)
+    model = NearestNeighbors(metric=metric, p=p, algorithm="brute").fit(frame[:n_rows])
+    assert type(model.memory_.index.search) is searches.MatchSweep
+    lengths, found = model.kneighbors(frame[n_rows:])
+    np.testing.assert_array_equal(found, reference.kneighbors(expected, 5)[1])
+    np.testing.assert_allclose(lengths, np.sort(expected)[:, :5], rtol=1e-13)
+    radius = expected.max() * 0.999
+    within = model.radius_neighbors(frame[n_rows:], radius, return_distance=False)
+    assert list(map(len, within)) == (expected <= radius).sum(axis=1).tolist()
+
+
+def test_a_deviation_that_underflows_is_not_taken_for_that_of_a_constant():
+    with pytest.raises(ValueError, match="too far from the scale"):
+        NearestNeighbors(n_neighbors=1, scale="standard").fit([[0], [1e-315], [3e-315]])
+
+
 @pytest.mark.parametrize("k", [1, 7, 150])
 def test_a_long_tie_goes_to_the_earliest_rows(k):
     rows, queries = np.split(np.random.default_rng(k).choice(3, (5010, 12), p=[0.1, 0.8, 0.1]) * 1.0, [5000])
