@@ -182,8 +182,13 @@ def _are_points(rows: Any, distance: NeighborDistance) -> bool:
         and (rows.dtype, rows.shape[1:]) == (np.float64, distance.weights.shape)
         and len(rows) > 0
         and not np.isinf(rows).any()
-        and not (rows[:, distance.n_categories > 0] % 1 > 0).any()
+        and _are_codes(rows[:, distance.n_categories > 0], distance.n_categories[distance.n_categories > 0])
     )
+
+
+def _are_codes(cells: np.ndarray, n_categories: np.ndarray) -> bool:
+    """Or holes."""
+    return not ((cells % 1 > 0) | (cells < 0) | (cells >= n_categories)).any()
 
 
 def _strengths(weights: Callable[[np.ndarray], Any], distances: np.ndarray) -> np.ndarray:

@@ -241,3 +241,12 @@ def test_damaged_state_is_refused(data, damage):
     model.memory_ = dataclasses.replace(model.memory_, **damage)
     with pytest.raises(ValueError, match="training"):
         check()
+
+
+@pytest.mark.parametrize("code", [-1, 0.5, 2, 1e300])
+def test_a_code_of_no_category_is_refused(code):
+    memory = KNeighborsClassifier(1).fit(pd.DataFrame({"a": ["x", "y", None]}), [0, 1, 1]).memory_
+    memory.check_state()
+    memory.rows[0, 0] = code
+    with pytest.raises(ValueError, match="training rows are malformed"):
+        memory.check_state()
