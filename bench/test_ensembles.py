@@ -93,4 +93,4 @@ def test_predict(measure, shrink, rows, contestant):
         model.set_params(n_jobs=CORES if rows > 1000 else 1)  # its threads slow a small job down
     predicted = measure(lambda: model.predict(data.X_test[:rows]))
     measure.answer(accuracy=float((predicted == data.y_test[:rows]).mean()))
-    assert rows == 1 or (predicted == data.y_test[:rows]).mean() > 0.85
+    assert rows == 1 or (predicted == data.y_test[:rows]).mean() > 0.9

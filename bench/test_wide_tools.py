@@ -103,25 +103,32 @@ LEAFY = {"min_samples_leaf": 20, "max_depth": 30}
 def exports_by_fastmine(sample):
     tree = fastmine.DecisionTreeClassifier(**LEAFY).fit(sample.X, sample.labels)
     steps = {name: getattr(tree, name) for name in ("to_text", "to_dot", "to_rules", "to_sql", "to_onnx")}
-    return steps | paths_in(tree, sample.X) | {"explain": lambda: tree.explain(sample.X[:1])}
+    return steps | {"explain": lambda: tree.explain(sample.X[:1])}
 
 
 def exports_by_scikit_learn(sample):
     tree = sklearn.tree.DecisionTreeClassifier(**LEAFY).fit(sample.X, sample.labels)
-    return paths_in(tree, sample.X) | {
+    return {
         "to_text": lambda: sklearn.tree.export_text(tree, max_depth=LEAFY["max_depth"]),
         "to_dot": lambda: sklearn.tree.export_graphviz(tree),
     }
 
 
-def paths_in(tree, X):
-    return {"apply": lambda: tree.apply(X), "decision_path": lambda: tree.decision_path(X)}
+def paths(library):
+    """Of all the rows, in a tree that learns from at most 20,000."""
+
+    def steps(sample):
+        tree = library.DecisionTreeClassifier(**LEAFY).fit(sample.X[:20_000], sample.labels[:20_000])
+        return {"apply": lambda: tree.apply(sample.X), "decision_path": lambda: tree.decision_path(sample.X)}
+
+    return steps
 
 
 EXPORTS = {
     "tree": Task(
         ARRAYS, {"scikit-learn": Contestant(exports_by_scikit_learn, 5e5), "fastmine": Contestant(exports_by_fastmine)}
-    )
+    ),
+    "paths": Task(ARRAYS, calls(scikit_learn=paths(sklearn.tree), fastmine=paths(fastmine))),
 }
 
 
