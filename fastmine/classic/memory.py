@@ -1,12 +1,14 @@
 """What an incremental tree remembers: a pool of linked nodes, each with its counts or its rows."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
+from fastmine import threads
 from fastmine.classic.assembly import Piece
 from fastmine.classic.base import CRITERIA, first_levels
 from fastmine.saveable import Saveable
@@ -21,6 +23,7 @@ MAX_COUNTS = 1 << 29
 _UNUSED = np.array((FREE, 0, LEAF, NONE, NONE, NONE, NONE, False), LINKS)
 _MIN_ROWS_FOR_A_SLOT = 32
 _MOST_ROWS_TO_RECOUNT = 128  # at each arrival, in a node of ID4's
+_LONG_CELLS = 1 << 21  # in more, the rebuilding of one subtree may keep Ctrl-C waiting
 
 
 @functools.cache
@@ -79,10 +82,11 @@ class TreeMemory(Saveable):
             kept = ("codes", "y", "following")
             vars(self).update({name: lengthened(getattr(self, name), max(stop, 2 * start)) for name in kept})
         self.codes[start:stop], self.y[start:stop], self.following[start:stop] = codes, y, NONE
-        self.n_rows, row = stop, start
-        while row < stop:
-            first, row = row, incremental.route(self._with_room(1), self._rows(), row)
-            advance(row - first)
+        with self._keeping_the_rows():
+            self.n_rows, row = stop, start
+            while row < stop:
+                first, row = row, incremental.route(self._with_room(1), self._rows(), row)
+                advance(row - first)
         self.repair()
 
     def repair(self) -> None:
@@ -90,7 +94,30 @@ class TreeMemory(Saveable):
         by_code = np.full(self.n_levels.max() + 1, NONE)
         worth_a_slot = max(_MIN_ROWS_FOR_A_SLOT, 2 * self._slot_rows)
         while self.links["stale"][0]:
-            incremental.repair(self._with_room(len(by_code)), self._rows(), worth_a_slot, by_code)
+            step = functools.partial(
+                incremental.repair, self._with_room(len(by_code)), self._rows(), worth_a_slot, by_code
+            )
+            if self.n_rows * len(self.n_levels) <= _LONG_CELLS:
+                step()
+            else:
+                with self._keeping_the_rows():
+                    threads.run_aside(step)
+
+    @contextlib.contextmanager
+    def _keeping_the_rows(self) -> Iterator[None]:
+        """If work is cut short, ID5R's rows go back to a bare root, from which the next `repair` grows the same tree.
+
+        A kernel that was abandoned writes only to the arrays that this replaces.
+        """
+        try:
+            yield
+        except BaseException:
+            bare = self.empty(self.criterion, self.n_levels, self.totals.shape[1] - 1)
+            bare.links["first_row"], bare.links["stale"] = self.n_rows - 1, True
+            bare.totals[0] = *np.bincount(self.y[: self.n_rows], minlength=bare.totals.shape[1] - 1), self.n_rows
+            following = np.arange(NONE, len(self.y) - 1, dtype=np.int32)
+            self.__dict__ = vars(replace(bare, n_rows=self.n_rows, codes=self.codes, y=self.y, following=following))
+            raise
 
     def flatten(self, ordered: np.ndarray) -> Piece:
         self.repair()
@@ -149,18 +176,8 @@ class TreeMemory(Saveable):
         n_free, splits = np.array([mask.sum() for mask in is_free]), np.zeros(len(self.n_levels), SPLIT)
         kept = self.links, self.totals, self.counts, self.sums
         shortcuts = np.zeros(1 << len(self.links).bit_length(), np.int32)
-        return Pool(
-            self.criterion,
-            first_levels(self.n_levels),
-            _terms(),
-            *kept,
-            free[0],
-            free[1],
-            free[2],
-            n_free,
-            shortcuts,
-            splits,
-        )
+        spare = free[NODES], free[SLOTS], free[ROWS], n_free
+        return Pool(self.criterion, first_levels(self.n_levels), _terms(), *kept, *spare, shortcuts, splits)
 
     def _with_room(self, n_nodes: int, n_slots: int = 1, n_rows: int = 0) -> Pool:
         """The pool, with so many of each free."""

@@ -9,6 +9,7 @@ from scipy import stats
 
 import fastmine
 from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier, PrismClassifier
+from fastmine.classic import memory
 from fastmine.cli import main
 from fastmine.reference import criteria
 from fastmine_kernels.classic.chi_square import log_p_value
@@ -275,3 +276,34 @@ def test_command_line(name, tennis, tmp_path):
     assert CliRunner().invoke(main, ["fit", file, "-t", "play", "-m", name, "-o", model]).exit_code == 0
     assert "Outlook = Overcast: Yes" in CliRunner().invoke(main, ["show", model]).stdout
     assert CliRunner().invoke(main, ["predict", model, file]).stdout.split()[1:15] == list(y)
+
+
+@pytest.mark.parametrize("step", ["route", "repair"])
+def test_an_interrupted_id5r_keeps_its_rows_and_drops_what_a_kernel_may_still_write(step, monkeypatch, tmp_path):
+    X, y = np.random.default_rng(0).integers(4, size=(900, 5)), np.random.default_rng(1).integers(3, size=900)
+    model, kernel = fastmine.ID5RClassifier().fit(X[:300], y[:300]), getattr(memory.incremental, step)
+    abandoned = []
+
+    def interrupt(pool, rows, *rest):
+        abandoned.extend([pool.links, pool.totals, pool.counts, pool.sums, rows.following])
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(memory, "_LONG_CELLS", 0)
+    monkeypatch.setattr(memory.incremental, step, interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.partial_fit(X[300:600], y[300:600])
+    monkeypatch.setattr(memory.incremental, step, kernel)
+    for array in abandoned:
+        array.view(np.uint8).fill(0)
+    fastmine.save(model, tmp_path / "model")
+    for own in (model, fastmine.load(tmp_path / "model")):
+        assert own.partial_fit(X[600:], y[600:]).to_text() == fastmine.ID3Classifier().fit(X, y).to_text()
+
+
+def test_many_branches_are_found_in_any_order_of_arrival():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"code": (codes := rng.integers(500, size=4000)).astype(str), "noise": rng.random(4000) < 0.5})
+    model = fastmine.ID5RClassifier()
+    for start in range(0, 4000, 1000):
+        model.partial_fit(X[start : start + 1000], codes[start : start + 1000] % 3)
+    assert model.to_text() == fastmine.ID3Classifier().fit(X, codes % 3).to_text()

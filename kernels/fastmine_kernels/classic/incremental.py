@@ -94,12 +94,6 @@ def _best_column(pool: Pool, node: int, incumbent: int) -> int:
 
 
 @inline
-def _take_slot(pool: Pool, node: int) -> None:
-    pool.n_free[SLOTS] -= 1
-    pool.links[node].slot = pool.free_slots[pool.n_free[SLOTS]]
-
-
-@inline
 def _free_slot(pool: Pool, node: int) -> None:
     """Its counts must be zeros."""
     slot = pool.links[node].slot
@@ -125,25 +119,24 @@ def _new_node(pool: Pool, parent: int, code: int) -> int:
 @helper
 def _child_for(pool: Pool, node: int, code: int) -> int:
     """The child that takes a code, new if there was none."""
-    before, child, n_passed = int64(NONE), int64(pool.links[node].child), 0
-    key = (node * 0x9E3779B1 + code) & (len(pool.shortcuts) - 1)
+    before, child = int64(NONE), int64(pool.links[node].child)
+    key, mask, sought = node * 0x9E3779B1, len(pool.shortcuts) - 1, code + _NEAR
     while child != NONE and pool.links[child].code < code:
-        before, child, n_passed = child, pool.links[child].sibling, n_passed + 1
-        if n_passed == _NEAR:
-            known = pool.links[pool.shortcuts[key]]
-            if known.parent == node and known.code == code:
-                return int64(pool.shortcuts[key])
-    if n_passed >= _NEAR and child != NONE:
-        pool.shortcuts[key] = child
-    if child != NONE and pool.links[child].code == code:
-        return child
-    new = _new_node(pool, node, code)
-    pool.links[new].sibling = child
-    if before == NONE:
-        pool.links[node].child = new
-    else:
-        pool.links[before].sibling = new
-    return new
+        before, child, sought = child, pool.links[child].sibling, sought - 1
+        if pool.links[before].code < sought <= code:  # each step also seeks a shortcut, to one code further back
+            known = pool.shortcuts[(key + sought) & mask]
+            if pool.links[known].parent == node and pool.links[known].code == sought:
+                child = int64(known)
+    if child == NONE or pool.links[child].code != code:
+        child, after = _new_node(pool, node, code), child
+        pool.links[child].sibling = after
+        if before == NONE:
+            pool.links[node].child = child
+        else:
+            pool.links[before].sibling = child
+    if sought <= code:
+        pool.shortcuts[(key + code) & mask] = child
+    return child
 
 
 @inline
@@ -180,7 +173,8 @@ def _make_leaf(pool: Pool, rows: Rows, top: int) -> None:
 @helper
 def _count_rows(pool: Pool, rows: Rows, node: int) -> None:
     """Gives a node a slot, with the counts of its rows."""
-    _take_slot(pool, node)
+    pool.n_free[SLOTS] -= 1
+    pool.links[node].slot = pool.free_slots[pool.n_free[SLOTS]]
     row = pool.links[node].first_row
     while row != NONE:
         _count(pool, int64(pool.links[node].slot), rows.codes[row], int64(rows.y[row]))
@@ -261,8 +255,6 @@ def learn_by_id4(pool: Pool, kept: Rows, codes: np.ndarray, y: np.ndarray, row: 
 def route(pool: Pool, rows: Rows, row: int) -> int:
     """ID5R: counts rows down the tree as far as it has slots, and marks their path stale. Returns the next row."""
     work = 0
-    if row == 0 and rows.codes.size > _BUDGET and pool.links[0].slot == NONE:
-        _take_slot(pool, int64(0))  # here the counting can pause, and in `repair` it cannot
     while row < len(rows.y) and pool.n_free[NODES] > 0 and work < _BUDGET:
         node, codes, label = int64(0), rows.codes[row], int64(rows.y[row])
         while True:
