@@ -58,6 +58,7 @@ OPERATIONS = {
 class Summand(NamedTuple):
     label: str  # an explanation adds up the summands that share one
     steps: tuple[Step, ...]
+    shared: bool = False  # by all the leaves of a tree
 
     def run(self, load: Callable[[float | Cell | Lookup], Value], apply: Callable[..., Value]) -> Value:
         """The program's result, from `load(step)` for its inputs and `apply(operation, *operands)` for the rest."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmine.conditions import Condition
 from fastmine.export.dialects import Dialect
-from fastmine.export.equation import Cell, Equation, Lookup, Operation
+from fastmine.export.equation import Cell, Equation, Lookup, Operation, Summand
 from fastmine.table import Schema
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
@@ -120,9 +120,11 @@ class Writer:
         text = " AND ".join(tests) or f"{cell.text} IS NOT NULL"
         return cell._replace(text=f"({text} OR {cell.text} IS NULL)" if missing else text)
 
+    def added(self, first: Sql, summands: list[Summand]) -> Sql:
+        return self.joined([first, *(summand.run(self._load, self._apply) for summand in summands)], " + ")
+
     def equation(self, equation: Equation) -> Sql:
-        summands = [summand.run(self._load, self._apply) for summand in equation.summands]
-        total = self.joined([self.number(equation.intercept), *summands], " + ")
+        total = self.added(self.number(equation.intercept), equation.summands)
         for function, bound in (self.dialect.greatest, equation.low), (self.dialect.least, equation.high):
             if math.isfinite(bound):
                 total = self.fill(function + "({}, {})", total, self.number(bound), pending=3)

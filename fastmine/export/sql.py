@@ -1,5 +1,6 @@
 """A whole model as one SQL expression."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from fastmine import parameters
 from fastmine.conditions import Condition
 from fastmine.export.dialects import find_dialect
+from fastmine.export.equation import Equation
 from fastmine.export.expressions import CASE_PENDING, Sql, Writer
 from fastmine.export.logic import Logic
 from fastmine.tree.model import LEAF, TIE, Tree
@@ -48,6 +50,8 @@ def _expression(writer: Writer, logic: Logic, wanted: int | None) -> str:
         else:
             blend = _blend(writer, tree, wanted)
         return writer.fill("COALESCE({},\n{})", _cases(writer, tree, answer), blend, pending=5).text
+    if tree is not None and logic.equation is not None and any(part.shared for part in logic.equation(0).summands):
+        return _sharing_summands(writer, tree, logic.equation).text
     if tree is not None:
         return _cases(writer, tree, answer).text
     tests = {rule: _all_of(writer, conditions) for rule, conditions in logic.rules.items()}
@@ -59,6 +63,22 @@ def _expression(writer: Writer, logic: Logic, wanted: int | None) -> str:
         return _heaviest(writer, list(zip(labels, totals, strict=True)), 0).text
     totals = [_votes(writer, tests, votes) for votes in (logic.votes[:, wanted], logic.votes.sum(axis=1))]
     return writer.joined(totals, " / ").text
+
+
+def _sharing_summands(writer: Writer, tree: Tree, equation: Callable[[int], Equation]) -> Sql:
+    """What all leaves add may be long, so it stands once. The tree then stands thrice: for the sum, and each bound."""
+    equation = functools.cache(equation)
+
+    def own(leaf: int) -> Sql:
+        summands = [summand for summand in equation(leaf).summands if not summand.shared]
+        return writer.added(writer.number(equation(leaf).intercept), summands)
+
+    shared = [summand for summand in equation(0).summands if summand.shared]
+    total = writer.added(_cases(writer, tree, own, 9), shared)
+    low = _cases(writer, tree, lambda leaf: writer.number(equation(leaf).low), 8)
+    high = _cases(writer, tree, lambda leaf: writer.number(equation(leaf).high))
+    total = writer.fill(writer.dialect.greatest + "({}, {})", total, low._replace(pending=low.pending + 2), pending=3)
+    return writer.fill(writer.dialect.least + "({}, {})", total, high._replace(pending=high.pending + 2), pending=3)
 
 
 def _find_class(logic: Logic, label: Any) -> int:
@@ -137,16 +157,17 @@ def _nestings(tree: Tree) -> list[int]:
     return [*nesting, 0]  # the last is that of _NOWHERE
 
 
-def _cases(writer: Writer, tree: Tree, answer: Callable[[int], Sql]) -> Sql:
+def _cases(writer: Writer, tree: Tree, answer: Callable[[int], Sql], outside: int = 5) -> Sql:
     """A tree of any depth as CASEs that nest at most log2(leaves) deep, which also bounds the calls of `chain`.
 
     Where even that is too deep for the parser, a CASE is merged into the one around it, by repeating its test.
+    The parser already holds up to `outside` symbols, as for a COALESCE.
     """
     answers = {leaf: answer(leaf) for leaf in np.flatnonzero(tree.feature == LEAF).tolist()} | {_NOWHERE: Sql("NULL")}
     if tree.node_count == 1:
         return answers[0]
     parts = [*answers.values(), *map(writer.cell, np.unique(tree.feature[tree.feature != LEAF]).tolist())]
-    room = writer.dialect.most_pending - max(part.pending for part in parts) - 7  # for an AND, and a COALESCE around
+    room = writer.dialect.most_pending - max(part.pending for part in parts) - outside - 2  # for an AND
     nesting, lines = _nestings(tree), ["CASE"]
     most_levels = min(max(room // CASE_PENDING, 1), nesting[0])
 

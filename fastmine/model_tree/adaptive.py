@@ -12,9 +12,10 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.model_tree import absent, effects, shrinkage
+from fastmine.model_tree.copies import distinct_rows, redundancy
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
-from fastmine.model_tree.reach import loosened
+from fastmine.model_tree.reach import bounds_around, loosened
 from fastmine.model_tree.shrinkage import Priors, residual_weights, times
 from fastmine.progress import progress
 from fastmine.table import Table
@@ -33,7 +34,6 @@ _EXACT = 1e-12  # a share of a node's squares that is not worth explaining
 _FINALISTS = 3  # columns whose estimated gain is worked out in full
 _TRIAL_STRENGTH = 10.0  # of the prior, in rows, while finalists are compared
 _PATIENCE = 6.0  # growth stops once the splits on the way down have lost this much evidence
-_REACH = 0.1  # a leaf predicts at most this share of its targets' range beyond it
 _DUST = 1e-10  # a term that explains less of a node's deviation holds nothing but rounding
 _BATCH_CELLS = 1 << 19
 _LONG_CELLS = 1 << 23
@@ -67,14 +67,14 @@ def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree,
         for source in sources
         if source.saw_missing and source.hole == source.hole
     ]
-    inputs = Inputs.of(table, sources, y)
-    more_terms, values = _effects_of_many_categories(inputs, matrix, settings) if settings.linear else ([], [])
+    inputs = replace(Inputs.of(table, sources, y), redundancy=redundancy(matrix, y))
+    more_terms, values = _effects_of_many_categories(inputs, matrix, settings)
     rest = replace(inputs, y=inputs.y - sum(values)) if values else inputs
     nodes, subsets, terms = _fit(rest, settings, {term.column for term in more_terms})
     tree = inputs.tree(nodes, subsets)
     if values:
         leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
-        nodes = effects.with_effects(nodes, tree, leaves, inputs.y, values, _REACH)
+        nodes = effects.with_effects(nodes, tree, leaves, inputs.y, values)
         tree = inputs.tree(nodes, subsets)
     return tree, loosened(inputs.equations(nodes, terms + more_terms, tree), matrix, y)
 
@@ -85,11 +85,11 @@ def _effects_of_many_categories(
     """Fits them to the residuals of a tree that sees none of those columns."""
     table = inputs.table
     many = [index for index, column in enumerate(table.schema.columns) if len(column.categories) > MAX_INDICATORS]
-    if not many:
+    if not (many and settings.linear):
         return [], []
     blank = np.zeros(table.n_rows)
     others = [source._replace(values=blank) if source.column in many else source for source in inputs.sources]
-    blind = Inputs(table, others, inputs.y, 0.0, 1.0)
+    blind = replace(inputs, sources=others, y_origin=0.0, y_unit=1.0)
     nodes, subsets, terms = _fit(blind, settings._replace(prune=True, smooth=True), set())
     tree = blind.tree(nodes, subsets)
     leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
@@ -98,7 +98,7 @@ def _effects_of_many_categories(
     for rows in table.row_spans():
         residuals[rows] -= equations.evaluate(matrix[rows], leaves[rows])
         design[:, rows] = equations.design(matrix[rows])[:, 1:].T
-    distinct = effects.distinct_rows(matrix, inputs.y)
+    distinct = distinct_rows(matrix, inputs.y)
     return effects.fit_effects([inputs.sources[index] for index in many], residuals, design, distinct)
 
 
@@ -169,7 +169,7 @@ class _Grower:
         self.settings, self.working, self.n_rows = settings, inputs.working_table(), len(inputs.y)
         self.nominal = inputs.table.schema.nominal[[source.column for source in inputs.sources]]
         self.is_indicator = np.array([term.codes is not None for term in terms], bool)
-        self.size = len(terms) + 2
+        self.size, self.redundancy = len(terms) + 2, inputs.redundancy
         self.width = self.size + -self.size % WIDE
         number = {term.column: item for item, term in enumerate(terms, 1) if term.codes is None}
         self.own_terms = [number.get(index, 0) for index in range(len(inputs.sources))]
@@ -216,17 +216,17 @@ class _Grower:
         means, products = means[:, : self.size], products[:, : self.size, : self.size]
         n_rows, scale = spans[:, 1] - spans[:, 0], shrinkage.scales(products, self.is_indicator)
         usual = np.maximum(batch.usual, scale)
-        narrow = shrinkage.is_narrow(scale, usual)
+        narrow, seen = shrinkage.is_narrow(scale, usual), products / self.redundancy
         if priors is None:
-            fits, relevance = shrinkage.fit_alone(means, products, scale)
+            fits, relevance = shrinkage.fit_alone(means, seen, scale)
             worth = np.zeros(1)
         else:
-            fits, relevance = shrinkage.update(priors, means, products), priors.relevance
+            fits, relevance = shrinkage.update(priors, means, seen), priors.relevance
             worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price
-            fits = shrinkage.doubt(fits, priors.equations, products, scale, usual)
+            fits = shrinkage.doubt(fits, priors.equations, seen, scale, usual)
         shown = fits
         if not settings.smooth:
-            shown = shrinkage.doubt(shrinkage.fit_alone(means, products, scale)[0], 0.0, products, scale, usual)
+            shown = shrinkage.doubt(shrinkage.fit_alone(means, seen, scale)[0], 0.0, seen, scale, usual)
         nodes = _describe(depth, means, products, ranges, shown.equations, self.is_indicator)
 
         weights = residual_weights(fits.equations)
@@ -260,7 +260,7 @@ class _Grower:
         self, spans: np.ndarray, products: np.ndarray, scale: np.ndarray, roots: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """The nodes that can be split and, for each of those, the column, the cut and the price in evidence."""
-        n_rows, squares = products[:, 0, 0], products[:, -1, -1]
+        n_rows, squares = products[:, 0, 0], products[:, -1, -1] * self.redundancy
         gains, cuts, prices = self._screen(spans, products, scale)
         merits = np.where(cuts > 0, gains / squares * n_rows / 2 - prices, -np.inf)
         found = np.flatnonzero(cuts.any(axis=0))
@@ -372,7 +372,6 @@ def _describe(
     slopes = equations[:, 1:] * ((variances[:, 1:-1] > 0) | (is_indicator & (means[:, 1:-1] == 0)))
     slopes[(slopes**2 * variances[:, 1:-1] < _DUST**2 * variances[:, -1:]) & (variances[:, 1:-1] > 0)] = 0
     intercepts = means[:, -1] + equations[:, 0] - (slopes * means[:, 1:-1]).sum(axis=1)
-    margin = _REACH * np.diff(ranges)
     return Nodes(
         depth=np.full(count, depth, np.int32),
         source=np.full(count, LEAF),
@@ -381,6 +380,6 @@ def _describe(
         mean=means[:, -1],
         variance=variances[:, -1],
         coefficients=np.column_stack([intercepts, slopes]),
-        bounds=ranges + margin * [-1, 1],
+        bounds=bounds_around(ranges),
         effects=slopes * np.sqrt(variances[:, 1:-1]),
     )

@@ -6,12 +6,12 @@ Each is its category's mean residual, drawn towards 0 as far as the spread of al
 import math
 
 import numpy as np
-import pandas as pd
 from scipy.special import fdtrc
 
 from fastmine import threads
 from fastmine.model_tree.equations import EquationTerm
 from fastmine.model_tree.inputs import Nodes, Source
+from fastmine.model_tree.reach import bounds_around
 from fastmine.tree.model import Tree
 
 _CHANCE = 1e-4  # that a column of noise is given effects
@@ -24,7 +24,7 @@ def fit_effects(
     """A term for each of these columns that matters, and its value in each row.
 
     It uses up `design`, the (terms, rows) whose slopes were fitted as if there were no effects, to put those right.
-    Only the `distinct` rows are evidence: a bootstrap's copies would agree by no merit of their category.
+    Only the `distinct` rows are evidence.
     """
     codes = [np.nan_to_num(source.values + 1).astype(np.intp) for source in sources]  # holes are one more, 0
     effects = [np.zeros(own.max() + 1) for own in codes]
@@ -47,14 +47,6 @@ def fit_effects(
             terms.append(EquationTerm(source.column, tuple(range(len(known))), hole=hole, effects=tuple(known)))
             values.append(effect.take(own))
     return terms, values
-
-
-def distinct_rows(matrix: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Marks the first of each set of equal rows, by their hashes."""
-    hashes = pd.util.hash_array(y + 0.0)
-    for column in matrix.T:
-        hashes = hashes * np.uint64(1_000_003) ^ pd.util.hash_array(column + 0.0)
-    return ~pd.Index(hashes).duplicated()
 
 
 def _means(codes: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -86,9 +78,7 @@ def _trust(codes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
     return (counts > 0) * variance / (variance + noise / np.maximum(counts, 1))
 
 
-def with_effects(
-    nodes: Nodes, tree: Tree, leaves: np.ndarray, y: np.ndarray, values: list[np.ndarray], reach: float
-) -> Nodes:
+def with_effects(nodes: Nodes, tree: Tree, leaves: np.ndarray, y: np.ndarray, values: list[np.ndarray]) -> Nodes:
     """Nodes that were fitted to `y` less some effects' `values`, as nodes of `y` itself with a term for each."""
     order = np.argsort(leaves, kind="stable")  # which makes each node a range of the rows
     edges = np.searchsorted(leaves.take(order), [np.arange(tree.node_count), tree.shares.ends]).T.tolist()
@@ -100,6 +90,6 @@ def with_effects(
         mean=mean,
         variance=variance,
         coefficients=np.hstack([nodes.coefficients, np.ones_like(deviations)]),
-        bounds=np.column_stack([low - reach * (high - low), high + reach * (high - low)]),
+        bounds=bounds_around(np.column_stack([low, high])),
         effects=np.hstack([nodes.effects, deviations]),
     )

@@ -75,16 +75,29 @@ class Equations(Saveable):
         kernels.expand(block, *self._packed, np.arange(len(block)), design[:, 1:])
         return design
 
+    @functools.cached_property
+    def _shared(self) -> dict[int, Summand]:
+        """By term, the effects that are the same in every node."""
+        shared = {}
+        for item, term in enumerate(self.terms):
+            if term.effects and (self.coefficients[:, 1 + item] == 1).all():
+                column = self.schema.columns[term.column]
+                lookup = Lookup(term.column, term.by_category(len(column.categories)).tolist(), term.hole)
+                shared[item] = Summand(column.name, (lookup,), shared=True)
+        return shared
+
     def exported(self, node: int) -> Equation:
-        """With one summand for all the terms of a column of categories."""
-        (records, members), (intercept, *slopes) = self._packed, self.coefficients[node].tolist()
+        """With one summand for all the other terms of a column of categories."""
+        intercept, *slopes = self.coefficients[node].tolist()
         summands = []
         lookups: dict[int, tuple[Any, float]] = {}
-        for term, first, slope in zip(self.terms, records["first"].tolist(), slopes, strict=True):
+        for item, (term, slope) in enumerate(zip(self.terms, slopes, strict=True)):
             column, cell = self.schema.columns[term.column], Cell(term.column)
-            if slope and column.is_nominal:
+            if item in self._shared:
+                summands.append(self._shared[item])
+            elif slope and column.is_nominal:
                 values, hole = lookups.get(term.column, (0.0, 0.0))
-                values = values + slope * members[first : first + len(column.categories)]
+                values = values + slope * term.by_category(len(column.categories))
                 lookups[term.column] = values, hole + slope * term.hole
             elif slope:
                 steps: tuple[Step, ...] = (cell, slope * term.hole, 0.0, "if_hole")

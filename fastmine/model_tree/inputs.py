@@ -98,6 +98,7 @@ class Inputs:
     y: np.ndarray  # less `y_origin`, in `y_unit`
     y_origin: float
     y_unit: float
+    redundancy: float = 1.0  # the rows that it takes to give the evidence of one
 
     @classmethod
     def of(cls, table: Table, sources: list[Source], y: np.ndarray) -> "Inputs":

@@ -7,10 +7,16 @@ import numpy as np
 from fastmine import threads
 from fastmine.model_tree.equations import Equations
 
+_REACH = 0.1  # of its targets' range, that a leaf may predict beyond it
 _ROWS_AT_EACH_END = 32  # of a column
 _MOST_ROWS = 1024
 _LEAST_ROWS = 5  # beyond a bound, to speak against it
 _PROOF = 2  # times the squared error that the bound must cost them
+
+
+def bounds_around(ranges: np.ndarray) -> np.ndarray:
+    """From each node's least and greatest target."""
+    return ranges + _REACH * np.diff(ranges) * [-1, 1]
 
 
 def loosened(equations: Equations, matrix: np.ndarray, y: np.ndarray) -> Equations:

@@ -1,3 +1,5 @@
+import sqlite3
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from sklearn.datasets import make_friedman1
 
 import fastmine
 from fastmine import ModelTreeRegressor
+from fastmine.model_tree.copies import redundancy
 from fastmine.reference import model_tree_auto as reference
 
 pytestmark = pytest.mark.kernels
@@ -142,6 +145,37 @@ def test_repeated_rows_are_no_evidence_of_effects():
     rows = np.random.default_rng(0).integers(900, size=900)
     model = ModelTreeRegressor().fit(X.iloc[rows], y[::-1][rows])
     assert not any(term.effects for term in model.equations_.terms)
+
+
+@pytest.mark.parametrize("rows", [np.arange(600).repeat(3), np.random.default_rng(0).integers(600, size=1200)])
+def test_repeated_rows_are_no_evidence_of_splits(rows):
+    X, y = make_friedman1(2000, noise=2, random_state=0)
+    once, repeated = (ModelTreeRegressor().fit(X[own], y[own]) for own in (np.unique(rows), rows))
+    # Uneven weights cost up to an eighth in themselves; taking copies for evidence costs about a half.
+    assert rmse(repeated.predict(X[600:]), y[600:]) < 1.2 * rmse(once.predict(X[600:]), y[600:])
+
+
+@pytest.mark.parametrize("kind", ["grid", "price list", "ratings", "rare event"])
+def test_rows_that_are_equal_by_chance_are_evidence(kind):
+    rng = np.random.default_rng(0)
+    X = rng.integers(20, size=(1200, 2)) * 1.0
+    if kind == "price list":
+        X = rng.random((150, 2))[rng.integers(150, size=1200)]
+    y = np.sin(X[:, 0] + X[:, 1] ** 2)
+    y = {"ratings": (y + rng.normal(size=1200)).round(), "rare event": (rng.random(1200) < 0.02) * 1.0}.get(kind, y)
+    assert redundancy(X, y) == 1
+
+
+def test_sql_spells_the_effects_once():
+    X, y = shops(1, 200, 2000)
+    model, database = ModelTreeRegressor().fit(X[:1500], y[:1500]), sqlite3.connect(":memory:")
+    X = X.assign(x=4 * X["x"] - 2, shop=X["shop"].replace("7", "new"))  # to pass the bounds
+    X.to_sql("shops", database)
+    assert model.get_n_leaves() > 1
+    assert model.to_sql().count(" = '199'") == 1
+    found = [value for (value,) in database.execute(f"SELECT {model.to_sql()} FROM shops")]
+    database.close()
+    np.testing.assert_allclose(found, model.predict(X), atol=1e-9)
 
 
 def test_bagged_effects_are_added_as_each_member_adds_them():
