@@ -1,6 +1,5 @@
 """Naive Bayes for mixed columns."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Mapping
@@ -23,7 +22,6 @@ from fastmine.saveable import Saveable
 from fastmine.table import Column, Schema, Table, encode_labels, encode_like, encode_weights
 from fastmine.table.columns import factorize, kind_of, learn_column, plain_categories
 from fastmine.table.encoding import match_columns
-from fastmine.table.schema import are_bytes
 from fastmine.table.sources import open_source
 from fastmine.text import aligned
 from fastmine.threads import thread_count
@@ -265,11 +263,9 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
             old, is_blank = columns[index], not (tallies.counts[index].any() or tallies.pooled[index, 0])
             if is_blank and (self.cut_points_ is None or kind_of(old.name, source.column(position)) == "category"):
                 columns[index] = learn_column(old.name, source.column(position), False)[0]
-            elif old.is_nominal and not is_blank:  # values of another kind are not added, so that encoding refuses them
-                values = plain_categories(factorize(source.column(position))[1])
-                fresh = [new for new in values if new not in old.codes and isinstance(new, str) == old.holds_text]
-                if are_bytes(values) == old.holds_bytes:
-                    columns[index] = dataclasses.replace(old, categories=(*old.categories, *sorted(fresh)))
+            elif old.is_nominal and not is_blank:
+                found = plain_categories(factorize(source.column(position))[1])
+                columns[index] = old.widened(found, keep_codes=True)
         return encode_like(Schema(tuple(columns), self.schema_.named), X, n_threads, owner)
 
 

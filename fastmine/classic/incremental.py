@@ -103,7 +103,8 @@ class _Incremental(CategoricalLearner, TreeClassifier):
             if (unknown := np.isnan(table.column(index))).any():
                 raw = source.column(positions[index])
                 if (unknown := unknown & ~np.asarray(pd.isna(raw))).any():
-                    columns[index] = _with_categories(columns[index], pd.Series(raw[unknown], dtype="category"))
+                    new = learn_column(columns[index].name, pd.Series(raw[unknown], dtype="category"), False)[0]
+                    columns[index] = columns[index].widened(new.categories)
         if tuple(columns) == known.columns:
             return table
         schema = replace(self.schema_, columns=tuple(columns))
@@ -134,15 +135,6 @@ class _Incremental(CategoricalLearner, TreeClassifier):
 
 def _holds_categories(column: Column, raw: RawColumn) -> bool:
     return kind_of(column.name, raw) == "category" and not pd.isna(raw).all()
-
-
-def _with_categories(column: Column, new: pd.Series) -> Column:
-    """The old categories keep their order, and the new ones are sorted in among them if that is possible."""
-    categories = [*column.categories, *learn_column(column.name, new, False)[0].categories]
-    comparable = len({isinstance(category, str) for category in categories}) == 1
-    if comparable and not column.ordered and list(column.categories) == sorted(column.categories):
-        categories.sort()
-    return replace(column, categories=tuple(categories))
 
 
 class ID4Classifier(_Incremental):

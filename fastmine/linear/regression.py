@@ -167,13 +167,4 @@ def _widen(sums: ProductSums, new: Schema) -> Schema:
 def _widen_column(old: Column, new: Column, unseen: bool) -> Column:
     if unseen:  # only holes so far, so its kind was a guess
         return dataclasses.replace(new, name=old.name)
-    known = set(old.categories)
-    added = [category for category in new.categories if category not in known]
-    if not added or not old.categories:
-        return old
-    if isinstance(added[0], str) != isinstance(old.categories[0], str) or new.holds_bytes != old.holds_bytes:
-        return old  # if the kind has changed, encoding says so
-    categories = [*old.categories, *added]
-    if not old.ordered and len({isinstance(category, str) for category in categories}) == 1:
-        categories.sort()
-    return dataclasses.replace(old, categories=tuple(categories))
+    return old.widened(new.categories) if old.categories else old

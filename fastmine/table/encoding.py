@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastmine import threads
 from fastmine.table.columns import encode_column, learn_column
 from fastmine.table.schema import Column, Schema
-from fastmine.table.sources import Source, open_source
+from fastmine.table.sources import RawColumn, Source, is_real, open_source
 from fastmine.table.table import Table
 
-_ROWS_WORTH_THREADS = 10_000
+_ROWS_WORTH_THREADS, _EASY_ROWS_WORTH_THREADS = 10_000, 200_000
 _CELLS_WORTH_STACKING = 1 << 14  # a table this small is quicker to read as one matrix
 
 
@@ -26,10 +27,9 @@ def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
     if source.matrix is not None:
         return Table(_numeric_schema(tuple(source.names or ()), n_columns), n_rows, source.matrix)
     names = source.names or _default_names(n_columns)
+    raws = list(map(source.column, range(n_columns)))
     learnt = threads.run(
-        lambda column: learn_column(*column, declared),
-        [(name, source.column(index)) for index, name in enumerate(names)],
-        n_threads if n_rows >= _ROWS_WORTH_THREADS else 1,
+        lambda index: learn_column(names[index], raws[index], declared), range(n_columns), _threads_for(raws, n_threads)
     )
     schema = Schema(tuple(column for column, _ in learnt), source.names is not None)
     return Table(schema, n_rows, _stored([values for _, values in learnt]))
@@ -44,12 +44,19 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
     positions = match_columns(schema, source, owner)
     if source.matrix is not None and schema.all_numbers:
         return Table(schema, n_rows, source.matrix if isinstance(positions, range) else source.matrix[:, positions])
+    raws = list(map(source.column, positions))
     encoded = threads.run(
-        lambda pair: encode_column(*pair),
-        [(column, source.column(position)) for column, position in zip(schema.columns, positions, strict=True)],
-        n_threads if n_rows >= _ROWS_WORTH_THREADS else 1,
+        lambda index: encode_column(schema.columns[index], raws[index]), range(len(raws)), _threads_for(raws, n_threads)
     )
     return Table(schema, n_rows, _stored(encoded))
+
+
+def _threads_for(raws: list[RawColumn], n_threads: int) -> int:
+    """Numbers and categoricals need so little work that only far more rows repay a thread."""
+    if len(raws[0]) < _ROWS_WORTH_THREADS:
+        return 1
+    are_easy = all(is_real(raw.dtype) or isinstance(raw.dtype, pd.CategoricalDtype) for raw in raws)
+    return 1 if are_easy and len(raws[0]) < _EASY_ROWS_WORTH_THREADS else n_threads
 
 
 def _stored(columns: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:

@@ -3,7 +3,7 @@
 import datetime
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -43,6 +43,21 @@ class Column(Saveable):
     def codes_of(self, other: "Column") -> np.ndarray:
         """The code here, or NaN, of each of another column's categories; and a last NaN, for its holes."""
         return np.array([*(self.codes.get(category, np.nan) for category in other.categories), np.nan])
+
+    def widened(self, found: Sequence[Any], *, keep_codes: bool = False) -> "Column":
+        """With the new ones among the categories `found`, sorted in if the old were sorted, or else at the end.
+
+        Values of another kind are not added, so that encoding refuses them.
+        """
+        added = [category for category in found if category not in self.codes]
+        old_kinds, new_kinds = ({isinstance(one, str) for one in part} for part in (self.categories, added))
+        if not added or (self.categories and (old_kinds.isdisjoint(new_kinds) or are_bytes(found) != self.holds_bytes)):
+            return self
+        is_sortable = len(old_kinds | new_kinds) == 1 and not self.ordered
+        categories = [*self.categories, *(sorted(added) if is_sortable else added)]
+        if is_sortable and not keep_codes and list(self.categories) == sorted(self.categories):
+            categories.sort()
+        return replace(self, categories=tuple(categories))
 
     @functools.cached_property
     def utf8(self) -> pa.Array:
