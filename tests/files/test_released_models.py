@@ -16,7 +16,8 @@ from fastmine import forecast
 
 RELEASES = Path(__file__).parent / "released"
 FORECASTERS = ["MovingAverage", "ExponentialSmoothing", "Brown", "Holt"]
-KINDS = [name for name in fastmine.__all__ if name[0].isupper()] + FORECASTERS
+WITH_EFFECTS = "ModelTreeRegressor-with-effects"
+KINDS = [*(name for name in fastmine.__all__ if name[0].isupper()), *FORECASTERS, WITH_EFFECTS]
 
 
 def table():
@@ -28,12 +29,23 @@ def table():
     return X, np.where(numbers > 10, "high", "low"), numbers.to_numpy()
 
 
+def shops():
+    """So many categories that a model tree keeps one effect for each."""
+    row = np.arange(1200)
+    X = pd.DataFrame({"price": row * 37 % 101 / 10, "shop": (row % 300).astype(str)})
+    return X, X["price"] + row % 300 * 7 % 13 + row * 29 % 47 / 47
+
+
 def inputs_for(kind, X):
+    if kind == WITH_EFFECTS:
+        return shops()[0]
     return X[["size"]] if kind == "CurveRegression" else X
 
 
 def fitted(kind):
     X, classes, numbers = table()
+    if kind == WITH_EFFECTS:
+        return fastmine.ModelTreeRegressor().fit(*shops())
     if kind in FORECASTERS:
         return getattr(forecast, kind)().fit(numbers)
     if kind == "BayesianNetwork":
@@ -61,6 +73,17 @@ def test_a_released_model_answers_as_it_did(path):
     expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
     close = [value if isinstance(value, str) else pytest.approx(value, 1e-9, 1e-12, nan_ok=True) for value in expected]
     assert answers(path.stem, fastmine.load(path)) == close
+
+
+@pytest.mark.parametrize("path", sorted(RELEASES.glob("*/ID[45]*.fm")), ids=lambda path: path.parent.name + path.stem)
+def test_a_released_incremental_tree_goes_on_learning(path):
+    X, classes, _ = table()
+    old, new = (model.partial_fit(X[::-1], classes) for model in (fastmine.load(path), fitted(path.stem)))
+    assert old.to_text() == new.to_text()
+
+
+def test_the_kept_model_tree_has_effects():
+    assert "effect(shop)" in fastmine.load(RELEASES / "0.3.0" / f"{WITH_EFFECTS}.fm").to_text()
 
 
 def test_every_kind_of_model_has_been_kept():
