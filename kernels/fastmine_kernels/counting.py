@@ -29,7 +29,7 @@ from fastmine_kernels.sorting import position_of, rank_of
 
 BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
 _TINY_BITS = 6
-_CELL_BITS = 24  # of an item's place in the histogram, below a row's repeats
+_CELL_BITS = 24  # of a cell, below its row's repeats; so a histogram that takes repeats must be shorter than this
 _CELL = (1 << _CELL_BITS) - 1
 _UNITS = np.eye(LANES)
 _ONE_OF = 1 << 16 * np.arange(4)
@@ -113,6 +113,7 @@ def _entry_of_value(goal: Goal, position: np.uint64) -> int:
 
 
 _entry_of = per_tally(_entry_of_count, _entry_of_weight, _entry_of_value)
+_cell_mask = per_tally(lambda goal: _CELL if len(goal.weights) else -1, lambda goal: -1, lambda goal: -1)
 
 
 def _vector_of_class(goal: Goal, position: int) -> Any:
@@ -318,7 +319,7 @@ def count_codes(
             prefetch(codes, coming[row] * codes.shape[1] + first_slot)
         _add_to_cells(goal, counter.histogram, cells, first, len(tile), n_columns)
         for index in range(len(tile) * n_columns if flag else 0):
-            counter.flags[np.uint64((cells[index] & _CELL) >> shift)] = 1
+            counter.flags[np.uint64((cells[index] & _cell_mask(goal)) >> shift)] = 1
 
 
 @inline

@@ -307,3 +307,9 @@ def test_many_branches_are_found_in_any_order_of_arrival():
     for start in range(0, 4000, 1000):
         model.partial_fit(X[start : start + 1000], codes[start : start + 1000] % 3)
     assert model.to_text() == fastmine.ID3Classifier().fit(X, codes % 3).to_text()
+
+
+def test_a_histogram_of_many_categories_and_classes_loses_no_category():
+    codes = np.arange(17_000)
+    X, y = pd.DataFrame({"shop": pd.Categorical(codes)}), codes % 520  # over 2**24 counts
+    assert ID3Classifier().fit(X, y).get_n_leaves() == len(codes)
