@@ -38,12 +38,11 @@ def lengthened(array: np.ndarray, length: int) -> np.ndarray:
 def assemble(
     pieces: list[Piece], values: Callable[[np.ndarray, np.ndarray], np.ndarray], nominal: np.ndarray, n_threads: int
 ) -> Tree:
-    """`values(columns, names)` looks up the values that the pieces name."""
+    """`values(columns, names)` looks up the values that the pieces name. The list is emptied, to free them early."""
     pieces.sort(key=lambda piece: piece.place)
     n_nodes = sum(len(piece.nodes) for piece in pieces)
-    depth, feature, rows, n_branches, side, missing_child = (np.empty(n_nodes, np.int32) for _ in range(6))
-    threshold, impurity, weight = (np.empty(n_nodes) for _ in range(3))
-    value, branch_start = np.empty((n_nodes, 1, pieces[0].values.shape[1])), np.empty(n_nodes + 1, np.int64)
+    depth, feature, rows, n_branches, side = (np.empty(n_nodes, np.int32) for _ in range(5))
+    impurity, weight, value = np.empty(n_nodes), np.empty(n_nodes), np.empty((n_nodes, 1, pieces[0].values.shape[1]))
 
     def fill(task: tuple[slice, list[Piece]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         span, bundle = task
@@ -51,14 +50,18 @@ def assemble(
         if len(bundle) > 1:  # as bytes, since NumPy joins records slowly
             nodes = np.concatenate([piece.nodes.view(np.uint8) for piece in bundle]).view(nodes.dtype)
         np.concatenate([piece.values for piece in bundle], out=value[span, 0])
+        bundle.clear()
         fields = [field[span] for field in (depth, feature, rows, weight, impurity, n_branches, side)]
-        cuts: np.ndarray = np.empty((3, len(nodes)), np.int64)
+        cuts: np.ndarray = np.empty((3, len(nodes)), np.int32)
         columns, below, above = cuts[:, : kernels.unpack(nodes, cuts, *fields)]
         keys = values(feature[span].repeat(n_branches[span]), branches >> 1) if len(branches) else np.empty(0)
         return midpoints(values(columns, below), values(columns, above)), keys, (branches & 1).astype(np.int32)
 
-    parts = [(np.zeros(1), np.empty(0), np.empty(0, np.int32)), *threads.run(fill, _bundles(pieces), n_threads)]
+    bundles = _bundles(pieces)
+    pieces.clear()
+    parts = [(np.zeros(1), np.empty(0), np.empty(0, np.int32)), *threads.run(fill, bundles, n_threads)]
     cuts, keys, branch_child = map(np.concatenate, zip(*parts, strict=True))
+    threshold, missing_child, branch_start = np.empty(n_nodes), np.empty_like(depth), np.empty(n_nodes + 1, np.int64)
     links = threshold, missing_child, branch_start, branch_child
     kernels.connect(depth, feature, n_branches, side, weight, cuts, *links, np.zeros((depth.max() + 2, 2), np.int32))
     return Tree(

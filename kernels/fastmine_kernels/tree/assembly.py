@@ -24,7 +24,7 @@ NODE = np.dtype(
 _INTS, _FLOATS = writes(np.int32), writes(np.float64)
 
 
-@kernel(reads(NODE), writes(np.int64, 2), _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _INTS, _INTS, unrolls=False)
+@kernel(reads(NODE), writes(np.int32, 2), _INTS, _INTS, _INTS, _FLOATS, _FLOATS, _INTS, _INTS, unrolls=False)
 def unpack(
     nodes: np.ndarray,
     cuts: np.ndarray,
