@@ -14,7 +14,7 @@ from fastmine.table import Table
 from fastmine.tree.assembly import lengthened
 from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine.tree.pruning import normal_deviate
-from fastmine.tree.ranked import RankedTable, rank_table
+from fastmine.tree.ranked import HISTOGRAM_ITEMS, RankedTable, rank_table
 from fastmine_kernels import criteria
 from fastmine_kernels.c45 import growth, pruning
 from fastmine_kernels.c45.draft import MARGIN, NODE, Cells, Draft, Routes, collapse, list_in_preorder
@@ -24,7 +24,6 @@ from fastmine_kernels.search.best import SPLIT
 from fastmine_kernels.search.columns import Columns, new_scratch
 from fastmine_kernels.tree.selection import unsort
 
-_HISTOGRAM_ITEMS = 1 << 16  # distinct values times classes, in a column that is worth counting
 _SMALL_CELLS = 1 << 16  # less work than this is not worth handing to another thread
 _JOB_CELLS = 1 << 24  # a job pauses after about this much work, so that Ctrl-C is heard
 _JOB_VALUES = 1 << 14  # or after so many nodes times classes
@@ -63,7 +62,7 @@ def grow_c45(
     """The rows must all have positive weight."""
     if table.n_rows * table.n_columns < _SMALL_CELLS:
         n_threads = 1
-    for max_levels in (_HISTOGRAM_ITEMS // n_classes, 0):  # only a list can merge values that are too close
+    for max_levels in (HISTOGRAM_ITEMS // n_classes, 0):  # only a list can merge values that are too close
         ranked = rank_table(table, max_levels, n_threads)
         cells, has_holes = _cells(ranked, labels, n_threads)
         rules = _rules(table, cells, weights, n_classes, plan)

@@ -18,12 +18,11 @@ from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import prune_by_cost, pruning_path
-from fastmine.tree.ranked import RankedTable, check_classes, rank_table
+from fastmine.tree.ranked import HISTOGRAM_ITEMS, RankedTable, check_classes, rank_table
 from fastmine_kernels import criteria
 from fastmine_kernels.search import scans
 
 SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
-_HISTOGRAM_ITEMS = 1 << 16  # distinct values times classes, in a column that is worth counting
 _CELLS_WORTH_THREADS = 1 << 15
 _LISTS_PER_SORT = 7  # dividing so many lists costs as much as sorting one
 
@@ -76,7 +75,7 @@ class Cart(TreeEstimator):
         return thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
 
     def _rank(self, table: Table, n_classes: int) -> RankedTable:
-        max_levels = _HISTOGRAM_ITEMS // max(n_classes, 1) if self.split_search == "auto" else 0
+        max_levels = HISTOGRAM_ITEMS // max(n_classes, 1) if self.split_search == "auto" else 0
         ranked = rank_table(table, max_levels, self._threads_for(table))
         few_drawn = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
         return ranked.unsorted(self._threads_for(table)) if few_drawn and self.split_search == "auto" else ranked

@@ -19,6 +19,9 @@ from fastmine_kernels.tree import selection
 
 MAX_ROWS = 2**31 - 2
 MAX_LEVELS = 4096  # of a coded column, so that its histogram stays in cache
+# Distinct values times classes, in a column that is worth counting. A batch of such columns must fit the cells of
+# `counting`, which have 24 bits if rows repeat.
+HISTOGRAM_ITEMS = 1 << 16
 _ROWS_PER_LEVEL = 8  # with fewer, counting saves nothing over a list
 _MIN_ROWS_TO_CODE = 1024
 _HASHED_TOGETHER = 16  # columns; two cache lines of a row

@@ -221,7 +221,7 @@ def is_legal(goal: Goal, rows: float, weight: float) -> bool:
 
 
 @inline
-def two_class_cost(goal: Goal, first: float, second: float) -> float:
+def _two_class_cost(goal: Goal, first: float, second: float) -> float:
     """The cost of a cut with these weights of two classes on its left."""
     third, fourth = goal.total[0] - first, goal.total[1] - second
     third, fourth = third if third > 0 else 0, fourth if fourth > 0 else 0
@@ -232,7 +232,7 @@ def two_class_cost(goal: Goal, first: float, second: float) -> float:
 def _bound_classes(goal: Goal, before: np.ndarray, through: np.ndarray, limit: float) -> float:
     """A floor on the score of each cut in a block of rows, from the tallies at its ends. It may stop above `limit`."""
     if goal.width == 2 and goal.criterion != DISTANCE:  # no order of the block beats one class after the other
-        one, other = two_class_cost(goal, through[0], before[1]), two_class_cost(goal, before[0], through[1])
+        one, other = _two_class_cost(goal, through[0], before[1]), _two_class_cost(goal, before[0], through[1])
         return one if one < other else other
     left, left_terms, right, right_terms = class_sides(goal, before, through)
     left_cost, right_cost = class_cost(goal, left, left_terms), class_cost(goal, right, right_terms)
