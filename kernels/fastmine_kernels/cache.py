@@ -60,23 +60,33 @@ def _announce_compilation() -> None:
         print("fastmine: compiling for this machine; this happens once ...", file=sys.stderr, flush=True)
 
 
+def _compiler_settings() -> list[Any]:
+    """Numba's settings that change the machine code, other than the processor."""
+    names = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
+    return [getattr(numba.config, name) for name in names]
+
+
 class _KeyedFiles:
     """One file per compiled signature, behind the interface of Numba's index of cache files."""
 
     def __init__(self, folder: str, function: Callable[..., Any]) -> None:
         self.folder = Path(folder)
+        # An installation that was warmed and then made read-only has its kernels here, whichever folder is writable.
+        self.installed_folder = Path(function.__code__.co_filename).with_name("__pycache__")
         self.module = function.__module__
         self.stem = f"{function.__module__}.{function.__name__}"
 
-    def _path(self, key: tuple[Any, ...]) -> Path:
-        build = (key, numba.__version__, sys.version, numba.config.BOUNDSCHECK)  # key: signature, processor, closure
-        return self.folder / f"{self.stem}-{_sources_digest(self.module)}-{_digest(repr(build).encode())}.nbc"
+    def _name(self, key: tuple[Any, ...]) -> str:
+        build = (key, numba.__version__, sys.version, _compiler_settings())  # key: signature, processor, closure
+        return f"{self.stem}-{_sources_digest(self.module)}-{_digest(repr(build).encode())}.nbc"
 
     def load(self, key: tuple[Any, ...]) -> Any:
-        with contextlib.suppress(OSError):
-            checksum, _, payload = self._path(key).read_bytes().partition(b"\n")
-            if checksum == _digest(payload).encode():
-                return pickle.loads(payload)
+        folders = [self.folder] if numba.config.CACHE_DIR else [self.folder, self.installed_folder]
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                checksum, _, payload = (folder / self._name(key)).read_bytes().partition(b"\n")
+                if checksum == _digest(payload).encode():
+                    return pickle.loads(payload)
         return None
 
     def save(self, key: tuple[Any, ...], data: Any) -> None:
@@ -84,7 +94,7 @@ class _KeyedFiles:
         draft = self.folder / f"{self.stem}-{uuid.uuid4().hex}.tmp"
         try:
             draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
-            os.replace(draft, self._path(key))
+            os.replace(draft, self.folder / self._name(key))
         finally:
             draft.unlink(missing_ok=True)
         for path in self.folder.glob(f"{self.stem}-*.nbc"):

@@ -19,6 +19,12 @@ from numba.extending import overload
 from fastmine_kernels.cache import cache_for
 from fastmine_kernels.compiler import HelperCompiler, KernelCompiler, RolledCompiler
 
+if numba.config.DISABLE_JIT:
+    raise ImportError(
+        "fastmine's kernels use vector instructions, so they only run compiled. Unset NUMBA_DISABLE_JIT. "
+        "To step through a method in plain Python, use its twin in fastmine.reference."
+    )
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _COMMON = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, "_nrt": False}

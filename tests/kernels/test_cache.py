@@ -45,6 +45,16 @@ except IndexError:
     print("out of bounds")
 print(sys.stderr.getvalue().count("compiling"))
 """
+# Numba finds out whether a folder is writable by making a temporary file in it.
+READ_ONLY = """
+import tempfile
+make = tempfile.TemporaryFile
+def refuse(dir):
+    if dir.endswith("{}"):
+        raise PermissionError
+    return make(dir=dir)
+tempfile.TemporaryFile = refuse
+"""
 CALL = "stepped(np.arange(9)[:3], 2)"
 
 
@@ -112,13 +122,24 @@ def test_without_a_writable_folder_kernels_still_run(package):
     assert package.run(HOME=str(blocker), XDG_CACHE_HOME=str(blocker)) == ("3", True)
 
 
-def test_a_cache_that_has_become_read_only_is_still_read(package):
+@pytest.mark.parametrize("refused", ["", "__pycache__"], ids=["every folder", "the package alone"])
+def test_a_cache_that_has_become_read_only_is_still_read(package, refused):
     package.run()
-    refuse = (
-        "import tempfile\ndef refuse(**_): raise PermissionError\ntempfile.TemporaryFile = refuse\n"  # Numba's probe
-    )
-    (package.folder.parent / "sitecustomize.py").write_text(refuse)
+    (package.root / "sitecustomize.py").write_text(READ_ONLY.format(refused))
     assert package.run(PYTHONPATH=str(package.root), XDG_CACHE_HOME=str(package.root)) == ("3", False)
+
+
+def test_unoptimised_code_is_not_served_to_later_processes(package):
+    assert package.run(NUMBA_OPT="0") == ("3", True)
+    assert package.run() == ("3", True)
+
+
+def test_running_without_the_compiler_is_refused_by_name():
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    process = subprocess.run(
+        [sys.executable, "-c", "import fastmine_kernels.jit"], env=environment, capture_output=True
+    )
+    assert b"Unset NUMBA_DISABLE_JIT" in process.stderr
 
 
 def test_the_cache_sees_every_import_among_the_kernels():
