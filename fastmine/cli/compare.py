@@ -8,7 +8,7 @@ import click
 
 import fastmine
 from fastmine.catalogue import default_models
-from fastmine.cli import models, output, plot, tables
+from fastmine.cli import models, output, plot, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
 
@@ -44,6 +44,7 @@ METHODS = (
 @click.option("--scoring", metavar="NAME", help="The score to rank by; accuracy or RMSE by default.")
 @task_option
 @drop_option
+@row_ids.use_option
 @drop_unlabelled_option
 @click.option("--seed", "random_state", type=click.IntRange(0), default=0, metavar="N", help="Of folds and models.")
 @click.option("--jobs", "n_jobs", type=int, metavar="N", help="The number of threads or workers; all cores by default.")
@@ -63,6 +64,7 @@ def command(
     group: str | None,
     task: str | None,
     drop: tuple[str, ...],
+    use: tuple[str, ...],
     drop_unlabelled: bool,
     backend: str | None,
     scheduler: str | None,
@@ -76,7 +78,7 @@ def command(
 
     \b
       fastmine compare loans.csv --target repaid --report loans.html
-      fastmine compare houses.parquet -t price --drop id -m linear -m tree:max_depth=4 --json
+      fastmine compare houses.parquet -t price -m linear -m tree:max_depth=4 --json
     """
     from fastmine.files.errors import find_column
 
@@ -91,6 +93,7 @@ def command(
     for file, target in zip(files, targets * len(files), strict=False):
         X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
         groups = None if group is None else X.pop(find_column(group, list(X.columns)))
+        X = row_ids.without_row_ids(X, use)
         own_task, reason = (task, "as asked") if task else _choose_task([name for name, _ in makers.values()], y)
         data_sets[f"{file} ({y.name})" if files.count(file) > 1 else file] = X, as_target(y, own_task), groups
         tasks.add(own_task)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, plot, tables
+from fastmine.cli import models, plot, row_ids, tables
 from fastmine.cli.options import settings_option
 from fastmine.cli.output import check_output, write_rows, writes_rows
 
@@ -16,7 +16,8 @@ _METHODS = {"mdlp": "MDLPDiscretizer", "bayes": "BayesDiscretizer"}
 @click.option("-t", "--target", required=True, metavar="COLUMN", help="The column of classes.")
 @click.option("-m", "--method", type=click.Choice(list(_METHODS), False), default="mdlp", show_default=True)
 @settings_option
-@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column as it is, such as an id. Repeatable.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column as it is. Repeatable.")
+@row_ids.use_option
 @writes_rows
 @plot.option("the cuts")
 @tables.reads_table
@@ -26,6 +27,7 @@ def command(
     method: str,
     settings: tuple[str, ...],
     keep: tuple[str, ...],
+    use: tuple[str, ...],
     output: Path | None,
     picture: Path | None,
     as_json: bool,
@@ -34,11 +36,11 @@ def command(
     """Replace numbers by intervals that tell classes apart.
 
     The table goes to standard output as CSV, and the intervals to standard error. Rows without a class are
-    converted, but not learnt from.
+    converted, but not learnt from. A column that only numbers the rows is copied as it is.
 
     \b
       fastmine discretize loans.csv --target repaid > intervals.csv
-      fastmine discretize loans.csv -t repaid -p max_intervals=2 -p encode=ordinal --keep id -o binary.csv
+      fastmine discretize loans.csv -t repaid -p max_intervals=2 -p encode=ordinal -o binary.csv
     """
     from fastmine.files.errors import find_column
 
@@ -52,6 +54,7 @@ def command(
     X, y = frame.drop(columns=[target, *kept]), frame[target].dropna()
     if X.columns.empty or y.empty:
         raise ValueError(f"The file needs a column besides the target {target!r}, and rows in which that is known.")
+    X = row_ids.without_row_ids(X, use)
     discretizer.set_output(transform="pandas").fit(X.loc[y.index], y)
     plot.write(picture, discretizer, X=X.loc[y.index], y=y)
     converted = discretizer.transform(X)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import large, models, plot, pruning, tables
+from fastmine.cli import large, models, plot, pruning, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, settings_option, task_option
 from fastmine.cli.output import FILE, check_output, json_option, write_json
@@ -27,6 +27,7 @@ from fastmine.cli.output import FILE, check_output, json_option, write_json
 @task_option
 @click.option("--prune", type=click.Choice(pruning.METHODS), help="Prune the fitted tree by this method.")
 @drop_option
+@row_ids.use_option
 @drop_unlabelled_option
 @click.option("--memory-limit", metavar="SIZE", help="Grow the same tree within this, such as 256MB, from any file.")
 @plot.option("the model")
@@ -41,6 +42,7 @@ def command(
     task: str | None,
     prune: str | None,
     drop: tuple[str, ...],
+    use: tuple[str, ...],
     drop_unlabelled: bool,
     memory_limit: str | None,
     picture: Path | None,
@@ -53,7 +55,7 @@ def command(
 
     \b
       fastmine fit loans.csv --target repaid -o loans.fm
-      fastmine fit houses.parquet -t price -p max_depth=8 -p min_samples_leaf=20 --drop id -o houses.fm
+      fastmine fit houses.parquet -t price -p max_depth=8 -p min_samples_leaf=20 -o houses.fm
       fastmine fit loans.csv -t repaid -m sprint --memory-limit 256MB -o loans.fm
     """
     from fastmine.files.models import is_model_file
@@ -72,6 +74,7 @@ def command(
     else:
         models.check_settings(model, task, settings)
         X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
+        X = row_ids.without_row_ids(X, use)
         task, reason = (task, "as asked") if task else models.choose_task(model, y)
         estimator = models.build(model, task, settings)
         if picture:

@@ -53,7 +53,9 @@ def test_each_model_names_public_classes(name):
 
 
 def test_fit_reports_the_columns_and_saves_what_python_would_fit(table):
-    result = run("fit loans.csv -t REPAID -p max_depth=2 -p criterion=entropy -p max_features=none -o loans.fm")
+    result = run(
+        "fit loans.csv -t REPAID --use id -p max_depth=2 -p criterion=entropy -p max_features=none -o loans.fm"
+    )
     assert result.stdout == ""
     for fact in (
         "60 rows",
@@ -257,7 +259,7 @@ def test_csv_holds_every_bit_and_every_hole():
 
 
 def test_json(table):
-    report = json.loads(run("fit loans.csv -t repaid -p max_depth=2 -o m.fm --json").stdout)
+    report = json.loads(run("fit loans.csv -t repaid --use id -p max_depth=2 -o m.fm --json").stdout)
     assert (report["rows"], report["task"], report["parameters"]["max_depth"]) == (60, "classification", 2)
     assert [column["name"] for column in report["columns"] if column["looks_like_id"]] == ["id"]
     rows = json.loads(run("predict m.fm loans.csv --json").stdout)
