@@ -96,7 +96,7 @@ class Averaging(Ensemble):
         if (classes := self.committee_.classes) is None:
             truth = encode_values(y, table.n_rows)
         else:
-            found, labels = encode_labels(y, table.n_rows)
+            found, labels = encode_labels(y, table.n_rows, partial=True)
             if not np.array_equal(found, classes):
                 raise ValueError("y has other classes than the model. Pass the target that was fitted.")
             truth = labels

@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.table.schema import Column, Kind, are_bytes
+from fastmine.files.spellings import gist
+from fastmine.table.schema import Column, Kind
 from fastmine.table.sources import FEW_ROWS, RawColumn, arrow_text, is_real
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
@@ -84,24 +85,26 @@ def _seen(codes: np.ndarray, n_categories: int) -> np.ndarray:
     return np.bincount(codes + np.intp(1), minlength=n_categories + 1)[1:] > 0
 
 
-def encode_column(column: Column, raw: RawColumn) -> np.ndarray:
-    """Encodes new rows as the training rows were. An unseen category becomes a hole."""
+def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.ndarray:
+    """Encodes new rows as the training rows were. An unseen category becomes a hole.
+
+    Unless `exact`, text that spells just one category in another way, as LYON does Lyon, counts as that category.
+    """
     if column.kind == "number" and is_real(raw.dtype):
         return np.asarray(raw)
-    if column.holds_text and not column.holds_bytes and (looked_up := _look_up_text(column, raw)) is not None:
-        return looked_up
+    if column.holds_text and (codes := _look_up_text(column, raw)) is not None:
+        return codes if exact else _with_respellings(column, raw, codes)
     kind = kind_of(column.name, raw)
     if column.is_nominal:
         codes, found = factorize(raw)
-        plain = plain_categories(found)
-        new_codes = np.fromiter(map(column.codes.get, plain, itertools.repeat(-1)), np.intp)
+        new_codes = np.fromiter(map(column.codes.get, plain_categories(found), itertools.repeat(-1)), np.intp)
+        if not exact and (unseen := new_codes < 0).any():
+            new_codes[unseen] = [_respelt_code(column, value) for value in found[unseen].tolist()]
         if column.categories and (new_codes < 0).all() and (codes >= 0).any():
             if raw.dtype.kind in "Mm":
                 raise _changed_kind(column, _PLURALS[kind])
             if _is_text(found) != column.holds_text:
                 raise _changed_kind(column, "numbers" if column.holds_text else "text")
-            if are_bytes(plain) != column.holds_bytes:
-                raise _changed_kind(column, "text" if column.holds_bytes else "bytes")
         return _recode(codes, new_codes, len(column.categories))
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return encode_column(column, np.asarray(raw))
@@ -127,6 +130,23 @@ def _look_up_text(column: Column, raw: RawColumn) -> np.ndarray | None:
     if text is None and not all(type(cell) is str for cell in cells):
         return None
     return np.fromiter(map(column.codes.get, cells, itertools.repeat(np.nan)), np.float64)
+
+
+def _with_respellings(column: Column, raw: RawColumn, codes: np.ndarray) -> np.ndarray:
+    """The codes of a column of text, with those of its other spellings filled in."""
+    unseen = np.isnan(codes)
+    if unseen.any() and column.codes_by_gist:
+        places, texts = factorize(raw[unseen])
+        meant = np.array([_respelt_code(column, text) for text in texts.tolist()], np.intp)
+        codes[unseen] = _recode(places, meant, len(column.categories))
+    return codes
+
+
+def _respelt_code(column: Column, value: Any) -> int:
+    """The code of the category that an unseen value stands for, or -1."""
+    if isinstance(value, bytes):  # model files up to release 0.3.0 hold bytes as Python prints them
+        return column.codes.get(repr(value), _respelt_code(column, _plain(value)))
+    return column.codes_by_gist.get(gist(value), -1) if isinstance(value, str) and column.codes_by_gist else -1
 
 
 def kind_of(name: str, raw: RawColumn) -> Kind:
@@ -179,12 +199,19 @@ def sorted_order(values: pd.Index) -> np.ndarray:
 
 
 def plain_categories(values: pd.Index) -> list[Any]:
-    """Categories as values that a model file can hold: intervals, periods and the like become their text."""
+    """Categories as values that a model file can hold: bytes, intervals, periods and the like become their text."""
     plain = values.tolist()
     if isinstance(values.dtype, pd.StringDtype) or values.dtype in (np.int64, np.float64):
         return plain
-    plain = [value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value for value in plain]
-    return [value if isinstance(value, str | int | float) else str(value) for value in plain]
+    return list(map(_plain, plain))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.number | np.bool_ | np.str_):
+        value = value.item()
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return value if isinstance(value, str | int | float) else str(value)
 
 
 def _is_text(values: pd.Index) -> bool:

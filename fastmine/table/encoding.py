@@ -35,8 +35,11 @@ def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
     return Table(schema, n_rows, _stored([values for _, values in learnt]))
 
 
-def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model") -> Table:
-    """Encodes new rows. Columns are matched by name if both tables have names, and otherwise by position."""
+def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model", *, exact: bool = False) -> Table:
+    """Encodes new rows. Columns are matched by name if both tables have names, and otherwise by position.
+
+    With `exact`, another spelling of a category is an unseen category, as it would be in training.
+    """
     if isinstance(X, Table):  # an ensemble encodes once for all its members
         return X if X.schema == schema else _recoded(X, schema)
     source = open_source(X)
@@ -46,7 +49,9 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
         return Table(schema, n_rows, source.matrix if isinstance(positions, range) else source.matrix[:, positions])
     raws = list(map(source.column, positions))
     encoded = threads.run(
-        lambda index: encode_column(schema.columns[index], raws[index]), range(len(raws)), _threads_for(raws, n_threads)
+        lambda index: encode_column(schema.columns[index], raws[index], exact),
+        range(len(raws)),
+        _threads_for(raws, n_threads),
     )
     return Table(schema, n_rows, _stored(encoded))
 

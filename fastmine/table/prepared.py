@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from fastmine.table.columns import factorize, kind_of, sorted_order
 from fastmine.table.encoding import encode
@@ -15,6 +16,9 @@ class Prepared:
     """A table whose rows fastmine's models take as they would the originals, without reading the text again."""
 
     def __init__(self, X: Any) -> None:
+        self._sparse = X.tocsr() if sparse.issparse(X) else None  # some models treat it otherwise than a dense table
+        if self._sparse is not None:
+            return
         source = open_source(X)
         self._names, self._matrix = source.names, source.matrix
         if self._matrix is None:
@@ -27,6 +31,8 @@ class Prepared:
             encode(X).block(slice(None))  # names the cell by its place in the whole table
 
     def take(self, rows: np.ndarray) -> Any:
+        if self._sparse is not None:
+            return self._sparse[rows]
         if self._matrix is None:
             return pd.DataFrame({label: column.take(rows) for label, column in self._columns.items()}, copy=False)
         matrix = rows_of(self._matrix, rows)

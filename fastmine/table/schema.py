@@ -10,16 +10,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fastmine.files.spellings import gist
 from fastmine.saveable import Saveable
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 Derived = TypeVar("Derived")
 _LONGEST_SECONDS = 9e12  # whose microseconds fit 64 bits
-
-
-def are_bytes(categories: Sequence[Any]) -> bool:
-    """A model keeps bytes as Python prints them, such as "b'red'"."""
-    return bool(categories) and all(isinstance(one, str) and one.startswith(("b'", 'b"')) for one in categories)
+_MOST_RESPELT = 100_000  # more categories are ids, which would be slow to compare
 
 
 @dataclass(frozen=True)
@@ -31,6 +28,7 @@ class Column(Saveable):
     categories: tuple[Any, ...] = ()
     ordered: bool = False  # the categories were declared to have an order
     timezone: str | None = None
+    pooled: bool = False  # rare categories were left out of `categories`, and so count as missing
 
     @property
     def is_nominal(self) -> bool:
@@ -39,6 +37,16 @@ class Column(Saveable):
     @functools.cached_property
     def codes(self) -> dict[Any, int]:
         return {category: code for code, category in enumerate(self.categories)}
+
+    @functools.cached_property
+    def codes_by_gist(self) -> dict[str, int]:
+        """For text in another letter case or with other spaces. It is -1 where several categories would match."""
+        found: dict[str, int] = {}
+        for code, category in enumerate(self.categories if len(self.categories) <= _MOST_RESPELT else ()):
+            if isinstance(category, str):
+                key = gist(category)
+                found[key] = -1 if key in found else code
+        return found
 
     def codes_of(self, other: "Column") -> np.ndarray:
         """The code here, or NaN, of each of another column's categories; and a last NaN, for its holes."""
@@ -51,7 +59,7 @@ class Column(Saveable):
         """
         added = [category for category in found if category not in self.codes]
         old_kinds, new_kinds = ({isinstance(one, str) for one in part} for part in (self.categories, added))
-        if not added or (self.categories and (old_kinds.isdisjoint(new_kinds) or are_bytes(found) != self.holds_bytes)):
+        if not added or (self.categories and old_kinds.isdisjoint(new_kinds)):
             return self
         is_sortable = len(old_kinds | new_kinds) == 1 and not self.ordered
         categories = [*self.categories, *(sorted(added) if is_sortable else added)]
@@ -69,16 +77,8 @@ class Column(Saveable):
     def holds_text(self) -> bool:
         return any(isinstance(category, str) for category in self.categories)
 
-    @functools.cached_property
-    def holds_bytes(self) -> bool:
-        return are_bytes(self.categories)
-
     def refuse_bytes(self, language: str) -> None:
-        if self.holds_bytes:
-            raise ValueError(
-                f"Column {self.name!r} holds bytes, such as {self.categories[0]}, which no cell in {language} would "
-                "match. Decode it to text, and fit again."
-            )
+        """Bytes are decoded on the way in, so no column holds any."""
 
     @functools.cached_property
     def zone(self) -> Any:

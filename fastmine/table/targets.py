@@ -27,6 +27,7 @@ from fastmine.text import table_row
 
 _DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
 _MOST_NUMBERED_CLASSES = 10
+_MOST_UNREPEATED_CLASSES = 5000
 TASKS = ("classification", "regression")
 
 
@@ -39,9 +40,29 @@ def guess_task(y: RawColumn) -> tuple[str, int]:
     return "classification" if few and (found.to_numpy(np.float64) % 1 == 0).all() else "regression", len(found)
 
 
-def encode_labels(y: Any, n_rows: int, *, declared: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The classes, sorted (or as a categorical declares them, if `declared`), and each row's index among them."""
-    raw = raw_vector(y, "y", n_rows)
+def encode_labels(
+    y: Any, n_rows: int, *, declared: bool = False, partial: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The classes, sorted (or as a categorical declares them, if `declared`), and each row's index among them.
+
+    With `partial`, `y` is only a batch of the target or a list of its classes, so its labels need not repeat.
+    """
+    classes, indices = _number_labels(raw_vector(y, "y", n_rows), declared)
+    if len(classes) > _MOST_UNREPEATED_CLASSES and not partial:
+        check_classes_repeat(np.count_nonzero(np.bincount(indices)), n_rows)
+    return classes, indices
+
+
+def check_classes_repeat(n_classes: int, n_rows: int) -> None:
+    """Refuses ids or amounts as classes: nothing can be learnt, and memory would grow with the square of the rows."""
+    if n_classes > max(_MOST_UNREPEATED_CLASSES, n_rows / 2):
+        raise ValueError(
+            f"y has {n_classes:,} classes in {n_rows:,} rows, so it looks like an id or an amount. "
+            "Choose another target, group the classes, or use a regressor."
+        )
+
+
+def _number_labels(raw: RawColumn, declared: bool) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(raw.dtype, np.dtype) and raw.dtype.kind in "iub":
         labels = np.asarray(raw)
         codes = labels.astype(np.intp, copy=False)

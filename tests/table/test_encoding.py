@@ -217,26 +217,40 @@ def test_changed_columns_are_refused(change, message, repeats):
 
 @pytest.mark.parametrize("repeats", [1, 100])
 @pytest.mark.parametrize("holder", [np.array, pd.Series, pd.Categorical, pl.Series])
-def test_bytes_and_text_are_not_taken_for_each_other(holder, repeats):
+def test_bytes_are_read_as_text(holder, repeats):
     def table(*cells):
         column = holder(list(cells) * repeats)
         return column[:, None] if holder is np.array else (pl if holder is pl.Series else pd).DataFrame({"a": column})
 
-    of_bytes, of_text = encode(table(b"it's", b"red")).schema, encode(table("it's", "red")).schema
-    with pytest.raises(ValueError, match="in training, but now holds text"):
-        encode_like(of_bytes, table("red", "it's"))
-    with pytest.raises(ValueError, match="in training, but now holds bytes"):
-        encode_like(of_text, table(b"red", b"it's"))
-    np.testing.assert_array_equal(encode_like(of_bytes, table(b"red", b"new")).column(0)[:2], [1, NAN])
-    assert np.isnan(encode_like(of_bytes, table(b"new")).column(0)).all()
+    schema = encode(table("café".encode(), b"red", b"\xff")).schema
+    assert set(schema.columns[0].categories) == {"café", "red", "\\xff"}
+    red = schema.columns[0].codes["red"]
+    for rows in table("red", "new"), table(b"red", b"new"):
+        np.testing.assert_array_equal(encode_like(schema, rows).column(0)[:2], [red, NAN])
+
+
+def test_text_that_looks_like_bytes_is_text():
+    schema = encode(pd.DataFrame({"a": ["b'day", "b'red'"]})).schema
+    for cells, codes in [(["work"], [NAN]), (["b'day"], [0]), ([b"red"], [1])]:  # the last as old model files need it
+        np.testing.assert_array_equal(encode_like(schema, pd.DataFrame({"a": pd.Categorical(cells)})).column(0), codes)
+
+
+@pytest.mark.parametrize("repeats", [1, 100])
+@pytest.mark.parametrize("dtype", [object, "string[pyarrow]", "category"])
+def test_another_spelling_counts_as_the_one_category_that_it_can_mean(dtype, repeats):
+    schema = encode(pd.DataFrame({"a": ["Lyon", "MW", "mW", "Évry"]})).schema
+    rows = pd.DataFrame({"a": ["LYON", " lyon", "éVRY", "mW", "mw", "Nice", None] * repeats}, dtype=dtype)
+    np.testing.assert_array_equal(encode_like(schema, rows).column(0)[:7], [0, 0, 3, 2, NAN, NAN, NAN])
+    np.testing.assert_array_equal(encode_like(schema, rows[:3]).column(0), [0, 0, 3])
+    np.testing.assert_array_equal(encode_like(schema, rows, exact=True).column(0)[:4], [NAN, NAN, NAN, 2])
 
 
 @pytest.mark.parametrize("name", ["NaiveBayesClassifier", "LinearRegression", "ID5RClassifier"])
 @pytest.mark.parametrize(("first", "later"), [([b"a", b"b"], ["a", "b"]), (["a", "b"], [b"a", b"b"])])
-def test_a_later_batch_cannot_turn_bytes_to_text_or_back(name, first, later):
+def test_a_later_batch_may_turn_bytes_to_text_or_back(name, first, later):
     model = getattr(fastmine, name)().partial_fit(pd.DataFrame({"a": first * 3}), [0, 1] * 3)
-    with pytest.raises(ValueError, match=r"now holds (text|bytes)"):
-        model.partial_fit(pd.DataFrame({"a": later}), [0, 1])
+    model.partial_fit(pd.DataFrame({"a": later}), [0, 1])
+    assert model.schema_.columns[0].categories == ("a", "b")
 
 
 def test_values_are_described_in_the_users_terms():

@@ -121,3 +121,11 @@ def test_class_weights_are_scikit_learns(class_weight):
 def test_bad_weights_name_the_fault(weights, class_weight, message):
     with pytest.raises(ValueError, match=message):
         encode_weights(weights, 2, class_weight, encode_labels(["a", "b"], 2))
+
+
+def test_a_class_for_each_row_is_refused_unless_the_rows_are_a_part():
+    ids = np.arange(6000)
+    with pytest.raises(ValueError, match="6,000 classes in 6,000 rows"):
+        encode_labels(ids.astype(str), 6000)
+    assert len(encode_labels(ids, 6000, partial=True)[0]) == len(encode_labels(ids.repeat(2), 12_000)[0]) == 6000
+    assert len(encode_labels(pd.Categorical([0, 1], ids), 2, declared=True)[0]) == 6000
