@@ -3,10 +3,16 @@
 import contextlib
 import os
 import shutil
+import signal
+import threading
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+# By default these end the process at once, and no `finally` runs. Windows has no SIGHUP.
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+_drafts: set[Path] = set()
 
 
 @contextlib.contextmanager
@@ -20,17 +26,46 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = given.resolve()  # a symbolic link stays one
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
+        with _temporary(draft):
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
     except OSError as error:
         if error.filename == str(draft):
             raise type(error)(error.errno, error.strerror, str(given)) from None
         raise
+
+
+@contextlib.contextmanager
+def _temporary(draft: Path) -> Iterator[None]:
+    """Deletes `draft` when the block ends, or when a signal ends the process. A program's own handlers stay."""
+    handled = []
+    if threading.current_thread() is threading.main_thread():  # no other may set a handler
+        handled = [number for number in _ENDING_SIGNALS if signal.getsignal(number) is signal.SIG_DFL]
+    _drafts.add(draft)
+    try:
+        for number in handled:
+            signal.signal(number, _delete_drafts_and_end)
+        yield
     finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        _delete(draft)
+        _drafts.remove(draft)
+        for number in handled:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _delete_drafts_and_end(number: int, _frame: object) -> None:
+    for draft in list(_drafts):
+        _delete(draft)
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)  # the first process of a container survives its own signal
+
+
+def _delete(draft: Path) -> None:
+    with contextlib.suppress(OSError):
+        draft.unlink()
