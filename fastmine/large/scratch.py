@@ -6,6 +6,7 @@ never mapped, so they add nothing to the resident size.
 
 import contextlib
 import errno
+import functools
 import os
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastmine import parameters
+from fastmine.files.temporary import disk_folder
 from fastmine.large.memory import size_text
 
 
@@ -33,10 +35,10 @@ class Traffic:
 
 
 class Scratch:
-    """Makes files in a folder (by default the system's temporary one), and closes them all on leaving a `with`."""
+    """Makes files in a folder (by default a temporary one on a disk), and closes them all on leaving a `with`."""
 
     def __init__(self, folder: Any, traffic: Traffic) -> None:
-        self.folder = tempfile.gettempdir() if folder is None else folder
+        self._given = folder
         self.traffic = traffic
         self.files: set[ScratchFile] = set()
 
@@ -47,9 +49,15 @@ class Scratch:
         for file in list(self.files):
             file.close()
 
+    @functools.cached_property
+    def folder(self) -> Any:
+        return disk_folder() if self._given is None else self._given
+
     def check(self) -> None:
-        if not isinstance(self.folder, str | os.PathLike) or not os.path.isdir(os.path.expanduser(self.folder)):
-            parameters.refuse("scratch_dir", self.folder, "None or a folder that exists")
+        if self._given is None:
+            return
+        if not isinstance(self._given, str | os.PathLike) or not os.path.isdir(os.path.expanduser(self._given)):
+            parameters.refuse("scratch_dir", self._given, "None or a folder that exists")
 
     def file(self) -> "ScratchFile":
         self.check()
