@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from fastmine import __version__
-from fastmine.cli import hurry
+from fastmine.cli import hurry, streams
 from fastmine.cli.tables import type_flags
 from fastmine.extras import MissingExtraError
 
@@ -48,7 +48,6 @@ class _Commands(click.Group):
             click.echo("\nInterrupted.", err=True)
             context.exit(_INTERRUPTED)
         except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
             context.exit(_PIPE_CLOSED)
         except (ValueError, TypeError, OSError, MemoryError, MissingExtraError) as error:
             if os.environ.get("FASTMINE_TRACEBACK"):
@@ -90,7 +89,9 @@ for _name in COMMANDS:
 
 def run() -> None:
     """The program."""
-    if sys.stdout and isinstance(sys.stdout.buffer, io.RawIOBase):  # under python -u, a signal could cut a write short
-        sys.stdout = io.TextIOWrapper(io.BufferedWriter(sys.stdout.buffer), line_buffering=True)
+    streams.wrap_standard_output()
     with hurry.hurried():
-        main(prog_name="fastmine")
+        try:
+            main(prog_name="fastmine")
+        except OSError as error:  # --help and --version write before any command runs
+            sys.exit(f"Error: {_explain(error)}")
