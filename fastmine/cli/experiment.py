@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fastmine.cli.options import count
-from fastmine.cli.output import write_rows
+from fastmine.cli.output import verbatim_option, write_rows
 
 METHODS = ("memory", "sliq", "sprint", "rainforest", "sampling", "binning", "chunks")
 
@@ -43,6 +43,7 @@ def _listed(name: str, read: Callable[[str], Any], default: str | None, text: st
 @click.option("--max-depth", type=click.IntRange(1), default=12, show_default=True, help="Of every tree.")
 @click.option("--scratch-dir", type=click.Path(exists=True, file_okay=False), help="For the data and scratch files.")
 @click.option("--no-plots", is_flag=True, help="Write only the CSV.")
+@verbatim_option
 def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, no_plots: bool, **options: Any) -> None:
     """Study how the trees scale, on generated files.
 

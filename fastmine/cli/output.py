@@ -19,16 +19,25 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Write JSON.")
 
+_VERBATIM = "fastmine.verbatim"  # its key in the context, where `write_rows` finds it
+verbatim_option = click.option(
+    "--verbatim",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, verbatim: context.meta.update({_VERBATIM: verbatim}),
+    help="In CSV, put no apostrophe before text that a spreadsheet would take for a formula.",
+)
+
 
 def writes_rows(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options `output` and `as_json`, for `write_rows`."""
+    """Adds the options `output`, `as_json` and `--verbatim`, for `write_rows`."""
     return click.option(
         "-o",
         "--output",
         type=FILE,
         callback=_table_file,
         help="Write to this .csv, .tsv, .json, .jsonl or .parquet file instead; .gz may follow.",
-    )(json_option(command))
+    )(json_option(verbatim_option(command)))
 
 
 def opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
@@ -46,8 +55,10 @@ def write_rows(frames: Any, output: Path | None, as_json: bool = False) -> None:
     if as_json and _FORMATS.get(form, ".json") not in (".json", ".jsonl"):
         raise click.UsageError(f"--json does not go with the name {output}. End it in .json.")
     form = _FORMATS.get(form, ".json" if as_json else ".csv")
+    context = click.get_current_context(silent=True)
+    verbatim = context is not None and context.meta.get(_VERBATIM, False)
     with opened(output) as file:
-        write_frames([frames] if hasattr(frames, "columns") else frames, file, form, compression)
+        write_frames([frames] if hasattr(frames, "columns") else frames, file, form, compression, verbatim)
 
 
 def write_json(value: Any) -> None:

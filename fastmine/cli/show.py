@@ -8,7 +8,16 @@ import click
 import fastmine
 from fastmine.cli import models
 from fastmine.cli.options import model_argument
-from fastmine.cli.output import FILE, check_output, json_option, opened, protect_model, write_json, write_rows
+from fastmine.cli.output import (
+    FILE,
+    check_output,
+    json_option,
+    opened,
+    protect_model,
+    verbatim_option,
+    write_json,
+    write_rows,
+)
 
 _FORMATS = ("text", "rules", "dot", "sql", "onnx")
 _BY_SUFFIX = {".txt": "text", ".dot": "dot", ".gv": "dot", ".sql": "sql", ".onnx": "onnx"}
@@ -23,6 +32,7 @@ _BY_SUFFIX |= dict.fromkeys([".csv", ".tsv", ".json", ".jsonl", ".parquet"], "ru
 @click.option("--dialect", metavar="NAME", help="Of the SQL: sqlite (the default), duckdb or postgresql.")
 @click.option("--probability-of", metavar="CLASS", help="Make the SQL give this class's probability.")
 @json_option
+@verbatim_option
 def command(model: Path, form: str | None, output: Path | None, as_json: bool, **options: Any) -> None:
     """Print a saved model, or export it as rules, Graphviz, SQL or ONNX.
 
