@@ -52,13 +52,18 @@ class MovingAverage(Forecaster):
         How many values. Without it or weights, the number up to 64 with the least squared one-step error.
     weights : sequence of numbers or None
         Starting with the newest value's.
+    origin : "series" or "table"
+        Forecast each series from its own last known value, or all from the last row.
     n_jobs : int or None
         Threads; None is all cores.
     """
 
-    def __init__(self, window: int | None = None, *, weights: Any = None, n_jobs: int | None = None) -> None:
+    def __init__(
+        self, window: int | None = None, *, weights: Any = None, origin: str = "series", n_jobs: int | None = None
+    ) -> None:
         self.window = window
         self.weights = weights
+        self.origin = origin
         self.n_jobs = n_jobs
 
     @property

@@ -15,7 +15,7 @@ from fastmine.forecast.clock import Clock, find_clock
 from fastmine.forecast.series import Batch, SeriesForm, read_series
 from fastmine.forecast.times import as_times
 from fastmine.html import Displayed
-from fastmine.saveable import Saveable
+from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.threads import thread_count
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
 
@@ -29,12 +29,14 @@ _MOST_PRINTED = 20
 class Forecaster(Displayed, Saveable, BaseEstimator):
     """Figures such as `level_` are numbers for one series, and arrays or pandas series for several."""
 
+    origin: str
     n_jobs: int | None
     form_: SeriesForm
     clock_: Clock
     states_: np.ndarray  # a line for each series: see fastmine_kernels.forecast.state
     gains_: np.ndarray  # the shares of a one-step error that go to each series' level and trend
     n_fitted_: int  # parameters, for each series
+    lags_: np.ndarray | None = None  # steps from each series' end to the clock's; None if all are forecast from that
 
     def _start(self, batch: Batch, n_threads: int) -> None:
         """Fits the parameters, and sets `gains_`, `n_fitted_` and any starting state."""
@@ -80,28 +82,48 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         draft.__dict__ = vars(self) | {"clock_": self.clock_.at(batch.index)}
         forecasts = np.empty(batch.values.shape)
         draft._follow(batch, forecasts, thread_count(self.n_jobs))
+        if self.lags_ is not None:
+            gaps, n_times = draft.states_[:, GAP].astype(np.int64), batch.values.shape[1]
+            # An update without any value only says that time has passed, which ends no series.
+            draft.lags_ = gaps if gaps.min() < n_times else np.where(self.lags_ > 0, self.lags_ + n_times, 0)
         self.__dict__ = draft.__dict__
         return self.form_.over_time(forecasts, batch.index)
 
     def forecast(self, steps: int = 1) -> Any:
-        """The next values, in the form of the series: a pandas index is carried on."""
+        """The values after each series' end, in the form of the series: a pandas index is carried on.
+
+        If a frame's series end apart, each column is NaN at the times that only the others are forecast for.
+        """
         centres = self._centres(steps)
-        return self.form_.over_time(centres, self.clock_.future(steps))
+        if self.form_.names is None:
+            return self.form_.over_time(centres, None)
+        if not self._lags().any():
+            return self.form_.over_time(centres, self.clock_.future(steps))
+        times, positions = self._future(steps)
+        used, rows = np.unique(positions, return_inverse=True)
+        if len(used) * len(centres) > MAX_FORECASTS:
+            raise ValueError(
+                "The series end too far apart for a table with a row for each time. Use forecast_interval."
+            )
+        table = np.full((len(centres), len(used)), np.nan)
+        np.put_along_axis(table, rows.reshape(centres.shape), centres, axis=1)
+        return self.form_.over_time(table, times[used] if len(used) < len(times) else times)
 
     def forecast_interval(self, steps: int = 1, level: float = 0.95) -> pd.DataFrame:
         """The `forecast` and its `lower` and `upper` bounds, by time, or for several series by series and time."""
         centres, states = self._centres(steps), self.states_
         level = parameters.number("level", level, 0, 1, strict=True)
-        variances = self._variances(states[:, GAP, None] + np.arange(steps))
+        variances = self._variances((states[:, GAP] - self._lags())[:, None] + np.arange(steps))
         df = states[:, ERRORS] - self.n_fitted_
         df = np.where(df > 0, df, np.nan)
         distinct, which = np.unique(df, return_inverse=True)
         deviations = states[:, UNIT] * np.sqrt(states[:, SQUARES] / df)
         margins = (-special.stdtrit(distinct, (1 - level) / 2)[which] * deviations)[:, None] * np.sqrt(variances)
-        index = self.clock_.future(steps)
+        times, positions = self._future(steps)
+        index = times[:steps]
         if self.form_.several:
             labels = self._labels().to_frame(index=False).iloc[np.repeat(np.arange(len(states)), steps)]
-            levels = [*(column for _, column in labels.items()), index.take(np.tile(np.arange(steps), len(states)))]
+            levels = [*(column for _, column in labels.items()), times.take(positions.ravel())]
             index = pd.MultiIndex.from_arrays(levels, names=[*self._labels().names, index.name])
         bounds = {"forecast": centres, "lower": centres - margins, "upper": centres + margins}
         return pd.DataFrame({name: values.ravel() for name, values in bounds.items()}, index)
@@ -110,12 +132,15 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         """A row for each series: its parameters, state, count of known values and one-step RMSE."""
         self._require_fitted()
         states = self.states_
-        figures = {"level": states[:, LEVEL], "trend": states[:, TREND], "values": states[:, KNOWN].astype(np.int64)}
+        figures = {"level": self._levels(), "trend": states[:, TREND], "values": states[:, KNOWN].astype(np.int64)}
         return pd.DataFrame(self._figures() | figures | {"rmse": self._rmse()}, self._labels())
 
     def to_text(self) -> str:
-        table = self.summary().to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
-        return f"{type(self).__name__}, up to {self.clock_.last}\n{table}"
+        summary, lags = self.summary(), self._lags()
+        if lags.min() < lags.max():
+            summary["end"] = self.clock_.around(int(lags.max()) + 1, 0).take(lags.max() - lags)
+        table = summary.to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
+        return f"{type(self).__name__}, up to {self.clock_.before(int(lags.min()))}\n{table}"
 
     def plot(
         self, y: Any = None, steps: int = 12, level: float = 0.95, *, series: Any = None, ax: Any = None
@@ -127,7 +152,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
     @property
     def level_(self) -> Any:
-        return self._by_series(lambda: self.states_[:, LEVEL])
+        return self._by_series(self._levels)
 
     @property
     def trend_(self) -> Any:
@@ -146,6 +171,8 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
             or not (isinstance(self.form_, SeriesForm) and isinstance(self.clock_, Clock))
             or (self.form_.names is not None and len(self.form_.names) != n_series)
             or not (self.form_.several or n_series == 1)
+            or not has_form(self._lags(), np.int64, n_series)
+            or not all_within(self._lags(), 0, self.states_[:, GAP] + 1)
         ):
             raise ValueError("the state of the forecaster is malformed")
 
@@ -166,11 +193,25 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
             return self.form_.labels()
         return pd.RangeIndex(len(self.states_)) if self.form_.several else pd.Index([str((names or [None])[0] or "y")])
 
+    def _lags(self) -> np.ndarray:
+        return np.zeros(len(self.states_), np.int64) if self.lags_ is None else self.lags_
+
+    def _levels(self) -> np.ndarray:
+        """At each series' end. The states have moved on by their trend since."""
+        return self.states_[:, LEVEL] - self._lags() * self.states_[:, TREND]
+
+    def _future(self, steps: int) -> tuple[pd.Index, np.ndarray]:
+        """The times after the earliest end, and the positions among them of each series' next `steps`."""
+        lags = self._lags()
+        longest = int(lags.max())
+        return self.clock_.around(longest, steps), (longest - lags)[:, None] + np.arange(steps)
+
     def _rmse(self) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return self.states_[:, UNIT] * np.sqrt(self.states_[:, SQUARES] / self.states_[:, ERRORS])
 
     def _fit(self, y: Any) -> tuple[Batch, np.ndarray]:
+        origin = parameters.choice("origin", self.origin, ("series", "table"))
         batch, n_threads = read_series(y), thread_count(self.n_jobs)
         times = None if batch.index is None else as_times(batch.index)
         if times is None:
@@ -186,6 +227,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         if (lost := ~np.isfinite(self.states_[:, LEVEL])).any():
             series = int(lost.argmax())
             raise ValueError(f"{batch.form.describe(series)} {self._lack(series)}")
+        self.lags_ = self.states_[:, GAP].astype(np.int64) if origin == "series" else None
         return batch, forecasts
 
     def _lack(self, series: int) -> str:
@@ -220,7 +262,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         self._require_fitted()
         if parameters.integer("steps", steps, 1) * len(self.states_) > MAX_FORECASTS:
             parameters.refuse("steps", steps, f"so few that all series make at most {MAX_FORECASTS:,} forecasts")
-        return self.states_[:, LEVEL, None] + self.states_[:, TREND, None] * np.arange(1, steps + 1)
+        return self._levels()[:, None] + self.states_[:, TREND, None] * np.arange(1, steps + 1)
 
 
 def fresh_states(n_series: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The regular times that a series is observed at: whole numbers, periods, or dates a calendar step apart."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fastmine.forecast import zones
 from fastmine.saveable import Saveable
 
 _MAX_TIMES_PER_VALUE = 100  # gaps are stored, so their number is bounded, though any series may have this many:
@@ -36,6 +38,7 @@ class Clock(Saveable):
     def times(self, *, start: Any = None, end: Any = None, periods: int | None = None) -> pd.Index:
         if self.unit.startswith(_MONTHS_ON):  # adding month to month would stay on February's last day
             count = periods or (12 * (end.year - start.year) + end.month - start.month) // self.step + 1
+            start = end - pd.DateOffset(months=self.step * (count - 1)) if start is None else start
             day = int(self.unit.removeprefix(_MONTHS_ON))
             times = [start + pd.DateOffset(months=self.step * months, day=day) for months in range(count)]
             return pd.DatetimeIndex(times, name=self.name).as_unit(self.last.unit)
@@ -45,11 +48,21 @@ class Clock(Saveable):
             ends = [None if time is None else time.ordinal for time in (start, end)]
             ordinals = replace(self, last=0).times(start=ends[0], end=ends[1], periods=periods)
             return pd.PeriodIndex.from_ordinals(ordinals, freq=self.last.freq, name=self.name)
+        if start is None and periods is not None:
+            start = end - (periods - 1) * self.step
         stop = end + 1 if periods is None else start + periods * self.step
         return pd.RangeIndex(start, stop, self.step, name=self.name)
 
     def future(self, steps: int) -> pd.Index:
         return self.times(start=self.last, periods=steps + 1)[1:]
+
+    def around(self, n_past: int, steps: int) -> pd.Index:
+        """The `n_past` times up to the last one, and the `steps` after it."""
+        return replace(self, last=self.before(n_past)).future(n_past + steps)
+
+    def before(self, steps: int) -> Any:
+        """The time that lies so many steps before the last one."""
+        return _item(self.times(end=self.last, periods=steps + 1), 0) if steps else self.last
 
     def reads(self, times: pd.Index) -> bool:
         """Whether new values' index tells their times. Unnamed integers do only if they go on from the last time."""
@@ -63,17 +76,24 @@ class Clock(Saveable):
             raise ValueError(
                 f"The new values start at {index[0]!r}, but the series ended at {self.last!r}. Convert it."
             )
+        given, index = index, self._aligned(index)
         if index[0] <= self.last:
             raise ValueError(f"The new values start at {index[0]}, but the series already runs to {self.last}.")
-        end = index[-1].tz_convert(self.last.tz) if getattr(self.last, "tz", None) else _item(index, -1)
+        end = _item(index, -1)
         _refuse_sparse(self, self.last, end, len(index))
         times = self.times(start=self.last, end=end)[1:]
         if (stray := times.get_indexer(index) < 0).any():
             raise ValueError(f"The time {index[stray.argmax()]} falls between the series' steps. Resample the values.")
-        return times
+        return _with_given(times, index, given)
 
     def at(self, times: pd.Index) -> Self:
-        return replace(self, last=_item(times, -1))
+        return replace(self, last=_item(self._aligned(times[-1:]), -1))
+
+    def _aligned(self, index: pd.Index) -> pd.Index:
+        """Later times, in this clock's zone."""
+        if zones.has_fixed_offset(self.last) and self.future(1)[0] - self.last >= zones.DAY:
+            return zones.without_clock_changes(index, self.last)
+        return index.tz_convert(self.last.tz) if getattr(self.last, "tz", None) else index
 
     def _offset(self) -> Any:
         if self.unit.startswith("months"):
@@ -90,6 +110,29 @@ class Clock(Saveable):
 
 def find_clock(index: pd.Index) -> tuple[Clock, pd.Index]:
     """The coarsest clock that has all the times of a sorted index, and its times from the first of them to the last."""
+    if not zones.has_fixed_offset(index[-1]) or index.freq is not None:
+        return _coarsest_clock(index)
+    aligned = zones.without_clock_changes(index, index[-1])
+    midnights = zones.as_midnights(aligned)
+    # The zone whose calendar leaves fewer gaps wins. A clock change shows that it is not UTC, which settles a tie.
+    found = []
+    for reading in (aligned, midnights) if aligned.equals(index) else (midnights, aligned):
+        with contextlib.suppress(ValueError):
+            found.append(_coarsest_clock(reading))
+    if not found:
+        return _coarsest_clock(index)
+    clock, times = min(found, key=lambda pair: len(pair[1]))
+    return clock, _with_given(times.tz_convert(index.tz), aligned, index)
+
+
+def _with_given(times: pd.Index, aligned: pd.Index, given: pd.Index) -> pd.Index:
+    """The times, with the user's own in place of those that were moved across a clock change."""
+    if getattr(given, "tz", None) is None or (aligned == given).all():
+        return times
+    return times.difference(aligned).union(given.tz_convert(times.tz)).rename(times.name)
+
+
+def _coarsest_clock(index: pd.Index) -> tuple[Clock, pd.Index]:
     name, first, last = None if index.name is None else str(index.name), _item(index, 0), _item(index, -1)
     for step, unit in _candidates(index):
         clock = Clock(last, int(step), unit, name)

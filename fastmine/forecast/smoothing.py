@@ -42,9 +42,12 @@ class _Smoothing(Forecaster):
     _method: ClassVar[int]
     growth_: np.ndarray | None = None  # `_variances` as cubics; None if nothing was fitted, or if saved by 0.1.0
 
-    def __init__(self, alpha: float | None = None, *, start: str = "auto", n_jobs: int | None = None) -> None:
+    def __init__(
+        self, alpha: float | None = None, *, start: str = "auto", origin: str = "series", n_jobs: int | None = None
+    ) -> None:
         self.alpha = alpha
         self.start = start
+        self.origin = origin
         self.n_jobs = n_jobs
 
     @property
@@ -111,6 +114,8 @@ class ExponentialSmoothing(_Smoothing):
     start : "auto", "first" or "fitted"
         "first" starts at the first value with no trend, and "fitted" where the errors are least. "auto" is "first"
         if every constant is given.
+    origin : "series" or "table"
+        Forecast each series from its own last known value, or all from the last row.
     n_jobs : int or None
         Threads; None is all cores.
     """
@@ -136,9 +141,15 @@ class Holt(_Smoothing):
     _method = fitting.HOLT
 
     def __init__(
-        self, alpha: float | None = None, beta: float | None = None, *, start: str = "auto", n_jobs: int | None = None
+        self,
+        alpha: float | None = None,
+        beta: float | None = None,
+        *,
+        start: str = "auto",
+        origin: str = "series",
+        n_jobs: int | None = None,
     ) -> None:
-        super().__init__(alpha, start=start, n_jobs=n_jobs)
+        super().__init__(alpha, start=start, origin=origin, n_jobs=n_jobs)
         self.beta = beta
 
     @property

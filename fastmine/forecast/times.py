@@ -7,6 +7,7 @@ from fastmine.files import dates
 from fastmine.text import table_row
 
 _YEARS = 1800, 2200
+_MOST_WEEKS = 53
 _MONTHS = ["%Y-%m", "%Y/%m", "%Y M%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"]
 _MONTHS += [form for name in ("%b", "%B") for form in (f"{name} %Y", f"{name}-%Y", f"%Y {name}", f"%Y-{name}")]
 _SHORT_MONTHS = ["%b-%y", "%b %y"]  # or days, without their year
@@ -33,7 +34,8 @@ def read_times(index: pd.Index) -> pd.Index | None:
     if isinstance(index, pd.CategoricalIndex):
         index = pd.Index(np.asarray(index), name=index.name)
     if index.inferred_type in ("date", "datetime", "datetime64"):
-        return pd.DatetimeIndex(index)
+        zones = {getattr(time, "tzinfo", None) for time in index.dropna()} if index.dtype == object else set()
+        return pd.to_datetime(index, utc=True) if len(zones) > 1 and None not in zones else pd.DatetimeIndex(index)
     if isinstance(index, pd.PeriodIndex):
         return index
     if index.inferred_type == "string":
@@ -65,23 +67,33 @@ def _take(times: pd.Index, codes: np.ndarray) -> pd.Index:
 
 
 def _from_digits(index: pd.Index) -> pd.Index:
-    """Integers such as 202403, 20240331 or 2024033123 as the times that they spell. Others stay as they are."""
+    """Integers such as 202403, 20240331 or 2024033123 as the times that they spell. Others stay as they are.
+
+    The name counts only where the digits allow two readings: months or weeks, and quarters or a count.
+    """
     ends, name, times = pd.Index([index.min(), index.max()]), str(index.name).casefold(), None
     if (n_digits := len(str(ends[0]))) in _DAYS_IN_DIGITS and are_years(ends // 10 ** (n_digits - 4)):
         times = _parse(index.astype(str), _DAYS_IN_DIGITS[n_digits])
     elif are_years(ends // 100):
-        if "week" not in name and (months := _parse(index.astype(str), "%Y%m")) is not None:
-            times = months.to_period("M")
-        elif "week" in name or ends[0] // 100 < ends[1] // 100:
-            times = _weeks(index // 100, index % 100)
-            if times is None and "week" in name and ends[0] // 100 < ends[1] // 100:
-                raise ValueError(  # as plain numbers, they would have a gap of 47 weeks at each new year
-                    f"{index.name!r} runs from {ends[0]} to {ends[1]}, with a week that the ISO calendar lacks. "
-                    "Give the date of each week instead."
-                )
-    elif are_years(ends // 10) and (index % 10).isin([1, 2, 3, 4]).all() and ("q" in name or len(index) > 4):
-        times = _quarters(index // 10, index % 10)
+        months = None if "week" in name else _parse(index.astype(str), "%Y%m")
+        times = _from_week_numbers(index) if months is None else months.to_period("M")
+    elif are_years(ends // 10) and (index % 10).isin([1, 2, 3, 4]).all():
+        passes_new_year = ends[0] // 10 < ends[1] // 10
+        times = _quarters(index // 10, index % 10) if passes_new_year or "quarter" in name else None
     return index if times is None else times.rename(index.name)
+
+
+def _from_week_numbers(index: pd.Index) -> pd.Index | None:
+    years, weeks = index // 100, index % 100
+    if weeks.max() > _MOST_WEEKS:
+        return None
+    mondays = _weeks(years, weeks)
+    if mondays is None and years.min() < years.max() and (index + 1).isin(index).any():
+        raise ValueError(  # as plain numbers, they would have a gap of 47 weeks at each new year
+            f"{index.name!r} runs from {index.min()} to {index.max()}, with a week that the ISO calendar lacks. "
+            "Give the date of each week instead."
+        )
+    return mondays
 
 
 def _from_text(texts: pd.Series) -> pd.Index | None:

@@ -23,7 +23,7 @@ _PAST_PER_STEP, _LEAST_PAST = 15, 200  # more of the past would squeeze the fore
 @styled
 def draw(model: Forecaster, y: Any, steps: int, level: float, series: Any, ax: Axes | None) -> Figure:
     bounds = model.forecast_interval(steps, level).to_numpy().reshape(-1, steps, 3)
-    names, future = model._labels(), model.clock_.future(steps)
+    names, (future, positions) = model._labels(), model._future(steps)
     shown = list(range(min(len(names), _MOST_SERIES))) if series is None else positions_of("series", series, names)
     if ax is not None and len(shown) > 1:
         raise ValueError("One ax holds one series. Choose it with series=.")
@@ -37,16 +37,19 @@ def draw(model: Forecaster, y: Any, steps: int, level: float, series: Any, ax: A
     notes = [type(model).__name__]
     if series is None and len(shown) < len(names):
         notes.append(f"{len(shown)} of {len(names):,} series")
+    futures = [future[positions[index]] for index in shown]
+    pasts = []
     if past is not None:
-        unshown = past.index.searchsorted(future[0]) - max(_LEAST_PAST, _PAST_PER_STEP * steps)
-        if unshown > 0:
-            notes.append(f"the last {len(past) - unshown:,} of {len(past):,} values")
-            past = past.iloc[unshown:]
+        starts = [past.index.searchsorted(times[0]) - max(_LEAST_PAST, _PAST_PER_STEP * steps) for times in futures]
+        pasts = [_known_span(past[place].iloc[max(start, 0) :]) for place, start in enumerate(starts)]
+        if max(starts) > 0:
+            notes.append(f"the last {len(past) - max(starts):,} of {len(past):,} values")
     for place, (ax, index) in enumerate(zip(axes, shown, strict=True)):
-        if past is not None:
-            marker = "o" if len(past) <= 40 or past[place].isna().any() else ""
-            ax.plot(_places(past.index), past[place], color=INK, linewidth=1.1, marker=marker, ms=2, label="actual")
-        _forecast(ax, future, bounds[index], level)
+        if pasts:
+            values = pasts[place]
+            marker = "o" if len(values) <= 40 or values.isna().any() else ""
+            ax.plot(_places(values.index), values, color=INK, linewidth=1.1, marker=marker, ms=2, label="actual")
+        _forecast(ax, futures[place], bounds[index], level)
         name = ", ".join(map(str, names[index])) if isinstance(names[index], tuple) else names[index]
         titled(ax, label(name, 48), ", ".join(notes) if len(axes) == 1 else "")
     if len(axes) == 1:
@@ -73,6 +76,10 @@ def _forecast(ax: Axes, future: pd.Index, bounds: np.ndarray, level: float) -> N
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
         ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.0f}"))  # they may be years
         ax.set_xlabel(label(future.name or "step"))
+
+
+def _known_span(values: pd.Series) -> pd.Series:
+    return values.loc[values.first_valid_index() : values.last_valid_index()]
 
 
 def _places(times: pd.Index) -> pd.Index:

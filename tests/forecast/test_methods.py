@@ -105,6 +105,8 @@ def test_a_batch_is_its_series_one_by_one(model):
     together = model.fit(table).forecast_interval(3)
     for index, y in enumerate(table.T):
         assert_array_equal(together.loc[index], model.fit(y[np.isfinite(y).argmax() :]).forecast_interval(3))
+        known = np.flatnonzero(np.isfinite(y))
+        assert_allclose(together.loc[index], model.fit(y[known[0] : known[-1] + 1]).forecast_interval(3))
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -123,7 +125,7 @@ def test_intervals_cover_their_level():
     errors = np.random.default_rng(0).normal(size=(210, 2000))
     y = errors + np.cumsum(0.5 * errors + np.cumsum(0.05 * errors, axis=0), axis=0) - 0.5 * errors
     y[197:200] = np.nan
-    bounds = Holt().fit(y[:200]).forecast_interval(10, 0.8)
+    bounds = Holt(origin="table").fit(y[:200]).forecast_interval(10, 0.8)
     truth = y[200:].T.ravel()
     assert 0.74 < np.mean((bounds["lower"] < truth) & (truth < bounds["upper"])) < 0.83
 

@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
+import fastmine
 from fastmine.forecast import Holt, moving_average
 
 FREQUENCIES = [
@@ -58,6 +59,10 @@ def test_times_are_carried_on_whatever_their_order_and_gaps(index):
         ("time", [202312312330, 202312312345, 202401010015], "2024-01-01 00:30:00"),
         ("time", [20231231235958, 20231231235959, 20240101000001], "2024-01-01 00:00:02"),
         ("time", [1800000000, 1800003600, 1800010800], "1800014400"),
+        ("Woche", [202311, 202312, 202314], "2023-04-10"),
+        ("seq", [20231, 20232, 20234], "20235"),
+        ("quarter", [20231, 20232, 20234], "2024Q1"),
+        ("trimestre", [20233, 20234, 20242], "2024Q3"),
         ("quarter", [20233, 20234, 20242], "2024Q3"),
         (None, ["2001", "2002", "2004"], "2005"),
         ("year", [2001.0, 2002.0, 2004.0], "2005"),
@@ -137,3 +142,57 @@ def test_nullable_numbers_are_series_and_not_times():
     frame = pd.DataFrame({"a": pd.array([202401, None, 202403], "Int64")})
     frame["b"] = np.array([202401, 202402, 202403], object)
     assert Holt().fit(frame).forecast().to_dict() == {"a": {3: 202404}, "b": {3: 202404}}
+
+
+ON_THE_30TH = pd.DatetimeIndex([pd.Timestamp("2023-01-30") + pd.DateOffset(months=months) for months in range(33)])
+
+
+@pytest.mark.parametrize("index", [*INDEXES, ON_THE_30TH], ids=lambda index: str(getattr(index, "freq", "years")))
+def test_each_series_is_forecast_from_its_own_end(index):
+    whole = pd.DataFrame({"long": np.arange(33.0), "ended": 60 - 4 * np.arange(33.0), "late": 2.0}, index)
+    spans = {"long": (0, 30), "ended": (0, 14), "late": (20, 29)}
+    table = pd.DataFrame({name: whole[name].iloc[start:end] for name, (start, end) in spans.items()})
+    for model in Holt().fit(table), Holt().fit(table.iloc[:25]).update(table.iloc[25:]):
+        forecast, bounds = model.forecast(2), model.forecast_interval(2)
+        assert forecast.index.tolist() == index[[14, 15, 29, 30, 31]].tolist()
+        for name, (_, end) in spans.items():
+            expected = pytest.approx(whole[name].iloc[end : end + 2].to_dict())
+            assert forecast[name].dropna().to_dict() == expected
+            assert bounds.loc[name, "forecast"].to_dict() == expected
+        assert model.level_["ended"] == pytest.approx(8)
+    assert Holt().fit(table["ended"]).forecast().to_dict() == {index[14]: pytest.approx(4)}
+    assert_allclose(Holt().fit(table.to_numpy()).forecast(), [[30, 4, 2]])
+    assert_allclose(Holt(origin="table").fit(table).forecast(), whole.iloc[30:31])
+
+
+def test_ends_are_printed_and_saved_and_an_older_model_has_none(tmp_path):
+    model = Holt().fit(pd.DataFrame({"a": [1, 2, 3, 4], "b": [5, 7, None, None]}, pd.Index([1, 2, 3, 4], name="t")))
+    assert [line.split()[-1] for line in model.to_text().splitlines()] == ["4", "end", "4", "2"]
+    fastmine.save(model, tmp_path / "model.fm")
+    assert fastmine.load(tmp_path / "model.fm").forecast()["b"].dropna().to_dict() == {3: 9}
+    del model.lags_, model.origin
+    assert model.update([5, None]).forecast().to_dict("index") == {6: {"a": 6, "b": 15}}
+
+
+def test_an_update_without_values_ends_no_series():
+    assert Holt().fit([1, 2, 3]).update(np.nan).forecast().tolist() == [5]
+    model = Holt().fit(np.array([[1, 5], [2, 7], [3, np.nan]])).update([np.nan, np.nan])
+    assert model.forecast().tolist() == [[5, 9]]
+
+
+@pytest.mark.parametrize(
+    "zone", ["America/New_York", "Europe/London", "Europe/Berlin", "Pacific/Auckland", "Asia/Tokyo"]
+)
+@pytest.mark.parametrize(("start", "frequency"), [("2023-02-20", "B"), ("2023-09-18 16:00", "B"), ("2020-05-31", "ME")])
+def test_days_that_have_lost_their_zone_keep_their_calendar(zone, start, frequency, tmp_path):
+    days = pd.date_range(start, periods=42, freq=frequency, tz=zone)
+    for index in days.tz_convert("UTC"), days.astype(str), pd.Index([pd.Timestamp(str(day)) for day in days]):
+        y = pd.Series(np.arange(42.0), index)
+        past = y.iloc[np.r_[:8, 9:40]]
+        fastmine.save(Holt().fit(past.iloc[:7]), tmp_path / "model.fm")
+        for model in Holt().fit(past), fastmine.load(tmp_path / "model.fm").update(past.iloc[7:]):
+            forecast = model.forecast(2)
+            assert_allclose(forecast, [40, 41])
+            assert abs(forecast.index - days[40:]).max() <= pd.Timedelta(hours=1)
+    in_utc = pd.Series(np.arange(42.0), pd.DatetimeIndex(days.tz_convert("UTC"), freq=None))
+    assert Holt().fit_predict(in_utc).index.equals(in_utc.index)

@@ -1,0 +1,73 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from fastmine.cli import main
+
+
+@pytest.fixture
+def forecast(tmp_path):
+    def forecast(text, options=""):
+        (tmp_path / "data.csv").write_text(text)
+        result = CliRunner().invoke(main, ["forecast", str(tmp_path / "data.csv"), *options.split()])
+        if result.exit_code:
+            raise ValueError(result.stderr or repr(result.exception))
+        return pd.read_csv(io.StringIO(result.stdout)).iloc[:, :-2].round(6).to_numpy().tolist()
+
+    return forecast
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        [("2022-01-01", "MS", 24), ("2022-01-01", "MS", 12), ("2023-03-01", "MS", 6)],
+        [("2022-01-01", "MS", 24), ("2022-01-01", "QS", 6), ("2015-01-01", "YS", 5)],
+        [("2022-01-03", "7D", 9), ("2022-01-04", "7D", 7)],
+        [("2022-01-03", "7D", 9), ("2023-01-05", "7D", 7)],
+        [("2022-01-01", "D", 9), ("2021-01-15", pd.DateOffset(months=1), 7)],
+    ],
+)
+def test_each_series_goes_on_from_its_own_end_by_its_own_step(forecast, spans):
+    parts, expected = [], []
+    for shop, (start, step, length) in zip("abc", spans, strict=False):
+        days = pd.date_range(start, periods=length + 1, freq=step)
+        parts.append(pd.DataFrame({"shop": shop, "day": days[:-1], "units": 60 - 4 * np.arange(length)}))
+        expected.append(["units", shop, str(days[-1].date()), 60 - 4 * length])
+    assert forecast(pd.concat(parts).sample(frac=1, random_state=0).to_csv(index=False), "--by shop") == expected
+
+
+def test_columns_of_unequal_length_count_their_own_steps(forecast):
+    assert forecast("a,b\n1,5\n2,7\n3,\n", "-n 2") == [["a", 1, 4], ["a", 2, 5], ["b", 1, 9], ["b", 2, 11]]
+
+
+@pytest.mark.parametrize(("zone", "offset"), [("America/Chicago", "-05:00"), ("Europe/Paris", "+02:00")])
+def test_trading_days_pass_a_clock_change(forecast, zone, offset):
+    days = pd.bdate_range("2024-03-04", "2024-04-05", tz=zone, name="day")
+    text = pd.Series(np.arange(25.0), days, name="price").drop(days[19]).to_csv()
+    assert forecast(text) == [["price", f"2024-04-08 00:00:00{offset}", 25]]
+
+
+@pytest.mark.parametrize(
+    ("form", "options"),
+    [("%H.%M.%S", ""), ("%H.%M.%S", "--time day"), ("%H:%M", ""), ("%H", "--time day --time at --type at=number")],
+)
+def test_a_time_of_day_joins_its_date(forecast, form, options):
+    hours = pd.date_range("2004-03-12 18:00", periods=32, freq="h")
+    rows = "".join(f"{hour:%d/%m/%Y};{hour:{form}};{value},5\n" for value, hour in enumerate(hours))
+    assert forecast(f"day;at;v\n{rows};;\n", options) == [["v", "2004-03-14 02:00:00", 32.5]]
+
+
+def test_hours_in_a_column_of_their_own_get_advice(forecast):
+    with pytest.raises(ValueError, match="--time 'day' --time COLUMN"):
+        forecast("day,hr,v\n2024-01-01,0,1\n2024-01-01,1,2\n")
+    with pytest.raises(ValueError, match="'at' holds times of day"):
+        forecast("day,at,v\n2024-01-01,00:00,1\n2024-01-01,01:00,2\n", "--time at")
+
+
+def test_years_and_months_are_found_under_any_name(forecast):
+    assert forecast("Jahr,v\n2003,3\n2002,2\n2001,1\n") == [["v", 2004, 4]]
+    assert forecast("mois,v\n202402,4\n202401,3\n202312,2\n202311,1\n") == [["v", "2024-03", 5]]
+    assert [row[0] for row in forecast("sold,v\n1900,1\n1950,2\n2000,3\n")] == ["sold", "v"]
