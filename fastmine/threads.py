@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
@@ -11,6 +12,7 @@ from numbers import Integral
 from typing import Any, TypeVar
 
 import joblib
+import threadpoolctl
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,9 +38,21 @@ def _usable_cores() -> int:
     return int(joblib.cpu_count())  # heeds affinity and container quotas
 
 
+@functools.cache
+def _blas_libraries(with_scipy: bool) -> Any:
+    """Finding them is slow, so it is repeated only once SciPy has loaded its own."""
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+@functools.cache
+def _blas_lock() -> threading.Lock:
+    return threading.Lock()
+
+
 if hasattr(os, "register_at_fork"):  # a child inherits the pool but not its threads
     os.register_at_fork(after_in_child=_pool.cache_clear)
     os.register_at_fork(after_in_child=_usable_cores.cache_clear)
+    os.register_at_fork(after_in_child=_blas_lock.cache_clear)
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -57,6 +71,20 @@ def thread_count(n_jobs: int | None) -> int:
     return max(1, cores + 1 + int(n_jobs))
 
 
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keeps BLAS from starting threads inside ours, which would fight them for the cores.
+
+    Some libraries have one setting for the whole process. If another caller has limited one, that caller restores it.
+    """
+    with contextlib.ExitStack() as limits:
+        with _blas_lock():
+            libraries = _blas_libraries("scipy.linalg" in sys.modules)
+            if threaded := [each["filepath"] for each in libraries.info() if each["num_threads"] != 1]:
+                limits.enter_context(libraries.select(filepath=threaded).limit(limits=1))
+        yield
+
+
 def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:
     """`[task(item) for item in items]` on up to `n_threads` threads, this one included. Nested calls run inline."""
     n_helpers = min(n_threads, len(items)) - 1
@@ -64,7 +92,11 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -
         return [task(item) for item in _until_interrupted(items)]
     if n_helpers <= 0:
         return [task(item) for item in items]
+    with one_blas_thread():
+        return _run_with_helpers(task, items, n_helpers)
 
+
+def _run_with_helpers(task: Callable[[Item], Result], items: Sequence[Item], n_helpers: int) -> list[Result]:
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
     pending = iter(range(len(items)))
@@ -83,11 +115,15 @@ def run(task: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -
             _this_thread.in_task = False
             _exhaust(pending)
 
+    def assist() -> None:
+        with one_blas_thread():  # for the libraries that have a setting for each thread
+            drain()
+
     helpers = []
     try:
         with contextlib.suppress(RuntimeError):  # no thread can start at a system's limit, or once Python is exiting
             for _ in range(n_helpers):
-                helpers.append(_pool().submit(drain))
+                helpers.append(_pool().submit(assist))
         drain()
         _join(helpers)
     except BaseException:

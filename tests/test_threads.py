@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import pytest
+import threadpoolctl
 
 from fastmine.threads import run, spans, thread_count
 
@@ -36,6 +37,28 @@ def test_nested_calls_stay_on_their_thread():
 def test_several_callers_share_the_pool():
     with ThreadPoolExecutor(4) as callers:
         assert list(callers.map(meet, [3] * 20)) == [[0, 1, 2]] * 20
+
+
+def blas_threads(_=None):
+    return {library["num_threads"] for library in threadpoolctl.threadpool_info() if library["user_api"] == "blas"}
+
+
+@pytest.mark.skipif(not blas_threads(), reason="this BLAS cannot be controlled")
+def test_blas_has_one_thread_inside_tasks_and_its_own_number_afterwards():
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        assert run(blas_threads, range(6), 3) == [{1}] * 6
+        assert blas_threads() == {2}
+        with pytest.raises(ZeroDivisionError):
+            run(lambda item: 1 / item, [0, 1], 2)
+        assert blas_threads() == {2}
+
+
+@pytest.mark.skipif(not blas_threads(), reason="this BLAS cannot be controlled")
+def test_callers_that_overlap_leave_blas_as_they_found_it():
+    before = blas_threads()
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(meet, [2] * 40))
+    assert blas_threads() == before
 
 
 def test_the_first_error_is_raised_and_the_rest_is_not_started():

@@ -75,7 +75,8 @@ class ModelTreeRegressor(TreeRegressor):
         )
         values, self.target_name_ = encode_values(y, table.n_rows), target_name(y)
         if method == "auto":
-            self.tree_, self.equations_ = fit_adaptive(table, values, settings)
+            with threads.one_blas_thread():  # its matrices are small, and their rounding must not depend on n_jobs
+                self.tree_, self.equations_ = fit_adaptive(table, values, settings)
         else:
             self.tree_, self.equations_ = fit_classic(table, values, settings, weka=method == "m5p")
         return self
