@@ -1,6 +1,7 @@
 """The equations of a fitted model tree."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -26,6 +27,7 @@ class EquationTerm(Saveable):
     hole: float = 0.0
     saw_missing: bool = False  # the column had holes in training
     effects: tuple[float, ...] = ()  # what each of the `codes` gives in place of 1, in the target's unit
+    limits: tuple[float, float] | None = None  # to which a number is clipped first
 
     def times(self, unit: float) -> "EquationTerm":
         effects = tuple(effect * unit for effect in self.effects)
@@ -42,7 +44,8 @@ def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarra
     records, members, first = [], [np.empty(0)], 0
     for term in terms:
         column = schema.columns[term.column]
-        records.append((term.column, first if column.is_nominal else -1, term.origin, term.codes is None, term.hole))
+        start, limits = first if column.is_nominal else -1, term.limits or (-math.inf, math.inf)
+        records.append((term.column, start, term.origin, term.codes is None, term.hole, *limits))
         if column.is_nominal:
             members.append(term.by_category(len(column.categories)))
             first += len(column.categories)

@@ -6,9 +6,11 @@ import numpy as np
 
 from fastmine_kernels.jit import inline, int64, kernel, reads, writes
 
-# A number x gives (x - origin) * scale. A category gives members[first + code]; `first` is -1 for a number.
+# A number x is clipped to `low` and `high`, and gives (x - origin) * scale. Its `first` is -1.
+# A category gives members[first + code].
 TERM = np.dtype(
-    [("column", np.int64), ("first", np.int64), ("origin", np.float64), ("scale", np.float64), ("hole", np.float64)]
+    [("column", np.int64), ("first", np.int64)]
+    + [(name, np.float64) for name in ("origin", "scale", "hole", "low", "high")]
 )
 
 
@@ -17,7 +19,9 @@ def _value(term: Any, members: np.ndarray, row: np.ndarray) -> float:
     cell = row[np.uint64(term.column)]
     if cell != cell:
         return term.hole
-    return (cell - term.origin) * term.scale if term.first < 0 else members[term.first + int64(cell)]
+    if term.first >= 0:
+        return members[term.first + int64(cell)]
+    return (min(max(cell, term.low), term.high) - term.origin) * term.scale
 
 
 @kernel(reads(np.float64, 2, "A"), reads(TERM), reads(np.float64), reads(np.int64), writes(np.float64, 2, "A"))
