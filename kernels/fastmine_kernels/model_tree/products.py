@@ -1,5 +1,7 @@
 """Sums of products of rows. Rows and matrices are padded with zeros to a multiple of `WIDE` items."""
 
+from typing import Any
+
 import numpy as np
 
 from fastmine_kernels.intrinsics import load, multiply_add, splat, store
@@ -46,5 +48,10 @@ def dot(first: np.ndarray, second: np.ndarray, lanes: np.ndarray) -> float:
     total = splat(0.0, WIDE)
     for lane in range(0, len(first), WIDE):
         total = multiply_add(load(first, lane, WIDE), load(second, lane, WIDE), total)
-    store(lanes, 0, total)
+    return sum_lanes(total, lanes)
+
+
+@inline
+def sum_lanes(vector: Any, lanes: np.ndarray) -> float:
+    store(lanes, 0, vector)
     return ((lanes[0] + lanes[4]) + (lanes[2] + lanes[6])) + ((lanes[1] + lanes[5]) + (lanes[3] + lanes[7]))
