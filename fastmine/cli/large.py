@@ -1,7 +1,6 @@
 """`fastmine fit` for a file that is never in memory as a whole."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import click
@@ -36,7 +35,7 @@ def fit(
     settings += () if memory_limit is None else (f"memory_limit={memory_limit}",)
     estimator, start = models.build(model, task or models.TASKS[0], settings), time.perf_counter()
     with estimator._workshop() as (budget, scratch, n_threads):
-        frames = open_frames(Path(file).expanduser(), budget, scratch, reading, estimator._check_room)
+        frames = open_frames(file, budget, scratch, reading, estimator._check_room)
         if not frames.n_rows:
             raise ValueError(f"{file} has no rows.")
         target = find_column(target, frames.names)

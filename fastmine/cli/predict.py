@@ -57,6 +57,7 @@ def command(
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)
 
-    path, n_outputs = Path(file).expanduser(), 1 + (len(estimator.classes_) if probabilities else 0)
-    batches = query_frames(estimator.schema_, path, Budget(memory_limit), reading, keep, n_outputs=n_outputs)
+    n_classes = len(getattr(estimator, "classes_", ()))
+    n_outputs = 1 + (n_classes if probabilities else 0)
+    batches = query_frames(estimator.schema_, file, Budget(memory_limit), reading, keep, None, n_outputs, n_classes)
     write_rows(itertools.starmap(answer, batches), output, as_json)

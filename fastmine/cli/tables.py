@@ -1,5 +1,6 @@
 """What commands share about tables: the options for reading one, and a description of it."""
 
+import csv
 import functools
 import itertools
 import re
@@ -13,9 +14,14 @@ from fastmine.text import one_line
 
 _SHOWN_COLUMNS = 40
 _FEW_LABELS, _COMPARED_LABELS = 60, 100_000
+_SEPARATORS = {"tab": "\t", r"\t": "\t", "spaces": r"\s+"}
 _READING = {
+    "names": click.option("--names", metavar="A,B,...", help="A name for each column of a file without a header."),
+    "na_values": click.option(
+        "--na-values", multiple=True, metavar="[COLUMN=]CODE", help="A code for a missing value. Repeatable."
+    ),
     "sheet": click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
-    "separator": click.option("--separator", metavar="CHAR", help="The separator of cells, or 'tab'."),
+    "separator": click.option("--separator", metavar="CHAR", help="The separator of cells, 'tab' or 'spaces'."),
     "decimal": click.option("--decimal", metavar="MARK", help="The decimal mark: '.' or ','."),
     "date_format": click.option("--date-format", metavar="FORMAT", help="How dates are written, such as %d/%m/%Y."),
     "first_year": click.option("--first-year", type=int, metavar="YEAR", help="The earliest that two digits may mean."),
@@ -26,7 +32,9 @@ _READING = {
     "escape": click.option(
         "--escape", metavar="CHAR", help="What precedes a quote inside a cell: \\ or another quote."
     ),
-    "multiline": click.option("--multiline", is_flag=True, help="Accept quoted cells whose lines look like rows."),
+    "multiline": click.option(
+        "--multiline/--no-multiline", default=True, help="Whether a cell may have several lines."
+    ),
 }
 
 
@@ -36,8 +44,9 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def gather(types: tuple[str, ...], **options: Any) -> None:
         reading = {name: options.pop(name) for name in _READING}
-        if reading["separator"] in ("tab", r"\t"):
-            reading["separator"] = "\t"
+        reading["separator"] = _SEPARATORS.get(reading["separator"], reading["separator"])
+        reading["names"] = reading["names"] and [name.strip() for name in next(csv.reader([reading["names"]]))]
+        reading["na_values"] = _missing_codes(reading["na_values"])
         if not all("=" in setting for setting in types):
             raise click.UsageError("--type takes COLUMN=TYPE, such as zip=text.")
         reading["types"] = dict(setting.rsplit("=", 1) for setting in types)
@@ -49,8 +58,17 @@ def reads_table(command: Callable[..., None]) -> Callable[..., None]:
     return click.option("--type", "types", multiple=True, metavar="COLUMN=TYPE", help=text)(gather)
 
 
-def read_rows(file: str, **reading: Any) -> Any:
+def _missing_codes(settings: tuple[str, ...]) -> list[str] | dict[str, list[str]]:
+    by_column: dict[str, list[str]] = {}
+    for setting in settings:
+        name, _, code = setting.rpartition("=")
+        by_column.setdefault(name, []).append(code)
+    if "" in by_column and len(by_column) > 1:
+        raise click.UsageError("Give each of --na-values as COLUMN=CODE, or none of them.")
+    return by_column.get("", by_column)
 
+
+def read_rows(file: str, **reading: Any) -> Any:
     from fastmine import read_table
     from fastmine.files.errors import refuse_infinity
 

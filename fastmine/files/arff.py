@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files.dates import is_date_format
+from fastmine.files.dates import full_year, is_date_format
 from fastmine.files.errors import ReadError
+from fastmine.files.opening import Format
 from fastmine.files.strings import blanked, matches
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
@@ -23,11 +24,11 @@ _JAVA_FIELD = re.compile(r"'([^']*)'|([A-Za-z])\2*|%")
 _STRPTIME = {
     **{"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m", "dd": "%d", "d": "%d", "%": "%%"},
     **{"HH": "%H", "H": "%H", "hh": "%I", "h": "%I", "mm": "%M", "m": "%M", "ss": "%S", "s": "%S", "SSS": "%f"},
-    **{"a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z", "X": "%z", "XX": "%z", "XXX": "%z", "z": "%Z", "zzz": "%Z"},
+    **{"a": "%p", "EEEE": "%A", "EEE": "%a", "Z": "%z", "X": "%z", "XX": "%z", "XXX": "%z", "z": "%z", "zzz": "%z"},
 }
 _MOST_SPARSE_CELLS = 100_000_000
 _INDEX = re.compile(r"[0-9]{1,18}")
-_HOLE = pa.array(["?"], pa.large_string())
+_MISSING = pa.array(["?"], pa.large_string())
 _OMITTED = ""  # stands for a cell that a sparse row leaves out; no token is empty
 
 
@@ -37,7 +38,16 @@ class _Attribute(NamedTuple):
     details: list[str]  # the nominal values, or the date format
 
 
-def read_arff(text: str) -> pa.Table:
+class Arff(Format):
+    def __init__(self, text: str, first_year: int | None) -> None:
+        self._table = read_arff(text, first_year)
+        self.names, self.schema = self._table.column_names, self._table.schema
+
+    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
+        yield self._table
+
+
+def read_arff(text: str, first_year: int | None) -> pa.Table:
     """Nominal attributes become dictionaries of their declared values, in that order."""
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)
     attributes = _read_header(lines)
@@ -48,7 +58,9 @@ def read_arff(text: str) -> pa.Table:
             f"most {_MOST_SPARSE_CELLS:,} cells. Keep fewer rows or attributes."
         )
     numbers, columns = _split_plainly(body, len(attributes)) or _split(body, len(attributes))
-    arrays = [_column(attribute, cells, numbers) for attribute, cells in zip(attributes, columns, strict=True)]
+    arrays = [
+        _column(attribute, cells, numbers, first_year) for attribute, cells in zip(attributes, columns, strict=True)
+    ]
     return pa.table(arrays, names=[attribute.name for attribute in attributes])
 
 
@@ -154,11 +166,11 @@ def _cells(number: int, tokens: list[str], width: int) -> list[str]:
     return cells
 
 
-def _column(attribute: _Attribute, cells: pa.Array, lines: list[int]) -> pa.Array:
+def _column(attribute: _Attribute, cells: pa.Array, lines: list[int], first_year: int | None) -> pa.Array:
     """An omitted cell is Weka's zero: the number 0, the first nominal value, or the start of 1970."""
     if attribute.kind == "numeric":
         with contextlib.suppress(pa.ArrowInvalid):
-            if not pc.is_nan(numbers := blanked(cells, _HOLE).cast(pa.float64())).true_count:
+            if not pc.is_nan(numbers := blanked(cells, _MISSING).cast(pa.float64())).true_count:
                 return numbers
     encoded = cells.dictionary_encode()
     codes, tokens = encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)
@@ -172,7 +184,7 @@ def _column(attribute: _Attribute, cells: pa.Array, lines: list[int]) -> pa.Arra
         missing |= (texts == "NaN").to_numpy()
     elif attribute.kind == "date":
         [form] = attribute.details
-        values = pd.to_datetime(texts, format=form, errors="coerce", utc="%z" in form.lower())
+        values = _dates(texts, form, first_year)
         values, wanted = values.mask(omitted, pd.Timestamp(0, tz=values.dt.tz)), f"a date written as {form}"
     else:
         values, wanted = texts, "text"
@@ -183,6 +195,20 @@ def _column(attribute: _Attribute, cells: pa.Array, lines: list[int]) -> pa.Arra
     if attribute.kind == "nominal":
         return pa.DictionaryArray.from_arrays(column.cast(pa.int32()), pa.array(attribute.details, pa.string()))
     return column
+
+
+def _dates(texts: pd.Series, form: str, first_year: int | None) -> pd.Series:
+    """Java reads an offset or the name of a zone, whichever of the two the format says."""
+    is_zoned = "%z" in form
+    if is_zoned:
+        texts = texts.str.replace(r"(GMT|UTC)(?=[+-]\d)", "", regex=True)
+    values = pd.to_datetime(texts, format=form, errors="coerce", utc=is_zoned)
+    if is_zoned:
+        values = values.fillna(pd.to_datetime(texts, format=form.replace("%z", "%Z"), errors="coerce", utc=True))
+    if first_year is not None and "%y" in form:
+        known = values.dropna()
+        values[known.index] = [day + pd.DateOffset(years=full_year(day.year, first_year) - day.year) for day in known]
+    return values
 
 
 def _number(text: str) -> float:

@@ -1,86 +1,102 @@
-"""The ways in which files spell dates and times."""
+"""The ways in which files spell dates and times. A moment or a duration is a whole number of nanoseconds."""
 
+import contextlib
 import datetime
+import functools
 import re
+from typing import NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
-SHAPE = (
+SHAPE = (  # of a day
     r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|[0-3]\d\.[01]\d\.\d\d|"
     r"\d\d?[ -]?[A-Za-z]{3,9}[ -]?\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?,? \d{4})($|[ T:]\d)"
 )
-MONTH_SHAPE = r"^((19|20)\d\d[-/](0[1-9]|1[0-2])|((0?[1-9]|1[0-2])/|[A-Za-z]{3,9}[ -])(19|20)\d\d)$"
-SEASON = "^(" + "|".join(f"{year}[-/]{(year + 1) % 100:02}" for year in range(1900, 2100)) + ")$"  # such as 2009-10
-TIME_SHAPE = (
-    r"(?i)^(([01]?\d|2[0-3]):[0-5]\d|24:00|(-?\d+ days?,? \+?)?\d+:[0-5]\d:[0-5]\d(\.\d+)?|"
-    r"(0?[1-9]|1[0-2]):[0-5]\d(:[0-5]\d)? ?[ap]m)$"
-)
-SERIAL_SHAPE = r"^[2-5]\d{4}([.,]\d+)?$"  # a spreadsheet's numbers for the years 1954 to 2064
-NAME_SHAPE = r"(?i:(\b|_)(date|datetime|timestamp|birthday|birthdate|dob|when|datum|fecha)(\b|_)|_(at|on)$)|[a-z]Date$"
-ISO, ISO_ZONED = "ISO8601", "ISO8601 with an offset"
-_DAYS = [
-    *(mark.join(order) for mark in "/-." for y in ("%Y", "%y") for order in (("%d", "%m", y), ("%m", "%d", y))),
-    *("%Y/%m/%d", "%Y.%m.%d", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y"),
-    *("%d%b%Y", "%d%b%y", "%d %b %y", "%B %d %Y"),
-]
-_MONTHS = ["%Y-%m", "%Y/%m", "%m/%Y", "%b %Y", "%B %Y", "%b-%Y", "%B-%Y"]
-_TIMES = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S"]
-OFFSET = r":\d\d(?:\.\d+)? ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
+_FIRST_YEAR, _DOUBTFUL_YEARS = 1969, range(40, 69)  # of two digits
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
+_SPELLINGS = {  # of a day or a month; in the second, d and m may be swapped
+    r"(?P<y>\d{4})([-/.])(?P<m>\d\d?)\2(?P<d>\d\d?)": "year first",
+    r"(?=\d+[-/]|\d\d\.\d\d\.|.*\d{4})(?P<d>\d\d?)([-/.])(?P<m>\d\d?)\2(?P<y>\d\d|\d{4})": "year last",
+    r"(?P<d>\d\d?)[ -]?(?P<m>[a-z]{3,9})[ -]?(?P<y>\d\d|\d{4})": "month's name",
+    r"(?P<m>[a-z]{3,9}) (?P<d>\d\d?),? (?P<y>\d{4})": "month's name",
+    r"(?P<y>(19|20)\d\d)[-/](?P<m>\d\d)": "month",
+    r"(?P<m>\d\d?(?=/)|[a-z]{3,9}(?=[ -])).(?P<y>(19|20)\d\d)": "month",
+}
+_ZONE = r" ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
+_DAY_AND_TIME = re.compile(rf"(.{{6,}}?)(?:,? |t|:)(\d\d?(?::\d\d[\d:.,]*|\.\d\d\.\d\d)?(?: ?[ap]m)?)(?:{_ZONE})?")
+_CLOCK = re.compile(r"(\d+)(?:[:.]([0-5]\d)(?:[:.]([0-5]\d)(?:[.,](\d+))?)?)? ?([ap]m)?")
+_DURATION = re.compile(r"(?:(-?\d{1,5}) days?,? \+?)?((?:[01]?\d|2[0-4]):\d\d(?: ?[ap]m)?|\d{1,6}:\d\d:\d\d.*)")
+_ISO = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[ t]\d\d(?::\d\d(?::\d\d(\.\d+)?)?)?({_ZONE})?)?", re.IGNORECASE)
 
 
-def readings(cells: pd.Series, given_format: str | None) -> dict[str, pd.Series]:
-    """The cells as dates by each format that may apply, with NaT where it does not; the best fitting first."""
-    iso = cells.str.match(r"\d{4}-\d\d?-\d").to_numpy(bool)
-    formats = [given_format] if given_format else []
-    if not iso.all() and given_format in (None, *_DAYS):  # the order of day and month also holds beside a time
-        probes = cells[~iso].iloc[[0, (~iso).sum() // 2, -1]].unique()
-        known = [day + time for day in formats or _DAYS for time in _TIMES] + ([] if formats else _MONTHS)
-        formats += [form for form in known if any(_fits(probe, form) for probe in probes)]
-    formats += [ISO, ISO_ZONED] if iso.any() else []
-    found = {form: parse(cells, form) for form in formats}
-    return dict(sorted(found.items(), key=lambda reading: reading[1].isna().sum()))
+class Date(NamedTuple):
+    """What a cell may mean. A reading is None if there is no such day."""
+
+    traits: tuple[str, ...] = ()
+    day_first: int | None = None
+    month_first: int | None = None
 
 
-def parse(cells: pd.Series, form: str, first_year: int | None = None) -> pd.Series:
-    """With `first_year`, years of two digits lie in the hundred years from that one on."""
-    if form in (ISO, ISO_ZONED):
-        fit = cells.str.match(r"\d{4}-\d\d?-\d") & (cells.str.contains(OFFSET) == (form == ISO_ZONED))
-        cells = cells.where(fit).str.replace(" UTC", "Z")
-        return pd.to_datetime(cells, format=ISO, errors="coerce", utc=is_zoned(form))
-    dates = pd.to_datetime(cells, format=form, errors="coerce", utc=is_zoned(form))
-    if first_year is not None and "%y" in form:
-        centuries = (dates.dt.year - first_year) // 100
-        for shift in centuries.dropna().unique():
-            dates = dates.mask(centuries == shift, dates - pd.DateOffset(years=100 * int(shift)))
-    return dates
+def read_date(cell: str, date_format: str | None = None, first_year: int | None = None) -> Date:
+    """A cell in the given format or a usual one, perhaps with a time after it. It has no traits if it is no date."""
+    if (whole := _read_day(cell, date_format, first_year)).traits:
+        return whole
+    parts = _DAY_AND_TIME.fullmatch(cell.lower())
+    if not parts or (time := _read_clock(parts[2])) is None or time >= _DAY:
+        return Date()
+    traits, *days = _read_day(parts[1], date_format, first_year)
+    if not traits or "month" in traits:
+        return Date()
+    if zone := parts[3]:
+        traits += ("zoned",)
+        if zone[0] in "+-":
+            minutes = 60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0)
+            time -= (-minutes if zone[0] == "-" else minutes) * 60 * _SECOND
+    traits += ("nanoseconds",) * bool(time % 1000)
+    return Date(traits, *(None if day is None else day + time for day in days))
+
+
+def readings(cells: pd.Series, date_format: str | None) -> dict[str, pd.Series]:
+    """The cells as dates with the day first and with the month first, and NaT where that fails."""
+    traits, *orders = zip(*(read_date(cell, date_format) for cell in cells), strict=True)
+    kind = pa.timestamp("us", "UTC" if any("zoned" in own for own in traits) else None)
+    return {
+        name: pa.array([moment and moment // 1000 for moment in moments], kind).to_pandas()
+        for name, moments in zip(("day first", "month first"), orders, strict=True)
+    }
+
+
+def read_duration(cell: str, is_asked: bool = False) -> int | None:
+    """A time of day is the time since midnight. If a duration `is_asked` for, pandas's spellings count too."""
+    if parts := _DURATION.fullmatch(cell.lower()):
+        time = _read_clock(parts[2])
+        return None if time is None else int(parts[1] or 0) * _DAY + time
+    if is_asked and re.fullmatch(r"\d\d?\.\d\d\.\d\d", cell):
+        return _read_clock(cell)
+    with contextlib.suppress(ValueError, OverflowError):
+        if is_asked and not re.fullmatch(r"[-+\d.,eE ]+", cell):  # a bare number has no unit
+            return int(pd.Timedelta(cell).as_unit("ns").value)
+    return None
+
+
+def iso_type(cell: str) -> pa.DataType | None:
+    """The type to which Arrow can cast a cell in ISO 8601."""
+    parts = _ISO.fullmatch(cell)
+    return pa.timestamp("us", "UTC" if parts[2] else None) if parts else None
 
 
 def from_serials(days: pd.Series) -> pd.Series:
     """Spreadsheets count days, and keep no more than milliseconds."""
     milliseconds = (days.astype(float) * 86_400_000).round()
-    return (milliseconds.astype("timedelta64[ms]") + pd.Timestamp("1899-12-30")).dt.as_unit("us")
+    return (milliseconds.astype("timedelta64[ms]") + pd.Timestamp("1899-12-30").as_unit("ms")).dt.as_unit("us")
 
 
-def is_zoned(form: str) -> bool:
-    return form == ISO_ZONED or "%z" in form.lower()
-
-
-def durations(cells: pd.Series) -> pd.Series:
-    """A time of day is the time since midnight. A bare number has no unit, and gives NaT."""
-    half = cells.str.lower().str[-2:].where(cells.str.match(TIME_SHAPE))
-    on_dial, afternoon = half.isin(["am", "pm"]), half.isin(["pm"])
-    cells = cells.mask(on_dial, cells.str[:-2].str.strip().str.replace(r"^12", "0", regex=True))
-    cells = cells.mask(cells.str.fullmatch(r"\d\d?:\d\d") & half.notna(), cells + ":00")
-    spans = pd.to_timedelta(cells.mask(cells.str.fullmatch(r"[-+\d.,eE ]+")), errors="coerce")
-    return spans.mask(afternoon, spans + pd.Timedelta(hours=12))
-
-
-def _fits(cell: str, form: str) -> bool:
-    try:
-        datetime.datetime.strptime(cell, form)
-    except ValueError:
-        return False
-    return True
+def full_year(year: int, first_year: int) -> int:
+    """The year with the same last two digits among the hundred from `first_year` on."""
+    return first_year + (year - first_year) % 100
 
 
 def is_date_format(form: object) -> bool:
@@ -89,3 +105,60 @@ def is_date_format(form: object) -> bool:
     except (ValueError, TypeError, re.error):  # the last is for a field that comes twice
         return False
     return isinstance(form, str)
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _read_day(text: str, date_format: str | None, first_year: int | None) -> Date:
+    if date_format:
+        with contextlib.suppress(ValueError):
+            return _read_as_given(text, date_format, first_year)
+    for pattern, spelling in _SPELLINGS.items():
+        if found := re.fullmatch(pattern, text.lower(), re.ASCII):
+            return _read_fields(found.groupdict(), spelling, first_year)
+    return Date()
+
+
+def _read_as_given(text: str, date_format: str, first_year: int | None) -> Date:
+    moment, traits = datetime.datetime.strptime(text, date_format), ["date", "as given"]
+    if "%y" in date_format:
+        traits += ["doubtful century"] * (first_year is None and moment.year % 100 in _DOUBTFUL_YEARS)
+        moment = moment.replace(year=full_year(moment.year, first_year or _FIRST_YEAR))
+    since = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
+    value = since // datetime.timedelta(microseconds=1) * 1000
+    return Date((*traits, "zoned") if moment.tzinfo or "%Z" in date_format else tuple(traits), value, value)
+
+
+def _read_fields(fields: dict[str, str], spelling: str, first_year: int | None) -> Date:
+    year, day, traits = int(fields["y"]), int(fields.get("d", 1)), ["date", spelling]
+    month = int(fields["m"]) if fields["m"].isdigit() else _MONTHS.get(fields["m"], 0)
+    if len(fields["y"]) == 2:
+        traits += ["doubtful century"] * (first_year is None and year in _DOUBTFUL_YEARS)
+        year = full_year(year, first_year or _FIRST_YEAR)
+    day_first = month_first = _midnight(year, month, day)
+    if spelling == "year last":
+        month_first = _midnight(year, day, month)
+    if day_first is None and month_first is None:
+        return Date()
+    if day_first != month_first:
+        traits.append("month first" if day_first is None else "day first" if month_first is None else "either first")
+    traits += ["season"] * (spelling == "month" and fields["m"] == f"{(year + 1) % 100:02}")  # such as 2010-11
+    return Date(tuple(traits), day_first, month_first)
+
+
+def _midnight(year: int, month: int, day: int) -> int | None:
+    try:
+        return (datetime.datetime(year, month, day) - _EPOCH).days * _DAY
+    except ValueError:
+        return None
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _read_clock(text: str) -> int | None:
+    if not (found := _CLOCK.fullmatch(text)):
+        return None
+    hours, minutes, seconds = (int(field or 0) for field in found.groups()[:3])
+    if found[5]:
+        if not 1 <= hours <= 12:
+            return None
+        hours = hours % 12 + 12 * (found[5] == "pm")
+    return (3600 * hours + 60 * minutes + seconds) * _SECOND + int((found[4] or "")[:9].ljust(9, "0"))

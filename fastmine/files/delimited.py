@@ -1,248 +1,293 @@
-"""CSV and its relatives as blocks of cells. Arrow parses the file."""
+"""CSV and its relatives as tables of text. Python looks at the first and the last lines, and Arrow parses the rest."""
 
 import contextlib
+import copy
 import csv
 import functools
+import io
 import itertools
-import os
+import mmap
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastmine.files import header
-from fastmine.files.errors import ReadError, plain_name, refuse_repeats
-from fastmine.files.lines import may_hold_codes, unquoted_runs
-from fastmine.files.opening import Source, as_csv, as_utf8
-from fastmine.files.strings import SAMPLE_ROWS, characters, matches, trimmed
+from fastmine import threads
+from fastmine.files import layout
+from fastmine.files.errors import ReadError
+from fastmine.files.layout import COMMENT, NUMBER, Row
+from fastmine.files.opening import File, Format, temporary_file
+from fastmine.files.options import SPACES, Options
+from fastmine.files.strings import characters, matches, trimmed
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 30, 1 << 14  # first the one, then the other
-_SHORT_FILE, _SAMPLE_BLOCK = 1 << 16, 1 << 10  # bytes; the second for each column, of at least 128
-_LONGEST_ROW = 16 << 20
+_SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
+_WIDE_SPACES = "  "  # as a separator: two spaces or more, so that a cell may hold several words
+_CELL = {SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+)'), _WIDE_SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+(?: \S+)*)')}
+_HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 12  # first the one, then the other
+_LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 1 << 20, 16 << 20
+_BLOCKS_PER_BATCH = 16  # Arrow reads up to 32 blocks ahead
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
-_PARTS = 8  # of a run: Arrow converts column by column, which is faster while the rows stay in the cache
-
-Block: TypeAlias = pa.RecordBatch | pa.Buffer  # cells, or lines that are yet to be parsed
 
 
-class Numbers(NamedTuple):
-    """The columns that Arrow may convert while it parses."""
+class Delimited(Format):
+    """The records are the bytes from `_start` to `_end` of a file in UTF-8 with the usual quotes."""
 
-    types: dict[str, pa.DataType]
-    decimal: str
-
-
-class Delimited:
-    """A text file whose separator and header are known."""
-
-    def __init__(
-        self, source: Source, separator: str | None, header_line: int | None, encoding: str, escape: str | None
-    ) -> None:
-        above = max(0, (header_line or 0) - 1)
-        with source.text(encoding) as text:
-            head = [*itertools.islice(text, above + _SAMPLE_LINES), *text.readlines(_SAMPLE_CHARACTERS)]
+    def __init__(self, file: File, options: Options) -> None:
+        self.file, self.options, self.decimal = file, options, None
+        with file.path.open(encoding="utf-8", newline="") as text:
+            n_above = max(0, (options.header_line or 0) - 1)
+            lines = [*itertools.islice(text, n_above + _HEAD_LINES), *text.readlines(_HEAD_CHARACTERS)]
+        head = ["\n" if number < n_above else line.removeprefix("\ufeff") for number, line in enumerate(lines)]
         if head and head[0].count("\0") > len(head[0]) // 3:
             raise UnicodeError  # UTF-16 without its mark is valid UTF-8
         if re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', "".join(head[:3])):
             raise ReadError("The file is JSON, which is not read. Save it as CSV or Parquet.")
-        head[:above] = ["\n"] * len(head[:above])
-        self.separator = separator = separator or header.find_separator(head)
-        if escape is None and re.search(rf'\\"(?!"| *([{re.escape(separator)}\r\n]|$))', "".join(head)):
-            escape = "\\"
-        self.escape = escape
-        rows = header.split((line.replace('\\"', '""') for line in head) if escape == "\\" else head, separator)
-        if not rows:
-            raise ReadError("The file is empty." if not above else f"The file has nothing from line {header_line} on.")
-        line, names = header.find_header(rows) if header_line is None else rows[0]
-        self._header_line = self._skipped = line if header_line != 0 else 0
-        self.headings = [plain_name(name) if header_line != 0 else "" for name in names]
-        self.names = [name or f"x{index}" for index, name in enumerate(self.headings)]
-        refuse_repeats(self.names)
+        self.separator: str = options.separator or _find_separator(head)
+        self._escape, sample = options.escape, "".join(head)
+        if self._escape is None and re.search(rf'\\"(?!"| *([{re.escape(self.separator)}\r\n]|$))', sample):
+            self._escape = "\\"
+        rows = _split((line.replace('\\"', '""') for line in head) if self._escape == "\\" else head, self.separator)
+        self.header = layout.find_header(rows, options)
+        self.names, self.untyped, self.unnamed = self.header.names, set(self.header.names), self.header.unnamed
+        self.schema = pa.schema(dict.fromkeys(self.names, pa.string()))
+        self._start = len("".join(lines[: self.header.line]).encode())
+        is_padded = f'{self.separator} "' in sample  # Arrow knows a quote only at a cell's very start
+        if is_padded or self._escape == "\\" or self.separator in _CELL:
+            self.file, self._start = temporary_file(lambda sink: self._rewrite(sink, is_padded), file.scratch_dir), 0
+            file.check_unchanged()
+            self.separator = "\t" if self.separator in _CELL else self.separator
+        self._end, self._are_quotes_sound = self.file.size, False
 
-        padded = any(f'{separator} "' in line for line in head)  # Arrow knows a quote only at a cell's very start
-        if padded or escape == "\\":
-            with source.text(encoding) as text:
-                source, self._skipped = as_csv(self._split(text, padded), separator), 0
-        elif encoding != "utf-8":
-            source = as_utf8(source, encoding)
-        self._source = source
-        self.n_bytes = None if source.codec else os.path.getsize(source.path)
-        self._n_ruled = 0  # rows under the header that are no data
+    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
+        parsed = [self._parse_whole()] if batch_bytes is None else self._parse_batches(batch_bytes)
+        return map(self._records, parsed)
 
-    def sample(self, size: int) -> pa.RecordBatch:
-        """The first rows, parsed at most `size` bytes at a time. Call it before `blocks`."""
-        blocks, parts = self._parse(min(size, _SAMPLE_BLOCK * max(128, len(self.names))), 0), []
-        for block in blocks:
-            parts.append(block)
-            if sum(map(len, parts)) > 2 * SAMPLE_ROWS:
+    def sample(self, n_rows: int) -> list[pa.ChunkedArray]:
+        blocks = []
+        for block in self._blocks(max(_LEAST_BLOCK, len(self.names) << 8)):
+            blocks.append(block)
+            if sum(map(len, blocks)) >= n_rows:
                 break
-        rows = _joined(pa.Table.from_batches(parts, pa.schema(dict.fromkeys(self.names, pa.string()))))
-        first_row = [column[0].as_py() for column in rows.columns if len(column)]
-        top, has_gaps = {cell.strip() for cell in first_row if cell} - {""}, None in first_row
-        is_rule = len(self.names) > 1 and all(re.fullmatch(":?-+:?", cell) for cell in top)
-        self._n_ruled = int(is_rule and (top != {"-"} or has_gaps))  # or a row of units, where no column has any
-        return self.tidy(rows[self._n_ruled :][: 2 * SAMPLE_ROWS])[:SAMPLE_ROWS]
+        return list(pa.Table.from_batches(blocks, self.schema)[:n_rows].columns)
 
-    def blocks(self, size: int) -> Iterator[Block]:
-        """What is under the header, `size` bytes at a time."""
-        n_left_out = self._n_ruled
-        for block in self._cut(size):
-            if n_left_out and len(block := self.cells(block)):
-                block, n_left_out = block[n_left_out:], 0
-            yield block
+    def last_rows(self) -> Iterator[list[str]]:
+        return (cells for _, cells in self._last_rows())
 
-    def cells(self, block: Block, numbers: Numbers | None = None) -> pa.RecordBatch:
-        """As text, or as `numbers` where that is safe. After one block in which it is not, they are tried no more."""
-        if isinstance(block, pa.RecordBatch):
-            return block
-        if numbers and numbers.types:
-            with contextlib.suppress(pa.ArrowInvalid):
-                if not may_hold_codes(block, self.separator):
-                    cells = self._parse_run(block, len(block) // _PARTS + 1, numbers)
-                    if not any(pc.is_nan(column).true_count for column in cells.columns if column.type == pa.float64()):
-                        return cells
-            numbers.types.clear()
-        return self._parse_run(block, len(block) + 1)
+    def without_last_rows(self, n_rows: int) -> Self:
+        shorter = copy.copy(self)
+        shorter._end -= sum(size for size, _ in itertools.islice(self._last_rows(), n_rows))
+        return shorter
 
-    def tidy(self, block: pa.RecordBatch) -> pa.RecordBatch:
-        """Trims the cells, and drops empty rows and the repeats of the header in files that were joined end to end."""
-        block = pa.record_batch([trimmed(own) if _is_text(own) else own for own in block.columns], names=self.names)
-        named = [(column, name) for column, name in zip(block.columns, self.headings, strict=True) if name]
-        if len(named) > 1 and all(_is_text(column) for column, _ in named) and pc.any(pc.equal(*named[-1])).as_py():
-            alike = (pc.equal(pc.utf8_ltrim(column, "\ufeff"), name).fill_null(False) for column, name in named)
-            block = block.filter(pc.invert(functools.reduce(pc.and_, alike)))
-        if block.num_columns > 1 and all(column.null_count for column in block.columns):
-            block = block.filter(functools.reduce(pc.or_, map(pc.is_valid, block.columns)))
-        return block
+    def _last_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """The bytes and the cells of each line, from the last up to one that may lie inside a quoted cell."""
+        with self.file.path.open("rb") as file:
+            end, rest = self._end, b""
+            while end > self._start:
+                start = file.seek(max(self._start, end - max(_HEAD_CHARACTERS, len(rest))))
+                lines = (file.read(end - start) + rest).splitlines(keepends=True)
+                end, rest = start, lines.pop(0) if start > self._start and lines else b""
+                for line in reversed(lines):
+                    if line.count(b'"') % 2 or len(line) > csv.field_size_limit():
+                        return
+                    cells = next(csv.reader([line.decode()], delimiter=self.separator), [])
+                    yield len(line), [cell.strip() for cell in cells]
 
-    def inspect(self, block: pa.RecordBatch) -> list[list[str]]:
-        """Refuses the marks of escaped quotes, and gives some cells of several lines from each column."""
-        broken = []
-        for column in block.columns:
-            text = characters(column) if _is_text(column) else b""
-            if self.escape is None and b'"' in text and b"\\" in text and (odd := matches(column, _UNESCAPED)).any():
-                raise self._escapes(f"The cell {column.filter(odd)[0].as_py()[:60]!r}")
-            has_breaks = b"\n" in text or b"\r" in text
-            broken.append(column.filter(matches(column, r"[\r\n]"))[:SAMPLE_ROWS].to_pylist() if has_breaks else [])
-        return broken
+    def _rewrite(self, sink: IO[bytes], is_padded: bool) -> None:
+        """Writes the records as Arrow can parse them."""
+        with (
+            self.file.path.open(encoding="utf-8-sig", newline="") as text,
+            io.TextIOWrapper(sink, "utf-8", newline="") as out,
+        ):
+            lines: Iterable[str] = itertools.islice(text, self.header.line, None)
+            if self.separator in _CELL:
+                csv.writer(out, delimiter="\t").writerows(_spaced_cells(line, self.separator) for line in lines)
+                return
+            escape = "\\" if self._escape == "\\" else None
+            if escape:  # other backslashes, as in \N and C:\data, stay
+                lone = re.compile(rf'(\\[\\"{re.escape(self.separator)}])|\\')
+                lines = (lone.sub(lambda found: found[1] or "\\\\", line) for line in lines)
+            reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=is_padded, escapechar=escape)
+            try:
+                csv.writer(out, delimiter=self.separator).writerows(reader)
+            except csv.Error as error:
+                raise ReadError(f"A quote before line {self.header.line + reader.line_num} is never closed.") from error
 
-    def refuse_merged_rows(self, broken: list[list[str]]) -> None:
-        """Two stray quotes in a column make one cell of all between them, whose lines then complete whole rows."""
-        last, separator = len(broken) - 1, self.separator
-        for index, cells in enumerate(broken if last else []):
-            merged = []
-            for cell in cells:
-                rows = re.split(r"[\r\n]+", separator * index + cell + separator * (last - index))
-                if all(row.count(separator) == last for row in rows):
-                    merged.append(cell)
-            if 2 * len(merged) > len(cells):  # in a column of long texts, a few look so by chance
-                raise ReadError(
-                    f"Stray quotes seem to merge several rows into the cell {merged[0][:60]!r}. Remove those quotes. "
-                    "If it is one cell of several lines,",
-                    "multiline",
-                    True,
-                )
+    def _parse_whole(self) -> pa.Table:
+        n_bytes = self._end - self._start
+        size = int(np.clip(len(self.names) << 12, _USUAL_BLOCK, _LONGEST_ROW))  # wide rows need larger blocks
+        use_threads = n_bytes > size and threads.thread_count(None) > 1
+        with contextlib.suppress(pa.ArrowInvalid), self._parsing(size, use_threads) as arguments:
+            return pyarrow.csv.read_csv(*arguments)
+        return pa.concat_tables(self._parse_batches(_LONGEST_ROW * _BLOCKS_PER_BATCH))  # a row is longer than a block
 
-    def _split(self, lines: Iterable[str], padded: bool) -> Iterator[list[str]]:
-        lines, escape = itertools.islice(lines, self._skipped, None), None
-        if self.escape == "\\":  # other backslashes, as in \N and C:\data, stay
-            escape, lone = self.escape, re.compile(rf'(\\[\\"{re.escape(self.separator)}])|\\')
-            lines = (lone.sub(lambda found: found[1] or "\\\\", line) for line in lines)
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=padded, escapechar=escape)
+    def _parse_batches(self, batch_bytes: int) -> Iterator[pa.Table]:
+        size = int(np.clip(batch_bytes // _BLOCKS_PER_BATCH, _LEAST_BLOCK, _LONGEST_ROW))
+        blocks = []
+        for block in self._blocks(size):
+            blocks.append(block)
+            if len(blocks) * size >= batch_bytes:
+                yield pa.Table.from_batches(blocks)
+                blocks = []
+        yield pa.Table.from_batches(blocks, self.schema)
+
+    def _blocks(self, size: int, n_given: int = 0) -> Iterator[pa.RecordBatch]:
+        """The rows but for the first `n_given`. Arrow stops at a row that is longer than a block."""
+        if self._start == self._end:
+            return
+        n_rows = 0
         try:
-            yield from reader
-        except csv.Error as error:
-            raise ReadError(f"A quote before line {self._skipped + reader.line_num} is never closed.") from error
-
-    def _cut(self, size: int) -> Iterator[Block]:
-        start = 0
-        if self.n_bytes and self.n_bytes > min(size, _SHORT_FILE):
-            start = yield from unquoted_runs(self._source.path, self._skipped, size)
-        if start != self.n_bytes:
-            yield from self._parse(size, start)
-
-    def _parse(self, size: int, start: int, n_given: int = 0) -> Iterator[pa.RecordBatch]:
-        """The blocks from byte `start` on, but for `n_given` rows. A row too long for them calls for larger ones."""
-        stream, last, n_rows = self._source.open(), "", 0
-        if start:
-            stream.seek(start)
-        try:
-            with self._options(size, 0 if start else self._skipped) as options:
-                for block in pyarrow.csv.open_csv(stream, *options):
+            with self._parsing(size, False) as arguments:
+                for block in pyarrow.csv.open_csv(*arguments):
                     if n_rows + len(block) > n_given:
-                        last = block.columns[-1][-1].as_py() or ""
                         yield block[max(0, n_given - n_rows) :]
                     n_rows += len(block)
         except pa.ArrowInvalid as error:
-            if "straddl" in str(error) or ("Could not skip" in str(error) and size < _LONGEST_ROW):
-                if size >= _LONGEST_ROW:
-                    raise ReadError(f"A row is longer than {size >> 20} MB, or a quote is never closed.") from error
-                yield from self._parse(_LONGEST_ROW, start, max(n_rows, n_given))
-                return
-            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
-                raise
-        if last.endswith(("\n", "\r")) and self.separator in last:
-            raise ReadError(f"The quote before {last[:40]!r} is never closed, and swallows the rest of the file.")
-
-    def _parse_run(self, run: pa.Buffer, size: int, numbers: Numbers | None = None) -> pa.RecordBatch:
-        with self._options(size, 0, numbers, quoted=False) as options:
-            return _joined(pyarrow.csv.read_csv(pa.BufferReader(run), *options))
+            if size >= _LONGEST_ROW:
+                raise ReadError(f"A row is longer than {size >> 20} MB, or a quote is never closed.") from error
+            yield from self._blocks(_LONGEST_ROW, max(n_rows, n_given))
 
     @contextlib.contextmanager
-    def _options(self, size: int, n_skipped: int, numbers: Numbers | None = None, quoted: bool = True) -> Iterator[Any]:
-        """Arrow's, for a block of code in which a row of the wrong width raises an error that explains it."""
-        misfits, (types, decimal) = [], numbers or ({}, ".")
+    def _parsing(self, size: int, use_threads: bool) -> Iterator[tuple[Any, ...]]:
+        """Arrow's arguments, for code in which a row of the wrong width raises an error that explains it."""
+        misfits = []
 
         def on_misfit(row: Any) -> str:
-            if not row.text.replace(self.separator, "").strip():
+            if COMMENT.match(row.text) or not row.text.replace(self.separator, "").strip():
                 return "skip"
             misfits.append(row)
             return "error"
 
-        reading = pyarrow.csv.ReadOptions(
-            use_threads=False, column_names=self.names, skip_rows=n_skipped, block_size=size
-        )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.separator,
-            quote_char=quoted and '"',
-            newlines_in_values=quoted,
-            invalid_row_handler=on_misfit,
-        )
-        converting = pyarrow.csv.ConvertOptions(  # `trimmed` checks the encoding, and faster
-            column_types=dict.fromkeys(self.names, pa.string()) | types,
-            null_values=[""],
-            strings_can_be_null=True,
-            check_utf8=False,
-            decimal_point=decimal,
-        )
         try:
-            yield reading, parsing, converting
+            yield (
+                pa.OSFile(str(self.file.path)).get_stream(self._start, self._end - self._start),
+                pyarrow.csv.ReadOptions(use_threads=use_threads, column_names=self.names, block_size=size),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_misfit
+                ),
+                pyarrow.csv.ConvertOptions(  # `trimmed` checks the encoding
+                    column_types=self.schema, null_values=[""], strings_can_be_null=True, check_utf8=False
+                ),
+            )
         except pa.ArrowInvalid:
-            if misfits:
-                raise self._misfit(misfits[0]) from None
-            raise
+            self.file.check_unchanged()
+            if not misfits:
+                raise
+            text, n_cells = misfits[0].text, misfits[0].actual_columns
+            if self._escape is None and '\\"' in text:
+                raise _escaped(f"The row {text[:100]!r}") from None
+            raise ReadError(
+                f"The row {text[:100]!r} has {n_cells} cell(s) between {self.separator!r}, but the table has "
+                f"{len(self.names)} columns. Fix that row or its quotes, or give the right separator or header line."
+            ) from None
 
-    def _misfit(self, row: Any) -> ReadError:
-        if self.escape is None and '\\"' in row.text:
-            return self._escapes(f"The row {row.text[:100]!r}")
-        return ReadError(
-            f"The row {row.text[:100]!r} has {row.actual_columns} cell(s) between {self.separator!r}, but the header "
-            f"in line {self._header_line} has {len(self.names)}. Mend that row or its quotes, or else give the right "
-            "separator or header line."
-        )
+    def _records(self, table: pa.Table) -> pa.Table:
+        """Without empty rows, and the repeats of the header in files that were joined end to end."""
+        self.file.check_unchanged()
+        dropped, columns = [], table.columns
+        for chunk in (chunk for column in columns for chunk in column.chunks) if self._has_quotes else ():
+            self._check_cells(chunk)
+        if len(columns) > 1 and self.options.skip_empty_rows:
+            dropped.append(_rows_like(columns, [""] * len(columns)))
+        if sum(map(bool, self.header.written)) > 1:
+            dropped.append(_rows_like(columns, self.header.written))
+        if not any(map(len, dropped)):
+            return table
+        return table.filter(np.isin(np.arange(len(table)), np.concatenate(dropped), invert=True))
 
-    def _escapes(self, place: str) -> ReadError:
-        advice = "If the file doubles its quotes instead, give a quote as the escape. Otherwise"
-        return ReadError(f"{place} seems to have had a backslash before a quote. {advice}", "escape", "\\")
+    @functools.cached_property
+    def _has_quotes(self) -> bool:
+        with self.file.path.open("rb") as file:
+            file.seek(self._start)
+            return any(b'"' in piece for piece in iter(lambda: file.read(1 << 18), b""))
+
+    def _check_cells(self, cells: pa.Array) -> None:
+        """Arrow takes any quotes, so this looks for the traces of faulty ones."""
+        text = characters(cells)
+        if self._escape is None and b'"' in text and b"\\" in text and (odd := matches(cells, _UNESCAPED)).any():
+            raise _escaped(f"The cell {cells.filter(odd)[0].as_py()[:60]!r}")
+        if self._are_quotes_sound or not (b"\n" in text or b"\r" in text):
+            return
+        broken = cells.filter(matches(cells, r"[\r\n]"))
+        if not self.options.multiline:
+            raise ReadError(f"The cell {broken[0].as_py()[:60]!r} has several lines. To allow that,", "multiline", True)
+        if pc.max(pc.count_substring(broken, self.separator)).as_py() >= len(self.names) - 1:  # it may hold a row
+            self._check_quotes()
+
+    def _check_quotes(self) -> None:
+        """A quote that opens a cell must be closed, and at the cell's end if it spans lines."""
+        ends = re.escape(self.separator) + r"\r\n"
+        sound = rf'(?:[^"]++|(?<=[^{ends}])"|"(?:[^"]++|"")*+" *(?![^{ends}])|"[^"\r\n]*+")*+'
+        with self.file.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            stop = re.compile(sound.encode()).match(text, self._start, self._end).end()  # type: ignore[union-attr]
+            if stop < self._end:
+                place = text[stop : stop + 40].decode(errors="replace")
+                raise ReadError(f"The quote at {place!r} is never closed at a cell's end, and so merges rows. Fix it.")
+        self._are_quotes_sound = True
 
 
-def _joined(table: pa.Table) -> pa.RecordBatch:
-    columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
-    return pa.record_batch(columns, names=table.column_names)
+def _find_separator(lines: list[str]) -> str:
+    """The one that gives the most rows the same width. Spaces must do better, and align columns or part numbers."""
+    text = "".join(lines)
+    shares = {mark: _regularity(_split(lines, mark)) if mark in text else 0 for mark in _SEPARATORS}
+    best = max(shares, key=shares.__getitem__)
+    has_aligned_numbers = best == "\t" and 2 * len(re.findall(r"(?m)^ *[-\d.]+  +[-\d.]+\s", text)) > len(lines)
+    if shares[best] >= 0.5 and not has_aligned_numbers:
+        return best
+    spaced = max((_split(lines, spaces) for spaces in _CELL), key=_regularity)
+    if _regularity(spaced) < 0.5:
+        return best
+    first, last = next((row for row in spaced if not COMMENT.match(lines[row.line - 1])), spaced[0]), spaced[-1]
+    is_aligned = 2 * sum(bool(re.search(r"\S(  |\t)\s*\S", line)) for line in lines) > len(spaced)
+    n_numbers = sum(map(bool, map(NUMBER.fullmatch, last.cells)))
+    if is_aligned or n_numbers > 2 or (n_numbers and len(first.cells) == len(last.cells)):
+        return max(_CELL, key=lambda spaces: _regularity(_split(lines, spaces)))
+    return best
 
 
-def _is_text(column: pa.Array) -> bool:
-    return bool(column.type == pa.string())
+def _regularity(rows: list[Row]) -> float:
+    """The share of rows that have the commonest width, if a separator yields several columns at all."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    share = max(widths.values()) / len(rows) if widths else 0
+    return share if share >= 0.5 or (rows and len(rows[0].cells) > 1) else 0
+
+
+def _split(lines: Iterable[str], separator: str) -> list[Row]:
+    """The rows that hold anything. One of very long cells ends them."""
+    if separator in _CELL:
+        return [Row(number, _spaced_cells(line, separator)) for number, line in enumerate(lines, 1) if line.strip()]
+    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), []
+    with contextlib.suppress(csv.Error):
+        for cells in reader:
+            if any(stripped := list(map(str.strip, cells))):
+                rows.append(Row(reader.line_num, stripped))
+    return rows
+
+
+def _spaced_cells(line: str, spaces: str) -> list[str]:
+    if COMMENT.match(line):
+        return [line.strip()]
+    return [bare or quoted.replace('""', '"') for quoted, bare in _CELL[spaces].findall(line)]
+
+
+def _rows_like(columns: list[pa.ChunkedArray], row: list[str]) -> np.ndarray:
+    """The rows that have these cells. One column is searched, and the others only in the rows that remain."""
+    rows = None
+    for column, cell in reversed(list(zip(columns, row, strict=False))):
+        cells = column if rows is None else column.take(rows)
+        cells = pa.chunked_array([trimmed(chunk) for chunk in cells.chunks], pa.string())
+        if cell and rows is not None:
+            cells = pc.utf8_ltrim(cells, "\ufeff")
+        found = pc.indices_nonzero(pc.equal(cells, cell) if cell else cells.is_null()).to_numpy()
+        if not len(rows := found if rows is None else rows[found]):
+            break
+    return np.asarray(rows)
+
+
+def _escaped(place: str) -> ReadError:
+    advice = "If the file doubles its quotes instead, give a quote as the escape. Otherwise"
+    return ReadError(f"{place} seems to have had a backslash before a quote. {advice}", "escape", "\\")

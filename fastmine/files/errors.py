@@ -1,4 +1,4 @@
-"""What goes wrong with a table's file, in words that name the mend."""
+"""What goes wrong with a table's file, in words that name the fix."""
 
 import difflib
 import unicodedata
@@ -21,8 +21,8 @@ class ReadError(ValueError):
 
 
 def plain_name(name: str) -> str:
-    """Text without the differences that nobody sees: spaces around it, and how its accents are stored."""
-    return unicodedata.normalize("NFC", name.strip())
+    """Text without the differences that nobody sees: spaces around it, no-break spaces, and how accents are stored."""
+    return unicodedata.normalize("NFC", name.strip()).replace("\xa0", " ").replace("\u202f", " ")
 
 
 def find_column(wanted: str, names: Collection[str]) -> str:

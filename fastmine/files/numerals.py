@@ -1,71 +1,120 @@
 """The ways in which files spell numbers."""
 
-from typing import Any
+import functools
+import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files.strings import characters, matches
+from fastmine.files.strings import characters, layout, matches, shapes, translated
 
 UNITS = "$€£¥%"
-NO_UNIT = ("unit", "")
-_GAP = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-# Such as (300.00), 12.50-, <0.5, 1,23,456.00 and #DIV/0!
-_NEARLY = rf"^(\([{UNITS}]?[\d.,]+\)|[\d.,]+-|[<>≤≥]=? ?[\d.,]+|-?\d\d?(,\d\d)+,\d{{3}}(\.\d+)?|#[A-Z/0]+[!?])$"
-_BY_DECIMAL = {
-    decimal: rf"(?i)^[+-]?(((\d+|[1-9]\d{{0,2}}(([{group}]|{_GAP})\d{{3}})+)([{decimal}]\d*)?|[{decimal}]\d+)"
-    r"(e[+-]?\d+)?|inf|infinity)$"
-    for decimal, group in (".,", ",.")
+EXACT_DIGITS = 15  # a float holds every integer with no more
+_AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x2212: "-"}  # full-width forms, and the minus
+_GAP = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+_UNIT = re.compile(rf"([+(-]?)[{UNITS}][{_GAP}]?(.*)|(.*?)[{_GAP}]?[{UNITS}](\)?)", re.DOTALL)
+_NEGATIVE = re.compile(r"\(([\d.,].*)\)|([\d.,].*)-")  # as accountants write it
+_NUMBER = {
+    decimal: re.compile(
+        rf"[+-]?((({whole})([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII
+    )
+    for decimal, whole in {
+        ".": rf"\d+|[1-9]\d?\d?([,{_GAP}]\d\d\d)+|[1-9]\d?(,\d\d)+,\d\d\d",  # the last is India's way
+        ",": rf"\d+|[1-9]\d?\d?([.{_GAP}]\d\d\d)+",
+    }.items()
 }
+_NEARLY = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]")  # such as <0.5 and #DIV/0!
+_COMMA_TO_POINT = bytes.maketrans(b",", b".")
 
 
-def evident_decimal(cells: pa.Array) -> str | None:
-    """The decimal mark, if the cells are mostly numbers, and more of them can be read with it than with the other."""
-    point, comma = (matches(_bare(cells), _BY_DECIMAL[mark]) for mark in ".,")
-    if 2 * np.sum(point | comma) > len(cells) and point.sum() != comma.sum():
-        return "." if point.sum() > comma.sum() else ","
-    return None
+def traits(cell: str, decimal: str | None, doubted: str) -> tuple[str, ...]:
+    """How a cell spells a number, or nothing if it does not. Without a `decimal` mark, those `doubted` are unclear."""
+    digits, unit, is_bracketed = _parts(cell)
+    marks = _marks(digits)
+    if not marks:
+        return ("word", "nearly a number") if _NEARLY.fullmatch(cell) else ()
+    if (decimal or ".") not in marks:
+        return ("word", "other decimal mark")
+    found = ["number", unit or "no unit"] + ["bracketed"] * is_bracketed
+    if decimal is None and len(marks) == 2 and any(mark in digits for mark in doubted):
+        found.append("doubtful mark")
+    if re.match(r"0\d", cell):
+        found.append("leading zero")
+    if unit == "%" or (decimal or ".") in digits or "e" in digits.lower() or "n" in digits.lower():
+        found.append("fraction")
+    elif len(whole := re.sub(r"\D", "", digits)) > EXACT_DIGITS:
+        found += ["long"] + ["beyond 64 bits"] * (len(whole) > 19 or int(whole) >= 2**63 + digits.startswith("-"))
+    return tuple(found)
 
 
-def traits(cells: pa.Array, decimal: str | None, continental: bool) -> tuple[dict[Any, np.ndarray], np.ndarray]:
-    """Which cells have each trait that bears on reading them as numbers, and their values, or else 0."""
-    bare, text = _bare(cells), characters(cells)
-    fits = {mark: matches(bare, pattern) for mark, pattern in _BY_DECIMAL.items()}
-    number, readable = fits["."] | fits[","], fits[decimal or "."]
-    doubtful = number & ~readable
-    if decimal is None:
-        doubtful |= fits[","] & matches(bare, "[.,]" if continental else ",")
-    plain = _ungrouped(bare.filter(readable), decimal)
-    values, fraction = np.zeros(len(cells)), np.zeros(len(cells), bool)
-    values[readable], fraction[readable] = plain.cast(pa.float64()).to_numpy(), matches(plain, r"[^-\d]")
-    found: dict[Any, np.ndarray] = {
-        ("unit", unit): number & matches(cells, f"[{unit}]") for unit in UNITS if unit.encode() in text
-    }
-    found[NO_UNIT] = number & ~np.any([*found.values(), ~number], axis=0)
-    found |= {"number": number, "no number": ~number, "nearly": ~number & matches(cells, _NEARLY), "doubtful": doubtful}
-    found |= {"fraction": fraction, "positive": values > 0, "long": abs(values) >= 2**53, "huge": abs(values) >= 2**63}
-    return found, values
+def decimal_mark(columns: Iterable[pa.Array], separator: str | None) -> str | None:
+    """The mark with which more cells of some column of numbers can be read than with the other. A point wins."""
+    has_comma = has_both = is_unclear = False
+    for cells in columns:
+        text = characters(cells)
+        if b"." not in text and (has_comma or b"," not in text):
+            continue
+        distinct, counts = pc.value_counts(shapes(cells.drop_null())).flatten()
+        marks = np.array([_marks(_parts(shape)[0]) for shape in distinct.to_pylist()]).repeat(counts)
+        if 2 * np.sum(marks != "") <= len(marks):
+            continue
+        n_points, n_commas = np.sum(marks == "."), np.sum(marks == ",")
+        if n_points > n_commas:
+            return "."
+        has_comma |= n_commas > 0
+        has_both |= n_commas > 0 and b"." in text
+        is_unclear |= n_commas == 0 and b"." in text
+    # Between commas, 1.929 is likelier to be a fraction than "1,2" is.
+    return "," if has_comma and (has_both or not is_unclear or separator != ",") else None
 
 
-def as_python(cells: pa.Array, decimal: str | None) -> pa.Array:
-    """Numbers as Python spells them."""
-    return _ungrouped(_bare(cells), decimal)
+def plain_values(cells: pa.Array, decimal: str | None, doubted: str) -> pa.Array | None:
+    """Numbers as Python writes them, but for a decimal comma. Other cells give None or raise `ArrowInvalid`."""
+    starts, data = layout(cells)
+    text = data.tobytes()
+    if b"." in text and (decimal == "," or (decimal is None and "." in doubted)):
+        return None
+    zeros = np.flatnonzero(data.take(starts[:-1], mode="clip") == ord("0"))
+    firsts = starts[zeros]
+    if ((starts[zeros + 1] - firsts > 1) & (data.take(firsts + 1, mode="clip") >= ord("0"))).any():  # 007 or 0x1F
+        return None
+    if decimal == "," and b"," in text:
+        return translated(cells, _COMMA_TO_POINT).cast(pa.float64())
+    return cells.cast(pa.float64() if b"." in text or b"e" in text or b"E" in text else pa.int64())
 
 
-def _bare(cells: pa.Array) -> pa.Array:
-    """Without one currency or percent sign."""
-    text = characters(cells)
-    if any(unit.encode() in text for unit in UNITS):
-        cells = pc.replace_substring_regex(
-            cells, rf"^(?:([+-]?)[{UNITS}] ?(.*)|(.*?){_GAP}?[{UNITS}])$", r"\1\2\3", max_replacements=1
-        )
-    return cells if text.isascii() else pc.replace_substring(cells, "\N{MINUS SIGN}", "-")
-
-
-def _ungrouped(cells: pa.Array, decimal: str | None) -> pa.Array:
-    text = characters(cells)
-    for mark in [*_GAP[1:-1], "+", "." if decimal == "," else ","]:
+def values(cells: pa.Array, decimal: str | None, target: pa.DataType) -> pa.Array:
+    """Cells that `traits` has found to be numbers."""
+    if not characters(cells).isascii():
+        cells = pc.replace_substring(pc.utf8_normalize(cells, "NFKC"), "\N{MINUS SIGN}", "-")
+    text, written = characters(cells), cells
+    for mark in f"{UNITS}{_GAP}+)" + ("." if decimal == "," else ","):
         if mark.encode() in text:
             cells = pc.replace_substring(cells, mark, "")
-    return pc.replace_substring(cells, ",", ".") if decimal == "," else cells
+    cells = translated(cells, bytes.maketrans(b",(", b".-"))
+    if b"-" in text and pc.ends_with(cells, "-").true_count:
+        cells = pc.replace_substring_regex(cells, "^(.*)-$", r"-\1")
+    if b"%" not in text:
+        return cells.cast(target)
+    # With an exponent, 12.3% is the very float that 0.123 is; a division may be off in the last bit.
+    is_plain = pa.array(~matches(written, "(?i)[en]"))
+    exact = pc.if_else(is_plain, pc.binary_join_element_wise(cells, "e-2", ""), cells).cast(target)
+    return pc.if_else(is_plain, exact, pc.divide(exact, 100.0))
+
+
+def _parts(cell: str) -> tuple[str, str, bool]:
+    """A cell without its unit and an accountant's signs; the unit; and whether it had such signs."""
+    digits, unit = cell.translate(_AS_ASCII), ""
+    if with_unit := _UNIT.fullmatch(digits):
+        unit = next(mark for mark in UNITS if mark in digits)
+        digits = "".join(with_unit.groups(""))
+    negative = _NEGATIVE.fullmatch(digits)
+    return ("".join(negative.groups("")) if negative else digits), unit, bool(negative)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _marks(digits: str) -> str:
+    """The decimal marks with which this is a number."""
+    return "".join(mark for mark, number in _NUMBER.items() if number.fullmatch(digits))

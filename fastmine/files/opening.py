@@ -1,8 +1,8 @@
-"""A file's bytes, decompressed, as often as they are needed."""
+"""A path as a plain file, which can be read as often as is needed."""
 
-import contextlib
-import csv
-import io
+import bz2
+import codecs
+import gzip
 import lzma
 import os
 import re
@@ -12,7 +12,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,84 +20,119 @@ import pyarrow as pa
 
 from fastmine.files.errors import ReadError
 
-_CODECS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh\d(1AY&SY|\x17rE8P)", "zstd": rb"\x28\xb5\x2f\xfd"}
+_UNPACKERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, "zstd"),
+}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_BYTE_ORDER_MARKS = {
+    "utf-8": codecs.BOM_UTF8,
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
 
 
-class Source:
-    """A file on disk. Without a `path` it is a temporary one, which lasts as long as this object."""
+class Format:
+    """What each format offers: its columns as it stores them, and what it leaves to be worked out."""
 
-    def __init__(self, path: str | None = None, codec: str | None = None) -> None:
-        if path is None:
-            handle, path = tempfile.mkstemp(prefix="fastmine-")
-            os.close(handle)
-            weakref.finalize(self, _delete, path)
-        self.path, self.codec = path, codec
+    names: list[str]
+    schema: pa.Schema
+    untyped: Collection[str] = ()  # columns of text that may spell numbers, dates and so on
+    unnamed: Collection[str] = ()
+    decimal: str | None = "."  # of such text, or None if the text itself must show it
+    separator: str | None = None
 
-    def open(self) -> Any:
-        return pa.input_stream(self.path, compression=self.codec)
+    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
+        """At least these columns, in one table or more. Without `batch_bytes`, in exactly one."""
+        raise NotImplementedError
 
-    def text(self, encoding: str) -> io.TextIOWrapper:
-        return io.TextIOWrapper(self.open(), "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+    def sample(self, n_rows: int) -> list[pa.ChunkedArray]:
+        """The first rows, if `decimal` is None."""
+        return list(next(self.tables(self.names, None))[:n_rows].columns)
+
+    def last_rows(self) -> Iterator[list[str]]:
+        """The rows as text from the last one up, if the format allows a footer."""
+        return iter(())
+
+    def without_last_rows(self, n_rows: int) -> "Format":
+        raise NotImplementedError
+
+
+class File:
+    """A file as it was when it was opened. Copies that are made of it go to the folder `scratch_dir`."""
+
+    def __init__(self, path: Path, scratch_dir: Any = None) -> None:
+        self.path, self.scratch_dir, self._version = path, scratch_dir, _version(path)
+        self.size = self._version[0]
+
+    def check_unchanged(self) -> None:
+        if not self.path.exists() or _version(self.path) != self._version:
+            raise ReadError(f"{self.path} changed while it was being read. Try again when it has been written.")
 
     def start(self) -> bytes:
-        with self.open() as stream:
-            return bytes(stream.read(1 << 16))
+        with self.path.open("rb") as file:
+            return file.read(1 << 16)
+
+    def as_utf8(self, encoding: str) -> "File":
+        """A byte-order mark states the encoding, whichever was given."""
+        start = self.start()
+        encoding = next((name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks)), encoding)
+        if encoding == "utf-8":
+            return self
+        with self.path.open(encoding=encoding, newline="") as text:
+            pieces = iter(lambda: text.read(1 << 20).encode(), b"")
+            return temporary_file(lambda copy: copy.writelines(pieces), self.scratch_dir)
 
 
-def open_file(path: Path) -> Source:
-    """The path "-" is standard input. What cannot be streamed twice, such as a pipe, is copied to a temporary file."""
+def open_file(path: Path, scratch_dir: Any = None) -> File:
+    """The path "-" is standard input. It, a pipe and a packed file are copied to a temporary file."""
     if str(path) == "-":
-        source = _copy(sys.stdin.buffer)
+        file = _copy(sys.stdin.buffer, scratch_dir)
     else:
-        with path.open("rb") as file:  # for Python's own errors, which name the file
-            source = Source(str(path)) if path.is_file() else _copy(file)
-    start = source.start()
-    source.codec = next((codec for codec, magic in _CODECS.items() if re.match(magic, start)), None)
+        with path.open("rb") as stream:
+            file = File(path, scratch_dir) if path.is_file() else _copy(stream, scratch_dir)
+    start = file.start()
     try:
-        if start.startswith(b"\xfd7zXZ"):
-            with lzma.open(source.path) as unpacked:
-                return _copy(unpacked)
-        if start.startswith(b"PK\3\4"):
-            return _unzip(source, path)
-        source.start()
+        for magic, unpack in _UNPACKERS.items():
+            if re.match(magic, start):
+                with unpack(file.path) as stream:
+                    return _copy(stream, scratch_dir)
+        return _unzip(file, path) if start.startswith(b"PK\3\4") else file
     except (lzma.LZMAError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
         raise ReadError(f"{path} is a workbook or an archive that cannot be unpacked: {error}") from error
-    return source
 
 
-def as_csv(rows: Iterable[Iterable[Any]], separator: str) -> Source:
-    source = Source()
-    with open(source.path, "w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=separator).writerows(rows)
-    return source
+def temporary_file(write: Callable[[IO[bytes]], object], scratch_dir: Any) -> File:
+    """A file that `write` fills, and that lasts as long as the result."""
+    handle, name = tempfile.mkstemp(prefix="fastmine-", dir=scratch_dir and os.path.expanduser(scratch_dir))
+    try:
+        with open(handle, "wb") as stream:
+            write(stream)
+    except BaseException:
+        os.unlink(name)
+        raise
+    file = File(Path(name), scratch_dir)
+    weakref.finalize(file, file.path.unlink, missing_ok=True)
+    return file
 
 
-def as_utf8(source: Source, encoding: str) -> Source:
-    recoded = Source()
-    with source.text(encoding) as text, open(recoded.path, "w", encoding="utf-8", newline="") as file:
-        shutil.copyfileobj(text, file, 1 << 20)
-    return recoded
+def _copy(stream: IO[bytes], scratch_dir: Any) -> File:
+    return temporary_file(lambda copy: shutil.copyfileobj(stream, copy, 1 << 20), scratch_dir)
 
 
-def _unzip(source: Source, path: Path) -> Source:
-    with zipfile.ZipFile(source.path) as archive:
+def _version(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _unzip(file: File, path: Path) -> File:
+    with zipfile.ZipFile(file.path) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
         if _WORKBOOK_PARTS.intersection(names):
-            return source
+            return file
         if len(names) != 1:
             raise ReadError(f"{path} holds {len(names)} files, such as {names[:3]}. Unpack the one with the table.")
         with archive.open(names[0]) as member:
-            return _copy(member)
-
-
-def _copy(stream: IO[bytes] | lzma.LZMAFile) -> Source:
-    source = Source()
-    with open(source.path, "wb") as file:
-        shutil.copyfileobj(stream, file, 1 << 20)
-    return source
-
-
-def _delete(path: str) -> None:
-    with contextlib.suppress(OSError):
-        os.unlink(path)
+            return _copy(member, file.scratch_dir)

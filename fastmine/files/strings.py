@@ -6,19 +6,24 @@ import pyarrow.compute as pc
 
 from fastmine.files.errors import plain_name
 
-SAMPLE_ROWS = 1000
+_NULL = pa.scalar(None, pa.string())
+_SHAPES = bytes.maketrans(b"23456789", b"11111111")
 
 
 def layout(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each cell starts, with the end of the last, and the bytes that they point into."""
+    """Where each cell starts, with the end of the last, and the bytes of the cells."""
     _, offsets, data = cells.buffers()
     starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset) if len(cells) else np.zeros(1, np.int32)
-    return starts, np.frombuffer(data or b"", np.uint8, starts[-1])
+    text = np.frombuffer(data or b"", np.uint8, starts[-1] - starts[0], starts[0])
+    return (starts - starts[0] if starts[0] else starts), text
 
 
 def characters(cells: pa.Array) -> bytes:
-    starts, data = layout(cells)
-    return data[starts[0] :].tobytes()
+    return layout(cells)[1].tobytes()
+
+
+def joined(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
@@ -27,40 +32,43 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Cells without the spaces around them, and null for one that held nothing else. They must be UTF-8."""
-    starts, data = layout(cells)
-    least = data.view(np.int8).min(initial=127)
-    if least > ord(" "):
-        return cells
-    if least < 0:  # a byte beyond ASCII
+    starts, text = layout(cells)
+    signed = text.view(np.int8)  # in which bytes beyond ASCII are negative
+    least = signed.min(initial=127)
+    if least < 0:
         try:
             cells.validate(full=True)
         except pa.ArrowInvalid as error:
             raise UnicodeError from error
-    if all(data.view(np.int8).take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
-        return cells  # its spaces lie within
-    cells = pc.utf8_trim_whitespace(cells)
-    lengths = pc.binary_length(cells)
-    return pc.if_else(pc.equal(lengths, 0), None, cells) if pc.min(lengths).as_py() == 0 else cells
+    if least > ord(" ") or all(signed.take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
+        return cells
+    return blanked(pc.utf8_trim_whitespace(cells), pa.array([""]))
 
 
 def blanked(cells: pa.Array, spellings: pa.Array) -> pa.Array:
     missing = pc.is_in(cells, spellings)
-    return pc.if_else(missing, None, cells) if missing.true_count else cells
+    return pc.if_else(missing, _NULL, cells) if missing.true_count else cells
 
 
 def normalised(cells: pa.Array) -> pa.Array:
-    if layout(cells)[1].max(initial=0) < 0xCC:  # NFC changes nothing below U+0300
+    """`plain_name` of each cell."""
+    text = layout(cells)[1]
+    largest = text.max(initial=0)
+    if largest < 0x80 or (largest < 0xCC and b"\xa0" not in text.tobytes()):  # NFC changes nothing below U+0300
         return cells
     encoded = cells.dictionary_encode()
     return pa.array(map(plain_name, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
 
 
-def zero_padded(cells: pa.Array) -> np.ndarray:
-    """Whether each cell starts with a zero and another digit."""
-    starts, data = layout(cells)
-    padded = starts[1:] - starts[:-1] > 1
-    if padded.any():
-        padded &= data.take(starts[:-1], mode="clip") == ord("0")
-        at = np.flatnonzero(padded)
-        padded[at] = data[starts[at] + 1] - np.uint8(ord("0")) < 10
-    return padded
+def translated(cells: pa.Array, table: bytes) -> pa.Array:
+    """`bytes.translate` of each cell."""
+    valid, offsets, data = cells.buffers()
+    if cells.offset or (data and data.size > 2 * cells.nbytes):  # a slice, with the text of others around it
+        valid, offsets, data = pa.concat_arrays([cells]).buffers()
+    text = pa.py_buffer(bytes(data or b"").translate(table))
+    return pa.StringArray.from_buffers(len(cells), offsets, text, valid)
+
+
+def shapes(cells: pa.Array) -> pa.Array:
+    """The cells with 1 for every digit but 0. Numbers have few shapes, and a shape shows how they are written."""
+    return translated(cells, _SHAPES)

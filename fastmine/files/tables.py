@@ -2,25 +2,27 @@
 
 import codecs
 import contextlib
-import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastmine import parameters, threads
-from fastmine.files import cells
-from fastmine.files.arff import read_arff
-from fastmine.files.dates import is_date_format
+from fastmine import threads
+from fastmine.files import footers, numerals
+from fastmine.files.arff import Arff
+from fastmine.files.columns import SAMPLE_ROWS, TextColumn, to_pandas
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
-from fastmine.files.evidence import Notation
-from fastmine.files.opening import open_file
-from fastmine.files.survey import Survey
+from fastmine.files.opening import Format, open_file
+from fastmine.files.options import Options, missing_codes
+from fastmine.files.strings import blanked, joined, matches, trimmed
+from fastmine.progress import progress
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 _NO_TABLES = {
@@ -29,9 +31,10 @@ _NO_TABLES = {
     b"%PDF": "a PDF",
     b"SQLite format": "a database",
 }
-_BLOCK_BYTES, _FEWEST_BLOCKS = 8 << 20, 4
-_COLUMN_BYTES, _MOST_BLOCK_BYTES = 1 << 17, 128 << 20
-_BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES = 16, 1 << 16  # Arrow reads up to 32 blocks ahead
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_BLOCK_ROWS = 1 << 17
+_SHARED_ROWS = 1 << 14  # on shorter columns, threads would only wait for the interpreter
+_LARGE = 1 << 24  # bytes of a column
 
 
 def read_table(
@@ -39,6 +42,8 @@ def read_table(
     *,
     columns: Sequence[str] | None = None,
     types: Mapping[str, str] | None = None,
+    names: Sequence[str] | None = None,
+    na_values: Any = None,
     sheet: str | None = None,
     separator: str | None = None,
     decimal: str | None = None,
@@ -47,194 +52,284 @@ def read_table(
     header_line: int | None = None,
     encoding: str = "utf-8",
     escape: str | None = None,
-    multiline: bool = False,
+    multiline: bool = True,
+    skip_empty_rows: bool = True,
 ) -> pd.DataFrame:
-    """Reads CSV, TSV, Excel, Parquet or ARFF, compressed or not; the path "-" is standard input.
+    r"""Reads CSV, TSV, Excel, Parquet or ARFF, compressed or not. docs/files.md gives the rules.
 
-    `columns` picks the columns to read, and `sheet` the sheet of a workbook. `types` maps names to "number", "text",
-    "boolean", "date", "duration", "label", "caseless", "excel-date" or "skip". The other options settle what a file
-    leaves open: the `separator`, the `decimal` mark, a `date_format` in `strptime`'s notation, the `first_year` that
-    two digits may mean, the `header_line` that holds the names (from 1, or 0 for none), the `encoding`, and the
-    `escape` before a quote inside a cell. `multiline` accepts quoted cells whose lines look like whole rows.
-    docs/files.md gives the rules that apply without them.
+    Parameters
+    ----------
+    path : str or path
+        A file, a folder of Parquet files, or "-" for standard input.
+    columns : list of str, optional
+        The columns to read.
+    types : dict, optional
+        Maps a name to "number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date" or "skip".
+    names : list of str, optional
+        A name for each column. The file then has no header, unless `header_line` is given.
+    na_values : str, number, list or dict, optional
+        More codes for a missing value, such as -999; in a dict, by column.
+    sheet : str, optional
+        The sheet of a workbook.
+    separator : str, optional
+        One character, or r"\s+" for any run of spaces and tabs.
+    decimal : {".", ","}, optional
+        The decimal mark.
+    date_format : str, optional
+        In `strptime`'s notation.
+    first_year : int, optional
+        The earliest year that two digits may mean.
+    header_line : int, optional
+        The line that holds the names, from 1, or 0 for none.
+    encoding : str, default="utf-8"
+        Of text without a byte-order mark.
+    escape : {"\\", '"'}, optional
+        What stands before a quote inside a cell.
+    multiline : bool, default=True
+        Whether a quoted cell may have several lines.
+    skip_empty_rows : bool, default=True
+        Whether to leave out the rows of a text file or a sheet whose cells are all empty.
+
+    Returns
+    -------
+    pandas.DataFrame
+
+    Examples
+    --------
+    >>> import pathlib, tempfile, fastmine
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "rain.txt")
+    ...     _ = path.write_text("007   12.5\n012   -999\n")
+    ...     fastmine.read_table(path, names=["station", "rain"], na_values=-999)
+      station  rain
+    0     007  12.5
+    1     012   NaN
     """
-    request = Request(
-        path,
-        columns,
-        types,
-        sheet,
-        separator,
-        decimal,
-        date_format,
-        first_year,
-        header_line,
-        encoding,
-        escape,
-        multiline,
-    )
-    with request.explained():
-        table = request.open()
-        if not isinstance(table, Delimited):
-            return request.convert(table)
-        return request.survey(table, _block_bytes(table), keep=True).whole()
+    options = Options(**{name: value for name, value in locals().items() if name != "path"})
+    return TableFile(path, options).whole()
 
 
-def _block_bytes(file: Delimited) -> int:
-    """A wide table needs larger blocks to hide the cost of each call, but threads need several to share."""
-    ample = max(_BLOCK_BYTES, len(file.names) * _COLUMN_BYTES)
-    shared = max((file.n_bytes or math.inf) / _FEWEST_BLOCKS + _LEAST_BLOCK_BYTES, ample / 8)
-    return int(min(ample, shared, _MOST_BLOCK_BYTES))
+class TableFile:
+    """A file's chosen columns, `whole` or in `batches` that each come from about `batch_bytes` of it.
 
-
-@dataclass(frozen=True)
-class Batches:
-    """A table as consecutive frames, none of them empty. Each iteration reads the file again."""
-
-    n_rows: int
-    dtypes: pd.Series
-    _frames: Callable[[], Iterable[pd.DataFrame]]
-
-    def __iter__(self) -> Iterator[pd.DataFrame]:
-        start = 0
-        for frame in self._frames():
-            if len(frame):
-                yield frame.set_axis(pd.RangeIndex(start, start + len(frame)))
-                start += len(frame)
-        if start != self.n_rows:
-            raise ReadError("The file has changed while it was being read.")
-
-
-def read_batches(path: str | os.PathLike[str], *, batch_bytes: int = 1 << 24, **options: Any) -> Batches:
-    """What `read_table(path, **options)` gives, as frames that each come from about `batch_bytes` of a text file.
-
-    This call reads the file through, to settle its types and raise its errors. Memory stays near a dozen times
-    `batch_bytes`, unless a row is longer than a sixteenth of that. Parquet and ARFF come whole, as one batch.
-    Text that is read as a "label" is no categorical here, since a batch does not know all the categories.
+    Either way, the cells of each column of text are counted first, its kind is settled, and then they are converted.
     """
-    request = Request(path, **options)
-    block_bytes = max(parameters.integer("batch_bytes", batch_bytes, 1) // _BLOCKS_PER_BATCH, _LEAST_BLOCK_BYTES)
-    with request.explained():
-        table = request.open()
-        if not isinstance(table, Delimited):
-            frame = request.convert(table)
-            return Batches(len(frame), frame.dtypes, lambda: [frame])
-        survey = request.survey(table, min(block_bytes, _BLOCK_BYTES), keep=False)
-    n_blocks = max(1, batch_bytes // min(block_bytes, _BLOCK_BYTES))
-    return Batches(survey.n_rows, survey.empty().dtypes, lambda: survey.frames(n_blocks))
 
+    def __init__(
+        self, path: str | os.PathLike[str], options: Options, batch_bytes: int | None = None, scratch_dir: Any = None
+    ) -> None:
+        self.path, self.options, self.batch_bytes = path, options, batch_bytes
+        with self.explained():
+            self.source = footers.without_notes(_open(path, options, scratch_dir))
+            self._decimal = options.decimal or self.source.decimal
+            if self._decimal is None:
+                sample = (trimmed(joined(cells)) for cells in self.source.sample(SAMPLE_ROWS) if cells.type in _TEXT)
+                self._decimal = numerals.decimal_mark(sample, self.source.separator)
+            self.source = footers.without_totals(self.source, self._decimal, batch_bytes)
+        self._choose_columns()
 
-@dataclass
-class Request:
-    """The arguments of `read_table`."""
+    @property
+    def names(self) -> list[str]:
+        return list(self.stored_as)
 
-    path: str | os.PathLike[str]
-    columns: Sequence[str] | None = None
-    types: Mapping[str, str] | None = None
-    sheet: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    date_format: str | None = None
-    first_year: int | None = None
-    header_line: int | None = None
-    encoding: str = "utf-8"
-    escape: str | None = None
-    multiline: bool = False
+    def whole(self) -> pd.DataFrame:
+        with self.explained():
+            [table] = self.source.tables(self.stored_names(self.names), None)
+            n_rows, stored = len(table), dict(zip(table.column_names, table.columns, strict=True))
+            waiting = {name: stored[self.stored_as[name]] for name in self.names}
+            del table, stored
 
-    def __post_init__(self) -> None:
-        if isinstance(self.columns, str):
-            parameters.refuse("columns", self.columns, "a list of names")
-        if not isinstance(self.types or {}, Mapping):
-            parameters.refuse("types", self.types, "a dict from a column's name to its type")
-        for name, kind in (self.types or {}).items():
-            parameters.choice(f"The type of {name!r}", kind, (*cells.KINDS, "skip"))
-        if not isinstance(self.sheet, str | None):
-            parameters.refuse("sheet", self.sheet, "the name of a sheet")
-        separator = "," if self.separator is None else self.separator
-        if not (isinstance(separator, str) and len(separator) == 1 and separator.isascii()) or separator in '"\r\n':
-            parameters.refuse("separator", separator, "one ASCII character, and no quote or line end")
-        parameters.choice("decimal", self.decimal, (".", ",", None))
-        if self.date_format is not None and not is_date_format(self.date_format):
-            parameters.refuse("date_format", self.date_format, "in strptime's notation, with no field twice")
-        parameters.choice("escape", self.escape, ("\\", '"', None))
-        parameters.flag("multiline", self.multiline)
-        if self.header_line is not None:
-            parameters.integer("header_line", self.header_line, 0)
-        if self.first_year is not None:
-            parameters.integer("first_year", self.first_year, 1700)
-        try:
-            "".encode(self.encoding)
-        except LookupError:
-            parameters.refuse("encoding", self.encoding, "the name of a text encoding, such as 'utf-8' or 'cp1252'")
-        self.encoding = codecs.lookup(self.encoding).name.removesuffix("-sig")
+            def read(name: str) -> Any:
+                is_large = waiting[name].get_total_buffer_size() > _LARGE
+                values = self._read_column(name, waiting.pop(name))
+                if is_large:
+                    pa.default_memory_pool().release_unused()  # or the table would be in memory twice
+                advance(1)
+                return values
+
+            with progress("reading", len(waiting)) as advance:
+                columns = dict(zip(self.names, threads.run(read, self.names, _threads_for(n_rows)), strict=True))
+        self._drop_void_columns()
+        return pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
+
+    def settle(self) -> int:
+        """Reads the columns of text through, to find their kinds and raise their errors. Gives the number of rows."""
+        n_rows = 0
+        with self.explained():
+            for table in self.source.tables(self.stored_names([*self.texts] or self.names[:1]), self.batch_bytes):
+
+                def count(name: str, table: pa.Table = table) -> None:
+                    for block in self._blocks(name, table[self.stored_as[name]]):
+                        self.texts[name].count(block)
+
+                threads.run(count, list(self.texts), _threads_for(len(table)))
+                n_rows += len(table)
+                pa.default_memory_pool().release_unused()  # left alone, it keeps several times what is in use
+        for column in self.texts.values():
+            column.settle()
+        self._drop_void_columns()
+        return n_rows
+
+    def batches(self) -> Iterator[pd.DataFrame]:
+        """After `settle`, the rows as frames with the dtypes of the whole table."""
+        with self.explained():
+            for table in self.source.tables(self.stored_names(self.names), self.batch_bytes):
+                if len(table):
+                    yield self.frame(table, self.names)
+                pa.default_memory_pool().release_unused()
+
+    def frame(self, table: pa.Table, names: Sequence[str]) -> pd.DataFrame:
+        """After `settle`, some columns of rows that come from `source`."""
+
+        def convert(name: str) -> Any:
+            column = table[self.stored_as[name]]
+            if name in self.texts:
+                return self.texts[name].convert(self._blocks(name, column))
+            return self._typed(name, column)
+
+        columns = threads.run(convert, names, _threads_for(len(table)) if self.texts else 1)
+        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+
+    def stored_names(self, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(self.stored_as[name] for name in names))
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
-            advice = "If it comes from Windows, it may be 'utf-16', or else"
-            raise ReadError(f"{self.path} is not {self.encoding} text. {advice}", "encoding", "cp1252") from error
+            raise ReadError(
+                f"{self.path} is not {self.options.encoding} text. Save it as UTF-8, or find its encoding, such as "
+                "cp1252 (Western Europe), cp1251 (Cyrillic), gbk (Chinese), shift_jis or utf-16-le, and",
+                "encoding",
+                "NAME",
+            ) from error
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise
             raise ReadError(f"{self.path} is damaged, or is no table: {error}") from error
 
-    def open(self) -> pa.Table | Delimited:
-        """The columns of a file that has types, or else the text file, whose cells are yet to be read."""
-        path = Path(self.path).expanduser()
-        if path.is_dir():
-            if not any(path.rglob("*.parquet")):
-                raise ReadError(f"{path} is a folder, and holds no .parquet files.")
-            return _read_parquet(path)
-        source = open_file(path)
-        start = source.start()
-        if start.startswith(_WORKBOOKS):
-            from fastmine.files.workbook import sheet_as_csv
+    def _choose_columns(self) -> None:
+        options, schema = self.options, self.source.schema
+        names = schema.names if options.names is None else list(options.names)
+        if len(names) != len(schema):
+            raise ReadError(f"{self.path} has {len(schema)} columns, but {len(names)} names were given.")
+        refuse_repeats(names)
+        fields = dict(zip(names, schema, strict=True))
+        kinds = {find_column(name, fields): kind for name, kind in (options.types or {}).items()}
+        by_column = options.na_values if isinstance(options.na_values, Mapping) else {}
+        codes = {find_column(name, fields): missing_codes(given) for name, given in by_column.items()}
+        common_codes = [] if by_column is options.na_values else missing_codes(options.na_values)
+        doubted = ".," if self.source.separator == ";" else ","
+        self.stored_as: dict[str, str] = {}
+        self.texts: dict[str, TextColumn] = {}
+        self._kinds: dict[str, str | None] = {}
+        self._codes: dict[str, list[str]] = {}
+        for wanted in names if options.columns is None else options.columns:
+            name = find_column(wanted, fields)
+            field, kind = fields[name], kinds.get(name)
+            if kind == "skip":
+                continue
+            self.stored_as[wanted], self._kinds[wanted] = field.name, kind
+            self._codes[wanted] = codes.get(name, common_codes)
+            if field.name in self.source.untyped or (_is_text(field.type) and kind not in (None, "text", "label")):
+                self.texts[wanted] = TextColumn(name, kind, options, self._decimal, doubted)
+            elif _is_number(field.type) and kind in ("boolean", "date", "duration", "excel-date"):
+                self.texts[wanted] = TextColumn(name, kind, options, ".", "")
 
-            self.multiline = True
-            return Delimited(sheet_as_csv(source, self.sheet, self.decimal), ",", self.header_line, "utf-8", '"')
-        if self.sheet is not None:
-            raise ReadError(f"{path} is no workbook, so it has no sheet {self.sheet!r}.")
-        if start.startswith(b"PAR1"):
-            with source.open() as stream:
-                return _read_parquet(pa.BufferReader(stream.read()) if source.codec else stream)
-        for magic, what in _NO_TABLES.items():
-            if start.startswith(magic):
-                raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
-        lines = (line.strip().lower() for line in start.removeprefix(codecs.BOM_UTF8).splitlines())
-        first = next((line for line in lines if line and not line.startswith(b"%")), b"")
-        if ".arff" in map(str.lower, path.suffixes[-2:]) or first.startswith(b"@relation"):
-            with source.text(self.encoding) as text:
-                return read_arff(text.read())
-        return Delimited(source, self.separator, self.header_line, self.encoding, self.escape)
+    def _drop_void_columns(self) -> None:
+        """A margin, or a separator that ends each line, makes no column."""
+        if self.options.columns is None and self.options.names is None:
+            for name in self.source.unnamed:
+                if name in self.texts and self.texts[name].is_empty:
+                    del self.stored_as[name], self.texts[name]
 
-    def survey(self, file: Delimited, block_bytes: int, keep: bool) -> Survey:
-        notation = Notation(self.decimal, file.separator == ";", self.date_format, self.first_year)
-        return Survey(file, *self.choose(file.names), notation, self.multiline, block_bytes, keep)
+    def _read_column(self, name: str, column: pa.ChunkedArray) -> Any:
+        if name not in self.texts:
+            return self._typed(name, column)
+        text, blocks = self.texts[name], self._blocks(name, column)
+        for block in blocks:
+            text.count(block)
+        text.settle()
+        return text.convert(blocks)
 
-    def convert(self, table: pa.Table) -> pd.DataFrame:
-        refuse_repeats(table.column_names)
-        chosen, kinds = self.choose(table.column_names)
-        notation = Notation(self.decimal or ".", False, self.date_format, self.first_year)
-        converted = threads.run(
-            lambda name: cells.convert(name, table[name], kinds.get(name), notation),
-            list(chosen.values()),
-            cells.threads_for(len(table)),
+    def _blocks(self, name: str, column: pa.ChunkedArray) -> list[Any]:
+        if column.type != pa.string():
+            column = column.cast(pa.string())
+        text, codes = self.texts[name], self._codes[name]
+        pieces = (joined(column[rows]) for rows in threads.spans(max(1, len(column)), _BLOCK_ROWS))
+        return [text.block(_without_codes(trimmed(cells), codes, text.decimal or ".")) for cells in pieces]
+
+    def _typed(self, name: str, column: pa.ChunkedArray) -> Any:
+        """A column whose type the file states."""
+        held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if (codes := self._codes[name]) and (_is_text(held) or _is_number(held)):
+            is_known = pa.chunked_array(
+                [_without_codes(chunk.cast(pa.string()), codes, ".").is_valid() for chunk in column.chunks], pa.bool_()
+            )
+            column = pc.if_else(is_known, column, pa.scalar(None, column.type))
+        if self._kinds[name] == "text" and (_is_number(held) or pa.types.is_boolean(held)):
+            column = column.cast(pa.string())
+        elif pa.types.is_decimal(held):
+            column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+        elif pa.types.is_floating(column.type) or (pa.types.is_integer(column.type) and not column.null_count):
+            return np.require(column.to_numpy(), requirements="W")
+        values = to_pandas(column, nullable=column.null_count > 0)
+        if isinstance(values.dtype, pd.PeriodDtype):
+            return values.dt.to_timestamp()
+        return (
+            values.cat.remove_categories(values.cat.categories.intersection(codes))
+            if codes and values.dtype == "category"
+            else values
         )
-        return pd.DataFrame(dict(zip(chosen, converted, strict=True)), copy=False)
-
-    def choose(self, names: list[str]) -> tuple[dict[str, str], dict[str, str]]:
-        """The file's name for each column that is wanted, and the kinds that are asked for, by the file's names."""
-        known = dict.fromkeys(names)
-        kinds = {find_column(name, known): kind for name, kind in (self.types or {}).items()}
-        chosen = {wanted: find_column(wanted, known) for wanted in (names if self.columns is None else self.columns)}
-        return {wanted: name for wanted, name in chosen.items() if kinds.get(name) != "skip"}, kinds
 
 
-def _read_parquet(source: Any) -> pa.Table:
-    from pyarrow import parquet
+def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> Format:
+    """The format is told from the contents."""
+    path = Path(name).expanduser()
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", os.fspath(name)) and not path.exists():
+        raise ReadError(f"{name} is a URL, and only local files are read. Download it first.")
+    file = None if path.is_dir() else open_file(path, scratch_dir)
+    start = file.start() if file else b""
+    if file and start.startswith(_WORKBOOKS):
+        from fastmine.files.workbook import Sheet
 
-    from fastmine.files.folders import open_parts
+        return Sheet(file, options)
+    if options.sheet is not None:
+        raise ReadError(f"{path} is no workbook, so it has no sheet {options.sheet!r}.")
+    if not file or start.startswith(b"PAR1"):
+        from fastmine.files.parquet import Parquet, Part, find_parts
 
-    table = open_parts(source).to_table() if isinstance(source, Path) else parquet.ParquetFile(source).read()
-    return table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+        return Parquet([Part(file, {})] if file else find_parts(path))
+    for magic, what in _NO_TABLES.items():
+        if start.startswith(magic):
+            raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
+    file = file.as_utf8(options.encoding)
+    start = file.start().removeprefix(codecs.BOM_UTF8)
+    if ".arff" in map(str.lower, path.suffixes[-2:]) or re.match(rb"(?i)(\s|%.*)*+@relation", start):
+        return Arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year)
+    return Delimited(file, options)
+
+
+def _without_codes(cells: pa.Array, codes: list[str], decimal: str) -> pa.Array:
+    """Null for the user's codes of missing values. A number counts with any zeros after its decimal mark."""
+    if not codes:
+        return cells
+    cells = blanked(cells, pa.array(codes))
+    for code in codes:
+        if number := re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", code):
+            pattern = f"^{number[1]}[{decimal}]{number[2]}0*$" if number[2] else f"^{number[1]}([{decimal}]0*)?$"
+            cells = pc.if_else(matches(cells, pattern), pa.scalar(None, pa.string()), cells)
+    return cells
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _threads_for(n_rows: int) -> int:
+    return threads.thread_count(None) if n_rows >= _SHARED_ROWS else 1

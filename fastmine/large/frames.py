@@ -1,32 +1,29 @@
 """A file as parts that threads can read apart, each a run of pandas frames with the types that `read_table` gives."""
 
 import array
-import functools
 import os
 import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import dataset, parquet
 
-from fastmine.files import cells
-from fastmine.files.errors import ReadError
-from fastmine.files.evidence import Notation
-from fastmine.files.folders import open_parts
-from fastmine.files.opening import open_file
-from fastmine.files.strings import SAMPLE_ROWS
-from fastmine.files.tables import Request, read_batches
+from fastmine import parameters
+from fastmine.files.columns import SAMPLE_ROWS
+from fastmine.files.delimited import Delimited
+from fastmine.files.opening import File
+from fastmine.files.options import Options
+from fastmine.files.parquet import Parquet, Part
+from fastmine.files.tables import TableFile
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.progress import progress
 from fastmine.threads import spans
 
 _PART_ROWS = 1 << 17  # smaller row groups are read together
-_READ_AHEAD = 1 << 16  # bytes of a column
+_DICTIONARY = 1 << 16  # bytes
 _PAGES = 3 << 20  # what reading a column holds: a page, packed and unpacked, and a dictionary
 _SLACK = 2  # Arrow's allocator takes this many times what it hands out
 _TEXT = (pa.string(), pa.large_string())
@@ -49,42 +46,33 @@ def _spilled_rows(budget: Budget, row_bytes: int) -> int:
     return max(batch_rows, min(_SPILLED_ROWS, budget.limit // 128 * _MOST_BATCHES // row_bytes))
 
 
-class _Part(NamedTuple):
-    file: Any  # a fragment of Arrow's
+class _Run(NamedTuple):
+    part: Part
     groups: list[int]
 
 
 class ParquetFrames:
     """A Parquet file or a folder of them, read page by page, so that the size of a row group does not matter."""
 
-    def __init__(self, path: Path, budget: Budget, traffic: Traffic, reading: dict[str, Any]) -> None:
-        self.path, self.traffic = path, traffic
-        self._metadata_of = functools.lru_cache(maxsize=1)(parquet.read_metadata)  # a long file's is megabytes
-        request = Request(path, **reading)
-        self.notation = Notation(request.decimal or ".", False, request.date_format, request.first_year)
-        try:
-            whole = open_parts(path)
-            self.schema = whole.schema
-            self.stored_as, self.kinds = request.choose(
-                [n for n in self.schema.names if not n.startswith("__index_level_")]
-            )
-            self.names = list(self.stored_as)
-            self.coded = {name for name in self.schema.names if self.schema.field(name).type in _TEXT}
-            self.parts: list[_Part] = []
-            self.n_rows = pages = widest = largest = 0
-            for file in whole.get_fragments():
-                metadata = parquet.read_metadata(file.path)
-                self.n_rows += metadata.num_rows
-                self.parts += [_Part(file, groups) for groups in _runs_of_groups(metadata)]
-                for group in range(metadata.num_row_groups):
-                    chunks = list(self._chunks(metadata, group, self.names))
-                    self.coded -= {chunk.path_in_schema for chunk in chunks if not _repeats(chunk)}
-                    sizes = [chunk.total_uncompressed_size for chunk in chunks]
-                    pages = max(pages, sum(min(2 * size, _PAGES) for size in sizes) + 8 * metadata.serialized_size)
-                    largest = max(largest, *sizes, 0)
-                    widest = max(widest, sum(sizes) // max(1, metadata.row_group(group).num_rows))
-        except pa.ArrowException as error:
-            raise self._damaged(error) from error
+    def __init__(self, table: TableFile, source: Parquet, budget: Budget, traffic: Traffic) -> None:
+        self.path, self.names, self.traffic, self._table, self._source = table.path, table.names, traffic, table, source
+        stored = set(table.stored_names(self.names))
+        self._coded = {name for name in stored if source.schema.field(name).type in _TEXT}
+        self.parts: list[_Run] = []
+        self.n_rows = pages = widest = largest = 0
+        for part in source.parts:
+            metadata = source.metadata(part.file.path)
+            self.n_rows += metadata.num_rows
+            self.parts += [_Run(part, groups) for groups in _runs_of_groups(metadata)]
+            for group in range(metadata.num_row_groups):
+                chunks = _chunks(metadata, group, stored)
+                self._coded -= {chunk.path_in_schema for chunk in chunks if not _repeats(chunk)}
+                sizes = [chunk.total_uncompressed_size for chunk in chunks]
+                pages = max(pages, sum(min(2 * size, _PAGES) for size in sizes) + 8 * metadata.serialized_size)
+                largest = max(largest, *sizes, 0)
+                widest = max(widest, sum(sizes) // max(1, metadata.row_group(group).num_rows))
+        if table.texts:
+            table.settle()
         self.row_bytes = row_bytes = max(8 * len(self.names), widest, 1)
         self.column_bytes = _SLACK * min(2 * largest + 1, _PAGES)  # to read one alone
         self.batch_rows = max(1, min(batch_bytes(budget) // row_bytes, self.n_rows))
@@ -93,53 +81,27 @@ class ParquetFrames:
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         return self.read_part(self.parts[part], names, self.batch_rows)
 
-    def row_groups(self) -> list[_Part]:
-        return [_Part(file, [group]) for file, groups in self.parts for group in groups]
+    def row_groups(self) -> list[_Run]:
+        return [_Run(part, [group]) for part, groups in self.parts for group in groups]
 
-    def read_part(self, part: _Part, names: Sequence[str], n_rows: int) -> Iterator[pd.DataFrame]:
-        file, groups = part
-        stored = list(dict.fromkeys(self.stored_as[name] for name in names))
-        from_folder = dataset.get_partition_keys(file.partition_expression)
-        try:
-            metadata = self._metadata_of(file.path)
-            # Not `metadata.schema`, which makes a cycle that keeps the whole footer until garbage is next collected.
-            present = set(parquet.ParquetSchema(metadata).to_arrow_schema().names).intersection(stored)
-            options = {"read_dictionary": present & self.coded, "buffer_size": _READ_AHEAD, "pre_buffer": False}
-            with parquet.ParquetFile(file.path, metadata=metadata, **options) as reader:
-                wanted = [name for name in stored if name in present]
-                for batch in reader.iter_batches(n_rows, groups, wanted, use_threads=False):
-                    found = dict(zip(wanted, batch.select(wanted).columns, strict=True))
-                    columns = {n: self._column(n, found.get(n), from_folder.get(n), len(batch)) for n in stored}
-                    yield pd.DataFrame({name: columns[self.stored_as[name]] for name in names}, copy=False)
-        except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from error
-        chunks = (chunk for group in groups for chunk in self._chunks(metadata, group, names))
+    def read_part(self, run: _Run, names: Sequence[str], n_rows: int) -> Iterator[pd.DataFrame]:
+        stored = self._table.stored_names(names)
+        with self._table.explained():
+            for table in self._source.read(run.part, stored, n_rows, run.groups, self._coded):
+                yield self._table.frame(table, names)
+        metadata = self._source.metadata(run.part.file.path)
+        chunks = (chunk for group in run.groups for chunk in _chunks(metadata, group, set(stored)))
         self.traffic.add(bytes_read=sum(chunk.total_compressed_size for chunk in chunks))
 
-    def _column(self, name: str, column: Any, constant: Any, n_rows: int) -> pd.Series | np.ndarray:
-        """`column` is None if the part lacks it."""
-        wanted = self.schema.field(name).type
-        if column is None:
-            held = wanted.value_type if pa.types.is_dictionary(wanted) else wanted
-            column = pa.repeat(pa.scalar(constant, held), n_rows)
-            column = column.dictionary_encode() if pa.types.is_dictionary(wanted) else column
-        elif column.type != wanted and not (name in self.coded and pa.types.is_dictionary(column.type)):
-            column = column.cast(wanted)
-        if name not in self.kinds and (pa.types.is_floating(wanted) or pa.types.is_integer(wanted)):
-            return np.asarray(column)  # as pandas would have it, and a wide table has many
-        return cells.convert(name, pa.chunked_array([column]), self.kinds.get(name), self.notation)
 
-    def _chunks(self, metadata: Any, group: int, names: Sequence[str]) -> Iterator[Any]:
-        stored, rows = {self.stored_as[name] for name in names}, metadata.row_group(group)
-        return (chunk for chunk in map(rows.column, range(rows.num_columns)) if chunk.path_in_schema in stored)
-
-    def _damaged(self, error: Exception) -> ReadError:
-        return ReadError(f"{self.path} is damaged, or is no table: {error}")
+def _chunks(metadata: Any, group: int, stored: set[str]) -> list[Any]:
+    rows = metadata.row_group(group)
+    return [chunk for chunk in map(rows.column, range(rows.num_columns)) if chunk.path_in_schema in stored]
 
 
 def _repeats(chunk: Any) -> bool:
     """Whether text is best read as codes. A dictionary of mostly distinct texts would grow with the row group."""
-    return bool(chunk.total_uncompressed_size <= 3 * chunk.num_values + _READ_AHEAD)
+    return bool(chunk.total_uncompressed_size <= 3 * chunk.num_values + _DICTIONARY)
 
 
 def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
@@ -155,7 +117,7 @@ def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
 class SpilledFrames:
     """Frames in a scratch file: of text, which is slow to parse, or of Parquet whose pages do not all fit at once."""
 
-    def __init__(self, path: Path, scratch: Scratch, budget: Budget) -> None:
+    def __init__(self, path: Any, scratch: Scratch, budget: Budget) -> None:
         self.path, self.file, self._batch_bytes = path, scratch.file(), batch_bytes(budget)
         self.names: list[str] = []
         self.parts = array.array("q")  # where each lists the offset and bytes of its groups of columns
@@ -191,17 +153,24 @@ Frames = ParquetFrames | SpilledFrames
 CheckRoom = Callable[[Budget, int, int, int], object]  # given the rows, the inputs and the bytes for reading
 
 
+def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch: Scratch) -> TableFile:
+    parameters.refuse_unknown("read_table", reading, Options, 0)
+    return TableFile(path, Options(**reading), min(budget.limit // 16 + 1, _MOST_TEXT), scratch.folder)
+
+
 def open_frames(
-    path: Path, budget: Budget, scratch: Scratch, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
+    path: Any, budget: Budget, scratch: Scratch, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
 ) -> Frames:
     """`check_room` may refuse the table as soon as its size is known, and before any of it is copied."""
-    if not is_parquet(path):
+    table = open_table(path, budget, reading, scratch)
+    if not isinstance(table.source, Parquet):
         spilled = SpilledFrames(path, scratch, budget)
-        for frame in text_frames(path, budget, reading, check_room):
+        for frame in text_frames(table, budget, check_room):
             spilled.add([list(frame.columns)], [spilled.store(frame)])
-        scratch.traffic.add(passes=2, bytes_read=2 * path.stat().st_size if path.is_file() else 0)  # one settles types
+        n_bytes = table.source.file.size if isinstance(table.source, Delimited) else 0
+        scratch.traffic.add(passes=2, bytes_read=2 * n_bytes)  # one settles the types
         return spilled
-    frames = ParquetFrames(path, budget, scratch.traffic, reading)
+    frames = ParquetFrames(table, table.source, budget, scratch.traffic)
     check_room(budget, frames.n_rows, len(frames.names) - 1, min(frames.thread_bytes, frames.column_bytes))
     if frames.thread_bytes <= budget.limit * READING_SHARE or frames.column_bytes > budget.limit:
         return frames
@@ -226,7 +195,7 @@ def frames_in_turn(frames: ParquetFrames, budget: Budget, scratch: Scratch) -> I
 
 
 def _spill(
-    frames: ParquetFrames, parts: list[_Part], budget: Budget, scratch: Scratch, advance: Callable[[float], object]
+    frames: ParquetFrames, parts: list[_Run], budget: Budget, scratch: Scratch, advance: Callable[[float], object]
 ) -> SpilledFrames | None:
     """A few columns at a time. None if Arrow cuts their batches at different rows, as where a dictionary changes."""
     spilled, n_rows = SpilledFrames(frames.path, scratch, budget), _spilled_rows(budget, frames.row_bytes)
@@ -249,42 +218,29 @@ def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, 
         yield from frames.read(part, names)
 
 
-def text_frames(
-    path: Path, budget: Budget, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
-) -> Iterator[pd.DataFrame]:
-    budget.require(_parsing_bytes(path), "parsing the text", "use Parquet")
-    batches = read_batches(path, batch_bytes=min(budget.limit // 16 + 1, _MOST_TEXT), **reading)
-    check_room(budget, batches.n_rows, max(0, len(batches.dtypes) - 1), 0)
-    with progress("reading", batches.n_rows) as advance:
-        for frame in batches:
+def text_frames(table: TableFile, budget: Budget, check_room: CheckRoom = lambda *_: None) -> Iterator[pd.DataFrame]:
+    if isinstance(table.source, Delimited):
+        budget.require(_parsing_bytes(table.source.file), "parsing the text", "use Parquet")
+    n_rows = table.settle()
+    check_room(budget, n_rows, max(0, len(table.names) - 1), 0)
+    with progress("reading", n_rows) as advance:
+        for frame in table.batches():
             for rows in spans(len(frame), _spilled_rows(budget, 8 * max(1, frame.shape[1]))):
                 yield frame.iloc[rows]
             advance(len(frame))
-    pa.default_memory_pool().release_unused()
 
 
-def _parsing_bytes(path: Path) -> int:
+def _parsing_bytes(file: File) -> int:
     """What the parser takes however small its blocks are. It starts with a sample, of however long rows."""
-    if not path.is_file():
-        return 0
-    start = open_file(path).start()
+    start = file.start()
     sample = 2 * SAMPLE_ROWS * len(start) // (1 + max(start.count(b"\n"), start.count(b"\r")))
-    return min(path.stat().st_size, _PARSER_BYTES + 3 * sample)
+    return min(file.size, _PARSER_BYTES + 3 * sample)
 
 
-def is_parquet(path: Path) -> bool:
-    if path.is_dir():
-        return any(path.rglob("*.parquet"))
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
-
-
-def as_path(source: Any) -> Path:
+def as_path(source: Any) -> str:
     if not isinstance(source, str | os.PathLike):
         raise TypeError(
             f"The source must be the path of a Parquet file or folder or a CSV file, not a {type(source).__name__}. "
             "For a table in memory, call fit(X, y)."
         )
-    return Path(source).expanduser()
+    return os.fspath(source)

@@ -2,15 +2,15 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from fastmine.files.delimited import Delimited
 from fastmine.files.errors import find_column, plain_name, refuse_infinity
+from fastmine.files.parquet import Parquet
 from fastmine.files.spellings import gist
-from fastmine.files.tables import read_table
-from fastmine.large.frames import ParquetFrames, frames_in_turn, is_parquet, text_frames
+from fastmine.large.frames import ParquetFrames, frames_in_turn, open_table, text_frames
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.progress import progress
@@ -19,18 +19,24 @@ from fastmine.threads import spans
 
 _WHOLE_SHARE = 1 / 64  # of the limit; a text file this small is parsed once, not twice
 _ANSWER_BYTES = 256  # of the limit, for each number in a batch's answers, which may be written as text
+_SCORE_BYTES = 64  # and for each class of each row
 
 
 def query_frames(
     schema: Schema,
-    path: Path,
+    path: Any,
     budget: Budget,
     reading: dict[str, Any],
     keep: Sequence[str] = (),
     scratch_dir: Any = None,
     n_outputs: int = 1,
+    n_classes: int = 0,
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-    """Pairs of the model's columns and of those to `keep`, which are read as text. A row gets `n_outputs` answers."""
+    """Pairs of the model's columns and of those to `keep`, which are read as text. Each record of the file is a row.
+
+    A row gets `n_outputs` answers, for which the model may weigh `n_classes`.
+    """
+    reading = {"skip_empty_rows": False} | reading
     types = dict.fromkeys(keep, "text")
     if schema.named:
         types |= {column.name: _type_of(column) for column in schema.columns}
@@ -45,24 +51,26 @@ def query_frames(
                 _warn_of_strangers(X, schema)
         else:  # trained on an array, so the columns go by position
             X = frame.drop(columns=kept.columns)
-        for rows in spans(len(frame), budget.limit // _ANSWER_BYTES // n_outputs):
+        for rows in spans(len(frame), budget.limit // (_ANSWER_BYTES * n_outputs + _SCORE_BYTES * n_classes)):
             yield X.iloc[rows], kept.iloc[rows]
         n_rows += len(frame)
     if not n_rows:
         raise ValueError(f"{path} has no rows.")
 
 
-def _frames(path: Path, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> Iterator[pd.DataFrame]:
-    if is_parquet(path):
-        frames = ParquetFrames(path, budget, Traffic(), reading)
-        with Scratch(scratch_dir, frames.traffic) as scratch, progress("reading", frames.n_rows) as advance:
-            for frame in frames_in_turn(frames, budget, scratch):
-                yield frame
-                advance(len(frame))
-    elif path.is_file() and path.stat().st_size <= budget.limit * _WHOLE_SHARE:
-        yield read_table(path, **reading)
-    else:
-        yield from text_frames(path, budget, reading)
+def _frames(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> Iterator[pd.DataFrame]:
+    with Scratch(scratch_dir, Traffic()) as scratch:
+        table = open_table(path, budget, reading, scratch)
+        if isinstance(table.source, Parquet):
+            frames = ParquetFrames(table, table.source, budget, scratch.traffic)
+            with progress("reading", frames.n_rows) as advance:
+                for frame in frames_in_turn(frames, budget, scratch):
+                    yield frame
+                    advance(len(frame))
+        elif isinstance(table.source, Delimited) and table.source.file.size > budget.limit * _WHOLE_SHARE:
+            yield from text_frames(table, budget)
+        else:
+            yield table.whole()
 
 
 def _warn_of_strangers(X: pd.DataFrame, schema: Schema) -> None:

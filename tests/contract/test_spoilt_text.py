@@ -9,13 +9,13 @@ from click.testing import CliRunner
 
 import fastmine
 from fastmine.cli import main
-from fastmine.files.cells import KINDS
 from fastmine.files.errors import ReadError
-from fastmine.files.tables import read_batches
+from fastmine.files.options import KINDS
 from fastmine.large.memory import parse_size, size_text
 from fastmine.parameters import ParameterError
 from tests.contract.children import EFFORT, faults_among
 from tests.contract.model_files import pick
+from tests.files.samples import read_batches
 
 ARFF = """% a comment
 @relation 'some loans'

@@ -3,6 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from fastmine.files.options import Options
+from fastmine.files.tables import TableFile
+
 CLEAN = """\
 name,code,age,income,joined,member
 José,007,31,1200.5,2020-01-31,true
@@ -20,3 +23,11 @@ EXPECTED = pd.DataFrame(
         "member": [True, False, True, False],
     }
 )
+
+
+def read_batches(path, batch_bytes=1 << 16, **options):
+    """The frames that `fit_table` and `predict` get."""
+    table = TableFile(path, Options(**options), batch_bytes)
+    n_rows, frames = table.settle(), list(table.batches())
+    assert n_rows == sum(map(len, frames))
+    return frames

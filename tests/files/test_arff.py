@@ -112,3 +112,11 @@ def test_plain_rows_are_read_as_quoted_ones_are(tmp_path, cell):
 
     path = tmp_path / "table.arff"
     assert outcome("a") == outcome("'a'")
+
+
+@pytest.mark.parametrize("field", ["z", "Z", "XXX"])
+@pytest.mark.parametrize("time", ["12:00 UTC", "14:30 +0230", "13:00 GMT+01:00", "13:00 CET"])
+def test_zones_by_name_or_offset(tmp_path, field, time):
+    content = f"@relation r\n@attribute at date 'yy-MM-dd HH:mm {field}'\n@data\n'50-01-02 {time}'\n?\n"
+    (tmp_path / "t").write_text(content)
+    assert read_table(tmp_path / "t", first_year=1940)["at"][0] == pd.Timestamp("1950-01-02 12:00Z")

@@ -9,7 +9,7 @@ def test_numbers_are_read_to_the_last_bit(column):
     values = np.random.default_rng(0).standard_normal(2000) * 10.0 ** np.arange(-100, 100).repeat(10)
     assert column(*values.tolist()).tolist() == values.tolist()
     assert column(2**53 + 1, "", "+5").tolist() == [2**53 + 1, pd.NA, 5]
-    assert column("5%", "12.5 %").tolist() == [5, 12.5]
+    assert column("5%", "12.3 %", "-0.7%").tolist() == [0.05, 0.123, -0.007]
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_holes_in_every_type_and_time_zones(column):
     "cells",
     [
         [1.5, 2.5, "tbd", 4, "x1"],
-        *([*range(30), *map(form.format, range(10, 30))] for form in ["({}.50)", "{}.50-", "<0.{}", "1,{},000"]),
+        *([*range(30), *map(form.format, range(10, 30))] for form in ["<0.{}", ">= {}"]),
         [*range(30), "#DIV/0!", "#VALUE!", "#REF!", "#NAME?"],
     ],
     ids=lambda cells: cells[-1],
@@ -141,9 +141,9 @@ def test_a_spreadsheets_numbers_for_days(read):
         "Order date,salary\n,41000\n44634.5,42000\n45292,43000\n",
         [None, "2022-03-14 12:00", "2024-01-01 00:00"],
     )
-    for types in (None, {"Order date": "date"}):
-        with pytest.raises(ValueError, match=r"'44634.5' in row 2.*2022-03-14.*excel-date"):
-            read(content, types=types)
+    assert read(content)["Order date"][1] == 44634.5
+    with pytest.raises(ValueError, match=r"'44634.5' in row 2.*excel-date"):
+        read(content, types={"Order date": "date"})
     for saved in (content, read(content, types={"Order date": "number"}).to_parquet()):
         frame = read(saved, types={"Order date": "excel-date"})
         pd.testing.assert_series_equal(frame["Order date"], pd.Series(pd.to_datetime(days), name="Order date"))
@@ -155,3 +155,41 @@ def test_a_spreadsheets_numbers_for_days(read):
 def test_dates_in_a_given_format_are_not_taken_for_words(column):
     days = pd.date_range("2024-01-01", periods=30)
     assert column(*days.strftime("%A %d %B %Y"), date_format="%A %d %B %Y").tolist() == list(days)
+
+
+@pytest.mark.parametrize(
+    ("cell", "meant"),
+    [
+        ("(300.50)", -300.5),
+        ("($1,300.50)", -1300.5),
+        ("12.50-", -12.5),
+        ("\N{MINUS SIGN}4", -4),
+        ("1,23,456.5", 123456.5),
+        ("\uff11\uff12\uff0e\uff15", 12.5),
+        ("1\xa0200", 1200),
+    ],
+)
+def test_other_spellings_of_numbers(column, cell, meant):
+    assert column("1.5", cell).tolist() == [1.5, meant]
+
+
+def test_a_no_break_space_is_a_space(column):
+    assert column("New York", "New\xa0York", "\xa0New York").tolist() == ["New York"] * 3
+
+
+def test_lists_of_numbers_do_not_change_the_decimal_mark(read):
+    content = 'price,pumps\n1.929,"1,2"\n1.759,"2,3"\n'
+    with pytest.raises(ValueError, match="'pumps' holds '1,2'"):
+        read(content)
+    for frame in (read(content, types={"pumps": "text"}), read(content, decimal="."), read(content + "1.5,4\n")[:2]):
+        assert frame.to_dict("list") == {"price": [1.929, 1.759], "pumps": ["1,2", "2,3"]}
+
+
+@pytest.mark.parametrize("form", ["9999-12-31", "31/12/9999", "31 Dec 9999 00:00"])
+def test_the_last_day_of_the_calendar(column, form):
+    assert column(form, form.replace("9999", "2024")).dt.year.tolist() == [9999, 2024]
+
+
+def test_offsets_may_change_with_the_clocks(column):
+    for cells in (["2023-03-10 00:00-05:00", "2023-03-13 00:00-04:00"], ["3/10/2023 0:00 -0500", "3/13/2023 4:00 UTC"]):
+        assert column(*cells).tolist() == [pd.Timestamp("2023-03-10 05:00Z"), pd.Timestamp("2023-03-13 04:00Z")]

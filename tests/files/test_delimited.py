@@ -3,9 +3,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from fastmine import read_table
-from fastmine.files.tables import read_batches
-from tests.files.samples import CLEAN, EXPECTED
+from tests.files.samples import CLEAN, EXPECTED, read_batches
 
 
 def written(**options):
@@ -52,7 +50,9 @@ def test_ways_of_saving_give_the_clean_table(read, variant):
         ('a,b\n1,"open\n2,x\n3,y\n', "never closed"),
         ("a,b,a\n1,2,3\n", "several columns named 'a'"),
         ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "header_line=0"),
-        ("a,b\nx,1\ny,2\nz,4\nTotal,7\n", "totals"),
+        ("a,b\nx,1\ny,2\nz,4\n,7\n", "totals"),
+        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "JSON"),
+        ("a  b  c\n1  2  3\n4  5  6\n7     9\n1  2  3\n", "has 2 cell"),
         ("a,b\nkg,cm\n1,2\n3,4\n", "'a' holds 'kg' in row 1"),
         (b"PK\3\4...", "workbook"),
         (b"PAR1 and no more", "damaged"),
@@ -77,12 +77,18 @@ def test_headers(read):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
-@pytest.mark.parametrize("rows", ['1,"open,2\n3,x,4\n5,"again,6', '3,",4\n5,",6', '"1,x,2\n\n3",y,4', '1,x,"2\n3,y,4"'])
+@pytest.mark.parametrize("rows", ['1,"open,2\n3,x,4\n5,"again,6', '1,"two,2\n3,5" pipe,4'])
 def test_two_stray_quotes_never_merge_rows(read, rows, end):
-    content = f"a,b,c\n{rows}\n".replace("\n", end)
-    with pytest.raises(ValueError, match=r"Stray quotes.*multiline=True"):
-        read(content)
-    assert len(read(content, multiline=True)) == 1
+    with pytest.raises(ValueError, match="merges rows"):
+        read(f"a,b,c\n{rows}\n".replace("\n", end))
+
+
+@pytest.mark.parametrize("cell", ["x,2\n3,y", "x,2\n\n3,y", "first\n\nSource: the second"])
+def test_a_quoted_cell_may_look_like_rows_or_a_footer(read, cell):
+    content = f'a,b\n1,"{cell}"\n'
+    assert read(content).to_dict("list") == {"a": [1], "b": [cell]}
+    with pytest.raises(ValueError, match="several lines"):
+        read(content, multiline=False)
 
 
 def test_cells_of_several_lines_need_no_option(column):
@@ -104,16 +110,52 @@ def test_padded_notes_are_not_taken_for_the_header(read):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    "footer",
     [
-        ("shop,sales\na,1\nb,2\nc,4\nd,8\nTotal,15\n,\nSource: tills,\n", "totals"),
-        ('{"a": 1, "b": 2}\n{"a": 3, "b": 4}\n', "JSON"),
+        "Total,15\n,\nSource: tills,\n",
+        "Grand total,15\n,\n,\n",
+        "\nSales by shop, north, 2020-2024\n",
+        ",\nUnits sold,",
+        "\nAs counted at the tills\nRounded to whole units\n\n",
+        "(4 rows)\n",
+        "# end of export\n",
+        "```\n",
     ],
 )
-def test_what_only_looks_like_rows_of_data_is_refused(tmp_path, text, cause):
-    (tmp_path / "table.csv").write_text(text)
-    with pytest.raises(ValueError, match=cause):
-        read_table(tmp_path / "table.csv")
+def test_footers_are_no_rows(read, footer):
+    assert read("shop,sales\na,1\nb,2\nc,4\nd,8\n" + footer)["sales"].tolist() == [1, 2, 4, 8]
+
+
+@pytest.mark.parametrize("last", ["Total,16", "New York,", ",9", "#5,3"])
+def test_records_that_resemble_footers_stay(read, last):
+    assert len(read(f"shop,sales\na,1\nb,2\nc,4\nd,8\n{last}\n")) == 5
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'n x town\n1 2.5 "New York"\n20 -3 Hull\n',
+        '# towns\n  n     x  town\n  1   2.5  "New York"\n\n 20    -3  Hull  \n',
+        "n    x     town\n1    2.5   New York\n20   -3    Hull\n",
+        'n   x\ttown\n1   2.5\t"New York"\n20  -3\t"Hull"\n',
+    ],
+)
+def test_columns_between_spaces(read, content):
+    assert read(content).to_dict("list") == {"n": [1, 20], "x": [2.5, -3], "town": ["New York", "Hull"]}
+
+
+@pytest.mark.parametrize("cells", [["name", "Ann Lee", "Bo Chan"], ["full name", "Ann Lee"], ["at", "12 High St"]])
+def test_one_column_may_hold_spaces(read, cells):
+    assert read("\n".join(cells)).to_dict("list") == {cells[0]: cells[1:]}
+
+
+@pytest.mark.parametrize("top", ["|test rows\n", "Readings\n\n", "# a, b\n", "% by Ann, Bo, Cy\n"])
+def test_notes_above_a_file_without_names(read, top):
+    assert read(top + "1,x\n2,y\n3,z\n", names=["n", "c"]).to_dict("list") == {"n": [1, 2, 3], "c": list("xyz")}
+
+
+def test_empty_rows_may_be_kept_but_blank_lines_are_no_rows(read):
+    assert len(read("a,b\n,\n1,2\n\n , \n3,4\n,\n,\n\n", skip_empty_rows=False)) == 6
 
 
 def test_quotes_after_backslashes(read):

@@ -57,3 +57,19 @@ def test_a_failed_formula_is_no_hole(read):
     with pytest.raises(ValueError, match=r"'#DIV/0!' in row 10 .*, among numbers"):
         read(workbook_of(Data=[*rows, ["#DIV/0!", "b"]]))
     assert read(workbook_of(Data=[*rows, ["#N/A", "b"]]))["x"].isna().sum() == 1
+
+
+def test_cells_keep_their_types(read):
+    rows = [["price", "pumps", "shop", "mixed"], [1.929, "1,2", "101", 1.759], [1.649, "4", "102", "2"]]
+    expected = {"price": [1.929, 1.649], "pumps": ["1,2", "4"], "shop": ["101", "102"], "mixed": [1.759, 2]}
+    assert read(workbook_of(Data=rows)).to_dict("list") == expected
+
+
+def test_a_sheet_of_text_follows_the_rules_for_csv(read):
+    rows = [["n", "fee", "day"], ["1", "1.200,5", "31.01.2024"], ["2", "1.300", "01.02.2024"]]
+    assert read(workbook_of(Data=rows)).iloc[1].tolist() == [2, 1300, pd.Timestamp("2024-02-01")]
+
+
+def test_the_footer_of_a_sheet(read):
+    rows = [["year", "n"], [2020, 1.5], [], [2021, 2], [2022, 4], ["Total", 7.5], [], ["As counted at the tills"]]
+    assert read(workbook_of(Data=rows)).to_dict("list") == {"year": [2020, 2021, 2022], "n": [1.5, 2, 4]}
