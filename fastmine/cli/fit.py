@@ -67,7 +67,9 @@ def command(
     if memory_limit is not None or model in large.STREAMED:
         given = reading["types"]
         reading["types"] = {target: "label"} | given | dict.fromkeys(drop, "skip")
-        estimator, facts = large.fit(file, target, model, settings, task, prune, drop_unlabelled, memory_limit, reading)
+        estimator, facts = large.fit(
+            file, target, model, settings, task, prune, use, drop_unlabelled, memory_limit, reading
+        )
         labels = {column.name: column.categories for column in estimator.schema_.columns}
         tables.refuse_twin_labels(labels | {facts["target"]: getattr(estimator, "classes_", ())}, facts["rows"], given)
         X = y = None

@@ -1,11 +1,12 @@
 """`fastmine fit` for a file that is never in memory as a whole."""
 
+import functools
 import time
 from typing import Any
 
 import click
 
-from fastmine.cli import models
+from fastmine.cli import models, row_ids
 
 STREAMED = ("rainforest", "sliq", "sprint")  # the first stands in for "tree"
 _ENOUGH_VALUES = 1000  # of a numeric target, to tell the task by
@@ -18,13 +19,14 @@ def fit(
     settings: tuple[str, ...],
     task: str | None,
     prune: str | None,
+    use: tuple[str, ...],
     drop_unlabelled: bool,
     memory_limit: str | None,
     reading: dict[str, Any],
 ) -> tuple[Any, dict[str, Any]]:
     """The fitted tree, and facts for the report."""
     from fastmine.files.errors import find_column
-    from fastmine.large.frames import open_frames
+    from fastmine.large.frames import all_frames, open_frames
     from fastmine.large.memory import size_text
 
     if model not in ("tree", *STREAMED):
@@ -41,6 +43,10 @@ def fit(
         target = find_column(target, frames.names)
         task, reason = (task, "as asked") if task else _choose_task(model, frames, target)
         click.echo(f"Found {frames.n_rows:,} rows. Target {target!r}: {task} ({reason}).", err=True)
+        left_out = row_ids.find_row_ids(
+            functools.partial(all_frames, frames), frames.names, frames.n_rows, use, [target]
+        )
+        frames.names = [name for name in frames.names if name not in left_out]
         estimator = models.build(model, task, settings)
         estimator._plan(1, 1)
         estimator._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)

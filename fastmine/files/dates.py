@@ -4,15 +4,12 @@ import contextlib
 import datetime
 import functools
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
 
-SHAPE = (  # of a day
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|[0-3]\d\.[01]\d\.\d\d|"
-    r"\d\d?[ -]?[A-Za-z]{3,9}[ -]?\d\d(\d\d)?|[A-Za-z]{3,9} \d\d?,? \d{4})($|[ T:]\d)"
-)
 _SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
 _FIRST_YEAR, _DOUBTFUL_YEARS = 1969, range(40, 69)  # of two digits
 _MONTH_NAMES = "january february march april may june july august september october november december"
@@ -59,13 +56,19 @@ def read_date(cell: str, date_format: str | None = None, first_year: int | None 
     return Date(traits, *(None if day is None else day + time for day in days))
 
 
-def readings(cells: pd.Series, date_format: str | None) -> dict[str, pd.Series]:
-    """The cells as dates with the day first and with the month first, and NaT where that fails."""
-    traits, *orders = zip(*(read_date(cell, date_format) for cell in cells), strict=True)
+def is_day(cell: str) -> bool:
+    traits = read_date(cell).traits
+    return bool(traits) and "month" not in traits
+
+
+def readings(cells: Iterable[str]) -> dict[str, pd.Series]:
+    """Dates with the day first and with the month first, as far as all the cells can be read so."""
+    traits, *orders = zip(*map(read_date, cells), strict=True)
     kind = pa.timestamp("us", "UTC" if any("zoned" in own for own in traits) else None)
     return {
-        name: pa.array([moment and moment // 1000 for moment in moments], kind).to_pandas()
+        name: pa.array([moment // 1000 for moment in moments], kind).to_pandas()
         for name, moments in zip(("day first", "month first"), orders, strict=True)
+        if None not in moments
     }
 
 

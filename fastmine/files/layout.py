@@ -137,7 +137,7 @@ def _is_data(header: Row, rows: list[Row]) -> bool:
         counts_up = len(numbers) > 2 and steps[0] > 0 and np.allclose(steps, steps[0])  # such as 0, 1, 2, or years
         return 2 * len(numbers) > len(names) and not counts_up
     columns = [(name, cells) for name, cells in _columns(header, rows) if name and len(cells) > 3]
-    if any(re.match(dates.SHAPE, name) and re.match(dates.SHAPE, cells[0]) for name, cells in columns):
+    if any(dates.is_day(name) and dates.is_day(cells[0]) for name, cells in columns):
         return True
     recurs = [name in cells for name, cells in columns if name in cells or 2 * len(set(cells)) <= len(cells)]
     return 2 * sum(recurs) > len(recurs)

@@ -19,6 +19,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from fastmine.files.errors import ReadError
+from fastmine.files.temporary import disk_folder
 
 _UNPACKERS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
@@ -106,7 +107,7 @@ def open_file(path: Path, scratch_dir: Any = None) -> File:
 
 def temporary_file(write: Callable[[IO[bytes]], object], scratch_dir: Any) -> File:
     """A file that `write` fills, and that lasts as long as the result."""
-    handle, name = tempfile.mkstemp(prefix="fastmine-", dir=scratch_dir and os.path.expanduser(scratch_dir))
+    handle, name = tempfile.mkstemp(prefix="fastmine-", dir=os.path.expanduser(scratch_dir or disk_folder()))
     try:
         with open(handle, "wb") as stream:
             write(stream)

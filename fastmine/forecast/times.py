@@ -102,8 +102,8 @@ def _from_text(texts: pd.Series) -> pd.Index | None:
     if texts.str.fullmatch(r"[0-9]{4}").all():
         years = pd.Index(texts.astype(np.int64))
         return years if are_years(years) else None
-    if texts.str.match(dates.SHAPE).all():
-        found = {form: days for form, days in dates.readings(texts, None).items() if days.notna().all()}
+    if dates.is_day(texts.iloc[0]):
+        found = dates.readings(texts)
         first = next(iter(found.values()), None)
         if any(not days.equals(first) for days in found.values()):
             raise ValueError(

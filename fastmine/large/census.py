@@ -72,7 +72,7 @@ class Census:
                 )
             self.n_rows += len(y)
             if self.for_classes:
-                classes, labels = encode_labels(y, len(y))
+                classes, labels = encode_labels(y, len(y), partial=True)
                 self._count(classes, np.bincount(labels))
 
     def merge(self, other: "Census") -> None:
@@ -149,7 +149,7 @@ def encode_frame(
         )
     if classes is None:
         return Batch(first_row, X, encode_values(frame[target], len(frame)))
-    found, labels = encode_labels(frame[target], len(frame))
+    found, labels = encode_labels(frame[target], len(frame), partial=True)
     places = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
     if (classes[places] != found).any():
         raise ValueError("The table changed while it was being read.")

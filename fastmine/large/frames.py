@@ -153,16 +153,16 @@ Frames = ParquetFrames | SpilledFrames
 CheckRoom = Callable[[Budget, int, int, int], object]  # given the rows, the inputs and the bytes for reading
 
 
-def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch: Scratch) -> TableFile:
+def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> TableFile:
     parameters.refuse_unknown("read_table", reading, Options, 0)
-    return TableFile(path, Options(**reading), min(budget.limit // 16 + 1, _MOST_TEXT), scratch.folder)
+    return TableFile(path, Options(**reading), min(budget.limit // 16 + 1, _MOST_TEXT), scratch_dir)
 
 
 def open_frames(
     path: Any, budget: Budget, scratch: Scratch, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
 ) -> Frames:
     """`check_room` may refuse the table as soon as its size is known, and before any of it is copied."""
-    table = open_table(path, budget, reading, scratch)
+    table = open_table(path, budget, reading, scratch.folder)
     if not isinstance(table.source, Parquet):
         spilled = SpilledFrames(path, scratch, budget)
         for frame in text_frames(table, budget, check_room):

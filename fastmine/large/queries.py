@@ -4,17 +4,19 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fastmine.files.delimited import Delimited
-from fastmine.files.errors import find_column, plain_name, refuse_infinity
+from fastmine.files.errors import find_column, refuse_infinity
 from fastmine.files.parquet import Parquet
-from fastmine.files.spellings import gist
 from fastmine.large.frames import ParquetFrames, frames_in_turn, open_table, text_frames
 from fastmine.large.memory import Budget
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.progress import progress
 from fastmine.table import Column, Schema
+from fastmine.table.columns import encode_column
+from fastmine.table.sources import raw_pandas
 from fastmine.threads import spans
 
 _WHOLE_SHARE = 1 / 64  # of the limit; a text file this small is parsed once, not twice
@@ -46,7 +48,7 @@ def query_frames(
         refuse_infinity(frame, n_rows)
         kept = frame[list(dict.fromkeys(find_column(name, list(frame.columns)) for name in keep))]
         if schema.named:
-            X = pd.DataFrame({c.name: _as_trained(frame[c.name], c) for c in schema.columns}, copy=False)
+            X = frame[schema.names]
             if not n_rows:
                 _warn_of_strangers(X, schema)
         else:  # trained on an array, so the columns go by position
@@ -60,7 +62,7 @@ def query_frames(
 
 def _frames(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> Iterator[pd.DataFrame]:
     with Scratch(scratch_dir, Traffic()) as scratch:
-        table = open_table(path, budget, reading, scratch)
+        table = open_table(path, budget, reading, scratch_dir)
         if isinstance(table.source, Parquet):
             frames = ParquetFrames(table, table.source, budget, scratch.traffic)
             with progress("reading", frames.n_rows) as advance:
@@ -76,9 +78,9 @@ def _frames(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any
 def _warn_of_strangers(X: pd.DataFrame, schema: Schema) -> None:
     """Mostly unseen categories are the mark of an export that has respelt them, as when 007 has become 7."""
     for column in schema.columns:
-        if column.is_nominal and column.categories:
+        if column.is_nominal and column.categories and not column.pooled:
             known = X[column.name].iloc[:10_000].dropna()
-            unseen = known[~known.isin(column.categories)]
+            unseen = known[np.isnan(encode_column(column, raw_pandas(known)))]
             if 2 * len(unseen) > len(known):
                 warnings.warn(
                     f"Most values of {column.name!r}, such as {unseen.tolist()[0]!r}, count as missing, because "
@@ -92,18 +94,3 @@ def _type_of(column: Column) -> str:
         return column.kind
     held = set(map(type, column.categories))
     return "boolean" if held == {bool} else "number" if held and held <= {int, float} else "text"
-
-
-def _as_trained(values: pd.Series, column: Column) -> pd.Series:
-    """Text as the categories that it spells, if need be in another letter case or with other spaces."""
-    if _type_of(column) != "text":
-        return values
-    strangers = [text for text in values.dropna().unique() if text not in column.codes]
-    for spelling in (plain_name, gist) if strangers else ():
-        meanings: dict[str, list[Any]] = {}
-        for category in column.categories:
-            meanings.setdefault(spelling(str(category)), []).append(category)
-        alike = {text: meanings.get(spelling(str(text)), []) for text in strangers}
-        if meant := {text: found[0] for text, found in alike.items() if len(found) == 1}:
-            values = values.map(lambda text, meant=meant: meant.get(text, text)).astype("category")
-    return values

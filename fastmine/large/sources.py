@@ -16,6 +16,7 @@ from fastmine.large.scratch import Traffic
 from fastmine.large.workers import drive
 from fastmine.progress import progress
 from fastmine.table import Schema, Table
+from fastmine.table.targets import check_classes_repeat
 from fastmine.threads import spans
 from fastmine.tree.ranked import MAX_ROWS
 
@@ -113,6 +114,7 @@ class FileSource(Source):
         census, sizes = self._survey(for_classes, budget)
         if not census.n_rows:
             raise ValueError(f"The target {self.target!r} is missing in every row.")
+        check_classes_repeat(len(census.class_counts), census.n_rows)
         budget.hold(census.nbytes, "the categories")
         self.schema, self.n_rows = census.schema(), census.n_rows
         self.classes, self.class_counts = census.classes, census.class_counts

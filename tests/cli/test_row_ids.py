@@ -90,7 +90,7 @@ def sorted_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.usefixtures("sorted_file")
-@pytest.mark.parametrize("options", [""])
+@pytest.mark.parametrize("options", ["", "--memory-limit 256MB"])
 def test_fit(options):
     assert "add --use x0" in run(f"fit t.csv -t y {options} -o m.fm").stderr
     assert fastmine.load("m.fm").schema_.names == ["size"]
