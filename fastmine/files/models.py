@@ -10,6 +10,7 @@ from typing import Any
 from fastmine import __version__
 from fastmine.files.atomic import replacing
 from fastmine.files.packing import Packer, UnknownPartError, Unpacker
+from fastmine.files.unused_text import without_unused_text
 from fastmine.saveable import Saveable
 
 FORMAT = 1
@@ -26,7 +27,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if isinstance(model, str | os.PathLike):
         raise TypeError("The model comes first and the path second: save(model, path).")
     packer = Packer()
-    packed = packer.pack(model, "the model")
+    packed = packer.pack(without_unused_text(model) if isinstance(model, Saveable) else model, "the model")
     if not isinstance(model, Saveable):
         raise TypeError(f"save takes one fastmine model, not a {type(model).__name__}.")
     description = json.dumps({"release": __version__, "model": packed}, separators=(",", ":")).encode()

@@ -1,0 +1,97 @@
+"""A model without the text of the columns that it never uses, as that may be private: names or e-mail addresses."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastmine.table import Column, Schema
+
+_FEW_CATEGORIES = 20
+
+
+def without_unused_text(model: Any) -> Any:
+    """A copy that answers, prints and exports as the model does, and shares its arrays."""
+    if "schema_" not in getattr(model, "__dict__", ()):
+        return model
+    is_text = np.array([column.holds_text for column in model.schema_.columns])
+    unused = is_text & ~_used_columns(model) if is_text.any() else is_text
+    copy = _without_text(model, unused, {})
+    # The learner of a wrapper, or one that was fitted before it was given to an ensemble.
+    return _changed(
+        copy, {name: without_unused_text(part) for name, part in vars(copy).items() if hasattr(part, "fit")}
+    )
+
+
+def _used_columns(model: Any) -> np.ndarray:
+    """Whether each column can change an answer, or may do so once the model learns more rows."""
+    used = np.zeros(len(model.schema_.columns), bool)
+    if hasattr(model, "committee_"):
+        for index, member in enumerate(model.committee_.members):
+            used[model.committee_.columns_of(index)] |= _used_columns(member) if hasattr(member, "schema_") else True
+    elif hasattr(model, "tree_"):
+        used[model.tree_.feature[model.tree_.feature >= 0]] = True
+        if hasattr(model, "equations_"):
+            slopes = model.equations_.coefficients[:, 1:].any(axis=0)
+            used[[term.column for term, counts in zip(model.equations_.terms, slopes, strict=True) if counts]] = True
+        if hasattr(model, "partial_fit"):  # its counts by category serve later rows, unless categories seldom recur
+            most = max(_FEW_CATEGORIES, model.tree_.weighted_n_node_samples[0] / 2)
+            used |= [len(column.categories) <= most for column in model.schema_.columns]
+    elif hasattr(model, "rules_"):
+        used[model.rules_.column] = True
+    elif hasattr(model, "formula_"):
+        used[model.formula_.inputs.column] = True
+    elif hasattr(model, "kneighbors"):
+        used = model.memory_.distance.weights > 0
+    elif hasattr(model, "support_"):
+        used = model.support_
+    elif hasattr(model, "labels_"):  # a discretiser passes text through
+        used = model.schema_.measured
+    else:
+        used[:] = True
+    return used
+
+
+def _without_text(model: Any, unused: np.ndarray, schemas: dict[int, Schema]) -> Any:
+    """`schemas` holds those made so far, by the id of the original, so that members go on sharing theirs."""
+    if not unused.any():
+        return model
+    if id(model.schema_) not in schemas:
+        counted = _counted_columns(model)
+        columns = [
+            _blank(column, index in counted) if unused[index] else column
+            for index, column in enumerate(model.schema_.columns)
+        ]
+        schemas[id(model.schema_)] = replace(model.schema_, columns=tuple(columns))
+    schema = schemas[id(model.schema_)]
+    changes: dict[str, Any] = {"schema_": schema}
+    if hasattr(model, "equations_"):
+        changes["equations_"] = replace(model.equations_, schema=schema)
+    if hasattr(model, "committee_"):
+        committee = model.committee_
+        members = [
+            _without_text(member, unused[committee.columns_of(index)], schemas)
+            for index, member in enumerate(committee.members)
+        ]
+        changes["committee_"] = replace(committee, members=tuple(members), schema=schema)
+    return _changed(model, changes)
+
+
+def _counted_columns(model: Any) -> set[int]:
+    """Those for which the model holds codes or counts, so that their number of categories must stay."""
+    if hasattr(model, "memory_"):
+        return set(range(len(model.schema_.columns)))
+    return {term.column for term in model.equations_.terms} if hasattr(model, "equations_") else set()
+
+
+def _blank(column: Column, keeps_count: bool) -> Column:
+    count = len(column.categories) if keeps_count else 0
+    return replace(column, categories=tuple(f"(not saved {code:0{len(str(count))}})" for code in range(count)))
+
+
+def _changed(model: Any, changes: dict[str, Any]) -> Any:
+    if not changes:
+        return model
+    copy = object.__new__(type(model))
+    copy.__dict__ = vars(model) | changes
+    return copy
