@@ -37,6 +37,15 @@ def is_ours(model: Any) -> bool:
     return all(is_ours(part) for part in model.get_params(deep=False).values() if hasattr(part, "fit"))
 
 
+def takes_prepared(model: Any) -> bool:
+    """Whether it learns the same from text that has been turned into categoricals.
+
+    C4.5 keeps a categorical's categories even if they have no rows, as in an ensemble's sample or under zero weights.
+    """
+    parts = [model, *model.get_params().values()] if is_ours(model) else []
+    return bool(parts) and not any(getattr(part, "_keeps_declared", False) for part in parts)
+
+
 class Estimator(Displayed, Saveable, BaseEstimator):
     """An estimator of raw tables. `schema_` holds the columns that it was fitted on."""
 

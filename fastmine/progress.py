@@ -1,4 +1,4 @@
-"""A progress bar for long work, shown only on a terminal."""
+"""A progress bar for long work, shown on a terminal or on request."""
 
 import contextlib
 import sys
@@ -6,18 +6,25 @@ from collections.abc import Callable, Iterator
 
 _DELAY_SECONDS = 1.5
 
+Advance = Callable[[float], object]
+
 
 @contextlib.contextmanager
-def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
-    """Yields a function that any thread may call with the amount of work that it has just finished."""
-    if not getattr(sys.stderr, "isatty", bool)():  # it may be None, or a logger with nothing but `write`
+def progress(label: str, total: float, *, verbose: bool = False) -> Iterator[Advance]:
+    """Yields a function that any thread may call with the amount of work that it has just finished.
+
+    With `verbose`, the bar shows at once, terminal or not, and stays.
+    """
+    is_terminal = getattr(sys.stderr, "isatty", bool)()  # it may be None, or a logger with nothing but `write`
+    if sys.stderr is None or not (verbose or is_terminal):
         yield lambda amount: None
         return
 
     from tqdm import tqdm
 
     layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}"
-    with tqdm(desc=label, total=total, delay=_DELAY_SECONDS, leave=False, miniters=0, bar_format=layout) as bar:
+    delay = 0 if verbose else _DELAY_SECONDS
+    with tqdm(desc=label, total=total, delay=delay, leave=verbose, miniters=0, bar_format=layout) as bar:
 
         def advance(amount: float) -> None:
             with bar.get_lock():

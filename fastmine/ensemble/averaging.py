@@ -1,5 +1,6 @@
 """What bagging and forests share: members fitted to samples, their mean, and its out-of-bag estimates."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from functools import cache
@@ -16,7 +17,7 @@ from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import Data, trainer_for
 from fastmine.progress import progress
-from fastmine.table import Table, encode_labels, encode_values, encode_weights
+from fastmine.table import Schema, Table, encode_labels, encode_values, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
@@ -66,7 +67,8 @@ class Averaging(Ensemble):
             own = weights if whole and weights is not None else self._adjusted(data, sampler.counts(seed))
             return Order(seed, own, columns_for(seed))
 
-        members += tuple(trainer.fit_all(order_for, fresh))
+        with progress("fitting members", len(fresh), verbose=bool(self.verbose)) as advance:
+            members += tuple(trainer.fit_all(order_for, fresh, advance))
         columns = [*(map(earlier[0].columns_of, range(len(seeds))) if earlier else ())]
         every = np.arange(data.table.n_columns)
         columns += [every if own is None or len(own) == len(every) else np.sort(own) for own in map(columns_for, fresh)]
@@ -201,8 +203,16 @@ def _check_resumable(
         (committee.classes, data.classes),
         *zip(vars(earlier).values(), vars(sampler).values(), strict=True),
     ]
-    if committee.schema != data.table.schema or not all(np.array_equal(*pair) for pair in pairs):
+    if not _same_columns(committee.schema, data.table.schema) or not all(np.array_equal(*pair) for pair in pairs):
         raise ValueError("warm_start adds members on the same table, classes, weights and sampling. Set it to False.")
+
+
+def _same_columns(earlier: Schema, new: Schema) -> bool:
+    """A loaded model has no categories for a column that it did not use."""
+    if (earlier.names, earlier.named) != (new.names, new.named):
+        return False
+    pairs = zip(earlier.columns, new.columns, strict=True)
+    return all(old in (column, dataclasses.replace(column, categories=())) for old, column in pairs)
 
 
 class AveragingClassifier(ClassifierMixin, Averaging):

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
@@ -14,6 +15,7 @@ from fastmine.table import Table, encode_labels, encode_values
 from fastmine.table.targets import raw_vector
 from fastmine.text import flat_repr, one_line
 from fastmine.threads import thread_count
+from fastmine.tree.base import TreeEstimator
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -128,13 +130,30 @@ class Ensemble(Estimator):
         return int(self.n_estimators)
 
     def _training_data(self, X: Any, y: Any) -> Data:
-        table = self._training_table(X)
+        if sparse.issparse(X) and not isinstance(self._learner(), TreeEstimator):
+            table = _without_cells(self._training_table(_first_row(X)), X)
+        else:
+            table = self._training_table(X)
         y = raw_vector(y, "y", table.n_rows)
         if is_regressor(self):
             return Data(X, table, encode_values(y, table.n_rows), None, y)
         classes, labels = encode_labels(y, table.n_rows)
         return Data(X, table, labels, classes, y)
 
+    def _query_table(self, X: Any) -> Table:
+        if sparse.issparse(X) and not any(isinstance(member, TreeEstimator) for member in self.estimators_):
+            return _without_cells(super()._query_table(_first_row(X)), X)
+        return super()._query_table(X)
+
     def _query(self, X: Any) -> tuple[Any, Table, int]:
         """The arguments of a committee's methods."""
         return X, self._query_table(X), thread_count(self.n_jobs)
+
+
+def _first_row(X: Any) -> Any:
+    return X.tocsr()[:1]
+
+
+def _without_cells(first_row: Table, X: Any) -> Table:
+    """The columns and size of a sparse table. Only trees read the cells; other members get `X`, still sparse."""
+    return Table(first_row.schema, X.shape[0], np.broadcast_to(np.nan, X.shape))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 
 from fastmine import threads
@@ -166,6 +167,8 @@ class Committee(Saveable):
         """The ensemble's columns in their order, with the text numbered once for our own learners."""
         if all(map(self._takes_table, range(len(self.members)))):
             return None
+        if sparse.issparse(X):
+            return X
         if not isinstance(positions := match_columns(self.schema, open_source(X)), range):
             X = take_columns(X, np.asarray(positions))
         if self.schema.nominal.any() and self._all_ours:

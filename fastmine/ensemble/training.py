@@ -12,9 +12,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
 from fastmine import threads
-from fastmine.base import Estimator, is_ours
+from fastmine.base import Estimator, is_ours, takes_prepared
 from fastmine.ensemble.committee import class_numbers, member_columns
-from fastmine.progress import progress
+from fastmine.progress import Advance
 from fastmine.table import Table, encode_weights
 from fastmine.table.prepared import Prepared, PreparedColumn
 from fastmine.table.sources import RawColumn, take_rows
@@ -69,26 +69,24 @@ class Trainer:
         member.fit(X, self._targets.take(rows), **extra)
         return member
 
-    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int]) -> list[Any]:
-        with progress("fitting members", len(seeds)) as advance:
+    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int], advance: Advance) -> list[Any]:
+        def fit(seed: int) -> Any:
+            member = self.fit(order_for(seed))
+            advance(1)
+            return member
 
-            def fit(seed: int) -> Any:
-                member = self.fit(order_for(seed))
-                advance(1)
-                return member
-
-            if isinstance(self.learner, Estimator):
-                large = self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS
-                return threads.run(fit, seeds, self.n_threads if large else 1)
-            # Another library's learner may hold the GIL, or share a generator among threads.
-            start = time.perf_counter()
-            members = list(map(fit, seeds[:1]))
-            slow = (time.perf_counter() - start) * len(seeds) > _SECONDS_WORTH_PROCESSES
-            jobs = (joblib.delayed(self.fit)(order_for(seed)) for seed in seeds[1:])
-            for member in joblib.Parallel(self.n_threads if slow else 1, return_as="generator")(jobs):
-                members.append(member)
-                advance(1)
-            return members
+        if isinstance(self.learner, Estimator):
+            large = self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS
+            return threads.run(fit, seeds, self.n_threads if large else 1)
+        # Another library's learner may hold the GIL, or share a generator among threads.
+        start = time.perf_counter()
+        members = list(map(fit, seeds[:1]))
+        slow = (time.perf_counter() - start) * len(seeds) > _SECONDS_WORTH_PROCESSES
+        jobs = (joblib.delayed(self.fit)(order_for(seed)) for seed in seeds[1:])
+        for member in joblib.Parallel(self.n_threads if slow else 1, return_as="generator")(jobs):
+            members.append(member)
+            advance(1)
+        return members
 
     def predict(self, member: Any) -> np.ndarray:
         """A member's numbers or class numbers for the training rows."""
@@ -110,7 +108,7 @@ class Trainer:
 
     @functools.cached_property
     def _prepared(self) -> Prepared | None:
-        return Prepared(self.data.X) if is_ours(self.learner) and self.data.table.schema.nominal.any() else None
+        return Prepared(self.data.X) if takes_prepared(self.learner) and self.data.table.schema.nominal.any() else None
 
     @functools.cached_property
     def _all_rows(self) -> Any:
@@ -157,14 +155,14 @@ class CartTrainer(Trainer):
     def fit(self, order: Order) -> Any:
         return self._grow(order)[0]
 
-    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int]) -> list[Any]:
+    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int], advance: Advance) -> list[Any]:
         table = self.data.table
         cells = table.n_rows * max(table.n_columns, self.n_classes)
         most, n_threads = _BATCH_CELLS // cells, min(self.n_threads, 1 + cells * len(seeds) // _BATCH_WORTH_A_THREAD)
         same_limits = self.plan == self.learner._plan(0, table.n_columns)  # unless they are fractions of the rows
         plain = same_limits and not self.plan.max_leaves and self.class_weights is None
         if most < 2 or not plain or not all(self._suits_batch(order_for(seed)) for seed in seeds[:1]):
-            return super().fit_all(order_for, seeds)
+            return super().fit_all(order_for, seeds, advance)
 
         def fit(batch: slice) -> list[Any]:
             orders = list(map(order_for, seeds[batch]))
@@ -179,8 +177,7 @@ class CartTrainer(Trainer):
             return members
 
         n_batches = n_threads * max(1, -(-len(seeds) // (most * n_threads)))
-        with progress("fitting members", len(seeds)) as advance:
-            batches = threads.run(fit, threads.spans(len(seeds), -(-len(seeds) // n_batches)), n_threads)
+        batches = threads.run(fit, threads.spans(len(seeds), -(-len(seeds) // n_batches)), n_threads)
         return [member for batch in batches for member in batch]
 
     def predict(self, member: Any) -> np.ndarray:

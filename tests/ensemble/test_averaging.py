@@ -275,3 +275,12 @@ def test_apply_and_decision_path_follow_the_trees():
 def test_wrong_parameters_are_named(model, word):
     with pytest.raises(ValueError, match=word):
         model.fit([[0], [1], [2]], [0, 1, 0])
+
+
+@pytest.mark.parametrize("kind", ["RandomForestClassifier", "BaggingRegressor"])
+def test_verbose_shows_the_bar_without_a_terminal(kind, capsys):
+    rows = np.arange(20)[:, None], np.arange(20) % 2
+    getattr(fastmine, kind)(n_estimators=3).fit(*rows)
+    assert capsys.readouterr().err == ""
+    getattr(fastmine, kind)(n_estimators=3, verbose=1).fit(*rows)
+    assert "fitting members 100%" in capsys.readouterr().err

@@ -5,8 +5,10 @@ from dataclasses import astuple, replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.utils.validation import has_fit_parameter
 
 import fastmine as fm
@@ -157,3 +159,14 @@ def test_a_file_with_a_wrong_sampler_is_refused(change, tmp_path):
     fm.save(model, tmp_path / "model.fm")
     with pytest.raises(ModelFileError, match="damaged"):
         fm.load(tmp_path / "model.fm")
+
+
+@pytest.mark.parametrize("kind", [fm.BaggingClassifier, fm.AdaBoostClassifier])
+def test_a_sparse_table_stays_sparse_for_members_that_are_no_trees(kind, monkeypatch):
+    counts, y = np.random.default_rng(0).poisson(0.3, (200, 30)), np.arange(200) % 2
+    counts[:, 0] += 3 * y
+    model = kind(MultinomialNB(), n_estimators=3, random_state=0)
+    expected = model.fit(counts, y).predict_proba(counts)
+    monkeypatch.setattr("fastmine.table.sources.MAX_DENSE_BYTES", 1000)
+    X = sparse.coo_matrix(counts)
+    np.testing.assert_allclose(model.fit(X, y).predict_proba(X), expected)
