@@ -14,6 +14,7 @@ from fastmine.judging import models as contestants
 from fastmine.judging.evaluation import Evaluation, Given, plan
 from fastmine.judging.folds import coarser
 from fastmine.judging.running import Job, Outcome, run_jobs
+from fastmine.judging.scorers import positive_class
 from fastmine.text import aligned, interval_name, one_line
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Comparison(Displayed):
 
     table: a line for each model, the best first and those that failed last.
     best: the name of the first, or None if all failed.
+    positive_class: the class that was chosen for a scorer such as F1, or None.
     evaluations, errors: by name, for the models that ran and for those that failed.
     """
 
@@ -42,6 +44,7 @@ class Comparison(Displayed):
         self._second_opinion = second_opinion
         self.task, self.folds, self.method = jobs[0].data.task, jobs[0].folds, jobs[0].folds.description
         self.scoring, self.level, self.higher_is_better = scoring, level, estimates.higher_is_better(scoring)
+        self.positive_class = positive_class(jobs[0].scorer)
         self.errors: dict[str, str] = {}
         ran = []
         for job, outcome in zip(jobs, outcomes, strict=True):
@@ -70,11 +73,12 @@ class Comparison(Displayed):
             costs = text.duration(line.fit_seconds), text.duration(line.predict_seconds), text.size(line.size_bytes)
             lines.append([text.count(line.rank), line.Index, *scores, line.verdict, *costs])
         title = f"{self.method[0].upper()}{self.method[1:]} on {self.folds.n_rows:,} rows"
+        title += text.positive_class(self.positive_class)
         return "\n\n".join([title, aligned(lines, left=(1, 5)), *_failures(self.errors)])
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""
-        names = ("task", "method", "level", "scoring", "higher_is_better", "best")
+        names = ("task", "method", "level", "scoring", "positive_class", "higher_is_better", "best")
         lines = self.table.reset_index().to_dict("records")
         for line in lines:
             evaluation = self.evaluations.get(line["model"])
@@ -125,7 +129,7 @@ class Study(Displayed):
             for name, mean in ranks.mean(axis=1).sort_values(kind="stable").items()
         }
         self.best, self.scores = next(iter(lines), None), scores.loc[[*lines, *self.errors]]
-        p_values = estimates.against_best(list(lines), self._p_value)
+        p_values = self._p_values(ranks)
         layout = ["rank", "mean_rank", "wins", "p_value", "verdict", "error"]
         self.table = _ranking(lines, "mean_rank", False, p_values, self.errors, self.level, layout)
 
@@ -157,6 +161,23 @@ class Study(Displayed):
 
     def __repr__(self) -> str:
         return self.to_text()
+
+    def _p_values(self, ranks: pd.DataFrame) -> dict[str, float]:
+        """For each model but the best: the largest of its own against the best, and Friedman's at each step down to it.
+
+        The best was picked after seeing the scores. So, from the last upwards, a model is set aside only while those
+        that remain are shown to differ. That allows for the choice, and clearly bad models cost no power.
+        """
+        from scipy import stats
+
+        mean_ranks, so_far, p_values = ranks.mean(axis=1), 0.0, {}
+        for name in mean_ranks.sort_values(ascending=False).index.drop([self.best] if self.best else []):
+            remaining = ranks[mean_ranks <= mean_ranks[name]].to_numpy()
+            if len(remaining) > 2:
+                differ = (remaining != remaining[0]).any()
+                so_far = max(so_far, float(stats.friedmanchisquare(*remaining).pvalue) if differ else 1.0)
+            p_values[name] = max(so_far, self._p_value(str(self.best), name))
+        return p_values
 
     def _p_value(self, first: str, second: str) -> float:
         """Wilcoxon's signed ranks. Scores in the target's unit are compared by their relative difference."""

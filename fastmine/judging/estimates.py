@@ -17,6 +17,7 @@ from scipy import special
 
 from fastmine.judging.folds import Folds
 from fastmine.judging.running import Job, Outcome
+from fastmine.judging.scorers import has_rare_class
 
 NAMES = {"classification": ("accuracy", "error"), "regression": ("MAE", "MSE", "RMSE", "RSE", "RAE")}
 _SHARES = NAMES["classification"]
@@ -36,6 +37,7 @@ class Estimate:
     of_folds: np.ndarray  # each fold's own score
     without_fold: np.ndarray  # the score with each fold left out
     without_unit: np.ndarray  # and with each tested row, or group, left out
+    has_interval: bool = True
 
 
 class Error(NamedTuple):
@@ -59,7 +61,10 @@ def estimate(job: Job, outcome: Outcome, scoring: str) -> list[Estimate]:
     if job.scorer is not None:
         starts = np.arange(len(outcome.scores) + (not folds.training_share))
         own = _Means(np.array([outcome.scores]), starts, None, folds.training_share).estimate(scoring, lambda m: m[0])
-        found.append(replace(own, of_folds=np.full(len(folds), np.nan)) if job.pools else own)
+        if job.pools:
+            has_interval = not has_rare_class(folds, job.data.labels)
+            own = replace(own, of_folds=np.full(len(folds), np.nan), has_interval=has_interval)
+        found.append(own)
     return found
 
 
@@ -166,6 +171,7 @@ def summarize(found: list[Estimate], folds: Folds, level: float) -> pd.DataFrame
     lines = {}
     for score in found:
         value, error = score.value, _standard_error(score.without_fold, score.without_unit, folds, not folds.jackknife)
+        error = error if score.has_interval else error._replace(size=math.nan)
         extras = {}
         if folds.jackknife:
             bias = (len(folds) - 1) * float(np.mean(score.without_fold - value)) if math.isfinite(value) else 0.0

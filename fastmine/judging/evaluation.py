@@ -12,10 +12,18 @@ from fastmine import parameters
 from fastmine.html import Displayed
 from fastmine.judging import estimates, text
 from fastmine.judging.folds import make_folds
-from fastmine.judging.models import Forecasting, choose_task, is_forecaster, is_trivial, known_steps, name_of
+from fastmine.judging.models import (
+    Forecasting,
+    MostFrequent,
+    choose_task,
+    is_forecaster,
+    is_trivial,
+    known_steps,
+    name_of,
+)
 from fastmine.judging.rows import Data, number_groups
 from fastmine.judging.running import Job, Outcome, run_jobs
-from fastmine.judging.scorers import check_scorer
+from fastmine.judging.scorers import check_scorer, positive_class, with_positive_class
 from fastmine.text import aligned, interval_name
 
 if TYPE_CHECKING:
@@ -30,13 +38,14 @@ class Evaluation(Displayed):
 
     model, method: their names. folds: yields each fold's training and test rows.
     scoring, score: the main score's name and value. higher_is_better: for that score.
+    positive_class: the class that was chosen for a scorer such as F1, or None.
     fit_seconds, predict_seconds: the medians over the folds.
     size_bytes, n_leaves: the first fold's model's, or None.
     """
 
     def __init__(self, job: Job, outcome: Outcome, scoring: str, level: float) -> None:
         self.model, self.task, self.folds, self.method = job.name, job.data.task, job.folds, job.folds.description
-        self.scoring, self.level = scoring, level
+        self.scoring, self.level, self.positive_class = scoring, level, positive_class(job.scorer)
         self.fit_seconds = statistics.median(outcome.fit_seconds)
         self.predict_seconds = statistics.median(outcome.predict_seconds)
         self.size_bytes, self.n_leaves = outcome.size_bytes, outcome.n_leaves
@@ -91,15 +100,17 @@ class Evaluation(Displayed):
             [score.Index, text.figure(score.estimate), text.interval(score.lower, score.upper)]
             for score in self.scores.itertuples()
         ]
-        parts = [f"{self.model}: {self.method} on {self.folds.n_rows:,} rows", aligned(lines, left=[0])]
+        title = f"{self.model}: {self.method} on {self.folds.n_rows:,} rows{text.positive_class(self.positive_class)}"
+        parts = [title, aligned(lines, left=[0])]
         if (confusion := self._confusion_up_to(_MOST_PRINTED_CLASSES)) is not None:
             parts.append(aligned([["actual \\ predicted", *confusion.columns], *confusion.itertuples()], left=[0]))
         return "\n\n".join(parts)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the predictions and the folds, ready for `json.dumps`."""
-        names = "model task method level scoring score fit_seconds predict_seconds size_bytes n_leaves".split()  # noqa: SIM905
-        found = {name: getattr(self, name) for name in names} | {"scores": self.scores.to_dict("index")}
+        names = ("model", "task", "method", "level", "scoring", "positive_class", "score")
+        costs = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
+        found = {name: getattr(self, name) for name in (*names, *costs)} | {"scores": self.scores.to_dict("index")}
         if (confusion := self._confusion_up_to(_MOST_CONFUSED_CLASSES)) is not None:
             found |= {"classes": confusion.index.tolist(), "confusion": confusion.to_numpy().tolist()}
         return text.plain(found)
@@ -197,10 +208,15 @@ def plan(
     if parameters.flag("probabilities", probabilities) and data.classes is None:
         parameters.refuse("probabilities", probabilities, "False, as the target holds numbers")
     name, scorer = _scorer(scoring, data.task)
+    scorer = scorer and with_positive_class(scorer, data)
     numbered = None if groups is None else number_groups(groups, data.n_rows)
     folds = make_folds(method, data.X, data.y, data.labels, numbered, seed, **options)
     if data.weights is not None and not data.weights[folds.tested].any():
         raise ValueError("Every row that is tested has a sample_weight of 0.")
+    if folds.leaves_one_out and data.classes is not None:
+        # Among classes of equal size, the class of the row that is left out is always the rarest.
+        fixed = MostFrequent((data.classes, np.bincount(data.truth, data.weights)))
+        models = {own: fixed if is_trivial(model) else model for own, model in models.items()}
     jobs = [Job(own, model, data, folds, scorer, seed, bool(probabilities)) for own, model in models.items()]
     return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
 

@@ -19,11 +19,17 @@ _LONGEST_NAME = 60
 
 
 class MostFrequent(ClassifierMixin, BaseEstimator):
-    """Predicts the commonest class."""
+    """Predicts the commonest class: of its training rows, or by `prior`, which holds the classes and their counts."""
+
+    def __init__(self, prior: tuple[np.ndarray, np.ndarray] | None = None) -> None:
+        self.prior = prior
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self.classes_, labels = encode_labels(y, len(y))
-        self.counts_ = np.bincount(labels, encode_weights(sample_weight, len(y)))
+        if self.prior is None:
+            self.classes_, labels = encode_labels(y, len(y), partial=True)
+            self.counts_ = np.bincount(labels, encode_weights(sample_weight, len(y)))
+        else:
+            self.classes_, self.counts_ = self.prior
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -33,10 +39,8 @@ class MostFrequent(ClassifierMixin, BaseEstimator):
         return np.tile(self.counts_ / self.counts_.sum(), (len(X), 1))
 
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        first, fewer = self.counts_.argmax(), self.counts_.copy()
-        fewer[first] -= 1
-        winners = np.where(encode_labels(y, len(y))[1] == first, fewer.argmax(), first)
-        return self.classes_.take(winners), np.zeros(len(y), bool)
+        """Leaving one out, it always has a prior."""
+        return self.predict(X), np.zeros(len(y), bool)
 
 
 class Mean(RegressorMixin, BaseEstimator):

@@ -54,6 +54,11 @@ class Data:
         return blank
 
     @functools.cached_property
+    def allows_shortcuts(self) -> bool:
+        """Not with weights, nor with categories such as Lyon and LYON: a fold that has seen one takes both for it."""
+        return self.weights is None and not self.prepared.has_respellings
+
+    @functools.cached_property
     def prepared(self) -> Prepared:
         return Prepared(self.X)
 

@@ -21,7 +21,7 @@ import numpy as np
 from sklearn.base import clone
 
 from fastmine import extras, threads
-from fastmine.base import is_ours
+from fastmine.base import is_ours, takes_prepared
 from fastmine.judging import scorers
 from fastmine.judging.folds import Folds, count_distinct
 from fastmine.judging.models import ready, weight_keyword
@@ -62,7 +62,7 @@ class Job(NamedTuple):
         return self.folds.train(fit), self.folds.test(fit)
 
     def shortcut(self, name: str) -> Callable[..., Any] | None:
-        return vars(type(self.model)).get(name) if is_ours(self.model) and self.data.weights is None else None
+        return vars(type(self.model)).get(name) if is_ours(self.model) and self.data.allows_shortcuts else None
 
     @property
     def needs_one_fit(self) -> bool:
@@ -144,12 +144,12 @@ def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callabl
     if fold_fitter and n_fits > 1 and all(count_distinct(rows) == len(rows) for rows in job.folds.trains or ()):
         table = encode(data.X, threads.thread_count(model.n_jobs))
         return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
-    if takes_tables(model) and n_fits > 1 and data.weights is None:
+    if takes_tables(model) and n_fits > 1 and data.allows_shortcuts:
         table, targets = encode(data.X, threads.thread_count(model.n_jobs)), data.numbered_y.take
         samples = Samples(model, data.X, table)
         return lambda rows: copy.deepcopy(model).fit(samples.of(rows), targets(rows)), table.with_rows
     keyword = "" if data.weights is None else weight_keyword(model)
-    if is_ours(model):
+    if takes_prepared(model):
         inputs, targets = data.prepared.take, data.numbered_y.take
         return lambda rows: copy.deepcopy(model).fit(
             inputs(rows), targets(rows), **data.weighting(rows, keyword)

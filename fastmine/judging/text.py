@@ -43,3 +43,8 @@ def plain(value: Any) -> Any:
     if value is None or value is pd.NA or (isinstance(value, float) and not math.isfinite(value)):
         return None
     return value if isinstance(value, str | int | float) else str(value)
+
+
+def positive_class(label: Any) -> str:
+    """The end of a title."""
+    return "" if label is None else f", with {label!r} as the positive class"

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fastmine.table.columns import factorize, kind_of, sorted_order
+from fastmine.table.columns import factorize, kind_of, plain_categories, sorted_order
 from fastmine.table.encoding import encode
+from fastmine.table.schema import Column
 from fastmine.table.sources import RawColumn, open_source
 from fastmine.table.table import rows_of
 
@@ -29,6 +30,15 @@ class Prepared:
         parts = [column.values for column in self._columns.values()] if self._matrix is None else [self._matrix]
         if any(part.dtype.kind == "f" and np.isinf(part).any() for part in parts):
             encode(X).block(slice(None))  # names the cell by its place in the whole table
+
+    @property
+    def has_respellings(self) -> bool:
+        """Whether some column has two categories that differ only in letter case or spacing."""
+        if self._sparse is not None or self._matrix is not None:
+            return False
+        dtypes = (column.text or column.values.dtype for column in self._columns.values())
+        found = (plain_categories(dtype.categories) for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype))
+        return any(-1 in Column("", "category", tuple(own)).codes_by_gist.values() for own in found)
 
     def take(self, rows: np.ndarray) -> Any:
         if self._sparse is not None:

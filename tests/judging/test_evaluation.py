@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse, stats
 from sklearn import metrics, model_selection
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
@@ -115,6 +115,49 @@ def test_probabilities_and_scores_of_a_rare_class(method):
     assert fm.compare([model], X, RARE, method, scoring="balanced_accuracy").table["score"][
         "baseline"
     ] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("method", [3, "leave_one_out"])
+@pytest.mark.parametrize("names", [("usual", "rare"), ("common", "rare")])
+@pytest.mark.parametrize(
+    "scoring", ["f1", "recall", "average_precision", "neg_brier_score", metrics.make_scorer(metrics.jaccard_score)]
+)
+def test_the_rarer_of_two_text_labels_is_positive(scoring, names, method):
+    is_rare = np.quantile(VALUES, 0.7) < VALUES
+    as_text, as_numbers = (
+        fm.evaluate(fm.NaiveBayesClassifier(), X, y, np.arange(63) % 3 if method == 3 else method, scoring=scoring)
+        for y in (np.take(names, is_rare.astype(int)), is_rare.astype(int))
+    )
+    assert as_text.score == pytest.approx(as_numbers.score)
+    assert (as_text.to_dict()["positive_class"], as_numbers.positive_class) == ("rare", None)
+    assert "with 'rare' as the positive class" in as_text.to_text()
+
+
+def test_a_scorer_that_names_its_positive_class_keeps_it():
+    y = np.where(np.quantile(VALUES, 0.7) < VALUES, "rare", "usual")
+    scorer = metrics.make_scorer(metrics.f1_score, pos_label="usual")
+    result = fm.evaluate(LogisticRegression(), X, y, 3, scoring=scorer)
+    expected = model_selection.cross_val_score(LogisticRegression(), X, y, cv=result.folds, scoring=scorer)
+    assert result.score == pytest.approx(expected.mean())
+
+
+def test_the_margins_of_a_model_without_probabilities_point_to_the_rarer_class():
+    is_rare, folds = np.quantile(VALUES, 0.7) < VALUES, np.arange(63) % 2
+    as_text, as_numbers = (
+        fm.evaluate(RidgeClassifier(), X, y, folds, scoring="average_precision").score
+        for y in (np.where(is_rare, "rare", "usual"), is_rare)
+    )
+    assert as_text == pytest.approx(as_numbers)
+
+
+def test_a_pooled_score_has_the_jackknifes_error_unless_a_class_is_too_rare():
+    def scores(y, scoring):
+        return fm.evaluate(fm.NaiveBayesClassifier(), X[:30], y[:30], "leave_one_out", scoring=scoring).scores
+
+    y = np.asarray(np.median(VALUES[:30]) < VALUES)
+    errors = scores(y, "f1_micro")["std_error"]  # which is the accuracy
+    assert errors["f1_micro"] == pytest.approx(errors["accuracy"])
+    assert scores(RARE, "balanced_accuracy").loc["balanced_accuracy"].isna().tolist() == [False, True, True, True]
 
 
 def test_a_class_that_a_fold_never_saw_has_no_probability():

@@ -73,6 +73,35 @@ def test_other_trees_that_share_a_sort(model, options):
     assert_equals_refitting(model, *awkward(2, 1100), **options)
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "model",
+    [
+        fm.BaggingClassifier(fm.C45Classifier(), 3, random_state=0),
+        fm.BaggingRegressor(fm.ModelTreeRegressor(method="m5p"), 2, random_state=0),
+        fm.AdaBoostClassifier(fm.C45Classifier(), n_estimators=3, random_state=0),
+    ],
+)
+def test_text_declares_no_categories_to_the_members_of_an_ensemble(model, seed):
+    assert_equals_refitting(model, *awkward(seed, 60), "kfold", folds=3)
+
+
+@pytest.mark.parametrize("model", [fm.DecisionTreeClassifier(), fm.C45Classifier(), fm.NaiveBayesClassifier()])
+def test_a_spelling_that_only_the_test_row_has(model):
+    X = pd.DataFrame({"town": ["Lyon"] * 6 + ["LYON"] + ["Nice"] * 9})
+    labels = np.arange(16) < 7
+    assert_equals_refitting(model, X, labels, None, "leave_one_out")
+    assert fm.evaluate(model, X, labels, "leave_one_out").score == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_grade_that_a_fold_lacks(seed):
+    random = np.random.default_rng(seed)
+    grades = random.integers(25, size=40)
+    X = pd.DataFrame({"grade": pd.Categorical(grades, ordered=True)})
+    assert_equals_refitting(fm.DecisionTreeRegressor(), X, None, grades + random.normal(size=40), "kfold", folds=4)
+
+
 @pytest.mark.parametrize("method", ["bootstrap", "subsampling"])
 def test_trees_on_resampled_rows(method):
     assert_equals_refitting(fm.DecisionTreeClassifier(min_samples_leaf=3), *awkward(4, 90), method, repeats=3)
@@ -128,7 +157,6 @@ def test_a_fold_hears_of_no_category_or_class_of_other_rows():
         fm.KNeighborsRegressor(3, metric="gower"),
         fm.KNeighborsRegressor(3, metric="cosine", scale="range"),
         fm.KNeighborsRegressor(3, scale="standard"),
-        models.MostFrequent(),
         models.Mean(),
     ],
 )
@@ -137,7 +165,7 @@ def test_leave_one_out(model, seed, holes):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("model", [fm.NaiveBayesClassifier(), fm.KNeighborsClassifier(2), models.MostFrequent()])
+@pytest.mark.parametrize("model", [fm.NaiveBayesClassifier(), fm.KNeighborsClassifier(2)])
 def test_leave_one_out_among_ties(model, seed):
     random = np.random.default_rng(seed)
     X = pd.DataFrame({"word": random.choice(list("ab"), 12), "bit": random.integers(2, size=12)})
