@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 METHODS = ("auto", "mle", "bayes", "em", "gradient", "gibbs", "gaussian")
 _NEED_A_PRIOR = ("bayes", "gibbs", "gaussian")
+_DEFAULT_PRIOR = 0.5  # Jeffreys's. Without one, a new row could be impossible
+_RESULTS_OF_FIT = ("history_", "log_evidence_", "standard_errors_")
 _MAX_ITER = 1000
 _SAMPLED_CELLS = 1 << 22  # that a query by sampling holds at once
 _FEW_EFFECTIVE_SAMPLES = 100
@@ -46,6 +48,7 @@ class BayesianNetwork(Displayed, Saveable):
     n_jobs: the number of threads; None means all cores.
     """
 
+    states_from_rows_: bool = False  # then new rows may hold other states, which count as missing
     history_: list[float]
     log_evidence_: float
     standard_errors_: dict[str, np.ndarray]
@@ -60,6 +63,8 @@ class BayesianNetwork(Displayed, Saveable):
         self._graph = Graph(self._variables.items, sizes, declaring.parents(self._variables, edges))
         self._tables = Tables(declaring.tables(self._graph, self._variables, self._states, tables))
         self._no_evidence = as_rows(np.full((len(sizes), 1), -1), sizes)
+        if not isinstance(states, Mapping):
+            self.states_from_rows_ = True
 
     @classmethod
     def read_bif(cls, path: str | os.PathLike[str]) -> Self:
@@ -84,7 +89,7 @@ class BayesianNetwork(Displayed, Saveable):
         order: Sequence[str] | None = None,
         tabu: int = search.TABU,
         hidden: Mapping[str, Sequence[Any]] | None = None,
-        prior: float = 0.0,
+        prior: float = _DEFAULT_PRIOR,
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> Self:
@@ -92,7 +97,7 @@ class BayesianNetwork(Displayed, Saveable):
 
         method: "hill_climbing", which keeps the last `tabu` moves tabu, or "k2", which follows `order`.
         score: "bic", or "bdeu" with its `equivalent_sample_size`.
-        prior: a pseudo-count for each cell of the tables.
+        prior: a pseudo-count for each cell of the tables. With 0, what no row shows is impossible.
         """
         parameters.choice("method", method, ["hill_climbing", "k2"])
         is_bdeu = parameters.choice("score", score, ["bic", "bdeu"]) == "bdeu"
@@ -117,7 +122,9 @@ class BayesianNetwork(Displayed, Saveable):
         else:
             find = search.hill_climbing(rules, tabu)
         graph, tables = search.Learner(blank._graph, rows, None, sample_size, prior, rng, n_threads).learn(find, start)
-        return cls._assemble(states, graph, tables, n_jobs)
+        network = cls._assemble(states, graph, tables, n_jobs)
+        network.states_from_rows_ = True
+        return network
 
     @classmethod
     def _assemble(cls, states: Mapping[str, Any], graph: Graph, tables: np.ndarray, n_jobs: int | None) -> Self:
@@ -205,11 +212,9 @@ class BayesianNetwork(Displayed, Saveable):
     def query_many(
         self, target: str, frame: Any, *, method: str = "exact", n_samples: int = 10_000, random_state: Any = None
     ) -> pd.DataFrame:
-        """`query` for each row of a table, with a column for each state. To predict the target, drop its column."""
-        number, rows = self._variables.variable(target, "The query"), self._rows(frame)
-        if self._graph.n_states[number] > 1 and rows[:, number].min() >= 0:
-            message = f"Every row gives {target!r} as evidence, so the result only repeats that column."
-            warnings.warn(f"{message} Drop the column to predict it.", stacklevel=2)
+        """`query` for each row of a table, with a column for each state. The target's own column is not read."""
+        number = self._variables.variable(target, "The query")
+        rows = self._new_rows(frame, left_out=number)
         posteriors = self._posteriors(number, rows, method, n_samples, random_state)
         index = frame.index if isinstance(frame, pd.DataFrame) else None
         return pd.DataFrame(posteriors, index, self._states[number].index.view(), copy=False)
@@ -225,11 +230,11 @@ class BayesianNetwork(Displayed, Saveable):
 
     def log_likelihood(self, frame: Any) -> float:
         """The sum, over the rows, of the natural logarithm of the probability of their known cells."""
-        return self._log_likelihood(self._rows(frame))
+        return self._log_likelihood(self._new_rows(frame))
 
     def bic(self, frame: Any) -> float:
         """The log-likelihood, less half the logarithm of the number of rows for each parameter. Higher is better."""
-        rows = self._rows(frame)
+        rows = self._new_rows(frame)
         return self._graph.bic(self._log_likelihood(rows), len(rows))
 
     def fit(
@@ -245,17 +250,21 @@ class BayesianNetwork(Displayed, Saveable):
         """Replaces the tables with those that fit the rows. A variable without a column is hidden.
 
         method: for complete rows "mle" or "bayes"; for any rows "em", "gradient", "gibbs" or "gaussian", which start
-            from the present tables. "auto" is "mle" if it can be, and otherwise "em".
+            from the present tables. "auto" counts if the rows are complete, and otherwise is "em".
         max_iter: the most steps, or the sweeps of Gibbs sampling; 1,000 by default.
         prior: Dirichlet pseudo-counts: one number, or by variable a number or an array. By default 1 for "bayes",
-            "gibbs" and "gaussian", and otherwise 0.
+            "gibbs" and "gaussian", and otherwise 0. "auto" takes 0.5 for each distribution with a state that no
+            complete row shows, so that no new row is impossible.
         tol: the gain in log-likelihood per row below which the steps stop.
         """
         graph, is_bayesian = self._graph, parameters.choice("method", method, METHODS) in _NEED_A_PRIOR
         steps = _MAX_ITER if max_iter is None else parameters.integer("max_iter", max_iter, 1)
         tol, rng = parameters.number("tol", tol, 0), np.random.default_rng(parameters.seed(random_state))
         counts = declaring.prior(graph, self._variables, self._states, prior, is_bayesian)
-        data = fitting.Data(graph, self._rows(frame), None, thread_count(self.n_jobs))
+        n_threads = thread_count(self.n_jobs)
+        data = fitting.Data(graph, encode_rows(self._variables, self._states, frame, n_threads), None, n_threads)
+        if prior is None and method == "auto":
+            counts = np.where(graph.by_row(data.counts, np.minimum) > 0, 0.0, _DEFAULT_PRIOR)
         if method in ("mle", "bayes") and not data.is_complete:
             name = graph.names[data.incomplete[0].argmin()]
             raise ValueError(f"method={method!r} needs complete rows, but {name!r} has holes. Use method='em'.")
@@ -277,15 +286,16 @@ class BayesianNetwork(Displayed, Saveable):
                 "log_evidence_": evidence,
                 "standard_errors_": dict(zip(graph.names, graph.split(errors), strict=True)),
             }
-        kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        kept = {name: value for name, value in vars(self).items() if name not in _RESULTS_OF_FIT}
         self.__dict__ = kept | extras | {"_tables": Tables(fit.tables), "history_": fit.history}
         return self
 
     def _evidence(self, evidence: Any) -> np.ndarray:
         return encode_evidence(self._variables, self._states, evidence, self._no_evidence)
 
-    def _rows(self, frame: Any) -> np.ndarray:
-        return encode_rows(self._variables, self._states, frame, thread_count(self.n_jobs))
+    def _new_rows(self, frame: Any, left_out: int | None = None) -> np.ndarray:
+        n_threads, allow_unseen = thread_count(self.n_jobs), self.states_from_rows_
+        return encode_rows(self._variables, self._states, frame, n_threads, left_out, allow_unseen=allow_unseen)
 
     def _infer(self, rows: np.ndarray, task: int, target: int = NONE) -> Answers:
         n_threads = thread_count(self.n_jobs) if len(rows) > 1 else 1

@@ -103,17 +103,27 @@ def encode_evidence(variables: Names, states: Sequence[Names], evidence: Any, bl
     return row
 
 
-def encode_rows(variables: Names, states: Sequence[Names], frame: Any, n_threads: int) -> np.ndarray:
-    """A variable without a column is a hole in every row."""
+def encode_rows(
+    variables: Names,
+    states: Sequence[Names],
+    frame: Any,
+    n_threads: int,
+    left_out: int | None = None,
+    *,
+    allow_unseen: bool = False,
+) -> np.ndarray:
+    """A variable that has no column, or is `left_out`, is missing in every row. So is an allowed unseen state."""
     source = open_source(frame)
     positions = _match(variables, source)
 
     def encode(variable: int) -> np.ndarray:
-        if variable not in positions:
+        if variable not in positions or variable == left_out:
             return np.full(source.shape[0], HOLE, np.int16)
         codes, found = factorize(source.column(positions[variable]))
         values = plain_categories(found)
         numbers = np.array([*map(states[variable].find, values), HOLE], np.int16)
+        if allow_unseen:
+            numbers[numbers == _UNKNOWN] = HOLE
         column = numbers.take(codes)
         if numbers.min() == _UNKNOWN == column.min():
             row = column.argmin()

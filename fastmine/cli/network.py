@@ -36,7 +36,7 @@ def command() -> None:
 @click.option("--require", "required", nargs=2, multiple=True, metavar="PARENT CHILD", help="Repeatable.")
 @click.option("--forbid", "forbidden", nargs=2, multiple=True, metavar="PARENT CHILD", help="Repeatable.")
 @click.option("--max-parents", type=click.IntRange(0), metavar="N")
-@click.option("--prior", type=float, default=0.0, help="A pseudo-count for each cell of the tables.")
+@click.option("--prior", type=float, default=0.5, show_default=True, help="A pseudo-count for each cell of the tables.")
 @drop_option
 @_seed
 @tables.reads_table
@@ -100,7 +100,7 @@ def query(
 
     \b
       fastmine network query patients.bif disease fever=high cough=no
-      fastmine network query patients.bif disease --rows patients.csv --drop disease
+      fastmine network query patients.bif disease --rows patients.csv
     """
     if rows and evidence:
         raise click.UsageError("Give the evidence either as VARIABLE=STATE or by --rows.")

@@ -180,7 +180,7 @@ def test_a_constant_class_is_not_vetoed_by_one_stray_value():
 def test_a_row_that_a_refitted_network_rules_out_is_refused():
     X = pd.DataFrame({"a": list("xxyy"), "b": list("ppqq")})
     model = BayesianNetworkClassifier().fit(X, [0, 0, 1, 1])
-    model.network_.fit(X.assign(**{"class": [0, 0, 1, 1]}))
+    model.network_.fit(X.assign(**{"class": [0, 0, 1, 1]}), "mle")
     with pytest.raises(ValueError, match=r"in row 2 .* is impossible"):
         model.predict_proba(X.assign(a="x"))
 

@@ -36,7 +36,8 @@ def test_counting_agrees_with_the_reference(small):
 
 
 def test_parents_that_no_row_has_get_a_uniform_row(pair):
-    assert pair.fit(pd.DataFrame({"A": [0], "B": [1]})).tables["B"].tolist() == [[0, 1], [0.5, 0.5]]
+    assert pair.fit(pd.DataFrame({"A": [0], "B": [1]}), "mle").tables["B"].tolist() == [[0, 1], [0.5, 0.5]]
+    assert pair.fit(pd.DataFrame({"A": [0], "B": [1]})).tables["B"].tolist() == [[0.25, 0.75], [0.5, 0.5]]
 
 
 def test_one_step_of_em(pair):
@@ -77,7 +78,7 @@ def test_a_hidden_variable_leaves_symmetry(method, seed):
 
 
 def test_em_leaves_zeros_that_the_rows_contradict():
-    network = BayesianNetwork({"A": [0, 1], "B": [0, 1]}, [("A", "B")], {"B": [[1, 0], [1, 0]]}).fit(THREE_ROWS)
+    network = BayesianNetwork({"A": [0, 1], "B": [0, 1]}, [("A", "B")], {"B": [[1, 0], [1, 0]]}).fit(THREE_ROWS, "em")
     assert np.isfinite(network.history_).all()
     assert network.tables["B"][1, 1] == pytest.approx(1)
 

@@ -37,7 +37,8 @@ def test_posteriors_are_pyagrums(reference_data, name, way):
         assert network.probability(query["evidence"]) == pytest.approx(query["evidence_probability"], rel=1e-12)
         for target, expected in query["posteriors"].items():
             assert network.query(target, query["evidence"]).to_dict() == pytest.approx(expected, abs=1e-12)
-            assert many[target].loc[row].to_dict() == pytest.approx(expected, abs=1e-12)
+            if target not in query["evidence"]:
+                assert many[target].loc[row].to_dict() == pytest.approx(expected, abs=1e-12)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -45,7 +46,8 @@ def test_frames_agree_with_enumeration(small, seed, way):
     case = small(seed, zeros=0.3 * (seed % 2))
     rows, frame = case.rows(37, holes=np.linspace(0, 1, 7))
     for target, name in enumerate(case.names):
-        expected = [reference.posterior(case.joint, row, [target]) for row in rows]
+        evidence = np.where(np.arange(rows.shape[1]) == target, -1, rows)
+        expected = [reference.posterior(case.joint, row, [target]) for row in evidence]
         np.testing.assert_allclose(case.network.query_many(name, frame), expected, atol=1e-13)
     assert case.network.log_likelihood(frame) == pytest.approx(reference.log_likelihood(case.joint, rows), abs=1e-10)
     expected = reference.em_step(case.parents, case.tables, rows, prior=0.5)
@@ -139,13 +141,10 @@ def test_threads_change_no_bit(alarm, punch):
     assert results[0] == results[1]
 
 
-def test_a_known_target_is_evidence_and_a_mere_copy_is_pointed_out(pair):
-    frame = pd.DataFrame({"A": [0, 1], "B": [1, 1]})
-    with pytest.warns(UserWarning, match="Drop the column to predict it"):
-        found = pair.query_many("A", frame)
-    assert (
-        found.to_numpy().tolist() == [pair.query("A", row).tolist() for _, row in frame.iterrows()] == [[1, 0], [0, 1]]
-    )
+def test_the_targets_own_column_is_left_out(pair):
+    frame = pd.DataFrame({"A": [0, 1, None, 7], "B": 1})
+    np.testing.assert_allclose(pair.query_many("A", frame), [pair.query("A", {"B": 1})] * 4)
+    np.testing.assert_allclose(pair.query_many("A", frame[["A"]]), [pair.query("A")] * 4)
 
 
 def test_ctrl_c_does_not_wait_for_a_huge_tree(pair, monkeypatch):

@@ -73,8 +73,9 @@ def test_unknown_names_are_placed():
 def test_states_survive_a_trip_through_text(library):
     states, tables = {"Wet": ["TRUE", "FALSE"], "n": ["1", "2"]}, {"n": [[0.9, 0.1], [0.3, 0.7]]}
     frame = library({"id": [7, 8, 9], "n": [1.0, None, 2.0], "wet": [None, False, None]})
-    found = BayesianNetwork(states, [("Wet", "n")], tables).query_many("Wet", frame)
-    assert found["TRUE"].tolist() == pytest.approx([0.75, 0, 0.125])
+    network = BayesianNetwork(states, [("Wet", "n")], tables)
+    assert network.query_many("Wet", frame)["TRUE"].tolist() == pytest.approx([0.75, 0.5, 0.125])
+    assert network.query_many("n", frame)["1"].tolist() == pytest.approx([0.6, 0.3, 0.6])
 
 
 def test_results_keep_the_index_and_share_nothing(pair):
@@ -159,6 +160,20 @@ def test_labelled_tables_are_read_by_their_labels(alarm):
     assert same(alarm, BayesianNetwork(alarm.states, alarm.edges, shuffled))
     frame = pd.DataFrame({"a": ["yes"] * 3 + ["no"], "b": ["no", "no", "yes", "yes"]})
     tables = {"a": frame["a"].value_counts(normalize=True), "b": pd.crosstab(frame["a"], frame["b"], normalize="index")}
-    assert same(BayesianNetwork(TWO, [("a", "b")], tables), BayesianNetwork(TWO, [("a", "b")]).fit(frame))
+    assert same(BayesianNetwork(TWO, [("a", "b")], tables), BayesianNetwork(TWO, [("a", "b")]).fit(frame, "mle"))
     fitted = BayesianNetwork(TWO).fit(frame, prior={"a": pd.Series({"yes": 0, "no": 2})})
     assert fitted.tables["a"].tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("build", [BayesianNetwork.learn, lambda rows: BayesianNetwork(rows, [("a", "b")]).fit(rows)])
+def test_a_network_from_rows_answers_for_combinations_and_states_that_they_lacked(build, tmp_path):
+    rows = pd.DataFrame({"a": list("xy") * 30, "b": list("pq") * 30, "c": list("uv") * 30})
+    new = pd.DataFrame({"a": "x", "b": ["q", "new", None], "c": "u"})
+    fastmine.save(build(rows), tmp_path / "network")
+    network = fastmine.load(tmp_path / "network")
+    assert np.isfinite(network.log_likelihood(new))
+    posteriors = network.query_many("c", new).to_numpy()
+    assert (posteriors > 0).all()
+    assert posteriors[1].tolist() == posteriors[2].tolist()
+    with pytest.raises(ValueError, match="none of its states"):
+        network.fit(new)

@@ -36,7 +36,7 @@ def test_scores_agree_with_the_reference(small, weighted, sample_size, n_rows):
 def test_no_single_move_improves_the_result(small, score, sample_size, seed):
     case = small(seed, n=6)
     rows, frame = case.rows(2000)
-    learnt = BayesianNetwork.learn(frame, score=score)
+    learnt = BayesianNetwork.learn(frame, score=score, prior=0)
     arcs = np.array([[parent in learnt.parents[child] for parent in case.names] for child in case.names])
 
     def total(arcs):

@@ -18,7 +18,7 @@ def test_evidence_comes_from_arguments_or_rows(run):
     assert list(map(float, run("query n.bif a b=>=5").output.split()[1].split(","))) == pytest.approx([0.125, 0.875])
     lines = run("query n.bif a --rows rows.csv").output.split()
     assert lines[0] == "P(TRUE),P(FALSE)"
-    assert [float(line.split(",")[0]) for line in lines[1:]] == pytest.approx([1, 0.125, 0])
+    assert [float(line.split(",")[0]) for line in lines[1:]] == pytest.approx([0.75, 0.125, 0.5])
 
 
 @pytest.mark.parametrize(
@@ -40,10 +40,10 @@ def test_mistakes_get_a_message(run, line, message):
 def test_a_state_that_looks_like_a_hole_is_a_state(run, tmp_path):
     fastmine.BayesianNetwork({"a": ["None", "1", "2"]}).write_bif("n.bif")
     (tmp_path / "rows.csv").write_text("id,a\n1,None\n2,1\n3,?\n4,None\n5,2\n")
-    assert run("fit n.bif rows.csv -o m.fm").exit_code == 0
+    assert run("fit n.bif rows.csv --prior 0 -o m.fm").exit_code == 0
     assert fastmine.load("m.fm").tables["a"] == pytest.approx([0.5, 0.25, 0.25], abs=1e-4)
 
 
-def test_dropping_the_target_predicts_it(run):
-    lines = run("query n.bif a --rows rows.csv --drop A").output.split()
-    assert [float(line.split(",")[0]) for line in lines[1:3]] == pytest.approx([0.75, 0.125])
+def test_a_dropped_column_is_no_evidence(run):
+    lines = run("query n.bif a --rows rows.csv --drop b").output.split()
+    assert [float(line.split(",")[0]) for line in lines[1:3]] == pytest.approx([0.5, 0.5])
