@@ -21,7 +21,8 @@ class NearestNeighbors(Neighbors):
     """Finds the training rows nearest to other rows, exactly.
 
     `metric` is "minkowski" (with power `p`), "euclidean", "manhattan", "chebyshev", "cosine" or "gower". `scale` is
-    None, "range" or "standard". `feature_weights` multiply the columns' differences: one per column, or a dict by name.
+    None, "range", "standard", or "auto", which standardises a table that has dates, durations or categories.
+    `feature_weights` multiply the columns' differences: one per column, or a dict by name.
     """
 
     def __init__(
@@ -34,7 +35,7 @@ class NearestNeighbors(Neighbors):
         metric: str = "minkowski",
         p: float = 2,
         metric_params: Mapping[str, Any] | None = None,
-        scale: str | None = None,
+        scale: str | None = "auto",
         feature_weights: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -89,7 +90,7 @@ class _Voters(Neighbors):
         p: float = 2,
         metric: str = "minkowski",
         metric_params: Mapping[str, Any] | None = None,
-        scale: str | None = None,
+        scale: str | None = "auto",
         feature_weights: Any = None,
         n_jobs: int | None = None,
     ) -> None:

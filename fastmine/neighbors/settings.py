@@ -18,7 +18,7 @@ _METRICS = ("minkowski", *_POWERS, "cosine", "gower")
 
 def read_distance(schema: Schema, metric: Any, p: Any, options: Any, scale: Any, weights: Any) -> NeighborDistance:
     parameters.choice("metric", metric, _METRICS)
-    parameters.choice("scale", scale, SCALES)
+    parameters.choice("scale", scale, ("auto", *SCALES))
     allowed = {"p", "w"} if metric == "minkowski" else set()
     if options is not None and not (isinstance(options, Mapping) and options.keys() <= allowed):
         parameters.refuse("metric_params", options, "None, or for metric='minkowski' a dict with 'p' or 'w'")
@@ -27,7 +27,9 @@ def read_distance(schema: Schema, metric: Any, p: Any, options: Any, scale: Any,
     if not (parameters.is_number(p) and p > 0):
         parameters.refuse("p", p, "a number above 0")
     if metric == "gower":
-        p, scale = 1.0, scale or "range"
+        p, scale = 1.0, "standard" if scale == "standard" else "range"
+    elif scale == "auto":  # numbers alone keep their units, as in scikit-learn
+        scale = "standard" if schema.measured.any() and not schema.all_numbers else None
 
     weights = _column_weights(schema, "feature_weights", weights)
     if options.get("w") is not None:  # these multiply the powers of the differences, as in SciPy

@@ -250,3 +250,14 @@ def test_a_code_of_no_category_is_refused(code):
     memory.rows[0, 0] = code
     with pytest.raises(ValueError, match="training rows are malformed"):
         memory.check_state()
+
+
+@pytest.mark.parametrize("other", ["date", "duration", "category"])
+def test_by_default_no_column_of_a_mixed_table_rules_by_its_units(other):
+    rng = np.random.default_rng(0)
+    days = pd.to_timedelta(rng.integers(400, size=600), "D")
+    others = {"date": pd.Timestamp("2021") + days, "duration": days, "category": rng.choice(list("ab"), 600)}
+    X = pd.DataFrame({"share": rng.random(600), "income": rng.normal(0, 1e4, 600), "other": others[other]})
+    assert KNeighborsRegressor().fit(X[:500], X.share[:500]).score(X[500:], X.share[500:]) > 0.9
+    assert "unscaled" in KNeighborsRegressor(scale=None).fit(X, X.share).to_text()
+    assert "unscaled" in KNeighborsRegressor().fit(X.assign(other=X.share > 0.5), X.share).to_text()

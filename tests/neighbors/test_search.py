@@ -103,7 +103,7 @@ def test_the_integer_filter_keeps_neighbours_whose_categories_share_an_axis(leve
     table = 0.2 * rng.normal(size=(440, 18))
     table[:, nominal] = np.where(rng.random((440, 3)) < 0.1, np.nan, rng.integers(levels, size=(440, 3)))
     expected, frame = reference.distances(table[:400], table[400:], nominal=nominal), as_frame(table, nominal)
-    lengths, found = NearestNeighbors(algorithm="brute").fit(frame[:400]).kneighbors(frame[400:])
+    lengths, found = NearestNeighbors(algorithm="brute", scale=None).fit(frame[:400]).kneighbors(frame[400:])
     np.testing.assert_array_equal(found, reference.kneighbors(expected, 5)[1])
     np.testing.assert_allclose(lengths, np.sort(expected)[:, :5], rtol=1e-13)
 
@@ -325,7 +325,7 @@ def test_auto_picks_the_clear_winner(d, expected):
 def test_products_are_left_out_where_categories_decide_that_they_cannot_tell_apart(spread, expected):
     rng = np.random.default_rng(12)
     frame = as_frame(np.c_[rng.integers(3000, size=(5000, 2)), spread * rng.normal(size=(5000, 18))], [0, 1])
-    assert type(NearestNeighbors(algorithm="brute").fit(frame).memory_.index.search) is expected
+    assert type(NearestNeighbors(algorithm="brute", scale=None).fit(frame).memory_.index.search) is expected
 
 
 def test_auto_keeps_the_tree_for_a_wide_table_that_spreads_in_few_directions():
