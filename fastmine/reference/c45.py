@@ -48,10 +48,11 @@ class C45:
     confidence: float = 0.25
     min_samples_leaf: int = 2
     min_gap: float = 0.0
+    count_rows: bool = False
 
     def fit(self, w: np.ndarray, prune: bool = True) -> Node:
         """Every row must have a positive weight."""
-        size = len(w) if self.min_gap else w.sum()
+        size = len(w) if self.count_rows else w.sum()
         many = np.array([self.n_categories.get(c, 0) >= 0.3 * size - _MARGIN for c in range(self.X.shape[1])])
         many &= np.isin(np.arange(len(many)), list(self.n_categories))
         root = self._grow(w, ~many | many.all())
@@ -88,7 +89,7 @@ class C45:
         else:
             needed = 0.1 * known.sum() / self.n_classes
             needed = self.min_samples_leaf if needed < self.min_samples_leaf + _MARGIN else min(needed, 25)
-            if self.min_gap and np.count_nonzero(known) < 2 * needed - _MARGIN:
+            if self.count_rows and np.count_nonzero(known) < 2 * needed - _MARGIN:
                 return None
             levels, gain, n_cuts = np.unique(values[known > 0]), 0.0, 0
             for below, above in itertools.pairwise(levels):

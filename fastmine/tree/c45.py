@@ -27,7 +27,9 @@ class C45Classifier(TreeClassifier):
     confidence: above 0 and at most 0.5. A smaller one prunes more.
     min_samples_leaf: the weight that at least two branches of a test must have. A weight counts as so many rows.
     prune: whether to replace subtrees by leaves, or by their heaviest branches, where that promises no more errors.
-    min_gap: no cut separates values that are this close. With 1e-5, the tree is J48's.
+    min_gap: no cut separates values that are this close. With 1e-5, the tree of unweighted rows is J48's.
+    scale_weights: whether weights that average less than 1 are scaled up to that. J48 does not.
+    count_rows: whether a cut needs as many rows as weight, and categories are many by rows and not weight, as in J48.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -38,12 +40,16 @@ class C45Classifier(TreeClassifier):
         min_samples_leaf: int = 2,
         prune: bool = True,
         min_gap: float = 0.0,
+        scale_weights: bool = True,
+        count_rows: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.confidence = confidence
         self.min_samples_leaf = min_samples_leaf
         self.prune = prune
         self.min_gap = min_gap
+        self.scale_weights = scale_weights
+        self.count_rows = count_rows
         self.n_jobs = n_jobs
 
     _keeps_declared = True
@@ -55,7 +61,9 @@ class C45Classifier(TreeClassifier):
             min_weight=parameters.integer("min_samples_leaf", self.min_samples_leaf, 1),
             prune=parameters.flag("prune", self.prune),
             min_gap=parameters.number("min_gap", self.min_gap, 0),
+            count_rows=parameters.flag("count_rows", self.count_rows),
         )
+        scale_weights = parameters.flag("scale_weights", self.scale_weights)
         table = self._training_table(X, declared=True)
         declared, labels = encode_labels(y, table.n_rows, declared=True)
         check_classes(len(declared))
@@ -67,7 +75,7 @@ class C45Classifier(TreeClassifier):
         if given is not None and not given.all():  # a weightless row must bring no category and no threshold
             kept = np.flatnonzero(given)
             table, labels, given = self._training_table(take_rows(X, kept), declared=True), labels[kept], given[kept]
-        weights = given if plan.min_gap else frequencies(given)  # J48 takes them as they are
+        weights = frequencies(given) if scale_weights else given
         tree = grow_c45(table, labels, weights, len(declared), plan, thread_count(self.n_jobs))
         if given is not None and weights is not None:
             tree = tree.rescaled(given.sum() / weights.sum(), 1, 1)

@@ -36,6 +36,7 @@ class Plan(NamedTuple):
     min_weight: float
     prune: bool
     min_gap: float
+    count_rows: bool
 
 
 class _Part(NamedTuple):
@@ -102,8 +103,7 @@ def _cells(ranked: RankedTable, labels: np.ndarray, n_threads: int) -> tuple[Cel
 
 
 def _rules(table: Table, cells: Cells, weights: np.ndarray | None, n_classes: int, plan: Plan) -> Rules:
-    counts_rows = plan.min_gap > 0  # as J48 does in two rules, whatever the rows' weights
-    size = table.n_rows if counts_rows or weights is None else weights.sum()
+    size = table.n_rows if plan.count_rows or weights is None else weights.sum()
     nominal = table.schema.nominal
     n_branches = np.where(nominal, [len(column.categories) for column in table.schema.columns], 2)
     many = nominal & (n_branches > _MANY_VALUES * size - MARGIN)
@@ -114,7 +114,7 @@ def _rules(table: Table, cells: Cells, weights: np.ndarray | None, n_classes: in
         crowded = np.logical_or.reduceat(close, cells.first_value) & ~nominal
     least = float(min(plan.min_weight, 1e300))
     return Rules(
-        least, plan.min_gap, counts_rows, n_classes, n_branches, ~many | many.all(), crowded, np.arange(len(many))
+        least, plan.min_gap, plan.count_rows, n_classes, n_branches, ~many | many.all(), crowded, np.arange(len(many))
     )
 
 

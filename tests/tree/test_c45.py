@@ -29,7 +29,8 @@ def test_agrees_with_the_reference(seed, monkeypatch):
     X, y, weights = made_table(seed, [20, 80, 160, 320][seed % 4])
     options = {"min_gap": [0, 1e-5][seed // 4 % 2], "min_samples_leaf": [2, 1, 2, 2, 6][seed % 5]}
     options["confidence"], prune = [0.25, 0.5, 0.02][seed // 8 % 3], seed % 7 > 0
-    model = C45Classifier(prune=prune, **options).fit(X, y, weights)
+    options["count_rows"] = seed // 6 % 2 == 1
+    model = C45Classifier(prune=prune, scale_weights=False, **options).fit(X, y, weights)
 
     table = encode(X, declared=True)
     matrix = table.matrix(1)
@@ -157,3 +158,13 @@ def test_a_branch_must_lead_to_a_child():
 def test_a_wrong_parameter_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         C45Classifier(**{name: value}).fit([[0], [1]], [0, 1])
+
+
+def test_min_gap_changes_no_rule_on_weights():
+    X, y = np.arange(12.0)[:, None], np.arange(12) > 5
+    light, heavy = np.full(12, 0.1), np.full(12, 50)
+    for min_gap in (0, 1e-5):
+        assert C45Classifier(min_gap=min_gap).fit(X, y, light).get_n_leaves() == 2
+        assert C45Classifier(min_gap=min_gap).fit(X, y, heavy).get_n_leaves() == 2
+        assert C45Classifier(min_gap=min_gap, scale_weights=False).fit(X, y, light).get_n_leaves() == 1
+        assert C45Classifier(min_gap=min_gap, count_rows=True).fit(X, y, heavy).get_n_leaves() == 1
