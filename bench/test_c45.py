@@ -29,7 +29,7 @@ WORKLOADS = {
 def test_fit(measure, shrink, workload, contestant):
     data = WORKLOADS[workload](shrink)
     if contestant == "fastmine":
-        model = measure(lambda: fastmine.C45Classifier(min_gap=1e-5).fit(data.X, data.y))
+        model = measure(lambda: fastmine.C45Classifier(min_gap=1e-5, rare_categories="keep").fit(data.X, data.y))
         measure.answer(leaves=model.get_n_leaves(), **data.score(model.predict(data.X_test)))
         if peer := measure.of("Weka J48"):
             assert measure.result["answer"] == pytest.approx({name: peer[name] for name in ("leaves", "accuracy")})

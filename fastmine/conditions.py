@@ -53,8 +53,9 @@ class Condition(NamedTuple):
         """In the user's words. 15 digits are all that float64 is sure of, without the noise of a midpoint's last."""
         column = schema.columns[self.column]
         name = f"{one_line(column.name)} " if named else ""
+        missing = "rare or missing" if column.pooled else "missing"
         if self.takes_no_value:
-            return f"{name}is missing" if self.missing else f"{name}is impossible"
+            return f"{name}is {missing}" if self.missing else f"{name}is impossible"
         if self.codes is None:
             return _range(column, name, self.low, self.high, digits) + " or missing" * self.missing
         values = [_category(column.describe(code), len(self.codes) > 1) for code in self.codes]
@@ -62,7 +63,7 @@ class Condition(NamedTuple):
             test = f"{name}{'!=' if self.others else '='} {values[0]}"
         else:
             test = f"{name}{'not in' if self.others else 'in'} {{{', '.join(values)}}}"
-        return test + " or missing" * (self.missing and not self.others)
+        return test + f" or {missing}" * (self.missing and not self.others)
 
     def clause(self, schema: Schema) -> str:
         """The text, fit to stand beside an "and"."""

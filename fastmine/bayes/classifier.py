@@ -15,6 +15,7 @@ from fastmine.bayes.network import BayesianNetwork
 from fastmine.bayes.states import Names, listing
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
 from fastmine.discretize.transformers import interval_labels
+from fastmine.pooling import pool_rare_categories, pools
 from fastmine.table import Column, Table, encode_labels, encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
@@ -33,6 +34,7 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
     max_parents: for "learn", the most parents of a column, the class included.
     alpha: the pseudo-count of each cell of the tables.
     bins: "auto", "mdl", or a number of intervals of equal frequency.
+    rare_categories: "auto" makes one state of ids, names and other categories too rare to learn from; "keep" does not.
     random_state: for the search of a structure among rows with holes.
     n_jobs: the number of threads; None means all cores.
     """
@@ -48,6 +50,7 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         max_parents: int | None = None,
         alpha: float = 0.5,
         bins: int | str = "auto",
+        rare_categories: str = "auto",
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
@@ -55,6 +58,7 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         self.max_parents = max_parents
         self.alpha = alpha
         self.bins = bins
+        self.rare_categories = rare_categories
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -68,6 +72,9 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         if weights is not None and not weights.all():  # so that weightless rows bring no category
             kept = np.flatnonzero(weights)
             table, labels, weights = self._training_table(take_rows(X, kept)), labels[kept], weights[kept]
+        if pools(self.rare_categories):
+            table = pool_rare_categories(table, labels, weights)
+            self.schema_ = table.schema
         check_categories(table.schema, MAX_STATES)
         self.cut_points_ = choose_cuts(self.bins, table, labels, len(self.classes_), weights, n_threads)
         states = {
@@ -116,7 +123,8 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
 
     def check_state(self) -> None:
         check_cuts(self.schema_, self.cut_points_)
-        sizes = [*np.maximum(count_levels(self.schema_, self.cut_points_), 1), len(self.classes_)]
+        n_levels = count_levels(self.schema_, self.cut_points_) + [column.pooled for column in self.schema_.columns]
+        sizes = [*np.maximum(n_levels, 1), len(self.classes_)]
         if self.network_._graph.n_states != sizes:
             raise ValueError("the network does not fit the columns or classes")
 
@@ -154,6 +162,8 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         """The table as rows of the network, with a hole for the class."""
         coder, rows = Coder(self.schema_, self.cut_points_), np.empty((table.n_rows, table.n_columns + 1), np.int16)
         holes, of_hole = coder.n_levels.astype(np.uint16), -(graph.layout.n_states > 1).astype(np.int16)
+        pooled = np.flatnonzero([column.pooled for column in self.schema_.columns])
+        of_hole[pooled] = coder.n_levels[pooled]  # the state of all other categories
 
         def fill(span: slice) -> None:
             codes = coder.block(table, span)
@@ -164,6 +174,11 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
 
 
 def _states(column: Column, cuts: np.ndarray) -> list[Any]:
+    if column.pooled:
+        other = "(other)"
+        while other in column.codes:
+            other += "_"
+        return [*column.categories, other]
     if column.is_nominal:
         return list(column.categories) or ["any"]
     return [False, True] if column.kind == "boolean" else interval_labels(column, cuts)

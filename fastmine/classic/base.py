@@ -8,6 +8,7 @@ from fastmine import parameters
 from fastmine.base import Estimator
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS
+from fastmine.pooling import pool_rare_categories, pools
 from fastmine.table import Table, encode_labels, encode_weights
 from fastmine.threads import thread_count
 from fastmine_kernels import criteria
@@ -23,6 +24,7 @@ _CELLS_WORTH_THREADS = 1 << 17
 
 class CategoricalLearner(Estimator):
     bins: Any
+    rare_categories: str
     classes_: np.ndarray
     cut_points_: list[np.ndarray]
 
@@ -36,13 +38,18 @@ class CategoricalLearner(Estimator):
     def _code(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, int]:
         """Learns the columns, classes and cut points. Returns codes, labels, weights and the threads to use."""
         table = self._training_table(X)
-        check_categories(table.schema, self._most_categories)
         if parameters.is_integer(self.bins) and self.bins > self._most_categories:
             parameters.refuse("bins", self.bins, f"at most {self._most_categories:,}")
         self.classes_, labels = encode_labels(y, table.n_rows)
         weights, n_threads = encode_weights(sample_weight, table.n_rows), self._threads_for(table)
+        table = self._pooled(table, labels, weights)
+        self.schema_ = table.schema
+        check_categories(table.schema, self._most_categories)
         self.cut_points_ = choose_cuts(self.bins, table, labels, len(self.classes_), weights, n_threads)
         return Coder(table.schema, self.cut_points_).table(table, n_threads), labels, weights, n_threads
+
+    def _pooled(self, table: Table, labels: np.ndarray, weights: np.ndarray | None) -> Table:
+        return pool_rare_categories(table, labels, weights) if pools(self.rare_categories) else table
 
     def _threads_for(self, table: Table) -> int:
         n_threads = thread_count(self.n_jobs)

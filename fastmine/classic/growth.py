@@ -1,5 +1,6 @@
 """Grows a multiway tree from a coded table. Large nodes are split one at a time, and threads take the subtrees."""
 
+import functools
 import threading
 from collections.abc import Callable
 
@@ -21,6 +22,7 @@ _MAX_TALLY_ITEMS = 1 << 27
 _TASK_CELLS = 1 << 24  # a task ends after about this much work, so that Ctrl-C is heard
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes
 _TASKS_PER_THREAD = 3
+_SLOW_MERGE = 1 << 12  # pairs of values times classes, in one column of a node
 
 
 class Grower:
@@ -88,9 +90,11 @@ class Grower:
         nodes, values = np.empty(capacity, multiway.NODE), np.empty((capacity, width))
         sprout = Sprout(np.empty((len(stack) + room, 3), np.int64), nodes, values, np.empty((room, 2), np.int32))
         sprout.stack[: len(stack)] = stack
-        n_open, n_nodes, n_branches = multiway.grow(
-            self.table, self.classes, self.rules, method, sprout, self._scratch(), self._spare, len(stack), budget
-        )
+        arguments = self.table, self.classes, self.rules, method, sprout, self._scratch(), self._spare
+        grow = functools.partial(multiway.grow, *arguments, len(stack), budget)
+        # CHAID compares all pairs of values, so one node may take seconds, and cannot pause for Ctrl-C.
+        is_slow = isinstance(method, ChiSquare) and self.rules.max_children**2 * width > _SLOW_MERGE
+        n_open, n_nodes, n_branches = threads.run_aside(grow) if is_slow else grow()
         piece = Piece(nodes[:n_nodes].copy(), values[:n_nodes].copy(), sprout.branches[:n_branches].copy())
         return piece, sprout.stack[:n_open]
 

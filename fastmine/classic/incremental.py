@@ -1,6 +1,5 @@
 """ID4 and ID5R: ID3's tree, learnt as the rows arrive."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from fastmine.classic.assembly import assemble
 from fastmine.classic.base import CRITERIA, CategoricalLearner
 from fastmine.classic.memory import TreeMemory
 from fastmine.discretize.coding import Coder, check_categories, count_levels
+from fastmine.discretize.first_rows import FEW_ROWS, FirstRows
 from fastmine.progress import progress
 from fastmine.table import Column, Schema, Table, encode_labels, encode_like
 from fastmine.table.columns import kind_of, learn_column
@@ -26,10 +26,19 @@ from fastmine.tree.ranked import check_classes
 
 class _Incremental(CategoricalLearner, TreeClassifier):
     memory_: TreeMemory
+    first_rows_: FirstRows | None = None  # kept until they are enough to fix the cut points
 
-    def __init__(self, *, criterion: str = "gain", bins: str | int = "auto", n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        criterion: str = "gain",
+        bins: str | int = "auto",
+        rare_categories: str = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
         self.criterion = criterion
         self.bins = bins
+        self.rare_categories = rare_categories
         self.n_jobs = n_jobs
 
     @property
@@ -46,22 +55,29 @@ class _Incremental(CategoricalLearner, TreeClassifier):
     def fit(self, X: Any, y: Any) -> Self:
         """Forgets all earlier rows, and learns these in their order."""
         criterion = CRITERIA[parameters.choice("criterion", self.criterion, CRITERIA)]
-        codes, labels, _, _ = self._code(X, y)
+        table = self._training_table(X)
+        codes, labels, _, _ = self._code(table, y)
         self.memory_ = TreeMemory.empty(criterion, count_levels(self.schema_, self.cut_points_), len(self.classes_))
         self._learn(codes, labels)
+        if table.n_rows < FEW_ROWS and self.schema_.measured.any():
+            self.first_rows_ = FirstRows.of(encode_like(self.schema_, table), y)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
-        """Learns more rows. The first batch fixes the cut points; categories and classes may arrive at any time.
+        """Learns more rows. Categories and classes may arrive at any time.
 
+        The first rows, usually 1,000, are kept and learnt again with each batch. Then the cut points are fixed.
         `classes` names some ahead of their rows. A batch that is refused changes nothing.
         """
-        named = [] if classes is None else [encode_labels(classes, len(classes))[0]]
+        named = [] if classes is None else [encode_labels(classes, len(classes), partial=True)[0]]
         if not self.__sklearn_is_fitted__():
             return self._start(X, y, named)
+        if self.first_rows_ is not None:
+            rows = self.first_rows_.followed_by(X, y, None, type(self).__name__)
+            return self._start(rows.table, rows.y, [self.classes_, *named])
         table = self._widened_table(X)
         codes = Coder(table.schema, self.cut_points_).table(table, self._threads_for(table))
-        found, labels = encode_labels(y, table.n_rows)
+        found, labels = encode_labels(y, table.n_rows, partial=True)
         self._widen(table.schema, [found, *named])
         self.__dict__.pop("tree_", None)  # learning goes on from the unpruned tree
         self._learn(codes, self.classes_.searchsorted(found)[labels])
@@ -77,14 +93,9 @@ class _Incremental(CategoricalLearner, TreeClassifier):
 
     @all_or_nothing
     def _start(self, X: Any, y: Any, classes: list[np.ndarray]) -> Self:
-        self.fit(X, y)._widen(self.schema_, classes)
-        columns = zip(self.schema_.names, self.cut_points_, self.schema_.measured, strict=True)
-        if uncut := [name for name, cuts, measured in columns if measured and not len(cuts)]:
-            warnings.warn(
-                f"The first batch gives no cut point in {uncut[:10]}, so later values there will not be told apart. "
-                "Start with more rows, or convert such columns to categories.",
-                stacklevel=4,
-            )
+        table = self._training_table(X)
+        self.fit(table, y)._widen(self.schema_, classes)
+        self.first_rows_ = FirstRows.if_too_few(table, y, None, self.schema_)
         return self
 
     def _widened_table(self, X: Any) -> Table:
@@ -98,9 +109,9 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         known = (
             self.schema_ if tuple(columns) == self.schema_.columns else replace(self.schema_, columns=tuple(columns))
         )
-        table = encode_like(known, X, thread_count(self.n_jobs))
+        table = encode_like(known, X, thread_count(self.n_jobs), exact=True)
         for index in np.flatnonzero(known.nominal).tolist():
-            if (unknown := np.isnan(table.column(index))).any():
+            if not columns[index].pooled and (unknown := np.isnan(table.column(index))).any():
                 raw = source.column(positions[index])
                 if (unknown := unknown & ~np.asarray(pd.isna(raw))).any():
                     new = learn_column(columns[index].name, pd.Series(raw[unknown], dtype="category"), False)[0]
@@ -143,7 +154,8 @@ class ID4Classifier(_Incremental):
     The tree depends on the order of the rows, and may need several passes to reach ID3's.
 
     criterion: "gain" (or "entropy"), "gain_ratio" or "distance".
-    bins: how the first batch's numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
     n_jobs: the number of threads for reading and predicting; None means all cores.
     """
 
@@ -161,7 +173,8 @@ class ID5RClassifier(_Incremental):
     """Utgoff's ID5R. It keeps the rows, and after each batch has the tree that ID3 would grow from all of them.
 
     criterion: "gain" (or "entropy"), "gain_ratio" or "distance".
-    bins: how the first batch's numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
     n_jobs: the number of threads for reading and predicting; None means all cores.
     """
 

@@ -81,13 +81,15 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
     A row gets the class of the most reliable rule that it passes, or the commonest class if there is none.
 
     bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
+    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
     n_jobs: the number of threads; None means all cores.
     """
 
     rules_: RuleList
 
-    def __init__(self, *, bins: str | int = "auto", n_jobs: int | None = None) -> None:
+    def __init__(self, *, bins: str | int = "auto", rare_categories: str = "auto", n_jobs: int | None = None) -> None:
         self.bins = bins
+        self.rare_categories = rare_categories
         self.n_jobs = n_jobs
 
     @all_or_nothing

@@ -12,6 +12,8 @@ from fastmine.classic.assembly import Piece, assemble
 from fastmine.classic.base import CRITERIA, CategoricalLearner
 from fastmine.classic.growth import Grower
 from fastmine.discretize.coding import count_levels
+from fastmine.pooling import pool_rare_categories
+from fastmine.table import Table
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
 from fastmine_kernels import criteria
@@ -48,6 +50,7 @@ class ID3Classifier(_Multiway):
         a name, or None for a leaf.
     bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
     max_depth, min_samples_split: limits on growth.
+    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -58,12 +61,14 @@ class ID3Classifier(_Multiway):
         bins: str | int = "auto",
         max_depth: int | None = None,
         min_samples_split: int = 2,
+        rare_categories: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.criterion = criterion
         self.bins = bins
         self.max_depth = max_depth
         self.min_samples_split = min_samples_split
+        self.rare_categories = rare_categories
         self.n_jobs = n_jobs
 
     @all_or_nothing
@@ -142,9 +147,17 @@ class CHAIDClassifier(_Multiway):
             _log_level("alpha_split", self.alpha_split),
             parameters.flag("bonferroni", self.bonferroni),
             min(parameters.integer("min_samples_leaf", self.min_samples_leaf, 1), _NO_LIMIT),
+            abandoned=np.zeros(1, np.int64),
         )
-        self._grow(X, y, sample_weight, criteria.ENTROPY, lambda grower: grower.grow(test))
+        try:
+            self._grow(X, y, sample_weight, criteria.ENTROPY, lambda grower: grower.grow(test))
+        finally:
+            test.abandoned[0] = 1  # after Ctrl-C, a kernel may still be running
         return self
+
+    def _pooled(self, table: Table, labels: np.ndarray, weights: np.ndarray | None) -> Table:
+        """The adjusted p-value guards against many categories, so only a column beyond the limit needs this."""
+        return pool_rare_categories(table, labels, weights, max_categories=self._most_categories)
 
     def _ordered(self) -> np.ndarray:
         return np.array([column.ordered or not column.is_nominal for column in self.schema_.columns])

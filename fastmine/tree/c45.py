@@ -8,6 +8,7 @@ import pandas as pd
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
+from fastmine.pooling import pool_rare_categories, pools
 from fastmine.table import encode_labels, encode_weights
 from fastmine.table.columns import sorted_order
 from fastmine.table.sources import take_rows
@@ -19,6 +20,8 @@ from fastmine.tree.pruning import check_confidence
 from fastmine.tree.ranked import check_classes
 
 _MAX_WEIGHT = 1e300  # in all, so that w log w stays finite
+_MAX_RARE_SHARE = 0.5  # the gain ratio copes with a column whose rows are mostly in common categories
+_MAX_KEPT = 10  # beside rare categories, whose rows would be spread too thinly over more branches
 
 
 class C45Classifier(TreeClassifier):
@@ -30,6 +33,8 @@ class C45Classifier(TreeClassifier):
     min_gap: no cut separates values that are this close. With 1e-5, the tree of unweighted rows is J48's.
     scale_weights: whether weights that average less than 1 are scaled up to that. J48 does not.
     count_rows: whether a cut needs as many rows as weight, and categories are many by rows and not weight, as in J48.
+    rare_categories: "auto" counts rare categories as missing in a column that is mostly such, as ids and names are.
+        J48 has "keep".
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -42,6 +47,7 @@ class C45Classifier(TreeClassifier):
         min_gap: float = 0.0,
         scale_weights: bool = True,
         count_rows: bool = False,
+        rare_categories: str = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.confidence = confidence
@@ -50,6 +56,7 @@ class C45Classifier(TreeClassifier):
         self.min_gap = min_gap
         self.scale_weights = scale_weights
         self.count_rows = count_rows
+        self.rare_categories = rare_categories
         self.n_jobs = n_jobs
 
     _keeps_declared = True
@@ -75,6 +82,9 @@ class C45Classifier(TreeClassifier):
         if given is not None and not given.all():  # a weightless row must bring no category and no threshold
             kept = np.flatnonzero(given)
             table, labels, given = self._training_table(take_rows(X, kept), declared=True), labels[kept], given[kept]
+        if pools(self.rare_categories):
+            table = pool_rare_categories(table, labels, given, max_rare_share=_MAX_RARE_SHARE, max_kept=_MAX_KEPT)
+            self.schema_ = table.schema
         weights = frequencies(given) if scale_weights else given
         tree = grow_c45(table, labels, weights, len(declared), plan, thread_count(self.n_jobs))
         if given is not None and weights is not None:

@@ -92,6 +92,7 @@ def test_prism(seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("no_first_rows")
 def test_id4(seed):
     codes, X, y = table(seed, 150, noise=0.03)
     model = ID4Classifier()
@@ -104,7 +105,7 @@ def test_id4(seed):
 @pytest.mark.parametrize("seed", range(2))
 def test_id4_with_many_categories_keeps_counts_in_few_nodes(seed, tmp_path):
     codes, X, y = table(seed, 400, sizes=(2, 90, 60, 4, 3))
-    fastmine.save(ID4Classifier().fit(X[:300], y[:300]), tmp_path / "model")
+    fastmine.save(ID4Classifier(rare_categories="keep").fit(X[:300], y[:300]), tmp_path / "model")
     model = fastmine.load(tmp_path / "model").partial_fit(X[300:], y[300:])
     assert nested(model, codes) == reference.id4(codes, y)
     assert 10 * (model.memory_.links["slot"] >= 0).sum() < model.tree_.node_count
@@ -112,6 +113,7 @@ def test_id4_with_many_categories_keeps_counts_in_few_nodes(seed, tmp_path):
 
 @pytest.mark.parametrize("criterion", CRITERIA)
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("no_first_rows")
 def test_id5r_is_id3_after_every_batch(seed, criterion, tmp_path):
     _, X, y = table(seed, 3000)
     order = np.lexsort([X["c2"].fillna(""), y]) if seed > 1 else np.arange(len(y))  # so that some arrive late

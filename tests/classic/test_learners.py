@@ -9,7 +9,7 @@ from scipy import stats
 
 import fastmine
 from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier, PrismClassifier
-from fastmine.classic import memory
+from fastmine.classic import growth, memory
 from fastmine.cli import main
 from fastmine.reference import criteria
 from fastmine_kernels.classic.chi_square import log_p_value
@@ -179,6 +179,7 @@ def test_xor_of_numbers(kind):
 
 
 @pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
+@pytest.mark.usefixtures("no_first_rows")
 def test_partial_fit(kind, tennis):
     X, y = tennis
     model = kind().partial_fit(X[:2], y[:2], classes=["No", "Maybe"])
@@ -205,7 +206,7 @@ def test_pruning(kind, tmp_path):
         assert pruned.partial_fit(X, y).to_text() == model.partial_fit(X, y).to_text()
 
 
-@pytest.mark.filterwarnings("ignore:The first batch")
+@pytest.mark.usefixtures("no_first_rows")
 @pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
 def test_text_may_arrive_in_a_column_that_was_empty(kind):
     X, y = pd.DataFrame({"a": list("ppqqpqpq"), "b": [None] * 3 + list("uvuvw")}), [0, 0, 1, 0, 2, 0, 2, 1]
@@ -225,14 +226,6 @@ def test_chaid_limits_intervals_as_it_does_categories():
 def test_id5r_finishes_a_subtree_that_takes_several_calls():
     X, y = np.random.default_rng(0).random((1700, 1500)) < 0.5, np.arange(1700) % 340
     assert ID5RClassifier().fit(X, y).to_text() == ID3Classifier().fit(X, y).to_text()
-
-
-@pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
-def test_the_first_batch_fixes_the_cuts(kind):
-    model = kind().partial_fit([[1], [3]], [0, 1]).partial_fit([[5], [7]], [1, 0])
-    assert model.cut_points_[0].tolist() == [2]
-    with pytest.warns(UserWarning, match="no cut point"):
-        kind().partial_fit([[1]], [0])
 
 
 @pytest.mark.parametrize(
@@ -260,7 +253,6 @@ def test_damaged_rules_are_refused(tennis, tmp_path):
         (ID3Classifier(criterion="gini"), "criterion"),
         (ID3Classifier(bins=1), "bins"),
         (CHAIDClassifier(alpha_merge=0), "alpha_merge"),
-        (CHAIDClassifier(), "'id' has 5,000 categories"),
     ],
 )
 def test_refusals(model, message):
@@ -312,4 +304,26 @@ def test_many_branches_are_found_in_any_order_of_arrival():
 def test_a_histogram_of_many_categories_and_classes_loses_no_category():
     codes = np.arange(17_000)
     X, y = pd.DataFrame({"shop": pd.Categorical(codes)}), codes % 520  # over 2**24 counts
-    assert ID3Classifier().fit(X, y).get_n_leaves() == len(codes)
+    assert ID3Classifier(rare_categories="keep").fit(X, y).get_n_leaves() == len(codes)
+
+
+def test_chaid_refuses_too_many_categories_that_all_matter():
+    shop = np.arange(5000).repeat(3)
+    with pytest.raises(ValueError, match="'shop' has 5,000 categories"):
+        CHAIDClassifier().fit(pd.DataFrame({"shop": shop.astype(str)}), shop % 2)
+
+
+def test_chaid_merges_many_categories_aside_and_ends_the_work_when_interrupted(monkeypatch):
+    shop, waiting = np.arange(3000) % 100, []
+    X, y = pd.DataFrame({"shop": shop.astype(str)}), shop % 3
+    assert CHAIDClassifier().fit(X, y).get_n_leaves() == 3
+
+    def interrupt(task):
+        waiting.append(task)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(growth.threads, "run_aside", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        CHAIDClassifier().fit(X, y)
+    n_open, n_nodes, _ = waiting[0]()
+    assert (n_open, n_nodes) == (0, 1)  # the abandoned kernel gives up at the root

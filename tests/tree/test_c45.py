@@ -30,7 +30,7 @@ def test_agrees_with_the_reference(seed, monkeypatch):
     options = {"min_gap": [0, 1e-5][seed // 4 % 2], "min_samples_leaf": [2, 1, 2, 2, 6][seed % 5]}
     options["confidence"], prune = [0.25, 0.5, 0.02][seed // 8 % 3], seed % 7 > 0
     options["count_rows"] = seed // 6 % 2 == 1
-    model = C45Classifier(prune=prune, scale_weights=False, **options).fit(X, y, weights)
+    model = C45Classifier(prune=prune, scale_weights=False, rare_categories="keep", **options).fit(X, y, weights)
 
     table = encode(X, declared=True)
     matrix = table.matrix(1)
@@ -54,10 +54,10 @@ def test_agrees_with_the_reference(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(6))
 def test_threads_and_pauses_change_nothing(seed, monkeypatch):
     X, y, weights = made_table(seed, 3000)
-    alone = C45Classifier(n_jobs=1).fit(X, y, weights).tree_
+    alone = C45Classifier(rare_categories="keep", n_jobs=1).fit(X, y, weights).tree_
     for name, value in {"_SMALL_CELLS": 200, "_JOB_CELLS": 3000, "_JOB_VALUES": 16}.items():
         monkeypatch.setattr(c45_growth, name, value)
-    assert_same_tree(C45Classifier(n_jobs=3).fit(X, y, weights).tree_, alone)
+    assert_same_tree(C45Classifier(rare_categories="keep", n_jobs=3).fit(X, y, weights).tree_, alone)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 4, 5])
@@ -67,7 +67,8 @@ def test_weights_are_repeated_rows_in_any_order(seed):
     rng = np.random.default_rng(seed)
     counts = rng.integers(4, size=len(y))
     rows = rng.permutation(np.arange(len(y)).repeat(counts))
-    weighted, repeated = C45Classifier().fit(X, y, counts), C45Classifier().fit(X.iloc[rows], y[rows])
+    weighted = C45Classifier(rare_categories="keep").fit(X, y, counts)
+    repeated = C45Classifier(rare_categories="keep").fit(X.iloc[rows], y[rows])
     np.testing.assert_array_equal(weighted.tree_.threshold, repeated.tree_.threshold)
     np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-12)
 

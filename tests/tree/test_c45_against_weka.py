@@ -74,6 +74,6 @@ MADE = [
 @pytest.mark.parametrize(("seed", "n_nodes", "n_leaves", "squares"), MADE)
 def test_holes_weights_and_many_categories(seed, n_nodes, n_leaves, squares):
     X, y, weights = made_table(seed, 6000 if seed % 2 else 1500)
-    model = C45Classifier(min_gap=1e-5, scale_weights=False, count_rows=True).fit(X, y, weights)
+    model = C45Classifier(min_gap=1e-5, scale_weights=False, count_rows=True, rare_categories="keep").fit(X, y, weights)
     assert (model.tree_.node_count, model.get_n_leaves()) == (n_nodes, n_leaves)
     assert (model.predict_proba(X) ** 2).sum() == pytest.approx(squares, abs=1e-6)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmine_kernels.counting import sum_tallies
 from fastmine_kernels.criteria import Goal
+from fastmine_kernels.intrinsics import atomic_load
 from fastmine_kernels.jit import helper, inline
 
 # A group of values, listed under its first one, and the later group that is most like it.
@@ -25,6 +26,7 @@ class ChiSquare(NamedTuple):
     log_alpha_split: float
     bonferroni: bool
     min_rows: int  # in a group
+    abandoned: np.ndarray  # one int64, which another thread sets to end the work early
 
 
 @helper
@@ -175,8 +177,12 @@ def judge_by_chi_square(
             group.weight += tallies[value, label]
         group.rows = tallies[value, goal.width] if len(goal.weights) else group.weight
     for value in range(n_values):
+        if atomic_load(test.abandoned, 0):
+            return
         _find_partner(goal, tallies, groups, value, value + 1, n_values, ordered, hole)
     while n_groups > 2:
+        if atomic_load(test.abandoned, 0):
+            return
         kept, gone = _next_pair(goal, test, tallies, groups, ordered, hole)
         if kept < 0:
             break
