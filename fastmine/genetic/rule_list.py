@@ -24,7 +24,8 @@ _WORDS_PER_TASK = 1 << 18
 class GeneticRuleClassifier(RuleClassifier):
     """Evolves a list of rules. A row gets the class of the first rule that it passes.
 
-    max_rules: the most rules, the final ELSE included. max_conditions: the most conditions in a rule.
+    max_rules: the most rules, the final ELSE included; by default 4 for each class, from 20 to 120.
+    max_conditions: the most conditions in a rule.
     parsimony: how much a condition must lower the square root of the number of training errors.
     population_size, generations: of each of the searches, one for every rule and one for the whole list.
     """
@@ -32,7 +33,7 @@ class GeneticRuleClassifier(RuleClassifier):
     def __init__(
         self,
         *,
-        max_rules: int = 20,
+        max_rules: int | None = None,
         max_conditions: int = 4,
         parsimony: float = 0.08,
         population_size: int = 200,
@@ -50,9 +51,10 @@ class GeneticRuleClassifier(RuleClassifier):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        max_rules = parameters.integer("max_rules", self.max_rules, 1)
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         self.classes_, labels = encode_labels(y, table.n_rows)
+        by_classes = min(max(4 * len(self.classes_), 20), 120)
+        max_rules = by_classes if self.max_rules is None else parameters.integer("max_rules", self.max_rules, 1)
         search = _Search(self, table, labels, _tests(table, labels, len(self.classes_), n_threads), n_threads)
         genes, failures = np.zeros((0, search.n_conditions, 3)), 0
         with progress("evolving rules", max_rules) as advance:

@@ -8,14 +8,17 @@ import numpy as np
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.discretize.coding import Coder, check_categories, choose_cuts
+from fastmine.discretize.cuts import MAX_INTERVALS
 from fastmine.genetic.encodings import pack_bits
 from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
+from fastmine.pooling import pool_rare_categories
 from fastmine.progress import progress
 from fastmine.table import Table, encode_labels
 from fastmine_kernels.genetic import system as kernels
 from fastmine_kernels.genetic.rules import add_votes
 
 _CELLS_PER_CALL = 1 << 28  # steps times rules times columns
+_RULES_PER_CLASS, _STEPS_PER_CLASS = 200, 20_000
 _VOTE_UNIT = 2.0**-24  # votes are multiples of it, so that their sums are exact in any order
 
 
@@ -23,7 +26,8 @@ class ClassifierSystem(RuleClassifier):
     """A Michigan-style system. It meets one row at a time, credits the matching rules with their accuracy, covers a
     row that no rule gets right, and breeds within the rules that are right. All the matching rules vote on a new row.
 
-    population_size: the most rules, counting copies. n_steps: the rows to meet; by default 100 each, within limits.
+    population_size: the most rules, counting copies; by default 200 for each class, from 1,000 to 6,000.
+    n_steps: the rows to meet; by default 100 each, within limits that grow with the classes.
     bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
     accuracy_power: a rule's fitness is its accuracy to this power. mutation_rate: per column, by default 0.5 / columns.
     """
@@ -33,7 +37,7 @@ class ClassifierSystem(RuleClassifier):
     def __init__(
         self,
         *,
-        population_size: int = 1000,
+        population_size: int | None = None,
         n_steps: int | None = None,
         bins: str | int = 10,
         accuracy_power: int = 10,
@@ -55,11 +59,14 @@ class ClassifierSystem(RuleClassifier):
     def fit(self, X: Any, y: Any) -> Self:
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         self.classes_, labels = encode_labels(y, table.n_rows)
+        table = pool_rare_categories(table, labels, None, max_categories=MAX_INTERVALS)  # or ids would be refused
+        self.schema_ = table.schema
         check_categories(self.schema_)
         cut_points = choose_cuts(self.bins, table, labels, len(self.classes_), None, n_threads)
         coder, seed = Coder(self.schema_, cut_points), parameters.seed(self.random_state)
         system, codes = self._empty_system(coder.n_levels), coder.table(table, n_threads)
-        n_steps = min(max(100 * table.n_rows, 5000), 100_000) if self.n_steps is None else self.n_steps
+        most_steps = _STEPS_PER_CLASS * self._classes_provided_for()
+        n_steps = min(max(100 * table.n_rows, 5000), most_steps) if self.n_steps is None else self.n_steps
         with progress("learning", parameters.integer("n_steps", n_steps, 1)) as advance:
             for steps in threads.spans(int(n_steps), _CELLS_PER_CALL // system.capacity // (table.n_columns + 64)):
                 kernels.learn(system, codes, labels, seed, steps.start, steps.stop)
@@ -113,8 +120,13 @@ class ClassifierSystem(RuleClassifier):
         add_votes(passed, np.require(self.votes_, np.float64, "A"), totals)
         return totals.T
 
+    def _classes_provided_for(self) -> int:
+        """Each class needs rules of its own. The cap bounds the time, which grows with rules times steps."""
+        return min(max(len(self.classes_), 5), 30)
+
     def _empty_system(self, n_levels: np.ndarray) -> kernels.System:
-        capacity, n_columns = parameters.capacity("population_size", self.population_size, 2), len(n_levels)
+        size = _RULES_PER_CLASS * self._classes_provided_for() if self.population_size is None else self.population_size
+        capacity, n_columns = parameters.capacity("population_size", size, 2), len(n_levels)
         room, rate = capacity + 3, min(0.1, 0.5 / n_columns) if self.mutation_rate is None else self.mutation_rate
         return kernels.System(
             ranges=np.zeros((2, n_columns, room), np.uint16),

@@ -201,3 +201,16 @@ def test_a_formula_uses_columns_of_any_size(size):
     model = fastmine.SymbolicRegressor(population_size=200, generations=10, random_state=0).fit(X * [1, size, 1], y)
     assert model.score(X * [1, size, 1], y) > 0.999
     assert f"x1 / {size:g}" in model.to_text()
+
+
+def test_the_default_rule_list_has_room_for_many_classes():
+    y = np.arange(1200) % 24
+    model = fastmine.GeneticRuleClassifier(population_size=50, generations=20, random_state=0)
+    assert model.fit(y[:, None], y).score(y[:, None], y) > 0.9
+
+
+def test_the_default_classifier_system_grows_with_the_classes():
+    X = np.random.default_rng(0).random((2000, 8))
+    y = (X[:, :3] * 3).astype(int) @ [9, 3, 1]
+    grown, small = (fastmine.ClassifierSystem(population_size=size, random_state=0).fit(X, y) for size in (None, 1000))
+    assert grown.n_rules_ > 1000 > small.n_rules_
