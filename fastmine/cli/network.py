@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import tables
+from fastmine.cli import row_ids, tables
 from fastmine.cli.options import drop_option
 from fastmine.cli.output import FILE, check_output, write_rows, writes_rows
 
@@ -38,9 +38,12 @@ def command() -> None:
 @click.option("--max-parents", type=click.IntRange(0), metavar="N")
 @click.option("--prior", type=float, default=0.5, show_default=True, help="A pseudo-count for each cell of the tables.")
 @drop_option
+@row_ids.use_option
 @_seed
 @tables.reads_table
-def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any], **options: Any) -> None:
+def learn(
+    file: str, output: Path, drop: tuple[str, ...], use: tuple[str, ...], reading: dict[str, Any], **options: Any
+) -> None:
     """Find arcs and tables for the columns of a file.
 
     \b
@@ -50,6 +53,8 @@ def learn(file: str, output: Path, drop: tuple[str, ...], reading: dict[str, Any
     reading["types"] |= dict.fromkeys(drop, "skip")
     frame = tables.read_rows(file, **reading)
     tables.refuse_twins(frame, reading["types"])
+    named = [name for arc in (*options["required"], *options["forbidden"]) for name in arc]
+    frame = row_ids.without_row_ids(frame, [*use, *named])
     _write(fastmine.BayesianNetwork.learn(frame, **options), frame, output)
 
 

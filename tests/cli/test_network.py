@@ -47,3 +47,11 @@ def test_a_state_that_looks_like_a_hole_is_a_state(run, tmp_path):
 def test_a_dropped_column_is_no_evidence(run):
     lines = run("query n.bif a --rows rows.csv --drop b").output.split()
     assert [float(line.split(",")[0]) for line in lines[1:3]] == pytest.approx([0.5, 0.5])
+
+
+def test_a_row_number_is_no_variable(run, tmp_path):
+    (tmp_path / "t.csv").write_text("id,a,b\n" + "".join(f"{row},p{row // 30},q{row % 2}\n" for row in range(1, 61)))
+    assert "--use id" in run("learn t.csv -o n.fm").stderr
+    assert fastmine.load("n.fm").variables == ["a", "b"]
+    assert run("fit n.fm t.csv -o refitted.fm").exit_code == 0
+    assert len(run("query n.fm a --rows t.csv").stdout.split()) == 61
