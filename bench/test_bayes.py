@@ -9,7 +9,8 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.naive_bayes import CategoricalNB, GaussianNB
+from scipy import sparse
+from sklearn.naive_bayes import CategoricalNB, GaussianNB, MultinomialNB
 
 import fastmine
 
@@ -23,6 +24,11 @@ networks_table = pytest.mark.table("bayesian-networks", packages=("pyagrum",))
 @functools.lru_cache(1)
 def naive_data(workload, shrink):
     rng, n_classes = np.random.default_rng(0), 10 if "10 classes" in workload else 2
+    if "words" in workload:
+        y = rng.integers(n_classes, size=100_000 // shrink)
+        rows = np.arange(len(y)).repeat(100)
+        words = (50_000 ** rng.random(len(rows))).astype(int) + y[rows] * (rng.random(len(rows)) < 0.05)  # Zipf's law
+        return sparse.csr_matrix((np.ones(len(rows), int), (rows, words % 50_000)), (len(y), 50_000)), y
     y = rng.integers(n_classes, size=(1000 if "1k" in workload else 1_000_000) // shrink)
     X = rng.normal(size=(len(y), 30)) + rng.normal(scale=0.3, size=(n_classes, 30))[y]
     if "categories" in workload:
@@ -34,12 +40,23 @@ def naive_data(workload, shrink):
 @pytest.mark.parametrize("contestant", ["scikit-learn", "fastmine"])
 @pytest.mark.parametrize("step", ["fit", "probabilities"])
 @pytest.mark.parametrize(
-    "workload", ["1M x 30", "1M x 30 frame", "1M x 30, 10 classes", "1M x 30 categories", "1k x 30"]
+    "workload",
+    [
+        "1M x 30",
+        "1M x 30 frame",
+        "1M x 30, 10 classes",
+        "1M x 30 categories",
+        "1k x 30",
+        "100k x 50k words",
+        "100k x 50k words, 10 classes",
+    ],
 )
 def test_naive_bayes(measure, shrink, workload, step, contestant):
     X, y = naive_data(workload, shrink)
     model = fastmine.NaiveBayesClassifier()
-    if contestant != "fastmine":
+    if contestant != "fastmine" and "words" in workload:
+        model = MultinomialNB()
+    elif contestant != "fastmine":
         model = CategoricalNB() if "categories" in workload else GaussianNB(var_smoothing=0)
         X = X.astype(np.int64) if "categories" in workload else X
     if step == "fit":

@@ -1,25 +1,25 @@
-"""Naive Bayes for mixed columns."""
+"""Naive Bayes for mixed columns, or for counts."""
 
 import functools
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from fastmine import parameters, threads
+from fastmine import parameters
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.bayes.leaving_out import winners_without_each
+from fastmine.bayes.mixed import NaiveModel
+from fastmine.bayes.multinomial import CountRows, MultinomialModel
 from fastmine.bayes.states import listing
-from fastmine.bayes.tallies import Tallies, natural_levels, read
+from fastmine.bayes.tallies import Tallies, natural_levels
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
+from fastmine.discretize.first_rows import FEW_ROWS, FirstRows
 from fastmine.discretize.transformers import interval_labels
-from fastmine.progress import progress
-from fastmine.saveable import Saveable
-from fastmine.table import Column, Schema, Table, encode_labels, encode_like, encode_weights
+from fastmine.sparse import is_sparse_matrix
+from fastmine.table import Column, Schema, Table, encode, encode_labels, encode_like, encode_weights
 from fastmine.table.columns import factorize, kind_of, learn_column, plain_categories
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
@@ -28,42 +28,18 @@ from fastmine.threads import thread_count
 from fastmine.tree.ranked import check_classes
 from fastmine_kernels.bayes import naive as kernels
 
-
-@dataclass(frozen=True, eq=False)
-class NaiveModel(Saveable):
-    """Tallies, with the settings that they were fitted under."""
-
-    tallies: Tallies
-    priors: np.ndarray
-    alpha: float
-    var_smoothing: float
-
-    @functools.cached_property
-    def gaussians(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.tallies.gaussians(self.var_smoothing)
-
-    @functools.cached_property
-    def arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """What `kernels.score` needs of the model."""
-        (means, variances), n_levels = self.gaussians, [len(own) for own in self.tallies.counts]
-        chances = np.concatenate([*self.tallies.chances(self.alpha), np.ones((1, len(self.priors)))])
-        with np.errstate(divide="ignore"):
-            shapes = np.stack([means, math.sqrt(0.5) / np.sqrt(variances), -np.log(2 * np.pi * variances) / 2], axis=2)
-            log_chances, log_priors = np.log(np.nan_to_num(chances.T, nan=1), order="C"), np.log(self.priors)
-        measured = np.flatnonzero((variances > 0).all(axis=0))
-        return measured, np.flatnonzero(n_levels), np.cumsum([0, *n_levels]), shapes, log_chances, log_priors
-
-    def check_state(self) -> None:
-        if self.priors.shape != self.tallies.class_weights.shape or self.priors.dtype != np.float64:
-            raise ValueError("the priors do not fit the classes")
+_PRINTED_COUNT_COLUMNS = 100
 
 
 class NaiveBayesClassifier(ClassifierMixin, Estimator):
     """Naive Bayes on a raw table: counts for categories and booleans, and for numbers Gaussians or intervals.
 
-    numeric: "gaussian", or "mdl" to count in the intervals that `MDLPDiscretizer` finds.
+    numeric: "gaussian"; "mdl", to count in the intervals that `MDLPDiscretizer` finds; "multinomial", for columns that
+        are all counts, such as those of words; or "auto", which is "multinomial" for a sparse matrix without negative
+        values and otherwise "gaussian".
     priors: "empirical" (or None), "equal", or the classes' probabilities as a dict or in the order of `classes_`.
-    alpha: what is added to the count of each category and class.
+    alpha: what is added to the count of each category and class. "auto" is 1, except that a column of many rare
+        categories is smoothed as far as chance explains its counts.
     prior_alpha: what is added to the count of each class, for empirical priors.
     var_smoothing: the share of a column's own variance that is added to each class's.
     n_jobs: the number of threads; None means all cores.
@@ -71,14 +47,15 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 
     classes_: np.ndarray
     cut_points_: list[np.ndarray] | None
-    model_: NaiveModel
+    model_: NaiveModel | MultinomialModel
+    first_rows_: FirstRows | None = None  # kept until they are enough to fix the intervals
 
     def __init__(
         self,
         *,
-        numeric: str = "gaussian",
+        numeric: str = "auto",
         priors: Any = "empirical",
-        alpha: float = 1.0,
+        alpha: float | str = "auto",
         prior_alpha: float = 0.0,
         var_smoothing: float = 0.0,
         n_jobs: int | None = None,
@@ -90,44 +67,132 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         self.var_smoothing = var_smoothing
         self.n_jobs = n_jobs
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._learn(None, X, y, None, sample_weight)
+        if not self._cuts_numbers():
+            return self._learn(None, X, y, None, sample_weight)
+        table = self._training_table(X)
+        self._learn(None, table, y, None, sample_weight)
+        if table.n_rows < FEW_ROWS and table.schema.measured.any():
+            self.first_rows_ = FirstRows.of(table, y, sample_weight)
+        return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
-        """Adds a batch, which may bring new classes and categories. Intervals stay those of the first batch."""
-        return self._learn(self if self.__sklearn_is_fitted__() else None, X, y, classes, sample_weight)
+        """Adds a batch, which may bring new classes and categories.
+
+        With numeric="mdl", the first rows, usually 1,000, are kept and learnt again with each batch. Then the intervals
+        are fixed.
+        """
+        earlier = self if self.__sklearn_is_fitted__() else None
+        if self.first_rows_ is not None or (earlier is None and self._cuts_numbers()):
+            return self._learn_first_rows(earlier, X, y, classes, sample_weight)
+        return self._learn(earlier, X, y, classes, sample_weight)
+
+    @all_or_nothing
+    def _learn_first_rows(
+        self, earlier: "NaiveBayesClassifier | None", X: Any, y: Any, declared: Any, sample_weight: Any
+    ) -> Self:
+        if earlier is None or earlier.first_rows_ is None:
+            table = self._training_table(X)
+        else:
+            rows = earlier.first_rows_.followed_by(X, y, sample_weight, type(self).__name__)
+            seen = encode_labels(y, len(rows.y) - len(earlier.first_rows_.y), partial=True)[0]
+            table, y, sample_weight, declared = rows.table, rows.y, rows.weights, _all_classes(seen, declared, earlier)
+        self._learn(None, table, y, declared, sample_weight)
+        self.first_rows_ = FirstRows.if_too_few(table, y, sample_weight, self.schema_)
+        return self
 
     @all_or_nothing
     def _learn(self, earlier: "NaiveBayesClassifier | None", X: Any, y: Any, declared: Any, sample_weight: Any) -> Self:
-        cuts_numbers = parameters.choice("numeric", self.numeric, ("gaussian", "mdl")) == "mdl"
-        alpha = parameters.number("alpha", self.alpha, 0, 1e100)
+        cuts_numbers, shrinks = self._cuts_numbers(), isinstance(self.alpha, str) and self.alpha == "auto"
+        alpha = 1.0 if shrinks else parameters.number("alpha", self.alpha, 0, 1e100)
         var_smoothing, n_threads = parameters.number("var_smoothing", self.var_smoothing, 0), thread_count(self.n_jobs)
-        table = self._training_table(X) if earlier is None else earlier._next_batch(X)
-        self.schema_ = table.schema
-        self.classes_, labels = encode_labels(y, table.n_rows)
+        table = self._read_batch(earlier, X)
+        self.classes_, labels = encode_labels(y, table.n_rows, partial=earlier is not None or declared is not None)
         check_classes(len(self.classes_))
         if declared is not None or earlier is not None:
             seen, self.classes_ = self.classes_, _all_classes(self.classes_, declared, earlier)
             labels = self.classes_.searchsorted(seen).astype(np.int32).take(labels)
         weights = encode_weights(sample_weight, table.n_rows)
-        if earlier is not None:
-            self.cut_points_ = earlier.cut_points_
-        elif cuts_numbers:
+        self.cut_points_ = None if earlier is None else earlier.cut_points_
+        if isinstance(table, CountRows):
+            self.model_ = self._count(earlier, table, labels, weights, alpha)
+            return self
+
+        if earlier is None and cuts_numbers:
             self.cut_points_ = choose_cuts("mdl", table, labels, len(self.classes_), weights, n_threads)
-        else:
-            self.cut_points_ = None
         if self.cut_points_ is not None:
             check_categories(table.schema)
         tallies = Tallies.of(table, self._coder(), labels, len(self.classes_), weights, n_threads)
         if earlier is not None:
-            tallies = tallies.plus(earlier.model_.tallies, self.classes_.searchsorted(earlier.classes_))
+            tallies = tallies.plus(earlier._mixed_model().tallies, self.classes_.searchsorted(earlier.classes_))
         tallies.check_range(table.schema.names)
-        self.model_ = NaiveModel(tallies, self._priors(tallies.class_weights), alpha, var_smoothing)
+        nominal = table.schema.nominal
+        shrunk = np.flatnonzero(tallies.have_rare_levels() & nominal).tolist() if shrinks and nominal.any() else []
+        self.model_ = NaiveModel(tallies, self._priors(tallies.class_weights), alpha, var_smoothing, tuple(shrunk))
         return self
+
+    def _read_batch(self, earlier: "NaiveBayesClassifier | None", X: Any) -> Table | CountRows:
+        """Sets `schema_` too, unless the rows are sparse counts."""
+        if earlier is None:
+            if self.numeric in ("auto", "multinomial") and is_sparse_matrix(X):
+                rows = CountRows(X)
+                if self.numeric == "multinomial" or not rows.has_negatives():
+                    return rows
+            table = self._training_table(X)
+            return CountRows(table) if self.numeric == "multinomial" else table
+        if isinstance(earlier.model_, MultinomialModel):
+            if "schema_" in vars(earlier):
+                self.schema_ = earlier.schema_
+            return earlier._count_rows(X)
+        table = earlier._next_batch(X)
+        self.schema_ = table.schema
+        return table
+
+    def _count(
+        self,
+        earlier: "NaiveBayesClassifier | None",
+        rows: CountRows,
+        labels: np.ndarray,
+        weights: np.ndarray | None,
+        alpha: float,
+    ) -> MultinomialModel:
+        counts = rows.count(labels, len(self.classes_), weights)
+        class_weights = np.bincount(labels, weights, len(self.classes_)).astype(np.float64)
+        if earlier is not None:
+            places = self.classes_.searchsorted(earlier.classes_)
+            for place, earlier_counts in zip(places, earlier.feature_count_, strict=True):
+                counts[place] += earlier_counts
+            class_weights[places] += earlier.class_count_
+        if not np.isfinite(counts.sum()):
+            raise ValueError("The sum of the counts overflows. Divide X or sample_weight by a constant.")
+        return MultinomialModel(class_weights, counts, self._priors(class_weights), alpha)
+
+    @functools.cached_property
+    def schema_(self) -> Schema:  # type: ignore[override]
+        """Made on demand for sparse counts, as naming a million columns takes longer than the fit."""
+        return encode(np.zeros((1, self._model().n_columns))).schema
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._model().n_columns
+
+    @property
+    def feature_count_(self) -> np.ndarray:
+        """Of a multinomial model: the sum of each column, by class."""
+        return self._multinomial_model().counts
+
+    @property
+    def feature_log_prob_(self) -> np.ndarray:
+        """Of a multinomial model: ln P(column | class), by class."""
+        return self._multinomial_model().log_chances.T
 
     @property
     def class_count_(self) -> np.ndarray:
-        return self._model().tallies.class_weights
+        return self._model().class_weights
 
     @property
     def class_prior_(self) -> np.ndarray:
@@ -136,11 +201,13 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
     @property
     def theta_(self) -> np.ndarray:
         """The means by class and column; NaN where a column has no Gaussian."""
-        return np.where(self._model().tallies.pooled[:, 0] > 0, self.model_.gaussians[0], np.nan)
+        model = self._mixed_model()
+        return np.where(model.tallies.pooled[:, 0] > 0, model.gaussians[0], np.nan)
 
     @property
     def var_(self) -> np.ndarray:
-        return np.where(self._model().tallies.pooled[:, 0] > 0, self.model_.gaussians[1], np.nan)
+        model = self._mixed_model()
+        return np.where(model.tallies.pooled[:, 0] > 0, model.gaussians[1], np.nan)
 
     def predict(self, X: Any) -> np.ndarray:
         best = self._scores(X, kernels.PROBABILITY).argmax(axis=1)
@@ -158,28 +225,24 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 
     def explain(self, X: Any) -> pd.DataFrame:
         """The terms of `predict_joint_log_proba`: the prior's and each column's, by row and class."""
-        table = self._query_table(X)
-        measured, counted, firsts, shapes, log_chances, log_priors = self.model_.arguments
-        block, terms = (
-            read(table, self._coder(), slice(0, None)),
-            np.zeros((1 + table.n_columns, table.n_rows, len(log_priors))),
-        )
-        table.block(slice(None))  # names an infinity
-        terms[0], nothing = log_priors, np.zeros_like(log_priors)
-        for column in range(table.n_columns):
-            alone = measured[measured == column], counted[counted == column]
-            kernels.score(block, *alone, firsts, shapes, log_chances, nothing, kernels.JOINT, terms[1 + column])
+        table, model = self._query_table(X), self._model()
+        terms = model.terms(table) if isinstance(model, MultinomialModel) else model.terms(table, self._coder())
         rows = X.index.to_flat_index() if isinstance(X, pd.DataFrame) else range(table.n_rows)
         index = pd.MultiIndex.from_product([rows, ["(prior)", *table.schema.names]], names=["row", "term"])
-        return pd.DataFrame(terms.swapaxes(0, 1).reshape(-1, len(log_priors)), index, self.classes_)
+        return pd.DataFrame(terms.reshape(-1, len(self.classes_)), index, self.classes_)
 
     def to_text(self) -> str:
         """The priors, and each column's distribution in each class."""
         model = self._model()
         lines = [["", *self.classes_], ["(prior)", *(f"{prior:.4g}" for prior in model.priors)]]
-        for index, (column, chances) in enumerate(
-            zip(self.schema_.columns, model.tallies.chances(model.alpha), strict=True)
-        ):
+        if isinstance(model, MultinomialModel):
+            shown = np.argsort(-model.counts.sum(axis=0), kind="stable")[:_PRINTED_COUNT_COLUMNS]
+            for index in np.sort(shown):
+                shares = np.exp(model.log_chances[index])
+                lines.append([self.schema_.names[index], *(f"{share:.4g}" for share in shares)])
+            n_hidden = model.n_columns - len(shown)
+            return aligned(lines) + (f"\n... and {n_hidden:,} rarer columns" if n_hidden else "")
+        for index, (column, chances) in enumerate(zip(self.schema_.columns, model.chances(), strict=True)):
             lines.append([column.name])
             if len(chances):
                 levels = zip(self._levels(index), chances, strict=True)
@@ -191,6 +254,12 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         return aligned(lines)
 
     def check_state(self) -> None:
+        if isinstance(self.model_, MultinomialModel):
+            schema = vars(self).get("schema_")
+            fits_columns = schema is None or (schema.all_numbers and len(schema.columns) == self.model_.n_columns)
+            if not fits_columns or len(self.classes_) != len(self.model_.priors):
+                raise ValueError("the counts do not fit the columns or classes")
+            return
         levels = natural_levels(self.schema_)
         if self.cut_points_ is not None:
             check_cuts(self.schema_, self.cut_points_)
@@ -200,9 +269,10 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
             raise ValueError("the tallies do not fit the columns or classes")
 
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        if self.cut_points_ is not None:  # every row has a say in the intervals
-            return None
-        table, model, counts = self._query_table(X), self.model_, self.class_count_
+        model = self.model_
+        if not isinstance(model, NaiveModel) or self.cut_points_ is not None or model.shrunk:
+            return None  # every row has a say in the intervals, and in the shrinkage
+        table, counts = self._query_table(X), self.class_count_
         labels = encode_labels(y, table.n_rows)[1]
         priors = np.array([self._priors(counts - (np.arange(len(counts)) == own)) for own in range(len(counts))])
         winners, doubtful = winners_without_each(
@@ -210,9 +280,22 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         )
         return self.classes_.take(winners), doubtful
 
-    def _model(self) -> NaiveModel:
+    def _cuts_numbers(self) -> bool:
+        return bool(parameters.choice("numeric", self.numeric, ("auto", "gaussian", "mdl", "multinomial")) == "mdl")
+
+    def _model(self) -> NaiveModel | MultinomialModel:
         self._require_fitted()
         return self.model_
+
+    def _mixed_model(self) -> NaiveModel:
+        if not isinstance(model := self._model(), NaiveModel):
+            raise AttributeError("A multinomial model has no Gaussians. See feature_log_prob_.")
+        return model
+
+    def _multinomial_model(self) -> MultinomialModel:
+        if not isinstance(model := self._model(), MultinomialModel):
+            raise AttributeError("Only a multinomial model has this attribute. Fit with numeric='multinomial'.")
+        return model
 
     def _coder(self) -> Coder | None:
         return None if self.cut_points_ is None else Coder(self.schema_, self.cut_points_)
@@ -224,18 +307,20 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         return interval_labels(column, self.cut_points_[index])
 
     def _scores(self, X: Any, form: int) -> np.ndarray:
-        table = self._query_table(X)
-        arguments, coder, out = self.model_.arguments, self._coder(), np.empty((table.n_rows, len(self.classes_)))
-        reads_all = coder is not None or len(arguments[0]) + len(arguments[1]) == table.n_columns
+        model, n_threads = self._model(), thread_count(self.n_jobs)
+        if isinstance(model, MultinomialModel):
+            return model.scores(self._count_rows(X), form, n_threads)
+        return model.scores(self._query_table(X), self._coder(), form, n_threads)
 
-        def fill(rows: slice) -> None:
-            if kernels.score(read(table, coder, rows), *arguments, form, out[rows]) or not reads_all:
-                table.block(rows)  # names an infinity
-            advance(rows.stop - rows.start)
-
-        with progress("predicting", table.n_rows) as advance:
-            threads.run(fill, table.row_spans(), thread_count(self.n_jobs))
-        return out
+    def _count_rows(self, X: Any) -> CountRows:
+        if not is_sparse_matrix(X):
+            return CountRows(self._query_table(X))
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
+                "as input."
+            )
+        return CountRows(X)
 
     def _priors(self, class_weights: np.ndarray) -> np.ndarray:
         given, labels = self.priors, self.classes_.tolist()
@@ -257,7 +342,7 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 
     def _next_batch(self, X: Any) -> Table:
         """Encodes a batch with the columns so far, widened by its new categories."""
-        n_threads, owner, tallies = thread_count(self.n_jobs), type(self).__name__, self.model_.tallies
+        n_threads, owner, tallies = thread_count(self.n_jobs), type(self).__name__, self._mixed_model().tallies
         source, columns = open_source(X), list(self.schema_.columns)
         for index, position in enumerate(match_columns(self.schema_, source, owner)):
             old, is_blank = columns[index], not (tallies.counts[index].any() or tallies.pooled[index, 0])
@@ -272,7 +357,7 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 def _all_classes(seen: np.ndarray, declared: Any, earlier: NaiveBayesClassifier | None) -> np.ndarray:
     parts = [seen] if earlier is None else [seen, earlier.classes_]
     if declared is not None:
-        parts.append(encode_labels(declared, len(declared))[0])
+        parts.append(encode_labels(declared, len(declared), partial=True)[0])
         if strangers := set(seen.tolist()) - set(parts[-1].tolist()):
             raise ValueError(f"y holds {min(strangers, key=repr)!r}, which is not among classes.")
     if len({isinstance(part[0], str) for part in parts}) > 1:

@@ -1,12 +1,14 @@
 """All that naive Bayes needs to know of its rows, and the distributions that follow from that."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from fastmine import threads
 from fastmine.discretize.coding import Coder
+from fastmine.pooling import FEW_CATEGORIES
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
@@ -17,6 +19,8 @@ from fastmine_kernels.bayes import naive as kernels
 _TASK_CELLS = 1 << 20
 _SPIKE = 0.01  # a constant class's share of the least variance; with far less, one stray value vetoes the class
 _TINY = 1e-140  # the squares of differences among smaller numbers underflow
+_RARE_ROWS = 50  # in the average level
+_LEAST_PRIOR_ROWS = 1.0  # so that no class is ever ruled out
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -101,12 +105,20 @@ class Tallies(Saveable):
     def gaussians(self, var_smoothing: float) -> tuple[np.ndarray, np.ndarray]:
         return gaussians(self.moments, self.pooled, var_smoothing)
 
-    def chances(self, alpha: float) -> list[np.ndarray]:
-        """By column, P(level | class). A level without any weight counts as missing, and has NaN."""
+    def have_rare_levels(self) -> np.ndarray:
+        """Whether each column has many levels with few rows each."""
+        n_seen = np.array([np.count_nonzero(counts.any(axis=1)) for counts in self.counts])
+        return (n_seen > FEW_CATEGORIES) & (np.array([counts.sum() for counts in self.counts]) < _RARE_ROWS * n_seen)
+
+    def chances(self, alpha: float, shrunk: Collection[int] = ()) -> list[np.ndarray]:
+        """By column, P(level | class). A level without any weight counts as missing, and has NaN.
+
+        The `shrunk` columns are smoothed by empirical Bayes, and not by `alpha`.
+        """
         found = []
-        for counts in self.counts:
+        for index, counts in enumerate(self.counts):
             seen = counts.any(axis=1, keepdims=True)
-            smoothed = (counts + alpha) * seen
+            smoothed = _shrunk(counts) if index in shrunk else (counts + alpha) * seen
             smoothed += seen * (smoothed.sum(axis=0) == 0)
             found.append(np.divide(smoothed, smoothed.sum(axis=0), np.full(counts.shape, np.nan), where=seen))
         return found
@@ -126,6 +138,24 @@ def gaussians(moments: np.ndarray, pooled: np.ndarray, var_smoothing: float) -> 
     variance = np.where(weight > 0, squares / np.where(weight > 0, weight, 1), overall) + var_smoothing * overall
     least = np.minimum(overall, variance.min(axis=0, where=variance > 0, initial=np.inf))
     return np.where(weight > 0, mean, pooled[:, 1]), np.where(variance > 0, variance, _SPIKE * least)
+
+
+def _shrunk(counts: np.ndarray) -> np.ndarray:
+    """The counts, with each level's shares of the classes drawn towards the column's as far as chance explains them.
+
+    Under a Dirichlet prior worth m rows, two rows of a level correlate by 1 / (m + 1). That correlation is estimated
+    from the excess of the chi-square statistic over its degrees of freedom.
+    """
+    sizes, total = counts.sum(axis=1, keepdims=True), counts.sum()
+    expected = sizes * counts.sum(axis=0) / total
+    n_levels, n_classes = np.count_nonzero(sizes), np.count_nonzero(counts.sum(axis=0))
+    chi_square = (np.square(counts - expected)[expected > 0] / expected[expected > 0]).sum()
+    excess = chi_square - (n_levels - 1) * (n_classes - 1)
+    greatest_excess = (total - n_levels) * (n_classes - 1)
+    if excess <= 0 or greatest_excess <= 0:
+        return expected
+    prior_rows = max(greatest_excess / excess - 1, _LEAST_PRIOR_ROWS)
+    return expected + (counts - expected) * sizes / (sizes + prior_rows)
 
 
 def natural_levels(schema: Schema) -> np.ndarray:

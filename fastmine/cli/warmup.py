@@ -41,6 +41,7 @@ def _model_trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
 def _bayes(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.NaiveBayesClassifier().partial_fit(X, classes).predict(X)
+    fastmine.NaiveBayesClassifier(numeric="multinomial").fit([[0], [1]], [0, 1]).predict([[1]])
     network = fastmine.BayesianNetworkClassifier("learn").fit(X, classes).network_
     rows = network.sample(100).iloc[:, -1:]
     network.query(network.variables[0])

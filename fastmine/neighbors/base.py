@@ -12,7 +12,8 @@ from fastmine.base import Estimator
 from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows, threads_for
 from fastmine.neighbors.settings import read_distance
 from fastmine.neighbors.space import NeighborDistance
-from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros, is_sparse_matrix
+from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros
+from fastmine.sparse import is_sparse_matrix
 from fastmine.table import Table
 
 

@@ -80,10 +80,6 @@ class SparseRows(Saveable):
         return np.arange(len(self)).repeat(np.diff(self.starts))
 
 
-def is_sparse_matrix(X: Any) -> bool:
-    return sparse.issparse(X) and X.ndim == 2 and all(X.shape) and X.dtype.kind in "fiub"
-
-
 def _nonzero(table: Table, rows: slice) -> tuple[np.ndarray, np.ndarray]:
     """The flat places and the values of the cells that are not zero."""
     block = table.block(rows).ravel()

@@ -23,3 +23,27 @@ def joint_log_probabilities(
                 variance = np.average((values - mean) ** 2, weights=own)
                 joint[:, index] -= np.nan_to_num((asked - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
     return joint
+
+
+def multinomial_joint_log_probabilities(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray, queries: np.ndarray, alpha: float = 1.0
+) -> np.ndarray:
+    """The same for rows of counts, without the multinomial coefficient, which all classes share."""
+    joint = []
+    for label in np.unique(y):
+        counts = weights[y == label] @ np.nan_to_num(X[y == label]) + alpha
+        prior = weights[y == label].sum() / weights.sum()
+        joint.append(np.log(prior) + np.nan_to_num(queries) @ np.log(counts / counts.sum()))
+    return np.column_stack(joint)
+
+
+def shrunk_chances(codes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """P(category | class) for a column of many rare categories, by empirical Bayes."""
+    counts = np.array([[np.sum((codes == code) & (y == label)) for label in np.unique(y)] for code in np.unique(codes)])
+    (n_categories, n_classes), sizes = counts.shape, counts.sum(axis=1, keepdims=True)
+    priors = counts.sum(axis=0) / len(y)
+    chi_square = ((counts - sizes * priors) ** 2 / (sizes * priors)).sum()
+    correlation = (chi_square / (n_classes - 1) - (n_categories - 1)) / (len(y) - n_categories)
+    prior_rows = 1 / np.clip(correlation, 1e-100, 0.5) - 1
+    joint = sizes * (counts + prior_rows * priors) / (sizes + prior_rows)
+    return joint / joint.sum(axis=0)

@@ -10,7 +10,8 @@ from sklearn.model_selection import cross_val_score
 
 import fastmine
 from fastmine import BayesianNetworkClassifier, MDLPDiscretizer, NaiveBayesClassifier
-from fastmine.reference.naive_bayes import joint_log_probabilities
+from fastmine.discretize import first_rows
+from fastmine.reference.naive_bayes import joint_log_probabilities, shrunk_chances
 from fastmine.reference.networks import augmenting_tree
 
 pytestmark = pytest.mark.kernels
@@ -122,7 +123,8 @@ def test_batches_add_up_to_one_fit():
     assert model.class_count_.sum() == pytest.approx(weights.sum())
 
 
-def test_a_column_that_was_empty_when_cut_takes_later_categories_but_no_numbers():
+def test_a_column_that_was_empty_when_cut_takes_later_categories_but_no_numbers(monkeypatch):
+    monkeypatch.setattr(first_rows, "_MOST_ROWS", 0)
     model = NaiveBayesClassifier(numeric="mdl").partial_fit(pd.DataFrame({"x": [None] * 2, "word": None}), [0, 1])
     model.partial_fit(pd.DataFrame({"x": [0.1, 0.2], "word": ["p", "q"]}), [0, 1])
     assert model.predict_proba(pd.DataFrame({"x": [0.1], "word": "q"}))[0] == pytest.approx([1 / 3, 2 / 3])
@@ -198,3 +200,17 @@ def test_networks_beat_naive_bayes_where_columns_depend(reference_data, structur
         m.fit(X[train], y[train]).score(X[test], y[test]) for m in (MODELS[1], BayesianNetworkClassifier(structure))
     ]
     assert scores[1] > scores[0] + 0.01 > 0.84
+
+
+@pytest.mark.parametrize("effect", [0, 0.5, 3])
+def test_rare_categories_are_shrunk_as_in_the_reference(effect):
+    rng = np.random.default_rng(4)
+    shop = np.arange(600) % 60
+    y = np.digitize(effect * rng.normal(size=60)[shop] + rng.normal(size=600), [0, 1])
+    X = pd.DataFrame({"shop": pd.Categorical(shop)})
+    expected = np.log(shrunk_chances(shop, y)[shop] * np.bincount(y) / 600)
+    np.testing.assert_allclose(NaiveBayesClassifier().fit(X, y).predict_joint_log_proba(X), expected)
+    in_batches = NaiveBayesClassifier().partial_fit(X[:7], y[:7]).partial_fit(X[7:], y[7:])
+    np.testing.assert_allclose(in_batches.predict_joint_log_proba(X), expected)
+    textbook = naive_bayes.CategoricalNB().fit(X, y).predict_proba(X)
+    np.testing.assert_allclose(NaiveBayesClassifier(alpha=1).fit(X, y).predict_proba(X), textbook)

@@ -145,7 +145,7 @@ def add_counts(
 
 
 @helper
-def _finish(scores: np.ndarray, log_priors: np.ndarray, form: int) -> None:
+def finish(scores: np.ndarray, log_priors: np.ndarray, form: int) -> None:
     """Turns a row's joint scores into probabilities or their logarithms. If all are -inf, the priors stand."""
     top = -np.inf
     for score in scores:
@@ -225,5 +225,5 @@ def score(
                 any_finite |= scores[label] > -np.inf
             lost |= not any_finite
             if form != JOINT:
-                _finish(scores, log_priors, form)
+                finish(scores, log_priors, form)
     return lost
