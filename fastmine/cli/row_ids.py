@@ -15,7 +15,7 @@ use_option = click.option(
 )
 
 _ID_WORDS = re.compile(
-    r"\b(id|uid|uuid|guid|idno|identifier|idx|key|pk|no|nr|rowid|rownames?|rownum|seqno)$"
+    r"\b((u|uu|gu|p|row|user|customer|patient|order)?id|idno|identifier|idx|key|pk|no|nr|rownames?|rownum|seqno)$"
     r"|^(index|unnamed|(row|serial|seq|obs|record|case)( number| num| index)?)$"
 )
 _MEASURE_WORDS = re.compile(
@@ -28,7 +28,7 @@ _FEWEST_ROWS, _FEWEST_NAMED_ROWS = 20, 5
 _FIRST_ROWS = 1000
 _SAMPLED_VALUES = 1 << 13
 # Numbers were handed out, not measured, if chance would have repeated this many and hardly any repeat.
-# A later column needs more evidence than the first, where ids usually stand.
+# A later column needs more evidence than the first, or one that follows ids, as that is where they usually stand.
 _CHANCE_REPEATS_IF_FIRST, _CHANCE_REPEATS = 9, 100
 
 
@@ -58,7 +58,10 @@ def find_row_ids(
     for frame in read(list(profiles)) if profiles else ():
         for name, profile in profiles.items():
             profile.add(frame[name].dropna())
-    found = [name for name, profile in profiles.items() if _is_row_id(name, inputs, profile)]
+    found: list[str] = []
+    for name, profile in profiles.items():
+        if _is_row_id(name, [other for other in inputs if other not in found], profile):
+            found.append(name)
     if len(found) == len(inputs):  # there is nothing else to learn from, so the user must mean these
         return []
     for name in found:

@@ -138,8 +138,8 @@ class _Means:
 
     def estimate(self, name: str, formula: Formula) -> Estimate:
         with np.errstate(all="ignore"):
-            value, *others = map(formula, self.parts)
-        return Estimate(name, float(value[0]), *others)
+            value, of_folds, without_fold, without_unit = map(formula, self.parts)
+        return Estimate(name, float(value[0]), of_folds, without_fold, without_unit)
 
 
 def _jackknife_error(scores: np.ndarray) -> float:

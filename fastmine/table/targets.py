@@ -49,7 +49,7 @@ def encode_labels(
     """
     classes, indices = _number_labels(raw_vector(y, "y", n_rows), declared)
     if len(classes) > _MOST_UNREPEATED_CLASSES and not partial:
-        check_classes_repeat(np.count_nonzero(np.bincount(indices)), n_rows)
+        check_classes_repeat(int(np.count_nonzero(np.bincount(indices))), n_rows)
     return classes, indices
 
 

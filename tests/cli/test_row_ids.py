@@ -66,6 +66,11 @@ def test_times_and_measurements_stay(name, values):
     assert not is_left_out(name, values)
 
 
+def test_a_short_count_is_an_id_only_ahead_of_the_other_columns():
+    frame = pd.DataFrame({"id": COUNT[:50], "plot": COUNT[:50], "size": COUNT[:50] / 7, "wealth": COUNT[:50]})
+    assert list(without_row_ids(frame, ())) == ["size", "wealth"]
+
+
 def test_the_only_input_stays():
     assert list(without_row_ids(pd.DataFrame({"n": COUNT, "y": COUNT}), (), ["y"])) == ["n", "y"]
 
