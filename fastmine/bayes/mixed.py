@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmine import threads
-from fastmine.bayes.tallies import Tallies, read
+from fastmine.bayes.tallies import Tallies, holds_ids, read
 from fastmine.discretize.coding import Coder
 from fastmine.progress import progress
 from fastmine.saveable import Saveable
@@ -32,6 +32,11 @@ class NaiveModel(Saveable):
     @property
     def n_columns(self) -> int:
         return len(self.tallies.counts)
+
+    @property
+    def id_columns(self) -> list[int]:
+        """These have no say in any answer."""
+        return [index for index in self.shrunk if holds_ids(self.tallies.counts[index])]
 
     def chances(self) -> list[np.ndarray]:
         return self.tallies.chances(self.alpha, set(self.shrunk))
@@ -79,3 +84,5 @@ class NaiveModel(Saveable):
     def check_state(self) -> None:
         if self.priors.shape != self.tallies.class_weights.shape or self.priors.dtype != np.float64:
             raise ValueError("the priors do not fit the classes")
+        if not set(self.shrunk) <= set(range(self.n_columns)):
+            raise ValueError("the shrunk columns are not among the columns")

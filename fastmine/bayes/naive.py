@@ -18,6 +18,7 @@ from fastmine.bayes.tallies import Tallies, natural_levels
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
 from fastmine.discretize.first_rows import FEW_ROWS, FirstRows
 from fastmine.discretize.transformers import interval_labels
+from fastmine.pooling import pool_rare_categories
 from fastmine.sparse import is_sparse_matrix
 from fastmine.table import Column, Schema, Table, encode, encode_labels, encode_like, encode_weights
 from fastmine.table.columns import factorize, kind_of, learn_column, plain_categories
@@ -77,7 +78,8 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         table = self._training_table(X)
         self._learn(None, table, y, None, sample_weight)
         if table.n_rows < FEW_ROWS and table.schema.measured.any():
-            self.first_rows_ = FirstRows.of(table, y, sample_weight)
+            without_names = pool_rare_categories(table, encode_labels(y, table.n_rows)[1], None)
+            self.first_rows_ = FirstRows.of(without_names, y, sample_weight)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:

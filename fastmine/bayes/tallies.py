@@ -21,6 +21,7 @@ _SPIKE = 0.01  # a constant class's share of the least variance; with far less, 
 _TINY = 1e-140  # the squares of differences among smaller numbers underflow
 _RARE_ROWS = 50  # in the average level
 _LEAST_PRIOR_ROWS = 1.0  # so that no class is ever ruled out
+_ID_SHARE = 0.9  # of levels to rows
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -113,11 +114,14 @@ class Tallies(Saveable):
     def chances(self, alpha: float, shrunk: Collection[int] = ()) -> list[np.ndarray]:
         """By column, P(level | class). A level without any weight counts as missing, and has NaN.
 
-        The `shrunk` columns are smoothed by empirical Bayes, and not by `alpha`.
+        The `shrunk` columns are smoothed by empirical Bayes, and not by `alpha`. Ids there count as missing.
         """
         found = []
         for index, counts in enumerate(self.counts):
             seen = counts.any(axis=1, keepdims=True)
+            if index in shrunk and holds_ids(counts):
+                found.append(np.full(counts.shape, np.nan))
+                continue
             smoothed = _shrunk(counts) if index in shrunk else (counts + alpha) * seen
             smoothed += seen * (smoothed.sum(axis=0) == 0)
             found.append(np.divide(smoothed, smoothed.sum(axis=0), np.full(counts.shape, np.nan), where=seen))
@@ -140,6 +144,11 @@ def gaussians(moments: np.ndarray, pooled: np.ndarray, var_smoothing: float) -> 
     return np.where(weight > 0, mean, pooled[:, 1]), np.where(variance > 0, variance, _SPIKE * least)
 
 
+def holds_ids(counts: np.ndarray) -> bool:
+    """Whether nearly every row has a level of its own."""
+    return bool(np.count_nonzero(counts.any(axis=1)) >= _ID_SHARE * counts.sum())
+
+
 def _shrunk(counts: np.ndarray) -> np.ndarray:
     """The counts, with each level's shares of the classes drawn towards the column's as far as chance explains them.
 
@@ -152,7 +161,7 @@ def _shrunk(counts: np.ndarray) -> np.ndarray:
     chi_square = (np.square(counts - expected)[expected > 0] / expected[expected > 0]).sum()
     excess = chi_square - (n_levels - 1) * (n_classes - 1)
     greatest_excess = (total - n_levels) * (n_classes - 1)
-    if excess <= 0 or greatest_excess <= 0:
+    if excess <= 0:
         return expected
     prior_rows = max(greatest_excess / excess - 1, _LEAST_PRIOR_ROWS)
     return expected + (counts - expected) * sizes / (sizes + prior_rows)

@@ -8,10 +8,9 @@ import numpy as np
 from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.discretize.coding import Coder, check_categories, choose_cuts
-from fastmine.discretize.cuts import MAX_INTERVALS
 from fastmine.genetic.encodings import pack_bits
 from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
-from fastmine.pooling import pool_rare_categories
+from fastmine.pooling import pool_rare_categories, pools
 from fastmine.progress import progress
 from fastmine.table import Table, encode_labels
 from fastmine_kernels.genetic import system as kernels
@@ -30,6 +29,7 @@ class ClassifierSystem(RuleClassifier):
     n_steps: the rows to meet; by default 100 each, within limits that grow with the classes.
     bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
     accuracy_power: a rule's fitness is its accuracy to this power. mutation_rate: per column, by default 0.5 / columns.
+    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
     """
 
     votes_: np.ndarray  # (rules, classes)
@@ -43,6 +43,7 @@ class ClassifierSystem(RuleClassifier):
         accuracy_power: int = 10,
         crossover_rate: float = 0.8,
         mutation_rate: float | None = None,
+        rare_categories: str = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -52,6 +53,7 @@ class ClassifierSystem(RuleClassifier):
         self.accuracy_power = accuracy_power
         self.crossover_rate = crossover_rate
         self.mutation_rate = mutation_rate
+        self.rare_categories = rare_categories
         self.random_state = random_state
         self.n_jobs = n_jobs
 
@@ -59,8 +61,9 @@ class ClassifierSystem(RuleClassifier):
     def fit(self, X: Any, y: Any) -> Self:
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         self.classes_, labels = encode_labels(y, table.n_rows)
-        table = pool_rare_categories(table, labels, None, max_categories=MAX_INTERVALS)  # or ids would be refused
-        self.schema_ = table.schema
+        if pools(self.rare_categories):
+            table = pool_rare_categories(table, labels, None)
+            self.schema_ = table.schema
         check_categories(self.schema_)
         cut_points = choose_cuts(self.bins, table, labels, len(self.classes_), None, n_threads)
         coder, seed = Coder(self.schema_, cut_points), parameters.seed(self.random_state)

@@ -214,3 +214,13 @@ def test_rare_categories_are_shrunk_as_in_the_reference(effect):
     np.testing.assert_allclose(in_batches.predict_joint_log_proba(X), expected)
     textbook = naive_bayes.CategoricalNB().fit(X, y).predict_proba(X)
     np.testing.assert_allclose(NaiveBayesClassifier(alpha=1).fit(X, y).predict_proba(X), textbook)
+
+
+def test_ids_have_no_say_even_in_the_training_rows():
+    _, frame, _, y, _ = mixed(5, 200)
+    named = frame.assign(email=[f"p{row % 195}@example.org" for row in range(200)])
+    model = NaiveBayesClassifier().fit(named, y)
+    assert model.model_.id_columns == [6]
+    assert "example.org" not in model.to_text()
+    expected = NaiveBayesClassifier().fit(frame, y).predict_joint_log_proba(frame)
+    np.testing.assert_allclose(model.predict_joint_log_proba(named), expected)
