@@ -59,6 +59,7 @@ class Summand(NamedTuple):
     label: str  # an explanation adds up the summands that share one
     steps: tuple[Step, ...]
     shared: bool = False  # by all the leaves of a tree
+    typical: float | None = None  # its mean in training, if that is not its value where all columns are missing
 
     def run(self, load: Callable[[float | Cell | Lookup], Value], apply: Callable[..., Value]) -> Value:
         """The program's result, from `load(step)` for its inputs and `apply(operation, *operands)` for the rest."""

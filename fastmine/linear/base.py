@@ -1,5 +1,6 @@
 """What straight and curved regressions share: prediction, intervals and tests, from a solution."""
 
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,14 @@ from sklearn.base import RegressorMixin
 
 from fastmine import parameters, threads
 from fastmine.export.base import Exportable
-from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
+from fastmine.export.equation import Equation, Step
 from fastmine.export.logic import Logic
-from fastmine.linear.prediction import evaluate, leverages
+from fastmine.linear.imputer import Imputer
+from fastmine.linear.intervals import missing_variances, unseen_categories
+from fastmine.linear.prediction import Impute, evaluate, leverages
 from fastmine.linear.printing import Term, readable_origin
 from fastmine.linear.solution import LinearSolution
+from fastmine.linear.summands import summands_of
 from fastmine.linear.summary import Summary, summarize, t_quantile
 from fastmine.table import Table, encode_weights
 from fastmine.text import one_line
@@ -33,6 +37,41 @@ class DependentColumnWarning(UserWarning):
 class LeastSquares(RegressorMixin, Exportable):
     solution_: LinearSolution
     target_name_: str
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The coefficient of each of `terms_`."""
+        self._require_fitted()
+        coefficients = vars(self)["coef_"]
+        # scikit-learn's selectors take entry i for column i, and have no way to be told otherwise.
+        if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
+            return self._largest_by_column(coefficients)
+        return coefficients
+
+    @coef_.setter
+    def coef_(self, coefficients: np.ndarray) -> None:
+        vars(self)["coef_"] = coefficients
+
+    def _largest_by_column(self, coefficients: np.ndarray) -> np.ndarray:
+        """The range of each column's coefficients and zero. For a plain number, that is the size of its coefficient."""
+        owners, (lows, highs) = self._sources()[self.solution_.sums.terms.columns], np.zeros((2, self.n_features_in_))
+        np.minimum.at(lows, owners, coefficients)
+        np.maximum.at(highs, owners, coefficients)
+        return highs - lows
+
+    def _sources(self) -> np.ndarray:
+        return np.array([index for index, _ in self._design_steps()])
+
+    def _imputer(self) -> Imputer:
+        """It is made when it is first needed, and stays with the solution."""
+        cache = vars(self.solution_)
+        if "imputer" not in cache:
+            cache["imputer"] = Imputer(self.solution_, self._sources())
+        return cache["imputer"]
+
+    @property
+    def _impute(self) -> Impute | None:
+        return None if self.solution_.sums.means_for_missing else lambda block: self._imputer().impute(block)
 
     def _design(self, table: Table) -> Table:
         """The table that the equation is linear in."""
@@ -79,6 +118,12 @@ class LeastSquares(RegressorMixin, Exportable):
         names = self.terms_
         return {names[term]: names[others].tolist() for term, others in self.solution_.dependent.items()}
 
+    @property
+    def ignored_(self) -> list[str]:
+        """The columns of many categories that explained too little to get coefficients."""
+        self._require_fitted()
+        return list(self.solution_.ignored)
+
     def predict(self, X: Any) -> np.ndarray:
         return self._from_linear(self._evaluate(self._design(self._query_table(X))))
 
@@ -90,7 +135,8 @@ class LeastSquares(RegressorMixin, Exportable):
         `sample_weight` is the weight of the new targets, 1 by default.
         """
         level = parameters.number("level", level, 0, 1, strict=True)
-        bounds = self._bounds(self._query_table(X), level, parameters.flag("mean", mean), sample_weight)
+        table = self._query_table(X)
+        bounds = self._bounds(table, level, parameters.flag("mean", mean), sample_weight, unseen_categories(table, X))
         return pd.DataFrame(bounds, X.index if isinstance(X, pd.DataFrame) else None, _BOUNDS.view(), copy=False)
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -116,7 +162,14 @@ class LeastSquares(RegressorMixin, Exportable):
 
         return draw(self, X, y, sample_weight)
 
-    def _bounds(self, table: Table, level: float, mean: bool = False, sample_weight: Any = None) -> np.ndarray:
+    def _bounds(
+        self,
+        table: Table,
+        level: float,
+        mean: bool = False,
+        sample_weight: Any = None,
+        unseen: dict[str, np.ndarray] | None = None,
+    ) -> np.ndarray:
         design, solution, sums = self._design(table), self.solution_, self.solution_.sums
         centres, variances = self._evaluate(design), self._leverage(design)
         if not mean and (weights := encode_weights(sample_weight, table.n_rows)) is not None:
@@ -124,29 +177,24 @@ class LeastSquares(RegressorMixin, Exportable):
                 variances += 1 / (weights * sums.root_scale * sums.root_scale)
         elif not mean:
             variances += 1 / sums.root_scale / sums.root_scale
-        margins = np.sqrt(variances * solution.variance) * t_quantile(level, solution.df_residual) / sums.scales[-1]
+        margins = np.sqrt(variances * solution.variance) * t_quantile(level, solution.df_residual)
+        if not sums.means_for_missing:
+            # Each source of error has degrees of freedom of its own, so their margins are added in squares.
+            for rows, added, df in missing_variances(solution, design, self._imputer, unseen or {}):
+                margins[rows] = np.hypot(margins[rows], np.sqrt(added) * t_quantile(level, df))
+        margins /= sums.scales[-1]
         return self._from_linear(np.array([centres, centres - margins, centres + margins]).T)
 
     def _leverage(self, design: Table) -> np.ndarray:
-        return leverages(self.solution_, design, threads.thread_count(self.n_jobs))
+        return leverages(self.solution_, design, threads.thread_count(self.n_jobs), self._impute)
 
     def _evaluate(self, table: Table) -> np.ndarray:
-        return evaluate(self.solution_, table, threads.thread_count(self.n_jobs))
+        return evaluate(self.solution_, table, threads.thread_count(self.n_jobs), self._impute)
 
     def _logic(self) -> Logic:
-        solution, sums, summands = self.solution_, self.solution_.sums, []
-        for place, (index, curve) in enumerate(self._design_steps()):
-            column, first, cell = self.schema_.columns[index], sums.terms.firsts[place], Cell(index)
-            slopes = solution.coefficients[first:][: len(column.categories) if column.is_nominal else 1].tolist()
-            if not any(slopes):
-                continue
-            value, mean = (cell, *curve, *less(sums.origins[place])), solution.means[first] / sums.scales[place]
-            steps: tuple[Step, ...] = (slopes[0], *value, mean, "fill", "mul")
-            if column.is_nominal:
-                steps = (Lookup(index, slopes, solution.hole_effects[place]),)
-            elif curve:  # the logarithm of zero must not pass for a hole
-                steps = (slopes[0], cell, mean, *value, "if_hole", "mul")
-            summands.append(Summand(column.name, steps))
+        solution, sums = self.solution_, self.solution_.sums
+        imputer = None if sums.means_for_missing else self._imputer()
+        summands = summands_of(solution, imputer, self.schema_, self._design_steps())
         equation = Equation(solution.base, summands, exponential=self._logs_target)
         return Logic.of_equation(self.schema_, equation, one_line(self._equation(6, " ")), sums.n_rows)
 
@@ -164,14 +212,25 @@ class LeastSquares(RegressorMixin, Exportable):
             else:
                 shown = origin
             intercept += coefficient * (shown - origin)
-            printed.append(Term(column, coefficient, (codes[term],), shown))
+            printed.append(Term(column, coefficient, (codes[term],), shown, missing=terms.is_missing_level[term]))
+        for index in solution.offsets.nonzero()[0]:
+            column = self.schema_.columns[self._sources()[index]]
+            printed.append(Term(column, solution.offsets[index], missing=True))
         return intercept, printed
 
     def _notes(self) -> list[str]:
-        sums = self.solution_.sums
-        holed = [sums.schema.names[index] for index in sums.squares[sums.terms.hole_slots].nonzero()[0]]
-        filled = [f"Holes were filled with the mean, which the tests take as data: {_some(holed)}."] if holed else []
-        return _dependence(self.solution_) + filled
+        sums, missing, notes = self.solution_.sums, self.solution_.missing, _dependence(self.solution_)
+        filled = sums.squares[sums.terms.hole_slots] > 0 if sums.means_for_missing else sums.incomplete & ~sums.unseen()
+        if filled.any():
+            names = _some([sums.schema.names[index] for index in filled.nonzero()[0]])
+            notes.append(f"Missing values were filled with the mean, which the tests take as data: {names}.")
+        if missing is not None:
+            sources = np.unique(self._sources()[missing.counts.diagonal() > 0])
+            names = _some([self.schema_.names[index] for index in sources])
+            notes.append(f"Missing numbers were imputed from the other columns, and the tests allow for that: {names}.")
+        if self.ignored_:
+            notes.append(f"Left out, for having many categories that explain little: {_some(self.ignored_)}.")
+        return notes
 
 
 def target_name(y: Any) -> str:

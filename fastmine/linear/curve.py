@@ -1,5 +1,6 @@
 """Curves that are linear in powers or logarithms."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable
@@ -14,7 +15,9 @@ from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.export.equation import Step, less
 from fastmine.linear.base import LeastSquares, review, target_name
-from fastmine.linear.equations import least_squares
+from fastmine.linear.categories import choose_categories
+from fastmine.linear.fitting import fit_table
+from fastmine.linear.incomplete import with_imputation_error
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
 from fastmine.linear.summing import no_ranges
 from fastmine.linear.terms import MAX_TERMS
@@ -70,7 +73,7 @@ def _curve_schema(schema: Schema, form: str, degree: int) -> Schema:
 class CurveRegression(LeastSquares):
     """Least squares for a curve, with the tests of its linear form.
 
-    Every numeric column gets its own terms. Booleans, categories and holes are treated as by `LinearRegression`.
+    Every numeric column gets its own terms. Booleans, categories and missing values are as in `LinearRegression`.
 
     Parameters
     ----------
@@ -100,8 +103,12 @@ class CurveRegression(LeastSquares):
             parameters.refuse("degree", self.degree, f"so low that all columns make at most {MAX_TERMS:,} terms")
         values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
         values = self._to_linear(values)
+        n_threads = threads.thread_count(self.n_jobs)
+        table, ignored = choose_categories(table, values, weights, None, n_threads)
+        self.schema_ = table.schema
         self.centres_, self.spreads_ = self._choose_units(table, weights)
-        _, self.solution_ = least_squares(self._design(table), values, weights, threads.thread_count(self.n_jobs))
+        _, solution = fit_table(self._design(table), values, weights, n_threads)
+        self.solution_ = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
         self.target_name_ = target_name(y)
         review(self.solution_)
         estimates = self._expand(self._estimates(), np.zeros(table.n_columns))
@@ -195,14 +202,11 @@ class CurveRegression(LeastSquares):
 
     def _powers(self) -> list[tuple[int, slice]]:
         """Each column that has powers, and where they stand among the intercept and the terms."""
-        found, start = [], 1
-        for index, column in enumerate(self.schema_.columns):
-            has_powers = self.form_ == "polynomial" and self.schema_.measured[index]
-            width = len(column.categories) if column.is_nominal else self.degree_ if has_powers else 1
-            if has_powers:
-                found.append((index, slice(start, start + width)))
-            start += width
-        return found
+        if self.form_ != "polynomial":
+            return []
+        columns = np.flatnonzero(self.schema_.measured)
+        starts = 1 + self.solution_.sums.terms.firsts[self._sources().searchsorted(columns)]
+        return [(index, slice(start, start + self.degree_)) for index, start in zip(columns, starts, strict=True)]
 
     def _expand(self, lines: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """Turns coefficients of powers of `(x - centre) / spread` into those of `x - origin`."""

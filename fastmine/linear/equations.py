@@ -7,6 +7,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.linear import wide
+from fastmine.linear.covariance import Covariance, MissingNumbers
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summing import sum_products
 from fastmine.linear.sums import ProductSums
@@ -16,20 +17,26 @@ from fastmine_kernels.linear.elimination import eliminate, fill_holes, find_mean
 
 _EPSILON = np.finfo(np.float64).eps
 _BLUR = 1e-13  # the share of a term that may be rounding, from arithmetic or from a file that kept 15 digits
+_FLOAT32_BLUR = float(np.finfo(np.float32).eps)
 _STEP_WORK = 1 << 27  # of one call of the kernel
 _ROUGH_COLUMNS, _ROUGH_WORK = 10, 1 << 25  # below either, precise sums cost hardly more
 _MANY_TERMS = 100  # from which on solving in twice the precision takes a noticeable time
+_VERY_MANY_TERMS = 1000  # from which on it takes seconds
 _MOST_INFLATION = 1e6, 1e8  # of rounding errors in the coefficients, and in the squared error, that rough sums may have
 
 
 class Equations:
-    """The normal equations, with holes filled. Their `candidates` are the terms that may get a coefficient."""
+    """The normal equations, with means for missing numbers. The `candidates` are the terms that may get a coefficient.
 
-    def __init__(self, sums: ProductSums) -> None:
-        self.sums, terms, n_lines = sums, sums.terms, len(sums.slots)
+    `missing` describes the numbers that were imputed before the rows were summed.
+    """
+
+    def __init__(self, sums: ProductSums, missing: MissingNumbers | None = None) -> None:
+        self.sums, self.missing, terms, n_lines = sums, missing, sums.terms, len(sums.slots)
         line_of = np.full(terms.n_slots, n_lines)  # every empty slot points past the last line
         line_of[sums.slots] = np.arange(n_lines)
         lines, holes = line_of[terms.slots], line_of[terms.hole_slots[terms.columns]]
+        holes[terms.missing_level[terms.columns]] = n_lines
         self.means = np.empty(len(terms))
         find_means(sums.high, sums.low, lines, holes, self.means)
         self._high, self._low = sums.high, sums.low  # only their lower triangles count
@@ -44,6 +51,21 @@ class Equations:
         if np.count_nonzero(sums.origins):
             origins = abs(sums.origins * sums.scales)[np.append(terms.columns, -1)]
             self._blurs[1:] += 2 * _EPSILON * math.sqrt(sums.high[0, 0]) * origins
+        if sums.float32_columns:
+            columns = list(sums.float32_columns)
+            entries, origins = 1 + terms.firsts[columns], abs(sums.origins * sums.scales)[columns]
+            sizes = np.sqrt(self._squares[entries]) + math.sqrt(sums.high[0, 0]) * origins
+            self._blurs[entries] += _FLOAT32_BLUR * sizes
+
+    def products(self) -> np.ndarray:
+        """The sums of products of a constant 1 and all the terms, in plain precision."""
+        lines = self._lines[:-1]
+        return np.pad(_symmetric(np.tril(self._high)), (0, 1))[np.ix_(lines, lines)]
+
+    def covariance(self) -> Covariance:
+        if self.missing is not None:
+            return self.missing.covariance(self.sums)
+        return Covariance(self.sums, self.products(), np.full(len(self.sums.schema.columns), self.sums.n_rows))
 
     @functools.cached_property
     def candidates(self) -> np.ndarray:
@@ -63,10 +85,12 @@ class Equations:
         estimates, root, effects = np.empty(len(lines)), np.empty((len(lines), len(lines))), np.empty(len(lines))
         read_solution(matrix, lines, estimates, root, effects)
 
-        dependent = {}
+        dependent, norms = {}, np.sqrt(self._squares[self._entries(chosen)])
         for line in (~kept[:-1]).nonzero()[0]:
-            parts = abs(matrix[line, first:line]) * blurs[first:line]
-            dependent[int(chosen[line - first])] = chosen[: line - first][parts > 1e-6 * blurs[line]].tolist()
+            slopes = abs(matrix[line, first:line])
+            matters = slopes * blurs[first:line] > 1e-6 * blurs[line]
+            matters &= slopes * norms[first:line] > math.sqrt(abs(matrix[line, line]))  # more than is left over
+            dependent[int(chosen[line - first])] = chosen[: line - first][matters].tolist()
         return LinearSolution(
             sums=self.sums,
             means=self.means,
@@ -77,11 +101,12 @@ class Equations:
             sse=max(float(matrix[-1, -1]), 0.0),
             noise=float(blurs[-1] + abs(estimates) @ blurs[lines]) ** 2,
             dependent=dependent,
+            missing=self.missing,
         )
 
     def solve_roughly(self, tolerance: float, n_threads: int) -> LinearSolution | None:
         """For all candidates, if plain precision is enough for them. It must be for the sums too."""
-        if len(self.candidates) < _MANY_TERMS or tolerance:
+        if len(self.candidates) < _MANY_TERMS or tolerance or self.missing:
             solution: LinearSolution | None = self.solve(self.candidates, tolerance)
         else:
             solution = self._by_cholesky(n_threads)
@@ -110,11 +135,24 @@ class Equations:
         if tolerance:
             explained = high[0] ** 2 / high[0, 0] if self.sums.intercept else 0.0
             floors = tolerance * np.sqrt(abs(self._squares[entries] - explained))
+        if self.missing:
+            floors = np.maximum(floors, self._imputation_floors[entries])
         with progress("solving", size) as advance:
             for rows in threads.spans(size, _STEP_WORK // size**2):
                 eliminate(high, low, blurs, floors, kept, rows.start, rows.stop)
                 advance(rows.stop - rows.start)
         return high, kept, blurs
+
+    @functools.cached_property
+    def _imputation_floors(self) -> np.ndarray:
+        """The residual below which a term is dependent, although imputed values do not quite keep the relation.
+
+        Such a residual is within the ridge of the imputation, and far below what it allows for the missing values.
+        """
+        covariance = self.covariance()
+        expected = np.square(np.linalg.cholesky(covariance.regularised).diagonal())
+        shares = np.minimum(covariance.ridge[~self.sums.terms.nominal].max(), expected / 10)
+        return np.pad(covariance.deviations * np.sqrt(shares * self.sums.high[0, 0]), 1)
 
     def _by_cholesky(self, n_threads: int) -> LinearSolution | None:
         """Thirty times as fast as elimination."""
@@ -178,6 +216,8 @@ def least_squares(
         if solution := equations.solve_roughly(tolerance, n_threads):
             return equations, solution
     equations = equations_from(precise=True)
+    if len(equations.candidates) >= _VERY_MANY_TERMS and (solution := equations.solve_roughly(tolerance, n_threads)):
+        return equations, solution
     return equations, equations.solve(equations.candidates, tolerance)
 
 

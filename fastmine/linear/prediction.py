@@ -1,5 +1,7 @@
 """A solution applied to a table, block by block, with the kernel that suits the table's layout."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastmine import threads
@@ -8,12 +10,14 @@ from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.linear.predict import add_effects, evaluate_columns, evaluate_rows
 
+Impute = Callable[[np.ndarray], np.ndarray]  # does for missing numbers what `with_means` does
+
 _ROWS_BY_COLUMN = 2000
 
 
-def evaluate(solution: LinearSolution, table: Table, n_threads: int) -> np.ndarray:
-    """The value of the equation in each row."""
-    sums, slopes, values = solution.sums, solution.coefficients, np.empty(table.n_rows)
+def evaluate(solution: LinearSolution, table: Table, n_threads: int, impute: Impute | None = None) -> np.ndarray:
+    """The value of the equation in each row. Unless `impute` says otherwise, a missing number is its column's mean."""
+    sums, values = solution.sums, np.empty(table.n_rows)
     if isinstance(table.storage, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
         n_rows, groups = BLOCK_CELLS, threads.spans(table.n_columns, 1)
     else:
@@ -29,13 +33,37 @@ def evaluate(solution: LinearSolution, table: Table, n_threads: int) -> np.ndarr
         out[n_done:] = solution.base
         for own in groups:
             part = table.block(rows, own, check=False) if len(groups) > 1 else np.asarray(block[n_done:], np.float64)
-            origins, holes, firsts = sums.origins[own], solution.hole_effects[own], sums.terms.firsts[own]
-            add_effects(part, origins, holes, firsts, sums.schema.nominal[own], slopes, out[n_done:])
+            _add_columns(solution, part, own, sums.origins[own], out[n_done:])
         if np.count_nonzero(np.isfinite(out)) < len(out):
-            table.block(rows)  # names the infinity
+            for span in threads.spans(len(out), 8 * BLOCK_CELLS // table.n_columns):
+                again = np.flatnonzero(~np.isfinite(out[span]))
+                part = table.block(slice(rows.start + span.start, rows.start + span.stop))  # names any infinity
+                out[span][again] = _evaluate_incomplete(solution, part[again], impute)
 
     threads.run(fill, threads.spans(table.n_rows, n_rows), n_threads)
     return values
+
+
+def with_means(solution: LinearSolution, block: np.ndarray) -> np.ndarray:
+    """Encoded rows, with numbers measured from their origins, and means for the missing ones."""
+    sums, numeric = solution.sums, ~solution.sums.schema.nominal
+    means = np.full(len(numeric), np.nan)
+    means[numeric] = solution.means[~sums.terms.nominal] / sums.scales[:-1][numeric]
+    return np.where(np.isnan(block), means, block - sums.origins[:-1])
+
+
+def _evaluate_incomplete(solution: LinearSolution, block: np.ndarray, impute: Impute | None) -> np.ndarray:
+    out = np.full(len(block), solution.base)
+    filled = with_means(solution, block) if impute is None else impute(block)
+    _add_columns(solution, filled, slice(None), np.zeros(block.shape[1]), out)
+    for column in np.flatnonzero(solution.offsets):
+        out[np.isnan(block[:, column])] += solution.offsets[column]
+    return out
+
+
+def _add_columns(solution: LinearSolution, block: np.ndarray, own: slice, origins: np.ndarray, out: np.ndarray) -> None:
+    firsts, nominal = solution.sums.terms.firsts[own], solution.sums.schema.nominal[own]
+    add_effects(block, origins, solution.hole_effects[own], firsts, nominal, solution.coefficients, out)
 
 
 def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarray) -> int:
@@ -49,8 +77,19 @@ def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarr
     return kernel(block, solution.base, solution.sums.origins, solution.coefficients, out)
 
 
-def leverages(solution: LinearSolution, table: Table, n_threads: int) -> np.ndarray:
+def leverages(solution: LinearSolution, table: Table, n_threads: int, impute: Impute | None = None) -> np.ndarray:
     found = np.empty(table.n_rows)
-    blocks = threads.spans(table.n_rows, BLOCK_CELLS // max(len(solution.sums.terms), table.n_columns))
-    threads.run(lambda rows: solution.find_leverages(table.block(rows), found[rows]), blocks, n_threads)
+
+    def fill(rows: slice) -> None:
+        block = table.block(rows)
+        if impute is not None and np.isnan(block).any():
+            block = np.where(np.isnan(block), impute(block) + solution.sums.origins[:-1], block)
+        solution.find_leverages(block, found[rows])
+
+    threads.run(fill, term_spans(solution, table), n_threads)
     return found
+
+
+def term_spans(solution: LinearSolution, table: Table) -> list[slice]:
+    """Blocks of rows that are small enough to write out with all their terms."""
+    return threads.spans(table.n_rows, BLOCK_CELLS // max(len(solution.sums.terms), table.n_columns))

@@ -17,6 +17,7 @@ class Term(NamedTuple):
     codes: tuple[int, ...] = ()
     origin: float = 0.0
     power: int = 1
+    missing: bool = False  # the coefficient is for the rows where the column is missing
 
 
 def format_equation(target: str, intercept: float, terms: Iterable[Term], digits: int = 6, separator: str = " ") -> str:
@@ -34,6 +35,8 @@ def readable_origin(column: Column, value: float) -> float:
 def label(term: Term) -> str:
     """What the coefficient multiplies. Dates count in days, and durations in seconds."""
     column, origin = term.column, term.origin
+    if term.missing:
+        return f"[{column.name} is missing]"
     if column.is_nominal:
         values = ", ".join(column.describe(code) for code in term.codes)
         return f"[{column.name} = {values}]" if len(term.codes) == 1 else f"[{column.name} in {{{values}}}]"
@@ -47,4 +50,5 @@ def label(term: Term) -> str:
 
 
 def _in_user_units(term: Term) -> tuple[float, str]:
-    return term.coefficient * (_DAY**term.power if term.column.kind == "date" else 1), label(term)
+    counts_days = term.column.kind == "date" and not term.missing
+    return term.coefficient * (_DAY**term.power if counts_days else 1), label(term)

@@ -9,10 +9,14 @@ from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.linear import selection
 from fastmine.linear.base import LeastSquares, review, target_name
-from fastmine.linear.equations import Equations, least_squares
+from fastmine.linear.categories import choose_categories, has_doubtful_column
+from fastmine.linear.equations import Equations
+from fastmine.linear.fitting import fit_table
+from fastmine.linear.incomplete import with_imputation_error
 from fastmine.linear.printing import format_equation
-from fastmine.linear.sums import ProductSums
-from fastmine.table import Column, Schema, Table, encode, encode_like, encode_values, encode_weights
+from fastmine.linear.solution import LinearSolution
+from fastmine.linear.streaming import MOST_FIRST_ROWS, FirstRows, widen
+from fastmine.table import Table, encode, encode_like, encode_values, encode_weights
 from fastmine.threads import thread_count
 
 _MOST_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
@@ -21,8 +25,9 @@ _MOST_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
 class LinearRegression(LeastSquares):
     """Least squares, with its tests.
 
-    A nominal column gets a coefficient for each category, zero for the first. A hole, or an unseen category, stands
-    for the column's weighted mean. A column that depends on earlier ones is named in a warning and left out.
+    A nominal column gets a coefficient for each category, zero for the first, and one for being missing. A missing
+    number is predicted from the row's other columns, and the tests and intervals allow for that. A column that depends
+    on earlier ones is named in a warning and left out.
 
     Parameters
     ----------
@@ -37,11 +42,20 @@ class LinearRegression(LeastSquares):
         Allow no coefficient below zero.
     eliminate : "aic", "bic", float or None
         Drop columns one at a time while that lowers the criterion, or while a p-value is above this number.
+    all_categories : bool
+        Give every category a coefficient. Otherwise a column with few rows for each of its many categories, such as an
+        identifier, is left out unless it explains enough.
+
+    Examples
+    --------
+    >>> LinearRegression().fit([[1], [2], [3]], [3, 5, 7]).to_text()
+    'y = 1 + 2 * x0'
     """
 
     coef_: np.ndarray
     intercept_: float
     eliminated_: list[str]
+    first_rows_: FirstRows | None = None
 
     def __init__(
         self,
@@ -52,6 +66,7 @@ class LinearRegression(LeastSquares):
         n_jobs: int | None = None,
         positive: bool = False,
         eliminate: str | float | None = None,
+        all_categories: bool = False,
     ) -> None:
         self.fit_intercept = fit_intercept
         self.copy_X = copy_X
@@ -59,26 +74,48 @@ class LinearRegression(LeastSquares):
         self.n_jobs = n_jobs
         self.positive = positive
         self.eliminate = eliminate
+        self.all_categories = all_categories
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """A weight is a precision: its row's error has a variance in proportion to its inverse."""
-        return self._learn(self._training_table(X), y, sample_weight, None)
+        table = self._training_table(X)
+        values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
+        self._learn(table, values, weights, None)
+        self.target_name_ = target_name(y)
+        return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Adds rows. The model is that of `fit` on all the rows so far, which it does not keep."""
-        if not self.__sklearn_is_fitted__():
-            return self.fit(X, y, sample_weight)
-        earlier, n_threads = self.solution_.sums, thread_count(self.n_jobs)
-        if self.fit_intercept != earlier.intercept:
-            raise ValueError("fit_intercept has changed since the first rows. Change it back, or call fit.")
-        schema = _widen(earlier, encode(X, n_threads).schema)
-        return self._learn(encode_like(schema, X, n_threads, type(self).__name__), y, sample_weight, earlier)
+        """Adds rows. The model is that of `fit` on all the rows so far.
+
+        With missing numbers, or many categories, it keeps the first 10,000 rows to be so. After those it keeps none,
+        and differs from `fit` by a part of its standard errors.
+        """
+        n_threads, first = thread_count(self.n_jobs), self.first_rows_
+        table, earlier = encode(X, n_threads), None
+        if self.__sklearn_is_fitted__():
+            if self.fit_intercept != self.solution_.sums.intercept:
+                raise ValueError("fit_intercept has changed since the first rows. Change it back, or call fit.")
+            earlier = first.earlier if first else self.solution_
+            known = first or self.solution_.sums
+            schema = widen(known.schema, known.unseen(), earlier.ignored if earlier else (), table.schema)
+            table = encode_like(schema, X, n_threads, type(self).__name__)
+        values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
+        if first:
+            table, values, weights = first.joined(table, values, weights)
+        self._learn(table, values, weights, earlier)
+
+        n_rows = self.solution_.sums.n_rows
+        is_unsettled = self.solution_.missing or self.solution_.sums.incomplete.any()
+        keeps = n_rows <= MOST_FIRST_ROWS and (is_unsettled or has_doubtful_column(table, weights, n_rows))
+        self.first_rows_ = FirstRows.of(table, values, weights, earlier) if keeps else None
+        self.target_name_ = target_name(y)
+        return self
 
     @property
     def rank_(self) -> int:
         self._require_fitted()
-        equations = Equations(self.solution_.sums)
+        equations = Equations(self.solution_.sums, self.solution_.missing)
         return len(equations.solve(equations.candidates, self.tol or 0.0).kept)
 
     @property
@@ -90,36 +127,41 @@ class LinearRegression(LeastSquares):
         scales = sums.scales[sums.terms.columns[equations.candidates]] * sums.root_scale
         return np.linalg.svd(equations.factor()[0] / scales, compute_uv=False)[: sums.n_rows]
 
-    def _learn(self, table: Table, y: Any, sample_weight: Any, earlier: ProductSums | None) -> Self:
+    def _learn(self, table: Table, y: np.ndarray, weights: np.ndarray | None, earlier: LinearSolution | None) -> None:
+        """It changes nothing unless it completes."""
         intercept, tolerance = self._check_parameters()
-        values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
         n_threads = thread_count(self.n_jobs)
-        equations, whole = least_squares(table, values, weights, n_threads, intercept, tolerance, earlier)
+        ignored: tuple[str, ...] = ()
+        if not self.all_categories:
+            table, ignored = choose_categories(table, y, weights, earlier, n_threads)
+        equations, whole = fit_table(table, y, weights, n_threads, intercept, tolerance, earlier)
         sums, solution, dropped = equations.sums, whole, []
         if self.positive:
             solution = equations.solve(equations.candidates[selection.positive_terms(*equations.factor())], tolerance)
         elif self.eliminate is not None:
-            dropped = selection.eliminate_columns(whole, self.eliminate)
+            dropped = selection.eliminate_columns(with_imputation_error(whole), self.eliminate)
             solution = equations.solve(whole.kept[~np.isin(sums.terms.columns[whole.kept], dropped)], tolerance)
         if solution is not whole:
             dependent = {term: others for term, others in whole.dependent.items() if term not in solution.kept}
             solution = dataclasses.replace(solution, dependent=dependent)
+        if ignored or solution.missing:
+            solution = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
         review(solution)
         self.__dict__.update(
             schema_=table.schema,
             solution_=solution,
-            target_name_=target_name(y),
             coef_=solution.coefficients.copy(),
             intercept_=solution.intercept,
             eliminated_=[table.schema.names[column] for column in dropped],
         )
-        return self
 
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """A row's residual without it is its residual over 1 - leverage, if its absence changes no term."""
         solution, sums, table = self.solution_, self.solution_.sums, self._query_table(X)
-        has_holes = sums.squares[sums.terms.hole_slots].any()  # they stand for a mean, which every row moves
-        if has_holes or self.positive or self.eliminate is not None or self.tol:
+        # Every row has a say in the imputed numbers, and in which categories get a coefficient.
+        if solution.missing or sums.incomplete.any() or has_doubtful_column(encode(X), None, table.n_rows - 1):
+            return None
+        if self.positive or self.eliminate is not None or self.tol:
             return None
         leverages = self._leverage(table)
         if not abs(leverages.sum() - len(solution.estimates)) < 1e-9:  # too ill-conditioned to trust
@@ -129,6 +171,7 @@ class LinearRegression(LeastSquares):
 
     def _check_parameters(self) -> tuple[bool, float]:
         parameters.flag("copy_X", self.copy_X)
+        parameters.flag("all_categories", self.all_categories)
         rule = self.eliminate
         if not (0 < rule < 1 if parameters.is_number(rule) else rule in (None, *selection.CRITERIA)):  # type: ignore[operator]
             parameters.refuse("eliminate", rule, "None, 'aic', 'bic' or a p-value between 0 and 1")
@@ -150,21 +193,3 @@ class LinearRegression(LeastSquares):
         super().check_state()
         if self.solution_.sums.schema != self.schema_:
             raise ValueError("the columns of the linear model do not match its solution")
-
-
-def _widen(sums: ProductSums, new: Schema) -> Schema:
-    """The schema of the rows so far, with the categories that new rows bring."""
-    old = sums.schema
-    names = new.names if old.named and new.named else old.names
-    found = dict(zip(names, new.columns, strict=False))  # encoding reports columns that are absent
-    columns = [
-        _widen_column(column, found.get(column.name, column), unseen)
-        for column, unseen in zip(old.columns, sums.unseen(), strict=True)
-    ]
-    return Schema(tuple(columns), old.named)
-
-
-def _widen_column(old: Column, new: Column, unseen: bool) -> Column:
-    if unseen:  # only holes so far, so its kind was a guess
-        return dataclasses.replace(new, name=old.name)
-    return old.widened(new.categories) if old.categories else old

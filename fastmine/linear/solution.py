@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmine.linear.covariance import MissingNumbers
 from fastmine.linear.sums import ProductSums
 from fastmine.saveable import Saveable, all_within, has_form
 from fastmine_kernels.linear.predict import find_leverages
@@ -18,7 +19,7 @@ class LinearSolution(Saveable):
     """
 
     sums: ProductSums
-    means: np.ndarray  # of every term; they stand in for holes
+    means: np.ndarray  # of every term
     kept: np.ndarray
     estimates: np.ndarray
     root: np.ndarray
@@ -26,6 +27,8 @@ class LinearSolution(Saveable):
     sse: float
     noise: float  # a smaller sum of squared errors cannot be told from rounding
     dependent: dict[int, list[int]]  # the terms that were left out, each with those that it is a combination of
+    missing: MissingNumbers | None = None  # if any were imputed in training
+    ignored: tuple[str, ...] = ()  # columns of many categories that were left out
 
     @property
     def df_residual(self) -> int:
@@ -36,12 +39,25 @@ class LinearSolution(Saveable):
         return self.sse / self.df_residual if self.df_residual > 0 else np.nan
 
     @functools.cached_property
+    def fills(self) -> np.ndarray:
+        """The value of each term where its column is missing, until any numbers are imputed."""
+        terms = self.sums.terms
+        if not terms.any_nominal:
+            return self.means
+        return np.where(terms.missing_level[terms.columns], terms.is_missing_level, self.means)
+
+    @functools.cached_property
+    def offsets(self) -> np.ndarray:
+        """What it adds to the prediction that a number is missing, beside its imputed value. By column."""
+        return self.missing.offsets if self.missing else np.zeros(len(self.sums.schema.columns))
+
+    @functools.cached_property
     def coefficients(self) -> np.ndarray:
         """Of every term, in the user's units."""
         sums, coefficients = self.sums, np.zeros(len(self.means))
         coefficients[self.kept] = self.estimates[sums.intercept :]
         if sums.terms.any_nominal and sums.weightless.any():
-            mean_effects = np.bincount(sums.terms.columns, coefficients * self.means)[sums.terms.columns]
+            mean_effects = np.bincount(sums.terms.columns, coefficients * self.fills)[sums.terms.columns]
             coefficients[sums.weightless] = mean_effects[sums.weightless]
         return coefficients * sums.scales[sums.terms.columns] / sums.scales[-1]
 
@@ -52,9 +68,9 @@ class LinearSolution(Saveable):
 
     @functools.cached_property
     def hole_effects(self) -> np.ndarray:
-        """What a hole adds to the prediction, by column."""
+        """What a missing category adds to the prediction, or the mean of a number. By column."""
         terms = self.sums.terms
-        effects = self.coefficients * (self.means / self.sums.scales[terms.columns])
+        effects = self.coefficients * (self.fills / self.sums.scales[terms.columns])
         return np.bincount(terms.columns, effects, len(terms.firsts)).astype(np.float64, copy=False)
 
     @functools.cached_property
@@ -78,8 +94,8 @@ class LinearSolution(Saveable):
             block = block.copy()
             for term in np.flatnonzero(sums.weightless):
                 block[block[:, terms.columns[term]] == terms.codes[term], terms.columns[term]] = np.nan
-        columns, codes, means, root = self._packed
-        find_leverages(block, sums.origins, sums.scales, sums.intercept, columns, codes, means, root, out)
+        columns, codes, fills, root = self._packed
+        find_leverages(block, sums.origins, sums.scales, sums.intercept, columns, codes, fills, root, out)
 
     @functools.cached_property
     def _packed(self) -> tuple[np.ndarray, ...]:
@@ -89,7 +105,7 @@ class LinearSolution(Saveable):
         padded = np.zeros((size, size + -size % 4))
         padded[:, :size] = self.root
         panels = padded.reshape(size, padded.shape[1] // 4, 4).transpose(1, 0, 2).copy()
-        return terms.columns[self.kept], codes, self.means[self.kept], panels
+        return terms.columns[self.kept], codes, self.fills[self.kept], panels
 
     def check_state(self) -> None:
         n_terms, size = len(self.sums.terms), len(self.kept) + self.sums.intercept
@@ -100,5 +116,6 @@ class LinearSolution(Saveable):
             and has_form(self.root, np.float64, size, size)
             and has_form(self.kept, np.int64, len(self.kept))
             and all_within(np.array([*self.kept, *left_out]), 0, n_terms)
+            and (self.missing is None or self.missing.matches(self.sums))
         ):
             raise ValueError("the solution of a linear model is malformed")

@@ -11,7 +11,7 @@ from fastmine.linear.terms import Terms, terms_of
 from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
-from fastmine_kernels.linear.units import choose_units, widen_ranges
+from fastmine_kernels.linear.units import choose_units, find_float32, widen_ranges
 
 _SAMPLE_ROWS = 64
 _TASK_CELLS = 1 << 15, 1 << 18  # for a table that is just worth sharing out, and for a large one
@@ -31,17 +31,24 @@ def sum_products(
     n_threads: int,
     earlier: ProductSums | None,
     precise: bool,
+    like: ProductSums | None = None,
 ) -> ProductSums:
-    """The sums of a table, added to `earlier` ones. Its schema must include theirs. Unless `precise`, 16 digits."""
+    """The sums of a table, added to `earlier` ones. Its schema must include theirs. Unless `precise`, 16 digits.
+
+    They are in the units of the sums `like`, if those are given.
+    """
     terms = terms_of(table.schema)
     weighty = None if weights is None else np.flatnonzero(weights)
-    origins, scales = _choose_units(table, y, weighty, intercept)
+    origins, scales, float32_columns = _choose_units(table, y, weighty, intercept)
     root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
     n_rows = table.n_rows if weighty is None else len(weighty)
     if earlier is not None:
         settled = np.append(~earlier.unseen(), True)
         origins, scales = np.where(settled, earlier.origins, origins), np.where(settled, earlier.scales, scales)
         root_scale, n_rows = earlier.root_scale, n_rows + earlier.n_rows
+        float32_columns = tuple(sorted({*float32_columns, *earlier.float32_columns}))
+    if like is not None:
+        origins, scales, root_scale, float32_columns = like.origins, like.scales, like.root_scale, like.float32_columns
 
     rows = table, y, _NO_WEIGHTS if weights is None else weights, (root_scale, origins, scales)
     is_wide = table.n_columns >= _WIDE_COLUMNS and not (precise or terms.any_nominal)
@@ -49,12 +56,12 @@ def sum_products(
     parts = [(np.arange(len(high)), high, low) for high, low in triangles or ()]
     parts = parts or _sum_shares(*rows, terms, precise, n_threads)
     if earlier is not None:
-        parts.append((earlier.slots_among(terms), earlier.high, earlier.low))
+        parts.append((earlier.moved_slots(terms)[earlier.slots], earlier.high, earlier.low))
     is_final = triangles and len(parts) == 1 and triangles[0][0].diagonal().all()
     whole = parts[0] if is_final else _merge(parts, terms)
-    sums = ProductSums(table.schema, intercept, n_rows, origins, scales, root_scale, *whole)
-    vars(sums)["terms"] = terms
-    return sums
+    return ProductSums(
+        table.schema, intercept, n_rows, origins, scales, root_scale, *whole, float32_columns, means_for_missing=False
+    )
 
 
 def no_ranges(n_columns: int) -> np.ndarray:
@@ -66,18 +73,22 @@ def no_ranges(n_columns: int) -> np.ndarray:
 
 def _choose_units(
     table: Table, y: np.ndarray, weighty: np.ndarray | None, intercept: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Origins and scales from a sample of rows. They need only be of the right order."""
+) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+    """Origins, scales and the columns of float32, from a sample of rows. The units need only be of the right order."""
     step = -(-(table.n_rows if weighty is None else len(weighty)) // _SAMPLE_ROWS)
     rows = slice(None, None, step) if weighty is None else weighty[::step]
     ranges, units = no_ranges(table.n_columns + 1), np.empty((2, table.n_columns + 1))
-    widen_ranges(table.block(rows, check=False), ranges)  # type: ignore[arg-type]
+    sample = table.block(rows, check=False)  # type: ignore[arg-type]
+    widen_ranges(sample, ranges)
     widen_ranges(y[rows, None], ranges[-1:])
     for index in (ranges[:, 0] > ranges[:, 1]).nonzero()[0].tolist():  # the sample shows only holes
         values = table.column(index) if weighty is None else table.column(index)[weighty]
         ranges[index] = np.fmin.reduce(values), np.fmax.reduce(values)
     choose_units(ranges, table.schema.nominal, intercept, units)
-    return units[0], units[1]
+    is_float32 = np.empty(table.n_columns, bool)
+    find_float32(sample, is_float32)  # by value, as a frame of mixed types has lost them
+    found = is_float32.nonzero()[0].tolist()
+    return units[0], units[1], tuple(index for index in found if table.schema.columns[index].kind == "number")
 
 
 def _sum_shares(

@@ -1,7 +1,7 @@
 """All that least squares needs from the rows: weighted sums of the products of each pair of terms, to 30 digits.
 
-A hole counts as zero and sets an indicator, so that it can be filled once the mean is known. Sums of separate tables
-add up, which serves threads and `partial_fit` alike.
+A missing value counts as zero and sets an indicator. For a category that is a term of its own, and a number can be
+filled with it once the mean is known. Sums of separate tables add up, which serves threads and `partial_fit` alike.
 """
 
 import functools
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine.linear.terms import Terms
+from fastmine.linear.terms import Terms, terms_of
 from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema
 from fastmine_kernels.linear.products import ONE
@@ -33,10 +33,21 @@ class ProductSums(Saveable):
     slots: np.ndarray  # those with a sum other than zero, which are the lines of the lower triangle `high + low`
     high: np.ndarray
     low: np.ndarray
+    float32_columns: tuple[int, ...] = ()  # whose values were rounded to that precision
+    means_for_missing: bool = True  # only in model files up to 0.3.0, where any missing value stands for the mean
 
     @functools.cached_property
     def terms(self) -> Terms:
-        return Terms(self.schema)
+        terms = terms_of(self.schema)
+        if self.means_for_missing or not terms.any_nominal:
+            return terms
+        has_categories = np.array([bool(column.categories) for column in self.schema.columns])
+        return Terms(self.schema, has_categories & np.isin(terms.hole_slots, self.slots))
+
+    @functools.cached_property
+    def incomplete(self) -> np.ndarray:
+        """Whether each column holds numbers, of which some were missing."""
+        return (self.squares[self.terms.hole_slots] > 0) & ~self.schema.nominal
 
     @functools.cached_property
     def squares(self) -> np.ndarray:
@@ -53,11 +64,12 @@ class ProductSums(Saveable):
     def unseen(self) -> np.ndarray:
         """Whether each column has held nothing but holes."""
         terms = self.terms
-        silent = np.bincount(terms.columns, self.squares[terms.slots], len(terms.firsts)) == 0
+        squares = np.where(terms.is_missing_level, 0.0, self.squares[terms.slots])
+        silent = np.bincount(terms.columns, squares, len(terms.firsts)) == 0
         return silent & (self.squares[terms.hole_slots] >= self.squares[ONE])
 
-    def slots_among(self, wider: Terms) -> np.ndarray:
-        """Where the lines belong once the columns have gained categories. Any that they lost had no line."""
+    def moved_slots(self, wider: Terms) -> np.ndarray:
+        """Where each slot belongs once the columns have gained categories. Any that they lost had no line."""
         moved = np.arange(self.terms.n_slots)
         moved[self.terms.hole_slots] = wider.hole_slots
         for index, (old, new) in enumerate(zip(self.schema.columns, wider.schema.columns, strict=True)):
@@ -67,7 +79,7 @@ class ProductSums(Saveable):
                 moved[start : start + len(old.categories)] = [slots.get(category, 0) for category in old.categories]
             elif not old.is_nominal:
                 moved[self.terms.lines[index]] = wider.lines[index]
-        return moved[self.slots]
+        return moved
 
     def check_state(self) -> None:
         n_lines, n_numbers = len(self.slots), len(self.schema.columns) + 1
@@ -78,6 +90,7 @@ class ProductSums(Saveable):
             and all(has_form(part, np.float64, n_numbers) for part in (self.origins, self.scales))
             and all_within(self.slots, 0, self.terms.n_slots)
             and all_within(self.high.diagonal(), abs(self.low.diagonal()), MOST_SQUARES)
+            and all_within(np.array(self.float32_columns), 0, len(self.schema.columns))
             and 0 <= self.n_rows < 2**63
             and self.root_scale > 0
         ):

@@ -13,9 +13,12 @@ MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them
 
 
 class Terms:
-    """Also the slots of the terms among the sums of products, as `fastmine_kernels.linear.products` lays them out."""
+    """Also the slots of the terms among the sums of products, as `fastmine_kernels.linear.products` lays them out.
 
-    def __init__(self, schema: Schema) -> None:
+    The nominal columns marked in `missing_level` get one more term, their last, for the rows where they are missing.
+    """
+
+    def __init__(self, schema: Schema, missing_level: np.ndarray | None = None) -> None:
         self.schema = schema
         nominal = schema.nominal
         n_categories = np.array([len(column.categories) for column in schema.columns])
@@ -27,16 +30,20 @@ class Terms:
                 f"A linear model takes at most {MAX_TERMS:,} numeric columns and categories, but this table has "
                 f"{counts.sum():,}{cause}. Drop columns, such as identifiers, or merge rare categories."
             )
+        self.missing_level = np.zeros(len(counts), bool) if missing_level is None else missing_level
+        counts += self.missing_level
         self.firsts = np.cumsum(counts) - counts  # by column
         self.columns = np.repeat(np.arange(len(counts)), counts)  # by term, as are the next two
         self.nominal = nominal[self.columns]
         self.any_nominal = bool(nominal.any())
         self.codes = np.arange(len(self.columns)) - self.firsts[self.columns]
+        self.is_missing_level = self.nominal & (self.codes == n_categories[self.columns])
 
         self.n_dense = (int(np.count_nonzero(~nominal)) + 2 + 3) & -4
         self.lines = np.where(nominal, self.n_dense - 1 + np.cumsum(nominal), 1 + np.cumsum(~nominal))
         self.hole_slots = self.n_dense + np.cumsum(n_categories + 1) - (n_categories + 1)
         self.slots = np.where(self.nominal, self.hole_slots[self.columns] + 1 + self.codes, self.lines[self.columns])
+        self.slots[self.is_missing_level] = self.hole_slots[self.missing_level]
         self.all_slots = np.concatenate([[ONE], self.slots, [TARGET]])
         self.n_slots = self.n_dense + int(n_categories.sum()) + len(counts)
 
@@ -49,6 +56,8 @@ class Terms:
             [f"{column.name}={category}" for category in column.categories] if column.is_nominal else [column.name]
             for column in self.schema.columns
         ]
+        for index in np.flatnonzero(self.missing_level):
+            names[index].append(f"{self.schema.names[index]} is missing")
         return np.array([name for group in names for name in group], dtype=object)
 
     @functools.cached_property

@@ -6,7 +6,7 @@ Every kernel adds a row's columns in order, so that the layout of a table change
 import numpy as np
 from numba import boolean, float64
 
-from fastmine_kernels.intrinsics import known_or_zero, lane_sum, load, multiply_add, splat, store
+from fastmine_kernels.intrinsics import lane_sum, load, multiply_add, splat, store
 from fastmine_kernels.jit import kernel, reads, writes
 from fastmine_kernels.linear.gathering import block_kernel, four_rows
 from fastmine_kernels.linear.panels import STRIP, multiply_tile
@@ -63,7 +63,7 @@ def add_effects(
     coefficients: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Adds any columns to `out`. An infinity makes a sum not finite."""
+    """Adds any columns to `out`. An infinity or a missing number makes a sum not finite."""
     step = 64 if block.shape[1] > 1 and abs(block.strides[1]) < abs(block.strides[0]) else 1024
     for start in range(0, len(block), step):
         sums = out[start : start + step]
@@ -76,10 +76,9 @@ def add_effects(
             origin, slope = origins[column], coefficients[first]
             for row in range(0, len(sums) - 3, 4):
                 four = load(values, row, 4) if block.strides[0] == 8 else four_rows(block, start + row, column)
-                holes = splat(hole, 4) - known_or_zero(splat(hole, 4), four)
-                store(sums, row, load(sums, row, 4) + (known_or_zero((four - origin) * slope, four) + holes))
+                store(sums, row, load(sums, row, 4) + (four - origin) * slope)
             for row in range(len(sums) & -4, len(sums)):
-                sums[row] += slope * (values[row] - origin) if values[row] == values[row] else hole
+                sums[row] += slope * (values[row] - origin)
 
 
 @kernel(
@@ -94,13 +93,13 @@ def find_leverages(
     intercept: bool,
     columns: np.ndarray,
     codes: np.ndarray,
-    means: np.ndarray,
+    fills: np.ndarray,
     root: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """The squared norm of each row's terms times `root`, the panels of an upper triangle.
 
-    After any intercept, each term has a column, the code of its category (-1 for a number), and a mean for its holes.
+    After any intercept, each term has a column, the code of its category (-1 for a number), and its value if missing.
     """
     size = intercept + len(columns)
     strip, tile = np.empty((3, size, 4)), np.empty((4, STRIP))
@@ -110,10 +109,10 @@ def find_leverages(
         rows = block[start : start + STRIP]
         for term, column in enumerate(columns):
             values, origin, scale, code = rows[:, column], origins[column], scales[column], codes[term]
-            line, mean = np.uint64(term + intercept), means[term]
+            line, fill = np.uint64(term + intercept), fills[term]
             for row in range(len(rows)):
                 known = (values[row] - origin) * scale if code < 0 else 1.0 * (values[row] == code)
-                strip[np.uint64(row >> 2), line, row & 3] = known if values[row] == values[row] else mean
+                strip[np.uint64(row >> 2), line, row & 3] = known if values[row] == values[row] else fill
         a = b = c = splat(0.0, 4)
         for panel in range(-(-size // 4)):
             multiply_tile(root[panel], strip, 0, min(4 * panel + 4, size), tile)

@@ -41,6 +41,25 @@ def choose_units(ranges: np.ndarray, nominal: np.ndarray, shifts: bool, units: n
             units[1, index] = math.ldexp(1.0, min(-math.frexp(size)[1], 1000))
 
 
+@kernel(reads(np.float64, 2, "A"), writes(np.bool_))
+def find_float32(block: np.ndarray, found: np.ndarray) -> None:
+    """Marks the columns that were rounded to float32: all their values fit it, and some need its last bits.
+
+    Whole numbers that it holds exactly are no sign of rounding.
+    """
+    for column in range(block.shape[1]):
+        found[column] = False
+        for value in block[:, column]:
+            if not abs(value) < np.inf:
+                continue
+            if np.float32(value) != value:
+                found[column] = False
+                break
+            leading_bits = math.ldexp(math.frexp(value)[0], 20)
+            if leading_bits != np.floor(leading_bits) and (value != np.floor(value) or abs(value) > 2**24):
+                found[column] = True
+
+
 @block_kernel("A", reads(np.float64), reads(np.float64), reads(np.int64), writes(np.float64, 2, "A"))
 def raise_to_powers(
     block: np.ndarray, centres: np.ndarray, spreads: np.ndarray, degrees: np.ndarray, out: np.ndarray

@@ -1,0 +1,60 @@
+"""How the terms vary together, which tells what a missing number is likely to be."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastmine.linear.sums import ProductSums
+from fastmine.saveable import Saveable, all_within, has_form
+
+_LEAST_RIDGE = 1e-8
+_CONSTANT = 1e-13  # a variance below this share of the mean square is rounding
+
+
+class Covariance:
+    """Of the terms, in the units of the sums. `products` are the sums of products of a constant 1 and the terms."""
+
+    def __init__(self, sums: ProductSums, products: np.ndarray, n_known: np.ndarray) -> None:
+        self.means = products[0, 1:] / products[0, 0]
+        moments = products[1:, 1:] / products[0, 0]
+        covariance = moments - np.outer(self.means, self.means)
+        varies = covariance.diagonal() > _CONSTANT * moments.diagonal()
+        self.deviations = np.sqrt(np.where(varies, covariance.diagonal(), 0.0))
+        self.scales = np.divide(1, self.deviations, out=np.zeros(len(varies)), where=varies)
+        self.correlation = covariance * self.scales * self.scales[:, None]
+        np.fill_diagonal(self.correlation, 1.0)
+
+        # The ridge matters only where rows are few: for a number, beside the other numbers; for a category, at all.
+        terms = sums.terms
+        for_numbers = (np.count_nonzero(~terms.nominal) / np.maximum(n_known[terms.columns], 1)) ** 2
+        for_categories = 1 / np.maximum(self.means * sums.n_rows, 1)
+        self.ridge = np.clip(np.where(terms.nominal, for_categories, for_numbers), _LEAST_RIDGE, 1.0)
+
+    @functools.cached_property
+    def regularised(self) -> np.ndarray:
+        """The correlations, with the ridge on the diagonal."""
+        return self.correlation + np.diag(self.ridge)
+
+
+@dataclass(frozen=True, eq=False)
+class MissingNumbers(Saveable):
+    """What a fit keeps about the numbers that it imputed. Matrices have a line for a constant 1, and for each term."""
+
+    counts: np.ndarray  # for each pair of columns, the rows in which both numbers were missing
+    products: np.ndarray  # the sums of products that the rows would be expected to have, were they complete
+    shared_error: np.ndarray  # what errors of the imputing regressions add to the covariance of X'Wy, over σ²
+    offsets: np.ndarray  # by column: what it adds to y that the number is missing, or zero if that tells nothing
+
+    def covariance(self, sums: ProductSums) -> Covariance:
+        return Covariance(sums, self.products, sums.n_rows - self.counts.diagonal())
+
+    def matches(self, sums: ProductSums) -> bool:
+        n_columns, size = len(sums.schema.columns), 1 + len(sums.terms)
+        return (
+            has_form(self.counts, np.float64, n_columns, n_columns)
+            and has_form(self.offsets, np.float64, n_columns)
+            and all(has_form(part, np.float64, size, size) for part in (self.products, self.shared_error))
+            and all_within(self.counts, 0, sums.n_rows + 1)
+            and not sums.schema.nominal.all()
+        )

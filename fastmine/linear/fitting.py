@@ -1,0 +1,24 @@
+"""From a table, complete or not, to the least-squares solution for all its terms."""
+
+import numpy as np
+
+from fastmine.linear.equations import Equations, least_squares
+from fastmine.linear.incomplete import fit_incomplete
+from fastmine.linear.solution import LinearSolution
+from fastmine.table import Table
+
+
+def fit_table(
+    table: Table,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_threads: int,
+    intercept: bool = True,
+    tolerance: float = 0.0,
+    earlier: LinearSolution | None = None,
+) -> tuple[Equations, LinearSolution]:
+    """The first pass is all that a complete table needs."""
+    equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier and earlier.sums)
+    if np.count_nonzero(solution.sums.incomplete) or (earlier and earlier.missing):
+        return fit_incomplete(table, y, weights, solution.sums, earlier, tolerance, n_threads)
+    return equations, solution
