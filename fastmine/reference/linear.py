@@ -6,14 +6,49 @@ import numpy as np
 def design(X: np.ndarray, n_categories: list[int], weights: np.ndarray) -> np.ndarray:
     """A column of ones, each numeric column (0 categories), and indicators of all categories but the first.
 
-    A hole becomes the weighted mean of its column of the design.
+    A missing category has an indicator too, if a row with weight lacks it. Otherwise it is the mean of the others.
     """
     columns = [np.ones(len(X))]
     for values, count in zip(X.T, n_categories, strict=True):
-        known = ~np.isnan(values)
-        for term in [values == code for code in range(1, count)] if count else [values]:
-            columns.append(np.where(known, term, np.average(term[known], weights=weights[known])))
+        known, indicators = ~np.isnan(values), [values == code for code in range(1, count)]
+        if not count:
+            columns.append(values)
+        elif weights[~known].any():
+            columns += [*indicators, ~known]
+        else:
+            columns += [np.where(known, term, np.average(term, weights=weights)) for term in indicators]
     return np.column_stack(columns)
+
+
+def impute(X: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The conditional mean and covariance of each row, given its known values, under a normal distribution."""
+    filled, errors = X.copy(), np.zeros((len(X), *covariance.shape))
+    for row, error in zip(filled, errors, strict=True):
+        lacks = np.isnan(row)
+        slopes = np.linalg.solve(covariance[~lacks][:, ~lacks], covariance[~lacks][:, lacks]).T
+        row[lacks] = mean[lacks] + slopes @ (row - mean)[~lacks]
+        error[np.ix_(lacks, lacks)] = covariance[lacks][:, lacks] - slopes @ covariance[~lacks][:, lacks]
+    return filled, errors
+
+
+def normal_em(X: np.ndarray, n_iterations: int = 20) -> tuple[np.ndarray, np.ndarray]:
+    """The most likely mean and covariance of rows with missing values."""
+    mean, covariance = np.nanmean(X, axis=0), np.diag(np.nanvar(X, axis=0))
+    for _ in range(n_iterations):
+        filled, errors = impute(X, mean, covariance)
+        mean, covariance = filled.mean(axis=0), np.cov(filled.T, bias=True) + errors.mean(axis=0)
+    return mean, covariance
+
+
+def imputed_least_squares(X: np.ndarray, y: np.ndarray, n_rounds: int = 20) -> np.ndarray:
+    """The intercept and slopes, where a row's weight falls with the variance that imputing adds to its error."""
+    filled, errors = impute(X, *normal_em(X))
+    A, weights = np.column_stack([np.ones(len(X)), filled]), np.ones(len(X))
+    for _ in range(n_rounds):
+        coefficients, _, sse = least_squares(A, y, weights)
+        variance = sse / (len(y) - len(coefficients))
+        weights = variance / (variance + errors @ coefficients[1:] @ coefficients[1:])
+    return coefficients
 
 
 def least_squares(A: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:

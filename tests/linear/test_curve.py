@@ -50,13 +50,14 @@ def test_tests_and_intervals_are_those_of_the_linear_form():
     frame = pd.DataFrame(
         {"a": random.uniform(1, 9, 80), "kind": random.choice(list("pqr"), 80), "b": random.random(80)}
     )
-    frame.loc[::9, "a"] = np.nan
+    frame.loc[::9, "kind"] = None
     y, weights = random.uniform(1, 2, 80), random.random(80)
     powers = pd.concat(
         [frame.a, frame.a**2, frame.kind, frame.b, frame.b**2], axis=1, keys=["a", "a^2", "kind", "b", "b^2"]
     )
     curve, line = CurveRegression().fit(frame, y, weights), LinearRegression().fit(powers, y, weights)
     pd.testing.assert_frame_equal(curve.summary().coefficients, line.summary().coefficients, rtol=1e-9)
+    frame.loc[::7, "a"] = np.nan
     logs = frame.assign(a=np.log(frame.a), b=np.log(frame.b))
     expected = np.exp(LinearRegression().fit(logs, np.log(y)).predict_interval(logs))
     assert_allclose(CurveRegression("power").fit(frame, y).predict_interval(frame), expected)

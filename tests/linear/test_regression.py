@@ -20,14 +20,15 @@ pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("error")]
 LINE = np.arange(1.0, 6)[:, None], [2, 4, 5, 4, 5]
 
 
-def mixed_table(seed, n_rows=None):
-    """A frame with numbers, categories and holes; the same as codes; category counts; a target; weights."""
+def mixed_table(seed, n_rows=None, missing_numbers=True):
+    """A frame with numbers, categories and missing values; the same as codes; category counts; a target; weights."""
     random = np.random.default_rng(seed)
     n_rows = n_rows or int(random.integers(150, 1500))
     counts = random.choice([0, 0, 0, 2, 5], random.integers(1, 12)).tolist()
     codes = np.column_stack([random.integers(c, size=n_rows) if c else random.normal(3, 2, n_rows) for c in counts])
     y = codes @ (random.normal(size=len(counts)) * (random.random(len(counts)) < 0.6)) + random.normal(size=n_rows)
-    codes = np.where(random.random(codes.shape) < random.choice([0, 0.002, 0.2], len(counts)), np.nan, codes)
+    rates = random.choice([0, 0.01, 0.2], len(counts)) * (np.array(counts) + missing_numbers > 0)
+    codes = np.where(random.random(codes.shape) < rates, np.nan, codes)
     columns = [pd.Series(v).map(dict(enumerate("abcde"))) if c else v for v, c in zip(codes.T, counts, strict=True)]
     weights = random.choice([0, 0.1, 1, 7], n_rows) if seed % 2 else np.ones(n_rows)
     return pd.DataFrame({f"c{index}": column for index, column in enumerate(columns)}), codes, counts, y, weights
@@ -63,7 +64,7 @@ def test_matches_weka(reference_data, name, rule):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_matches_the_reference(seed):
-    X, codes, counts, y, weights = mixed_table(seed)
+    X, codes, counts, y, weights = mixed_table(seed, missing_numbers=False)
     A = reference.design(codes, counts, weights)
     coefficients, errors, sse = reference.least_squares(A, y, weights)
     model = LinearRegression().fit(X, y, weights)
@@ -81,8 +82,9 @@ def test_matches_the_reference(seed):
 
 @pytest.mark.parametrize("seed", range(0, 16, 2))
 def test_elimination_matches_the_reference(seed):
-    X, codes, counts, y, weights = mixed_table(seed)
-    owners = np.repeat(np.arange(-1, len(counts)), [1, *(max(1, count - 1) for count in counts)])
+    X, codes, counts, y, weights = mixed_table(seed, missing_numbers=False)
+    sizes = np.maximum(1, np.array(counts) - 1) + np.isnan(codes).any(axis=0)
+    owners = np.repeat(np.arange(-1, len(counts)), [1, *sizes])
     for rule, penalty in [("aic", 2), ("bic", np.log(len(y)))]:
         dropped = reference.eliminate(reference.design(codes, counts, weights), y, owners, penalty)
         assert LinearRegression(eliminate=rule).fit(X, y).eliminated_ == [f"c{column}" for column in dropped]
@@ -96,8 +98,8 @@ def test_partial_fit_is_fit_on_all_rows(seed):
     whole, model = LinearRegression(), LinearRegression()
     with pytest.warns(DependentColumnWarning):
         model.partial_fit(pd.DataFrame(np.nan, [0], X.columns), y[:1], weights[:1])
-    whole.fit(pd.concat([X[:0].reindex([0]), X]), np.r_[y[0], y], np.r_[weights[0], weights])
     with warnings.catch_warnings(action="ignore", category=DependentColumnWarning):
+        whole.fit(pd.concat([X[:0].reindex([0]), X]), np.r_[y[0], y], np.r_[weights[0], weights])
         for rows in np.array_split(np.arange(len(y)), 7):
             model.partial_fit(X.iloc[rows, ::-1], y[rows], weights[rows])
     pd.testing.assert_frame_equal(model.summary().coefficients, whole.summary().coefficients, rtol=1e-9)
@@ -107,8 +109,8 @@ def test_partial_fit_forgets_categories_that_had_no_weight():
     with pytest.warns(DependentColumnWarning):
         model = LinearRegression().fit(pd.DataFrame({"x": [1, 2], "kind": [None, "z"]}), [2, 9], [1, 0])
     model.partial_fit(pd.DataFrame({"x": [2, 3, 5], "kind": list("aba")}), [4, 6, 10])
-    assert model.terms_.tolist() == ["x", "kind=a", "kind=b"]
-    assert_allclose(model.coef_, [2, 0, 0], atol=1e-12)
+    assert model.terms_.tolist() == ["x", "kind=a", "kind=b", "kind is missing"]
+    assert_allclose(model.coef_, [2, 0, 0, 0], atol=1e-12)
 
 
 def test_an_ill_conditioned_fit_matches_exact_arithmetic():
@@ -201,7 +203,7 @@ def test_wide_tables_are_solved_as_in_twice_the_precision(twist):
     first, second, precise = (LinearRegression(fit_intercept=twist != "no intercept", n_jobs=n) for n in (1, 3, 1))
     with warnings.catch_warnings(action="ignore"):
         assert_array_equal(first.fit(X, y).coef_, second.fit(X, y).coef_)
-        precise.fit(X[:999], y[:999]).partial_fit(X[999:], y[999:])
+        precise.partial_fit(X[:999], y[:999]).partial_fit(X[999:], y[999:])
     assert first.dependent_ == precise.dependent_
     assert_allclose(first.summary().coefficients, precise.summary().coefficients, rtol=1e-7, atol=1e-11)
     assert_allclose(first.summary().anova, precise.summary().anova, rtol=1e-9)
@@ -232,7 +234,7 @@ def test_the_equation_is_in_the_users_units():
 
 def test_bad_input_is_named():
     with pytest.raises(ValueError, match="'id' alone has 5,000 categories"):
-        LinearRegression().fit(pd.DataFrame({"id": np.arange(5000).astype(str)}), np.arange(5000))
+        LinearRegression(all_categories=True).fit(pd.DataFrame({"id": np.arange(5000).astype(str)}), np.arange(5000))
     with pytest.raises(ValueError, match="Some values of 'x0' are over"):
         LinearRegression().fit(np.r_[1, 1e300, np.arange(200)][:, None], np.arange(202))
     with pytest.raises(ValueError, match="'x0' holds infinity in row 0"):
