@@ -49,6 +49,7 @@ OPERATIONS = {
     "cos": Operation(1, np.cos, "cos({})", 3),
     "nonzero": Operation(1, lambda value: value or math.nan, "NULLIF({}, 0)", 3),
     "fill": Operation(2, lambda value, filler: filler if math.isnan(value) else value, "COALESCE({}, {})", 5),
+    "clip": Operation(3, np.clip, "CASE WHEN {0} < {1} THEN {1} WHEN {0} > {2} THEN {2} ELSE {0} END", 7),
     "if_hole": Operation(
         3, lambda value, yes, no: yes if math.isnan(value) else no, "CASE WHEN {} IS NULL THEN {} ELSE {} END", 5
     ),

@@ -140,11 +140,12 @@ def _step_text(logic: Logic, step: _Step) -> str:
 
 
 def _effects(equation: Equation, row: np.ndarray) -> tuple[float, pd.Series]:
-    """The typical row is all holes, since an equation fills those with what was usual in training."""
-    typical, baseline = np.full(len(row), np.nan), equation.intercept
+    """The typical row gives each summand its mean in training. Unless that is stated, a missing value gives it."""
+    missing, baseline = np.full(len(row), np.nan), equation.intercept
     effects: dict[str, float] = {}
     for summand in equation.summands:
-        baseline += (usual := summand.value(typical))
+        usual = summand.value(missing) if summand.typical is None else summand.typical
+        baseline += usual
         effects[summand.label] = effects.get(summand.label, 0.0) + (summand.value(row) - usual)
     return float(baseline), pd.Series(effects, dtype=float, name="effect").sort_values(key=abs, ascending=False)
 

@@ -84,7 +84,6 @@ class Writer:
     def cell(self, index: int) -> Sql:
         if index not in self._cells:
             column = self.schema.columns[index]
-            column.refuse_bytes("SQL")
             if self.dialect.ignores_case and self._spellings[column.name.encode().lower()] > 1:
                 raise ValueError(
                     f"{self.dialect.title} cannot tell the column {column.name!r} from another that differs only in "

@@ -14,6 +14,7 @@ import pandas as pd
 from fastmine import __version__
 from fastmine.export.cuts import cuts_of
 from fastmine.extras import require
+from fastmine.files.unused_text import without_unused_text
 from fastmine.table import Column, Schema
 from fastmine.tree.base import TreeEstimator
 from fastmine.tree.model import LEAF, TIE, Tree
@@ -102,7 +103,6 @@ class _Graph:
         given, as_text = self.inputs[position], _takes_text(self.schema.columns[position])
         if not (column.is_nominal and self.schema.nominal[position]):
             return given
-        column.refuse_bytes("ONNX")
         if as_text:  # with no categories it still needs a key
             keys = {"keys_strings": [str(category) for category in column.categories] or [""]}
         else:
@@ -118,6 +118,7 @@ def _takes_text(column: Column) -> bool:
 
 
 def tree_onnx(model: Any) -> Any:
+    model = without_unused_text(model)
     graph, classes = _Graph(model.schema_), getattr(model, "classes_", None)
     answers = _answers(graph, model, np.arange(len(model.schema_.columns)), classes)
     return _finished(graph, answers, classes, TIE, model.tree_.tie_order)
@@ -127,6 +128,7 @@ def forest_onnx(forest: Any, columns: Sequence[np.ndarray]) -> Any:
     """The mean of a forest's trees, each of which sees some of its columns. They are added in their order."""
     if not isinstance(first := forest.estimators_[0], TreeEstimator):
         raise ValueError(f"Only fastmine's trees export to ONNX, and this ensemble holds a {type(first).__name__}.")
+    forest = without_unused_text(forest)
     graph, classes = _Graph(forest.schema_), getattr(forest, "classes_", None)
     answers = (_answers(graph, tree, own, classes) for tree, own in zip(forest.estimators_, columns, strict=True))
     total = functools.reduce(lambda total, answer: graph("Add", total, answer), answers)
@@ -192,6 +194,8 @@ def _equations(graph: _Graph, equations: Any, X: str, leaves: str, is_leaf: np.n
     for term, slopes in zip(equations.terms, coefficients[1:], strict=True):
         cell = graph("Gather", X, term.column, axis=1)
         is_hole, n_categories = graph("IsNaN", cell), len(equations.schema.columns[term.column].categories)
+        if term.limits:
+            cell = graph("Min", graph("Max", cell, term.limits[0]), term.limits[1])
         if term.codes is None:
             known: Any = graph("Sub", cell, float(term.origin))
         else:

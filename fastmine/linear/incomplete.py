@@ -186,7 +186,7 @@ def _imputation_error(
 ) -> np.ndarray:
     """Each column is imputed by a regression on the rows that have it, whose error reaches all the rows that lack it.
 
-    `spreads` are the standard deviations, over σ, that each column adds to each row.
+    `spreads` are the standard deviations that each column adds to each row, over that of a complete row.
     """
     covariance, weight = found.covariance(sums), found.products[0, 0]
     products = found.products.copy()

@@ -15,7 +15,7 @@ from fastmine.linear.fitting import fit_table
 from fastmine.linear.incomplete import with_imputation_error
 from fastmine.linear.printing import format_equation
 from fastmine.linear.solution import LinearSolution
-from fastmine.linear.streaming import MOST_FIRST_ROWS, FirstRows, widen
+from fastmine.linear.streaming import MOST_KEPT_ROWS, KeptRows, widen
 from fastmine.table import Table, encode, encode_like, encode_values, encode_weights
 from fastmine.threads import thread_count
 
@@ -55,7 +55,7 @@ class LinearRegression(LeastSquares):
     coef_: np.ndarray
     intercept_: float
     eliminated_: list[str]
-    first_rows_: FirstRows | None = None
+    kept_rows_: KeptRows | None = None
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class LinearRegression(LeastSquares):
         With missing numbers, or many categories, it keeps the first 10,000 rows to be so. After those it keeps none,
         and differs from `fit` by a part of its standard errors.
         """
-        n_threads, first = thread_count(self.n_jobs), self.first_rows_
+        n_threads, first = thread_count(self.n_jobs), self.kept_rows_
         table, earlier = encode(X, n_threads), None
         if self.__sklearn_is_fitted__():
             if self.fit_intercept != self.solution_.sums.intercept:
@@ -107,8 +107,8 @@ class LinearRegression(LeastSquares):
 
         n_rows = self.solution_.sums.n_rows
         is_unsettled = self.solution_.missing or self.solution_.sums.incomplete.any()
-        keeps = n_rows <= MOST_FIRST_ROWS and (is_unsettled or has_doubtful_column(table, weights, n_rows))
-        self.first_rows_ = FirstRows.of(table, values, weights, earlier) if keeps else None
+        keeps = n_rows <= MOST_KEPT_ROWS and (is_unsettled or has_doubtful_column(table, weights, n_rows))
+        self.kept_rows_ = KeptRows.of(table, values, weights, earlier) if keeps else None
         self.target_name_ = target_name(y)
         return self
 

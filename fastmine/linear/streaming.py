@@ -1,4 +1,4 @@
-"""What `partial_fit` needs between its calls: a schema that grows, and the first rows of a table with missing numbers."""
+"""What `partial_fit` needs between its calls: a schema that grows, and the first rows of an incomplete table."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from fastmine.linear.solution import LinearSolution
 from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Column, Schema, Table, encode_like
 
-MOST_FIRST_ROWS = 10_000
+MOST_KEPT_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class FirstRows(Saveable):
+class KeptRows(Saveable):
     """Rows that are fitted again at each call, until there are enough to impute numbers and to judge categories by."""
 
     schema: Schema
@@ -23,7 +23,7 @@ class FirstRows(Saveable):
     earlier: LinearSolution | None  # of any rows before these
 
     @classmethod
-    def of(cls, table: Table, y: np.ndarray, weights: np.ndarray | None, earlier: LinearSolution | None) -> "FirstRows":
+    def of(cls, table: Table, y: np.ndarray, weights: np.ndarray | None, earlier: LinearSolution | None) -> "KeptRows":
         weights = np.ones(len(y)) if weights is None else weights
         return cls(table.schema, table.block(slice(None)).copy(), y.copy(), weights.copy(), earlier)
 

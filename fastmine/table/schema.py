@@ -77,9 +77,6 @@ class Column(Saveable):
     def holds_text(self) -> bool:
         return any(isinstance(category, str) for category in self.categories)
 
-    def refuse_bytes(self, language: str) -> None:
-        """Bytes are decoded on the way in, so no column holds any."""
-
     @functools.cached_property
     def zone(self) -> Any:
         """To show dates in. It is UTC if the model comes from a machine that knew a zone which this one does not."""

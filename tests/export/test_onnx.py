@@ -65,13 +65,6 @@ def test_forests(forest, tolerance):
     assert_agrees(forest.fit(X.iloc[:, :3], target), X.iloc[:, :3].astype(float), tolerance)
 
 
-@pytest.mark.parametrize("export", [lambda tree: tree.to_onnx(), lambda tree: tree.to_sql("sqlite")])
-def test_categories_of_bytes_are_refused(export):
-    tree = fm.DecisionTreeClassifier().fit(pd.DataFrame({"colour": [b"red", b"blue"]}), [0, 1])
-    with pytest.raises(ValueError, match="'colour' holds bytes, such as b'blue'"):
-        export(tree)
-
-
 def test_an_ensemble_of_other_models_is_refused():
     with pytest.raises(ValueError, match="holds a LinearRegression"):
         fm.BaggingRegressor(fm.LinearRegression(), 2).fit(X[["real"]], NUMBERS).to_onnx()

@@ -55,11 +55,11 @@ def test_t_statistics_are_standard_with_missing_numbers(where):
 def test_predictions_are_conditional_means_and_intervals_cover(where):
     random = np.random.default_rng(1)
     model = LinearRegression().fit(*correlated(random, 1500, where))
-    X, y = correlated(random, 1500, "every column")
+    X, y = correlated(random, 5000, "every column")
     best = reference.impute(X, np.zeros(4), COVARIANCE)[0] @ SLOPES
     assert rmse(model, X, y) < 1.03 * np.sqrt(np.mean((best - y) ** 2))
     for rows in np.isnan(X[:, 0]), ~np.isnan(X[:, 0]):
-        assert coverage(model, X[rows], y[rows]) == pytest.approx(0.95, abs=0.03)
+        assert coverage(model, X[rows], y[rows]) == pytest.approx(0.95, abs=0.025)
 
 
 @pytest.mark.parametrize("where", ["every column", "given another"])
@@ -67,7 +67,9 @@ def test_imputing_matches_the_reference(where):
     X, y = correlated(np.random.default_rng(2), 500, where)
     model, expected = LinearRegression().fit(X, y), reference.imputed_least_squares(X, y)
     assert_allclose([model.intercept_, *model.coef_], expected, atol=0.004)
-    assert_allclose(model.predict(X), expected[0] + reference.impute(X, *reference.normal_em(X))[0] @ expected[1:], atol=0.02)
+    assert_allclose(
+        model.predict(X), expected[0] + reference.impute(X, *reference.normal_em(X))[0] @ expected[1:], atol=0.02
+    )
 
 
 def test_many_columns_and_categories_tell_of_a_missing_number():
@@ -195,19 +197,19 @@ def raw_table(n_rows):
     return X, y + towns % 3
 
 
-def test_partial_fit_on_its_first_rows_is_fit(tmp_path):
+def test_partial_fit_on_its_kept_rows_is_fit(tmp_path):
     X, y = raw_table(600)
     fastmine.save(in_batches(X[:500], y[:500], 100), tmp_path / "model.fm")
     streamed, whole = fastmine.load(tmp_path / "model.fm").partial_fit(X[500:], y[500:]), LinearRegression().fit(X, y)
     assert_allclose(streamed.predict_interval(X), whole.predict_interval(X))
-    assert whole.first_rows_ is None
+    assert whole.kept_rows_ is None
 
 
 def test_a_long_stream_keeps_no_rows_and_stays_near_fit(monkeypatch):
-    monkeypatch.setattr(regression, "MOST_FIRST_ROWS", 500)
+    monkeypatch.setattr(regression, "MOST_KEPT_ROWS", 500)
     X, y = raw_table(4000)
     streamed, whole = in_batches(X, y, 200), LinearRegression().fit(X, y)
-    assert (streamed.first_rows_, streamed.ignored_) == (None, ["id"])
+    assert (streamed.kept_rows_, streamed.ignored_) == (None, ["id"])
     found, expected = (model.summary().coefficients for model in (streamed, whole))
     assert (abs(found["coefficient"] - expected["coefficient"]) < expected["std_error"]).all()
     assert_allclose(found["std_error"], expected["std_error"], rtol=0.2)
