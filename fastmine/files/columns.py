@@ -18,11 +18,11 @@ import pyarrow.compute as pc
 
 from fastmine.files import dates, numerals, spellings
 from fastmine.files.errors import ReadError
+from fastmine.files.opening import SAMPLE_ROWS
 from fastmine.files.options import Options
-from fastmine.files.strings import blanked, layout, normalised, shapes
+from fastmine.files.strings import blanked, normalised, offsets_and_bytes, shapes
 from fastmine.text import file_row
 
-SAMPLE_ROWS = 1000
 _FIRST_CELLS, _MANY = 100, 21  # distinct cells are counted no further than the second
 _MISSING_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"]
 _MISSING = pa.array(_MISSING_WORDS)
@@ -31,7 +31,11 @@ _MISSING_UNLESS_TEXT = {*map(str.lower, _MISSING_WORDS), "none", "missing", "-na
 _KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these traits, or "word", or "missing"
 _KINDS_TRIED = {None: _KINDS, "label": _KINDS[:2], "caseless": (), "text": (), "excel-date": ("number",)}
 _SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and the year 10000
-_ANY_DIGIT = re.compile(r"\d|inf|^#", re.IGNORECASE)
+_PLAIN_TRAITS = {"number", "no unit", "fraction"}
+_PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+# Only a cell that starts so may be a number, a date or a duration.
+_MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")
+_TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
 
 
 class Block(NamedTuple):
@@ -55,6 +59,13 @@ class Tally(NamedTuple):
         return Tally(self.rows + other.rows, earlier.first_row, earlier.first, distinct)
 
 
+class Tallies(dict[str, Tally]):
+    _NO_CELLS = Tally()
+
+    def __missing__(self, trait: str) -> Tally:
+        return self._NO_CELLS
+
+
 class TextColumn:
     """Reads cells as the kind that is `asked` for, or else as what they all are. See `numerals` for `doubted`."""
 
@@ -62,16 +73,15 @@ class TextColumn:
         self.name, self.asked, self.options, self.decimal, self.doubted = name, asked, options, decimal, doubted
         self.kinds = _KINDS_TRIED.get(asked, (str(asked),))
         self.is_guessed = asked in (None, "label")
-        self.kind, self.n_rows = "text", 0
-        self.tallies: dict[str, Tally] = defaultdict(Tally)
+        self.kind, self.n_rows, self._n_known = "text", 0, 0  # the last counts the cells that have one of the kinds
+        self._is_text = False  # whatever the other cells are
+        self.tallies = Tallies()
         self.sample: list[pa.Array] = []  # the first cells that are not empty
-        self.counts = Counter[str]()  # of every distinct cell, but only in caseless text
+        self.counts: Counter[str] = Counter()  # of every distinct cell, but only in caseless text
 
     def block(self, cells: pa.Array) -> Block:
         """Lets Arrow convert the usual spellings of numbers, booleans and dates, which is many times faster."""
-        known = cells
-        if self.kinds and layout(cells)[1].max(initial=0) > ord(":"):  # as each word for a missing value has
-            known = blanked(cells, _MISSING)
+        known = _without_missing(cells) if self.kinds else cells
         if not self.kinds or known.null_count == len(known):
             return Block(cells, None)
         first, values = known[_first_row(known)].as_py(), None
@@ -79,8 +89,8 @@ class TextColumn:
             if "date" in self.kinds and not self.options.date_format and (iso_type := dates.iso_type(first)):
                 values = known.cast(iso_type)
             elif "boolean" in self.kinds and first.lower() in ("true", "false"):
-                values = known.cast(pa.bool_()) if layout(known)[1].min() > ord("9") else None
-            elif "number" in self.kinds and re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?", first):
+                values = known.cast(pa.bool_()) if offsets_and_bytes(known)[1].min() > ord("9") else None
+            elif "number" in self.kinds and _PLAIN_NUMBER.fullmatch(first):
                 values = numerals.plain_values(known, self.decimal, self.doubted)
         except pa.ArrowInvalid:
             pass
@@ -91,7 +101,7 @@ class TextColumn:
         cells, values = block
         if (n_lacking := SAMPLE_ROWS - sum(map(len, self.sample))) > 0:
             self.sample.append((cells.drop_null() if cells.null_count else cells)[:n_lacking])
-        if values is not None:
+        if values is not None and not (self._has("word") and self._starts_as_text()):
             row = _first_row(values)
             found = Tally(len(values) - values.null_count, self.n_rows + row, cells[row].as_py())
             self._add(dict.fromkeys(_traits_of_values(values), found))
@@ -109,7 +119,12 @@ class TextColumn:
 
     def settle(self) -> None:
         """Picks the kind, once every row has been counted. Refuses a column that could mean two things."""
-        if not self.kinds or (self._n_known < self.n_rows and self._starts_as_text()):
+        if (
+            not self._is_text and self.tallies and self.tallies.keys() <= _PLAIN_TRAITS
+        ):  # the usual case, and a wide table has many
+            self.kind = "number"
+            return
+        if not self.kinds or self._is_text:
             return
         kind = max(self.kinds, key=lambda kind: self.tallies[kind].rows)
         if kind == "number" and self._are_codes():
@@ -130,17 +145,15 @@ class TextColumn:
 
     def convert(self, blocks: Sequence[Block]) -> Any:
         """A column for a frame. Its dtype is that of the whole column, whichever blocks are given."""
-        target, is_complete = self.arrow_type(), self._n_known == self.n_rows
-        pieces = [self.values(block, target) for block in blocks]
-        if self.kind == "number" and self.asked != "excel-date" and (is_complete or target == pa.float64()):
-            return np.concatenate([piece.to_numpy(zero_copy_only=False) for piece in pieces])
-        column = pa.chunked_array(pieces, target)
+        target = self.arrow_type()
+        column = pa.chunked_array([self.values(block, target) for block in blocks], target)
         if self.asked == "label" and self.kind == "text":
-            labels = to_pandas(column.dictionary_encode())
-            return labels.cat.reorder_categories(labels.cat.categories.sort_values())
-        values = to_pandas(column, nullable=not is_complete)
+            labels = for_frame(column.dictionary_encode())
+            return labels.reorder_categories(labels.categories.sort_values())
+        values = for_frame(column, self._n_known < self.n_rows)
         if self.asked != "excel-date":
             return values
+        values = pd.Series(values)
         if len(odd := values[values.notna() & ~values.between(*_SERIALS, inclusive="left")]):
             raise ReadError(f"Column {self.name!r} holds {odd.iloc[0]}, which is no spreadsheet's number for a day.")
         return dates.from_serials(values)
@@ -151,7 +164,7 @@ class TextColumn:
             return ("missing",)
         if "boolean" in self.kinds and (lower in ("true", "false") or (not self.is_guessed and cell in ("0", "1"))):
             return ("boolean",)
-        if _ANY_DIGIT.search(cell) or self.options.date_format:
+        if _MAY_BE_VALUE.match(lower) or self.options.date_format or not self.is_guessed:
             if "number" in self.kinds and (traits := numerals.traits(cell, self.decimal, self.doubted)):
                 return traits
             if "date" in self.kinds and (date := self._date(cell)).traits:
@@ -170,7 +183,7 @@ class TextColumn:
         for key, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
             if key is not None:
                 groups[self._traits(key)][key] = count
-        found: dict[str, Tally] = defaultdict(Tally)
+        found = Tallies()
         for traits, group in groups.items():
             row, some = keys.index(next(iter(group))).as_py(), frozenset(itertools.islice(group, _MANY))
             tally = Tally(sum(group.values()), self.n_rows + row, cells[row].as_py(), some)
@@ -181,14 +194,11 @@ class TextColumn:
     def _add(self, found: dict[str, Tally]) -> None:
         for trait, tally in found.items():
             self.tallies[trait] = self.tallies[trait].plus(tally)
+            self._n_known += tally.rows if trait in _KINDS else 0
 
     @property
     def is_empty(self) -> bool:
         return not any(map(len, self.sample))
-
-    @property
-    def _n_known(self) -> int:
-        return sum(self.tallies[kind].rows for kind in _KINDS)
 
     def _first_cells(self, n_cells: int) -> list[str]:
         return list(pa.chunked_array(self.sample, pa.string())[:n_cells].to_pylist())
@@ -199,11 +209,14 @@ class TextColumn:
 
     def _starts_as_text(self) -> bool:
         """Whether the first cells are nine tenths words, and many different ones. The rest then need no look."""
+        if self._is_text or not self.is_guessed:
+            return self._is_text
         cells = self._first_cells(_FIRST_CELLS)
-        if not self.is_guessed or len(cells) < _FIRST_CELLS or len(set(cells)) < _MANY:
+        if len(cells) < _FIRST_CELLS or len(set(cells)) < _MANY:
             return False
         words = [cell for cell in cells if self._traits(cell) == ("word",)]
-        return 10 * len(words) > 9 * len(cells) and len(set(words)) >= _MANY
+        self._is_text = 10 * len(words) > 9 * len(cells) and len(set(words)) >= _MANY
+        return self._is_text
 
     def _are_strays(self, odd: Tally, kind: str) -> bool:
         """Whether the `odd` cells are slips in a column of that kind, and no sign that it is text."""
@@ -266,7 +279,7 @@ class TextColumn:
             raise ReadError(f"{self._quote(found['doubtful century'])}, {advice}", "first_year", 1940)
 
     def _has(self, trait: str) -> bool:
-        return self.tallies[trait].rows > 0
+        return trait in self.tallies
 
     def _quote(self, cells: Tally) -> str:
         return f"Column {self.name!r} holds {cells.first[:60]!r} in {file_row(cells.first_row)}"
@@ -316,7 +329,9 @@ class TextColumn:
             return normalised(cells)
         # Among two-letter codes, NA is Namibia or North America.
         are_codes = 0 < self.tallies["two letters"].rows == self.tallies["word"].rows + self._n_known
-        words = normalised(blanked(cells, _MISSING[1:] if are_codes else _MISSING))
+        if self._is_text or self._has("missing") or self._n_known:
+            cells = blanked(cells, _MISSING[1:]) if are_codes else _without_missing(cells)
+        words = normalised(cells)
         if self._respellings:
             return pa.array([self._respellings.get(word, word) for word in words.to_pylist()], pa.string())
         return words
@@ -334,13 +349,27 @@ def read_cells(name: str, cells: pa.Array) -> pa.Array:
     return column.values(block, column.arrow_type())
 
 
-def to_pandas(column: pa.ChunkedArray, nullable: bool = False) -> pd.Series:
-    """With `nullable`, integers and booleans get the dtypes that can hold a missing value."""
-    name = "boolean" if pa.types.is_boolean(column.type) else str(column.type).title().replace("Ui", "UI")
-    has_dtype = nullable and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type))
-    mapper = (lambda _: pd.api.types.pandas_dtype(name)) if has_dtype else None
-    values = column.to_pandas(date_as_object=False, types_mapper=mapper)
-    return values.copy() if column.num_chunks == 1 else values  # Arrow lends a single chunk's memory, read-only
+def for_frame(column: pa.ChunkedArray, has_missing: bool = False) -> Any:
+    """An array that may be written to. If the whole column `has_missing` values, its dtype is one that holds them."""
+    kind = column.type
+    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not has_missing):
+        pieces = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]
+        memory = pa.allocate_buffer(len(column) * kind.byte_width)  # Arrow has some at hand, and fresh memory is slow
+        return np.concatenate(pieces or [[]], out=np.frombuffer(memory, kind.to_pandas_dtype()), casting="unsafe")
+    if has_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype.__from_arrow__(column)
+    if pa.types.is_large_string(kind) and isinstance(_TEXT_DTYPE, pd.StringDtype):
+        return _TEXT_DTYPE.__from_arrow__(column)
+    if pa.types.is_boolean(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
+        return np.require(column.to_numpy(), requirements="W")
+    return column.to_pandas(date_as_object=False).array.copy()
+
+
+def _without_missing(cells: pa.Array) -> pa.Array:
+    """Each word for a missing value has one of three characters, which most numbers and dates lack."""
+    data = offsets_and_bytes(cells)[1]
+    text = data.tobytes() if data.max(initial=0) >= ord("?") else b""
+    return blanked(cells, _MISSING) if b"N" in text or b"n" in text or b"?" in text else cells
 
 
 def _first_row(cells: pa.Array) -> int:

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import csv
-import functools
 import io
 import itertools
 import mmap
@@ -21,15 +20,15 @@ from fastmine import threads
 from fastmine.files import layout
 from fastmine.files.errors import ReadError
 from fastmine.files.layout import COMMENT, NUMBER, Row
-from fastmine.files.opening import File, Format, temporary_file
+from fastmine.files.opening import SAMPLE_ROWS, File, Format, temporary_file
 from fastmine.files.options import SPACES, Options
-from fastmine.files.strings import characters, matches, trimmed
+from fastmine.files.strings import characters, matches, offsets_and_bytes, trimmed
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
 _WIDE_SPACES = "  "  # as a separator: two spaces or more, so that a cell may hold several words
 _CELL = {SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+)'), _WIDE_SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+(?: \S+)*)')}
-_HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 12  # first the one, then the other
-_LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 1 << 20, 16 << 20
+_HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # first the one, then the other
+_LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 4 << 20, 16 << 20
 _BLOCKS_PER_BATCH = 16  # Arrow reads up to 32 blocks ahead
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 
@@ -66,14 +65,6 @@ class Delimited(Format):
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         parsed = [self._parse_whole()] if batch_bytes is None else self._parse_batches(batch_bytes)
         return map(self._records, parsed)
-
-    def sample(self, n_rows: int) -> list[pa.ChunkedArray]:
-        blocks = []
-        for block in self._blocks(max(_LEAST_BLOCK, len(self.names) << 8)):
-            blocks.append(block)
-            if sum(map(len, blocks)) >= n_rows:
-                break
-        return list(pa.Table.from_batches(blocks, self.schema)[:n_rows].columns)
 
     def last_rows(self) -> Iterator[list[str]]:
         return (cells for _, cells in self._last_rows())
@@ -118,19 +109,25 @@ class Delimited(Format):
                 raise ReadError(f"A quote before line {self.header.line + reader.line_num} is never closed.") from error
 
     def _parse_whole(self) -> pa.Table:
+        """Arrow is faster if it may cut at any line end. That fails on a row that is long or has line breaks."""
         n_bytes = self._end - self._start
-        size = int(np.clip(len(self.names) << 12, _USUAL_BLOCK, _LONGEST_ROW))  # wide rows need larger blocks
+        size = max(min(n_bytes // 8, _USUAL_BLOCK), _USUAL_BLOCK // 4, min(len(self.names) << 13, _LONGEST_ROW))
+        size = min(size, n_bytes + 1)
         use_threads = n_bytes > size and threads.thread_count(None) > 1
-        with contextlib.suppress(pa.ArrowInvalid), self._parsing(size, use_threads) as arguments:
-            return pyarrow.csv.read_csv(*arguments)
-        return pa.concat_tables(self._parse_batches(_LONGEST_ROW * _BLOCKS_PER_BATCH))  # a row is longer than a block
+        with contextlib.suppress(pa.ArrowInvalid, ReadError), self._parsing(size, use_threads, False) as arguments:
+            table = pyarrow.csv.read_csv(*arguments)
+            if not self._check_cells(table):
+                return table
+        return pa.concat_tables(self._parse_batches(_LONGEST_ROW * _BLOCKS_PER_BATCH))
 
     def _parse_batches(self, batch_bytes: int) -> Iterator[pa.Table]:
         size = int(np.clip(batch_bytes // _BLOCKS_PER_BATCH, _LEAST_BLOCK, _LONGEST_ROW))
-        blocks = []
+        blocks, n_rows = [], 0
         for block in self._blocks(size):
+            self._check_cells(pa.table(block))
             blocks.append(block)
-            if len(blocks) * size >= batch_bytes:
+            n_rows += len(block)
+            if len(blocks) * size >= batch_bytes and n_rows >= SAMPLE_ROWS:
                 yield pa.Table.from_batches(blocks)
                 blocks = []
         yield pa.Table.from_batches(blocks, self.schema)
@@ -141,7 +138,7 @@ class Delimited(Format):
             return
         n_rows = 0
         try:
-            with self._parsing(size, False) as arguments:
+            with self._parsing(size, False, True) as arguments:
                 for block in pyarrow.csv.open_csv(*arguments):
                     if n_rows + len(block) > n_given:
                         yield block[max(0, n_given - n_rows) :]
@@ -152,7 +149,7 @@ class Delimited(Format):
             yield from self._blocks(_LONGEST_ROW, max(n_rows, n_given))
 
     @contextlib.contextmanager
-    def _parsing(self, size: int, use_threads: bool) -> Iterator[tuple[Any, ...]]:
+    def _parsing(self, size: int, use_threads: bool, multiline: bool) -> Iterator[tuple[Any, ...]]:
         """Arrow's arguments, for code in which a row of the wrong width raises an error that explains it."""
         misfits = []
 
@@ -167,7 +164,7 @@ class Delimited(Format):
                 pa.OSFile(str(self.file.path)).get_stream(self._start, self._end - self._start),
                 pyarrow.csv.ReadOptions(use_threads=use_threads, column_names=self.names, block_size=size),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_misfit
+                    delimiter=self.separator, newlines_in_values=multiline, invalid_row_handler=on_misfit
                 ),
                 pyarrow.csv.ConvertOptions(  # `trimmed` checks the encoding
                     column_types=self.schema, null_values=[""], strings_can_be_null=True, check_utf8=False
@@ -189,8 +186,6 @@ class Delimited(Format):
         """Without empty rows, and the repeats of the header in files that were joined end to end."""
         self.file.check_unchanged()
         dropped, columns = [], table.columns
-        for chunk in (chunk for column in columns for chunk in column.chunks) if self._has_quotes else ():
-            self._check_cells(chunk)
         if len(columns) > 1 and self.options.skip_empty_rows:
             dropped.append(_rows_like(columns, [""] * len(columns)))
         if sum(map(bool, self.header.written)) > 1:
@@ -199,24 +194,28 @@ class Delimited(Format):
             return table
         return table.filter(np.isin(np.arange(len(table)), np.concatenate(dropped), invert=True))
 
-    @functools.cached_property
-    def _has_quotes(self) -> bool:
-        with self.file.path.open("rb") as file:
-            file.seek(self._start)
-            return any(b'"' in piece for piece in iter(lambda: file.read(1 << 18), b""))
+    def _check_cells(self, table: pa.Table) -> bool:
+        """Arrow takes any quotes, so this looks for the traces of faulty ones. Tells of line breaks."""
+        n_threads = threads.thread_count(None) if len(table) > _LEAST_BLOCK else 1
+        return any(
+            threads.run(self._check_chunk, [chunk for column in table.columns for chunk in column.chunks], n_threads)
+        )
 
-    def _check_cells(self, cells: pa.Array) -> None:
-        """Arrow takes any quotes, so this looks for the traces of faulty ones."""
+    def _check_chunk(self, cells: pa.Array) -> bool:
+        if offsets_and_bytes(cells)[1].min(initial=255) > ord('"'):
+            return False
         text = characters(cells)
         if self._escape is None and b'"' in text and b"\\" in text and (odd := matches(cells, _UNESCAPED)).any():
             raise _escaped(f"The cell {cells.filter(odd)[0].as_py()[:60]!r}")
-        if self._are_quotes_sound or not (b"\n" in text or b"\r" in text):
-            return
+        if b"\n" not in text and b"\r" not in text:
+            return False
         broken = cells.filter(matches(cells, r"[\r\n]"))
         if not self.options.multiline:
-            raise ReadError(f"The cell {broken[0].as_py()[:60]!r} has several lines. To allow that,", "multiline", True)
-        if pc.max(pc.count_substring(broken, self.separator)).as_py() >= len(self.names) - 1:  # it may hold a row
+            raise ReadError(f"The cell {broken[0].as_py()[:60]!r} has several lines. If it may,", "multiline", True)
+        may_hold_rows = pc.max(pc.count_substring(broken, self.separator)).as_py() >= len(self.names) - 1
+        if may_hold_rows and not self._are_quotes_sound:
             self._check_quotes()
+        return True
 
     def _check_quotes(self) -> None:
         """A quote that opens a cell must be closed, and at the cell's end if it spans lines."""

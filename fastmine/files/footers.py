@@ -30,13 +30,16 @@ def without_totals(source: Format, decimal: str | None, batch_bytes: int | None)
     is_labelled = any(map(_TOTAL.search, last))
     if len(last) != len(source.names) or not (is_labelled or "" in last):
         return source
-    numbers = {name: cell for name, cell in zip(source.names, last, strict=True) if _is_number(cell, decimal)}
-    if not is_labelled:  # then it has nothing but numbers, and lacks the label that the row above has
-        labels = [cell for at, cell in enumerate(above) if cell and (at == 0 or not _is_number(cell, decimal))]
-        if not labels or len(numbers) < sum(map(bool, last)) or len(numbers) >= sum(map(bool, above)):
+    if not is_labelled and any(cell and not _is_number(cell) for cell in last):
+        return source
+    numbers = {name: cell for name, cell in zip(source.names, last, strict=True) if _is_number(cell)}
+    if not is_labelled:  # then it must lack the label that the row above has
+        labels = [cell for at, cell in enumerate(above) if cell and not last[at] and (at == 0 or not _is_number(cell))]
+        if not labels:
             return source
     shorter, sums, n_terms = source.without_last_rows(n_rows), np.zeros(len(numbers)), np.zeros(len(numbers))
     for table in shorter.tables(list(numbers), batch_bytes):
+        decimal = decimal or source.decimal or numerals.decimal_mark(table, source.separator) or "."
         for at, name in enumerate(numbers):
             terms = _numbers_among(joined(table[name]), decimal)
             sums[at] += np.nansum(terms)
@@ -68,8 +71,8 @@ def _count_notes(rows: Iterable[list[str]], width: int) -> int:
     return n_rows
 
 
-def _is_number(cell: str, decimal: str | None) -> bool:
-    return "number" in numerals.traits(cell, decimal, "")
+def _is_number(cell: str, marks: str = ".,") -> bool:
+    return any("number" in numerals.traits(cell, mark, "") for mark in marks)
 
 
 def _numbers_among(cells: pa.Array, decimal: str | None) -> np.ndarray:
@@ -78,5 +81,5 @@ def _numbers_among(cells: pa.Array, decimal: str | None) -> np.ndarray:
         return np.asarray(cells.drop_null() if is_numeric else [], float)
     cells = trimmed(cells).drop_null()
     encoded = shapes(cells).dictionary_encode()
-    are_numbers = pa.array([_is_number(shape, decimal) for shape in encoded.dictionary.to_pylist()], pa.bool_())
+    are_numbers = pa.array([_is_number(shape, decimal or ".") for shape in encoded.dictionary.to_pylist()], pa.bool_())
     return np.asarray(numerals.values(cells.filter(are_numbers.take(encoded.indices)), decimal, pa.float64()))

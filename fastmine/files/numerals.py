@@ -2,13 +2,14 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files.strings import characters, layout, matches, shapes, translated
+from fastmine.files.opening import SAMPLE_ROWS
+from fastmine.files.strings import characters, joined, matches, offsets_and_bytes, shapes, translated, trimmed
 
 UNITS = "$€£¥%"
 EXACT_DIGITS = 15  # a float holds every integer with no more
@@ -26,6 +27,7 @@ _NUMBER = {
     }.items()
 }
 _NEARLY = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]")  # such as <0.5 and #DIV/0!
+_TO_FLOATS, _TO_INTEGERS = pc.CastOptions(pa.float64()), pc.CastOptions(pa.int64())  # made once, for wide tables
 _COMMA_TO_POINT = bytes.maketrans(b",", b".")
 
 
@@ -49,18 +51,19 @@ def traits(cell: str, decimal: str | None, doubted: str) -> tuple[str, ...]:
     return tuple(found)
 
 
-def decimal_mark(columns: Iterable[pa.Array], separator: str | None) -> str | None:
-    """The mark with which more cells of some column of numbers can be read than with the other. A point wins."""
+def decimal_mark(table: pa.Table, separator: str | None) -> str | None:
+    """The mark with which more of the first cells of some column of numbers can be read. A point wins."""
     has_comma = has_both = is_unclear = False
-    for cells in columns:
-        text = characters(cells)
+    for column in table.itercolumns():
+        text = characters(cells := joined(column[:SAMPLE_ROWS])) if column.type == pa.string() else b""
         if b"." not in text and (has_comma or b"," not in text):
             continue
-        distinct, counts = pc.value_counts(shapes(cells.drop_null())).flatten()
-        marks = np.array([_marks(_parts(shape)[0]) for shape in distinct.to_pylist()]).repeat(counts)
-        if 2 * np.sum(marks != "") <= len(marks):
+        counts = Counter[str]()
+        for shape, count in Counter(shapes(trimmed(cells)).to_pylist()).items():
+            counts[_marks(_parts(shape)[0]) if shape else "missing"] += count
+        n_points, n_commas = counts["."], counts[","]
+        if n_points + n_commas + counts[".,"] <= counts[""]:
             continue
-        n_points, n_commas = np.sum(marks == "."), np.sum(marks == ",")
         if n_points > n_commas:
             return "."
         has_comma |= n_commas > 0
@@ -72,17 +75,19 @@ def decimal_mark(columns: Iterable[pa.Array], separator: str | None) -> str | No
 
 def plain_values(cells: pa.Array, decimal: str | None, doubted: str) -> pa.Array | None:
     """Numbers as Python writes them, but for a decimal comma. Other cells give None or raise `ArrowInvalid`."""
-    starts, data = layout(cells)
+    starts, data = offsets_and_bytes(cells)
     text = data.tobytes()
     if b"." in text and (decimal == "," or (decimal is None and "." in doubted)):
         return None
-    zeros = np.flatnonzero(data.take(starts[:-1], mode="clip") == ord("0"))
-    firsts = starts[zeros]
-    if ((starts[zeros + 1] - firsts > 1) & (data.take(firsts + 1, mode="clip") >= ord("0"))).any():  # 007 or 0x1F
-        return None
+    zeros = (data.take(starts[:-1], mode="clip") == ord("0")).nonzero()[0]
+    seconds = starts.take(zeros) + 1
+    if np.count_nonzero((seconds < starts.take(zeros + 1)) & (data.take(seconds, mode="clip") >= ord("0"))):
+        return None  # 007 or 0x1F
     if decimal == "," and b"," in text:
-        return translated(cells, _COMMA_TO_POINT).cast(pa.float64())
-    return cells.cast(pa.float64() if b"." in text or b"e" in text or b"E" in text else pa.int64())
+        return pc.call_function("cast", [translated(cells, _COMMA_TO_POINT)], _TO_FLOATS)
+    return pc.call_function(
+        "cast", [cells], _TO_FLOATS if b"." in text or b"e" in text or b"E" in text else _TO_INTEGERS
+    )
 
 
 def values(cells: pa.Array, decimal: str | None, target: pa.DataType) -> pa.Array:
@@ -104,6 +109,7 @@ def values(cells: pa.Array, decimal: str | None, target: pa.DataType) -> pa.Arra
     return pc.if_else(is_plain, exact, pc.divide(exact, 100.0))
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _parts(cell: str) -> tuple[str, str, bool]:
     """A cell without its unit and an accountant's signs; the unit; and whether it had such signs."""
     digits, unit = cell.translate(_AS_ASCII), ""

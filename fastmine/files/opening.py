@@ -21,6 +21,8 @@ import pyarrow as pa
 from fastmine.files.errors import ReadError
 from fastmine.files.temporary import disk_folder
 
+SAMPLE_ROWS = 1000
+_START_BYTES = 1 << 12
 _UNPACKERS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
@@ -46,12 +48,8 @@ class Format:
     separator: str | None = None
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
-        """At least these columns, in one table or more. Without `batch_bytes`, in exactly one."""
+        """At least these columns; without `batch_bytes`, in one table. The first holds `SAMPLE_ROWS` of any text."""
         raise NotImplementedError
-
-    def sample(self, n_rows: int) -> list[pa.ChunkedArray]:
-        """The first rows, if `decimal` is None."""
-        return list(next(self.tables(self.names, None))[:n_rows].columns)
 
     def last_rows(self) -> Iterator[list[str]]:
         """The rows as text from the last one up, if the format allows a footer."""
@@ -67,19 +65,16 @@ class File:
     def __init__(self, path: Path, scratch_dir: Any = None) -> None:
         self.path, self.scratch_dir, self._version = path, scratch_dir, _version(path)
         self.size = self._version[0]
+        with path.open("rb", buffering=0) as file:
+            self.start = file.read(_START_BYTES)
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _version(self.path) != self._version:
             raise ReadError(f"{self.path} changed while it was being read. Try again when it has been written.")
 
-    def start(self) -> bytes:
-        with self.path.open("rb") as file:
-            return file.read(1 << 16)
-
     def as_utf8(self, encoding: str) -> "File":
         """A byte-order mark states the encoding, whichever was given."""
-        start = self.start()
-        encoding = next((name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks)), encoding)
+        encoding = next((name for name, marks in _BYTE_ORDER_MARKS.items() if self.start.startswith(marks)), encoding)
         if encoding == "utf-8":
             return self
         with self.path.open(encoding=encoding, newline="") as text:
@@ -91,16 +86,17 @@ def open_file(path: Path, scratch_dir: Any = None) -> File:
     """The path "-" is standard input. It, a pipe and a packed file are copied to a temporary file."""
     if str(path) == "-":
         file = _copy(sys.stdin.buffer, scratch_dir)
+    elif path.is_file():
+        file = File(path, scratch_dir)
     else:
         with path.open("rb") as stream:
-            file = File(path, scratch_dir) if path.is_file() else _copy(stream, scratch_dir)
-    start = file.start()
+            file = _copy(stream, scratch_dir)
     try:
         for magic, unpack in _UNPACKERS.items():
-            if re.match(magic, start):
+            if re.match(magic, file.start):
                 with unpack(file.path) as stream:
                     return _copy(stream, scratch_dir)
-        return _unzip(file, path) if start.startswith(b"PK\3\4") else file
+        return _unzip(file, path) if file.start.startswith(b"PK\3\4") else file
     except (lzma.LZMAError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError) as error:
         raise ReadError(f"{path} is a workbook or an archive that cannot be unpacked: {error}") from error
 

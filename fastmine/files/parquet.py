@@ -119,7 +119,7 @@ def find_parts(folder: Path) -> list[Part]:
         steps = path.relative_to(folder).parts
         if path.is_file() and not any(step.startswith((".", "_")) and "=" not in step for step in steps):
             file = File(path)
-            if path.suffix == ".parquet" or file.start().startswith(b"PAR1"):
+            if path.suffix == ".parquet" or file.start.startswith(b"PAR1"):
                 pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
                 keys = {unquote(name): None if text == _NULL_KEY else unquote(text) for name, text in pairs}
                 parts.append(Part(file, keys))

@@ -10,16 +10,17 @@ _NULL = pa.scalar(None, pa.string())
 _SHAPES = bytes.maketrans(b"23456789", b"11111111")
 
 
-def layout(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def offsets_and_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Where each cell starts, with the end of the last, and the bytes of the cells."""
     _, offsets, data = cells.buffers()
     starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset) if len(cells) else np.zeros(1, np.int32)
-    text = np.frombuffer(data or b"", np.uint8, starts[-1] - starts[0], starts[0])
-    return (starts - starts[0] if starts[0] else starts), text
+    first = starts.item(0)
+    text = np.frombuffer(data or b"", np.uint8, starts.item(-1) - first, first)
+    return (starts - first if first else starts), text
 
 
 def characters(cells: pa.Array) -> bytes:
-    return layout(cells)[1].tobytes()
+    return offsets_and_bytes(cells)[1].tobytes()
 
 
 def joined(column: pa.ChunkedArray) -> pa.Array:
@@ -32,7 +33,7 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 def trimmed(cells: pa.Array) -> pa.Array:
     """Cells without the spaces around them, and null for one that held nothing else. They must be UTF-8."""
-    starts, text = layout(cells)
+    starts, text = offsets_and_bytes(cells)
     signed = text.view(np.int8)  # in which bytes beyond ASCII are negative
     least = signed.min(initial=127)
     if least < 0:
@@ -52,7 +53,7 @@ def blanked(cells: pa.Array, spellings: pa.Array) -> pa.Array:
 
 def normalised(cells: pa.Array) -> pa.Array:
     """`plain_name` of each cell."""
-    text = layout(cells)[1]
+    text = offsets_and_bytes(cells)[1]
     largest = text.max(initial=0)
     if largest < 0x80 or (largest < 0xCC and b"\xa0" not in text.tobytes()):  # NFC changes nothing below U+0300
         return cells

@@ -1,6 +1,5 @@
 """`read_table`: a file as a pandas frame. Where a file could mean two things, it asks instead of guessing."""
 
-import codecs
 import contextlib
 import os
 import re
@@ -8,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +14,10 @@ import pyarrow.compute as pc
 from fastmine import threads
 from fastmine.files import footers, numerals
 from fastmine.files.arff import Arff
-from fastmine.files.columns import SAMPLE_ROWS, TextColumn, to_pandas
+from fastmine.files.columns import TextColumn, for_frame
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
-from fastmine.files.opening import Format, open_file
+from fastmine.files.opening import File, Format, open_file
 from fastmine.files.options import Options, missing_codes
 from fastmine.files.strings import blanked, joined, matches, trimmed
 from fastmine.progress import progress
@@ -121,11 +119,7 @@ class TableFile:
         self.path, self.options, self.batch_bytes = path, options, batch_bytes
         with self.explained():
             self.source = footers.without_notes(_open(path, options, scratch_dir))
-            self._decimal = options.decimal or self.source.decimal
-            if self._decimal is None:
-                sample = (trimmed(joined(cells)) for cells in self.source.sample(SAMPLE_ROWS) if cells.type in _TEXT)
-                self._decimal = numerals.decimal_mark(sample, self.source.separator)
-            self.source = footers.without_totals(self.source, self._decimal, batch_bytes)
+            self.source = footers.without_totals(self.source, options.decimal, batch_bytes)
         self._choose_columns()
 
     @property
@@ -135,6 +129,7 @@ class TableFile:
     def whole(self) -> pd.DataFrame:
         with self.explained():
             [table] = self.source.tables(self.stored_names(self.names), None)
+            self._find_decimal_mark(table)
             n_rows, stored = len(table), dict(zip(table.column_names, table.columns, strict=True))
             waiting = {name: stored[self.stored_as[name]] for name in self.names}
             del table, stored
@@ -157,6 +152,8 @@ class TableFile:
         n_rows = 0
         with self.explained():
             for table in self.source.tables(self.stored_names([*self.texts] or self.names[:1]), self.batch_bytes):
+                if not n_rows:
+                    self._find_decimal_mark(table)
 
                 def count(name: str, table: pa.Table = table) -> None:
                     for block in self._blocks(name, table[self.stored_as[name]]):
@@ -220,6 +217,7 @@ class TableFile:
         by_column = options.na_values if isinstance(options.na_values, Mapping) else {}
         codes = {find_column(name, fields): missing_codes(given) for name, given in by_column.items()}
         common_codes = [] if by_column is options.na_values else missing_codes(options.na_values)
+        decimal = options.decimal or self.source.decimal
         doubted = ".," if self.source.separator == ";" else ","
         self.stored_as: dict[str, str] = {}
         self.texts: dict[str, TextColumn] = {}
@@ -233,9 +231,15 @@ class TableFile:
             self.stored_as[wanted], self._kinds[wanted] = field.name, kind
             self._codes[wanted] = codes.get(name, common_codes)
             if field.name in self.source.untyped or (_is_text(field.type) and kind not in (None, "text", "label")):
-                self.texts[wanted] = TextColumn(name, kind, options, self._decimal, doubted)
+                self.texts[wanted] = TextColumn(name, kind, options, decimal, doubted)
             elif _is_number(field.type) and kind in ("boolean", "date", "duration", "excel-date"):
                 self.texts[wanted] = TextColumn(name, kind, options, ".", "")
+
+    def _find_decimal_mark(self, table: pa.Table) -> None:
+        if open_columns := [column for column in self.texts.values() if column.decimal is None]:
+            mark = numerals.decimal_mark(table, self.source.separator)
+            for column in open_columns:
+                column.decimal = mark
 
     def _drop_void_columns(self) -> None:
         """A margin, or a separator that ends each line, makes no column."""
@@ -257,7 +261,9 @@ class TableFile:
         if column.type != pa.string():
             column = column.cast(pa.string())
         text, codes = self.texts[name], self._codes[name]
-        pieces = (joined(column[rows]) for rows in threads.spans(max(1, len(column)), _BLOCK_ROWS))
+        pieces = column.chunks
+        if len(column) < _SHARED_ROWS * len(pieces) or not pieces:  # each block costs some Python
+            pieces = [joined(column[rows]) for rows in threads.spans(max(1, len(column)), _BLOCK_ROWS)]
         return [text.block(_without_codes(trimmed(cells), codes, text.decimal or ".")) for cells in pieces]
 
     def _typed(self, name: str, column: pa.ChunkedArray) -> Any:
@@ -272,16 +278,12 @@ class TableFile:
             column = column.cast(pa.string())
         elif pa.types.is_decimal(held):
             column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-        elif pa.types.is_floating(column.type) or (pa.types.is_integer(column.type) and not column.null_count):
-            return np.require(column.to_numpy(), requirements="W")
-        values = to_pandas(column, nullable=column.null_count > 0)
+        values = for_frame(column, column.null_count > 0)
         if isinstance(values.dtype, pd.PeriodDtype):
-            return values.dt.to_timestamp()
-        return (
-            values.cat.remove_categories(values.cat.categories.intersection(codes))
-            if codes and values.dtype == "category"
-            else values
-        )
+            return values.to_timestamp()
+        if codes and isinstance(values.dtype, pd.CategoricalDtype):
+            return values.remove_categories(values.categories.intersection(codes))
+        return values
 
 
 def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> Format:
@@ -290,7 +292,7 @@ def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> F
     if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", os.fspath(name)) and not path.exists():
         raise ReadError(f"{name} is a URL, and only local files are read. Download it first.")
     file = None if path.is_dir() else open_file(path, scratch_dir)
-    start = file.start() if file else b""
+    start = file.start if file else b""
     if file and start.startswith(_WORKBOOKS):
         from fastmine.files.workbook import Sheet
 
@@ -305,10 +307,15 @@ def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> F
         if start.startswith(magic):
             raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
     file = file.as_utf8(options.encoding)
-    start = file.start().removeprefix(codecs.BOM_UTF8)
-    if ".arff" in map(str.lower, path.suffixes[-2:]) or re.match(rb"(?i)(\s|%.*)*+@relation", start):
+    if ".arff" in map(str.lower, path.suffixes[-2:]) or (re.match(rb"\W*?[%@]", file.start) and _starts_as_arff(file)):
         return Arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year)
     return Delimited(file, options)
+
+
+def _starts_as_arff(file: File) -> bool:
+    with file.path.open(encoding="utf-8-sig") as text:
+        lines = (line.strip() for line in text)
+        return next((line for line in lines if line and line[0] != "%"), "").lower().startswith("@relation")
 
 
 def _without_codes(cells: pa.Array, codes: list[str], decimal: str) -> pa.Array:

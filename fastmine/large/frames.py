@@ -11,9 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from fastmine import parameters
-from fastmine.files.columns import SAMPLE_ROWS
 from fastmine.files.delimited import Delimited
-from fastmine.files.opening import File
+from fastmine.files.opening import SAMPLE_ROWS, File
 from fastmine.files.options import Options
 from fastmine.files.parquet import Parquet, Part
 from fastmine.files.tables import TableFile
@@ -232,7 +231,8 @@ def text_frames(table: TableFile, budget: Budget, check_room: CheckRoom = lambda
 
 def _parsing_bytes(file: File) -> int:
     """What the parser takes however small its blocks are. It starts with a sample, of however long rows."""
-    start = file.start()
+    with file.path.open("rb") as stream:
+        start = stream.read(1 << 16)
     sample = 2 * SAMPLE_ROWS * len(start) // (1 + max(start.count(b"\n"), start.count(b"\r")))
     return min(file.size, _PARSER_BYTES + 3 * sample)
 
