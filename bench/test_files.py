@@ -1,6 +1,7 @@
-"""Reading CSV beside bare Arrow, and `fastmine fit` on 1 GB of it."""
+"""Reading CSV beside pandas and bare Arrow, and `fastmine fit` on 1 GB of it."""
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pytest
@@ -9,8 +10,15 @@ import fastmine
 from bench import kept
 from bench.measure import fastmine_command, in_fresh_process, timed
 
-ROWS = {"1 GB of numbers": 21_000_000, "numbers": 2_000_000, "decimal commas": 2_000_000}
-ROWS |= {"text, dates and holes": 1_200_000, "784 columns": 35_000}
+ROWS = {
+    "1 GB of numbers": 21_000_000,
+    "1M rows of numbers": 1_000_000,
+    "1M rows with decimal commas": 1_000_000,
+    "1M rows of text, dates and missing values": 1_000_000,
+    "1,000 columns": 10_000,
+    "100 rows of numbers": 100,
+    "100 rows of text, dates and missing values": 100,
+}
 BARE = "Arrow, then a warm fit"
 BARE_FIT = """
 import json, time, fastmine, pyarrow.csv
@@ -28,7 +36,9 @@ print(json.dumps([read, time.perf_counter() - start - read, tree.get_n_leaves()]
 def columns(workload, n_rows):
     random = np.random.default_rng(0)
     if "columns" in workload:
-        return {f"pixel{index}": random.integers(256, size=n_rows) for index in range(784)}
+        return {f"pixel{index}": random.integers(256, size=n_rows) for index in range(500)} | {
+            f"level{index}": random.normal(size=n_rows).round(4) for index in range(500)
+        }
     if "text" in workload:
         return {
             "user": np.char.add("u", random.integers(10**7, size=n_rows).astype(str)),
@@ -45,15 +55,15 @@ def columns(workload, n_rows):
 def csv_file(workload, shrink):
     def write(path):
         options = pyarrow.csv.WriteOptions(quoting_style="needed" if "text" in workload else "none")
-        pyarrow.csv.write_csv(pa.table(columns(workload, ROWS[workload] // shrink)), path, options)
+        pyarrow.csv.write_csv(pa.table(columns(workload, max(100, ROWS[workload] // shrink))), path, options)
         if "commas" in workload:
             path.write_bytes(path.read_bytes().translate(bytes.maketrans(b",.", b";,")))
 
     return kept.file(f"{workload} {shrink}.csv", write)
 
 
-@pytest.mark.table("files-read", packages=("pyarrow",))
-@pytest.mark.parametrize("contestant", ["Arrow", "fastmine"])
+@pytest.mark.table("files-read", packages=("pandas", "pyarrow"))
+@pytest.mark.parametrize("contestant", ["pandas", "Arrow", "fastmine"])
 @pytest.mark.parametrize("workload", list(ROWS)[1:])
 def test_read(measure, shrink, workload, contestant):
     path, (separator, decimal) = csv_file(workload, shrink), ";," if "commas" in workload else ",."
@@ -62,8 +72,14 @@ def test_read(measure, shrink, workload, contestant):
         options = pyarrow.csv.ParseOptions(delimiter=separator), pyarrow.csv.ConvertOptions(decimal_point=decimal)
         return pyarrow.csv.read_csv(path, None, *options).to_pandas()
 
-    frame = measure(bare if contestant == "Arrow" else lambda: fastmine.read_table(path))
-    assert frame.select_dtypes("number").equals(bare().select_dtypes("number"))
+    readers = {
+        "pandas": lambda: pd.read_csv(path, sep=separator, decimal=decimal),
+        "Arrow": bare,
+        "fastmine": lambda: fastmine.read_table(path),
+    }
+    frame = measure(readers[contestant])
+    exact = contestant != "pandas"  # whose default parser may miss the last bit
+    pd.testing.assert_frame_equal(frame.select_dtypes("number"), bare().select_dtypes("number"), check_exact=exact)
 
 
 @pytest.mark.table("files-fit", packages=("pyarrow",), against={"the two": [BARE]}, yardsticks=(BARE,))

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from fastmine.files.dates import full_year, is_date_format
 from fastmine.files.errors import ReadError
-from fastmine.files.opening import Format
 from fastmine.files.strings import blanked, matches
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
@@ -36,15 +35,6 @@ class _Attribute(NamedTuple):
     name: str
     kind: str
     details: list[str]  # the nominal values, or the date format
-
-
-class Arff(Format):
-    def __init__(self, text: str, first_year: int | None) -> None:
-        self._table = read_arff(text, first_year)
-        self.names, self.schema = self._table.column_names, self._table.schema
-
-    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
-        yield self._table
 
 
 def read_arff(text: str, first_year: int | None) -> pa.Table:

@@ -1,18 +1,15 @@
 """A column of text as what it means: numbers, booleans, dates, durations or text.
 
 Each cell has *traits*, such as "number", "fraction" or "leading zero". A `TextColumn` counts them block by block, and
-`settle` picks the column's kind from the counts alone. So it does not matter how a file is cut into blocks.
+`settle` picks the column's kind from the counts and the first rows. So it does not matter how a file is cut up.
 """
 
+import contextlib
 import functools
 import itertools
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -20,22 +17,35 @@ from fastmine.files import dates, numerals, spellings
 from fastmine.files.errors import ReadError
 from fastmine.files.opening import SAMPLE_ROWS
 from fastmine.files.options import Options
-from fastmine.files.strings import blanked, normalised, offsets_and_bytes, shapes
+from fastmine.files.strings import MISSING, blanked, normalised, offsets_and_bytes, without_missing
 from fastmine.text import file_row
 
-_FIRST_CELLS, _MANY = 100, 21  # distinct cells are counted no further than the second
-_MISSING_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"]
-_MISSING = pa.array(_MISSING_WORDS)
+_FIRST_CELLS, _MANY = 100, 21
 # These may be categories, so they are missing only among numbers, booleans and dates. Any letter case counts.
-_MISSING_UNLESS_TEXT = {*map(str.lower, _MISSING_WORDS), "none", "missing", "-nan", "n.a.", "-", "--", ".", "\u2013"}
+_MISSING_UNLESS_TEXT = {
+    *map(str.lower, MISSING.to_pylist()),
+    "none",
+    "missing",
+    "-nan",
+    "n.a.",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+}
 _KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these traits, or "word", or "missing"
 _KINDS_TRIED = {None: _KINDS, "label": _KINDS[:2], "caseless": (), "text": (), "excel-date": ("number",)}
+_MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")  # how a number, a date or a duration starts
+_NEARLY_A_NUMBER = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]")  # such as <0.5 and #DIV/0!
+_PLAIN = ["number", "no unit", "quantity"]
+_CONFLICTS = {  # traits that cannot share a column
+    **dict.fromkeys([*itertools.combinations(numerals.UNITS, 2), ("%", "no unit")], "numbers in another unit"),
+    ("day first", "month first"): "dates with day and month the other way round",
+    ("year first", "year last"): "dates with the year at the other end",
+    ("as given", "year last"): "dates in another format",
+}
 _SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and the year 10000
-_PLAIN_TRAITS = {"number", "no unit", "fraction"}
-_PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
-# Only a cell that starts so may be a number, a date or a duration.
-_MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")
-_TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
+_SERIAL_OF_1970 = 25_569
 
 
 class Block(NamedTuple):
@@ -43,302 +53,216 @@ class Block(NamedTuple):
     values: pa.Array | None  # if Arrow could convert them all
 
 
-class Tally(NamedTuple):
-    """The cells of a column that have some trait."""
-
-    rows: int = 0
-    first_row: int = 0
-    first: str = ""
-    distinct: frozenset[str] = frozenset()
-
-    def plus(self, other: "Tally") -> "Tally":
-        if not (self.rows and other.rows):
-            return self if self.rows else other
-        earlier = self if self.first_row <= other.first_row else other
-        distinct = frozenset(itertools.islice(self.distinct | other.distinct, _MANY))
-        return Tally(self.rows + other.rows, earlier.first_row, earlier.first, distinct)
-
-
-class Tallies(dict[str, Tally]):
-    _NO_CELLS = Tally()
-
-    def __missing__(self, trait: str) -> Tally:
-        return self._NO_CELLS
-
-
 class TextColumn:
-    """Reads cells as the kind that is `asked` for, or else as what they all are. See `numerals` for `doubted`."""
+    """Reads cells as the kind that is `asked` for, or else as what they all are.
+
+    If the `decimal` mark is not known, a cell such as 1,234 with one of the marks `doubted` is an error.
+    """
 
     def __init__(self, name: str, asked: str | None, options: Options, decimal: str | None, doubted: str) -> None:
         self.name, self.asked, self.options, self.decimal, self.doubted = name, asked, options, decimal, doubted
-        self.kinds = _KINDS_TRIED.get(asked, (str(asked),))
-        self.is_guessed = asked in (None, "label")
-        self.kind, self.n_rows, self._n_known = "text", 0, 0  # the last counts the cells that have one of the kinds
-        self._is_text = False  # whatever the other cells are
-        self.tallies = Tallies()
-        self.sample: list[pa.Array] = []  # the first cells that are not empty
-        self.counts: Counter[str] = Counter()  # of every distinct cell, but only in caseless text
+        self.kinds, self.is_guessed = _KINDS_TRIED.get(asked, (str(asked),)), asked in (None, "label")
+        self.kind, self.n_rows, self.n_filled = "text", 0, 0
+        self.counts: dict[str, int] = {}  # of the cells with each trait
+        self.firsts: dict[str, tuple[int, str]] = {}  # the row and the text of the first such cell
+        self.words: dict[str, int] = {}  # how often each occurs; unless they are to be respelt, only a few are kept
 
     def block(self, cells: pa.Array) -> Block:
         """Lets Arrow convert the usual spellings of numbers, booleans and dates, which is many times faster."""
-        known = _without_missing(cells) if self.kinds else cells
-        if not self.kinds or known.null_count == len(known):
+        if not self.kinds or (known := without_missing(cells)).null_count == len(cells):
             return Block(cells, None)
         first, values = known[_first_row(known)].as_py(), None
-        try:
-            if "date" in self.kinds and not self.options.date_format and (iso_type := dates.iso_type(first)):
-                values = known.cast(iso_type)
+        with contextlib.suppress(pa.ArrowInvalid):
+            if "date" in self.kinds and not self.options.date_format and (iso := dates.ISO.fullmatch(first)):
+                values = known.cast(pa.timestamp("us", "UTC" if iso["zone"] else None))
             elif "boolean" in self.kinds and first.lower() in ("true", "false"):
                 values = known.cast(pa.bool_()) if offsets_and_bytes(known)[1].min() > ord("9") else None
-            elif "number" in self.kinds and _PLAIN_NUMBER.fullmatch(first):
-                values = numerals.plain_values(known, self.decimal, self.doubted)
-        except pa.ArrowInvalid:
-            pass
+            elif "number" in self.kinds and not first.strip("0123456789.,+-eE"):
+                values = numerals.plain_numbers(known, self.decimal or (None if "." in self.doubted else "."))
         return Block(cells, values)
 
     def count(self, block: Block) -> None:
-        """Takes in the next rows."""
+        """Takes in the next rows. The first block must hold the first `SAMPLE_ROWS`."""
         cells, values = block
-        if (n_lacking := SAMPLE_ROWS - sum(map(len, self.sample))) > 0:
-            self.sample.append((cells.drop_null() if cells.null_count else cells)[:n_lacking])
-        if values is not None and not (self._has("word") and self._starts_as_text()):
+        if not self.n_rows:
+            self._sample = cells[:SAMPLE_ROWS]
+            if values is None and self.is_guessed and self._starts_as_text():
+                self.kinds = ()
+        if values is not None and self.kinds:
             row = _first_row(values)
-            found = Tally(len(values) - values.null_count, self.n_rows + row, cells[row].as_py())
-            self._add(dict.fromkeys(_traits_of_values(values), found))
-        elif self.asked == "caseless":
-            words, counts = pc.value_counts(normalised(cells.drop_null())).flatten()
-            self.counts.update(dict(zip(words.to_pylist(), counts.to_pylist(), strict=True)))
-            self._add(self._tally(cells, cells))
-        elif self.asked != "text" and not self._starts_as_text():
-            # Numbers have far fewer shapes than values, and only a long one has a trait that its shape does not show.
-            found = self._tally(cells, shapes(cells)) if "number" in self._first_traits else {}
-            if not found or found.keys() & {"word", "long", *_KINDS[1:]}:
-                found = self._tally(cells, cells)
-            self._add(found)
+            self._add(_traits_of(values), len(values) - values.null_count, cells, cells[row].as_py(), row)
+        elif self.kinds or self.asked == "caseless":
+            distinct, counts = pc.value_counts((cells if self.kinds else normalised(cells)).drop_null()).flatten()
+            for cell, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
+                self._add(traits := self._read(cell)[0], count, cells, cell)
+                if "word" in traits and (len(self.words) < _MANY or self.asked == "caseless"):
+                    self.words[cell] = self.words.get(cell, 0) + count
         self.n_rows += len(cells)
+        self.n_filled += len(cells) - cells.null_count
 
     def settle(self) -> None:
         """Picks the kind, once every row has been counted. Refuses a column that could mean two things."""
-        if (
-            not self._is_text and self.tallies and self.tallies.keys() <= _PLAIN_TRAITS
-        ):  # the usual case, and a wide table has many
+        if self.counts.keys() - {"fraction"} == set(_PLAIN):  # the usual case, and a wide table has many
             self.kind = "number"
-            return
-        if not self.kinds or self._is_text:
-            return
-        kind = max(self.kinds, key=lambda kind: self.tallies[kind].rows)
-        if kind == "number" and self._are_codes():
-            return
-        others = functools.reduce(Tally.plus, (self.tallies[other] for other in (*_KINDS, "word") if other != kind))
-        if kind == "number":
-            self._check_decimal_mark()
-            others = others.plus(self._other_units())
-        if kind == "date" and self.is_guessed and self.tallies["season"].rows == self.tallies["date"].rows:
-            return
-        if others.rows:
-            if not self.is_guessed or self._are_strays(others, kind):
-                raise self._refuse(others, f"{kind}s")
-            return
-        if kind == "date":
-            self._check_dates()
-        self.kind = kind
+        elif self.kinds and self._fits(kind := max(self.kinds, key=self._n)):
+            self.kind = kind
+        self.kinds = (self.kind,) if self.kind != "text" else ()
 
-    def convert(self, blocks: Sequence[Block]) -> Any:
-        """A column for a frame. Its dtype is that of the whole column, whichever blocks are given."""
-        target = self.arrow_type()
-        column = pa.chunked_array([self.values(block, target) for block in blocks], target)
-        if self.asked == "label" and self.kind == "text":
-            labels = for_frame(column.dictionary_encode())
-            return labels.reorder_categories(labels.categories.sort_values())
-        values = for_frame(column, self._n_known < self.n_rows)
+    def convert(self, blocks: list[Block]) -> pa.ChunkedArray:
+        """Its type is that of the whole column, whichever blocks are given."""
+        target = self._type()
+        column = pa.chunked_array([self._values(block, target) for block in blocks], target)
         if self.asked != "excel-date":
-            return values
-        values = pd.Series(values)
-        if len(odd := values[values.notna() & ~values.between(*_SERIALS, inclusive="left")]):
-            raise ReadError(f"Column {self.name!r} holds {odd.iloc[0]}, which is no spreadsheet's number for a day.")
-        return dates.from_serials(values)
+            return column
+        days = column.cast(pa.float64(), safe=False)
+        if len(odd := column.filter(pc.or_(pc.less(days, _SERIALS[0]), pc.greater_equal(days, _SERIALS[1])))):
+            raise ReadError(f"Column {self.name!r} holds {odd[0]}, which is no spreadsheet's number for a day.")
+        milliseconds = pc.round(pc.multiply(pc.subtract(days, _SERIAL_OF_1970), 86_400_000))  # they keep no more
+        return milliseconds.cast(pa.int64()).cast(pa.timestamp("ms")).cast(pa.timestamp("us"))
 
-    def _traits(self, cell: str) -> tuple[str, ...]:
-        lower = cell.lower()
+    @property
+    def has_missing(self) -> bool:
+        return self._n(self.kind) < self.n_rows
+
+    def _n(self, trait: str) -> int:
+        return self.counts.get(trait, 0)
+
+    def _add(self, traits: list[str], count: int, cells: pa.Array, cell: str, row: int | None = None) -> None:
+        for trait in traits:
+            if trait not in self.counts:
+                row = cells.index(cell).as_py() if row is None else row
+                self.firsts[trait] = self.n_rows + row, cell
+            self.counts[trait] = self._n(trait) + count
+
+    def _read(self, cell: str) -> tuple[list[str], Any]:
+        """The traits and the value of a cell."""
+        lower, options = cell.lower(), self.options
         if lower in _MISSING_UNLESS_TEXT:
-            return ("missing",)
+            return ["missing"], None
         if "boolean" in self.kinds and (lower in ("true", "false") or (not self.is_guessed and cell in ("0", "1"))):
-            return ("boolean",)
-        if _MAY_BE_VALUE.match(lower) or self.options.date_format or not self.is_guessed:
-            if "number" in self.kinds and (traits := numerals.traits(cell, self.decimal, self.doubted)):
-                return traits
-            if "date" in self.kinds and (date := self._date(cell)).traits:
-                return date.traits
-            if "duration" in self.kinds and dates.read_duration(cell, not self.is_guessed) is not None:
-                return ("duration",)
-        return ("word", "two letters") if len(cell) == 2 and cell.isalpha() and cell.isupper() else ("word",)
-
-    def _date(self, cell: str) -> dates.Date:
-        return dates.read_date(cell, self.options.date_format, self.options.first_year)
-
-    def _tally(self, cells: pa.Array, keys: pa.Array) -> dict[str, Tally]:
-        """The traits of a block, found once for each distinct key."""
-        distinct, counts = pc.value_counts(keys).flatten()  # in order of first sight
-        groups: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
-        for key, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
-            if key is not None:
-                groups[self._traits(key)][key] = count
-        found = Tallies()
-        for traits, group in groups.items():
-            row, some = keys.index(next(iter(group))).as_py(), frozenset(itertools.islice(group, _MANY))
-            tally = Tally(sum(group.values()), self.n_rows + row, cells[row].as_py(), some)
-            for trait in traits:
-                found[trait] = found[trait].plus(tally)
-        return found
-
-    def _add(self, found: dict[str, Tally]) -> None:
-        for trait, tally in found.items():
-            self.tallies[trait] = self.tallies[trait].plus(tally)
-            self._n_known += tally.rows if trait in _KINDS else 0
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(map(len, self.sample))
-
-    def _first_cells(self, n_cells: int) -> list[str]:
-        return list(pa.chunked_array(self.sample, pa.string())[:n_cells].to_pylist())
-
-    @property
-    def _first_traits(self) -> tuple[str, ...]:
-        return next(map(self._traits, self._first_cells(1)), ())
+            return ["boolean"], lower in ("true", "1")
+        if not (_MAY_BE_VALUE.match(lower) or options.date_format or self.asked == "duration"):
+            return ["word", "two letters"] if len(cell) == 2 and cell.isupper() else ["word"], None
+        if "number" in self.kinds:
+            traits, value = numerals.read_number(cell, self.decimal or ".")
+            is_doubted = not self.decimal and any(mark in cell for mark in self.doubted)
+            if (is_doubted or not traits) and numerals.read_number(cell, "." if self.decimal == "," else ",")[0]:
+                return [*traits, "doubtful mark"] if traits else ["word", "other mark"], value
+            if traits:
+                return traits, value
+        if "date" in self.kinds:
+            date = dates.read_date(cell, options.date_format, options.first_year, "month first" in self.counts)
+            if date[0]:
+                return date
+        if "duration" in self.kinds and (duration := dates.read_duration(cell, not self.is_guessed))[0]:
+            return duration
+        return ["word", "nearly a number"] if _NEARLY_A_NUMBER.fullmatch(cell) else ["word"], None
 
     def _starts_as_text(self) -> bool:
         """Whether the first cells are nine tenths words, and many different ones. The rest then need no look."""
-        if self._is_text or not self.is_guessed:
-            return self._is_text
-        cells = self._first_cells(_FIRST_CELLS)
-        if len(cells) < _FIRST_CELLS or len(set(cells)) < _MANY:
-            return False
-        words = [cell for cell in cells if self._traits(cell) == ("word",)]
-        self._is_text = 10 * len(words) > 9 * len(cells) and len(set(words)) >= _MANY
-        return self._is_text
+        cells = self._sample.drop_null()[:_FIRST_CELLS].to_pylist()
+        words = [cell for cell in cells if self._read(cell)[0] == ["word"]] if len(set(cells)) >= _MANY else []
+        return 10 * len(words) > 9 * len(cells) and len(set(words)) >= _MANY
 
-    def _are_strays(self, odd: Tally, kind: str) -> bool:
-        """Whether the `odd` cells are slips in a column of that kind, and no sign that it is text."""
-        n_rows = self._n_known + self.tallies["word"].rows
-        if 2 * odd.rows < n_rows and (odd.rows <= max(3, n_rows // 20) or kind == "date"):
-            return kind != "boolean"
-        if len(odd.distinct) > 3 and 2 * self.tallies["nearly a number"].rows <= odd.rows:
+    def _fits(self, kind: str) -> bool:
+        """Whether the column is of this kind, and not text."""
+        n = self._n
+        if kind == "number" and n("other mark") == n("word"):
+            # A few values such as 1,2 in a file of decimal points are lists, unless they stand among fractions.
+            are_lists = self.decimal and self.is_guessed and not n("fraction") and len(self.words) < _MANY
+            for trait in self.counts.keys() & ({"doubtful mark"} if are_lists else {"doubtful mark", "other mark"}):
+                mark = "." if self.decimal == "," else ","
+                advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
+                raise self._ask(trait, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)
+        if self.is_guessed and 0 < n("season") == n(kind):
             return False
-        varied = set(self._first_cells(SAMPLE_ROWS)) | self.tallies[kind].distinct
-        return len(varied if len(odd.distinct) > 3 else varied - odd.distinct) >= _MANY
+        if odd := [trait for trait in (*_KINDS, "word") if trait != kind and n(trait)]:
+            if not self.is_guessed or self._are_strays(sum(map(n, odd)), kind):
+                raise self._refuse(min(odd, key=self.firsts.__getitem__), f"{kind}s")
+            return False
+        if self.is_guessed and n("number") and self._are_codes():
+            return False
+        for traits, others in _CONFLICTS.items():
+            if all(map(n, traits)):
+                raise self._refuse(min(traits, key=n), others)
+        if 0 < n("zoned") < n("date"):
+            raise self._refuse("zoned", "dates without a time zone")
+        if n("either first") and not (n("day first") or n("month first")):
+            _, mark, _, _, year = re.split(r"(\D)", self.firsts["either first"][1])[:5]
+            year = "%y" if len(year) == 2 else "%Y"
+            form, other = mark.join(("%d", "%m", year)), mark.join(("%m", "%d", year))
+            raise self._ask("either first", f"which may be {form} or {other}. For the first,", "date_format", form)
+        if n("doubtful century"):
+            advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
+            raise self._ask("doubtful century", advice, "first_year", 1940)
+        return True
+
+    def _are_strays(self, n_odd: int, kind: str) -> bool:
+        """Whether the cells of other kinds are slips, and no sign that the column is text."""
+        n_rows = n_odd + self._n(kind)
+        if 2 * n_odd < n_rows and (n_odd <= max(3, n_rows // 20) or kind == "date"):
+            return kind != "boolean"
+        varied = set(self._sample.drop_null().to_pylist())
+        if 2 * self._n("nearly a number") > n_odd:
+            return len(varied) >= _MANY
+        return len(self.words) <= 3 and n_odd == self._n("word") and len(varied - self.words.keys()) >= _MANY
 
     def _are_codes(self) -> bool:
-        """Whether digits are names, and no quantities."""
-        numbers, padded, has_fractions = self.tallies["number"], self.tallies["leading zero"], self._has("fraction")
-        if not self.is_guessed or self._has("word"):
-            return False
-        is_lone = padded.rows == 1 and numbers.rows >= 20
-        if is_lone and any(len(cell) != len(padded.first) for cell in self._first_cells(SAMPLE_ROWS)):
-            raise self._refuse(padded, "numbers without a leading zero")
-        are_bracketed = 0 < self.tallies["bracketed"].rows == numbers.rows
-        return bool(padded.rows) or (not has_fractions and (are_bracketed or self._has("beyond 64 bits")))
+        """Whether numbers are names such as 007 or (1), and no quantities."""
+        n = self._n
+        if n("leading zero") == 1 and n("number") >= 20:
+            lengths = set(map(len, [self.firsts["leading zero"][1], *self._sample.drop_null().to_pylist()]))
+            if len(lengths) > 1:
+                raise self._refuse("leading zero", "numbers without a leading zero")
+        return bool(n("leading zero") or (not n("fraction") and (n("beyond 64 bits") or not n("quantity"))))
 
-    def _check_decimal_mark(self) -> None:
-        """A few values such as 1,2 in a file of decimal points are lists, unless they stand among fractions."""
-        other, odd = self.tallies["other decimal mark"], self.tallies["doubtful mark"]
-        if other.rows < self.tallies["word"].rows:
-            return
-        if not (self.decimal and self.is_guessed) or self._has("fraction") or len(other.distinct) >= _MANY:
-            odd = odd.plus(other)
-        if odd.rows:
-            mark = "." if self.decimal == "," else ","
-            advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
-            raise ReadError(f"{self._quote(odd)}, which leaves the decimal mark in doubt. {advice}", "decimal", mark)
+    def _ask(self, trait: str, advice: str, option: str, value: Any) -> ReadError:
+        row, cell = self.firsts[trait]
+        return ReadError(f"Column {self.name!r} holds {cell[:60]!r} in {file_row(row)}, {advice}", option, value)
 
-    def _other_units(self) -> Tally:
-        """Numbers with a unit that is not the column's first. Beside bare numbers, percentages are such."""
-        units = sorted(filter(self._has, numerals.UNITS), key=lambda unit: self.tallies[unit].first_row)
-        odd = units if units[:1] == ["%"] and self._has("no unit") else units[1:]
-        return functools.reduce(Tally.plus, (self.tallies[unit] for unit in odd), Tally())
+    def _refuse(self, trait: str, among: str) -> ReadError:
+        if self.asked == "date" and not self._n("date") and re.fullmatch(r"\d{5}([.,]\d+)?", self.firsts[trait][1]):
+            advice = "which may be a spreadsheet's number for a day. For such dates,"
+            return self._ask(trait, advice, "types", {self.name: "excel-date"})
+        advice = "Correct that cell, delete its row if that is no record, or name it as a missing value"
+        return self._ask(trait, f"among {among}. {advice}. If the column is text,", "types", {self.name: "text"})
 
-    def _check_dates(self) -> None:
-        found = self.tallies
-        for one, other, difference in (
-            ("day first", "month first", "day and month the other way round"),
-            ("year first", "year last", "the year at the other end"),
-            ("as given", "year last", "another format"),
-        ):
-            if found[one].rows and found[other].rows:
-                raise self._refuse(min(found[one], found[other]), f"dates with {difference}")
-        if 0 < found["zoned"].rows < found["date"].rows:
-            raise self._refuse(found["zoned"], "dates without a time zone")
-        if found["either first"].rows and not (found["day first"].rows or found["month first"].rows):
-            cell = found["either first"].first
-            mark, year = re.split(r"\d+", cell)[1], "%Y" if re.match(r"\d+.\d+.\d{4}", cell) else "%y"
-            forms = mark.join(("%d", "%m", year)), mark.join(("%m", "%d", year))
-            advice = f"which may be {forms[0]} or {forms[1]}. Give the format: for the first,"
-            raise ReadError(f"{self._quote(found['either first'])}, {advice}", "date_format", forms[0])
-        if found["doubtful century"].rows:
-            advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
-            raise ReadError(f"{self._quote(found['doubtful century'])}, {advice}", "first_year", 1940)
-
-    def _has(self, trait: str) -> bool:
-        return trait in self.tallies
-
-    def _quote(self, cells: Tally) -> str:
-        return f"Column {self.name!r} holds {cells.first[:60]!r} in {file_row(cells.first_row)}"
-
-    def _refuse(self, odd: Tally, among: str) -> ReadError:
-        if self.asked == "date" and not self._has("date") and re.fullmatch(r"\d{5}([.,]\d+)?", odd.first):
-            text = f"{self._quote(odd)}, which may be a spreadsheet's number for a day. For such dates,"
-            return ReadError(text, "types", {self.name: "excel-date"})
-        fix = "Correct or empty that cell"
-        if odd.rows == 1 and odd.first_row == 0:
-            fix += ", or delete its row if that holds units"
-        advice = f"among {among}. {fix}. If it means a missing value, give it in na_values. If the column is text,"
-        return ReadError(f"{self._quote(odd)}, {advice}", "types", {self.name: "text"})
-
-    def arrow_type(self) -> pa.DataType:
+    def _type(self) -> pa.DataType:
+        n = self._n
         if self.kind == "number":
-            is_whole = self._has("number") and not (self._has("fraction") or self._has("beyond 64 bits"))
-            return pa.int64() if is_whole and (self._n_known == self.n_rows or self._has("long")) else pa.float64()
+            is_whole = n("number") and not (n("fraction") or n("beyond 64 bits"))
+            return pa.int64() if is_whole and (n("long") or not self.has_missing) else pa.float64()
         if self.kind == "date":
-            return pa.timestamp("ns" if self._has("nanoseconds") else "us", "UTC" if self._has("zoned") else None)
+            return pa.timestamp("ns" if n("nanoseconds") else "us", "UTC" if n("zoned") else None)
         return {"boolean": pa.bool_(), "duration": pa.duration("us"), "text": pa.large_string()}[self.kind]
 
-    def values(self, block: Block, target: pa.DataType) -> pa.Array:
+    def _values(self, block: Block, target: pa.DataType) -> pa.Array:
         if self.kind == "text":
-            return self._words(block.cells).cast(target)
+            return self._text(block.cells).cast(target)
         if block.values is not None:
             return block.values if block.values.type == target else block.values.cast(target, self.kind == "date")
-        cells = blanked(pc.ascii_lower(block.cells), pa.array(sorted(_MISSING_UNLESS_TEXT)))
-        if self.kind == "number":
-            return numerals.values(cells, self.decimal, target)
-        if self.kind == "boolean":
-            return cells.cast(target)
-        encoded = pc.if_else(cells.is_valid(), block.cells, cells).dictionary_encode()
-        tick = 1 if target.unit == "ns" else 1000
-        ticks = [self._nanoseconds(cell) // tick for cell in encoded.dictionary.to_pylist()]
-        if max(map(abs, ticks), default=0) >= 2**63:
+        encoded = block.cells.dictionary_encode()
+        values = [self._read(cell)[1] for cell in encoded.dictionary.to_pylist()]
+        if target == pa.float64():
+            values = [None if value is None else float(value) for value in values]
+        elif self.kind in ("date", "duration") and target.unit == "us":
+            values = [value and value // 1000 for value in values]
+        elif self.kind == "date" and any(value and abs(value) >= 2**63 for value in values):
             raise ReadError(f"Column {self.name!r} has nanoseconds and years outside 1678 to 2261. Round its times.")
-        return pa.array(ticks, target).take(encoded.indices)
+        return pa.array(values, target).take(encoded.indices)
 
-    def _nanoseconds(self, cell: str) -> Any:
-        if self.kind == "duration":
-            return dates.read_duration(cell, not self.is_guessed)
-        return self._date(cell).month_first if self._has("month first") else self._date(cell).day_first
-
-    def _words(self, cells: pa.Array) -> pa.Array:
-        if self.asked == "text":
-            return normalised(cells)
-        # Among two-letter codes, NA is Namibia or North America.
-        are_codes = 0 < self.tallies["two letters"].rows == self.tallies["word"].rows + self._n_known
-        if self._is_text or self._has("missing") or self._n_known:
-            cells = blanked(cells, _MISSING[1:]) if are_codes else _without_missing(cells)
-        words = normalised(cells)
-        if self._respellings:
-            return pa.array([self._respellings.get(word, word) for word in words.to_pylist()], pa.string())
-        return words
+    def _text(self, cells: pa.Array) -> pa.Array:
+        if 0 < self._n("two letters") == self.n_filled - self._n("missing"):
+            cells = blanked(cells, MISSING[1:])  # NA is Namibia or North America
+        elif self.asked != "text" and self._n("word") < self.n_filled:
+            cells = without_missing(cells)
+        if self.asked == "caseless":
+            return pa.array([self._respellings.get(word, word) for word in normalised(cells).to_pylist()], pa.string())
+        return normalised(cells)
 
     @functools.cached_property
     def _respellings(self) -> dict[str, str]:
-        return spellings.respellings(self.counts)
+        return spellings.respellings(self.words)
 
 
 def read_cells(name: str, cells: pa.Array) -> pa.Array:
@@ -346,41 +270,17 @@ def read_cells(name: str, cells: pa.Array) -> pa.Array:
     column = TextColumn(name, None, Options(), ".", "")
     column.count(block := column.block(cells))
     column.settle()
-    return column.values(block, column.arrow_type())
-
-
-def for_frame(column: pa.ChunkedArray, has_missing: bool = False) -> Any:
-    """An array that may be written to. If the whole column `has_missing` values, its dtype is one that holds them."""
-    kind = column.type
-    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not has_missing):
-        pieces = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]
-        memory = pa.allocate_buffer(len(column) * kind.byte_width)  # Arrow has some at hand, and fresh memory is slow
-        return np.concatenate(pieces or [[]], out=np.frombuffer(memory, kind.to_pandas_dtype()), casting="unsafe")
-    if has_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-        return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype.__from_arrow__(column)
-    if pa.types.is_large_string(kind) and isinstance(_TEXT_DTYPE, pd.StringDtype):
-        return _TEXT_DTYPE.__from_arrow__(column)
-    if pa.types.is_boolean(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
-        return np.require(column.to_numpy(), requirements="W")
-    return column.to_pandas(date_as_object=False).array.copy()
-
-
-def _without_missing(cells: pa.Array) -> pa.Array:
-    """Each word for a missing value has one of three characters, which most numbers and dates lack."""
-    data = offsets_and_bytes(cells)[1]
-    text = data.tobytes() if data.max(initial=0) >= ord("?") else b""
-    return blanked(cells, _MISSING) if b"N" in text or b"n" in text or b"?" in text else cells
+    return column.convert([block]).chunk(0)
 
 
 def _first_row(cells: pa.Array) -> int:
     return 0 if cells[0].is_valid else int(cells.is_valid().index(True).as_py())
 
 
-def _traits_of_values(values: pa.Array) -> list[str]:
+def _traits_of(values: pa.Array) -> list[str]:
     if values.type == pa.float64():
-        return ["number", "no unit", "fraction"]
+        return [*_PLAIN, "fraction"]
     if values.type == pa.int64():
         numbers = (values.drop_null() if values.null_count else values).to_numpy()
-        is_long = max(int(numbers.max()), -int(numbers.min())) >= 10**numerals.EXACT_DIGITS
-        return ["number", "no unit"] + ["long"] * is_long
+        return _PLAIN + ["long"] * (max(int(numbers.max()), -int(numbers.min())) >= numerals.LONG)
     return ["boolean"] if values.type == pa.bool_() else ["date", "year first"] + ["zoned"] * bool(values.type.tz)

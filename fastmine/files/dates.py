@@ -4,11 +4,8 @@ import contextlib
 import datetime
 import functools
 import re
-from collections.abc import Iterable
-from typing import NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
 _SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
 _FIRST_YEAR, _DOUBTFUL_YEARS = 1969, range(40, 69)  # of two digits
@@ -26,75 +23,37 @@ _ZONE = r" ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
 _DAY_AND_TIME = re.compile(rf"(.{{6,}}?)(?:,? |t|:)(\d\d?(?::\d\d[\d:.,]*|\.\d\d\.\d\d)?(?: ?[ap]m)?)(?:{_ZONE})?")
 _CLOCK = re.compile(r"(\d+)(?:[:.]([0-5]\d)(?:[:.]([0-5]\d)(?:[.,](\d+))?)?)? ?([ap]m)?")
 _DURATION = re.compile(r"(?:(-?\d{1,5}) days?,? \+?)?((?:[01]?\d|2[0-4]):\d\d(?: ?[ap]m)?|\d{1,6}:\d\d:\d\d.*)")
-_ISO = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[ t]\d\d(?::\d\d(?::\d\d(\.\d+)?)?)?({_ZONE})?)?", re.IGNORECASE)
+ISO = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[ t]\d\d[\d:.]*(?P<zone>{_ZONE})?)?", re.IGNORECASE)
+
+Reading = tuple[list[str], int | None]  # a cell's traits and its value, or neither
 
 
-class Date(NamedTuple):
-    """What a cell may mean. A reading is None if there is no such day."""
+def read_date(cell: str, form: str | None = None, first_year: int | None = None, month_first: bool = False) -> Reading:
+    """A day in the given `form` or a usual one, perhaps with a time after it."""
+    if form and (as_given := _read_day(cell, form, first_year, month_first))[0]:
+        return as_given
+    if parts := _DAY_AND_TIME.fullmatch(cell.lower()):
+        (traits, day), time, zone = _read_day(parts[1], form, first_year, month_first), _read_clock(parts[2]), parts[3]
+        if day is not None and time is not None and time < _DAY and "month" not in traits:
+            if zone and zone[0] in "+-":
+                time -= (int(zone[:3]) * 60 + int(zone[0] + (zone[3:].lstrip(":") or "0"))) * 60 * _SECOND
+            return traits + ["zoned"] * bool(zone) + ["nanoseconds"] * bool(time % 1000), day + time
+    return _read_day(cell, form, first_year, month_first)
 
-    traits: tuple[str, ...] = ()
-    day_first: int | None = None
-    month_first: int | None = None
 
-
-def read_date(cell: str, date_format: str | None = None, first_year: int | None = None) -> Date:
-    """A cell in the given format or a usual one, perhaps with a time after it. It has no traits if it is no date."""
-    if (whole := _read_day(cell, date_format, first_year)).traits:
-        return whole
-    parts = _DAY_AND_TIME.fullmatch(cell.lower())
-    if not parts or (time := _read_clock(parts[2])) is None or time >= _DAY:
-        return Date()
-    traits, *days = _read_day(parts[1], date_format, first_year)
-    if not traits or "month" in traits:
-        return Date()
-    if zone := parts[3]:
-        traits += ("zoned",)
-        if zone[0] in "+-":
-            minutes = 60 * int(zone[1:3]) + int(zone[3:].lstrip(":") or 0)
-            time -= (-minutes if zone[0] == "-" else minutes) * 60 * _SECOND
-    traits += ("nanoseconds",) * bool(time % 1000)
-    return Date(traits, *(None if day is None else day + time for day in days))
+def read_duration(cell: str, is_asked: bool) -> Reading:
+    """A time of day is the time since midnight. If a duration `is_asked` for, pandas's spellings count too."""
+    if (parts := _DURATION.fullmatch(cell.lower())) and (time := _read_clock(parts[2])) is not None:
+        return ["duration"], int(parts[1] or 0) * _DAY + time
+    with contextlib.suppress(ValueError, OverflowError):
+        if is_asked and not re.fullmatch(r"[-+\d.,eE ]+", cell):  # a bare number has no unit
+            return ["duration"], int(pd.Timedelta(cell).as_unit("ns").value)
+    return [], None
 
 
 def is_day(cell: str) -> bool:
-    traits = read_date(cell).traits
+    traits = read_date(cell)[0]
     return bool(traits) and "month" not in traits
-
-
-def readings(cells: Iterable[str]) -> dict[str, pd.Series]:
-    """Dates with the day first and with the month first, as far as all the cells can be read so."""
-    traits, *orders = zip(*map(read_date, cells), strict=True)
-    kind = pa.timestamp("us", "UTC" if any("zoned" in own for own in traits) else None)
-    return {
-        name: pa.array([moment // 1000 for moment in moments], kind).to_pandas()
-        for name, moments in zip(("day first", "month first"), orders, strict=True)
-        if None not in moments
-    }
-
-
-def read_duration(cell: str, is_asked: bool = False) -> int | None:
-    """A time of day is the time since midnight. If a duration `is_asked` for, pandas's spellings count too."""
-    if parts := _DURATION.fullmatch(cell.lower()):
-        time = _read_clock(parts[2])
-        return None if time is None else int(parts[1] or 0) * _DAY + time
-    if is_asked and re.fullmatch(r"\d\d?\.\d\d\.\d\d", cell):
-        return _read_clock(cell)
-    with contextlib.suppress(ValueError, OverflowError):
-        if is_asked and not re.fullmatch(r"[-+\d.,eE ]+", cell):  # a bare number has no unit
-            return int(pd.Timedelta(cell).as_unit("ns").value)
-    return None
-
-
-def iso_type(cell: str) -> pa.DataType | None:
-    """The type to which Arrow can cast a cell in ISO 8601."""
-    parts = _ISO.fullmatch(cell)
-    return pa.timestamp("us", "UTC" if parts[2] else None) if parts else None
-
-
-def from_serials(days: pd.Series) -> pd.Series:
-    """Spreadsheets count days, and keep no more than milliseconds."""
-    milliseconds = (days.astype(float) * 86_400_000).round()
-    return (milliseconds.astype("timedelta64[ms]") + pd.Timestamp("1899-12-30").as_unit("ms")).dt.as_unit("us")
 
 
 def full_year(year: int, first_year: int) -> int:
@@ -111,57 +70,41 @@ def is_date_format(form: object) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _read_day(text: str, date_format: str | None, first_year: int | None) -> Date:
-    if date_format:
-        with contextlib.suppress(ValueError):
-            return _read_as_given(text, date_format, first_year)
+def _read_day(text: str, form: str | None, first_year: int | None, month_first: bool) -> Reading:
+    with contextlib.suppress(ValueError):
+        if form:
+            moment = datetime.datetime.strptime(text, form)
+            year, traits = _read_year(f"{moment.year % 100:02}" if "%y" in form else f"{moment.year:04}", first_year)
+            since = moment.replace(year=year, tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
+            return [*traits, "as given"] + ["zoned"] * ("%z" in form.lower()), since // since.resolution * 1000
     for pattern, spelling in _SPELLINGS.items():
         if found := re.fullmatch(pattern, text.lower(), re.ASCII):
-            return _read_fields(found.groupdict(), spelling, first_year)
-    return Date()
+            year, traits = _read_year(found["y"], first_year)
+            day = int(found.groupdict().get("d", 1))
+            month = int(found["m"]) if found["m"].isdigit() else _MONTHS.get(found["m"], 0)
+            if spelling == "year last" and day != month:
+                traits.append("day first" if day > 12 else "month first" if month > 12 else "either first")
+                if month > 12 or (month_first and day <= 12):
+                    day, month = month, day
+            if spelling == "month" and found["m"] == f"{(year + 1) % 100:02}":
+                traits.append("season")  # such as 2010-11
+            with contextlib.suppress(ValueError):
+                return [*traits, spelling], (datetime.datetime(year, month, day) - _EPOCH).days * _DAY
+    return [], None
 
 
-def _read_as_given(text: str, date_format: str, first_year: int | None) -> Date:
-    moment, traits = datetime.datetime.strptime(text, date_format), ["date", "as given"]
-    if "%y" in date_format:
-        traits += ["doubtful century"] * (first_year is None and moment.year % 100 in _DOUBTFUL_YEARS)
-        moment = moment.replace(year=full_year(moment.year, first_year or _FIRST_YEAR))
-    since = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
-    value = since // datetime.timedelta(microseconds=1) * 1000
-    return Date((*traits, "zoned") if moment.tzinfo or "%Z" in date_format else tuple(traits), value, value)
+def _read_year(digits: str, first_year: int | None) -> tuple[int, list[str]]:
+    if len(digits) > 2:
+        return int(digits), ["date"]
+    is_doubtful = first_year is None and int(digits) in _DOUBTFUL_YEARS
+    return full_year(int(digits), first_year or _FIRST_YEAR), ["date"] + ["doubtful century"] * is_doubtful
 
 
-def _read_fields(fields: dict[str, str], spelling: str, first_year: int | None) -> Date:
-    year, day, traits = int(fields["y"]), int(fields.get("d", 1)), ["date", spelling]
-    month = int(fields["m"]) if fields["m"].isdigit() else _MONTHS.get(fields["m"], 0)
-    if len(fields["y"]) == 2:
-        traits += ["doubtful century"] * (first_year is None and year in _DOUBTFUL_YEARS)
-        year = full_year(year, first_year or _FIRST_YEAR)
-    day_first = month_first = _midnight(year, month, day)
-    if spelling == "year last":
-        month_first = _midnight(year, day, month)
-    if day_first is None and month_first is None:
-        return Date()
-    if day_first != month_first:
-        traits.append("month first" if day_first is None else "day first" if month_first is None else "either first")
-    traits += ["season"] * (spelling == "month" and fields["m"] == f"{(year + 1) % 100:02}")  # such as 2010-11
-    return Date(tuple(traits), day_first, month_first)
-
-
-def _midnight(year: int, month: int, day: int) -> int | None:
-    try:
-        return (datetime.datetime(year, month, day) - _EPOCH).days * _DAY
-    except ValueError:
-        return None
-
-
-@functools.lru_cache(maxsize=1 << 12)
 def _read_clock(text: str) -> int | None:
     if not (found := _CLOCK.fullmatch(text)):
         return None
-    hours, minutes, seconds = (int(field or 0) for field in found.groups()[:3])
-    if found[5]:
-        if not 1 <= hours <= 12:
-            return None
-        hours = hours % 12 + 12 * (found[5] == "pm")
-    return (3600 * hours + 60 * minutes + seconds) * _SECOND + int((found[4] or "")[:9].ljust(9, "0"))
+    hours, minutes, seconds, fraction, half = found.groups("")
+    if half and not 1 <= int(hours) <= 12:
+        return None
+    hour = int(hours) % 12 + 12 * (half == "pm") if half else int(hours)
+    return (3600 * hour + 60 * int(minutes or 0) + int(seconds or 0)) * _SECOND + int(fraction[:9].ljust(9, "0"))

@@ -1,7 +1,6 @@
 """CSV and its relatives as tables of text. Python looks at the first and the last lines, and Arrow parses the rest."""
 
 import contextlib
-import copy
 import csv
 import io
 import itertools
@@ -9,7 +8,7 @@ import mmap
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -44,8 +43,6 @@ class Delimited(Format):
         head = ["\n" if number < n_above else line.removeprefix("\ufeff") for number, line in enumerate(lines)]
         if head and head[0].count("\0") > len(head[0]) // 3:
             raise UnicodeError  # UTF-16 without its mark is valid UTF-8
-        if re.match(r'[\s\[]*\{\s*"[^"]*"\s*:', "".join(head[:3])):
-            raise ReadError("The file is JSON, which is not read. Save it as CSV or Parquet.")
         self.separator: str = options.separator or _find_separator(head)
         self._escape, sample = options.escape, "".join(head)
         if self._escape is None and re.search(rf'\\"(?!"| *([{re.escape(self.separator)}\r\n]|$))', sample):
@@ -61,18 +58,12 @@ class Delimited(Format):
             file.check_unchanged()
             self.separator = "\t" if self.separator in _CELL else self.separator
         self._end, self._are_quotes_sound = self.file.size, False
+        n_footer = layout.count_footer((cells for _, cells in self._last_rows()), len(self.names))
+        self._end -= sum(size for size, _ in itertools.islice(self._last_rows(), n_footer))
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         parsed = [self._parse_whole()] if batch_bytes is None else self._parse_batches(batch_bytes)
         return map(self._records, parsed)
-
-    def last_rows(self) -> Iterator[list[str]]:
-        return (cells for _, cells in self._last_rows())
-
-    def without_last_rows(self, n_rows: int) -> Self:
-        shorter = copy.copy(self)
-        shorter._end -= sum(size for size, _ in itertools.islice(self._last_rows(), n_rows))
-        return shorter
 
     def _last_rows(self) -> Iterator[tuple[int, list[str]]]:
         """The bytes and the cells of each line, from the last up to one that may lie inside a quoted cell."""
@@ -281,7 +272,7 @@ def _rows_like(columns: list[pa.ChunkedArray], row: list[str]) -> np.ndarray:
         cells = pa.chunked_array([trimmed(chunk) for chunk in cells.chunks], pa.string())
         if cell and rows is not None:
             cells = pc.utf8_ltrim(cells, "\ufeff")
-        found = pc.indices_nonzero(pc.equal(cells, cell) if cell else cells.is_null()).to_numpy()
+        found = np.flatnonzero(pc.equal(cells, cell).fill_null(False) if cell else cells.is_null())
         if not len(rows := found if rows is None else rows[found]):
             break
     return np.asarray(rows)

@@ -1,19 +1,24 @@
-"""Where a table starts among the rows of a text file or a sheet: under titles and comments."""
+"""Where the records of a text file or a sheet lie: under titles, comments and a header, and above a footer."""
 
 import itertools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fastmine.files import dates
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
+from fastmine.files.numerals import read_number
 from fastmine.files.options import Options
 
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 COMMENT = re.compile(r"(#|//)[# ]")
-_COMPARED_ROWS, _COMPARED_COLUMNS = 30, 100
+_NOTE = re.compile(r"(#|//|%|\*+)[# ]|```|\(\d+ rows?|(sources?|notes?) ?:", re.IGNORECASE)
+_TOTAL = re.compile(r"\b(totals?|sum)\b", re.IGNORECASE)
+_COMPARED_ROWS, _COMPARED_COLUMNS = 30, 50
+_SUMMED_ROWS = 1000  # at most, to test a closing row that has no label
 
 
 class Row(NamedTuple):
@@ -22,13 +27,10 @@ class Row(NamedTuple):
 
 
 class Header(NamedTuple):
-    written: list[str]  # its cells, which are empty for the columns without a name
+    written: list[str]  # its cells
     names: list[str]
+    unnamed: set[str]  # the names that were made up
     line: int  # the records start under this line
-
-    @property
-    def unnamed(self) -> set[str]:
-        return {name for name, cell in zip(self.names, self.written, strict=False) if not cell}
 
 
 def find_header(rows: list[Row], options: Options) -> Header:
@@ -38,9 +40,8 @@ def find_header(rows: list[Row], options: Options) -> Header:
         raise ReadError(f"The file has nothing from line {line} on." if line > 1 else "The file is empty.")
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     if options.header_line == 0:
-        first = next((row for row in rows if not _is_title(row, rows, width)), rows[0])
-        line = max((row.line for row in rows if row.line < first.line), default=0)
-        written = [""] * len(first.cells)
+        titles = list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows[:-1]))
+        line, written = titles[-1].line if titles else 0, [""] * len(rows[len(titles)].cells)
     else:
         line, cells = rows[0] if options.header_line else _guess_header(rows, width)
         written, below = list(map(plain_name, cells)), [row for row in rows if row.line > line]
@@ -50,17 +51,49 @@ def find_header(rows: list[Row], options: Options) -> Header:
             line = below[0].line
     names = [name if name and options.names is None else f"x{index}" for index, name in enumerate(written)]
     refuse_repeats(names)
-    return Header(written if any(written) or options.names is None else list(options.names), names, line)
+    return Header(written if any(written) else list(options.names or ()), names, set(names) - set(written), line)
 
 
-def _is_title(row: Row, rows: list[Row], width: int) -> bool:
-    """In a file without names: a comment, or one cell of words above rows of several."""
-    first, *others = row.cells
-    if len(row.cells) != width:
-        return not any(others) or first.startswith(("#", "//", "%", "|"))
-    return bool(COMMENT.match(first)) or (
-        not any(others) and " " in first and bool(NUMBER.fullmatch(rows[-1].cells[0]))
-    )
+def count_footer(rows: Iterator[list[str]], width: int) -> int:
+    """How many of the rows, which come last first, are notes or totals and the empty rows around those."""
+    n_rows, has_words = 0, False
+    for number, cells in enumerate(rows, 1):
+        filled = list(filter(None, cells))
+        is_short = len(cells) != width or len(filled) == 1 < width
+        if not filled:
+            n_rows = number if has_words or n_rows else 0
+        elif is_short and _NOTE.match(filled[0]):
+            n_rows = number
+        elif is_short and re.search(r"[^\W\d]{2}.*[ :]|[ :].*[^\W\d]{2}", filled[0][:100]):
+            has_words = True  # a note, if there is an empty row above it
+        else:
+            return number if _are_totals(cells, rows) else n_rows
+    return n_rows
+
+
+def _are_totals(last: list[str], above: Iterator[list[str]]) -> bool:
+    """A spreadsheet's closing row of sums would be learnt as a giant example. One without a label is refused."""
+    is_labelled = any(map(_TOTAL.search, last))
+    if not is_labelled and ("" not in last or any(cell[:1].isalpha() for cell in last)):
+        return False
+    above = itertools.islice(above, None if is_labelled else _SUMMED_ROWS)
+    rows = [row[:_COMPARED_COLUMNS] for row in itertools.chain([last], above) if len(row) == len(last)]
+    for mark in ".,":
+        places = [at for at, cell in enumerate(rows[0]) if read_number(cell, mark)[0]][:10]
+        numbers = np.array([[read_number(row[at], mark)[1] or 0 for at in places] for row in rows], float)
+        with np.errstate(all="ignore"):
+            are_sums = np.isclose(numbers[0], numbers[1:].sum(axis=0), rtol=1e-4, atol=0)
+        if places and 2 * np.sum(are_sums & (np.sum(numbers[1:] > 0, axis=0) > 2)) >= len(places):
+            if not is_labelled:
+                raise ReadError(f"The last row ({', '.join(last)[:80]}) holds the totals of those above it. Delete it.")
+            return True
+    return False
+
+
+def _is_title(cells: list[str], width: int) -> bool:
+    """In a file without names: a comment, or one cell above rows of several."""
+    is_odd = len(cells) != width and (not any(cells[1:]) or cells[0].startswith(("#", "//", "%", "|")))
+    return is_odd or bool(COMMENT.match(cells[0]))
 
 
 def _is_rule(cells: list[str]) -> bool:
@@ -76,67 +109,52 @@ def _guess_header(rows: list[Row], width: int) -> Row:
         return 1 + sum(map(bool, row.cells[min(used, default=0) + 1 :]))  # a column of row names has no name itself
 
     rows = rows[next((index for index, row in enumerate(rows) if 2 * n_named(row) > len(used)), 0) :]
-    rows = _below_notes(rows, width)
-    header = rows[0]
-    for above, row in itertools.pairwise(rows):  # it may be a note such as "Owner,Ann," above an empty row
+    at = next(
+        (at for at, row in enumerate(rows[:-1]) if len(row.cells) == width and not COMMENT.match(row.cells[0])), 0
+    )
+    header, columns = rows[at], _columns(rows[at], rows[at + 1 :])
+    if _is_data(columns):
+        if at:  # the names may stand in a comment, as in "# x,y", or be too few
+            return rows[at - 1]
+        advice = f"If it does hold them, give {header.line} as the header line. If the file has none, give names, or"
+        raise ReadError(
+            f"Line {header.line} looks like data, not like the names of columns. {advice}", "header_line", 0
+        )
+    if at and not _above_numbers(columns) and not all(COMMENT.match(row.cells[0]) for row in rows[:at]):
+        raise _either(rows[0], header)
+    for above, row in itertools.pairwise(rows[at:]):  # it may be a note such as "Owner,Ann," above an empty row
         if n_named(above) >= len(used):
             break
         if row.line > above.line + 1 and n_named(row) >= len(used):
             raise _either(header, row)
-    if _is_data(header, rows[1:]):
-        raise ReadError(
-            f"Line {header.line} looks like data, not like the names of the columns. If it does hold them, give "
-            f"{header.line} as the header line. If the file has no names, give them, or",
-            "header_line",
-            0,
-        )
     return header
 
 
-def _below_notes(rows: list[Row], width: int) -> list[Row]:
-    """Passes over comments, and titles that hold a separator, if a row of names follows them."""
-    plain = (at for at, row in enumerate(rows) if len(row.cells) == width and not COMMENT.match(row.cells[0]))
-    at = next(plain, 0)
-    if at == 0 or at == len(rows) - 1:
-        return rows
-    names = _above_numbers(rows[at], rows[at + 1 :])
-    if names and all(re.search(r"[^\W\d]", name) and not NUMBER.fullmatch(name) for name in names):
-        return rows[at:]
-    if names or _is_data(rows[at], rows[at + 1 :]):
-        return rows[at - 1 :] if len(rows[at - 1].cells) == width else rows  # names may stand in a comment: # x,y
-    if all(COMMENT.match(row.cells[0]) and len(row.cells) != width for row in rows[:at]):
-        return rows[at:]
-    raise _either(rows[0], rows[at])
-
-
 def _either(first: Row, second: Row) -> ReadError:
-    return ReadError(
-        f"The names of the columns may be in line {first.line} or in line {second.line}. For the second,",
-        "header_line",
-        second.line,
-    )
+    text = f"The names of the columns may be in line {first.line} or in line {second.line}. For the second,"
+    return ReadError(text, "header_line", second.line)
 
 
 def _columns(header: Row, rows: list[Row]) -> list[tuple[str, list[str]]]:
-    alike = (row.cells for row in rows if len(row.cells) == len(header.cells) and row.cells != header.cells)
-    columns = zip(header.cells, *itertools.islice(alike, _COMPARED_ROWS), strict=True)
+    """The first names, each with the first cells below it."""
+    below = [row.cells for row in rows if len(row.cells) == len(header.cells) and row.cells != header.cells]
+    columns = zip(header.cells, *below[:_COMPARED_ROWS], strict=True)
     return [(name, cells) for name, *cells in itertools.islice(columns, _COMPARED_COLUMNS)]
 
 
-def _above_numbers(header: Row, rows: list[Row]) -> list[str]:
-    return [
-        name for name, cells in _columns(header, rows) if 2 * sum(map(bool, map(NUMBER.fullmatch, cells))) > len(cells)
-    ]
+def _above_numbers(columns: list[tuple[str, list[str]]]) -> list[str]:
+    return [name for name, cells in columns if 2 * sum(map(bool, map(NUMBER.fullmatch, cells))) > len(cells)]
 
 
-def _is_data(header: Row, rows: list[Row]) -> bool:
-    """Whether its cells are like those below them: numbers among numbers, dates among dates, or the same words."""
-    if names := _above_numbers(header, rows):
+def _is_data(columns: list[tuple[str, list[str]]]) -> bool:
+    """Whether the names are like the cells below them: numbers among numbers, dates among dates, or the same words."""
+    if names := _above_numbers(columns):
         numbers = [float(name.replace(",", ".")) for name in names if NUMBER.fullmatch(name)]
+        if 2 * len(numbers) <= len(names):
+            return False
         steps = np.diff(numbers)
-        counts_up = len(numbers) > 2 and steps[0] > 0 and np.allclose(steps, steps[0])  # such as 0, 1, 2, or years
-        return 2 * len(numbers) > len(names) and not counts_up
-    columns = [(name, cells) for name, cells in _columns(header, rows) if name and len(cells) > 3]
+        return not (len(numbers) > 2 and steps[0] > 0 and np.allclose(steps, steps[0]))  # 0, 1, 2 or years are names
+    columns = [(name, cells) for name, cells in columns if name and len(cells) > 3]
     if any(dates.is_day(name) and dates.is_day(cells[0]) for name, cells in columns):
         return True
     recurs = [name in cells for name, cells in columns if name in cells or 2 * len(set(cells)) <= len(cells)]

@@ -22,7 +22,6 @@ from fastmine.files.errors import ReadError
 from fastmine.files.temporary import disk_folder
 
 SAMPLE_ROWS = 1000
-_START_BYTES = 1 << 12
 _UNPACKERS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
@@ -38,25 +37,19 @@ _BYTE_ORDER_MARKS = {
 
 
 class Format:
-    """What each format offers: its columns as it stores them, and what it leaves to be worked out."""
+    """A file's columns as it stores them. This class serves the formats that are read at once, into a `table`."""
 
-    names: list[str]
-    schema: pa.Schema
     untyped: Collection[str] = ()  # columns of text that may spell numbers, dates and so on
     unnamed: Collection[str] = ()
     decimal: str | None = "."  # of such text, or None if the text itself must show it
     separator: str | None = None
 
+    def __init__(self, table: pa.Table) -> None:
+        self.table, self.schema = table, table.schema
+
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
-        """At least these columns; without `batch_bytes`, in one table. The first holds `SAMPLE_ROWS` of any text."""
-        raise NotImplementedError
-
-    def last_rows(self) -> Iterator[list[str]]:
-        """The rows as text from the last one up, if the format allows a footer."""
-        return iter(())
-
-    def without_last_rows(self, n_rows: int) -> "Format":
-        raise NotImplementedError
+        """At least these columns; without `batch_bytes`, in one table. The first holds the first `SAMPLE_ROWS`."""
+        yield self.table
 
 
 class File:
@@ -66,7 +59,7 @@ class File:
         self.path, self.scratch_dir, self._version = path, scratch_dir, _version(path)
         self.size = self._version[0]
         with path.open("rb", buffering=0) as file:
-            self.start = file.read(_START_BYTES)
+            self.start = file.read(min(self.size, 1 << 16))
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _version(self.path) != self._version:

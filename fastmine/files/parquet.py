@@ -16,7 +16,7 @@ from pyarrow import parquet
 from fastmine import threads
 from fastmine.files.columns import read_cells
 from fastmine.files.errors import ReadError, refuse_repeats
-from fastmine.files.opening import File, Format
+from fastmine.files.opening import SAMPLE_ROWS, File, Format
 
 _READ_AHEAD = 1 << 16  # bytes of a column
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
@@ -56,7 +56,6 @@ class Parquet(Format):
             fields.setdefault(name, pa.field(name, values.type))
             self._keys[name] = {text: values[at : at + 1] for at, text in enumerate(texts)}
         self.schema = pa.schema(field for name, field in fields.items() if not _UNNAMED_INDEX.fullmatch(name))
-        self.names = self.schema.names
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         if batch_bytes is None:
@@ -64,7 +63,7 @@ class Parquet(Format):
             yield pa.concat_tables(table for [table] in tables)
             return
         for part in self.parts:
-            yield from self.read(part, names, max(1, batch_bytes // (8 * max(1, len(names)))))
+            yield from self.read(part, names, max(SAMPLE_ROWS, batch_bytes // (8 * max(1, len(names)))))
 
     def read(
         self,

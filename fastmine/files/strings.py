@@ -6,8 +6,8 @@ import pyarrow.compute as pc
 
 from fastmine.files.errors import plain_name
 
+MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
 _NULL = pa.scalar(None, pa.string())
-_SHAPES = bytes.maketrans(b"23456789", b"11111111")
 
 
 def offsets_and_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -51,6 +51,13 @@ def blanked(cells: pa.Array, spellings: pa.Array) -> pa.Array:
     return pc.if_else(missing, _NULL, cells) if missing.true_count else cells
 
 
+def without_missing(cells: pa.Array) -> pa.Array:
+    """Each word for a missing value has one of three characters, which numbers and dates lack."""
+    data = offsets_and_bytes(cells)[1]
+    text = data.tobytes() if data.max(initial=0) >= ord("?") else b""
+    return blanked(cells, MISSING) if b"N" in text or b"n" in text or b"?" in text else cells
+
+
 def normalised(cells: pa.Array) -> pa.Array:
     """`plain_name` of each cell."""
     text = offsets_and_bytes(cells)[1]
@@ -61,15 +68,8 @@ def normalised(cells: pa.Array) -> pa.Array:
     return pa.array(map(plain_name, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
 
 
-def translated(cells: pa.Array, table: bytes) -> pa.Array:
-    """`bytes.translate` of each cell."""
-    valid, offsets, data = cells.buffers()
-    if cells.offset or (data and data.size > 2 * cells.nbytes):  # a slice, with the text of others around it
-        valid, offsets, data = pa.concat_arrays([cells]).buffers()
-    text = pa.py_buffer(bytes(data or b"").translate(table))
-    return pa.StringArray.from_buffers(len(cells), offsets, text, valid)
-
-
-def shapes(cells: pa.Array) -> pa.Array:
-    """The cells with 1 for every digit but 0. Numbers have few shapes, and a shape shows how they are written."""
-    return translated(cells, _SHAPES)
+def translated(cells: pa.Array, old: bytes, new: bytes) -> pa.Array:
+    """Cells with other bytes in the place of some."""
+    valid, offsets, data = pa.concat_arrays([cells]).buffers()  # a copy, as a slice has the text of others around it
+    text = bytes(data or b"").translate(bytes.maketrans(old, new))
+    return pa.StringArray.from_buffers(len(cells), offsets, pa.py_buffer(text), valid)

@@ -7,32 +7,35 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmine import threads
-from fastmine.files import footers, numerals
-from fastmine.files.arff import Arff
-from fastmine.files.columns import TextColumn, for_frame
+from fastmine.files import numerals
+from fastmine.files.arff import read_arff
+from fastmine.files.columns import Block, TextColumn
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
-from fastmine.files.opening import File, Format, open_file
+from fastmine.files.opening import SAMPLE_ROWS, Format, open_file
 from fastmine.files.options import Options, missing_codes
 from fastmine.files.strings import blanked, joined, matches, trimmed
 from fastmine.progress import progress
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
+_ARFF = re.compile(rb"(\xef\xbb\xbf|\s|%[^\r\n]*)*+@relation", re.IGNORECASE)
 _NO_TABLES = {
-    b"ARROW1": "an Arrow file",
-    b"fastmine model": "a model",
-    b"%PDF": "a PDF",
-    b"SQLite format": "a database",
+    rb"ARROW1": "an Arrow file",
+    rb"fastmine model": "a model",
+    rb"%PDF": "a PDF",
+    rb"SQLite format": "a database",
+    rb'[\s\[]*\{\s*"[^"]*"\s*:': "JSON",
 }
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BLOCK_ROWS = 1 << 17
 _SHARED_ROWS = 1 << 14  # on shorter columns, threads would only wait for the interpreter
-_LARGE = 1 << 24  # bytes of a column
+_TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
 
 
 def read_table(
@@ -59,38 +62,19 @@ def read_table(
     ----------
     path : str or path
         A file, a folder of Parquet files, or "-" for standard input.
-    columns : list of str, optional
-        The columns to read.
-    types : dict, optional
-        Maps a name to "number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date" or "skip".
-    names : list of str, optional
-        A name for each column. The file then has no header, unless `header_line` is given.
-    na_values : str, number, list or dict, optional
-        More codes for a missing value, such as -999; in a dict, by column.
-    sheet : str, optional
-        The sheet of a workbook.
-    separator : str, optional
-        One character, or r"\s+" for any run of spaces and tabs.
-    decimal : {".", ","}, optional
-        The decimal mark.
-    date_format : str, optional
-        In `strptime`'s notation.
-    first_year : int, optional
-        The earliest year that two digits may mean.
-    header_line : int, optional
-        The line that holds the names, from 1, or 0 for none.
-    encoding : str, default="utf-8"
-        Of text without a byte-order mark.
-    escape : {"\\", '"'}, optional
-        What stands before a quote inside a cell.
-    multiline : bool, default=True
-        Whether a quoted cell may have several lines.
-    skip_empty_rows : bool, default=True
-        Whether to leave out the rows of a text file or a sheet whose cells are all empty.
-
-    Returns
-    -------
-    pandas.DataFrame
+    columns, types, sheet : optional
+        The columns to read; a dict from a name to "number", "text", "boolean", "date", "duration", "label", "caseless",
+        "excel-date" or "skip"; and the sheet of a workbook.
+    names, header_line : optional
+        A name for each column; and the line that holds the names, from 1, or 0 for none, as `names` implies.
+    na_values : optional
+        More codes for a missing value, such as -999: one, a list, or a dict by column.
+    separator, decimal, encoding, escape : str, optional
+        How text is written. The separator r"\s+" is any run of spaces, and `escape` stands before a quote in a cell.
+    date_format, first_year : optional
+        How dates are written, in `strptime`'s notation; and the earliest year that two digits may mean.
+    multiline, skip_empty_rows : bool, default=True
+        Whether a quoted cell may have several lines; and whether to leave out rows whose cells are all empty.
 
     Examples
     --------
@@ -118,48 +102,42 @@ class TableFile:
     ) -> None:
         self.path, self.options, self.batch_bytes = path, options, batch_bytes
         with self.explained():
-            self.source = footers.without_notes(_open(path, options, scratch_dir))
-            self.source = footers.without_totals(self.source, options.decimal, batch_bytes)
+            self.source = _open(path, options, scratch_dir)
         self._choose_columns()
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.stored_as)
-
     def whole(self) -> pd.DataFrame:
-        with self.explained():
+        def read(name: str) -> Any:
+            column = waiting.pop(name)  # so that the table is not in memory twice
+            advance(1)
+            if name not in self.texts:
+                return self._typed(name, column)
+            for block in (blocks := self._blocks(name, column)):
+                self.texts[name].count(block)
+            self.texts[name].settle()
+            return self._converted(name, blocks)
+
+        with self.explained(), progress("reading", len(self.names)) as advance:
             [table] = self.source.tables(self.stored_names(self.names), None)
             self._find_decimal_mark(table)
-            n_rows, stored = len(table), dict(zip(table.column_names, table.columns, strict=True))
-            waiting = {name: stored[self.stored_as[name]] for name in self.names}
-            del table, stored
-
-            def read(name: str) -> Any:
-                is_large = waiting[name].get_total_buffer_size() > _LARGE
-                values = self._read_column(name, waiting.pop(name))
-                if is_large:
-                    pa.default_memory_pool().release_unused()  # or the table would be in memory twice
-                advance(1)
-                return values
-
-            with progress("reading", len(waiting)) as advance:
-                columns = dict(zip(self.names, threads.run(read, self.names, _threads_for(n_rows)), strict=True))
+            waiting, n_threads = {name: table[self.stored_as[name]] for name in self.names}, _threads_for(table)
+            del table
+            columns = dict(zip(self.names, threads.run(read, self.names, n_threads), strict=True))
         self._drop_void_columns()
         return pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
 
     def settle(self) -> int:
         """Reads the columns of text through, to find their kinds and raise their errors. Gives the number of rows."""
+
+        def count(name: str) -> None:
+            for block in self._blocks(name, table[self.stored_as[name]]):
+                self.texts[name].count(block)
+
         n_rows = 0
         with self.explained():
             for table in self.source.tables(self.stored_names([*self.texts] or self.names[:1]), self.batch_bytes):
                 if not n_rows:
                     self._find_decimal_mark(table)
-
-                def count(name: str, table: pa.Table = table) -> None:
-                    for block in self._blocks(name, table[self.stored_as[name]]):
-                        self.texts[name].count(block)
-
-                threads.run(count, list(self.texts), _threads_for(len(table)))
+                threads.run(count, list(self.texts), _threads_for(table))
                 n_rows += len(table)
                 pa.default_memory_pool().release_unused()  # left alone, it keeps several times what is in use
         for column in self.texts.values():
@@ -170,9 +148,8 @@ class TableFile:
     def batches(self) -> Iterator[pd.DataFrame]:
         """After `settle`, the rows as frames with the dtypes of the whole table."""
         with self.explained():
-            for table in self.source.tables(self.stored_names(self.names), self.batch_bytes):
-                if len(table):
-                    yield self.frame(table, self.names)
+            for table in filter(len, self.source.tables(self.stored_names(self.names), self.batch_bytes)):
+                yield self.frame(table, self.names)
                 pa.default_memory_pool().release_unused()
 
     def frame(self, table: pa.Table, names: Sequence[str]) -> pd.DataFrame:
@@ -180,11 +157,11 @@ class TableFile:
 
         def convert(name: str) -> Any:
             column = table[self.stored_as[name]]
-            if name in self.texts:
-                return self.texts[name].convert(self._blocks(name, column))
-            return self._typed(name, column)
+            return (
+                self._converted(name, self._blocks(name, column)) if name in self.texts else self._typed(name, column)
+            )
 
-        columns = threads.run(convert, names, _threads_for(len(table)) if self.texts else 1)
+        columns = threads.run(convert, names, _threads_for(table) if self.texts else 1)
         return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
 
     def stored_names(self, names: Sequence[str]) -> list[str]:
@@ -234,6 +211,7 @@ class TableFile:
                 self.texts[wanted] = TextColumn(name, kind, options, decimal, doubted)
             elif _is_number(field.type) and kind in ("boolean", "date", "duration", "excel-date"):
                 self.texts[wanted] = TextColumn(name, kind, options, ".", "")
+        self.names = list(self.stored_as)
 
     def _find_decimal_mark(self, table: pa.Table) -> None:
         if open_columns := [column for column in self.texts.values() if column.decimal is None]:
@@ -244,25 +222,22 @@ class TableFile:
     def _drop_void_columns(self) -> None:
         """A margin, or a separator that ends each line, makes no column."""
         if self.options.columns is None and self.options.names is None:
-            for name in self.source.unnamed:
-                if name in self.texts and self.texts[name].is_empty:
-                    del self.stored_as[name], self.texts[name]
+            void = {name for name in self.source.unnamed if name in self.texts and not self.texts[name].n_filled}
+            self.names = [name for name in self.names if name not in void]
 
-    def _read_column(self, name: str, column: pa.ChunkedArray) -> Any:
-        if name not in self.texts:
-            return self._typed(name, column)
-        text, blocks = self.texts[name], self._blocks(name, column)
-        for block in blocks:
-            text.count(block)
-        text.settle()
-        return text.convert(blocks)
+    def _converted(self, name: str, blocks: list[Block]) -> Any:
+        text = self.texts[name]
+        if (text.asked, text.kind) != ("label", "text"):
+            return _for_frame(text.convert(blocks), text.has_missing)
+        labels = _for_frame(text.convert(blocks).dictionary_encode())
+        return labels.reorder_categories(labels.categories.sort_values())
 
-    def _blocks(self, name: str, column: pa.ChunkedArray) -> list[Any]:
+    def _blocks(self, name: str, column: pa.ChunkedArray) -> list[Block]:
         if column.type != pa.string():
             column = column.cast(pa.string())
         text, codes = self.texts[name], self._codes[name]
         pieces = column.chunks
-        if len(column) < _SHARED_ROWS * len(pieces) or not pieces:  # each block costs some Python
+        if len(column) <= _SHARED_ROWS * len(pieces) or len(pieces[0]) < SAMPLE_ROWS:  # each block costs some Python
             pieces = [joined(column[rows]) for rows in threads.spans(max(1, len(column)), _BLOCK_ROWS)]
         return [text.block(_without_codes(trimmed(cells), codes, text.decimal or ".")) for cells in pieces]
 
@@ -278,7 +253,7 @@ class TableFile:
             column = column.cast(pa.string())
         elif pa.types.is_decimal(held):
             column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-        values = for_frame(column, column.null_count > 0)
+        values = _for_frame(column, column.null_count > 0)
         if isinstance(values.dtype, pd.PeriodDtype):
             return values.to_timestamp()
         if codes and isinstance(values.dtype, pd.CategoricalDtype):
@@ -304,18 +279,12 @@ def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> F
 
         return Parquet([Part(file, {})] if file else find_parts(path))
     for magic, what in _NO_TABLES.items():
-        if start.startswith(magic):
+        if re.match(magic, start):
             raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
     file = file.as_utf8(options.encoding)
-    if ".arff" in map(str.lower, path.suffixes[-2:]) or (re.match(rb"\W*?[%@]", file.start) and _starts_as_arff(file)):
-        return Arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year)
+    if ".arff" in map(str.lower, path.suffixes[-2:]) or _ARFF.match(file.start):
+        return Format(read_arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year))
     return Delimited(file, options)
-
-
-def _starts_as_arff(file: File) -> bool:
-    with file.path.open(encoding="utf-8-sig") as text:
-        lines = (line.strip() for line in text)
-        return next((line for line in lines if line and line[0] != "%"), "").lower().startswith("@relation")
 
 
 def _without_codes(cells: pa.Array, codes: list[str], decimal: str) -> pa.Array:
@@ -330,6 +299,22 @@ def _without_codes(cells: pa.Array, codes: list[str], decimal: str) -> pa.Array:
     return cells
 
 
+def _for_frame(column: pa.ChunkedArray, has_missing: bool = False) -> Any:
+    """An array that may be written to. If the whole column `has_missing` values, its dtype is one that holds them."""
+    kind = column.type
+    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not has_missing):
+        pieces = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]
+        memory = pa.allocate_buffer(len(column) * kind.byte_width)  # Arrow has some at hand, and fresh memory is slow
+        return np.concatenate(pieces or [[]], out=np.frombuffer(memory, kind.to_pandas_dtype()), casting="unsafe")
+    if has_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
+        return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype.__from_arrow__(column)
+    if pa.types.is_large_string(kind) and isinstance(_TEXT_DTYPE, pd.StringDtype):
+        return _TEXT_DTYPE.__from_arrow__(column)
+    if pa.types.is_boolean(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
+        return np.require(column.to_numpy(), requirements="W")
+    return column.to_pandas(date_as_object=False).array.copy()
+
+
 def _is_text(kind: pa.DataType) -> bool:
     return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT
 
@@ -338,5 +323,5 @@ def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def _threads_for(n_rows: int) -> int:
-    return threads.thread_count(None) if n_rows >= _SHARED_ROWS else 1
+def _threads_for(table: pa.Table) -> int:
+    return threads.thread_count(None) if len(table) >= _SHARED_ROWS else 1

@@ -1,11 +1,9 @@
 """A sheet of a workbook, whose cells keep their types."""
 
-import copy
 import datetime
-import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +13,6 @@ from fastmine.files import layout
 from fastmine.files.errors import ReadError, find_name
 from fastmine.files.opening import File, Format
 from fastmine.files.options import Options
-from fastmine.files.strings import matches
 
 _HEAD_ROWS = 50
 _TYPES = {
@@ -37,56 +34,22 @@ class Sheet(Format):
                 rows = _rows(book, name)
         except calamine.CalamineError as error:
             raise ReadError(f"The workbook is damaged, has a password, or has too large a sheet: {error}") from error
-        numbered = itertools.islice(
-            enumerate(map(self._spelt_row, rows), 1), max(0, (options.header_line or 0) - 1), None
-        )
-        head = (layout.Row(line, cells) for line, cells in numbered if any(cells))
+        numbered = itertools.starmap(layout.Row, enumerate(map(self._spelt_row, rows), 1))
+        head = (row for row in numbered if any(row.cells) and row.line >= (options.header_line or 0))
         header = layout.find_header(list(itertools.islice(head, _HEAD_ROWS)), options)
-        self.names, self.unnamed = header.names, header.unnamed
         repeat = next((row for row in rows[: header.line] if self._spelt_row(row) == header.written), None)
-        self._rows = [row for row in rows[header.line :] if row != repeat or len(row) == 1]
-
-    @functools.cached_property
-    def _table(self) -> pa.Table:
-        rows = self._rows
-        if self.options.skip_empty_rows and len(self.names) > 1:
-            rows = [row for row in rows if any(not isinstance(cell, str) or cell.strip() for cell in row)]
-        columns = zip(*rows, strict=True) if rows else [()] * len(self.names)
-        return pa.table(list(map(self._column, columns)), names=self.names)
-
-    @property
-    def schema(self) -> pa.Schema:
-        return self._table.schema
-
-    @functools.cached_property
-    def untyped(self) -> set[str]:  # type: ignore[override]
-        """Where a sheet has numbers too, a column of digits that are all stored as text is meant as text."""
-        texts = {name for name in self.names if self._table[name].type == pa.string()}
-        has_numbers = any(kind in (pa.int64(), pa.float64()) for kind in self.schema.types)
-        for at, name in enumerate(self.names):
-            if has_numbers and name in texts and all(isinstance(row[at], str) for row in self._rows):
-                cells = self._table[name].drop_null()
-                if len(cells) and matches(cells, r"^\d+$").all():
-                    texts.remove(name)
-        return texts
-
-    @property
-    def decimal(self) -> str | None:  # type: ignore[override]
-        """Stored fractions are spelt with a point where they stand among text."""
-        return "." if any(isinstance(cell, float) and cell % 1 for row in self._rows for cell in row) else None
-
-    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
-        yield self._table
-
-    def last_rows(self) -> Iterator[list[str]]:
-        return map(self._spelt_row, reversed(self._rows))
-
-    def without_last_rows(self, n_rows: int) -> Self:
-        shorter = copy.copy(self)
-        shorter._rows = self._rows[:-n_rows]
-        for cached in ("_table", "untyped"):
-            vars(shorter).pop(cached, None)
-        return shorter
+        rows, width = rows[header.line :], len(header.names)
+        del rows[len(rows) - layout.count_footer(map(self._spelt_row, reversed(rows)), width) :]
+        if width > 1:
+            rows = [row for row in rows if row != repeat and not (options.skip_empty_rows and _is_empty(row))]
+        columns = dict(zip(header.names, zip(*rows, strict=True) if rows else [()] * width, strict=True))
+        super().__init__(pa.table({name: self._column(cells) for name, cells in columns.items()}))
+        self.unnamed = header.unnamed
+        self.decimal = "." if any(isinstance(cell, float) and cell % 1 for row in rows for cell in row) else None
+        # Where a sheet has numbers too, a column of digits that are all stored as text is meant as text.
+        has_numbers = pa.int64() in self.schema.types or pa.float64() in self.schema.types
+        texts = (field.name for field in self.schema if field.type == pa.string())
+        self.untyped = {name for name in texts if not (has_numbers and _are_digits(columns[name]))}
 
     def _column(self, cells: Sequence[Any]) -> pa.Array:
         """As its cells' type if they all have one. Among text, a cell is spelt so that it reads back exactly."""
@@ -109,6 +72,14 @@ class Sheet(Format):
         if isinstance(cell, datetime.timedelta):
             return f"{cell.days} days {cell - datetime.timedelta(cell.days)}"
         return str(cell.value if isinstance(cell, calamine.CellError) else cell)
+
+
+def _is_empty(row: list[Any]) -> bool:
+    return all(isinstance(cell, str) and not cell.strip() for cell in row)
+
+
+def _are_digits(cells: Sequence[Any]) -> bool:
+    return all(isinstance(cell, str) for cell in cells) and "".join(cells).isdecimal()
 
 
 def _in_full(cell: Any) -> Any:

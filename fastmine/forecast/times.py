@@ -2,8 +2,11 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from fastmine.files import dates
+from fastmine.files.columns import read_cells
+from fastmine.files.errors import ReadError
 from fastmine.text import table_row
 
 _YEARS = 1800, 2200
@@ -103,14 +106,7 @@ def _from_text(texts: pd.Series) -> pd.Index | None:
         years = pd.Index(texts.astype(np.int64))
         return years if are_years(years) else None
     if dates.is_day(texts.iloc[0]):
-        found = dates.readings(texts)
-        first = next(iter(found.values()), None)
-        if any(not days.equals(first) for days in found.values()):
-            raise ValueError(
-                f"Dates such as {texts.iloc[0]!r} can be read as {' or '.join(found)}. "
-                "Convert them with pd.to_datetime(..., format=...)."
-            )
-        return None if first is None else pd.DatetimeIndex(first)
+        return _from_days(texts)
     for pattern, build in (
         (r"(?P<year>\d{4})[ /-]?Q(?P<part>[1-4])", _quarters),
         (r"Q(?P<part>[1-4])[ /-]?(?P<year>\d{4})", _quarters),
@@ -125,6 +121,19 @@ def _from_text(texts: pd.Series) -> pd.Index | None:
             if are_years(months.year) and (form in _MONTHS or (in_order and months.month.nunique() > 1)):
                 return None if _are_seasons(months, form) else months
     return None
+
+
+def _from_days(texts: pd.Series) -> pd.DatetimeIndex | None:
+    try:
+        days = read_cells("time", pa.array(texts, pa.string()))
+    except ReadError as error:
+        if error.option == "types":
+            return None
+        raise ValueError(
+            f"Dates such as {texts.iloc[0]!r} can be read as more than one day. "
+            "Convert them with pd.to_datetime(..., format=...)."
+        ) from error
+    return pd.DatetimeIndex(days.to_pandas()) if pa.types.is_timestamp(days.type) else None
 
 
 def _are_seasons(months: pd.DatetimeIndex, form: str) -> bool:

@@ -231,8 +231,7 @@ def text_frames(table: TableFile, budget: Budget, check_room: CheckRoom = lambda
 
 def _parsing_bytes(file: File) -> int:
     """What the parser takes however small its blocks are. It starts with a sample, of however long rows."""
-    with file.path.open("rb") as stream:
-        start = stream.read(1 << 16)
+    start = file.start
     sample = 2 * SAMPLE_ROWS * len(start) // (1 + max(start.count(b"\n"), start.count(b"\r")))
     return min(file.size, _PARSER_BYTES + 3 * sample)
 

@@ -19,7 +19,7 @@ EXPECTED = pd.DataFrame(
         "code": ["007", "012", "345", "007"],
         "age": [31, 45, 27, 52],
         "income": [1200.5, np.nan, 980.25, 15000],
-        "joined": pd.to_datetime(["2020-01-31", "2021-03-07", "2019-12-01", "2022-06-15"]),
+        "joined": pd.to_datetime(["2020-01-31", "2021-03-07", "2019-12-01", "2022-06-15"]).as_unit("us"),
         "member": [True, False, True, False],
     }
 )

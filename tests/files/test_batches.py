@@ -135,10 +135,10 @@ def test_arrow_converts_a_block_as_the_rules_would(tmp_path, monkeypatch, marks,
             return str(error)
         return frame.dtypes.to_dict(), pd.util.hash_pandas_object(frame).tolist()
 
-    monkeypatch.setattr("fastmine.files.tables._BLOCK_ROWS", 100)
+    monkeypatch.setattr("fastmine.files.tables._BLOCK_ROWS", 150)
     rows = [f"{i},{i % 7 / 4},a" for i in range(200)]
     by_arrow = list(map(outcome, LATE_LINES))
-    monkeypatch.setattr("fastmine.files.numerals.plain_values", lambda *_: None)
+    monkeypatch.setattr("fastmine.files.numerals.plain_numbers", lambda *_: None)
     for late, expected in zip(LATE_LINES, by_arrow, strict=True):
         assert outcome(late) == expected, late
 

@@ -19,6 +19,8 @@ def test_numbers_are_read_to_the_last_bit(column):
         [*map(str, range(99_999, 95_000, -1)), "02134"],
         ["12345678901234567890123", "12345678901234567890124"],
         ["0x1F", "0x20"],
+        ["50-", "55-"],
+        ["(1)", "(2)"],
         ["2", "3", "5more", "5more"],
         ["NA", "ZA", "BW"],
         ["None", "Mild", "-"],
@@ -146,7 +148,9 @@ def test_a_spreadsheets_numbers_for_days(read):
         read(content, types={"Order date": "date"})
     for saved in (content, read(content, types={"Order date": "number"}).to_parquet()):
         frame = read(saved, types={"Order date": "excel-date"})
-        pd.testing.assert_series_equal(frame["Order date"], pd.Series(pd.to_datetime(days), name="Order date"))
+        pd.testing.assert_series_equal(
+            frame["Order date"], pd.Series(pd.to_datetime(days).as_unit("us"), name="Order date")
+        )
         assert frame["salary"].tolist() == [41000, 42000, 43000]
     with pytest.raises(ValueError, match="20240101, which is no spreadsheet's number"):
         read("day,n\n20240101,1\n", types={"day": "excel-date"})

@@ -87,9 +87,9 @@ def test_periods_are_dates_in_a_process_that_has_seen_none(tmp_path):
 
 
 def test_a_type_is_settled_for_all_batches_at_once(tmp_path):
-    pd.DataFrame({"day": ["01/02/2024"] * 20 + ["01/31/2024"]}).to_parquet(tmp_path / "t")
+    pd.DataFrame({"day": ["01/02/2024"] * 2000 + ["01/31/2024"]}).to_parquet(tmp_path / "t")
     first, *_ = read_batches(tmp_path / "t", 80, types={"day": "date"})
-    assert first["day"].tolist() == [pd.Timestamp("2024-01-02")] * 10
+    assert first["day"].tolist() == [pd.Timestamp("2024-01-02")] * 1000
 
 
 def test_a_file_that_is_replaced_during_a_fit(tmp_path, monkeypatch):
