@@ -27,7 +27,6 @@ _STRPTIME = {
 }
 _MOST_SPARSE_CELLS = 100_000_000
 _INDEX = re.compile(r"[0-9]{1,18}")
-_MISSING = pa.array(["?"], pa.large_string())
 _OMITTED = ""  # stands for a cell that a sparse row leaves out; no token is empty
 
 
@@ -160,7 +159,7 @@ def _column(attribute: _Attribute, cells: pa.Array, lines: list[int], first_year
     """An omitted cell is Weka's zero: the number 0, the first nominal value, or the start of 1970."""
     if attribute.kind == "numeric":
         with contextlib.suppress(pa.ArrowInvalid):
-            if not pc.is_nan(numbers := blanked(cells, _MISSING).cast(pa.float64())).true_count:
+            if not pc.is_nan(numbers := blanked(cells, pc.equal(cells, "?")).cast(pa.float64())).true_count:
                 return numbers
     encoded = cells.dictionary_encode()
     codes, tokens = encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)

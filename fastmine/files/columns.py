@@ -233,7 +233,7 @@ class TextColumn:
             is_whole = n("number") and not (n("fraction") or n("beyond 64 bits"))
             return pa.int64() if is_whole and (n("long") or not self.has_missing) else pa.float64()
         if self.kind == "date":
-            return pa.timestamp("ns" if n("nanoseconds") else "us", "UTC" if n("zoned") else None)
+            return pa.timestamp("ns" if n("nanoseconds") and not n("distant") else "us", "UTC" if n("zoned") else None)
         return {"boolean": pa.bool_(), "duration": pa.duration("us"), "text": pa.large_string()}[self.kind]
 
     def _values(self, block: Block, target: pa.DataType) -> pa.Array:
@@ -247,13 +247,11 @@ class TextColumn:
             values = [None if value is None else float(value) for value in values]
         elif self.kind in ("date", "duration") and target.unit == "us":
             values = [value and value // 1000 for value in values]
-        elif self.kind == "date" and any(value and abs(value) >= 2**63 for value in values):
-            raise ReadError(f"Column {self.name!r} has nanoseconds and years outside 1678 to 2261. Round its times.")
         return pa.array(values, target).take(encoded.indices)
 
     def _text(self, cells: pa.Array) -> pa.Array:
         if 0 < self._n("two letters") == self.n_filled - self._n("missing"):
-            cells = blanked(cells, MISSING[1:])  # NA is Namibia or North America
+            cells = blanked(cells, pc.is_in(cells, MISSING[1:]))  # NA is Namibia or North America
         elif self.asked != "text" and self._n("word") < self.n_filled:
             cells = without_missing(cells)
         if self.asked == "caseless":

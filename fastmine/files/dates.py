@@ -95,7 +95,7 @@ def _read_day(text: str, form: str | None, first_year: int | None, month_first: 
 
 def _read_year(digits: str, first_year: int | None) -> tuple[int, list[str]]:
     if len(digits) > 2:
-        return int(digits), ["date"]
+        return int(digits), ["date"] if 1677 < int(digits) < 2262 else ["date", "distant"]  # too far for nanoseconds
     is_doubtful = first_year is None and int(digits) in _DOUBTFUL_YEARS
     return full_year(int(digits), first_year or _FIRST_YEAR), ["date"] + ["doubtful century"] * is_doubtful
 

@@ -58,7 +58,7 @@ class Delimited(Format):
             file.check_unchanged()
             self.separator = "\t" if self.separator in _CELL else self.separator
         self._end, self._are_quotes_sound = self.file.size, False
-        n_footer = layout.count_footer((cells for _, cells in self._last_rows()), len(self.names))
+        n_footer = layout.count_footer((cells for _, cells in self._last_rows()), self.header)
         self._end -= sum(size for size, _ in itertools.islice(self._last_rows(), n_footer))
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
@@ -179,6 +179,8 @@ class Delimited(Format):
         dropped, columns = [], table.columns
         if len(columns) > 1 and self.options.skip_empty_rows:
             dropped.append(_rows_like(columns, [""] * len(columns)))
+        if len(columns) == 1:  # a line of spaces is blank, but "" is a record
+            dropped.append(np.setdiff1d(_rows_like(columns, [""]), np.flatnonzero(columns[0].is_null())))
         if sum(map(bool, self.header.written)) > 1:
             dropped.append(_rows_like(columns, self.header.written))
         if not any(map(len, dropped)):
@@ -226,17 +228,17 @@ def _find_separator(lines: list[str]) -> str:
     shares = {mark: _regularity(_split(lines, mark)) if mark in text else 0 for mark in _SEPARATORS}
     best = max(shares, key=shares.__getitem__)
     has_aligned_numbers = best == "\t" and 2 * len(re.findall(r"(?m)^ *[-\d.]+  +[-\d.]+\s", text)) > len(lines)
-    if shares[best] >= 0.5 and not has_aligned_numbers:
+    has_decimal_commas = best == "," and shares[best] < 1 and not re.search(r"\D,|,\D", text)
+    if shares[best] >= 0.5 and not (has_aligned_numbers or has_decimal_commas):
         return best
-    spaced = max((_split(lines, spaces) for spaces in _CELL), key=_regularity)
-    if _regularity(spaced) < 0.5:
+    is_aligned = 2 * sum(bool(re.search(r"\S(  |\t)\s*\S", line)) for line in lines) > len(_split(lines, SPACES))
+    spaces = max(_CELL, key=lambda spaces: _regularity(_split(lines, spaces))) if is_aligned else SPACES
+    rows = [row for row in _split(lines, spaces) if not COMMENT.match(row.cells[0])]
+    if _regularity(rows) < 0.5:
         return best
-    first, last = next((row for row in spaced if not COMMENT.match(lines[row.line - 1])), spaced[0]), spaced[-1]
-    is_aligned = 2 * sum(bool(re.search(r"\S(  |\t)\s*\S", line)) for line in lines) > len(spaced)
-    n_numbers = sum(map(bool, map(NUMBER.fullmatch, last.cells)))
-    if is_aligned or n_numbers > 2 or (n_numbers and len(first.cells) == len(last.cells)):
-        return max(_CELL, key=lambda spaces: _regularity(_split(lines, spaces)))
-    return best
+    n_numbers = sum(map(bool, map(NUMBER.fullmatch, rows[-1].cells)))
+    are_columns = is_aligned or n_numbers > 2 or (n_numbers and len(rows[0].cells) == len(rows[-1].cells))
+    return spaces if are_columns else best
 
 
 def _regularity(rows: list[Row]) -> float:

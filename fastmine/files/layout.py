@@ -31,6 +31,7 @@ class Header(NamedTuple):
     names: list[str]
     unnamed: set[str]  # the names that were made up
     line: int  # the records start under this line
+    is_numbered: bool  # whether the first record starts with a digit
 
 
 def find_header(rows: list[Row], options: Options) -> Header:
@@ -47,24 +48,32 @@ def find_header(rows: list[Row], options: Options) -> Header:
         written, below = list(map(plain_name, cells)), [row for row in rows if row.line > line]
         if below and all(row.cells[len(written) :] == [""] for row in below):  # only the records end in a separator
             written.append("")
+        elif below and all(
+            row.cells[0] == f"{n}" and len(row.cells) == len(cells) + 1 for n, row in enumerate(below, 1)
+        ):
+            written.insert(0, "")  # R gives its row numbers no name
         if below and _is_rule(below[0].cells):
             line = below[0].line
     names = [name if name and options.names is None else f"x{index}" for index, name in enumerate(written)]
     refuse_repeats(names)
-    return Header(written if any(written) else list(options.names or ()), names, set(names) - set(written), line)
+    is_numbered = next((row.cells[0][:1].isdigit() for row in rows if row.line > line), False)
+    return Header(
+        written if any(written) else list(options.names or ()), names, set(names) - set(written), line, is_numbered
+    )
 
 
-def count_footer(rows: Iterator[list[str]], width: int) -> int:
+def count_footer(rows: Iterator[list[str]], header: Header) -> int:
     """How many of the rows, which come last first, are notes or totals and the empty rows around those."""
-    n_rows, has_words = 0, False
+    n_rows, has_words, width = 0, False, len(header.names)
     for number, cells in enumerate(rows, 1):
         filled = list(filter(None, cells))
         is_short = len(cells) != width or len(filled) == 1 < width
+        is_out_of_place = header.is_numbered and re.fullmatch(r"[^\W\d]{5}\D*", " ".join(cells))
         if not filled:
             n_rows = number if has_words or n_rows else 0
-        elif is_short and _NOTE.match(filled[0]):
+        elif (is_short and _NOTE.match(filled[0])) or (is_out_of_place and len(cells) != width):
             n_rows = number
-        elif is_short and re.search(r"[^\W\d]{2}.*[ :]|[ :].*[^\W\d]{2}", filled[0][:100]):
+        elif is_out_of_place or (is_short and re.search(r"[^\W\d]{2}.*[ :]|[ :].*[^\W\d]{2}", filled[0][:100])):
             has_words = True  # a note, if there is an empty row above it
         else:
             return number if _are_totals(cells, rows) else n_rows
@@ -83,7 +92,9 @@ def _are_totals(last: list[str], above: Iterator[list[str]]) -> bool:
         numbers = np.array([[read_number(row[at], mark)[1] or 0 for at in places] for row in rows], float)
         with np.errstate(all="ignore"):
             are_sums = np.isclose(numbers[0], numbers[1:].sum(axis=0), rtol=1e-4, atol=0)
-        if places and 2 * np.sum(are_sums & (np.sum(numbers[1:] > 0, axis=0) > 2)) >= len(places):
+        if places and 2 * np.sum(are_sums & (np.sum(numbers[1:] > 0, axis=0) > (1 if is_labelled else 2))) >= len(
+            places
+        ):
             if not is_labelled:
                 raise ReadError(f"The last row ({', '.join(last)[:80]}) holds the totals of those above it. Delete it.")
             return True

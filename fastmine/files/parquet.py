@@ -49,6 +49,16 @@ class Parquet(Format):
                         both = pa.schema([known]), pa.schema([field])
                         fields[field.name] = pa.unify_schemas(both, promote_options="permissive").field(0)
         stated = {column["name"]: column["pandas_type"] for column in (schema.pandas_metadata or {}).get("columns", [])}
+        # pandas stores an index of evenly spaced numbers by its ends, which hold only for a file that it wrote whole.
+        indexes = (schema.pandas_metadata or {}).get("index_columns", []) if len(parts) == 1 and not part.keys else []
+        self._ranges = {
+            str(index["name"]): numbers
+            for index in indexes
+            if isinstance(index, dict) and index["name"] not in (None, *fields)
+            if len(numbers := range(index["start"], index["stop"], index["step"]))
+            == self.metadata(part.file.path).num_rows
+        }
+        fields |= {name: pa.field(name, pa.int64()) for name in self._ranges}
         self._keys: dict[str, dict[str | None, pa.Array]] = {}
         for name in dict.fromkeys(name for part in parts for name in part.keys):
             texts = list(dict.fromkeys(part.keys.get(name) for part in parts))
@@ -86,8 +96,13 @@ class Parquet(Format):
                     batches = [reader.read(present, use_threads=threads.thread_count(None) > 1)]
                 else:
                     batches = reader.iter_batches(n_rows, groups, present, use_threads=False)
+                row = sum(metadata.row_group(group).num_rows for group in range(groups[0] if groups else 0))
                 for batch in batches:
                     found = dict(zip(batch.schema.names, batch.columns, strict=True))
+                    found |= {
+                        name: pa.array(own[row : row + len(batch)], pa.int64()) for name, own in self._ranges.items()
+                    }
+                    row += len(batch)
                     columns = [self._column(part, name, found.get(name), len(batch), name in coded) for name in names]
                     yield pa.table(columns, names=list(names))
         finally:

@@ -1,5 +1,7 @@
 """Operations on Arrow arrays of text. A glance at the raw bytes often shows that there is nothing to do."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,7 +9,6 @@ import pyarrow.compute as pc
 from fastmine.files.errors import plain_name
 
 MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
-_NULL = pa.scalar(None, pa.string())
 
 
 def offsets_and_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -43,19 +44,21 @@ def trimmed(cells: pa.Array) -> pa.Array:
             raise UnicodeError from error
     if least > ord(" ") or all(signed.take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
         return cells
-    return blanked(pc.utf8_trim_whitespace(cells), pa.array([""]))
+    cells = pc.utf8_trim_whitespace(cells)
+    return blanked(cells, pc.equal(cells, "").fill_null(False))
 
 
-def blanked(cells: pa.Array, spellings: pa.Array) -> pa.Array:
-    missing = pc.is_in(cells, spellings)
-    return pc.if_else(missing, _NULL, cells) if missing.true_count else cells
+def blanked(cells: pa.Array, is_missing: Any) -> pa.Array:
+    """Null where `is_missing`. Arrow's `if_else` would garble a slice of text."""
+    mask = np.asarray(is_missing)
+    return cells.take(pa.array(np.arange(len(cells)), mask=mask)) if mask.any() else cells
 
 
 def without_missing(cells: pa.Array) -> pa.Array:
     """Each word for a missing value has one of three characters, which numbers and dates lack."""
     data = offsets_and_bytes(cells)[1]
     text = data.tobytes() if data.max(initial=0) >= ord("?") else b""
-    return blanked(cells, MISSING) if b"N" in text or b"n" in text or b"?" in text else cells
+    return blanked(cells, pc.is_in(cells, MISSING)) if b"N" in text or b"n" in text or b"?" in text else cells
 
 
 def normalised(cells: pa.Array) -> pa.Array:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastmine import threads
 from fastmine.files import numerals
@@ -245,10 +244,7 @@ class TableFile:
         """A column whose type the file states."""
         held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
         if (codes := self._codes[name]) and (_is_text(held) or _is_number(held)):
-            is_known = pa.chunked_array(
-                [_without_codes(chunk.cast(pa.string()), codes, ".").is_valid() for chunk in column.chunks], pa.bool_()
-            )
-            column = pc.if_else(is_known, column, pa.scalar(None, column.type))
+            column = pa.chunked_array([_without_codes(chunk, codes) for chunk in column.chunks], column.type)
         if self._kinds[name] == "text" and (_is_number(held) or pa.types.is_boolean(held)):
             column = column.cast(pa.string())
         elif pa.types.is_decimal(held):
@@ -287,16 +283,14 @@ def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> F
     return Delimited(file, options)
 
 
-def _without_codes(cells: pa.Array, codes: list[str], decimal: str) -> pa.Array:
+def _without_codes(values: pa.Array, codes: list[str], decimal: str = ".") -> pa.Array:
     """Null for the user's codes of missing values. A number counts with any zeros after its decimal mark."""
-    if not codes:
-        return cells
-    cells = blanked(cells, pa.array(codes))
+    patterns = []
     for code in codes:
+        patterns.append(re.escape(code))
         if number := re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", code):
-            pattern = f"^{number[1]}[{decimal}]{number[2]}0*$" if number[2] else f"^{number[1]}([{decimal}]0*)?$"
-            cells = pc.if_else(matches(cells, pattern), pa.scalar(None, pa.string()), cells)
-    return cells
+            patterns.append(f"{number[1]}[{decimal}]{number[2]}0*" if number[2] else f"{number[1]}([{decimal}]0*)?")
+    return blanked(values, matches(values.cast(pa.string()), f"^({'|'.join(patterns)})$")) if codes else values
 
 
 def _for_frame(column: pa.ChunkedArray, has_missing: bool = False) -> Any:

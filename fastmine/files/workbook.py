@@ -39,7 +39,7 @@ class Sheet(Format):
         header = layout.find_header(list(itertools.islice(head, _HEAD_ROWS)), options)
         repeat = next((row for row in rows[: header.line] if self._spelt_row(row) == header.written), None)
         rows, width = rows[header.line :], len(header.names)
-        del rows[len(rows) - layout.count_footer(map(self._spelt_row, reversed(rows)), width) :]
+        del rows[len(rows) - layout.count_footer(map(self._spelt_row, reversed(rows)), header) :]
         if width > 1:
             rows = [row for row in rows if row != repeat and not (options.skip_empty_rows and _is_empty(row))]
         columns = dict(zip(header.names, zip(*rows, strict=True) if rows else [()] * width, strict=True))

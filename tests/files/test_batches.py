@@ -44,7 +44,9 @@ def write(path, columns, n_late=2):
 def test_batches_have_the_types_of_the_whole_file(tmp_path, name):
     path = write(tmp_path / name, COLUMNS)
     whole, frames = read_table(path), read_batches(path)
-    assert whole.dtypes.astype(str).to_dict() == {name: dtype for name, (*_, dtype) in COLUMNS.items()}
+    assert whole.dtypes.astype(str).replace("object", "str").to_dict() == {
+        name: dtype for name, (*_, dtype) in COLUMNS.items()
+    }
     assert whole["late day first"][0] == pd.Timestamp("2024-02-01")
     assert len(frames) > 10
     assert all(frame.dtypes.equals(whole.dtypes) for frame in frames)

@@ -189,7 +189,7 @@ def test_lists_of_numbers_do_not_change_the_decimal_mark(read):
         assert frame.to_dict("list") == {"price": [1.929, 1.759], "pumps": ["1,2", "2,3"]}
 
 
-@pytest.mark.parametrize("form", ["9999-12-31", "31/12/9999", "31 Dec 9999 00:00"])
+@pytest.mark.parametrize("form", ["9999-12-31", "31/12/9999", "9999-12-31 23:59:59.1234567"])
 def test_the_last_day_of_the_calendar(column, form):
     assert column(form, form.replace("9999", "2024")).dt.year.tolist() == [9999, 2024]
 

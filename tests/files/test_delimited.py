@@ -136,6 +136,7 @@ def test_records_that_resemble_footers_stay(read, last):
     [
         'n x town\n1 2.5 "New York"\n20 -3 Hull\n',
         '# towns\n  n     x  town\n  1   2.5  "New York"\n\n 20    -3  Hull  \n',
+        'n x town\n1 2,5 "New York"\n20 -3,0 Hull\n',
         "n    x     town\n1    2.5   New York\n20   -3    Hull\n",
         'n   x\ttown\n1   2.5\t"New York"\n20  -3\t"Hull"\n',
     ],
@@ -194,3 +195,16 @@ def test_names_in_a_comment_and_a_note_above_words(read):
 def test_a_row_longer_than_a_block(tmp_path):
     (path := tmp_path / "table.csv").write_text("a,b\n" + "x,1\n" * 50_000 + "y" * 200_000 + ",2\nz,3\n")
     assert pd.concat(read_batches(path, batch_bytes=1))["b"].tolist() == [1] * 50_000 + [2, 3]
+
+
+@pytest.mark.parametrize("footer", [",\nSales,", "\nSales of kettles, monthly", "Exported by Ann"])
+def test_words_under_a_column_of_dates_are_a_footer(read, footer):
+    assert read(f"month,n\n2020-01,1\n2020-02,3\n{footer}\n")["n"].tolist() == [1, 3]
+
+
+def test_row_numbers_as_r_writes_them(read):
+    assert read('"a" "b"\n"1" 3 4\n"2" 5 6\n').to_dict("list") == {"x0": [1, 2], "a": [3, 5], "b": [4, 6]}
+
+
+def test_blank_lines_in_one_column(read):
+    assert read('a\n1\n""\n\n  \n4\n')["a"].isna().tolist() == [False, True, False]

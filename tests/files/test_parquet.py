@@ -106,3 +106,10 @@ def test_a_file_that_is_replaced_during_a_fit(tmp_path, monkeypatch):
     monkeypatch.setattr(FileSource, "_survey", survey_and_replace)
     with pytest.raises(ValueError, match="changed while"):
         RainForestClassifier().fit_table(tmp_path / "old", "y")
+
+
+def test_a_named_index_is_a_column_however_pandas_stores_it(tmp_path):
+    years = pd.RangeIndex(0, 6000, 2, name="year")
+    pd.DataFrame({"x": 0.5}, years).to_parquet(tmp_path / "t", row_group_size=1200)
+    for frames in ([read_table(tmp_path / "t")], read_batches(tmp_path / "t", 1)):
+        assert pd.concat(frames)["year"].tolist() == list(years)
