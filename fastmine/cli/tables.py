@@ -3,7 +3,6 @@
 import csv
 import functools
 import itertools
-import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -90,20 +89,18 @@ def column_facts(frame: Any, schema: Any) -> list[dict[str, Any]]:
             "kind": column.kind,
             "summary": _summary(values, column),
             "missing": None if values is None else int(values.isna().sum()),
-            "looks_like_id": values is not None and _looks_like_id(values, column),
         }
 
     return threads.run(facts, schema.columns, threads.thread_count(None))
 
 
 def describe_columns(columns: list[dict[str, Any]]) -> str:
-    """The facts of the first columns, and of those that look like a row id."""
-    shown = [column for position, column in enumerate(columns) if position < _SHOWN_COLUMNS or column["looks_like_id"]]
+    """The facts of the first columns."""
+    shown = columns[:_SHOWN_COLUMNS]
     width = max(len(one_line(column["name"])) for column in shown)
     lines = [
         f"  {one_line(column['name']):{width}}  {column['summary']}"
         + (f"; {column['missing']:,} missing" if column["missing"] else "")
-        + "  <- looks like a row id; --drop leaves it out" * column["looks_like_id"]
         for column in shown
     ]
     return "\n".join(lines) + f"\n  and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
@@ -149,14 +146,3 @@ def _summary(values: Any, column: Any) -> str:
     ends = (f"{end:.6g}" if column.kind == "number" else str(end) for end in (known.min(), known.max()))
     ends = (end.removeprefix("0 days ").removesuffix(" 00:00:00") for end in ends)
     return f"{column.kind}s from {' to '.join(ends)}"
-
-
-def _looks_like_id(values: Any, column: Any) -> bool:
-    if len(values) < 20:
-        return False
-    if column.is_nominal:
-        return len(column.categories) >= 0.98 * len(values)
-    if values.dtype.kind not in "iu" or not values.iloc[:1000].is_unique or not values.is_unique:
-        return False
-    named_so = re.search(r"(?i:^id$|[_ ]id$)|[a-z]I[dD]$", column.name)
-    return bool(named_so or int(values.max()) - int(values.min()) < 2 * len(values))

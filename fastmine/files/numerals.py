@@ -39,8 +39,9 @@ def read_number(cell: str, decimal: str) -> tuple[list[str], Any]:
     if not found:
         return [], None
     sign, unit, late_sign, digits, late_unit, end = found.groups("")
-    if (sign := _SIGNS.get(sign + late_sign + end)) is None or (unit and late_unit):
+    if sign + late_sign + end not in _SIGNS or (unit and late_unit):
         return [], None
+    sign = _SIGNS[sign + late_sign + end]
     traits, digits = ["number", unit or late_unit or "no unit"], digits.translate(_AS_PYTHON[decimal])
     if not end:
         traits.append("leading zero" if cell[0] == "0" and cell[1:2].isdigit() else "quantity")

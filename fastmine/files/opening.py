@@ -30,7 +30,7 @@ _UNPACKERS: dict[bytes, Any] = {
 }
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _BYTE_ORDER_MARKS = {
-    "utf-8": codecs.BOM_UTF8,
+    "utf-8": (codecs.BOM_UTF8,),
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
     "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
 }
