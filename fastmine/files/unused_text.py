@@ -17,6 +17,8 @@ def without_unused_text(model: Any) -> Any:
     is_text = np.array([column.holds_text for column in model.schema_.columns])
     unused = is_text & ~_used_columns(model) if is_text.any() else is_text
     copy = _without_text(model, unused, {})
+    if getattr(copy, "first_rows_", None) is not None:
+        copy = _changed(copy, {"first_rows_": _without_ids(copy.first_rows_, copy.schema_)})
     # The learner of a wrapper, or one that was fitted before it was given to an ensemble.
     return _changed(
         copy, {name: without_unused_text(part) for name, part in vars(copy).items() if hasattr(part, "fit")}
@@ -35,8 +37,8 @@ def _used_columns(model: Any) -> np.ndarray:
             slopes = model.equations_.coefficients[:, 1:].any(axis=0)
             used[[term.column for term, counts in zip(model.equations_.terms, slopes, strict=True) if counts]] = True
         if hasattr(model, "partial_fit"):  # its counts by category serve later rows, unless categories seldom recur
-            most = max(_FEW_CATEGORIES, model.tree_.weighted_n_node_samples[0] / 2)
-            used |= [len(column.categories) <= most for column in model.schema_.columns]
+            n_rows = model.tree_.weighted_n_node_samples[0]
+            used |= [not _seldom_recurs(column, n_rows) for column in model.schema_.columns]
     elif hasattr(model, "rules_"):
         used[model.rules_.column] = True
     elif hasattr(model, "formula_"):
@@ -49,6 +51,7 @@ def _used_columns(model: Any) -> np.ndarray:
         used = model.schema_.measured
     else:
         used[:] = True
+        used[getattr(getattr(model, "model_", None), "id_columns", [])] = False  # naive Bayes gives those no say
     return used
 
 
@@ -77,9 +80,23 @@ def _without_text(model: Any, unused: np.ndarray, schemas: dict[int, Schema]) ->
     return _changed(model, changes)
 
 
+def _without_ids(first_rows: Any, saved: Schema) -> Any:
+    """The rows that start a stream, without the text of ids that the model itself does not hold."""
+    columns = list(first_rows.schema.columns)
+    for index, (column, own) in enumerate(zip(columns, saved.columns, strict=True)):
+        is_id = column.holds_text and _seldom_recurs(column, len(first_rows.y))
+        if is_id and own.codes.keys().isdisjoint(column.categories):
+            columns[index] = _blank(column, keeps_count=True)
+    return replace(first_rows, schema=replace(first_rows.schema, columns=tuple(columns)))
+
+
+def _seldom_recurs(column: Column, n_rows: float) -> bool:
+    return len(column.categories) > max(_FEW_CATEGORIES, n_rows / 2)
+
+
 def _counted_columns(model: Any) -> set[int]:
     """Those for which the model holds codes or counts, so that their number of categories must stay."""
-    if hasattr(model, "memory_"):
+    if hasattr(model, "memory_") or hasattr(model, "model_"):
         return set(range(len(model.schema_.columns)))
     return {term.column for term in model.equations_.terms} if hasattr(model, "equations_") else set()
 

@@ -59,6 +59,12 @@ def test_an_unused_column_is_saved_without_its_text(model, tmp_path):
     assert reloaded(loaded, tmp_path)[1] == data
 
 
+@pytest.mark.parametrize("model", [fm.DecisionTreeRegressor(), fm.RandomForestRegressor(3, **SEEDED)])
+def test_a_loaded_model_gives_the_same_onnx(model, tmp_path):
+    pytest.importorskip("onnx")
+    assert reloaded(model.fit(X, VALUES), tmp_path)[0].to_onnx() == model.to_onnx()
+
+
 def test_saving_leaves_the_model_whole(tmp_path):
     model = fm.DecisionTreeClassifier().fit(X, LABELS)
     reloaded(model, tmp_path)
@@ -83,6 +89,18 @@ def test_a_loaded_tree_goes_on_learning_from_a_column_that_it_had_not_used(kind,
         one.partial_fit(later, later["town"] == "Nice")
     assert "Lyon" in loaded.to_text()
     np.testing.assert_array_equal(loaded.predict_proba(later), model.predict_proba(later))
+
+
+@pytest.mark.parametrize("numeric", ["gaussian", "mdl"])
+def test_naive_bayes_saves_no_ids_and_goes_on_learning(numeric, tmp_path):
+    rows = X.assign(email=[f"p{n}@example.org" for n in range(300)])
+    model = fm.NaiveBayesClassifier(numeric=numeric).partial_fit(rows[:200], LABELS[:200])
+    loaded, data = reloaded(model, tmp_path)
+    assert b"example.org" not in data
+    assert loaded.to_text() == model.to_text()
+    for one in (model, loaded):
+        one.partial_fit(rows[200:], LABELS[200:])
+    np.testing.assert_allclose(loaded.predict_proba(rows), model.predict_proba(rows))
 
 
 def test_a_loaded_forest_takes_more_members(tmp_path):
