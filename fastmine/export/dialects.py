@@ -1,11 +1,14 @@
 """How each database spells names, text and exact numbers, how it reads a column, and how deep it lets one nest."""
 
 import math
+import string
 from decimal import Decimal
 from typing import ClassVar
 
 from fastmine import parameters
 from fastmine.table import Column
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 class Dialect:
@@ -20,8 +23,14 @@ class Dialect:
     fence = ""  # ends a subquery, so that its columns are not copied to each place that uses them
     advice = ""  # a comment above a long expression
     has_lists = False
-    ignores_case = True  # of a quoted name
-    readings: ClassVar[dict[str, str]]  # a column of each kind as the model encodes it, with NULL for a hole
+    same_names = "differs only in case"  # when it takes two quoted names for one
+    # A column of each kind as the model encodes it, with NULL where it is missing. Text is read without the column's
+    # collation. "padded text" keeps the spaces at its end, and "decimal" reads a 4-byte float as the digits it prints.
+    readings: ClassVar[dict[str, str]]
+
+    def name_key(self, name: str) -> str:
+        """What the database tells names apart by."""
+        return name.translate(_ASCII_LOWER)
 
     def name(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -30,6 +39,10 @@ class Dialect:
         if "\0" in text:
             raise ValueError(f"SQL cannot spell {text!r}, which holds a NUL character. Remove it, and fit again.")
         return "'" + text.replace("'", "''") + "'"
+
+    def folded(self, text: str) -> str:
+        """What the reading "folded text" makes of a category."""
+        return self.text(text.strip(" ").translate(_ASCII_LOWER))
 
     def number(self, value: float) -> str:
         raise NotImplementedError
@@ -53,10 +66,11 @@ class SQLite(Dialect):
     limit = "its parser's stack holds 100 symbols before version 3.46"
     greatest, least = "max", "min"
     readings: ClassVar = {
-        "text": "{}",
+        **dict.fromkeys(["text", "padded text"], "{} COLLATE BINARY"),
+        "folded text": "lower(trim({}))",
         "integer": "{}",
-        "number": "CAST(NULLIF({}, '') AS REAL)",  # an imported CSV file has empty text for a hole
-        "boolean": "CAST(NULLIF({}, '') AS REAL)",
+        # A cast alone makes 0 of text that is no number, such as '' or 'NA' from a CSV file.
+        **dict.fromkeys(["number", "decimal", "boolean"], "CASE {0} WHEN CAST({0} AS NUMERIC) THEN {0} * 1.0 END"),
         # SQLite's own functions round to milliseconds, so the fraction of a second is read apart.
         "date": "((strftime('%s', substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789')) * 1000000"
         " + round(CAST('0' || substr({0}, 20, 7) AS REAL) * 1e6)) / 1e6)",
@@ -91,13 +105,18 @@ class DuckDB(Dialect):
     limit = "its max_expression_depth is 1,000"
     has_lists = True  # which it plans faster than a long subquery
     readings: ClassVar = {
-        "text": "CAST({} AS TEXT)",
+        **dict.fromkeys(["text", "padded text"], 'CAST({} AS TEXT) COLLATE "C"'),
+        "folded text": "lower(trim(CAST({} AS TEXT) COLLATE \"C\", ' '))",
         "integer": "{}",
-        "number": "NULLIF(CAST({} AS DOUBLE), 'NaN')",  # NaN would count as greater than every number
-        "boolean": "NULLIF(CAST({} AS DOUBLE), 'NaN')",
+        # NaN would count as greater than every number.
+        **dict.fromkeys(["number", "decimal", "boolean"], "NULLIF(CAST({} AS DOUBLE), 'NaN')"),
         "date": "(epoch_us({}) / 1e6)",
         "duration": "(epoch_us({}) / 1e6)",
     }
+
+    def folded(self, text: str) -> str:
+        """Its `lower` knows all alphabets."""
+        return super().folded(text) if text.isascii() else f"lower({super().folded(text)})"
 
     def number(self, value: float) -> str:
         """Without an exponent it would be a DECIMAL."""
@@ -109,15 +128,21 @@ class PostgreSQL(Dialect):
     title, most_pending, most_height = "PostgreSQL", 9_000, 3_500
     limit = "its max_stack_depth of 2 MB holds about 4,000 operators"
     advice = "/* Run SET jit = off first, or PostgreSQL may spend minutes compiling this. */\n"
-    fence, ignores_case = " OFFSET 0", False
+    fence, same_names = " OFFSET 0", "has the same first 63 bytes"
     readings: ClassVar = {
-        "text": "{}::text",
+        "text": '{}::text COLLATE "C"',
+        "padded text": 'CASE WHEN {0} IS NOT NULL THEN concat({0}) COLLATE "C" END',  # a cast would strip a char(n)
+        "folded text": 'lower(trim({}::text COLLATE "C"))',
         "integer": "{}",
         "number": "NULLIF({}::float8, 'NaN')",
+        "decimal": "NULLIF({}::text::float8, 'NaN')",
         "boolean": "{}::integer::float8",
         "date": "((EXTRACT(EPOCH FROM {}) * 1000000)::float8 / 1e6)",
         "duration": "((EXTRACT(EPOCH FROM {}) * 1000000)::float8 / 1e6)",
     }
+
+    def name_key(self, name: str) -> str:
+        return name.encode()[:63].decode(errors="ignore")
 
     def text(self, text: str) -> str:
         """An escaped string means the same whatever standard_conforming_strings is."""

@@ -1,5 +1,6 @@
 """The parts of a model as SQL: cells, conditions and equations, each of which knows how deeply it nests."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +11,8 @@ import numpy as np
 from fastmine.conditions import Condition
 from fastmine.export.dialects import Dialect
 from fastmine.export.equation import Cell, Equation, Lookup, Operation, Summand
-from fastmine.table import Schema
+from fastmine.files.spellings import gist
+from fastmine.table import Column, Schema
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
 CASE_PENDING = 6  # CASE, its operand, the earlier branches, WHEN, the test, THEN
@@ -29,8 +31,9 @@ _PLAIN, _DATE = Sql("", 12, 26), Sql("", 24, 30)
 class Writer:
     def __init__(self, schema: Schema, dialect: Dialect) -> None:
         self.schema, self.dialect = schema, dialect
-        self._cells: dict[int, Sql] = {}
-        self._spellings = Counter(name.encode().lower() for name in schema.names)  # databases fold only ASCII
+        self._cells: dict[tuple[int, str | None], Sql] = {}
+        self._kinds = list(map(_kind, schema.columns))
+        self._spellings = Counter(map(dialect.name_key, schema.names))
 
     def around(self, text: str, parts: Sequence[Sql], pending: int, height: int = 2) -> Sql:
         """Text that holds some parts, at a depth of its own. It is refused if the database would refuse it."""
@@ -81,25 +84,28 @@ class Writer:
             return self.number(float(value))
         return Sql(self.dialect.text(str(value)))
 
-    def cell(self, index: int) -> Sql:
-        if index not in self._cells:
+    def cell(self, index: int, reading: str | None = None) -> Sql:
+        """A column, in one of the dialect's readings: by default that of its kind."""
+        if (index, reading) not in self._cells:
             column = self.schema.columns[index]
-            if self.dialect.ignores_case and self._spellings[column.name.encode().lower()] > 1:
+            if self._spellings[self.dialect.name_key(column.name)] > 1:
                 raise ValueError(
-                    f"{self.dialect.title} cannot tell the column {column.name!r} from another that differs only in "
-                    "case. Rename one, and fit again."
+                    f"{self.dialect.title} cannot tell the column {column.name!r} from another that "
+                    f"{self.dialect.same_names}. Rename one, and fit again."
                 )
-            kind = column.kind if not column.is_nominal else _kind_of_categories(column.categories, column.holds_text)
-            self._cells[index] = (_DATE if kind == "date" else _PLAIN)._replace(text=self.dialect.read(column, kind))
-        return self._cells[index]
+            text = self.dialect.read(column, reading or self._kinds[index])
+            self._cells[index, reading] = (_DATE if column.kind == "date" else _PLAIN)._replace(text=text)
+        return self._cells[index, reading]
 
     def is_among(self, index: int, codes: Sequence[int]) -> Sql:
-        """Whether a column holds one of some categories. For a hole it is NULL."""
+        """Whether a column holds one of some categories. For a missing value it is NULL."""
         if not codes:
             return Sql("FALSE")
-        cell, column = self.cell(index), self.schema.columns[index]
-        spelt = ", ".join(self._category(column.categories[code], column.holds_text) for code in codes)
-        return cell._replace(text=f"{cell.text} = {spelt}" if len(codes) == 1 else f"{cell.text} IN ({spelt})")
+        column = self.schema.columns[index]
+        categories = [column.categories[code] for code in codes]
+        if column.holds_text:
+            return self._text_among(index, list(map(str, categories)))
+        return self._number_among(index, categories)
 
     def test(self, condition: Condition) -> Sql:
         """True for the rows that pass, and false or NULL for the rest. It can stand beside an AND."""
@@ -115,7 +121,11 @@ class Writer:
         if condition.takes_no_value:
             return cell._replace(text=f"{cell.text} IS NULL" if missing else "FALSE")
         ends = [(">", low), ("<=", high)]
-        tests = [f"{cell.text} {sign} {self.dialect.threshold(end)}" for sign, end in ends if math.isfinite(end)]
+        tests = [
+            f"{self._cell_for(index, [end]).text} {sign} {self.dialect.threshold(end)}"
+            for sign, end in ends
+            if math.isfinite(end)
+        ]
         text = " AND ".join(tests) or f"{cell.text} IS NOT NULL"
         return cell._replace(text=f"({text} OR {cell.text} IS NULL)" if missing else text)
 
@@ -129,10 +139,24 @@ class Writer:
                 total = self.fill(function + "({}, {})", total, self.number(bound), pending=3)
         return self.fill("exp({})", total, pending=3) if equation.exponential else total
 
-    def _category(self, category: Any, as_text: bool) -> str:
-        if as_text:
-            return self.dialect.text(str(category))
-        return self.dialect.threshold(category) if isinstance(category, float) else str(int(category))
+    def _cell_for(self, index: int, numbers: Sequence[Any]) -> Sql:
+        """A column, to compare with some numbers. A stored 5.1 must equal the 5.1 of training, even in 4 bytes."""
+        is_decimal = self._kinds[index] == "number" and not all(map(_has_few_bits, numbers))
+        return self.cell(index, "decimal" if is_decimal else None)
+
+    def _number_among(self, index: int, categories: list[Any]) -> Sql:
+        spelt = [self.dialect.threshold(one) if isinstance(one, float) else str(int(one)) for one in categories]
+        return _among(self._cell_for(index, categories), spelt)
+
+    def _text_among(self, index: int, texts: list[str]) -> Sql:
+        """Like `predict`, it overlooks letter case and outer spaces, but where those tell two categories apart."""
+        column, tests = self.schema.columns[index], []
+        is_loose = [column.codes_by_gist.get(gist(text), -1) >= 0 for text in texts]
+        if loose := list(itertools.compress(texts, is_loose)):
+            tests.append(_among(self.cell(index, "folded text"), list(map(self.dialect.folded, loose))))
+        if exact := [text for text, matches in zip(texts, is_loose, strict=True) if not matches]:
+            tests.append(_among(self.cell(index), list(map(self.dialect.text, exact))))
+        return self.joined(tests, " OR ")
 
     def _load(self, step: float | Cell | Lookup) -> Sql:
         if not isinstance(step, Lookup):
@@ -148,8 +172,20 @@ class Writer:
         return self.fill(operation.sql, *operands, pending=operation.pending)
 
 
-def _kind_of_categories(categories: tuple[Any, ...], holds_text: bool) -> str:
-    held = set(map(type, categories))
-    if holds_text or not held:
-        return "text"
+def _among(cell: Sql, spelt: list[str]) -> Sql:
+    listed = ", ".join(spelt)
+    return cell._replace(text=f"{cell.text} = {listed}" if len(spelt) == 1 else f"{cell.text} IN ({listed})")
+
+
+def _has_few_bits(value: float) -> bool:
+    """Whether it is a whole number, a float32 or halfway between two, which a decimal fraction hardly ever is."""
+    return math.ldexp(math.frexp(value)[0], 40).is_integer()
+
+
+def _kind(column: Column) -> str:
+    if not column.is_nominal:
+        return column.kind
+    if column.holds_text or not column.categories:
+        return "padded text" if any(str(category).endswith(" ") for category in column.categories) else "text"
+    held = set(map(type, column.categories))
     return "boolean" if held == {bool} else "number" if float in held else "integer"

@@ -105,6 +105,11 @@ class _Graph:
             return given
         if as_text:  # with no categories it still needs a key
             keys = {"keys_strings": [str(category) for category in column.categories] or [""]}
+        elif large := [one for one in column.categories if isinstance(one, int) and abs(one) >= 2**53]:
+            raise ValueError(
+                f"ONNX takes the categories of {column.name!r} as float64, which cannot tell {large[0]} from its "
+                "neighbours. Make them text, and fit again."
+            )
         else:
             keys = {"keys_tensor": self.tensor(np.array(column.categories or [0], np.float64))}
         codes = np.arange(len(column.categories), dtype=np.float64) if column.categories else [np.nan]

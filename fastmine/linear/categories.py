@@ -86,7 +86,9 @@ def _with_categories(table: Table, kept: dict[int, np.ndarray]) -> Table:
     columns = list(table.schema.columns)
     for index, is_kept in kept.items():
         categories = tuple(columns[index].categories[code] for code in np.flatnonzero(is_kept))
-        columns[index] = dataclasses.replace(columns[index], categories=categories)
+        columns[index] = dataclasses.replace(
+            columns[index], categories=categories, pooled=not is_kept.all() or columns[index].pooled
+        )
     return encode_like(Schema(tuple(columns), table.schema.named), table)
 
 

@@ -65,6 +65,14 @@ def test_forests(forest, tolerance):
     assert_agrees(forest.fit(X.iloc[:, :3], target), X.iloc[:, :3].astype(float), tolerance)
 
 
+def test_integer_categories_that_float64_would_merge_are_refused():
+    rows = pd.DataFrame({"account": pd.Categorical(2**53 - 4 + np.arange(40) % 4)})
+    assert_agrees(fm.DecisionTreeClassifier().fit(rows, np.arange(40) % 2), rows)
+    rows["account"] = rows["account"].cat.rename_categories(lambda account: account + 4)
+    with pytest.raises(ValueError, match="categories of 'account' as float64"):
+        fm.DecisionTreeClassifier().fit(rows, np.arange(40) % 2).to_onnx()
+
+
 def test_an_ensemble_of_other_models_is_refused():
     with pytest.raises(ValueError, match="holds a LinearRegression"):
         fm.BaggingRegressor(fm.LinearRegression(), 2).fit(X[["real"]], NUMBERS).to_onnx()

@@ -16,17 +16,6 @@ from tests.export.cases import AWKWARD, MODELS, NUMBERS, X, complete, fitted, ha
 pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")
 
 
-@pytest.fixture(scope="module", params=["sqlite", "duckdb", "postgresql"])
-def database(request):
-    if request.param != "postgresql":
-        yield databases.SQLite() if request.param == "sqlite" else databases.DuckDB()
-        return
-    if not databases.postgresql_programs():
-        pytest.skip("PostgreSQL's server is not installed")
-    with databases.postgresql_server() as server:
-        yield server
-
-
 def assert_agrees(database, model, rows, exactly=True):
     found, expected = database.select(model.to_sql(database.dialect), rows), model.predict(rows)
     if exactly:
@@ -96,6 +85,19 @@ def test_every_type_of_column(database, values, learner):
             model.to_sql("sqlite")
     else:
         assert_agrees(database, model, rows)
+
+
+@pytest.mark.parametrize("learner", [fm.LinearRegression(), fm.CurveRegression(), fm.CurveRegression("power")])
+def test_sql_imputes_as_predict_does(database, learner):
+    rng = np.random.default_rng(0)
+    kind, common = rng.integers(3, size=900), rng.normal(size=(900, 1))
+    rows = pd.DataFrame(20 + common + kind[:, None] * np.arange(9) / 4 + rng.normal(size=(900, 9))).add_prefix("x")
+    y = rows.sum(axis=1) + rng.normal(size=900)
+    rows["kind"] = np.array(list("abc"))[kind]
+    if learner.get_params().get("form") != "power":  # a date has no logarithm
+        rows["when"] = pd.Timestamp("2024") + pd.to_timedelta((rows["x0"] * 50 + rng.normal(0, 30, 900)).round(), "D")
+    rows = rows.mask(rng.random(rows.shape) < 0.2)
+    assert_agrees(database, learner.fit(rows, y + 30 * rows["x1"].isna()), rows[:200], exactly=False)
 
 
 def test_dates_without_a_time(database):
