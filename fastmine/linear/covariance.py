@@ -41,10 +41,30 @@ class Covariance:
 class MissingNumbers(Saveable):
     """What a fit keeps about the numbers that it imputed. Matrices have a line for a constant 1, and for each term."""
 
+    n_rows: int  # that lacked any
     counts: np.ndarray  # for each pair of columns, the rows in which both numbers were missing
     products: np.ndarray  # the sums of products that the rows would be expected to have, were they complete
     shared_error: np.ndarray  # what errors of the imputing regressions add to the covariance of X'Wy, over σ²
     offsets: np.ndarray  # by column: what it adds to y that the number is missing, or zero if that tells nothing
+    corrections: np.ndarray  # by column: an equation in the terms, which is added to y where the number is missing
+    excess: np.ndarray  # by column: the variance of y that its absence adds, beyond that of imputing it
+    lost_df: float  # by rows that have less weight than their variance would give them
+    dependent: tuple[str, ...]  # terms that are combinations of earlier ones, although not quite in the imputed rows
+
+    @classmethod
+    def none(cls, products: np.ndarray, n_columns: int) -> "MissingNumbers":
+        """Of complete rows."""
+        return cls(
+            n_rows=0,
+            counts=np.zeros((n_columns, n_columns)),
+            products=products,
+            shared_error=np.zeros_like(products),
+            offsets=np.zeros(n_columns),
+            corrections=np.zeros((len(products), n_columns)),
+            excess=np.zeros(n_columns),
+            lost_df=0.0,
+            dependent=(),
+        )
 
     def covariance(self, sums: ProductSums) -> Covariance:
         return Covariance(sums, self.products, sums.n_rows - self.counts.diagonal())
@@ -53,8 +73,10 @@ class MissingNumbers(Saveable):
         n_columns, size = len(sums.schema.columns), 1 + len(sums.terms)
         return (
             has_form(self.counts, np.float64, n_columns, n_columns)
-            and has_form(self.offsets, np.float64, n_columns)
+            and all(has_form(part, np.float64, n_columns) for part in (self.offsets, self.excess))
+            and has_form(self.corrections, np.float64, size, n_columns)
             and all(has_form(part, np.float64, size, size) for part in (self.products, self.shared_error))
             and all_within(self.counts, 0, sums.n_rows + 1)
+            and 0 <= self.lost_df <= self.n_rows <= sums.n_rows
             and not sums.schema.nominal.all()
         )

@@ -46,14 +46,14 @@ class IncompleteRows:
                 advance(1)
         return products
 
-    def variances(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the error that imputing puts in each row's equation, and the share of it that is due to each column."""
+    def variances(self, slopes: np.ndarray) -> np.ndarray:
+        """Of the error that imputing puts in each row's equation, divided among the columns that it lacks."""
         slopes = slopes * self._deviations
         totals, shares = np.zeros(len(self.missing)), np.zeros(self.missing.shape)
         for rows, columns, covariances in self._conditionals():
             totals[rows] = np.einsum("ri,rij,rj->r", slopes[columns], covariances, slopes[columns])
             shares[rows[:, None], columns] = slopes[columns] ** 2 * np.einsum("rii->ri", covariances)
-        return totals, shares / np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        return totals[:, None] * shares / np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
 
     def _own_products(self) -> np.ndarray:
         return self.design.transposed_times(self.design.numbers[:, self.columns] * self.weights[:, None])

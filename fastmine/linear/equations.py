@@ -136,23 +136,14 @@ class Equations:
             explained = high[0] ** 2 / high[0, 0] if self.sums.intercept else 0.0
             floors = tolerance * np.sqrt(abs(self._squares[entries] - explained))
         if self.missing:
-            floors = np.maximum(floors, self._imputation_floors[entries])
+            floors[int(self.sums.intercept) : -1][np.isin(self.sums.terms.names[chosen], self.missing.dependent)] = (
+                np.inf
+            )
         with progress("solving", size) as advance:
             for rows in threads.spans(size, _STEP_WORK // size**2):
                 eliminate(high, low, blurs, floors, kept, rows.start, rows.stop)
                 advance(rows.stop - rows.start)
         return high, kept, blurs
-
-    @functools.cached_property
-    def _imputation_floors(self) -> np.ndarray:
-        """The residual below which a term is dependent, although imputed values do not quite keep the relation.
-
-        Such a residual is within the ridge of the imputation, and far below what it allows for the missing values.
-        """
-        covariance = self.covariance()
-        expected = np.square(np.linalg.cholesky(covariance.regularised).diagonal())
-        shares = np.minimum(covariance.ridge[~self.sums.terms.nominal].max(), expected / 10)
-        return np.pad(covariance.deviations * np.sqrt(shares * self.sums.high[0, 0]), 1)
 
     def _by_cholesky(self, n_threads: int) -> LinearSolution | None:
         """Thirty times as fast as elimination."""

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastmine.linear.equations import Equations, least_squares
-from fastmine.linear.incomplete import fit_incomplete
+from fastmine.linear.filling import FilledTable
+from fastmine.linear.incomplete import IncompleteFit
 from fastmine.linear.solution import LinearSolution
 from fastmine.table import Table
 
@@ -20,5 +21,6 @@ def fit_table(
     """The first pass is all that a complete table needs."""
     equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier and earlier.sums)
     if np.count_nonzero(solution.sums.incomplete) or (earlier and earlier.missing):
-        return fit_incomplete(table, y, weights, solution.sums, earlier, tolerance, n_threads)
+        filled = FilledTable(table, y, weights, solution.sums, earlier, n_threads)
+        return IncompleteFit(filled, y, tolerance, n_threads).solve()
     return equations, solution

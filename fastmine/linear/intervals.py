@@ -37,7 +37,8 @@ def missing_variances(
     for span in term_spans(solution, table):
         block = table.block(span)
         if len(rows := np.flatnonzero((np.isnan(block) & ~sums.schema.nominal).any(axis=1))):
-            yield span.start + rows, imputer().variances(block[rows]), max(solution.df_residual, 1)
+            excess = np.isnan(block[rows]) @ solution.missing.excess if solution.missing else 0.0
+            yield span.start + rows, imputer().variances(block[rows]) + excess, max(solution.df_residual, 1)
     for index in np.flatnonzero(sums.schema.nominal):
         weightless = sums.terms.codes[sums.weightless & (sums.terms.columns == index)]
         is_unseen = np.isin(table.column(index), weightless) | unseen.get(sums.schema.names[index], False)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmine import threads
-from fastmine.linear.solution import LinearSolution
+from fastmine.linear.solution import Correction, LinearSolution
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.linear.predict import add_effects, evaluate_columns, evaluate_rows
@@ -33,7 +33,8 @@ def evaluate(solution: LinearSolution, table: Table, n_threads: int, impute: Imp
         out[n_done:] = solution.base
         for own in groups:
             part = table.block(rows, own, check=False) if len(groups) > 1 else np.asarray(block[n_done:], np.float64)
-            _add_columns(solution, part, own, sums.origins[own], out[n_done:])
+            origins, holes, firsts = sums.origins[own], solution.hole_effects[own], sums.terms.firsts[own]
+            add_effects(part, origins, holes, firsts, sums.schema.nominal[own], solution.coefficients, out[n_done:])
         if np.count_nonzero(np.isfinite(out)) < len(out):
             for span in threads.spans(len(out), 8 * BLOCK_CELLS // table.n_columns):
                 again = np.flatnonzero(~np.isfinite(out[span]))
@@ -53,17 +54,17 @@ def with_means(solution: LinearSolution, block: np.ndarray) -> np.ndarray:
 
 
 def _evaluate_incomplete(solution: LinearSolution, block: np.ndarray, impute: Impute | None) -> np.ndarray:
-    out = np.full(len(block), solution.base)
-    filled = with_means(solution, block) if impute is None else impute(block)
-    _add_columns(solution, filled, slice(None), np.zeros(block.shape[1]), out)
-    for column in np.flatnonzero(solution.offsets):
-        out[np.isnan(block[:, column])] += solution.offsets[column]
-    return out
+    def value_of(equation: LinearSolution | Correction, filled: np.ndarray) -> np.ndarray:
+        out, sums = np.full(len(filled), equation.base), solution.sums
+        origins, firsts, nominal = np.zeros(block.shape[1]), sums.terms.firsts, sums.schema.nominal
+        add_effects(filled, origins, equation.hole_effects, firsts, nominal, equation.coefficients, out)
+        return out
 
-
-def _add_columns(solution: LinearSolution, block: np.ndarray, own: slice, origins: np.ndarray, out: np.ndarray) -> None:
-    firsts, nominal = solution.sums.terms.firsts[own], solution.sums.schema.nominal[own]
-    add_effects(block, origins, solution.hole_effects[own], firsts, nominal, solution.coefficients, out)
+    values = value_of(solution, with_means(solution, block) if impute is None else impute(block))
+    for column, correction in solution.corrections.items():
+        rows = np.isnan(block[:, column])
+        values[rows] += value_of(correction, with_means(solution, block[rows]))
+    return values
 
 
 def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarray) -> int:

@@ -21,7 +21,7 @@ def eliminate_columns(solution: LinearSolution, rule: str | float) -> list[int]:
             f"eliminate needs more rows than coefficients, but {sums.n_rows} sample(s) are fitted exactly by "
             f"{len(solution.estimates)}. Drop columns first."
         )
-    dropped = []
+    dropped, n_rows = [], df + len(solution.estimates)  # rows with imputed numbers may count for less
     while len(owners):
         # Dropping a column forbids the directions that its lines of the root span, and loses the effects along them.
         columns, starts, sizes = np.unique(owners, return_index=True, return_counts=True)
@@ -29,8 +29,8 @@ def eliminate_columns(solution: LinearSolution, rule: str | float) -> list[int]:
         for index in np.flatnonzero(sizes > 1):
             losses[index] = np.sum((effects @ _basis(root[owners == columns[index]])) ** 2)
         if isinstance(rule, str):
-            penalty = 2.0 if rule == "aic" else np.log(sums.n_rows)
-            reasons = penalty * sizes - sums.n_rows * np.log1p(losses / sse)
+            penalty = 2.0 if rule == "aic" else np.log(n_rows)
+            reasons = penalty * sizes - n_rows * np.log1p(losses / sse)
         else:
             reasons = special.fdtrc(sizes, df, (losses / sizes) / (sse / df)) - rule
         worst = len(reasons) - 1 - reasons[::-1].argmax()

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,14 @@ from fastmine.linear.covariance import MissingNumbers
 from fastmine.linear.sums import ProductSums
 from fastmine.saveable import Saveable, all_within, has_form
 from fastmine_kernels.linear.predict import find_leverages
+
+
+class Correction(NamedTuple):
+    """An equation that is added where one number is missing. Its parts are like those of the solution."""
+
+    base: float
+    coefficients: np.ndarray
+    hole_effects: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +41,7 @@ class LinearSolution(Saveable):
 
     @property
     def df_residual(self) -> int:
-        return self.sums.n_rows - len(self.estimates)
+        return self.sums.n_rows - len(self.estimates) - (round(self.missing.lost_df) if self.missing else 0)
 
     @property
     def variance(self) -> float:
@@ -69,8 +78,25 @@ class LinearSolution(Saveable):
     @functools.cached_property
     def hole_effects(self) -> np.ndarray:
         """What a missing category adds to the prediction, or the mean of a number. By column."""
+        return self._hole_effects(self.coefficients)
+
+    @functools.cached_property
+    def corrections(self) -> dict[int, Correction]:
+        """By column, for those that have one. They include the offsets."""
+        if self.missing is None:
+            return {}
+        sums, found = self.sums, {}
+        for column in np.flatnonzero(self.missing.corrections.any(axis=0) | (self.offsets != 0)).tolist():
+            equation = self.missing.corrections[:, column] / sums.scales[-1]
+            coefficients = equation[1:] * sums.scales[sums.terms.columns]
+            found[column] = Correction(
+                equation[0] + self.offsets[column], coefficients, self._hole_effects(coefficients)
+            )
+        return found
+
+    def _hole_effects(self, coefficients: np.ndarray) -> np.ndarray:
         terms = self.sums.terms
-        effects = self.coefficients * (self.fills / self.sums.scales[terms.columns])
+        effects = coefficients * (self.fills / self.sums.scales[terms.columns])
         return np.bincount(terms.columns, effects, len(terms.firsts)).astype(np.float64, copy=False)
 
     @functools.cached_property

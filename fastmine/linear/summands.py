@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmine.export.equation import Cell, Lookup, Step, Summand, less
 from fastmine.linear.imputer import Group, Imputer
-from fastmine.linear.solution import LinearSolution
+from fastmine.linear.solution import Correction, LinearSolution
 from fastmine.table import Schema
 
 Steps = tuple[Step, ...]
@@ -15,35 +15,45 @@ Steps = tuple[Step, ...]
 def summands_of(
     solution: LinearSolution, imputer: Imputer | None, schema: Schema, design: list[tuple[int, Steps]]
 ) -> list[Summand]:
-    """First each column, with its mean if it is missing. Then how far the imputed numbers are from those means.
+    """First each column, with its mean if it is missing. Then how far imputed numbers are from those, and corrections.
 
     `design` has, for each column of the solution, its column of the `schema` and the steps from there.
     """
-    sums, terms, summands = solution.sums, solution.sums.terms, []
-    typicals = np.bincount(terms.columns, solution.coefficients * solution.means, len(design))
-    for place, (index, curve) in enumerate(design):
-        column, first, cell = schema.columns[index], terms.firsts[place], Cell(index)
-        if not solution.coefficients[terms.columns == place].any():
-            continue
-        if column.is_nominal:
-            effects = solution.coefficients[first:][: len(column.categories)].tolist()
-            lookup = Lookup(index, effects, solution.hole_effects[place])
-            summands.append(Summand(column.name, (lookup,), typical=typicals[place]))
-            continue
-        slope, value = solution.coefficients[first], (cell, *curve, *less(sums.origins[place]))
-        mean = (imputer.covariance.means if imputer else solution.means)[first] / sums.scales[place]
-        if curve:  # the logarithm of zero must not pass for a missing value
-            summands.append(Summand(column.name, (slope, cell, mean, *value, "if_hole", "mul")))
-        else:
-            summands.append(Summand(column.name, (slope, *value, mean, "fill", "mul")))
+    sums, summands = solution.sums, []
+    typicals = np.bincount(sums.terms.columns, solution.coefficients * solution.means, len(design))
+    means = imputer.covariance.means if imputer else solution.means
+    for place, steps in _column_steps(solution, solution, means, design):
+        typical = typicals[place] if sums.schema.nominal[place] else None
+        summands.append(Summand(schema.names[design[place][0]], steps, typical=typical))
+
+    def add_if_missing(index: int, steps: Steps) -> None:
+        summands.append(Summand(schema.names[index], (Cell(index), *steps, 0.0, "if_hole"), typical=0.0))
+
     if imputer is not None:
-        writer = _Imputation(imputer, design)
         for index in np.flatnonzero(~schema.nominal).tolist():
-            parts = writer.parts(index)
-            summands += [
-                Summand(schema.names[index], (Cell(index), *part, 0.0, "if_hole"), typical=0.0) for part in parts
-            ]
+            for steps in _Imputation(imputer, design).parts(index):
+                add_if_missing(index, steps)
+    for place, correction in solution.corrections.items():
+        parts = [steps for _, steps in _column_steps(solution, correction, solution.means, design)]
+        add_if_missing(design[place][0], _sum([(correction.base,), *parts]))
     return summands
+
+
+def _column_steps(
+    solution: LinearSolution, equation: LinearSolution | Correction, means: np.ndarray, design: list[tuple[int, Steps]]
+) -> Iterator[tuple[int, Steps]]:
+    """The place of each column that has a coefficient, and what it adds."""
+    sums, terms = solution.sums, solution.sums.terms
+    for place in np.unique(terms.columns[equation.coefficients != 0]).tolist():
+        (index, curve), column, first = design[place], sums.schema.columns[place], terms.firsts[place]
+        slopes, mean = equation.coefficients[first:], means[first] / sums.scales[place]
+        value = (Cell(index), *curve, *less(sums.origins[place]))
+        if column.is_nominal:
+            yield place, (Lookup(index, slopes[: len(column.categories)].tolist(), equation.hole_effects[place]),)
+        elif curve:  # the logarithm of zero must not pass for a missing value
+            yield place, (slopes[0], Cell(index), mean, *value, "if_hole", "mul")
+        else:
+            yield place, (slopes[0], *value, mean, "fill", "mul")
 
 
 class _Imputation:
@@ -56,8 +66,6 @@ class _Imputation:
         """What is added where one of the user's numeric columns is missing."""
         imputer = self.imputer
         own = np.flatnonzero(imputer.sources == index)
-        if offset := imputer.solution.offsets[imputer.terms.columns[own]].sum():
-            yield (offset,)
         if not imputer.effects[own].any():
             return
         group = imputer.group_of(own[0])

@@ -41,13 +41,22 @@ def normal_em(X: np.ndarray, n_iterations: int = 20) -> tuple[np.ndarray, np.nda
 
 
 def imputed_least_squares(X: np.ndarray, y: np.ndarray, n_rounds: int = 20) -> np.ndarray:
-    """The intercept and slopes, where a row's weight falls with the variance that imputing adds to its error."""
+    """The intercept and slopes, where a row's weight falls with the variance that imputing adds to its error.
+
+    With ten complete rows for each coefficient, that variance counts once for each row that lacks the same column.
+    """
     filled, errors = impute(X, *normal_em(X))
-    A, weights = np.column_stack([np.ones(len(X)), filled]), np.ones(len(X))
+    A, weights, worths = np.column_stack([np.ones(len(X)), filled]), np.ones(len(X)), np.ones(len(X))
+    missing = np.isnan(X)
+    has_enough = np.count_nonzero(~missing.any(axis=1)) >= 10 * A.shape[1]
     for _ in range(n_rounds):
         coefficients, _, sse = least_squares(A, y, weights)
-        variance = sse / (len(y) - len(coefficients))
-        weights = variance / (variance + errors @ coefficients[1:] @ coefficients[1:])
+        variance = sse / (worths.sum() - len(coefficients))
+        added = errors @ coefficients[1:] @ coefficients[1:] / variance
+        parts = np.diagonal(errors, axis1=1, axis2=2) * coefficients[1:] ** 2
+        repeats = parts @ missing.sum(axis=0) / np.maximum(parts.sum(axis=1), 1e-300) if has_enough else 1
+        weights = 1 / (1 + added * repeats)
+        worths = weights * (1 + added)
     return coefficients
 
 
