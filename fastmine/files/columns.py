@@ -224,7 +224,7 @@ class TextColumn:
         if self.asked == "date" and not self._n("date") and re.fullmatch(r"\d{5}([.,]\d+)?", self.firsts[trait][1]):
             advice = "which may be a spreadsheet's number for a day. For such dates,"
             return self._ask(trait, advice, "types", {self.name: "excel-date"})
-        advice = "Correct that cell, delete its row if that is no record, or name it as a missing value"
+        advice = "Correct that cell, name it as a missing value, or delete its row if that holds units, notes or totals"
         return self._ask(trait, f"among {among}. {advice}. If the column is text,", "types", {self.name: "text"})
 
     def _type(self) -> pa.DataType:

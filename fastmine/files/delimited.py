@@ -26,6 +26,7 @@ from fastmine.files.strings import characters, matches, offsets_and_bytes, trimm
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
 _WIDE_SPACES = "  "  # as a separator: two spaces or more, so that a cell may hold several words
 _CELL = {SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+)'), _WIDE_SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+(?: \S+)*)')}
+_COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # first the one, then the other
 _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 4 << 20, 16 << 20
 _BLOCKS_PER_BATCH = 16  # Arrow reads up to 32 blocks ahead
@@ -37,9 +38,7 @@ class Delimited(Format):
 
     def __init__(self, file: File, options: Options) -> None:
         self.file, self.options, self.decimal = file, options, None
-        with file.path.open(encoding="utf-8", newline="") as text:
-            n_above = max(0, (options.header_line or 0) - 1)
-            lines = [*itertools.islice(text, n_above + _HEAD_LINES), *text.readlines(_HEAD_CHARACTERS)]
+        lines, n_above = _first_lines(file, options.header_line)
         head = ["\n" if number < n_above else line.removeprefix("\ufeff") for number, line in enumerate(lines)]
         if head and head[0].count("\0") > len(head[0]) // 3:
             raise UnicodeError  # UTF-16 without its mark is valid UTF-8
@@ -102,7 +101,7 @@ class Delimited(Format):
     def _parse_whole(self) -> pa.Table:
         """Arrow is faster if it may cut at any line end. That fails on a row that is long or has line breaks."""
         n_bytes = self._end - self._start
-        size = max(min(n_bytes // 8, _USUAL_BLOCK), _USUAL_BLOCK // 4, min(len(self.names) << 13, _LONGEST_ROW))
+        size = max(min(n_bytes // 8, _USUAL_BLOCK), _USUAL_BLOCK // 4, min(len(self.names) << 14, _LONGEST_ROW))
         size = min(size, n_bytes + 1)
         use_threads = n_bytes > size and threads.thread_count(None) > 1
         with contextlib.suppress(pa.ArrowInvalid, ReadError), self._parsing(size, use_threads, False) as arguments:
@@ -222,9 +221,22 @@ class Delimited(Format):
         self._are_quotes_sound = True
 
 
+def _first_lines(file: File, header_line: int | None) -> tuple[list[str], int]:
+    """Enough lines to show the layout, and how many of them lie above any that may hold the names."""
+    with file.path.open(encoding="utf-8", newline="") as text:
+        if header_line:
+            n_above = header_line - 1
+        else:  # of a long run of comments, only the last ones may hold names
+            n_above = max(0, len(list(itertools.takewhile(_COMMENT_OR_BLANK.match, text))) - 2)
+            text.seek(0)
+        return [*itertools.islice(text, n_above + _HEAD_LINES), *text.readlines(_HEAD_CHARACTERS)], n_above
+
+
 def _find_separator(lines: list[str]) -> str:
     """The one that gives the most rows the same width. Spaces must do better, and align columns or part numbers."""
     text = "".join(lines)
+    if not any(mark in text for mark in "\t;|") and all("," in line for line in lines):
+        return ","
     shares = {mark: _regularity(_split(lines, mark)) if mark in text else 0 for mark in _SEPARATORS}
     best = max(shares, key=shares.__getitem__)
     has_aligned_numbers = best == "\t" and 2 * len(re.findall(r"(?m)^ *[-\d.]+  +[-\d.]+\s", text)) > len(lines)

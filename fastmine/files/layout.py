@@ -131,7 +131,7 @@ def _guess_header(rows: list[Row], width: int) -> Row:
         raise ReadError(
             f"Line {header.line} looks like data, not like the names of columns. {advice}", "header_line", 0
         )
-    if at and not _above_numbers(columns) and not all(COMMENT.match(row.cells[0]) for row in rows[:at]):
+    if at and not _above_numbers(columns) and not all(row.cells[0].startswith(("#", "//")) for row in rows[:at]):
         raise _either(rows[0], header)
     for above, row in itertools.pairwise(rows[at:]):  # it may be a note such as "Owner,Ann," above an empty row
         if n_named(above) >= len(used):

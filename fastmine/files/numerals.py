@@ -28,6 +28,7 @@ _NUMBER = {
     )
     for mark, whole in _WHOLE.items()
 }
+_CLEAR_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")  # which cannot group thousands
 _AS_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}  # accountants put a negative number in brackets, or its sign last
 _TO_FLOATS, _TO_INTEGERS = pc.CastOptions(pa.float64()), pc.CastOptions(pa.int64())  # made once, for wide tables
@@ -62,6 +63,8 @@ def decimal_mark(table: pa.Table, separator: str | None) -> str | None:
         text = characters(cells := joined(column[:SAMPLE_ROWS])) if column.type == pa.string() else b""
         if b"." not in text and (has_comma or b"," not in text):
             continue
+        if b"," not in text and _CLEAR_POINT.fullmatch(cells[0].as_py() or ""):
+            return "."
         shapes = Counter(translated(trimmed(cells).drop_null(), b"23456789", b"11111111").to_pylist())  # they are few
         fits = Counter[str]()
         for shape, count in shapes.items():
@@ -87,6 +90,5 @@ def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | None:
         return None
     if decimal == "," and b"," in text:
         return pc.call_function("cast", [translated(cells, b",", b".")], _TO_FLOATS)
-    return pc.call_function(
-        "cast", [cells], _TO_FLOATS if b"." in text or b"e" in text or b"E" in text else _TO_INTEGERS
-    )
+    is_whole = not (b"." in text or b"e" in text or b"E" in text)
+    return pc.call_function("cast", [cells], _TO_INTEGERS if is_whole else _TO_FLOATS)

@@ -154,7 +154,7 @@ CheckRoom = Callable[[Budget, int, int, int], object]  # given the rows, the inp
 
 def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> TableFile:
     parameters.refuse_unknown("read_table", reading, Options, 0)
-    return TableFile(path, Options(**reading), min(budget.limit // 16 + 1, _MOST_TEXT), scratch_dir)
+    return TableFile(path, Options(**reading), min(budget.limit // 32 + 1, _MOST_TEXT), scratch_dir)
 
 
 def open_frames(

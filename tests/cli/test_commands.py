@@ -62,7 +62,7 @@ def test_fit_reports_the_columns_and_saves_what_python_would_fit(table):
         "classification",
         "3 categories: 007, 12, 7",
         "dates from 2020-01",
-        "59",
+        "numbers from 0 to 59",
     ):
         assert fact in result.stderr
     tree = fastmine.DecisionTreeClassifier(max_depth=2, criterion="entropy").fit(table.iloc[:, :-1], table["repaid"])

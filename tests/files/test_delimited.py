@@ -18,6 +18,7 @@ SAME_TABLE = {
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2).rstrip(),
     "empty rows": "\n" + CLEAN.replace("true\n", "true\n\n  \n,,,,,\n"),
     "title": "Members, 2022\n\n" + CLEAN,
+    "many comments": "# Members, by year\n#\n" * 60 + CLEAN,
     "padded title": "Members,,,,,\n,,,,,\n" + CLEAN,
     "separator line": "sep=;\n" + written(sep=";"),
     "dashes for units": CLEAN.replace("member\n", "member\n,,-,-,,\n"),
