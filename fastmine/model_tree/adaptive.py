@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastmine import threads
-from fastmine.model_tree import absent, effects, shrinkage
+from fastmine.model_tree import absent, effects, influence, shrinkage
 from fastmine.model_tree.copies import distinct_rows, redundancy
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
-from fastmine.model_tree.reach import bounds_around, loosened
-from fastmine.model_tree.shrinkage import Priors, residual_weights, times
+from fastmine.model_tree.reach import bounds_around, loosened, with_limits
+from fastmine.model_tree.shrinkage import Fits, Priors, Ridge, residual_weights, times
 from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine.tree.assembly import midpoints
@@ -72,11 +72,12 @@ def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree,
     rest = replace(inputs, y=inputs.y - sum(values)) if values else inputs
     nodes, subsets, terms = _fit(rest, settings, {term.column for term in more_terms})
     tree = inputs.tree(nodes, subsets)
+    leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
     if values:
-        leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
         nodes = effects.with_effects(nodes, tree, leaves, inputs.y, values)
         tree = inputs.tree(nodes, subsets)
-    return tree, loosened(inputs.equations(nodes, terms + more_terms, tree), matrix, y)
+    equations = loosened(inputs.equations(nodes, terms + more_terms, tree), matrix, y)
+    return tree, with_limits(equations, inputs, matrix, leaves, y)
 
 
 def _effects_of_many_categories(
@@ -216,18 +217,19 @@ class _Grower:
         means, products = means[:, : self.size], products[:, : self.size, : self.size]
         n_rows, scale = spans[:, 1] - spans[:, 0], shrinkage.scales(products, self.is_indicator)
         usual = np.maximum(batch.usual, scale)
-        narrow, seen = shrinkage.is_narrow(scale, usual), products / self.redundancy
+        narrow, squares = shrinkage.is_narrow(scale, usual), np.diagonal(products, axis1=1, axis2=2).copy()
         if priors is None:
-            fits, relevance = shrinkage.fit_alone(means, seen, scale)
-            worth = np.zeros(1)
-        else:
-            fits, relevance = shrinkage.update(priors, means, seen), priors.relevance
-            worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price
-            fits = shrinkage.doubt(fits, priors.equations, seen, scale, usual)
-        shown = fits
+            priors = shrinkage.priors_without_parent(means, products / self.redundancy, scale)
+        fits = self._fit_robustly(Ridge(priors, means, products / self.redundancy), spans, products)
+        seen = products / self.redundancy
+        worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price if depth else np.zeros(1)
+        fits = shown = shrinkage.doubt(fits, priors.equations, seen, scale, usual)
         if not settings.smooth:
-            shown = shrinkage.doubt(shrinkage.fit_alone(means, seen, scale)[0], 0.0, seen, scale, usual)
-        nodes = _describe(depth, means, products, ranges, shown.equations, self.is_indicator)
+            alone = Ridge(shrinkage.priors_without_parent(means, seen, scale), means, seen).fit(seen)
+            shown = shrinkage.doubt(alone, 0.0, seen, scale, usual)
+        equations = shown.equations.copy()
+        equations[:, 0] -= products[:, 0, -1] / n_rows  # undoes the mean move, which would bias a skewed target
+        nodes = _describe(depth, means, squares, ranges, equations, self.is_indicator)
 
         weights = residual_weights(fits.equations)
         products[:, -1] = products[:, :, -1] = sums = times(products, weights)
@@ -241,7 +243,8 @@ class _Grower:
             & (ranges[:, 0] < ranges[:, 1])
         )
         spans, products, scale = spans[promising], products[promising], scale[promising]
-        heirs = shrinkage.bequeath(means[promising], products, _take(fits, promising), relevance[promising], scale)
+        fits, relevance = _take(fits, promising), priors.relevance[promising]
+        heirs = shrinkage.priors_below(means[promising], products, fits.equations, fits.changes, relevance, scale)
         weights = self._padded(weights[promising])
         self._share(lambda part: search.leave_residuals(self.rows, spans[part], weights[part], np.empty(WIDE)), spans)
         found, sources, cuts, price = self._search(spans, products, scale, heirs.roots)
@@ -255,6 +258,16 @@ class _Grower:
         usual = np.where(tested & ~narrow[split], 0.0, usual[split])
         children = _Open(halves, credit[split].repeat(2), price.repeat(2), usual.repeat(2, axis=0))
         return _Done(batch.spans[:, 0], worth, means[:, 1:-1], nodes), children, _take(heirs, found.repeat(2))
+
+    def _fit_robustly(self, ridge: Ridge, spans: np.ndarray, products: np.ndarray) -> Fits:
+        """Fits, winsorises the targets that had too much influence, and fits again. It updates `products`."""
+        fits = ridge.fit(products / self.redundancy)
+        small = np.flatnonzero(products[:, 0, 0] <= influence.ROWS_PER_COEFFICIENT * (self.size - 1))
+        if not len(small):
+            return fits
+        roots = ridge.covariance_roots(fits, small) / math.sqrt(self.redundancy)
+        products[small] = influence.winsorize(self.rows, spans[small], fits.equations[small], roots, products[small])
+        return ridge.fit(products / self.redundancy)
 
     def _search(
         self, spans: np.ndarray, products: np.ndarray, scale: np.ndarray, roots: np.ndarray
@@ -276,9 +289,7 @@ class _Grower:
         smaller = smaller[:, : self.size, : self.size]
         left = np.where((2 * tried <= n_rows[nodes])[:, None, None], smaller, whole - smaller)
         sides = np.stack([left, whole - left], axis=1)
-        basis = np.zeros((len(spans), 1, self.size - 1, self.size - 1))
-        basis[:, 0, 0, 0], basis[:, 0, 1:, 1:] = shrinkage.INTERCEPT_ROOM, roots
-        basis = basis[nodes]
+        basis = shrinkage.with_intercept(roots)[nodes, None]
         pulls = times(basis.mT, sides[:, :, :-1, -1])
         system = basis.mT @ sides[:, :, :-1, :-1] @ basis + _TRIAL_STRENGTH * np.eye(self.size - 1)
         steps = np.linalg.solve(system, pulls[..., None])[..., 0]
@@ -359,14 +370,14 @@ def _leaders(merits: np.ndarray, count: int) -> np.ndarray:
 def _describe(
     depth: int,
     means: np.ndarray,
-    products: np.ndarray,
+    squares: np.ndarray,
     ranges: np.ndarray,
     equations: np.ndarray,
     is_indicator: np.ndarray,
 ) -> Nodes:
     """Fitted nodes as leaves."""
-    count, n_rows = len(means), products[:, 0, 0]
-    variances = np.diagonal(products, axis1=1, axis2=2) / n_rows[:, None]
+    count, n_rows = len(means), squares[:, 0]
+    variances = squares / n_rows[:, None]
     equations = equations * (ranges[:, :1] < ranges[:, 1:])  # equal targets need no equation
     # A constant term goes into the intercept, but a category that is absent keeps its inherited effect for new rows.
     slopes = equations[:, 1:] * ((variances[:, 1:-1] > 0) | (is_indicator & (means[:, 1:-1] == 0)))

@@ -1,22 +1,68 @@
-"""How far an equation may be followed beyond its leaf's targets, judged on the table's most extreme rows."""
+"""How far an equation may be followed beyond its training rows."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from fastmine import threads
 from fastmine.model_tree.equations import Equations
+from fastmine.model_tree.inputs import Inputs, Source
 
 _REACH = 0.1  # of its targets' range, that a leaf may predict beyond it
 _ROWS_AT_EACH_END = 32  # of a column
 _MOST_ROWS = 1024
 _LEAST_ROWS = 5  # beyond a bound, to speak against it
 _PROOF = 2  # times the squared error that the bound must cost them
+_TIGHT = 3.0  # standard deviations from a column's mean
+_LOOSE = 0.5  # of a column's range, beyond it
+_TOLERANCE = 1.05  # times the squared error of the training rows, that the tight limits may cost
 
 
 def bounds_around(ranges: np.ndarray) -> np.ndarray:
     """From each node's least and greatest target."""
     return ranges + _REACH * np.diff(ranges) * [-1, 1]
+
+
+def with_limits(
+    equations: Equations, inputs: Inputs, matrix: np.ndarray, leaves: np.ndarray, y: np.ndarray
+) -> Equations:
+    """Clips each number before it enters an equation, so that one wild cell cannot swamp the other terms.
+
+    The limits are tight unless the training rows show that the slopes hold beyond them.
+    """
+
+    def limited(limits_of: Callable[[Source], tuple[float, float]]) -> Equations:
+        terms = (
+            replace(term, limits=_finite(*limits_of(inputs.sources[term.column]))) if term.codes is None else term
+            for term in equations.terms
+        )
+        return replace(equations, terms=tuple(terms))
+
+    def squared_error(candidate: Equations) -> float:
+        predicted = [candidate.evaluate(matrix[rows], leaves[rows]) for rows in inputs.table.row_spans()]
+        return float(np.square(np.concatenate(predicted) / inputs.y_unit - y / inputs.y_unit).sum())
+
+    tight, loose = limited(_tight_limits), limited(_loose_limits)
+    return tight if squared_error(tight) <= _TOLERANCE * squared_error(loose) else loose
+
+
+def _tight_limits(source: Source) -> tuple[float, float]:
+    values = source.values
+    if not ((source.low < values) & (values < source.high) & (values != source.hole)).any():
+        return _loose_limits(source)  # of two values, the rarer is no outlier
+    reach = _TIGHT * float(np.std(values / source.unit)) * source.unit
+    return source.hole - reach, source.hole + reach
+
+
+def _loose_limits(source: Source) -> tuple[float, float]:
+    reach = _LOOSE * source.high - _LOOSE * source.low
+    return source.low - reach, source.high + reach
+
+
+def _finite(low: float, high: float) -> tuple[float, float]:
+    return max(low, -sys.float_info.max), min(high, sys.float_info.max)
 
 
 def loosened(equations: Equations, matrix: np.ndarray, y: np.ndarray) -> Equations:

@@ -32,6 +32,7 @@ class Fits(NamedTuple):
     equations: np.ndarray
     evidence: np.ndarray  # the log of the odds of a change against none
     changes: np.ndarray  # the expected square of the change in each slope
+    variances: np.ndarray  # of the posterior, along the axes of the `Ridge`
 
 
 def residual_weights(equations: np.ndarray) -> np.ndarray:
@@ -43,33 +44,49 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
 
-def update(priors: Priors, means: np.ndarray, products: np.ndarray) -> Fits:
-    n_rows, roots, equations = products[:, 0, :1], priors.roots, priors.equations.copy()
-    equations[:, 0] -= (residual_weights(equations) * (means - priors.means))[:, 1:].sum(axis=1)
-    weights = residual_weights(equations)
-    sums = times(products, weights)
-    squares = np.maximum((sums * weights).sum(axis=1), 0)[:, None]
-    squares = squares + _ROUNDING * np.maximum(squares, products[:, -1, -1:]) + 1e-300
+class Ridge:
+    """The ridge regressions of some nodes, solved once for any targets."""
 
-    # Along these axes both the prior and the rows are uncorrelated, so that every strength is quick to try.
-    sizes, axes = np.linalg.eigh(roots.mT @ products[:, 1:-1, 1:-1] @ roots)
-    axes = roots @ axes
-    sizes = np.concatenate([n_rows * INTERCEPT_ROOM**2, np.maximum(sizes, 0)], axis=1)
-    pulls = np.concatenate([sums[:, :1] * INTERCEPT_ROOM, times(axes.mT, sums[:, 1:-1])], axis=1)
-    pulls *= sizes > _ROUNDING * sizes.max(axis=1, keepdims=True)
-    variances = 1 / (sizes[:, None] + _STRENGTHS[:, None])
-    unexplained = np.maximum(1 - times(variances, pulls * pulls) / squares, _ROUNDING)
-    odds = (np.log(variances * _STRENGTHS[:, None]).sum(axis=2) - n_rows * np.log(unexplained)) / 2
-    odds += np.log(_BELIEF / _BELIEF.sum())
-    best = odds.max(axis=1, keepdims=True)
-    shares = np.exp(odds - best)
-    total = shares.sum(axis=1, keepdims=True)
-    steps = times(variances.mT, shares / total) * pulls
+    def __init__(self, priors: Priors, means: np.ndarray, products: np.ndarray) -> None:
+        self.inherited = priors.equations.copy()  # about the nodes' own means
+        self.inherited[:, 0] -= (residual_weights(priors.equations) * (means - priors.means))[:, 1:].sum(axis=1)
 
-    change = times(axes, steps[:, 1:])
-    equations[:, 0] += steps[:, 0] * INTERCEPT_ROOM
-    equations[:, 1:] += change
-    return Fits(equations, (best + np.log(total))[:, 0], change * change)
+        # Along these axes both the prior and the rows are uncorrelated, so that every strength is quick to try.
+        sizes, axes = np.linalg.eigh(priors.roots.mT @ products[:, 1:-1, 1:-1] @ priors.roots)
+        sizes = np.concatenate([products[:, 0, :1] * INTERCEPT_ROOM**2, np.maximum(sizes, 0)], axis=1)
+        self.axes = with_intercept(priors.roots @ axes)
+        self.axes *= (sizes > _ROUNDING * sizes.max(axis=1, keepdims=True))[:, None]
+        self.variances = 1 / (sizes[:, None] + _STRENGTHS[:, None])  # by node, strength and axis
+        self.base_odds = np.log(self.variances * _STRENGTHS[:, None]).sum(axis=2) / 2 + np.log(_BELIEF / _BELIEF.sum())
+
+    def fit(self, products: np.ndarray) -> Fits:
+        weights = residual_weights(self.inherited)
+        sums = times(products, weights)
+        squares = np.maximum((sums * weights).sum(axis=1), 0)[:, None]
+        squares = squares + _ROUNDING * np.maximum(squares, products[:, -1, -1:]) + 1e-300
+
+        pulls = times(self.axes.mT, sums[:, :-1])
+        unexplained = np.maximum(1 - times(self.variances, pulls * pulls) / squares, _ROUNDING)
+        odds = self.base_odds - products[:, 0, :1] * np.log(unexplained) / 2
+        best = odds.max(axis=1, keepdims=True)
+        shares = np.exp(odds - best)
+        total = shares.sum(axis=1, keepdims=True)
+        variances = times(self.variances.mT, shares / total)
+
+        change = times(self.axes, variances * pulls)
+        return Fits(self.inherited + change, (best + np.log(total))[:, 0], change[:, 1:] ** 2, variances)
+
+    def covariance_roots(self, fits: Fits, nodes: np.ndarray) -> np.ndarray:
+        """Square roots of the posterior covariance of some nodes' coefficients, for noise of variance 1."""
+        return self.axes[nodes] * np.sqrt(fits.variances[nodes, None])
+
+
+def with_intercept(roots: np.ndarray) -> np.ndarray:
+    """Square roots of the prior covariance of whole equations, from those of their slopes."""
+    count, n_terms, _ = roots.shape
+    whole = np.zeros((count, 1 + n_terms, 1 + n_terms))
+    whole[:, 0, 0], whole[:, 1:, 1:] = INTERCEPT_ROOM, roots
+    return whole
 
 
 def is_narrow(scale: np.ndarray, usual: np.ndarray) -> np.ndarray:
@@ -100,22 +117,27 @@ def correlations(products: np.ndarray, scale: np.ndarray, ridge: float | np.ndar
     return scaled + ridge * np.eye(scale.shape[1])
 
 
-def bequeath(means: np.ndarray, products: np.ndarray, fits: Fits, relevance: np.ndarray, scale: np.ndarray) -> Priors:
+def priors_below(
+    means: np.ndarray,
+    products: np.ndarray,
+    equations: np.ndarray,
+    changes: np.ndarray,
+    relevance: np.ndarray,
+    scale: np.ndarray,
+) -> Priors:
     """The priors of some nodes' children. Slopes that have changed on the way down get more room to change again."""
-    changes = fits.changes * scale * scale
+    changes = changes * scale * scale
     share = changes / (changes.sum(axis=1, keepdims=True) + 1e-300)
     relevance = (relevance + share) / 2
     n_terms = scale.shape[1]
     covariance = np.linalg.inv(correlations(products, scale, _RIDGE))
     covariance += n_terms * relevance[:, None] * np.eye(n_terms)
-    return Priors(means, fits.equations, np.linalg.cholesky(covariance) / scale[:, :, None], relevance)
+    return Priors(means, equations, np.linalg.cholesky(covariance) / scale[:, :, None], relevance)
 
 
-def fit_alone(means: np.ndarray, products: np.ndarray, scale: np.ndarray) -> tuple[Fits, np.ndarray]:
-    """Equations that are shrunk towards the nodes' own means, and the terms' relevance to them."""
-    nothing = np.zeros(means[:, :-1].shape)
-    fits, relevance = Fits(nothing, nothing[:, 0], np.ones_like(scale) / scale**2), np.zeros_like(scale)
-    for _ in range(2):  # the first fit tells the second which terms matter
-        priors = bequeath(means, products, fits, relevance, scale)
-        fits, relevance = update(priors._replace(equations=nothing), means, products), priors.relevance
-    return fits, relevance
+def priors_without_parent(means: np.ndarray, products: np.ndarray, scale: np.ndarray) -> Priors:
+    """They shrink each equation towards its node's mean. A first fit tells which terms matter."""
+    flat = np.zeros(means[:, :-1].shape)
+    even = priors_below(means, products, flat, 1 / scale**2, np.zeros_like(scale), scale)
+    first = Ridge(even, means, products).fit(products)
+    return priors_below(means, products, flat, first.changes, even.relevance, scale)

@@ -15,6 +15,7 @@ class Fit(NamedTuple):
     evidence: float
     relevance: np.ndarray
     covariance: np.ndarray  # of a child's change in slopes
+    mean_move: float = 0.0  # of the targets that were winsorised; predictions take it back
 
 
 def _covariance(X: np.ndarray, relevance: np.ndarray) -> np.ndarray:
@@ -22,8 +23,8 @@ def _covariance(X: np.ndarray, relevance: np.ndarray) -> np.ndarray:
     return standardised / np.outer(X.std(axis=0), X.std(axis=0))
 
 
-def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
-    """`X` holds a node's rows of numbers, none of them constant or nearly so."""
+def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit) -> tuple[Fit, np.ndarray]:
+    """The fit, and each row's leverage in it."""
     residuals, centred = y - parent.equation[0] - X @ parent.equation[1:], X - X.mean(axis=0)
     sizes, axes = np.linalg.eigh(4**2 + centred @ parent.covariance @ centred.T)
     sizes[: -X.shape[1] - 1] = 0  # the rank
@@ -32,16 +33,27 @@ def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
     left = (along**2 / spreads).sum(axis=1) / (residuals @ residuals)
     odds = np.log(belief / belief.sum()) - np.log(spreads).sum(axis=1) / 2 - len(y) * np.log(left) / 2
     evidence = np.logaddexp.reduce(odds)
-    explained = axes @ (along * (np.exp(odds - evidence) @ (1 - 1 / spreads)))
-    change = np.linalg.lstsq(np.column_stack([np.ones(len(y)), X]), explained)[0]
+    hat = axes * (np.exp(odds - evidence) @ (1 - 1 / spreads)) @ axes.T
+    change = np.linalg.lstsq(np.column_stack([np.ones(len(y)), X]), hat @ residuals)[0]
     shares = (change[1:] * X.std(axis=0)) ** 2
     relevance = (parent.relevance + shares / shares.sum()) / 2
-    return Fit(parent.equation + change, evidence, relevance, _covariance(X, relevance))
+    return Fit(parent.equation + change, evidence, relevance, _covariance(X, relevance)), np.diag(hat)
+
+
+def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
+    """`X` holds a node's rows of numbers, none of them constant or nearly so."""
+    fit, leverages = _ridge(X, y, parent)
+    if len(y) > 100 * (1 + X.shape[1]):
+        return fit
+    left_out = (y - fit.equation[0] - X @ fit.equation[1:]) / (1 - np.minimum(leverages, 0.999))
+    limits = 1.25 * abs(left_out).mean() / np.sqrt(leverages)
+    moves = np.clip(left_out, -limits, limits) - left_out
+    return _ridge(X, y + moves, parent)[0]._replace(mean_move=moves.mean())
 
 
 def fit_root(X: np.ndarray, y: np.ndarray) -> Fit:
     mean, relevance = np.append(y.mean(), np.zeros(X.shape[1])), np.full(X.shape[1], 0.5 / X.shape[1])
-    first = fit_child(X, y, Fit(mean, 0.0, relevance, _covariance(X, relevance)))
+    first, _ = _ridge(X, y, Fit(mean, 0.0, relevance, _covariance(X, relevance)))
     return fit_child(X, y, first._replace(equation=mean))
 
 
@@ -61,7 +73,7 @@ def fitted_values(X: np.ndarray, y: np.ndarray, paths: np.ndarray) -> np.ndarray
 
     def visit(node: int, fit: Fit) -> tuple[float, np.ndarray]:
         rows = paths[:, node]
-        values = rows * _bounded(X, y, rows, fit.equation[0] + X @ fit.equation[1:])
+        values = rows * _bounded(X, y, rows, fit.equation[0] - fit.mean_move + X @ fit.equation[1:])
         below = [other for other in range(node + 1, paths.shape[1]) if rows[paths[:, other]].all()]
         if not below:
             return 0.0, values
