@@ -4,7 +4,7 @@ The tree grows a level at a time. Kernels pass over the rows of a batch of nodes
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -26,6 +26,7 @@ from fastmine_kernels.model_tree import search
 from fastmine_kernels.model_tree.products import WIDE
 from fastmine_kernels.tree.structure import survivors
 
+FEW_CATEGORIES = 10  # a column with more must show that they differ by more than chance
 MAX_NUMBERS = 256  # terms of each kind in the equations
 MAX_INDICATORS = 64
 _LEAST_INDICATED = 2  # rows
@@ -68,29 +69,41 @@ def fit_adaptive(table: Table, y: np.ndarray, settings: Settings) -> tuple[Tree,
         if source.saw_missing and source.hole == source.hole
     ]
     inputs = replace(Inputs.of(table, sources, y), redundancy=redundancy(matrix, y))
-    more_terms, values = _effects_of_many_categories(inputs, matrix, settings)
-    rest = replace(inputs, y=inputs.y - sum(values)) if values else inputs
+    many = [index for index, column in enumerate(table.schema.columns) if len(column.categories) > FEW_CATEGORIES]
+    more_terms, values, useful = _study_many_categories(inputs, matrix, many, settings)
+    rest = _without(inputs, set(many) - useful)
+    for index in useful:
+        rest.sources[index] = effects.without_rare_categories(sources[index])
+    if values:
+        rest = replace(rest, y=inputs.y - sum(values))
     nodes, subsets, terms = _fit(rest, settings, {term.column for term in more_terms})
     tree = inputs.tree(nodes, subsets)
     leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
     if values:
         nodes = effects.with_effects(nodes, tree, leaves, inputs.y, values)
         tree = inputs.tree(nodes, subsets)
-    equations = loosened(inputs.equations(nodes, terms + more_terms, tree), matrix, y)
+    equations = loosened(inputs.equations(nodes, terms + more_terms, tree, with_sizes=True), matrix, y)
     return tree, with_limits(equations, inputs, matrix, leaves, y)
 
 
-def _effects_of_many_categories(
-    inputs: Inputs, matrix: np.ndarray, settings: Settings
-) -> tuple[list[EquationTerm], list[np.ndarray]]:
-    """Fits them to the residuals of a tree that sees none of those columns."""
+def _without(inputs: Inputs, columns: Collection[int]) -> Inputs:
+    """The inputs with some nominal columns made constant."""
+    blank = np.zeros(len(inputs.y))
+    sources = [source._replace(values=blank) if source.column in columns else source for source in inputs.sources]
+    return replace(inputs, sources=sources)
+
+
+def _study_many_categories(
+    inputs: Inputs, matrix: np.ndarray, many: list[int], settings: Settings
+) -> tuple[list[EquationTerm], list[np.ndarray], set[int]]:
+    """The effects of the `many` columns, their values by row, and the columns that matter more than by chance.
+
+    They are judged on the residuals of a tree that sees none of them.
+    """
+    if not many:
+        return [], [], set()
     table = inputs.table
-    many = [index for index, column in enumerate(table.schema.columns) if len(column.categories) > MAX_INDICATORS]
-    if not (many and settings.linear):
-        return [], []
-    blank = np.zeros(table.n_rows)
-    others = [source._replace(values=blank) if source.column in many else source for source in inputs.sources]
-    blind = replace(inputs, sources=others, y_origin=0.0, y_unit=1.0)
+    blind = replace(_without(inputs, many), y_origin=0.0, y_unit=1.0)
     nodes, subsets, terms = _fit(blind, settings._replace(prune=True, smooth=True), set())
     tree = blind.tree(nodes, subsets)
     leaves = tree.map_leaves(table, lambda leaves: leaves, settings.n_threads)
@@ -99,8 +112,12 @@ def _effects_of_many_categories(
     for rows in table.row_spans():
         residuals[rows] -= equations.evaluate(matrix[rows], leaves[rows])
         design[:, rows] = equations.design(matrix[rows])[:, 1:].T
-    distinct = distinct_rows(matrix, inputs.y)
-    return effects.fit_effects([inputs.sources[index] for index in many], residuals, design, distinct)
+    distinct, sources = distinct_rows(matrix, inputs.y), [inputs.sources[index] for index in many]
+    numbers = [inputs.sources[term.column] for term in terms if term.codes is None]
+    with_slopes = effects.changing_slopes(sources, numbers, residuals, distinct)
+    terms, values = effects.fit_effects(sources, residuals, design, distinct)
+    useful = with_slopes | {term.column for term in terms}
+    return (terms, values, useful) if settings.linear else ([], [], useful)
 
 
 def _fit(inputs: Inputs, settings: Settings, with_effects: set[int]) -> tuple[Nodes, Subsets, list[EquationTerm]]:

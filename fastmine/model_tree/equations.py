@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
-from fastmine.saveable import Saveable
+from fastmine.saveable import Saveable, has_form
 from fastmine.table import Schema
 from fastmine_kernels.model_tree import equations as kernels
 
@@ -28,10 +28,15 @@ class EquationTerm(Saveable):
     saw_missing: bool = False  # the column had holes in training
     effects: tuple[float, ...] = ()  # what each of the `codes` gives in place of 1, in the target's unit
     limits: tuple[float, float] | None = None  # to which a number is clipped first
+    mean: float | None = None  # in training; None if that is `hole`
 
     def times(self, unit: float) -> "EquationTerm":
         effects = tuple(effect * unit for effect in self.effects)
         return replace(self, effects=effects, hole=self.hole * unit) if effects else self
+
+    @property
+    def typical(self) -> float:
+        return self.hole if self.mean is None else self.mean
 
     def by_category(self, n_categories: int) -> np.ndarray:
         values = np.zeros(n_categories)
@@ -61,6 +66,7 @@ class Equations(Saveable):
     coefficients: np.ndarray  # (nodes, 1 + terms), the intercept first
     bounds: np.ndarray  # (nodes, 2): the least and the most that the node predicts
     importances: np.ndarray  # by column
+    sizes: np.ndarray | None = None  # (nodes, terms): each coefficient times its term's deviation, to order them by
 
     @functools.cached_property
     def _packed(self) -> tuple[np.ndarray, np.ndarray]:
@@ -86,29 +92,30 @@ class Equations(Saveable):
             if term.effects and (self.coefficients[:, 1 + item] == 1).all():
                 column = self.schema.columns[term.column]
                 lookup = Lookup(term.column, term.by_category(len(column.categories)).tolist(), term.hole)
-                shared[item] = Summand(column.name, (lookup,), shared=True)
+                shared[item] = Summand(column.name, (lookup,), shared=True, typical=term.typical)
         return shared
 
     def exported(self, node: int) -> Equation:
         """With one summand for all the other terms of a column of categories."""
         intercept, *slopes = self.coefficients[node].tolist()
         summands = []
-        lookups: dict[int, tuple[Any, float]] = {}
+        lookups: dict[int, tuple[Any, float, float]] = {}
         for item, (term, slope) in enumerate(zip(self.terms, slopes, strict=True)):
             column, cell = self.schema.columns[term.column], Cell(term.column)
             if item in self._shared:
                 summands.append(self._shared[item])
             elif slope and column.is_nominal:
-                values, hole = lookups.get(term.column, (0.0, 0.0))
+                values, hole, typical = lookups.get(term.column, (0.0, 0.0, 0.0))
                 values = values + slope * term.by_category(len(column.categories))
-                lookups[term.column] = values, hole + slope * term.hole
+                lookups[term.column] = values, hole + slope * term.hole, typical + slope * term.typical
             elif slope:
                 steps: tuple[Step, ...] = (cell, slope * term.hole, 0.0, "if_hole")
                 if term.codes is None:
-                    steps = (slope, cell, *less(term.origin), term.hole, "fill", "mul")
-                summands.append(Summand(column.name, steps))
-        for index, (values, hole) in lookups.items():
-            summands.append(Summand(self.schema.names[index], (Lookup(index, values.tolist(), hole),)))
+                    clip = (*term.limits, "clip") if term.limits else ()
+                    steps = (slope, cell, *clip, *less(term.origin), term.hole, "fill", "mul")
+                summands.append(Summand(column.name, steps, typical=slope * term.typical))
+        for index, (values, hole, typical) in lookups.items():
+            summands.append(Summand(self.schema.names[index], (Lookup(index, values.tolist(), hole),), typical=typical))
         return Equation(intercept, summands, *self.bounds[node].tolist())
 
     def check_state(self) -> None:
@@ -117,6 +124,8 @@ class Equations(Saveable):
         for array, shape in zip((self.coefficients, self.bounds, self.importances), shapes, strict=True):
             if not (isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == shape):
                 raise ValueError("an array of the equations has the wrong type or shape")
+        if self.sizes is not None and not has_form(self.sizes, np.float32, n_nodes, len(self.terms)):
+            raise ValueError("the sizes of the equations' terms have the wrong type or shape")
         for term in self.terms:
             if not (isinstance(term, EquationTerm) and term.column in range(len(columns))) or not all(
                 code in range(len(columns[term.column].categories)) for code in term.codes or ()

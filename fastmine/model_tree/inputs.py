@@ -3,8 +3,9 @@
 Growth sees a working table whose numeric columns have no holes. Regressions see a design: a column for each term.
 """
 
+import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -164,7 +165,7 @@ class Inputs:
             weighted_n_node_samples=nodes.n_rows.astype(np.float64),
         )
 
-    def equations(self, nodes: Nodes, terms: list[EquationTerm], tree: Tree) -> Equations:
+    def equations(self, nodes: Nodes, terms: list[EquationTerm], tree: Tree, with_sizes: bool = False) -> Equations:
         with np.errstate(over="ignore"):
             coefficients = nodes.coefficients * self.y_unit / np.concatenate([[1.0], self._units(terms)])
             coefficients[:, 0] += self.y_origin
@@ -173,9 +174,32 @@ class Inputs:
             raise ValueError("The target is so large beside a column that a slope overflows. Divide it by a constant.")
         used = coefficients.any(axis=0)
         used[0] = True
-        kept = tuple(term.times(self.y_unit) for term, is_used in zip(terms, used[1:], strict=True) if is_used)
-        importances = _importances(nodes, terms, tree)
-        return Equations(self.table.schema, kept, np.ascontiguousarray(coefficients[:, used]), bounds, importances)
+        kept = [term.times(self.y_unit) for term, is_used in zip(terms, used[1:], strict=True) if is_used]
+        return Equations(
+            schema=self.table.schema,
+            terms=tuple(map(self._with_mean, kept)),
+            coefficients=np.ascontiguousarray(coefficients[:, used]),
+            bounds=bounds,
+            importances=_importances(nodes, terms, tree),
+            sizes=np.abs(nodes.effects[:, used[1:]], dtype=np.float32, order="C") if with_sizes else None,
+        )
+
+    def _with_mean(self, term: EquationTerm) -> EquationTerm:
+        if term.codes is None:
+            return term
+        shares = self._shares[term.column]
+        return replace(term, mean=float(term.by_category(len(shares) - 1) @ shares[:-1] + term.hole * shares[-1]))
+
+    @functools.cached_property
+    def _shares(self) -> list[np.ndarray]:
+        """By column, the share of the rows in each category, if it has any, and last of those that are missing."""
+        shares = []
+        for index, column in enumerate(self.table.schema.columns):
+            cells, size = self.table.column(index), len(column.categories)
+            known = cells[cells == cells] if column.is_nominal or self.sources[index].saw_missing else cells
+            counts = np.bincount(known.astype(np.intp), minlength=size) if column.is_nominal else []
+            shares.append(np.append(counts, len(cells) - len(known)) / len(cells))
+        return shares
 
 
 def _importances(nodes: Nodes, terms: list[EquationTerm], tree: Tree) -> np.ndarray:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastmine.linear.printing import Term, format_equation, label
+from fastmine.looks import largest
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.table import Column, Schema
 from fastmine.text import one_line
@@ -11,6 +12,8 @@ from fastmine.text import one_line
 def equation_text(equations: Equations, node: int, target: str, digits: int) -> str:
     intercept, *slopes = equations.coefficients[node].tolist()
     terms = [_printed(term, equations.schema, slope) for term, slope in zip(equations.terms, slopes, strict=True)]
+    if equations.sizes is not None:
+        terms = [terms[item] for item in largest(equations.sizes[node], len(terms))]
     text = one_line(format_equation(target, intercept, terms, digits))
     low, high = equations.bounds[node]
     return f"{text}, kept within {low:.{digits}g} to {high:.{digits}g}" if any(slopes) and np.isfinite(low) else text
@@ -31,6 +34,12 @@ def notes_on_holes(equations: Equations) -> list[str]:
         elif term.saw_missing and term.hole:
             notes.append(f"Where {column.name} is missing, {label(_printed(term, equations.schema, 1))} is 1.")
     return [one_line(note) for note in notes]
+
+
+def notes_on_limits(equations: Equations) -> list[str]:
+    limits = [(equations.schema.columns[term.column], term.limits) for term in equations.terms if term.limits]
+    listed = "; ".join(f"{column.name} {_limit(column, low)} to {_limit(column, high)}" for column, (low, high) in limits)
+    return [one_line(f"The equations clip each number to its limits: {listed}.")] if limits else []
 
 
 def notes_on_effects(equations: Equations) -> list[str]:
