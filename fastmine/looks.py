@@ -14,10 +14,13 @@ COLOURS = ("#3b74b8", "#ee9b3a", "#3d9c7a", "#cf5560", "#9a86d1", "#8a6244", "#6
 OTHER = "#b4bac2"  # of all the classes that have no colour of their own
 VERDICT_COLOURS = {"best": COLOURS[0], "not shown worse": COLOURS[6], "worse": "#9aa2ad", "failed": OTHER}
 _MOST_PANELS = 60
+_SCREEN, _LEAST_ROOM = 100, 50  # letters in a line, and after its margin
 
 
 def width(text: str) -> int:
     """In letters, of which a Chinese character is as wide as two."""
+    if text.isascii():
+        return len(text)
     return len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
 
 
@@ -48,6 +51,16 @@ def wrap(text: str, letters: int, most: int) -> list[str]:
                 lines.append("")
             lines[-1] += word if lines[-1] else short(word.strip(), letters)
     return lines if len(lines) <= most else [*lines[: most - 1], lines[most - 1] + " …"]
+
+
+def screen_lines(line: str) -> list[str]:
+    """A line as lines that fit a screen. Those after the first keep its margin of bars and spaces, and are indented."""
+    if width(line) <= _SCREEN:
+        return [line]
+    text = line.lstrip("| ")
+    margin = line.removesuffix(text)
+    first, *rest = wrap(text, max(_SCREEN - len(margin) - 4, _LEAST_ROOM), len(text))
+    return [margin + first, *(f"{margin}    {each}" for each in rest)]
 
 
 def percent(share: float) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 from fastmine.conditions import merged
 from fastmine.export.equation import Equation
 from fastmine.export.logic import Logic
+from fastmine.looks import screen_lines
 from fastmine.table import Column
 from fastmine.text import one_line
 from fastmine.tree.model import LEAF, Tree
@@ -75,6 +76,7 @@ def explain(model: Any, logic: Logic, X: Any, row: np.ndarray) -> Explanation:
         lines = [f"Prediction: {one_line(str(prediction))}, with probability {chance:.3g}"]
     lines += [_step_text(logic, step) for step in steps]
     if logic.equation is not None:
+        lines[-1:] = screen_lines(lines[-1])
         equation = logic.equation(steps[-1].outcome)
         baseline, effects = _effects(equation, row)
         lines += _effect_lines(logic, equation, baseline, effects, row)

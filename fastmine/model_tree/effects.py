@@ -58,7 +58,7 @@ def changing_slopes(
     codes = {source.column: _codes(source)[distinct] for source in sources}
     found = set()
     for number in numbers:
-        agreement = is_high == (number.values[distinct] > number.hole)
+        agreement = np.where(is_high == (number.values[distinct] > number.hole), 1.0, -1.0)
         found |= {column for column, own in codes.items() if _trust(own, agreement, _CHANCE / len(numbers)).any()}
     return found
 

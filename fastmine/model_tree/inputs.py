@@ -3,7 +3,6 @@
 Growth sees a working table whose numeric columns have no holes. Regressions see a design: a column for each term.
 """
 
-import functools
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -187,19 +186,10 @@ class Inputs:
     def _with_mean(self, term: EquationTerm) -> EquationTerm:
         if term.codes is None:
             return term
-        shares = self._shares[term.column]
-        return replace(term, mean=float(term.by_category(len(shares) - 1) @ shares[:-1] + term.hole * shares[-1]))
-
-    @functools.cached_property
-    def _shares(self) -> list[np.ndarray]:
-        """By column, the share of the rows in each category, if it has any, and last of those that are missing."""
-        shares = []
-        for index, column in enumerate(self.table.schema.columns):
-            cells, size = self.table.column(index), len(column.categories)
-            known = cells[cells == cells] if column.is_nominal or self.sources[index].saw_missing else cells
-            counts = np.bincount(known.astype(np.intp), minlength=size) if column.is_nominal else []
-            shares.append(np.append(counts, len(cells) - len(known)) / len(cells))
-        return shares
+        cells, n_categories = self.table.column(term.column), len(self.table.schema.columns[term.column].categories)
+        missing = np.isnan(cells)
+        total = term.by_category(n_categories)[cells[~missing].astype(np.intp)].sum() if term.codes else 0.0
+        return replace(term, mean=float(total + term.hole * missing.sum()) / len(cells))
 
 
 def _importances(nodes: Nodes, terms: list[EquationTerm], tree: Tree) -> np.ndarray:

@@ -9,11 +9,12 @@ from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
 from fastmine.export.logic import Logic
 from fastmine.linear.base import target_name
+from fastmine.looks import screen_lines
 from fastmine.model_tree.adaptive import fit_adaptive
 from fastmine.model_tree.classic import fit_classic
 from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.inputs import Settings
-from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_holes
+from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_holes, notes_on_limits
 from fastmine.table import Table, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeRegressor
@@ -99,8 +100,10 @@ class ModelTreeRegressor(TreeRegressor):
 
     def to_text(self, max_depth: int | None = None) -> str:
         """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
-        text = super().to_text(max_depth)
-        return "\n".join([text, *notes_on_holes(self.equations_), *notes_on_effects(self.equations_)])
+        lines = super().to_text(max_depth).split("\n")
+        for notes in (notes_on_holes, notes_on_limits, notes_on_effects):
+            lines += notes(self.equations_)
+        return "\n".join(part for line in lines for part in screen_lines(line))
 
     @property
     def _keeps_declared(self) -> bool:

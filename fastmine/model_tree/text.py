@@ -37,9 +37,15 @@ def notes_on_holes(equations: Equations) -> list[str]:
 
 
 def notes_on_limits(equations: Equations) -> list[str]:
-    limits = [(equations.schema.columns[term.column], term.limits) for term in equations.terms if term.limits]
-    listed = "; ".join(f"{column.name} {_limit(column, low)} to {_limit(column, high)}" for column, (low, high) in limits)
-    return [one_line(f"The equations clip each number to its limits: {listed}.")] if limits else []
+    """What the numbers are clipped to."""
+    listed = []
+    for term in equations.terms:
+        column = equations.schema.columns[term.column]
+        if term.limits and column.kind != "boolean":
+            digits = 17 if term.origin else 6  # far from 0, the leading digits are the same at both ends
+            low, high = (column.describe(limit, digits) for limit in term.limits)
+            listed.append(f"{column.name} to [{low}, {high}]")
+    return [one_line(f"The equations clip {', '.join(listed)}.")] if listed else []
 
 
 def notes_on_effects(equations: Equations) -> list[str]:
