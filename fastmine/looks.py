@@ -37,7 +37,7 @@ def short(value: Any, most: int = 40) -> str:
 
 def terms(text: str) -> list[str]:
     """The pieces of an equation that are best kept on one line."""
-    return re.split(r"(?= [+-] \d| kept within)", text)
+    return re.split(r"(?= [+-] \d(?![\d.]*\))| kept within)", text)  # but not inside "(year - 1900)"
 
 
 def wrap(text: str, letters: int, most: int) -> list[str]:

@@ -42,7 +42,7 @@ def notes_on_limits(equations: Equations) -> list[str]:
     for term in equations.terms:
         column = equations.schema.columns[term.column]
         if term.limits and column.kind != "boolean":
-            digits = 17 if term.origin else 6  # far from 0, the leading digits are the same at both ends
+            digits = 15 if term.origin else 6  # far from 0, the leading digits are the same at both ends
             low, high = (column.describe(limit, digits) for limit in term.limits)
             listed.append(f"{column.name} to [{low}, {high}]")
     return [one_line(f"The equations clip {', '.join(listed)}.")] if listed else []
