@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from fastmine import threads
-from fastmine.model_tree import absent, effects, influence, shrinkage
+from fastmine.model_tree import absent, effects, shrinkage
 from fastmine.model_tree.copies import distinct_rows, redundancy
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
@@ -22,7 +22,7 @@ from fastmine.table import Table
 from fastmine.tree.assembly import midpoints
 from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine.tree.ranked import rank_table
-from fastmine_kernels.model_tree import search
+from fastmine_kernels.model_tree import influence, search
 from fastmine_kernels.model_tree.products import WIDE
 from fastmine_kernels.tree.structure import survivors
 
@@ -35,6 +35,8 @@ _EXACT = 1e-12  # a share of a node's squares that is not worth explaining
 _FINALISTS = 3  # columns whose estimated gain is worked out in full
 _TRIAL_STRENGTH = 10.0  # of the prior, in rows, while finalists are compared
 _PATIENCE = 6.0  # growth stops once the splits on the way down have lost this much evidence
+_SMALL = 100  # rows for each coefficient; a larger node has leverages too small to be worth finding
+_WEAK = 4.0  # rows; the most strength of the prior in the first search for influential rows
 _DUST = 1e-10  # a term that explains less of a node's deviation holds nothing but rounding
 _BATCH_CELLS = 1 << 19
 _LONG_CELLS = 1 << 23
@@ -277,13 +279,21 @@ class _Grower:
         return _Done(batch.spans[:, 0], worth, means[:, 1:-1], nodes), children, _take(heirs, found.repeat(2))
 
     def _fit_robustly(self, ridge: Ridge, spans: np.ndarray, products: np.ndarray) -> Fits:
-        """Fits, winsorises the targets that had too much influence, and fits again. It updates `products`."""
-        fits = ridge.fit(products / self.redundancy)
-        small = np.flatnonzero(products[:, 0, 0] <= influence.ROWS_PER_COEFFICIENT * (self.size - 1))
-        if not len(small):
-            return fits
-        roots = ridge.covariance_roots(fits, small) / math.sqrt(self.redundancy)
-        products[small] = influence.winsorize(self.rows, spans[small], fits.equations[small], roots, products[small])
+        """Fits, once the targets of rows with too much influence have been moved. It updates `products`.
+
+        An outlier can make the slopes look so useless that they are shrunk away, and its leverage with them. So the
+        first round has a weak prior. The second corrects the first, whose equation the outlier had bent.
+        """
+        small = np.flatnonzero(products[:, 0, 0] <= _SMALL * (self.size - 1))
+        if len(small):
+            spans, own = spans[small], np.ascontiguousarray(products[small])
+            moves, room = np.zeros(np.diff(spans).sum()), np.empty((3, _SMALL * self.size))
+            for most_strength in (_WEAK, np.inf):
+                fits = ridge.fit(products / self.redundancy, most_strength)
+                weights = self._padded(residual_weights(fits.equations[small]))
+                roots = self._padded(ridge.covariance_roots(fits, small) / math.sqrt(self.redundancy))
+                influence.winsorize(self.rows, spans, weights, roots, room, moves, own)
+                products[small] = own
         return ridge.fit(products / self.redundancy)
 
     def _search(
@@ -374,7 +384,7 @@ class _Grower:
 
     def _padded(self, weights: np.ndarray) -> np.ndarray:
         padded = np.zeros((*weights.shape[:-1], self.width))
-        padded[..., : self.size] = weights
+        padded[..., : weights.shape[-1]] = weights
         return padded
 
 

@@ -59,7 +59,7 @@ class Ridge:
         self.variances = 1 / (sizes[:, None] + _STRENGTHS[:, None])  # by node, strength and axis
         self.base_odds = np.log(self.variances * _STRENGTHS[:, None]).sum(axis=2) / 2 + np.log(_BELIEF / _BELIEF.sum())
 
-    def fit(self, products: np.ndarray) -> Fits:
+    def fit(self, products: np.ndarray, most_strength: float = np.inf) -> Fits:
         weights = residual_weights(self.inherited)
         sums = times(products, weights)
         squares = np.maximum((sums * weights).sum(axis=1), 0)[:, None]
@@ -68,6 +68,7 @@ class Ridge:
         pulls = times(self.axes.mT, sums[:, :-1])
         unexplained = np.maximum(1 - times(self.variances, pulls * pulls) / squares, _ROUNDING)
         odds = self.base_odds - products[:, 0, :1] * np.log(unexplained) / 2
+        odds[:, most_strength < _STRENGTHS] = -np.inf
         best = odds.max(axis=1, keepdims=True)
         shares = np.exp(odds - best)
         total = shares.sum(axis=1, keepdims=True)

@@ -3,6 +3,7 @@
 The rows' residuals from the parent's equation are normal, with covariance I + F K F' / strength times the noise.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ def _covariance(X: np.ndarray, relevance: np.ndarray) -> np.ndarray:
     return standardised / np.outer(X.std(axis=0), X.std(axis=0))
 
 
-def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit) -> tuple[Fit, np.ndarray]:
+def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit, most_strength: float = np.inf) -> tuple[Fit, np.ndarray]:
     """The fit, and each row's leverage in it."""
     residuals, centred = y - parent.equation[0] - X @ parent.equation[1:], X - X.mean(axis=0)
     sizes, axes = np.linalg.eigh(4**2 + centred @ parent.covariance @ centred.T)
@@ -32,6 +33,7 @@ def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit) -> tuple[Fit, np.ndarray]:
     spreads = 1 + sizes / _STRENGTHS[:, None]
     left = (along**2 / spreads).sum(axis=1) / (residuals @ residuals)
     odds = np.log(belief / belief.sum()) - np.log(spreads).sum(axis=1) / 2 - len(y) * np.log(left) / 2
+    odds[most_strength < _STRENGTHS] = -np.inf
     evidence = np.logaddexp.reduce(odds)
     hat = axes * (np.exp(odds - evidence) @ (1 - 1 / spreads)) @ axes.T
     change = np.linalg.lstsq(np.column_stack([np.ones(len(y)), X]), hat @ residuals)[0]
@@ -42,12 +44,13 @@ def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit) -> tuple[Fit, np.ndarray]:
 
 def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
     """`X` holds a node's rows of numbers, none of them constant or nearly so."""
-    fit, leverages = _ridge(X, y, parent)
-    if len(y) > 100 * (1 + X.shape[1]):
-        return fit
-    left_out = (y - fit.equation[0] - X @ fit.equation[1:]) / (1 - np.minimum(leverages, 0.999))
-    limits = 1.25 * abs(left_out).mean() / np.sqrt(leverages)
-    moves = np.clip(left_out, -limits, limits) - left_out
+    moves = np.zeros(len(y))
+    for most_strength in (4, np.inf) if len(y) <= 100 * (1 + X.shape[1]) else ():
+        fit, leverages = _ridge(X, y + moves, parent, most_strength)
+        residuals = y + moves - fit.equation[0] - X @ fit.equation[1:]
+        left_out = residuals / (1 - np.minimum(leverages, 0.999)) - moves
+        influences = abs(left_out) * np.sqrt(leverages) / (1.25 * abs(left_out).mean())
+        moves = left_out * (np.minimum(1.5 / influences, 1) ** 2 - 1)
     return _ridge(X, y + moves, parent)[0]._replace(mean_move=moves.mean())
 
 
@@ -86,6 +89,14 @@ def fitted_values(X: np.ndarray, y: np.ndarray, paths: np.ndarray) -> np.ndarray
         return (worth, split_values) if worth > 0 else (0.0, values)
 
     return visit(0, fit_root(X, y))[1]
+
+
+def limits(X: np.ndarray, y: np.ndarray, predict: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """The low and the high limit of each column. `predict` gives the training rows' values for clipped inputs."""
+    tight = X.mean(axis=0) + np.outer([-3, 3], X.std(axis=0))
+    loose = np.array([X.min(axis=0), X.max(axis=0)]) + np.outer([-0.5, 0.5], np.ptp(X, axis=0))
+    if_tight, if_loose = (np.sum((predict(np.clip(X, *each)) - y) ** 2) for each in (tight, loose))
+    return tight if if_tight <= 1.05 * if_loose else loose
 
 
 def least_squares_by_sides(X: np.ndarray, y: np.ndarray, left: np.ndarray) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmine_kernels.intrinsics import load, multiply_add, prefetch, splat, store
 from fastmine_kernels.jit import inline, kernel
-from fastmine_kernels.model_tree.products import TILE_ROWS, WIDE, add_products, dot, mirror, sum_lanes
+from fastmine_kernels.model_tree.products import TILE_ROWS, WIDE, add_products, dot, mirror
 from fastmine_kernels.sorting import GOES_RIGHT, argsort, partition, position_of, rank_of
 
 _STOPS = 16  # a list is scored at about this many places, and more often near its ends
@@ -58,35 +58,6 @@ def centre(rows: Rows, spans: np.ndarray, means: np.ndarray, products: np.ndarra
         for item in range(width):
             mean[item] += first[item]
         ranges[node, 0], ranges[node, 1] = low, high
-
-
-@kernel()
-def diagnose(
-    rows: Rows,
-    spans: np.ndarray,
-    weights: np.ndarray,
-    roots: np.ndarray,
-    lanes: np.ndarray,
-    residuals: np.ndarray,
-    leverages: np.ndarray,
-) -> None:
-    """Each row's residual and leverage, with the nodes end to end.
-
-    They are the row's product with its node's `weights`, and the squared length of its product with `roots`.
-    """
-    width, done = rows.local.shape[1], 0
-    for node in range(len(spans)):
-        root = roots[node]
-        for position in range(spans[node, 0], spans[node, 1]):
-            row, squares = rows.local[position], splat(0.0, WIDE)
-            for lane in range(0, width, WIDE):
-                part = splat(0.0, WIDE)
-                for item in range(rows.last):
-                    part = multiply_add(load(root, item * width + lane, WIDE), splat(row[item], WIDE), part)
-                squares = multiply_add(part, part, squares)
-            leverages[done] = sum_lanes(squares, lanes)
-            residuals[done] = dot(row, weights[node], lanes)
-            done += 1
 
 
 @kernel()
