@@ -22,6 +22,7 @@ from fastmine.table import Table
 from fastmine.tree.assembly import midpoints
 from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine.tree.ranked import rank_table
+from fastmine_kernels.alignment import aligned
 from fastmine_kernels.model_tree import influence, search
 from fastmine_kernels.model_tree.products import WIDE
 from fastmine_kernels.tree.structure import survivors
@@ -196,13 +197,14 @@ class _Grower:
         self.subsets: dict[tuple[int, int, int], tuple[np.ndarray, np.ndarray]] = {}  # by start, depth and source
 
         n_rows, numbers = self.n_rows, np.arange(self.n_rows)
-        design = np.zeros((n_rows, self.width))
+        design = aligned((n_rows, self.width), np.float64, np.zeros)
         inputs.fill_design(terms, numbers, design[:, 1:], settings.n_threads)
         ranked = rank_table(self.working, 0, settings.n_threads).columns.lists
         lists = np.empty((len(ranked) + 1, n_rows), np.int64)
         for own, words in zip(lists, [*ranked, numbers << 32 | numbers], strict=True):  # so that Ctrl-C is heard
             own[:] = words
-        room = np.empty_like(design), np.empty(n_rows), np.empty(n_rows, np.uint32), np.empty(n_rows, np.int64)
+        local = aligned(design.shape, np.float64)
+        room = local, np.empty(n_rows), np.empty(n_rows, np.uint32), np.empty(n_rows, np.int64)
         self.rows = search.Rows(design, self.size - 1, lists, *room, min(settings.min_rows, n_rows))
 
     def grow(self, advance: Callable[[float], object]) -> _Done:
@@ -350,7 +352,7 @@ class _Grower:
             if self.nominal[source]:
                 keys, orders = np.empty(most), np.empty((4, most), np.int64)
                 search.order_categories(self.rows, spans, source, keys, orders, n_common[source])
-            own, room = self.own_terms[source], np.zeros((4, self.width))
+            own, room = self.own_terms[source], np.zeros((5, self.width))
             search.screen(self.rows, spans, source, own, padded, precisions, room, gains[source], cuts[source])
 
         threads.run(screen, range(shape[0]), self._threads_for(spans))

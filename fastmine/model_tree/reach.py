@@ -17,7 +17,8 @@ _LEAST_ROWS = 5  # beyond a bound, to speak against it
 _PROOF = 2  # times the squared error that the bound must cost them
 _TIGHT = 3.0  # standard deviations from a column's mean
 _LOOSE = 0.5  # of a column's range, beyond it
-_TOLERANCE = 1.05  # times the squared error of the training rows, that the tight limits may cost
+_STANDARD_ERRORS = 2.0  # by which the tight limits may raise the training rows' squared error
+_MOST_COST = 0.25  # of that error, however few rows bear it
 
 
 def bounds_around(ranges: np.ndarray) -> np.ndarray:
@@ -40,12 +41,15 @@ def with_limits(
         )
         return replace(equations, terms=tuple(terms))
 
-    def squared_error(candidate: Equations) -> float:
+    def squared_errors(candidate: Equations) -> np.ndarray:
         predicted = [candidate.evaluate(matrix[rows], leaves[rows]) for rows in inputs.table.row_spans()]
-        return float(np.square(np.concatenate(predicted) / inputs.y_unit - y / inputs.y_unit).sum())
+        return np.square(np.concatenate(predicted) / inputs.y_unit - y / inputs.y_unit)
 
     tight, loose = limited(_tight_limits), limited(_loose_limits)
-    return tight if squared_error(tight) <= _TOLERANCE * squared_error(loose) else loose
+    errors = squared_errors(loose)
+    costs = squared_errors(tight) - errors
+    allowed = min(_STANDARD_ERRORS * np.sqrt(costs @ costs), _MOST_COST * errors.sum())
+    return tight if costs.sum() <= allowed else loose
 
 
 def _tight_limits(source: Source) -> tuple[float, float]:

@@ -95,8 +95,9 @@ def limits(X: np.ndarray, y: np.ndarray, predict: Callable[[np.ndarray], np.ndar
     """The low and the high limit of each column. `predict` gives the training rows' values for clipped inputs."""
     tight = X.mean(axis=0) + np.outer([-3, 3], X.std(axis=0))
     loose = np.array([X.min(axis=0), X.max(axis=0)]) + np.outer([-0.5, 0.5], np.ptp(X, axis=0))
-    if_tight, if_loose = (np.sum((predict(np.clip(X, *each)) - y) ** 2) for each in (tight, loose))
-    return tight if if_tight <= 1.05 * if_loose else loose
+    if_tight, if_loose = ((predict(np.clip(X, *each)) - y) ** 2 for each in (tight, loose))
+    costs = if_tight - if_loose
+    return tight if costs.sum() <= min(2 * np.linalg.norm(costs), if_loose.sum() / 4) else loose
 
 
 def least_squares_by_sides(X: np.ndarray, y: np.ndarray, left: np.ndarray) -> float:

@@ -118,7 +118,7 @@ def screen(
     each side's products are taken to be its share of the node's, whose inverse is in `precisions`.
     """
     width, last = rows.local.shape[1], rows.last
-    sums, excess, pulled, lanes = room[0], room[1], room[2], room[3]
+    sums, excess, pulled, lanes, nothing = room[0], room[1], room[2], room[3], room[4]
     for node in range(len(spans)):
         words, local = rows.lists[column][spans[node, 0] : spans[node, 1]], rows.local[spans[node, 0] :]
         n, totals, all_xx = len(words), products[node, last], products[node, own, own]
@@ -133,23 +133,29 @@ def screen(
                 cut += 1
             if cut > n - rows.min_rows:
                 break
-            for index in range(done, cut):
-                coming = position_of(words[np.uint64(min(index + _AHEAD, n - 1))]) * width
-                row = local[position_of(words[np.uint64(index)])]
-                residual, value = splat(row[np.uint64(last)], WIDE), row[np.uint64(own)]
-                x, xx = x + value, xx + value * value
+            for index in range(done, cut, 2):  # two rows at once, as each addition to `sums` waits for the last
+                first = local[position_of(words[np.uint64(index)])]
+                second = local[position_of(words[np.uint64(index + 1)])] if index + 1 < cut else nothing
+                coming = np.uint64(min(index + _AHEAD, n - 2))
+                ahead = position_of(words[coming]) * width, position_of(words[coming + np.uint64(1)]) * width
+                a, b = first[np.uint64(own)], second[np.uint64(own)]
+                x, xx = x + (a + b), xx + (a * a + b * b)
+                residuals = splat(first[np.uint64(last)], WIDE), splat(second[np.uint64(last)], WIDE)
                 for lane in range(0, width, WIDE):
-                    prefetch(local, coming + lane)
-                    store(sums, lane, multiply_add(load(row, lane, WIDE), residual, load(sums, lane, WIDE)))
+                    prefetch(local, ahead[0] + lane)
+                    prefetch(local, ahead[1] + lane)
+                    total = multiply_add(load(first, lane, WIDE), residuals[0], load(sums, lane, WIDE))
+                    store(sums, lane, multiply_add(load(second, lane, WIDE), residuals[1], total))
 
             share = cut / n
             for item in range(width):
-                excess[item], pulled[item] = sums[item] - share * totals[item], 0.0
-            for item in range(1, last):
-                factor = splat(excess[item], WIDE)
-                for lane in range(0, width, WIDE):
+                excess[item] = sums[item] - share * totals[item]
+            for lane in range(0, width, WIDE):
+                total = splat(0.0, WIDE)
+                for item in range(1, last):
                     line = load(precisions[node], item * width + lane, WIDE)
-                    store(pulled, lane, multiply_add(line, factor, load(pulled, lane, WIDE)))
+                    total = multiply_add(line, splat(excess[np.uint64(item)], WIDE), total)
+                store(pulled, lane, total)
             others, gain = dot(excess, pulled, lanes), excess[0] ** 2 / (cut * (1 - share))
             if own and all_xx > 0:
                 others, ridge = others - excess[own] ** 2 / all_xx, all_xx / n / _STOPS
