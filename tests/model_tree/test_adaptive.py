@@ -20,9 +20,49 @@ def rmse(predicted, y):
 @pytest.mark.parametrize("seed", range(4))
 def test_equations_and_pruning_against_the_reference(seed):
     X, y = make_friedman1(250, 5 + seed, noise=0.5 + seed / 2, random_state=seed)
+    y[: 3 * (seed % 2)] += 15  # outliers
     full, pruned = (ModelTreeRegressor(max_depth=2, prune=prune).fit(X, y) for prune in (False, True))
     expected = reference.fitted_values(X, y, full.decision_path(X).toarray() > 0)
     np.testing.assert_allclose(pruned.predict(X), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("saturation", "is_tight"), [(4, True), (np.inf, False)])
+def test_limits_against_the_reference(saturation, is_tight):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(300, 3))
+    y = np.minimum(X, saturation).sum(axis=1) + rng.normal(size=300) / 4
+    equations = ModelTreeRegressor(min_samples_split=1000).fit(X, y).equations_
+    (intercept, *slopes), bounds = equations.coefficients[0], equations.bounds[0]
+    expected = reference.limits(X, y, lambda clipped: np.clip(intercept + clipped @ slopes, *bounds))
+    np.testing.assert_allclose([term.limits for term in equations.terms], expected.T)
+    assert (expected[1] < X.max(axis=0)).all() == is_tight
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_huge_cheap_house_does_not_set_the_slopes_of_its_leaf(seed):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.normal(size=(400, 8))).add_prefix("x")
+    X["area"], X["manor"] = rng.normal(150, 30, 400), np.arange(400) < 30
+    price = np.where(X["manor"], 200 + 3 * X["area"], X["area"]) + rng.normal(0, 15, 400)
+    X.loc[0, "area"], price[0] = 500, 150
+    manor = X[1:2]
+    model = ModelTreeRegressor().fit(X, price)
+    slope = (model.predict(manor.assign(area=170)) - model.predict(manor.assign(area=130))) / 40
+    assert slope == pytest.approx(3, abs=0.75)  # least squares on the manors gives under 0
+
+
+def test_one_wild_cell_does_not_swamp_the_other_terms():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    model = ModelTreeRegressor().fit(X, 10 * X[:, 0] + X[:, 1] / 2 + rng.normal(size=300))
+    assert model.predict([[1, 99_999], [1, -99_999]]) == pytest.approx([10, 10], abs=4)
+
+
+def test_a_skewed_target_keeps_its_mean():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 5))
+    y = rng.lognormal(X[:, 0] / 2, 2)
+    assert ModelTreeRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -62,6 +102,31 @@ def test_a_row_id_and_noise_are_not_learnt():
     X = pd.DataFrame({"id": np.arange(3000).astype(str), "shop": rng.integers(0, 200, 3000).astype(str)})
     X["x"], y = rng.normal(size=(2, 3000))
     assert ModelTreeRegressor().fit(X, y).predict(X).std() < 0.1
+
+
+@pytest.mark.parametrize("n_categories", [12, 50, 300, "ids in the target's order"])
+def test_a_useless_text_column_changes_nothing(n_categories):
+    X, y = make_friedman1(1000, 5, noise=1, random_state=0)
+    rng, X = np.random.default_rng(0), pd.DataFrame(X).add_prefix("x")
+    codes = y.argsort().argsort() if isinstance(n_categories, str) else rng.integers(n_categories, size=1000)
+    plain, with_text = (
+        ModelTreeRegressor().fit(table[:500], y[:500]).predict(table[500:])
+        for table in (X, X.assign(text=[f"{code:04}" for code in codes]))
+    )
+    assert rmse(with_text, y[500:]) < 1.01 * rmse(plain, y[500:])
+
+
+def test_an_outlier_in_a_rare_category_is_no_effect():
+    rng = np.random.default_rng(0)
+    shop, y = np.append(-1, rng.integers(100, size=499)), np.append(30, rng.normal(size=499))
+    assert not ModelTreeRegressor().fit(pd.DataFrame({"shop": shop.astype(str)}), y).equations_.terms
+
+
+def test_categories_that_differ_only_in_a_slope_are_learnt():
+    rng = np.random.default_rng(0)
+    shop, x = rng.integers(20, size=3000), rng.normal(size=3000)
+    X, y = pd.DataFrame({"shop": shop.astype(str), "x": x}), np.where(shop % 2, x, -x) + rng.normal(size=3000) / 4
+    assert rmse(ModelTreeRegressor().fit(X[:2000], y[:2000]).predict(X[2000:]), y[2000:]) < 0.5
 
 
 def test_many_categories_and_telling_holes_are_learnt():

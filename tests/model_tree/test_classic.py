@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,7 @@ def test_m5p_has_wekas_cross_validated_error(reference_data, name):
 
 def test_the_textbook_tree_prints_as_in_the_book(reference_data):
     model, X, y, _ = weka_case(reference_data, "cpu.min5")
-    lines = model.fit(X, y).to_text().splitlines()
+    lines = re.sub(r"\n[| ]* {4}", " ", model.fit(X, y).to_text()).splitlines()  # a leaf on one line
     assert [line.partition(":")[0] for line in lines] == [
         "CHMIN <= 7.5",
         "CHMIN > 7.5",

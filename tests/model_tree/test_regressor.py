@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,9 @@ def test_the_printed_equations_are_the_model(method):
     X, y = make_friedman1(400, 5, noise=0.5, random_state=0)
     X[:, 3] += 1e9
     model = ModelTreeRegressor(method).fit(X, y)
-    texts = [line.partition("y = ")[2].rpartition(" (")[0] for line in model.to_text().splitlines() if "y = " in line]
+    assert max(map(len, model.to_text().splitlines())) <= 100
+    lines = re.sub(r"\n[| ]* {4}", " ", model.to_text()).splitlines()
+    texts = [line.partition("y = ")[2].rpartition(" (")[0] for line in lines if "y = " in line]
     by_leaf = dict(zip(np.flatnonzero(model.tree_.children_left < 0), texts, strict=True))
     for row, leaf, predicted in zip(X, model.apply(X), model.predict(X), strict=True):
         equation, _, bounds = by_leaf[leaf].partition(", kept within ")
@@ -57,6 +60,27 @@ def test_the_printed_equations_are_the_model(method):
         assert np.clip(value, *map(float, (bounds or "-inf to inf").split(" to "))) == pytest.approx(
             predicted, abs=1e-3
         )
+
+
+def test_the_largest_terms_come_first_whatever_their_units():
+    rng = np.random.default_rng(0)
+    X, sizes = rng.normal(size=(500, 30)), rng.permutation(30) + 1
+    model = ModelTreeRegressor().fit(X * 10.0 ** rng.integers(-3, 4, 30), X @ sizes + rng.normal(size=500))
+    printed = [int(index) for index in re.findall(r"\* x(\d+)", model.to_text())]
+    assert printed == list(np.argsort(-sizes * X.std(axis=0)))
+    assert max(map(len, str(model.explain(X[0])).splitlines())) <= 100
+
+
+@pytest.mark.parametrize("n_towns", [2, 5, 40])
+def test_an_explanation_starts_from_the_mean_row(n_towns):
+    rng = np.random.default_rng(0)
+    town, x = np.where(rng.random(1000) < 0.8, 0, rng.integers(n_towns, size=1000)), rng.normal(size=1000)
+    y = 100 + np.where(x > 1, 9, x) + 20 * (town % 3) + rng.normal(size=1000)
+    X = pd.DataFrame({"x": np.where(x > 1, np.nan, x), "town": town.astype(str)})
+    model = ModelTreeRegressor(min_samples_split=2000).fit(X, y)
+    reasons = [model.explain(X[row : row + 1]) for row in range(3)]
+    assert [each.baseline for each in reasons] == pytest.approx([y.mean()] * 3, abs=0.05)
+    assert [each.baseline + each.effects.sum() for each in reasons] == pytest.approx(model.predict(X[:3]))
 
 
 @every_method
@@ -114,7 +138,7 @@ def test_damaged_equations_are_refused():
     model = ModelTreeRegressor().fit(*sales())
     sound = model.equations_
     far = dataclasses.replace(sound.terms[0], column=9)
-    for change in ({"terms": (far, *sound.terms[1:])}, {"bounds": sound.bounds[1:]}):
+    for change in ({"terms": (far, *sound.terms[1:])}, {"bounds": sound.bounds[1:]}, {"sizes": sound.sizes.T}):
         with pytest.raises(ValueError, match="equations"):
             dataclasses.replace(sound, **change).check_state()
     model.equations_ = dataclasses.replace(sound, coefficients=sound.coefficients[:1], bounds=sound.bounds[:1])
