@@ -14,7 +14,7 @@ COLOURS = ("#3b74b8", "#ee9b3a", "#3d9c7a", "#cf5560", "#9a86d1", "#8a6244", "#6
 OTHER = "#b4bac2"  # of all the classes that have no colour of their own
 VERDICT_COLOURS = {"best": COLOURS[0], "not shown worse": COLOURS[6], "worse": "#9aa2ad", "failed": OTHER}
 _MOST_PANELS = 60
-_SCREEN, _LEAST_ROOM = 100, 50  # letters in a line, and after its margin
+_SCREEN, _LEAST_ROOM = 100, 40  # letters in a line, and after its margin
 
 
 def width(text: str) -> int:

@@ -14,16 +14,17 @@ from fastmine import threads
 from fastmine.model_tree import absent, effects, shrinkage
 from fastmine.model_tree.copies import distinct_rows, redundancy
 from fastmine.model_tree.equations import Equations, EquationTerm
+from fastmine.model_tree.influence import Winsorizer
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
 from fastmine.model_tree.reach import bounds_around, loosened, with_limits
-from fastmine.model_tree.shrinkage import Fits, Priors, Ridge, residual_weights, times
+from fastmine.model_tree.shrinkage import Priors, Ridge, padded, residual_weights, times
 from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine.tree.assembly import midpoints
 from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine.tree.ranked import rank_table
 from fastmine_kernels.alignment import aligned
-from fastmine_kernels.model_tree import influence, search
+from fastmine_kernels.model_tree import search
 from fastmine_kernels.model_tree.products import WIDE
 from fastmine_kernels.tree.structure import survivors
 
@@ -36,8 +37,6 @@ _EXACT = 1e-12  # a share of a node's squares that is not worth explaining
 _FINALISTS = 3  # columns whose estimated gain is worked out in full
 _TRIAL_STRENGTH = 10.0  # of the prior, in rows, while finalists are compared
 _PATIENCE = 6.0  # growth stops once the splits on the way down have lost this much evidence
-_SMALL = 100  # rows for each coefficient; a larger node has leverages too small to be worth finding
-_WEAK = 4.0  # rows; the most strength of the prior in the first search for influential rows
 _DUST = 1e-10  # a term that explains less of a node's deviation holds nothing but rounding
 _BATCH_CELLS = 1 << 19
 _LONG_CELLS = 1 << 23
@@ -241,7 +240,8 @@ class _Grower:
         narrow, squares = shrinkage.is_narrow(scale, usual), np.diagonal(products, axis1=1, axis2=2).copy()
         if priors is None:
             priors = shrinkage.priors_without_parent(means, products / self.redundancy, scale)
-        fits = self._fit_robustly(Ridge(priors, means, products / self.redundancy), spans, products)
+        winsorizer = Winsorizer(self.rows, spans, products, self.redundancy)
+        fits = winsorizer.fit(Ridge(priors, means, products / self.redundancy))
         seen = products / self.redundancy
         worth = fits.evidence.reshape(-1, 2).sum(axis=1).repeat(2) - batch.price if depth else np.zeros(1)
         fits = shown = shrinkage.doubt(fits, priors.equations, seen, scale, usual)
@@ -252,6 +252,7 @@ class _Grower:
         equations[:, 0] -= products[:, 0, -1] / n_rows  # undoes the mean move, which would bias a skewed target
         nodes = _describe(depth, means, squares, ranges, equations, self.is_indicator)
 
+        winsorizer.reduce_leverage()
         weights = residual_weights(fits.equations)
         products[:, -1] = products[:, :, -1] = sums = times(products, weights)
         products[:, -1, -1] = (sums * weights).sum(axis=1)
@@ -264,9 +265,9 @@ class _Grower:
             & (ranges[:, 0] < ranges[:, 1])
         )
         spans, products, scale = spans[promising], products[promising], scale[promising]
-        fits, relevance = _take(fits, promising), priors.relevance[promising]
-        heirs = shrinkage.priors_below(means[promising], products, fits.equations, fits.changes, relevance, scale)
-        weights = self._padded(weights[promising])
+        fits, relevance, whole = _take(fits, promising), priors.relevance[promising], seen[promising]
+        heirs = shrinkage.priors_below(means[promising], whole, fits.equations, fits.changes, relevance, scale)
+        weights = padded(weights[promising], self.width)
         self._share(lambda part: search.leave_residuals(self.rows, spans[part], weights[part], np.empty(WIDE)), spans)
         found, sources, cuts, price = self._search(spans, products, scale, heirs.roots)
 
@@ -279,24 +280,6 @@ class _Grower:
         usual = np.where(tested & ~narrow[split], 0.0, usual[split])
         children = _Open(halves, credit[split].repeat(2), price.repeat(2), usual.repeat(2, axis=0))
         return _Done(batch.spans[:, 0], worth, means[:, 1:-1], nodes), children, _take(heirs, found.repeat(2))
-
-    def _fit_robustly(self, ridge: Ridge, spans: np.ndarray, products: np.ndarray) -> Fits:
-        """Fits, once the targets of rows with too much influence have been moved. It updates `products`.
-
-        An outlier can make the slopes look so useless that they are shrunk away, and its leverage with them. So the
-        first round has a weak prior. The second corrects the first, whose equation the outlier had bent.
-        """
-        small = np.flatnonzero(products[:, 0, 0] <= _SMALL * (self.size - 1))
-        if len(small):
-            spans, own = spans[small], np.ascontiguousarray(products[small])
-            moves, room = np.zeros(np.diff(spans).sum()), np.empty((3, _SMALL * self.size))
-            for most_strength in (_WEAK, np.inf):
-                fits = ridge.fit(products / self.redundancy, most_strength)
-                weights = self._padded(residual_weights(fits.equations[small]))
-                roots = self._padded(ridge.covariance_roots(fits, small) / math.sqrt(self.redundancy))
-                influence.winsorize(self.rows, spans, weights, roots, room, moves, own)
-                products[small] = own
-        return ridge.fit(products / self.redundancy)
 
     def _search(
         self, spans: np.ndarray, products: np.ndarray, scale: np.ndarray, roots: np.ndarray
@@ -326,7 +309,7 @@ class _Grower:
         winners = _leaders(np.where(tried > 0, merits, -np.inf).reshape(best.shape), 1)[:, 0]
         winners += best.shape[1] * np.arange(len(found))
 
-        weights = self._padded(residual_weights(times(basis[winners], steps[winners])))
+        weights = padded(residual_weights(times(basis[winners], steps[winners])), self.width)
         at, sources, tried = at[winners], sources[winners], tried[winners]
         self._share(
             lambda part: search.settle(self.rows, at[part], sources[part], weights[part], np.empty(WIDE), tried[part]),
@@ -343,8 +326,8 @@ class _Grower:
         precisions = np.zeros((len(spans), self.width, self.width))
         inverse = np.linalg.inv(shrinkage.correlations(products, scale, 1 / n_rows + 1e-9))
         precisions[:, 1 : self.size - 1, 1 : self.size - 1] = inverse / n_rows / scale[:, :, None] / scale[:, None]
-        padded = np.zeros_like(precisions)
-        padded[:, : self.size, : self.size] = products
+        wide_products = np.zeros_like(precisions)
+        wide_products[:, : self.size, : self.size] = products
         gains, cuts, n_common = np.full(shape, -1.0), np.zeros(shape, np.int64), np.zeros(shape, np.int64)
         most = int(n_rows.max(initial=0)) + 1
 
@@ -353,7 +336,7 @@ class _Grower:
                 keys, orders = np.empty(most), np.empty((4, most), np.int64)
                 search.order_categories(self.rows, spans, source, keys, orders, n_common[source])
             own, room = self.own_terms[source], np.zeros((5, self.width))
-            search.screen(self.rows, spans, source, own, padded, precisions, room, gains[source], cuts[source])
+            search.screen(self.rows, spans, source, own, wide_products, precisions, room, gains[source], cuts[source])
 
         threads.run(screen, range(shape[0]), self._threads_for(spans))
         return gains, cuts, math.log(shape[0]) + math.log(2) * np.maximum(n_common - 2, 0)
@@ -383,11 +366,6 @@ class _Grower:
             threads.run(lambda part: threads.run_aside(lambda: task(part)), parts, n_threads)
         else:
             threads.run(task, parts, n_threads)
-
-    def _padded(self, weights: np.ndarray) -> np.ndarray:
-        padded = np.zeros((*weights.shape[:-1], self.width))
-        padded[..., : weights.shape[-1]] = weights
-        return padded
 
 
 def _leaders(merits: np.ndarray, count: int) -> np.ndarray:

@@ -40,6 +40,13 @@ def residual_weights(equations: np.ndarray) -> np.ndarray:
     return np.concatenate([-equations, np.ones((*equations.shape[:-1], 1))], axis=-1)
 
 
+def padded(vectors: np.ndarray, width: int) -> np.ndarray:
+    """With zeros at their ends, as the kernels take them."""
+    longer = np.zeros((*vectors.shape[:-1], width))
+    longer[..., : vectors.shape[-1]] = vectors
+    return longer
+
+
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 

@@ -51,7 +51,8 @@ def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
         left_out = residuals / (1 - np.minimum(leverages, 0.999)) - moves
         influences = abs(left_out) * np.sqrt(leverages) / (1.25 * abs(left_out).mean())
         moves = left_out * (np.minimum(1.5 / influences, 1) ** 2 - 1)
-    return _ridge(X, y + moves, parent)[0]._replace(mean_move=moves.mean())
+    (robust, _), (plain, _) = _ridge(X, y + moves, parent), _ridge(X, y, parent)
+    return robust._replace(evidence=min(robust.evidence, plain.evidence), mean_move=moves.mean())
 
 
 def fit_root(X: np.ndarray, y: np.ndarray) -> Fit:

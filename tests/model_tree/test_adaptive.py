@@ -42,13 +42,13 @@ def test_limits_against_the_reference(saturation, is_tight):
 def test_one_huge_cheap_house_does_not_set_the_slopes_of_its_leaf(seed):
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(rng.normal(size=(400, 8))).add_prefix("x")
-    X["area"], X["manor"] = rng.normal(150, 30, 400), np.arange(400) < 30
+    X["area"], X["manor"] = rng.normal(150, 30, 400), np.arange(400) < 40
     price = np.where(X["manor"], 200 + 3 * X["area"], X["area"]) + rng.normal(0, 15, 400)
     X.loc[0, "area"], price[0] = 500, 150
-    manor = X[1:2]
-    model = ModelTreeRegressor().fit(X, price)
+    model, manor = ModelTreeRegressor(min_samples_leaf=25).fit(X, price), X[1:2]
     slope = (model.predict(manor.assign(area=170)) - model.predict(manor.assign(area=130))) / 40
-    assert slope == pytest.approx(3, abs=0.75)  # least squares on the manors gives under 0
+    assert np.polyfit(X["area"][:40], price[:40], 1)[0] < 0
+    assert slope == pytest.approx(3, abs=0.4)
 
 
 def test_one_wild_cell_does_not_swamp_the_other_terms():
@@ -58,11 +58,12 @@ def test_one_wild_cell_does_not_swamp_the_other_terms():
     assert model.predict([[1, 99_999], [1, -99_999]]) == pytest.approx([10, 10], abs=4)
 
 
-def test_a_skewed_target_keeps_its_mean():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(4))
+def test_winsorising_does_not_lower_the_mean_of_a_skewed_target(seed):
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(300, 5))
     y = rng.lognormal(X[:, 0] / 2, 2)
-    assert ModelTreeRegressor().fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.1)
+    assert ModelTreeRegressor(min_samples_split=1000).fit(X, y).predict(X).mean() == pytest.approx(y.mean(), rel=0.05)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -116,10 +117,11 @@ def test_a_useless_text_column_changes_nothing(n_categories):
     assert rmse(with_text, y[500:]) < 1.01 * rmse(plain, y[500:])
 
 
-def test_an_outlier_in_a_rare_category_is_no_effect():
+def test_outliers_in_rare_categories_are_no_effect():
     rng = np.random.default_rng(0)
-    shop, y = np.append(-1, rng.integers(100, size=499)), np.append(30, rng.normal(size=499))
-    assert not ModelTreeRegressor().fit(pd.DataFrame({"shop": shop.astype(str)}), y).equations_.terms
+    for _ in range(20):  # the plain F test is fooled about one time in three
+        X, y = pd.DataFrame({"shop": rng.integers(1000, size=500).astype(str)}), rng.lognormal(0, 1.5, 500)
+        assert not ModelTreeRegressor().fit(X, y).equations_.terms
 
 
 def test_categories_that_differ_only_in_a_slope_are_learnt():

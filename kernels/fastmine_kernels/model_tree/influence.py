@@ -38,6 +38,13 @@ def _move_target(row: np.ndarray, last: int, step: float, products: np.ndarray) 
     row[last] += step
 
 
+@inline
+def _add_outer_product(row: np.ndarray, sign: float, products: np.ndarray) -> None:
+    for line in range(len(products)):
+        for item in range(len(products)):
+            products[line, item] += sign * row[line] * row[item]
+
+
 @kernel()
 def winsorize(
     rows: Rows,
@@ -46,12 +53,14 @@ def winsorize(
     roots: np.ndarray,
     room: np.ndarray,
     moves: np.ndarray,
+    trust: np.ndarray,
     products: np.ndarray,
 ) -> None:
     """Moves the influential targets in `local`, and updates the nodes' sums of `products`.
 
-    A row's product with its node's `weights` is its residual. `moves` holds, for the nodes end to end, how far each
-    target has moved so far. A row that was moved wrongly before is put back.
+    A row's product with its node's `weights` is its residual. For the nodes end to end, `moves` holds how far each
+    target has moved so far, and `trust` the share of its residual that it keeps. A row that was moved wrongly before
+    is put back.
     """
     left_out, leverages, lanes, done = room[0], room[1], room[2], 0
     for node in range(len(spans)):
@@ -65,8 +74,27 @@ def winsorize(
         most = (_MOST_INFLUENCE * _DEVIATION * noise / len(local)) ** 2
         for row in range(len(local)):
             shift = left_out[row] ** 2 * leverages[row]  # the influence times the noise, squared
-            move = left_out[row] * (most / shift - 1) if shift > most else 0.0
+            trust[done + row] = most / shift if shift > most else 1.0
+            move = left_out[row] * (trust[done + row] - 1)
             if move != moved[row]:
                 _move_target(local[row], rows.last, move - moved[row], products[node])
                 moved[row] = move
         done += len(local)
+
+
+@kernel()
+def reduce_leverage(rows: Rows, spans: np.ndarray, trust: np.ndarray, products: np.ndarray) -> None:
+    """Draws each winsorised row towards its node's means, and updates the sums of `products`.
+
+    Its target now fits the node's equation. At full leverage, it would speak against any split that changes a slope.
+    """
+    done = 0
+    for node in range(len(spans)):
+        for position in range(spans[node, 0], spans[node, 1]):
+            if trust[done] < 1:
+                row = rows.local[position]
+                _add_outer_product(row, -1.0, products[node])
+                for item in range(1, rows.last + 1):
+                    row[item] *= np.sqrt(trust[done])
+                _add_outer_product(row, 1.0, products[node])
+            done += 1

@@ -121,7 +121,8 @@ def screen(
     sums, excess, pulled, lanes, nothing = room[0], room[1], room[2], room[3], room[4]
     for node in range(len(spans)):
         words, local = rows.lists[column][spans[node, 0] : spans[node, 1]], rows.local[spans[node, 0] :]
-        n, totals, all_xx = len(words), products[node, last], products[node, own, own]
+        n, totals = len(words), products[node, last]
+        all_x, all_xx = products[node, 0, own], products[node, own, own]
         if rank_of(words[0]) == rank_of(words[n - 1]):
             continue
         for item in range(width):
@@ -160,7 +161,7 @@ def screen(
             if own and all_xx > 0:
                 others, ridge = others - excess[own] ** 2 / all_xx, all_xx / n / _STOPS
                 gain = _line_gain(cut, x, xx, sums[0], sums[own], ridge)
-                gain += _line_gain(n - cut, -x, all_xx - xx, totals[0] - sums[0], totals[own] - sums[own], ridge)
+                gain += _line_gain(n - cut, all_x - x, all_xx - xx, totals[0] - sums[0], totals[own] - sums[own], ridge)
             others = max(others * _TRUST, 1e-300)
             # Far-out rows would inflate the estimate, were it not held below each side's squares.
             gain += 1 / (share / others + 1 / (sums[last] + 1e-300))
