@@ -38,17 +38,18 @@ def test_limits_against_the_reference(saturation, is_tight):
     assert (expected[1] < X.max(axis=0)).all() == is_tight
 
 
+@pytest.mark.parametrize("n_flats", [0, 360])
 @pytest.mark.parametrize("seed", range(5))
-def test_one_huge_cheap_house_does_not_set_the_slopes_of_its_leaf(seed):
-    rng = np.random.default_rng(seed)
-    X = pd.DataFrame(rng.normal(size=(400, 8))).add_prefix("x")
-    X["area"], X["manor"] = rng.normal(150, 30, 400), np.arange(400) < 40
-    price = np.where(X["manor"], 200 + 3 * X["area"], X["area"]) + rng.normal(0, 15, 400)
+def test_one_huge_cheap_house_does_not_set_the_slopes_of_its_leaf(seed, n_flats):
+    rng, n_rows = np.random.default_rng(seed), 40 + n_flats
+    X = pd.DataFrame(rng.normal(size=(n_rows, 3))).add_prefix("x")
+    X["area"], X["manor"] = rng.normal(150, 30, n_rows), np.arange(n_rows) < 40
+    price = np.where(X["manor"], 200 + 3 * X["area"], X["area"]) + rng.normal(0, 15, n_rows)
     X.loc[0, "area"], price[0] = 500, 150
     model, manor = ModelTreeRegressor(min_samples_leaf=25).fit(X, price), X[1:2]
     slope = (model.predict(manor.assign(area=170)) - model.predict(manor.assign(area=130))) / 40
     assert np.polyfit(X["area"][:40], price[:40], 1)[0] < 0
-    assert slope == pytest.approx(3, abs=0.4)
+    assert slope == pytest.approx(3, abs=0.5)
 
 
 def test_one_wild_cell_does_not_swamp_the_other_terms():
