@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import itertools
-import mmap
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +28,7 @@ _CELL = {SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+)'), _WIDE_SPACES: re.compile
 _COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # first the one, then the other
 _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 4 << 20, 16 << 20
+_SHARED_ROWS = 1 << 16  # fewer are checked sooner without threads
 _BLOCKS_PER_BATCH = 16  # Arrow reads up to 32 blocks ahead
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 
@@ -188,10 +188,9 @@ class Delimited(Format):
 
     def _check_cells(self, table: pa.Table) -> bool:
         """Arrow takes any quotes, so this looks for the traces of faulty ones. Tells of line breaks."""
-        n_threads = threads.thread_count(None) if len(table) > _LEAST_BLOCK else 1
-        return any(
-            threads.run(self._check_chunk, [chunk for column in table.columns for chunk in column.chunks], n_threads)
-        )
+        n_threads = threads.thread_count(None) if len(table) > _SHARED_ROWS else 1
+        chunks = [chunk for column in table.columns for chunk in column.chunks]
+        return any(threads.run(self._check_chunk, chunks, n_threads))
 
     def _check_chunk(self, cells: pa.Array) -> bool:
         if offsets_and_bytes(cells)[1].min(initial=255) > ord('"'):
@@ -212,12 +211,14 @@ class Delimited(Format):
     def _check_quotes(self) -> None:
         """A quote that opens a cell must be closed, and at the cell's end if it spans lines."""
         ends = re.escape(self.separator) + r"\r\n"
-        sound = rf'(?:[^"]++|(?<=[^{ends}])"|"(?:[^"]++|"")*+" *(?![^{ends}])|"[^"\r\n]*+")*+'
-        with self.file.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
-            stop = re.compile(sound.encode()).match(text, self._start, self._end).end()  # type: ignore[union-attr]
-            if stop < self._end:
-                place = text[stop : stop + 40].decode(errors="replace")
-                raise ReadError(f"The quote at {place!r} is never closed at a cell's end, and so merges rows. Fix it.")
+        sound = re.compile(rf'(?:[^"]++|(?<=[^{ends}])"|"(?:[^"]++|"")*+" *(?![^{ends}])|"(?:[^"\r\n]++|"")*+")*+')
+        with self.file.path.open(encoding="utf-8-sig", newline="") as file:
+            file.buffer.seek(self._start)
+            rest = ""  # from a quote that is not closed yet
+            while len(rest) < _LONGEST_ROW and (lines := file.readlines(_USUAL_BLOCK // 4)):
+                rest = sound.sub("", rest + "".join(lines), count=1)
+        if rest:
+            raise ReadError(f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows. Fix it.")
         self._are_quotes_sound = True
 
 

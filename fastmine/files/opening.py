@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import functools
 import gzip
 import lzma
 import os
@@ -58,8 +59,11 @@ class File:
     def __init__(self, path: Path, scratch_dir: Any = None) -> None:
         self.path, self.scratch_dir, self._version = path, scratch_dir, _version(path)
         self.size = self._version[0]
-        with path.open("rb", buffering=0) as file:
-            self.start = file.read(min(self.size, 1 << 16))
+
+    @functools.cached_property
+    def start(self) -> bytes:
+        with self.path.open("rb", buffering=0) as file:
+            return file.read(min(self.size, 1 << 16))
 
     def check_unchanged(self) -> None:
         if not self.path.exists() or _version(self.path) != self._version:

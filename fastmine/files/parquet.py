@@ -17,6 +17,7 @@ from fastmine import threads
 from fastmine.files.columns import read_cells
 from fastmine.files.errors import ReadError, refuse_repeats
 from fastmine.files.opening import SAMPLE_ROWS, File, Format
+from fastmine.files.strings import matches
 
 _READ_AHEAD = 1 << 16  # bytes of a column
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
@@ -48,16 +49,14 @@ class Parquet(Format):
                     with contextlib.suppress(pa.ArrowException):  # then a cast to the first works, or tells why not
                         both = pa.schema([known]), pa.schema([field])
                         fields[field.name] = pa.unify_schemas(both, promote_options="permissive").field(0)
-        stated = {column["name"]: column["pandas_type"] for column in (schema.pandas_metadata or {}).get("columns", [])}
-        # pandas stores an index of evenly spaced numbers by its ends, which hold only for a file that it wrote whole.
-        indexes = (schema.pandas_metadata or {}).get("index_columns", []) if len(parts) == 1 and not part.keys else []
-        self._ranges = {
-            str(index["name"]): numbers
-            for index in indexes
-            if isinstance(index, dict) and index["name"] not in (None, *fields)
-            if len(numbers := range(index["start"], index["stop"], index["step"]))
-            == self.metadata(part.file.path).num_rows
-        }
+        from_pandas = schema.pandas_metadata or {}
+        stated = {column["name"]: column["pandas_type"] for column in from_pandas.get("columns", [])}
+        self._ranges: dict[str, range] = {}  # pandas stores an index of evenly spaced numbers by its ends alone
+        for index in from_pandas.get("index_columns", []) if len(parts) == 1 else []:
+            if isinstance(index, dict) and index["name"] not in (None, *fields):
+                numbers = range(index["start"], index["stop"], index["step"])
+                if len(numbers) == self.metadata(part.file.path).num_rows:  # or another program has changed the rows
+                    self._ranges[str(index["name"])] = numbers
         fields |= {name: pa.field(name, pa.int64()) for name in self._ranges}
         self._keys: dict[str, dict[str | None, pa.Array]] = {}
         for name in dict.fromkeys(name for part in parts for name in part.keys):
@@ -99,9 +98,8 @@ class Parquet(Format):
                 row = sum(metadata.row_group(group).num_rows for group in range(groups[0] if groups else 0))
                 for batch in batches:
                     found = dict(zip(batch.schema.names, batch.columns, strict=True))
-                    found |= {
-                        name: pa.array(own[row : row + len(batch)], pa.int64()) for name, own in self._ranges.items()
-                    }
+                    for name, numbers in self._ranges.items():
+                        found[name] = pa.array(numbers[row : row + len(batch)], pa.int64())
                     row += len(batch)
                     columns = [self._column(part, name, found.get(name), len(batch), name in coded) for name in names]
                     yield pa.table(columns, names=list(names))
@@ -114,29 +112,23 @@ class Parquet(Format):
         if column is None:
             value = self._keys[name][part.keys.get(name)] if name in self._keys else pa.nulls(1, wanted)
             column = value.take(pa.repeat(pa.scalar(0, pa.int8()), n_rows))
-        return (
-            column
-            if column.type == wanted or (is_coded and pa.types.is_dictionary(column.type))
-            else column.cast(wanted)
-        )
+        is_ready = column.type == wanted or (is_coded and pa.types.is_dictionary(column.type))
+        return column if is_ready else column.cast(wanted)
 
 
 def find_parts(folder: Path) -> list[Part]:
     """The Parquet files under a folder, whatever their suffix, in natural order: part.2 comes before part.10."""
     for pattern, kind in _LOGS.items():
         if any(folder.glob(pattern)):
-            raise ReadError(
-                f"{folder} is {kind} table, whose log says which files still count. Export it as plain Parquet."
-            )
+            raise ReadError(f"{folder} is {kind} table, whose log says which files count. Export it as plain Parquet.")
     parts = []
     for path in sorted(folder.rglob("*"), key=_natural_order):
         steps = path.relative_to(folder).parts
-        if path.is_file() and not any(step.startswith((".", "_")) and "=" not in step for step in steps):
-            file = File(path)
-            if path.suffix == ".parquet" or file.start.startswith(b"PAR1"):
-                pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
-                keys = {unquote(name): None if text == _NULL_KEY else unquote(text) for name, text in pairs}
-                parts.append(Part(file, keys))
+        is_hidden = any(step.startswith((".", "_")) and "=" not in step for step in steps)
+        if path.is_file() and not is_hidden and (path.suffix == ".parquet" or File(path).start.startswith(b"PAR1")):
+            pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
+            keys = {unquote(name): None if text == _NULL_KEY else unquote(text) for name, text in pairs}
+            parts.append(Part(File(path), keys))
     if not parts:
         raise ReadError(f"{folder} is a folder, and holds no Parquet files.")
     return parts
@@ -153,9 +145,7 @@ def _key_values(name: str, texts: pa.Array, stated: str | None) -> pa.Array:
         with contextlib.suppress(ReadError):
             read = read_cells(name, texts)
             values = texts if pa.types.is_large_string(read.type) else read
-    if pa.types.is_floating(values.type) and all(
-        re.fullmatch(r"-?\d+", text) for text in texts.drop_null().to_pylist()
-    ):
+    if pa.types.is_floating(values.type) and not matches(texts, r"[^-\d]").any():
         values = values.cast(pa.int64())  # beside a null
     if stated == "categorical":
         categories = values.drop_null().sort()

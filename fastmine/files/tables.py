@@ -156,9 +156,9 @@ class TableFile:
 
         def convert(name: str) -> Any:
             column = table[self.stored_as[name]]
-            return (
-                self._converted(name, self._blocks(name, column)) if name in self.texts else self._typed(name, column)
-            )
+            if name not in self.texts:
+                return self._typed(name, column)
+            return self._converted(name, self._blocks(name, column))
 
         columns = threads.run(convert, names, _threads_for(table) if self.texts else 1)
         return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)

@@ -209,3 +209,9 @@ def test_row_numbers_as_r_writes_them(read):
 
 def test_blank_lines_in_one_column(read):
     assert read('a\n1\n""\n\n  \n4\n')["a"].isna().tolist() == [False, True, False]
+
+
+def test_a_long_file_of_cells_with_several_lines(tmp_path):
+    frame = pd.DataFrame({"n": range(60_000), "text": 'say "hi",\n"then", go\n,' * 3 + "end"})
+    frame.to_csv(path := tmp_path / "table.csv", index=False)
+    pd.testing.assert_frame_equal(read_table(path), frame)
