@@ -17,22 +17,10 @@ from fastmine.files import dates, numerals, spellings
 from fastmine.files.errors import ReadError
 from fastmine.files.opening import SAMPLE_ROWS
 from fastmine.files.options import Options
-from fastmine.files.strings import MISSING, blanked, normalised, offsets_and_bytes, without_missing
+from fastmine.files.strings import MISSING, MISSING_UNLESS_TEXT, blanked, normalised, offsets_and_bytes, without_missing
 from fastmine.text import file_row
 
 _FIRST_CELLS, _MANY = 100, 21
-# These may be categories, so they are missing only among numbers, booleans and dates. Any letter case counts.
-_MISSING_UNLESS_TEXT = {
-    *map(str.lower, MISSING.to_pylist()),
-    "none",
-    "missing",
-    "-nan",
-    "n.a.",
-    "-",
-    "--",
-    ".",
-    "\u2013",
-}
 _KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these traits, or "word", or "missing"
 _KINDS_TRIED = {None: _KINDS, "label": _KINDS[:2], "caseless": (), "text": (), "excel-date": ("number",)}
 _MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")  # how a number, a date or a duration starts
@@ -137,7 +125,7 @@ class TextColumn:
     def _read(self, cell: str) -> tuple[list[str], Any]:
         """The traits and the value of a cell."""
         lower, options = cell.lower(), self.options
-        if lower in _MISSING_UNLESS_TEXT:
+        if lower in MISSING_UNLESS_TEXT:
             return ["missing"], None
         if "boolean" in self.kinds and (lower in ("true", "false") or (not self.is_guessed and cell in ("0", "1"))):
             return ["boolean"], lower in ("true", "1")

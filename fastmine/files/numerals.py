@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmine.files.opening import SAMPLE_ROWS
-from fastmine.files.strings import characters, joined, offsets_and_bytes, translated, trimmed
+from fastmine.files.strings import MISSING_UNLESS_TEXT, characters, joined, offsets_and_bytes, translated, trimmed
 
 UNITS = "$€£¥%"
 LONG = 2**53  # from here on, a float does not hold every integer
@@ -68,7 +68,8 @@ def decimal_mark(table: pa.Table, separator: str | None) -> str | None:
         shapes = Counter(translated(trimmed(cells).drop_null(), b"23456789", b"11111111").to_pylist())  # they are few
         fits = Counter[str]()
         for shape, count in shapes.items():
-            fits["".join(mark for mark in ".," if read_number(shape, mark)[0])] += count
+            if shape.lower() not in MISSING_UNLESS_TEXT:
+                fits["".join(mark for mark in ".," if read_number(shape, mark)[0])] += count
         if 2 * fits[""] < fits.total():
             if fits["."] > fits[","]:
                 return "."

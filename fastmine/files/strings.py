@@ -9,6 +9,9 @@ import pyarrow.compute as pc
 from fastmine.files.errors import plain_name
 
 MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
+# These may be categories, so they are missing only among numbers, booleans and dates. Any letter case counts.
+MISSING_UNLESS_TEXT = {"none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}"}
+MISSING_UNLESS_TEXT.update(map(str.lower, MISSING.to_pylist()))
 
 
 def offsets_and_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:

@@ -197,3 +197,7 @@ def test_the_last_day_of_the_calendar(column, form):
 def test_offsets_may_change_with_the_clocks(column):
     for cells in (["2023-03-10 00:00-05:00", "2023-03-13 00:00-04:00"], ["3/10/2023 0:00 -0500", "3/13/2023 4:00 UTC"]):
         assert column(*cells).tolist() == [pd.Timestamp("2023-03-10 05:00Z"), pd.Timestamp("2023-03-13 04:00Z")]
+
+
+def test_missing_values_do_not_hide_the_decimal_mark(column):
+    assert column("n/a", "-", "1.200,50", "None", separator=";").dropna().tolist() == [1200.5]

@@ -3,6 +3,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
+from fastmine import read_table
 from tests.files.samples import CLEAN, EXPECTED, read_batches
 
 
