@@ -212,8 +212,8 @@ class Delimited(Format):
         """A quote that opens a cell must be closed, and at the cell's end if it spans lines."""
         ends = re.escape(self.separator) + r"\r\n"
         sound = re.compile(rf'(?:[^"]++|(?<=[^{ends}])"|"(?:[^"]++|"")*+" *(?![^{ends}])|"(?:[^"\r\n]++|"")*+")*+')
-        with self.file.path.open(encoding="utf-8-sig", newline="") as file:
-            file.buffer.seek(self._start)
+        with self.file.path.open("rb") as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as file:
+            stream.seek(self._start)
             rest = ""  # from a quote that is not closed yet
             while len(rest) < _LONGEST_ROW and (lines := file.readlines(_USUAL_BLOCK // 4)):
                 rest = sound.sub("", rest + "".join(lines), count=1)
