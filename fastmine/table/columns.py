@@ -181,9 +181,7 @@ def factorize(raw: RawColumn) -> tuple[np.ndarray, pd.Index]:
     """Codes, with -1 for a hole, and the distinct values that they point to."""
     if isinstance(raw, pd.Series) and isinstance(raw.dtype, pd.CategoricalDtype):
         return raw.array.codes, raw.dtype.categories
-    codes, found = pd.factorize(
-        raw.array if isinstance(raw, pd.Series) else raw.astype(_hashable(raw.dtype), copy=False)
-    )
+    codes, found = pd.factorize(raw if isinstance(raw, pd.Series) else raw.astype(_hashable(raw.dtype), copy=False))
     return codes, pd.Index(found)
 
 
