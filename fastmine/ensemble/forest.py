@@ -15,7 +15,7 @@ from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, co
 
 _TREE_PARAMETERS = (
     *("criterion", "max_depth", "min_samples_split", "min_samples_leaf", "min_weight_fraction_leaf", "max_features"),
-    *("max_leaf_nodes", "min_impurity_decrease", "ccp_alpha", "monotonic_cst"),
+    *("max_leaf_nodes", "min_impurity_decrease", "ccp_alpha", "monotonic_cst", "shrink_categories"),
 )
 
 
@@ -81,6 +81,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
         ccp_alpha: float = 0.0,
         max_samples: int | float | None = None,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
     ) -> None:
         self._keep_parameters(locals())
 
@@ -92,6 +93,11 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
 
     def _row_weights(self, data: Data, sample_weight: Any) -> np.ndarray | None:
         class_weight = (None if self.bootstrap else "balanced") if self._balances_samples else self.class_weight
+        if sample_weight is not None and isinstance(class_weight, str) and class_weight == "balanced":
+            # Unlike its trees, scikit-learn's forest balances the weights of the classes, not their numbers of rows.
+            weights = np.asarray(encode_weights(sample_weight, data.table.n_rows))
+            totals = np.bincount(data.y, weights)
+            return weights / np.where(totals > 0, totals, 1).take(data.y) * (totals.sum() / np.count_nonzero(totals))
         return encode_weights(sample_weight, data.table.n_rows, class_weight, (np.asarray(data.classes), data.y))
 
     def _adjusted(self, data: Data, counts: np.ndarray) -> np.ndarray:
@@ -131,5 +137,6 @@ class RandomForestRegressor(AveragingRegressor, _Forest):
         ccp_alpha: float = 0.0,
         max_samples: int | float | None = None,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
     ) -> None:
         self._keep_parameters(locals())

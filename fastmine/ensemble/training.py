@@ -222,6 +222,6 @@ class CartTrainer(Trainer):
 
 
 def trainer_for(learner: Any, data: Data, n_jobs: int | None) -> Trainer:
-    if type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor):
+    if type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor) and not learner.prune:
         return CartTrainer(learner, data, n_jobs)
     return (TreeTrainer if takes_tables(learner) else Trainer)(learner, data, n_jobs)

@@ -1,6 +1,7 @@
 """What the trees beyond memory share: CART's parameters, a memory limit, and files as the source of rows."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -14,16 +15,17 @@ from fastmine.large.frames import Frames, as_path, open_frames
 from fastmine.large.frontier import Frontier
 from fastmine.large.memory import Budget
 from fastmine.large.queries import query_frames
+from fastmine.large.sampling import TakeRows, affordable_rows, take_rows
 from fastmine.large.scratch import Scratch, Traffic
 from fastmine.large.sources import FileSource, Source, TableSource
 from fastmine.large.weights import Weights, weigh_classes
-from fastmine.table import encode_labels, encode_values
+from fastmine.table import Table, encode_labels, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier, TreeRegressor
 from fastmine.tree.cart import Cart, DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.tree.growth import Plan
 from fastmine.tree.model import Tree
-from fastmine.tree.pruning import keep_best_splits, prune_by_cost, prune_by_mdl
+from fastmine.tree.pruning import keep_best_splits
 from fastmine.tree.ranked import check_classes
 
 
@@ -45,6 +47,7 @@ class LargeTree(Cart):
     """A subclass grows the tree in `_grow_from`. `traffic_` counts the passes and the bytes that it took."""
 
     _searches = ("auto",)
+    _pruning_with_rows = ()
 
     memory_limit: int | str
     scratch_dir: Any
@@ -118,7 +121,14 @@ class LargeTree(Cart):
         self._check_room(budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
         plan = self._plan(source.n_rows, len(source.schema.columns))
         job = Job(source, plan, self._weights(source), budget, scratch, scratch.traffic, n_threads)
+        self._prepare_pruning(functools.partial(take_rows, source), source.n_rows, job.weights, budget)
         self._finish(self._grow_from(job), scratch.traffic)
+
+    def _prepare_pruning(self, take: TakeRows, n_rows: int, weights: Weights | None, budget: Budget) -> None:
+        if self._pruning() == "auto":
+            X, y = take(affordable_rows(n_rows, len(self.schema_.columns), len(getattr(self, "classes_", ())), budget))
+            sample = Table(self.schema_, len(y), X.T)
+            self._choose_alpha(sample, y, None if weights is None else weights.by_class.take(y), n_rows)
 
     def _weights(self, rows: Source | Census) -> Weights | None:
         return weigh_classes(getattr(self, "class_weight", None), rows.classes, rows.class_counts)
@@ -126,16 +136,12 @@ class LargeTree(Cart):
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         if self.max_features is not None:
             parameters.refuse("max_features", self.max_features, "None: beyond memory, each node searches every column")
-        parameters.number("ccp_alpha", self.ccp_alpha, 0)
-        parameters.choice("prune", getattr(self, "prune", None), (None, "mdl"))
         return super()._plan(n_rows, n_columns)
 
     def _finish(self, tree: Tree, traffic: Traffic) -> None:
         if self.max_leaf_nodes is not None:
             tree = keep_best_splits(tree, self.max_leaf_nodes - 1)
-        if self.ccp_alpha:
-            tree = prune_by_cost(tree, self.ccp_alpha)
-        self.tree_ = prune_by_mdl(tree) if getattr(self, "prune", None) else tree
+        self.tree_ = self._cut_back(tree)
         self.max_features_, self.traffic_ = tree.n_features, dict(traffic.counts)
 
 
@@ -147,7 +153,6 @@ class LargeClassifier(TreeClassifier, LargeTree):
         *,
         memory_limit: int | str = "1GB",
         scratch_dir: Any = None,
-        prune: str | None = None,
         criterion: str = "gini",
         split_search: str = "auto",
         splitter: str = "best",
@@ -162,6 +167,8 @@ class LargeClassifier(TreeClassifier, LargeTree):
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())

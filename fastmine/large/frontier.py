@@ -14,14 +14,16 @@ from fastmine.large.weights import Weights
 from fastmine.table import Schema, Table
 from fastmine.tree.assembly import Piece, assemble, lengthened, midpoints
 from fastmine.tree.bar import Bar
+from fastmine.tree.categories import complete_branches, new_orders
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import LEAF, Tree
 from fastmine.tree.ranked import MAX_ROWS, rank_table
+from fastmine.tree.ties import column_order
 from fastmine_kernels import criteria
 from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.large import nodes as kernels
 from fastmine_kernels.large.nodes import ABSENT, Level
-from fastmine_kernels.search.best import SPLIT
+from fastmine_kernels.search.best import NO_PLACE, SPLIT
 from fastmine_kernels.tree import assembly as engine
 
 NODE = np.dtype(
@@ -87,7 +89,8 @@ class Frontier:
         self._min_weight = plan.min_weight * self.weights.total
         self._terms = np.empty(min(n_rows + 1, _TABULATED))
         criteria.fill_terms(plan.criterion, self._terms, slice(0, len(self._terms)))
-        self._first_side = np.cumsum([0, *((len(c.categories) + 1) * c.is_nominal for c in schema.columns)])
+        self._categories = new_orders(schema, n_classes, plan.shrink_categories)  # the root's search fills them in
+        self._first_side, self._column_order = self._categories.starts, np.arange(len(schema.columns))
         self._nodes, self._totals, self._branches = np.zeros(1, NODE), np.zeros((1, self.stride)), np.empty(0, np.int64)
         self._n_nodes, self._n_branches = 1, 0
         self._nodes[["column", "holes_side", "priority", "rows"]] = LEAF, -1, math.inf, n_rows
@@ -107,7 +110,7 @@ class Frontier:
     @property
     def nbytes(self) -> int:
         """The most that the tree so far takes, which is while it is being finished."""
-        own = self._nodes.nbytes + self._totals.nbytes + self._branches.nbytes
+        own = sum(array.nbytes for array in (self._nodes, self._totals, self._branches, *self._categories))
         return own + self.finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
 
     @property
@@ -133,24 +136,26 @@ class Frontier:
 
     def level(self, ids: np.ndarray) -> Level:
         """Room for the search of some nodes."""
-        level = self._level(self._totals[ids], len(self.schema.columns))
-        level.splits[["limit", "score", "place"]] = np.inf, np.inf, 1 << 62
+        level = self._level(self._totals[ids], len(self.schema.columns), is_root=0 in ids)
+        level.splits[["limit", "score", "place"]] = np.inf, np.inf, NO_PLACE
         return level
 
     def settle(self, ids: np.ndarray, level: Level) -> tuple[np.ndarray, np.ndarray]:
         """`split`s searched nodes by their winning columns."""
         slots, columns = np.arange(len(ids)), np.empty(len(ids), np.int64)
-        kernels.choose_columns(level, columns)
+        kernels.choose_columns(level, self._column_order, np.empty(len(self._column_order), SPLIT), columns)
+        if level.is_root and self.plan.ties_by_root_gain:
+            self._column_order = column_order(level.splits["score"][0], level.costs[0])
         self.n_evaluated += int(level.splits["n_evaluated"].sum())
         best, nominal = level.splits[slots, columns], self.schema.nominal[columns] & (columns >= 0)
         holes_side, n_branches = 1 - (best["place"] & 1), np.zeros(len(ids), np.int64)
         branches = [np.empty(0, np.int64)]
         for slot in np.flatnonzero(nominal):
-            sides = level.sides[slot, level.first_side[columns[slot]] : level.first_side[columns[slot] + 1]]
+            sides = level.sides[slot, self._first_side[columns[slot]] : self._first_side[columns[slot] + 1]]
             present = np.flatnonzero(sides[:-1] != ABSENT)
             holes_side[slot], n_branches[slot] = sides[-1], len(present)
             branches.append(2 * present + sides[present])
-        holes_side[best["has_holes"] == 0] = -1
+        holes_side = np.where(best["has_holes"], holes_side, np.where(nominal, best["unseen_side"], -1))
         (below, above), left = level.ends[slots, columns].T, level.lefts[slots, columns]
         return self.split(
             ids, Splits(columns, best["cost"], below, above, holes_side, left, n_branches, np.concatenate(branches))
@@ -204,7 +209,10 @@ class Frontier:
             min_gain=self._min_gain / weight,
         )
         ranked = rank_table(Table(self.schema, len(y), X.T), _HISTOGRAM_ITEMS // max(self.n_classes, 1), n_threads)
-        return grow_tree(ranked, y, weights, self.n_classes, plan, n_threads)
+        if node == 0:
+            return grow_tree(ranked, y, weights, self.n_classes, plan, n_threads)
+        ranked = ranked.ordered(self._column_order, n_threads)
+        return grow_tree(ranked, y, weights, self.n_classes, plan, n_threads, self._categories)
 
     def moments(self, node: int) -> tuple[float, np.ndarray]:
         """The centre and the totals that a node was described by."""
@@ -242,7 +250,8 @@ class Frontier:
         def values_of(columns: np.ndarray, names: np.ndarray) -> np.ndarray:
             return np.where(nominal[columns], names, known.take(names, mode="clip"))
 
-        return assemble(pieces, values_of, nominal, n_threads).rescaled(self.weights.unit, self.y_unit, self._power)
+        tree = complete_branches(assemble(pieces, values_of, nominal, n_threads), self._categories)
+        return tree.rescaled(self.weights.unit, self.y_unit, self._power)
 
     def _own_part(self, ids: np.ndarray) -> _Part:
         nodes, totals, records = self._nodes[ids], self._totals[ids], np.zeros(len(ids), engine.NODE)
@@ -263,7 +272,7 @@ class Frontier:
         totals[:, : self.width] *= self.weights.by_class
         return totals[:, : self.width].sum(axis=1)
 
-    def _level(self, totals: np.ndarray, n_columns: int) -> Level:
+    def _level(self, totals: np.ndarray, n_columns: int, is_root: bool = False) -> Level:
         """Takes over `totals`."""
         plan, n_nodes, shape = self.plan, len(totals), (len(totals), n_columns)
         min_rows, min_weight = min(plan.min_rows, self.n_rows), self._min_weight * (1 - 1e-12) or -math.inf
@@ -285,7 +294,9 @@ class Frontier:
             lefts=np.zeros((*shape, self.stride)),
             ends=np.full((*shape, 2), np.nan),
             sides=np.full((n_nodes, self._first_side[n_columns]), ABSENT, np.uint8),
-            first_side=self._first_side,
+            categories=self._categories,
+            is_root=is_root,
+            finds_each_best=plan.criterion == criteria.GAIN_RATIO or (is_root and self.max_depth > 1),
         )
         kernels.weigh(level)
         return level

@@ -114,7 +114,9 @@ class ListBuilder:
         n_categories = max(len(column.categories) for column in self.columns)
         tally_bytes = 8 * frontier.stride * (n_categories + 3)
         slot_bytes = frontier.slot_bytes + self.n_threads * (tally_bytes + 64) + _CHILDREN_BYTES + 64 * frontier.stride
-        fixed = self.n_threads * (tally_bytes + 40 * n_categories) + n_open * (_OPEN_NODE_BYTES + 8 * len(self.columns))
+        fixed = self.n_threads * (2 * tally_bytes + 64 * n_categories) + n_open * (
+            _OPEN_NODE_BYTES + 8 * len(self.columns)
+        )
         self._require_room(fixed + slot_bytes * math.ceil(n_open / _MAX_GROUPS if slot_bytes < 1 << 13 else 1))
         return (self.job.budget.left - frontier.nbytes - fixed) // slot_bytes
 

@@ -24,8 +24,8 @@ class SLIQClassifier(LargeClassifier):
     Parameters are those of `DecisionTreeClassifier`, without `sample_weight` and `max_features`, and these.
 
     memory_limit: bytes, or text such as "256MB".
-    scratch_dir: the folder for the lists; None means the system's temporary one.
-    prune: None, or "mdl" for the subtree with the shortest description.
+    scratch_dir: the folder for the lists; None means a temporary folder on a disk.
+    prune: None, "auto", "pessimistic" or "mdl".
     """
 
     def _least_memory(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[int, str]:

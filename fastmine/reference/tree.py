@@ -1,12 +1,12 @@
 """CART by trying every split. `X` is float64, with NaN for a hole and codes in its `nominal` columns."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.reference import criteria
+from fastmine.reference import categories, criteria
 
 _TIE = 1e-11
 
@@ -15,7 +15,7 @@ class Split(NamedTuple):
     column: int
     left: np.ndarray  # a mask of the node's rows
     gain: float
-    merit: float  # what the criterion maximises
+    merit: float  # what the criterion maximises, after any discount
 
 
 @dataclass
@@ -33,6 +33,14 @@ class Node:
             stack += reversed(node.children)
 
 
+@dataclass(frozen=True)
+class Columns:
+    """Which columns hold categories, and of what kind."""
+
+    nominal: Collection[int] = ()
+    shrunk: dict[int, categories.RootOrder | None] = field(default_factory=dict)
+
+
 def candidates(values: np.ndarray, nominal: bool) -> Iterator[np.ndarray]:
     """Every way to send rows left, in the order that breaks ties between cuts."""
     holes = np.isnan(values)
@@ -48,40 +56,88 @@ def candidates(values: np.ndarray, nominal: bool) -> Iterator[np.ndarray]:
             yield (values <= level) | holes
 
 
+def _first_best(splits: Sequence[Split], tie: float) -> Split:
+    highest = max(split.merit for split in splits)
+    return next(split for split in splits if split.merit >= highest - tie)
+
+
+def _tie(criterion: str, y: np.ndarray, w: np.ndarray) -> float:
+    return _TIE * (criteria.impurity(criterion, y, w) if criterion in criteria.NUMERIC else 1)
+
+
+def column_splits(
+    X: np.ndarray, y: np.ndarray, w: np.ndarray, criterion: str, columns: Columns, min_rows: int, min_weight: float
+) -> list[Split]:
+    """The best split of each column that has one."""
+
+    def best_of(column: int, lefts: Iterable[np.ndarray], discount: float = 1.0) -> list[Split]:
+        splits = []
+        for left in lefts if discount else ():
+            parts = left, ~left
+            if all(part.sum() >= min_rows and w[part].sum() >= min_weight * (1 - _TIE) for part in parts):
+                gain = criteria.gain(criterion, y, w, parts)
+                merit = 1 - criteria.distance(y, w, parts) if criterion == "distance" else gain
+                splits.append(Split(column, left, gain, discount * merit))
+        return [_first_best(splits, discount * tie)] if splits else []
+
+    def shrunk_splits(column: int) -> list[Split]:
+        values, targets = X[:, column], categories.as_vectors(y, criterion in criteria.NUMERIC)
+        discount, splits = categories.reliability(values, targets, w) ** 2, []
+        for scores in categories.heavy_classes(targets, w):
+            splits += best_of(
+                column, categories.prefixes(categories.shrunk_means(values, targets @ scores, w)), discount
+            )
+        for _ in range(categories.REFINEMENTS if splits and targets.shape[1] > 2 else 0):
+            left = _first_best(splits, discount * tie).left
+            lean = np.average(targets[left], 0, w[left]) - np.average(targets[~left], 0, w[~left])
+            splits += best_of(column, categories.prefixes(categories.shrunk_means(values, targets @ lean, w)), discount)
+        if root := columns.shrunk[column]:
+            splits += best_of(column, categories.prefixes(root.means_of(values)), root.reliability(values, y, w) ** 2)
+        return splits
+
+    tie, winners = _tie(criterion, y, w), []
+    for column in range(X.shape[1]):
+        if column in columns.shrunk:
+            splits = shrunk_splits(column)
+        else:
+            splits = best_of(column, candidates(X[:, column], column in columns.nominal))
+        if splits:
+            winners.append(_first_best(splits, tie))
+    return winners
+
+
 def best_split(
     X: np.ndarray,
     y: np.ndarray,
     w: np.ndarray,
     criterion: str,
-    nominal: Collection[int] = (),
+    columns: Columns,
     min_rows: int = 1,
     min_weight: float = 0.0,
+    order: Sequence[int] | None = None,
 ) -> Split | None:
-    tie = _TIE * (criteria.impurity(criterion, y, w) if criterion in criteria.NUMERIC else 1)
-
-    def first_best(splits: list[Split]) -> Split:
-        highest = max(split.merit for split in splits)
-        return next(split for split in splits if split.merit >= highest - tie)
-
-    winners = []
-    for column in range(X.shape[1]):
-        splits = []
-        for left in candidates(X[:, column], column in nominal):
-            parts = left, ~left
-            if all(part.sum() >= min_rows and w[part].sum() >= min_weight * (1 - _TIE) for part in parts):
-                gain = criteria.gain(criterion, y, w, parts)
-                merit = -criteria.distance(y, w, parts) if criterion == "distance" else gain
-                splits.append(Split(column, left, gain, merit))
-        if splits:
-            winners.append(first_best(splits))
+    """Of tied columns, the first in `order` wins."""
+    winners, tie = column_splits(X, y, w, criterion, columns, min_rows, min_weight), _tie(criterion, y, w)
+    if order is not None:
+        winners.sort(key=lambda split: order.index(split.column))
     if winners and criterion == "gain_ratio":
-        average = np.mean([split.gain for split in winners])
+        average = np.mean([split.merit for split in winners])
         winners = [
-            split._replace(merit=split.gain / criteria.split_information(w, (split.left, ~split.left)))
+            split._replace(merit=split.merit / criteria.split_information(w, (split.left, ~split.left)))
             for split in winners
-            if split.gain >= average - tie
+            if split.merit >= average - tie
         ]
-    return first_best(winners) if winners else None
+    return _first_best(winners, tie) if winners else None
+
+
+def describe_columns(
+    X: np.ndarray, y: np.ndarray, w: np.ndarray, criterion: str, nominal: Collection[int], shrink_categories: bool
+) -> Columns:
+    """From the root's rows. An ordered column is not among the `nominal` ones: its codes are cut as numbers are."""
+    many = [column for column in nominal if shrink_categories and categories.are_many(X[:, column])]
+    return Columns(
+        nominal, {column: categories.root_order(X[:, column], y, w, criterion in criteria.NUMERIC) for column in many}
+    )
 
 
 def grow(
@@ -97,10 +153,20 @@ def grow(
     min_samples_leaf: int = 1,
     min_weight_fraction_leaf: float = 0.0,
     min_impurity_decrease: float = 0.0,
+    shrink_categories: bool = True,
 ) -> Node:
     """Grows best first, which is the same as any other order unless the leaves are limited."""
     weights = np.ones(len(y)) if w is None else w
-    total = weights.sum()
+    total, used = weights.sum(), np.flatnonzero(weights > 0)
+    limits = min_samples_leaf, min_weight_fraction_leaf * total
+    columns = describe_columns(X[used], y[used], weights[used], criterion, nominal, shrink_categories)
+
+    # The tie rule: columns go in order of their merit at the root.
+    order, at_root = [], column_splits(X[used], y[used], weights[used], criterion, columns, *limits)
+    while at_root:
+        order.append(_first_best(at_root, _tie(criterion, y[used], weights[used])).column)
+        at_root = [split for split in at_root if split.column != order[-1]]
+    order += [column for column in range(X.shape[1]) if column not in order]
 
     def worth(node: Node) -> float:
         return weights[node.rows].sum() / total * node.split.gain if node.split else -np.inf
@@ -108,13 +174,14 @@ def grow(
     def new_node(rows: np.ndarray, depth: int) -> Node:
         node = Node(rows, depth)
         if depth != max_depth and len(rows) >= min_samples_split and (y[rows] != y[rows[0]]).any():
-            least = min_weight_fraction_leaf * total
-            node.split = best_split(X[rows], y[rows], weights[rows], criterion, nominal, min_samples_leaf, least)
+            node.split = best_split(
+                X[rows], y[rows], weights[rows], criterion, columns, *limits, order if depth else None
+            )
         if min_impurity_decrease and worth(node) < min_impurity_decrease * (1 - _TIE):
             node.split = None
         return node
 
-    root = new_node(np.flatnonzero(weights > 0), 0)
+    root = new_node(used, 0)
     leaves = [root]
     while len(leaves) != max_leaf_nodes:
         worths = np.array([worth(leaf) for leaf in leaves])

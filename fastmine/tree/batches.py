@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine.tree.assembly import assemble
+from fastmine.tree.categories import complete_branches
 from fastmine.tree.growth import Grower, Open, Plan, in_units, takes_repeats
 from fastmine.tree.model import NODE_DTYPES, Tree
 from fastmine.tree.ranked import RankedTable
@@ -34,12 +35,15 @@ def grow_batch(
     stacked = replace(ranked.stacked(chosen := weights.astype(bool), len(y), 1), order=order)
     grower = Grower(stacked, y, weights, n_classes, plan, 1, seeds)
     stack = [Open(index * len(y), size, 0) for index, size in enumerate(chosen.sum(axis=1).tolist())][::-1]
+    for index, root in enumerate(reversed(stack)):
+        grower.learn_categories(index, root)
     pieces = []
     while stack:
         piece, stack, _ = grower.grow_alone(stack, grower.task_cells)
         pieces.append(piece)
     by_node = np.concatenate([piece.nodes["n_evaluated"] for piece in pieces], dtype=np.int64)
-    joined = assemble(pieces, ranked.values, ranked.table.schema.nominal, 1).rescaled(1.0, y_unit, power)
+    joined = assemble(pieces, ranked.values, ranked.table.schema.nominal, 1)
+    joined = complete_branches(joined, grower.target.categories).rescaled(1.0, y_unit, power)
     return list(zip(_parted(joined), np.add.reduceat(by_node, np.flatnonzero(joined.depth == 0)).tolist(), strict=True))
 
 

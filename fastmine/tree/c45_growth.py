@@ -82,7 +82,7 @@ def grow_c45(
 
 def _cells(ranked: RankedTable, labels: np.ndarray, n_threads: int) -> tuple[Cells, bool]:
     """The table by row, and whether it has holes. A column's values end with a NaN, at the rank of its holes."""
-    about, lists, codes, _ = ranked.columns
+    about, lists, codes = ranked.columns.about, ranked.columns.lists, ranked.columns.codes
     ends = np.cumsum(about["hole_rank"] + 1, dtype=np.int64)
     firsts = ends - about["hole_rank"] - 1
     ranks, values = np.empty(lists.shape, np.uint32), np.empty(ends[-1])

@@ -7,22 +7,25 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 
 from fastmine import parameters
 from fastmine.base import all_or_nothing
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.threads import thread_count
+from fastmine.tree.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import Tree
-from fastmine.tree.pruning import prune_by_cost, pruning_path
+from fastmine.tree.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
 from fastmine.tree.ranked import HISTOGRAM_ITEMS, RankedTable, check_classes, rank_table
 from fastmine_kernels import criteria
 from fastmine_kernels.search import scans
 
 SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
+_PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
+_PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
 _CELLS_WORTH_THREADS = 1 << 15
 _LISTS_PER_SORT = 7  # dividing so many lists costs as much as sorting one
 
@@ -32,6 +35,7 @@ class Cart(TreeEstimator):
 
     _criteria: ClassVar[dict[str, int]]
     _searches: ClassVar[tuple[str, ...]]
+    _pruning_with_rows: ClassVar[tuple[str, ...]] = _PRUNING_WITH_ROWS
 
     criterion: str
     split_search: str
@@ -46,11 +50,44 @@ class Cart(TreeEstimator):
     min_impurity_decrease: float
     ccp_alpha: float
     monotonic_cst: None
+    shrink_categories: bool
+    prune: str | bool | None
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which the full tree loses a subtree, and the leaves' `impurities` from each on."""
-        path = pruning_path(clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight).tree_)
+        path = pruning_path(clone(self).set_params(ccp_alpha=0.0, prune=None).fit(X, y, sample_weight).tree_)
         return Bunch(ccp_alphas=np.concatenate([[0.0], path.alphas]), impurities=path.impurities)
+
+    def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
+        """A copy of this model with a smaller tree, and with parameters that prune it again if it is refitted.
+
+        "cost_complexity": with the training rows, `cv=10` and `standard_errors=0`; or with `alpha` and no rows.
+        "reduced_error": with held-out rows.
+        "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
+        """
+        model = super().pruned(method, X, y, sample_weight, **options)
+        if options.get("alpha") is not None:
+            return model.set_params(ccp_alpha=max(self.ccp_alpha, options["alpha"]))
+        return model.set_params(prune=method if method in self._pruning_methods() else "auto")
+
+    def _pruning_methods(self) -> tuple[str, ...]:
+        return "auto", *self._pruning_with_rows, *(_PRUNING_BY_COUNTS if is_classifier(self) else ())
+
+    def _pruning(self) -> str | None:
+        if self.prune is None or isinstance(self.prune, bool | np.bool_):
+            return "auto" if self.prune else None
+        return parameters.choice("prune", self.prune, (None, *self._pruning_methods()))
+
+    def _fit_in_memory(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        if (method := self._pruning()) in _PRUNING_WITH_ROWS:
+            from fastmine.tree.post_pruning import Rows, fit_and_prune  # scikit-learn's splitters are slow to import
+
+            fitted = fit_and_prune(clone(self).set_params(prune=None), method, Rows(X, y, sample_weight))
+            vars(self).update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
+        else:
+            table = self._training_table(X)
+            self._grow(table, *self._targets(y, sample_weight, table.n_rows))
+        return self
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         """Class numbers or values, weights, and the number of classes."""
@@ -58,6 +95,8 @@ class Cart(TreeEstimator):
 
     def _rank_once(self, table: Table, y: Any) -> Callable[[np.ndarray], "Cart"]:
         """A function that fits a copy to some rows. The others lend it nothing: a rank is only a value's name."""
+        if self._pruning() in _PRUNING_WITH_ROWS:
+            return lambda rows: copy.deepcopy(self).fit(table.with_rows(rows), y.take(rows))
         ranked = self._rank(table, copy.copy(self)._targets(y, None, table.n_rows)[2])
 
         def fit(rows: np.ndarray) -> "Cart":
@@ -85,6 +124,10 @@ class Cart(TreeEstimator):
     ) -> None:
         self._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
         ranked = shared or self._rank(table, n_classes)
+        if self._pruning() == "auto":
+            used = np.arange(table.n_rows) if weights is None else np.flatnonzero(weights)
+            rows = used[sample_rows(len(used), sample_size(len(used), table.n_columns))]
+            self._choose_alpha(table.with_rows(rows), y[rows], None if weights is None else weights[rows], len(used))
         if weights is not None and (shared or not weights.all()):
             ranked = ranked.select(weights > 0, self._threads_for(table))
         self._grow_on(ranked, y, weights, n_classes)
@@ -96,12 +139,26 @@ class Cart(TreeEstimator):
         self._adopt(plan, *grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table)))
 
     def _adopt(self, plan: Plan, tree: Tree, n_evaluated: int) -> None:
-        self.tree_ = prune_by_cost(tree, float(self.ccp_alpha)) if self.ccp_alpha else tree
-        self.n_cuts_evaluated_, self.max_features_ = n_evaluated, plan.n_drawn
+        self.tree_, self.n_cuts_evaluated_, self.max_features_ = self._cut_back(tree), n_evaluated, plan.n_drawn
+
+    def _choose_alpha(self, sample: Table, y: np.ndarray, weights: np.ndarray | None, n_rows: int) -> None:
+        plan, n_classes = self._plan(sample.n_rows, sample.n_columns), len(getattr(self, "classes_", ()))
+        alpha = choose_alpha(sample, y, weights, n_classes, plan, n_rows, self._threads_for(sample))
+        self.ccp_alpha_ = max(alpha, float(self.ccp_alpha))
+
+    def _cut_back(self, tree: Tree) -> Tree:
+        """Prunes a grown tree by `ccp_alpha`, and by those methods of `prune` that need no more rows."""
+        method = self._pruning()
+        if alpha := self.ccp_alpha_ if method == "auto" else float(self.ccp_alpha):
+            tree = prune_by_cost(tree, alpha)
+        if method == "pessimistic":
+            return prune_pessimistic(tree, DEFAULT_CONFIDENCE)
+        return prune_by_mdl(tree) if method == "mdl" else tree
 
     def _plan(self, n_rows: int, n_columns: int) -> Plan:
         parameters.choice("splitter", self.splitter, ["best"])
         parameters.number("ccp_alpha", self.ccp_alpha, 0)
+        self._pruning()
         if self.monotonic_cst is not None:
             parameters.refuse("monotonic_cst", self.monotonic_cst, "None: monotonic constraints are not supported")
         criterion = self._criteria[parameters.choice("criterion", self.criterion, self._criteria)]
@@ -123,6 +180,8 @@ class Cart(TreeEstimator):
             min_gain=parameters.number("min_impurity_decrease", self.min_impurity_decrease, 0),
             n_drawn=n_drawn,
             seed=parameters.seed(self.random_state),
+            shrink_categories=parameters.flag("shrink_categories", self.shrink_categories),
+            ties_by_root_gain=True,
         )
 
 
@@ -161,6 +220,8 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
 
     criterion: "gini", "entropy" (or "log_loss"), "gain_ratio" or "distance".
     split_search: "auto", "all", "boundary" or "skip". All give the same tree; `n_cuts_evaluated_` tells them apart.
+    shrink_categories: discount what a column of over ten categories gains by chance. False gives the textbook's split.
+    prune: None, "auto" (cost-complexity, cross-validated on a sample), or a method of `pruned`.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -190,6 +251,8 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
@@ -198,9 +261,7 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        table = self._training_table(X)
-        self._grow(table, *self._targets(y, sample_weight, table.n_rows))
-        return self
+        return self._fit_in_memory(X, y, sample_weight)
 
     _fold_fitter = Cart._rank_once
 
@@ -221,6 +282,8 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
 
     criterion: "squared_error", or "sdr" for the reduction in standard deviation.
     split_search: "auto" or "all". Both give the same tree; `n_cuts_evaluated_` tells them apart.
+    shrink_categories: discount what a column of over ten categories gains by chance. False gives the textbook's split.
+    prune: None, "auto" (cost-complexity, cross-validated on a sample), or a method of `pruned`.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -243,15 +306,15 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
-        table = self._training_table(X)
-        self._grow(table, *self._targets(y, sample_weight, table.n_rows))
-        return self
+        return self._fit_in_memory(X, y, sample_weight)
 
     _fold_fitter = Cart._rank_once
 

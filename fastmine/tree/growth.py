@@ -16,14 +16,18 @@ from fastmine import threads
 from fastmine.progress import progress
 from fastmine.tree.assembly import Piece, assemble
 from fastmine.tree.bar import Bar
+from fastmine.tree.categories import complete_branches, new_orders
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits
 from fastmine.tree.ranked import MAX_ROWS, RankedTable
+from fastmine.tree.ties import column_order
 from fastmine_kernels import criteria
 from fastmine_kernels.search.columns import Findings, new_findings, new_scratch
 from fastmine_kernels.search.scans import AUTO, SKIP
+from fastmine_kernels.search.shrinkage import SHRUNK, CategoryOrders
 from fastmine_kernels.tree import growth as kernels
 from fastmine_kernels.tree.assembly import NODE
+from fastmine_kernels.tree.categories import learn_orders
 from fastmine_kernels.tree.growth import Rules, Sprout, Target
 
 _LARGE_CELLS = 1 << 19  # a node this large repays the cost of sharing it out
@@ -53,6 +57,8 @@ class Plan:
     min_impurity: float = 0.0  # a purer node is a leaf
     n_drawn: int | None = None
     seed: int = 0
+    shrink_categories: bool = False
+    ties_by_root_gain: bool = False  # or else the first column wins a tie
     reweighed: bool = False  # trees with any weights will follow, so equal ones are not worth compiling a search for
 
 
@@ -63,11 +69,18 @@ class Open(NamedTuple):
 
 
 def grow_tree(
-    ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int, plan: Plan, n_threads: int
+    ranked: RankedTable,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_classes: int,
+    plan: Plan,
+    n_threads: int,
+    root_orders: CategoryOrders | None = None,
 ) -> tuple[Tree, int]:
     """The tree, and the number of splits evaluated. `n_classes` is 0 for a numeric `y`.
 
-    This uses up `ranked`, whose rows must all have positive weight: see `RankedTable.select`.
+    This uses up `ranked`, whose rows must all have positive weight: see `RankedTable.select`. A subtree takes the
+    `root_orders` of its tree, and leaves it to that tree to `complete_branches`.
     """
     weight_unit = 1.0
     if weights is not None:
@@ -83,14 +96,22 @@ def grow_tree(
                 weights = np.maximum(weights, _LEAST_WEIGHT)
     y, plan, y_unit, power = in_units(ranked, y, n_classes, plan)
 
-    grower = Grower(ranked, y, weights, n_classes, plan, n_threads)
+    if root_orders is not None and (y_unit != 1 or weight_unit != 1):
+        positions, shrinkages = root_orders.positions / y_unit, root_orders.shrinkages * weight_unit
+        root_orders = root_orders._replace(positions=positions, shrinkages=shrinkages)
+
+    grower = Grower(ranked, y, weights, n_classes, plan, n_threads, root_orders=root_orders)
+    if root_orders is None:
+        grower.learn_categories(0, Open(0, ranked.n_rows, 0))
     with progress("growing", grower.work_in([Open(0, ranked.n_rows, 0)])) as advance:
         pieces = grower.grow(advance)
-    n_evaluated = grower.n_evaluated
+    n_evaluated, orders, ranked = grower.n_evaluated, grower.target.categories, grower.ranked
     del grower
     tree = assemble(pieces, ranked.values, ranked.table.schema.nominal, n_threads)
     if plan.max_leaves is not None:
         tree = keep_best_splits(tree, plan.max_leaves - 1)
+    if root_orders is None:
+        tree = complete_branches(tree, orders)
     return tree.rescaled(weight_unit, y_unit, power), n_evaluated
 
 
@@ -143,8 +164,9 @@ class Grower:
         plan: Plan,
         n_threads: int,
         seeds: Sequence[int] = (),
+        root_orders: CategoryOrders | None = None,
     ) -> None:
-        self.table, self.plan, self.n_threads = ranked.columns, plan, n_threads
+        self.ranked, self.table, self.plan, self.n_threads = ranked, ranked.columns, plan, n_threads
         self.n_rows, self.n_columns = n_rows, n_columns = ranked.n_rows, ranked.order.shape[-1]
         self.n_divided = 0 if ranked.by_row else len(ranked.columns.lists)
         self.n_outputs, self.width = n_classes or 1, n_classes or 3
@@ -169,7 +191,8 @@ class Grower:
         )
         by_place = np.empty(n_rows, y.dtype), node_weights, destinations
         by_tree = np.atleast_2d(ranked.order), np.array(seeds or [plan.seed], np.uint64)
-        self.target = Target(_writable(y), np.atleast_2d(_writable(weights)), *by_place, terms, *by_tree)
+        orders = root_orders or new_orders(ranked.table.schema, n_classes, plan.shrink_categories, len(seeds) or 1)
+        self.target = Target(_writable(y), np.atleast_2d(_writable(weights)), *by_place, terms, *by_tree, orders)
         n_drawn = min(plan.n_drawn or n_columns, n_columns)
         self.rules = Rules(
             criterion=plan.criterion,
@@ -189,6 +212,19 @@ class Grower:
         self._priority = {Open(0, n_rows, 0): math.inf}
         self._bar = Bar(plan.max_leaves) if plan.max_leaves else None
 
+    def learn_categories(self, tree: int, root: Open) -> None:
+        """Has a tree's root find out how its ordered columns, and those of many categories, are to be divided."""
+        target = self.target
+        if not target.categories.methods[tree].any():
+            return
+        rows = self.table.rows[root.start : root.start + root.rows]
+        y = target.y.take(rows).astype(np.float64, copy=False)
+        weights = target.weights[tree].take(rows).astype(np.float64) if target.weights.size else np.ones(len(rows))
+        if target.y.dtype.kind == "f":
+            y -= y[0]
+            y -= (y * weights).sum() / weights.sum()
+        learn_orders(self.table, root.start, y, weights, target.categories, tree, target.order[tree])
+
     def grow(self, advance: Callable[[float], object]) -> list[Piece]:
         # An open node with more than a fair share of the rows is split before subtrees are handed out.
         fair = self.n_rows // (_TASKS_PER_THREAD * self.n_threads) if self.n_threads > 1 else self.n_rows
@@ -196,6 +232,10 @@ class Grower:
         fair = max(fair, self.large_cells // 16 // self.n_columns)
         pieces: list[Piece] = []
         stacks, n_values = [[Open(0, self.n_rows, 0)]], 0
+        if self._orders_columns:
+            piece, children, self.n_evaluated = self._split_root(stacks[0])
+            advance(self.work_in(stacks[0]) - self.work_in(children))
+            pieces, stacks = [piece], _cut_stack(children, fair)
         while stacks:
             stacks.sort(key=_rows_in, reverse=True)
             n_large = n_unfair = 0
@@ -207,7 +247,7 @@ class Grower:
             count = n_large or n_unfair or len(stacks)
             taken, stacks = stacks[:count], stacks[count:]
             if n_large:
-                results = self._share(taken)
+                results = self._share(taken, [self._findings() for _ in taken])
             else:
                 budget = self.large_cells if n_unfair and not self.plan.max_leaves else self.task_cells
                 n_threads = self._threads_for(sum(map(_rows_in, taken))) if are_leaves else self.n_threads
@@ -235,9 +275,28 @@ class Grower:
         self._step(sprout, self._findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
         return _harvest(stack, sprout)
 
-    def _share(self, stacks: list[list[Open]]) -> list[tuple[Piece, list[Open], int]]:
+    @property
+    def _orders_columns(self) -> bool:
+        searches_all = self.rules.n_drawn == self.n_columns > 1
+        return self.plan.ties_by_root_gain and searches_all and self.rules.max_depth > 1 and not self.ranked.is_ordered
+
+    def _split_root(self, stack: list[Open]) -> tuple[Piece, list[Open], int]:
+        """Finds every column's own best split, and puts the columns in that order for the nodes below."""
+        rules, found = self.rules, self._findings()
+        self.rules = rules._replace(group=1, large_rows=0)  # so that no column's score limits another's search
+        [(piece, children, n_evaluated)] = self._share([stack], [found])
+        self.rules = self.rules._replace(group=rules.group, large_rows=rules.large_rows)
+        if children:
+            order = column_order(found.splits["score"], float(piece.nodes["cost"][0]))
+            self.ranked = self.ranked.ordered(order, self.n_threads)
+            self.table, self.target = self.ranked.columns, self.target._replace(order=order[None])
+        return piece, children, n_evaluated
+
+    def _share(self, stacks: list[list[Open]], findings: list[Findings]) -> list[tuple[Piece, list[Open], int]]:
         """Splits large nodes, a step at a time."""
-        nodes = [(self._sprout(stack, 1, 0), self._findings(), stack[0].rows) for stack in stacks]
+        nodes = [
+            (self._sprout(stack, 1, 0), found, stack[0].rows) for stack, found in zip(stacks, findings, strict=True)
+        ]
         all_rows = sum(rows for _, _, rows in nodes)
 
         def step(code: int, n_items: int | None = 1, unit: int = 1, tasks_per_thread: int = 1) -> None:
@@ -294,7 +353,8 @@ class Grower:
     def _step(self, sprout: Sprout, found: Findings, rows: int, steps: int, part: slice) -> None:
         mine = self._per_thread
         if not hasattr(mine, "scratch"):
-            mine.scratch, mine.spare = new_scratch(self.table, self.width, self.dtype), np.empty(0, np.int64)
+            shrinks = bool((self.target.categories.methods >= SHRUNK).any())
+            mine.scratch, mine.spare = new_scratch(self.table, self.width, self.dtype, shrinks), np.empty(0, np.int64)
         if len(mine.spare) <= rows and steps & (kernels.ROUTE | kernels.DIVIDE):
             mine.spare = np.empty(rows + 1, np.int64)
         subject = self.table, self.target, self.rules, sprout, found

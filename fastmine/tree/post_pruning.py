@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import check_cv, train_test_split
 
 from fastmine import parameters
 from fastmine.judging.folds import stratified
 from fastmine.progress import progress
-from fastmine.table import encode_labels, encode_values, encode_weights
+from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.tree import pruning
 from fastmine.tree.model import Tree
@@ -27,7 +27,14 @@ class Rows(NamedTuple):
     sample_weight: Any
 
     def take(self, chosen: np.ndarray) -> "Rows":
-        return Rows(*(part if part is None or np.isscalar(part) else take_rows(part, chosen) for part in self))
+        X = self.X.with_rows(chosen) if isinstance(self.X, Table) else take_rows(self.X, chosen)
+        weights = self.sample_weight
+        return Rows(X, take_rows(self.y, chosen), weights if np.ndim(weights) == 0 else take_rows(weights, chosen))
+
+    def fit(self, model: Any) -> Any:
+        if self.sample_weight is None:
+            return model.fit(self.X, self.y)
+        return model.fit(self.X, self.y, sample_weight=self.sample_weight)
 
 
 class _Targets(NamedTuple):
@@ -40,6 +47,16 @@ def prune(model: Any, method: str, rows: Rows, options: dict[str, Any]) -> State
     function = _METHODS[parameters.choice("method", method, _METHODS)]
     parameters.refuse_unknown(f"Pruning by {method!r}", options, function, n_fixed=2)
     return function(model, rows, **options)
+
+
+def fit_and_prune(model: Any, method: str, rows: Rows) -> Any:
+    """With the default options. Reduced-error pruning holds out a third of the rows, always the same ones."""
+    if method != "reduced_error":
+        return rows.fit(model).pruned(method, *(rows if method == "cost_complexity" else ()))
+    n_rows = model._training_table(rows.X).n_rows
+    _targets(model, rows, n_rows)  # a bad target or weight is named by its place among all the rows
+    train, held_out = train_test_split(np.arange(n_rows), test_size=1 / 3, random_state=0)
+    return rows.take(train).fit(model).pruned(method, *rows.take(held_out))
 
 
 def _cost_complexity(
@@ -57,10 +74,9 @@ def _cost_complexity(
     folds, losses, sizes = _folds(cv, targets), [], []
     with progress("pruning", len(folds)) as advance:
         for train, test in folds:
-            X, y, weights = rows.take(train)
-            fold = clone(model).fit(X, y) if weights is None else clone(model).fit(X, y, sample_weight=weights)
+            fold = rows.take(train).fit(clone(model))
             held_out = _Targets(targets.y[test], targets.weights[test], targets.classes)
-            by_node, unit = _node_losses(fold, fold.apply(take_rows(rows.X, test)), held_out)
+            by_node, unit = _node_losses(fold, fold.apply(rows.take(test).X), held_out)
             sizes.append(held_out.weights.sum())
             losses.append(pruning.losses_by_alpha(fold.tree_, by_node, probes) / sizes[-1] * unit * unit)
             advance(1)
@@ -81,7 +97,7 @@ def _reduced_error(model: Any, rows: Rows) -> State:
     return {"tree_": pruning.prune_by_losses(model.tree_, _node_losses(model, leaves, targets)[0])}
 
 
-def _pessimistic(model: Any, rows: Rows, confidence: float = 0.25) -> State:
+def _pessimistic(model: Any, rows: Rows, confidence: float = pruning.DEFAULT_CONFIDENCE) -> State:
     return {"tree_": pruning.prune_pessimistic(_counted(model, rows), pruning.check_confidence(confidence))}
 
 

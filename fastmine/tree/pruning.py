@@ -10,6 +10,7 @@ from fastmine.tree.model import LEAF, Tree
 from fastmine_kernels.tree import pruning as kernels
 from fastmine_kernels.tree import structure
 
+DEFAULT_CONFIDENCE = 0.25  # of pessimistic pruning, as in C4.5
 _ROUNDED_UP = 1 + 1e-12
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from fastmine import threads
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
+from fastmine.tree.categories import category_starts
 from fastmine_kernels import coding, sorting
 from fastmine_kernels.counting import BATCH
 from fastmine_kernels.criteria import MAX_CLASSES
@@ -33,6 +34,7 @@ class RankedTable:
     columns: Columns
     levels: np.ndarray  # (coded columns, ranks) of values
     order: np.ndarray  # the columns that a tree may use; an earlier one wins a tie
+    is_ordered: bool = False  # the order was chosen, and is not merely the table's
 
     @property
     def n_rows(self) -> int:
@@ -89,9 +91,9 @@ class RankedTable:
         threads.run(unsort, list(lists), n_threads)
         return replace(self, columns=self.columns._replace(about=about))
 
-    def ordered(self, order: np.ndarray) -> "RankedTable":
+    def ordered(self, order: np.ndarray, n_threads: int = 1) -> "RankedTable":
         """The table with only these columns in use. Their codes are laid side by side, to be counted together."""
-        about, lists, codes, rows = self.columns
+        about, lists, codes = self.columns.about, self.columns.lists, self.columns.codes
         is_coded = about["coded"][order]
         coded, listed = about["slot"][order[is_coded]], np.sort(order[~is_coded])
         if len(listed) < len(lists):
@@ -99,8 +101,10 @@ class RankedTable:
         about = about.copy()
         about["slot"][order[is_coded]], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
         own_codes = new_codes(len(codes), len(coded))
-        coding.pick_codes(codes, coded, own_codes)
-        return RankedTable(self.table, Columns(about, lists, own_codes, rows), self.levels[coded], order)
+        spans = threads.spans(len(codes), 4 * BLOCK_CELLS // len(coded)) if len(coded) else []
+        threads.run(lambda rows: coding.pick_codes(codes[rows], coded, own_codes[rows]), spans, n_threads)
+        columns = self.columns._replace(about=about, lists=lists, codes=own_codes)
+        return RankedTable(self.table, columns, self.levels[coded], order, is_ordered=True)
 
 
 def check_classes(n_classes: int, *, so_far: bool = False) -> None:
@@ -144,9 +148,20 @@ def rank_table(table: Table, max_levels: int, n_threads: int) -> RankedTable:
     about["slot"][coded], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
     about["hole_rank"][coded], about["hole_rank"][listed] = (levels == levels).sum(axis=1), n_values
     about["first_level"][1:] = np.cumsum((about["hole_rank"] + 1) * about["nominal"])[:-1]
-    return RankedTable(
-        table, Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32)), levels, np.arange(len(about))
-    )
+    columns = Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32), _category_indices(table, about))
+    return RankedTable(table, columns, levels, np.arange(len(about)))
+
+
+def _category_indices(table: Table, about: np.ndarray) -> np.ndarray:
+    """The index of each rank of each nominal column among all categories. A table may lack some of its schema's."""
+    starts, parts = category_starts(table.schema), [np.empty(0, np.int64)]
+    for column in np.flatnonzero(about["nominal"]).tolist():
+        indices, n_present = np.arange(starts[column], starts[column + 1]), about["hole_rank"][column]
+        if n_present < len(indices) - 1:
+            codes = np.unique(table.column(column))[:n_present].astype(np.intp)
+            indices = indices[np.append(codes, -1)]
+        parts.append(indices)
+    return np.concatenate(parts)
 
 
 def new_codes(n_rows: int, n_columns: int) -> np.ndarray:

@@ -48,6 +48,8 @@ def test_random_tables(method, seed, monkeypatch):
         monkeypatch.setattr(levels, "_CHUNK", (97, 97))
         monkeypatch.setattr(levels.ListBuilder, "_group_size", lambda self, n_open: max(5, n_open // 2))
         monkeypatch.setattr(sprint, "_TABLE_SHARE", 1e-6)
+    if seed % 6 == 1:
+        X = X.apply(lambda cells: cells.cat.as_ordered() if cells.dtype == "category" else cells)
     parameters = {"criterion": CRITERIA[seed % 4], **LIMITS[seed % 9]}
     parameters["class_weight"] = [None, "balanced", None, {y[0]: 2.7}, {y[0]: 3}][seed % 5]
     model = method(memory_limit="50MB", n_jobs=1 + seed % 2, **parameters).fit(X, y)

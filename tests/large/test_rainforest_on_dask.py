@@ -44,6 +44,8 @@ def test_random_tables(client, seed, criterion, n_partitions):
     model = (RainForestRegressor if criterion == "sdr" else RainForestClassifier)(criterion=criterion, max_depth=4)
     if seed == 2:
         model.set_params(class_weight="balanced")
+    if seed > 4:
+        model.set_params(prune="auto")
     assert_engines_tree(model.fit_table(dd.from_pandas(X.assign(y=y), npartitions=n_partitions), "y"), X, y)
 
 

@@ -83,10 +83,10 @@ def assert_splits_are_optimal(model, frame, X, y, weights, nominal, min_rows=1):
     assert [len(rows) for rows in reached] == tree.n_node_samples.tolist()
     for node in np.flatnonzero(tree.feature >= 0):
         rows = reached[node]
-        best = reference.best_split(X[rows], y[rows], w[rows], criterion, nominal, min_rows)
+        best = reference.best_split(X[rows], y[rows], w[rows], criterion, reference.Columns(nominal), min_rows)
         left = np.isin(rows, reached[node + 1])
         if criterion == "distance":
-            assert -criteria.distance(y[rows], w[rows], (left, ~left)) == pytest.approx(best.merit, abs=1e-9)
+            assert 1 - criteria.distance(y[rows], w[rows], (left, ~left)) == pytest.approx(best.merit, abs=1e-9)
         else:
             assert criteria.gain(criterion, y[rows], w[rows], (left, ~left)) == pytest.approx(best.gain, abs=1e-9)
 
@@ -99,6 +99,42 @@ def test_subset_splits_reach_the_optimum(criterion, seed):
     min_rows = 5 if seed == 2 else 1
     model = estimator(criterion, max_depth=5, min_samples_leaf=min_rows).fit(frame, y, weights)
     assert_splits_are_optimal(model, frame, X, y, weights, (3, 4), min_rows)
+
+
+def problem_with_many_categories(seed, criterion):
+    """A number, then categories: many that matter, ids, many that do not, and grades in order."""
+    rng = np.random.default_rng(seed)
+    shop = np.minimum(rng.geometric(0.07, 260), 40)
+    X = np.column_stack([rng.normal(size=260).round(1), shop, np.arange(260), *rng.integers(0, 14, (2, 260))])
+    y = X[:, 0] + 1.5 * rng.normal(size=41)[shop] + X[:, 4] / 7 + rng.normal(size=260) / 2
+    if criterion not in criteria.NUMERIC:
+        y = np.digitize(y, np.quantile(y, [0.4] if seed % 2 else [0.2, 0.45, 0.6, 0.85]))
+    X[rng.random(X.shape) < 0.1 * (seed % 3 == 0)] = np.nan
+    frame = pd.DataFrame(X).astype({1: "category", 2: "category", 3: "category", 4: pd.CategoricalDtype(ordered=True)})
+    return frame, X, y, [None, rng.integers(0, 4, 260).astype(float), rng.exponential(size=260)][seed % 3]
+
+
+@pytest.mark.usefixtures("_small_tables_take_every_path")
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("seed", range(4))
+def test_many_and_ordered_categories_split_as_in_the_reference(criterion, seed):
+    frame, X, y, weights = problem_with_many_categories(seed + CRITERIA.index(criterion), criterion)
+    limits = {"max_depth": 3, "min_samples_split": 30}
+    root = reference.grow(X, y, weights, criterion=criterion, nominal=(1, 2, 3), **limits)
+    model = estimator(criterion, **limits).fit(frame, y, weights)
+    expected = {tuple(node.rows): node.split.column if node.split else -2 for node in root.preorder()}
+    assert dict(zip(map(tuple, rows_by_node(model, frame, weights)), model.tree_.feature, strict=True)) == expected
+    assert 1 in model.tree_.feature
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
+def test_without_shrinking_many_categories_reach_the_textbook_optimum(criterion):
+    rng = np.random.default_rng(0)
+    X, y = rng.integers(0, 12, (90, 1)).astype(float), rng.integers(0, 2, 90)
+    frame = pd.DataFrame(X).astype("category")
+    model = estimator(criterion, max_depth=1, shrink_categories=False).fit(frame, y)
+    assert model.get_n_leaves() == 2
+    assert_splits_are_optimal(model, frame, X, y, None, (0,))
 
 
 @pytest.mark.parametrize("criterion", CRITERIA)

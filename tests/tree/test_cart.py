@@ -262,7 +262,7 @@ def test_many_levels_that_fix_the_class_need_a_leaf_a_class(n_levels, n_classes)
     rng = np.random.default_rng(0)
     codes = rng.integers(0, n_levels, 20_000)
     X, y = pd.DataFrame({"c": pd.Categorical(codes)}), rng.integers(0, n_classes, n_levels)[codes]
-    model = DecisionTreeClassifier().fit(X, y)
+    model = DecisionTreeClassifier(shrink_categories=False).fit(X, y)
     assert (model.score(X, y), model.get_n_leaves()) == (1, n_classes)
 
 
@@ -273,7 +273,7 @@ def test_the_search_of_many_levels_and_classes_comes_near_the_optimum(criterion)
         rng = np.random.default_rng(seed)
         codes = rng.integers(0, 11, 400)
         y = (rng.dirichlet(np.ones(5), 11).cumsum(axis=1)[codes] < rng.random((400, 1))).sum(axis=1)
-        model = DecisionTreeClassifier(criterion=criterion, max_depth=1).fit(
+        model = DecisionTreeClassifier(criterion=criterion, max_depth=1, shrink_categories=False).fit(
             pd.DataFrame({"c": pd.Categorical(codes)}), y
         )
         sides = ((subset >> codes & 1).astype(bool) for subset in range(1, 1024))
@@ -349,7 +349,7 @@ def test_a_tree_too_large_for_its_classes_is_refused(monkeypatch):
 @pytest.mark.parametrize("value", [-5, 10**6])
 def test_a_tree_with_a_stray_index_reaches_no_kernel(name, value):
     X, y = mixed_table(200)
-    model = DecisionTreeClassifier().fit(X, y)
+    model = DecisionTreeClassifier(shrink_categories=False).fit(X, y)
     array = getattr(model.tree_, name).copy()
     array[0] = value
     model.tree_ = dataclasses.replace(model.tree_, **{name: array})

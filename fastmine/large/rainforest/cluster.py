@@ -67,6 +67,13 @@ def _sample(packed: bytes, step: int, *frames: pd.DataFrame) -> bytes:
     return pack([batch.X for frame in frames for batch in reading.batches(frame, len(frame), step)])
 
 
+def _take_rows(frame: pd.DataFrame, rows: np.ndarray, packed: bytes) -> bytes:
+    reading = unpack(packed)
+    chosen = _labelled(frame, reading.target, reading.drop_unlabelled).iloc[rows]
+    [batch] = reading.batches(chosen, len(rows))
+    return pack([batch.X, batch.y])
+
+
 def _copied(blocks: Iterable[Block], n_bytes: int) -> Iterator[Block]:
     """Into few large arrays of about so many bytes, which the system maps much faster than many small ones."""
     room = np.empty(0, np.uint8)
@@ -165,6 +172,18 @@ class Cluster:
         self._reading = _Reading(target, drop_unlabelled, self.schema, self.census.classes)
         self._subject: Subject | None = None
         self._subject_number, self._family, self._numbers = 0, -1, itertools.count()
+
+    def take_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The (columns, rows) and the targets of the rows with these ascending numbers."""
+        starts, reading = np.cumsum([0, *self._sizes]), pack(self._reading)
+        by_part = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        futures = [
+            self.client.submit(_take_rows, part, own - start, reading, pure=False)
+            for part, own, start in zip(self._parts, by_part, starts[:-1], strict=True)
+            if len(own)
+        ]
+        X, y = zip(*(unpack(part) for parts in self._gather(futures) for part in parts), strict=True)
+        return np.concatenate(X, axis=1), np.concatenate(y)
 
     def grow(self, plan: Plan, weights: Weights | None, n_threads: int) -> tuple[Tree, int]:
         """The tree, and the number of splits evaluated."""

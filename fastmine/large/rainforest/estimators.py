@@ -34,7 +34,9 @@ class _RainForest(LargeTree):
             if cluster.census.classes is not None:
                 self.classes_ = cluster.census.classes
             plan = self._plan(cluster.n_rows, len(cluster.schema.columns))
-            tree, self.n_cuts_evaluated_ = cluster.grow(plan, self._weights(cluster.census), n_threads)
+            weights = self._weights(cluster.census)
+            self._prepare_pruning(cluster.take_rows, cluster.n_rows, weights, budget)
+            tree, self.n_cuts_evaluated_ = cluster.grow(plan, weights, n_threads)
             self._finish(tree, scratch.traffic)
         return self
 
@@ -54,8 +56,8 @@ class RainForestClassifier(_RainForest, LargeClassifier):
 
     memory_limit: the most that a fit may hold, such as "256MB".
     strategy: "read", "write", "hybrid", "vertical", or "auto" to go by the limit. `strategy_` is the one taken.
-    scratch_dir: where partitions are written; None means the system's temporary folder.
-    prune: None or "mdl".
+    scratch_dir: where partitions are written; None means a temporary folder on a disk.
+    prune: None, "auto", "pessimistic" or "mdl".
     """
 
     def __init__(
@@ -64,7 +66,6 @@ class RainForestClassifier(_RainForest, LargeClassifier):
         memory_limit: int | str = "1GB",
         strategy: str = "auto",
         scratch_dir: Any = None,
-        prune: str | None = None,
         criterion: str = "gini",
         split_search: str = "auto",
         splitter: str = "best",
@@ -79,6 +80,8 @@ class RainForestClassifier(_RainForest, LargeClassifier):
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
@@ -106,6 +109,8 @@ class RainForestRegressor(_RainForest, LargeRegressor):
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())

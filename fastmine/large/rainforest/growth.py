@@ -17,7 +17,7 @@ from fastmine.table import Schema
 from fastmine.tree.growth import Plan, tamed
 from fastmine.tree.model import Tree
 from fastmine_kernels.large.rainforest.blocks import TEST
-from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE
+from fastmine_kernels.search.shrinkage import MAX_EXHAUSTIVE
 
 _USED = 0.8  # of the memory that is left; the allocator holds on to some more
 _FOR_SETS = 0.5  # of that; probing has the rest
@@ -61,7 +61,7 @@ class Grower:
 
         n_values = int((form.coding.n_codes * schema.nominal).max())
         n_sums = (n_values + min(1 << min(n_values, MAX_EXHAUSTIVE), 1 << MAX_EXHAUSTIVE - 1)) if n_values else 0
-        budget.hold(n_sums * (8 * frontier.stride + 40), "the search of a column's categories")
+        budget.hold(n_sums * (16 * frontier.stride + 64), "the search of a column's categories")
         self._node_bytes = 2 * frontier.slot_bytes
         self._most_bins = FEWEST_BINS
         self._least_room = (self._node_bytes + self._set_bytes(self._root[0]).max()) / _FOR_SETS / _USED

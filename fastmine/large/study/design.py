@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Any
 
+from fastmine.files.temporary import disk_folder
 from fastmine.large.study.generating import write_agrawal
 from fastmine.large.study.trials import MEASURES, Trial, run_apart
 
@@ -25,7 +26,7 @@ def run_study(
     levels: dict[str, Sequence[int]], methods: Sequence[str], max_depth: int, scratch_dir: Any, **generator: Any
 ) -> Generator[dict[str, Any], None, None]:
     """Yields the results one by one, under `HEADINGS`. `generator` holds the options of `make_agrawal`."""
-    with tempfile.TemporaryDirectory(dir=scratch_dir, prefix="fastmine-study-") as folder:
+    with tempfile.TemporaryDirectory(dir=scratch_dir or disk_folder(), prefix="fastmine-study-") as folder:
 
         @functools.cache
         def generated(n_rows: int, n_columns: int, seed: int = 0) -> Path:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine_kernels.counting import sum_tallies
-from fastmine_kernels.criteria import GAIN_RATIO, Goal, lower_bound
+from fastmine_kernels.criteria import Goal, lower_bound
 from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.large.nodes import Level, SubsetScratch, add_counts, divide_categories, goal_of, offer_cut
 
@@ -150,7 +150,7 @@ def search_numbers(level: Level, column: int, pieces: Pieces, at: Cursors) -> No
             some = words[edge * block : (edge + 1) * block]
             _tally_words(level, edges[edge + 1], edges[edge], some, pieces.class_mask, at.left)
 
-        if level.criterion != GAIN_RATIO:  # which needs each column's own best
+        if not level.finds_each_best:
             best.limit = min(best.limit, at.bars[slot] + goal.margin)
         for holes_left in range(1 + best.has_holes):
             for edge in range((n_blocks + 1) * holes_left):

@@ -10,7 +10,8 @@ import numpy as np
 from fastmine_kernels.criteria import SQUARED_ERROR, Goal, cut_cost, margin_of
 from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.search.best import choose, consider
-from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE, search_subsets
+from fastmine_kernels.search.shrinkage import ANY_SUBSET, SHRUNK, CategoryOrders, CategoryTallies, learn_order
+from fastmine_kernels.search.subsets import SubsetWorkspace, new_subset_workspace, search_subsets
 
 ABSENT = 2  # the side of a category that a node does not hold
 
@@ -35,29 +36,29 @@ class Level(NamedTuple):
     lefts: np.ndarray  # and the tally on the left of each
     ends: np.ndarray  # and the values below and above a cut; NaN above it, if only holes lie there
     sides: np.ndarray  # by slot, of each nominal column's categories and then of its holes
-    first_side: np.ndarray  # by column, and one more
+    categories: CategoryOrders  # whose numbering `sides` has
+    is_root: bool
+    finds_each_best: bool  # no column's score may limit another's search
 
 
 class SubsetScratch(NamedTuple):
     edges: np.ndarray
-    sums: np.ndarray
     total: np.ndarray
-    keys: np.ndarray
-    orders: np.ndarray  # two to sort in, the categories present, and the classes present
+    items: np.ndarray  # of a tally: the classes present
     goes_right: np.ndarray
+    subsets: SubsetWorkspace
 
 
 def new_subset_scratch(level: Level) -> SubsetScratch:
     """One thread's working memory for `divide_categories`."""
-    stride, n_values = level.totals.shape[1], int(np.diff(level.first_side).max())
-    n_keys = max(n_values, level.width)
+    stride, n_values = level.totals.shape[1], int(np.diff(level.categories.starts).max())
+    shrinks = bool((level.categories.methods >= SHRUNK).any())
     return SubsetScratch(
-        np.zeros((n_values + 1, stride)),
-        np.zeros((max(3, 1 << min(n_values, MAX_EXHAUSTIVE - 1)), stride)),
-        np.zeros(stride),
-        np.empty((2, n_keys)),
-        np.empty((4, n_keys), np.uint32),
-        np.empty(n_values, np.uint8),
+        edges=np.zeros((n_values + 1, stride)),
+        total=np.zeros(stride),
+        items=np.empty(level.width, np.uint32),
+        goes_right=np.empty(n_values, np.uint8),
+        subsets=new_subset_workspace(n_values, level.width, stride, np.float64, shrinks),
     )
 
 
@@ -108,37 +109,46 @@ def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray,
 
     They are unweighted and may be of any type, and those of classes need no count of rows.
     """
-    numeric, values, items = level.criterion >= SQUARED_ERROR, scratch.orders[2], scratch.orders[3]
+    numeric, items, orders = level.criterion >= SQUARED_ERROR, scratch.items, level.categories
+    present, squares, indices = scratch.edges, scratch.subsets.squares, scratch.subsets.indices
     width = n_values = 0
     for item in range(level.width):  # as in the engine, only the classes present count
         if numeric or level.totals[slot, item] > 0:
             items[width], scratch.total[width] = item, level.totals[slot, item]
             width += 1
     for value in range(len(tallies)):
-        tally, rows = scratch.edges[n_values + 1], 0.0
+        tally, rows = present[n_values], 0.0
         for item in range(width):
             tally[item] = tallies[value, items[item]] * level.item_weights[items[item]]
             rows += tallies[value, items[item]]
-        tally[width], values[n_values] = tally[0] if numeric else rows, value
+            if orders.methods[0, column] >= SHRUNK:
+                squares[n_values, item] = tally[item] * level.item_weights[items[item]]
+        tally[width], indices[n_values] = tally[0] if numeric else rows, orders.starts[column] + value
         n_values += tally[width] > 0
+    if level.is_root and orders.methods[0, column] != ANY_SUBSET:
+        root = CategoryTallies(n_values, width, numeric, scratch.total, present, squares, indices)
+        learn_order(root, orders, 0, column, scratch.subsets.class_scores)
     if n_values < 2:
         return
 
     best, goal, sides = level.splits[slot, column], _goal(level, slot, width, scratch.total), scratch.goes_right
-    keys = scratch.keys
-    search_subsets(goal, best, scratch.edges, n_values, scratch.sums, keys[0], scratch.orders, keys[1], sides)
-    best.has_holes = values[n_values - 1] == len(tallies) - 1
+    best.has_holes = indices[n_values - 1] == orders.starts[column + 1] - 1
+    class_weights = level.totals[slot, : level.width]
+    search_subsets(goal, best, present[:n_values], orders, 0, column, class_weights, scratch.subsets, sides)
     left = level.lefts[slot, column]
     for index in range(n_values if best.score < np.inf else 0):
-        level.sides[slot, level.first_side[column] + values[index]] = sides[index]
+        level.sides[slot, indices[index]] = sides[index]
         if not sides[index]:
             for item in range(width):
-                left[items[item]] += scratch.edges[index + 1, item]
-            left[level.width] += scratch.edges[index + 1, width]
+                left[items[item]] += present[index, item]
+            left[level.width] += present[index, width]
 
 
 @kernel()
-def choose_columns(level: Level, winners: np.ndarray) -> None:
-    """Each node's winning column, or -1."""
+def choose_columns(level: Level, order: np.ndarray, in_order: np.ndarray, winners: np.ndarray) -> None:
+    """Each node's winning column, or -1. `in_order` has room for one node's splits."""
     for slot in range(len(winners)):
-        winners[slot] = choose(goal_of(level, slot), level.splits[slot])
+        for place in range(len(order)):
+            in_order[place] = level.splits[slot, order[place]]
+        winner = choose(goal_of(level, slot), in_order)
+        winners[slot] = order[winner] if winner >= 0 else -1

@@ -1,6 +1,7 @@
 """The best split of a column so far, and the tie rule.
 
-Scores within the node's margin are tied. The earliest column wins a tie, then the lowest cut, then holes on the right.
+Scores within the node's margin are tied. The column that comes first in the tree's order wins a tie, then the lowest
+cut, then holes on the right.
 """
 
 from typing import Any
@@ -18,10 +19,12 @@ from fastmine_kernels.criteria import (
 )
 from fastmine_kernels.jit import inline
 
+NO_PLACE = 1 << 62  # after every real one
+
 SPLIT = np.dtype(
     [
         ("limit", np.float64),  # a score above this cannot win
-        ("score", np.float64),  # lower is better; infinite until a split is found
+        ("score", np.float64),  # lower is better; infinite until a split is found. It may be discounted
         ("cost", np.float64),
         ("left_weight", np.float64),
         ("information", np.float64),  # of a split into many branches; 0 for one into two
@@ -29,6 +32,7 @@ SPLIT = np.dtype(
         ("below", np.int64),  # a cut: the words on either side of it
         ("above", np.int64),
         ("n_levels", np.int64),  # a subset: the values present
+        ("unseen_side", np.int64),  # a subset: where other values go if there are no holes; -1 for the heavier side
         ("has_holes", np.int64),
         ("n_evaluated", np.int64),
     ]
@@ -66,14 +70,14 @@ def choose(goal: Goal, splits: np.ndarray) -> int:
     for index in range(len(splits)):
         if splits[index].score < np.inf:
             n_found += 1
-            costs += splits[index].cost
+            costs += splits[index].score
             if splits[index].score < lowest - goal.margin:
                 winner, lowest = index, splits[index].score
     if goal.criterion == GAIN_RATIO:
         highest = -np.inf
         for index in range(len(splits)):
             if splits[index].score <= costs / n_found + goal.margin:  # at least the average gain
-                gain = goal.cost - splits[index].cost
+                gain = goal.cost - splits[index].score
                 information = splits[index].information or split_information(goal, splits[index].left_weight)
                 if gain - goal.margin > highest * information:
                     winner, highest = index, gain / information

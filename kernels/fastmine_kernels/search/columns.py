@@ -18,15 +18,17 @@ from fastmine_kernels.counting import (
     end_of_ties,
     list_of_tile,
     new_counter,
+    weight_at,
 )
 from fastmine_kernels.criteria import GAIN_RATIO, SQUARED_ERROR, Goal, cut_cost, is_legal, per_tally
 from fastmine_kernels.intrinsics import LANES
-from fastmine_kernels.jit import inline, int64
+from fastmine_kernels.jit import helper, inline, int64
 from fastmine_kernels.search import screen
-from fastmine_kernels.search.best import SPLIT
+from fastmine_kernels.search.best import NO_PLACE, SPLIT
 from fastmine_kernels.search.cuts import search_cuts
 from fastmine_kernels.search.scans import AUTO, SKIP, is_two_class_gini
-from fastmine_kernels.search.subsets import MAX_EXHAUSTIVE, search_subsets
+from fastmine_kernels.search.shrinkage import SHRUNK, CategoryOrders
+from fastmine_kernels.search.subsets import SubsetWorkspace, new_subset_workspace, search_subsets
 from fastmine_kernels.sorting import DIGIT_BITS, argsort, list_of_rows, position_of, rank_of
 
 COLUMN = np.dtype(
@@ -53,6 +55,7 @@ class Columns(NamedTuple):
     lists: np.ndarray  # (listed columns, rows) of words
     codes: np.ndarray  # (all the table's rows, coded columns) of ranks
     rows: np.ndarray
+    category_indices: np.ndarray  # by a nominal column's `first_level` plus rank: the index in `CategoryOrders`
 
 
 class Findings(NamedTuple):
@@ -76,6 +79,8 @@ class Scratch(NamedTuple):
     sums: np.ndarray
     keys: np.ndarray
     orders: np.ndarray
+    subsets: SubsetWorkspace
+    level_of_rank: np.ndarray
     lanes: np.ndarray
     sorting: np.ndarray
     tiny_rows: int  # a node with no more sorts its coded columns, instead of counting them
@@ -87,13 +92,14 @@ def new_findings(about: np.ndarray, n_columns: int) -> Findings:
     return Findings(np.arange(n_columns), np.zeros(n_columns, SPLIT), *by_level, np.zeros(len(about), np.int64))
 
 
-def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
+def new_scratch(table: Columns, width: int, dtype: type, shrinks: bool = False) -> Scratch:
     about, stride = table.about, (width + LANES) & -LANES
     sizes = about["hole_rank"] + 1
     n_cells = int(np.sort(sizes[about["coded"]])[-BATCH:].sum())
     n_blocks = max(4 * math.isqrt(len(table.rows)) + 520, sizes[about["coded"] | about["nominal"]].max(initial=0))
     n_edges = min(int(n_blocks), len(table.rows)) + TINY_NODE
     n_keys = max(n_edges, len(about), width)
+    n_levels = int(sizes[about["nominal"]].max(initial=0))
     has_short_histograms = dtype is np.int32 and n_cells * stride <= _SHORT_HISTOGRAM * min(table.codes.shape[1], BATCH)
     return Scratch(
         counter=new_counter(n_cells, stride, dtype),
@@ -101,9 +107,11 @@ def new_scratch(table: Columns, width: int, dtype: type) -> Scratch:
         marks=np.arange(n_edges)[None].repeat(2, axis=0),
         queue=np.empty((2 * n_edges, 2), np.uint32),
         words=np.empty(n_edges, np.int64),
-        sums=np.zeros((1 << (MAX_EXHAUSTIVE - 1) if about["nominal"].any() else 2, stride), dtype),
+        sums=np.zeros((2, stride), dtype),
         keys=np.empty((3, n_keys)),
         orders=np.empty((4, n_keys), np.uint32),
+        subsets=new_subset_workspace(min(n_levels, n_edges), width, stride, dtype, shrinks),
+        level_of_rank=np.empty(n_levels if shrinks else 0, np.uint32),
         lanes=np.zeros(screen.SIZE),
         sorting=np.empty((3, max(len(table.rows), 1 << DIGIT_BITS) if about["by_row"].any() else 0), np.int64),
         tiny_rows=TINY_NODE // 8 if has_short_histograms else TINY_NODE,
@@ -197,6 +205,39 @@ def count_batch(
     return size, sparse
 
 
+def _add_squared_class(goal: Goal, squares: np.ndarray, level: int, position: int) -> None:
+    squares[level, goal.y[np.uint64(position)]] += weight_at(goal, position) ** 2
+
+
+def _add_squared_value(goal: Goal, squares: np.ndarray, level: int, position: int) -> None:
+    squared = weight_at(goal, position) ** 2
+    squares[level, 0] += squared
+    squares[level, 2] += squared * goal.y[np.uint64(position)] ** 2  # the sum between these is not needed
+
+
+_add_squared = per_tally(_add_squared_class, _add_squared_class, _add_squared_value)
+
+
+@helper
+def _tally_squares(
+    goal: Goal, codes: np.ndarray, slot: int, rows: np.ndarray, words: np.ndarray, levels: np.ndarray, scratch: Scratch
+) -> None:
+    """Tallies a nominal column's `levels` with squared weights: from `words` if it has one a row, else from `codes`."""
+    squares, level_of_rank, is_weighted = scratch.subsets.squares, scratch.level_of_rank, len(goal.weights) > 0
+    for level in range(len(levels)):
+        level_of_rank[rank_of(levels[level])] = level
+        for item in range(goal.width):
+            squares[level, item] = 0 if is_weighted else scratch.edges[level + 1, item]
+    if not is_weighted:
+        return
+    if len(words):
+        for word in words:
+            _add_squared(goal, squares, level_of_rank[np.uint64(rank_of(word))], position_of(word))
+    else:
+        for position in range(len(rows)):
+            _add_squared(goal, squares, level_of_rank[codes[rows[position], np.uint32(slot)]], position)
+
+
 @inline
 def search_columns(
     goal: Goal,
@@ -208,6 +249,9 @@ def search_columns(
     group: int,
     scratch: Scratch,
     search: int,
+    orders: CategoryOrders,
+    tree: int,
+    class_shares: np.ndarray,
 ) -> None:
     """Searches `found.columns[first:last]`. Each `group` of them shares its best score as a limit."""
     rows = table.rows[start : start + goal.rows]
@@ -219,7 +263,8 @@ def search_columns(
         _probe(goal, table, start, found.columns[first:last], scratch)
 
     limit, until_reset, n_counted, n_read, flagged = np.inf, 0, 0, 0, False
-    screened, floors, unscreened, reached = search == AUTO and _is_screened(goal), scratch.keys[2], first, np.inf
+    floors, unscreened, reached = scratch.keys[2], first, np.inf
+    screened = search == AUTO and group > 1 and _is_screened(goal)
     for turn in range(first, last):
         if until_reset == 0 or goal.criterion == GAIN_RATIO:  # gain ratio needs each column's own best
             limit, until_reset = np.inf, group
@@ -234,7 +279,7 @@ def search_columns(
         if (limit < 0 or start < found.constant_until[found.columns[index]]) and (n_read == n_counted or tiny):
             n_read += column.coded and n_read < n_counted
             continue
-        best.limit, best.place = limit, 1 << 62
+        best.limit, best.place = limit, NO_PLACE
 
         running = not column.nominal
         counts = column.coded and n_read == n_counted
@@ -274,12 +319,17 @@ def search_columns(
         if n_blocks == 1 and (column.nominal or block < goal.rows or best.has_holes):
             n_blocks = edges_of_list(goal, words, column.hole_rank, block if running else 1, running, edges, marks)
         if column.nominal:
+            levels = found.levels[column.first_level : column.first_level + n_blocks]
             for level in range(n_blocks):
-                found.levels[column.first_level + level] = words[marks[level]]
-            sides = found.goes_right[column.first_level :]
-            search_subsets(
-                goal, best, edges, n_blocks, scratch.sums, scratch.keys[0], scratch.orders, scratch.keys[1], sides
-            )
+                levels[level] = words[marks[level]]
+            number = found.columns[index]
+            if orders.methods[tree, number] >= SHRUNK:
+                for level in range(n_blocks):
+                    scratch.subsets.indices[level] = table.category_indices[column.first_level + rank_of(levels[level])]
+                row_words = words[:0] if column.coded and not tiny else words
+                _tally_squares(goal, table.codes, column.slot, rows, row_words, levels, scratch)
+            tallies, sides = edges[1 : n_blocks + 1], found.goes_right[column.first_level :]
+            search_subsets(goal, best, tallies, orders, tree, number, class_shares, scratch.subsets, sides)
         else:
             search_cuts(goal, best, words, edges, marks, n_blocks, scratch.queue, scratch.sums[1], search)
         # In column order a later column must win outright; out of order, a tie may still decide.

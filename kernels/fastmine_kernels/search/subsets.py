@@ -1,127 +1,246 @@
-"""The best division of a nominal column's values in two.
+"""The best division of a categorical column's values in two.
 
-With two classes or squared error, the best is a prefix of the values in order of their mean, unless a size limit rules
-it out. Otherwise every division of a few values is tried. Many values are put in order of their share of each heavy
-class, and then, while that helps, in order of their lean towards the best division's left side.
+With two classes or squared error, the best is a prefix of the values in order of their mean (Fisher, 1958), unless a
+size limit rules it out. Otherwise every division of a few values is tried. Many values are put in order of their share
+of each heavy class, and then, while that helps, in order of their lean towards the best division's left side.
+
+An ordered column is cut only in its order. For a column of many categories, see `shrinkage.py`.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastmine_kernels.counting import sum_tallies
-from fastmine_kernels.criteria import SDR, SQUARED_ERROR, Goal, per_tally
+from fastmine_kernels.criteria import SDR, SQUARED_ERROR, Goal
 from fastmine_kernels.intrinsics import trailing_zeros
 from fastmine_kernels.jit import helper, inline
-from fastmine_kernels.search.best import consider
+from fastmine_kernels.search.best import NO_PLACE, consider
+from fastmine_kernels.search.shrinkage import (
+    ANY_SUBSET,
+    DECLARED_ORDER,
+    MAX_EXHAUSTIVE,
+    SHRUNK,
+    SHRUNK_WITH_ROOT_ORDER,
+    CategoryOrders,
+    CategoryTallies,
+    centred_sum,
+    mean_score,
+    own_reliability,
+    root_reliability,
+    rounded,
+    shrinkage_for,
+    shrinkage_of,
+    spread_of,
+    weight_of,
+)
 from fastmine_kernels.sorting import argsort
 
-MAX_EXHAUSTIVE = 10  # values
 _HEAVY_CLASSES = 4
 _REFINEMENTS = 4
-_STEPS = 2.0**36  # to a standard deviation
+
+
+class SubsetWorkspace(NamedTuple):
+    """One thread's working memory. The caller fills `squares` and `indices`, if the column's method needs them."""
+
+    sums: np.ndarray  # tallies; the first stays zeros
+    keys: np.ndarray
+    orders: np.ndarray  # two arrays to sort in
+    class_scores: np.ndarray
+    squares: np.ndarray
+    indices: np.ndarray
+
+
+def new_subset_workspace(n_values: int, width: int, stride: int, dtype: type, shrinks: bool) -> SubsetWorkspace:
+    return SubsetWorkspace(
+        sums=np.zeros((max(3, 1 << min(n_values, MAX_EXHAUSTIVE - 1)), stride), dtype),
+        keys=np.empty(n_values),
+        orders=np.empty((2, n_values), np.uint32),
+        class_scores=np.zeros(width),
+        squares=np.empty((n_values if shrinks else 0, width)),
+        indices=np.empty(n_values, np.int64),
+    )
 
 
 @inline
-def _weight_of(goal: Goal, tally: np.ndarray) -> float:
-    weight = 0.0
-    for label in range(goal.width):
-        weight += tally[label]
-    return weight
+def _try_every_subset(goal: Goal, best: Any, node: CategoryTallies, sums: np.ndarray, goes_right: np.ndarray) -> None:
+    for subset in range(1, 1 << (node.count - 1)):  # the values after the first that go right, as bits
+        sum_tallies(goal, sums[subset], sums[subset & (subset - 1)], node.tallies[trailing_zeros(subset) + 1])
+        consider(goal, best, sums[subset], subset)
+    if best.score < np.inf:
+        for value in range(node.count):
+            goes_right[value] = (best.place << 1) >> value & 1
 
 
-def _class_lean(goal: Goal, tally: np.ndarray, direction: np.ndarray) -> float:
-    """The mean of `direction` over the classes of a tally's rows, or of their target."""
-    lean = 0.0
-    for label in range(goal.width):
-        lean += tally[label] * direction[label]
-    return lean / _weight_of(goal, tally)
-
-
-def _mean(goal: Goal, tally: np.ndarray, direction: np.ndarray) -> float:
-    """In whole steps, so that equal means keep their values' order however their sums were rounded."""
-    return np.rint(tally[1] / tally[0] / np.sqrt(goal.total[2] / goal.weight) * _STEPS)
-
-
-_lean = per_tally(_class_lean, _class_lean, _mean)
+@helper
+def _try_prefixes(
+    goal: Goal, best: Any, node: CategoryTallies, workspace: SubsetWorkspace, parts_ties: bool, goes_right: np.ndarray
+) -> bool:
+    """Cuts the values in order of their `keys`. If a cut beats the best so far, its left tally is left in `sums[2]`."""
+    sums, keys, order = workspace.sums, workspace.keys, workspace.orders[0]
+    argsort(keys, node.count, workspace.orders)
+    best.place = 0 if best.score < np.inf else NO_PLACE  # an earlier order wins a tie
+    sum_tallies(goal, sums[1], sums[0], sums[0])
+    for size in range(1, node.count):
+        sum_tallies(goal, sums[1], sums[1], node.tallies[order[size - 1]])
+        if parts_ties or keys[order[size - 1]] < keys[order[size]]:
+            consider(goal, best, sums[1], size)
+            if best.place == size:
+                sum_tallies(goal, sums[2], sums[1], sums[0])
+    if best.place == 0 or best.place == NO_PLACE:
+        return False
+    for place in range(node.count):
+        goes_right[order[place]] = place >= best.place
+    return True
 
 
 @inline
-def _aim_at_class(goal: Goal, order: int, direction: np.ndarray) -> None:
-    """Points at the class that has `order` classes ahead of it by weight."""
+def _aim_at_class(goal: Goal, rank: int, class_scores: np.ndarray) -> None:
+    """Gives a score of 1 to the class that has `rank` classes ahead of it by weight, and 0 to the others."""
     for label in range(goal.width):
-        ahead = 0
+        own, ahead = rounded(goal.total[label], goal.weight), 0
         for other in range(goal.width):
-            ahead += (goal.total[other] > goal.total[label]) | (
-                (goal.total[other] == goal.total[label]) & (other < label)
-            )
-            if ahead > order:
+            weight = rounded(goal.total[other], goal.weight)
+            ahead += (weight > own) | ((weight == own) & (other < label))
+            if ahead > rank:
                 break
-        direction[label] = ahead == order
+        class_scores[label] = ahead == rank
+
+
+@inline
+def _aim_at_left_side(goal: Goal, best: Any, left: np.ndarray, class_scores: np.ndarray) -> None:
+    for label in range(goal.width):
+        right = goal.total[label] - left[label]
+        class_scores[label] = left[label] / best.left_weight - right / (goal.weight - best.left_weight)
+
+
+@inline
+def _set_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.ndarray) -> None:
+    spread = spread_of(node)
+    for value in range(node.count):
+        tally = node.tallies[value]
+        keys[value] = rounded(centred_sum(node, tally, class_scores, 0.0) / weight_of(node, tally), spread)
+
+
+@inline
+def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.ndarray) -> int:
+    """The values with one row are pooled, so that no split learns them by heart. Returns one of those, or -1."""
+    mean, spread = mean_score(node, class_scores), spread_of(node)
+    pooled, pool_sum, pool_weight, pool_squares = -1, 0.0, 0.0, 0.0
+    for value in range(node.count):
+        deviation, shrinkage = centred_sum(node, node.tallies[value], class_scores, mean), shrinkage_of(node, value)
+        keys[value] = rounded(deviation * shrinkage, spread) if shrinkage else np.nan
+        if not shrinkage:
+            pooled = value
+            pool_sum += deviation
+            pool_weight += weight_of(node, node.tallies[value])
+            pool_squares += weight_of(node, node.squares[value])
+    if pooled >= 0:
+        pool_key = rounded(pool_sum * shrinkage_for(pool_weight, pool_squares), spread)
+        for value in range(node.count):
+            keys[value] = pool_key if np.isnan(keys[value]) else keys[value]
+    return pooled
+
+
+@helper
+def _try_orders_of_means(
+    goal: Goal, best: Any, node: CategoryTallies, workspace: SubsetWorkspace, shrinks: bool, goes_right: np.ndarray
+) -> int:
+    """Returns one of the values that were pooled, or -1."""
+    n_starts = 1 if node.is_numeric or goal.width == 2 else min(goal.width, _HEAVY_CLASSES)
+    pooled = -1
+    for attempt in range(1 if n_starts == 1 else n_starts + _REFINEMENTS):
+        if attempt >= n_starts:
+            if best.score == np.inf:
+                break
+            _aim_at_left_side(goal, best, workspace.sums[2], workspace.class_scores)
+        elif not node.is_numeric:
+            _aim_at_class(goal, attempt, workspace.class_scores)
+        if shrinks:
+            pooled = _set_shrunk_means(node, workspace.class_scores, workspace.keys)
+        else:
+            _set_means(node, workspace.class_scores, workspace.keys)
+        if not _try_prefixes(goal, best, node, workspace, not shrinks, goes_right) and attempt >= n_starts:
+            break
+    return pooled
+
+
+@inline
+def _discounted(goal: Goal, score: float, factor: float) -> float:
+    """The score of a split that gains `factor` times as much."""
+    return goal.cost - factor * (goal.cost - score)
+
+
+@inline
+def _try_root_order(
+    goal: Goal,
+    best: Any,
+    node: CategoryTallies,
+    workspace: SubsetWorkspace,
+    positions: np.ndarray,
+    discount: float,
+    goes_right: np.ndarray,
+) -> bool:
+    for value in range(node.count):
+        workspace.keys[value] = positions[node.indices[value]]
+    rival = best.score
+    best.score = best.limit = _discounted(goal, rival, 1 / discount)  # what a cut must beat before its discount
+    wins = _try_prefixes(goal, best, node, workspace, False, goes_right)
+    best.score = _discounted(goal, best.score, discount) if wins else rival
+    return wins
 
 
 @helper
 def search_subsets(
     goal: Goal,
     best: Any,
-    edges: np.ndarray,
-    n_values: int,
-    sums: np.ndarray,
-    keys: np.ndarray,
-    orders: np.ndarray,
-    direction: np.ndarray,
+    tallies: np.ndarray,
+    orders: CategoryOrders,
+    tree: int,
+    column: int,
+    class_weights: np.ndarray,
+    workspace: SubsetWorkspace,
     goes_right: np.ndarray,
 ) -> None:
-    """Searches the values tallied in `edges[1:]`, and marks the winner in `goes_right`. The first value goes left.
+    """Searches the values with these `tallies`, and marks the winner in `goes_right`. The first value goes left.
 
-    `sums[0]` must be zeros.
+    `best.has_holes` must be set. `class_weights` is positive for those of all the classes that `goal` tallies.
     """
-    is_numeric = goal.criterion >= SQUARED_ERROR
-    one_order = is_numeric or goal.width == 2
-    order_is_exact = one_order and goal.criterion < SDR and goal.min_rows == 1 and goal.min_weight < 0
-    exhaustive = n_values <= (3 if order_is_exact else MAX_EXHAUSTIVE)
-    n_starts = 1 if one_order or exhaustive else min(goal.width, _HEAVY_CLASSES)
-    n_places = 1 << (n_values - 1) if exhaustive else n_values
+    is_numeric, n_values, method = goal.criterion >= SQUARED_ERROR, len(tallies), orders.methods[tree, column]
+    node = CategoryTallies(n_values, goal.width, is_numeric, goal.total, tallies, workspace.squares, workspace.indices)
+    has_no_limits = goal.min_rows == 1 and goal.min_weight < 0
+    order_is_exact = (is_numeric or goal.width == 2) and goal.criterion < SDR and has_no_limits
+    limit, best.limit = best.limit, np.inf  # the path of a heuristic must not depend on what other columns reached
+    pooled = -1
 
-    # The heuristic's path must not depend on what other columns reached.
-    limit, best.limit = best.limit, np.inf
-    order = orders[0]
-    for attempt in range(1 if n_starts == 1 else n_starts + _REFINEMENTS):
-        if attempt >= n_starts:
-            for label in range(goal.width):
-                left = sums[2, label]
-                direction[label] = left / best.left_weight - (goal.total[label] - left) / (
-                    goal.weight - best.left_weight
-                )
-        elif not exhaustive:
-            _aim_at_class(goal, attempt, direction)
-        if not exhaustive:
+    if method == DECLARED_ORDER:
+        for value in range(n_values):
+            workspace.keys[value] = value
+        for _ in range(1 + best.has_holes):  # with missing values last, and then first
+            _try_prefixes(goal, best, node, workspace, True, goes_right)
+            workspace.keys[n_values - 1] = -1
+    elif method == ANY_SUBSET and n_values <= (3 if order_is_exact else MAX_EXHAUSTIVE):
+        _try_every_subset(goal, best, node, workspace.sums, goes_right)
+    else:
+        discount = own_reliability(node) ** 2 if method >= SHRUNK else 1.0
+        if discount > 0 and _discounted(goal, 0.0, discount) <= limit:
+            pooled = _try_orders_of_means(goal, best, node, workspace, method >= SHRUNK, goes_right)
+            if method >= SHRUNK:
+                best.score = _discounted(goal, best.score, discount)
+
+    if method == SHRUNK_WITH_ROOT_ORDER:
+        n_present = 0
+        for label in range(0 if is_numeric else len(class_weights)):
+            if class_weights[label] > 0:
+                workspace.class_scores[n_present] = orders.class_scores[tree, column, label]
+                n_present += 1
+        positions = orders.positions[tree]
+        discount = root_reliability(node, positions, orders.shrinkages[tree], workspace.class_scores) ** 2
+        may_win = discount > 0 and _discounted(goal, 0.0, discount) <= min(limit, best.score)
+        if may_win and _try_root_order(goal, best, node, workspace, positions, discount, goes_right):
+            pooled = -1
             for value in range(n_values):
-                keys[value] = _lean(goal, edges[value + 1], direction)
-            argsort(keys, n_values, orders)
-
-        first_place = attempt * n_places
-        for step in range(1, n_places):
-            if exhaustive:  # `step` is the set of the values after the first that go right
-                tally, earlier, value = sums[step], sums[step & (step - 1)], trailing_zeros(step) + 1
-            else:
-                tally, earlier, value = sums[1], sums[min(step - 1, 1)], order[step - 1]
-            sum_tallies(goal, tally, earlier, edges[value + 1])
-            consider(goal, best, tally, first_place + step)
-            if best.place == first_place + step and not exhaustive:
-                sum_tallies(goal, sums[2], tally, sums[0])
-
-        step = best.place - first_place
-        if best.score < np.inf and step > 0:
-            for value in range(n_values):
-                if exhaustive:
-                    goes_right[value] = (step << 1) >> value & 1
-                else:
-                    goes_right[order[value]] = value >= step
-        elif attempt >= n_starts:
-            break
-        if best.score == np.inf and attempt == n_starts - 1:
-            break
+                pooled = value if orders.shrinkages[tree, node.indices[value]] == 0 else pooled
 
     if best.score > limit:
         best.score = np.inf
@@ -129,3 +248,5 @@ def search_subsets(
         for value in range(n_values):
             goes_right[value] ^= 1
     best.n_levels = n_values
+    # New categories are most like those that were seen once.
+    best.unseen_side = np.int64(goes_right[pooled]) if pooled >= 0 else -1

@@ -13,6 +13,7 @@ from fastmine_kernels.criteria import M5P, Goal, cut_cost, margin_of
 from fastmine_kernels.jit import inline, int64, kernel
 from fastmine_kernels.search.best import choose
 from fastmine_kernels.search.columns import Columns, Findings, Scratch, search_columns
+from fastmine_kernels.search.shrinkage import CategoryOrders
 from fastmine_kernels.sorting import partition, position_of, rank_of, route
 from fastmine_kernels.streams import below, draw
 from fastmine_kernels.tree.structure import LEAF
@@ -53,6 +54,7 @@ class Target(NamedTuple):
     terms: np.ndarray
     order: np.ndarray  # by tree: the columns that may be used; an earlier one wins a tie
     seeds: np.ndarray  # by tree
+    categories: CategoryOrders
 
 
 class Sprout(NamedTuple):
@@ -134,7 +136,7 @@ def _settle(table: Columns, sprout: Sprout, found: Findings) -> None:
     node.column, node.gain = found.columns[state.winner], state.cost - split.cost
     column, rows = table.about[node.column], table.rows[state.start :]
     if column.nominal:
-        node.n_branches = split.n_levels - split.has_holes
+        node.n_branches, node.holes_side = split.n_levels - split.has_holes, split.unseen_side
         for level in range(split.n_levels):
             word, side = found.levels[column.first_level + level], found.goes_right[column.first_level + level]
             sprout.sides[rank_of(word)] = side
@@ -222,7 +224,20 @@ def grow(
             low, high = (first, last) if steps == SEARCH else (0 if steps & SEARCH else rules.n_drawn, rules.n_drawn)
             winner = -1
             while True:
-                search_columns(goal, table, state.start, found, low, high, group, scratch, rules.search)
+                search_columns(
+                    goal,
+                    table,
+                    state.start,
+                    found,
+                    low,
+                    high,
+                    group,
+                    scratch,
+                    rules.search,
+                    target.categories,
+                    state.tree,
+                    sprout.values[state.n_nodes - 1],
+                )
                 if steps == SEARCH:
                     return
                 winner = choose(goal, found.splits[:high])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.criteria import GAIN_RATIO, SQUARED_ERROR, Goal, cut_cost, lower_bound
+from fastmine_kernels.criteria import SQUARED_ERROR, Goal, cut_cost, lower_bound
 from fastmine_kernels.jit import inline, int64, kernel
 from fastmine_kernels.large.nodes import Level, SubsetScratch, add_counts, divide_categories, goal_of, offer_cut
 from fastmine_kernels.search.best import score_of
@@ -107,7 +107,7 @@ def find_doubts(
         window = windows.about[index]
         goal, holes = goal_of(level, window.slot), windows.holes[window.slot, window.column]
         best = level.splits[window.slot, window.column]
-        limit = (best.score if level.criterion == GAIN_RATIO else lowest[window.slot]) + 2 * goal.margin
+        limit = (best.score if level.finds_each_best else lowest[window.slot]) + 2 * goal.margin
         cut = best.place >> 1 if best.score <= limit else -1
         for item in range(len(stop)):
             stop[item] = windows.before[index, item]
