@@ -16,7 +16,7 @@ from tests.tree.made_tables import made_table
 @pytest.mark.parametrize("seed", range(4))
 def test_rounds_are_those_of_the_reference(algorithm, depth, seed):
     X, y, _ = made_table(seed, 2000)
-    y, tree = np.asarray(y) % 3, DecisionTreeClassifier(max_depth=depth)
+    y, tree = np.asarray(y) % 3, DecisionTreeClassifier(max_depth=depth, shrink_categories=algorithm == "SAMME")
     model = AdaBoostClassifier(tree, n_estimators=6, learning_rate=0.7, algorithm=algorithm).fit(X, y)
     n_rivals = y.max() if algorithm == "SAMME" else 1
     votes, tally = reference.boost(lambda weights: tree.fit(X, y, weights).predict(X), y, 6, n_rivals, 0.7)
