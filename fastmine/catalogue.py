@@ -12,17 +12,26 @@ class Model(NamedTuple):
     regressor: str | None = None
     settings: Mapping[str, Any] = {}  # where they differ from the class's defaults
 
+    @property
+    def is_cart(self) -> bool:
+        return self.settings is _PRUNED
+
     def make(self, task: str) -> Any:
         told = {"task": task} if self.classifier == self.regressor else {}  # one class serves both
         kind = self.classifier if task == "classification" else self.regressor
         return getattr(fastmine, str(kind))(**self.settings, **told)
 
 
+_PRUNED = {"prune": "auto"}  # a full tree follows the noise, and is too large to read
 MODELS = {
-    "tree": Model("an exact binary decision tree (CART)", "DecisionTreeClassifier", "DecisionTreeRegressor"),
-    "rainforest": Model("the same tree beyond memory, from counts", "RainForestClassifier", "RainForestRegressor"),
-    "sliq": Model("the same tree beyond memory, with a class list", "SLIQClassifier"),
-    "sprint": Model("the same tree beyond memory, from divided lists", "SPRINTClassifier"),
+    "tree": Model(
+        "an exact binary decision tree (CART), pruned", "DecisionTreeClassifier", "DecisionTreeRegressor", _PRUNED
+    ),
+    "rainforest": Model(
+        "the same tree beyond memory, from counts", "RainForestClassifier", "RainForestRegressor", _PRUNED
+    ),
+    "sliq": Model("the same tree beyond memory, with a class list", "SLIQClassifier", settings=_PRUNED),
+    "sprint": Model("the same tree beyond memory, from divided lists", "SPRINTClassifier", settings=_PRUNED),
     "c45": Model("C4.5: a branch for each category, pruned", "C45Classifier"),
     "id3": Model("a branch for each category or interval (ID3)", "ID3Classifier"),
     "id4": Model("an incremental ID3 that keeps no rows", "ID4Classifier"),
@@ -36,7 +45,7 @@ MODELS = {
     "naive-bayes": Model("naive Bayes for mixed columns", "NaiveBayesClassifier"),
     "bayes-net": Model("a Bayesian network, tree-augmented by default", "BayesianNetworkClassifier"),
     "knn": Model(
-        "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", {"scale": "range"}
+        "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", {"scale": "standard"}
     ),
     "linear": Model("least squares, with its tests", regressor="LinearRegression"),
     "curve": Model("a polynomial, power, exponential or logarithmic curve", regressor="CurveRegression"),

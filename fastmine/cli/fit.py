@@ -25,7 +25,11 @@ from fastmine.cli.output import FILE, check_output, json_option, write_json
 @click.option("-o", "--output", required=True, type=FILE, help="The model file to write.")
 @settings_option
 @task_option
-@click.option("--prune", type=click.Choice(pruning.METHODS), help="Prune the fitted tree by this method.")
+@click.option(
+    "--prune",
+    type=click.Choice(pruning.METHODS),
+    help="How to prune a tree. CART's default is auto, unless -p sets its size.",
+)
 @drop_option
 @row_ids.use_option
 @drop_unlabelled_option
@@ -64,6 +68,8 @@ def command(
     plot.check(picture, file, output)
     if output.is_file() and output.stat().st_size and not is_model_file(output):
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
+    pruning_settings, prune = pruning.plan(model, prune)
+    settings += pruning_settings
     if memory_limit is not None or model in large.STREAMED:
         given = reading["types"]
         reading["types"] = {target: "label"} | given | dict.fromkeys(drop, "skip")

@@ -15,6 +15,10 @@ from fastmine.text import flat_repr
 
 TASKS = ("classification", "regression")
 _WORDS = {"none": None, "true": True, "false": False}
+_SIZES = {  # whoever sets one of these has chosen the size of the tree, so it is not pruned by default
+    *("max_depth", "max_leaf_nodes", "min_samples_split", "min_samples_leaf"),
+    *("min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha"),
+}
 
 
 class _Names(click.Choice):
@@ -70,18 +74,21 @@ def choose_task(name: str, y: Any) -> tuple[str, str]:
     return "regression", f"it holds {count:,} different numbers; --task classification overrides this"
 
 
-def build(name: str, task: str, settings: Iterable[str] = ()) -> Any:
+def build(name: str, task: str, settings: Collection[str] = ()) -> Any:
     if task not in tasks_of(name):
         raise click.UsageError(f"The model {name} does no {task}.")
-    return configure(MODELS[name].make(task), settings)
+    estimator = MODELS[name].make(task)
+    if MODELS[name].is_cart and not _SIZES.isdisjoint(map(_key, settings)):
+        estimator.set_params(prune=None)
+    return configure(estimator, settings)
 
 
 def configure(estimator: Any, settings: Iterable[str]) -> Any:
     """Sets parameters from texts such as "max_depth=3"."""
     for setting in settings:
         known = estimator.get_params()
-        key, equals, text = setting.partition("=")
-        key = key.strip().replace("-", "_")
+        _, equals, text = setting.partition("=")
+        key = _key(setting)
         if not equals:
             raise click.UsageError(f"--param takes NAME=VALUE, such as max_depth=3, not {setting!r}.")
         if key not in known:
@@ -103,7 +110,12 @@ def headline(estimator: Any) -> str:
 def _member(ensemble: Any, name: str) -> Any:
     if name not in MODELS:
         raise click.UsageError(f"estimator takes the name of a model, such as c45, not {name!r}.")
-    return build(name, TASKS[type(ensemble).__name__.endswith("Regressor")])
+    task = TASKS[type(ensemble).__name__.endswith("Regressor")]
+    return build(name, task, ["prune=none"] if MODELS[name].is_cart else [])  # an ensemble averages the noise away
+
+
+def _key(setting: str) -> str:
+    return setting.partition("=")[0].strip().replace("-", "_")
 
 
 def _value(text: str) -> Any:

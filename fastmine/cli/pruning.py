@@ -4,17 +4,27 @@ from typing import Any
 
 import click
 
-METHODS = ("cost_complexity", "reduced_error", "pessimistic", "mdl")
+from fastmine.catalogue import MODELS
+
+METHODS = ("none", "auto", "cost_complexity", "reduced_error", "pessimistic", "mdl")
+_PRUNE_THEMSELVES = ("c45", "model-tree")  # their parameter `prune` is a flag
+
+
+def plan(model: str, choice: str | None) -> tuple[tuple[str, ...], str | None]:
+    """What `--prune` means for a model: settings of its parameters, and a method to prune by once it is fitted."""
+    method = None if choice in ("none", "auto") else choice
+    if choice is not None and MODELS[model].is_cart:
+        return ("prune=auto" if choice == "auto" else "prune=none",), method
+    if method is None and choice is not None and model in _PRUNE_THEMSELVES:
+        return (f"prune={choice == 'auto'}",), None
+    if choice == "auto":
+        raise click.UsageError(f"{model} has no pruning of its own. For a tree, choose from {', '.join(METHODS[2:])}.")
+    return (), method
 
 
 def fit_and_prune(estimator: Any, X: Any, y: Any, method: str) -> Any:
-    """Reduced-error pruning holds out a third of the rows, always the same ones."""
-    from sklearn.model_selection import train_test_split
+    from fastmine.tree import post_pruning
 
     if not hasattr(estimator, "pruned"):
         raise click.UsageError(f"--prune takes a decision tree, which a {type(estimator).__name__} is not.")
-    rows = (X, y) if method == "cost_complexity" else ()
-    if method == "reduced_error":
-        X, X_held, y, y_held = train_test_split(X, y, test_size=1 / 3, random_state=0)
-        rows = X_held, y_held
-    return estimator.fit(X, y).pruned(method, *rows)
+    return post_pruning.fit_and_prune(estimator, method, post_pruning.Rows(X, y, None))

@@ -84,7 +84,7 @@ def test_fit_reports_the_columns_and_saves_what_python_would_fit(table):
 )
 def test_the_target_decides_the_task(table, values, option, kind, first):
     table.assign(y=values).to_parquet("table.parquet")
-    assert f"DecisionTree{kind}" in run(f"fit table.parquet -t y {option} -o m.fm").stderr
+    assert f"DecisionTree{kind}" in run(f"fit table.parquet -t y {option} --prune none -o m.fm").stderr
     assert predicted("m.fm table.parquet")["prediction"][0] == first
 
 
@@ -242,7 +242,7 @@ READERS = {
 @pytest.mark.parametrize("suffix", READERS)
 def test_the_suffix_picks_the_format_and_names_survive(suffix):
     pd.DataFrame({"x": range(5), "y": AWKWARD} | dict.fromkeys(AWKWARD, AWKWARD)).to_csv("in.csv", index=False)
-    run("fit in.csv -t y -o m.fm")
+    run("fit in.csv -t y --prune none -o m.fm")
     run(["predict", "m.fm", "in.csv", "--probabilities", *(f"--keep={name}" for name in AWKWARD), "-o", f"o{suffix}"])
     assert Path(f"o{suffix}").read_bytes().startswith(b"PAR1") == (suffix == ".parquet")
     frame = READERS[suffix](f"o{suffix}")

@@ -59,6 +59,8 @@ def assert_equals_refitting(model, X, labels, values, method, **options):
         fm.DecisionTreeClassifier(criterion="gain_ratio", min_samples_leaf=0.02, min_samples_split=0.1),
         fm.DecisionTreeClassifier(criterion="entropy", class_weight="balanced", min_weight_fraction_leaf=0.01),
         fm.DecisionTreeClassifier(max_features=3, random_state=1, max_leaf_nodes=20, class_weight={"low": 0}),
+        fm.DecisionTreeClassifier(prune="auto"),
+        fm.DecisionTreeRegressor(prune="auto"),
         fm.DecisionTreeRegressor(),
         fm.DecisionTreeRegressor(ccp_alpha=0.01, min_impurity_decrease=0.002, min_samples_leaf=3),
     ],
