@@ -171,7 +171,8 @@ class LeastSquares(RegressorMixin, Exportable):
         unseen: dict[str, np.ndarray] | None = None,
     ) -> np.ndarray:
         design, solution, sums = self._design(table), self.solution_, self.solution_.sums
-        centres, variances = self._evaluate(design), self._leverage(design)
+        centres = self._evaluate(design)
+        variances, is_incomplete = leverages(solution, design, threads.thread_count(self.n_jobs), self._impute)
         if not mean and (weights := encode_weights(sample_weight, table.n_rows)) is not None:
             with np.errstate(divide="ignore"):
                 variances += 1 / (weights * sums.root_scale * sums.root_scale)
@@ -180,13 +181,13 @@ class LeastSquares(RegressorMixin, Exportable):
         margins = np.sqrt(variances * solution.variance) * t_quantile(level, solution.df_residual)
         if not sums.means_for_missing:
             # Each source of error has degrees of freedom of its own, so their margins are added in squares.
-            for rows, added, df in missing_variances(solution, design, self._imputer, unseen or {}):
+            for rows, added, df in missing_variances(solution, design, is_incomplete, self._imputer, unseen or {}):
                 margins[rows] = np.hypot(margins[rows], np.sqrt(added) * t_quantile(level, df))
         margins /= sums.scales[-1]
         return self._from_linear(np.array([centres, centres - margins, centres + margins]).T)
 
     def _leverage(self, design: Table) -> np.ndarray:
-        return leverages(self.solution_, design, threads.thread_count(self.n_jobs), self._impute)
+        return leverages(self.solution_, design, threads.thread_count(self.n_jobs), self._impute)[0]
 
     def _evaluate(self, table: Table) -> np.ndarray:
         return evaluate(self.solution_, table, threads.thread_count(self.n_jobs), self._impute)
@@ -201,7 +202,7 @@ class LeastSquares(RegressorMixin, Exportable):
     def _printed_terms(self) -> tuple[float, list[Term]]:
         """The intercept and the terms, with dates, and numbers that crowd far from zero, measured from nearby."""
         solution, sums, terms = self.solution_, self.solution_.sums, self.solution_.sums.terms
-        intercept, printed = solution.base, []
+        intercept, printed, is_missing_level = solution.base, [], terms.is_missing_level.tolist()
         coefficients, origins, codes = solution.coefficients.tolist(), sums.origins.tolist(), terms.codes.tolist()
         for term, index in enumerate(terms.columns.tolist()):
             column, coefficient, origin = sums.schema.columns[index], coefficients[term], origins[index]
@@ -212,23 +213,22 @@ class LeastSquares(RegressorMixin, Exportable):
             else:
                 shown = origin
             intercept += coefficient * (shown - origin)
-            printed.append(Term(column, coefficient, (codes[term],), shown, missing=terms.is_missing_level[term]))
-        for index in solution.offsets.nonzero()[0]:
+            printed.append(Term(column, coefficient, (codes[term],), shown, 1, is_missing_level[term]))
+        for index in solution.offsets.nonzero()[0] if solution.missing else ():
             column = self.schema_.columns[self._sources()[index]]
             printed.append(Term(column, solution.offsets[index], missing=True))
         return intercept, printed
 
     def _notes(self) -> list[str]:
         sums, missing, notes = self.solution_.sums, self.solution_.missing, _dependence(self.solution_)
-        filled = sums.squares[sums.terms.hole_slots] > 0 if sums.means_for_missing else sums.incomplete & ~sums.unseen()
-        if filled.any():
-            names = _some([sums.schema.names[index] for index in filled.nonzero()[0]])
+        if sums.means_for_missing and len(filled := sums.squares[sums.terms.hole_slots].nonzero()[0]):
+            names = _some([sums.schema.names[index] for index in filled])
             notes.append(f"Missing values were filled with the mean, which the tests take as data: {names}.")
         if missing is not None:
             sources = np.unique(self._sources()[missing.counts.diagonal() > 0])
             names = _some([self.schema_.names[index] for index in sources])
             notes.append(f"Missing numbers were imputed from the other columns, and the tests allow for that: {names}.")
-        if self.ignored_:
+        if self.solution_.ignored:
             notes.append(f"Left out, for having many categories that explain little: {_some(self.ignored_)}.")
         return notes
 

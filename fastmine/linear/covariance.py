@@ -30,11 +30,17 @@ class Covariance:
         for_numbers = (np.count_nonzero(~terms.nominal) / np.maximum(n_known[terms.columns], 1)) ** 2
         for_categories = 1 / np.maximum(self.means * sums.n_rows, 1)
         self.ridge = np.clip(np.where(terms.nominal, for_categories, for_numbers), _LEAST_RIDGE, 1.0)
+        # A regression for a number that is seldom known would fit noise. It gets rows in which nothing is correlated.
+        known = np.maximum(n_known[terms.columns], 1)
+        n_added = np.where(known < sums.n_rows, known * (len(terms) / known) ** 3, 0.0)
+        self._shrinkage = sums.n_rows / (sums.n_rows + n_added)
 
     @functools.cached_property
     def regularised(self) -> np.ndarray:
-        """The correlations, with the ridge on the diagonal."""
-        return self.correlation + np.diag(self.ridge)
+        """The correlations, shrunk, and with the ridge on the diagonal."""
+        matrix = self.correlation * self._shrinkage * self._shrinkage[:, None]
+        np.fill_diagonal(matrix, 1 + self.ridge)
+        return matrix
 
 
 @dataclass(frozen=True, eq=False)

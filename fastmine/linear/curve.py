@@ -19,7 +19,7 @@ from fastmine.linear.categories import choose_categories
 from fastmine.linear.fitting import fit_table
 from fastmine.linear.incomplete import with_imputation_error
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
-from fastmine.linear.summing import no_ranges
+from fastmine.linear.summing import float32_columns, no_ranges
 from fastmine.linear.terms import MAX_TERMS
 from fastmine.table import Column, Schema, Table, encode_values, encode_weights
 from fastmine.table.schema import once_for_numbers
@@ -107,7 +107,7 @@ class CurveRegression(LeastSquares):
         table, ignored = choose_categories(table, values, weights, None, n_threads)
         self.schema_ = table.schema
         self.centres_, self.spreads_ = self._choose_units(table, weights)
-        _, solution = fit_table(self._design(table), values, weights, n_threads)
+        _, solution = fit_table(self._design(table), values, weights, n_threads, tolerance=self._tolerance(table))
         self.solution_ = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
         self.target_name_ = target_name(y)
         review(self.solution_)
@@ -156,6 +156,12 @@ class CurveRegression(LeastSquares):
             elif half == 0:
                 centres[index] = least
         return centres, spreads
+
+    def _tolerance(self, table: Table) -> float:
+        """The share of a term's spread that may be the rounding of float32, which its powers no longer show."""
+        sample = table.block(slice(None, None, table.n_rows // 64 + 1), check=False)
+        columns = list(float32_columns(table.schema, sample))
+        return min(1e-6 * (1 + abs(self.centres_ / self.spreads_)[columns].max()), 1e-4) if columns else 0.0
 
     def _design_schema(self) -> Schema:
         return _curve_schema(self.schema_, self.form_, self.degree_)

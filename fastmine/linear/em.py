@@ -77,7 +77,9 @@ class IncompleteRows:
             self.design.numbers[rows[:, None], self.columns[columns]] -= steps * self._deviations[columns]
             pairs = columns[:, :, None] * size + columns[:, None, :]
             errors += np.bincount(pairs.ravel(), (covariances * self.weights[rows, None, None]).ravel(), size * size)
-        self.errors = errors.reshape(size, size) * np.outer(self._deviations, self._deviations)
+        # Less the ridge, which would otherwise grow with each iteration.
+        ridges = np.diag(covariance.ridge[terms] * (self.weights @ self.missing))
+        self.errors = (errors.reshape(size, size) - ridges) * np.outer(self._deviations, self._deviations)
 
     def _conditionals(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Some rows, the columns that each lacks, and the covariance of those given the rest, in standard units."""

@@ -36,7 +36,8 @@ class Equations:
         line_of = np.full(terms.n_slots, n_lines)  # every empty slot points past the last line
         line_of[sums.slots] = np.arange(n_lines)
         lines, holes = line_of[terms.slots], line_of[terms.hole_slots[terms.columns]]
-        holes[terms.missing_level[terms.columns]] = n_lines
+        if terms.any_nominal:
+            holes[terms.missing_level[terms.columns]] = n_lines
         self.means = np.empty(len(terms))
         find_means(sums.high, sums.low, lines, holes, self.means)
         self._high, self._low = sums.high, sums.low  # only their lower triangles count
@@ -85,11 +86,11 @@ class Equations:
         estimates, root, effects = np.empty(len(lines)), np.empty((len(lines), len(lines))), np.empty(len(lines))
         read_solution(matrix, lines, estimates, root, effects)
 
-        dependent, norms = {}, np.sqrt(self._squares[self._entries(chosen)])
+        dependent = {}
         for line in (~kept[:-1]).nonzero()[0]:
-            slopes = abs(matrix[line, first:line])
+            slopes, norms = abs(matrix[line, first:line]), np.sqrt(self._squares[1 + chosen[: line - first]])
             matters = slopes * blurs[first:line] > 1e-6 * blurs[line]
-            matters &= slopes * norms[first:line] > math.sqrt(abs(matrix[line, line]))  # more than is left over
+            matters &= slopes * norms > math.sqrt(abs(matrix[line, line]))  # more than is left over
             dependent[int(chosen[line - first])] = chosen[: line - first][matters].tolist()
         return LinearSolution(
             sums=self.sums,

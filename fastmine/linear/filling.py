@@ -15,6 +15,7 @@ from fastmine.linear.sums import ProductSums
 from fastmine.table import Table
 
 _JITTER = 1e-10  # of a term's sum of squares: more than its rounding, and less than any ridge
+_MOST_RIDGE = 0.01  # a term with a larger share of its variance left is not called dependent
 
 
 class FilledTable:
@@ -67,8 +68,10 @@ class FilledTable:
         It holds in the complete rows, and fails in the others by far less than the ridge of the imputation.
         """
         lines, covariance = np.append(0, 1 + candidates), self.found.covariance(self.plain)
-        ridges = np.append(0.0, covariance.ridge * covariance.deviations**2 * self.products[0, 0])
-        ridges[np.setdiff1d(np.arange(len(ridges)), self.rows.lines)] = 0.0
+        terms, ridges = self.rows.lines - 1, np.zeros(len(self.products))
+        known_weights = self.products[0, 0] - self.rows.weights @ self.rows.missing
+        shares = np.minimum(covariance.ridge[terms], _MOST_RIDGE)
+        ridges[self.rows.lines] = shares * covariance.deviations[terms] ** 2 * known_weights.clip(0)
         jitters = _JITTER * np.where(self.products.diagonal() > 0, self.products.diagonal(), 1.0)
 
         def residuals(products: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ def fit_table(
 ) -> tuple[Equations, LinearSolution]:
     """The first pass is all that a complete table needs."""
     equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier and earlier.sums)
-    if np.count_nonzero(solution.sums.incomplete) or (earlier and earlier.missing):
+    if solution.sums.any_incomplete or (earlier and earlier.missing):
         filled = FilledTable(table, y, weights, solution.sums, earlier, n_threads)
         return IncompleteFit(filled, y, tolerance, n_threads).solve()
     return equations, solution

@@ -132,7 +132,7 @@ class Imputer:
         """The group of each term. The most correlated pairs join first, and sooner if they are often missing."""
         labels, numeric = self.sources.copy(), np.flatnonzero(~self.terms.nominal)
         squares, n_known = np.square(self.covariance.correlation[np.ix_(numeric, numeric)]), self._n_known[numeric]
-        first, second = np.triu(squares * np.minimum.outer(n_known, n_known) > self._chance + 2, 1).nonzero()
+        first, second = np.triu(squares * self.sums.n_rows > self._chance + 2, 1).nonzero()
         rates = 1 - n_known / self.sums.n_rows + _RARELY
         order = np.argsort(-squares[first, second] * (rates[first] + rates[second]), kind="stable")
         sizes = np.bincount(labels)
@@ -161,7 +161,7 @@ class Imputer:
             left = matrix[:, terms] - matrix[predictors].T @ slopes[:, terms]
             left_variances = np.where(is_free, variances - np.einsum("ij,ij->j", slopes, matrix[predictors]), np.inf)
             shares = np.einsum("ij,ji->i", left, np.linalg.solve(left[terms], left.T)) / left_variances
-            gains = np.bincount(self.sources, shares * self._n_known[terms].min()) - penalties
+            gains = np.bincount(self.sources, shares * self.sums.n_rows) - penalties
             if n_chosen == _MOST_PREDICTORS or not gains.max() > 0:
                 break
             chosen = self.sources == gains.argmax()

@@ -10,6 +10,7 @@ there are enough complete rows to do without the others, the weights allow for t
 import dataclasses
 
 import numpy as np
+from scipy import linalg
 
 from fastmine.linear.corrections import excess_variances, fit_corrections, forward_selection
 from fastmine.linear.equations import Equations
@@ -160,11 +161,12 @@ class IncompleteFit:
 
 def with_imputation_error(solution: LinearSolution) -> LinearSolution:
     """Widens the covariance (X'WX)⁻¹ by the error that imputed rows share. Its root stays an upper triangle."""
-    if solution.missing is None:
+    if solution.missing is None or not len(solution.estimates):
         return solution
     root = _on_lines(solution, solution.root)
     inflation = np.eye(root.shape[1]) + root.T @ solution.missing.shared_error @ root
-    upper = np.linalg.cholesky(inflation[::-1, ::-1])[::-1, ::-1]
+    values, vectors = np.linalg.eigh(inflation)
+    upper = linalg.rq(vectors * np.sqrt(values.clip(1 / solution.sums.n_rows)), mode="r")  # only rounding is below that
     return dataclasses.replace(solution, root=solution.root @ upper, effects=np.linalg.solve(upper, solution.effects))
 
 

@@ -30,16 +30,20 @@ def unseen_categories(table: Table, X: Any) -> dict[str, np.ndarray]:
 
 
 def missing_variances(
-    solution: LinearSolution, table: Table, imputer: Callable[[], Imputer], unseen: dict[str, np.ndarray]
+    solution: LinearSolution,
+    table: Table,
+    is_incomplete: np.ndarray,
+    imputer: Callable[[], Imputer],
+    unseen: dict[str, np.ndarray],
 ) -> Iterator[Variances]:
     """In the units of the sums."""
     sums = solution.sums
-    for span in term_spans(solution, table):
-        block = table.block(span)
-        if len(rows := np.flatnonzero((np.isnan(block) & ~sums.schema.nominal).any(axis=1))):
-            excess = np.isnan(block[rows]) @ solution.missing.excess if solution.missing else 0.0
-            yield span.start + rows, imputer().variances(block[rows]) + excess, max(solution.df_residual, 1)
-    for index in np.flatnonzero(sums.schema.nominal):
+    for span in term_spans(solution, table) if np.count_nonzero(is_incomplete) else ():
+        if len(rows := np.flatnonzero(is_incomplete[span])):
+            block = table.block(span)[rows]
+            excess = np.isnan(block) @ solution.missing.excess if solution.missing else 0.0
+            yield span.start + rows, imputer().variances(block) + excess, max(solution.df_residual, 1)
+    for index in sums.schema.nominal.nonzero()[0]:
         weightless = sums.terms.codes[sums.weightless & (sums.terms.columns == index)]
         is_unseen = np.isin(table.column(index), weightless) | unseen.get(sums.schema.names[index], False)
         yield from _category_variances(solution, index, np.isnan(table.column(index)), is_unseen)

@@ -78,17 +78,22 @@ def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarr
     return kernel(block, solution.base, solution.sums.origins, solution.coefficients, out)
 
 
-def leverages(solution: LinearSolution, table: Table, n_threads: int, impute: Impute | None = None) -> np.ndarray:
-    found = np.empty(table.n_rows)
+def leverages(
+    solution: LinearSolution, table: Table, n_threads: int, impute: Impute | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Also whether each row lacks a number that has a coefficient."""
+    found, is_incomplete = np.empty(table.n_rows), np.empty(table.n_rows, bool)
 
     def fill(rows: slice) -> None:
         block = table.block(rows)
-        if impute is not None and np.isnan(block).any():
-            block = np.where(np.isnan(block), impute(block) + solution.sums.origins[:-1], block)
         solution.find_leverages(block, found[rows])
+        if np.count_nonzero(np.isnan(found[rows], out=is_incomplete[rows])):
+            filled = with_means(solution, block) if impute is None else impute(block)
+            block = np.where(np.isnan(block), filled + solution.sums.origins[:-1], block)
+            solution.find_leverages(block, found[rows])
 
     threads.run(fill, term_spans(solution, table), n_threads)
-    return found
+    return found, is_incomplete
 
 
 def term_spans(solution: LinearSolution, table: Table) -> list[slice]:

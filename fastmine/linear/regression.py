@@ -106,7 +106,7 @@ class LinearRegression(LeastSquares):
         self._learn(table, values, weights, earlier)
 
         n_rows = self.solution_.sums.n_rows
-        is_unsettled = self.solution_.missing or self.solution_.sums.incomplete.any()
+        is_unsettled = self.solution_.missing or self.solution_.sums.any_incomplete
         keeps = n_rows <= MOST_KEPT_ROWS and (is_unsettled or has_doubtful_column(table, weights, n_rows))
         self.kept_rows_ = KeptRows.of(table, values, weights, earlier) if keeps else None
         self.target_name_ = target_name(y)
@@ -159,7 +159,7 @@ class LinearRegression(LeastSquares):
         """A row's residual without it is its residual over 1 - leverage, if its absence changes no term."""
         solution, sums, table = self.solution_, self.solution_.sums, self._query_table(X)
         # Every row has a say in the imputed numbers, and in which categories get a coefficient.
-        if solution.missing or sums.incomplete.any() or has_doubtful_column(encode(X), None, table.n_rows - 1):
+        if solution.missing or sums.any_incomplete or has_doubtful_column(encode(X), None, table.n_rows - 1):
             return None
         if self.positive or self.eliminate is not None or self.tol:
             return None

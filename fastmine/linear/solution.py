@@ -49,7 +49,7 @@ class LinearSolution(Saveable):
 
     @functools.cached_property
     def fills(self) -> np.ndarray:
-        """The value of each term where its column is missing, until any numbers are imputed."""
+        """The value of each term where its column is missing. For a number that is its mean."""
         terms = self.sums.terms
         if not terms.any_nominal:
             return self.means
@@ -114,7 +114,7 @@ class LinearSolution(Saveable):
         return root
 
     def find_leverages(self, block: np.ndarray, out: np.ndarray) -> None:
-        """x' (X'WX)^-1 x for encoded rows, in the unit of weight of the sums."""
+        """x' (X'WX)^-1 x for encoded rows, in the unit of weight of the sums. A missing number gives NaN."""
         sums, terms = self.sums, self.sums.terms
         if terms.any_nominal and sums.weightless.any():
             block = block.copy()
@@ -131,7 +131,7 @@ class LinearSolution(Saveable):
         padded = np.zeros((size, size + -size % 4))
         padded[:, :size] = self.root
         panels = padded.reshape(size, padded.shape[1] // 4, 4).transpose(1, 0, 2).copy()
-        return terms.columns[self.kept], codes, self.fills[self.kept], panels
+        return terms.columns[self.kept], codes, np.where(terms.nominal, self.fills, np.nan)[self.kept], panels
 
     def check_state(self) -> None:
         n_terms, size = len(self.sums.terms), len(self.kept) + self.sums.intercept

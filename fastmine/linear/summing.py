@@ -9,7 +9,7 @@ from fastmine.linear import wide
 from fastmine.linear.sums import MOST_SQUARES, ProductSums
 from fastmine.linear.terms import Terms, terms_of
 from fastmine.progress import progress
-from fastmine.table import Table
+from fastmine.table import Schema, Table
 from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
 from fastmine_kernels.linear.units import choose_units, find_float32, widen_ranges
 
@@ -39,16 +39,16 @@ def sum_products(
     """
     terms = terms_of(table.schema)
     weighty = None if weights is None else np.flatnonzero(weights)
-    origins, scales, float32_columns = _choose_units(table, y, weighty, intercept)
+    origins, scales, rounded = _choose_units(table, y, weighty, intercept)
     root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
     n_rows = table.n_rows if weighty is None else len(weighty)
     if earlier is not None:
         settled = np.append(~earlier.unseen(), True)
         origins, scales = np.where(settled, earlier.origins, origins), np.where(settled, earlier.scales, scales)
         root_scale, n_rows = earlier.root_scale, n_rows + earlier.n_rows
-        float32_columns = tuple(sorted({*float32_columns, *earlier.float32_columns}))
+        rounded = tuple(sorted({*rounded, *earlier.float32_columns}))
     if like is not None:
-        origins, scales, root_scale, float32_columns = like.origins, like.scales, like.root_scale, like.float32_columns
+        origins, scales, root_scale, rounded = like.origins, like.scales, like.root_scale, like.float32_columns
 
     rows = table, y, _NO_WEIGHTS if weights is None else weights, (root_scale, origins, scales)
     is_wide = table.n_columns >= _WIDE_COLUMNS and not (precise or terms.any_nominal)
@@ -60,7 +60,7 @@ def sum_products(
     is_final = triangles and len(parts) == 1 and triangles[0][0].diagonal().all()
     whole = parts[0] if is_final else _merge(parts, terms)
     return ProductSums(
-        table.schema, intercept, n_rows, origins, scales, root_scale, *whole, float32_columns, means_for_missing=False
+        table.schema, intercept, n_rows, origins, scales, root_scale, *whole, rounded, means_for_missing=False
     )
 
 
@@ -85,10 +85,14 @@ def _choose_units(
         values = table.column(index) if weighty is None else table.column(index)[weighty]
         ranges[index] = np.fmin.reduce(values), np.fmax.reduce(values)
     choose_units(ranges, table.schema.nominal, intercept, units)
-    is_float32 = np.empty(table.n_columns, bool)
-    find_float32(sample, is_float32)  # by value, as a frame of mixed types has lost them
-    found = is_float32.nonzero()[0].tolist()
-    return units[0], units[1], tuple(index for index in found if table.schema.columns[index].kind == "number")
+    return units[0], units[1], float32_columns(table.schema, sample)
+
+
+def float32_columns(schema: Schema, sample: np.ndarray) -> tuple[int, ...]:
+    """They are told by their values, as a frame of mixed types has lost the type."""
+    is_float32 = np.empty(len(schema.columns), bool)
+    find_float32(sample, is_float32)
+    return tuple([index for index in is_float32.nonzero()[0].tolist() if schema.columns[index].kind == "number"])
 
 
 def _sum_shares(

@@ -44,6 +44,10 @@ class ProductSums(Saveable):
         has_categories = np.array([bool(column.categories) for column in self.schema.columns])
         return Terms(self.schema, has_categories & np.isin(terms.hole_slots, self.slots))
 
+    @property
+    def any_incomplete(self) -> bool:
+        return self.slots[-1] >= self.terms.n_dense and bool(self.incomplete.any())
+
     @functools.cached_property
     def incomplete(self) -> np.ndarray:
         """Whether each column holds numbers, of which some were missing."""

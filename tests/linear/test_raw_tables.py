@@ -148,6 +148,15 @@ def test_a_total_with_missing_parts_is_still_dependent(n_rows):
     assert model.predict(pd.DataFrame({"c": [0], "a": 1, "b": np.nan, "total": 2})) == pytest.approx(3, abs=0.15)
 
 
+def test_columns_that_are_nearly_always_missing_do_little_harm():
+    random = np.random.default_rng(6)
+    X, y = correlated(random, 2200)
+    rare = np.where(random.random((2200, 5)) < 0.03, random.normal(size=(2200, 5)), np.nan)
+    wider = np.column_stack([X, rare])
+    model, without = (LinearRegression().fit(inputs[:200], y[:200]) for inputs in (wider, X))
+    assert rmse(model, wider[200:], y[200:]) < 1.1 * rmse(without, X[200:], y[200:])
+
+
 def test_a_missing_category_is_a_level():
     X = pd.DataFrame({"roof": ["flat", "tiled", None] * 5})
     model = LinearRegression().fit(X, np.tile([10.0, 14, 3], 5))
@@ -254,6 +263,9 @@ def test_a_float32_total_is_dependent(form, size):
     with pytest.warns(DependentColumnWarning):
         model = LinearRegression().fit(form(np.column_stack([a, b, a + b])), (a - b) / size + random.normal(size=500))
     assert_allclose(model.coef_[:3] * size, [1, -1, 0], atol=0.2)
+    with pytest.warns(DependentColumnWarning):
+        curve = CurveRegression().fit(form(np.column_stack([a, b, a + b])), a / size)
+    assert list(curve.dependent_.values()) == [curve.terms_[[0, 2]].tolist()]
 
 
 @pytest.mark.parametrize("learner", [LinearRegression(), CurveRegression()])
