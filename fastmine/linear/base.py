@@ -50,7 +50,7 @@ class LeastSquares(RegressorMixin, Exportable):
 
     @coef_.setter
     def coef_(self, coefficients: np.ndarray) -> None:
-        vars(self)["coef_"] = coefficients
+        self.__dict__["coef_"] = coefficients
 
     def _largest_by_column(self, coefficients: np.ndarray) -> np.ndarray:
         """The range of each column's coefficients and zero. For a plain number, that is the size of its coefficient."""
@@ -214,7 +214,7 @@ class LeastSquares(RegressorMixin, Exportable):
                 shown = origin
             intercept += coefficient * (shown - origin)
             printed.append(Term(column, coefficient, (codes[term],), shown, 1, is_missing_level[term]))
-        for index in solution.offsets.nonzero()[0] if solution.missing else ():
+        for index in solution.offsets.nonzero()[0].tolist() if solution.missing else ():
             column = self.schema_.columns[self._sources()[index]]
             printed.append(Term(column, solution.offsets[index], missing=True))
         return intercept, printed

@@ -31,7 +31,7 @@ def has_doubtful_column(table: Table, weights: np.ndarray | None, n_rows: int) -
 
 def _is_doubtful(counts: np.ndarray, n_rows: int) -> bool:
     """Whether a column has so many categories that it must earn its place."""
-    n_seen = np.count_nonzero(counts)
+    n_seen = int(np.count_nonzero(counts))
     return n_seen > _FEW and (n_seen > min(n_rows / _ENOUGH_ROWS, _VERY_MANY) or _mostly_unique(counts))
 
 
@@ -68,7 +68,7 @@ def choose_categories(
 
 
 def _mostly_unique(counts: np.ndarray) -> bool:
-    return np.count_nonzero(counts == 1) > max(_FEW, np.count_nonzero(counts) / 2)
+    return bool(np.count_nonzero(counts == 1) > max(_FEW, np.count_nonzero(counts) / 2))
 
 
 def _codes(table: Table, index: int, weights: np.ndarray | None) -> np.ndarray:
@@ -110,7 +110,7 @@ def _useless(table: Table, y: np.ndarray, weights: np.ndarray | None, columns: l
         if not 0 < n_effects < len(residuals) - 1:
             return 0.0, n_effects, within
         error = max(weights @ within**2, solution.noise, 1e-200) / (len(residuals) - 1 - n_effects)
-        return totals @ means**2 / n_effects / error, n_effects, within
+        return float(totals @ means**2 / n_effects / error), n_effects, within
 
     while codes and df > 0:
         found = {index: analysis(index) for index in codes}

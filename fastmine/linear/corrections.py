@@ -20,7 +20,8 @@ def fit_corrections(rows: IncompleteRows, residuals: np.ndarray) -> tuple[np.nda
         with_target = design.transposed_times((weights * residuals[lacking])[:, None])[:, 0]
         means = products[0] / products[0, 0]
         variance = np.mean(weights * (residuals[lacking] - with_target[0] / products[0, 0]) ** 2)
-        thresholds = np.full(size, (np.log(len(lacking)) + 2 * np.log(size)) * variance)
+        n_terms = np.count_nonzero(products.diagonal())
+        thresholds = np.full(size, (np.log(len(lacking)) + 2 * np.log(n_terms)) * variance)
         thresholds[rows.lines] = np.inf
         centred, floors = products - np.outer(means, products[0]), 1e-6 * products.diagonal()
         chosen = forward_selection(centred, with_target - means * with_target[0], floors, thresholds, _MOST_TERMS)

@@ -32,7 +32,7 @@ class Covariance:
         self.ridge = np.clip(np.where(terms.nominal, for_categories, for_numbers), _LEAST_RIDGE, 1.0)
         # A regression for a number that is seldom known would fit noise. It gets rows in which nothing is correlated.
         known = np.maximum(n_known[terms.columns], 1)
-        n_added = np.where(known < sums.n_rows, known * (len(terms) / known) ** 3, 0.0)
+        n_added = np.where(known < sums.n_rows, known * (np.count_nonzero(~sums.weightless) / known) ** 3, 0.0)
         self._shrinkage = sums.n_rows / (sums.n_rows + n_added)
 
     @functools.cached_property

@@ -210,7 +210,7 @@ class CurveRegression(LeastSquares):
         """Each column that has powers, and where they stand among the intercept and the terms."""
         if self.form_ != "polynomial":
             return []
-        columns = np.flatnonzero(self.schema_.measured)
+        columns = np.flatnonzero(self.schema_.measured).tolist()
         starts = 1 + self.solution_.sums.terms.firsts[self._sources().searchsorted(columns)]
         return [(index, slice(start, start + self.degree_)) for index, start in zip(columns, starts, strict=True)]
 

@@ -88,10 +88,9 @@ class Equations:
 
         dependent = {}
         for line in (~kept[:-1]).nonzero()[0]:
-            slopes, norms = abs(matrix[line, first:line]), np.sqrt(self._squares[1 + chosen[: line - first]])
-            matters = slopes * blurs[first:line] > 1e-6 * blurs[line]
-            matters &= slopes * norms > math.sqrt(abs(matrix[line, line]))  # more than is left over
-            dependent[int(chosen[line - first])] = chosen[: line - first][matters].tolist()
+            others, own = chosen[: line - first], chosen[line - first]
+            parts = matrix[line, first:line] ** 2 * self._squares[1 + others]
+            dependent[int(own)] = others[parts > max(abs(matrix[line, line]), 1e-12 * self._squares[1 + own])].tolist()
         return LinearSolution(
             sums=self.sums,
             means=self.means,

@@ -19,7 +19,8 @@ def fit_table(
     earlier: LinearSolution | None = None,
 ) -> tuple[Equations, LinearSolution]:
     """The first pass is all that a complete table needs."""
-    equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier and earlier.sums)
+    earlier_sums = None if earlier is None else earlier.sums
+    equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier_sums)
     if solution.sums.any_incomplete or (earlier and earlier.missing):
         filled = FilledTable(table, y, weights, solution.sums, earlier, n_threads)
         return IncompleteFit(filled, y, tolerance, n_threads).solve()

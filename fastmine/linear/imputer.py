@@ -151,7 +151,7 @@ class Imputer:
         rates = (counts.sum(axis=0) / max(counts[:, columns[terms]].trace(), 1)).clip(_RARELY, 1 - _RARELY)
         present = np.where(self.terms.nominal, 1.0, 1 - rates[columns])
         variances = matrix.diagonal() / present
-        penalties = self._chance + 2 * len(terms) * np.bincount(self.sources)
+        penalties = self._chance + 2 * len(terms) * np.bincount(self.sources, ~self.sums.weightless)
 
         predictors, is_free = np.empty(0, np.intp), ~np.isin(self.sources, self.sources[terms])
         for n_chosen in range(_MOST_PREDICTORS + 1):

@@ -18,7 +18,8 @@ Variances = tuple[np.ndarray, np.ndarray | float, int]  # some rows, their varia
 
 def unseen_categories(table: Table, X: Any) -> dict[str, np.ndarray]:
     """By column, the rows that count as missing in the encoded table, although X has a category there."""
-    columns = [index for index in table.schema.nominal.nonzero()[0] if np.isnan(table.column(index)).any()]
+    nominal = table.schema.nominal.nonzero()[0].tolist()
+    columns = [index for index in nominal if np.isnan(table.column(index)).any()]
     if not columns or isinstance(X, Table):
         return {}
     source = open_source(X)
@@ -43,7 +44,7 @@ def missing_variances(
             block = table.block(span)[rows]
             excess = np.isnan(block) @ solution.missing.excess if solution.missing else 0.0
             yield span.start + rows, imputer().variances(block) + excess, max(solution.df_residual, 1)
-    for index in sums.schema.nominal.nonzero()[0]:
+    for index in sums.schema.nominal.nonzero()[0].tolist():
         weightless = sums.terms.codes[sums.weightless & (sums.terms.columns == index)]
         is_unseen = np.isin(table.column(index), weightless) | unseen.get(sums.schema.names[index], False)
         yield from _category_variances(solution, index, np.isnan(table.column(index)), is_unseen)
@@ -54,7 +55,7 @@ def _category_variances(
 ) -> Iterator[Variances]:
     sums, terms = solution.sums, solution.sums.terms
     seen = (terms.columns == index) & ~sums.weightless
-    if (n_seen := np.count_nonzero(seen)) < 2:
+    if (n_seen := int(np.count_nonzero(seen))) < 2:
         return
     squares = np.square((solution.coefficients[seen] - solution.hole_effects[index]) * sums.scales[-1])
     # A new category is one more draw from those that there may be, of which the seen ones are a sample.

@@ -73,7 +73,7 @@ class _Imputation:
         effects = imputer.effects[group.terms] * is_own
         if len(group.predictors):
             yield self._linear(group.predictors, group.slopes @ effects)
-        for place in np.flatnonzero(~is_own):
+        for place in np.flatnonzero(~is_own).tolist():
             term = group.terms[place]
             others = sorted(set(imputer.sources[group.terms].tolist()) - {index, imputer.sources[term]})
             residual = self._linear(np.append(term, group.predictors), np.append(1, -group.slopes[:, place]))

@@ -58,10 +58,9 @@ def sum_products(
     if earlier is not None:
         parts.append((earlier.moved_slots(terms)[earlier.slots], earlier.high, earlier.low))
     is_final = triangles and len(parts) == 1 and triangles[0][0].diagonal().all()
-    whole = parts[0] if is_final else _merge(parts, terms)
-    return ProductSums(
-        table.schema, intercept, n_rows, origins, scales, root_scale, *whole, rounded, means_for_missing=False
-    )
+    slots, high, low = parts[0] if is_final else _merge(parts, terms)
+    units = origins, scales, root_scale
+    return ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
 
 
 def no_ranges(n_columns: int) -> np.ndarray:

@@ -97,9 +97,8 @@ def test_sql_imputes_as_predict_does(database, learner):
     if learner.get_params().get("form") != "power":  # a date has no logarithm
         rows["when"] = pd.Timestamp("2024") + pd.to_timedelta((rows["x0"] * 50 + rng.normal(0, 30, 900)).round(), "D")
     rows = rows.mask(rng.random(rows.shape) < 0.2)
-    assert_agrees(
-        database, learner.fit(rows, y + (30 + 20 * kind + common[:, 0]) * rows["x1"].isna()), rows[:200], exactly=False
-    )
+    y += (30 + 20 * kind + common[:, 0]) * rows["x1"].isna()
+    assert_agrees(database, learner.fit(rows, y), rows[:200], exactly=False)
 
 
 def test_dates_without_a_time(database):
