@@ -163,6 +163,8 @@ def grow(
 
     # The tie rule: columns go in order of their merit at the root.
     order, at_root = [], column_splits(X[used], y[used], weights[used], criterion, columns, *limits)
+    unit = 1 if criterion == "distance" else criteria.impurity(criterion, y[used], weights[used])
+    at_root = [split for split in at_root if split.merit > unit / 1000]
     while at_root:
         order.append(_first_best(at_root, _tie(criterion, y[used], weights[used])).column)
         at_root = [split for split in at_root if split.column != order[-1]]

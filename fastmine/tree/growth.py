@@ -20,7 +20,7 @@ from fastmine.tree.categories import complete_branches, new_orders
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import keep_best_splits
 from fastmine.tree.ranked import MAX_ROWS, RankedTable
-from fastmine.tree.ties import column_order
+from fastmine.tree.ties import WEAK_GAIN, column_order
 from fastmine_kernels import criteria
 from fastmine_kernels.search.columns import Findings, new_findings, new_scratch
 from fastmine_kernels.search.scans import AUTO, SKIP
@@ -206,6 +206,7 @@ class Grower:
             n_drawn=n_drawn,
             large_rows=max(2, self.large_cells // n_columns),
             group=n_columns if plan.search >= SKIP else -(-n_drawn // _MAX_GROUPS),
+            exact_above=1.0,
         )
         self.n_evaluated = 0
         self._per_thread = threading.local()
@@ -281,11 +282,10 @@ class Grower:
         return self.plan.ties_by_root_gain and searches_all and self.rules.max_depth > 1 and not self.ranked.is_ordered
 
     def _split_root(self, stack: list[Open]) -> tuple[Piece, list[Open], int]:
-        """Finds every column's own best split, and puts the columns in that order for the nodes below."""
-        rules, found = self.rules, self._findings()
-        self.rules = rules._replace(group=1, large_rows=0)  # so that no column's score limits another's search
+        """Finds the columns' own best splits, and puts the columns in that order for the nodes below."""
+        found, self.rules = self._findings(), self.rules._replace(exact_above=WEAK_GAIN)
         [(piece, children, n_evaluated)] = self._share([stack], [found])
-        self.rules = self.rules._replace(group=rules.group, large_rows=rules.large_rows)
+        self.rules = self.rules._replace(exact_above=1.0)
         if children:
             order = column_order(found.splits["score"], float(piece.nodes["cost"][0]))
             self.ranked = self.ranked.ordered(order, self.n_threads)

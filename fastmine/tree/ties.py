@@ -2,12 +2,14 @@
 
 import numpy as np
 
-_TIED = 1e-9  # of the root's cost
+# Shares of the root's cost. Columns that gain less than the first count as tied, which spares a full scan of each.
+WEAK_GAIN = 1e-3
+_TIED = 1e-9
 
 
 def column_order(scores: np.ndarray, root_cost: float) -> np.ndarray:
     """The columns from the best score at the root to the worst. Those that tie there keep the table's order."""
-    scores = np.minimum(scores, 2 * root_cost)  # a column that cannot split has an infinite score
+    scores = np.minimum(scores, root_cost * (1 - WEAK_GAIN))
     order = np.argsort(scores)
     ranks = np.empty(len(scores), np.int64)
     ranks[order] = np.cumsum(np.diff(scores[order], prepend=0.0) > _TIED * root_cost)

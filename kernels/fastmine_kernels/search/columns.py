@@ -247,13 +247,17 @@ def search_columns(
     first: int,
     last: int,
     group: int,
+    least_limit: float,
     scratch: Scratch,
     search: int,
     orders: CategoryOrders,
     tree: int,
     class_shares: np.ndarray,
 ) -> None:
-    """Searches `found.columns[first:last]`. Each `group` of them shares its best score as a limit."""
+    """Searches `found.columns[first:last]`.
+
+    Each `group` of them shares its best score as a limit, which never falls below `least_limit`.
+    """
     rows = table.rows[start : start + goal.rows]
     edges, tiny = scratch.edges, goal.rows <= scratch.tiny_rows
     block = goal.rows
@@ -264,7 +268,7 @@ def search_columns(
 
     limit, until_reset, n_counted, n_read, flagged = np.inf, 0, 0, 0, False
     floors, unscreened, reached = scratch.keys[2], first, np.inf
-    screened = search == AUTO and group > 1 and _is_screened(goal)
+    screened = search == AUTO and least_limit < 0 and _is_screened(goal)
     for turn in range(first, last):
         if until_reset == 0 or goal.criterion == GAIN_RATIO:  # gain ratio needs each column's own best
             limit, until_reset = np.inf, group
@@ -333,4 +337,4 @@ def search_columns(
         else:
             search_cuts(goal, best, words, edges, marks, n_blocks, scratch.queue, scratch.sums[1], search)
         # In column order a later column must win outright; out of order, a tie may still decide.
-        limit = min(limit, best.score + (goal.margin if search == SKIP else -goal.margin))
+        limit = max(least_limit, min(limit, best.score + (goal.margin if search == SKIP else -goal.margin)))

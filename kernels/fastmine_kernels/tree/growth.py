@@ -43,6 +43,7 @@ class Rules(NamedTuple):
     n_drawn: int  # columns that a node searches, unless none of them can split it
     large_rows: int  # from this size on, columns share their limits only within groups, which threads can take apart
     group: int
+    exact_above: float  # a column that gains more than this share of the cost has its best split found, win or lose
 
 
 class Target(NamedTuple):
@@ -232,6 +233,7 @@ def grow(
                     low,
                     high,
                     group,
+                    goal.cost * (1 - rules.exact_above) if rules.exact_above < 1 else -np.inf,
                     scratch,
                     rules.search,
                     target.categories,
