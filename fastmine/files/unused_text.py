@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastmine.saveable import Saveable
 from fastmine.table import Column, Schema
 
 _FEW_CATEGORIES = 20
@@ -15,7 +16,7 @@ def without_unused_text(model: Any) -> Any:
     if "schema_" not in getattr(model, "__dict__", ()):
         return model
     is_text = np.array([column.holds_text for column in model.schema_.columns])
-    unused = is_text & ~_used_columns(model) if is_text.any() else is_text
+    unused = is_text & ~_used_columns(model) if is_text.any() and _is_sound(model) else np.zeros_like(is_text)
     copy = _without_text(model, unused, {})
     if getattr(copy, "first_rows_", None) is not None:
         copy = _changed(copy, {"first_rows_": _without_ids(copy.first_rows_, copy.schema_)})
@@ -23,6 +24,17 @@ def without_unused_text(model: Any) -> Any:
     return _changed(
         copy, {name: without_unused_text(part) for name, part in vars(copy).items() if hasattr(part, "fit")}
     )
+
+
+def _is_sound(model: Any) -> bool:
+    """Parts that were altered by hand must not reach a kernel. They are saved as they are, and `load` refuses them."""
+    try:
+        for part in (*vars(model).values(), model):
+            if isinstance(part, Saveable) and (part is model or not hasattr(part, "fit")):
+                part.check_state()
+    except Exception:  # they may be wrong in any way, and so may fail in any way
+        return False
+    return True
 
 
 def _used_columns(model: Any) -> np.ndarray:
