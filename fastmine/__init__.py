@@ -6,7 +6,7 @@ Every public name is imported on first use, so that importing the package costs 
 import importlib
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Public names by the module that defines them.
 _NAMES: dict[str, tuple[str, ...]] = {
