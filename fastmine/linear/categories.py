@@ -42,6 +42,8 @@ def choose_categories(
 
     Rows of those categories count as missing, as do those of unseen ones. Those of `earlier` rows stay.
     """
+    if not np.count_nonzero(table.schema.nominal):
+        return table, ()
     known, ignored, n_rows = (earlier.sums.schema, earlier.ignored, earlier.sums.n_rows) if earlier else (None, (), 0)
     n_rows += table.n_rows if weights is None else int(np.count_nonzero(weights))
     counts = {at: found for at, found in count_categories(table, weights).items() if _is_doubtful(found, n_rows)}

@@ -60,7 +60,10 @@ def sum_products(
     is_final = triangles and len(parts) == 1 and triangles[0][0].diagonal().all()
     slots, high, low = parts[0] if is_final else _merge(parts, terms)
     units = origins, scales, root_scale
-    return ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
+    sums = ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
+    if not terms.any_nominal:  # so it has no missing level, and a small fit need not look its terms up again
+        vars(sums)["terms"] = terms
+    return sums
 
 
 def no_ranges(n_columns: int) -> np.ndarray:
