@@ -25,7 +25,7 @@ _KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these tr
 _KINDS_TRIED = {None: _KINDS, "label": _KINDS[:2], "caseless": (), "text": (), "excel-date": ("number",)}
 _MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")  # how a number, a date or a duration starts
 _NEARLY_A_NUMBER = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]")  # such as <0.5 and #DIV/0!
-_PLAIN = ["number", "no unit", "quantity"]
+_PLAIN = {"number", "no unit", "quantity"}
 _CONFLICTS = {  # traits that cannot share a column
     **dict.fromkeys([*itertools.combinations(numerals.UNITS, 2), ("%", "no unit")], "numbers in another unit"),
     ("day first", "month first"): "dates with day and month the other way round",
@@ -57,7 +57,9 @@ class TextColumn:
 
     def block(self, cells: pa.Array) -> Block:
         """Lets Arrow convert the usual spellings of numbers, booleans and dates, which is many times faster."""
-        if not self.kinds or (known := without_missing(cells)).null_count == len(cells):
+        if not self.kinds or (len(cells) > SAMPLE_ROWS and self._is_word(cells[0].as_py() or "NA")):
+            return Block(cells, None)
+        if (known := without_missing(cells)).null_count == len(cells):
             return Block(cells, None)
         first, values = known[_first_row(known)].as_py(), None
         with contextlib.suppress(pa.ArrowInvalid):
@@ -67,6 +69,8 @@ class TextColumn:
                 values = known.cast(pa.bool_()) if offsets_and_bytes(known)[1].min() > ord("9") else None
             elif "number" in self.kinds and not first.strip("0123456789.,+-eE"):
                 values = numerals.plain_numbers(known, self.decimal or (None if "." in self.doubted else "."))
+        if values is None and "number" in self.kinds and self.decimal:
+            values = numerals.formatted_numbers(known, first, self.decimal)
         return Block(cells, values)
 
     def count(self, block: Block) -> None:
@@ -77,12 +81,13 @@ class TextColumn:
             if values is None and self.is_guessed and self._starts_as_text():
                 self.kinds = ()
         if values is not None and self.kinds:
-            row = _first_row(values)
-            self._add(_traits_of(values), len(values) - values.null_count, cells, cells[row].as_py(), row)
+            first = cells[row := _first_row(values)].as_py()
+            self._add(_traits_of(values, first), len(values) - values.null_count, cells, first, row)
         elif self.kinds or self.asked == "caseless":
             distinct, counts = pc.value_counts((cells if self.kinds else normalised(cells)).drop_null()).flatten()
             for cell, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
-                self._add(traits := self._read(cell)[0], count, cells, cell)
+                traits = self._read(cell)[0]
+                self._add([*traits, "dotted time"] if dates.DOTTED_TIME.fullmatch(cell) else traits, count, cells, cell)
                 if "word" in traits and (len(self.words) < _MANY or self.asked == "caseless"):
                     self.words[cell] = self.words.get(cell, 0) + count
         self.n_rows += len(cells)
@@ -90,7 +95,7 @@ class TextColumn:
 
     def settle(self) -> None:
         """Picks the kind, once every row has been counted. Refuses a column that could mean two things."""
-        if self.counts.keys() - {"fraction"} == set(_PLAIN):  # the usual case, and a wide table has many
+        if self.counts.keys() - {"fraction"} == _PLAIN:  # the usual case, and a wide table has many
             self.kind = "number"
         elif self.kinds and self._fits(kind := max(self.kinds, key=self._n)):
             self.kind = kind
@@ -146,10 +151,13 @@ class TextColumn:
             return duration
         return ["word", "nearly a number"] if _NEARLY_A_NUMBER.fullmatch(cell) else ["word"], None
 
+    def _is_word(self, cell: str) -> bool:
+        return self._read(cell)[0] == ["word"]
+
     def _starts_as_text(self) -> bool:
         """Whether the first cells are nine tenths words, and many different ones. The rest then need no look."""
         cells = self._sample.drop_null()[:_FIRST_CELLS].to_pylist()
-        words = [cell for cell in cells if self._read(cell)[0] == ["word"]] if len(set(cells)) >= _MANY else []
+        words = list(filter(self._is_word, cells)) if len(set(cells)) >= _MANY else []
         return 10 * len(words) > 9 * len(cells) and len(set(words)) >= _MANY
 
     def _fits(self, kind: str) -> bool:
@@ -162,6 +170,12 @@ class TextColumn:
                 mark = "." if self.decimal == "," else ","
                 advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
                 raise self._ask(trait, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)
+        if self.is_guessed and not self.options.date_format and 0 < n("dotted time") == self.n_filled - n("missing"):
+            if n("word") or (n("day first") and n("month first")):
+                return False
+            if n("date") and not n("day first"):
+                advice = "which may be a date or a time of day. For dates, give their format. For times,"
+                raise self._ask("dotted time", advice, "types", {self.name: "duration"})
         if self.is_guessed and 0 < n("season") == n(kind):
             return False
         if odd := [trait for trait in (*_KINDS, "word") if trait != kind and n(trait)]:
@@ -263,10 +277,12 @@ def _first_row(cells: pa.Array) -> int:
     return 0 if cells[0].is_valid else int(cells.is_valid().index(True).as_py())
 
 
-def _traits_of(values: pa.Array) -> list[str]:
+def _traits_of(values: pa.Array, first: str) -> list[str]:
+    """Of a block that Arrow has converted, whose cells are all spelt like the `first`."""
+    traits = ["number", next((unit for unit in numerals.UNITS if unit in first), "no unit"), "quantity"]
     if values.type == pa.float64():
-        return [*_PLAIN, "fraction"]
+        return [*traits, "fraction"]
     if values.type == pa.int64():
         numbers = (values.drop_null() if values.null_count else values).to_numpy()
-        return _PLAIN + ["long"] * (max(int(numbers.max()), -int(numbers.min())) >= numerals.LONG)
+        return traits + ["long"] * (max(int(numbers.max()), -int(numbers.min())) >= numerals.LONG)
     return ["boolean"] if values.type == pa.bool_() else ["date", "year first"] + ["zoned"] * bool(values.type.tz)

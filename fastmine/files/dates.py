@@ -23,6 +23,7 @@ _ZONE = r" ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
 _DAY_AND_TIME = re.compile(rf"(.{{6,}}?)(?:,? |t|:)(\d\d?(?::\d\d[\d:.,]*|\.\d\d\.\d\d)?(?: ?[ap]m)?)(?:{_ZONE})?")
 _CLOCK = re.compile(r"(\d+)(?:[:.]([0-5]\d)(?:[:.]([0-5]\d)(?:[.,](\d+))?)?)? ?([ap]m)?")
 _DURATION = re.compile(r"(?:(-?\d{1,5}) days?,? \+?)?((?:[01]?\d|2[0-4]):\d\d(?: ?[ap]m)?|\d{1,6}:\d\d:\d\d.*)")
+DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d")  # 10.05.00 may also be a date
 ISO = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[ t]\d\d[\d:.]*(?P<zone>{_ZONE})?)?", re.IGNORECASE)
 
 Reading = tuple[list[str], int | None]  # a cell's traits and its value, or neither
@@ -45,6 +46,8 @@ def read_duration(cell: str, is_asked: bool) -> Reading:
     """A time of day is the time since midnight. If a duration `is_asked` for, pandas's spellings count too."""
     if (parts := _DURATION.fullmatch(cell.lower())) and (time := _read_clock(parts[2])) is not None:
         return ["duration"], int(parts[1] or 0) * _DAY + time
+    if is_asked and DOTTED_TIME.fullmatch(cell):
+        return ["duration"], _read_clock(cell)
     with contextlib.suppress(ValueError, OverflowError):
         if is_asked and not re.fullmatch(r"[-+\d.,eE ]+", cell):  # a bare number has no unit
             return ["duration"], int(pd.Timedelta(cell).as_unit("ns").value)

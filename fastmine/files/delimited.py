@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import re
+import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, Any
@@ -20,11 +21,16 @@ from fastmine.files.errors import ReadError
 from fastmine.files.layout import COMMENT, NUMBER, Row
 from fastmine.files.opening import SAMPLE_ROWS, File, Format, temporary_file
 from fastmine.files.options import SPACES, Options
-from fastmine.files.strings import characters, matches, offsets_and_bytes, trimmed
+from fastmine.files.strings import characters, joined, matches, offsets_and_bytes, trimmed
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
 _WIDE_SPACES = "  "  # as a separator: two spaces or more, so that a cell may hold several words
-_CELL = {SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+)'), _WIDE_SPACES: re.compile(r'"((?:[^"]|"")*)"|(\S+(?: \S+)*)')}
+_CELL = {  # the mark of a comment belongs to its first cell
+    SPACES: re.compile(r'"((?:[^"]|"")*)"|((?:^# +|^// +)?\S+)'),
+    _WIDE_SPACES: re.compile(r'"((?:[^"]|"")*)"|((?:^# +|^// +)?\S+(?: \S+)*)'),
+}
+_QUOTED = re.compile(r'(?<!\S)"(?:[^"\r\n]|"")*"(?!\S)')  # a cell between spaces
+_REGULAR_ROWS = 10
 _COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # first the one, then the other
 _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 4 << 20, 16 << 20
@@ -47,11 +53,12 @@ class Delimited(Format):
         if self._escape is None and re.search(rf'\\"(?!"| *([{re.escape(self.separator)}\r\n]|$))', sample):
             self._escape = "\\"
         rows = _split((line.replace('\\"', '""') for line in head) if self._escape == "\\" else head, self.separator)
-        self.header = layout.find_header(rows, options)
+        self.header = layout.find_header(rows, options, self.separator)
         self.names, self.untyped, self.unnamed = self.header.names, set(self.header.names), self.header.unnamed
         self.schema = pa.schema(dict.fromkeys(self.names, pa.string()))
         self._start = len("".join(lines[: self.header.line]).encode())
-        is_padded = f'{self.separator} "' in sample  # Arrow knows a quote only at a cell's very start
+        # Arrow knows a quote only at a cell's very start.
+        is_padded = self.separator != " " and f'{self.separator} "' in sample
         if is_padded or self._escape == "\\" or self.separator in _CELL:
             self.file, self._start = temporary_file(lambda sink: self._rewrite(sink, is_padded), file.scratch_dir), 0
             file.check_unchanged()
@@ -86,7 +93,8 @@ class Delimited(Format):
         ):
             lines: Iterable[str] = itertools.islice(text, self.header.line, None)
             if self.separator in _CELL:
-                csv.writer(out, delimiter="\t").writerows(_spaced_cells(line, self.separator) for line in lines)
+                lines = itertools.filterfalse(COMMENT.match, lines)
+                csv.writer(out, delimiter="\t").writerows(map(self._spaced_record, lines))
                 return
             escape = "\\" if self._escape == "\\" else None
             if escape:  # other backslashes, as in \N and C:\data, stay
@@ -97,6 +105,13 @@ class Delimited(Format):
                 csv.writer(out, delimiter=self.separator).writerows(reader)
             except csv.Error as error:
                 raise ReadError(f"A quote before line {self.header.line + reader.line_num} is never closed.") from error
+
+    def _spaced_record(self, line: str) -> list[str]:
+        """Where single spaces part the cells, an empty cell shows as one more space."""
+        cells = _spaced_cells(line, self.separator)
+        if 0 < len(cells) < len(self.names) and (rows := _split([line], " ")) and len(rows[0].cells) == len(self.names):
+            return rows[0].cells
+        return cells
 
     def _parse_whole(self) -> pa.Table:
         """Arrow is faster if it may cut at any line end. That fails on a row that is long or has line breaks."""
@@ -144,7 +159,8 @@ class Delimited(Format):
         misfits = []
 
         def on_misfit(row: Any) -> str:
-            if COMMENT.match(row.text) or not row.text.replace(self.separator, "").strip():
+            is_comment = COMMENT.match(row.text) or (row.actual_columns == 1 and row.text.startswith("#"))
+            if is_comment or not row.text.replace(self.separator, "").strip():
                 return "skip"
             misfits.append(row)
             return "error"
@@ -168,8 +184,8 @@ class Delimited(Format):
             if self._escape is None and '\\"' in text:
                 raise _escaped(f"The row {text[:100]!r}") from None
             raise ReadError(
-                f"The row {text[:100]!r} has {n_cells} cell(s) between {self.separator!r}, but the table has "
-                f"{len(self.names)} columns. Fix that row or its quotes, or give the right separator or header line."
+                f"The row {text[:100]!r} has {n_cells} cell(s), but the table has {len(self.names)} columns. "
+                "Fix that row or its quotes, or give the right separator or header line."
             ) from None
 
     def _records(self, table: pa.Table) -> pa.Table:
@@ -234,24 +250,36 @@ def _first_lines(file: File, header_line: int | None) -> tuple[list[str], int]:
 
 
 def _find_separator(lines: list[str]) -> str:
-    """The one that gives the most rows the same width. Spaces must do better, and align columns or part numbers."""
+    """The one that gives the most rows the same width. Spaces must do better, and part the rows into columns."""
     text = "".join(lines)
-    if not any(mark in text for mark in "\t;|") and all("," in line for line in lines):
+    if not any(mark in text for mark in "\t;|") and all("," in line for line in lines):  # the usual case, quickly
         return ","
-    shares = {mark: _regularity(_split(lines, mark)) if mark in text else 0 for mark in _SEPARATORS}
+    unquoted = _QUOTED.sub("", text)
+    shares = {mark: _regularity(_split(lines, mark)) if mark in unquoted else 0 for mark in _SEPARATORS}
     best = max(shares, key=shares.__getitem__)
     has_aligned_numbers = best == "\t" and 2 * len(re.findall(r"(?m)^ *[-\d.]+  +[-\d.]+\s", text)) > len(lines)
     has_decimal_commas = best == "," and shares[best] < 1 and not re.search(r"\D,|,\D", text)
     if shares[best] >= 0.5 and not (has_aligned_numbers or has_decimal_commas):
         return best
+    return _find_spaces(lines) or best
+
+
+def _find_spaces(lines: list[str]) -> str | None:
+    """The spaces that align columns, or else those between numbers, quotes, or as many words in each of many rows."""
+    lines = ["\n" if COMMENT.match(line) else line for line in lines]
     is_aligned = 2 * sum(bool(re.search(r"\S(  |\t)\s*\S", line)) for line in lines) > len(_split(lines, SPACES))
-    spaces = max(_CELL, key=lambda spaces: _regularity(_split(lines, spaces))) if is_aligned else SPACES
-    rows = [row for row in _split(lines, spaces) if not COMMENT.match(row.cells[0])]
+    choices = (SPACES, _WIDE_SPACES, " ") if is_aligned else (SPACES, " ")  # the last allows empty cells
+    spaces = max(choices, key=lambda spaces: _regularity(_split(lines, spaces)))
+    rows = _split(lines, spaces)
     if _regularity(rows) < 0.5:
-        return best
-    n_numbers = sum(map(bool, map(NUMBER.fullmatch, rows[-1].cells)))
-    are_columns = is_aligned or n_numbers > 2 or (n_numbers and len(rows[0].cells) == len(rows[-1].cells))
-    return spaces if are_columns else best
+        return None
+    width = layout.usual_width(rows)
+    first = next(row for row in rows if len(row.cells) == width)
+    starts_table = first is rows[0] or not lines[first.line - 2].strip()
+    n_numbers = statistics.median(sum(map(bool, map(NUMBER.fullmatch, row.cells))) for row in rows[1:] or rows)
+    is_regular = width > 2 and len(rows) >= _REGULAR_ROWS and _regularity(rows) == 1
+    is_quoted = re.match(r'"[^"]*" +"', lines[rows[0].line - 1])
+    return spaces if is_aligned or is_regular or is_quoted or n_numbers > 2 or (n_numbers and starts_table) else None
 
 
 def _regularity(rows: list[Row]) -> float:
@@ -274,8 +302,6 @@ def _split(lines: Iterable[str], separator: str) -> list[Row]:
 
 
 def _spaced_cells(line: str, spaces: str) -> list[str]:
-    if COMMENT.match(line):
-        return [line.strip()]
     return [bare or quoted.replace('""', '"') for quoted, bare in _CELL[spaces].findall(line)]
 
 
@@ -287,7 +313,7 @@ def _rows_like(columns: list[pa.ChunkedArray], row: list[str]) -> np.ndarray:
         cells = pa.chunked_array([trimmed(chunk) for chunk in cells.chunks], pa.string())
         if cell and rows is not None:
             cells = pc.utf8_ltrim(cells, "\ufeff")
-        found = np.flatnonzero(pc.equal(cells, cell).fill_null(False) if cell else cells.is_null())
+        found = pc.indices_nonzero(joined(pc.equal(cells, cell) if cell else cells.is_null())).to_numpy()
         if not len(rows := found if rows is None else rows[found]):
             break
     return np.asarray(rows)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections import Counter
+import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -15,7 +15,8 @@ from fastmine.files.options import Options
 
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 COMMENT = re.compile(r"(#|//)[# ]")
-_NOTE = re.compile(r"(#|//|%|\*+)[# ]|```|\(\d+ rows?|(sources?|notes?) ?:", re.IGNORECASE)
+_NOTE = re.compile(r"(#|//|%|\*+)[# ]|```|\(\d+ rows?|(sources?|notes?) ?:|\x1a$", re.IGNORECASE)
+_YEAR, _FOUR_DIGITS = re.compile(r"(19|20)\d\d"), re.compile(r"[12]\d\d\d")
 _TOTAL = re.compile(r"\b(totals?|sum)\b", re.IGNORECASE)
 _COMPARED_ROWS, _COMPARED_COLUMNS = 30, 50
 _SUMMED_ROWS = 1000  # at most, to test a closing row that has no label
@@ -31,15 +32,15 @@ class Header(NamedTuple):
     names: list[str]
     unnamed: set[str]  # the names that were made up
     line: int  # the records start under this line
-    is_numbered: bool  # whether the first record starts with a digit
+    below: list[list[str]]  # the cells of the first records
 
 
-def find_header(rows: list[Row], options: Options) -> Header:
+def find_header(rows: list[Row], options: Options, separator: str | None = None) -> Header:
     """`rows` are the first that hold anything, from the header line on if that is given."""
     if not rows:
         line = options.header_line or 0
         raise ReadError(f"The file has nothing from line {line} on." if line > 1 else "The file is empty.")
-    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    width = usual_width(rows)
     if options.header_line == 0:
         titles = list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows[:-1]))
         line, written = titles[-1].line if titles else 0, [""] * len(rows[len(titles)].cells)
@@ -48,36 +49,48 @@ def find_header(rows: list[Row], options: Options) -> Header:
         written, below = list(map(plain_name, cells)), [row for row in rows if row.line > line]
         if below and all(row.cells[len(written) :] == [""] for row in below):  # only the records end in a separator
             written.append("")
-        elif below and all(
-            row.cells[0] == f"{n}" and len(row.cells) == len(cells) + 1 for n, row in enumerate(below, 1)
-        ):
-            written.insert(0, "")  # R gives its row numbers no name
+        elif below and all(len(row.cells) == len(cells) + 1 for row in below) and _have_row_names(below, separator):
+            written.insert(0, "")
         if below and _is_rule(below[0].cells):
             line = below[0].line
     names = [name if name and options.names is None else f"x{index}" for index, name in enumerate(written)]
     refuse_repeats(names)
-    is_numbered = next((row.cells[0][:1].isdigit() for row in rows if row.line > line), False)
+    records = [row.cells for row in rows if row.line > line]
     return Header(
-        written if any(written) else list(options.names or ()), names, set(names) - set(written), line, is_numbered
+        written if any(written) else list(options.names or ()), names, set(names) - set(written), line, records
     )
+
+
+def usual_width(rows: list[Row]) -> int:
+    return statistics.mode(len(row.cells) for row in reversed(rows))
 
 
 def count_footer(rows: Iterator[list[str]], header: Header) -> int:
     """How many of the rows, which come last first, are notes or totals and the empty rows around those."""
     n_rows, has_words, width = 0, False, len(header.names)
+    is_numbered = bool(header.below) and header.below[0][0][:1].isdigit()
     for number, cells in enumerate(rows, 1):
         filled = list(filter(None, cells))
         is_short = len(cells) != width or len(filled) == 1 < width
-        is_out_of_place = header.is_numbered and re.fullmatch(r"[^\W\d]{5}\D*", " ".join(cells))
+        is_out_of_place = is_numbered and re.fullmatch(r"[^\W\d]{5}\D*", " ".join(cells))
         if not filled:
             n_rows = number if has_words or n_rows else 0
         elif (is_short and _NOTE.match(filled[0])) or (is_out_of_place and len(cells) != width):
             n_rows = number
-        elif is_out_of_place or (is_short and re.search(r"[^\W\d]{2}.*[ :]|[ :].*[^\W\d]{2}", filled[0][:100])):
+        elif is_out_of_place or (is_short and _is_prose(cells, header)):
             has_words = True  # a note, if there is an empty row above it
         else:
             return number if _are_totals(cells, rows) else n_rows
     return n_rows
+
+
+def _is_prose(cells: list[str], header: Header) -> bool:
+    """Whether a short row has words, and is not a record whose other values are missing."""
+    at, cell = next((at, cell) for at, cell in enumerate(cells) if cell)
+    is_value = re.fullmatch(r"[\w./#<>-]+", cell) or sum(cell in row for row in header.below) > 1
+    is_indented = any(any(row[:at]) for row in header.below)
+    is_record = len(cells) == len(header.names) and (is_value or is_indented)
+    return not is_record and bool(re.search(r"[^\W\d]{2}", cell))
 
 
 def _are_totals(last: list[str], above: Iterator[list[str]]) -> bool:
@@ -101,6 +114,14 @@ def _are_totals(last: list[str], above: Iterator[list[str]]) -> bool:
     return False
 
 
+def _have_row_names(rows: list[Row], separator: str | None) -> bool:
+    """R gives their column no name. Between commas they must count the rows, as a stray comma also adds a cell."""
+    firsts = [row.cells[0] for row in rows]
+    if separator == ",":
+        return any(firsts == [str(start + at) for at in range(len(rows))] for start in (0, 1))
+    return len(set(firsts)) == len(firsts)
+
+
 def _is_title(cells: list[str], width: int) -> bool:
     """In a file without names: a comment, or one cell above rows of several."""
     is_odd = len(cells) != width and (not any(cells[1:]) or cells[0].startswith(("#", "//", "%", "|")))
@@ -114,6 +135,8 @@ def _is_rule(cells: list[str]) -> bool:
 
 def _guess_header(rows: list[Row], width: int) -> Row:
     """The first row that names most columns. Titles and notes above it fill few."""
+    if len(rows[0].cells) == width - 1 and all(row.cells[0].isdigit() for row in rows[1:]):  # above row numbers
+        return rows[0]
     used = {index for row in rows for index in itertools.compress(range(width), row.cells)}
 
     def n_named(row: Row) -> int:
@@ -149,12 +172,17 @@ def _either(first: Row, second: Row) -> ReadError:
 def _columns(header: Row, rows: list[Row]) -> list[tuple[str, list[str]]]:
     """The first names, each with the first cells below it."""
     below = [row.cells for row in rows if len(row.cells) == len(header.cells) and row.cells != header.cells]
+    below = [cells for cells in below if not COMMENT.match(cells[0])]
     columns = zip(header.cells, *below[:_COMPARED_ROWS], strict=True)
     return [(name, cells) for name, *cells in itertools.islice(columns, _COMPARED_COLUMNS)]
 
 
 def _above_numbers(columns: list[tuple[str, list[str]]]) -> list[str]:
-    return [name for name, cells in columns if 2 * sum(map(bool, map(NUMBER.fullmatch, cells))) > len(cells)]
+    return [name for name, cells in columns if _mostly(NUMBER, cells)]
+
+
+def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:
+    return 2 * sum(map(bool, map(pattern.fullmatch, cells))) > len(cells)
 
 
 def _is_data(columns: list[tuple[str, list[str]]]) -> bool:
@@ -164,7 +192,9 @@ def _is_data(columns: list[tuple[str, list[str]]]) -> bool:
         if 2 * len(numbers) <= len(names):
             return False
         steps = np.diff(numbers)
-        return not (len(numbers) > 2 and steps[0] > 0 and np.allclose(steps, steps[0]))  # 0, 1, 2 or years are names
+        is_counting = len(numbers) > 2 and np.allclose(steps, steps[0])
+        years = [name for name, cells in columns if _YEAR.fullmatch(name) and not _mostly(_FOUR_DIGITS, cells)]
+        return not (len(numbers) > 1 and steps.min() > 0 and (is_counting or years == names))  # these are names
     columns = [(name, cells) for name, cells in columns if name and len(cells) > 3]
     if any(dates.is_day(name) and dates.is_day(cells[0]) for name, cells in columns):
         return True

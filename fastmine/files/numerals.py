@@ -1,5 +1,6 @@
 """The ways in which files spell numbers."""
 
+import contextlib
 import re
 from collections import Counter
 from typing import Any
@@ -9,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmine.files.opening import SAMPLE_ROWS
-from fastmine.files.strings import MISSING_UNLESS_TEXT, characters, joined, offsets_and_bytes, translated, trimmed
+from fastmine.files.strings import (
+    MISSING_UNLESS_TEXT,
+    blanked,
+    characters,
+    joined,
+    matches,
+    offsets_and_bytes,
+    translated,
+    trimmed,
+)
 
 UNITS = "$€£¥%"
 LONG = 2**53  # from here on, a float does not hold every integer
@@ -28,6 +38,7 @@ _NUMBER = {
     )
     for mark, whole in _WHOLE.items()
 }
+_FORMATTED = re.compile(rf"-?([$€£¥] ?)?-?\d[\d., ']*?( ?[{UNITS}])?")
 _CLEAR_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")  # which cannot group thousands
 _AS_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}  # accountants put a negative number in brackets, or its sign last
@@ -93,3 +104,23 @@ def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | None:
         return pc.call_function("cast", [translated(cells, b",", b".")], _TO_FLOATS)
     is_whole = not (b"." in text or b"e" in text or b"E" in text)
     return pc.call_function("cast", [cells], _TO_INTEGERS if is_whole else _TO_FLOATS)
+
+
+def as_floats(cells: pa.Array, marks: str) -> np.ndarray:
+    """NaN for each cell that is not a plain number with one of these decimal marks."""
+    is_plain = matches(cells, rf"^-?(0|[1-9]\d*)([{marks}]\d*)?([eE][-+]?\d+)?$")
+    return np.asarray(pc.replace_substring(blanked(cells, ~is_plain), ",", ".").cast(pa.float64()))
+
+
+def formatted_numbers(cells: pa.Array, first: str, decimal: str) -> pa.Array | None:
+    """Numbers such as -$1,234.50, if all have the unit of the `first`, and in the same place."""
+    if not (found := _FORMATTED.fullmatch(first)) or all(found.groups()):
+        return None
+    before, after = found.groups("")
+    pattern = rf"^-?{re.escape(before)}-?({_WHOLE[decimal]})([{decimal}]\d+)?{re.escape(after)}$"
+    if pc.all(pc.match_substring_regex(cells, pattern)).as_py():
+        for mark in set(before + after + ".,' ") - {decimal, "%"}:
+            cells = pc.replace_substring(cells, mark, "")
+        with contextlib.suppress(pa.ArrowInvalid):
+            return plain_numbers(pc.replace_substring(cells, "%", "e-2"), decimal)
+    return None

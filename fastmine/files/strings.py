@@ -41,10 +41,7 @@ def trimmed(cells: pa.Array) -> pa.Array:
     signed = text.view(np.int8)  # in which bytes beyond ASCII are negative
     least = signed.min(initial=127)
     if least < 0:
-        try:
-            cells.validate(full=True)
-        except pa.ArrowInvalid as error:
-            raise UnicodeError from error
+        str(text.data, "utf-8")  # raises UnicodeError
     if least > ord(" ") or all(signed.take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
         return cells
     cells = pc.utf8_trim_whitespace(cells)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastmine import threads
 from fastmine.files import numerals
@@ -19,7 +20,7 @@ from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
 from fastmine.files.opening import SAMPLE_ROWS, Format, open_file
 from fastmine.files.options import Options, missing_codes
-from fastmine.files.strings import blanked, joined, matches, trimmed
+from fastmine.files.strings import blanked, joined, trimmed
 from fastmine.progress import progress
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
@@ -249,6 +250,8 @@ class TableFile:
             column = column.cast(pa.string())
         elif pa.types.is_decimal(held):
             column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+        elif getattr(held, "extension_name", None) == "arrow.uuid":
+            column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.large_string())
         values = _for_frame(column, column.null_count > 0)
         if isinstance(values.dtype, pd.PeriodDtype):
             return values.to_timestamp()
@@ -284,28 +287,25 @@ def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> F
 
 
 def _without_codes(values: pa.Array, codes: list[str], decimal: str = ".") -> pa.Array:
-    """Null for the user's codes of missing values. A number counts with any zeros after its decimal mark."""
-    patterns = []
-    for code in codes:
-        patterns.append(re.escape(code))
-        if number := re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", code):
-            patterns.append(f"{number[1]}[{decimal}]{number[2]}0*" if number[2] else f"{number[1]}([{decimal}]0*)?")
-    return blanked(values, matches(values.cast(pa.string()), f"^({'|'.join(patterns)})$")) if codes else values
+    """Null for the user's codes of missing values. A number counts by its value, so -999 matches -9.99e2."""
+    if not codes:
+        return values
+    cells, given = values.cast(pa.string()), pa.array(codes)
+    is_code = np.isin(numerals.as_floats(cells, decimal), numerals.as_floats(given, ".,"))
+    return blanked(values, is_code | np.asarray(pc.is_in(cells, given)))
 
 
 def _for_frame(column: pa.ChunkedArray, has_missing: bool = False) -> Any:
     """An array that may be written to. If the whole column `has_missing` values, its dtype is one that holds them."""
     kind = column.type
-    if pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not has_missing):
-        pieces = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]
-        memory = pa.allocate_buffer(len(column) * kind.byte_width)  # Arrow has some at hand, and fresh memory is slow
-        return np.concatenate(pieces or [[]], out=np.frombuffer(memory, kind.to_pandas_dtype()), casting="unsafe")
     if has_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
         return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype.__from_arrow__(column)
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind in (pa.bool_(), pa.timestamp("us")):
+        pieces = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks or [pa.array([], kind)]]
+        memory = pa.allocate_buffer(len(column) * pieces[0].itemsize)  # Arrow has some at hand; fresh memory is slow
+        return np.concatenate(pieces, out=np.frombuffer(memory, pieces[0].dtype))
     if pa.types.is_large_string(kind) and isinstance(_TEXT_DTYPE, pd.StringDtype):
         return _TEXT_DTYPE.__from_arrow__(column)
-    if pa.types.is_boolean(kind) or (pa.types.is_timestamp(kind) and kind.tz is None):
-        return np.require(column.to_numpy(), requirements="W")
     return column.to_pandas(date_as_object=False).array.copy()
 
 

@@ -201,3 +201,35 @@ def test_offsets_may_change_with_the_clocks(column):
 
 def test_missing_values_do_not_hide_the_decimal_mark(column):
     assert column("n/a", "-", "1.200,50", "None", separator=";").dropna().tolist() == [1200.5]
+
+
+def test_times_with_full_stops_are_no_dates(column):
+    hours = [f"{hour:02}.05.00" for hour in range(24)]
+    assert column(*hours).tolist() == hours
+    for cells in (["10.05.00", "10.06.00"], ["10.05.00", "10.15.00"]):
+        with pytest.raises(ValueError, match=r"time of day.*'duration'"):
+            column(*cells)
+        assert column(*cells, types={"x": "duration"})[0] == pd.Timedelta("10:05:00")
+        assert column(*cells, date_format="%m.%d.%y")[0] == pd.Timestamp("2000-10-05")
+    assert column("10.05.21", "13.06.21")[0] == pd.Timestamp("2021-05-10")
+
+
+@pytest.mark.parametrize("form", ["${:,.2f}", "{:,.2f} €", "{:,.0f}", "{:,.1%}"])
+@pytest.mark.parametrize("marks", [".,", ",."])
+def test_formatted_numbers_are_the_same_alone_and_beside_other_spellings(column, form, marks):
+    values = np.random.default_rng(0).normal(size=200) * 10.0 ** np.arange(8).repeat(25)
+    cells = [form.format(value).translate(str.maketrans(".,", marks)) for value in values]
+    alone = column(*cells, decimal=marks[0])
+    assert alone.tolist() == column(*cells, "missing", decimal=marks[0]).tolist()[:-1]
+    assert alone.tolist() == pytest.approx(values, abs=0.5)
+
+
+@pytest.mark.parametrize("last", ["€6.50", "6.5%", "$1,23.50"])
+def test_formatted_numbers_must_agree(column, last):
+    with pytest.raises(ValueError, match="among numbers"):
+        column("$1,234.50", "$7.25", last)
+
+
+def test_a_code_for_missing_values_counts_by_its_value(column):
+    assert column("-9.990000e+02", "-999.0", "-9990", "1.5", na_values=-999).dropna().tolist() == [-9990, 1.5]
+    assert column("007", "7", "012", na_values=7).dropna().tolist() == ["007", "012"]

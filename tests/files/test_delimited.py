@@ -216,3 +216,57 @@ def test_a_long_file_of_cells_with_several_lines(tmp_path):
     frame = pd.DataFrame({"n": range(60_000), "text": 'say "hi",\n"then", go\n,' * 3 + "end"})
     frame.to_csv(path := tmp_path / "table.csv", index=False)
     pd.testing.assert_frame_equal(read_table(path), frame)
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ";"])
+def test_row_names_as_r_writes_them(read, separator):
+    frame = pd.DataFrame({"a": [3, 5], "b": [4, 6]}, ["Old Town", "Docks"])
+    content = frame.to_csv(sep=separator, index_label=False, quoting=2)
+    assert read(content).to_dict("list") == frame.reset_index(names="x0").to_dict("list")
+
+
+def test_a_stray_comma_in_each_row_makes_no_row_names(read):
+    with pytest.raises(ValueError, match="has 3 cell"):
+        read("name,price\nAnn,1,5\nBo,2,25\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        ("a b c\n1 2 x\n3  y\n", {"a": 3, "c": "y"}),
+        ("a b\n1 2\n3 4\n5 NA\nNA NA\n7 8\nNA NA\n", {}),
+        ('a   b\n1   "Lee, Ann"\n2   "Wu, Cy"\n', {"a": 2, "b": "Wu, Cy"}),
+        ("Answers to the survey\n\nage sex\n31 f\n45 m\n", {"age": 45, "sex": "m"}),
+        ("sky air play\n" + "sunny hot no\nrain mild yes\n" * 5, {"sky": "rain", "air": "mild", "play": "yes"}),
+        ("# a b\n1.5 0.5\n# look again\n2.5 3.5\n", {"# a": 2.5, "b": 3.5}),
+    ],
+    ids=["empty cell", "missing values", "quoted commas", "title", "words", "names in a comment"],
+)
+def test_more_files_between_spaces(read, content, last):
+    assert read(content).iloc[-1].dropna().to_dict() == last
+
+
+@pytest.mark.parametrize("footer", ["\nEND\n", ",\n*provisional,\n", ",\n出典・総務省,\n", "#checked\n", "\x1a"])
+def test_footers_without_spaces(read, footer):
+    assert read("shop,sales\na,1\nb,2\nc,4\n" + footer)["sales"].tolist() == [1, 2, 4]
+
+
+@pytest.mark.parametrize("last", ["New York,", ",very good", "Hull,"])
+def test_a_sparse_record_under_an_empty_one_is_no_footer(read, last):
+    assert len(read(f"town,mark\nNew York,good\nYork,bad\nNew York,bad\n,\n{last}\n", skip_empty_rows=False)) == 5
+
+
+def test_uneven_years_are_names_unless_years_stand_below(read):
+    assert list(read("land,1990,2005\nx,1.5,5\ny,2.5,3\n")) == ["land", "1990", "2005"]
+    with pytest.raises(ValueError, match="looks like data"):
+        read("Ann,1990,2005\nBo,1985,2001\nCy,1999,2003\n")
+
+
+@pytest.mark.parametrize("n_full", [0, 500])
+def test_empty_cells_between_single_spaces(read, n_full):
+    frame = pd.DataFrame({"a": 1, "b": [2.5] * n_full + [None, None, 3.5], "c": 'Lee, "Ann"'})
+    pd.testing.assert_frame_equal(read(frame.to_csv(sep=" ", index=False)), frame)
+
+
+def test_one_name_above_row_numbers_is_no_title(read):
+    assert read('"suit"\n"1"\t"club"\n"2"\t"spade"\n').to_dict("list") == {"x0": [1, 2], "suit": ["club", "spade"]}

@@ -113,3 +113,10 @@ def test_a_named_index_is_a_column_however_pandas_stores_it(tmp_path):
     pd.DataFrame({"x": 0.5}, years).to_parquet(tmp_path / "t", row_group_size=1200)
     for frames in ([read_table(tmp_path / "t")], read_batches(tmp_path / "t", 1)):
         assert pd.concat(frames)["year"].tolist() == list(years)
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="this release of Arrow has no UUIDs")
+def test_uuids_are_text(tmp_path):
+    ids = pa.array([bytes(range(16)), None], pa.binary(16)).cast(pa.uuid())
+    parquet.write_table(pa.table({"id": ids}), path := tmp_path / "ids.parquet")
+    assert read_table(path)["id"].fillna("").tolist() == ["00010203-0405-0607-0809-0a0b0c0d0e0f", ""]
