@@ -57,9 +57,8 @@ class TextColumn:
 
     def block(self, cells: pa.Array) -> Block:
         """Lets Arrow convert the usual spellings of numbers, booleans and dates, which is many times faster."""
-        if not self.kinds or (len(cells) > SAMPLE_ROWS and self._is_word(cells[0].as_py() or "NA")):
-            return Block(cells, None)
-        if (known := without_missing(cells)).null_count == len(cells):
+        starts_with_word = len(cells) > SAMPLE_ROWS and cells[0].is_valid and self._is_word(cells[0].as_py())
+        if not self.kinds or starts_with_word or (known := without_missing(cells)).null_count == len(cells):
             return Block(cells, None)
         first, values = known[_first_row(known)].as_py(), None
         with contextlib.suppress(pa.ArrowInvalid):
