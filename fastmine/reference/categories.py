@@ -30,8 +30,8 @@ def _groups(values: np.ndarray) -> dict[float, np.ndarray]:
     return {code: codes == code for code in np.unique(codes) if (codes == code).sum() > 1}
 
 
-def _shrinkage(w: np.ndarray) -> float:
-    return 1 / (w.sum() + _PRIOR_ROWS * (w @ w) / w.sum())
+def _shrinkage(w: np.ndarray, prior_rows: float = _PRIOR_ROWS) -> float:
+    return 1 / (w.sum() + prior_rows * (w @ w) / w.sum())
 
 
 def shrunk_means(values: np.ndarray, y: np.ndarray, w: np.ndarray) -> np.ndarray:
@@ -64,35 +64,42 @@ def reliability(values: np.ndarray, targets: np.ndarray, w: np.ndarray, standard
     return evidence / covariance if evidence > 1e-9 * covariance > 0 else 0.0
 
 
-class RootOrder(NamedTuple):
-    means: dict[float, float]
+class RootMeans(NamedTuple):
+    means: dict[float, np.ndarray]  # of each class, or of the one number
     shrinkages: dict[float, float]
-    class_scores: np.ndarray | None
+    classes: np.ndarray | None
+    prior_rows: float
 
-    def means_of(self, values: np.ndarray) -> np.ndarray:
-        return np.array([self.means.get(code, 0.0) for code in np.nan_to_num(values, nan=-1)])
+    def orders(self, values: np.ndarray, y: np.ndarray, w: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+        """For a node with these rows: their categories' means, and the discount, for each of its heavy classes."""
+        codes, targets = np.nan_to_num(values, nan=-1), as_vectors(y, self.classes is None)
+        own = [0] if self.classes is None else np.searchsorted(self.classes, np.unique(y))
+        vectors = np.array([self.means[code][own] if code in self.means else np.zeros(len(own)) for code in codes])
+        shrinkages = np.array([self.shrinkages.get(code, 0.0) for code in codes])
+        for scores in heavy_classes(targets, w):
+            mean = np.average(targets @ scores, weights=w)
+            means, weighted = (
+                vectors @ (scores if self.classes is None else scores - mean),
+                w * (targets @ scores - mean),
+            )
+            covariance, own_part = means @ weighted, shrinkages @ weighted**2
+            reliable = 1 - own_part / covariance if covariance > own_part + 1e-9 else 0.0
+            yield means, reliable ** (1 + self.prior_rows / _PRIOR_ROWS)
 
-    def reliability(self, values: np.ndarray, y: np.ndarray, w: np.ndarray) -> float:
-        """That of the root's means, in a node with these rows."""
-        scores = y if self.class_scores is None else self.class_scores[y]
-        weighted = w * (scores - np.average(scores, weights=w))
-        shrinkages = np.array([self.shrinkages.get(code, 0.0) for code in np.nan_to_num(values, nan=-1)])
-        covariance, own_part = self.means_of(values) @ weighted, shrinkages @ weighted**2
-        return 1 - own_part / covariance if covariance > own_part + 1e-9 else 0.0
 
-
-def root_order(values: np.ndarray, y: np.ndarray, w: np.ndarray, is_numeric: bool) -> RootOrder | None:
-    """None unless the categories clearly differ. Classes are scored by the first principal component of the means."""
+def root_means(values: np.ndarray, y: np.ndarray, w: np.ndarray, is_numeric: bool) -> RootMeans | None:
+    """None unless the categories clearly differ. The more alike a category's rows are, the less its mean is shrunk."""
     targets = as_vectors(y, is_numeric)
     if not reliability(values, targets, w, standard_errors=2):
         return None
-    groups = _groups(values)
-    sums = np.array([w[rows] @ (targets[rows] - np.average(targets, 0, w)) for rows in groups.values()])
-    shrinkages = np.array([_shrinkage(w[rows]) for rows in groups.values()])
-    scores = 1 / np.arange(1, targets.shape[1] + 1)
-    for _ in range(8 if len(scores) > 2 else 0):
-        scores = (shrinkages * (sums @ scores)) @ sums
-        scores /= np.abs(scores).max()
-    class_scores = None if is_numeric else np.bincount(np.unique(y), scores)
-    means = shrinkages * (sums @ scores)
-    return RootOrder(dict(zip(groups, means, strict=True)), dict(zip(groups, shrinkages, strict=True)), class_scores)
+    groups, centred = _groups(values), targets - np.average(targets, 0, w)
+    products = pairs = 0.0
+    for rows in groups.values():
+        pair_weights = np.triu(np.outer(w[rows], w[rows]), 1) / w[rows].sum()
+        products += (pair_weights * (centred[rows] @ centred[rows].T)).sum()
+        pairs += pair_weights.sum()
+    correlation = products / pairs / np.average(centred**2, 0, w).sum()
+    prior_rows = np.clip(1 / correlation - 1, 0.5, _PRIOR_ROWS) if correlation > 0 else _PRIOR_ROWS
+    shrinkages = {code: _shrinkage(w[rows], prior_rows) for code, rows in groups.items()}
+    means = {code: shrinkages[code] * w[rows] @ centred[rows] for code, rows in groups.items()}
+    return RootMeans(means, shrinkages, None if is_numeric else np.unique(y), prior_rows)

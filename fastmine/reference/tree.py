@@ -38,7 +38,7 @@ class Columns:
     """Which columns hold categories, and of what kind."""
 
     nominal: Collection[int] = ()
-    shrunk: dict[int, categories.RootOrder | None] = field(default_factory=dict)
+    shrunk: dict[int, categories.RootMeans | None] = field(default_factory=dict)
 
 
 def candidates(values: np.ndarray, nominal: bool) -> Iterator[np.ndarray]:
@@ -92,7 +92,8 @@ def column_splits(
             lean = np.average(targets[left], 0, w[left]) - np.average(targets[~left], 0, w[~left])
             splits += best_of(column, categories.prefixes(categories.shrunk_means(values, targets @ lean, w)), discount)
         if root := columns.shrunk[column]:
-            splits += best_of(column, categories.prefixes(root.means_of(values)), root.reliability(values, y, w) ** 2)
+            for means, discount in root.orders(values, y, w):
+                splits += best_of(column, categories.prefixes(means), discount)
         return splits
 
     tie, winners = _tie(criterion, y, w), []
@@ -136,7 +137,7 @@ def describe_columns(
     """From the root's rows. An ordered column is not among the `nominal` ones: its codes are cut as numbers are."""
     many = [column for column in nominal if shrink_categories and categories.are_many(X[:, column])]
     return Columns(
-        nominal, {column: categories.root_order(X[:, column], y, w, criterion in criteria.NUMERIC) for column in many}
+        nominal, {column: categories.root_means(X[:, column], y, w, criterion in criteria.NUMERIC) for column in many}
     )
 
 

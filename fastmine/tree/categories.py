@@ -28,22 +28,21 @@ def new_orders(schema: Schema, n_classes: int, shrinks: bool, n_trees: int = 1) 
         elif shrinks and len(column.categories) > MAX_EXHAUSTIVE:
             methods[:, index] = SHRUNK
     starts = category_starts(schema)
-    n_categories, n_columns = (starts[-1], len(schema.columns)) if methods.any() else (0, 0)
-    positions, shrinkages = np.zeros((2, n_trees, n_categories))
-    return CategoryOrders(starts, methods, positions, shrinkages, np.zeros((n_trees, n_columns, n_classes)))
+    shape = n_trees, starts[-1] if methods.any() else 0
+    return CategoryOrders(starts, methods, np.zeros((*shape, n_classes or 1)), np.zeros(shape), np.zeros(methods.shape))
 
 
 def complete_branches(tree: Tree, orders: CategoryOrders) -> Tree:
-    """The tree in which a category that a node never saw follows its neighbours in the column's order."""
-    if not orders.shrinkages.any():
+    """The tree in which a category that a node never saw goes with those that it resembles at the root."""
+    if tree.node_count <= 3 or not orders.shrinkages.any():  # a root has seen them all
         return tree
-    links, starts = link_nodes(tree.depth), np.empty_like(tree.branch_start)
-    nodes = tree.feature, tree.n_node_samples, links.parent, links.last_child
-    branches = tree.branch_start, tree.branch_key, tree.branch_child
-    n_branches, room = 2 * len(tree.branch_key), -1
-    while n_branches > room:  # a second time, if the guess was too small
-        room = n_branches
-        keys, children = np.empty(room), np.empty(room, np.int32)
-        n_branches = kernels.complete_branches(orders, *nodes, *branches, starts, keys, children)
-    keys, children = keys[:n_branches].copy(), children[:n_branches].copy()
-    return replace(tree, branch_start=starts, branch_key=keys, branch_child=children)
+    links = link_nodes(tree.depth)
+    nodes = kernels.Nodes(tree.feature, tree.n_node_samples, links.parent, links.last_child, tree.value[:, 0])
+    old = kernels.Branches(tree.branch_start, tree.branch_key, tree.branch_child)
+    n_branches, room = -1, len(old.codes) + 1
+    while n_branches < 0:
+        room *= 4
+        new = kernels.Branches(np.empty_like(old.starts), np.empty(room), np.empty(room, np.int32))
+        n_branches = kernels.complete_branches(orders, nodes, old, new)
+    keys, children = new.codes[:n_branches].copy(), new.children[:n_branches].copy()
+    return replace(tree, branch_start=new.starts, branch_key=keys, branch_child=children)

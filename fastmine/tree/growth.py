@@ -97,8 +97,8 @@ def grow_tree(
     y, plan, y_unit, power = in_units(ranked, y, n_classes, plan)
 
     if root_orders is not None and (y_unit != 1 or weight_unit != 1):
-        positions, shrinkages = root_orders.positions / y_unit, root_orders.shrinkages * weight_unit
-        root_orders = root_orders._replace(positions=positions, shrinkages=shrinkages)
+        means, shrinkages = root_orders.means / y_unit, root_orders.shrinkages * weight_unit
+        root_orders = root_orders._replace(means=means, shrinkages=shrinkages)
 
     grower = Grower(ranked, y, weights, n_classes, plan, n_threads, root_orders=root_orders)
     if root_orders is None:
@@ -224,7 +224,8 @@ class Grower:
         if target.y.dtype.kind == "f":
             y -= y[0]
             y -= (y * weights).sum() / weights.sum()
-        learn_orders(self.table, root.start, y, weights, target.categories, tree, target.order[tree])
+        n_classes = 0 if target.y.dtype.kind == "f" else self.n_outputs
+        learn_orders(self.table, root.start, y, weights, n_classes, target.categories, tree, target.order[tree])
 
     def grow(self, advance: Callable[[float], object]) -> list[Piece]:
         # An open node with more than a fair share of the rows is split before subtrees are handed out.

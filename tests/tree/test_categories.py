@@ -72,6 +72,37 @@ def test_a_useful_column_gives_what_target_encoding_does(model, n_towns):
     assert np.mean([auc(model, X, y > -1) - auc(target_encoded(model), X, y > -1) for X, y in tables]) > -0.01
 
 
+@pytest.mark.parametrize(
+    "model",
+    [DecisionTreeClassifier(prune="auto"), fastmine.RandomForestClassifier(20, random_state=0)],
+    ids=["tree", "forest"],
+)
+def test_a_useful_column_is_used_for_each_of_several_classes(model):
+    X, _ = customers(400)
+    rng = np.random.default_rng(1)
+    tastes = 2 * rng.normal(size=(400, 6))[X.town.astype(int)]
+    y = (tastes + np.outer(X.income, np.arange(6) / 3) + rng.gumbel(size=tastes.shape)).argmax(axis=1)
+    ours, peer = (
+        clone(each).fit(X[:N_TRAIN], y[:N_TRAIN]).score(X[N_TRAIN:], y[N_TRAIN:])
+        for each in (model, target_encoded(model))
+    )
+    assert ours > peer - 0.015
+
+
+def test_a_few_rows_of_each_category_are_enough_if_they_are_alike():
+    X, y = customers(900, effect=3)
+    model = DecisionTreeRegressor(max_depth=6)
+    assert rmse(model, X, y) < 1.03 * rmse(target_encoded(model), X, y)
+
+
+def test_categories_without_rows_change_no_answer():
+    X, y = customers(60, effect=1)
+    padded = X.assign(town=X.town.where(X.index < 600, "z" + X.index.astype(str)))
+    plain = DecisionTreeRegressor().fit(X[:600], y[:600])
+    weighted = DecisionTreeRegressor().fit(padded, y, X.index < 600)
+    np.testing.assert_allclose(weighted.predict(X), plain.predict(X))
+
+
 def test_a_column_that_matters_only_with_another_is_found():
     X, _ = customers(30)
     y = X.income * np.where(X.town.astype(int) % 2, 1, -1)

@@ -127,7 +127,7 @@ def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray,
         n_values += tally[width] > 0
     if level.is_root and orders.methods[0, column] != ANY_SUBSET:
         root = CategoryTallies(n_values, width, numeric, scratch.total, present, squares, indices)
-        learn_order(root, orders, 0, column, scratch.subsets.class_scores)
+        learn_order(root, orders, 0, column)
     if n_values < 2:
         return
 

@@ -20,7 +20,17 @@ from fastmine_kernels.counting import (
     new_counter,
     weight_at,
 )
-from fastmine_kernels.criteria import GAIN_RATIO, SQUARED_ERROR, Goal, cut_cost, is_legal, per_tally
+from fastmine_kernels.criteria import (
+    DISTANCE,
+    GAIN_RATIO,
+    SQUARED_ERROR,
+    Goal,
+    class_cost,
+    class_term,
+    cut_cost,
+    is_legal,
+    per_tally,
+)
 from fastmine_kernels.intrinsics import LANES
 from fastmine_kernels.jit import helper, inline, int64
 from fastmine_kernels.search import screen
@@ -205,6 +215,28 @@ def count_batch(
     return size, sparse
 
 
+def _least_class_cost(goal: Goal, tallies: np.ndarray) -> float:
+    """A floor on the score of any division of categories: the cost with a branch for each."""
+    cost = 0.0
+    for tally in tallies:
+        weight, terms = 0, 0.0
+        for label in range(goal.width):
+            weight += tally[label]
+            terms += class_term(goal, tally[label])
+        cost += class_cost(goal, weight, terms)
+    return 0.0 if goal.criterion == DISTANCE else cost
+
+
+def _least_squares(goal: Goal, tallies: np.ndarray) -> float:
+    cost = goal.total[2]
+    for tally in tallies:
+        cost -= tally[1] * tally[1] / tally[0]
+    return cost if goal.criterion == SQUARED_ERROR else 0.0
+
+
+_least_cost = per_tally(_least_class_cost, _least_class_cost, _least_squares)
+
+
 def _add_squared_class(goal: Goal, squares: np.ndarray, level: int, position: int) -> None:
     squares[level, goal.y[np.uint64(position)]] += weight_at(goal, position) ** 2
 
@@ -323,16 +355,19 @@ def search_columns(
         if n_blocks == 1 and (column.nominal or block < goal.rows or best.has_holes):
             n_blocks = edges_of_list(goal, words, column.hole_rank, block if running else 1, running, edges, marks)
         if column.nominal:
+            number, tallies = found.columns[index], edges[1 : n_blocks + 1]
+            is_shrunk = orders.methods[tree, number] >= SHRUNK
+            if is_shrunk and limit < goal.cost and _least_cost(goal, tallies) > limit + goal.margin:
+                continue  # which spares a second pass over the rows
             levels = found.levels[column.first_level : column.first_level + n_blocks]
             for level in range(n_blocks):
                 levels[level] = words[marks[level]]
-            number = found.columns[index]
-            if orders.methods[tree, number] >= SHRUNK:
+            if is_shrunk:
                 for level in range(n_blocks):
                     scratch.subsets.indices[level] = table.category_indices[column.first_level + rank_of(levels[level])]
                 row_words = words[:0] if column.coded and not tiny else words
                 _tally_squares(goal, table.codes, column.slot, rows, row_words, levels, scratch)
-            tallies, sides = edges[1 : n_blocks + 1], found.goes_right[column.first_level :]
+            sides = found.goes_right[column.first_level :]
             search_subsets(goal, best, tallies, orders, tree, number, class_shares, scratch.subsets, sides)
         else:
             search_cuts(goal, best, words, edges, marks, n_blocks, scratch.queue, scratch.sums[1], search)

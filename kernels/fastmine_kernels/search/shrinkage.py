@@ -7,7 +7,7 @@ for itself. That is a leave-one-out estimate, and it needs only two tallies of e
 with squared weights. A row is one observation whatever its weight, so a bootstrap's repeats are no evidence.
 
 Deep in a tree, a node has few rows of each category. So the means at the root are kept too, in `CategoryOrders`, and
-every node may also cut the categories in that order.
+every node may also cut the categories in order of those. With classes, there is a mean for each class.
 """
 
 import math
@@ -21,11 +21,11 @@ from fastmine_kernels.jit import helper, inline
 ANY_SUBSET, DECLARED_ORDER, SHRUNK, SHRUNK_WITH_ROOT_ORDER = range(4)
 
 MAX_EXHAUSTIVE = 10  # categories; every subset of so few is tried, and their means are not shrunk
-_PRIOR_ROWS = 10.0  # at the overall mean, that each category's mean is shrunk with
+PRIOR_ROWS = 10.0  # at the overall mean, that each category's mean is shrunk with
+_LEAST_PRIOR_ROWS = 0.5  # at the root, where they are estimated
 _NODE_STANDARD_ERRORS = 1.0  # taken off a node's evidence
 _ROOT_STANDARD_ERRORS = 2.0  # of evidence that the root needs for its order to be kept
 _NEGLIGIBLE = 1e-9  # a share that rounding error may account for
-_POWER_ITERATIONS = 8
 _STEPS = 2.0**32  # to a standard deviation
 
 
@@ -37,9 +37,9 @@ class CategoryOrders(NamedTuple):
 
     starts: np.ndarray  # by column, and one more
     methods: np.ndarray  # (trees, columns)
-    positions: np.ndarray  # (trees, categories): the shrunk mean at the root, or the place in the declared order
-    shrinkages: np.ndarray  # (trees, categories): 0 where the position is not known; see `shrinkage_of`
-    class_scores: np.ndarray  # (trees, columns, classes): the numbers that stand for the classes in those means
+    means: np.ndarray  # (trees, categories, classes or 1): shrunk and centred, or the place in the declared order
+    shrinkages: np.ndarray  # (trees, categories): 0 where the means are not known; see `shrinkage_of`
+    prior_rows: np.ndarray  # (trees, columns): that those means were shrunk with
 
 
 class CategoryTallies(NamedTuple):
@@ -63,17 +63,17 @@ def weight_of(node: CategoryTallies, tally: np.ndarray) -> float:
 
 
 @inline
-def shrinkage_of(node: CategoryTallies, category: int) -> float:
+def shrinkage_of(node: CategoryTallies, category: int, prior_rows: float) -> float:
     """What turns a category's sum of centred targets into its shrunk mean. It is 0 if the category has one row."""
     weight, squared = weight_of(node, node.tallies[category]), weight_of(node, node.squares[category])
     if weight * weight <= squared * (1 + _NEGLIGIBLE):
         return 0.0
-    return shrinkage_for(weight, squared)
+    return shrinkage_for(weight, squared, prior_rows)
 
 
 @inline
-def shrinkage_for(weight: float, squared_weight: float) -> float:
-    return 1 / (weight + _PRIOR_ROWS * squared_weight / weight)
+def shrinkage_for(weight: float, squared_weight: float, prior_rows: float) -> float:
+    return 1 / (weight + prior_rows * squared_weight / weight)
 
 
 @inline
@@ -109,6 +109,24 @@ def rounded(mean: float, spread: float) -> float:
     return np.rint(mean / spread * _STEPS) * (spread / _STEPS)
 
 
+@inline
+def _squared_deviation(
+    node: CategoryTallies, category: int, node_weight: float, squared_shares: float
+) -> tuple[float, float]:
+    """The square of a category's sum of centred targets, and the part of it that is each row's own square."""
+    tally, squares = node.tallies[category], node.squares[category]
+    weight = weight_of(node, tally)
+    if node.is_numeric:
+        deviation = tally[1] - weight * node.total[1] / node_weight
+        return deviation * deviation, squares[2]
+    squared_sum = own_squares = 0.0
+    for label in range(node.width):
+        share = node.total[label] / node_weight
+        squared_sum += (tally[label] - weight * share) ** 2
+        own_squares += squares[label] * (1 - 2 * share + squared_shares)
+    return squared_sum, own_squares
+
+
 @helper
 def node_reliability(node: CategoryTallies, standard_errors: float) -> float:
     """The reliability of the node's own means, less some standard errors. Classes count as one-hot vectors."""
@@ -126,20 +144,11 @@ def node_reliability(node: CategoryTallies, standard_errors: float) -> float:
 
     covariance = own_part = variance = 0.0
     for category in range(node.count):
-        shrinkage = shrinkage_of(node, category)
+        shrinkage = shrinkage_of(node, category, PRIOR_ROWS)
         if shrinkage == 0:
             continue
-        tally, squares = node.tallies[category], node.squares[category]
-        weight = weight_of(node, tally)
-        if node.is_numeric:
-            deviation = tally[1] - weight * node.total[1] / node_weight
-            squared_sum, own_squares = deviation * deviation, squares[2]
-        else:
-            squared_sum = own_squares = 0.0
-            for label in range(node.width):
-                share = node.total[label] / node_weight
-                squared_sum += (tally[label] - weight * share) ** 2
-                own_squares += squares[label] * (1 - 2 * share + sum_of_squares)
+        weight, squares = weight_of(node, node.tallies[category]), node.squares[category]
+        squared_sum, own_squares = _squared_deviation(node, category, node_weight, sum_of_squares)
         covariance += shrinkage * squared_sum
         own_part += shrinkage * own_squares
         variance += 2 * (shrinkage * own_squares) ** 2 * (1 - weight_of(node, squares) / (weight * weight))
@@ -156,15 +165,15 @@ def own_reliability(node: CategoryTallies) -> float:
 
 @helper
 def root_reliability(
-    node: CategoryTallies, positions: np.ndarray, shrinkages: np.ndarray, class_scores: np.ndarray
+    node: CategoryTallies, means: np.ndarray, shrinkages: np.ndarray, class_scores: np.ndarray
 ) -> float:
-    """The reliability of the root's means in this node. `class_scores` are those of the classes that it holds."""
+    """The reliability of the root's `means` of this node's categories, where each class stands for its score."""
     mean = mean_score(node, class_scores)
     covariance = own_part = scale = 0.0
     for category in range(node.count):
         tally, squares, index = node.tallies[category], node.squares[category], node.indices[category]
-        covariance += positions[index] * centred_sum(node, tally, class_scores, mean)
-        scale += abs(positions[index]) * weight_of(node, tally)
+        covariance += means[category] * centred_sum(node, tally, class_scores, mean)
+        scale += abs(means[category]) * weight_of(node, tally)
         if node.is_numeric:
             own_part += shrinkages[index] * squares[2]
         else:
@@ -175,54 +184,46 @@ def root_reliability(
 
 
 @inline
-def _score_classes(root: CategoryTallies, class_scores: np.ndarray, product: np.ndarray) -> None:
-    """Finds the first principal component of the categories' class shares, by power iteration."""
-    root_weight = weight_of(root, root.total)
-    n_present = 0
-    for label in range(root.width):
-        n_present += root.total[label] > 0
-        class_scores[label] = 1 / n_present if root.total[label] > 0 else 0.0  # a start that has no symmetry
-    if n_present <= 2:
-        return
-    for _ in range(_POWER_ITERATIONS):
-        mean = mean_score(root, class_scores)
-        for label in range(root.width):
-            product[label] = 0.0
-        for category in range(root.count):
-            tally = root.tallies[category]
-            weight = weight_of(root, tally)
-            position = shrinkage_of(root, category) * centred_sum(root, tally, class_scores, mean)
-            for label in range(root.width):
-                product[label] += position * (tally[label] - weight * root.total[label] / root_weight)
-        largest = 0.0
-        for label in range(root.width):
-            largest = max(largest, abs(product[label]))
-        if largest <= _NEGLIGIBLE * root_weight:
-            return
-        for label in range(root.width):
-            class_scores[label] = product[label] / largest
+def _correlation(root: CategoryTallies) -> float:
+    """That of the targets of two rows in one category: the share of the variance that lies between categories."""
+    root_weight, squared_shares = weight_of(root, root.total), 0.0
+    for label in range(0 if root.is_numeric else root.width):
+        squared_shares += (root.total[label] / root_weight) ** 2
+    variance = spread_of(root) ** 2 if root.is_numeric else 1 - squared_shares
+    products = pairs = 0.0
+    for category in range(root.count):
+        weight = weight_of(root, root.tallies[category])
+        squared_sum, own_squares = _squared_deviation(root, category, root_weight, squared_shares)
+        products += (squared_sum - own_squares) / weight
+        pairs += weight - weight_of(root, root.squares[category]) / weight
+    return products / (pairs * variance)
 
 
 @helper
-def learn_order(root: CategoryTallies, orders: CategoryOrders, tree: int, column: int, spare: np.ndarray) -> None:
-    """Settles the method and the order of a column that was given as `DECLARED_ORDER` or `SHRUNK`.
+def learn_order(root: CategoryTallies, orders: CategoryOrders, tree: int, column: int) -> None:
+    """Settles the method and the means of a column that was given as `DECLARED_ORDER` or `SHRUNK`.
 
-    `root` tallies every class. `spare` has room for a number for each.
+    `root` tallies every class.
     """
-    positions, shrinkages = orders.positions[tree], orders.shrinkages[tree]
+    means, shrinkages = orders.means[tree], orders.shrinkages[tree]
     has_missing = root.indices[root.count - 1] == orders.starts[column + 1] - 1
     if orders.methods[tree, column] == DECLARED_ORDER:
         for category in range(root.count - has_missing):
-            positions[root.indices[category]], shrinkages[root.indices[category]] = category, 1.0
+            means[root.indices[category], 0], shrinkages[root.indices[category]] = category, 1.0
     elif root.count - has_missing <= MAX_EXHAUSTIVE:
         orders.methods[tree, column] = ANY_SUBSET
     elif node_reliability(root, _ROOT_STANDARD_ERRORS) > 0:
         orders.methods[tree, column] = SHRUNK_WITH_ROOT_ORDER
-        class_scores = orders.class_scores[tree, column]
-        if not root.is_numeric:
-            _score_classes(root, class_scores, spare)
-        mean, spread = mean_score(root, class_scores), spread_of(root)
+        # The more alike the rows of a category are, the less its mean needs shrinking.
+        prior_rows = max(1 / max(_correlation(root), 1 / (1 + PRIOR_ROWS)) - 1, _LEAST_PRIOR_ROWS)
+        orders.prior_rows[tree, column] = prior_rows
+        root_weight = weight_of(root, root.total)
         for category in range(root.count):
-            index, shrinkage = root.indices[category], shrinkage_of(root, category)
-            deviation = centred_sum(root, root.tallies[category], class_scores, mean)
-            positions[index], shrinkages[index] = rounded(shrinkage * deviation, spread), shrinkage
+            tally, index = root.tallies[category], root.indices[category]
+            shrinkage, share = shrinkage_of(root, category, prior_rows), weight_of(root, tally) / root_weight
+            shrinkages[index] = shrinkage
+            if root.is_numeric:
+                means[index, 0] = rounded(shrinkage * (tally[1] - share * root.total[1]), spread_of(root))
+            else:
+                for label in range(root.width):
+                    means[index, label] = shrinkage * (tally[label] - share * root.total[label])

@@ -20,6 +20,7 @@ from fastmine_kernels.search.shrinkage import (
     ANY_SUBSET,
     DECLARED_ORDER,
     MAX_EXHAUSTIVE,
+    PRIOR_ROWS,
     SHRUNK,
     SHRUNK_WITH_ROOT_ORDER,
     CategoryOrders,
@@ -47,6 +48,7 @@ class SubsetWorkspace(NamedTuple):
     keys: np.ndarray
     orders: np.ndarray  # two arrays to sort in
     class_scores: np.ndarray
+    labels: np.ndarray  # of the node's classes, among all
     squares: np.ndarray
     indices: np.ndarray
 
@@ -57,6 +59,7 @@ def new_subset_workspace(n_values: int, width: int, stride: int, dtype: type, sh
         keys=np.empty(n_values),
         orders=np.empty((2, n_values), np.uint32),
         class_scores=np.zeros(width),
+        labels=np.zeros(width, np.int64),
         squares=np.empty((n_values if shrinks else 0, width)),
         indices=np.empty(n_values, np.int64),
     )
@@ -95,6 +98,11 @@ def _try_prefixes(
 
 
 @inline
+def _count_orders(node: CategoryTallies) -> int:
+    return 1 if node.is_numeric or node.width == 2 else min(node.width, _HEAVY_CLASSES)
+
+
+@inline
 def _aim_at_class(goal: Goal, rank: int, class_scores: np.ndarray) -> None:
     """Gives a score of 1 to the class that has `rank` classes ahead of it by weight, and 0 to the others."""
     for label in range(goal.width):
@@ -128,7 +136,8 @@ def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.
     mean, spread = mean_score(node, class_scores), spread_of(node)
     pooled, pool_sum, pool_weight, pool_squares = -1, 0.0, 0.0, 0.0
     for value in range(node.count):
-        deviation, shrinkage = centred_sum(node, node.tallies[value], class_scores, mean), shrinkage_of(node, value)
+        deviation = centred_sum(node, node.tallies[value], class_scores, mean)
+        shrinkage = shrinkage_of(node, value, PRIOR_ROWS)
         keys[value] = rounded(deviation * shrinkage, spread) if shrinkage else np.nan
         if not shrinkage:
             pooled = value
@@ -136,7 +145,7 @@ def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.
             pool_weight += weight_of(node, node.tallies[value])
             pool_squares += weight_of(node, node.squares[value])
     if pooled >= 0:
-        pool_key = rounded(pool_sum * shrinkage_for(pool_weight, pool_squares), spread)
+        pool_key = rounded(pool_sum * shrinkage_for(pool_weight, pool_squares, PRIOR_ROWS), spread)
         for value in range(node.count):
             keys[value] = pool_key if np.isnan(keys[value]) else keys[value]
     return pooled
@@ -147,8 +156,7 @@ def _try_orders_of_means(
     goal: Goal, best: Any, node: CategoryTallies, workspace: SubsetWorkspace, shrinks: bool, goes_right: np.ndarray
 ) -> int:
     """Returns one of the values that were pooled, or -1."""
-    n_starts = 1 if node.is_numeric or goal.width == 2 else min(goal.width, _HEAVY_CLASSES)
-    pooled = -1
+    n_starts, pooled = _count_orders(node), -1
     for attempt in range(1 if n_starts == 1 else n_starts + _REFINEMENTS):
         if attempt >= n_starts:
             if best.score == np.inf:
@@ -172,22 +180,47 @@ def _discounted(goal: Goal, score: float, factor: float) -> float:
 
 
 @inline
-def _try_root_order(
+def _set_root_means(node: CategoryTallies, means: np.ndarray, workspace: SubsetWorkspace) -> None:
+    """Sets the keys. A class that the node lacks counts as its mean score."""
+    keys, class_scores = workspace.keys, workspace.class_scores
+    if node.is_numeric:
+        for value in range(node.count):
+            keys[value] = means[node.indices[value], 0]
+        return
+    mean = mean_score(node, class_scores)
+    for value in range(node.count):
+        key = 0.0
+        for label in range(node.width):
+            key += means[node.indices[value], workspace.labels[label]] * (class_scores[label] - mean)
+        keys[value] = rounded(key, 1.0)
+
+
+@inline
+def _try_root_orders(
     goal: Goal,
     best: Any,
     node: CategoryTallies,
     workspace: SubsetWorkspace,
-    positions: np.ndarray,
-    discount: float,
+    means: np.ndarray,
+    shrinkages: np.ndarray,
+    power: float,
+    limit: float,
     goes_right: np.ndarray,
 ) -> bool:
-    for value in range(node.count):
-        workspace.keys[value] = positions[node.indices[value]]
-    rival = best.score
-    best.score = best.limit = _discounted(goal, rival, 1 / discount)  # what a cut must beat before its discount
-    wins = _try_prefixes(goal, best, node, workspace, False, goes_right)
-    best.score = _discounted(goal, best.score, discount) if wins else rival
-    return wins
+    """Cuts the values in order of their means at the root: with classes, those of each class that is heavy here."""
+    any_wins = False
+    for rank in range(_count_orders(node)):
+        if not node.is_numeric:
+            _aim_at_class(goal, rank, workspace.class_scores)
+        _set_root_means(node, means, workspace)
+        discount = root_reliability(node, workspace.keys, shrinkages, workspace.class_scores) ** power
+        rival = best.score
+        if discount > 0 and _discounted(goal, 0.0, discount) <= min(limit, rival):
+            best.score = best.limit = _discounted(goal, rival, 1 / discount)  # what a cut must beat before its discount
+            wins = _try_prefixes(goal, best, node, workspace, False, goes_right)
+            best.score = _discounted(goal, best.score, discount) if wins else rival
+            any_wins |= wins
+    return any_wins
 
 
 @helper
@@ -232,15 +265,15 @@ def search_subsets(
         n_present = 0
         for label in range(0 if is_numeric else len(class_weights)):
             if class_weights[label] > 0:
-                workspace.class_scores[n_present] = orders.class_scores[tree, column, label]
+                workspace.labels[n_present] = label
                 n_present += 1
-        positions = orders.positions[tree]
-        discount = root_reliability(node, positions, orders.shrinkages[tree], workspace.class_scores) ** 2
-        may_win = discount > 0 and _discounted(goal, 0.0, discount) <= min(limit, best.score)
-        if may_win and _try_root_order(goal, best, node, workspace, positions, discount, goes_right):
+        means, shrinkages = orders.means[tree], orders.shrinkages[tree]
+        # Means that were hardly shrunk overstate a gain no more than a small node's best cut of a number does.
+        power = 1 + orders.prior_rows[tree, column] / PRIOR_ROWS
+        if _try_root_orders(goal, best, node, workspace, means, shrinkages, power, limit, goes_right):
             pooled = -1
             for value in range(n_values):
-                pooled = value if orders.shrinkages[tree, node.indices[value]] == 0 else pooled
+                pooled = value if shrinkages[node.indices[value]] == 0 else pooled
 
     if best.score > limit:
         best.score = np.inf
