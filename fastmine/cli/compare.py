@@ -1,6 +1,7 @@
 import contextlib
 import pkgutil
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,7 @@ def command(
       fastmine compare houses.parquet -t price -m linear -m tree:max_depth=4 --json
     """
     from fastmine.files.errors import find_column
+    from fastmine.linear import DependentColumnWarning
 
     if len(targets) not in (1, len(files)):
         raise click.UsageError(f"Give --target once, or once for each of the {len(files)} file(s).")
@@ -107,6 +109,7 @@ def command(
     options |= {"X": data_sets} if others else {"X": X, "y": y, "groups": groups}
     options["test_size"] = int(test_size) if test_size and test_size.is_integer() else test_size
     backend = "dask" if scheduler else backend
+    warnings.simplefilter("ignore", DependentColumnWarning)  # every fold would warn, of coefficients that nobody sees
     with _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext():
         result = fastmine.compare(chosen or None, task=task, backend=backend, **options)
     if as_json:

@@ -96,3 +96,9 @@ def test_mistakes(loans, line, message):
 
 def test_the_help_lists_every_method():
     assert [name.replace("-", "_") for name in compare.METHODS] == list(folds._METHODS)
+
+
+@pytest.mark.filterwarnings("always")
+def test_the_folds_do_not_warn_of_a_dependent_column(loans):
+    loans.assign(months=12 * loans.age).to_csv("twice.csv", index=False)
+    assert "Warning" not in run("twice.csv -t salary -m linear").output
