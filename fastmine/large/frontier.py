@@ -14,7 +14,7 @@ from fastmine.large.weights import Weights
 from fastmine.table import Schema, Table
 from fastmine.tree.assembly import Piece, assemble, lengthened, midpoints
 from fastmine.tree.bar import Bar
-from fastmine.tree.categories import complete_branches, new_orders
+from fastmine.tree.categories import complete_branches, new_orders, size_in_bytes
 from fastmine.tree.growth import Plan, grow_tree
 from fastmine.tree.model import LEAF, Tree
 from fastmine.tree.ranked import MAX_ROWS, rank_table
@@ -110,7 +110,9 @@ class Frontier:
     @property
     def nbytes(self) -> int:
         """The most that the tree so far takes, which is while it is being finished."""
-        own = sum(array.nbytes for array in (self._nodes, self._totals, self._branches, *self._categories))
+        own = sum(array.nbytes for array in (self._nodes, self._totals, self._branches)) + size_in_bytes(
+            self._categories
+        )
         return own + self.finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
 
     @property

@@ -7,6 +7,7 @@ import numpy as np
 
 REFINEMENTS = 4
 _PRIOR_ROWS = 10
+_LEAST_RELIABILITY = 1 / 3
 
 
 def are_many(values: np.ndarray) -> bool:
@@ -64,6 +65,10 @@ def reliability(values: np.ndarray, targets: np.ndarray, w: np.ndarray, standard
     return evidence / covariance if evidence > 1e-9 * covariance > 0 else 0.0
 
 
+def discount(reliable: float, power: float = 2) -> float:
+    return reliable**power if reliable > _LEAST_RELIABILITY + 1e-9 else 0.0
+
+
 class RootMeans(NamedTuple):
     means: dict[float, np.ndarray]  # of each class, or of the one number
     shrinkages: dict[float, float]
@@ -84,7 +89,7 @@ class RootMeans(NamedTuple):
             )
             covariance, own_part = means @ weighted, shrinkages @ weighted**2
             reliable = 1 - own_part / covariance if covariance > own_part + 1e-9 else 0.0
-            yield means, reliable ** (1 + self.prior_rows / _PRIOR_ROWS)
+            yield means, discount(reliable, 1 + self.prior_rows / _PRIOR_ROWS)
 
 
 def root_means(values: np.ndarray, y: np.ndarray, w: np.ndarray, is_numeric: bool) -> RootMeans | None:

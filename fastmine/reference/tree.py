@@ -82,7 +82,7 @@ def column_splits(
 
     def shrunk_splits(column: int) -> list[Split]:
         values, targets = X[:, column], categories.as_vectors(y, criterion in criteria.NUMERIC)
-        discount, splits = categories.reliability(values, targets, w) ** 2, []
+        discount, splits = categories.discount(categories.reliability(values, targets, w)), []
         for scores in categories.heavy_classes(targets, w):
             splits += best_of(
                 column, categories.prefixes(categories.shrunk_means(values, targets @ scores, w)), discount

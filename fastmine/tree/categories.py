@@ -6,8 +6,18 @@ import numpy as np
 
 from fastmine.table import Schema
 from fastmine.tree.model import Tree, link_nodes
-from fastmine_kernels.search.shrinkage import ANY_SUBSET, DECLARED_ORDER, MAX_EXHAUSTIVE, SHRUNK, CategoryOrders
+from fastmine_kernels.search.shrinkage import (
+    ANY_SUBSET,
+    DECLARED_ORDER,
+    MAX_EXHAUSTIVE,
+    SHRUNK,
+    SHRUNK_WITH_ROOT_ORDER,
+    CategoryOrders,
+)
 from fastmine_kernels.tree import categories as kernels
+
+# A split by less reliable means misleads more than it helps, unless a forest averages its noise away.
+_LEAST_RELIABILITY = 1 / 3
 
 
 def category_starts(schema: Schema) -> np.ndarray:
@@ -18,7 +28,9 @@ def category_starts(schema: Schema) -> np.ndarray:
     return starts.cumsum()
 
 
-def new_orders(schema: Schema, n_classes: int, shrinks: bool, n_trees: int = 1) -> CategoryOrders:
+def new_orders(
+    schema: Schema, n_classes: int, shrinks: bool, n_trees: int = 1, is_averaged: bool = False
+) -> CategoryOrders:
     """With each column's method as far as the schema tells it. A tree's root has yet to fill in the rest."""
     methods = np.full((n_trees, len(schema.columns)), ANY_SUBSET, np.uint8)
     for index in np.flatnonzero(schema.nominal).tolist():
@@ -29,7 +41,21 @@ def new_orders(schema: Schema, n_classes: int, shrinks: bool, n_trees: int = 1) 
             methods[:, index] = SHRUNK
     starts = category_starts(schema)
     shape = n_trees, starts[-1] if methods.any() else 0
-    return CategoryOrders(starts, methods, np.zeros((*shape, n_classes or 1)), np.zeros(shape), np.zeros(methods.shape))
+    return CategoryOrders(
+        starts,
+        methods,
+        np.zeros((*shape, n_classes or 1)),
+        np.zeros(shape),
+        np.zeros(methods.shape),
+        0.0 if is_averaged else _LEAST_RELIABILITY,
+    )
+
+
+def size_in_bytes(orders: CategoryOrders) -> int:
+    """Only the columns whose means have been learnt count: zeros that were never written take no memory."""
+    is_learnt = (orders.methods == DECLARED_ORDER) | (orders.methods == SHRUNK_WITH_ROOT_ORDER)
+    n_categories = int((np.diff(orders.starts) * is_learnt).sum())
+    return orders.shrinkages.nbytes + n_categories * orders.means.shape[2] * orders.means.itemsize
 
 
 def complete_branches(tree: Tree, orders: CategoryOrders) -> Tree:

@@ -191,9 +191,11 @@ class Grower:
         )
         by_place = np.empty(n_rows, y.dtype), node_weights, destinations
         by_tree = np.atleast_2d(ranked.order), np.array(seeds or [plan.seed], np.uint64)
-        orders = root_orders or new_orders(ranked.table.schema, n_classes, plan.shrink_categories, len(seeds) or 1)
-        self.target = Target(_writable(y), np.atleast_2d(_writable(weights)), *by_place, terms, *by_tree, orders)
         n_drawn = min(plan.n_drawn or n_columns, n_columns)
+        orders = root_orders or new_orders(
+            ranked.table.schema, n_classes, plan.shrink_categories, len(seeds) or 1, is_averaged=n_drawn < n_columns
+        )
+        self.target = Target(_writable(y), np.atleast_2d(_writable(weights)), *by_place, terms, *by_tree, orders)
         self.rules = Rules(
             criterion=plan.criterion,
             search=plan.search,

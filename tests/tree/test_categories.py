@@ -95,6 +95,12 @@ def test_a_few_rows_of_each_category_are_enough_if_they_are_alike():
     assert rmse(model, X, y) < 1.03 * rmse(target_encoded(model), X, y)
 
 
+def test_a_faint_column_does_not_mislead_boosting():
+    X, y = customers(1800, effect=0.45)
+    model = fastmine.AdaBoostClassifier()
+    assert auc(model, X, y > -1) > auc(model, X.drop(columns="town"), y > -1) - 0.01
+
+
 def test_categories_without_rows_change_no_answer():
     X, y = customers(60, effect=1)
     padded = X.assign(town=X.town.where(X.index < 600, "z" + X.index.astype(str)))

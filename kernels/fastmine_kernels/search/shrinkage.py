@@ -40,6 +40,7 @@ class CategoryOrders(NamedTuple):
     means: np.ndarray  # (trees, categories, classes or 1): shrunk and centred, or the place in the declared order
     shrinkages: np.ndarray  # (trees, categories): 0 where the means are not known; see `shrinkage_of`
     prior_rows: np.ndarray  # (trees, columns): that those means were shrunk with
+    least_reliability: float  # of means that may split a node
 
 
 class CategoryTallies(NamedTuple):

@@ -174,6 +174,11 @@ def _try_orders_of_means(
 
 
 @inline
+def _discount(orders: CategoryOrders, reliability: float, power: float) -> float:
+    return reliability**power if reliability > orders.least_reliability * (1 + 1e-9) else 0.0
+
+
+@inline
 def _discounted(goal: Goal, score: float, factor: float) -> float:
     """The score of a split that gains `factor` times as much."""
     return goal.cost - factor * (goal.cost - score)
@@ -201,20 +206,22 @@ def _try_root_orders(
     best: Any,
     node: CategoryTallies,
     workspace: SubsetWorkspace,
-    means: np.ndarray,
-    shrinkages: np.ndarray,
-    power: float,
+    orders: CategoryOrders,
+    tree: int,
+    column: int,
     limit: float,
     goes_right: np.ndarray,
 ) -> bool:
     """Cuts the values in order of their means at the root: with classes, those of each class that is heavy here."""
-    any_wins = False
+    means, shrinkages, any_wins = orders.means[tree], orders.shrinkages[tree], False
+    # Means that were hardly shrunk overstate a gain no more than a small node's best cut of a number does.
+    power = 1 + orders.prior_rows[tree, column] / PRIOR_ROWS
     for rank in range(_count_orders(node)):
         if not node.is_numeric:
             _aim_at_class(goal, rank, workspace.class_scores)
         _set_root_means(node, means, workspace)
-        discount = root_reliability(node, workspace.keys, shrinkages, workspace.class_scores) ** power
-        rival = best.score
+        reliability = root_reliability(node, workspace.keys, shrinkages, workspace.class_scores)
+        discount, rival = _discount(orders, reliability, power), best.score
         if discount > 0 and _discounted(goal, 0.0, discount) <= min(limit, rival):
             best.score = best.limit = _discounted(goal, rival, 1 / discount)  # what a cut must beat before its discount
             wins = _try_prefixes(goal, best, node, workspace, False, goes_right)
@@ -255,7 +262,7 @@ def search_subsets(
     elif method == ANY_SUBSET and n_values <= (3 if order_is_exact else MAX_EXHAUSTIVE):
         _try_every_subset(goal, best, node, workspace.sums, goes_right)
     else:
-        discount = own_reliability(node) ** 2 if method >= SHRUNK else 1.0
+        discount = _discount(orders, own_reliability(node), 2.0) if method >= SHRUNK else 1.0
         if discount > 0 and _discounted(goal, 0.0, discount) <= limit:
             pooled = _try_orders_of_means(goal, best, node, workspace, method >= SHRUNK, goes_right)
             if method >= SHRUNK:
@@ -267,13 +274,10 @@ def search_subsets(
             if class_weights[label] > 0:
                 workspace.labels[n_present] = label
                 n_present += 1
-        means, shrinkages = orders.means[tree], orders.shrinkages[tree]
-        # Means that were hardly shrunk overstate a gain no more than a small node's best cut of a number does.
-        power = 1 + orders.prior_rows[tree, column] / PRIOR_ROWS
-        if _try_root_orders(goal, best, node, workspace, means, shrinkages, power, limit, goes_right):
+        if _try_root_orders(goal, best, node, workspace, orders, tree, column, limit, goes_right):
             pooled = -1
             for value in range(n_values):
-                pooled = value if shrinkages[node.indices[value]] == 0 else pooled
+                pooled = value if orders.shrinkages[tree, node.indices[value]] == 0 else pooled
 
     if best.score > limit:
         best.score = np.inf
