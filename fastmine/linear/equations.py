@@ -22,6 +22,7 @@ _STEP_WORK = 1 << 27  # of one call of the kernel
 _ROUGH_COLUMNS, _ROUGH_WORK = 10, 1 << 25  # below either, precise sums cost hardly more
 _MANY_TERMS = 100  # from which on solving in twice the precision takes a noticeable time
 _VERY_MANY_TERMS = 1000  # from which on it takes seconds
+_RARE_ROWS = 10  # of a category that keeps its coefficient when it is a combination of commoner terms
 _MOST_INFLATION = 1e6, 1e8  # of rounding errors in the coefficients, and in the squared error, that rough sums may have
 
 
@@ -82,6 +83,9 @@ class Equations:
     def solve(self, chosen: np.ndarray, tolerance: float = 0.0) -> LinearSolution:
         """Least squares on the `chosen` terms, less each that is a combination of earlier ones."""
         matrix, kept, blurs = self._eliminate(chosen, tolerance)
+        if (order := self._sparing_rare_categories(chosen, kept, tolerance)) is not None:
+            chosen = order
+            matrix, kept, blurs = self._eliminate(chosen, tolerance)
         first, lines = int(self.sums.intercept), kept[:-1].nonzero()[0]
         estimates, root, effects = np.empty(len(lines)), np.empty((len(lines), len(lines))), np.empty(len(lines))
         read_solution(matrix, lines, estimates, root, effects)
@@ -103,6 +107,19 @@ class Equations:
             dependent=dependent,
             missing=self.missing,
         )
+
+    def _sparing_rare_categories(self, chosen: np.ndarray, kept: np.ndarray, tolerance: float) -> np.ndarray | None:
+        """If a rare category was left out, an order whose last terms are the commoner ones to leave out instead.
+
+        Otherwise those terms would take over the errors of its few rows, and pass them on to new rows.
+        """
+        first, rows = int(self.sums.intercept), self._squares[1 + chosen] / self._squares[0] * self.sums.n_rows
+        is_rare = self.sums.terms.nominal[chosen] & (rows < min(_RARE_ROWS, self.sums.n_rows / 100))
+        if not (is_rare & ~kept[first:-1]).any():
+            return None
+        rare_first = chosen[np.argsort(np.where(is_rare, rows, np.inf), kind="stable")]
+        stays = np.isin(chosen, rare_first[self._eliminate(rare_first, tolerance)[1][first:-1]])
+        return np.concatenate([chosen[stays], chosen[~stays]])
 
     def solve_roughly(self, tolerance: float, n_threads: int) -> LinearSolution | None:
         """For all candidates, if plain precision is enough for them. It must be for the sums too."""

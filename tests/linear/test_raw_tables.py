@@ -275,3 +275,13 @@ def test_scikit_learn_selects_the_right_columns(learner):
     X = X.assign(x=random.normal(size=300), noise=random.normal(size=300))
     y = 4 * X["x"] + 5 * (X["town"] == "c") + random.normal(size=300)
     assert SelectFromModel(learner).fit(X, y).get_feature_names_out().tolist() == ["town", "x"]
+
+
+def test_a_rare_category_keeps_its_error_to_itself():
+    """The house with the only flat roof has the only pool, so one term must go."""
+    X = pd.DataFrame({"roof": ["flat"] + ["gable", "hip"] * 150, "pool": ["yes"] + ["no"] * 300})
+    y = np.r_[900.0, np.tile([100, 120], 150)]
+    with pytest.warns(UserWarning, match="combination"):
+        model = LinearRegression().fit(X, y)
+    assert model.predict(X) == pytest.approx(y)
+    assert 100 - 1e-6 < model.predict(pd.DataFrame({"roof": ["flat"], "pool": ["no"]}))[0] < 120 + 1e-6
