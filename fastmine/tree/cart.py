@@ -83,7 +83,7 @@ class Cart(TreeEstimator):
             from fastmine.tree.post_pruning import Rows, fit_and_prune  # scikit-learn's splitters are slow to import
 
             fitted = fit_and_prune(clone(self).set_params(prune=None), method, Rows(X, y, sample_weight))
-            vars(self).update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
+            self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         else:
             table = self._training_table(X)
             self._grow(table, *self._targets(y, sample_weight, table.n_rows))

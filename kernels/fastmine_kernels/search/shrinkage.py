@@ -46,7 +46,7 @@ class CategoryOrders(NamedTuple):
 class CategoryTallies(NamedTuple):
     """One column's categories in a node. Numeric targets are centred."""
 
-    count: int  # of the categories present
+    n_values: int  # the categories present
     width: int
     is_numeric: bool
     total: np.ndarray
@@ -144,7 +144,7 @@ def node_reliability(node: CategoryTallies, standard_errors: float) -> float:
             variance_factor = (sum_of_squares - 2 * sum_of_cubes + sum_of_squares**2) / (1 - sum_of_squares) ** 2
 
     covariance = own_part = variance = 0.0
-    for category in range(node.count):
+    for category in range(node.n_values):
         shrinkage = shrinkage_of(node, category, PRIOR_ROWS)
         if shrinkage == 0:
             continue
@@ -171,7 +171,7 @@ def root_reliability(
     """The reliability of the root's `means` of this node's categories, where each class stands for its score."""
     mean = mean_score(node, class_scores)
     covariance = own_part = scale = 0.0
-    for category in range(node.count):
+    for category in range(node.n_values):
         tally, squares, index = node.tallies[category], node.squares[category], node.indices[category]
         covariance += means[category] * centred_sum(node, tally, class_scores, mean)
         scale += abs(means[category]) * weight_of(node, tally)
@@ -192,7 +192,7 @@ def _correlation(root: CategoryTallies) -> float:
         squared_shares += (root.total[label] / root_weight) ** 2
     variance = spread_of(root) ** 2 if root.is_numeric else 1 - squared_shares
     products = pairs = 0.0
-    for category in range(root.count):
+    for category in range(root.n_values):
         weight = weight_of(root, root.tallies[category])
         squared_sum, own_squares = _squared_deviation(root, category, root_weight, squared_shares)
         products += (squared_sum - own_squares) / weight
@@ -207,11 +207,11 @@ def learn_order(root: CategoryTallies, orders: CategoryOrders, tree: int, column
     `root` tallies every class.
     """
     means, shrinkages = orders.means[tree], orders.shrinkages[tree]
-    has_missing = root.indices[root.count - 1] == orders.starts[column + 1] - 1
+    has_missing = root.indices[root.n_values - 1] == orders.starts[column + 1] - 1
     if orders.methods[tree, column] == DECLARED_ORDER:
-        for category in range(root.count - has_missing):
+        for category in range(root.n_values - has_missing):
             means[root.indices[category], 0], shrinkages[root.indices[category]] = category, 1.0
-    elif root.count - has_missing <= MAX_EXHAUSTIVE:
+    elif root.n_values - has_missing <= MAX_EXHAUSTIVE:
         orders.methods[tree, column] = ANY_SUBSET
     elif node_reliability(root, _ROOT_STANDARD_ERRORS) > 0:
         orders.methods[tree, column] = SHRUNK_WITH_ROOT_ORDER
@@ -219,7 +219,7 @@ def learn_order(root: CategoryTallies, orders: CategoryOrders, tree: int, column
         prior_rows = max(1 / max(_correlation(root), 1 / (1 + PRIOR_ROWS)) - 1, _LEAST_PRIOR_ROWS)
         orders.prior_rows[tree, column] = prior_rows
         root_weight = weight_of(root, root.total)
-        for category in range(root.count):
+        for category in range(root.n_values):
             tally, index = root.tallies[category], root.indices[category]
             shrinkage, share = shrinkage_of(root, category, prior_rows), weight_of(root, tally) / root_weight
             shrinkages[index] = shrinkage

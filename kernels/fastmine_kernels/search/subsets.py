@@ -67,11 +67,11 @@ def new_subset_workspace(n_values: int, width: int, stride: int, dtype: type, sh
 
 @inline
 def _try_every_subset(goal: Goal, best: Any, node: CategoryTallies, sums: np.ndarray, goes_right: np.ndarray) -> None:
-    for subset in range(1, 1 << (node.count - 1)):  # the values after the first that go right, as bits
+    for subset in range(1, 1 << (node.n_values - 1)):  # the values after the first that go right, as bits
         sum_tallies(goal, sums[subset], sums[subset & (subset - 1)], node.tallies[trailing_zeros(subset) + 1])
         consider(goal, best, sums[subset], subset)
     if best.score < np.inf:
-        for value in range(node.count):
+        for value in range(node.n_values):
             goes_right[value] = (best.place << 1) >> value & 1
 
 
@@ -81,10 +81,10 @@ def _try_prefixes(
 ) -> bool:
     """Cuts the values in order of their `keys`. If a cut beats the best so far, its left tally is left in `sums[2]`."""
     sums, keys, order = workspace.sums, workspace.keys, workspace.orders[0]
-    argsort(keys, node.count, workspace.orders)
+    argsort(keys, node.n_values, workspace.orders)
     best.place = 0 if best.score < np.inf else NO_PLACE  # an earlier order wins a tie
     sum_tallies(goal, sums[1], sums[0], sums[0])
-    for size in range(1, node.count):
+    for size in range(1, node.n_values):
         sum_tallies(goal, sums[1], sums[1], node.tallies[order[size - 1]])
         if parts_ties or keys[order[size - 1]] < keys[order[size]]:
             consider(goal, best, sums[1], size)
@@ -92,7 +92,7 @@ def _try_prefixes(
                 sum_tallies(goal, sums[2], sums[1], sums[0])
     if best.place == 0 or best.place == NO_PLACE:
         return False
-    for place in range(node.count):
+    for place in range(node.n_values):
         goes_right[order[place]] = place >= best.place
     return True
 
@@ -125,7 +125,7 @@ def _aim_at_left_side(goal: Goal, best: Any, left: np.ndarray, class_scores: np.
 @inline
 def _set_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.ndarray) -> None:
     spread = spread_of(node)
-    for value in range(node.count):
+    for value in range(node.n_values):
         tally = node.tallies[value]
         keys[value] = rounded(centred_sum(node, tally, class_scores, 0.0) / weight_of(node, tally), spread)
 
@@ -135,7 +135,7 @@ def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.
     """The values with one row are pooled, so that no split learns them by heart. Returns one of those, or -1."""
     mean, spread = mean_score(node, class_scores), spread_of(node)
     pooled, pool_sum, pool_weight, pool_squares = -1, 0.0, 0.0, 0.0
-    for value in range(node.count):
+    for value in range(node.n_values):
         deviation = centred_sum(node, node.tallies[value], class_scores, mean)
         shrinkage = shrinkage_of(node, value, PRIOR_ROWS)
         keys[value] = rounded(deviation * shrinkage, spread) if shrinkage else np.nan
@@ -146,7 +146,7 @@ def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.
             pool_squares += weight_of(node, node.squares[value])
     if pooled >= 0:
         pool_key = rounded(pool_sum * shrinkage_for(pool_weight, pool_squares, PRIOR_ROWS), spread)
-        for value in range(node.count):
+        for value in range(node.n_values):
             keys[value] = pool_key if np.isnan(keys[value]) else keys[value]
     return pooled
 
@@ -189,11 +189,11 @@ def _set_root_means(node: CategoryTallies, means: np.ndarray, workspace: SubsetW
     """Sets the keys. A class that the node lacks counts as its mean score."""
     keys, class_scores = workspace.keys, workspace.class_scores
     if node.is_numeric:
-        for value in range(node.count):
+        for value in range(node.n_values):
             keys[value] = means[node.indices[value], 0]
         return
     mean = mean_score(node, class_scores)
-    for value in range(node.count):
+    for value in range(node.n_values):
         key = 0.0
         for label in range(node.width):
             key += means[node.indices[value], workspace.labels[label]] * (class_scores[label] - mean)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import inline, kernel
+from fastmine_kernels.jit import inline, int64, kernel
 from fastmine_kernels.search.columns import Columns
 from fastmine_kernels.search.shrinkage import (
     ANY_SUBSET,
@@ -155,7 +155,7 @@ def _arrivals(nodes: Nodes, node: int, known: Branches, new: Branches) -> tuple[
     """The codes and children of the last split above on this column, and its child that leads here."""
     column, child = nodes.feature[node], node
     while nodes.parent[child] >= 0:
-        above = np.int64(nodes.parent[child])
+        above = int64(nodes.parent[child])
         if nodes.feature[above] == column:
             span = slice(new.starts[above], new.starts[above + 1])
             return new.codes[span], new.children[span], child
