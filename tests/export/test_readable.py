@@ -126,7 +126,7 @@ def test_names_stay_text_in_a_drawing():
 
 def test_a_long_list_of_categories_is_cut_short_in_a_drawing():
     rows = pd.DataFrame({"town": [f"城市 number {number}" for number in range(4000)]})
-    texts = drawn_texts(fm.DecisionTreeClassifier().fit(rows, np.arange(4000) % 2).to_dot())
+    texts = drawn_texts(fm.DecisionTreeClassifier(shrink_categories=False).fit(rows, np.arange(4000) % 2).to_dot())
     assert sum(text.endswith("[...]") for text in texts) == 2
 
 
