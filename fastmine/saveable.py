@@ -6,20 +6,33 @@ import numpy as np
 
 
 class Saveable:
-    """An estimator, or a dataclass that estimators hold. Model files know it by its class name, which must stay.
+    """An estimator, or a dataclass that estimators hold.
 
     A dataclass is rebuilt from its fields, and an estimator from its parameters and its attributes that end in "_".
+    Model files know both by tags, which never change, so that the code's own names are free to:
+
+        class Members(Saveable, tag="Committee", field_tags={"weights": "votes"}): ...
+
+    A dataclass must state its `tag`. That of an estimator is its public name. A field or fitted attribute is its own
+    tag, unless `field_tags`, which subclasses inherit, gives it another.
     """
 
-    registry: ClassVar[dict[str, type]] = {}
+    registry: ClassVar[dict[str, type["Saveable"]]] = {}  # by tag
+    file_tag: ClassVar[str]
+    field_tags: ClassVar[dict[str, str]] = {}
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(
+        cls, tag: str | None = None, field_tags: dict[str, str] | None = None, **options: Any
+    ) -> None:
         super().__init_subclass__(**options)
+        inherited = [base.field_tags for base in cls.__bases__ if issubclass(base, Saveable)]
+        cls.file_tag = tag or cls.__name__
+        cls.field_tags = {name: stored for tags in [*inherited, field_tags or {}] for name, stored in tags.items()}
         if cls.__module__.partition(".")[0] == "fastmine":
-            namesake = Saveable.registry.get(cls.__name__, cls)
+            namesake = Saveable.registry.get(cls.file_tag, cls)
             if namesake.__module__ != cls.__module__:
-                raise TypeError(f"Model files already know a {cls.__name__}, in {namesake.__module__}.")
-            Saveable.registry[cls.__name__] = cls
+                raise TypeError(f"Model files already know a {cls.file_tag}, in {namesake.__module__}.")
+            Saveable.registry[cls.file_tag] = cls
 
     def check_state(self) -> None:
         """Raises ValueError unless the parts fit together well enough to hand to a kernel.

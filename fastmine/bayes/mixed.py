@@ -16,7 +16,7 @@ from fastmine_kernels.bayes import naive as kernels
 
 
 @dataclass(frozen=True, eq=False)
-class NaiveModel(Saveable):
+class NaiveModel(Saveable, tag="NaiveModel"):
     """Tallies, with the settings that they were fitted under."""
 
     tallies: Tallies

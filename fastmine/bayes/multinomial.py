@@ -69,7 +69,7 @@ class CountRows:
 
 
 @dataclass(frozen=True, eq=False)
-class MultinomialModel(Saveable):
+class MultinomialModel(Saveable, tag="MultinomialModel"):
     """Sums over rows, with the settings that they were fitted under."""
 
     class_weights: np.ndarray

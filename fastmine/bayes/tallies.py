@@ -26,7 +26,7 @@ _NO_WEIGHTS = np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
-class Tallies(Saveable):
+class Tallies(Saveable, tag="Tallies"):
     """Sums over rows, so those of two batches add up."""
 
     class_weights: np.ndarray

@@ -34,7 +34,7 @@ def _terms() -> np.ndarray:
 
 
 @dataclass(eq=False, repr=False)
-class TreeMemory(Saveable):
+class TreeMemory(Saveable, tag="TreeMemory"):
     """The arrays of `Pool` and `Rows`, with room to spare. Between kernels they always describe a whole tree."""
 
     criterion: int

@@ -31,7 +31,7 @@ _TRIE_CODES = 1 << 21
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RuleList(Saveable):
+class RuleList(Saveable, tag="RuleList"):
     """Rules in the order of their making. The last has no condition, and covers every row.
 
     A condition is that a column has a code: that of a category, of an interval or, after those, of a hole.

@@ -19,7 +19,7 @@ _MOST_ROWS, _MOST_CELLS = 10_000, 1_000_000  # as each batch means learning from
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FirstRows(Saveable):
+class FirstRows(Saveable, tag="FirstRows"):
     """Encoded rows, with their classes as given."""
 
     schema: Schema

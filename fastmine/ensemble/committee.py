@@ -32,7 +32,7 @@ _ALL_HEARD = np.empty((0, 0), bool)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Committee(Saveable):
+class Committee(Saveable, tag="Committee"):
     """A member's output has a column for each class, or one for a number.
 
     For classes it is the member's probabilities or, if there are `votes`, its vote for the class that it predicts.

@@ -30,7 +30,7 @@ def draw_columns(seed: int, n_columns: int, n_draws: int, replace: bool) -> np.n
 
 
 @dataclass(frozen=True, eq=False)
-class RowSampler(Saveable):
+class RowSampler(Saveable, tag="RowSampler"):
     """Draws rows in proportion to their weights. Without the weightless rows, it would draw the same."""
 
     n_rows: int

@@ -119,7 +119,7 @@ class Packer:
             return value
         if type(value) is list:
             return [self.pack(item, where) for item in value]
-        if type(value) is np.ndarray or Saveable.registry.get(type(value).__name__) is type(value):
+        if type(value) is np.ndarray or _is_registered(value):
             if id(value) in self._packed:
                 return {"same": self._packed[id(value)][0]}
             packed = self._array(value, where) if type(value) is np.ndarray else self._object(value)
@@ -149,9 +149,12 @@ class Packer:
         else:
             given = value.get_params(deep=False)
             fitted = {name: part for name, part in vars(value).items() if _is_state(name)}
-        owner = type(value).__name__
-        parts = [{name: self.pack(part, f"{owner}.{name}") for name, part in g.items()} for g in (given, fitted)]
-        return {"object": [owner, *parts]}
+        owner, tags = type(value).__name__, value.field_tags
+        parts = [
+            {tags.get(name, name): self.pack(part, f"{owner}.{name}") for name, part in group.items()}
+            for group in (given, fitted)
+        ]
+        return {"object": [value.file_tag, *parts]}
 
 
 class Unpacker:
@@ -193,6 +196,8 @@ class Unpacker:
 
     def _object(self, name: str, given: dict[str, Any], fitted: dict[str, Any]) -> Any:
         kind = _saveable_class(name)  # first, since importing it registers the classes of its parts
+        names = {tag: field for field, tag in kind.field_tags.items()}
+        given, fitted = ({names.get(tag, tag): part for tag, part in group.items()} for group in (given, fitted))
         if strangers := given.keys() - _parameters(kind):
             raise UnknownPartError(f"{name}.{min(strangers)}")
         if not all(map(_is_state, fitted)):
@@ -209,6 +214,10 @@ class Unpacker:
 @functools.cache
 def _parameters(kind: type) -> frozenset[str]:
     return frozenset(inspect.signature(kind).parameters)
+
+
+def _is_registered(value: Any) -> bool:
+    return isinstance(value, Saveable) and Saveable.registry.get(value.file_tag) is type(value)
 
 
 def _is_state(attribute: str) -> bool:

@@ -18,7 +18,7 @@ _MONTHS_ON = "months on "
 
 
 @dataclass(frozen=True)
-class Clock(Saveable):
+class Clock(Saveable, tag="Clock"):
     """`last` is the latest time so far: an integer, a Period or a Timestamp.
 
     `step` counts in `unit`, which is a pandas frequency, "months" or "days" by the calendar, or "" for no dates.

@@ -21,7 +21,7 @@ _SIDE_BY_SIDE = 4
 
 
 @dataclass(frozen=True)
-class SeriesForm(Saveable):
+class SeriesForm(Saveable, tag="SeriesForm"):
     """One series or several, as an array or with pandas labels."""
 
     several: bool

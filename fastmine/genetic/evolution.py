@@ -38,7 +38,7 @@ def _pause() -> int:
 
 
 @dataclass(frozen=True)
-class Checkpoint(Saveable):
+class Checkpoint(Saveable, tag="Checkpoint"):
     """A run between two generations. The members come best first, and then the best point so far."""
 
     settings: dict[str, Any]

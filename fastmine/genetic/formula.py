@@ -31,7 +31,7 @@ _GUARDED: dict[str, tuple[Step, ...]] = {  # as the kernels define them everywhe
 
 
 @dataclass(frozen=True, eq=False)
-class FormulaInputs(Saveable):
+class FormulaInputs(Saveable, tag="FormulaInputs"):
     """An input is a column of numbers, or 1 where a column holds a certain category and 0 elsewhere."""
 
     column: np.ndarray
@@ -91,7 +91,7 @@ class FormulaInputs(Saveable):
 
 
 @dataclass(frozen=True, eq=False)
-class Formula(Saveable):
+class Formula(Saveable, tag="Formula"):
     """`intercept` plus `coefficients` times the terms of a postfix `program`, as the kernels' `formulas` defines it."""
 
     inputs: FormulaInputs

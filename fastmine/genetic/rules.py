@@ -20,7 +20,7 @@ Range = tuple[int, float, float, bool]  # column, low, high, negated
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RangeRules(Saveable):
+class RangeRules(Saveable, tag="RangeRules"):
     """A condition is `low < value <= high` on an encoded column, which a hole fails, or else its exact opposite."""
 
     start: np.ndarray  # a rule's conditions run from its entry to the next

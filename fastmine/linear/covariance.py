@@ -44,7 +44,7 @@ class Covariance:
 
 
 @dataclass(frozen=True, eq=False)
-class MissingNumbers(Saveable):
+class MissingNumbers(Saveable, tag="MissingNumbers"):
     """What a fit keeps about the numbers that it imputed. Matrices have a line for a constant 1, and for each term."""
 
     n_rows: int  # that lacked any

@@ -21,7 +21,7 @@ class Correction(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class LinearSolution(Saveable):
+class LinearSolution(Saveable, tag="LinearSolution"):
     """In the units of the sums. The estimates are the intercept, if there is one, and then the `kept` terms.
 
     The estimates are `root @ effects`, and their covariance is `root @ root.T` times the variance of the errors.

@@ -13,7 +13,7 @@ MOST_KEPT_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class KeptRows(Saveable):
+class KeptRows(Saveable, tag="KeptRows"):
     """Rows that are fitted again at each call, until there are enough to impute numbers and to judge categories by."""
 
     schema: Schema

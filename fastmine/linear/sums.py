@@ -18,7 +18,7 @@ MOST_SQUARES = 1e290  # leaves room for the arithmetic on them
 
 
 @dataclass(frozen=True, eq=False)
-class ProductSums(Saveable):
+class ProductSums(Saveable, tag="ProductSums"):
     """A number x enters as `(x - origin) * scale`, times `root_scale` and the root of its row's weight.
 
     Scales are powers of two. `origins` and `scales` hold one entry for each column, and then the target's.

@@ -15,7 +15,7 @@ from fastmine_kernels.model_tree import equations as kernels
 
 
 @dataclass(frozen=True)
-class EquationTerm(Saveable):
+class EquationTerm(Saveable, tag="EquationTerm"):
     """What a coefficient multiplies: a column's value less `origin` or, given `codes`, 1 for those categories.
 
     A hole gives `hole`. So with no codes at all, and a `hole` of 1, the term tells whether the value is missing.
@@ -58,7 +58,7 @@ def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarra
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Equations(Saveable):
+class Equations(Saveable, tag="Equations"):
     """An equation for each node of a tree. An inner node's is the one that it would have as a leaf."""
 
     schema: Schema

@@ -28,7 +28,7 @@ _NOBODY = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
 
 @dataclass(frozen=True)
-class NeighborMemory(Saveable):
+class NeighborMemory(Saveable, tag="NeighborMemory"):
     """In every question, `own` says that the table holds the training rows, and that none is its own neighbour."""
 
     rows: np.ndarray | SparseRows

@@ -19,7 +19,7 @@ _HIGHEST_ORDER = 16
 
 
 @dataclass(frozen=True)
-class NeighborDistance(Saveable):
+class NeighborDistance(Saveable, tag="NeighborDistance"):
     """How rows are compared."""
 
     kind: str

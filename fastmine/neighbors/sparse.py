@@ -28,7 +28,7 @@ _PAIRS_PER_TASK = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
-class SparseRows(Saveable):
+class SparseRows(Saveable, tag="SparseRows"):
     """Row i holds values[starts[i] : starts[i + 1]], in columns that ascend."""
 
     starts: np.ndarray

@@ -20,7 +20,7 @@ _MOST_RESPELT = 100_000  # more categories are ids, which would be slow to compa
 
 
 @dataclass(frozen=True)
-class Column(Saveable):
+class Column(Saveable, tag="Column"):
     """Encoded, a boolean is 0 or 1, a date or duration is seconds (since 1970 UTC), a category is its index."""
 
     name: str
@@ -107,7 +107,7 @@ class Column(Saveable):
 
 
 @dataclass(frozen=True)
-class Schema(Saveable):
+class Schema(Saveable, tag="Schema"):
     columns: tuple[Column, ...]
     named: bool  # the names are the user's, not x0, x1, ...
 

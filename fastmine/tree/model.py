@@ -63,7 +63,7 @@ def pack_paths(*arrays: np.ndarray) -> walking.Paths:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tree(Saveable):
+class Tree(Saveable, tag="Tree"):
     """Read-only arrays over the nodes in preorder, under scikit-learn's names where it has them.
 
     A node with a threshold sends values up to it to its first child, and the rest to its last. A node whose threshold
