@@ -94,3 +94,18 @@ class Estimator(Displayed, Saveable, BaseEstimator):
     def _query_table(self, X: Any) -> Table:
         self._require_fitted()
         return encode_like(self.schema_, X, thread_count(self.n_jobs), type(self).__name__)
+
+    def _used_columns(self) -> np.ndarray:
+        """Whether each column can change an answer, or may once more rows are learnt. `save` keeps only their text."""
+        return np.ones(len(self.schema_.columns), bool)
+
+    def _counted_columns(self) -> set[int]:
+        """Those for which the model holds codes or counts, so that their number of categories must stay."""
+        return set()
+
+    def _parts_with(self, schema: Schema, without_text: Callable[[Any, np.ndarray], Any]) -> dict[str, Any]:
+        """The attributes that change if `schema` takes the place of `schema_`.
+
+        `without_text(member, columns)` does the same for an inner model that sees those of the columns.
+        """
+        return {"schema_": schema}

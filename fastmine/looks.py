@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastmine import parameters
 from fastmine.text import one_line
@@ -106,3 +107,7 @@ def positions_of(parameter: str, wanted: Any, names: Any) -> list[int]:
         listed = ", ".join(map(repr, list(places)[:10])) + ", ..." * (len(places) > 10)
         parameters.refuse(parameter, wanted, f"from 1 to {_MOST_PANELS} of {listed}")
     return [places[name] for name in wanted]
+
+
+def chance(p_value: float) -> str:
+    return "" if pd.isna(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"

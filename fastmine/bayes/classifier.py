@@ -15,6 +15,7 @@ from fastmine.bayes.network import BayesianNetwork
 from fastmine.bayes.states import Names, listing
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
 from fastmine.discretize.transformers import interval_labels
+from fastmine.html.parts import Html
 from fastmine.pooling import pool_rare_categories, pools
 from fastmine.table import Column, Table, encode_labels, encode_weights
 from fastmine.table.sources import take_rows
@@ -171,6 +172,9 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
 
         threads.run(fill, table.row_spans(), n_threads)
         return rows
+
+    def _html_body(self, max_leaves: int) -> Html:
+        return self.network_._html_body(max_leaves)
 
 
 def _states(column: Column, cuts: np.ndarray) -> list[Any]:

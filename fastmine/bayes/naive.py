@@ -355,6 +355,12 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
                 columns[index] = old.widened(found, keep_codes=True)
         return encode_like(Schema(tuple(columns), self.schema_.named), X, n_threads, owner)
 
+    def _used_columns(self) -> np.ndarray:
+        return ~self.schema_.mask_of(self.model_.id_columns if isinstance(self.model_, NaiveModel) else [])
+
+    def _counted_columns(self) -> set[int]:
+        return set(range(len(self.schema_.columns)))
+
 
 def _all_classes(seen: np.ndarray, declared: Any, earlier: NaiveBayesClassifier | None) -> np.ndarray:
     parts = [seen] if earlier is None else [seen, earlier.classes_]

@@ -18,6 +18,8 @@ from fastmine.bayes.inference import Answers, Inference, Tables
 from fastmine.bayes.states import Names, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
 from fastmine.files.errors import ReadError
 from fastmine.html import Displayed
+from fastmine.html import parts as html
+from fastmine.html.parts import Html
 from fastmine.saveable import Saveable
 from fastmine.text import table_row
 from fastmine.threads import thread_count
@@ -334,3 +336,10 @@ class BayesianNetwork(Displayed, Saveable):
         weights = np.exp(log_weights - log_weights.max())
         weights /= weights.sum()
         return np.bincount(states, weights, self._graph.n_states[target]), 1 / np.square(weights).sum()
+
+    def _html_body(self, max_leaves: int) -> Html:
+        states, parents = self.states, self.parents
+        rows = [
+            [name, html.listed(parents[name]), html.listed(states[name])] for name in self.variables[: html.MOST_ROWS]
+        ]
+        return html.table(["variable", "parents", "states"], rows, (0, 1, 2), len(states))

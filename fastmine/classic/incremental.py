@@ -143,6 +143,13 @@ class _Incremental(CategoricalLearner, TreeClassifier):
     def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:
         raise NotImplementedError
 
+    def _used_columns(self) -> np.ndarray:
+        n_rows = self.tree_.weighted_n_node_samples[0]  # the counts by category serve later rows
+        return super()._used_columns() | [not column.seldom_recurs(n_rows) for column in self.schema_.columns]
+
+    def _counted_columns(self) -> set[int]:
+        return set(range(len(self.schema_.columns)))
+
 
 def _holds_categories(column: Column, raw: RawColumn) -> bool:
     return kind_of(column.name, raw) == "category" and not pd.isna(raw).all()

@@ -173,6 +173,9 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
             return Condition(index, codes=(code,))
         return Condition(index, cuts[code - 1] if code else -np.inf, cuts[code] if code < len(cuts) else np.inf)
 
+    def _used_columns(self) -> np.ndarray:
+        return self.schema_.mask_of(self.rules_.column)
+
 
 def _cover(
     codes: np.ndarray, by_column: np.ndarray, first_level: np.ndarray, hits: np.ndarray, advance: Any

@@ -70,7 +70,7 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
       fastmine plot loans.fm -o loans.svg --max-leaves 20
       fastmine plot loans.fm -o loans.html
     """
-    from fastmine.html.models import PAGE_LEAVES, model_html
+    from fastmine.html import PAGE_LEAVES, model_html
     from fastmine.html.parts import page
 
     _check_name(output, _PICTURES + _PAGES, (model,))

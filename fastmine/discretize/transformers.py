@@ -13,13 +13,15 @@ from fastmine.base import Estimator, all_or_nothing
 from fastmine.discretize.coding import Coder, check_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS, Cutter
 from fastmine.discretize.densities import bayes_cuts
+from fastmine.html import parts as html
+from fastmine.html.parts import Html
 from fastmine.progress import progress
 from fastmine.table import Column, Table, encode_labels, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
 from fastmine.text import one_line
 from fastmine.threads import thread_count
-from fastmine.tree.cart import SEARCHES
+from fastmine.tree.growth import SEARCHES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,6 +108,16 @@ class _Discretizer(TransformerMixin, Estimator):
 
         threads.run(fill, table.row_spans(), thread_count(self.n_jobs))
         return numbers
+
+    def _used_columns(self) -> np.ndarray:
+        return self.schema_.measured  # text is passed through
+
+    def _html_body(self, max_leaves: int) -> Html:
+        rows = list(zip(self.schema_.names, self.labels_, strict=True))
+        cells = [
+            [name, html.listed(labels, "  ") if labels else "unchanged"] for name, labels in rows[: html.MOST_ROWS]
+        ]
+        return html.table(["column", "intervals"], cells, (0, 1), len(rows))
 
 
 class MDLPDiscretizer(_Discretizer):

@@ -21,6 +21,7 @@ from fastmine.table import Schema, Table, encode_labels, encode_values, encode_w
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
+from fastmine.tree.base import TreeEstimator
 from fastmine.tree.batches import Order
 from fastmine.tree.model import Answer
 
@@ -136,6 +137,8 @@ class Averaging(Ensemble):
         """An `onnx.ModelProto` that predicts as this ensemble of trees does, in float64. It needs the "onnx" extra."""
         from fastmine.export.onnx import forest_onnx
 
+        if not isinstance(first := self.estimators_[0], TreeEstimator):
+            raise ValueError(f"Only fastmine's trees export to ONNX, and this ensemble holds a {type(first).__name__}.")
         return forest_onnx(self, list(map(self._committee().columns_of, range(len(self)))))
 
     def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:

@@ -1,5 +1,7 @@
 """What every ensemble shares."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +13,10 @@ from fastmine import parameters
 from fastmine.base import Estimator
 from fastmine.ensemble.committee import Committee
 from fastmine.ensemble.training import Data
-from fastmine.table import Table, encode_labels, encode_values
+from fastmine.html import parts as html
+from fastmine.html.parts import Html
+from fastmine.looks import counted, largest
+from fastmine.table import Schema, Table, encode_labels, encode_values
 from fastmine.table.targets import raw_vector
 from fastmine.text import flat_repr, one_line
 from fastmine.threads import thread_count
@@ -148,6 +153,25 @@ class Ensemble(Estimator):
     def _query(self, X: Any) -> tuple[Any, Table, int]:
         """The arguments of a committee's methods."""
         return X, self._query_table(X), thread_count(self.n_jobs)
+
+    def _used_columns(self) -> np.ndarray:
+        used = np.zeros(len(self.schema_.columns), bool)
+        for index, member in enumerate(self.committee_.members):
+            used[self.committee_.columns_of(index)] |= member._used_columns() if isinstance(member, Estimator) else True
+        return used
+
+    def _parts_with(self, schema: Schema, without_text: Callable[[Any, np.ndarray], Any]) -> dict[str, Any]:
+        old = self.committee_
+        members = tuple(without_text(member, old.columns_of(index)) for index, member in enumerate(old.members))
+        return {"schema_": schema, "committee_": dataclasses.replace(old, members=members, schema=schema)}
+
+    def _html_body(self, max_leaves: int) -> Html:
+        size = html.note(counted(len(self), "member"))
+        if (shares := getattr(self, "feature_importances_", None)) is None:
+            return size
+        names, scale = self.schema_.names, shares.max() or 1
+        rows = [[names[at], html.share_bar(shares[at] / scale), f"{shares[at]:.1%}"] for at in largest(shares, 20)]
+        return html.join(size, html.table(["column", "importance", ""], rows, (0, 1), len(shares)))
 
 
 def _first_row(X: Any) -> Any:

@@ -16,7 +16,6 @@ from fastmine.export.cuts import cuts_of
 from fastmine.extras import require
 from fastmine.files.unused_text import without_unused_text
 from fastmine.table import Column, Schema
-from fastmine.tree.base import TreeEstimator
 from fastmine.tree.model import LEAF, TIE, Tree
 from fastmine.tree.text import branch_conditions
 
@@ -131,8 +130,6 @@ def tree_onnx(model: Any) -> Any:
 
 def forest_onnx(forest: Any, columns: Sequence[np.ndarray]) -> Any:
     """The mean of a forest's trees, each of which sees some of its columns. They are added in their order."""
-    if not isinstance(first := forest.estimators_[0], TreeEstimator):
-        raise ValueError(f"Only fastmine's trees export to ONNX, and this ensemble holds a {type(first).__name__}.")
     forest = without_unused_text(forest)
     graph, classes = _Graph(forest.schema_), getattr(forest, "classes_", None)
     answers = (_answers(graph, tree, own, classes) for tree, own in zip(forest.estimators_, columns, strict=True))

@@ -15,6 +15,8 @@ from fastmine.forecast.clock import Clock, find_clock
 from fastmine.forecast.series import Batch, SeriesForm, read_series
 from fastmine.forecast.times import as_times
 from fastmine.html import Displayed
+from fastmine.html import parts as html
+from fastmine.html.parts import Html
 from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.threads import thread_count
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
@@ -263,6 +265,9 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         if parameters.integer("steps", steps, 1) * len(self.states_) > MAX_FORECASTS:
             parameters.refuse("steps", steps, f"so few that all series make at most {MAX_FORECASTS:,} forecasts")
         return self._levels()[:, None] + self.states_[:, TREND, None] * np.arange(1, steps + 1)
+
+    def _html_body(self, max_leaves: int) -> Html:
+        return html.join(html.note(f"up to {self.clock_.last}"), html.frame_table(self.summary()))
 
 
 def fresh_states(n_series: int) -> np.ndarray:

@@ -15,6 +15,8 @@ from fastmine import threads
 from fastmine.genetic.encodings import BitString
 from fastmine.genetic.problem import Mapper, Problem
 from fastmine.html import Displayed
+from fastmine.html import parts as html
+from fastmine.looks import counted
 from fastmine.saveable import Saveable
 from fastmine_kernels.genetic import breeding, loop, selection
 
@@ -68,9 +70,10 @@ class Result(Displayed, OptimizeResult):
         return draw(self.history, ax)
 
     def _html(self) -> str:
-        from fastmine.html.models import search_html
-
-        return search_html(self)
+        effort = f"{counted(self.nit, 'generation')}, {counted(self.nfev, 'evaluation')}. {self.get('message', '')}"
+        point = np.array2string(np.asarray(self.x), 90, separator=", ", threshold=100)
+        best = html.preformatted(f"x = {point}".replace("\n", "\n    "))
+        return html.join(html.heading(f"Best fitness {self.fun:.6g}", effort), best)
 
 
 class Evolution:

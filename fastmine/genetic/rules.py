@@ -132,3 +132,6 @@ class RuleClassifier(ClassifierMixin, Exportable):
         tests = " AND ".join(condition.text(self.schema_) for condition in self.rules_.conditions(self.schema_, rule))
         opening = f"IF {tests} THEN" if tests else "ELSE" if rule == len(self.rules_) - 1 else "ALWAYS"
         return f"{opening} {self._describe_rule(rule)}"
+
+    def _used_columns(self) -> np.ndarray:
+        return self.schema_.mask_of(self.rules_.column)

@@ -164,6 +164,9 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         best = ranking.slots[0]
         return search.programs[best, : search.sizes[best] if ranking.cost[best] < 0 else 0].copy()
 
+    def _used_columns(self) -> np.ndarray:
+        return self.schema_.mask_of(self.formula_.inputs.column)
+
 
 def _units(limits: np.ndarray) -> np.ndarray:
     """1, or for an input so large or small that its powers would leave float64, a power of ten near its size."""

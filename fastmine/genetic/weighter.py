@@ -212,6 +212,9 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
             }
         )
 
+    def _used_columns(self) -> np.ndarray:
+        return self.support_
+
 
 def _takes_weights(model: Any) -> bool:
     """Our neighbours weigh categories too, and would undo a factor when they scale."""

@@ -1,21 +1,31 @@
 """Models and results as HTML, for notebooks and reports: with no script, no request and no matplotlib."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 from sklearn import get_config
+
+from fastmine.html.parts import Html, fragment, heading, join, preformatted
+from fastmine.text import flat_repr
+
+NOTEBOOK_LEAVES, PAGE_LEAVES = 100, 1000  # of a tree
+
+
+@runtime_checkable
+class Printable(Protocol):
+    def to_text(self) -> str: ...
 
 
 class Displayed:
     """Shows itself in a notebook, unless scikit-learn's `display` is set to "text"."""
 
     def _html(self) -> str:
-        from fastmine.html.models import model_html
-
         return model_html(self)
 
-    def _repr_html_(self) -> str | None:
-        from fastmine.html.parts import fragment
+    def _html_body(self, max_leaves: int) -> Html | None:
+        """What a model shows below its name."""
+        return preformatted(self.to_text()) if isinstance(self, Printable) else None
 
+    def _repr_html_(self) -> str | None:
         if get_config()["display"] != "diagram":
             return None
         if not getattr(self, "__sklearn_is_fitted__", lambda: True)():
@@ -28,3 +38,7 @@ class Displayed:
         """Notebooks prefer this to `_repr_html_`, so it must take the place of scikit-learn's."""
         html = self._repr_html_()
         return {"text/plain": repr(self)} | ({"text/html": html} if html else {})
+
+
+def model_html(model: Displayed, max_leaves: int = NOTEBOOK_LEAVES) -> Html:
+    return join(heading(flat_repr(model).strip("<>")), model._html_body(max_leaves))

@@ -9,7 +9,7 @@ from fastmine.html.parts import MOST_ROWS, Html, frame_table, heading, join, not
 from fastmine.html.scatter import against_actual
 from fastmine.judging import text
 from fastmine.judging.confusion import commonest_classes
-from fastmine.looks import COLOURS, VERDICT_COLOURS, counted, short
+from fastmine.looks import COLOURS, VERDICT_COLOURS, chance, counted, short
 from fastmine.text import interval_name
 
 _MOST_CLASSES = 26
@@ -42,7 +42,7 @@ def ranking_html(comparison: Any) -> Html:
             text.figure(line.score),
             _span(line, low, high),
             text.interval(line.lower, line.upper),
-            *(_verdict(line), text.chance(line.p_value)),
+            *(_verdict(line), chance(line.p_value)),
             *(text.duration(line.fit_seconds), text.duration(line.predict_seconds), text.size(line.size_bytes)),
         ]
         for line in lines.itertuples()
@@ -59,7 +59,7 @@ def study_html(study: Any, name_of: Callable[[str], str] = str) -> Html:
             text.figure(line.mean_rank),
             text.count(line.wins),
             _verdict(line),
-            text.chance(line.p_value),
+            chance(line.p_value),
         ]
         for line in study.table.itertuples()
     ]

@@ -13,6 +13,7 @@ from fastmine.looks import COLOURS, counted, number, short
 from fastmine.text import one_line
 
 MOST_ROWS = 60
+MOST_LISTED = 12
 _MOST_COLUMNS, _LONGEST_CELL = 20, 60
 _MOST_LINES, _LONGEST_LINE = 200, 400
 
@@ -113,3 +114,8 @@ def page(title: str, *children: Any) -> str:
     )
     parts = tag("head", head, tag("title", title), _styles("page.css")), tag("body", tag("main", fragment(*children)))
     return f"<!DOCTYPE html>\n{tag('html', *parts, lang='en')}\n"
+
+
+def listed(items: Any, separator: str = ", ") -> Html:
+    more = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else None
+    return tag("span.wraps", separator.join(short(item, 60) for item in items[:MOST_LISTED]), more)

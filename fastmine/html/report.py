@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fastmine import __version__
-from fastmine.html import judging
-from fastmine.html.models import PAGE_LEAVES, model_html
+from fastmine.html import PAGE_LEAVES, judging, model_html
 from fastmine.html.parts import Html, join, note, page, tag
 from fastmine.judging import text
 from fastmine.judging.comparison import Comparison, Study

@@ -15,6 +15,7 @@ from fastmine.judging.evaluation import Evaluation, Given, plan
 from fastmine.judging.folds import coarser
 from fastmine.judging.running import Job, Outcome, run_jobs
 from fastmine.judging.scorers import positive_class
+from fastmine.looks import chance
 from fastmine.text import aligned, interval_name, one_line
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Comparison(Displayed):
         head = [self.scoring, interval_name(self.level), "p-value", "", "fit", "predict", "size"]
         lines = [["", "model", *head]]
         for line in self.table.itertuples():
-            scores = text.figure(line.score), text.interval(line.lower, line.upper), text.chance(line.p_value)
+            scores = text.figure(line.score), text.interval(line.lower, line.upper), chance(line.p_value)
             costs = text.duration(line.fit_seconds), text.duration(line.predict_seconds), text.size(line.size_bytes)
             lines.append([text.count(line.rank), line.Index, *scores, line.verdict, *costs])
         title = f"{self.method[0].upper()}{self.method[1:]} on {self.folds.n_rows:,} rows"
@@ -137,7 +138,7 @@ class Study(Displayed):
         lines = [["", "model", "mean rank", "wins", "p-value", ""]]
         for line in self.table.itertuples():
             mean = "" if pd.isna(line.mean_rank) else f"{line.mean_rank:.2f}"
-            figures = mean, text.count(line.wins), text.chance(line.p_value)
+            figures = mean, text.count(line.wins), chance(line.p_value)
             lines.append([text.count(line.rank), line.Index, *figures, line.verdict])
         parts = [f"{name}: {comparison.to_text()}" for name, comparison in self.comparisons.items()]
         return "\n\n".join([*parts, f"Over {len(parts)} data sets", aligned(lines, left=(1, 5))])

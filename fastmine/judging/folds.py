@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastmine import parameters
+from fastmine.table.targets import stratified_folds
 
 _MOST_TELLING_FOLDS = 20
 
@@ -60,15 +61,6 @@ def count_distinct(rows: np.ndarray) -> int:
     return int(np.count_nonzero(seen))
 
 
-def _deal(strata: np.ndarray, n_folds: int, random: np.random.Generator) -> np.ndarray:
-    """Each row's fold. Rows are dealt out in turn, in order of `strata`, and at random among equals."""
-    rows = random.permutation(len(strata))
-    fold_of = np.empty(len(rows), np.min_scalar_type(n_folds))
-    in_turn = np.tile(np.arange(n_folds, dtype=fold_of.dtype), -(-len(rows) // n_folds))
-    fold_of[rows[np.argsort(strata[rows], kind="stable")]] = in_turn[: len(rows)]
-    return fold_of
-
-
 def make_folds(
     method: Any, X: Any, y: Any, labels: np.ndarray | None, groups: np.ndarray | None, seed: int, **options: Any
 ) -> Folds:
@@ -117,7 +109,9 @@ def stratified(strata: np.ndarray, random: np.random.Generator, folds: int = 10,
     n_units, repeats = len(strata), parameters.integer("repeats", repeats, 1)
     if parameters.integer("folds", folds, 2) > n_units:
         parameters.refuse("folds", folds, f"at most the number of rows or groups, {n_units}")
-    tested = np.concatenate([np.argsort(_deal(strata, folds, random), kind="stable") for _ in range(repeats)])
+    tested = np.concatenate(
+        [np.argsort(stratified_folds(strata, folds, random), kind="stable") for _ in range(repeats)]
+    )
     sizes = np.tile(n_units // folds + (np.arange(folds) < n_units % folds), repeats)
     name = f"{f'{repeats} x ' * (repeats > 1)}{'stratified ' * bool(strata.any())}{folds}-fold cross-validation"
     return Folds(name, n_units, tested, _starts(sizes))

@@ -20,10 +20,6 @@ def interval(lower: float, upper: float) -> str:
     return "" if pd.isna(lower) else f"{figure(lower)} to {figure(upper)}"
 
 
-def chance(p_value: float) -> str:
-    return "" if pd.isna(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
-
-
 def duration(seconds: float) -> str:
     return "" if pd.isna(seconds) else f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
 

@@ -12,6 +12,7 @@ from fastmine import parameters, threads
 from fastmine.export.base import Exportable
 from fastmine.export.equation import Equation, Step
 from fastmine.export.logic import Logic
+from fastmine.html.parts import Html
 from fastmine.linear.imputer import Imputer
 from fastmine.linear.intervals import missing_variances, unseen_categories
 from fastmine.linear.prediction import Impute, evaluate, leverages
@@ -231,6 +232,9 @@ class LeastSquares(RegressorMixin, Exportable):
         if self.solution_.ignored:
             notes.append(f"Left out, for having many categories that explain little: {_some(self.ignored_)}.")
         return notes
+
+    def _html_body(self, max_leaves: int) -> Html:
+        return self.summary()._html()
 
 
 def target_name(y: Any) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from fastmine.html import Displayed
+from fastmine.html.parts import Html
 from fastmine.linear.solution import LinearSolution
 
 _TESTS = pd.Index(["coefficient", "std_error", "t", "p_value", "lower", "upper"])
@@ -47,8 +48,8 @@ class Summary(Displayed):
         texts = [table.to_string(float_format="{:.6g}".format) for table in tables]
         return "\n\n".join([self.equation, *texts, figures, "\n".join(self.notes)]).rstrip()
 
-    def _html(self) -> str:
-        from fastmine.html.models import summary_html
+    def _html(self) -> Html:
+        from fastmine.linear.html import summary_html
 
         return summary_html(self)
 

@@ -1,6 +1,7 @@
 """The model tree estimator."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from fastmine.model_tree.classic import fit_classic
 from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.inputs import Settings
 from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_holes, notes_on_limits
-from fastmine.table import Table, encode_values
+from fastmine.table import Schema, Table, encode_values
 from fastmine.threads import thread_count
 from fastmine.tree.base import TreeRegressor
 
@@ -124,3 +125,14 @@ class ModelTreeRegressor(TreeRegressor):
         super().check_state()
         if not (self.equations_.schema == self.schema_ and len(self.equations_.coefficients) == self.tree_.node_count):
             raise ValueError("the equations do not fit the tree or its columns")
+
+    def _used_columns(self) -> np.ndarray:
+        has_slope = self.equations_.coefficients[:, 1:].any(axis=0)
+        columns = [term.column for term, counts in zip(self.equations_.terms, has_slope, strict=True) if counts]
+        return super()._used_columns() | self.schema_.mask_of(columns)
+
+    def _counted_columns(self) -> set[int]:
+        return {term.column for term in self.equations_.terms}
+
+    def _parts_with(self, schema: Schema, without_text: Callable[[Any, np.ndarray], Any]) -> dict[str, Any]:
+        return {"schema_": schema, "equations_": dataclasses.replace(self.equations_, schema=schema)}

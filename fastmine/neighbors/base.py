@@ -128,6 +128,12 @@ class Neighbors(Estimator):
         values = flatten(distances) if mode == "distance" else np.ones(starts[-1])
         return sparse.csr_matrix((values, flatten(indices), starts), shape=(len(indices), self.n_samples_fit_))
 
+    def _used_columns(self) -> np.ndarray:
+        return self.memory_.distance.weights > 0
+
+    def _counted_columns(self) -> set[int]:
+        return set(range(len(self.schema_.columns)))
+
 
 def _copy(table: Table, n_jobs: int | None) -> np.ndarray:
     """The rows, where later changes to X cannot reach them."""

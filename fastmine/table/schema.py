@@ -15,6 +15,7 @@ from fastmine.saveable import Saveable
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 Derived = TypeVar("Derived")
+_FEW_CATEGORIES = 20
 _LONGEST_SECONDS = 9e12  # whose microseconds fit 64 bits
 _MOST_RESPELT = 100_000  # more categories are ids, which would be slow to compare
 
@@ -105,6 +106,10 @@ class Column(Saveable, tag="Column"):
         if self.kind not in get_args(Kind) or len(self.codes) < len(self.categories):
             raise ValueError(f"column {self.name!r} is malformed")
 
+    def seldom_recurs(self, n_rows: float) -> bool:
+        """Whether most of so many rows have a category of their own, as with ids."""
+        return len(self.categories) > max(_FEW_CATEGORIES, n_rows / 2)
+
 
 @dataclass(frozen=True)
 class Schema(Saveable, tag="Schema"):
@@ -132,6 +137,10 @@ class Schema(Saveable, tag="Schema"):
     @functools.cached_property
     def all_numbers(self) -> bool:
         return all(column.kind in ("number", "boolean") for column in self.columns)
+
+    def mask_of(self, indices: Any) -> np.ndarray:
+        """Whether each column is among these."""
+        return np.isin(np.arange(len(self.columns)), indices)
 
     def check_state(self) -> None:
         if not self.columns:

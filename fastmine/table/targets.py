@@ -189,3 +189,12 @@ def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
 def _refuse_rows(faulty: np.ndarray, fault: str, mend: str) -> None:
     if faulty.any():
         raise ValueError(f"{fault} in {np.count_nonzero(faulty)} row(s), first in {table_row(faulty.argmax())}. {mend}")
+
+
+def stratified_folds(strata: np.ndarray, n_folds: int, random: np.random.Generator) -> np.ndarray:
+    """Each row's fold. Rows are dealt out in turn, in order of `strata`, and at random among equals."""
+    rows = random.permutation(len(strata))
+    fold_of = np.empty(len(rows), np.min_scalar_type(n_folds))
+    in_turn = np.tile(np.arange(n_folds, dtype=fold_of.dtype), -(-len(rows) // n_folds))
+    fold_of[rows[np.argsort(strata[rows], kind="stable")]] = in_turn[: len(rows)]
+    return fold_of

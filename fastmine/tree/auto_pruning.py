@@ -8,6 +8,7 @@ import numpy as np
 
 from fastmine import threads
 from fastmine.table import Table
+from fastmine.table.targets import stratified_folds
 from fastmine.tree.growth import Plan, grow_tree, tamed
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import losses_by_alpha
@@ -33,9 +34,7 @@ def choose_alpha(
     """The `ccp_alpha` for a table of `n_rows`, from a sample of it whose weights are positive."""
     if sample.n_rows < _N_FOLDS:
         return 0.0
-    folds = np.empty(sample.n_rows, np.intp)
-    shuffled = np.random.default_rng(0).permutation(sample.n_rows)
-    folds[shuffled[np.argsort(y[shuffled], kind="stable")]] = np.arange(sample.n_rows) % _N_FOLDS  # stratified
+    folds = stratified_folds(y, _N_FOLDS, np.random.default_rng(0))
     ranked = rank_table(sample, HISTOGRAM_ITEMS // max(n_classes, 1), n_threads)
 
     def grow(fold: int) -> Tree:

@@ -14,6 +14,7 @@ from fastmine import parameters
 from fastmine.conditions import class_text
 from fastmine.export.base import Exportable
 from fastmine.export.logic import Logic
+from fastmine.html.parts import Html
 from fastmine.saveable import all_within
 from fastmine.threads import thread_count
 from fastmine.tree.model import Answer, Tree
@@ -117,6 +118,14 @@ class TreeEstimator(Exportable):
     def _size_of(self, node: int) -> str:
         weight = self.tree_.weighted_n_node_samples.item(node)
         return f"{weight:.0f}" if weight.is_integer() and weight < 1e15 else f"{weight:.6g}"
+
+    def _used_columns(self) -> np.ndarray:
+        return self.schema_.mask_of(self.tree_.feature[self.tree_.feature >= 0])
+
+    def _html_body(self, max_leaves: int) -> Html:
+        from fastmine.tree.html import tree_html
+
+        return tree_html(self, max_leaves)
 
 
 class TreeClassifier(ClassifierMixin, TreeEstimator):

@@ -16,14 +16,13 @@ from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.threads import thread_count
 from fastmine.tree.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
-from fastmine.tree.growth import Plan, grow_tree
+from fastmine.tree.growth import SEARCHES, Plan, grow_tree
 from fastmine.tree.model import Tree
 from fastmine.tree.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
 from fastmine.tree.ranked import HISTOGRAM_ITEMS, RankedTable, check_classes, rank_table
 from fastmine_kernels import criteria
 from fastmine_kernels.search import scans
 
-SEARCHES = {"auto": scans.AUTO, "all": scans.ALL, "boundary": scans.BOUNDARY, "skip": scans.SKIP}
 _PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
 _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
 _CELLS_WORTH_THREADS = 1 << 15

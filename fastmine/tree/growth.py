@@ -23,13 +23,14 @@ from fastmine.tree.ranked import MAX_ROWS, RankedTable
 from fastmine.tree.ties import WEAK_GAIN, column_order
 from fastmine_kernels import criteria
 from fastmine_kernels.search.columns import Findings, new_findings, new_scratch
-from fastmine_kernels.search.scans import AUTO, SKIP
+from fastmine_kernels.search.scans import ALL, AUTO, BOUNDARY, SKIP
 from fastmine_kernels.search.shrinkage import SHRUNK, CategoryOrders
 from fastmine_kernels.tree import growth as kernels
 from fastmine_kernels.tree.assembly import NODE
 from fastmine_kernels.tree.categories import learn_orders
 from fastmine_kernels.tree.growth import Rules, Sprout, Target
 
+SEARCHES = {"auto": AUTO, "all": ALL, "boundary": BOUNDARY, "skip": SKIP}
 _LARGE_CELLS = 1 << 19  # a node this large repays the cost of sharing it out
 _TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C is heard
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes

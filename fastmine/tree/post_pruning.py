@@ -10,10 +10,10 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv, train_test_split
 
 from fastmine import parameters
-from fastmine.judging.folds import stratified
 from fastmine.progress import progress
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.table.sources import take_rows
+from fastmine.table.targets import stratified_folds
 from fastmine.tree import pruning
 from fastmine.tree.model import Tree
 from fastmine_kernels.tree.pruning import add_losses
@@ -149,7 +149,8 @@ def _folds(cv: Any, targets: _Targets) -> list[tuple[np.ndarray, np.ndarray]]:
         rows = np.flatnonzero(targets.weights)
         if parameters.integer("cv", cv, 2) > len(rows):
             parameters.refuse("cv", cv, f"at most the number of rows, {len(rows)}")
-        return [(rows[train], rows[test]) for train, test in stratified(targets.y[rows], np.random.default_rng(0), cv)]
+        folds = stratified_folds(targets.y[rows], cv, np.random.default_rng(0))
+        return [(rows[folds != fold], rows[folds == fold]) for fold in range(cv)]
     splits = [(places[train], places[test]) for train, test in check_cv(cv).split(places, targets.y)]
     splits = [(train, test) for train, test in splits if targets.weights[test].any()]
     if not splits:

@@ -1,0 +1,21 @@
+"""The tests of a least-squares fit as HTML."""
+
+from typing import Any
+
+from fastmine.html.parts import MOST_LISTED, Html, frame_table, join, note, preformatted
+from fastmine.looks import chance, counted, number, short
+
+
+def summary_html(summary: Any) -> Html:
+    ends = {name: f"{name} {summary.level * 100:g}%" for name in ("lower", "upper")}
+    coefficients = summary.coefficients.assign(p_value=summary.coefficients["p_value"].map(chance))
+    coefficients = coefficients.rename(columns=ends | {"std_error": "standard error", "p_value": "p-value"})
+    figures = (
+        f"{counted(summary.n_rows, 'row')}; R² {summary.r2:.4g}, adjusted {summary.adjusted_r2:.4g}; "
+        f"residual standard deviation {number(summary.residual_std)}; F {number(summary.f_statistic)}, "
+        f"p-value {chance(summary.f_p_value) or 'unknown'}"
+    )
+    notes = [note(short(text, 400)) for text in summary.notes[:MOST_LISTED]]
+    anova = summary.anova.rename(columns={"sum_squares": "sum of squares", "mean_square": "mean square"})
+    tables = [frame_table(coefficients, 4), frame_table(anova, 4)]
+    return join(note(figures), preformatted(summary.equation), tables, notes)
