@@ -184,7 +184,7 @@ def test_a_saved_model_finds_the_same_neighbours(kind, tmp_path):
 
 
 def test_the_command_line_scales_unless_told_otherwise():
-    assert build("knn", "classification").scale == "range"
+    assert build("knn", "classification").scale == "standard"
     assert build("knn", "regression", ["scale=none"]).scale is None
 
 
