@@ -13,11 +13,11 @@ from sklearn.datasets import make_classification
 
 import fastmine
 from bench import weka, workloads
+from fastmine.engine.dataset import build_dataset
+from fastmine.engine.grower import TreeParams, grow_tree
 from fastmine.table import encode
-from fastmine.tree.growth import Plan, grow_tree
-from fastmine.tree.ranked import rank_table
-from fastmine_kernels import criteria
-from fastmine_kernels.search import scans
+from fastmine_kernels.engine import criteria
+from fastmine_kernels.engine.search import scans
 
 OLD_WEKA = Path(os.environ.get("OLD_WEKA_JAR", "/usr/share/java/weka.jar"))  # Debian's 3.6 still has Id3 and Prism
 LEARNERS = {"ID3": fastmine.ID3Classifier, "CHAID": fastmine.CHAIDClassifier, "PRISM": fastmine.PrismClassifier}
@@ -89,7 +89,7 @@ def test_discretizers(measure, shrink, method):
 def test_cut_searches(measure, shrink, depth, search):
     """An entropy tree on one thread, from columns that are already sorted."""
     data, seconds = workloads.classification(shrink), []
-    ranked, plan = rank_table(encode(data.X), 0, 1), Plan(criteria.ENTROPY, SEARCHES[search], int(depth[-1]))
+    ranked, plan = build_dataset(encode(data.X), 0, 1), TreeParams(criteria.ENTROPY, SEARCHES[search], int(depth[-1]))
     for _ in range(4):
         fresh = ranked.select(np.ones(ranked.n_rows, bool), 1)
         start = time.perf_counter()

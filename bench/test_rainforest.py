@@ -11,7 +11,7 @@ from bench import kept
 from bench.measure import in_fresh_process
 from fastmine import RainForestClassifier
 from fastmine.datasets import make_agrawal
-from fastmine.large.study.generating import write_agrawal
+from fastmine.out_of_core.study.generating import write_agrawal
 
 DEPTH = 12
 UNSEEN = 100_000  # rows

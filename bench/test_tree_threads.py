@@ -9,7 +9,7 @@ import fastmine
 from bench import workloads
 from bench.test_trees import DEPTHS, LARGE
 from bench.tree_contestants import cart
-from fastmine import threads
+from fastmine.core import threads
 
 CORES = 16
 

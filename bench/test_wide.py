@@ -36,7 +36,7 @@ def has_text(X):
     return isinstance(X, pd.DataFrame) and X.select_dtypes(exclude="number").shape[1] > 0
 
 
-def has_holes(X):
+def has_missing(X):
     return isinstance(X, np.ndarray) and np.isnan(X[:100]).any()
 
 
@@ -49,7 +49,7 @@ def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, t
         if "n_jobs" in options and len(y) < 1000 and not path.startswith("fastmine"):
             model.set_params(n_jobs=None)  # its threads would take longer to start than the work
         weights = {} if sample.weights is None else {"sample_weight": sample.weights}
-        if not path.startswith("fastmine") and has_holes(X):
+        if not path.startswith("fastmine") and has_missing(X):
             model = make_pipeline(SimpleImputer(), model)
         elif not path.startswith("fastmine") and has_text(sample.X) and queries:  # the codes of a part would differ
             X = shapes.as_numbers(X)
@@ -330,7 +330,7 @@ def forecasters_by_fastmine(sample):
 def forecasters_by_statsmodels(sample):
     """One series of the 20. It is credited with a perfect use of all cores for the rest."""
     smoothers, series = pytest.importorskip("statsmodels.tsa.holtwinters"), np.asarray(sample.X, float)[:, 0]
-    if has_holes(series):
+    if has_missing(series):
         pytest.skip("it takes no holes")
 
     def run(kind):
@@ -358,7 +358,7 @@ FORECASTING = {
 
 
 def operon(sample):
-    if has_text(sample.X) or has_holes(sample.X):
+    if has_text(sample.X) or has_missing(sample.X):
         pytest.skip("it takes only numbers")
     symbols = "add,sub,mul,div,square,sqrt,sin,cos,constant,variable"
     options = {"allowed_symbols": symbols, "generations": 10, "n_threads": joblib.cpu_count(), "random_state": 0}

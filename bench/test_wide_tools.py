@@ -163,7 +163,7 @@ def jackknife_by_numpy(sample):
 
 
 JUDGING = {
-    "judging": Task(
+    "evaluation": Task(
         FORMS, {"scikit-learn": Contestant(judging_by_scikit_learn, 2e5), "fastmine": Contestant(judging_by_fastmine)}
     ),
     "jackknife": Task(

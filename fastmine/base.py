@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
+from fastmine.core.saveable import Saveable
+from fastmine.core.threads import thread_count
 from fastmine.html import Displayed
-from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table, encode, encode_like
-from fastmine.threads import thread_count
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine import parameters
+from fastmine.core import parameters
 
 __all__ = ["agrawal_chunks", "load_play_tennis", "make_agrawal"]
 

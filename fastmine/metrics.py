@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.table import encode_values, encode_weights
 from fastmine.table.sources import take_rows
 

@@ -6,21 +6,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.bayes import declaring, search
 from fastmine.bayes.graph import MAX_STATES, Graph
 from fastmine.bayes.inference import Inference
 from fastmine.bayes.network import BayesianNetwork
 from fastmine.bayes.states import Names, listing
+from fastmine.core import parameters, threads
+from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
 from fastmine.discretize.transformers import interval_labels
 from fastmine.html.parts import Html
-from fastmine.pooling import pool_rare_categories, pools
 from fastmine.table import Column, Table, encode_labels, encode_weights
+from fastmine.table.pooling import pool_rare_categories, pools
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
-from fastmine.threads import thread_count
 from fastmine_kernels.bayes.rows import POSTERIOR
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
 
     def plot(self, max_variables: int = 60) -> "Figure":
         """The network as a picture, with the class and its arcs in a colour of their own."""
-        from fastmine.plot.networks import draw
+        from fastmine.bayes.plot import draw
 
         self._require_fitted()
         return draw(self.network_.variables, self.network_.edges, max_variables, self.network_.variables[-1])

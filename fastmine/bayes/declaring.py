@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine import parameters
 from fastmine.bayes.graph import Graph
 from fastmine.bayes.search import Rules, parents_of
 from fastmine.bayes.states import Names, declare, discover, listing
+from fastmine.core import parameters
 
 _ROUNDED = 1.001e-3  # three times 0.333 is a distribution
 _EXACT = 1e-12  # a row this near to 1 is left alone, so that saving and loading change no bit

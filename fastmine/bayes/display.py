@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastmine.bayes.graph import Graph
+from fastmine.core.text import aligned, one_line
 from fastmine.export.dot import digraph, label
-from fastmine.text import aligned, one_line
 
 
 def tables_text(

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine import threads
 from fastmine.bayes.graph import Graph
 from fastmine.bayes.inference import Inference, Tables
-from fastmine.progress import progress
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine_kernels.bayes.layout import redraw
 from fastmine_kernels.bayes.rows import COUNTS
 

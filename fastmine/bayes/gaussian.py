@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, special
 
 from fastmine.bayes.fitting import Data, log_product, logit_gradient, softmax
-from fastmine.progress import progress
+from fastmine.core.progress import progress
 
 MAX_COUPLED_PARAMETERS = 4000
 _STEP = 1e-4  # of a central difference, whose error is then about 1e-8
@@ -14,8 +14,8 @@ _STEP = 1e-4  # of a central difference, whose error is then about 1e-8
 
 def coupled_cells(data: Data) -> np.ndarray:
     """Marks the tables that holes tie to each other. Each row of the other tables has a posterior of its own."""
-    graph, has_holes = data.graph, data.incomplete.min(axis=0, initial=0) < 0
-    tied = [has_holes[list(family)].any() for family in graph.families]
+    graph, has_missing = data.graph, data.incomplete.min(axis=0, initial=0) < 0
+    tied = [has_missing[list(family)].any() for family in graph.families]
     cells = np.repeat(tied, np.diff(graph.layout.offsets))
     n_parameters = cells.sum() - cells[graph.row_starts].sum()
     if n_parameters > MAX_COUPLED_PARAMETERS:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fastmine import threads
-from fastmine.progress import progress
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine_kernels.bayes import layout as kernels
 
 MAX_STATES = np.iinfo(np.int16).max

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine import threads
 from fastmine.bayes.graph import Graph
-from fastmine.progress import progress
-from fastmine.text import table_row
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.core.text import table_row
 from fastmine_kernels.bayes.blocks import LANES, solve_blocks
 from fastmine_kernels.bayes.junction import NONE, RULES, choose_order, count_cells, new_tree
 from fastmine_kernels.bayes.rows import COUNTS, solve_rows

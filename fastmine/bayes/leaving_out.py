@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastmine import threads
 from fastmine.bayes.tallies import Tallies, gaussians
+from fastmine.core import threads
 from fastmine.table import Table
 
 _BLOCK_SCORES = 1 << 15  # rows times classes

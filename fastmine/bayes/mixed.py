@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine import threads
 from fastmine.bayes.tallies import Tallies, holds_ids, read
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.core.saveable import Saveable
 from fastmine.discretize.coding import Coder
-from fastmine.progress import progress
-from fastmine.saveable import Saveable
 from fastmine.table import Table
 from fastmine_kernels.bayes import naive as kernels
 

@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 import numpy as np
 from scipy import sparse
 
-from fastmine import threads
-from fastmine.progress import progress
-from fastmine.saveable import Saveable, has_form
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.core.saveable import Saveable, has_form
+from fastmine.core.text import table_row
 from fastmine.table import Table
-from fastmine.text import table_row
 from fastmine_kernels.bayes import multinomial as kernels
 
 _TASK_VALUES = 1 << 18  # as float64, they stay in a core's cache

@@ -8,25 +8,25 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from fastmine import parameters
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.bayes.leaving_out import winners_without_each
 from fastmine.bayes.mixed import NaiveModel
 from fastmine.bayes.multinomial import CountRows, MultinomialModel
 from fastmine.bayes.states import listing
 from fastmine.bayes.tallies import Tallies, natural_levels
+from fastmine.core import parameters
+from fastmine.core.text import aligned
+from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
 from fastmine.discretize.first_rows import FEW_ROWS, FirstRows
 from fastmine.discretize.transformers import interval_labels
-from fastmine.pooling import pool_rare_categories
-from fastmine.sparse import is_sparse_matrix
+from fastmine.engine.dataset import check_classes
 from fastmine.table import Column, Schema, Table, encode, encode_labels, encode_like, encode_weights
 from fastmine.table.columns import factorize, kind_of, learn_column, plain_categories
 from fastmine.table.encoding import match_columns
+from fastmine.table.pooling import pool_rare_categories
 from fastmine.table.sources import open_source
-from fastmine.text import aligned
-from fastmine.threads import thread_count
-from fastmine.tree.ranked import check_classes
+from fastmine.table.sparse import is_sparse_matrix
 from fastmine_kernels.bayes import naive as kernels
 
 _PRINTED_COUNT_COLUMNS = 100

@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from fastmine import parameters, threads
 from fastmine.bayes import bif, declaring, display, fitting, gaussian, search
 from fastmine.bayes.graph import Graph
 from fastmine.bayes.inference import Answers, Inference, Tables
 from fastmine.bayes.states import Names, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
+from fastmine.core import parameters, threads
+from fastmine.core.saveable import Saveable
+from fastmine.core.text import table_row
+from fastmine.core.threads import thread_count
 from fastmine.files.errors import ReadError
 from fastmine.html import Displayed
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
-from fastmine.saveable import Saveable
-from fastmine.text import table_row
-from fastmine.threads import thread_count
 from fastmine_kernels.bayes.junction import NONE
 from fastmine_kernels.bayes.rows import EXPLANATION, LIKELIHOOD, POSTERIOR
 
@@ -183,7 +183,7 @@ class BayesianNetwork(Displayed, Saveable):
 
     def plot(self, max_variables: int = 60) -> "Figure":
         """The graph as a picture: of the best connected variables, if there are more than `max_variables`."""
-        from fastmine.plot.networks import draw
+        from fastmine.bayes.plot import draw
 
         return draw(self.variables, self.edges, max_variables)
 

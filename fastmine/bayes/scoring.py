@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine_kernels.bayes.scores import BIT_LANES, MAX_CELLS, pack_bits, score_neighbours, tally_bits
 
 Family = tuple[int, frozenset[int]]  # a child and its parents

@@ -14,7 +14,7 @@ from fastmine.bayes import fitting
 from fastmine.bayes.graph import Graph
 from fastmine.bayes.inference import Inference, Tables
 from fastmine.bayes.scoring import Scorer
-from fastmine.progress import progress
+from fastmine.core.progress import progress
 from fastmine_kernels.bayes.rows import DRAW
 from fastmine_kernels.bayes.scores import MAX_CELLS, best_move
 

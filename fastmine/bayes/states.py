@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine import threads
 from fastmine.bayes.graph import MAX_STATES
+from fastmine.core import threads
+from fastmine.core.text import table_row
 from fastmine.files.errors import plain_name
 from fastmine.table.columns import factorize, kind_of, plain_categories, sorted_order
 from fastmine.table.sources import RawColumn, Source, open_source
-from fastmine.text import table_row
 
 HOLE, _UNKNOWN = -1, -2
 _MOST_MEASURED_STATES = 32  # more distinct fractions, dates or durations than this are measurements

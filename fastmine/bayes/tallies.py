@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.core.saveable import Saveable
+from fastmine.core.text import table_row
 from fastmine.discretize.coding import Coder
-from fastmine.pooling import FEW_CATEGORIES
-from fastmine.progress import progress
-from fastmine.saveable import Saveable
 from fastmine.table import Schema, Table
+from fastmine.table.pooling import FEW_CATEGORIES
 from fastmine.table.table import BLOCK_CELLS
-from fastmine.text import table_row
 from fastmine_kernels.bayes import naive as kernels
 
 _TASK_CELLS = 1 << 20

@@ -13,7 +13,7 @@ import click
 from fastmine import __version__
 from fastmine.cli import hurry, streams
 from fastmine.cli.tables import type_flags
-from fastmine.extras import MissingExtraError
+from fastmine.core.extras import MissingExtraError
 
 COMMANDS = (
     "compare",

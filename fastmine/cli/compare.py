@@ -120,7 +120,7 @@ def command(
         raise click.ClickException("Every model failed.")
     plot.write(picture, result)
     if report:
-        from fastmine.html.report import report as report_page
+        from fastmine.evaluation.report import report as report_page
 
         plot.write_page(report, report_page(result, chosen or default_models(task), data_sets, options["random_state"]))
 
@@ -135,7 +135,7 @@ def _parse(text: str) -> tuple[str, list[str]]:
 
 def _choose_task(names: list[str], y: Any) -> tuple[str, str]:
     """The target decides, unless it holds numbers and none of the models does its task."""
-    from fastmine.judging.models import declared_task
+    from fastmine.evaluation.models import declared_task
 
     by_target = models.choose_task("tree", y)
     if y.dtype.kind not in "fiu":
@@ -165,8 +165,8 @@ def _foreign(name: str) -> Any:
 
 
 def _dask_client(scheduler: str | None, n_jobs: int | None) -> Any:
-    from fastmine.extras import require
-    from fastmine.threads import thread_count
+    from fastmine.core.extras import require
+    from fastmine.core.threads import thread_count
 
     client = require("distributed", "dask").Client
     if scheduler:

@@ -21,7 +21,7 @@ def command(rows: int) -> None:
     from sklearn.datasets import load_breast_cancer
     from sklearn.model_selection import train_test_split
 
-    from fastmine.threads import thread_count
+    from fastmine.core.threads import thread_count
 
     X, y = fastmine.datasets.make_agrawal(rows + rows // 10, 7, flip=_FLIPPED, random_state=0)
     X = X.round(2)  # money to the cent

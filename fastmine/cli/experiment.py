@@ -11,7 +11,7 @@ METHODS = ("memory", "sliq", "sprint", "rainforest", "sampling", "binning", "chu
 
 
 def _size(text: str) -> int:
-    from fastmine.large.memory import parse_size
+    from fastmine.out_of_core.memory import parse_size
 
     return parse_size(text, "--memory-limit")
 
@@ -57,13 +57,13 @@ def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, 
 
     import pandas as pd
 
-    from fastmine import extras, parameters
-    from fastmine.large.memory import size_text
-    from fastmine.large.study import design
-    from fastmine.threads import thread_count
+    from fastmine.core import extras, parameters
+    from fastmine.core.threads import thread_count
+    from fastmine.out_of_core.memory import size_text
+    from fastmine.out_of_core.study import design
 
     if not no_plots:  # a missing extra must not show only at the end
-        from fastmine.plot.experiment import draw
+        from fastmine.out_of_core.study.plot import draw
         from fastmine.plot.style import save
     if "dask" in methods:
         extras.require("distributed", "dask")

@@ -8,7 +8,7 @@ import fastmine
 from fastmine.cli import tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import json_option, write_json
-from fastmine.text import one_line
+from fastmine.core.text import one_line
 
 _FIRST_ROWS = 10
 _MEMORY = "1GB"  # a larger file is read in batches
@@ -42,8 +42,8 @@ def command(model: Path, file: str, rows: tuple[int, ...], as_json: bool, readin
 
 
 def _chosen_rows(schema: Any, path: Path, rows: tuple[int, ...], reading: dict[str, Any]) -> Iterator[tuple[int, Any]]:
-    from fastmine.large.memory import Budget
-    from fastmine.large.queries import query_frames
+    from fastmine.out_of_core.memory import Budget
+    from fastmine.out_of_core.queries import query_frames
 
     wanted, n_read = rows or range(1, _FIRST_ROWS + 1), 0
     for X, _ in query_frames(schema, path, Budget(_MEMORY), reading):

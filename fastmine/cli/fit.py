@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import large, models, plot, pruning, row_ids, tables
+from fastmine.cli import models, plot, pruning, row_ids, tables
+from fastmine.cli import out_of_core as large
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, settings_option, task_option
 from fastmine.cli.output import FILE, check_output, json_option, write_json
@@ -62,7 +63,7 @@ def command(
       fastmine fit houses.parquet -t price -p max_depth=8 -p min_samples_leaf=20 -o houses.fm
       fastmine fit loans.csv -t repaid -m sprint --memory-limit 256MB -o loans.fm
     """
-    from fastmine.files.models import is_model_file
+    from fastmine.files.models.format import is_model_file
 
     check_output(output, [file])
     plot.check(picture, file, output)

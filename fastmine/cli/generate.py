@@ -24,7 +24,7 @@ def command(output: Path, rows: int, function: int, flip: float, noise: float, c
     \b
       fastmine generate --rows 50k --flip 0.05 -o agrawal.parquet
     """
-    from fastmine.large.study.generating import write_agrawal
+    from fastmine.out_of_core.study.generating import write_agrawal
 
     check_output(output, [])
     write_agrawal(output, rows, columns, seed, function=function, flip=flip, noise=noise)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fastmine.cli import tables
-from fastmine.text import file_row
+from fastmine.core.text import file_row
 
 
 def read_labelled(

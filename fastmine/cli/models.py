@@ -11,7 +11,7 @@ import click
 
 from fastmine.catalogue import MODELS
 from fastmine.cli.output import json_option, write_json
-from fastmine.text import flat_repr
+from fastmine.core.text import flat_repr
 
 TASKS = ("classification", "regression")
 _WORDS = {"none": None, "true": True, "false": False}

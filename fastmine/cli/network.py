@@ -171,7 +171,7 @@ def _is_bif(path: Path) -> bool:
 
 
 def _read(path: Path) -> Any:
-    from fastmine.files.models import is_model_file
+    from fastmine.files.models.format import is_model_file
 
     if not is_model_file(path):
         return fastmine.BayesianNetwork.read_bif(path)
@@ -199,7 +199,7 @@ def _read_rows(network: Any, file: str, reading: dict[str, Any]) -> Any:
 
 
 def _check_output(output: Path, inputs: list[Any]) -> None:
-    from fastmine.files.models import is_model_file
+    from fastmine.files.models.format import is_model_file
 
     check_output(output, inputs)
     if output.is_file() and output.stat().st_size and not (_is_bif(output) or is_model_file(output)):

@@ -86,7 +86,7 @@ def check_output(output: Path | None, inputs: Iterable[str | Path]) -> None:
 
 def protect_model(output: Path | None) -> None:
     """Refuses to write anything else over a model file."""
-    from fastmine.files.models import is_model_file
+    from fastmine.files.models.format import is_model_file
 
     if output and output.is_file() and is_model_file(output):
         raise click.UsageError(f"The output would overwrite the model {output}. Choose another name.")

@@ -7,7 +7,7 @@ import click
 import fastmine
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import FILE, check_output, opened
-from fastmine.extras import require
+from fastmine.core.extras import require
 
 _PICTURES, _PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
 

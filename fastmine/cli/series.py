@@ -6,10 +6,10 @@ import click
 import pandas as pd
 
 from fastmine.cli import tables
-from fastmine.files.spellings import twins
+from fastmine.core.text import file_row
 from fastmine.forecast.clock import find_clock
 from fastmine.forecast.times import are_years, read_times
-from fastmine.text import file_row
+from fastmine.table.spellings import twins
 
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
 _PARTS_OF_YEAR = {("month", "day"): "-", ("month",): "-", ("quarter",): "Q", ("week",): "W"}  # and what joins them

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from fastmine.text import one_line
+from fastmine.core.text import one_line
 
 _SHOWN_COLUMNS = 40
 _FEW_LABELS, _COMPARED_LABELS = 60, 100_000
@@ -80,7 +80,7 @@ def read_rows(file: str, **reading: Any) -> Any:
 
 def column_facts(frame: Any, schema: Any) -> list[dict[str, Any]]:
     """How each column was understood. The `frame` is None if the table was never in memory."""
-    from fastmine import threads
+    from fastmine.core import threads
 
     def facts(column: Any) -> dict[str, Any]:
         values = None if frame is None else frame[column.name]
@@ -115,7 +115,7 @@ def refuse_twins(frame: Any, types: dict[str, str]) -> None:
 def refuse_twin_labels(labels: Mapping[str, Any], n_rows: int, types: dict[str, str]) -> None:
     """The same for the distinct labels of each column. Ids and free text, which seldom recur, are left alone."""
     from fastmine.files.errors import plain_name
-    from fastmine.files.spellings import twins
+    from fastmine.table.spellings import twins
 
     settled = {plain_name(name).casefold() for name, kind in types.items() if kind != "caseless"}
     pairs = {

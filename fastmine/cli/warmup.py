@@ -173,7 +173,7 @@ def command(families: tuple[str, ...]) -> None:
     \b
       fastmine warmup trees
     """
-    from fastmine.threads import thread_count
+    from fastmine.core.threads import thread_count
 
     start, chosen = time.perf_counter(), [family for family in FAMILIES if family in families or not families]
     n_processes = min(thread_count(None), len(chosen), _MOST_PROCESSES)  # a process compiles on one core only

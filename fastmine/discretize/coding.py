@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from fastmine import parameters, threads
+from fastmine.core import parameters, threads
 from fastmine.discretize.cuts import MAX_INTERVALS, Cutter, SortedColumn
+from fastmine.engine.dataset import new_codes
 from fastmine.table import Schema, Table
-from fastmine.tree.ranked import new_codes
-from fastmine_kernels import intervals
+from fastmine_kernels.discretize import intervals
 
 _FEW_VALUES = 5
 

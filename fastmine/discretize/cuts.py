@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine import threads
-from fastmine.progress import progress
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.engine.builder import midpoints
+from fastmine.engine.dataset import Dataset, build_dataset, check_classes
 from fastmine.table import Table
 from fastmine.table.targets import frequencies
-from fastmine.tree.assembly import midpoints
-from fastmine.tree.ranked import RankedTable, check_classes, rank_table
-from fastmine_kernels import criteria, intervals
-from fastmine_kernels.counting import BATCH, new_counter
-from fastmine_kernels.intervals import Blocks, Classes, Room
-from fastmine_kernels.intrinsics import LANES
-from fastmine_kernels.search.best import SPLIT
-from fastmine_kernels.search.scans import AUTO
+from fastmine_kernels.discretize import intervals
+from fastmine_kernels.discretize.intervals import Blocks, Classes, Room
+from fastmine_kernels.engine import criteria
+from fastmine_kernels.engine.counting import BATCH, new_counter
+from fastmine_kernels.engine.search.best import SPLIT
+from fastmine_kernels.engine.search.scans import AUTO
+from fastmine_kernels.runtime.intrinsics import LANES
 
 MAX_INTERVALS = (1 << 16) - 1  # with the code of a hole, they fit 16 bits
 _HISTOGRAM_ITEMS = 1 << 17
@@ -58,7 +59,7 @@ class Cutter:
             return
         if len(self.measured) < table.n_columns:
             table = table.with_columns(self.measured)
-        self.ranked: RankedTable = rank_table(
+        self.ranked: Dataset = build_dataset(
             table, _HISTOGRAM_ITEMS // n_classes if search == AUTO else 0, self.n_threads
         )
         weights = frequencies(weights)
@@ -137,7 +138,7 @@ class Cutter:
     def _count(self, batch: np.ndarray) -> Iterator[SortedColumn]:
         table = self.ranked.columns
         about = table.about[batch]
-        bases = np.concatenate([[0], np.cumsum(about["hole_rank"] + 1)])
+        bases = np.concatenate([[0], np.cumsum(about["missing_rank"] + 1)])
         counter = new_counter(bases[-1], self.stride, self.dtype)
         counter.bases[: len(bases)], counter.slots[: len(batch)] = bases, about["slot"]
         intervals.tally_codes(self.classes, self._room().edges[0], table.codes, table.rows, len(batch), counter)
@@ -154,7 +155,7 @@ class Cutter:
     def _tally_list(self, index: int) -> Iterator[SortedColumn]:
         about = self.ranked.columns.about[index]
         words = self.ranked.columns.lists[about["slot"]]
-        words = words[: words.searchsorted(int(about["hole_rank"]) << 32)]
+        words = words[: words.searchsorted(int(about["missing_rank"]) << 32)]
         if len(words) > 1:
             most = len(words) // self.block + 2
             blocks = Blocks(words, np.zeros(most, np.int64), np.zeros((most, self.stride), self.dtype))

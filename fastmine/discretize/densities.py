@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from fastmine import threads
-from fastmine.tree.assembly import midpoints
-from fastmine_kernels import densities
+from fastmine.core import threads
+from fastmine.engine.builder import midpoints
+from fastmine_kernels.discretize import densities
 
 MAX_STEPS = 1_000_000
 _STEPS = 256  # by default, across the middle of the values

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.saveable import Saveable, has_form
+from fastmine.core.saveable import Saveable, has_form
 from fastmine.table import Schema, Table, encode_labels, encode_like, encode_weights
 from fastmine.table.columns import learn_column
 from fastmine.table.encoding import match_columns

@@ -8,20 +8,20 @@ import pandas as pd
 from sklearn.base import TransformerMixin
 from sklearn.utils._set_output import _get_output_config
 
-from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.progress import progress
+from fastmine.core.text import one_line
+from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS, Cutter
 from fastmine.discretize.densities import bayes_cuts
+from fastmine.engine.grower import SEARCHES
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
-from fastmine.progress import progress
 from fastmine.table import Column, Table, encode_labels, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source
-from fastmine.text import one_line
-from fastmine.threads import thread_count
-from fastmine.tree.growth import SEARCHES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,7 +92,7 @@ class _Discretizer(TransformerMixin, Estimator):
 
     def plot(self, X: Any, y: Any, columns: Any = None) -> "Figure":
         """The cut points over histograms of the classes, in the named `columns` or else in up to twelve."""
-        from fastmine.plot.cuts import draw
+        from fastmine.discretize.plot import draw
 
         return draw(self._query_table(X), y, self.cut_points_, columns)
 

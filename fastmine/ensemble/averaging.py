@@ -10,20 +10,20 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.progress import progress
+from fastmine.engine.batches import Order
+from fastmine.engine.tree import Answer
 from fastmine.ensemble.base import Ensemble
-from fastmine.ensemble.committee import Committee
+from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import Data, trainer_for
-from fastmine.progress import progress
 from fastmine.table import Schema, Table, encode_labels, encode_values, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeEstimator
-from fastmine.tree.batches import Order
-from fastmine.tree.model import Answer
 
 _MOST_DRAWS = 10_000_000  # or so many for each row:
 _MOST_DRAWS_PER_ROW = 100
@@ -44,10 +44,10 @@ class Averaging(Ensemble):
         if not isinstance(self.verbose, bool):
             parameters.integer("verbose", self.verbose, 0)
         resumes = parameters.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        return self._fit(X, y, sample_weight, (self.committee_, self.sampler_, self.seeds_) if resumes else None)
+        return self._fit(X, y, sample_weight, (self.members_, self.sampler_, self.seeds_) if resumes else None)
 
     @all_or_nothing
-    def _fit(self, X: Any, y: Any, sample_weight: Any, earlier: tuple[Committee, Any, np.ndarray] | None) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, earlier: tuple[Members, Any, np.ndarray] | None) -> Self:
         learner, n_members = self._learner(), self._n_members()
         wants_oob = callable(self.oob_score) or parameters.flag("oob_score", self.oob_score)
         data = self._training_data(X, y)
@@ -75,7 +75,7 @@ class Averaging(Ensemble):
         columns += [every if own is None or len(own) == len(every) else np.sort(own) for own in map(columns_for, fresh)]
         sees_all = all(len(own) == data.table.n_columns for own in columns)
         self.seeds_ = np.array(seeds + fresh, np.int64)
-        self.committee_ = Committee(members, self.schema_, data.classes, None if sees_all else tuple(columns))
+        self.members_ = Members(members, self.schema_, data.classes, None if sees_all else tuple(columns))
         if wants_oob:
             outputs = self._out_of_bag(X, data.table, self._left_out())
             self.oob_score_ = self._oob_score(data.y, outputs)
@@ -96,7 +96,7 @@ class Averaging(Ensemble):
         table, n_repeats = self._query_table(X), parameters.integer("n_repeats", n_repeats, 1)
         if table.n_rows != self.sampler_.n_rows:
             raise ValueError(f"X has {table.n_rows:,} rows. Pass the {self.sampler_.n_rows:,} that were fitted.")
-        if (classes := self.committee_.classes) is None:
+        if (classes := self.members_.classes) is None:
             truth = encode_values(y, table.n_rows)
         else:
             found, labels = encode_labels(y, table.n_rows, partial=True)
@@ -120,7 +120,7 @@ class Averaging(Ensemble):
 
     def check_state(self) -> None:
         super().check_state()
-        seeds, committee = np.asarray(self.seeds_), self.committee_
+        seeds, committee = np.asarray(self.seeds_), self.members_
         if not isinstance(self.sampler_, RowSampler) or seeds.dtype != np.int64 or seeds.shape != (len(self),):
             raise ValueError("the ensemble's samples do not fit its members")
         if committee.votes is not None:
@@ -139,7 +139,7 @@ class Averaging(Ensemble):
 
         if not isinstance(first := self.estimators_[0], TreeEstimator):
             raise ValueError(f"Only fastmine's trees export to ONNX, and this ensemble holds a {type(first).__name__}.")
-        return forest_onnx(self, list(map(self._committee().columns_of, range(len(self)))))
+        return forest_onnx(self, list(map(self._members().columns_of, range(len(self)))))
 
     def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
         """A function from a member's seed to its columns."""
@@ -164,7 +164,7 @@ class Averaging(Ensemble):
 
     def _mean(self, X: Any, finish: Answer = np.asarray) -> np.ndarray:
         count = len(self)
-        return self.committee_.total(*self._query(X), finish=lambda total: finish(np.divide(total, count, out=total)))
+        return self.members_.total(*self._query(X), finish=lambda total: finish(np.divide(total, count, out=total)))
 
     def _left_out(self) -> np.ndarray:
         """By member and row, whether the row was not drawn."""
@@ -177,12 +177,12 @@ class Averaging(Ensemble):
 
     def _out_of_bag(self, X: Any, table: Table, left_out: np.ndarray) -> np.ndarray:
         """Each row's mean output from the members that did not see it; NaN if all did."""
-        total = self.committee_.total(X, table, threads.thread_count(self.n_jobs), left_out)
+        total = self.members_.total(X, table, threads.thread_count(self.n_jobs), left_out)
         with np.errstate(invalid="ignore"):
             return total / left_out.sum(axis=0, dtype=np.int32)[:, None]
 
     def _oob_score(self, y: np.ndarray, outputs: np.ndarray) -> float:
-        weights, classes = self.sampler_.weights, self.committee_.classes
+        weights, classes = self.sampler_.weights, self.members_.classes
         judged = ~np.isnan(outputs[:, 0]) & (True if weights is None else weights > 0)
         if not judged.any():
             raise ValueError("No row was left out of any sample. Set bootstrap=True, or raise n_estimators.")
@@ -197,9 +197,7 @@ class Averaging(Ensemble):
         raise NotImplementedError
 
 
-def _check_resumable(
-    committee: Committee, earlier: RowSampler, data: Data, sampler: RowSampler, n_members: int
-) -> None:
+def _check_resumable(committee: Members, earlier: RowSampler, data: Data, sampler: RowSampler, n_members: int) -> None:
     if n_members < len(committee.members):
         parameters.refuse("n_estimators", n_members, f"at least the {len(committee.members)} fitted, with warm_start")
     pairs: list[Any] = [

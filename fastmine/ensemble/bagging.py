@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
 from fastmine.ensemble.sampling import draw_columns
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
@@ -37,7 +37,7 @@ class _Bagging(Averaging):
     @property
     def estimators_features_(self) -> list[np.ndarray]:
         """The columns that each member was fitted on."""
-        return list(map(self._committee().columns_of, range(len(self))))
+        return list(map(self._members().columns_of, range(len(self))))
 
     def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
         wanted, replace = self.max_features, parameters.flag("bootstrap_features", self.bootstrap_features)
@@ -59,7 +59,7 @@ class BaggingClassifier(AveragingClassifier, _Bagging):
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
         """The mean of the members' own, without any member whose sample lacked a class."""
-        return self._committee().decisions(X, self._query_table(X))
+        return self._members().decisions(X, self._query_table(X))
 
 
 class BaggingRegressor(AveragingRegressor, _Bagging):

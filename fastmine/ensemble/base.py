@@ -9,17 +9,17 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
-from fastmine import parameters
 from fastmine.base import Estimator
-from fastmine.ensemble.committee import Committee
+from fastmine.core import parameters
+from fastmine.core.style import counted, largest
+from fastmine.core.text import flat_repr, one_line
+from fastmine.core.threads import thread_count
+from fastmine.ensemble.members import Members
 from fastmine.ensemble.training import Data
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
-from fastmine.looks import counted, largest
 from fastmine.table import Schema, Table, encode_labels, encode_values
 from fastmine.table.targets import raw_vector
-from fastmine.text import flat_repr, one_line
-from fastmine.threads import thread_count
 from fastmine.tree.base import TreeEstimator
 
 if TYPE_CHECKING:
@@ -29,8 +29,8 @@ MAX_MEMBERS = 1 << 20
 _COLUMNS_SHOWN = 20
 
 
-class Ensemble(Estimator):
-    committee_: Committee
+class Ensemble(Estimator, field_tags={"members_": "committee_"}):
+    members_: Members
     n_estimators: int
     random_state: Any
 
@@ -53,7 +53,7 @@ class Ensemble(Estimator):
     @property
     def estimators_(self) -> tuple[Any, ...]:
         """The fitted members."""
-        return self._committee().members
+        return self._members().members
 
     @property
     def estimator_(self) -> Any:
@@ -63,7 +63,7 @@ class Ensemble(Estimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        if (classes := self._committee().classes) is None:
+        if (classes := self._members().classes) is None:
             raise AttributeError("A regressor has no classes_.")
         return classes
 
@@ -74,7 +74,7 @@ class Ensemble(Estimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """The mean of the members' importances, weighted by their votes if they have any."""
-        committee = self._committee()
+        committee = self._members()
         votes = committee.votes
         return committee.importances(votes if votes is not None and votes.any() else np.ones(len(committee.members)))
 
@@ -106,14 +106,14 @@ class Ensemble(Estimator):
         return draw(type(self).__name__, self.schema_.names, shares, max_columns, ax)
 
     def check_state(self) -> None:
-        if self.committee_.schema != self.schema_:
+        if self.members_.schema != self.schema_:
             raise ValueError("the members do not fit the ensemble's columns")
-        if (self.committee_.classes is None) != is_regressor(self):
+        if (self.members_.classes is None) != is_regressor(self):
             raise ValueError("the members do not fit the ensemble's task")
 
-    def _committee(self) -> Committee:
+    def _members(self) -> Members:
         self._require_fitted()
-        return self.committee_
+        return self.members_
 
     def _learner(self) -> Any:
         raise NotImplementedError
@@ -156,14 +156,14 @@ class Ensemble(Estimator):
 
     def _used_columns(self) -> np.ndarray:
         used = np.zeros(len(self.schema_.columns), bool)
-        for index, member in enumerate(self.committee_.members):
-            used[self.committee_.columns_of(index)] |= member._used_columns() if isinstance(member, Estimator) else True
+        for index, member in enumerate(self.members_.members):
+            used[self.members_.columns_of(index)] |= member._used_columns() if isinstance(member, Estimator) else True
         return used
 
     def _parts_with(self, schema: Schema, without_text: Callable[[Any, np.ndarray], Any]) -> dict[str, Any]:
-        old = self.committee_
+        old = self.members_
         members = tuple(without_text(member, old.columns_of(index)) for index, member in enumerate(old.members))
-        return {"schema_": schema, "committee_": dataclasses.replace(old, members=members, schema=schema)}
+        return {"schema_": schema, "members_": dataclasses.replace(old, members=members, schema=schema)}
 
     def _html_body(self, max_leaves: int) -> Html:
         size = html.note(counted(len(self), "member"))

@@ -9,21 +9,21 @@ import numpy as np
 from scipy.special import softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from fastmine import parameters
 from fastmine.base import Estimator, all_or_nothing
+from fastmine.core import parameters
+from fastmine.core.progress import progress
+from fastmine.engine.batches import Order
+from fastmine.engine.tree import Answer
 from fastmine.ensemble.base import Ensemble
-from fastmine.ensemble.committee import Committee
+from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import Trainer, trainer_for
-from fastmine.progress import progress
 from fastmine.table import encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
-from fastmine.tree.batches import Order
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastmine.tree.model import Answer
+from fastmine_kernels.engine.summary import weigh_sides
 from fastmine_kernels.ensemble.rows import reweigh
-from fastmine_kernels.tree.summary import weigh_sides
 
 _LEAST_SHARE = np.finfo(np.float64).eps  # of the total weight, so that no row vanishes for good
 _LOSSES: dict[str, Any] = {
@@ -56,7 +56,7 @@ class _Boosting(Ensemble):
                 rounds.append(result)
                 advance(1)
         members, votes, errors = zip(*rounds, strict=True)
-        self.committee_ = Committee(members, self.schema_, data.classes, votes=np.array(votes, np.float64))
+        self.members_ = Members(members, self.schema_, data.classes, votes=np.array(votes, np.float64))
         self.estimator_errors_ = np.pad(errors, (0, len(seeds) - len(rounds)), constant_values=1)
         return self
 
@@ -67,12 +67,12 @@ class _Boosting(Ensemble):
 
     def check_state(self) -> None:
         super().check_state()
-        if self.committee_.votes is None or len(self.estimator_errors_) < len(self):
+        if self.members_.votes is None or len(self.estimator_errors_) < len(self):
             raise ValueError("the ensemble lacks its members' votes")
 
     @property
     def _votes(self) -> np.ndarray:
-        return np.asarray(self._committee().votes)
+        return np.asarray(self._members().votes)
 
     def _rounds(self, trainer: Trainer, weights: np.ndarray, seeds: list[int]) -> Iterator[Round]:
         """Yields at least one round, and may change `weights`."""
@@ -152,10 +152,10 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
             error, odds = wrong_weight / (right_weight + wrong_weight), n_rivals * right_weight / wrong_weight
             if odds <= 1 + 1e-12:
                 if index == 0:
-                    mend = "algorithm='SAMME' or " * (algorithm == "M1")
+                    fix = "algorithm='SAMME' or " * (algorithm == "M1")
                     raise ValueError(
                         f"The first member is wrong on {error:.0%} of the rows, which is too many to boost. "
-                        f"Use {mend}a stronger estimator, such as DecisionTreeClassifier(max_depth=3)."
+                        f"Use {fix}a stronger estimator, such as DecisionTreeClassifier(max_depth=3)."
                     )
                 return
             vote = self.learning_rate * math.log(odds)
@@ -166,11 +166,11 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
 
     def _shares(self, X: Any, finish: Answer) -> np.ndarray:
         votes = np.cumsum(self._votes)[-1]
-        return self.committee_.total(*self._query(X), finish=lambda total: finish(np.divide(total, votes, out=total)))
+        return self.members_.total(*self._query(X), finish=lambda total: finish(np.divide(total, votes, out=total)))
 
     def _staged_shares(self, X: Any) -> Iterator[np.ndarray]:
         total = 0.0
-        for output, votes in zip(self._committee().each(*self._query(X)), np.cumsum(self._votes), strict=True):
+        for output, votes in zip(self._members().each(*self._query(X)), np.cumsum(self._votes), strict=True):
             total = total + output
             yield total / votes
 
@@ -211,11 +211,11 @@ class AdaBoostRegressor(RegressorMixin, _Boosting):
     loss: str
 
     def predict(self, X: Any) -> np.ndarray:
-        return self._committee().combined(*self._query(X), functools.partial(_weighted_medians, self._votes))
+        return self._members().combined(*self._query(X), functools.partial(_weighted_medians, self._votes))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         """The predictions after each round."""
-        answers = np.hstack(list(self._committee().each(*self._query(X))))
+        answers = np.hstack(list(self._members().each(*self._query(X))))
         return (_weighted_medians(self._votes, answers[:, : count + 1]) for count in range(len(self)))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
 from fastmine.ensemble.sampling import RowSampler, draw_columns
 from fastmine.ensemble.training import Data

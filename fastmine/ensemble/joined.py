@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine.engine.tree import TIE, Tree, pack_paths
 from fastmine.model_tree.equations import EquationTerm, pack_terms
 from fastmine.table import Column, Schema, Table
-from fastmine.tree.model import TIE, Tree, pack_paths
+from fastmine_kernels.engine.prediction import Paths, Shares
 from fastmine_kernels.ensemble import joined
-from fastmine_kernels.tree.walking import Paths, Shares
 
 _MAX_STEPS = 2**31 - 1
 _BLOCK_WALKS = 1 << 18  # rows times trees, so that Ctrl-C is heard though holes spread
@@ -68,7 +68,7 @@ def join_trees(
         threshold,
         nodes(tree.children_left for tree in trees),
         nodes(tree.children_right for tree in trees),
-        nodes(np.arange(t.node_count, dtype=np.int32) if t.spreads_holes else t.missing_child for t in trees),
+        nodes(np.arange(t.node_count, dtype=np.int32) if t.spreads_missing else t.missing_child for t in trees),
         schema.nominal.copy(),
         np.append(0, np.concatenate([np.diff(tree.branch_start) for tree in trees]).cumsum()),
         np.concatenate(keys),

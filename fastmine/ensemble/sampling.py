@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine import parameters
-from fastmine.saveable import Saveable
+from fastmine.core import parameters
+from fastmine.core.saveable import Saveable
 from fastmine.table import encode_weights
 from fastmine_kernels.ensemble.rows import count_draws, fill_uniform
 

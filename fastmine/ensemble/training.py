@@ -11,17 +11,17 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from fastmine import threads
 from fastmine.base import Estimator, is_ours, takes_prepared
-from fastmine.ensemble.committee import class_numbers, member_columns
-from fastmine.progress import Advance
+from fastmine.core import threads
+from fastmine.core.progress import Advance
+from fastmine.engine.batches import Order, grow_batch
+from fastmine.engine.dataset import Dataset
+from fastmine.engine.tree import LEAF
+from fastmine.ensemble.members import class_numbers, member_columns
 from fastmine.table import Table, encode_weights
 from fastmine.table.prepared import Prepared, PreparedColumn
 from fastmine.table.sources import RawColumn, take_rows
-from fastmine.tree.batches import Order, grow_batch
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastmine.tree.model import LEAF
-from fastmine.tree.ranked import RankedTable
 from fastmine.tree.samples import Samples, takes_tables
 from fastmine_kernels.ensemble.rows import mark_mistakes
 
@@ -204,7 +204,7 @@ class CartTrainer(Trainer):
         member.__dict__ = vars(self.learner) | {"random_state": seed}
         return member
 
-    def _grow(self, order: Order, reweighed: bool = False) -> tuple[Any, RankedTable]:
+    def _grow(self, order: Order, reweighed: bool = False) -> tuple[Any, Dataset]:
         member, table = self._member(order.seed), self.data.table
         weights = order.weights if self.class_weights is None else order.weights * self.class_weights
         ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)

@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
-from fastmine import parameters
 from fastmine.base import Estimator
+from fastmine.core import parameters
 from fastmine.export.dot import logic_dot
 from fastmine.export.explanation import Explanation, explain, one_row
-from fastmine.export.logic import Logic
+from fastmine.export.logic import ExportModel
 from fastmine.export.rules import rule_frame
 from fastmine.export.sql import logic_sql
 
@@ -19,32 +19,32 @@ class Exportable(Estimator):
 
         The index is that of `apply`. A list of rules comes in the order in which they are tried.
         """
-        return rule_frame(self._fitted_logic())
+        return rule_frame(self._fitted_export_model())
 
     def to_dot(self, max_depth: int | None = None) -> str:
         """A drawing in Graphviz's language, down to `max_depth` levels of a tree, or as many rules."""
         if max_depth is not None:
             parameters.integer("max_depth", max_depth, 0)
-        return logic_dot(self._fitted_logic(), max_depth)
+        return logic_dot(self._fitted_export_model(), max_depth)
 
     def to_sql(self, dialect: str = "sqlite", *, probability_of: Any = None) -> str:
         """One SQL expression over the training columns that gives `predict`, or the probability of one class.
 
         dialect: "sqlite", "duckdb" or "postgresql".
         """
-        return logic_sql(self._fitted_logic(), dialect, probability_of)
+        return logic_sql(self._fitted_export_model(), dialect, probability_of)
 
     def explain(self, row: Any) -> Explanation:
         """The reasons for the prediction of one row: a dict, a series, a list, or a table of one row."""
-        logic, X = self._fitted_logic(), one_row(row)
+        logic, X = self._fitted_export_model(), one_row(row)
         table = self._query_table(X)
         if table.n_rows != 1:
             raise ValueError(f"explain takes one row, and this table has {table.n_rows:,}. Pass X[:1], for example.")
         return explain(self, logic, X, table.block(slice(None))[0])
 
-    def _logic(self) -> Logic:
+    def _export_model(self) -> ExportModel:
         raise NotImplementedError
 
-    def _fitted_logic(self) -> Logic:
+    def _fitted_export_model(self) -> ExportModel:
         self._require_fitted()
-        return self._logic()
+        return self._export_model()

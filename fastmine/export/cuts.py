@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine.tree.model import LEAF, Tree
+from fastmine.engine.tree import LEAF, Tree
 
 _MOST_LEAVES = 2**24  # float32 numbers them exactly
 _MOST_DEPTH = 2000

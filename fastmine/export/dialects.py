@@ -5,7 +5,7 @@ import string
 from decimal import Decimal
 from typing import ClassVar
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.table import Column
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)

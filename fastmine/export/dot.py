@@ -6,11 +6,11 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from fastmine.export.logic import Logic
+from fastmine.core.text import one_line
+from fastmine.engine.tree import LEAF, Tree
+from fastmine.export.logic import ExportModel
 from fastmine.export.rules import rule_texts
-from fastmine.text import one_line
-from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.text import branch_writer, nodes_down_to
+from fastmine.export.tree_text import branch_writer, nodes_down_to
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})  # Graphviz reads escapes and entities in a label
 _WIDTH, _MOST_LINES = 48, 40  # of a label; Graphviz refuses a string of 16 kB
@@ -31,7 +31,7 @@ def digraph(name: str, statements: list[str]) -> str:
     return "\n  ".join([f"digraph {name} {{", *statements]) + "\n}\n"
 
 
-def logic_dot(logic: Logic, max_depth: int | None) -> str:
+def logic_dot(logic: ExportModel, max_depth: int | None) -> str:
     if logic.tree is None:
         return digraph("rules", [*_STYLE, *_rules(logic, max_depth)])
     return digraph("tree", ["ordering=out;", *_STYLE, *_tree(logic, logic.tree, max_depth)])
@@ -45,7 +45,7 @@ def _wrapped(text: str) -> list[str]:
     return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], "[...]"]
 
 
-def _outcome(logic: Logic, outcome: int, *notes: str) -> str:
+def _outcome(logic: ExportModel, outcome: int, *notes: str) -> str:
     """A box in the colour of its class, which is the paler the less sure it is."""
     hue, strength = 0.58, 0.1
     if logic.best is not None:
@@ -55,7 +55,7 @@ def _outcome(logic: Logic, outcome: int, *notes: str) -> str:
     return f'{outcome} [{label(*_wrapped(logic.describe(outcome)), *notes)}, fillcolor="#{colour}"];'
 
 
-def _tree(logic: Logic, tree: Tree, max_depth: int | None) -> Iterator[str]:
+def _tree(logic: ExportModel, tree: Tree, max_depth: int | None) -> Iterator[str]:
     texts_at = branch_writer(tree, logic.schema, named=False)
     for node, n_leaves in nodes_down_to(tree, max_depth):
         if tree.feature[node] == LEAF:
@@ -68,7 +68,7 @@ def _tree(logic: Logic, tree: Tree, max_depth: int | None) -> Iterator[str]:
                 yield f"{node} -> {child} [{label(*_wrapped(f' {text}'))}];"
 
 
-def _rules(logic: Logic, most: int | None) -> Iterator[str]:
+def _rules(logic: ExportModel, most: int | None) -> Iterator[str]:
     """A column of tests, each with its outcome beside it."""
     *rules, (default, _) = rule_texts(logic).items()
     shown = rules[:most]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastmine.conditions import merged
+from fastmine.core.style import screen_lines
+from fastmine.core.text import one_line
+from fastmine.engine.tree import LEAF, Tree
+from fastmine.export.conditions import merged
 from fastmine.export.equation import Equation
-from fastmine.export.logic import Logic
-from fastmine.looks import screen_lines
+from fastmine.export.logic import ExportModel
+from fastmine.export.tree_text import branch_conditions, indentation
 from fastmine.table import Column
-from fastmine.text import one_line
-from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.text import branch_conditions, indentation
 
 
 class _Step(NamedTuple):
@@ -63,7 +63,7 @@ def one_row(row: Any) -> Any:
     return row[None] if isinstance(row, np.ndarray) and row.ndim == 1 and not row.dtype.names else row
 
 
-def explain(model: Any, logic: Logic, X: Any, row: np.ndarray) -> Explanation:
+def explain(model: Any, logic: ExportModel, X: Any, row: np.ndarray) -> Explanation:
     """`row` is X, encoded. The answers are the model's own."""
     steps = list(_rule_steps(logic, row) if logic.tree is None else _tree_steps(logic, logic.tree, row))
     prediction, probabilities, baseline, effects = model.predict(X)[0], None, None, None
@@ -83,7 +83,7 @@ def explain(model: Any, logic: Logic, X: Any, row: np.ndarray) -> Explanation:
     return Explanation(prediction, probabilities, _frame(logic, steps), baseline, effects, lines)
 
 
-def _frame(logic: Logic, steps: list[_Step]) -> pd.DataFrame:
+def _frame(logic: ExportModel, steps: list[_Step]) -> pd.DataFrame:
     outcomes = np.array([step.outcome for step in steps])
     columns = {
         "condition": [" and ".join(text for text, _ in step.tests) for step in steps],
@@ -102,7 +102,7 @@ def _value_text(column: Column, value: float) -> str:
     return repr(float(value)).removesuffix(".0") if column.kind == "number" else one_line(column.describe(value))
 
 
-def _tree_steps(logic: Logic, tree: Tree, row: np.ndarray) -> Iterator[_Step]:
+def _tree_steps(logic: ExportModel, tree: Tree, row: np.ndarray) -> Iterator[_Step]:
     """In preorder. Only a row that is divided among branches is indented."""
     waiting, weights = [_Step(0, [("all rows", "")], 1.0)], logic.support
     while waiting:
@@ -111,7 +111,7 @@ def _tree_steps(logic: Logic, tree: Tree, row: np.ndarray) -> Iterator[_Step]:
             continue
         tests, value = branch_conditions(tree, step.outcome), _value_text(logic.schema.columns[column], row[column])
         shares = {child: 1.0 for child, test in tests.items() if test.passes(row[column])}
-        if not shares and tree.spreads_holes:
+        if not shares and tree.spreads_missing:
             shares = {child: weights[child] / weights[step.outcome] for child in tests if weights[child] > 0}
         elif not shares:
             shares, value = {int(tree.missing_child[step.outcome]): 1.0}, f"{value}, which goes this way by default"
@@ -121,7 +121,7 @@ def _tree_steps(logic: Logic, tree: Tree, row: np.ndarray) -> Iterator[_Step]:
         ]
 
 
-def _rule_steps(logic: Logic, row: np.ndarray) -> Iterator[_Step]:
+def _rule_steps(logic: ExportModel, row: np.ndarray) -> Iterator[_Step]:
     """The first rule that the row passes or, if they vote, all of them, each with its share of the votes."""
     passed = [rule for rule, tests in logic.rules.items() if all(test.passes(row[test.column]) for test in tests)]
     strengths = np.ones(1) if logic.votes is None else logic.votes[passed].sum(axis=1)
@@ -133,7 +133,7 @@ def _rule_steps(logic: Logic, row: np.ndarray) -> Iterator[_Step]:
         yield _Step(rule, tests or [("otherwise" if len(logic.rules) > 1 else "all rows", "")], share)
 
 
-def _step_text(logic: Logic, step: _Step) -> str:
+def _step_text(logic: ExportModel, step: _Step) -> str:
     tests = " and ".join(f"{text} [{value}]" if value else text for text, value in step.tests)
     share = f", {step.share:.1%} of the {'row' if logic.votes is None else 'votes'}" if step.share < 1 else ""
     is_on_the_way = logic.equation and logic.tree and logic.tree.feature[step.outcome] != LEAF
@@ -152,7 +152,9 @@ def _effects(equation: Equation, row: np.ndarray) -> tuple[float, pd.Series]:
     return float(baseline), pd.Series(effects, dtype=float, name="effect").sort_values(key=abs, ascending=False)
 
 
-def _effect_lines(logic: Logic, equation: Equation, baseline: float, effects: pd.Series, row: np.ndarray) -> list[str]:
+def _effect_lines(
+    logic: ExportModel, equation: Equation, baseline: float, effects: pd.Series, row: np.ndarray
+) -> list[str]:
     values = {column.name: f" [{_value_text(column, row[at])}]" for at, column in enumerate(logic.schema.columns)}
     lines = [f"  {baseline:12.6g}  for a typical row"]
     lines += [f"  {effect:+12.6g}  {one_line(name)}{values.get(name, '')}" for name, effect in effects.items()]

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine.conditions import Condition
+from fastmine.export.conditions import Condition
 from fastmine.export.dialects import Dialect
 from fastmine.export.equation import Cell, Equation, Lookup, Operation, Summand
-from fastmine.files.spellings import gist
 from fastmine.table import Column, Schema
+from fastmine.table.spellings import gist
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
 CASE_PENDING = 6  # CASE, its operand, the earlier branches, WHEN, the test, THEN

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fastmine.conditions import Condition
+from fastmine.engine.tree import Tree
+from fastmine.export.conditions import Condition
 from fastmine.export.equation import Equation
 from fastmine.table import Schema
-from fastmine.tree.model import Tree
 
 
 @dataclass(frozen=True)
-class Logic:
+class ExportModel:
     """A tree or a list of rules, which leads a row to an *outcome*: the number of a node or of a rule.
 
     A linear model is one rule without conditions, whose outcome has an equation.
@@ -39,13 +39,13 @@ class Logic:
         counts: np.ndarray,
         describe: Callable[[int], str],
         votes: np.ndarray | None = None,
-    ) -> "Logic":
+    ) -> "ExportModel":
         support, best = counts.sum(axis=1), (counts if votes is None else votes).argmax(axis=1)
         shares = counts / np.maximum(support, 1)[:, None]
         return cls(model.schema_, support, describe, shares, None, rules, model.classes_, best, votes)
 
     @classmethod
-    def of_equation(cls, schema: Schema, equation: Equation, text: str, n_rows: float) -> "Logic":
+    def of_equation(cls, schema: Schema, equation: Equation, text: str, n_rows: float) -> "ExportModel":
         outcome = np.array([n_rows]), lambda _: text, np.full((1, 1), np.nan)
         return cls(schema, *outcome, rules={0: []}, equation=lambda _: equation, equation_text=lambda _: text)
 

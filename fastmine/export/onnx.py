@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from fastmine import __version__
+from fastmine.core.extras import require
+from fastmine.engine.tree import LEAF, TIE, Tree
 from fastmine.export.cuts import cuts_of
-from fastmine.extras import require
-from fastmine.files.unused_text import without_unused_text
+from fastmine.export.tree_text import branch_conditions
+from fastmine.files.models.unused_text import without_unused_text
 from fastmine.table import Column, Schema
-from fastmine.tree.model import LEAF, TIE, Tree
-from fastmine.tree.text import branch_conditions
 
 _IR_VERSION, _OPSETS = 9, {"": 18, "ai.onnx.ml": 4}
 _ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
@@ -159,7 +159,7 @@ def _answers(graph: _Graph, model: Any, positions: np.ndarray, classes: np.ndarr
     if classes is not None:  # a member of an ensemble may know other classes
         places = pd.Index(model.classes_).get_indexer(classes)
         values = np.where(places >= 0, values[:, places], 0.0)
-    if tree.spreads_holes and tree.node_count > 1:
+    if tree.spreads_missing and tree.node_count > 1:
         return _blend(graph, tree, X, values)
     is_leaf, leaves = tree.feature == LEAF, _leaves(graph, tree, X)
     if hasattr(model, "equations_"):

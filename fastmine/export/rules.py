@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fastmine.conditions import Condition, merged
-from fastmine.export.logic import Logic
+from fastmine.engine.tree import LEAF, Tree
+from fastmine.export.conditions import Condition, merged
+from fastmine.export.logic import ExportModel
+from fastmine.export.tree_text import branch_conditions
 from fastmine.table import Schema
-from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.text import branch_conditions
 
 
-def rule_frame(logic: Logic) -> pd.DataFrame:
+def rule_frame(logic: ExportModel) -> pd.DataFrame:
     texts = rule_texts(logic) if logic.tree is None else dict(_leaf_texts(logic.tree, logic.schema))
     outcomes = np.array(list(texts))
     columns = {
@@ -27,7 +27,7 @@ def rule_frame(logic: Logic) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if logic.tree is None else "leaf"))
 
 
-def rule_texts(logic: Logic) -> dict[int, str]:
+def rule_texts(logic: ExportModel) -> dict[int, str]:
     """The conditions of each rule of a list."""
     text = functools.cache(lambda condition: condition.text(logic.schema))
     texts = {rule: " and ".join(map(text, merged(tests))) or "always" for rule, tests in logic.rules.items()}

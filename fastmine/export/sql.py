@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from fastmine import parameters
-from fastmine.conditions import Condition
+from fastmine.core import parameters
+from fastmine.engine.tree import LEAF, TIE, Tree
+from fastmine.export.conditions import Condition
 from fastmine.export.dialects import find_dialect
 from fastmine.export.equation import Equation
 from fastmine.export.expressions import CASE_PENDING, Sql, Writer
-from fastmine.export.logic import Logic
-from fastmine.tree.model import LEAF, TIE, Tree
-from fastmine.tree.text import branch_conditions
+from fastmine.export.logic import ExportModel
+from fastmine.export.tree_text import branch_conditions
 
 _NOWHERE = -1  # the leaf of a row that is divided among branches
 _LONG = 20_000  # bytes
 _MOST_CLASSES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
 
 
-def logic_sql(logic: Logic, dialect: str, probability_of: Any) -> str:
+def logic_sql(logic: ExportModel, dialect: str, probability_of: Any) -> str:
     database = find_dialect(dialect)
     wanted = None if probability_of is None else _find_class(logic, probability_of)
     text = _expression(Writer(logic.schema, database), logic, wanted)
@@ -32,7 +32,7 @@ def logic_sql(logic: Logic, dialect: str, probability_of: Any) -> str:
     return text if size < _LONG else database.advice + text
 
 
-def _expression(writer: Writer, logic: Logic, wanted: int | None) -> str:
+def _expression(writer: Writer, logic: ExportModel, wanted: int | None) -> str:
     tree = logic.tree
     labels = [] if logic.classes is None else list(map(writer.literal, logic.classes))
 
@@ -43,7 +43,7 @@ def _expression(writer: Writer, logic: Logic, wanted: int | None) -> str:
             return labels[logic.best[outcome]]
         return writer.number(logic.values[outcome, wanted or 0])
 
-    if tree is not None and tree.spreads_holes and tree.node_count > 1:
+    if tree is not None and tree.spreads_missing and tree.node_count > 1:
         if wanted is None:
             order = range(len(labels)) if tree.tie_order is None else tree.tie_order.tolist()
             blend = _heaviest(writer, [(labels[label], _blend(writer, tree, label)) for label in order], TIE)
@@ -81,7 +81,7 @@ def _sharing_summands(writer: Writer, tree: Tree, equation: Callable[[int], Equa
     return writer.fill(writer.dialect.least + "({}, {})", total, high._replace(pending=high.pending + 2), pending=3)
 
 
-def _find_class(logic: Logic, label: Any) -> int:
+def _find_class(logic: ExportModel, label: Any) -> int:
     if logic.classes is None:
         raise ValueError("probability_of is for classifiers, and this model predicts numbers.")
     names = [str(name) for name in logic.classes]
@@ -137,7 +137,7 @@ def _heaviest(writer: Writer, scores: list[tuple[Sql, Sql]], tolerance: float) -
 def _branch_tests(writer: Writer, tree: Tree, node: int) -> dict[int, Sql]:
     """Tests of which each row passes one. The last is for the child that takes all that the others do not."""
     conditions, column = branch_conditions(tree, node), int(tree.feature[node])
-    rest = _NOWHERE if tree.spreads_holes else int(tree.missing_child[node])
+    rest = _NOWHERE if tree.spreads_missing else int(tree.missing_child[node])
     own = conditions.pop(rest, Condition.hole(column))._replace(missing=True)
     if tree.nominal[column]:
         own = Condition.all_but(column, (code for condition in conditions.values() for code in condition.codes or ()))

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files import dates, numerals, spellings
+from fastmine.core.text import file_row
+from fastmine.files import dates, numerals
 from fastmine.files.errors import ReadError
 from fastmine.files.opening import SAMPLE_ROWS
 from fastmine.files.options import Options
 from fastmine.files.strings import MISSING, MISSING_UNLESS_TEXT, blanked, normalised, offsets_and_bytes, without_missing
-from fastmine.text import file_row
+from fastmine.table import spellings
 
 _FIRST_CELLS, _MANY = 100, 21
 _KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these traits, or "word", or "missing"

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.files import layout
 from fastmine.files.errors import ReadError
 from fastmine.files.layout import COMMENT, NUMBER, Row

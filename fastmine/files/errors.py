@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.text import file_row
+from fastmine.core.text import file_row
 
 
 class ReadError(ValueError):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.files.dates import is_date_format
 
 KINDS = ("number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date")

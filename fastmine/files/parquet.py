@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import parquet
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.files.columns import read_cells
 from fastmine.files.errors import ReadError, refuse_repeats
 from fastmine.files.opening import SAMPLE_ROWS, File, Format

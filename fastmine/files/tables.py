@@ -12,7 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine.files import numerals
 from fastmine.files.arff import read_arff
 from fastmine.files.columns import Block, TextColumn
@@ -21,7 +22,6 @@ from fastmine.files.errors import ReadError, find_column, refuse_repeats
 from fastmine.files.opening import SAMPLE_ROWS, Format, open_file
 from fastmine.files.options import Options, missing_codes
 from fastmine.files.strings import blanked, joined, trimmed
-from fastmine.progress import progress
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 _ARFF = re.compile(rb"(\xef\xbb\xbf|\s|%[^\r\n]*)*+@relation", re.IGNORECASE)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmine import parameters, threads
+from fastmine.core import parameters, threads
 from fastmine.forecast.base import Forecaster
 from fastmine.forecast.series import TASK_CELLS, Batch, read_series
 from fastmine.table import encode_values

@@ -9,16 +9,16 @@ from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from fastmine import parameters
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters
+from fastmine.core.saveable import Saveable, all_within, has_form
+from fastmine.core.threads import thread_count
 from fastmine.forecast.clock import Clock, find_clock
 from fastmine.forecast.series import Batch, SeriesForm, read_series
 from fastmine.forecast.times import as_times
 from fastmine.html import Displayed
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
-from fastmine.saveable import Saveable, all_within, has_form
-from fastmine.threads import thread_count
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         self, y: Any = None, steps: int = 12, level: float = 0.95, *, series: Any = None, ax: Any = None
     ) -> "Figure":
         """The forecasts and their interval, with the actual values `y`. Of several: the named `series`, or six."""
-        from fastmine.plot.forecasts import draw
+        from fastmine.forecast.plot import draw
 
         return draw(self, y, steps, level, series, ax)
 

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from fastmine.core.saveable import Saveable
 from fastmine.forecast import zones
-from fastmine.saveable import Saveable
 
 _MAX_TIMES_PER_VALUE = 100  # gaps are stored, so their number is bounded, though any series may have this many:
 _FEW_TIMES = 100_000

@@ -9,10 +9,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.core.saveable import Saveable
 from fastmine.forecast.times import read_times
-from fastmine.progress import progress
-from fastmine.saveable import Saveable
 from fastmine.table.columns import kind_of
 from fastmine.table.sources import as_array, holds_only_reals, is_real, open_source
 

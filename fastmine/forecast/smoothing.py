@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmine import parameters, threads
+from fastmine.core import parameters, threads
 from fastmine.forecast.base import Forecaster
 from fastmine.forecast.series import TASK_CELLS, Batch, read_series
 from fastmine_kernels.forecast import fitting

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from fastmine.core.text import table_row
 from fastmine.files import dates
 from fastmine.files.columns import read_cells
 from fastmine.files.errors import ReadError
-from fastmine.text import table_row
 
 _YEARS = 1800, 2200
 _MOST_WEEKS = 53

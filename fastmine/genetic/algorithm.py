@@ -14,12 +14,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from fastmine import parameters, threads
-from fastmine.files.models import load, save
+from fastmine.core import parameters, threads
+from fastmine.core.progress import progress
+from fastmine.files.models.format import load, save
 from fastmine.genetic.encodings import EXCHANGES, Encoding, Permutation, Real
 from fastmine.genetic.evolution import Checkpoint, Evolution
 from fastmine.genetic.problem import Function, Mapper, Problem
-from fastmine.progress import progress
 from fastmine_kernels.genetic import breeding, loop, selection
 
 SELECTIONS = {

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine_kernels.genetic import breeding, variation
 
 EXCHANGES = {

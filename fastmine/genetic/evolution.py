@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import OptimizeResult
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.saveable import Saveable
+from fastmine.core.style import counted
 from fastmine.genetic.encodings import BitString
 from fastmine.genetic.problem import Mapper, Problem
 from fastmine.html import Displayed
 from fastmine.html import parts as html
-from fastmine.looks import counted
-from fastmine.saveable import Saveable
 from fastmine_kernels.genetic import breeding, loop, selection
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class Result(Displayed, OptimizeResult):
 
     def plot(self, ax: Any = None) -> "Figure":
         """The best fitness and the population's mean, by generation."""
-        from fastmine.plot.convergence import draw
+        from fastmine.genetic.plot import draw
 
         if "history" not in self:
             raise ValueError("Only a finished run has a history to draw.")

@@ -6,11 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.saveable import Saveable, all_within, has_form
+from fastmine.core.text import signed_sum
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand
-from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema, Table
-from fastmine.text import signed_sum
 from fastmine_kernels.genetic import formulas
 
 FUNCTIONS = {

@@ -9,7 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.genetic.encodings import Encoding, Symbolic
 from fastmine_kernels.genetic import judges
 

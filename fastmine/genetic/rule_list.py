@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.progress import progress
 from fastmine.discretize.cuts import Cutter
 from fastmine.genetic.algorithm import GeneticAlgorithm
 from fastmine.genetic.encodings import Real, pack_bits
-from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
-from fastmine.progress import progress
+from fastmine.rules.ranges import Range, RangeRules, RuleClassifier
 from fastmine.table import Table, encode_labels
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.genetic.rules import count_covered

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import OptimizeResult
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.genetic.algorithm import GeneticAlgorithm
 from fastmine.genetic.encodings import BitString
 

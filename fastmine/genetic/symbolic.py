@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.progress import progress
 from fastmine.export.base import Exportable
-from fastmine.export.logic import Logic
+from fastmine.export.logic import ExportModel
 from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs, term_values
-from fastmine.progress import progress
 from fastmine.table import Table, encode_values
 from fastmine_kernels.genetic import formulas, programming, selection
 
@@ -103,8 +103,8 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         if not self.formula_.inputs.fit(self.schema_):
             raise ValueError("the formula does not fit its columns")
 
-    def _logic(self) -> Logic:
-        return Logic.of_equation(self.schema_, self.formula_.exported(self.schema_), self.to_text(), math.nan)
+    def _export_model(self) -> ExportModel:
+        return ExportModel.of_equation(self.schema_, self.formula_.exported(self.schema_), self.to_text(), math.nan)
 
     def _search(self, matrix: np.ndarray, limits: np.ndarray, values: np.ndarray) -> programming.Search:
         size, max_size = parameters.capacity("population_size", self.population_size, 2), self.max_size

@@ -5,14 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.progress import progress
 from fastmine.discretize.coding import Coder, check_categories, choose_cuts
 from fastmine.genetic.encodings import pack_bits
-from fastmine.genetic.rules import Range, RangeRules, RuleClassifier
-from fastmine.pooling import pool_rare_categories, pools
-from fastmine.progress import progress
+from fastmine.rules.ranges import Range, RangeRules, RuleClassifier
 from fastmine.table import Table, encode_labels
+from fastmine.table.pooling import pool_rare_categories, pools
 from fastmine_kernels.genetic import system as kernels
 from fastmine_kernels.genetic.rules import add_votes
 

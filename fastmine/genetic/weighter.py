@@ -8,14 +8,14 @@ from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from fastmine import parameters, threads
 from fastmine.base import Estimator, all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.saveable import has_form
+from fastmine.core.text import one_line
 from fastmine.genetic.algorithm import GeneticAlgorithm
 from fastmine.genetic.encodings import Bits, Integer
 from fastmine.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from fastmine.saveable import has_form
 from fastmine.table import Table, encode_labels, encode_values
-from fastmine.text import one_line
 
 _STEPS = 10  # of a weight's gene above 0; half as many below it all mean 0, so that columns drop out readily
 

@@ -4,8 +4,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from sklearn import get_config
 
+from fastmine.core.text import flat_repr
 from fastmine.html.parts import Html, fragment, heading, join, preformatted
-from fastmine.text import flat_repr
 
 NOTEBOOK_LEAVES, PAGE_LEAVES = 100, 1000  # of a tree
 

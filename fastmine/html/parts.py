@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from fastmine.looks import COLOURS, counted, number, short
-from fastmine.text import one_line
+from fastmine.core.style import COLOURS, counted, number, short
+from fastmine.core.text import one_line
 
 MOST_ROWS = 60
 MOST_LISTED = 12

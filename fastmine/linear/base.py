@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 
-from fastmine import parameters, threads
+from fastmine.core import parameters, threads
+from fastmine.core.text import one_line
 from fastmine.export.base import Exportable
 from fastmine.export.equation import Equation, Step
-from fastmine.export.logic import Logic
+from fastmine.export.logic import ExportModel
 from fastmine.html.parts import Html
 from fastmine.linear.imputer import Imputer
 from fastmine.linear.intervals import missing_variances, unseen_categories
@@ -21,7 +22,6 @@ from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summands import summands_of
 from fastmine.linear.summary import Summary, summarize, t_quantile
 from fastmine.table import Table, encode_weights
-from fastmine.text import one_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -159,7 +159,7 @@ class LeastSquares(RegressorMixin, Exportable):
 
     def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
         """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""
-        from fastmine.plot.diagnostics import draw
+        from fastmine.linear.plot import draw
 
         return draw(self, X, y, sample_weight)
 
@@ -193,12 +193,12 @@ class LeastSquares(RegressorMixin, Exportable):
     def _evaluate(self, table: Table) -> np.ndarray:
         return evaluate(self.solution_, table, threads.thread_count(self.n_jobs), self._impute)
 
-    def _logic(self) -> Logic:
+    def _export_model(self) -> ExportModel:
         solution, sums = self.solution_, self.solution_.sums
         imputer = None if sums.means_for_missing else self._imputer()
         summands = summands_of(solution, imputer, self.schema_, self._design_steps())
         equation = Equation(solution.base, summands, exponential=self._logs_target)
-        return Logic.of_equation(self.schema_, equation, one_line(self._equation(6, " ")), sums.n_rows)
+        return ExportModel.of_equation(self.schema_, equation, one_line(self._equation(6, " ")), sums.n_rows)
 
     def _printed_terms(self) -> tuple[float, list[Term]]:
         """The intercept and the terms, with dates, and numbers that crowd far from zero, measured from nearby."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.linear.sums import ProductSums
-from fastmine.saveable import Saveable, all_within, has_form
 
 _LEAST_RIDGE = 1e-8
 _CONSTANT = 1e-13  # a variance below this share of the mean square is rounding

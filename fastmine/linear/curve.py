@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters, threads
+from fastmine.core.text import table_row
 from fastmine.export.equation import Step, less
 from fastmine.linear.base import LeastSquares, review, target_name
 from fastmine.linear.categories import choose_categories
@@ -24,7 +25,6 @@ from fastmine.linear.terms import MAX_TERMS
 from fastmine.table import Column, Schema, Table, encode_values, encode_weights
 from fastmine.table.schema import once_for_numbers
 from fastmine.table.table import BLOCK_CELLS
-from fastmine.text import table_row
 from fastmine_kernels.linear.units import raise_to_powers, widen_ranges
 
 FORMS = ("polynomial", "power", "exponential", "logarithmic")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine.linear.covariance import Covariance
 from fastmine.linear.design import DesignMatrix
 from fastmine.linear.sums import ProductSums
-from fastmine.progress import progress
 
 _MOST_ITERATIONS = 200
 _SETTLED = 0.01  # standard errors: a smaller step ends the iteration

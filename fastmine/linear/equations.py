@@ -5,13 +5,13 @@ import math
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine.linear import wide
 from fastmine.linear.covariance import Covariance, MissingNumbers
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summing import sum_products
 from fastmine.linear.sums import ProductSums
-from fastmine.progress import progress
 from fastmine.table import Schema, Table
 from fastmine_kernels.linear.elimination import eliminate, fill_holes, find_means, pick_lines, read_solution
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from fastmine.core.style import chance, counted, number, short
 from fastmine.html.parts import MOST_LISTED, Html, frame_table, join, note, preformatted
-from fastmine.looks import chance, counted, number, short
 
 
 def summary_html(summary: Any) -> Html:

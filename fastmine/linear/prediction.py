@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.linear.solution import Correction, LinearSolution
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from fastmine.core.text import signed_sum
 from fastmine.table import Column
-from fastmine.text import signed_sum
 
 _DAY = 86400.0
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastmine import parameters
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters
+from fastmine.core.threads import thread_count
 from fastmine.linear import selection
 from fastmine.linear.base import LeastSquares, review, target_name
 from fastmine.linear.categories import choose_categories, has_doubtful_column
@@ -17,7 +18,6 @@ from fastmine.linear.printing import format_equation
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.streaming import MOST_KEPT_ROWS, KeptRows, widen
 from fastmine.table import Table, encode, encode_like, encode_values, encode_weights
-from fastmine.threads import thread_count
 
 _MOST_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.linear.covariance import MissingNumbers
 from fastmine.linear.sums import ProductSums
-from fastmine.saveable import Saveable, all_within, has_form
 from fastmine_kernels.linear.predict import find_leverages
 
 

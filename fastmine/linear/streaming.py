@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.linear.solution import LinearSolution
-from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Column, Schema, Table, encode_like
 
 MOST_KEPT_ROWS = 10_000

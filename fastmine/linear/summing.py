@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine.linear import wide
 from fastmine.linear.sums import MOST_SQUARES, ProductSums
 from fastmine.linear.terms import Terms, terms_of
-from fastmine.progress import progress
 from fastmine.table import Schema, Table
 from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
 from fastmine_kernels.linear.units import choose_units, find_float32, widen_ranges

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.linear.terms import Terms, terms_of
-from fastmine.saveable import Saveable, all_within, has_form
 from fastmine.table import Schema
 from fastmine_kernels.linear.products import ONE
 

@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine.linear.sums import MOST_SQUARES
-from fastmine.progress import progress
 from fastmine.table import Table
-from fastmine_kernels.alignment import aligned
 from fastmine_kernels.linear.panels import DEPTH, GROUP, STRIP, add_strips, pack_rows, substitute
+from fastmine_kernels.runtime.alignment import aligned
 
 Triangle = tuple[np.ndarray, np.ndarray]  # the high and low parts of sums of products
 Units = tuple[float, np.ndarray, np.ndarray]  # the root scale, origins and scales of `ProductSums`

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from fastmine.engine.tree import LEAF, Tree
 from fastmine.model_tree.equations import EquationTerm
 from fastmine.model_tree.inputs import Nodes
-from fastmine.tree.model import LEAF, Tree
 
 
 def borrow_effects(nodes: Nodes, means: np.ndarray, terms: list[EquationTerm], tree: Tree) -> None:

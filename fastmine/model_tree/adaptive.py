@@ -10,7 +10,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.engine.builder import midpoints
+from fastmine.engine.dataset import build_dataset
+from fastmine.engine.tree import LEAF, Tree, link_nodes
 from fastmine.model_tree import absent, effects, shrinkage
 from fastmine.model_tree.copies import distinct_rows, redundancy
 from fastmine.model_tree.equations import Equations, EquationTerm
@@ -18,15 +22,11 @@ from fastmine.model_tree.influence import Winsorizer
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
 from fastmine.model_tree.reach import bounds_around, loosened, with_limits
 from fastmine.model_tree.shrinkage import Priors, Ridge, padded, residual_weights, times
-from fastmine.progress import progress
 from fastmine.table import Table
-from fastmine.tree.assembly import midpoints
-from fastmine.tree.model import LEAF, Tree, link_nodes
-from fastmine.tree.ranked import rank_table
-from fastmine_kernels.alignment import aligned
+from fastmine_kernels.engine.structure import survivors
 from fastmine_kernels.model_tree import search
 from fastmine_kernels.model_tree.products import WIDE
-from fastmine_kernels.tree.structure import survivors
+from fastmine_kernels.runtime.alignment import aligned
 
 FEW_CATEGORIES = 10  # a column with more must show that they differ by more than chance
 MAX_NUMBERS = 256  # terms of each kind in the equations
@@ -198,7 +198,7 @@ class _Grower:
         n_rows, numbers = self.n_rows, np.arange(self.n_rows)
         design = aligned((n_rows, self.width), np.float64, np.zeros)
         inputs.fill_design(terms, numbers, design[:, 1:], settings.n_threads)
-        ranked = rank_table(self.working, 0, settings.n_threads).columns.lists
+        ranked = build_dataset(self.working, 0, settings.n_threads).columns.lists
         lists = np.empty((len(ranked) + 1, n_rows), np.int64)
         for own, words in zip(lists, [*ranked, numbers << 32 | numbers], strict=True):  # so that Ctrl-C is heard
             own[:] = words

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.engine.dataset import MAX_LEVELS, build_dataset
+from fastmine.engine.grower import TreeParams, grow_tree
+from fastmine.engine.tree import LEAF, Tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source
-from fastmine.progress import progress
 from fastmine.table import Table
-from fastmine.tree.growth import Plan, grow_tree
-from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.ranked import MAX_LEVELS, rank_table
-from fastmine_kernels import criteria
+from fastmine_kernels.engine import criteria
+from fastmine_kernels.engine.structure import survivors
 from fastmine_kernels.model_tree import classic as kernels
-from fastmine_kernels.tree.structure import survivors
 
 MAX_TERMS = 1000
 _LEAST_DEVIATION = 0.05  # of the root's, in a node that is split
@@ -33,14 +33,14 @@ def fit_classic(table: Table, y: np.ndarray, settings: Settings, weka: bool) -> 
 
     working, deviation = inputs.working_table(), float(inputs.y.std())
     criterion = criteria.M5P if weka else criteria.SDR
-    plan = Plan(
+    plan = TreeParams(
         criterion,
         min_rows_to_split=settings.min_rows_to_split,
         min_rows=settings.min_rows,
         min_gain=-np.inf,
         min_impurity=(_LEAST_DEVIATION * deviation) ** criteria.POWERS[criterion],
     )
-    grown, _ = grow_tree(rank_table(working, MAX_LEVELS, n_threads), inputs.y, None, 0, plan, n_threads)
+    grown, _ = grow_tree(build_dataset(working, MAX_LEVELS, n_threads), inputs.y, None, 0, plan, n_threads)
 
     n_rows = grown.n_node_samples.astype(np.int64)
     in_leaves = np.where(grown.feature == LEAF, n_rows, 0)

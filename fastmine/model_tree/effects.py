@@ -8,11 +8,11 @@ import math
 import numpy as np
 from scipy.special import fdtrc
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.engine.tree import Tree
 from fastmine.model_tree.equations import EquationTerm
 from fastmine.model_tree.inputs import Nodes, Source
 from fastmine.model_tree.reach import bounds_around
-from fastmine.tree.model import Tree
 
 _CHANCE = 1e-3  # that a column of noise is given effects
 _RARE = 5  # a category with fewer rows has no say in splits

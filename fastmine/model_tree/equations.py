@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from fastmine.core.saveable import Saveable, has_form
 from fastmine.export.equation import Cell, Equation, Lookup, Step, Summand, less
-from fastmine.saveable import Saveable, has_form
 from fastmine.table import Schema
 from fastmine_kernels.model_tree import equations as kernels
 

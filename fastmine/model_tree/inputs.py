@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.engine.tree import LEAF, Tree, link_nodes
 from fastmine.model_tree.equations import Equations, EquationTerm, pack_terms
 from fastmine.table import Column, Schema, Table
-from fastmine.tree.model import LEAF, Tree, link_nodes
 from fastmine_kernels.model_tree.equations import expand
 
 # The codes at each nominal split, in order and with NaN for a hole, and which go right.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.inputs import Inputs, Source
 

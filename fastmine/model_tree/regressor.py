@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
-from fastmine.export.logic import Logic
+from fastmine.core import parameters, threads
+from fastmine.core.style import screen_lines
+from fastmine.core.threads import thread_count
+from fastmine.export.logic import ExportModel
 from fastmine.linear.base import target_name
-from fastmine.looks import screen_lines
 from fastmine.model_tree.adaptive import fit_adaptive
 from fastmine.model_tree.classic import fit_classic
 from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.inputs import Settings
 from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_holes, notes_on_limits
 from fastmine.table import Schema, Table, encode_values
-from fastmine.threads import thread_count
 from fastmine.tree.base import TreeRegressor
 
 _LEAST_LEAF = {"auto": 10, "m5": 2, "m5p": 2}  # rows, by default
@@ -110,8 +110,10 @@ class ModelTreeRegressor(TreeRegressor):
     def _keeps_declared(self) -> bool:
         return self.method == "m5p"
 
-    def _logic(self) -> Logic:
-        return dataclasses.replace(super()._logic(), equation=self.equations_.exported, equation_text=self._equation)
+    def _export_model(self) -> ExportModel:
+        return dataclasses.replace(
+            super()._export_model(), equation=self.equations_.exported, equation_text=self._equation
+        )
 
     def _describe_leaf(self, node: int) -> str:
         return f"{self._equation(node)} ({self._size_of(node)})"

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from fastmine.core.style import largest
+from fastmine.core.text import one_line
 from fastmine.linear.printing import Term, format_equation, label
-from fastmine.looks import largest
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.table import Column, Schema
-from fastmine.text import one_line
 
 
 def equation_text(equations: Equations, node: int, target: str, digits: int) -> str:

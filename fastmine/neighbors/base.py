@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastmine import parameters, threads
 from fastmine.base import Estimator
+from fastmine.core import parameters, threads
 from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows, threads_for
 from fastmine.neighbors.settings import read_distance
 from fastmine.neighbors.space import NeighborDistance
 from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros
-from fastmine.sparse import is_sparse_matrix
 from fastmine.table import Table
+from fastmine.table.sparse import is_sparse_matrix
 
 
 class Neighbors(Estimator):

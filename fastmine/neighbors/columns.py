@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.table.table import BLOCK_CELLS
-from fastmine_kernels.alignment import aligned
 from fastmine_kernels.neighbors import rows as kernels
 from fastmine_kernels.neighbors.distance import QUAD
+from fastmine_kernels.runtime.alignment import aligned
 
 _SIDE_BY_SIDE = 16  # short rows are joined to fill about this many vectors
 
@@ -38,7 +38,7 @@ def extremes(rows: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray, 
 
 
 def moments(
-    rows: np.ndarray, low: np.ndarray, high: np.ndarray, n_holes: np.ndarray, n_threads: int
+    rows: np.ndarray, low: np.ndarray, high: np.ndarray, n_missing: np.ndarray, n_threads: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and standard deviation, from its `extremes`."""
     units = np.array([power_of_two(span) for span in (high - low).tolist()])
@@ -51,7 +51,7 @@ def moments(
 
         frame = np.array([low, 1 / units, centres])
         coarse, middle, fine = np.sum(threads.run(add, row_spans(rows), n_threads), axis=0)
-        return (coarse + (middle + fine)) / np.maximum(len(rows) - n_holes, 1)
+        return (coarse + (middle + fine)) / np.maximum(len(rows) - n_missing, 1)
 
     means = mean_power(np.zeros(len(low)), False)
     return low + means * units, np.sqrt(mean_power(means, True)) * units

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from fastmine import parameters, threads
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters, threads
 from fastmine.neighbors.base import Neighbors
 from fastmine.neighbors.columns import power_of_two
 from fastmine.neighbors.memory import Rows, Weights

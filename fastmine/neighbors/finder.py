@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine_kernels.neighbors.distance import Metric, Queries
 from fastmine_kernels.neighbors.shortlist import LONG, Shortlist, keep_first, limit_to_radius
 from fastmine_kernels.neighbors.votes import Found, Members

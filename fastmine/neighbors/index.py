@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
 from fastmine.neighbors import searches
 from fastmine.neighbors.choice import choose_search, is_for_brute_force
 from fastmine.neighbors.copies import merge_copies
@@ -14,7 +15,6 @@ from fastmine.neighbors.finder import UNDERFLOW, Finder, Wanted
 from fastmine.neighbors.projection import learn_projection
 from fastmine.neighbors.space import Space, padded
 from fastmine.neighbors.tree import grow_tree
-from fastmine.progress import progress
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.neighbors.distance import GOWER, PANEL, Queries, Screen
@@ -40,7 +40,7 @@ class Index(Finder):
         )
         if self._projection is None:
             keys = points
-            tight = (metric.order or math.inf) == metric.p and not (gower and space.has_holes)
+            tight = (metric.order or math.inf) == metric.p and not (gower and space.has_missing)
             screen = Screen(padded(metric.factors), padded(metric.caps), metric.order, mixed, tight)
         else:
             keys = self._projection.keys(points, n_threads)

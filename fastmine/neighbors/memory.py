@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from fastmine.core.saveable import Saveable
+from fastmine.core.threads import thread_count
 from fastmine.neighbors.finder import Wanted
 from fastmine.neighbors.index import Index
 from fastmine.neighbors.space import NeighborDistance, Space
 from fastmine.neighbors.sparse import SparseIndex, SparseRows
-from fastmine.saveable import Saveable
 from fastmine.table import Table
-from fastmine.threads import thread_count
 from fastmine_kernels.neighbors.votes import Ballots, Found, count_votes, list_rows
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")

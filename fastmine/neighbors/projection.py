@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.neighbors.columns import row_spans
 from fastmine_kernels.neighbors.rows import AXES, orthonormalize, project
 

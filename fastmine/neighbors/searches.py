@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.neighbors.space import padded
 from fastmine.neighbors.tree import TASK_CELLS, blocks_of, sizes_of
-from fastmine_kernels.alignment import aligned
 from fastmine_kernels.neighbors import matches, products, scan
 from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, Screen
 from fastmine_kernels.neighbors.shortlist import Shortlist
 from fastmine_kernels.neighbors.tree import STACK, Tree
+from fastmine_kernels.runtime.alignment import aligned
 
 BLOCK = 1024  # the most points that brute force skips or takes together
 _FIRST_CODE = 3  # after those of a query's NaN, and of the two kinds of unknown category

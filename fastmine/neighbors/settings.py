@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine import parameters
+from fastmine.core import parameters
 from fastmine.neighbors.space import SCALES, NeighborDistance
 from fastmine.table import Schema
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.saveable import Saveable
 from fastmine.neighbors.columns import extremes, moments, power_of_two, row_spans
-from fastmine.saveable import Saveable
 from fastmine_kernels.neighbors import distance
 from fastmine_kernels.neighbors.rows import fill_holes, normalize, weigh_holes
 
@@ -72,19 +72,19 @@ class Space:
                 f"and {self._n_categories.sum():,}. Drop the columns with the most categories, or use metric='gower'."
             )
         rows = self._select(rows)
-        low, high, n_holes = extremes(rows, n_threads)
-        self.has_holes = bool(n_holes.any())
+        low, high, n_missing = extremes(rows, n_threads)
+        self.has_missing = bool(n_missing.any())
         shrink = np.where(np.maximum(-low, high) > _HUGE, 0.25, 1.0)
         if shrink.min() < 1:
             self._shrink, rows, low, high = shrink, rows * shrink, low * shrink, high * shrink
-        self._rows, self._low, self._high, self._n_holes = rows, low, high, n_holes
+        self._rows, self._low, self._high, self._n_holes = rows, low, high, n_missing
 
         self._spans, self._origin = shrink, np.zeros(len(low))
         if rule.scale == "standard":
             self._origin, self._spans = self._moments
         elif rule.scale == "range":
             self._origin, self._spans = low, high - low
-        telling = ((self._spans > 0) | (high > low)) & (n_holes < len(rows))  # a deviation may underflow
+        telling = ((self._spans > 0) | (high > low)) & (n_missing < len(rows))  # a deviation may underflow
         self._spans = np.where(self._nominal, 1.0, np.where(telling, np.maximum(self._spans, 1e-300), np.inf))
 
         self.points = self._points(rows)
@@ -103,7 +103,7 @@ class Space:
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
         kind, spans = self._rule.kind, row_spans(rows)
-        if self.has_holes and kind != "gower":
+        if self.has_missing and kind != "gower":
             lacks_numbers = bool(self._n_holes[~self._nominal].any())
             has_extras = lacks_numbers and kind == "minkowski" and bool(self._doubts[self._n_holes > 0].any())
             raw, rows = rows, np.empty((len(rows), rows.shape[1] + has_extras))

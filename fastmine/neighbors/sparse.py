@@ -9,12 +9,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.core.saveable import Saveable
 from fastmine.neighbors.copies import sample_of, shows_copies
 from fastmine.neighbors.finder import UNDERFLOW, Finder, Wanted
 from fastmine.neighbors.space import KINDS, NeighborDistance
-from fastmine.progress import progress
-from fastmine.saveable import Saveable
 from fastmine.table import Table
 from fastmine_kernels.neighbors import sparse as kernels
 from fastmine_kernels.neighbors.distance import COSINE, PANEL, Metric, Queries

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine_kernels.neighbors.distance import Screen
 from fastmine_kernels.neighbors.tree import MAX_DEPTH, NODE, Tree, enclose, grow
 

@@ -1,5 +1,5 @@
-"""The pictures behind every `plot()`, a module for each kind. Only this package imports matplotlib."""
+"""What all pictures share. Each family draws its own, in a module named `plot`."""
 
-from fastmine.extras import require
+from fastmine.core.extras import require
 
 require("matplotlib", "plot")

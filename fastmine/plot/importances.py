@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from fastmine import parameters
-from fastmine.looks import largest
+from fastmine.core import parameters
+from fastmine.core.style import largest
 from fastmine.plot.marks import as_rows, inches, titled
 from fastmine.plot.style import BLUE, MUTED, canvas, label, styled
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 
 @styled

@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
+
+from fastmine.plot.style import BLUE, INK, MUTED, canvas, label, with_commas
+from fastmine.table import Column
+
 from matplotlib import colors, dates, patches, rcParams, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-
-from fastmine.plot.style import BLUE, INK, MUTED, canvas, label, with_commas
-from fastmine.table import Column
 
 _MOST_DOTS = 5000
 _DAY = 86400

@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
+from fastmine.core.style import COLOURS, short
+from fastmine.files.atomic import replacing
+
 import matplotlib as mpl
 from matplotlib import font_manager, pyplot, rcsetup, ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-
-from fastmine.files.atomic import replacing
-from fastmine.looks import COLOURS, short
 
 INK, MUTED, RULE, GRID = "#1f2630", "#66707d", "#b4bac2", "#e9ecef"
 BLUE, ORANGE, _, RED = COLOURS[:4]

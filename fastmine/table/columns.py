@@ -12,9 +12,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files.spellings import gist
 from fastmine.table.schema import Column, Kind
 from fastmine.table.sources import FEW_ROWS, RawColumn, arrow_text, is_real
+from fastmine.table.spellings import gist
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys("fiu", "number"),

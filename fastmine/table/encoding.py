@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine import threads
+from fastmine.core import threads
 from fastmine.table.columns import encode_column, learn_column
 from fastmine.table.schema import Column, Schema
 from fastmine.table.sources import RawColumn, Source, is_real, open_source
@@ -111,7 +111,7 @@ def match_columns(schema: Schema, source: Source, owner: str = "the model") -> S
     absent = [name for name in schema.names if name not in position]
     if absent:
         similar = difflib.get_close_matches(absent[0], position.keys() - set(schema.names), n=1)
-        mend = f"Is it {similar[0]!r}? Rename it." if similar else "Add it, with missing values if it is unknown."
+        fix = f"Is it {similar[0]!r}? Rename it." if similar else "Add it, with missing values if it is unknown."
         others = f" (and {len(absent) - 1} more)" if len(absent) > 1 else ""
-        raise ValueError(f"The column {absent[0]!r}{others} that {owner} was fitted on is missing. {mend}")
+        raise ValueError(f"The column {absent[0]!r}{others} that {owner} was fitted on is missing. {fix}")
     return [position[name] for name in schema.names]

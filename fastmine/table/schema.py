@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fastmine.files.spellings import gist
-from fastmine.saveable import Saveable
+from fastmine.core.saveable import Saveable
+from fastmine.table.spellings import gist
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 Derived = TypeVar("Derived")

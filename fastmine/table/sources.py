@@ -60,8 +60,8 @@ def open_source(X: Any) -> Source:
     else:
         source = _open_array(as_array(X, "X"))
     if 0 in source.shape:
-        noun, mend = ("sample", "rows") if source.shape[0] == 0 else ("feature", "columns")
-        raise ValueError(f"X has no {mend}: found 0 {noun}(s) (shape={source.shape}) while a minimum of 1 is required.")
+        noun, fix = ("sample", "rows") if source.shape[0] == 0 else ("feature", "columns")
+        raise ValueError(f"X has no {fix}: found 0 {noun}(s) (shape={source.shape}) while a minimum of 1 is required.")
     if source.names is not None and len(set(source.names)) < len(source.names):
         name, _ = Counter(source.names).most_common(1)[0]
         raise ValueError(f"X has several columns named {name!r}. Rename or drop all but one.")

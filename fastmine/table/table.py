@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine import threads
+from fastmine.core import threads
+from fastmine.core.text import table_row
 from fastmine.table.schema import Schema
-from fastmine.text import table_row
 
 BLOCK_CELLS = 1 << 17  # a block of float64 this large stays in a core's cache
 _EVERYTHING = slice(None)

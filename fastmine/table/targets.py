@@ -11,7 +11,8 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from fastmine import parameters
+from fastmine.core import parameters
+from fastmine.core.text import table_row
 from fastmine.table.columns import factorize, kind_of, rank_text
 from fastmine.table.sources import (
     RawColumn,
@@ -23,7 +24,6 @@ from fastmine.table.sources import (
     raw_polars,
     raw_series,
 )
-from fastmine.text import table_row
 
 _DIRECT_LABELS = 1 << 16  # integer labels below this index a table, which beats hashing them
 _MOST_NUMBERED_CLASSES = 10
@@ -102,8 +102,8 @@ def encode_values(y: Any, n_rows: int, name: str = "y", *, check: bool = True) -
     if isinstance(raw.dtype, pd.CategoricalDtype):
         raw = np.asarray(raw)
     if kind_of(name, raw) not in ("number", "boolean"):
-        mend = "Convert it, or use a classifier." if name == "y" else "Convert it."
-        raise ValueError(f"{name} must hold numbers, but holds values such as {np.asarray(raw, object)[0]!r}. {mend}")
+        fix = "Convert it, or use a classifier." if name == "y" else "Convert it."
+        raise ValueError(f"{name} must hold numbers, but holds values such as {np.asarray(raw, object)[0]!r}. {fix}")
     if raw.dtype == object or not isinstance(raw.dtype, np.dtype):
         raw = pd.Series(raw).to_numpy(np.float64, na_value=np.nan)
     values = np.require(np.asarray(raw), np.float64, ["C", "A"])
@@ -186,9 +186,9 @@ def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
     return raw
 
 
-def _refuse_rows(faulty: np.ndarray, fault: str, mend: str) -> None:
+def _refuse_rows(faulty: np.ndarray, fault: str, fix: str) -> None:
     if faulty.any():
-        raise ValueError(f"{fault} in {np.count_nonzero(faulty)} row(s), first in {table_row(faulty.argmax())}. {mend}")
+        raise ValueError(f"{fault} in {np.count_nonzero(faulty)} row(s), first in {table_row(faulty.argmax())}. {fix}")
 
 
 def stratified_folds(strata: np.ndarray, n_folds: int, random: np.random.Generator) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""Decision trees: `ranked` prepares a table, `growth` grows a `model.Tree` from it, and the estimators wrap both."""
+"""The single trees: CART, C4.5, ID3, CHAID, and the incremental ID4 and ID5R."""

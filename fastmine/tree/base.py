@@ -10,15 +10,15 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from fastmine import parameters
-from fastmine.conditions import class_text
+from fastmine.core import parameters
+from fastmine.core.saveable import all_within
+from fastmine.core.threads import thread_count
+from fastmine.engine.tree import Answer, Tree
 from fastmine.export.base import Exportable
-from fastmine.export.logic import Logic
+from fastmine.export.conditions import class_text
+from fastmine.export.logic import ExportModel
+from fastmine.export.tree_text import tree_text
 from fastmine.html.parts import Html
-from fastmine.saveable import all_within
-from fastmine.threads import thread_count
-from fastmine.tree.model import Answer, Tree
-from fastmine.tree.text import tree_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -69,7 +69,7 @@ class TreeEstimator(Exportable):
 
     def plot(self, max_leaves: int = 50) -> "Figure":
         """The tree as a picture. Beyond `max_leaves`, the subtrees that matter least are folded."""
-        from fastmine.plot.trees import draw
+        from fastmine.tree.plot import draw
 
         return draw(self, max_leaves)
 
@@ -87,7 +87,10 @@ class TreeEstimator(Exportable):
         "reduced_error": with held-out rows.
         "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
         """
-        from fastmine.tree.post_pruning import Rows, prune  # scikit-learn's splitters are slow to import
+        from fastmine.tree.post_pruning import (
+            Rows,  # scikit-learn's splitters are slow to import
+            prune,
+        )
 
         tree = self._fitted_tree()
         state = prune(self, method, Rows(X, y, sample_weight), options)
@@ -111,9 +114,9 @@ class TreeEstimator(Exportable):
     def _describe_leaf(self, node: int) -> str:
         raise NotImplementedError
 
-    def _logic(self) -> Logic:
+    def _export_model(self) -> ExportModel:
         tree = self.tree_
-        return Logic(self.schema_, tree.weighted_n_node_samples, self._describe_leaf, tree.value[:, 0], tree)
+        return ExportModel(self.schema_, tree.weighted_n_node_samples, self._describe_leaf, tree.value[:, 0], tree)
 
     def _size_of(self, node: int) -> str:
         weight = self.tree_.weighted_n_node_samples.item(node)
@@ -157,8 +160,8 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def _logic(self) -> Logic:
-        return dataclasses.replace(super()._logic(), classes=self.classes_, best=self.tree_.best_class)
+    def _export_model(self) -> ExportModel:
+        return dataclasses.replace(super()._export_model(), classes=self.classes_, best=self.tree_.best_class)
 
     def _describe_leaf(self, node: int) -> str:
         best = self.tree_.best_class.item(node)

@@ -6,18 +6,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from fastmine import parameters
 from fastmine.base import all_or_nothing
-from fastmine.pooling import pool_rare_categories, pools
+from fastmine.core import parameters
+from fastmine.core.threads import thread_count
+from fastmine.engine.dataset import check_classes
+from fastmine.engine.pruning import check_confidence
 from fastmine.table import encode_labels, encode_weights
 from fastmine.table.columns import sorted_order
+from fastmine.table.pooling import pool_rare_categories, pools
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
-from fastmine.threads import thread_count
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.c45_growth import Plan, grow_c45
-from fastmine.tree.pruning import check_confidence
-from fastmine.tree.ranked import check_classes
 
 _MAX_WEIGHT = 1e300  # in all, so that w log w stays finite
 _MAX_RARE_SHARE = 0.5  # the gain ratio copes with a column whose rows are mostly in common categories

@@ -8,21 +8,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import entr
 
-from fastmine import threads
-from fastmine.progress import progress
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.engine.builder import lengthened
+from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset
+from fastmine.engine.pruning import normal_deviate
+from fastmine.engine.tree import LEAF, Tree, link_nodes
 from fastmine.table import Table
-from fastmine.tree.assembly import lengthened
-from fastmine.tree.model import LEAF, Tree, link_nodes
-from fastmine.tree.pruning import normal_deviate
-from fastmine.tree.ranked import HISTOGRAM_ITEMS, RankedTable, rank_table
-from fastmine_kernels import criteria
-from fastmine_kernels.c45 import growth, pruning
-from fastmine_kernels.c45.draft import MARGIN, NODE, Cells, Draft, Routes, collapse, list_in_preorder
-from fastmine_kernels.c45.growth import Bench, Job
-from fastmine_kernels.c45.search import TEST, Rules
-from fastmine_kernels.search.best import SPLIT
-from fastmine_kernels.search.columns import Columns, new_scratch
-from fastmine_kernels.tree.selection import unsort
+from fastmine_kernels.engine import criteria
+from fastmine_kernels.engine.search.best import SPLIT
+from fastmine_kernels.engine.search.columns import Columns, new_search_workspace
+from fastmine_kernels.engine.selection import unsort
+from fastmine_kernels.tree.c45 import growth, pruning
+from fastmine_kernels.tree.c45.draft import MARGIN, NODE, Cells, Draft, Routes, collapse, list_in_preorder
+from fastmine_kernels.tree.c45.growth import Bench, Job
+from fastmine_kernels.tree.c45.search import TEST, Rules
 
 _SMALL_CELLS = 1 << 16  # less work than this is not worth handing to another thread
 _JOB_CELLS = 1 << 24  # a job pauses after about this much work, so that Ctrl-C is heard
@@ -64,13 +64,13 @@ def grow_c45(
     if table.n_rows * table.n_columns < _SMALL_CELLS:
         n_threads = 1
     for max_levels in (HISTOGRAM_ITEMS // n_classes, 0):  # only a list can merge values that are too close
-        ranked = rank_table(table, max_levels, n_threads)
-        cells, has_holes = _cells(ranked, labels, n_threads)
+        ranked = build_dataset(table, max_levels, n_threads)
+        cells, has_missing = _cells(ranked, labels, n_threads)
         rules = _rules(table, cells, weights, n_classes, plan)
         if not (rules.crowded & cells.about["coded"]).any():
             break
     if weights is None or (weights == 1).all():
-        weights = np.ones(table.n_rows if has_holes else 0)
+        weights = np.ones(table.n_rows if has_missing else 0)
     with progress("growing", table.n_rows) as advance:
         draft = _Grower(ranked.columns, cells, rules, weights, n_threads).grow(advance)
     del ranked
@@ -80,11 +80,11 @@ def grow_c45(
     return _assemble(draft, cells)
 
 
-def _cells(ranked: RankedTable, labels: np.ndarray, n_threads: int) -> tuple[Cells, bool]:
+def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[Cells, bool]:
     """The table by row, and whether it has holes. A column's values end with a NaN, at the rank of its holes."""
     about, lists, codes = ranked.columns.about, ranked.columns.lists, ranked.columns.codes
-    ends = np.cumsum(about["hole_rank"] + 1, dtype=np.int64)
-    firsts = ends - about["hole_rank"] - 1
+    ends = np.cumsum(about["missing_rank"] + 1, dtype=np.int64)
+    firsts = ends - about["missing_rank"] - 1
     ranks, values = np.empty(lists.shape, np.uint32), np.empty(ends[-1])
 
     def fill(index: int) -> None:
@@ -97,9 +97,11 @@ def _cells(ranked: RankedTable, labels: np.ndarray, n_threads: int) -> tuple[Cel
         own[-1] = np.nan
 
     threads.run(fill, range(len(about)), n_threads)
-    coded, hole_ranks = about["coded"], about["hole_rank"]
-    has_holes = (lists[:, -1] >> 32 == hole_ranks[~coded]).any() or (codes == hole_ranks[coded].astype(np.uint16)).any()
-    return Cells(about, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_holes)
+    coded, missing_ranks = about["coded"], about["missing_rank"]
+    has_missing = (lists[:, -1] >> 32 == missing_ranks[~coded]).any() or (
+        codes == missing_ranks[coded].astype(np.uint16)
+    ).any()
+    return Cells(about, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_missing)
 
 
 def _rules(table: Table, cells: Cells, weights: np.ndarray | None, n_classes: int, plan: Plan) -> Rules:
@@ -190,7 +192,7 @@ class _Grower:
     def _new_bench(self) -> Bench:
         n_rows, n_classes, dtype = self.n_rows, self.rules.n_classes, np.float64 if len(self.weights) else np.int32
         return Bench(
-            scratch=new_scratch(self.table, n_classes, dtype),
+            scratch=new_search_workspace(self.table, n_classes, dtype),
             routes=_new_routes(n_rows, self.rules),
             y=np.empty(n_rows, np.uint16),
             total=np.empty(n_classes + 1, dtype),
@@ -280,5 +282,5 @@ def _assemble(draft: Draft, cells: Cells) -> Tree:
         impurity=impurity,
         n_node_samples=nodes["rows"].copy(),
         weighted_n_node_samples=weight,
-        spreads_holes=True,
+        spreads_missing=True,
     )

@@ -10,18 +10,18 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 
-from fastmine import parameters
 from fastmine.base import all_or_nothing
+from fastmine.core import parameters
+from fastmine.core.threads import thread_count
+from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
+from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset, check_classes
+from fastmine.engine.grower import SEARCHES, TreeParams, grow_tree
+from fastmine.engine.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
+from fastmine.engine.tree import Tree
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
-from fastmine.threads import thread_count
-from fastmine.tree.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
-from fastmine.tree.growth import SEARCHES, Plan, grow_tree
-from fastmine.tree.model import Tree
-from fastmine.tree.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
-from fastmine.tree.ranked import HISTOGRAM_ITEMS, RankedTable, check_classes, rank_table
-from fastmine_kernels import criteria
-from fastmine_kernels.search import scans
+from fastmine_kernels.engine import criteria
+from fastmine_kernels.engine.search import scans
 
 _PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
 _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
@@ -79,7 +79,10 @@ class Cart(TreeEstimator):
 
     def _fit_in_memory(self, X: Any, y: Any, sample_weight: Any) -> Self:
         if (method := self._pruning()) in _PRUNING_WITH_ROWS:
-            from fastmine.tree.post_pruning import Rows, fit_and_prune  # scikit-learn's splitters are slow to import
+            from fastmine.tree.post_pruning import (
+                Rows,  # scikit-learn's splitters are slow to import
+                fit_and_prune,
+            )
 
             fitted = fit_and_prune(clone(self).set_params(prune=None), method, Rows(X, y, sample_weight))
             self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
@@ -112,14 +115,14 @@ class Cart(TreeEstimator):
     def _threads_for(self, table: Table) -> int:
         return thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
 
-    def _rank(self, table: Table, n_classes: int) -> RankedTable:
+    def _rank(self, table: Table, n_classes: int) -> Dataset:
         max_levels = HISTOGRAM_ITEMS // max(n_classes, 1) if self.split_search == "auto" else 0
-        ranked = rank_table(table, max_levels, self._threads_for(table))
+        ranked = build_dataset(table, max_levels, self._threads_for(table))
         few_drawn = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
         return ranked.unsorted(self._threads_for(table)) if few_drawn and self.split_search == "auto" else ranked
 
     def _grow(
-        self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: RankedTable | None = None
+        self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: Dataset | None = None
     ) -> None:
         self._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
         ranked = shared or self._rank(table, n_classes)
@@ -132,12 +135,12 @@ class Cart(TreeEstimator):
         self._grow_on(ranked, y, weights, n_classes)
 
     def _grow_on(
-        self, ranked: RankedTable, y: np.ndarray, weights: np.ndarray | None, n_classes: int, reweighed: bool = False
+        self, ranked: Dataset, y: np.ndarray, weights: np.ndarray | None, n_classes: int, reweighed: bool = False
     ) -> None:
         plan = replace(self._plan(ranked.n_rows, len(ranked.order)), reweighed=reweighed)
         self._adopt(plan, *grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table)))
 
-    def _adopt(self, plan: Plan, tree: Tree, n_evaluated: int) -> None:
+    def _adopt(self, plan: TreeParams, tree: Tree, n_evaluated: int) -> None:
         self.tree_, self.n_cuts_evaluated_, self.max_features_ = self._cut_back(tree), n_evaluated, plan.n_drawn
 
     def _choose_alpha(self, sample: Table, y: np.ndarray, weights: np.ndarray | None, n_rows: int) -> None:
@@ -154,7 +157,7 @@ class Cart(TreeEstimator):
             return prune_pessimistic(tree, DEFAULT_CONFIDENCE)
         return prune_by_mdl(tree) if method == "mdl" else tree
 
-    def _plan(self, n_rows: int, n_columns: int) -> Plan:
+    def _plan(self, n_rows: int, n_columns: int) -> TreeParams:
         parameters.choice("splitter", self.splitter, ["best"])
         parameters.number("ccp_alpha", self.ccp_alpha, 0)
         self._pruning()
@@ -168,7 +171,7 @@ class Cart(TreeEstimator):
                 "Use criterion='entropy' or 'gain_ratio', or another split_search."
             )
         n_drawn = columns_per_node(self.max_features, n_columns)
-        return Plan(
+        return TreeParams(
             criterion=criterion,
             search=search,
             max_depth=_optional("max_depth", self.max_depth, 1),

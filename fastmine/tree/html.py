@@ -1,9 +1,9 @@
 """A tree whose branches fold and unfold, as nested `details`."""
 
+from fastmine.core.style import counted, largest, percent, short, terms, width
 from fastmine.html.parts import Html, bar, join, note, tag
-from fastmine.looks import counted, largest, percent, short, terms, width
 from fastmine.tree.base import TreeEstimator
-from fastmine.tree.outline import Outline, Twig, open_nodes
+from fastmine.tree.outline import DisplayNode, Outline, open_nodes
 
 _FIRST_ENDS = 12  # that show before any click
 _LONGEST_ANSWER, _LONGEST_TEXT = 22, 600
@@ -14,7 +14,7 @@ def tree_html(model: TreeEstimator, max_leaves: int) -> Html:
     key, unfolded = outline.key, open_nodes(model.tree_, _FIRST_ENDS)
     answers = {twig: outline.mean(twig) if outline.has_equations else twig.answer for twig in outline.twigs}
 
-    def branch(twig: Twig) -> Html:
+    def branch(twig: DisplayNode) -> Html:
         hidden = twig.folded and tag("span.faint", f" … {counted(twig.folded, 'leaf', 'leaves')}")
         cells = [
             tag("span.test", short(twig.condition, _LONGEST_TEXT), hidden or None),
@@ -49,6 +49,6 @@ def tree_html(model: TreeEstimator, max_leaves: int) -> Html:
     )
 
 
-def _shares(model: TreeEstimator, twig: Twig) -> str:
+def _shares(model: TreeEstimator, twig: DisplayNode) -> str:
     heaviest = [index for index in largest(twig.value, 4) if twig.value[index]]
     return ", ".join(f"{short(model.classes_[index], 20)}: {percent(twig.value[index])}" for index in heaviest)

@@ -5,18 +5,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fastmine.conditions import Condition
-from fastmine.looks import COLOURS, OTHER, ClassKey, counted, number, short, width
+from fastmine.core.style import COLOURS, OTHER, ClassKey, counted, number, short, width
+from fastmine.engine.tree import LEAF, Tree
+from fastmine.export.conditions import Condition
+from fastmine.export.tree_text import branch_conditions
 from fastmine.table import Schema
 from fastmine.tree.base import TreeEstimator
-from fastmine.tree.model import LEAF, Tree
-from fastmine.tree.text import branch_conditions
 
 _DEEPEST = 60
 
 
 @dataclass(eq=False)
-class Twig:
+class DisplayNode:
     """A node, or the branches of one that were left out."""
 
     node: int | None
@@ -26,7 +26,7 @@ class Twig:
     value: np.ndarray  # the classes' shares, or the mean
     answer: str
     folded: int  # the leaves that it stands for, if it hides any
-    children: list["Twig"] = field(default_factory=list)
+    children: list["DisplayNode"] = field(default_factory=list)
 
     @property
     def rows(self) -> str:
@@ -35,7 +35,7 @@ class Twig:
             round(self.weight, 1 if self.weight < 100 else 0) if self.weight >= 1 else float(f"{self.weight:.2g}")
         )
 
-    def walk(self) -> list["Twig"]:
+    def walk(self) -> list["DisplayNode"]:
         return [self, *(twig for child in self.children for twig in child.walk())]
 
 
@@ -80,7 +80,7 @@ class Outline:
             return "class shares", "class"
         return "against the mean", "equation" if self.has_equations else "prediction"
 
-    def bar(self, twig: Twig) -> list[tuple[str, float, float]]:
+    def bar(self, twig: DisplayNode) -> list[tuple[str, float, float]]:
         """The (colour, start, length) of each class's share, or of the step from the root's mean, on a bar of 1."""
         if not twig.weight:
             return []
@@ -90,10 +90,10 @@ class Outline:
         start, end = sorted(0.98 * (mean - self._least) / self._range for mean in (self.root.value[0], twig.value[0]))
         return [(self.colour(twig), start, end - start + 0.02)]
 
-    def mean(self, twig: Twig) -> str:
+    def mean(self, twig: DisplayNode) -> str:
         return number(twig.value[0], self._digits)
 
-    def colour(self, twig: Twig) -> str:
+    def colour(self, twig: DisplayNode) -> str:
         """That of the heaviest class, or of a mean below or above the root's."""
         if not twig.weight or (not self.key and twig.value[0] == self.root.value[0]):
             return OTHER
@@ -101,10 +101,10 @@ class Outline:
             return self.key.colours[self.key.groups[self._tree.heaviest_class(twig.value[None])[0]]]
         return COLOURS[int(twig.value[0] > self.root.value[0])]
 
-    def _twig(self, node: int, end: int) -> Twig:
+    def _twig(self, node: int, end: int) -> DisplayNode:
         tree = self._tree
         shown, left_out = self._opened.get(node, ([], []))
-        twig = Twig(
+        twig = DisplayNode(
             node,
             self._text(self._tests[node]) if node else "all rows",
             int(tree.depth[node]),
@@ -121,7 +121,7 @@ class Outline:
             leaves = int((self._leaves_before[ends] - self._leaves_before[nodes]).sum())
             text = f"{len(nodes):,} more branches"
             twig.children.append(
-                Twig(None, text, twig.depth + 1, weights.sum(), value, self._answer(value, None), leaves)
+                DisplayNode(None, text, twig.depth + 1, weights.sum(), value, self._answer(value, None), leaves)
             )
         return twig
 

@@ -9,14 +9,14 @@ import pandas as pd
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import check_cv, train_test_split
 
-from fastmine import parameters
-from fastmine.progress import progress
+from fastmine.core import parameters
+from fastmine.core.progress import progress
+from fastmine.engine import pruning
+from fastmine.engine.tree import Tree
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import stratified_folds
-from fastmine.tree import pruning
-from fastmine.tree.model import Tree
-from fastmine_kernels.tree.pruning import add_losses
+from fastmine_kernels.engine.pruning import add_losses
 
 State = dict[str, Any]  # the fitted attributes that pruning sets
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fastmine.base import is_ours
+from fastmine.engine.dataset import sort_columns
 from fastmine.table import Column, Schema, Table
 from fastmine.table.columns import learn_column
 from fastmine.table.sources import open_source
 from fastmine.table.table import Presort
 from fastmine.tree.base import TreeEstimator
-from fastmine.tree.ranked import sort_columns
-from fastmine_kernels.tree import selection
+from fastmine_kernels.engine import selection
 
 
 def takes_tables(model: Any) -> bool:

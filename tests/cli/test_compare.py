@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import fastmine
 from fastmine.cli import compare, main
-from fastmine.judging import folds
+from fastmine.evaluation import folds
 
 
 @pytest.fixture

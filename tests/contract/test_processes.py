@@ -16,7 +16,7 @@ import pytest
 import tqdm
 
 import fastmine_kernels
-from fastmine import threads
+from fastmine.core import threads
 from tests.contract.children import EFFORT, forked
 from tests.contract.subjects import SUBJECTS, assert_same, held_to
 

@@ -41,7 +41,7 @@ def test_one_kernel_gives_the_mean_of_the_members(seed):
         model = RandomForestClassifier(7, random_state=seed)
     half = len(X) // 2  # the other half brings unseen categories
     model.fit(X[:half], y[:half], None if weights is None else weights[:half])
-    assert model.committee_._packed
+    assert model.members_._packed
     X = X.mask(np.random.default_rng(seed).random(X.shape) < 0.1 * (seed % 3))
     expected = sum(outputs(tree, X[tree.feature_names_in_]) for tree in model) / 7
     for n_rows in (1, 30, 129, len(X)):
@@ -62,7 +62,7 @@ def test_the_kernel_separates_neighbouring_and_extreme_values():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_member_is_the_tree_of_its_repeated_rows(criterion, seed, monkeypatch):
     # A member breaks ties in its own random order of the columns, so the tree must keep the order that it is given.
-    monkeypatch.setattr("fastmine.tree.growth.column_order", lambda scores, _: np.arange(len(scores)))
+    monkeypatch.setattr("fastmine.engine.grower.column_order", lambda scores, _: np.arange(len(scores)))
     X, y, _ = made_table(seed, 3000)
     X = X.select_dtypes("number").assign(tenth=np.arange(3000) % 10, every=np.sin(np.arange(3000)))
     model = BaggingClassifier(fastmine.DecisionTreeClassifier(criterion=criterion), 1, random_state=seed).fit(X, y)
@@ -107,7 +107,7 @@ def test_columns_that_no_tree_tests_are_skipped_but_checked():
     model = BaggingClassifier(n_estimators=5, max_features=0.8, random_state=0).fit(
         X, (X["x150"] == "up") ^ (X["x99"] > 1)
     )
-    assert len(model.committee_._packed.n_codes) < 40
+    assert len(model.members_._packed.n_codes) < 40
     expected = sum(tree.predict_proba(X[tree.feature_names_in_]) for tree in model) / 5
     np.testing.assert_array_equal(model.predict_proba(X), expected)
     with pytest.raises(ValueError, match="'x1' holds infinity"):

@@ -12,10 +12,10 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.utils.validation import has_fit_parameter
 
 import fastmine as fm
-from fastmine.files.models import ModelFileError
+from fastmine.engine import dataset as ranked
+from fastmine.files.models.format import ModelFileError
 from fastmine.table import columns
-from fastmine.tree import ranked
-from tests.judging.test_shortcuts import awkward
+from tests.evaluation.test_shortcuts import awkward
 
 X, LABELS, VALUES = awkward(0, 120)
 LEARNERS = [fm.C45Classifier(), fm.ID3Classifier(), fm.CHAIDClassifier(), fm.ModelTreeRegressor("m5p")]
@@ -60,7 +60,7 @@ def test_trees_share_one_sort_and_one_kernel(learner, n_rows, tmp_path):
     fm.save(boosted.fit(X, y), tmp_path / "model.fm")
     new = awkward(2, 700)[0]
     new.iloc[::9, new.columns.get_loc("declared")] = "w"  # which no training row has
-    for committee in (model.committee_, fm.load(tmp_path / "model.fm").committee_):
+    for committee in (model.members_, fm.load(tmp_path / "model.fm").members_):
         assert committee._joined
         query, heard = model._query(new), np.random.default_rng(0).random((len(committee.members), 700)) < 0.7
         expected = sum(output * own[:, None] for output, own in zip(committee.each(*query), heard, strict=True))
@@ -146,7 +146,7 @@ def stump(X=X, y=LABELS):
 @pytest.mark.parametrize("kind", [fm.RandomForestClassifier, fm.AdaBoostClassifier])
 def test_a_file_whose_parts_do_not_fit_is_refused(kind, field, make, tmp_path):
     model = kind(n_estimators=2, random_state=0).fit(X, LABELS)
-    model.committee_ = replace(model.committee_, **{field: make()})
+    model.members_ = replace(model.members_, **{field: make()})
     fm.save(model, tmp_path / "model.fm")
     with pytest.raises(ModelFileError, match="damaged"):
         fm.load(tmp_path / "model.fm")

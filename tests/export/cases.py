@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 import fastmine as fm
+from fastmine.engine.tree import LEAF, Tree, link_nodes
 from fastmine.table import Column, Schema
-from fastmine.tree.model import LEAF, Tree, link_nodes
 
 TOWNS = ["O'Hare", 'say "hi"', "back\\slash\\", "<b>&amp;</b>", "two\nlines", "北京", "", " pad ", "100%s {0}", "007"]
 AWKWARD = 'it\'s "a" `b` \\N <i>\n名 {}'
@@ -113,7 +113,7 @@ def tree_of(depth, threshold, model):
         impurity=np.zeros(n_nodes),
         n_node_samples=weight.astype(np.int32),
         weighted_n_node_samples=weight,
-        spreads_holes=spreads,
+        spreads_missing=spreads,
     )
     return model
 

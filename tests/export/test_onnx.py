@@ -38,7 +38,7 @@ def assert_agrees(model, rows, tolerance=0.0):
 @pytest.mark.parametrize("name", TREES)
 def test_onnx_agrees_with_predict(name):
     model = fitted(name)
-    assert_agrees(model, hard_rows(model), 1e-13 if model.tree_.spreads_holes or hasattr(model, "equations_") else 0)
+    assert_agrees(model, hard_rows(model), 1e-13 if model.tree_.spreads_missing or hasattr(model, "equations_") else 0)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -11,8 +11,8 @@ import polars as pl
 import pytest
 
 import fastmine as fm
-from fastmine.conditions import Condition
-from fastmine.text import one_line
+from fastmine.core.text import one_line
+from fastmine.export.conditions import Condition
 from tests.export.cases import AWKWARD, MODELS, REGRESSORS, TOWNS, TREES, X, fitted, hard_rows, ladder
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")

@@ -15,9 +15,9 @@ from sklearn.linear_model import Ridge
 
 from fastmine import load, save
 from fastmine.base import Estimator
+from fastmine.core.saveable import Saveable
 from fastmine.datasets import load_play_tennis
 from fastmine.files.atomic import replacing
-from fastmine.saveable import Saveable
 
 
 class Holder(Estimator):

@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from fastmine import RainForestClassifier, read_table
-from fastmine.large.sources import FileSource
+from fastmine.out_of_core.sources import FileSource
 from tests.files.samples import EXPECTED, read_batches
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import fastmine
-from fastmine.saveable import Saveable
+from fastmine.core.saveable import Saveable
 
 # Every tag that a file may hold, with the tags of its fields. Add to it; never change or remove an entry.
 KNOWN = json.loads(Path(__file__).with_name("tags.json").read_text())

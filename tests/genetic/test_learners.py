@@ -10,8 +10,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 import fastmine
 from fastmine import ClassifierSystem, GeneticFeatureWeighter, GeneticRuleClassifier, SymbolicRegressor
 from fastmine.genetic.formula import FUNCTIONS, term_values
-from fastmine.genetic.rules import RangeRules
 from fastmine.reference import genetic as reference
+from fastmine.rules.ranges import RangeRules
 from fastmine_kernels.genetic import formulas
 
 pytestmark = pytest.mark.kernels

@@ -8,8 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from fastmine.cli import main
+from fastmine.evaluation.scatter import against_actual
 from fastmine.html.parts import frame_table
-from fastmine.html.scatter import against_actual
 
 TARGET, YES = '<script>"还款"</script>', "<img src='x'> & yes"
 

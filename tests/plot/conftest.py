@@ -2,6 +2,7 @@ import io
 from xml.etree import ElementTree
 
 import pytest
+
 from matplotlib import pyplot
 
 pyplot.switch_backend("agg")

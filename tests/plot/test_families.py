@@ -1,17 +1,18 @@
 import itertools
 import pickle
 
-import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import dates, patches, pyplot
 from scipy.optimize import OptimizeResult
 
 import fastmine
+from fastmine.bayes.layers import _crossings, arrange
 from fastmine.forecast import Holt
-from fastmine.plot.layers import _crossings, arrange
 from fastmine.plot.style import styled
+
+import matplotlib as mpl
+from matplotlib import dates, patches, pyplot
 
 RNG = np.random.default_rng(0)
 

@@ -10,9 +10,10 @@ from sklearn.metrics import get_scorer
 
 import fastmine
 from fastmine import C45Classifier
+from fastmine.engine import dataset as ranked
 from fastmine.reference.c45 import C45
 from fastmine.table import encode
-from fastmine.tree import c45_growth, ranked
+from fastmine.tree import c45_growth
 from tests.tree.made_tables import made_table
 
 pytestmark = pytest.mark.kernels

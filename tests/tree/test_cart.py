@@ -14,8 +14,8 @@ from sklearn.datasets import make_classification, make_friedman1
 
 import fastmine
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
+from fastmine.engine import grower as growth
 from fastmine.reference import criteria
-from fastmine.tree import growth
 
 BOTH = [DecisionTreeClassifier, DecisionTreeRegressor]
 SHAPE = ("feature", "threshold", "depth", "missing_child", "branch_key", "branch_child")

@@ -10,7 +10,7 @@ from sklearn.model_selection import GridSearchCV
 import fastmine
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
 from fastmine.datasets import make_agrawal
-from fastmine.tree import auto_pruning
+from fastmine.engine import auto_pruning
 
 METHODS = ["cost_complexity", "reduced_error", "pessimistic", "mdl"]
 

@@ -12,8 +12,8 @@ import numpy as np
 from fastmine_kernels.bayes.junction import NONE, Tree, connect, keep_ancestors, open_clique, place, turn
 from fastmine_kernels.bayes.layout import Layout
 from fastmine_kernels.bayes.rows import COUNTS, POSTERIOR
-from fastmine_kernels.intrinsics import lane_sum, larger, load, splat, store
-from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.runtime.intrinsics import lane_sum, larger, load, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 LANES = 16
 _SAFE, _NEGLIGIBLE = 1e-200, 1e-280

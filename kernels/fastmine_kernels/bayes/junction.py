@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.bayes.layout import Layout
-from fastmine_kernels.intrinsics import trailing_zeros
-from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.runtime.intrinsics import trailing_zeros
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 NONE = -1
 FEWEST_ARCS, LIGHTEST_ARCS, SMALLEST_CLIQUE = RULES = range(3)  # what an elimination adds least of
@@ -123,21 +123,21 @@ def choose_order(
     cliques, links = np.empty(n, _CLIQUE), np.empty((n, (n + 63) // 64), np.int64)
     costs, around, found = np.empty(n), np.empty(n + 1, np.int64), np.empty(n + 1, np.int64)
     keep_ancestors(layout, cliques, seen, target, everything)
-    n_holes, cells = 0, 0.0
+    n_missing, cells = 0, 0.0
     for variable in range(n):
         for word in range(links.shape[1]):
             links[variable, word] = 0
     for variable in range(n):
         if cliques[variable].kept:
-            order[n_holes], costs[variable] = variable, NONE
-            n_holes += known[variable] < 0
+            order[n_missing], costs[variable] = variable, NONE
+            n_missing += known[variable] < 0
             for i in range(layout.starts[variable], layout.starts[variable + 1]):
                 for j in range(layout.starts[variable], layout.starts[variable + 1]):
                     if known[layout.members[j]] < 0:
                         _join(links, layout.members[i], layout.members[j])
-    for step in range(n_holes):
+    for step in range(n_missing):
         best = step
-        for at in range(step, n_holes):
+        for at in range(step, n_missing):
             variable = order[at]
             if costs[variable] == NONE:
                 costs[variable] = np.inf if variable == target else _cost(links, layout.n_states, variable, found, rule)
@@ -157,7 +157,7 @@ def choose_order(
             for j in range(_neighbours(links, other, found) if added else 0):
                 costs[found[j]] = NONE
         cells += size
-    return n_holes, cells
+    return n_missing, cells
 
 
 @inline

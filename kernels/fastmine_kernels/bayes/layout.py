@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import inline, kernel
-from fastmine_kernels.streams import draw, uniform
+from fastmine_kernels.runtime.jit import inline, kernel
+from fastmine_kernels.runtime.streams import draw, uniform
 
 _TILE_ROWS = 256
 

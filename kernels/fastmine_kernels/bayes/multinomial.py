@@ -7,8 +7,8 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.bayes.naive import JOINT, finish
-from fastmine_kernels.intrinsics import load, splat, store
-from fastmine_kernels.jit import inline, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import load, splat, store
+from fastmine_kernels.runtime.jit import inline, kernel, reads, writes
 
 LANES = 4
 _ROWS = reads(np.int64), reads(np.uint32), reads(np.float64)

@@ -10,8 +10,8 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.bayes.layout import exponentiate
-from fastmine_kernels.intrinsics import float_bits, known_or_zero, lane_sum, load, multiply_add, splat, store
-from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import float_bits, known_or_zero, lane_sum, load, multiply_add, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel, reads, writes
 
 JOINT, PROBABILITY, LOG_PROBABILITY = range(3)
 _LANES, _WIDE = 8, 32

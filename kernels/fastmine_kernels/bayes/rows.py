@@ -6,8 +6,8 @@ import numpy as np
 
 from fastmine_kernels.bayes.junction import NONE, Tree, connect, keep_ancestors, open_clique, place, turn
 from fastmine_kernels.bayes.layout import Layout, exponentiate, pick
-from fastmine_kernels.jit import helper, inline, kernel
-from fastmine_kernels.streams import draw, uniform
+from fastmine_kernels.runtime.jit import helper, inline, kernel
+from fastmine_kernels.runtime.streams import draw, uniform
 
 # What to find besides each row's likelihood. From COUNTS on, the tasks concern every variable.
 LIKELIHOOD, POSTERIOR, COUNTS, EXPLANATION, DRAW = range(5)

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import count_bits, load, store
-from fastmine_kernels.jit import helper, inline, int64, kernel
+from fastmine_kernels.runtime.intrinsics import count_bits, load, store
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 MAX_CELLS = 1 << 20  # in the table of a learnt family
 BIT_LANES = 4

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import inline, int64, kernel
+from fastmine_kernels.engine.prediction import LANES, Paths, Shares, blend, walk_tile
 from fastmine_kernels.model_tree.equations import value_of
-from fastmine_kernels.tree.walking import LANES, Paths, Shares, blend, walk_tile
+from fastmine_kernels.runtime.jit import inline, int64, kernel
 
 
 class Votes(NamedTuple):

@@ -3,8 +3,8 @@
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.jit import inline, int64, kernel, reads, writes
-from fastmine_kernels.streams import draw, uniform
+from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
+from fastmine_kernels.runtime.streams import draw, uniform
 
 
 @inline

@@ -4,8 +4,8 @@ import numpy as np
 from numba import int64
 
 from fastmine_kernels.forecast.state import ERRORS, GAP, KNOWN, LEVEL, SQUARES, UNIT, add_error, is_infinite
-from fastmine_kernels.intrinsics import load, store
-from fastmine_kernels.jit import helper, inline, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import load, store
+from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
 _TILE = 512
 _LANES = 8
@@ -44,12 +44,12 @@ def _plain_means(values: np.ndarray, window: int, step: int, out: np.ndarray, sc
     terms, sums, reach = scratch[0], scratch[1], (window - 1) * step
     size = len(terms) - _LANES - reach
     for start in range(0, len(out), size):
-        means, part, n_holes = out[start : start + size], values[start : start + size + reach], 0
+        means, part, n_missing = out[start : start + size], values[start : start + size + reach], 0
         for at in range(len(part)):
             terms[at] = _or_zero(part[at]) * scale
-            n_holes += part[at] != part[at]
+            n_missing += part[at] != part[at]
         _sum_windows(terms, len(part), window, step, sums)
-        if not n_holes:
+        if not n_missing:
             for at in range(len(means)):
                 means[at] = sums[at] / (window * scale)
             continue

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import boolean, float64, int64
 
-from fastmine_kernels.intrinsics import fma, keep_rolled, load, splat, store
-from fastmine_kernels.jit import helper, inline, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import fma, keep_rolled, load, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
 SINGLE, BROWN, HOLT = 0, 1, 2
 ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3  # the fields of a result, and with those below, of a trial

@@ -7,8 +7,8 @@ import numpy as np
 from numba import float64, int64
 
 from fastmine_kernels.forecast.state import ERRORS, GAP, KNOWN, LEVEL, SQUARES, TREND, UNIT, add_error, is_infinite
-from fastmine_kernels.intrinsics import fma
-from fastmine_kernels.jit import inline, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import fma
+from fastmine_kernels.runtime.jit import inline, kernel, reads, writes
 
 
 @inline

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastmine_kernels.jit import inline
+from fastmine_kernels.runtime.jit import inline
 
 LEVEL, TREND = 0, 1  # the next forecast is their sum
 KNOWN, GAP = 2, 3  # how many values were known, and how many gaps have followed the last of them

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastmine_kernels.genetic import variation
 from fastmine_kernels.genetic.variation import bit_at, copy, flip
-from fastmine_kernels.intrinsics import spread_bits
-from fastmine_kernels.jit import inline, int64, kernel
-from fastmine_kernels.streams import below, draw, gap, uniform
+from fastmine_kernels.runtime.intrinsics import spread_bits
+from fastmine_kernels.runtime.jit import inline, int64, kernel
+from fastmine_kernels.runtime.streams import below, draw, gap, uniform
 
 BITS, BINARY, GRAY, REAL, INTEGER, PERMUTATION = range(6)
 _ATTEMPTS = 8  # at a child that differs from its parents

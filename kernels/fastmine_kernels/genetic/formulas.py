@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import lane_sum, larger, load, multiply_add, smaller, splat, store
-from fastmine_kernels.jit import helper, inline, int64, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import lane_sum, larger, load, multiply_add, smaller, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel, reads, writes
 
 INPUT, CONSTANT, SQUARE, SQRT, LOG, EXP, SIN, COS, ADD, SUB, MUL, DIV = range(12)
 BLOCK = 256

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from fastmine_kernels.jit import by_type, c_function, inline
+from fastmine_kernels.runtime.jit import by_type, c_function, inline
 
 Function = Callable[[np.ndarray], Any]
 
@@ -46,14 +46,14 @@ def _never(point: np.ndarray) -> float:
 def judge(fitness: Function, violation: Function | None, repair: Function | None, dtype: np.dtype) -> Judge | None:
     """None if compiled code cannot call the functions or read their answers. Python then can, or says what is wrong."""
     repairs, constrains = repair is not None, violation is not None
-    mend, breach = repair or _never, violation or _never
+    fix, breach = repair or _never, violation or _never
     item, pointer = numba.from_dtype(dtype), numba.types.CPointer
 
     def guarded(address: Any, width: int, verdict: Any) -> int:
         point = numba.carray(address, width)
         try:
             if repairs:
-                point[:] = mend(point)
+                point[:] = fix(point)
                 point = point.copy()  # the repaired point is kept, whatever the fitness function does to its own
             verdict[1] = _excess(breach(point.copy())) if constrains else 0.0
             verdict[0] = fitness(point)

@@ -13,9 +13,9 @@ import numpy as np
 from fastmine_kernels.genetic.breeding import Code, Operators, Pool, breed, express
 from fastmine_kernels.genetic.selection import Ranking, Selection, choose_mates, survive
 from fastmine_kernels.genetic.variation import copy
-from fastmine_kernels.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
-from fastmine_kernels.jit import inline, int64, kernel
-from fastmine_kernels.streams import below, draw
+from fastmine_kernels.runtime.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
+from fastmine_kernels.runtime.jit import inline, int64, kernel
+from fastmine_kernels.runtime.streams import below, draw
 
 # Places in `Run.clock`, a cache line apart: three counts of children, the reason to halt, two generations, a slot.
 CLAIMED, JUDGED, OPENED, HALT, FINISHED, IMPROVED, FAILED_SLOT = range(0, 56, 8)

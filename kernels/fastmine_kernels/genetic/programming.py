@@ -6,8 +6,8 @@ import numpy as np
 
 from fastmine_kernels.genetic.formulas import CONSTANT, INPUT, arity, count_sound_terms, unexplained
 from fastmine_kernels.genetic.selection import Ranking, spin
-from fastmine_kernels.jit import helper, inline, int64, kernel
-from fastmine_kernels.streams import below, draw, normal, uniform
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
+from fastmine_kernels.runtime.streams import below, draw, normal, uniform
 
 # What is done to a copy of the first parent, and the running sum of the chances.
 SWAP_SUBTREE, SWAP_TERM, BORROW_TERM, NEW_TERM, DROP_TERM, NEW_SUBTREE, HOIST, WRAP, TUNE = range(9)

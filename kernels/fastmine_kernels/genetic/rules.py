@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import popcount
-from fastmine_kernels.jit import kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import popcount
+from fastmine_kernels.runtime.jit import kernel, reads, writes
 
 _INTEGERS, _NUMBERS = reads(np.int64), reads(np.float64)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import helper, inline, kernel
-from fastmine_kernels.streams import below, draw, uniform
+from fastmine_kernels.runtime.jit import helper, inline, kernel
+from fastmine_kernels.runtime.streams import below, draw, uniform
 
 TOURNAMENT, RANK, PROPORTIONAL, UNIVERSAL = range(4)
 RAW, WINDOW, LINEAR, SIGMA = range(4)

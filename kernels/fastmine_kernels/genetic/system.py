@@ -10,8 +10,8 @@ import numpy as np
 
 from fastmine_kernels.genetic.selection import spin
 from fastmine_kernels.genetic.variation import UNIFORM, bit_at, exchange_mask
-from fastmine_kernels.jit import helper, inline, int64, kernel
-from fastmine_kernels.streams import below, draw, uniform
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
+from fastmine_kernels.runtime.streams import below, draw, uniform
 
 # The rows of `System.records`: a rule's class, copies, rows matched, those of its class, its fitness, the mean size of
 # the niches that it was right in, and the step at which it last took part in breeding.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fastmine_kernels.jit import helper, inline, int64
-from fastmine_kernels.streams import below, draw, normal, uniform
+from fastmine_kernels.runtime.jit import helper, inline, int64
+from fastmine_kernels.runtime.streams import below, draw, normal, uniform
 
 # The first four crossovers exchange genes, the next four mix numbers, and the last two keep a permutation one.
 ONE_POINT, TWO_POINT, MULTI_POINT, UNIFORM, ARITHMETIC, BLEND, SIMULATED_BINARY, DIFFERENTIAL, ORDER, MAPPED = range(10)

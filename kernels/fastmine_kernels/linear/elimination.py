@@ -6,8 +6,8 @@ the squared norm of the residual. Right of it: the products of that residual wit
 
 import numpy as np
 
-from fastmine_kernels.jit import helper, kernel, reads, writes
 from fastmine_kernels.linear.twofold import add, divide, multiply
+from fastmine_kernels.runtime.jit import helper, kernel, reads, writes
 
 
 @helper

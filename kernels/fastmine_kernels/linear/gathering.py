@@ -5,8 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import prefetch, vector_of
-from fastmine_kernels.jit import Function, inline, kernel, reads
+from fastmine_kernels.runtime.intrinsics import prefetch, vector_of
+from fastmine_kernels.runtime.jit import Function, inline, kernel, reads
 
 
 def block_kernel(layout: str, *signature: Any, allocates: bool = False) -> Callable[[Function], Function]:

@@ -8,10 +8,10 @@ strip, and a tile is the product of a panel's transpose with a strip, which fill
 import numpy as np
 from numba import boolean, float64, int64
 
-from fastmine_kernels.intrinsics import keep_rolled, load, multiply_add, prefetch, splat, store
-from fastmine_kernels.jit import helper, inline, kernel, reads, writes
 from fastmine_kernels.linear.products import ONE, TARGET
 from fastmine_kernels.linear.twofold import add
+from fastmine_kernels.runtime.intrinsics import keep_rolled, load, multiply_add, prefetch, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
 STRIP = 12  # columns
 GROUP = 4 * STRIP  # columns that stay in a core's cache while all the others pass

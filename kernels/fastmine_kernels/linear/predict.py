@@ -6,10 +6,10 @@ Every kernel adds a row's columns in order, so that the layout of a table change
 import numpy as np
 from numba import boolean, float64
 
-from fastmine_kernels.intrinsics import lane_sum, load, multiply_add, splat, store
-from fastmine_kernels.jit import kernel, reads, writes
 from fastmine_kernels.linear.gathering import block_kernel, four_rows
 from fastmine_kernels.linear.panels import STRIP, multiply_tile
+from fastmine_kernels.runtime.intrinsics import lane_sum, load, multiply_add, splat, store
+from fastmine_kernels.runtime.jit import kernel, reads, writes
 
 _STREAMS = 8
 _EQUATION = float64, reads(np.float64), reads(np.float64), writes(np.float64)

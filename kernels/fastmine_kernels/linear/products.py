@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numba import boolean, float64, int64
 
-from fastmine_kernels.intrinsics import fma, keep_rolled, lane_sum, load, prefetch, splat, store
-from fastmine_kernels.jit import helper, inline, kernel, reads, writes
 from fastmine_kernels.linear.gathering import block_kernel, fetch_next_column, four_rows
 from fastmine_kernels.linear.twofold import add, exact_product
+from fastmine_kernels.runtime.intrinsics import fma, keep_rolled, lane_sum, load, prefetch, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
 ONE, TARGET = 0, 1  # slots
 BATCH = 512

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from fastmine_kernels.intrinsics import fma
-from fastmine_kernels.jit import inline
+from fastmine_kernels.runtime.intrinsics import fma
+from fastmine_kernels.runtime.jit import inline
 
 
 @inline

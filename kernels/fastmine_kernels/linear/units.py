@@ -5,9 +5,9 @@ import math
 import numpy as np
 from numba import boolean
 
-from fastmine_kernels.intrinsics import lane_max, larger, load, splat, store
-from fastmine_kernels.jit import kernel, reads, writes
 from fastmine_kernels.linear.gathering import block_kernel, four_rows
+from fastmine_kernels.runtime.intrinsics import lane_max, larger, load, splat, store
+from fastmine_kernels.runtime.jit import kernel, reads, writes
 
 _CROWDED = 2.0**-10  # values that differ by less than this share of their size are measured from one of them
 _TILE_ROWS = 64

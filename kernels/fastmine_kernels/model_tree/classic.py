@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.jit import helper, inline, int64, kernel
 from fastmine_kernels.model_tree.products import TILE_ROWS, WIDE, add_products, mirror
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 _RIDGE = 1e-8  # on standardised terms
 _COLLINEAR = 1.5  # M5P drops a term whose standardised coefficient is larger

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.jit import inline, int64, kernel, reads, writes
+from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
 # A number x is clipped to `low` and `high`, and gives (x - origin) * scale. Its `first` is -1.
 # A category gives members[first + code].

@@ -7,10 +7,10 @@ what the other rows predict. This is Huber's method, but the more influence a ro
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import load, multiply_add, splat
-from fastmine_kernels.jit import inline, kernel
 from fastmine_kernels.model_tree.products import WIDE, dot, sum_lanes
 from fastmine_kernels.model_tree.search import Rows
+from fastmine_kernels.runtime.intrinsics import load, multiply_add, splat
+from fastmine_kernels.runtime.jit import inline, kernel
 
 _MOST_INFLUENCE = 1.5
 _MOST_LEVERAGE = 0.999  # beyond it, a residual holds little but rounding

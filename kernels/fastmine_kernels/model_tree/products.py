@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import load, multiply_add, splat, store
-from fastmine_kernels.jit import helper, inline
-from fastmine_kernels.sorting import position_of
+from fastmine_kernels.engine.sorting import position_of
+from fastmine_kernels.runtime.intrinsics import load, multiply_add, splat, store
+from fastmine_kernels.runtime.jit import helper, inline
 
 WIDE = 8
 TILE_ROWS = 64  # that stay in cache while the parts of a matrix take their turns

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import load, multiply_add, prefetch, splat, store
-from fastmine_kernels.jit import inline, kernel
+from fastmine_kernels.engine.sorting import GOES_RIGHT, argsort, partition, position_of, rank_of
 from fastmine_kernels.model_tree.products import TILE_ROWS, WIDE, add_products, dot, mirror
-from fastmine_kernels.sorting import GOES_RIGHT, argsort, partition, position_of, rank_of
+from fastmine_kernels.runtime.intrinsics import load, multiply_add, prefetch, splat, store
+from fastmine_kernels.runtime.jit import inline, kernel
 
 _STOPS = 16  # a list is scored at about this many places, and more often near its ends
 _RARE = 5  # a category with fewer rows in a node has no say in where it goes

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import keep_rolled, lane_sum, larger, load, multiply_add, smaller, splat
-from fastmine_kernels.jit import helper, inline
+from fastmine_kernels.runtime.intrinsics import keep_rolled, lane_sum, larger, load, multiply_add, smaller, splat
+from fastmine_kernels.runtime.jit import helper, inline
 
 MINKOWSKI, COSINE, GOWER = range(3)
 QUAD = 4  # rows that are read as vectors are padded with zeros to a multiple of this

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import load, mask_at_most, trailing_zeros
-from fastmine_kernels.jit import int64, kernel
 from fastmine_kernels.neighbors.shortlist import Shortlist, offer
+from fastmine_kernels.runtime.intrinsics import load, mask_at_most, trailing_zeros
+from fastmine_kernels.runtime.jit import int64, kernel
 
 TILE = 512  # points
 _LANES = 32

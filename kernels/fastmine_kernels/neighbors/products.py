@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import (
+from fastmine_kernels.neighbors.distance import PANEL, QUAD, Metric, Queries, Screen, squares_up_to
+from fastmine_kernels.neighbors.shortlist import Shortlist, offer
+from fastmine_kernels.neighbors.tree import Tree, next_block, point_at, start_sweep
+from fastmine_kernels.runtime.intrinsics import (
     lane_sum,
     load,
     mask_at_most,
@@ -25,10 +28,7 @@ from fastmine_kernels.intrinsics import (
     to_float32,
     trailing_zeros,
 )
-from fastmine_kernels.jit import helper, inline, int64, kernel
-from fastmine_kernels.neighbors.distance import PANEL, QUAD, Metric, Queries, Screen, squares_up_to
-from fastmine_kernels.neighbors.shortlist import Shortlist, offer
-from fastmine_kernels.neighbors.tree import Tree, next_block, point_at, start_sweep
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 GRID = 32000.0
 GROUP = 6  # queries whose products with a panel fit in sixteen 256-bit registers

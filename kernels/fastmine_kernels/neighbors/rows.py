@@ -2,10 +2,19 @@
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import float_bits, known_or_zero, larger, load, multiply_add, smaller, splat, store
-from fastmine_kernels.jit import kernel
 from fastmine_kernels.neighbors.distance import QUAD, power
-from fastmine_kernels.streams import draw
+from fastmine_kernels.runtime.intrinsics import (
+    float_bits,
+    known_or_zero,
+    larger,
+    load,
+    multiply_add,
+    smaller,
+    splat,
+    store,
+)
+from fastmine_kernels.runtime.jit import kernel
+from fastmine_kernels.runtime.streams import draw
 
 AXES = 8  # that `project` takes at once
 _ROWS, _TILE = 4, 16

@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import load, mask_at_most, splat, store, trailing_zeros
-from fastmine_kernels.jit import inline, kernel
 from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, Screen, add_terms, measure
 from fastmine_kernels.neighbors.shortlist import Shortlist, offer
 from fastmine_kernels.neighbors.tree import Tree, gap, next_block, point_at, start_sweep
+from fastmine_kernels.runtime.intrinsics import load, mask_at_most, splat, store, trailing_zeros
+from fastmine_kernels.runtime.jit import inline, kernel
 
 
 class Panels(NamedTuple):

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import prefetch
-from fastmine_kernels.jit import helper, inline, kernel
 from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_screen
+from fastmine_kernels.runtime.intrinsics import prefetch
+from fastmine_kernels.runtime.jit import helper, inline, kernel
 
 MARGIN = 2.0**-18  # relative; far above the rounding of any screen value
 LONG = 1024  # a shortlist with more room is measured but not sorted: NumPy sorts many ties far faster

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import load, mask_at_most, splat, store, trailing_zeros
-from fastmine_kernels.jit import inline, kernel
 from fastmine_kernels.neighbors.distance import PANEL, Metric, distance
 from fastmine_kernels.neighbors.rows import normalize
 from fastmine_kernels.neighbors.shortlist import Shortlist, keep_nearest, keep_within, offer
+from fastmine_kernels.runtime.intrinsics import load, mask_at_most, splat, store, trailing_zeros
+from fastmine_kernels.runtime.jit import inline, kernel
 
 BLOCK = 1 << 14  # points whose sums stay in the cache
 DOUBT = 1e-8  # of the two sizes; covers the rounding of a sum over ten million columns

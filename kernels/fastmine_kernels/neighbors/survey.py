@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import lane_sum, load, splat
-from fastmine_kernels.jit import kernel
 from fastmine_kernels.neighbors.distance import Screen, add_terms
 from fastmine_kernels.neighbors.tree import Tree, descend, gap, point_at
+from fastmine_kernels.runtime.intrinsics import lane_sum, load, splat
+from fastmine_kernels.runtime.jit import kernel
 
 
 @kernel(unrolls=False)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import lane_max, lane_sum, larger, load, prefetch, smaller, splat, store
-from fastmine_kernels.jit import helper, inline, kernel
 from fastmine_kernels.neighbors.distance import PANEL, QUAD, Screen, add_terms
+from fastmine_kernels.runtime.intrinsics import lane_max, lane_sum, larger, load, prefetch, smaller, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, kernel
 
 # A node owns order[start:end]. Its children are `left` and, above the cut, `left + 1`. A leaf has left == 0.
 NODE = np.dtype([(name, np.int64) for name in ("start", "end", "left", "column")] + [("cut", np.float64)], align=True)

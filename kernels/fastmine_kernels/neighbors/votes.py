@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.intrinsics import prefetch
-from fastmine_kernels.jit import kernel
+from fastmine_kernels.runtime.intrinsics import prefetch
+from fastmine_kernels.runtime.jit import kernel
 
 
 class Found(NamedTuple):

@@ -1,1 +1,0 @@
-"""The classic learners of categories: ID3, CHAID, ID4, ID5R and PRISM. They cut numbers into intervals first."""

@@ -1,0 +1,1 @@
+"""The ground that everything stands on: parameters, threads, progress and text."""

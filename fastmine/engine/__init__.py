@@ -1,0 +1,1 @@
+"""The tree engine: a data set of ranks, the grower, the builder, the fitted tree, its pruning and its predictor."""

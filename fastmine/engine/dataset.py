@@ -1,0 +1,229 @@
+"""The prepared table: every value replaced by its rank in its column.
+
+A column with few distinct values becomes codes, which a node counts. Any other becomes a sorted list, which a node
+scans and then divides. Ranking knows nothing of the target, so one ranked table can serve many fits.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastmine.core import threads
+from fastmine.engine.categories import category_starts
+from fastmine.table import Table
+from fastmine.table.table import BLOCK_CELLS
+from fastmine_kernels.engine import coding, selection, sorting
+from fastmine_kernels.engine.counting import BATCH
+from fastmine_kernels.engine.criteria import MAX_CLASSES
+from fastmine_kernels.engine.search.columns import COLUMN, Columns
+
+MAX_ROWS = 2**31 - 2
+MAX_LEVELS = 4096  # of a coded column, so that its histogram stays in cache
+# Distinct values times classes, in a column that is worth counting. A batch of such columns must fit the cells of
+# `counting`, which have 24 bits if rows repeat.
+HISTOGRAM_ITEMS = 1 << 16
+_ROWS_PER_LEVEL = 8  # with fewer, counting saves nothing over a list
+_MIN_ROWS_TO_CODE = 1024
+_HASHED_TOGETHER = 16  # columns; two cache lines of a row
+
+
+@dataclass(frozen=True)
+class Dataset:
+    table: Table
+    columns: Columns
+    levels: np.ndarray  # (coded columns, ranks) of values
+    order: np.ndarray  # the columns that a tree may use; an earlier one wins a tie
+    is_ordered: bool = False  # the order was chosen, and is not merely the table's
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.columns.rows)
+
+    @property
+    def by_row(self) -> bool:
+        return bool(self.columns.about["by_row"].any())
+
+    def values(self, columns: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """The values that kernels name by rank in a coded column, and by row in a listed one."""
+        if not len(self.levels):
+            return self.table.cells(names, columns)
+        about = self.columns.about
+        coded = about["coded"].take(columns)
+        values = self.levels.take(
+            np.where(coded, about["slot"].take(columns) * np.intp(self.levels.shape[1]) + names, 0)
+        )
+        listed = np.flatnonzero(~coded)
+        values[listed] = self.table.cells(names.take(listed), columns.take(listed))
+        return values
+
+    def select(self, chosen: np.ndarray, n_threads: int) -> "Dataset":
+        """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
+        return self.stacked(chosen[None], int(np.count_nonzero(chosen)), n_threads)
+
+    def stacked(self, chosen: np.ndarray, pitch: int, n_threads: int) -> "Dataset":
+        """Samples of the rows, one after another. Each starts `pitch` rows after the last, and may leave a gap."""
+        old, n_samples = self.columns, len(chosen)
+        destinations, rows = np.empty(chosen.shape, np.uint32), np.empty((n_samples, pitch + 1), np.uint32)
+        selection.route_chosen(chosen, old.rows, destinations, rows)
+        columns = old._replace(rows=rows[:, :-1].ravel())
+        if self.by_row:
+            return replace(self, columns=columns)
+        lists = np.empty((len(old.lists), n_samples, pitch), np.int64)
+        batches = threads.spans(len(lists), BLOCK_CELLS // self.n_rows)
+        threads.run(lambda slots: selection.keep_left(old.lists[slots], destinations, lists[slots]), batches, n_threads)
+        return replace(self, columns=columns._replace(lists=lists.reshape(len(lists), n_samples * pitch)))
+
+    def copy(self, max_depth: int | None) -> "Dataset":
+        """A table for one tree to use up. A stump leaves the lists as they are."""
+        lists = self.columns.lists if max_depth == 1 or self.by_row else self.columns.lists.copy()
+        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows.copy()))
+
+    def unsorted(self, n_threads: int) -> "Dataset":
+        """Uses up a whole table's lists, to give each row's rank. Then a node sorts only the columns that it draws."""
+        about, lists = self.columns.about.copy(), self.columns.lists
+        about["by_row"] = ~about["coded"]
+
+        def unsort(words: np.ndarray) -> None:
+            selection.unsort(words, ranks := np.empty(len(words), np.uint32))
+            words[:] = ranks
+
+        threads.run(unsort, list(lists), n_threads)
+        return replace(self, columns=self.columns._replace(about=about))
+
+    def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":
+        """The table with only these columns in use. Their codes are laid side by side, to be counted together."""
+        about, lists, codes = self.columns.about, self.columns.lists, self.columns.codes
+        is_coded = about["coded"][order]
+        coded, listed = about["slot"][order[is_coded]], np.sort(order[~is_coded])
+        if len(listed) < len(lists):
+            lists = lists[about["slot"][listed]]
+        about = about.copy()
+        about["slot"][order[is_coded]], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+        own_codes = new_codes(len(codes), len(coded))
+        spans = threads.spans(len(codes), 4 * BLOCK_CELLS // len(coded)) if len(coded) else []
+        threads.run(lambda rows: coding.pick_codes(codes[rows], coded, own_codes[rows]), spans, n_threads)
+        columns = self.columns._replace(about=about, lists=lists, codes=own_codes)
+        return Dataset(self.table, columns, self.levels[coded], order, is_ordered=True)
+
+
+def check_classes(n_classes: int, *, so_far: bool = False) -> None:
+    if n_classes > MAX_CLASSES:
+        count = f"{'at least ' * so_far}{n_classes:,}"
+        raise ValueError(f"y has {count} classes, and the limit is {MAX_CLASSES:,}. Group them, or use a regressor.")
+
+
+def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
+    """Ranks a table. Columns with at most `max_levels` distinct values may be coded; 0 makes every column a list."""
+    n_rows = table.n_rows
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"X has {n_rows:,} rows, and a tree in memory takes at most {MAX_ROWS:,}.")
+    max_levels = min(max_levels, MAX_LEVELS, n_rows // _ROWS_PER_LEVEL) if n_rows >= _MIN_ROWS_TO_CODE else 0
+    numbers, counts, levels = _hash_columns(table, max_levels, n_threads)
+    coded, listed = np.flatnonzero(counts >= 0), np.flatnonzero(counts < 0)
+    code_of, levels = _order_levels(levels, counts, coded)
+
+    codes = new_codes(n_rows, len(coded))
+    lists = np.empty((len(listed), n_rows), np.int64)
+
+    def lay_out(rows: slice) -> None:
+        if len(coded):
+            coding.recode(numbers, coded, code_of, codes, rows.start, rows.stop)
+        if len(listed):
+            span = slice(listed[0], listed[-1] + 1)
+            coding.copy_columns(table.block(rows, span, check=False), listed - span.start, lists[:, rows].view(float))
+
+    threads.run(lay_out, table.row_spans(4 * BLOCK_CELLS), n_threads)
+    numbers = numbers[:0].copy()  # frees them before the sorts need room
+
+    about = np.zeros(table.n_columns, COLUMN)
+    n_values = np.empty(len(listed), np.int64)
+    batches = threads.spans(len(listed), BLOCK_CELLS // n_rows)
+    finite = threads.run(lambda batch: _sort(table, listed[batch], lists[batch], n_values[batch]), batches, n_threads)
+    if not all(finite) or np.isinf(levels).any():
+        for rows in table.row_spans():
+            table.block(rows)  # raises, naming the cell
+    about["nominal"] = table.schema.nominal
+    about["coded"][coded] = True
+    about["slot"][coded], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+    about["missing_rank"][coded], about["missing_rank"][listed] = (levels == levels).sum(axis=1), n_values
+    about["first_level"][1:] = np.cumsum((about["missing_rank"] + 1) * about["nominal"])[:-1]
+    columns = Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32), _category_indices(table, about))
+    return Dataset(table, columns, levels, np.arange(len(about)))
+
+
+def _category_indices(table: Table, about: np.ndarray) -> np.ndarray:
+    """The index of each rank of each nominal column among all categories. A table may lack some of its schema's."""
+    starts, parts = category_starts(table.schema), [np.empty(0, np.int64)]
+    for column in np.flatnonzero(about["nominal"]).tolist():
+        indices, n_present = np.arange(starts[column], starts[column + 1]), about["missing_rank"][column]
+        if n_present < len(indices) - 1:
+            codes = np.unique(table.column(column))[:n_present].astype(np.intp)
+            indices = indices[np.append(codes, -1)]
+        parts.append(indices)
+    return np.concatenate(parts)
+
+
+def new_codes(n_rows: int, n_columns: int) -> np.ndarray:
+    """With the padding that counting needs."""
+    return np.empty(n_rows * n_columns + BATCH, np.uint16)[:-BATCH].reshape(n_rows, n_columns)
+
+
+def _hash_columns(table: Table, max_levels: int, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's number, each column's count of numbers (-1 for too many), and the value of each number."""
+    numbers = np.empty((table.n_columns, table.n_rows if max_levels else 0), np.uint16)
+    counts = np.full(table.n_columns, 0 if max_levels else -1)
+    levels = np.zeros((table.n_columns, max_levels + 1), np.int64)
+
+    def hash_batch(batch: slice) -> None:
+        width = batch.stop - batch.start
+        buckets = np.zeros((width, 2 << max_levels.bit_length()), np.uint16)
+        for rows in threads.spans(table.n_rows, 2 * BLOCK_CELLS // width):
+            alive = np.flatnonzero(counts[batch] >= 0)
+            if not len(alive):
+                break
+            inner = slice(alive[0], alive[-1] + 1)
+            span = slice(batch.start + inner.start, batch.start + inner.stop)
+            block = table.block(rows, span, check=False)
+            coding.number_levels(block, numbers[span], rows.start, buckets[inner], levels[span], counts[span])
+
+    if max_levels:
+        together = min(_HASHED_TOGETHER, -(-table.n_columns // n_threads), (1 << 26) // table.n_rows)
+        threads.run(hash_batch, threads.spans(table.n_columns, together), n_threads)
+    return numbers, counts, levels.view(np.float64)
+
+
+def _order_levels(levels: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each coded column, the rank of each number, and the values by rank (NaN after the last)."""
+    if not len(coded):
+        return np.empty((0, 0), np.uint16), np.empty((0, 0))
+    counts = counts[coded]
+    values = levels[coded, 1 : counts.max() + 1]
+    used = np.arange(values.shape[1]) < counts[:, None]
+    values[~used] = np.nan
+    order = np.argsort(values, axis=1, kind="stable")  # a real hole stays ahead of the padding
+    code_of = np.zeros((len(coded), values.shape[1] + 1), np.uint16)
+    np.put_along_axis(code_of, order + 1, np.arange(values.shape[1], dtype=np.uint16), axis=1)
+    return code_of, np.take_along_axis(values, order, axis=1)
+
+
+def _sort(table: Table, columns: np.ndarray, lists: np.ndarray, n_values: np.ndarray) -> bool:
+    if table.presort is None:
+        return sort_columns(lists, n_values)
+    table.presort.follow(table.presort.columns[columns], lists, n_values)
+    return all(sort_columns(lists[at : at + 1], n_values[at : at + 1]) for at in np.flatnonzero(n_values < 0))
+
+
+def sort_columns(lists: np.ndarray, n_values: np.ndarray) -> bool:
+    """Turns columns that hold their values' bits into sorted lists. Returns False on meeting an infinity."""
+    values, keys = lists.view(np.float64), np.empty_like(lists)
+    row_bits = lists.shape[1].bit_length()
+    if not sorting.pack_keys(values, keys, row_bits):
+        return False
+    keys.view(np.float64).sort(axis=1)
+    sorting.rank_keys(values, keys, row_bits, n_values)
+    for column in np.flatnonzero(n_values < 0):  # values that agree in their leading bits, far from an outlier
+        distinct, ranks = np.unique(values[column], return_inverse=True)
+        keys[column] = np.sort(ranks << 32 | np.arange(len(ranks)))
+        n_values[column] = np.count_nonzero(distinct == distinct)
+    lists[:] = keys
+    return True

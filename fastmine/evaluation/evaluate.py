@@ -1,0 +1,242 @@
+"""`evaluate`: how well one model predicts rows that it has not seen."""
+
+import functools
+import statistics
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastmine.core import parameters
+from fastmine.core.text import aligned, interval_name
+from fastmine.evaluation import estimates, text
+from fastmine.evaluation.folds import make_folds
+from fastmine.evaluation.models import (
+    Forecasting,
+    MostFrequent,
+    choose_task,
+    is_forecaster,
+    is_trivial,
+    known_steps,
+    name_of,
+)
+from fastmine.evaluation.rows import Data, number_groups
+from fastmine.evaluation.running import Job, Outcome, run_jobs
+from fastmine.evaluation.scorers import check_scorer, positive_class, with_positive_class
+from fastmine.html import Displayed
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PRINTED_CLASSES = 30
+_MOST_CONFUSED_CLASSES = 5000
+
+
+class Evaluation(Displayed):
+    """A model's scores, their intervals, and the predictions behind them.
+
+    model, method: their names. folds: yields each fold's training and test rows.
+    scoring, score: the main score's name and value. higher_is_better: for that score.
+    positive_class: the class that was chosen for a scorer such as F1, or None.
+    fit_seconds, predict_seconds: the medians over the folds.
+    size_bytes, n_leaves: the first fold's model's, or None.
+    """
+
+    def __init__(self, job: Job, outcome: Outcome, scoring: str, level: float) -> None:
+        self.model, self.task, self.folds, self.method = job.name, job.data.task, job.folds, job.folds.description
+        self.scoring, self.level, self.positive_class = scoring, level, positive_class(job.scorer)
+        self.fit_seconds = statistics.median(outcome.fit_seconds)
+        self.predict_seconds = statistics.median(outcome.predict_seconds)
+        self.size_bytes, self.n_leaves = outcome.size_bytes, outcome.n_leaves
+        self._classes, self._actual = job.data.classes, job.data.truth[job.folds.tested]
+        self._predicted = outcome.predictions[: len(self._actual)]
+        self._probabilities = outcome.probabilities if job.keeps_probabilities else None
+        found = estimates.estimate(job, outcome, scoring)
+        self._main = next(score for score in found if score.name == scoring)
+        self._of_folds = {score.name: score.of_folds for score in found}
+        self.scores = estimates.summarize(found, job.folds, level)
+        self.score, self.higher_is_better = (
+            float(self.scores.at[scoring, "estimate"]),
+            estimates.higher_is_better(scoring),
+        )
+
+    @functools.cached_property
+    def fold_scores(self) -> pd.DataFrame:
+        """Each fold's own scores."""
+        return pd.DataFrame(self._of_folds).rename_axis("fold")
+
+    @functools.cached_property
+    def predictions(self) -> pd.DataFrame:
+        """A line for each time that a row was tested, in order of `row`: its `fold`, `actual` and `predicted`."""
+        order = np.argsort(self.folds.tested, kind="stable")
+        values = {"actual": self._actual[order], "predicted": self._predicted[order]}
+        if self._classes is not None:
+            values = {name: self._classes.take(codes) for name, codes in values.items()}
+        fold = np.repeat(np.arange(len(self.folds)), self.folds.sizes)
+        return pd.DataFrame({"row": self.folds.tested[order], "fold": fold[order]} | values)
+
+    @functools.cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """A line for each line of `predictions`, and a column for each class."""
+        if self._probabilities is None:
+            raise AttributeError("The probabilities were not kept. Pass probabilities=True.")
+        order = np.argsort(self.folds.tested, kind="stable")
+        return pd.DataFrame(np.concatenate(self._probabilities)[order], columns=self._classes)
+
+    @functools.cached_property
+    def confusion(self) -> pd.DataFrame | None:
+        """The number of predictions by actual class (lines) and predicted class (columns); None for numbers."""
+        if self._classes is None:
+            return None
+        if (count := len(self._classes)) > _MOST_CONFUSED_CLASSES:
+            raise ValueError(f"A confusion matrix takes at most {_MOST_CONFUSED_CLASSES:,} classes. Use predictions.")
+        counts = np.bincount(self._actual * count + self._predicted, minlength=count * count).reshape(count, count)
+        return pd.DataFrame(counts, pd.Index(self._classes, name="actual"), pd.Index(self._classes, name="predicted"))
+
+    def to_text(self) -> str:
+        lines = [["", "estimate", interval_name(self.level)]]
+        lines += [
+            [score.Index, text.figure(score.estimate), text.interval(score.lower, score.upper)]
+            for score in self.scores.itertuples()
+        ]
+        title = f"{self.model}: {self.method} on {self.folds.n_rows:,} rows{text.positive_class(self.positive_class)}"
+        parts = [title, aligned(lines, left=[0])]
+        if (confusion := self._confusion_up_to(_MOST_PRINTED_CLASSES)) is not None:
+            parts.append(aligned([["actual \\ predicted", *confusion.columns], *confusion.itertuples()], left=[0]))
+        return "\n\n".join(parts)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the predictions and the folds, ready for `json.dumps`."""
+        names = ("model", "task", "method", "level", "scoring", "positive_class", "score")
+        costs = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
+        found = {name: getattr(self, name) for name in (*names, *costs)} | {"scores": self.scores.to_dict("index")}
+        if (confusion := self._confusion_up_to(_MOST_CONFUSED_CLASSES)) is not None:
+            found |= {"classes": confusion.index.tolist(), "confusion": confusion.to_numpy().tolist()}
+        return text.plain(found)
+
+    def plot(self, ax: Any = None) -> "Figure":
+        """The confusion matrix or, for numbers, the predictions against the actual values."""
+        from fastmine.evaluation.plot import draw_evaluation
+
+        return draw_evaluation(self, ax)
+
+    def _html(self) -> str:
+        from fastmine.evaluation.html import evaluation_html
+
+        return evaluation_html(self)
+
+    def __repr__(self) -> str:
+        return self.to_text()
+
+    def _confusion_up_to(self, n_classes: int) -> pd.DataFrame | None:
+        return self.confusion if self._classes is not None and len(self._classes) <= n_classes else None
+
+
+def evaluate(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    method: Any = "auto",
+    *,
+    folds: int | None = None,
+    repeats: int | None = None,
+    test_size: float | None = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    scoring: Any = None,
+    probabilities: bool = False,
+    level: float = 0.95,
+    task: str | None = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    backend: str | None = None,
+) -> Evaluation:
+    """Fits copies of a model to some rows, and scores them on the others. A forecaster takes just its series.
+
+    method: "auto" (10 folds, stratified for classes), "holdout", "subsampling", "kfold", "stratified", "repeated",
+        "leave_one_out", "bootstrap", "bootstrap632", "jackknife" or "rolling"; a number of folds; a scikit-learn
+        splitter; pairs of training and test rows; or each row's fold.
+    folds, repeats, test_size: for the methods that have them.
+    groups: rows with the same value stay on the same side of every fold.
+    sample_weight: weights the rows in fitting and in the scores.
+    probabilities: whether to keep each prediction's class probabilities.
+    scoring: the main score: "accuracy", "error", "RMSE", "MAE", "MSE", "RSE", "RAE" or a scikit-learn scorer.
+    level: the confidence of the intervals.
+    task: "classification" or "regression", for a model that does not say.
+    random_state: seeds the folds, and a model whose own is None.
+    n_jobs, backend: the number of threads or workers, and a backend of joblib's, such as "loky" or "dask".
+    """
+    level = parameters.number("level", level, 0, 1, strict=True)
+    options = {"folds": folds, "repeats": repeats, "test_size": test_size}
+    models, seed = {name_of(model): model}, parameters.seed(random_state)
+    [job], name = plan(models, Given(X, y, groups, sample_weight), method, options, scoring, probabilities, task, seed)
+    [outcome] = run_jobs([job], n_jobs, backend)
+    if isinstance(outcome, Exception):
+        raise outcome
+    return Evaluation(job, outcome, name, level)
+
+
+class Given(NamedTuple):
+    """A data set, as the user gave it."""
+
+    X: Any
+    y: Any
+    groups: Any = None
+    sample_weight: Any = None
+
+
+def plan(
+    models: dict[str, Any],
+    given: Given,
+    method: Any,
+    options: dict[str, Any],
+    scoring: Any,
+    probabilities: bool,
+    task: str | None,
+    seed: int,
+) -> tuple[list[Job], str]:
+    """A job for each model, all with the same folds, and the name of the main score."""
+    X, y, groups, sample_weight = given
+    if any(map(is_forecaster, models.values())):
+        if (X is None) == (y is None) or not all(map(is_forecaster, models.values())):
+            raise ValueError("Forecasters take one series and no X, so they can be compared only with each other.")
+        X, y = known_steps(X if y is None else y)
+        models = {name: Forecasting(model) for name, model in models.items()}
+        method = "rolling" if isinstance(method, str) and method == "auto" else method
+    data = Data(X, y, choose_task(task, models.values(), y), sample_weight)
+    if parameters.flag("probabilities", probabilities) and data.classes is None:
+        parameters.refuse("probabilities", probabilities, "False, as the target holds numbers")
+    name, scorer = _scorer(scoring, data.task)
+    scorer = scorer and with_positive_class(scorer, data)
+    numbered = None if groups is None else number_groups(groups, data.n_rows)
+    folds = make_folds(method, data.X, data.y, data.labels, numbered, seed, **options)
+    if data.weights is not None and not data.weights[folds.tested].any():
+        raise ValueError("Every row that is tested has a sample_weight of 0.")
+    if folds.leaves_one_out and data.classes is not None:
+        # Among classes of equal size, the class of the row that is left out is always the rarest.
+        fixed = MostFrequent((data.classes, np.bincount(data.truth, data.weights)))
+        models = {own: fixed if is_trivial(model) else model for own, model in models.items()}
+    jobs = [Job(own, model, data, folds, scorer, seed, bool(probabilities)) for own, model in models.items()]
+    return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
+
+
+def _scorer(scoring: Any, task: str) -> tuple[str, Callable[..., float] | None]:
+    """The main score's name, and its function unless it is built in."""
+    if scoring is None:
+        return "accuracy" if task == "classification" else "RMSE", None
+    built_in = {name.lower(): name for name in estimates.NAMES[task]}
+    if callable(scoring):
+        check_scorer(scoring)
+        name = getattr(scoring, "__name__", "score")
+        taken = any(name in names for names in estimates.NAMES.values())
+        return name if name.isidentifier() and not taken else "score", scoring
+    if isinstance(scoring, str) and scoring.lower() in built_in:
+        return built_in[scoring.lower()], None
+
+    from sklearn.metrics import get_scorer, get_scorer_names
+
+    if scoring not in get_scorer_names() or scoring == "accuracy":
+        wanted = f"{', '.join(map(repr, built_in.values()))}, or a scikit-learn scorer or its name, for {task}"
+        parameters.refuse("scoring", scoring, wanted)
+    return scoring, get_scorer(scoring)

@@ -1,0 +1,1 @@
+"""Model files: their format, and a model as the values and arrays in one."""

@@ -1,0 +1,75 @@
+"""The model file: a fixed header, a JSON description of the model, and the bytes of its arrays."""
+
+import json
+import os
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+from fastmine import __version__
+from fastmine.core.saveable import Saveable
+from fastmine.files.atomic import replacing
+from fastmine.files.models.packing import Packer, UnknownPartError, Unpacker
+from fastmine.files.models.unused_text import without_unused_text
+
+FORMAT = 1
+_MAGIC = b"fastmine model\r\n"
+_HEADER = struct.Struct("<16sIIQ")  # magic, format, CRC-32 of all that follows the header, length of the JSON
+
+
+class ModelFileError(ValueError):
+    """The file is no model, is damaged, or needs a newer fastmine."""
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Writes a fastmine model to one file, which holds data but no code. If that fails, `path` stays as it was."""
+    if isinstance(model, str | os.PathLike):
+        raise TypeError("The model comes first and the path second: save(model, path).")
+    packer = Packer()
+    packed = packer.pack(without_unused_text(model) if isinstance(model, Saveable) else model, "the model")
+    if not isinstance(model, Saveable):
+        raise TypeError(f"save takes one fastmine model, not a {type(model).__name__}.")
+    description = json.dumps({"release": __version__, "model": packed}, separators=(",", ":")).encode()
+    checksum = zlib.crc32(description)
+    for buffer in packer.buffers:
+        checksum = zlib.crc32(buffer, checksum)
+    with replacing(path) as file:
+        file.writelines([_HEADER.pack(_MAGIC, FORMAT, checksum, len(description)), description, *packer.buffers])
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Reads a model that this or an earlier release has saved. No code in the file is run."""
+    with Path(path).expanduser().open("rb") as file:
+        header = file.read(_HEADER.size)
+        if not header.startswith(_MAGIC):
+            raise ModelFileError(f"{path} is not a fastmine model: those come from fastmine.save or `fastmine fit`.")
+        _, file_format, checksum, length = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
+        if file_format > FORMAT:
+            raise _too_new(path, f"it has format {file_format}")
+        body = memoryview(file.read())
+    if not body or zlib.crc32(body) != checksum:
+        raise _damaged(path, "it was cut short or changed")
+    try:
+        description = json.loads(bytes(body[:length]))
+        model = Unpacker(body[length:]).unpack(description["model"])
+    except UnknownPartError as error:
+        raise _too_new(path, f"it holds {error} from release {description.get('release')}") from None
+    except Exception as error:  # the parts may be wrong in any way, and so may fail in any way
+        raise _damaged(path, str(error).rstrip(".")) from error
+    if not isinstance(model, Saveable):
+        raise _damaged(path, "it holds no model")
+    return model
+
+
+def is_model_file(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def _damaged(path: Any, sign: str) -> ModelFileError:
+    return ModelFileError(f"{path} is damaged: {sign}. Copy or save the model again.")
+
+
+def _too_new(path: Any, sign: str) -> ModelFileError:
+    return ModelFileError(f"{path} needs a newer fastmine than {__version__}: {sign}. Upgrade fastmine.")

@@ -1,0 +1,85 @@
+"""Codes that follow the quantiles of a sample. A poor sample costs time, but never changes the tree."""
+
+import numpy as np
+
+from fastmine.table import Schema
+from fastmine_kernels.out_of_core.rainforest import blocks as kernels
+from fastmine_kernels.out_of_core.rainforest.blocks import TOP_BIT, Block, Coding
+
+_SAMPLE_ROWS = 16, 1 << 14  # the least and the most
+_MAX_KNOTS = 255
+_SHARED_CODES = 56_000  # of 65,535; each segment takes up to three besides its share
+_GREATEST_KEY = np.uint64(2**64 - 1)
+
+
+def sample_step(n_rows: int, n_columns: int, room: int) -> int:
+    """How far apart the rows of the sample lie."""
+    return -(-n_rows // int(np.clip(min(room // (64 * n_columns), n_rows // 16), *_SAMPLE_ROWS)))
+
+
+def keys_of(values: np.ndarray) -> np.ndarray:
+    bits = (values + 0.0).view(np.uint64)
+    return np.where(bits & TOP_BIT, ~bits, bits | TOP_BIT)
+
+
+def values_of(keys: np.ndarray) -> np.ndarray:
+    return np.where(keys & TOP_BIT, keys ^ TOP_BIT, ~keys).view(np.float64)
+
+
+def bit_lengths(numbers: np.ndarray) -> np.ndarray:
+    """As `int.bit_length`, or one more for a number of over 53 bits."""
+    return np.frexp(numbers.astype(np.float64))[1]
+
+
+def learn_coding(schema: Schema, sample: np.ndarray) -> Coding:
+    """`sample` is (columns, rows)."""
+    n_knots = int(np.clip(sample.shape[1] // 2, 2, _MAX_KNOTS))
+    shape = len(sample), 1 << (2 * n_knots + 1).bit_length()
+    n_codes = np.array([len(column.categories) for column in schema.columns])
+    hole = 2**16 - 1 if n_codes.max() < 2**16 else 2**32 - 1
+    tables = np.full(shape, _GREATEST_KEY), np.full(shape, 2**32 - 1, np.uint32), np.zeros(shape, np.uint8)
+    coding = Coding(*tables, np.zeros(len(sample), np.int64), n_codes, hole)
+    for column in np.flatnonzero(~schema.nominal):
+        floors, widths, shifts, padding = _segments(
+            np.sort(keys_of(sample[column][~np.isnan(sample[column])])), n_knots
+        )
+        ends, used = np.cumsum(widths + 2 * padding), slice(len(floors))
+        coding.floors[column, used], coding.shifts[column, used] = floors, shifts
+        coding.firsts[column, used] = ends - widths - padding
+        coding.n_segments[column], coding.n_codes[column] = len(floors), ends[-1]
+    return coding
+
+
+def _segments(keys: np.ndarray, n_knots: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each segment's least key, codes and shift, and the unused codes on either side that give it a bin to itself."""
+    knots = np.unique(keys)
+    few = len(knots) <= n_knots
+    if not few:
+        knots = np.unique(keys[np.linspace(0, len(keys) - 1, n_knots).astype(int)])
+    floors = np.concatenate([np.zeros(1, np.uint64), np.stack([knots, knots + np.uint64(1)], axis=1).ravel()])
+    lengths = np.diff(floors, append=_GREATEST_KEY)
+    shares = np.diff(np.searchsorted(keys, floors), append=len(keys)) * (0 if few else _SHARED_CODES / len(keys))
+    shifts = np.clip(bit_lengths(lengths / np.maximum(shares, 1)) - 1, 0, 63).astype(np.uint64)
+    widths = (np.maximum(lengths, 1) - 1 >> shifts >> 1).astype(np.int64) + 1
+    return floors, widths, shifts, (shares * (lengths == 1) // 2).astype(np.int64)
+
+
+def least_keys(coding: Coding, columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(codes), np.uint64)
+    kernels.least_keys(coding, columns.astype(np.int64), codes.astype(np.int64), keys)
+    return keys
+
+
+def codes_of(coding: Coding, columns: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    segments, step = np.zeros(len(keys), np.intp), coding.floors.shape[1]
+    while step := step // 2:
+        segments += step * (coding.floors[columns, segments + step] <= keys)
+    at = columns, segments
+    return coding.firsts[at] + (keys - coding.floors[at] >> coding.shifts[at] >> 1)
+
+
+def decode(coding: Coding, block: Block, rows: np.ndarray) -> np.ndarray:
+    """The (columns, rows) of values that a block was made from."""
+    X = np.empty((len(block.codes), len(rows)))
+    kernels.decode_rows(coding, block, rows, X, X.view(np.uint64))
+    return X

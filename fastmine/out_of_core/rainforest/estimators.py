@@ -1,0 +1,116 @@
+"""The RainForest estimators."""
+
+from typing import Any, Self
+
+from sklearn.base import is_classifier
+
+from fastmine.base import all_or_nothing
+from fastmine.core import parameters
+from fastmine.engine.grower import TreeParams
+from fastmine.engine.tree import Tree
+from fastmine.out_of_core.base import Job, LargeClassifier, LargeRegressor, LargeTree
+from fastmine.out_of_core.rainforest import strategies
+from fastmine.out_of_core.rainforest.cluster import Cluster
+
+
+class _RainForest(LargeTree):
+    strategy: str
+
+    @all_or_nothing
+    def fit_table(self, source: Any, target: str, *, drop_unlabelled: bool = False, **reading: Any) -> Self:
+        """Fits the column `target` of a file, with the options of `read_table`, or of a Dask frame, on its cluster."""
+        if not hasattr(source, "__dask_graph__"):
+            return super().fit_table(source, target, drop_unlabelled=drop_unlabelled, **reading)
+        if not isinstance(target, str):
+            parameters.refuse("target", target, "the name of a column")
+        if reading or not hasattr(source, "select_dtypes"):
+            raise TypeError("Of Dask's collections, fit_table takes a DataFrame, and no options for reading it.")
+        parameters.flag("drop_unlabelled", drop_unlabelled)
+        with self._workshop() as (budget, scratch, n_threads):
+            if self.strategy not in ("auto", "read"):
+                parameters.refuse("strategy", self.strategy, "'auto' or 'read': on a cluster, rows stay where they are")
+            cluster = Cluster(source, target, is_classifier(self), drop_unlabelled, budget, scratch.traffic)
+            self.schema_, self.strategy_ = cluster.schema, "read"
+            if cluster.schema_scan.classes is not None:
+                self.classes_ = cluster.schema_scan.classes
+            plan = self._plan(cluster.n_rows, len(cluster.schema.columns))
+            weights = self._weights(cluster.schema_scan)
+            self._prepare_pruning(cluster.take_rows, cluster.n_rows, weights, budget)
+            tree, self.n_cuts_evaluated_ = cluster.grow(plan, weights, n_threads)
+            self._finish(tree, scratch.traffic)
+        return self
+
+    def _plan(self, n_rows: int, n_columns: int) -> TreeParams:
+        parameters.choice("strategy", self.strategy, strategies.STRATEGIES)
+        return super()._plan(n_rows, n_columns)
+
+    def _grow_from(self, job: Job) -> Tree:
+        tree, self.n_cuts_evaluated_, self.strategy_ = strategies.grow(job, self.strategy)
+        return tree
+
+
+class RainForestClassifier(_RainForest, LargeClassifier):
+    """The tree of `DecisionTreeClassifier`, grown from counts, for a file or a Dask frame of any size.
+
+    It takes that class's parameters, but for `sample_weight` and `max_features`, and these.
+
+    memory_limit: the most that a fit may hold, such as "256MB".
+    strategy: "read", "write", "hybrid", "vertical", or "auto" to go by the limit. `strategy_` is the one taken.
+    scratch_dir: where partitions are written; None means a temporary folder on a disk.
+    prune: None, "auto", "pessimistic" or "mdl".
+    """
+
+    def __init__(
+        self,
+        *,
+        memory_limit: int | str = "1GB",
+        strategy: str = "auto",
+        scratch_dir: Any = None,
+        criterion: str = "gini",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+
+class RainForestRegressor(_RainForest, LargeRegressor):
+    """The tree of `DecisionTreeRegressor`, grown from sums. See `RainForestClassifier` for the parameters."""
+
+    def __init__(
+        self,
+        *,
+        memory_limit: int | str = "1GB",
+        strategy: str = "auto",
+        scratch_dir: Any = None,
+        criterion: str = "squared_error",
+        split_search: str = "auto",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: int | float = 2,
+        min_samples_leaf: int | float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: None = None,
+        random_state: Any = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: None = None,
+        shrink_categories: bool = True,
+        prune: str | bool | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())

@@ -1,0 +1,189 @@
+"""Growth level by level, in as few passes as the memory allows."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine.engine.grower import TreeParams, rescaled_for_sums
+from fastmine.engine.tree import Tree
+from fastmine.out_of_core.frontier import Frontier
+from fastmine.out_of_core.memory import Budget
+from fastmine.out_of_core.rainforest.coding import codes_of, keys_of
+from fastmine.out_of_core.rainforest.moments import take_moments
+from fastmine.out_of_core.rainforest.rows import Form, Measures, Routes, Rows, Subject
+from fastmine.out_of_core.rainforest.search import FEWEST_BINS, MOST_BINS, Search, lay_out, runs
+from fastmine.out_of_core.weights import Weights
+from fastmine.table import Schema
+from fastmine_kernels.engine.search.shrinkage import MAX_EXHAUSTIVE
+from fastmine_kernels.out_of_core.rainforest.blocks import TEST
+
+_USED = 0.8  # of the memory that is left; the allocator holds on to some more
+_FOR_SETS = 0.5  # of that; probing has the rest
+_SET_BYTES = 200  # besides its cells
+_MOST_CELLS = 1 << 30  # in a pass, as their numbers have 32 bits
+_PRUNE = "set max_depth or min_samples_leaf"
+_NO_CODE = 2**32 - 1
+
+
+class Open(NamedTuple):
+    """Nodes that want a search."""
+
+    ids: np.ndarray
+    ranges: np.ndarray  # (nodes, columns, 2): no code is below the first or above the second, but that of holes
+    spreads: np.ndarray  # of a numeric target, from least to greatest
+
+    def part(self, chosen: np.ndarray | slice) -> "Open":
+        return Open._make(field[chosen] for field in self)
+
+
+def joined(parts: list[Open]) -> Open:
+    return Open._make(np.concatenate(fields) for fields in zip(*parts, strict=True))
+
+
+class Grower:
+    """Splits nodes by asking `Rows` about them. An answer's tallies exist `n_copies` times while it is made."""
+
+    def __init__(
+        self,
+        plan: TreeParams,
+        weights: Weights | None,
+        schema: Schema,
+        form: Form,
+        rows: Rows,
+        budget: Budget,
+        n_copies: int,
+    ) -> None:
+        self.form, self.budget, self.n_copies = form, budget, n_copies
+        self._tests = _leaves(np.arange(1))
+        y_unit, extremes = 1.0, np.zeros(2)
+        if not form.n_classes:
+            root = Subject(Routes(self._tests, np.empty(0, np.int64)), np.zeros(1, np.int64), np.zeros(1), 1.0)
+            extremes = rows.measure(root, np.zeros(1)).extremes[0]
+            extremes, y_unit = rescaled_for_sums(extremes, np.abs(extremes).max())
+        self.frontier = frontier = Frontier(plan, schema, form.n_classes, form.n_rows, weights, y_unit)
+        ranges = np.stack([np.zeros_like(form.coding.n_codes), np.maximum(form.coding.n_codes - 1, 0)], axis=1)
+        self._root = Open(np.zeros(1, np.int64), ranges[None].astype(np.uint32), np.diff(extremes)), extremes[:1]
+
+        n_values = int((form.coding.n_codes * schema.nominal).max())
+        n_sums = (n_values + min(1 << min(n_values, MAX_EXHAUSTIVE), 1 << MAX_EXHAUSTIVE - 1)) if n_values else 0
+        budget.hold(n_sums * (16 * frontier.stride + 64), "the search of a column's categories")
+        self._node_bytes = 2 * frontier.slot_bytes
+        self._most_bins = FEWEST_BINS
+        self._least_room = (self._node_bytes + self._set_bytes(self._root[0]).max()) / _FOR_SETS / _USED
+        budget.require(self._least_room, "the largest AVC-set")
+        self._most_bins = MOST_BINS
+        while self._most_bins > FEWEST_BINS and self.sizes(self._root[0])[0] > self.room_for_sets / 2:
+            self._most_bins //= 2
+
+    @property
+    def room(self) -> int:
+        """What a step may take, now that the tree has had its share."""
+        tree = self.frontier.nbytes + len(self._tests) * (TEST.itemsize + 16 * len(self.frontier.schema.columns))
+        self.budget.require(tree + self._least_room, "the tree so far", _PRUNE)
+        return int((self.budget.left - tree) * _USED)
+
+    @property
+    def room_for_sets(self) -> float:
+        return min(self.room * _FOR_SETS, _MOST_CELLS * self.form.cell_bytes)
+
+    def require_whole_groups(self, strategy: str) -> None:
+        fix = "use strategy='vertical'"
+        self.budget.require(self.sizes(self._root[0])[0] / _FOR_SETS / _USED, f"RF-{strategy.title()}'s AVC-group", fix)
+
+    def has_whole_groups(self) -> bool:
+        return bool(self.sizes(self._root[0])[0] / _FOR_SETS / _USED <= self.budget.left)
+
+    def sizes(self, nodes: Open) -> np.ndarray:
+        """The bytes that the search of each node takes, with its whole AVC-group."""
+        spans = runs(np.ones(len(nodes.ids)), max(1, self.budget.left // 8 // self._node_bytes))
+        return self._node_bytes + np.concatenate([self._set_bytes(nodes.part(span)).sum(axis=0) for span in spans])
+
+    def subject(self, ids: np.ndarray) -> Subject:
+        routes = Routes(self._tests[: len(self.frontier.nodes)], self.frontier.branches)
+        return Subject(routes, ids, self.frontier.nodes["centre"][ids], self.frontier.y_unit)
+
+    def open_root(self, rows: Rows, class_counts: np.ndarray) -> Open:
+        return self._open(rows, *self._root, np.append(class_counts, self.form.n_rows)[None])
+
+    def split_level(self, rows: Rows, nodes: Open) -> Open:
+        """Splits nodes, as many at a time as fit, and returns the children that want a search."""
+        sizes, start, parts = self.sizes(nodes), 0, []
+        while start < len(sizes):
+            stop = start + next(runs(sizes[start:], self.room_for_sets)).stop
+            parts.append(self._split(rows, nodes.part(slice(start, stop))))
+            start = stop
+        return joined(parts)
+
+    def grow_by_reading(self, rows: Rows, nodes: Open, advance: Callable[[float], object]) -> None:
+        while len(nodes.ids):
+            work, nodes = self.frontier.work_in(nodes.ids), self.split_level(rows, nodes)
+            advance(work - self.frontier.work_in(nodes.ids))
+
+    def finish(self, n_threads: int) -> Tree:
+        self.budget.require(self.frontier.nbytes, "the tree", _PRUNE)
+        return self.frontier.tree(n_threads)
+
+    def _set_bytes(self, nodes: Open) -> np.ndarray:
+        n_cells = self._lay_out(nodes)["n_bins"].astype(np.int64) + 1
+        return n_cells * (self.n_copies * self.form.cell_bytes + 6) + _SET_BYTES + 8 * self.frontier.stride
+
+    def _lay_out(self, nodes: Open) -> np.ndarray:
+        return lay_out(self.form, self.frontier.nodes["rows"][nodes.ids], nodes.ranges, self._most_bins)
+
+    def _split(self, rows: Rows, nodes: Open) -> Open:
+        frontier, sets, ranges, for_sets = self.frontier, self._lay_out(nodes), nodes.ranges.copy(), self.room_for_sets
+        search = Search(frontier, self.form, rows, self.subject(nodes.ids), ranges, self.n_copies, int(for_sets))
+        for columns in runs(self._set_bytes(nodes).sum(axis=1), for_sets - len(nodes.ids) * self._node_bytes):
+            search.take_columns(columns.start, sets[columns])
+        children, totals = search.settle()
+        del search
+        was_split = frontier.nodes["column"][nodes.ids] >= 0
+        parents, ranges = nodes.ids[was_split], ranges[was_split].repeat(2, axis=0)
+        tests = self._add_tests(parents, children)
+        cuts = np.flatnonzero(~frontier.schema.nominal[tests["column"]])
+        for side in (0, 1):  # a child of holes alone keeps a range, if a wrong one
+            at = 2 * cuts + side, tests["column"][cuts]
+            ranges[(*at, 1 - side)] = np.clip(tests["code"][cuts], *ranges[at].T)
+        new = Open(children, ranges, nodes.spreads[was_split].repeat(2))
+        return self._open(rows, new, frontier.nodes["centre"][parents].repeat(2), totals)
+
+    def _open(self, rows: Rows, nodes: Open, near: np.ndarray, totals: np.ndarray) -> Open:
+        """Describes new nodes. A numeric target, which is within their spreads of `near`, is measured first."""
+
+        def measure(centres: np.ndarray, scales: np.ndarray) -> Measures:
+            return rows.measure(self.subject(nodes.ids)._replace(centres=centres), scales)
+
+        centres: np.ndarray | float = 0.0
+        if not self.form.n_classes and len(nodes.ids):
+            n_rows = self.frontier.nodes["rows"][nodes.ids]
+            centres, spreads, totals = take_moments(measure, n_rows, near, nodes.spreads)
+            nodes = nodes._replace(spreads=spreads)
+        return nodes.part(np.searchsorted(nodes.ids, self.frontier.describe(nodes.ids, totals, centres)))
+
+    def _add_tests(self, parents: np.ndarray, children: np.ndarray) -> np.ndarray:
+        frontier, coding = self.frontier, self.form.coding
+        if len(self._tests) < len(frontier.nodes):
+            self._tests = np.resize(self._tests, math.ceil(1.25 * len(frontier.nodes)))
+        nodes, tests = frontier.nodes[parents], _leaves(parents)
+        tests["column"], tests["left"], tests["is_split"] = nodes["column"], nodes["left"], True
+        tests["missing_go_right"] = nodes["missing_side"] == 1
+        cuts = nodes["n_branches"] == 0
+        tests["key"][cuts] = keys = keys_of(nodes["threshold"][cuts])
+        tests["code"][cuts] = codes_of(coding, nodes["column"][cuts], keys)
+        for place in np.flatnonzero(~cuts):
+            first, size = nodes["first_branch"][place], nodes["n_branches"][place]
+            if coding.n_codes[nodes["column"][place]] > 64:
+                tests[["key", "code", "has_branches"]][place] = first, size, True
+            else:
+                branches = frontier.branches[first : first + size].tolist()
+                tests["mask"][place] = sum((branch & 1) << (branch >> 1) for branch in branches)
+        self._tests[parents], self._tests[children] = tests, _leaves(children)
+        return tests
+
+
+def _leaves(ids: np.ndarray) -> np.ndarray:
+    tests = np.zeros(len(ids), TEST)
+    tests["left"], tests["code"] = ids, _NO_CODE
+    return tests

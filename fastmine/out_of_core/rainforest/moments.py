@@ -1,0 +1,62 @@
+"""The sums of a numeric target in each node, to the same last bit whoever grew the node, and in any order of rows."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine.engine.tree import LEAF, Tree
+from fastmine.out_of_core.frontier import Frontier
+from fastmine.out_of_core.rainforest.rows import Measures, new_measures
+from fastmine.table import Table
+from fastmine_kernels.out_of_core.rainforest import passes
+
+Measure = Callable[[np.ndarray, np.ndarray], Measures]  # of some nodes' rows, given their centres and scales
+
+
+class Moments(NamedTuple):
+    centres: np.ndarray
+    spreads: np.ndarray  # from the least value to the greatest
+    totals: np.ndarray  # about the centres
+
+
+def take_moments(measure: Measure, n_rows: np.ndarray, near: np.ndarray, within: np.ndarray) -> Moments:
+    """Of nodes whose values are `within` so much of `near`: the parents' spreads and centres."""
+
+    def sums_about(centres: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        units, point = np.ldexp(1.0, np.maximum(np.frexp(spreads)[1], -500)), passes.FIXED_POINT
+        sums, extremes = measure(centres, 1 / units)
+        return (sums[:, :, 0] + sums[:, :, 1] / point) / point * units[:, None] ** [1, 2], extremes
+
+    sums, extremes = sums_about(near, within)
+    centres, spreads = np.clip(near + sums[:, 0] / n_rows, *extremes.T), extremes[:, 1] - extremes[:, 0]
+    return Moments(centres, spreads, np.column_stack([n_rows, sums_about(centres, spreads)[0], n_rows]))
+
+
+def measure_of(y: np.ndarray, n_rows: np.ndarray) -> Measure:
+    """For values in memory, of which each node has so many in turn."""
+    slots = np.arange(len(n_rows), dtype=np.uint32).repeat(n_rows)
+
+    def measure(centres: np.ndarray, scales: np.ndarray) -> Measures:
+        measures = new_measures(len(n_rows))
+        passes.measure(passes.Chosen(slots, slots, y, slots), centres, scales, *measures)
+        return measures
+
+    return measure
+
+
+def subtree_moments(
+    frontier: Frontier, node: int, tree: Tree, X: np.ndarray, y: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The centres and totals of a subtree that the engine grew from a node's (columns, rows)."""
+    y = y[np.argsort(tree.map_leaves(Table(frontier.schema, len(y), X.T), lambda leaves: leaves, 1))]
+    in_leaves = tree.n_node_samples * (tree.feature == LEAF)
+    starts = np.cumsum(in_leaves) - in_leaves
+    centres, spreads, totals = np.empty(tree.node_count), np.empty(tree.node_count), np.empty((tree.node_count, 4))
+    (centres[0], totals[0]), spreads[0] = frontier.moments(node), np.ptp(y)
+    for ids in np.split(np.argsort(tree.depth), np.cumsum(np.bincount(tree.depth)))[1:-1]:
+        n_rows, parents = tree.n_node_samples[ids], tree.parent[ids]
+        rows = (starts[ids] - np.cumsum(n_rows) + n_rows).repeat(n_rows) + np.arange(n_rows.sum())
+        measure = measure_of(y[rows], n_rows)
+        centres[ids], spreads[ids], totals[ids] = take_moments(measure, n_rows, centres[parents], spreads[parents])
+    return centres, totals

@@ -1,0 +1,210 @@
+"""RainForest on one machine: when to read the rows again, when to write partitions, and when to load them."""
+
+import functools
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from fastmine.core import threads
+from fastmine.core.progress import progress
+from fastmine.engine.grower import rescaled_for_sums
+from fastmine.engine.tree import Tree
+from fastmine.out_of_core.base import Job
+from fastmine.out_of_core.frontier import Frontier
+from fastmine.out_of_core.rainforest.coding import learn_coding, sample_step
+from fastmine.out_of_core.rainforest.growth import Grower, Open, joined
+from fastmine.out_of_core.rainforest.moments import measure_of, subtree_moments, take_moments
+from fastmine.out_of_core.rainforest.rows import Bench, Form
+from fastmine.out_of_core.rainforest.search import runs
+from fastmine.out_of_core.rainforest.stores import Partition, Reread
+from fastmine.out_of_core.schema_scan import Batch, Collector
+
+STRATEGIES = ("auto", "read", "write", "hybrid", "vertical")
+_MOST_PARTITIONS = 16  # written in one pass
+_FEW_LEVELS = 10  # counting so few more is quicker than loading and sorting the rows
+_BENCH_SHARE = 6  # the threads' benches take one part in so many of the limit
+_LONG_BLOCK = 1 << 15  # rows
+_ENGINE_BYTES = 1 << 20  # its working memory in a thread
+
+_Graft = tuple[Tree, int, tuple[np.ndarray, np.ndarray] | None]  # for `Frontier.graft`
+
+
+def grow(job: Job, strategy: str) -> tuple[Tree, int, str]:
+    """The tree, the number of splits evaluated, and the strategy that grew it."""
+    source, budget = job.source, job.budget
+    n_classes, n_columns = len(source.class_counts), len(source.schema.columns)
+    in_memory = _engine_bytes(job.frontier(), np.zeros(1, int))[0] + job.n_threads * _ENGINE_BYTES
+    if strategy == "auto" and in_memory <= budget.left:
+        return *_grow_in_memory(job), "in_memory"
+
+    coding = learn_coding(source.schema, _every_nth_row(job, sample_step(source.n_rows, n_columns, budget.limit))[0])
+    form = Form(coding, n_classes, source.n_rows, source.batch_rows)
+    if strategy != "read":  # threads wait for each other between blocks, so those that are reread should be long
+        affordable = budget.limit // _BENCH_SHARE // job.n_threads * form.block_rows // form.bench_bytes
+        form = form._replace(block_rows=max(form.block_rows, min(affordable, _LONG_BLOCK, form.n_rows)))
+    n_threads = max(1, min(job.n_threads, budget.limit // 4 // form.bench_bytes))
+    budget.hold(n_threads * form.bench_bytes + sum(np.asarray(table).nbytes for table in coding), "coding the table")
+    benches, source.n_threads = [Bench(form) for _ in range(n_threads)], min(source.n_threads, n_threads)
+    rows = Reread(benches, source) if strategy == "read" else _write_root(job, benches)
+    grower = Grower(job.plan, job.weights, source.schema, form, rows, budget, n_threads)
+    if strategy == "auto":
+        strategy = "hybrid" if grower.has_whole_groups() else "vertical"
+    if strategy != "vertical":
+        grower.require_whole_groups(strategy)
+
+    nodes = grower.open_root(rows, source.class_counts)
+    with progress("growing", grower.frontier.work_in(nodes.ids)) as advance:
+        if isinstance(rows, Partition):
+            _Partitioner(grower, strategy == "write", n_threads, advance).grow(rows, nodes)
+        else:
+            grower.grow_by_reading(rows, nodes, advance)
+    return grower.finish(job.n_threads), grower.frontier.n_evaluated, strategy
+
+
+def _grow_in_memory(job: Job) -> tuple[Tree, int]:
+    X, y = _every_nth_row(job, 1)
+    frontier = job.frontier()
+    if not frontier.n_classes:
+        values, y_unit = rescaled_for_sums(y, np.abs(y).max())
+        frontier, n_rows = job.frontier(y_unit), np.array([len(y)])
+        root = take_moments(measure_of(values, n_rows), n_rows, values.min(keepdims=True), np.ptp(values)[None])
+        frontier.describe(np.zeros(1, np.int64), root.totals, root.centres)
+    frontier.graft(0, *_subtree(frontier, 0, X, y, job.n_threads))
+    return frontier.tree(job.n_threads), frontier.n_evaluated
+
+
+def _subtree(frontier: Frontier, node: int, X: np.ndarray, y: np.ndarray, n_threads: int) -> _Graft:
+    """Has the engine grow a node from its (columns, rows), whose order it may change."""
+    if not frontier.n_classes or frontier.is_weighted:
+        order = np.argsort(y)  # so that sums do not depend on which thread came first
+        for cells in (*X, y):
+            cells[:] = cells[order]
+    if frontier.n_classes:
+        return *frontier.subtree(node, X, y, n_threads), None
+    y = y / frontier.y_unit
+    tree, n_evaluated = frontier.subtree(node, X, y, n_threads)
+    return tree, n_evaluated, subtree_moments(frontier, node, tree, X, y)
+
+
+def _every_nth_row(job: Job, step: int) -> tuple[np.ndarray, np.ndarray]:
+    source = job.source
+    X = np.empty((len(source.schema.columns), -(-source.n_rows // step)))
+    y = np.empty(X.shape[1], np.float64 if source.classes is None else np.uint16)
+
+    def take(batch: Batch, _: int) -> None:
+        rows, start = slice(-batch.first_row % step, None, step), -(-batch.first_row // step)
+        places = slice(start, start + len(batch.y[rows]))
+        X[:, places], y[places] = batch.X[:, rows], batch.y[rows]
+        advance(len(batch.y))
+
+    with progress("reading", source.n_rows) as advance:
+        source.scan(take)
+    return X, y
+
+
+def _write_root(job: Job, benches: list[Bench]) -> Partition:
+    form, root = benches[0].form, Partition(benches, job.scratch)
+    job.scratch.require(form.n_rows * form.row_bytes)
+
+    def write(X: np.ndarray, y: np.ndarray, bench: int) -> None:
+        root.write(benches[bench].code(X, y))
+        advance(len(y))
+
+    shape, n_readers = (len(form.coding.n_codes), form.block_rows), job.source.n_threads
+    with progress("coding", form.n_rows) as advance:
+        if form.block_rows < 2 * job.source.batch_rows:
+            job.source.scan(lambda batch, bench: write(batch.X, batch.y, bench))
+        else:
+            with job.budget.holding(n_readers * 8 * shape[1] * (shape[0] + 1), "coding the table"):
+                writers = (functools.partial(write, bench=bench) for bench in range(n_readers))
+                collectors = [Collector(shape, form.y_dtype, writer) for writer in writers]
+                job.source.scan(lambda batch, bench: collectors[bench].add(batch))
+                threads.run(Collector.flush, collectors, n_readers)
+    job.budget.release(job.source.reserved)
+    return root
+
+
+def _engine_bytes(frontier: Frontier, ids: np.ndarray) -> np.ndarray:
+    """The most that the engine takes to finish each of some nodes: their rows, ranked, and their subtrees."""
+    rows = frontier.nodes["rows"][ids].astype(np.int64)
+    leaves = np.minimum(
+        rows / frontier.plan.min_rows, 2.0 ** np.minimum(frontier.max_depth - frontier.nodes["depth"][ids], 31)
+    )
+    return rows * (30 * len(frontier.schema.columns) + 120) + frontier.finished_bytes(2, 0) * leaves
+
+
+class _Partitioner:
+    """RF-Write divides the rows after every split. RF-Hybrid and RF-Vertical wait until a level no longer fits."""
+
+    def __init__(self, grower: Grower, eager: bool, n_threads: int, advance: Callable[[float], object]) -> None:
+        self.grower, self.frontier, self.eager = grower, grower.frontier, eager
+        self.n_threads, self.advance = n_threads, advance
+
+    def grow(self, root: Partition, nodes: Open) -> None:
+        stack = [(root, nodes)]
+        while stack:
+            rows, nodes = stack.pop()
+            if groups := self._grow_within(rows, nodes):
+                sizes = [len(group.ids) for group in groups]
+                subject = self.grower.subject(joined(groups).ids)
+                parts = zip(rows.divide(subject, sizes, self.grower.room // 4), groups, strict=True)
+                stack += sorted(parts, key=lambda part: -part[0].n_rows)  # small ones first, so that few files wait
+            rows.close()
+
+    def _grow_within(self, rows: Partition, nodes: Open) -> list[Open]:
+        """Grows nodes until they are finished, or should move to the partitions that this returns."""
+        grower = self.grower
+        while len(nodes.ids):
+            about, loads = self.frontier.nodes[nodes.ids], _engine_bytes(self.frontier, nodes.ids)
+            levels = self.frontier.max_depth - about["depth"]
+            for_engine = min(grower.room - self.n_threads * _ENGINE_BYTES, grower.budget.limit // 3)
+            is_small = (loads <= for_engine) & (levels > _FEW_LEVELS) & (about["depth"] > 0)
+            small, large = nodes.part(is_small), nodes.part(~is_small)
+            loadings = [small.part(run) for run in runs(loads[is_small], for_engine)]
+            if not len(large.ids):
+                if len(loadings) > 1:
+                    return _at_most(_MOST_PARTITIONS, loadings)
+                self._finish_in_memory(rows, small)
+                break
+
+            sizes, n_levels = grower.sizes(large), levels[~is_small].max()
+            n_passes = len(list(runs(sizes, grower.room_for_sets)))
+            is_sparse = 3 * about["rows"][~is_small].sum() < rows.n_rows > grower.form.block_rows and n_levels > 2
+            if (len(nodes.ids) > 1 and self.eager) or (n_passes - 1) * n_levels > 2 or is_sparse:
+                groups = [large.part(run) for run in runs(sizes, 0 if self.eager else grower.room_for_sets / 4)]
+                return [*_at_most(_MOST_PARTITIONS // 2, groups), *_at_most(_MOST_PARTITIONS // 2, loadings)]
+            children = grower.split_level(rows, large)
+            self.advance(self.frontier.work_in(large.ids) - self.frontier.work_in(children.ids))
+            nodes = joined([small, children])
+        return []
+
+    def _finish_in_memory(self, rows: Partition, nodes: Open) -> None:
+        frontier, lock = self.frontier, threading.Lock()
+        sizes = frontier.nodes["rows"][nodes.ids].astype(np.int64)
+        ends = np.cumsum(sizes)
+        X, y = np.empty((len(frontier.schema.columns), ends[-1])), np.empty(ends[-1], rows.form.y_dtype)
+        filled = ends - sizes
+
+        def load(more_X: np.ndarray, more_y: np.ndarray, slots: np.ndarray, _: int) -> None:
+            counts = np.bincount(slots, minlength=len(sizes))
+            with lock:
+                places = (filled - np.cumsum(counts) + counts)[slots] + np.arange(len(slots))
+                np.add(filled, counts, out=filled)
+            X[:, places], y[places] = more_X, more_y
+
+        def finish(slot: int, n_threads: int = 1) -> _Graft:
+            own = slice(ends[slot] - sizes[slot], ends[slot])
+            return _subtree(frontier, nodes.ids[slot], X[:, own], y[own], n_threads)
+
+        rows.extract(self.grower.subject(nodes.ids), load)
+        slots = np.argsort(-sizes).tolist()
+        n_large = np.count_nonzero(sizes * self.n_threads > ends[-1])
+        subtrees = [finish(slot, self.n_threads) for slot in slots[:n_large]]
+        for slot, subtree in zip(slots, subtrees + threads.run(finish, slots[n_large:], self.n_threads), strict=True):
+            frontier.graft(nodes.ids[slot], *subtree)
+        self.advance(frontier.work_in(nodes.ids))
+
+
+def _at_most(n_groups: int, groups: list[Open]) -> list[Open]:
+    return [joined(groups[span]) for span in threads.spans(len(groups), -(-len(groups) // n_groups))]

@@ -1,0 +1,1 @@
+"""Lists of rules, and PRISM, which learns one."""

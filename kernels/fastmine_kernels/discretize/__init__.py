@@ -1,0 +1,1 @@
+"""Cut points by description length and by density."""

@@ -1,0 +1,1 @@
+"""The tree engine: ranking, counting, split criteria and search, growth and prediction."""

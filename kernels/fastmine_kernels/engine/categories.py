@@ -1,0 +1,214 @@
+"""What a tree does about ordered categories, and columns of many, before it grows and after."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.engine.search.columns import Columns
+from fastmine_kernels.engine.search.shrinkage import (
+    ANY_SUBSET,
+    DECLARED_ORDER,
+    SHRUNK_WITH_ROOT_ORDER,
+    CategoryOrders,
+    CategoryTallies,
+    learn_order,
+    rounded,
+)
+from fastmine_kernels.engine.sorting import position_of, rank_of
+from fastmine_kernels.runtime.jit import inline, int64, kernel
+
+# A split lists categories that its rows lack only if it has a row for every few that it must consider, which bounds
+# the size of the tree by the work of growing it. A short declared order is always listed.
+_CATEGORIES_PER_ROW = 16
+_SHORT_ORDER = 256
+
+
+class Nodes(NamedTuple):
+    """Binary trees in preorder, end to end."""
+
+    feature: np.ndarray
+    n_rows: np.ndarray
+    parent: np.ndarray
+    last_child: np.ndarray
+    value: np.ndarray  # (nodes, classes or 1)
+
+
+class Branches(NamedTuple):
+    starts: np.ndarray  # by node, and one more
+    codes: np.ndarray
+    children: np.ndarray
+
+
+@inline
+def _rank_rows(table: Columns, column: int, start: int, ranks: np.ndarray) -> None:
+    """The rank of each row of the node that starts here, by its position."""
+    about, rows = table.about[column], table.rows[start : start + len(ranks)]
+    if about.coded:
+        for position in range(len(rows)):
+            ranks[position] = table.codes[rows[position], np.uint32(about.slot)]
+    elif about.by_row:
+        for position in range(len(rows)):
+            ranks[position] = table.lists[about.slot, rows[position]]
+    else:
+        for word in table.lists[about.slot][start : start + len(rows)]:
+            ranks[position_of(word)] = rank_of(word)
+
+
+@kernel(allocates=True, unrolls=False)
+def learn_orders(
+    table: Columns,
+    start: int,
+    y: np.ndarray,
+    weights: np.ndarray,
+    n_classes: int,
+    orders: CategoryOrders,
+    tree: int,
+    columns: np.ndarray,
+) -> None:
+    """Tallies the root of one tree, for `learn_order`. `y` and `weights` are float64, by position in the root."""
+    width, ranks = n_classes or 3, np.empty(len(y), np.uint32)
+    for column in columns:
+        if orders.methods[tree, column] == ANY_SUBSET:
+            continue
+        about = table.about[column]
+        tallies, squares = np.zeros((about.missing_rank + 1, width)), np.zeros((about.missing_rank + 1, width))
+        _rank_rows(table, column, start, ranks)
+        for position in range(len(y)):
+            rank, weight = ranks[position], weights[position]
+            if n_classes:
+                tallies[rank, np.uint32(y[position])] += weight
+                squares[rank, np.uint32(y[position])] += weight * weight
+            else:
+                term = weight
+                for power in range(3):
+                    tallies[rank, power] += term
+                    squares[rank, power] += term * weight
+                    term *= y[position]
+
+        total, indices, count = np.zeros(width), np.empty(len(tallies), np.int64), 0
+        for rank in range(len(tallies)):
+            is_present = False
+            for item in range(width):
+                tallies[count, item], squares[count, item] = tallies[rank, item], squares[rank, item]
+                total[item] += tallies[rank, item]
+                is_present |= tallies[rank, item] != 0
+            indices[count] = table.category_indices[about.first_level + rank]
+            count += is_present
+        root = CategoryTallies(count, width, n_classes == 0, total, tallies, squares, indices)
+        learn_order(root, orders, tree, column)
+
+
+@inline
+def _position(means: np.ndarray, code: float, lean: np.ndarray) -> float:
+    """Where a category lies between a split's sides. For classes, `lean` is how the sides' shares differ."""
+    own = means[np.int64(code)]
+    if not len(lean):
+        return own[0]
+    position = 0.0
+    for label in range(len(lean)):
+        position += own[label] * lean[label]
+    return rounded(position, 1.0)
+
+
+@inline
+def _find_cut(
+    means: np.ndarray, lean: np.ndarray, codes: np.ndarray, children: np.ndarray, left: int
+) -> tuple[float, bool]:
+    """The position that parts a split's categories (NaN if none does), and whether its left child lies below."""
+    left_least = right_least = np.inf
+    left_greatest = right_greatest = -np.inf
+    left_sum = right_sum = 0.0
+    n_left = 0
+    for branch in range(len(codes)):
+        position = _position(means, codes[branch], lean)
+        if children[branch] == left:
+            left_least, left_greatest = min(left_least, position), max(left_greatest, position)
+            left_sum, n_left = left_sum + position, n_left + 1
+        else:
+            right_least, right_greatest = min(right_least, position), max(right_greatest, position)
+            right_sum += position
+    left_is_low = left_greatest < right_least
+    below, above = (left_greatest, right_least) if left_is_low else (right_greatest, left_least)
+    if not below < above:  # the sides overlap, so their middles stand for them
+        left_mean, right_mean = left_sum / n_left, right_sum / (len(codes) - n_left)
+        left_is_low, below, above = left_mean < right_mean, min(left_mean, right_mean), max(left_mean, right_mean)
+        if above - below <= 1e-6 * (left_greatest - left_least + right_greatest - right_least):
+            return np.nan, False
+    # A little past the middle, so that rounding never decides the side of a category that lies there.
+    return (np.inf if above == np.inf else below + (above - below) * 0.500001), left_is_low
+
+
+@inline
+def _list_known(orders: CategoryOrders, tree: int, known: Branches) -> None:
+    """By column, the categories whose means a tree's root has learnt."""
+    count = 0
+    for column in range(len(known.starts) - 1):
+        first = orders.starts[column]
+        for code in range(orders.starts[column + 1] - 1 - first):
+            known.codes[count] = code
+            count += orders.shrinkages[tree, first + code] > 0
+        known.starts[column + 1] = count
+
+
+@inline
+def _arrivals(nodes: Nodes, node: int, known: Branches, new: Branches) -> tuple[np.ndarray, np.ndarray, int]:
+    """The codes and children of the last split above on this column, and its child that leads here."""
+    column, child = nodes.feature[node], node
+    while nodes.parent[child] >= 0:
+        above = int64(nodes.parent[child])
+        if nodes.feature[above] == column:
+            span = slice(new.starts[above], new.starts[above + 1])
+            return new.codes[span], new.children[span], child
+        child = above
+    span = slice(known.starts[column], known.starts[column + 1])
+    return known.codes[span], known.children[span], 0
+
+
+@kernel(allocates=True, unrolls=False)
+def complete_branches(orders: CategoryOrders, nodes: Nodes, old: Branches, new: Branches) -> int:
+    """Gives a split a branch for each category that can reach it but that its rows lack, by the root's means.
+
+    Returns the number of branches, or -1 if `new` has too little room.
+    """
+    n_categories, n_classes = orders.means.shape[1:]
+    column_starts = np.zeros(len(orders.starts), new.starts.dtype)
+    known = Branches(column_starts, np.empty(n_categories), np.zeros(n_categories, np.int32))  # what reaches a root
+    tree, count, shares = -1, 0, np.empty(n_classes)
+    for node in range(len(nodes.feature)):
+        if nodes.parent[node] < 0:
+            tree += 1
+            _list_known(orders, tree, known)
+        new.starts[node] = count
+        branch, end, column = old.starts[node], old.starts[node + 1], nodes.feature[node]
+        if branch == end:
+            continue
+        first, method, right = orders.starts[column], orders.methods[tree, column], nodes.last_child[node]
+        means, shrinkages = orders.means[tree][first:], orders.shrinkages[tree][first:]
+        lean = shares[: n_classes if method == SHRUNK_WITH_ROOT_ORDER and n_classes > 1 else 0]
+        cut, left_is_low = np.nan, False
+        if method in (DECLARED_ORDER, SHRUNK_WITH_ROOT_ORDER):
+            for label in range(len(lean)):
+                lean[label] = nodes.value[right, label] - nodes.value[node + 1, label]
+            cut, left_is_low = _find_cut(means, lean, old.codes[branch:end], old.children[branch:end], node + 1)
+        arriving, arriving_children, way_here = known.codes[:0], known.children[:0], 0
+        if not np.isnan(cut):
+            arriving, arriving_children, way_here = _arrivals(nodes, node, known, new)
+        affordable = _CATEGORIES_PER_ROW * nodes.n_rows[node] + _SHORT_ORDER * (method == DECLARED_ORDER)
+        index, n_arriving = 0, len(arriving) if len(arriving) <= affordable else 0
+        if count + end - branch + n_arriving > len(new.codes):
+            return -1
+
+        while branch < end or index < n_arriving:  # merges the two lists, which are in order of code
+            if branch < end and (index == n_arriving or old.codes[branch] <= arriving[index]):
+                index += index < n_arriving and old.codes[branch] == arriving[index]
+                new.codes[count], new.children[count] = old.codes[branch], old.children[branch]
+                branch, count = branch + 1, count + 1
+                continue
+            code = arriving[index]
+            if arriving_children[index] == way_here and shrinkages[np.int64(code)] > 0:
+                goes_left = (_position(means, code, lean) <= cut) == left_is_low
+                new.codes[count], new.children[count] = code, node + 1 if goes_left else right
+                count += 1
+            index += 1
+    new.starts[-1] = count
+    return count

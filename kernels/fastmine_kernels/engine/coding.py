@@ -1,0 +1,81 @@
+"""Columns with few distinct values as small integer codes, found by hashing in place of a sort."""
+
+import numpy as np
+from numba.core import types
+
+from fastmine_kernels.runtime.intrinsics import float_bits
+from fastmine_kernels.runtime.jit import int64, kernel, reads, writes
+
+_HOLE_BITS = np.float64(np.nan).view(np.int64)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+_TILE_ROWS = 512  # rows of a block that stay in cache while its columns take their turns
+
+
+@kernel(
+    reads(np.float64, 2, "A"),
+    writes(np.uint16, 2),
+    types.int64,
+    writes(np.uint16, 2),
+    writes(np.int64, 2),
+    writes(np.int64),
+)
+def number_levels(
+    block: np.ndarray, numbers: np.ndarray, first_row: int, buckets: np.ndarray, levels: np.ndarray, counts: np.ndarray
+) -> None:
+    """Numbers each column's distinct values from 1 as they appear, into `numbers` (columns by rows).
+
+    `levels` collects the values' bits after an unused first item. A column that overflows it is dropped, with a count
+    of -1. `buckets` has a power of two of zeros per column. All three carry over from one block to the next.
+    """
+    mask = buckets.shape[1] - 1
+    for start in range(0, len(block), _TILE_ROWS):
+        for column in range(block.shape[1]):
+            count, table, found = counts[column], buckets[column], levels[column]
+            values, out = block[start : start + _TILE_ROWS, column], numbers[column][first_row + start :]
+            for row in range(len(values) if count >= 0 else 0):
+                bits = float_bits(values[row] + 0.0) if values[row] == values[row] else _HOLE_BITS
+                bucket = int64((np.uint64(bits ^ (bits >> 32)) * _MIXER) >> np.uint64(48))
+                number = table[bucket & mask]
+                while found[number] != bits and number != 0:
+                    bucket += 1
+                    number = table[bucket & mask]
+                if number == 0:
+                    count += 1
+                    if count == len(found):
+                        count = -1
+                        break
+                    found[count] = bits
+                    table[bucket & mask] = number = np.uint16(count)
+                out[row] = number
+            counts[column] = count
+
+
+@kernel()
+def recode(
+    numbers: np.ndarray, columns: np.ndarray, code_of: np.ndarray, codes: np.ndarray, first_row: int, last_row: int
+) -> None:
+    """Writes the given columns' codes row by row, so that a row's codes share a cache line."""
+    for start in range(first_row, last_row, _TILE_ROWS // 4):
+        tile = codes[start : min(start + _TILE_ROWS // 4, last_row)]
+        for slot in range(len(columns)):
+            source, lookup = numbers[columns[slot], start:], code_of[slot]
+            for row in range(len(tile)):
+                tile[row, slot] = lookup[source[row]]
+
+
+@kernel(reads(np.float64, 2, "A"), reads(np.int64), writes(np.float64, 2, "A"))
+def copy_columns(block: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """`out[:] = block[:, columns].T`."""
+    for start in range(0, len(block), _TILE_ROWS // 4):
+        for slot in range(len(columns)):
+            source, target = block[start : start + _TILE_ROWS // 4, columns[slot]], out[slot, start:]
+            for row in range(len(source)):
+                target[row] = source[row]
+
+
+@kernel(reads(np.uint16, 2), reads(np.int32), writes(np.uint16, 2))
+def pick_codes(codes: np.ndarray, slots: np.ndarray, picked: np.ndarray) -> None:
+    """`picked[:] = codes[:, slots]`, several times faster."""
+    for row in range(len(codes)):
+        for index in range(len(slots)):
+            picked[row, index] = codes[row, np.uint32(slots[index])]

@@ -1,0 +1,376 @@
+"""Rows into tallies: by blocks of a sorted list, or by the codes of several columns at once.
+
+Both end in "edges": `edges[g]` tallies a column's first `marks[g]` words, so that a cut at each edge can be judged.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastmine_kernels.engine.criteria import NodeContext, per_tally
+from fastmine_kernels.engine.sorting import position_of, rank_of
+from fastmine_kernels.runtime.alignment import aligned
+from fastmine_kernels.runtime.intrinsics import (
+    LANES,
+    any_bit,
+    count_smaller,
+    load,
+    multiply_add,
+    nonzero_mask,
+    prefetch,
+    splat,
+    store,
+    to_uint32,
+    trailing_zeros,
+    vector_of,
+    zeros_like,
+)
+from fastmine_kernels.runtime.jit import helper, inline, int64
+
+BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
+_TINY_BITS = 6
+_CELL_BITS = 24  # of a cell, below its row's repeats; so a histogram that takes repeats must be shorter than this
+_CELL = (1 << _CELL_BITS) - 1
+_UNITS = np.eye(LANES)
+_ONE_OF = 1 << 16 * np.arange(4)
+_PACKED_ROWS = 256  # whose repeats, of at most 255 each, fit in 16 bits
+TINY_NODE = 1 << _TINY_BITS  # rows; also the size of a tile
+
+
+class Counter(NamedTuple):
+    """Room to count a batch of coded columns. `histogram` and `flags` are zeros between uses."""
+
+    histogram: np.ndarray  # a tally for each code of each column
+    flags: np.ndarray  # the tallies in use, so that a small node need not visit them all
+    slots: np.ndarray  # each column's place in `codes`
+    bases: np.ndarray  # and its first tally
+    cells: np.ndarray  # (rows of a tile, columns), flat
+    places: np.ndarray  # of a tiny node's cells, in their columns' order
+
+
+def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
+    histogram = aligned((n_tallies << (stride - 1).bit_length(),), dtype, np.zeros)
+    slots, bases = np.zeros((2, BATCH + 1), np.uint32)
+    cells, places = np.empty((2, (TINY_NODE + 1) * BATCH), np.uint32)
+    return Counter(histogram, np.zeros(n_tallies + 64, np.uint8), slots, bases, cells, places)
+
+
+def _stride_counts(context: NodeContext) -> int:
+    """The items in a tally, padded to whole vectors."""
+    return (context.width + LANES - 1) & -LANES
+
+
+def _stride_weights(context: NodeContext) -> int:
+    return (context.width + LANES) & -LANES
+
+
+def _stride_moments(context: NodeContext) -> int:
+    return LANES
+
+
+stride_of = per_tally(_stride_counts, _stride_weights, _stride_moments)
+
+
+@inline
+def weight_at(context: NodeContext, position: int) -> float:
+    return context.weights[np.uint64(position)] if len(context.weights) else 1.0
+
+
+@inline
+def repeats_at(context: NodeContext, position: int) -> int:
+    """The weight that an integer tally gives a row."""
+    return int64(context.weights[np.uint64(position)]) if len(context.weights) else 1
+
+
+@inline
+def add_lanes(tallies: np.ndarray, start: int, amounts: tuple[float, float, float, float]) -> None:
+    store(tallies, start, load(tallies, start, LANES) + vector_of(amounts))
+
+
+@inline
+def sum_tallies(context: NodeContext, out: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    for lane in range(0, stride_of(context), LANES):
+        store(out, lane, load(first, lane, LANES) + load(second, lane, LANES))
+
+
+@inline
+def clear_tally(context: NodeContext, tally: np.ndarray) -> None:
+    for lane in range(0, stride_of(context), LANES):
+        store(tally, lane, zeros_like(load(tally, lane, LANES)))
+
+
+def _entry_of_count(context: NodeContext, position: np.uint64) -> int:
+    """What a row adds to each of its cells: where in a tally its share starts and, for integer tallies, its repeats."""
+    return context.y[position] + (int64(context.weights[position]) << _CELL_BITS if len(context.weights) else 0)
+
+
+def _entry_of_weight(context: NodeContext, position: np.uint64) -> int:
+    return context.y[position] if context.width >= LANES else 0
+
+
+def _entry_of_value(context: NodeContext, position: np.uint64) -> int:
+    return 0
+
+
+_entry_of = per_tally(_entry_of_count, _entry_of_weight, _entry_of_value)
+_cell_mask = per_tally(lambda context: _CELL if len(context.weights) else -1, lambda context: -1, lambda context: -1)
+
+
+def _vector_of_class(context: NodeContext, position: int) -> Any:
+    """The tally of one row, if it fits in a vector."""
+    own = load(_UNITS, LANES * context.y[np.uint64(position)], LANES)
+    return multiply_add(own, weight_at(context, position), load(_UNITS, LANES * context.width, LANES))
+
+
+def _vector_of_value(context: NodeContext, position: int) -> Any:
+    weight, y = weight_at(context, position), context.y[np.uint64(position)]
+    return vector_of((weight, weight * y, weight * y * y, 1.0))
+
+
+_vector_of_row = per_tally(_vector_of_class, _vector_of_class, _vector_of_value)
+
+
+def _add_to_vectors(
+    context: NodeContext, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    for row in range(n_rows):
+        own = _vector_of_row(context, first + row)
+        for column in range(n_columns):
+            cell = cells[np.uint64(row * n_columns + column)]
+            store(histogram, cell, load(histogram, cell, LANES) + own)
+
+
+_add_vectors = inline(_add_to_vectors)  # for a few weighted classes too
+
+
+def _add_to_counts(
+    context: NodeContext, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    """Adds each of a run of rows to its `n_columns` cells."""
+    if len(context.weights):
+        for index in range(n_rows * n_columns):
+            histogram[cells[index] & _CELL] += cells[index] >> _CELL_BITS
+    else:
+        for index in range(n_rows * n_columns):
+            histogram[cells[index]] += 1
+
+
+def _add_to_weights(
+    context: NodeContext, histogram: np.ndarray, cells: np.ndarray, first: int, n_rows: int, n_columns: int
+) -> None:
+    if context.width < LANES:
+        _add_vectors(context, histogram, cells, first, n_rows, n_columns)
+        return
+    for row in range(n_rows):
+        weight, label = weight_at(context, first + row), int64(context.y[np.uint64(first + row)])
+        own = cells[row * n_columns : (row + 1) * n_columns]
+        for column in range(n_columns):
+            histogram[own[column]] += weight
+            histogram[np.uint64(own[column] + context.width - label)] += 1
+
+
+_add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_vectors)
+
+
+def _add_counts(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> None:
+    """Adds the rows of some words to a tally."""
+    if context.width > 4:
+        for index in range(len(words)):
+            tally[context.y[position_of(words[index])]] += repeats_at(context, position_of(words[index]))
+        return
+    if context.width == 2 and not len(context.weights):
+        seconds = 0
+        for index in range(len(words)):
+            seconds += context.y[position_of(words[index])]
+        tally[0] += len(words) - seconds
+        tally[1] += seconds
+        return
+    for start in range(0, len(words), _PACKED_ROWS):
+        run = words[start : start + _PACKED_ROWS]
+        packed = 0  # four counters in a register, as a counter in memory must wait for its last update
+        for index in range(len(run)):
+            packed += _ONE_OF[context.y[position_of(run[index])]] * repeats_at(context, position_of(run[index]))
+        for label in range(LANES):
+            tally[label] += (packed >> (16 * label)) & 0xFFFF
+
+
+def _add_weights(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> None:
+    if context.width < LANES:
+        even, odd = load(tally, 0, LANES), splat(0.0, LANES)  # two sums, as each addition waits for the last
+        for index in range(0, len(words) - 1, 2):
+            even = even + _vector_of_row(context, position_of(words[np.uint64(index)]))
+            odd = odd + _vector_of_row(context, position_of(words[np.uint64(index + 1)]))
+        if len(words) & 1:
+            even = even + _vector_of_row(context, position_of(words[-1]))
+        store(tally, 0, even + odd)
+        return
+    for index in range(len(words)):
+        tally[context.y[position_of(words[index])]] += weight_at(context, position_of(words[index]))
+    tally[context.width] += len(words)
+
+
+def _add_all_moments(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> None:
+    weights = firsts = seconds = 0.0
+    for word in words:
+        y, weight = context.y[position_of(word)], weight_at(context, position_of(word))
+        weights += weight
+        firsts += weight * y
+        seconds += weight * y * y
+    add_lanes(tally, 0, (weights, firsts, seconds, np.float64(len(words))))
+
+
+add_rows = per_tally(_add_counts, _add_weights, _add_all_moments)
+
+
+@inline
+def end_of_ties(words: np.ndarray, stop: int) -> int:
+    """The first place at or after `stop` that does not lie between equal values."""
+    while stop < len(words) and rank_of(words[stop]) == rank_of(words[stop - 1]):
+        stop += 1
+    return stop
+
+
+@inline
+def edges_of_list(
+    context: NodeContext,
+    words: np.ndarray,
+    missing_rank: int,
+    block: int,
+    running: bool,
+    edges: np.ndarray,
+    marks: np.ndarray,
+) -> int:
+    """Tallies blocks of about `block` rows, and the holes as one more. Returns the number of blocks.
+
+    Unless `running`, each edge tallies only the block before it.
+    """
+    n_known = len(words)
+    while n_known > 0 and rank_of(words[n_known - 1]) == missing_rank:
+        n_known -= 1
+    count = start = 0
+    while start < len(words):
+        stop = end_of_ties(words, min(start + block, n_known)) if start < n_known else len(words)
+        tally = edges[count + 1]
+        sum_tallies(context, tally, edges[count if running else 0], edges[0])
+        add_rows(context, words[start:stop], tally)
+        count += 1
+        marks[count] = start = stop
+    return count
+
+
+@inline
+def cell_shift(context: NodeContext) -> int:
+    """Tallies in a histogram lie a power of two apart. This is the power."""
+    shift = 2
+    while 1 << shift < stride_of(context):
+        shift += 1
+    return shift
+
+
+@helper
+def _find_cells(
+    context: NodeContext,
+    codes: np.ndarray,
+    tile: np.ndarray,
+    first: int,
+    n_columns: int,
+    counter: Counter,
+    adjacent: bool,
+    shift: int,
+    tiny: bool,
+) -> None:
+    cells, bases, slots, pitch = counter.cells, counter.bases, counter.slots, codes.shape[1]
+    entries, first_slot = counter.places, int64(slots[0])  # places are found only later
+    for row in range(len(tile)):
+        entries[row] = row if tiny else _entry_of(context, np.uint64(first + row))
+    if adjacent and n_columns > 8:
+        many = load(bases, 0, 16)
+        for row in range(len(tile)):
+            own = to_uint32(load(codes, tile[row] * pitch + first_slot, 16))
+            store(cells, row * n_columns, ((own + many) << shift) + entries[row])
+    elif adjacent:
+        few = load(bases, 0, 8)
+        for row in range(len(tile)):
+            some = to_uint32(load(codes, tile[row] * pitch + first_slot, 8))
+            store(cells, row * n_columns, ((some + few) << shift) + entries[row])
+    else:
+        for column in range(n_columns):
+            slot, base = slots[column], int64(bases[column])
+            for row in range(len(tile)):
+                cells[np.uint64(row * n_columns + column)] = ((codes[tile[row], slot] + base) << shift) + entries[row]
+
+
+@inline
+def count_codes(
+    context: NodeContext, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool, tiny: bool
+) -> None:
+    """Tallies rows by their codes in the first slots of the counter, and if asked flags the tallies that they reach.
+
+    A tile's cells are all worked out before any is counted: that is thrice as fast, as no store waits for its address.
+    If `tiny`, the rows are one tile, which is sorted instead, for `list_of_tile`.
+    """
+    cells, slots, first_slot = counter.cells, counter.slots, int64(counter.slots[0])
+    shift = _TINY_BITS if tiny else cell_shift(context)
+    adjacent, scattered = True, len(rows) * 4 < len(codes)  # the processor fetches dense rows ahead by itself
+    for column in range(n_columns):
+        adjacent &= slots[column] == first_slot + column
+    for first in range(0, len(rows), TINY_NODE):
+        tile, coming = rows[first : first + TINY_NODE], rows[first + TINY_NODE : first + 2 * TINY_NODE]
+        _find_cells(context, codes, tile, first, n_columns, counter, adjacent, shift, tiny)
+        if tiny:
+            for row in range(len(tile)):
+                count_smaller(counter.places, row * n_columns, cells, row, len(tile), n_columns)
+            return
+        for row in range(len(coming) if scattered else 0):
+            prefetch(codes, coming[row] * codes.shape[1] + first_slot)
+        _add_to_cells(context, counter.histogram, cells, first, len(tile), n_columns)
+        for index in range(len(tile) * n_columns if flag else 0):
+            counter.flags[np.uint64((cells[index] & _cell_mask(context)) >> shift)] = 1
+
+
+@inline
+def code_in_tile(counter: Counter, column: int, index: np.uint64) -> int:
+    return (int64(counter.cells[index]) >> _TINY_BITS) - int64(counter.bases[column])
+
+
+@inline
+def list_of_tile(counter: Counter, column: int, n_columns: int, words: np.ndarray) -> None:
+    """The sorted list of one of a tiny node's coded columns."""
+    for row in range(len(words)):
+        index = np.uint64(row * n_columns + column)
+        words[counter.places[index]] = code_in_tile(counter, column, index) << 32 | row
+
+
+@inline
+def edges_of_histogram(
+    context: NodeContext,
+    counter: Counter,
+    column: int,
+    flagged: bool,
+    running: bool,
+    edges: np.ndarray,
+    words: np.ndarray,
+) -> int:
+    """As `edges_of_list`, with a block and a word for each code that was counted. Clears the counter on its way."""
+    first, last = int64(counter.bases[column]), int64(counter.bases[column + 1])
+    shift, stride, pitch = cell_shift(context), stride_of(context), edges.shape[1]
+    count = 0
+    for base in range(first, last, 64):
+        mask = nonzero_mask(counter.flags, base) if flagged else -1
+        if last - base < 64:
+            mask &= (1 << (last - base)) - 1
+        while mask:
+            tally = base + trailing_zeros(mask)
+            mask &= mask - 1
+            before, lane, present = count * pitch if running else 0, 0, False
+            while lane < stride:
+                cell = (tally << shift) + lane
+                counted = load(counter.histogram, cell, LANES)
+                store(edges, (count + 1) * pitch + lane, load(edges, before + lane, LANES) + counted)
+                store(counter.histogram, cell, zeros_like(counted))
+                present |= any_bit(counted)
+                lane += LANES
+            counter.flags[np.uint64(tally)] = 0
+            words[np.uint64(count)] = (tally - first) << 32
+            count += present
+    return count

@@ -1,0 +1,84 @@
+"""The best split of a column so far, and the tie rule.
+
+Scores within the node's margin are tied. The column that comes first in the tree's order wins a tie, then the lowest
+cut, then holes on the right.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastmine_kernels.engine.criteria import (
+    DISTANCE,
+    GAIN_RATIO,
+    NodeContext,
+    cut_cost,
+    distance,
+    is_legal,
+    split_information,
+)
+from fastmine_kernels.runtime.jit import inline
+
+NO_PLACE = 1 << 62  # after every real one
+
+SPLIT = np.dtype(
+    [
+        ("limit", np.float64),  # a score above this cannot win
+        ("score", np.float64),  # lower is better; infinite until a split is found. It may be discounted
+        ("cost", np.float64),
+        ("left_weight", np.float64),
+        ("information", np.float64),  # of a split into many branches; 0 for one into two
+        ("place", np.int64),  # a cut: twice the words on its left, plus 1 if holes go left
+        ("below", np.int64),  # a cut: the words on either side of it
+        ("above", np.int64),
+        ("n_levels", np.int64),  # a subset: the values present
+        ("unseen_side", np.int64),  # a subset: where other values go if there are no holes; -1 for the heavier side
+        ("has_missing", np.int64),
+        ("n_evaluated", np.int64),
+    ]
+)
+
+
+@inline
+def score_of(context: NodeContext, cost: float, left_weight: float) -> float:
+    return distance(context, cost, split_information(context, left_weight)) if context.criterion == DISTANCE else cost
+
+
+@inline
+def offer(context: NodeContext, best: Any, score: float, cost: float, weight: float, rows: float, place: int) -> None:
+    """Keeps a split, whose score is within the limit, if it is legal and wins."""
+    if is_legal(context, rows, weight) and (score < best.score - context.margin or place < best.place):
+        best.score, best.cost, best.left_weight, best.place = score, cost, weight, place
+        best.limit = score + context.margin if score + context.margin < best.limit else best.limit
+
+
+@inline
+def consider(context: NodeContext, best: Any, left: np.ndarray, place: int) -> float:
+    """Evaluates and offers the split with this tally on its left. Returns its cost."""
+    cost, weight, rows = cut_cost(context, left)
+    score = score_of(context, cost, weight)
+    best.n_evaluated += 1
+    if score <= best.limit:
+        offer(context, best, score, cost, weight, rows, place)
+    return cost
+
+
+@inline
+def choose(context: NodeContext, splits: np.ndarray) -> int:
+    """The index of the winner among the best splits of some columns, or -1."""
+    winner, lowest, n_found, costs = -1, np.inf, 0, 0.0
+    for index in range(len(splits)):
+        if splits[index].score < np.inf:
+            n_found += 1
+            costs += splits[index].score
+            if splits[index].score < lowest - context.margin:
+                winner, lowest = index, splits[index].score
+    if context.criterion == GAIN_RATIO:
+        highest = -np.inf
+        for index in range(len(splits)):
+            if splits[index].score <= costs / n_found + context.margin:  # at least the average gain
+                gain = context.cost - splits[index].score
+                information = splits[index].information or split_information(context, splits[index].left_weight)
+                if gain - context.margin > highest * information:
+                    winner, highest = index, gain / information
+    return winner

@@ -1,0 +1,205 @@
+"""Sorted lists, and the kernels that build and divide them.
+
+A list has one int64 word per row: the rank of the row's value among the column's distinct values, then the row's
+position in its node. Holes rank last. Since only ranks remain, nothing that reads a list depends on the data's dtype.
+"""
+
+import numpy as np
+from numba.core import types
+
+from fastmine_kernels.runtime.intrinsics import float_bits, load, mask_at_most, popcount, store, store_chosen
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel, writes
+
+GOES_RIGHT = 1 << 31  # in a destination, above the new position
+_POSITION = 0xFFFFFFFF
+_TILE = 256
+DIGIT_BITS = 11
+_FEW_WORDS = 32  # are sorted by counting the smaller ones
+_KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
+_MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
+# For each way that eight rows can go: ones for those that go right, and how many went the same way before each.
+_BITS = np.arange(256)[:, None] >> np.arange(8) & 1
+_SIDES = (-_BITS).astype(np.uint32)
+_STEPS = (np.where(_BITS, _BITS.cumsum(axis=1), (1 - _BITS).cumsum(axis=1)) - 1).astype(np.uint32)
+
+
+@inline
+def rank_of(word: int) -> int:
+    return word >> 32
+
+
+@inline
+def position_of(word: int) -> int:
+    return word & _POSITION
+
+
+@inline
+def ordinal(value: float) -> np.uint64:
+    """An integer that orders as the value does."""
+    bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
+    return np.uint64(bits ^ ((bits >> 63) | (-1 << 63)))
+
+
+@kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64)
+def pack_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int) -> bool:
+    """Packs each value's leading bits with its row, as a plain sort is thrice as fast as an argsort.
+
+    Returns whether every value is finite or a hole.
+    """
+    hole = (1 << (_KEY_BITS - row_bits)) - 1
+    for column in range(len(columns)):
+        values, packed = columns[column], keys[column]
+        low, high = np.inf, -np.inf
+        for value in values:
+            low = value if value < low else low
+            high = value if value > high else high
+        if low == -np.inf or high == np.inf:
+            return False
+        origin, shift = ordinal(low), np.uint64(0)
+        while (ordinal(high) - origin) >> shift >= np.uint64(hole):
+            shift += np.uint64(1)
+        for row in range(len(values)):
+            prefix = int64((ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else hole
+            packed[row] = (1 << _KEY_BITS) | (prefix << row_bits) | row
+    return True
+
+
+@kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64, writes(np.int64))
+def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np.ndarray) -> None:
+    """Turns sorted keys into words, consulting the values only where prefixes are equal.
+
+    Sets each column's number of distinct values, or -1 if the prefixes left too much of its sorting undone.
+    """
+    row_mask = (1 << row_bits) - 1
+    for column in range(len(columns)):
+        values, packed = columns[column], keys[column]
+        rank = start = 0
+        while start < len(packed):
+            stop = start + 1
+            while stop < len(packed) and packed[stop] >> row_bits == packed[start] >> row_bits:
+                key, to = packed[stop], stop
+                while to > start and values[packed[to - 1] & row_mask] > values[key & row_mask]:
+                    packed[to] = packed[to - 1]
+                    to -= 1
+                packed[to] = key
+                if stop - to > _MAX_SHIFTS:
+                    break
+                stop += 1
+            if stop < len(packed) and packed[stop] >> row_bits == packed[start] >> row_bits:
+                rank = -1
+                break
+            row = packed[start] & row_mask
+            packed[start] = rank << 32 | row
+            for index in range(start + 1, stop):
+                previous, row = values[row], packed[index] & row_mask
+                rank += (values[row] != previous) & (previous == previous)
+                packed[index] = rank << 32 | row
+            rank += 1
+            start = stop
+        n_levels[column] = rank - np.isnan(values[packed[-1] & row_mask]) if rank > 0 else -1
+
+
+@inline
+def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.ndarray) -> int:
+    """Moves to the right the rows whose marks lie from `low` to `high`, and counts them. Marks become destinations."""
+    n_right = 0
+    for position in range(0, len(rows) - 7, 8):
+        eight, n_left = load(rows, position, 8), position - n_right
+        right = mask_at_most(load(marks, position, 8) + -low, high - low)
+        store_chosen(rows, n_left, eight, ~right)
+        store_chosen(spare, n_right, eight, right)
+        lead = load(_SIDES, 8 * right, 8) & (GOES_RIGHT + n_right - n_left)
+        store(marks, position, load(_STEPS, 8 * right, 8) + n_left + lead)
+        n_right += popcount(right)
+    for position in range(len(rows) & -8, len(rows)):
+        at, n_left = np.uint64(position), position - n_right
+        side = int64((low <= marks[at]) & (marks[at] <= high))
+        spare[np.uint64(n_right)] = rows[np.uint64(n_left)] = rows[at]  # one of them is kept
+        marks[at] = n_left + (-side & (GOES_RIGHT + n_right - n_left))
+        n_right += side
+    right_rows = rows[len(rows) - n_right :]
+    for position in range(n_right):
+        right_rows[position] = spare[position]
+    return n_right
+
+
+@kernel()
+def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
+    """Divides a list between a node's two children, keeping its order, without a branch."""
+    n_left = 0
+    for start in range(0, len(words), _TILE):
+        tile = words[start : start + _TILE]
+        for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
+            tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
+        for index in range(start, start + len(tile) - 3, 4):
+            four = load(words, index, 4)
+            left = mask_at_most(four & GOES_RIGHT, 0)
+            store_chosen(spare, index - n_left, four & ~GOES_RIGHT, ~left)
+            store_chosen(words, n_left, four, left)
+            n_left += popcount(left)
+    for index in range(len(words) & -4, len(words)):
+        word = words[np.uint64(index)]
+        words[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = word & ~GOES_RIGHT  # one of them is kept
+        n_left += 1 - (word >> 31 & 1)
+    right = words[n_left:]
+    for index in range(len(right)):
+        right[index] = spare[index]
+
+
+@helper
+def list_of_rows(ranks: np.ndarray, rows: np.ndarray, highest: int, buffers: np.ndarray) -> None:
+    """Leaves the sorted list of some rows in the first of three `buffers`, from each row's rank. A radix sort."""
+    n_bits = most_bits = 1
+    while highest >> n_bits:
+        n_bits += 1
+    while most_bits < DIGIT_BITS and 1 << most_bits < len(rows):
+        most_bits += 1
+    n_passes = -(-n_bits // most_bits) if len(rows) > _FEW_WORDS else 1
+    words, moved, places = buffers[n_passes & 1], buffers[1 - (n_passes & 1)], buffers[2]
+    for position in range(len(rows)):
+        words[position] = ranks[rows[position]] << 32 | position
+    if len(rows) <= _FEW_WORDS:
+        for index in range(len(rows)):
+            n_smaller = 0
+            for other in range(len(rows)):
+                n_smaller += words[other] < words[index]
+            moved[np.uint64(n_smaller)] = words[index]
+        return
+    digit_bits = -(-n_bits // n_passes)
+    mask = (1 << digit_bits) - 1
+    for shift in range(32, 32 + n_passes * digit_bits, digit_bits):
+        for digit in range(mask + 1):
+            places[digit] = 0
+        for index in range(len(rows)):
+            places[np.uint64(words[index] >> shift & mask)] += 1
+        before = 0
+        for digit in range(mask + 1):
+            places[digit], before = before, before + places[digit]
+        for index in range(len(rows)):
+            own = np.uint64(words[index] >> shift & mask)
+            moved[np.uint64(places[own])] = words[index]
+            places[own] += 1
+        words, moved = moved, words
+
+
+@inline
+def argsort(keys: np.ndarray, count: int, buffers: np.ndarray) -> None:
+    """Leaves the stable order of `keys[:count]` in the first of two `buffers`. A merge sort."""
+    n_passes = 0
+    while 1 << n_passes < count:
+        n_passes += 1
+    order, merged = buffers[n_passes & 1], buffers[1 - (n_passes & 1)]
+    for index in range(count):
+        order[index] = index
+    run = 1
+    while run < count:
+        for start in range(0, count, 2 * run):
+            middle, stop = min(start + run, count), min(start + 2 * run, count)
+            left, right = start, middle
+            for to in range(start, stop):
+                take_right = left == middle or (right < stop and keys[order[right]] < keys[order[left]])
+                merged[to] = order[right if take_right else left]
+                right += take_right
+                left += not take_right
+        order, merged = merged, order
+        run *= 2

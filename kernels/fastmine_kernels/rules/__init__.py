@@ -1,0 +1,1 @@
+"""PRISM's search for rules."""

@@ -1,0 +1,149 @@
+"""A cache of compiled kernels that cannot serve stale or mismatched code.
+
+Numba's own stamps only the function's file, ignores the bounds-check flag, and numbers its files in a way that two
+processes can race on. Here a file's name is a digest of everything that its machine code depends on.
+"""
+
+import contextlib
+import functools
+import hashlib
+import os
+import pickle
+import re
+import sys
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+from numba.core.runtime import rtsys
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
+
+
+def _read_sources() -> dict[str, bytes]:
+    root = Path(__file__).parents[1]
+    modules = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
+    return {name.removesuffix(".__init__"): path.read_bytes() for name, path in modules.items()}
+
+
+_SOURCES = _read_sources()  # at import, so that they are the code that this process runs
+_IMPORT = re.compile(rb"^from (fastmine_kernels[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)  # the one form in use
+
+
+@functools.cache
+def imported_by(module: str) -> set[str]:
+    """The kernel modules that `module` itself imports."""
+    names = set()
+    for home, members in _IMPORT.findall(_SOURCES.get(module, b"")):
+        names |= {home, *(home + b"." + member for member in re.findall(rb"\w+", members))}
+    return {name.decode() for name in names} & _SOURCES.keys()
+
+
+@functools.cache
+def _sources_digest(module: str) -> str:
+    """Of a module and all that it draws on, so that an edit to one family leaves the others compiled."""
+    reached, fresh = set[str](), {module} if module in _SOURCES else set(_SOURCES)
+    while fresh:
+        reached |= fresh
+        fresh = set().union(*map(imported_by, fresh)) - reached
+    return _digest(b"\0".join(_SOURCES[name] for name in sorted(reached)))
+
+
+@functools.cache
+def _announce_compilation() -> None:
+    if getattr(sys.stderr, "isatty", bool)():
+        print("fastmine: compiling for this machine; this happens once ...", file=sys.stderr, flush=True)
+
+
+def _compiler_settings() -> list[Any]:
+    """Numba's settings that change the machine code, other than the processor."""
+    names = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
+    return [getattr(numba.config, name) for name in names]
+
+
+class _KeyedFiles:
+    """One file per compiled signature, behind the interface of Numba's index of cache files."""
+
+    def __init__(self, folder: str, function: Callable[..., Any]) -> None:
+        self.folder = Path(folder)
+        # An installation that was warmed and then made read-only has its kernels here, whichever folder is writable.
+        self.installed_folder = Path(function.__code__.co_filename).with_name("__pycache__")
+        self.module = function.__module__
+        self.stem = f"{function.__module__}.{function.__name__}"
+
+    def _name(self, key: tuple[Any, ...]) -> str:
+        build = (key, numba.__version__, sys.version, _compiler_settings())  # key: signature, processor, closure
+        return f"{self.stem}-{_sources_digest(self.module)}-{_digest(repr(build).encode())}.nbc"
+
+    def load(self, key: tuple[Any, ...]) -> Any:
+        folders = [self.folder] if numba.config.CACHE_DIR else [self.folder, self.installed_folder]
+        for folder in folders:
+            with contextlib.suppress(OSError):
+                checksum, _, payload = (folder / self._name(key)).read_bytes().partition(b"\n")
+                if checksum == _digest(payload).encode():
+                    return pickle.loads(payload)
+        return None
+
+    def save(self, key: tuple[Any, ...], data: Any) -> None:
+        payload = serialize.dumps(data)
+        draft = self.folder / f"{self.stem}-{uuid.uuid4().hex}.tmp"
+        try:
+            draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
+            os.replace(draft, self.folder / self._name(key))
+        finally:
+            draft.unlink(missing_ok=True)
+        for path in self.folder.glob(f"{self.stem}-*.nbc"):
+            if _sources_digest(self.module) not in path.name:
+                path.unlink()
+
+
+class _ReadOnly:
+    """The last resort: a folder that may have been filled before it became read-only, as in a container image."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _Folders(caching.CompileResultCacheImpl):
+    _locator_classes = (
+        *caching.CompileResultCacheImpl._locator_classes,
+        type("_ReadOnlyChosen", (_ReadOnly, caching.UserProvidedCacheLocator), {}),
+        type("_ReadOnlyInTree", (_ReadOnly, caching.InTreeCacheLocator), {}),
+    )
+
+
+class _ContentCache(caching.FunctionCache):
+    _impl_class = _Folders
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _KeyedFiles(self.cache_path, function)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # all that machine code needs; Numba would also import every function that it knows
+        compiled = self._load_overload(signature, context)
+        if compiled is None:
+            _announce_compilation()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full or read-only disk costs the next process a compilation, no more
+            if _read_sources() == _SOURCES:  # or a module imported since an edit would be filed under the old digest
+                super().save_overload(signature, compiled)
+
+
+class _NoCache(caching.NullCache):
+    def load_overload(self, signature: Any, context: Any) -> None:
+        _announce_compilation()
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
+    try:
+        return _ContentCache(function)
+    except RuntimeError:  # there is no source file to keep a cache beside
+        return _NoCache()

@@ -1,0 +1,95 @@
+import io
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import fastmine
+from fastmine.cli import experiment, main
+from fastmine.out_of_core.study import generating
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(line, code=0):
+    result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_generate_writes_the_rows_of_make_agrawal(name, monkeypatch):
+    monkeypatch.setattr(generating, "_GROUP_CELLS", 5000)
+    run(f"generate -n 2.5k --function 2 --flip 0.1 --noise 0.05 --seed 4 --columns 11 -o {name}")
+    X, y = fastmine.datasets.make_agrawal(2500, 2, flip=0.1, noise=0.05, random_state=4)
+    frame = fastmine.read_table(name)
+    assert list(frame) == [*X, "noise1", "noise2", "group"]
+    np.testing.assert_array_equal(frame[list(X)].to_numpy(float), X.to_numpy(float))
+    assert frame["group"].tolist() == y.tolist()
+
+
+@pytest.mark.parametrize("model", ["sliq", "sprint"])
+def test_fit_and_predict_within_a_limit(model):
+    run("generate -n 3000 --flip 0.05 -o a.csv")
+    options = "a.csv -t GROUP -p max_depth=5 --drop hyears --type car=text --prune mdl"
+    run(f"fit {options} -o whole.fm")
+    assert "20 categories" in run(f"fit {options} -m {model} --memory-limit 1MB -o streamed.fm").output
+    assert fastmine.load("streamed.fm").to_text() == fastmine.load("whole.fm").to_text()
+    whole = run("predict whole.fm a.csv --probabilities --keep age").stdout
+    assert run("predict streamed.fm a.csv --probabilities --keep age --memory-limit 1MB").stdout == whole
+    assert len(pd.read_csv(io.StringIO(whole))) == 3000
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "message"),
+    [
+        ("fit a.parquet -t group -m sliq --memory-limit 9KB -o m.fm", 1, "Raise it to at least"),
+        ("fit a.parquet -t group -m knn --memory-limit 1GB -o m.fm", 2, "but not knn"),
+        ("fit a.parquet -t group -m sliq --prune reduced_error -o m.fm", 2, "needs the rows in memory"),
+        ("generate -n many -o b.csv", 2, "is no count"),
+        ("generate -o b.txt", 1, "must end in .parquet or .csv"),
+        ("experiment --columns 3 -o study", 1, "at least 9"),
+    ],
+)
+def test_refusals(line, code, message, tmp_path):
+    run("generate -o a.parquet")
+    assert message in run(line, code).output
+    assert [path.name for path in tmp_path.iterdir()] == ["a.parquet"]
+
+
+def test_experiment(tmp_path):
+    (tmp_path / "scratch").mkdir()
+    methods = ",".join(method for method in experiment.METHODS if method not in ("sliq", "rainforest"))
+    run(
+        f"experiment --rows 20k --columns 9 --memory-limit 4MB,1KB --workers 1 --max-depth 6 --methods {methods} "
+        "--scratch-dir scratch -o study"
+    )
+    results = pd.read_csv("study/results.csv").set_index(["memory_limit", "method"])
+    ample, refused = results.loc[4 << 20], results.loc[1 << 10].drop("memory")
+    assert ample.loc["sprint", ["accuracy", "leaves"]].tolist() == ample.loc["memory", ["accuracy", "leaves"]].tolist()
+    assert (ample["accuracy"] > 0.85).all()
+    assert ample.loc["chunks", "leaves"] > ample.loc["memory", "leaves"]
+    assert ample.loc["sampling", "accuracy"] != ample.loc["memory", "accuracy"]
+    assert refused["error"].str.contains("too small").all()
+    assert (tmp_path / "study" / "memory_limit.png").read_bytes().startswith(b"\x89PNG")
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_experiment_on_dask():
+    run("experiment --rows 6k --columns 9 --memory-limit 8MB --workers 2 --max-depth 3 --methods memory,dask -o study")
+    memory, dask = pd.read_csv("study/results.csv").itertuples()
+    assert (dask.accuracy, dask.leaves) == (memory.accuracy, memory.leaves)
+    assert dask.bytes_moved > memory.bytes_moved
+
+
+@pytest.mark.parametrize(("target", "task"), [("loan", "regression"), ("elevel", "classification")])
+def test_a_limit_alone_picks_rainforest_and_the_task(target, task):
+    run("generate -n 3000 -o a.parquet")
+    run(f"fit a.parquet -t {target} -p max_depth=3 -o whole.fm")
+    assert task in run(f"fit a.parquet -t {target} -p max_depth=3 --memory-limit 8MB -o streamed.fm").output
+    assert fastmine.load("streamed.fm").to_text() == fastmine.load("whole.fm").to_text()
