@@ -1,22 +1,19 @@
-import pickle
-from dataclasses import replace
+"""ID3 and CHAID."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from scipy import stats
 
 import fastmine
-from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier, PrismClassifier
-from fastmine.cli import main
+from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier
+from fastmine.reference import classic as reference
 from fastmine.reference import criteria
-from fastmine.tree import incremental_state as memory
 from fastmine.tree import multiway_growth as growth
 from fastmine_kernels.runtime.jit import kernel
 from fastmine_kernels.tree.chi_square import log_p_value
+from tests.tree.coded_tables import CRITERIA, MISSING, coded_table, nested
 
-KINDS = [ID3Classifier, CHAIDClassifier, PrismClassifier, ID4Classifier, ID5RClassifier]
 TENNIS_TREE = """\
 Outlook = Overcast: Yes (4)
 Outlook = Rain
@@ -62,23 +59,6 @@ def test_play_tennis_measures(tennis, name, gain, information, distance, chi_squ
 
 def test_chaid_leaves_play_tennis_whole(tennis):
     assert CHAIDClassifier().fit(*tennis).get_n_leaves() == 1
-
-
-def test_prism_on_play_tennis(tennis):
-    model = PrismClassifier().fit(*tennis)
-    assert next(line for line in model.to_text().splitlines() if ": Yes" in line) == "Outlook = Overcast: Yes (4)"
-    assert model.score(*tennis) == 1
-
-
-def test_prism_gives_each_contradictory_group_its_majority():
-    X, y = pd.DataFrame({"g": ["a"] * 100 + ["b"] * 10}), list("c" * 45 + "d" * 55 + "ccccdddeee")
-    assert PrismClassifier().fit(X, y).predict(X[99:101]).tolist() == ["d", "c"]
-
-
-def test_prism_finds_cendrowskas_nine_rules(reference_data):
-    frame = fastmine.read_table(reference_data / "arff" / "contact-lenses.arff")
-    rules = PrismClassifier().fit(frame.iloc[:, :-1], frame.iloc[:, -1]).rules_
-    assert np.bincount(rules.best_class[:-1]).tolist() == [2, 4, 3]  # hard, none, soft
 
 
 def test_hunts_cls(tennis):
@@ -150,51 +130,6 @@ def test_the_unit_of_small_weights_changes_nothing(kind):
     np.testing.assert_allclose(plain.weighted_n_node_samples / 10, light.weighted_n_node_samples)
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("kind", KINDS)
-def test_a_raw_table_is_learnt_and_saved(kind, tmp_path):
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame(
-        {
-            "near": rng.choice([1700000001, 1700000002, np.nan], 900),
-            "flag": rng.random(900) < 0.5,
-            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 3, 900), "D"),
-            "name": rng.choice(["O'Hare", "JFK", None], 900),
-            "void": np.nan,
-        }
-    )
-    y = np.where(X["near"].isna(), "none", np.where((X["near"] == 1700000002) & X["name"].isna(), "late", "soon"))
-    y[(X["day"] > "2020-01-02") & X["flag"] & X["near"].isna()] = "late"
-    model = kind().fit(X, y)
-    fastmine.save(model, tmp_path / "model")
-    for copy in (fastmine.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
-        assert copy.to_text() == model.to_text()
-        assert copy.predict(X).tolist() == y.tolist()
-    assert kind().fit(X[:1], y[:1]).predict(X[:2]).tolist() == [y[0]] * 2
-
-
-@pytest.mark.parametrize("kind", [ID3Classifier, PrismClassifier, ID5RClassifier])
-def test_xor_of_numbers(kind):
-    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
-    assert kind().fit(X, y).predict(X).tolist() == y
-
-
-@pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
-@pytest.mark.usefixtures("no_first_rows")
-def test_partial_fit(kind, tennis):
-    X, y = tennis
-    model = kind().partial_fit(X[:2], y[:2], classes=["No", "Maybe"])
-    assert model.classes_.tolist() == ["Maybe", "No"]
-    before = model.partial_fit(X[2:], y[2:]).to_text()
-    for rows, labels in [(X.assign(Wind="Gale"), [1] * 14), (X.assign(Wind="Gale"), y[:3]), (X.assign(Wind=3), y)]:
-        with pytest.raises(ValueError, match=r"Convert it|inconsistent"):
-            model.partial_fit(rows, labels)
-        assert model.to_text() == before
-    for _ in range(20):
-        model.partial_fit(X, y)
-    assert model.score(X, y) == 1
-
-
 @pytest.mark.parametrize("kind", [ID3Classifier, ID4Classifier, ID5RClassifier])
 def test_pruning(kind, tmp_path):
     X, y = fastmine.datasets.make_agrawal(4000, 3, flip=0.1, random_state=0)
@@ -207,45 +142,9 @@ def test_pruning(kind, tmp_path):
         assert pruned.partial_fit(X, y).to_text() == model.partial_fit(X, y).to_text()
 
 
-@pytest.mark.usefixtures("no_first_rows")
-@pytest.mark.parametrize("kind", [ID4Classifier, ID5RClassifier])
-def test_text_may_arrive_in_a_column_that_was_empty(kind):
-    X, y = pd.DataFrame({"a": list("ppqqpqpq"), "b": [None] * 3 + list("uvuvw")}), [0, 0, 1, 0, 2, 0, 2, 1]
-    model = kind()
-    for row, label in zip(X.to_dict("records"), y, strict=True):
-        model.partial_fit(pd.DataFrame([row]), [label]).check_state()
-    assert model.to_text() == kind().fit(X, y).to_text()
-    with pytest.raises(ValueError, match="held numbers"):
-        kind().partial_fit([[1]], [0]).partial_fit([["u"]], [1])
-
-
 def test_chaid_limits_intervals_as_it_does_categories():
     with pytest.raises(ValueError, match=r"bins.*4,096"):
         CHAIDClassifier(bins=5000).fit([[0], [1]], [0, 1])
-
-
-def test_id5r_finishes_a_subtree_that_takes_several_calls():
-    X, y = np.random.default_rng(0).random((1700, 1500)) < 0.5, np.arange(1700) % 340
-    assert ID5RClassifier().fit(X, y).to_text() == ID3Classifier().fit(X, y).to_text()
-
-
-@pytest.mark.parametrize(
-    ("field", "value"), [("child", 0), ("sibling", 10**6), ("column", 9), ("slot", 10**6), ("first_row", 99)]
-)
-def test_a_damaged_memory_is_refused(tennis, field, value, tmp_path):
-    model = ID5RClassifier().fit(*tennis)
-    model.memory_.links[field][1] = value
-    fastmine.save(model, tmp_path / "model")
-    with pytest.raises(ValueError, match="link up"):
-        fastmine.load(tmp_path / "model")
-
-
-def test_damaged_rules_are_refused(tennis, tmp_path):
-    model = PrismClassifier().fit(*tennis)
-    model.rules_ = replace(model.rules_, code=model.rules_.code + 9)
-    fastmine.save(model, tmp_path / "model")
-    with pytest.raises(ValueError, match="do not fit"):
-        fastmine.load(tmp_path / "model")
 
 
 @pytest.mark.parametrize(
@@ -259,47 +158,6 @@ def test_damaged_rules_are_refused(tennis, tmp_path):
 def test_refusals(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(pd.DataFrame({"id": np.arange(5000).astype(str)}), np.arange(5000) % 2)
-
-
-@pytest.mark.parametrize("name", ["id3", "chaid", "prism", "id4", "id5r"])
-def test_command_line(name, tennis, tmp_path):
-    X, y = tennis
-    file, model = str(tmp_path / "tennis.csv"), str(tmp_path / "model")
-    pd.concat([X.assign(play=y)] * 30).to_csv(file, index=False)
-    assert CliRunner().invoke(main, ["fit", file, "-t", "play", "-m", name, "-o", model]).exit_code == 0
-    assert "Outlook = Overcast: Yes" in CliRunner().invoke(main, ["show", model]).stdout
-    assert CliRunner().invoke(main, ["predict", model, file]).stdout.split()[1:15] == list(y)
-
-
-@pytest.mark.parametrize("step", ["route", "repair"])
-def test_an_interrupted_id5r_keeps_its_rows_and_drops_what_a_kernel_may_still_write(step, monkeypatch, tmp_path):
-    X, y = np.random.default_rng(0).integers(4, size=(900, 5)), np.random.default_rng(1).integers(3, size=900)
-    model, kernel = fastmine.ID5RClassifier().fit(X[:300], y[:300]), getattr(memory.incremental, step)
-    abandoned = []
-
-    def interrupt(pool, rows, *rest):
-        abandoned.extend([pool.links, pool.totals, pool.counts, pool.sums, rows.following])
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(memory, "_LONG_CELLS", 0)
-    monkeypatch.setattr(memory.incremental, step, interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        model.partial_fit(X[300:600], y[300:600])
-    monkeypatch.setattr(memory.incremental, step, kernel)
-    for array in abandoned:
-        array.view(np.uint8).fill(0)
-    fastmine.save(model, tmp_path / "model")
-    for own in (model, fastmine.load(tmp_path / "model")):
-        assert own.partial_fit(X[600:], y[600:]).to_text() == fastmine.ID3Classifier().fit(X, y).to_text()
-
-
-def test_many_branches_are_found_in_any_order_of_arrival():
-    rng = np.random.default_rng(0)
-    X = pd.DataFrame({"code": (codes := rng.integers(500, size=4000)).astype(str), "noise": rng.random(4000) < 0.5})
-    model = fastmine.ID5RClassifier()
-    for start in range(0, 4000, 1000):
-        model.partial_fit(X[start : start + 1000], codes[start : start + 1000] % 3)
-    assert model.to_text() == fastmine.ID3Classifier().fit(X, codes % 3).to_text()
 
 
 def test_a_histogram_of_many_categories_and_classes_loses_no_category():
@@ -328,3 +186,29 @@ def test_chaid_merges_many_categories_aside_and_ends_the_work_when_interrupted(m
         CHAIDClassifier().fit(X, y)
     n_open, n_nodes, _ = waiting[0]()
     assert (n_open, n_nodes) == (0, 1)  # the abandoned kernel gives up at the root
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("seed", range(6))
+def test_id3(seed, criterion):
+    codes, X, y = coded_table(seed, 120)
+    weights = np.random.default_rng(seed).choice([0, 0.3, 1, 2.5], len(y)) if seed > 3 else None
+    w = np.ones(len(y)) if weights is None else weights
+    model = ID3Classifier(criterion=criterion).fit(X, y, weights)
+    assert nested(model, codes) == reference.id3(codes[w > 0], y[w > 0], w[w > 0], criterion)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("seed", range(12))
+def test_chaid(seed):
+    codes, X, y = coded_table(seed, 250)
+    ordered, least, alpha = [2, 3] if seed % 4 < 2 else [], [1, 1, 15, 1, 30][seed % 5], [0.05, 0.3][seed // 6]
+    X = X.astype({f"c{column}": pd.CategoricalDtype(ordered=True) for column in ordered})
+    weights = np.random.default_rng(seed).uniform(1, 2, len(y)) if seed > 8 else None
+    model = CHAIDClassifier(alpha_merge=alpha, alpha_split=alpha, min_samples_leaf=least).fit(X, y, weights)
+    expected = reference.chaid(
+        codes, y, np.ones(len(y)) if weights is None else weights, ordered, MISSING, alpha, least
+    )
+    assert expected is not None
+    assert nested(model, codes) == expected
