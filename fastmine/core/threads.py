@@ -1,4 +1,4 @@
-"""The one thread pool. Work is cut into short tasks that call GIL-free kernels, so Ctrl-C is heard between them."""
+"""The one thread pool. Work is cut into short tasks that call GIL-free kernels, so Ctrl-C takes effect between them."""
 
 import collections
 import contextlib
@@ -18,6 +18,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 256
+_NANOSECONDS_PER_THREAD = 500_000  # with less work each, waking threads and sharing the GIL cost more than they save
 
 
 class _ThisThread(threading.local):
@@ -69,6 +70,11 @@ def thread_count(n_jobs: int | None) -> int:
     limit = os.environ.get("NUMBA_NUM_THREADS", "")
     cores = min(_usable_cores(), int(limit) if limit.isdecimal() else _MAX_THREADS)
     return max(1, cores + 1 + int(n_jobs))
+
+
+def useful_threads(n_threads: int, n_items: float, nanoseconds_each: float) -> int:
+    """How many of `n_threads` repay their start, given a rough time for each item (a cell, a row) on one core."""
+    return min(n_threads, 1 + int(n_items * nanoseconds_each / _NANOSECONDS_PER_THREAD))
 
 
 @contextlib.contextmanager
@@ -142,13 +148,13 @@ def run_aside(task: Callable[[], Result]) -> Result:
         future = _pool().submit(task)
     except RuntimeError:  # no thread can start
         return task()
-    while not wait([future], 0.05).done:  # an endless wait is deaf on Windows, and once Polars has its signal handler
+    while not wait([future], 0.05).done:  # an endless wait ignores Ctrl-C on Windows, and under Polars' handler
         heed_interrupt()
     return future.result()
 
 
 def heed_interrupt() -> None:
-    """Only the main thread hears Ctrl-C. A long task in another ends here, or at the next item of a nested call."""
+    """Only the main thread receives Ctrl-C. A long task in another ends here, or at the next item of a nested call."""
     if _this_thread.in_task and _this_thread.interrupted.is_set():
         raise CancelledError
 
@@ -172,7 +178,5 @@ def _exhaust(pending: Iterator[int]) -> None:
 
 def spans(length: int, size: int) -> list[slice]:
     """Consecutive slices of `size` items. They never depend on the thread count, so neither do sums over them."""
-    if 0 < length <= size:
-        return [slice(0, length)]
     size = max(1, size)
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -11,7 +11,7 @@ import joblib
 import pytest
 import threadpoolctl
 
-from fastmine.core.threads import run, spans, thread_count
+from fastmine.core.threads import run, spans, thread_count, useful_threads
 
 
 def meet(n_threads):
@@ -146,3 +146,8 @@ def test_an_interruption_ends_the_nested_work_of_other_threads():
     with pytest.raises(KeyboardInterrupt):
         run(task, range(2), 2)
     assert 0 < len(steps) < 2000
+
+
+def test_threads_grow_with_the_work_up_to_those_allowed():
+    counts = [useful_threads(8, n_cells, nanoseconds_each=10) for n_cells in (0, 1000, 100_000, 10**9)]
+    assert counts == [1, 1, 3, 8]
