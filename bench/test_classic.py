@@ -13,8 +13,8 @@ from sklearn.datasets import make_classification
 
 import fastmine
 from bench import weka, workloads
+from fastmine.engine.binary import TreeParams, grow_tree
 from fastmine.engine.dataset import build_dataset
-from fastmine.engine.grower import TreeParams, grow_tree
 from fastmine.table import encode
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search import scans

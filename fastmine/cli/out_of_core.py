@@ -48,7 +48,7 @@ def fit(
         )
         frames.names = [name for name in frames.names if name not in left_out]
         estimator = models.build(model, task, settings)
-        estimator._plan(1, 1)
+        estimator._tree_params(1, 1)
         estimator._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)
     if task == "classification" and estimator.classes_.dtype.kind == "f" and abs(estimator.classes_).max() < 2**53:
         estimator.classes_ = estimator.classes_.astype("int64")

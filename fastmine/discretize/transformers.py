@@ -16,7 +16,7 @@ from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS, Cutter
 from fastmine.discretize.densities import bayes_cuts
-from fastmine.engine.grower import SEARCHES
+from fastmine.engine.binary import SEARCHES
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
 from fastmine.table import Column, Table, encode_labels, encode_weights

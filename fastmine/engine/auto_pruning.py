@@ -7,8 +7,8 @@ one row's impurity, serves the whole table, and the trees beyond memory can find
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.engine.binary import TreeParams, grow_tree, rescaled_for_sums
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, build_dataset
-from fastmine.engine.grower import TreeParams, grow_tree, rescaled_for_sums
 from fastmine.engine.pruning import losses_by_alpha
 from fastmine.engine.tree import Tree
 from fastmine.table import Table

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.engine.builder import assemble
+from fastmine.engine.binary import Grower, Open, TreeParams, in_units, takes_repeats
+from fastmine.engine.builder import build_binary_tree
 from fastmine.engine.categories import complete_branches
 from fastmine.engine.dataset import Dataset
-from fastmine.engine.grower import Grower, Open, TreeParams, in_units, takes_repeats
 from fastmine.engine.tree import NODE_DTYPES, Tree
 
 
-class Order(NamedTuple):
+class Sample(NamedTuple):
     """What one member of an ensemble is fitted on."""
 
     seed: int
@@ -22,7 +22,7 @@ class Order(NamedTuple):
 
 
 def grow_batch(
-    ranked: Dataset, y: np.ndarray, orders: Sequence[Order], n_classes: int, plan: TreeParams
+    ranked: Dataset, y: np.ndarray, orders: Sequence[Sample], n_classes: int, plan: TreeParams
 ) -> list[tuple[Tree, int]]:
     """What `grow_tree` gives for each order, on one thread. `ranked` is left as it is.
 
@@ -42,7 +42,7 @@ def grow_batch(
         piece, stack, _ = grower.grow_alone(stack, grower.task_cells)
         pieces.append(piece)
     by_node = np.concatenate([piece.nodes["n_evaluated"] for piece in pieces], dtype=np.int64)
-    joined = assemble(pieces, ranked.values, ranked.table.schema.nominal, 1)
+    joined = build_binary_tree(pieces, ranked.values, ranked.table.schema.nominal, 1)
     joined = complete_branches(joined, grower.target.categories).rescaled(1.0, y_unit, power)
     return list(zip(_parted(joined), np.add.reduceat(by_node, np.flatnonzero(joined.depth == 0)).tolist(), strict=True))
 

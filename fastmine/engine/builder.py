@@ -12,7 +12,7 @@ from fastmine_kernels.engine import building as kernels
 _BUNDLE_NODES = 1 << 13
 
 
-class Piece(NamedTuple):
+class NodeChunk(NamedTuple):
     """Consecutive nodes of the preorder."""
 
     place: tuple[int, int]  # the first node's first row and depth, which order the pieces
@@ -35,8 +35,8 @@ def lengthened(array: np.ndarray, length: int) -> np.ndarray:
     return longer
 
 
-def assemble(
-    pieces: list[Piece], values: Callable[[np.ndarray, np.ndarray], np.ndarray], nominal: np.ndarray, n_threads: int
+def build_binary_tree(
+    pieces: list[NodeChunk], values: Callable[[np.ndarray, np.ndarray], np.ndarray], nominal: np.ndarray, n_threads: int
 ) -> Tree:
     """`values(columns, names)` looks up the values that the pieces name. The list is emptied, to free them early."""
     pieces.sort(key=lambda piece: piece.place)
@@ -44,7 +44,7 @@ def assemble(
     depth, feature, rows, n_branches, side = (np.empty(n_nodes, np.int32) for _ in range(5))
     impurity, weight, value = np.empty(n_nodes), np.empty(n_nodes), np.empty((n_nodes, 1, pieces[0].values.shape[1]))
 
-    def fill(task: tuple[slice, list[Piece]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def fill(task: tuple[slice, list[NodeChunk]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         span, bundle = task
         nodes, branches = bundle[0].nodes, np.concatenate([piece.branches for piece in bundle])
         if len(bundle) > 1:  # as bytes, since NumPy joins records slowly
@@ -81,7 +81,7 @@ def assemble(
     )
 
 
-def _bundles(pieces: list[Piece]) -> list[tuple[slice, list[Piece]]]:
+def _bundles(pieces: list[NodeChunk]) -> list[tuple[slice, list[NodeChunk]]]:
     """Runs of pieces that are long enough to be worth a task, and their nodes' places in the tree."""
     bundles = []
     first = start = stop = 0

@@ -13,12 +13,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.progress import progress
-from fastmine.engine.batches import Order
+from fastmine.engine.batches import Sample
 from fastmine.engine.tree import Answer
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
-from fastmine.ensemble.training import Data, trainer_for
+from fastmine.ensemble.training import TrainingData, trainer_for
 from fastmine.table import Schema, Table, encode_labels, encode_values, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
@@ -64,9 +64,9 @@ class Averaging(Ensemble):
         if whole and weights is not None and not trainer.takes_weights:
             raise ValueError(f"{type(learner).__name__} takes no sample_weight. Set bootstrap=True to draw by weight.")
 
-        def order_for(seed: int) -> Order:
+        def order_for(seed: int) -> Sample:
             own = weights if whole and weights is not None else self._adjusted(data, sampler.counts(seed))
-            return Order(seed, own, columns_for(seed))
+            return Sample(seed, own, columns_for(seed))
 
         with progress("fitting members", len(fresh), verbose=bool(self.verbose)) as advance:
             members += tuple(trainer.fit_all(order_for, fresh, advance))
@@ -126,10 +126,10 @@ class Averaging(Ensemble):
         if committee.votes is not None:
             raise ValueError("the members of a mean have votes")
 
-    def _row_weights(self, data: Data, sample_weight: Any) -> np.ndarray | None:
+    def _row_weights(self, data: TrainingData, sample_weight: Any) -> np.ndarray | None:
         return encode_weights(sample_weight, data.table.n_rows)
 
-    def _adjusted(self, data: Data, counts: np.ndarray) -> np.ndarray:
+    def _adjusted(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
         """A member's weights, from how often each row was drawn."""
         return counts
 
@@ -197,7 +197,9 @@ class Averaging(Ensemble):
         raise NotImplementedError
 
 
-def _check_resumable(committee: Members, earlier: RowSampler, data: Data, sampler: RowSampler, n_members: int) -> None:
+def _check_resumable(
+    committee: Members, earlier: RowSampler, data: TrainingData, sampler: RowSampler, n_members: int
+) -> None:
     if n_members < len(committee.members):
         parameters.refuse("n_estimators", n_members, f"at least the {len(committee.members)} fitted, with warm_start")
     pairs: list[Any] = [

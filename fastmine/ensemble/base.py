@@ -15,7 +15,7 @@ from fastmine.core.style import counted, largest
 from fastmine.core.text import flat_repr, one_line
 from fastmine.core.threads import thread_count
 from fastmine.ensemble.members import Members
-from fastmine.ensemble.training import Data
+from fastmine.ensemble.training import TrainingData
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
 from fastmine.table import Schema, Table, encode_labels, encode_values
@@ -134,16 +134,16 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
             parameters.refuse("n_estimators", self.n_estimators, f"at most {MAX_MEMBERS:,}")
         return int(self.n_estimators)
 
-    def _training_data(self, X: Any, y: Any) -> Data:
+    def _training_data(self, X: Any, y: Any) -> TrainingData:
         if sparse.issparse(X) and not isinstance(self._learner(), TreeEstimator):
             table = _without_cells(self._training_table(_first_row(X)), X)
         else:
             table = self._training_table(X)
         y = raw_vector(y, "y", table.n_rows)
         if is_regressor(self):
-            return Data(X, table, encode_values(y, table.n_rows), None, y)
+            return TrainingData(X, table, encode_values(y, table.n_rows), None, y)
         classes, labels = encode_labels(y, table.n_rows)
-        return Data(X, table, labels, classes, y)
+        return TrainingData(X, table, labels, classes, y)
 
     def _query_table(self, X: Any) -> Table:
         if sparse.issparse(X) and not any(isinstance(member, TreeEstimator) for member in self.estimators_):

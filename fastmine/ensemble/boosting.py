@@ -12,7 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.core import parameters
 from fastmine.core.progress import progress
-from fastmine.engine.batches import Order
+from fastmine.engine.batches import Sample
 from fastmine.engine.tree import Answer
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
@@ -144,7 +144,7 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
             own = weights
             if not trainer.takes_weights:
                 own = RowSampler(len(weights), len(weights), weights.min() < weights.max(), weights).counts(seed)
-            member, wrong = trainer.fit_and_mark(Order(seed, own))
+            member, wrong = trainer.fit_and_mark(Sample(seed, own))
             right_weight, wrong_weight = weigh_sides(weights, wrong)
             if wrong_weight == 0:
                 yield member, 1.0, 0.0
@@ -230,7 +230,7 @@ class AdaBoostRegressor(RegressorMixin, _Boosting):
         loss_of = _LOSSES[parameters.choice("loss", self.loss, _LOSSES)]
         for index, seed in enumerate(seeds):
             np.maximum(weights / weights.sum(), _LEAST_SHARE, out=weights)
-            member = trainer.fit(Order(seed, RowSampler(len(weights), len(weights), True, weights).counts(seed)))
+            member = trainer.fit(Sample(seed, RowSampler(len(weights), len(weights), True, weights).counts(seed)))
             errors = np.abs(trainer.predict(member) / 2 - trainer.data.y / 2)  # halves, which cannot overflow
             losses = loss_of(errors / (errors.max() or 1))
             loss = float((weights * losses).sum())

@@ -9,7 +9,7 @@ from scipy import sparse
 from fastmine.core import parameters
 from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
 from fastmine.ensemble.sampling import RowSampler, draw_columns
-from fastmine.ensemble.training import Data
+from fastmine.ensemble.training import TrainingData
 from fastmine.table import encode_weights
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, columns_per_node
 
@@ -91,7 +91,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
     def _balances_samples(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
 
-    def _row_weights(self, data: Data, sample_weight: Any) -> np.ndarray | None:
+    def _row_weights(self, data: TrainingData, sample_weight: Any) -> np.ndarray | None:
         class_weight = (None if self.bootstrap else "balanced") if self._balances_samples else self.class_weight
         if sample_weight is not None and isinstance(class_weight, str) and class_weight == "balanced":
             # Unlike its trees, scikit-learn's forest balances the weights of the classes, not their numbers of rows.
@@ -100,7 +100,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
             return weights / np.where(totals > 0, totals, 1).take(data.y) * (totals.sum() / np.count_nonzero(totals))
         return encode_weights(sample_weight, data.table.n_rows, class_weight, (np.asarray(data.classes), data.y))
 
-    def _adjusted(self, data: Data, counts: np.ndarray) -> np.ndarray:
+    def _adjusted(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
         if not self._balances_samples:
             return counts
         drawn = np.bincount(data.y, counts)

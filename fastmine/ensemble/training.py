@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 from fastmine.base import Estimator, is_ours, takes_prepared
 from fastmine.core import threads
 from fastmine.core.progress import Advance
-from fastmine.engine.batches import Order, grow_batch
+from fastmine.engine.batches import Sample, grow_batch
 from fastmine.engine.dataset import Dataset
 from fastmine.engine.tree import LEAF
 from fastmine.ensemble.members import class_numbers, member_columns
@@ -22,7 +22,7 @@ from fastmine.table import Table, encode_weights
 from fastmine.table.prepared import Prepared, PreparedColumn
 from fastmine.table.sources import RawColumn, take_rows
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
-from fastmine.tree.samples import Samples, takes_tables
+from fastmine.tree.samples import TableSampler, takes_tables
 from fastmine_kernels.ensemble.rows import mark_mistakes
 
 _SECONDS_WORTH_PROCESSES = 3.0
@@ -31,7 +31,7 @@ _BATCH_WORTH_A_THREAD = 1 << 15
 _BATCH_CELLS = 1 << 21  # trees on a smaller table are grown together, up to this many cells in all
 
 
-class Data(NamedTuple):
+class TrainingData(NamedTuple):
     X: Any
     table: Table
     y: np.ndarray  # class numbers or values
@@ -42,12 +42,12 @@ class Data(NamedTuple):
 class Trainer:
     """For any learner, through its public methods."""
 
-    def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
+    def __init__(self, learner: Any, data: TrainingData, n_jobs: int | None) -> None:
         self.learner, self.data, self.n_jobs = learner, data, n_jobs
         self.n_threads = threads.thread_count(n_jobs)
         self.takes_weights = has_fit_parameter(learner, "sample_weight")
 
-    def fit(self, order: Order) -> Any:
+    def fit(self, order: Sample) -> Any:
         rows, y, classes = np.flatnonzero(order.weights), self.data.y, self.data.classes
         one_class = classes is not None and len(classes) > 1 and y[rows].min() == y[rows].max()
         # Many learners refuse a sample that missed all classes but one. Any would answer as a single leaf does.
@@ -69,7 +69,7 @@ class Trainer:
         member.fit(X, self._targets.take(rows), **extra)
         return member
 
-    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int], advance: Advance) -> list[Any]:
+    def fit_all(self, order_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
         def fit(seed: int) -> Any:
             member = self.fit(order_for(seed))
             advance(1)
@@ -93,7 +93,7 @@ class Trainer:
         predicted = member.predict(self._all_rows)
         return np.ravel(predicted) if self.data.classes is None else class_numbers(self.data.classes, predicted)
 
-    def fit_and_mark(self, order: Order) -> tuple[Any, np.ndarray]:
+    def fit_and_mark(self, order: Sample) -> tuple[Any, np.ndarray]:
         """A classifier, and which of the training rows it gets wrong."""
         member = self.fit(order)
         return member, self.predict(member) != self.data.y
@@ -124,9 +124,9 @@ class Trainer:
 class TreeTrainer(Trainer):
     """For any of our trees, whose samples share one encoding and one sort."""
 
-    def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
+    def __init__(self, learner: Any, data: TrainingData, n_jobs: int | None) -> None:
         super().__init__(learner, data, n_jobs)
-        self.samples = Samples(learner, data.X, data.table)
+        self.samples = TableSampler(learner, data.X, data.table)
 
     def predict(self, member: Any) -> np.ndarray:
         if self.data.classes is None:
@@ -140,11 +140,13 @@ class TreeTrainer(Trainer):
 class CartTrainer(Trainer):
     """For our binary trees, which share one encoding and one sort."""
 
-    def __init__(self, learner: Any, data: Data, n_jobs: int | None) -> None:
+    def __init__(self, learner: Any, data: TrainingData, n_jobs: int | None) -> None:
         super().__init__(clone(learner).set_params(n_jobs=n_jobs), data, n_jobs)
         table, classes = data.table, data.classes
         self.learner.set_params(random_state=0).schema_ = table.schema
-        self.plan = self.learner._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
+        self.plan = self.learner._tree_params(
+            table.n_rows, table.n_columns
+        )  # a wrong parameter is refused before the sort
         self.n_classes, self.y, self.class_weights = 0, data.y, None
         if classes is not None:
             self.learner._take_classes(classes)
@@ -152,14 +154,16 @@ class CartTrainer(Trainer):
             self.class_weights = encode_weights(None, table.n_rows, learner.class_weight, (classes, data.y))
         self.ranked = self.learner._rank(table, self.n_classes)
 
-    def fit(self, order: Order) -> Any:
+    def fit(self, order: Sample) -> Any:
         return self._grow(order)[0]
 
-    def fit_all(self, order_for: Callable[[int], Order], seeds: Sequence[int], advance: Advance) -> list[Any]:
+    def fit_all(self, order_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
         table = self.data.table
         cells = table.n_rows * max(table.n_columns, self.n_classes)
         most, n_threads = _BATCH_CELLS // cells, min(self.n_threads, 1 + cells * len(seeds) // _BATCH_WORTH_A_THREAD)
-        same_limits = self.plan == self.learner._plan(0, table.n_columns)  # unless they are fractions of the rows
+        same_limits = self.plan == self.learner._tree_params(
+            0, table.n_columns
+        )  # unless they are fractions of the rows
         plain = same_limits and not self.plan.max_leaves and self.class_weights is None
         if most < 2 or not plain or not all(self._suits_batch(order_for(seed)) for seed in seeds[:1]):
             return super().fit_all(order_for, seeds, advance)
@@ -185,7 +189,7 @@ class CartTrainer(Trainer):
             return member.predict(self.data.table)
         return member.tree_.map_leaves(self.data.table, member.tree_.best_class.take, self.n_threads)
 
-    def fit_and_mark(self, order: Order) -> tuple[Any, np.ndarray]:
+    def fit_and_mark(self, order: Sample) -> tuple[Any, np.ndarray]:
         member, used = self._grow(order, reweighed=True)
         if used.n_rows < len(self.y):
             return member, self.predict(member) != self.y
@@ -194,7 +198,7 @@ class CartTrainer(Trainer):
         mark_mistakes(used.columns.rows, tree.n_node_samples[leaves], tree.best_class[leaves], self.y, wrong)
         return member, wrong
 
-    def _suits_batch(self, order: Order) -> bool:
+    def _suits_batch(self, order: Sample) -> bool:
         if order.columns is not None and (len(order.columns) < len(self.ranked.order) or len(self.ranked.levels)):
             return False  # it needs a table of its own, with its codes side by side
         return order.weights.dtype == np.uint8
@@ -204,7 +208,7 @@ class CartTrainer(Trainer):
         member.__dict__ = vars(self.learner) | {"random_state": seed}
         return member
 
-    def _grow(self, order: Order, reweighed: bool = False) -> tuple[Any, Dataset]:
+    def _grow(self, order: Sample, reweighed: bool = False) -> tuple[Any, Dataset]:
         member, table = self._member(order.seed), self.data.table
         weights = order.weights if self.class_weights is None else order.weights * self.class_weights
         ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)
@@ -221,7 +225,7 @@ class CartTrainer(Trainer):
         return member, ranked
 
 
-def trainer_for(learner: Any, data: Data, n_jobs: int | None) -> Trainer:
+def trainer_for(learner: Any, data: TrainingData, n_jobs: int | None) -> Trainer:
     if type(learner) in (DecisionTreeClassifier, DecisionTreeRegressor) and not learner.prune:
         return CartTrainer(learner, data, n_jobs)
     return (TreeTrainer if takes_tables(learner) else Trainer)(learner, data, n_jobs)

@@ -28,7 +28,7 @@ from fastmine.evaluation.folds import Folds, count_distinct
 from fastmine.evaluation.models import ready, weight_keyword
 from fastmine.evaluation.rows import Data
 from fastmine.table import encode
-from fastmine.tree.samples import Samples, takes_tables
+from fastmine.tree.samples import TableSampler, takes_tables
 
 _CELLS_WORTH_THREADS = 1 << 14  # below it, a fold's time goes on Python, which threads only fight over
 
@@ -146,7 +146,7 @@ def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callabl
         return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
     if takes_tables(model) and n_fits > 1 and data.allows_shortcuts:
         table, targets = encode(data.X, threads.thread_count(model.n_jobs)), data.numbered_y.take
-        samples = Samples(model, data.X, table)
+        samples = TableSampler(model, data.X, table)
         return lambda rows: copy.deepcopy(model).fit(samples.of(rows), targets(rows)), table.with_rows
     keyword = "" if data.weights is None else weight_keyword(model)
     if takes_prepared(model):

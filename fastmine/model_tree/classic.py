@@ -4,8 +4,8 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
+from fastmine.engine.binary import TreeParams, grow_tree
 from fastmine.engine.dataset import MAX_LEVELS, build_dataset
-from fastmine.engine.grower import TreeParams, grow_tree
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.inputs import Inputs, Nodes, Settings, Source, Subsets, numeric_source

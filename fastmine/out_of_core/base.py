@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
 from fastmine.core.threads import thread_count
+from fastmine.engine.binary import TreeParams
 from fastmine.engine.dataset import check_classes
-from fastmine.engine.grower import TreeParams
 from fastmine.engine.pruning import keep_best_splits
 from fastmine.engine.tree import Tree
 from fastmine.out_of_core.frames import Frames, as_path, open_frames
@@ -109,7 +109,7 @@ class LargeTree(Cart):
 
     @contextlib.contextmanager
     def _workshop(self) -> Iterator[tuple[Budget, Scratch, int]]:
-        self._plan(1, 1)  # a wrong parameter must not wait for a pass over the data
+        self._tree_params(1, 1)  # a wrong parameter must not wait for a pass over the data
         with Scratch(self.scratch_dir, Traffic()) as scratch:
             scratch.check()
             yield Budget(self.memory_limit), scratch, thread_count(self.n_jobs)
@@ -119,7 +119,7 @@ class LargeTree(Cart):
         if source.classes is not None:
             self.classes_ = source.classes
         self._check_room(budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
-        plan = self._plan(source.n_rows, len(source.schema.columns))
+        plan = self._tree_params(source.n_rows, len(source.schema.columns))
         job = Job(source, plan, self._weights(source), budget, scratch, scratch.traffic, n_threads)
         self._prepare_pruning(functools.partial(take_rows, source), source.n_rows, job.weights, budget)
         self._finish(self._grow_from(job), scratch.traffic)
@@ -133,10 +133,10 @@ class LargeTree(Cart):
     def _weights(self, rows: Source | SchemaScan) -> Weights | None:
         return weigh_classes(getattr(self, "class_weight", None), rows.classes, rows.class_counts)
 
-    def _plan(self, n_rows: int, n_columns: int) -> TreeParams:
+    def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         if self.max_features is not None:
             parameters.refuse("max_features", self.max_features, "None: beyond memory, each node searches every column")
-        return super()._plan(n_rows, n_columns)
+        return super()._tree_params(n_rows, n_columns)
 
     def _finish(self, tree: Tree, traffic: Traffic) -> None:
         if self.max_leaf_nodes is not None:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.engine.builder import Piece, assemble, lengthened, midpoints
+from fastmine.engine.binary import TreeParams, grow_tree
+from fastmine.engine.builder import NodeChunk, build_binary_tree, lengthened, midpoints
 from fastmine.engine.categories import complete_branches, new_orders, size_in_bytes
 from fastmine.engine.dataset import MAX_ROWS, build_dataset
 from fastmine.engine.gain_floor import GainFloor
-from fastmine.engine.grower import TreeParams, grow_tree
 from fastmine.engine.ties import column_order
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.out_of_core.weights import Weights
@@ -249,7 +249,7 @@ class Frontier:
                 parts.append((order[last], self._grafts.pop(order[last])))
             for node, (records, values, branches, cuts) in parts:
                 records["below"] = records["above"] = np.arange(n_named, n_named + len(records))
-                pieces.append(Piece(self.nodes[["start", "depth"]][node].item(), records, values, branches))
+                pieces.append(NodeChunk(self.nodes[["start", "depth"]][node].item(), records, values, branches))
                 thresholds.append(cuts)
                 n_named += len(records)
             first = last + 1
@@ -258,7 +258,7 @@ class Frontier:
         def values_of(columns: np.ndarray, names: np.ndarray) -> np.ndarray:
             return np.where(nominal[columns], names, known.take(names, mode="clip"))
 
-        tree = complete_branches(assemble(pieces, values_of, nominal, n_threads), self._categories)
+        tree = complete_branches(build_binary_tree(pieces, values_of, nominal, n_threads), self._categories)
         return tree.rescaled(self.weights.unit, self.y_unit, self._power)
 
     def _own_part(self, ids: np.ndarray) -> _Part:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine.core import parameters
-from fastmine.engine.grower import rescaled_for_sums
+from fastmine.engine.binary import rescaled_for_sums
 from fastmine.table.targets import class_weights
 
 _WIDEST_RATIO = 1e30

@@ -20,8 +20,16 @@ from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.engine.search.columns import Columns, new_search_workspace
 from fastmine_kernels.engine.selection import unsort
 from fastmine_kernels.tree.c45 import growth, pruning
-from fastmine_kernels.tree.c45.draft import MARGIN, NODE, Cells, Draft, Routes, collapse, list_in_preorder
 from fastmine_kernels.tree.c45.growth import Bench, Job
+from fastmine_kernels.tree.c45.mutable_tree import (
+    MARGIN,
+    NODE,
+    MutableTree,
+    RanksByRow,
+    Routes,
+    collapse,
+    list_in_preorder,
+)
 from fastmine_kernels.tree.c45.search import TEST, Rules
 
 _SMALL_CELLS = 1 << 16  # less work than this is not worth handing to another thread
@@ -80,7 +88,7 @@ def grow_c45(
     return _assemble(draft, cells)
 
 
-def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[Cells, bool]:
+def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[RanksByRow, bool]:
     """The table by row, and whether it has holes. A column's values end with a NaN, at the rank of its holes."""
     about, lists, codes = ranked.columns.about, ranked.columns.lists, ranked.columns.codes
     ends = np.cumsum(about["missing_rank"] + 1, dtype=np.int64)
@@ -101,10 +109,10 @@ def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[Cells, 
     has_missing = (lists[:, -1] >> 32 == missing_ranks[~coded]).any() or (
         codes == missing_ranks[coded].astype(np.uint16)
     ).any()
-    return Cells(about, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_missing)
+    return RanksByRow(about, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_missing)
 
 
-def _rules(table: Table, cells: Cells, weights: np.ndarray | None, n_classes: int, plan: Plan) -> Rules:
+def _rules(table: Table, cells: RanksByRow, weights: np.ndarray | None, n_classes: int, plan: Plan) -> Rules:
     size = table.n_rows if plan.count_rows or weights is None else weights.sum()
     nominal = table.schema.nominal
     n_branches = np.where(nominal, [len(column.categories) for column in table.schema.columns], 2)
@@ -128,18 +136,18 @@ def _new_routes(n_rows: int, rules: Rules) -> Routes:
 class _Grower:
     """Grows in rounds. In each, every job has its own stretch of the pool of nodes."""
 
-    def __init__(self, table: Columns, cells: Cells, rules: Rules, weights: np.ndarray, n_threads: int) -> None:
+    def __init__(self, table: Columns, cells: RanksByRow, rules: Rules, weights: np.ndarray, n_threads: int) -> None:
         self.table, self.cells, self.rules, self.n_threads = table, cells, rules, n_threads
         self.weights = weights.copy()
         self.n_rows, self.n_columns = len(table.rows), len(table.about)
         self.most_branches = max(2, int(rules.n_branches.max()))
         self.terms = np.empty(self.n_rows + 1)
         criteria.fill_terms(criteria.ENTROPY, self.terms, slice(0, len(self.terms)))
-        self.draft, self.n_nodes = Draft(np.zeros(1, NODE), np.zeros((1, rules.n_classes))), 1
+        self.draft, self.n_nodes = MutableTree(np.zeros(1, NODE), np.zeros((1, rules.n_classes))), 1
         self._unused: list[tuple[int, int]] = []  # stretches of the pool that earlier jobs left over
         self._per_thread = threading.local()
 
-    def grow(self, advance: Callable[[float], object]) -> Draft:
+    def grow(self, advance: Callable[[float], object]) -> MutableTree:
         fair = self.n_rows  # rows; a part with more is split further before the threads run free
         if self.n_threads > 1:
             fair = max(self.n_rows // (_JOBS_PER_THREAD * self.n_threads), _SMALL_CELLS // self.n_columns, 1)
@@ -156,7 +164,7 @@ class _Grower:
                 self._unused.append((int(job.state["next_node"][0]), int(job.state["last_node"][0])))
                 advance(max(0, part.n_rows - (rest.n_rows if len(rest.stack) else 0)))
                 parts += _divide(rest, fair if self.n_threads > 1 else rest.room)
-        return Draft(*(array[: self.n_nodes] for array in self.draft))
+        return MutableTree(*(array[: self.n_nodes] for array in self.draft))
 
     def _new_job(self, part: _Part, budget: int) -> Job:
         n_waiting = int(part.stack["waiting"].sum())
@@ -166,7 +174,7 @@ class _Grower:
             first, last = self.n_nodes, self.n_nodes + wanted
             self.n_nodes = last
         if last > len(self.draft.nodes):
-            self.draft = Draft(*(lengthened(array, 2 * last) for array in self.draft))
+            self.draft = MutableTree(*(lengthened(array, 2 * last) for array in self.draft))
         stack = np.empty(len(part.stack) + n_waiting + last - first, growth.OPEN)
         stack[: len(part.stack)] = part.stack
         state = np.array([(len(part.stack), first, last, part.room, 0, budget)], growth.STATE)
@@ -231,7 +239,7 @@ def _divide(part: _Part, n_rows: int) -> list[_Part]:
     return [_Part(part.stack[first:last], part.table, part.weights, room) for first, last, room in runs]
 
 
-def _prune(draft: Draft, cells: Cells, rules: Rules, weights: np.ndarray, confidence: float) -> None:
+def _prune(draft: MutableTree, cells: RanksByRow, rules: Rules, weights: np.ndarray, confidence: float) -> None:
     n_rows = len(cells.labels)
     frames = np.zeros(len(draft.nodes) + 1, pruning.FRAME)
     frames[0]["stop"] = n_rows
@@ -242,14 +250,14 @@ def _prune(draft: Draft, cells: Cells, rules: Rules, weights: np.ndarray, confid
         top = pruning.prune(pruner, cells, draft, top, _JOB_CELLS)
 
 
-def _preorder(draft: Draft) -> tuple[np.ndarray, np.ndarray]:
+def _preorder(draft: MutableTree) -> tuple[np.ndarray, np.ndarray]:
     """The nodes of the tree, and their depths."""
     order, depth = np.empty(len(draft.nodes), np.int64), np.empty(len(draft.nodes), np.int32)
     n_nodes = list_in_preorder(draft.nodes, order, depth)
     return order[:n_nodes], depth[:n_nodes].copy()
 
 
-def _assemble(draft: Draft, cells: Cells) -> Tree:
+def _assemble(draft: MutableTree, cells: RanksByRow) -> Tree:
     order, depth = _preorder(draft)
     nodes, shares, parent = draft.nodes.take(order), draft.shares.take(order, axis=0), link_nodes(depth).parent
     nominal, column, weight = cells.about["nominal"].copy(), nodes["column"], nodes["weight"].copy()

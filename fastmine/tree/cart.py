@@ -14,8 +14,8 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters
 from fastmine.core.threads import thread_count
 from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
+from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset, check_classes
-from fastmine.engine.grower import SEARCHES, TreeParams, grow_tree
 from fastmine.engine.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
 from fastmine.engine.tree import Tree
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
@@ -124,7 +124,7 @@ class Cart(TreeEstimator):
     def _grow(
         self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: Dataset | None = None
     ) -> None:
-        self._plan(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
+        self._tree_params(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
         ranked = shared or self._rank(table, n_classes)
         if self._pruning() == "auto":
             used = np.arange(table.n_rows) if weights is None else np.flatnonzero(weights)
@@ -137,14 +137,14 @@ class Cart(TreeEstimator):
     def _grow_on(
         self, ranked: Dataset, y: np.ndarray, weights: np.ndarray | None, n_classes: int, reweighed: bool = False
     ) -> None:
-        plan = replace(self._plan(ranked.n_rows, len(ranked.order)), reweighed=reweighed)
+        plan = replace(self._tree_params(ranked.n_rows, len(ranked.order)), reweighed=reweighed)
         self._adopt(plan, *grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table)))
 
     def _adopt(self, plan: TreeParams, tree: Tree, n_evaluated: int) -> None:
         self.tree_, self.n_cuts_evaluated_, self.max_features_ = self._cut_back(tree), n_evaluated, plan.n_drawn
 
     def _choose_alpha(self, sample: Table, y: np.ndarray, weights: np.ndarray | None, n_rows: int) -> None:
-        plan, n_classes = self._plan(sample.n_rows, sample.n_columns), len(getattr(self, "classes_", ()))
+        plan, n_classes = self._tree_params(sample.n_rows, sample.n_columns), len(getattr(self, "classes_", ()))
         alpha = choose_alpha(sample, y, weights, n_classes, plan, n_rows, self._threads_for(sample))
         self.ccp_alpha_ = max(alpha, float(self.ccp_alpha))
 
@@ -157,7 +157,7 @@ class Cart(TreeEstimator):
             return prune_pessimistic(tree, DEFAULT_CONFIDENCE)
         return prune_by_mdl(tree) if method == "mdl" else tree
 
-    def _plan(self, n_rows: int, n_columns: int) -> TreeParams:
+    def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         parameters.choice("splitter", self.splitter, ["best"])
         parameters.number("ccp_alpha", self.ccp_alpha, 0)
         self._pruning()

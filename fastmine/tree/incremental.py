@@ -21,7 +21,7 @@ from fastmine.table.encoding import match_columns
 from fastmine.table.sources import RawColumn, open_source
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.incremental_state import TreeMemory
-from fastmine.tree.multiway_builder import assemble
+from fastmine.tree.multiway_builder import build_multiway_tree
 
 
 class _Incremental(CategoricalLearner, TreeClassifier):
@@ -48,7 +48,9 @@ class _Incremental(CategoricalLearner, TreeClassifier):
             return vars(self)["tree_"]
         derived, ordered = self.memory_.derived, ~self.schema_.nominal
         if "tree" not in derived:
-            derived["tree"] = assemble([self.memory_.flatten(ordered)], self.schema_, self.cut_points_, ordered)
+            derived["tree"] = build_multiway_tree(
+                [self.memory_.flatten(ordered)], self.schema_, self.cut_points_, ordered
+            )
         return derived["tree"]
 
     @all_or_nothing

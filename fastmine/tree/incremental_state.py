@@ -11,8 +11,7 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.core.saveable import Saveable
 from fastmine.discretize.learner import CRITERIA, first_levels
-from fastmine.engine.builder import lengthened
-from fastmine.tree.multiway_builder import Piece
+from fastmine.engine.builder import NodeChunk, lengthened
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.tree import incremental, multiway
@@ -119,13 +118,13 @@ class TreeMemory(Saveable, tag="TreeMemory"):
             self.__dict__ = vars(replace(bare, n_rows=self.n_rows, codes=self.codes, y=self.y, following=following))
             raise
 
-    def flatten(self, ordered: np.ndarray) -> Piece:
+    def flatten(self, ordered: np.ndarray) -> NodeChunk:
         self.repair()
         size = 2 * len(self.links)  # with the empty leaves
         nodes, values = np.empty(size, multiway.NODE), np.empty((size, self.totals.shape[1] - 1))
         stack, branches = np.empty((2, size, 2), np.int32)
         n_nodes, n_branches = incremental.flatten(self._pool, ordered, stack, nodes, values, branches)
-        return Piece(nodes[:n_nodes], values[:n_nodes], branches[:n_branches])
+        return NodeChunk((0, 0), nodes[:n_nodes], values[:n_nodes], branches[:n_branches])
 
     def widened(self, new_codes: Sequence[np.ndarray], new_labels: np.ndarray, n_classes: int) -> "TreeMemory":
         """A copy with room for more categories and classes, given what each old code and label becomes."""

@@ -14,7 +14,7 @@ from fastmine.table import Table
 from fastmine.table.pooling import pool_rare_categories
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
-from fastmine.tree.multiway_builder import Piece, assemble
+from fastmine.tree.multiway_builder import Piece, build_multiway_tree
 from fastmine.tree.multiway_growth import Grower
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.tree.chi_square import ChiSquare
@@ -34,7 +34,7 @@ class _Multiway(CategoricalLearner, TreeClassifier):
         codes, labels, given, n_threads = self._code(X, y, sample_weight)
         n_levels, ordered, weights = count_levels(self.schema_, self.cut_points_), self._ordered(), frequencies(given)
         pieces = grow(Grower(codes, n_levels, ordered, labels, len(self.classes_), weights, rules, n_threads))
-        self.tree_ = assemble(pieces, self.schema_, self.cut_points_, ordered)
+        self.tree_ = build_multiway_tree(pieces, self.schema_, self.cut_points_, ordered)
         if given is not None and weights is not None:
             self.tree_ = self.tree_.rescaled(given.sum() / weights.sum(), 1, 1)
 

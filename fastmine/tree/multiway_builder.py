@@ -19,7 +19,9 @@ class Piece(NamedTuple):
     branches: np.ndarray
 
 
-def assemble(pieces: list[Piece], schema: Schema, cut_points: Sequence[np.ndarray], ordered: np.ndarray) -> Tree:
+def build_multiway_tree(
+    pieces: list[Piece], schema: Schema, cut_points: Sequence[np.ndarray], ordered: np.ndarray
+) -> Tree:
     """Holes follow the rows that had them. Failing that, they take the node's empty leaf, or its heaviest child."""
     nodes = np.concatenate([piece.nodes.view(np.uint8) for piece in pieces]).view(pieces[0].nodes.dtype)
     values = np.concatenate([piece.values for piece in pieces])

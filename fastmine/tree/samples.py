@@ -23,7 +23,7 @@ def takes_tables(model: Any) -> bool:
     return isinstance(model, TreeEstimator) and is_ours(model) and not hasattr(model, "fit_table")
 
 
-class Samples:
+class TableSampler:
     """Gives the table that `learner` would make of some raw rows. The other rows lend it no category and no value."""
 
     def __init__(self, learner: TreeEstimator, X: Any, table: Table) -> None:

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
+from fastmine.engine import binary as growth
 from fastmine.engine import dataset as ranked
-from fastmine.engine import grower as growth
 from fastmine.reference import criteria
 from fastmine.reference import tree as reference
 

@@ -62,7 +62,7 @@ def test_the_kernel_separates_neighbouring_and_extreme_values():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_member_is_the_tree_of_its_repeated_rows(criterion, seed, monkeypatch):
     # A member breaks ties in its own random order of the columns, so the tree must keep the order that it is given.
-    monkeypatch.setattr("fastmine.engine.grower.column_order", lambda scores, _: np.arange(len(scores)))
+    monkeypatch.setattr("fastmine.engine.binary.column_order", lambda scores, _: np.arange(len(scores)))
     X, y, _ = made_table(seed, 3000)
     X = X.select_dtypes("number").assign(tenth=np.arange(3000) % 10, every=np.sin(np.arange(3000)))
     model = BaggingClassifier(fastmine.DecisionTreeClassifier(criterion=criterion), 1, random_state=seed).fit(X, y)

@@ -27,7 +27,7 @@ def assert_same(tree, expected):
 def test_a_split_from_values_and_two_grafts_make_the_whole_tree():
     X, y = rows_and_labels()
     model, table = DecisionTreeClassifier(min_weight_fraction_leaf=0.01, max_depth=6).fit(X, y), encode(X)
-    frontier, cells = Frontier(model._plan(400, 2), table.schema, 2, 400), table.matrix(1).T
+    frontier, cells = Frontier(model._tree_params(400, 2), table.schema, 2, 400), table.matrix(1).T
     ids = frontier.describe(np.array([0]), np.array([[*np.bincount(y), 400]]))
     left = model.decision_path(X)[:, 1].toarray().ravel() == 1
     column, (keys, children) = model.tree_.feature[0], model.tree_.branches(0)
@@ -43,7 +43,7 @@ def test_a_split_from_values_and_two_grafts_make_the_whole_tree():
 def test_a_root_without_a_split_is_a_leaf(y, searched):
     X, y = np.zeros((2, 1)), np.array(y)
     model = DecisionTreeRegressor().fit(X, y)
-    frontier = Frontier(model._plan(2, 1), model.schema_, 0, 2)
+    frontier = Frontier(model._tree_params(2, 1), model.schema_, 0, 2)
     ids = frontier.describe(np.array([0]), np.array([[2, 0, 2 * y.var(), 2]]), y.mean())
     assert len(ids) == searched
     assert len(frontier.settle(ids, frontier.level(ids))[0]) == 0

@@ -14,7 +14,7 @@ from sklearn.datasets import make_classification, make_friedman1
 
 import fastmine
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
-from fastmine.engine import grower as growth
+from fastmine.engine import binary as growth
 from fastmine.reference import criteria
 
 BOTH = [DecisionTreeClassifier, DecisionTreeRegressor]

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fastmine.core import extras, threads
 from fastmine.core.progress import progress
-from fastmine.engine.grower import TreeParams
+from fastmine.engine.binary import TreeParams
 from fastmine.engine.tree import Tree
 from fastmine.files.errors import find_column
 from fastmine.out_of_core.memory import Budget

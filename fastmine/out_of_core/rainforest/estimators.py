@@ -6,7 +6,7 @@ from sklearn.base import is_classifier
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
-from fastmine.engine.grower import TreeParams
+from fastmine.engine.binary import TreeParams
 from fastmine.engine.tree import Tree
 from fastmine.out_of_core.base import Job, LargeClassifier, LargeRegressor, LargeTree
 from fastmine.out_of_core.rainforest import strategies
@@ -33,16 +33,16 @@ class _RainForest(LargeTree):
             self.schema_, self.strategy_ = cluster.schema, "read"
             if cluster.schema_scan.classes is not None:
                 self.classes_ = cluster.schema_scan.classes
-            plan = self._plan(cluster.n_rows, len(cluster.schema.columns))
+            plan = self._tree_params(cluster.n_rows, len(cluster.schema.columns))
             weights = self._weights(cluster.schema_scan)
             self._prepare_pruning(cluster.take_rows, cluster.n_rows, weights, budget)
             tree, self.n_cuts_evaluated_ = cluster.grow(plan, weights, n_threads)
             self._finish(tree, scratch.traffic)
         return self
 
-    def _plan(self, n_rows: int, n_columns: int) -> TreeParams:
+    def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         parameters.choice("strategy", self.strategy, strategies.STRATEGIES)
-        return super()._plan(n_rows, n_columns)
+        return super()._tree_params(n_rows, n_columns)
 
     def _grow_from(self, job: Job) -> Tree:
         tree, self.n_cuts_evaluated_, self.strategy_ = strategies.grow(job, self.strategy)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.engine.grower import TreeParams, rescaled_for_sums
+from fastmine.engine.binary import TreeParams, rescaled_for_sums
 from fastmine.engine.tree import Tree
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.memory import Budget

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
-from fastmine.engine.grower import rescaled_for_sums
+from fastmine.engine.binary import rescaled_for_sums
 from fastmine.engine.tree import Tree
 from fastmine.out_of_core.base import Job
 from fastmine.out_of_core.frontier import Frontier

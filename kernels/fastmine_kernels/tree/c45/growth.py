@@ -13,7 +13,16 @@ from fastmine_kernels.engine.search.columns import Columns, SearchWorkspace
 from fastmine_kernels.engine.sorting import GOES_RIGHT, partition, position_of, rank_of
 from fastmine_kernels.engine.summary import summarise
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
-from fastmine_kernels.tree.c45.draft import LEAST_WEIGHT, MARGIN, Cells, Draft, Routes, errors_as_leaf, route, share_out
+from fastmine_kernels.tree.c45.mutable_tree import (
+    LEAST_WEIGHT,
+    MARGIN,
+    MutableTree,
+    RanksByRow,
+    Routes,
+    errors_as_leaf,
+    route,
+    share_out,
+)
 from fastmine_kernels.tree.c45.search import Rules, choose_column, last_rank_left, test_columns
 
 # `waiting` is the number of branches that have yet to get their rows, or 0 before the node has its test.
@@ -54,7 +63,7 @@ def _context(job: Job, entry: Any, bench: Bench, terms: np.ndarray, width: int, 
 
 @inline
 def _choose_test(
-    job: Job, entry: Any, cells: Cells, rules: Rules, draft: Draft, terms: np.ndarray, bench: Bench
+    job: Job, entry: Any, cells: RanksByRow, rules: Rules, draft: MutableTree, terms: np.ndarray, bench: Bench
 ) -> None:
     """Records a node, with its test if it gets one."""
     node = draft.nodes[entry.node]
@@ -128,7 +137,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @inline
-def _deal(job: Job, entry: Any, cells: Cells, node: Any, bench: Bench) -> bool:
+def _deal(job: Job, entry: Any, cells: RanksByRow, node: Any, bench: Bench) -> bool:
     """Opens children of the top node, with up to twice its rows in all. Returns False if that needs more room.
 
     Branches take turns from the heaviest, which is opened last and grown last: that keeps the stack's rows few.
@@ -183,7 +192,7 @@ def _deal(job: Job, entry: Any, cells: Cells, node: Any, bench: Bench) -> bool:
 
 
 @kernel()
-def grow(job: Job, cells: Cells, rules: Rules, draft: Draft, terms: np.ndarray, bench: Bench) -> None:
+def grow(job: Job, cells: RanksByRow, rules: Rules, draft: MutableTree, terms: np.ndarray, bench: Bench) -> None:
     """Grows until no node is open, or the job has run out of room, of nodes or of its budget of cells."""
     state = job.state[0]
     while state.n_open and state.budget > 0:

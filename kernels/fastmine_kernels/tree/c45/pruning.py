@@ -12,11 +12,11 @@ import numpy as np
 from fastmine_kernels.engine.pruning import PESSIMISM_MARGIN, estimated_errors
 from fastmine_kernels.engine.sorting import position_of, rank_of
 from fastmine_kernels.runtime.jit import inline, int64, kernel
-from fastmine_kernels.tree.c45.draft import (
+from fastmine_kernels.tree.c45.mutable_tree import (
     LEAST_WEIGHT,
     MARGIN,
-    Cells,
-    Draft,
+    MutableTree,
+    RanksByRow,
     Routes,
     errors_as_leaf,
     rank_at,
@@ -57,7 +57,7 @@ def _push(frames: np.ndarray, top: int, node: int, start: int, stop: int, purpos
 
 
 @inline
-def _weigh(pruner: Pruner, cells: Cells, draft: Draft, frame: Any) -> float:
+def _weigh(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> float:
     """The estimated errors of a node as a leaf. Pruning also records what has reached it."""
     node, shares, tally = draft.nodes[frame.node], draft.shares[frame.node], pruner.tally
     rows, weights = pruner.rows[frame.start : frame.stop], pruner.weights[frame.start : frame.stop]
@@ -77,7 +77,7 @@ def _weigh(pruner: Pruner, cells: Cells, draft: Draft, frame: Any) -> float:
 
 
 @inline
-def _group(pruner: Pruner, cells: Cells, draft: Draft, frame: Any) -> None:
+def _group(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> None:
     """Orders a node's rows by branch from the heaviest on, and notes each child's rows and its share of the holes."""
     node, routes = draft.nodes[frame.node], pruner.routes
     rows, weights = pruner.rows[frame.start : frame.stop], pruner.weights[frame.start : frame.stop]
@@ -113,13 +113,13 @@ def _group(pruner: Pruner, cells: Cells, draft: Draft, frame: Any) -> None:
 
 
 @inline
-def _child(draft: Draft, frame: Any, turn: int) -> int:
+def _child(draft: MutableTree, frame: Any, turn: int) -> int:
     node = draft.nodes[frame.node]
     return node.first_child + (frame.heaviest + turn) % node.n_branches
 
 
 @inline
-def _take_holes_back(pruner: Pruner, cells: Cells, draft: Draft, frame: Any) -> None:
+def _take_holes_back(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> None:
     """Moves the holes ahead of the branch that has had them, at their former weights."""
     child, column = draft.nodes[_child(draft, frame, frame.turn)], cells.about[draft.nodes[frame.node].column]
     rows, weights, stop = pruner.rows, pruner.weights, frame.holes_at + frame.n_missing
@@ -132,7 +132,7 @@ def _take_holes_back(pruner: Pruner, cells: Cells, draft: Draft, frame: Any) -> 
 
 
 @inline
-def _enter_branch(pruner: Pruner, draft: Draft, frame: Any, top: int) -> int:
+def _enter_branch(pruner: Pruner, draft: MutableTree, frame: Any, top: int) -> int:
     frame.turn, frame.stage = frame.turn - 1, _IN_BRANCH
     index = _child(draft, frame, frame.turn)
     child = draft.nodes[index]
@@ -143,7 +143,7 @@ def _enter_branch(pruner: Pruner, draft: Draft, frame: Any, top: int) -> int:
 
 
 @inline
-def _try_heaviest(pruner: Pruner, draft: Draft, frame: Any, top: int) -> int:
+def _try_heaviest(pruner: Pruner, draft: MutableTree, frame: Any, top: int) -> int:
     """Gives the heaviest branch all the rows. If no hole's shares can change, its own rows need not be dealt again."""
     frame.stage, index = _IN_TRIAL, _child(draft, frame, 0)
     child = draft.nodes[index]
@@ -153,7 +153,7 @@ def _try_heaviest(pruner: Pruner, draft: Draft, frame: Any, top: int) -> int:
 
 
 @inline
-def _decide(pruner: Pruner, draft: Draft, frame: Any, raised: float) -> bool:
+def _decide(pruner: Pruner, draft: MutableTree, frame: Any, raised: float) -> bool:
     """Keeps the best of the three. Returns whether the branch was raised, so that the node must be pruned again."""
     node, heaviest = draft.nodes[frame.node], draft.nodes[_child(draft, frame, 0)]
     as_leaf = estimated_errors(node.weight, errors_as_leaf(draft, frame.node), pruner.confidence, pruner.z)
@@ -172,7 +172,7 @@ def _decide(pruner: Pruner, draft: Draft, frame: Any, raised: float) -> bool:
 
 
 @kernel()
-def prune(pruner: Pruner, cells: Cells, draft: Draft, top: int, budget: int) -> int:
+def prune(pruner: Pruner, cells: RanksByRow, draft: MutableTree, top: int, budget: int) -> int:
     """Works on the stack of frames until `budget` rows have been dealt. Returns its top, or -1 when it is empty."""
     errors = 0.0  # of the visit that has just ended
     while top >= 0:

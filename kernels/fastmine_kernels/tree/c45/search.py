@@ -20,7 +20,7 @@ from fastmine_kernels.engine.search.cuts import search_cuts
 from fastmine_kernels.engine.search.scans import ALL, AUTO, scan
 from fastmine_kernels.engine.sorting import position_of, rank_of
 from fastmine_kernels.runtime.jit import helper, inline, int64
-from fastmine_kernels.tree.c45.draft import MARGIN, Cells
+from fastmine_kernels.tree.c45.mutable_tree import MARGIN, RanksByRow
 
 TEST = np.dtype(
     [
@@ -193,7 +193,7 @@ def _merge_close(words: np.ndarray, values: np.ndarray, min_gap: float, merged: 
 def test_columns(
     context: NodeContext,
     table: Columns,
-    cells: Cells,
+    cells: RanksByRow,
     rules: Rules,
     start: int,
     columns: np.ndarray,

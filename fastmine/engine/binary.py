@@ -14,7 +14,7 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
-from fastmine.engine.builder import Piece, assemble
+from fastmine.engine.builder import NodeChunk, build_binary_tree
 from fastmine.engine.categories import complete_branches, new_orders
 from fastmine.engine.dataset import MAX_ROWS, Dataset
 from fastmine.engine.gain_floor import GainFloor
@@ -108,7 +108,7 @@ def grow_tree(
         pieces = grower.grow(advance)
     n_evaluated, orders, ranked = grower.n_evaluated, grower.target.categories, grower.ranked
     del grower
-    tree = assemble(pieces, ranked.values, ranked.table.schema.nominal, n_threads)
+    tree = build_binary_tree(pieces, ranked.values, ranked.table.schema.nominal, n_threads)
     if plan.max_leaves is not None:
         tree = keep_best_splits(tree, plan.max_leaves - 1)
     if root_orders is None:
@@ -232,12 +232,12 @@ class Grower:
         n_classes = 0 if target.y.dtype.kind == "f" else self.n_outputs
         learn_orders(self.table, root.start, y, weights, n_classes, target.categories, tree, target.order[tree])
 
-    def grow(self, advance: Callable[[float], object]) -> list[Piece]:
+    def grow(self, advance: Callable[[float], object]) -> list[NodeChunk]:
         # An open node with more than a fair share of the rows is split before subtrees are handed out.
         fair = self.n_rows // (_TASKS_PER_THREAD * self.n_threads) if self.n_threads > 1 else self.n_rows
         fair = 0 if self.plan.max_leaves else min(fair, self.task_cells // 2 // self.n_columns)
         fair = max(fair, self.large_cells // 16 // self.n_columns)
-        pieces: list[Piece] = []
+        pieces: list[NodeChunk] = []
         stacks, n_values = [[Open(0, self.n_rows, 0)]], 0
         if self._orders_columns:
             piece, children, self.n_evaluated = self._split_root(stacks[0])
@@ -276,7 +276,7 @@ class Grower:
         """A guess, for the progress bar: rows times levels to go."""
         return sum(rows * min(math.log2(rows), self.rules.max_depth - depth) for _, rows, depth in stack)
 
-    def grow_alone(self, stack: list[Open], budget: int) -> tuple[Piece, list[Open], int]:
+    def grow_alone(self, stack: list[Open], budget: int) -> tuple[NodeChunk, list[Open], int]:
         rows = _rows_in(stack)
         subtree = self._subtree(stack, min(2 * rows, max(64, _TASK_VALUES // self.n_outputs)), budget)
         self._step(subtree, self._findings(), rows, kernels.ALL_STEPS, slice(0, self.n_divided))
@@ -287,7 +287,7 @@ class Grower:
         searches_all = self.rules.n_drawn == self.n_columns > 1
         return self.plan.ties_by_root_gain and searches_all and self.rules.max_depth > 1 and not self.ranked.is_ordered
 
-    def _split_root(self, stack: list[Open]) -> tuple[Piece, list[Open], int]:
+    def _split_root(self, stack: list[Open]) -> tuple[NodeChunk, list[Open], int]:
         """Finds the columns' own best splits, and puts the columns in that order for the nodes below."""
         found, self.rules = self._findings(), self.rules._replace(exact_above=WEAK_GAIN)
         [(piece, children, n_evaluated)] = self._share([stack], [found])
@@ -298,7 +298,7 @@ class Grower:
             self.table, self.target = self.ranked.columns, self.target._replace(order=order[None])
         return piece, children, n_evaluated
 
-    def _share(self, stacks: list[list[Open]], findings: list[ColumnSplits]) -> list[tuple[Piece, list[Open], int]]:
+    def _share(self, stacks: list[list[Open]], findings: list[ColumnSplits]) -> list[tuple[NodeChunk, list[Open], int]]:
         """Splits large nodes, a step at a time."""
         nodes = [
             (self._subtree(stack, 1, 0), found, stack[0].rows) for stack, found in zip(stacks, findings, strict=True)
@@ -332,7 +332,7 @@ class Grower:
         return results
 
     def _raise_gain_floor(
-        self, bar: GainFloor, stacks: list[list[Open]], results: list[tuple[Piece, list[Open], int]]
+        self, bar: GainFloor, stacks: list[list[Open]], results: list[tuple[NodeChunk, list[Open], int]]
     ) -> None:
         priorities = []
         for (node,), (piece, children, _) in zip(stacks, results, strict=True):
@@ -389,10 +389,10 @@ def _cut_stack(stack: list[Open], most_rows: int) -> list[list[Open]]:
     return runs
 
 
-def _harvest(stack: list[Open], subtree: Subtree) -> tuple[Piece, list[Open], int]:
+def _harvest(stack: list[Open], subtree: Subtree) -> tuple[NodeChunk, list[Open], int]:
     """The finished nodes, those still open, and the number of splits evaluated."""
     _, n_open, n_nodes, n_branches, n_evaluated, *_ = subtree.state.item()
     first = stack[-1]
     used = subtree.nodes[:n_nodes], subtree.values[:n_nodes], subtree.branches[:n_branches]
-    piece = Piece((first.start, first.depth), *used)
+    piece = NodeChunk((first.start, first.depth), *used)
     return piece, [Open(*entry) for entry in subtree.stack[:n_open].tolist()], n_evaluated

@@ -31,12 +31,12 @@ NODE = np.dtype(
 )
 
 
-class Draft(NamedTuple):
+class MutableTree(NamedTuple):
     nodes: np.ndarray
     shares: np.ndarray  # (nodes, classes)
 
 
-class Cells(NamedTuple):
+class RanksByRow(NamedTuple):
     """A ranked table, by row."""
 
     about: np.ndarray
@@ -56,12 +56,12 @@ class Routes(NamedTuple):
 
 
 @inline
-def rank_at(cells: Cells, coded: bool, slot: int, row: int) -> int:
+def rank_at(cells: RanksByRow, coded: bool, slot: int, row: int) -> int:
     return int64(cells.codes[row, np.uint64(slot)]) if coded else int64(cells.ranks[np.uint64(slot), row])
 
 
 @helper
-def route(cells: Cells, node: Any, rows: np.ndarray, weights: np.ndarray, routes: Routes) -> None:
+def route(cells: RanksByRow, node: Any, rows: np.ndarray, weights: np.ndarray, routes: Routes) -> None:
     """Applies a node's test to rows. `weights` is empty if all are 1."""
     column, values = cells.about[node.column], cells.values[cells.first_value[node.column] :]
     coded, slot, missing_rank, cut, holes = (
@@ -106,7 +106,7 @@ def share_out(weights: np.ndarray) -> int:
 
 
 @inline
-def errors_as_leaf(draft: Draft, index: int) -> float:
+def errors_as_leaf(draft: MutableTree, index: int) -> float:
     most = 0.0
     for share in draft.shares[index]:
         most = share if share > most else most
@@ -114,7 +114,7 @@ def errors_as_leaf(draft: Draft, index: int) -> float:
 
 
 @kernel()
-def collapse(draft: Draft, preorder: np.ndarray) -> None:
+def collapse(draft: MutableTree, preorder: np.ndarray) -> None:
     """Makes a leaf of each node whose subtree gets no more of the training rows right."""
     for place in range(len(preorder) - 1, -1, -1):
         index = preorder[place]
