@@ -1,0 +1,1 @@
+"""Passes over the rows of a table that several families share."""
