@@ -1,4 +1,8 @@
-"""Columns with few distinct values as small integer codes, found by hashing in place of a sort."""
+"""Columns with few distinct values as small integer codes, found by hashing in place of a sort.
+
+Each column has an open-addressing hash table, which numbers its values in the order in which they appear. The caller
+sorts only the distinct values, and `recode` turns the numbers into ranks.
+"""
 
 import numpy as np
 from numba.core import types
@@ -6,7 +10,7 @@ from numba.core import types
 from fastmine_kernels.runtime.intrinsics import float_bits
 from fastmine_kernels.runtime.jit import int64, kernel, reads, writes
 
-_HOLE_BITS = np.float64(np.nan).view(np.int64)
+_MISSING_BITS = np.float64(np.nan).view(np.int64)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _TILE_ROWS = 512  # rows of a block that stay in cache while its columns take their turns
 
@@ -30,10 +34,14 @@ def number_levels(
     mask = buckets.shape[1] - 1
     for start in range(0, len(block), _TILE_ROWS):
         for column in range(block.shape[1]):
-            count, table, found = counts[column], buckets[column], levels[column]
-            values, out = block[start : start + _TILE_ROWS, column], numbers[column][first_row + start :]
-            for row in range(len(values) if count >= 0 else 0):
-                bits = float_bits(values[row] + 0.0) if values[row] == values[row] else _HOLE_BITS
+            count = counts[column]
+            table, found = buckets[column], levels[column]
+            values = block[start : start + _TILE_ROWS, column]
+            out = numbers[column][first_row + start :]
+            if count < 0:
+                continue
+            for row in range(len(values)):
+                bits = float_bits(values[row] + 0.0) if values[row] == values[row] else _MISSING_BITS
                 bucket = int64((np.uint64(bits ^ (bits >> 32)) * _MIXER) >> np.uint64(48))
                 number = table[bucket & mask]
                 while found[number] != bits and number != 0:

@@ -1,9 +1,12 @@
-"""The split criteria, on tallies.
+"""The split criteria, and lower bounds on them over a block of cuts.
 
 A tally sums some rows. For classes it holds each class's weight; for a numeric target, the sums of w, wy and wy².
 Those are its first `width` items. A float tally keeps the number of rows in the next; an integer tally (classes, with
 each row counted once or several times) has no need to. A cost is weight times impurity, so that the costs of the two
 sides of a cut add up.
+
+Every cost is concave in the tally on a cut's left. The cuts inside a block of sorted rows have tallies between those
+at the block's two ends, so their least cost can be bounded without reading the rows.
 """
 
 import math
@@ -20,6 +23,7 @@ POWERS = {SDR: 1.0, M5P: 0.4}  # of the standard deviation, where impurity is no
 
 MAX_CLASSES = 1 << 16  # as `NodeContext.y` holds them in 16 bits
 _TINY = 1e-300
+_MAX_CORNER_CLASSES = 5  # with more, a block has too many corners to evaluate
 ROUNDING = 2.0**-40  # a share of a node's sum so small that it may be what a subtraction left behind
 
 
@@ -114,7 +118,8 @@ def moment_cost(context: NodeContext, weight: float, first: float, second: float
     """The cost of a cut whose left side has these sums of w, wy and wy²."""
     least = context.weight * ROUNDING
     rest = context.weight - weight
-    weight, rest = (weight if weight > least else least), (rest if rest > least else least)
+    weight = weight if weight > least else least
+    rest = rest if rest > least else least
     rest_first, squares = context.total[1] - first, context.total[2]
     if context.criterion == SQUARED_ERROR:
         return squares - (first * first * rest + rest_first * rest_first * weight) / (weight * rest)
@@ -173,16 +178,15 @@ def margin_of(context: NodeContext) -> float:
         return context.cost * (2.0**-31 / math.sqrt(context.rows) + 2.0**-48 * math.sqrt(context.rows))
     whole = _has_whole_tallies(context)
     if context.criterion == GINI:
-        largest_term = context.cost / 16 if whole and context.weight < 1 << 26 else context.weight / 16
+        squares_are_exact = whole and context.weight < 1 << 26
+        largest_term = context.cost / 16 if squares_are_exact else context.weight / 16
+    elif context.criterion == SQUARED_ERROR:
+        largest_term = context.cost
     else:
-        largest_term = (
-            context.cost
-            if context.criterion >= SQUARED_ERROR
-            else context.weight * (1 + abs(math.log2(context.weight)))
-        )
-    in_sums = (
-        0.0 if whole else math.sqrt(context.rows) * context.cost * (1 if context.criterion >= SQUARED_ERROR else 8)
-    )
+        largest_term = context.weight * (1 + abs(math.log2(context.weight)))
+    in_sums = 0.0
+    if not whole:
+        in_sums = math.sqrt(context.rows) * context.cost * (1 if context.criterion == SQUARED_ERROR else 8)
     return 2.0**-48 * (8 * largest_term + in_sums)
 
 
@@ -218,6 +222,14 @@ def distance(context: NodeContext, cost: float, information: float) -> float:
     return context.cost * (1 - (context.cost - cost) / (cost + information))
 
 
+@inline
+def score_of(context: NodeContext, cost: float, left_weight: float) -> float:
+    """What the cuts of one column are compared by. Lower is better."""
+    if context.criterion == DISTANCE:
+        return distance(context, cost, split_information(context, left_weight))
+    return cost
+
+
 def _rows_with_repeats(context: NodeContext) -> float:
     return context.weight
 
@@ -239,10 +251,12 @@ def is_legal(context: NodeContext, rows: float, weight: float) -> bool:
 @inline
 def _two_class_cost(context: NodeContext, first: float, second: float) -> float:
     """The cost of a cut with these weights of two classes on its left."""
-    third, fourth = context.total[0] - first, context.total[1] - second
-    third, fourth = third if third > 0 else 0, fourth if fourth > 0 else 0
+    right_first, right_second = context.total[0] - first, context.total[1] - second
+    right_first = right_first if right_first > 0 else 0
+    right_second = right_second if right_second > 0 else 0
     left = class_cost(context, first + second, class_term(context, first) + class_term(context, second))
-    return left + class_cost(context, third + fourth, class_term(context, third) + class_term(context, fourth))
+    right_terms = class_term(context, right_first) + class_term(context, right_second)
+    return left + class_cost(context, right_first + right_second, right_terms)
 
 
 def _bound_classes(context: NodeContext, before: np.ndarray, through: np.ndarray, limit: float) -> float:
@@ -299,3 +313,26 @@ def _bound_moments(context: NodeContext, before: np.ndarray, through: np.ndarray
 
 
 lower_bound = per_tally(_bound_classes, _bound_classes, _bound_moments)
+
+
+@inline
+def block_may_win(
+    context: NodeContext, before: np.ndarray, through: np.ndarray, limit: float, corner: np.ndarray
+) -> bool:
+    """Whether a cut between two tallies might score within the limit. `corner` is a spare tally.
+
+    No cut beats the best of the corners, which send each class of the block wholly to one side (as in BOAT: Gehrke,
+    Ganti, Ramakrishnan and Loh, 1999). With a rare class, that is far tighter than `lower_bound`, but it takes time
+    exponential in the classes. It pays where a block that is not ruled out must be read from disk.
+    """
+    if lower_bound(context, before, through, limit) > limit:
+        return False
+    if context.criterion >= SQUARED_ERROR or context.width > _MAX_CORNER_CLASSES:
+        return True
+    for sides in range(1 << context.width):
+        for label in range(context.width):
+            corner[label] = through[label] if sides >> label & 1 else before[label]
+        cost, weight, _ = cut_cost(context, corner)
+        if score_of(context, cost, weight) <= limit:
+            return True
+    return False

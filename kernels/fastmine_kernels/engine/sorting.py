@@ -1,7 +1,9 @@
-"""Sorted lists, and the kernels that build and divide them.
+"""Sorted lists, the kernels that build and partition them, and binary search.
 
-A list has one int64 word per row: the rank of the row's value among the column's distinct values, then the row's
-position in its node. Holes rank last. Since only ranks remain, nothing that reads a list depends on the data's dtype.
+A sorted list has one int64 entry per row: the rank of the row's value among the column's distinct values in the high
+half, and the row's position in its node in the low half. Missing values rank last. Since only ranks remain, nothing
+that reads a list depends on the data's dtype. A column is sorted once, and a split partitions its list stably, so the
+children's lists are sorted too (as in SPRINT: Shafer, Agrawal and Mehta, 1996).
 """
 
 import numpy as np
@@ -14,7 +16,7 @@ GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = 0xFFFFFFFF
 _TILE = 256
 DIGIT_BITS = 11
-_FEW_WORDS = 32  # are sorted by counting the smaller ones
+_FEW_ENTRIES = 32  # are sorted by counting the smaller ones
 _KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
 _MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
 # For each way that eight rows can go: ones for those that go right, and how many went the same way before each.
@@ -24,13 +26,40 @@ _STEPS = (np.where(_BITS, _BITS.cumsum(axis=1), (1 - _BITS).cumsum(axis=1)) - 1)
 
 
 @inline
-def rank_of(word: int) -> int:
-    return word >> 32
+def rank_of(entry: int) -> int:
+    return entry >> 32
 
 
 @inline
-def position_of(word: int) -> int:
-    return word & _POSITION
+def position_of(entry: int) -> int:
+    return entry & _POSITION
+
+
+@inline
+def _bisect(keys: np.ndarray, value: float, counts_equal: bool) -> int:
+    """Binary search, with no branch on the keys for the processor to mispredict."""
+    if len(keys) == 0:
+        return 0
+    low, size = np.uint64(0), np.uint64(len(keys))
+    while size > 1:
+        half = size >> np.uint64(1)
+        key = keys[low + half - np.uint64(1)]
+        is_counted = key <= value if counts_equal else key < value
+        low += half if is_counted else np.uint64(0)
+        size -= half
+    return int64(low) + int64(keys[low] <= value if counts_equal else keys[low] < value)
+
+
+@inline
+def count_less(keys: np.ndarray, value: float) -> int:
+    """How many of the sorted keys are below the value: `np.searchsorted(keys, value, "left")`."""
+    return _bisect(keys, value, False)
+
+
+@inline
+def count_at_most(keys: np.ndarray, value: float) -> int:
+    """How many of the sorted keys are not above the value: `np.searchsorted(keys, value, "right")`."""
+    return _bisect(keys, value, True)
 
 
 @inline
@@ -44,9 +73,9 @@ def ordinal(value: float) -> np.uint64:
 def pack_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int) -> bool:
     """Packs each value's leading bits with its row, as a plain sort is thrice as fast as an argsort.
 
-    Returns whether every value is finite or a hole.
+    Returns whether every value is finite or missing.
     """
-    hole = (1 << (_KEY_BITS - row_bits)) - 1
+    missing = (1 << (_KEY_BITS - row_bits)) - 1
     for column in range(len(columns)):
         values, packed = columns[column], keys[column]
         low, high = np.inf, -np.inf
@@ -56,17 +85,17 @@ def pack_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int) -> bool:
         if low == -np.inf or high == np.inf:
             return False
         origin, shift = ordinal(low), np.uint64(0)
-        while (ordinal(high) - origin) >> shift >= np.uint64(hole):
+        while (ordinal(high) - origin) >> shift >= np.uint64(missing):
             shift += np.uint64(1)
         for row in range(len(values)):
-            prefix = int64((ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else hole
+            prefix = int64((ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else missing
             packed[row] = (1 << _KEY_BITS) | (prefix << row_bits) | row
     return True
 
 
 @kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64, writes(np.int64))
 def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np.ndarray) -> None:
-    """Turns sorted keys into words, consulting the values only where prefixes are equal.
+    """Turns sorted keys into entries, consulting the values only where prefixes are equal.
 
     Sets each column's number of distinct values, or -1 if the prefixes left too much of its sorting undone.
     """
@@ -96,12 +125,20 @@ def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np
                 packed[index] = rank << 32 | row
             rank += 1
             start = stop
-        n_levels[column] = rank - np.isnan(values[packed[-1] & row_mask]) if rank > 0 else -1
+        if rank <= 0:
+            n_levels[column] = -1
+        elif np.isnan(values[packed[-1] & row_mask]):
+            n_levels[column] = rank - 1
+        else:
+            n_levels[column] = rank
 
 
 @inline
 def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.ndarray) -> int:
-    """Moves to the right the rows whose marks lie from `low` to `high`, and counts them. Marks become destinations."""
+    """Partitions a node's rows in two, stably. Those whose marks lie from `low` to `high` go right, and are counted.
+
+    Each mark is replaced by the row's destination, for `partition`: its position in its child, plus `GOES_RIGHT`.
+    """
     n_right = 0
     for position in range(0, len(rows) - 7, 8):
         eight, n_left = load(rows, position, 8), position - n_right
@@ -124,26 +161,48 @@ def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.nd
 
 
 @kernel()
-def partition(words: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
-    """Divides a list between a node's two children, keeping its order, without a branch."""
+def partition(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
+    """Partitions a sorted list between a node's two children, stably and without a branch."""
     n_left = 0
-    for start in range(0, len(words), _TILE):
-        tile = words[start : start + _TILE]
+    for start in range(0, len(entries), _TILE):
+        tile = entries[start : start + _TILE]
         for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
             tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
         for index in range(start, start + len(tile) - 3, 4):
-            four = load(words, index, 4)
+            four = load(entries, index, 4)
             left = mask_at_most(four & GOES_RIGHT, 0)
             store_chosen(spare, index - n_left, four & ~GOES_RIGHT, ~left)
-            store_chosen(words, n_left, four, left)
+            store_chosen(entries, n_left, four, left)
             n_left += popcount(left)
-    for index in range(len(words) & -4, len(words)):
-        word = words[np.uint64(index)]
-        words[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = word & ~GOES_RIGHT  # one of them is kept
-        n_left += 1 - (word >> 31 & 1)
-    right = words[n_left:]
+    for index in range(len(entries) & -4, len(entries)):
+        entry = entries[np.uint64(index)]
+        entries[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = entry & ~GOES_RIGHT  # one of them is kept
+        n_left += 1 - (entry >> 31 & 1)
+    right = entries[n_left:]
     for index in range(len(right)):
         right[index] = spare[index]
+
+
+@helper
+def partition_k_way(items: np.ndarray, children: np.ndarray, ends: np.ndarray, spare: np.ndarray) -> None:
+    """Partitions `items` stably among `len(ends)` children, and sets where each child's items end. A counting sort.
+
+    The item at each position goes to `children[position]`. `spare` must hold all the items.
+    """
+    for child in range(len(ends)):
+        ends[child] = 0
+    for position in range(len(items)):
+        ends[np.uint64(children[position])] += 1
+        spare[position] = items[position]
+    start = 0
+    for child in range(len(ends)):
+        size = ends[child]
+        ends[child] = start
+        start += size
+    for position in range(len(items)):
+        own = np.uint64(children[position])
+        items[np.uint64(ends[own])] = spare[position]
+        ends[own] += 1
 
 
 @helper
@@ -154,16 +213,16 @@ def list_of_rows(ranks: np.ndarray, rows: np.ndarray, highest: int, buffers: np.
         n_bits += 1
     while most_bits < DIGIT_BITS and 1 << most_bits < len(rows):
         most_bits += 1
-    n_passes = -(-n_bits // most_bits) if len(rows) > _FEW_WORDS else 1
-    words, moved, places = buffers[n_passes & 1], buffers[1 - (n_passes & 1)], buffers[2]
+    n_passes = -(-n_bits // most_bits) if len(rows) > _FEW_ENTRIES else 1
+    entries, moved, places = buffers[n_passes & 1], buffers[1 - (n_passes & 1)], buffers[2]
     for position in range(len(rows)):
-        words[position] = ranks[rows[position]] << 32 | position
-    if len(rows) <= _FEW_WORDS:
+        entries[position] = ranks[rows[position]] << 32 | position
+    if len(rows) <= _FEW_ENTRIES:
         for index in range(len(rows)):
             n_smaller = 0
             for other in range(len(rows)):
-                n_smaller += words[other] < words[index]
-            moved[np.uint64(n_smaller)] = words[index]
+                n_smaller += entries[other] < entries[index]
+            moved[np.uint64(n_smaller)] = entries[index]
         return
     digit_bits = -(-n_bits // n_passes)
     mask = (1 << digit_bits) - 1
@@ -171,15 +230,17 @@ def list_of_rows(ranks: np.ndarray, rows: np.ndarray, highest: int, buffers: np.
         for digit in range(mask + 1):
             places[digit] = 0
         for index in range(len(rows)):
-            places[np.uint64(words[index] >> shift & mask)] += 1
+            places[np.uint64(entries[index] >> shift & mask)] += 1
         before = 0
         for digit in range(mask + 1):
-            places[digit], before = before, before + places[digit]
+            size = places[digit]
+            places[digit] = before
+            before += size
         for index in range(len(rows)):
-            own = np.uint64(words[index] >> shift & mask)
-            moved[np.uint64(places[own])] = words[index]
+            own = np.uint64(entries[index] >> shift & mask)
+            moved[np.uint64(places[own])] = entries[index]
             places[own] += 1
-        words, moved = moved, words
+        entries, moved = moved, entries
 
 
 @inline

@@ -1,7 +1,7 @@
 """The best split of a column so far, and the tie rule.
 
 Scores within the node's margin are tied. The column that comes first in the tree's order wins a tie, then the lowest
-cut, then holes on the right.
+cut, then missing values on the right.
 """
 
 from typing import Any
@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from fastmine_kernels.engine.criteria import (
-    DISTANCE,
     GAIN_RATIO,
     NodeContext,
     cut_cost,
-    distance,
     is_legal,
+    score_of,
     split_information,
 )
 from fastmine_kernels.runtime.jit import inline
@@ -28,20 +27,15 @@ SPLIT = np.dtype(
         ("cost", np.float64),
         ("left_weight", np.float64),
         ("information", np.float64),  # of a split into many branches; 0 for one into two
-        ("place", np.int64),  # a cut: twice the words on its left, plus 1 if holes go left
-        ("below", np.int64),  # a cut: the words on either side of it
+        ("place", np.int64),  # a cut: twice the entries on its left, plus 1 if missing values go left
+        ("below", np.int64),  # a cut: the entries on either side of it
         ("above", np.int64),
         ("n_levels", np.int64),  # a subset: the values present
-        ("unseen_side", np.int64),  # a subset: where other values go if there are no holes; -1 for the heavier side
+        ("unseen_side", np.int64),  # a subset: where other values go if there are no missing values; -1 for the heavier side
         ("has_missing", np.int64),
         ("n_evaluated", np.int64),
     ]
 )
-
-
-@inline
-def score_of(context: NodeContext, cost: float, left_weight: float) -> float:
-    return distance(context, cost, split_information(context, left_weight)) if context.criterion == DISTANCE else cost
 
 
 @inline

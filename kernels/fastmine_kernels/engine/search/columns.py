@@ -92,6 +92,7 @@ class SearchWorkspace(NamedTuple):
     subsets: SubsetWorkspace
     level_of_rank: np.ndarray
     lanes: np.ndarray
+    class_indices: np.ndarray  # for `summarise`
     sorting: np.ndarray
     tiny_rows: int  # a node with no more sorts its coded columns, instead of counting them
 
@@ -122,6 +123,7 @@ def new_search_workspace(table: Columns, width: int, dtype: type, shrinks: bool 
         orders=np.empty((4, n_keys), np.uint32),
         subsets=new_subset_workspace(min(n_levels, n_edges), width, stride, dtype, shrinks),
         level_of_rank=np.empty(n_levels if shrinks else 0, np.uint32),
+        class_indices=np.empty(width, np.uint32),
         lanes=np.zeros(screen.SIZE),
         sorting=np.empty((3, max(len(table.rows), 1 << DIGIT_BITS) if about["by_row"].any() else 0), np.int64),
         tiny_rows=TINY_NODE // 8 if has_short_histograms else TINY_NODE,

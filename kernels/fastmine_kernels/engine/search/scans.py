@@ -18,9 +18,10 @@ from fastmine_kernels.engine.criteria import (
     is_legal,
     moment_cost,
     per_tally,
+    score_of,
     xlogx,
 )
-from fastmine_kernels.engine.search.best import consider, offer, score_of
+from fastmine_kernels.engine.search.best import consider, offer
 from fastmine_kernels.engine.sorting import position_of, rank_of
 from fastmine_kernels.runtime.jit import inline, int64
 
