@@ -17,17 +17,17 @@ from fastmine.engine.binary import TreeParams, grow_tree
 from fastmine.engine.dataset import build_dataset
 from fastmine.table import encode
 from fastmine_kernels.engine import criteria
-from fastmine_kernels.engine.search import scans
+from fastmine_kernels.engine.search import explicit
 
 OLD_WEKA = Path(os.environ.get("OLD_WEKA_JAR", "/usr/share/java/weka.jar"))  # Debian's 3.6 still has Id3 and Prism
 LEARNERS = {"ID3": fastmine.ID3Classifier, "CHAID": fastmine.CHAIDClassifier, "PRISM": fastmine.PrismClassifier}
 LEARNERS["PRISM on a quarter"] = fastmine.PrismClassifier
 SEARCHES = {
-    "every cut": scans.ALL,
-    "boundary points": scans.BOUNDARY,
-    "skip": scans.SKIP_UNORDERED,
-    "skip with heuristic 2": scans.SKIP,
-    "block bounds": scans.AUTO,
+    "every cut": explicit.ALL,
+    "boundary points": explicit.BOUNDARY,
+    "skip": explicit.SKIP_UNORDERED,
+    "skip with heuristic 2": explicit.SKIP,
+    "block bounds": explicit.AUTO,
 }
 
 

@@ -19,7 +19,7 @@ from fastmine_kernels.discretize.intervals import Blocks, Classes, Room
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.counting import BATCH, new_counter
 from fastmine_kernels.engine.search.best import SPLIT
-from fastmine_kernels.engine.search.scans import AUTO
+from fastmine_kernels.engine.search.explicit import AUTO
 from fastmine_kernels.runtime.intrinsics import LANES
 
 MAX_INTERVALS = (1 << 16) - 1  # with the code of a hole, they fit 16 bits
@@ -81,7 +81,7 @@ class Cutter:
         points = [np.empty(0) for _ in range(self.n_columns)]
         if not len(self.measured):
             return points
-        coded = self.ranked.columns.about["coded"]
+        coded = self.ranked.columns.info["coded"]
         in_codes = np.flatnonzero(coded)
         batches = [in_codes[span] for span in threads.spans(len(in_codes), BATCH)]
         batches += list(np.flatnonzero(~coded)[:, None])
@@ -114,7 +114,7 @@ class Cutter:
         words, _, edges = column.blocks
         if self.has_at_most(column, n_intervals):
             return np.flatnonzero(np.diff(words >> 32)) + 1
-        if self.ranked.columns.about["coded"][column.number]:
+        if self.ranked.columns.info["coded"][column.number]:
             running = edges[:, : self.classes.width].sum(axis=1, dtype=np.float64)
         else:
             steps = self.classes.weights.take(words & 0xFFFFFFFF) if len(self.classes.weights) else None
@@ -137,10 +137,10 @@ class Cutter:
 
     def _count(self, batch: np.ndarray) -> Iterator[SortedColumn]:
         table = self.ranked.columns
-        about = table.about[batch]
-        bases = np.concatenate([[0], np.cumsum(about["missing_rank"] + 1)])
+        info = table.info[batch]
+        bases = np.concatenate([[0], np.cumsum(info["missing_rank"] + 1)])
         counter = new_counter(bases[-1], self.stride, self.dtype)
-        counter.bases[: len(bases)], counter.slots[: len(batch)] = bases, about["slot"]
+        counter.bases[: len(bases)], counter.slots[: len(batch)] = bases, info["slot"]
         intervals.tally_codes(self.classes, self._room().edges[0], table.codes, table.rows, len(batch), counter)
         pitch = 1 << (self.stride - 1).bit_length()
         tallies = counter.histogram[: bases[-1] * pitch].reshape(-1, pitch)[:, : self.stride]
@@ -153,9 +153,9 @@ class Cutter:
                 yield SortedColumn(index, Blocks(ranks << 32, np.arange(len(edges)), edges))
 
     def _tally_list(self, index: int) -> Iterator[SortedColumn]:
-        about = self.ranked.columns.about[index]
-        words = self.ranked.columns.lists[about["slot"]]
-        words = words[: words.searchsorted(int(about["missing_rank"]) << 32)]
+        info = self.ranked.columns.info[index]
+        words = self.ranked.columns.lists[info["slot"]]
+        words = words[: words.searchsorted(int(info["missing_rank"]) << 32)]
         if len(words) > 1:
             most = len(words) // self.block + 2
             blocks = Blocks(words, np.zeros(most, np.int64), np.zeros((most, self.stride), self.dtype))
@@ -163,9 +163,9 @@ class Cutter:
             yield SortedColumn(index, Blocks(words, blocks.marks[:n_edges], blocks.edges[:n_edges]))
 
     def _points(self, column: SortedColumn, places: np.ndarray) -> np.ndarray:
-        about, words = self.ranked.columns.about[column.number], column.blocks.words[[places - 1, places]]
-        if about["coded"]:
-            return midpoints(*self.ranked.levels[about["slot"]][words >> 32])
+        info, words = self.ranked.columns.info[column.number], column.blocks.words[[places - 1, places]]
+        if info["coded"]:
+            return midpoints(*self.ranked.levels[info["slot"]][words >> 32])
         rows = self.ranked.columns.rows[words & 0xFFFFFFFF]
         return midpoints(*self.ranked.table.column(column.number)[rows].astype(np.float64))
 

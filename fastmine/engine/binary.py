@@ -27,7 +27,7 @@ from fastmine_kernels.engine.building import NODE
 from fastmine_kernels.engine.categories import learn_orders
 from fastmine_kernels.engine.growth import Rules, Subtree, Target
 from fastmine_kernels.engine.search.columns import ColumnSplits, new_column_splits, new_search_workspace
-from fastmine_kernels.engine.search.scans import ALL, AUTO, BOUNDARY, SKIP
+from fastmine_kernels.engine.search.explicit import ALL, AUTO, BOUNDARY, SKIP
 from fastmine_kernels.engine.search.shrinkage import SHRUNK, CategoryOrders
 
 SEARCHES = {"auto": AUTO, "all": ALL, "boundary": BOUNDARY, "skip": SKIP}
@@ -179,8 +179,8 @@ class Grower:
         # A search that judges each cut afresh takes longer over a cell the more classes there are.
         effort = 1 if plan.search == AUTO else max(1, n_classes // 4)
         self.task_cells, self.large_cells = _TASK_CELLS // effort, _LARGE_CELLS // effort
-        about = self.table.about
-        self.max_levels = int((about["missing_rank"] * about["nominal"]).max()) + 1
+        info = self.table.info
+        self.max_levels = int((info["missing_rank"] * info["nominal"]).max()) + 1
 
         needs_total = len(weights) and (self.dtype is np.int32 or plan.min_weight or plan.min_gain)
         total = float(np.atleast_2d(weights)[0].sum()) if needs_total else n_rows
@@ -346,7 +346,7 @@ class Grower:
         return int(min(self.n_threads, 1 + 4 * cells // self.large_cells))
 
     def _findings(self) -> ColumnSplits:
-        return new_column_splits(self.table.about, self.n_columns)
+        return new_column_splits(self.table.info, self.n_columns)
 
     def _subtree(self, stack: list[Open], capacity: int, budget: int) -> Subtree:
         state = np.zeros(1, kernels.STATE)

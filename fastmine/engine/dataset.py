@@ -41,16 +41,16 @@ class Dataset:
 
     @property
     def by_row(self) -> bool:
-        return bool(self.columns.about["by_row"].any())
+        return bool(self.columns.info["by_row"].any())
 
     def values(self, columns: np.ndarray, names: np.ndarray) -> np.ndarray:
         """The values that kernels name by rank in a coded column, and by row in a listed one."""
         if not len(self.levels):
             return self.table.cells(names, columns)
-        about = self.columns.about
-        coded = about["coded"].take(columns)
+        info = self.columns.info
+        coded = info["coded"].take(columns)
         values = self.levels.take(
-            np.where(coded, about["slot"].take(columns) * np.intp(self.levels.shape[1]) + names, 0)
+            np.where(coded, info["slot"].take(columns) * np.intp(self.levels.shape[1]) + names, 0)
         )
         listed = np.flatnonzero(~coded)
         values[listed] = self.table.cells(names.take(listed), columns.take(listed))
@@ -80,29 +80,29 @@ class Dataset:
 
     def unsorted(self, n_threads: int) -> "Dataset":
         """Uses up a whole table's lists, to give each row's rank. Then a node sorts only the columns that it draws."""
-        about, lists = self.columns.about.copy(), self.columns.lists
-        about["by_row"] = ~about["coded"]
+        info, lists = self.columns.info.copy(), self.columns.lists
+        info["by_row"] = ~info["coded"]
 
         def unsort(words: np.ndarray) -> None:
             selection.unsort(words, ranks := np.empty(len(words), np.uint32))
             words[:] = ranks
 
         threads.run(unsort, list(lists), n_threads)
-        return replace(self, columns=self.columns._replace(about=about))
+        return replace(self, columns=self.columns._replace(info=info))
 
     def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":
         """The table with only these columns in use. Their codes are laid side by side, to be counted together."""
-        about, lists, codes = self.columns.about, self.columns.lists, self.columns.codes
-        is_coded = about["coded"][order]
-        coded, listed = about["slot"][order[is_coded]], np.sort(order[~is_coded])
+        info, lists, codes = self.columns.info, self.columns.lists, self.columns.codes
+        is_coded = info["coded"][order]
+        coded, listed = info["slot"][order[is_coded]], np.sort(order[~is_coded])
         if len(listed) < len(lists):
-            lists = lists[about["slot"][listed]]
-        about = about.copy()
-        about["slot"][order[is_coded]], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+            lists = lists[info["slot"][listed]]
+        info = info.copy()
+        info["slot"][order[is_coded]], info["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
         own_codes = new_codes(len(codes), len(coded))
         spans = threads.spans(len(codes), 4 * BLOCK_CELLS // len(coded)) if len(coded) else []
         threads.run(lambda rows: coding.pick_codes(codes[rows], coded, own_codes[rows]), spans, n_threads)
-        columns = self.columns._replace(about=about, lists=lists, codes=own_codes)
+        columns = self.columns._replace(info=info, lists=lists, codes=own_codes)
         return Dataset(self.table, columns, self.levels[coded], order, is_ordered=True)
 
 
@@ -135,27 +135,27 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
     threads.run(lay_out, table.row_spans(4 * BLOCK_CELLS), n_threads)
     numbers = numbers[:0].copy()  # frees them before the sorts need room
 
-    about = np.zeros(table.n_columns, COLUMN)
+    info = np.zeros(table.n_columns, COLUMN)
     n_values = np.empty(len(listed), np.int64)
     batches = threads.spans(len(listed), BLOCK_CELLS // n_rows)
     finite = threads.run(lambda batch: _sort(table, listed[batch], lists[batch], n_values[batch]), batches, n_threads)
     if not all(finite) or np.isinf(levels).any():
         for rows in table.row_spans():
             table.block(rows)  # raises, naming the cell
-    about["nominal"] = table.schema.nominal
-    about["coded"][coded] = True
-    about["slot"][coded], about["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
-    about["missing_rank"][coded], about["missing_rank"][listed] = (levels == levels).sum(axis=1), n_values
-    about["first_level"][1:] = np.cumsum((about["missing_rank"] + 1) * about["nominal"])[:-1]
-    columns = Columns(about, lists, codes, np.arange(n_rows, dtype=np.uint32), _category_indices(table, about))
-    return Dataset(table, columns, levels, np.arange(len(about)))
+    info["nominal"] = table.schema.nominal
+    info["coded"][coded] = True
+    info["slot"][coded], info["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+    info["missing_rank"][coded], info["missing_rank"][listed] = (levels == levels).sum(axis=1), n_values
+    info["first_level"][1:] = np.cumsum((info["missing_rank"] + 1) * info["nominal"])[:-1]
+    columns = Columns(info, lists, codes, np.arange(n_rows, dtype=np.uint32), _category_indices(table, info))
+    return Dataset(table, columns, levels, np.arange(len(info)))
 
 
-def _category_indices(table: Table, about: np.ndarray) -> np.ndarray:
+def _category_indices(table: Table, info: np.ndarray) -> np.ndarray:
     """The index of each rank of each nominal column among all categories. A table may lack some of its schema's."""
     starts, parts = category_starts(table.schema), [np.empty(0, np.int64)]
-    for column in np.flatnonzero(about["nominal"]).tolist():
-        indices, n_present = np.arange(starts[column], starts[column + 1]), about["missing_rank"][column]
+    for column in np.flatnonzero(info["nominal"]).tolist():
+        indices, n_present = np.arange(starts[column], starts[column + 1]), info["missing_rank"][column]
         if n_present < len(indices) - 1:
             codes = np.unique(table.column(column))[:n_present].astype(np.intp)
             indices = indices[np.append(codes, -1)]

@@ -30,7 +30,7 @@ from fastmine_kernels.tree.c45.mutable_tree import (
     collapse,
     list_in_preorder,
 )
-from fastmine_kernels.tree.c45.search import TEST, Rules
+from fastmine_kernels.tree.c45.search import TEST, C45Params
 
 _SMALL_CELLS = 1 << 16  # less work than this is not worth handing to another thread
 _JOB_CELLS = 1 << 24  # a job pauses after about this much work, so that Ctrl-C is heard
@@ -75,7 +75,7 @@ def grow_c45(
         ranked = build_dataset(table, max_levels, n_threads)
         cells, has_missing = _cells(ranked, labels, n_threads)
         rules = _rules(table, cells, weights, n_classes, plan)
-        if not (rules.crowded & cells.about["coded"]).any():
+        if not (rules.crowded & cells.info["coded"]).any():
             break
     if weights is None or (weights == 1).all():
         weights = np.ones(table.n_rows if has_missing else 0)
@@ -90,29 +90,29 @@ def grow_c45(
 
 def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[RanksByRow, bool]:
     """The table by row, and whether it has holes. A column's values end with a NaN, at the rank of its holes."""
-    about, lists, codes = ranked.columns.about, ranked.columns.lists, ranked.columns.codes
-    ends = np.cumsum(about["missing_rank"] + 1, dtype=np.int64)
-    firsts = ends - about["missing_rank"] - 1
+    info, lists, codes = ranked.columns.info, ranked.columns.lists, ranked.columns.codes
+    ends = np.cumsum(info["missing_rank"] + 1, dtype=np.int64)
+    firsts = ends - info["missing_rank"] - 1
     ranks, values = np.empty(lists.shape, np.uint32), np.empty(ends[-1])
 
     def fill(index: int) -> None:
-        slot, own = about["slot"][index], values[firsts[index] : ends[index]]
-        if about["coded"][index]:
+        slot, own = info["slot"][index], values[firsts[index] : ends[index]]
+        if info["coded"][index]:
             own[:-1] = ranked.levels[slot, : len(own) - 1]
         else:
             unsort(lists[slot], ranks[slot])
             own[ranks[slot]] = ranked.table.column(index)
         own[-1] = np.nan
 
-    threads.run(fill, range(len(about)), n_threads)
-    coded, missing_ranks = about["coded"], about["missing_rank"]
+    threads.run(fill, range(len(info)), n_threads)
+    coded, missing_ranks = info["coded"], info["missing_rank"]
     has_missing = (lists[:, -1] >> 32 == missing_ranks[~coded]).any() or (
         codes == missing_ranks[coded].astype(np.uint16)
     ).any()
-    return RanksByRow(about, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_missing)
+    return RanksByRow(info, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_missing)
 
 
-def _rules(table: Table, cells: RanksByRow, weights: np.ndarray | None, n_classes: int, plan: Plan) -> Rules:
+def _rules(table: Table, cells: RanksByRow, weights: np.ndarray | None, n_classes: int, plan: Plan) -> C45Params:
     size = table.n_rows if plan.count_rows or weights is None else weights.sum()
     nominal = table.schema.nominal
     n_branches = np.where(nominal, [len(column.categories) for column in table.schema.columns], 2)
@@ -123,12 +123,12 @@ def _rules(table: Table, cells: RanksByRow, weights: np.ndarray | None, n_classe
             close = np.append(cells.values[1:] <= cells.values[:-1] + plan.min_gap, False)
         crowded = np.logical_or.reduceat(close, cells.first_value) & ~nominal
     least = float(min(plan.min_weight, 1e300))
-    return Rules(
+    return C45Params(
         least, plan.min_gap, plan.count_rows, n_classes, n_branches, ~many | many.all(), crowded, np.arange(len(many))
     )
 
 
-def _new_routes(n_rows: int, rules: Rules) -> Routes:
+def _new_routes(n_rows: int, rules: C45Params) -> Routes:
     n_ways = int(rules.n_branches.max()) + 1
     return Routes(np.empty(n_rows, np.int64), np.empty(n_ways, np.int64), np.empty(n_ways))
 
@@ -136,10 +136,12 @@ def _new_routes(n_rows: int, rules: Rules) -> Routes:
 class _Grower:
     """Grows in rounds. In each, every job has its own stretch of the pool of nodes."""
 
-    def __init__(self, table: Columns, cells: RanksByRow, rules: Rules, weights: np.ndarray, n_threads: int) -> None:
+    def __init__(
+        self, table: Columns, cells: RanksByRow, rules: C45Params, weights: np.ndarray, n_threads: int
+    ) -> None:
         self.table, self.cells, self.rules, self.n_threads = table, cells, rules, n_threads
         self.weights = weights.copy()
-        self.n_rows, self.n_columns = len(table.rows), len(table.about)
+        self.n_rows, self.n_columns = len(table.rows), len(table.info)
         self.most_branches = max(2, int(rules.n_branches.max()))
         self.terms = np.empty(self.n_rows + 1)
         criteria.fill_terms(criteria.ENTROPY, self.terms, slice(0, len(self.terms)))
@@ -239,7 +241,7 @@ def _divide(part: _Part, n_rows: int) -> list[_Part]:
     return [_Part(part.stack[first:last], part.table, part.weights, room) for first, last, room in runs]
 
 
-def _prune(draft: MutableTree, cells: RanksByRow, rules: Rules, weights: np.ndarray, confidence: float) -> None:
+def _prune(draft: MutableTree, cells: RanksByRow, rules: C45Params, weights: np.ndarray, confidence: float) -> None:
     n_rows = len(cells.labels)
     frames = np.zeros(len(draft.nodes) + 1, pruning.FRAME)
     frames[0]["stop"] = n_rows
@@ -260,7 +262,7 @@ def _preorder(draft: MutableTree) -> tuple[np.ndarray, np.ndarray]:
 def _assemble(draft: MutableTree, cells: RanksByRow) -> Tree:
     order, depth = _preorder(draft)
     nodes, shares, parent = draft.nodes.take(order), draft.shares.take(order, axis=0), link_nodes(depth).parent
-    nominal, column, weight = cells.about["nominal"].copy(), nodes["column"], nodes["weight"].copy()
+    nominal, column, weight = cells.info["nominal"].copy(), nodes["column"], nodes["weight"].copy()
     splits = nodes["n_branches"] > 0
     branching, cutting = splits & nominal[column], splits & ~nominal[column]
     threshold = np.where(branching, np.nan, LEAF)

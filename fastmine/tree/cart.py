@@ -21,7 +21,7 @@ from fastmine.engine.tree import Tree
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine_kernels.engine import criteria
-from fastmine_kernels.engine.search import scans
+from fastmine_kernels.engine.search import explicit
 
 _PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
 _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
@@ -165,7 +165,7 @@ class Cart(TreeEstimator):
             parameters.refuse("monotonic_cst", self.monotonic_cst, "None: monotonic constraints are not supported")
         criterion = self._criteria[parameters.choice("criterion", self.criterion, self._criteria)]
         search = SEARCHES[parameters.choice("split_search", self.split_search, self._searches)]
-        if search == scans.SKIP and criterion not in (criteria.ENTROPY, criteria.GAIN_RATIO):
+        if search == explicit.SKIP and criterion not in (criteria.ENTROPY, criteria.GAIN_RATIO):
             raise parameters.ParameterError(
                 f"split_search='skip' rests on a bound on entropy, which does not cover criterion={self.criterion!r}. "
                 "Use criterion='entropy' or 'gain_ratio', or another split_search."

@@ -8,7 +8,7 @@ import numpy as np
 from fastmine_kernels.engine.counting import Counter, add_rows, count_codes, edges_of_list, sum_tallies
 from fastmine_kernels.engine.criteria import ENTROPY, class_context, xlogx
 from fastmine_kernels.engine.search.cuts import search_cuts
-from fastmine_kernels.engine.search.scans import AUTO
+from fastmine_kernels.engine.search.explicit import AUTO
 from fastmine_kernels.engine.sorting import rank_of
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel, reads, writes
 

@@ -42,15 +42,15 @@ class Branches(NamedTuple):
 @inline
 def _rank_rows(table: Columns, column: int, start: int, ranks: np.ndarray) -> None:
     """The rank of each row of the node that starts here, by its position."""
-    about, rows = table.about[column], table.rows[start : start + len(ranks)]
-    if about.coded:
+    info, rows = table.info[column], table.rows[start : start + len(ranks)]
+    if info.coded:
         for position in range(len(rows)):
-            ranks[position] = table.codes[rows[position], np.uint32(about.slot)]
-    elif about.by_row:
+            ranks[position] = table.codes[rows[position], np.uint32(info.slot)]
+    elif info.by_row:
         for position in range(len(rows)):
-            ranks[position] = table.lists[about.slot, rows[position]]
+            ranks[position] = table.lists[info.slot, rows[position]]
     else:
-        for word in table.lists[about.slot][start : start + len(rows)]:
+        for word in table.lists[info.slot][start : start + len(rows)]:
             ranks[position_of(word)] = rank_of(word)
 
 
@@ -70,8 +70,8 @@ def learn_orders(
     for column in columns:
         if orders.methods[tree, column] == ANY_SUBSET:
             continue
-        about = table.about[column]
-        tallies, squares = np.zeros((about.missing_rank + 1, width)), np.zeros((about.missing_rank + 1, width))
+        info = table.info[column]
+        tallies, squares = np.zeros((info.missing_rank + 1, width)), np.zeros((info.missing_rank + 1, width))
         _rank_rows(table, column, start, ranks)
         for position in range(len(y)):
             rank, weight = ranks[position], weights[position]
@@ -92,7 +92,7 @@ def learn_orders(
                 tallies[count, item], squares[count, item] = tallies[rank, item], squares[rank, item]
                 total[item] += tallies[rank, item]
                 is_present |= tallies[rank, item] != 0
-            indices[count] = table.category_indices[about.first_level + rank]
+            indices[count] = table.category_indices[info.first_level + rank]
             count += is_present
         root = CategoryTallies(count, width, n_classes == 0, total, tallies, squares, indices)
         learn_order(root, orders, tree, column)

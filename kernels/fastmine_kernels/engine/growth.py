@@ -11,7 +11,8 @@ import numpy as np
 
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
 from fastmine_kernels.engine.search.best import choose
-from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, search_columns
+from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace
+from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import partition, position_of, rank_of, route
 from fastmine_kernels.engine.structure import LEAF
@@ -110,7 +111,7 @@ def _open(
     context = _context(target, rules, state, subtree.total)
     for position in range(len(context.weights)):
         context.weights[position] = target.weights[tree, rows[position]]
-    state.width, state.weight = summarise(context, rows, target.y, subtree.values[state.n_nodes], scratch.orders[0])
+    state.width, state.weight = summarise(context, rows, target.y, subtree.values[state.n_nodes], scratch.class_indices)
     state.cost = cut_cost(_context(target, rules, state, subtree.total), subtree.total)[0]
     state.margin = margin_of(_context(target, rules, state, subtree.total))
 
@@ -137,7 +138,7 @@ def _settle(table: Columns, subtree: Subtree, found: ColumnSplits) -> None:
     state = subtree.state[0]
     node, split = subtree.nodes[state.n_nodes - 1], found.splits[state.winner]
     node.column, node.gain = found.columns[state.winner], state.cost - split.cost
-    column, rows = table.about[node.column], table.rows[state.start :]
+    column, rows = table.info[node.column], table.rows[state.start :]
     if column.nominal:
         node.n_branches, node.missing_side = split.n_levels - split.has_missing, split.unseen_side
         for level in range(split.n_levels):
@@ -157,7 +158,7 @@ def _settle(table: Columns, subtree: Subtree, found: ColumnSplits) -> None:
 def _mark(table: Columns, target: Target, subtree: Subtree, found: ColumnSplits, first: int, last: int) -> None:
     """Notes by position the ranks, in the winning column, of a stretch of the node's rows or of its list."""
     state = subtree.state[0]
-    column, start, stop = table.about[found.columns[state.winner]], state.start + first, state.start + last
+    column, start, stop = table.info[found.columns[state.winner]], state.start + first, state.start + last
     slot, rows, ranks = np.uint32(column.slot), table.rows[start:stop], target.destinations[start:stop]
     if column.coded:
         for position in range(len(rows)):
@@ -177,7 +178,7 @@ def _route(
 ) -> None:
     """Divides the marked rows, turns the marks into destinations, and opens the children."""
     state = subtree.state[0]
-    column, split, start = table.about[found.columns[state.winner]], found.splits[state.winner], state.start
+    column, split, start = table.info[found.columns[state.winner]], found.splits[state.winner], state.start
     rows, marks = table.rows[start : start + state.rows], target.destinations[start : start + state.rows]
     low, high = rank_of(split.below) + 1, column.missing_rank - (split.place & 1)  # the marks that go right
     if column.nominal:

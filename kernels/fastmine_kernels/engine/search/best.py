@@ -31,7 +31,10 @@ SPLIT = np.dtype(
         ("below", np.int64),  # a cut: the entries on either side of it
         ("above", np.int64),
         ("n_levels", np.int64),  # a subset: the values present
-        ("unseen_side", np.int64),  # a subset: where other values go if there are no missing values; -1 for the heavier side
+        (
+            "unseen_side",
+            np.int64,
+        ),  # a subset: the side of absent values if none is missing; -1 for the heavier
         ("has_missing", np.int64),
         ("n_evaluated", np.int64),
     ]

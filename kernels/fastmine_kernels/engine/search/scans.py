@@ -22,10 +22,10 @@ from fastmine_kernels.engine.criteria import (
     xlogx,
 )
 from fastmine_kernels.engine.search.best import consider, offer
+from fastmine_kernels.engine.search.explicit import ALL, AUTO, SKIP
 from fastmine_kernels.engine.sorting import position_of, rank_of
 from fastmine_kernels.runtime.jit import inline, int64
 
-AUTO, ALL, BOUNDARY, SKIP, SKIP_UNORDERED = range(5)  # the last is heuristic 1 without heuristic 2
 _FEW_CLASSES = 3  # their entropy is cheaper afresh at boundary points than kept running
 _DRIFT = 2.0**20  # margins; far more than a running estimate can be off
 _LIGHT_SIDE = (

@@ -23,7 +23,7 @@ from fastmine_kernels.tree.c45.mutable_tree import (
     route,
     share_out,
 )
-from fastmine_kernels.tree.c45.search import Rules, choose_column, last_rank_left, test_columns
+from fastmine_kernels.tree.c45.search import C45Params, choose_column, last_rank_left, test_columns
 
 # `waiting` is the number of branches that have yet to get their rows, or 0 before the node has its test.
 OPEN = np.dtype([(name, np.int64) for name in ("node", "start", "rows", "waiting")])
@@ -63,13 +63,13 @@ def _context(job: Job, entry: Any, bench: Bench, terms: np.ndarray, width: int, 
 
 @inline
 def _choose_test(
-    job: Job, entry: Any, cells: RanksByRow, rules: Rules, draft: MutableTree, terms: np.ndarray, bench: Bench
+    job: Job, entry: Any, cells: RanksByRow, rules: C45Params, draft: MutableTree, terms: np.ndarray, bench: Bench
 ) -> None:
     """Records a node, with its test if it gets one."""
     node = draft.nodes[entry.node]
     rows, shares = job.table.rows[entry.start : entry.start + entry.rows], draft.shares[entry.node]
     width, weight = summarise(
-        _context(job, entry, bench, terms, 0, 0.0), rows, cells.labels, shares, bench.scratch.orders[0]
+        _context(job, entry, bench, terms, 0, 0.0), rows, cells.labels, shares, bench.scratch.class_indices
     )
     node.weight, node.rows = weight, entry.rows
     if weight < 2 * rules.min_weight - MARGIN or errors_as_leaf(draft, entry.node) < MARGIN:
@@ -90,7 +90,7 @@ def _choose_test(
     winner = choose_column(rules, bench.tests)
     if winner >= 0:
         node.column, node.n_branches = winner, rules.n_branches[winner]
-        if not cells.about[winner].nominal:
+        if not cells.info[winner].nominal:
             test, values = bench.tests[winner], cells.values[cells.first_value[winner] :]
             node.cut = last_rank_left(values, test.below, test.above)
 
@@ -192,7 +192,7 @@ def _deal(job: Job, entry: Any, cells: RanksByRow, node: Any, bench: Bench) -> b
 
 
 @kernel()
-def grow(job: Job, cells: RanksByRow, rules: Rules, draft: MutableTree, terms: np.ndarray, bench: Bench) -> None:
+def grow(job: Job, cells: RanksByRow, rules: C45Params, draft: MutableTree, terms: np.ndarray, bench: Bench) -> None:
     """Grows until no node is open, or the job has run out of room, of nodes or of its budget of cells."""
     state = job.state[0]
     while state.n_open and state.budget > 0:

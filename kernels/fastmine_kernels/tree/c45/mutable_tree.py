@@ -39,7 +39,7 @@ class MutableTree(NamedTuple):
 class RanksByRow(NamedTuple):
     """A ranked table, by row."""
 
-    about: np.ndarray
+    info: np.ndarray
     codes: np.ndarray  # (rows, coded columns) of ranks
     ranks: np.ndarray  # (listed columns, rows)
     values: np.ndarray  # by rank, column after column
@@ -63,7 +63,7 @@ def rank_at(cells: RanksByRow, coded: bool, slot: int, row: int) -> int:
 @helper
 def route(cells: RanksByRow, node: Any, rows: np.ndarray, weights: np.ndarray, routes: Routes) -> None:
     """Applies a node's test to rows. `weights` is empty if all are 1."""
-    column, values = cells.about[node.column], cells.values[cells.first_value[node.column] :]
+    column, values = cells.info[node.column], cells.values[cells.first_value[node.column] :]
     coded, slot, missing_rank, cut, holes = (
         column.coded,
         column.slot,

@@ -121,7 +121,7 @@ def _child(draft: MutableTree, frame: Any, turn: int) -> int:
 @inline
 def _take_holes_back(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> None:
     """Moves the holes ahead of the branch that has had them, at their former weights."""
-    child, column = draft.nodes[_child(draft, frame, frame.turn)], cells.about[draft.nodes[frame.node].column]
+    child, column = draft.nodes[_child(draft, frame, frame.turn)], cells.info[draft.nodes[frame.node].column]
     rows, weights, stop = pruner.rows, pruner.weights, frame.holes_at + frame.n_missing
     frame.holes_at = to = frame.holes_at - child.n_known
     for place in range(to, stop if frame.n_missing and (child.n_known or child.share) else to):

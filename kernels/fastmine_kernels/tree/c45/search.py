@@ -17,7 +17,8 @@ from fastmine_kernels.engine.criteria import NodeContext, class_cost, class_term
 from fastmine_kernels.engine.search.best import consider
 from fastmine_kernels.engine.search.columns import Columns, SearchWorkspace, count_batch
 from fastmine_kernels.engine.search.cuts import search_cuts
-from fastmine_kernels.engine.search.scans import ALL, AUTO, scan
+from fastmine_kernels.engine.search.explicit import ALL, AUTO
+from fastmine_kernels.engine.search.scans import scan
 from fastmine_kernels.engine.sorting import position_of, rank_of
 from fastmine_kernels.runtime.jit import helper, inline, int64
 from fastmine_kernels.tree.c45.mutable_tree import MARGIN, RanksByRow
@@ -35,7 +36,7 @@ _MEAN_MARGIN = 1e-3
 _MIN_BLOCK = 16
 
 
-class Rules(NamedTuple):
+class C45Params(NamedTuple):
     min_weight: float
     min_gap: float
     counts_rows: bool  # a cut needs as many rows as it needs weight
@@ -69,7 +70,7 @@ def _on_rows(
 
 
 @inline
-def _test_categories(context: NodeContext, rules: Rules, test: Any, tallies: np.ndarray, known: np.ndarray) -> None:
+def _test_categories(context: NodeContext, rules: C45Params, test: Any, tallies: np.ndarray, known: np.ndarray) -> None:
     clear_tally(context, known)
     cost = sizes = 0.0
     n_large = 0
@@ -137,7 +138,7 @@ def _sweep(
 @inline
 def _test_cuts(
     context: NodeContext,
-    rules: Rules,
+    rules: C45Params,
     test: Any,
     best: Any,
     words: np.ndarray,
@@ -194,7 +195,7 @@ def test_columns(
     context: NodeContext,
     table: Columns,
     cells: RanksByRow,
-    rules: Rules,
+    rules: C45Params,
     start: int,
     columns: np.ndarray,
     tests: np.ndarray,
@@ -208,7 +209,7 @@ def test_columns(
     n_counted, n_read, flagged = 0, 0, False
     for turn in range(len(columns)):
         index = columns[turn]
-        column, test = table.about[index], tests[index]
+        column, test = table.info[index], tests[index]
         test.gain = np.nan
         running, is_list = not column.nominal, not column.coded or context.rows <= scratch.tiny_rows
         if column.coded and n_read == n_counted:
@@ -247,7 +248,7 @@ def test_columns(
 
 
 @inline
-def choose_column(rules: Rules, tests: np.ndarray) -> int:
+def choose_column(rules: C45Params, tests: np.ndarray) -> int:
     """The column with the best gain ratio among those with about the average gain or more, or -1."""
     total, count = 0.0, 0
     for index in range(len(tests)):
