@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from fastmine import __version__
-from fastmine.cli import hurry, streams
+from fastmine.cli import streams
 from fastmine.cli.tables import type_flags
 from fastmine.core.extras import MissingExtraError
 
@@ -90,8 +90,7 @@ for _name in COMMANDS:
 def run() -> None:
     """The program."""
     streams.wrap_standard_output()
-    with hurry.hurried():
-        try:
-            main(prog_name="fastmine")
-        except OSError as error:  # --help and --version write before any command runs
-            sys.exit(f"Error: {_explain(error)}")
+    try:
+        main(prog_name="fastmine")
+    except OSError as error:  # --help and --version write before any command runs
+        sys.exit(f"Error: {_explain(error)}")

@@ -11,7 +11,7 @@ METHODS = ("memory", "sliq", "sprint", "rainforest", "sampling", "binning", "chu
 
 
 def _size(text: str) -> int:
-    from fastmine.out_of_core.memory import parse_size
+    from fastmine.files.batches.memory import parse_size
 
     return parse_size(text, "--memory-limit")
 
@@ -59,7 +59,7 @@ def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, 
 
     from fastmine.core import extras, parameters
     from fastmine.core.threads import thread_count
-    from fastmine.out_of_core.memory import size_text
+    from fastmine.files.batches.memory import size_text
     from fastmine.out_of_core.study import design
 
     if not no_plots:  # a missing extra must not show only at the end

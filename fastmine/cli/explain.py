@@ -42,8 +42,8 @@ def command(model: Path, file: str, rows: tuple[int, ...], as_json: bool, readin
 
 
 def _chosen_rows(schema: Any, path: Path, rows: tuple[int, ...], reading: dict[str, Any]) -> Iterator[tuple[int, Any]]:
-    from fastmine.out_of_core.memory import Budget
-    from fastmine.out_of_core.queries import query_frames
+    from fastmine.files.batches.memory import Budget
+    from fastmine.files.batches.queries import query_frames
 
     wanted, n_read = rows or range(1, _FIRST_ROWS + 1), 0
     for X, _ in query_frames(schema, path, Budget(_MEMORY), reading):

@@ -8,7 +8,7 @@ import click
 
 from fastmine.cli import models, row_ids
 
-STREAMED = ("rainforest", "sliq", "sprint")  # the first stands in for "tree"
+STREAMED = ("rainforest", "sliq", "sprint")
 _ENOUGH_VALUES = 1000  # of a numeric target, to tell the task by
 
 
@@ -25,19 +25,22 @@ def fit(
     reading: dict[str, Any],
 ) -> tuple[Any, dict[str, Any]]:
     """The fitted tree, and facts for the report."""
+    from fastmine.files.batches.frames import all_frames
+    from fastmine.files.batches.memory import size_text
     from fastmine.files.errors import find_column
-    from fastmine.out_of_core.frames import all_frames, open_frames
-    from fastmine.out_of_core.memory import size_text
+    from fastmine.out_of_core.base import open_training_file
 
     if model not in ("tree", *STREAMED):
         raise click.UsageError(f"--memory-limit takes the models tree, {', '.join(STREAMED)}, but not {model}.")
     if prune not in (None, "mdl", "pessimistic"):
         raise click.UsageError(f"--prune {prune} needs the rows in memory. Use mdl or pessimistic, or -p ccp_alpha=...")
-    model = STREAMED[0] if model == "tree" else model
-    settings += () if memory_limit is None else (f"memory_limit={memory_limit}",)
-    estimator, start = models.build(model, task or models.TASKS[0], settings), time.perf_counter()
-    with estimator._workshop() as (budget, scratch, n_threads):
-        frames = open_frames(file, budget, scratch, reading, estimator._check_room)
+    if model == "tree":
+        model = "rainforest"
+    if memory_limit is not None:
+        settings += (f"memory_limit={memory_limit}",)
+    estimator, start = models.build(model, task or "classification", settings), time.perf_counter()
+    with open_training_file(estimator, file, reading) as opened:
+        frames = opened.frames
         if not frames.n_rows:
             raise ValueError(f"{file} has no rows.")
         target = find_column(target, frames.names)
@@ -48,11 +51,11 @@ def fit(
         )
         frames.names = [name for name in frames.names if name not in left_out]
         estimator = models.build(model, task, settings)
-        estimator._tree_params(1, 1)
-        estimator._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)
+        opened.fit(estimator, target, drop_unlabelled)
     if task == "classification" and estimator.classes_.dtype.kind == "f" and abs(estimator.classes_).max() < 2**53:
         estimator.classes_ = estimator.classes_.astype("int64")
-    estimator = estimator.pruned(prune) if prune else estimator
+    if prune:
+        estimator = estimator.pruned(prune)
     seconds, traffic = time.perf_counter() - start, estimator.traffic_
     if n_dropped := frames.n_rows - int(estimator.tree_.n_node_samples[0]):
         click.echo(f"Left out {n_dropped:,} row(s) without a target.", err=True)
@@ -65,7 +68,7 @@ def _choose_task(model: str, frames: Any, target: str) -> tuple[str, str]:
     """Reads the target until its task is plain."""
     import pandas as pd
 
-    from fastmine.out_of_core.frames import all_frames
+    from fastmine.files.batches.frames import all_frames
 
     seen: list[Any] = []
     for frame in all_frames(frames, [target]):
@@ -74,6 +77,6 @@ def _choose_task(model: str, frames: Any, target: str) -> tuple[str, str]:
             break
         seen = [pd.concat([y.iloc[:_ENOUGH_VALUES], y.iloc[_ENOUGH_VALUES:].drop_duplicates()])]
     if y.dtype.kind not in "fiu" and models.MODELS[model].regressor:
-        return models.TASKS[0], "it does not hold numbers"
+        return "classification", "it does not hold numbers"
     task, reason = models.choose_task(model, y)
     return task, reason.replace("it holds", "it holds at least") if y.nunique() > _ENOUGH_VALUES else reason

@@ -38,8 +38,8 @@ def command(
     """
     import pandas as pd
 
-    from fastmine.out_of_core.memory import Budget
-    from fastmine.out_of_core.queries import query_frames
+    from fastmine.files.batches.memory import Budget
+    from fastmine.files.batches.queries import query_frames
 
     check_output(output, [model, file])
     estimator = fastmine.load(model)

@@ -20,6 +20,9 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
     wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)
     fastmine.DecisionTreeRegressor().fit(wide, values[:100]).predict(wide)
     fastmine.DecisionTreeClassifier(max_depth=1).fit(X, classes, weights > weights.mean())  # leaves rows out
+    many_categories = X.assign(salary=(X["salary"] // 1000).astype("category"))
+    fastmine.DecisionTreeClassifier(max_depth=4).fit(many_categories, classes)
+    fastmine.DecisionTreeRegressor(max_depth=4).fit(many_categories, values)
 
 
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
@@ -61,7 +64,9 @@ def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     search.kneighbors(flat[:9])
     search.radius_neighbors(flat[:9], 0)
     search.fit(sparse.eye(20)).kneighbors()
-    search.set_params(metric="chebyshev").fit(flat).kneighbors(flat[:1] * float("nan"))  # holes, and a long tie
+    search.set_params(metric="chebyshev").fit(flat).kneighbors(
+        flat[:1] * float("nan")
+    )  # missing values, and a long tie
 
 
 def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:
@@ -73,8 +78,8 @@ def _discretizers(X: Any, classes: Any, values: Any, weights: Any) -> None:
 def _linear(X: Any, classes: Any, values: Any, weights: Any) -> None:
     import numpy as np
 
-    holed = X.assign(salary=X["salary"].where(X["age"] > 25))
-    fastmine.LinearRegression().fit(holed, values).partial_fit(holed, values).predict(holed)
+    incomplete = X.assign(salary=X["salary"].where(X["age"] > 25))
+    fastmine.LinearRegression().fit(incomplete, values).partial_fit(incomplete, values).predict(incomplete)
     wide = np.random.default_rng(0).random((4000, 151))
     for numbers in (wide[:, 1:].copy(), wide[:, 1:9].astype(np.float32)):
         fastmine.LinearRegression().fit(numbers, wide[:, 0]).predict_interval(numbers)
@@ -147,13 +152,13 @@ def warm(family: str) -> str:
     return family
 
 
-def _warm_apart(families: list[str], n_processes: int) -> Iterator[str]:
+def _warm_in_processes(families: list[str], n_processes: int) -> Iterator[str]:
     """Not on joblib's workers: they take the compiler's growing memory for a leak, and start again."""
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor, as_completed
 
-    deaf = signal.signal, (signal.SIGINT, signal.SIG_IGN)  # this process hears Ctrl-C, and ends them
-    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), *deaf) as pool:
+    ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)  # this process ends them
+    with ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), *ignore_ctrl_c) as pool:
         others = multiprocessing.active_children()
         try:
             yield from (done.result() for done in as_completed([pool.submit(warm, family) for family in families]))
@@ -177,5 +182,5 @@ def command(families: tuple[str, ...]) -> None:
 
     start, chosen = time.perf_counter(), [family for family in FAMILIES if family in families or not families]
     n_processes = min(thread_count(None), len(chosen), _MOST_PROCESSES)  # a process compiles on one core only
-    for family in map(warm, chosen) if n_processes == 1 else _warm_apart(chosen, n_processes):
+    for family in map(warm, chosen) if n_processes == 1 else _warm_in_processes(chosen, n_processes):
         click.echo(f"{family}: ready after {time.perf_counter() - start:.1f} s", err=True)

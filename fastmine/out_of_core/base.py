@@ -1,7 +1,6 @@
 """What the trees beyond memory share: CART's parameters, a memory limit, and files as the source of rows."""
 
 import contextlib
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -10,29 +9,33 @@ from sklearn.base import is_classifier
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
-from fastmine.core.threads import thread_count
+from fastmine.engine.auto_pruning import sample_rows, sample_size
 from fastmine.engine.binary import TreeParams
 from fastmine.engine.dataset import check_classes
 from fastmine.engine.pruning import keep_best_splits
 from fastmine.engine.tree import Tree
-from fastmine.out_of_core.frames import Frames, as_path, open_frames
-from fastmine.out_of_core.frontier import Frontier
-from fastmine.out_of_core.memory import Budget
-from fastmine.out_of_core.queries import query_frames
-from fastmine.out_of_core.sampling import TakeRows, affordable_rows, take_rows
-from fastmine.out_of_core.schema_scan import SchemaScan
-from fastmine.out_of_core.scratch import Scratch, Traffic
-from fastmine.out_of_core.sources import FileSource, Source, TableSource
-from fastmine.out_of_core.weights import Weights, weigh_classes
+from fastmine.files.batches.cluster import DaskSource
+from fastmine.files.batches.frames import Frames, as_path, open_frames
+from fastmine.files.batches.memory import Budget
+from fastmine.files.batches.queries import query_frames
+from fastmine.files.batches.resources import Resources, open_resources
+from fastmine.files.batches.scratch import Scratch, Traffic
+from fastmine.files.batches.sources import BatchSource, FileSource, TableSource
+from fastmine.out_of_core.frontier import Frontier, check_rows
+from fastmine.out_of_core.weights import ClassWeights, weigh_classes
 from fastmine.table import Table, encode_labels, encode_values
 from fastmine.tree.base import TreeClassifier, TreeRegressor
 from fastmine.tree.cart import Cart, DecisionTreeClassifier, DecisionTreeRegressor
 
+_FEWEST_PRUNING_ROWS = 100
 
-class Job(NamedTuple):
-    source: Source
+
+class GrowthJob(NamedTuple):
+    """The rows and the parameters of one tree, and what growing it may use."""
+
+    source: BatchSource
     plan: TreeParams
-    weights: Weights | None
+    weights: ClassWeights | None
     budget: Budget
     scratch: Scratch
     traffic: Traffic
@@ -43,7 +46,7 @@ class Job(NamedTuple):
         return Frontier(self.plan, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
 
 
-class LargeTree(Cart):
+class OutOfCoreTree(Cart):
     """A subclass grows the tree in `_grow_from`. `traffic_` counts the passes and the bytes that it took."""
 
     _searches = ("auto",)
@@ -55,16 +58,15 @@ class LargeTree(Cart):
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         """Fits a table in memory. The limit covers what the fit holds besides the encoded table."""
-        with self._workshop() as (budget, scratch, n_threads):
+        with self._resources() as resources:
             table = self._training_table(X)
             if is_classifier(self):
                 classes, targets = encode_labels(y, table.n_rows)
                 check_classes(len(classes))
             else:
                 classes, targets = None, encode_values(y, table.n_rows)
-            self._check_room(budget, table.n_rows, table.n_columns, 0)
-            source = TableSource(table, targets, classes, budget, scratch.traffic, n_threads)
-            self._fit_source(source, budget, scratch, n_threads)
+            self._check_size(resources.budget, table.n_rows, table.n_columns, 0)
+            self._fit_source(TableSource(table, targets, classes, resources), resources)
         return self
 
     @all_or_nothing
@@ -73,9 +75,8 @@ class LargeTree(Cart):
         if not isinstance(target, str):
             parameters.refuse("target", target, "the name of a column")
         parameters.flag("drop_unlabelled", drop_unlabelled)
-        with self._workshop() as (budget, scratch, n_threads):
-            frames = open_frames(as_path(source), budget, scratch, reading, self._check_room)
-            self._fit_frames(frames, target, drop_unlabelled, budget, scratch, n_threads)
+        with open_training_file(self, as_path(source), reading) as file:
+            file.fit(self, target, drop_unlabelled)
         return self
 
     def predict_table(self, source: Any, *, probabilities: bool = False, **reading: Any) -> Iterator[np.ndarray]:
@@ -88,14 +89,7 @@ class LargeTree(Cart):
         batches = query_frames(self.schema_, as_path(source), budget, reading, (), self.scratch_dir, n_outputs)
         return (predict(X) for X, _ in batches)
 
-    def _fit_frames(
-        self, frames: Frames, target: str, drop_unlabelled: bool, budget: Budget, scratch: Scratch, n_threads: int
-    ) -> None:
-        self._check_room(budget, frames.n_rows, len(frames.names) - 1, frames.thread_bytes)
-        source = FileSource(frames, target, is_classifier(self), budget, scratch.traffic, n_threads, drop_unlabelled)
-        self._fit_source(source, budget, scratch, n_threads)
-
-    def _grow_from(self, job: Job) -> Tree:
+    def _grow_from(self, job: GrowthJob) -> Tree:
         """The tree before `max_leaf_nodes` and pruning cut it back."""
         raise NotImplementedError
 
@@ -103,35 +97,32 @@ class LargeTree(Cart):
         """The bytes without which the method cannot start, and what takes them."""
         return 0, "reading the table"
 
-    def _check_room(self, budget: Budget, n_rows: int, n_columns: int, for_reading: int, n_classes: int = 2) -> None:
+    def _check_size(self, budget: Budget, n_rows: int, n_columns: int, for_reading: int, n_classes: int = 2) -> None:
+        check_rows(n_rows)
         n_bytes, what = self._least_memory(n_rows, n_columns, n_classes)
         budget.require(n_bytes + for_reading, what)
 
-    @contextlib.contextmanager
-    def _workshop(self) -> Iterator[tuple[Budget, Scratch, int]]:
+    def _resources(self) -> contextlib.AbstractContextManager[Resources]:
         self._tree_params(1, 1)  # a wrong parameter must not wait for a pass over the data
-        with Scratch(self.scratch_dir, Traffic()) as scratch:
-            scratch.check()
-            yield Budget(self.memory_limit), scratch, thread_count(self.n_jobs)
+        return open_resources(self.memory_limit, self.scratch_dir, self.n_jobs)
 
-    def _fit_source(self, source: Source, budget: Budget, scratch: Scratch, n_threads: int) -> None:
+    def _fit_source(self, source: BatchSource, resources: Resources) -> None:
+        self._check_size(resources.budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
+        plan, weights = self._prepare(source, resources.budget)
+        self._finish(self._grow_from(GrowthJob(source, plan, weights, *resources)), resources.traffic)
+
+    def _prepare(self, source: BatchSource | DaskSource, budget: Budget) -> tuple[TreeParams, ClassWeights | None]:
+        """Adopts the source's schema and classes, and chooses the pruning strength if that is automatic."""
         self.schema_ = source.schema
+        plan, weights = self._tree_params(source.n_rows, len(source.schema.columns)), None
         if source.classes is not None:
             self.classes_ = source.classes
-        self._check_room(budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
-        plan = self._tree_params(source.n_rows, len(source.schema.columns))
-        job = Job(source, plan, self._weights(source), budget, scratch, scratch.traffic, n_threads)
-        self._prepare_pruning(functools.partial(take_rows, source), source.n_rows, job.weights, budget)
-        self._finish(self._grow_from(job), scratch.traffic)
-
-    def _prepare_pruning(self, take: TakeRows, n_rows: int, weights: Weights | None, budget: Budget) -> None:
+            weights = weigh_classes(self.class_weight, source.classes, source.class_counts)
         if self._pruning() == "auto":
-            X, y = take(affordable_rows(n_rows, len(self.schema_.columns), len(getattr(self, "classes_", ())), budget))
+            X, y = source.take_rows(_pruning_rows(source, budget))
             sample = Table(self.schema_, len(y), X.T)
-            self._choose_alpha(sample, y, None if weights is None else weights.by_class.take(y), n_rows)
-
-    def _weights(self, rows: Source | SchemaScan) -> Weights | None:
-        return weigh_classes(getattr(self, "class_weight", None), rows.classes, rows.class_counts)
+            self._choose_alpha(sample, y, None if weights is None else weights.by_class.take(y), source.n_rows)
+        return plan, weights
 
     def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         if self.max_features is not None:
@@ -145,7 +136,36 @@ class LargeTree(Cart):
         self.max_features_, self.traffic_ = tree.n_features, dict(traffic.counts)
 
 
-class LargeClassifier(TreeClassifier, LargeTree):
+def _pruning_rows(source: BatchSource | DaskSource, budget: Budget) -> np.ndarray:
+    """The rows on which `prune="auto"` cross-validates: the same as in memory, unless the limit allows fewer."""
+    n_rows, n_columns = source.n_rows, len(source.schema.columns)
+    row_bytes = 40 * n_columns + 800 + 64 * len(source.class_counts)  # in the ranked table, and in the folds' trees
+    n_affordable = max(_FEWEST_PRUNING_ROWS, budget.left // row_bytes)
+    return sample_rows(n_rows, min(sample_size(n_rows, n_columns), n_affordable))
+
+
+class TrainingFile(NamedTuple):
+    """An open file. A caller may read its `frames`, and drop some of their `names`, before it chooses what to fit."""
+
+    frames: Frames
+    resources: Resources
+
+    def fit(self, tree: OutOfCoreTree, target: str, drop_unlabelled: bool) -> None:
+        frames, resources = self
+        tree._tree_params(1, 1)  # checks the parameters before a pass
+        tree._check_size(resources.budget, frames.n_rows, len(frames.names) - 1, frames.thread_bytes)
+        tree._fit_source(FileSource(frames, target, is_classifier(tree), resources, drop_unlabelled), resources)
+
+
+@contextlib.contextmanager
+def open_training_file(tree: OutOfCoreTree, path: str, reading: dict[str, Any]) -> Iterator[TrainingFile]:
+    """Opens a file within the tree's limit, and refuses one that is too large for its method before copying it."""
+    with tree._resources() as resources:
+        frames = open_frames(path, resources.budget, resources.scratch, reading, tree._check_size)
+        yield TrainingFile(frames, resources)
+
+
+class OutOfCoreClassifier(TreeClassifier, OutOfCoreTree):
     _criteria = DecisionTreeClassifier._criteria
 
     def __init__(
@@ -174,5 +194,5 @@ class LargeClassifier(TreeClassifier, LargeTree):
         self._keep_parameters(locals())
 
 
-class LargeRegressor(TreeRegressor, LargeTree):
+class OutOfCoreRegressor(TreeRegressor, OutOfCoreTree):
     _criteria = DecisionTreeRegressor._criteria

@@ -17,7 +17,7 @@ from fastmine.engine.dataset import MAX_ROWS, build_dataset
 from fastmine.engine.gain_floor import GainFloor
 from fastmine.engine.ties import column_order
 from fastmine.engine.tree import LEAF, Tree
-from fastmine.out_of_core.weights import Weights
+from fastmine.out_of_core.weights import ClassWeights
 from fastmine.table import Schema, Table
 from fastmine_kernels.engine import building as engine
 from fastmine_kernels.engine import criteria
@@ -71,6 +71,11 @@ class _Part(NamedTuple):
     thresholds: np.ndarray
 
 
+def check_rows(n_rows: int) -> None:
+    if n_rows > MAX_ROWS:
+        raise ValueError(f"The table has {n_rows:,} rows, and a tree takes at most {MAX_ROWS:,}.")
+
+
 class Frontier:
     def __init__(
         self,
@@ -78,15 +83,14 @@ class Frontier:
         schema: Schema,
         n_classes: int,
         n_rows: int,
-        weights: Weights | None = None,
+        weights: ClassWeights | None = None,
         y_unit: float = 1,
     ) -> None:
         """`n_classes` is 0 for a numeric target, whose tallies are then in units of `y_unit`."""
-        if n_rows > MAX_ROWS:
-            raise ValueError(f"The table has {n_rows:,} rows, and a tree takes at most {MAX_ROWS:,}.")
+        check_rows(n_rows)
         self.plan, self.schema, self.n_classes, self.n_rows, self.y_unit = plan, schema, n_classes, n_rows, y_unit
         self.width = n_classes or 3
-        self.weights = weights or Weights(np.ones(self.width), n_rows, 1.0)
+        self.weights = weights or ClassWeights(np.ones(self.width), n_rows, 1.0)
         self.is_weighted = bool((self.weights.by_class != 1).any())
         self.stride = (self.width + LANES) & -LANES
         self.max_depth = min(plan.max_depth or n_rows, plan.max_leaves or n_rows)

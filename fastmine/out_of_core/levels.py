@@ -9,9 +9,9 @@ from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.builder import midpoints
 from fastmine.engine.tree import LEAF, Tree
-from fastmine.out_of_core.base import Job
+from fastmine.files.batches.workers import run_steps
+from fastmine.out_of_core.base import GrowthJob
 from fastmine.out_of_core.presort import SortedLists
-from fastmine.out_of_core.workers import drive
 from fastmine_kernels.out_of_core import lists as kernels
 from fastmine_kernels.out_of_core.lists import Cursors, Pieces
 from fastmine_kernels.out_of_core.nodes import Level, new_subset_scratch
@@ -29,7 +29,7 @@ _STACK = 64
 class ListBuilder:
     """A subclass says how a list's words get to their nodes: in `pieces`, and between the levels in `follow`."""
 
-    def __init__(self, job: Job, sorted_lists: SortedLists) -> None:
+    def __init__(self, job: GrowthJob, sorted_lists: SortedLists) -> None:
         source, self.job, self.sorted = job.source, job, sorted_lists
         self.frontier = job.frontier()
         self.columns, left = source.schema.columns, job.budget.left
@@ -74,7 +74,9 @@ class ListBuilder:
     def _split(self, ids: np.ndarray, slots: slice) -> np.ndarray:
         """Searches and splits some nodes. Returns the children that want a search."""
         level, bars = self.frontier.level(ids), np.full(len(ids), np.inf)
-        drive(lambda column, thread: self._search(level, bars, column, slots, thread), self._order(), self.n_threads)
+        run_steps(
+            lambda column, thread: self._search(level, bars, column, slots, thread), self._order(), self.n_threads
+        )
         self.job.traffic.add(passes=self.share_read(slots))
         children, totals = self.frontier.settle(ids, level)
         nodes = self.frontier.nodes[ids]

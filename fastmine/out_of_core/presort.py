@@ -10,10 +10,10 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.dataset import sort_columns
-from fastmine.out_of_core.base import Job
-from fastmine.out_of_core.schema_scan import Collector
-from fastmine.out_of_core.scratch import Scratch, ScratchFile
-from fastmine.out_of_core.workers import drive
+from fastmine.files.batches.schema_scan import BatchCollector
+from fastmine.files.batches.scratch import Scratch, ScratchFile
+from fastmine.files.batches.workers import run_steps
+from fastmine.out_of_core.base import GrowthJob
 from fastmine_kernels.out_of_core import runs as kernels
 from fastmine_kernels.out_of_core.runs import RECORD, Merge
 
@@ -64,7 +64,7 @@ class SortedLists:
     With `labels`, each row's class goes there. Otherwise it goes into the words.
     """
 
-    def __init__(self, job: Job, labels: np.ndarray | None = None) -> None:
+    def __init__(self, job: GrowthJob, labels: np.ndarray | None = None) -> None:
         source, self.job, self.labels = job.source, job, labels
         self.n_rows, self.n_columns = source.n_rows, len(source.schema.columns)
         self.class_bits = (len(source.class_counts) - 1).bit_length() if labels is None else 0
@@ -104,10 +104,10 @@ class SortedLists:
         size = max(1, min(size, self.job.budget.left * 2 // 3 // n_sorters // row_bytes))
         runs: list[_Run] = []
         sorters = [
-            Collector((self.n_columns, size), np.uint16, _Sorter(self, size, runs).write) for _ in range(n_sorters)
+            BatchCollector((self.n_columns, size), np.uint16, _Sorter(self, size, runs).write) for _ in range(n_sorters)
         ]
         source.scan(lambda batch, slot: sorters[slot % n_sorters].add(batch))
-        threads.run(Collector.flush, sorters, n_sorters)
+        threads.run(BatchCollector.flush, sorters, n_sorters)
         return runs
 
     def _merge(self, runs: list[_Run]) -> None:
@@ -117,7 +117,7 @@ class SortedLists:
         n_threads = max(1, min(self.job.n_threads, self.n_columns, left // (4 * least)))
         size = int(np.clip((left // n_threads - least) // record_bytes, *_BUFFER))
         size = min(size, max(run.n_rows for run in runs))
-        drive(lambda column, _: self._merge_column(column, runs, n_leaves, size), range(self.n_columns), n_threads)
+        run_steps(lambda column, _: self._merge_column(column, runs, n_leaves, size), range(self.n_columns), n_threads)
 
     def _merge_column(self, column: int, runs: list[_Run], n_leaves: int, size: int) -> Iterator[None]:
         nodes = np.arange(n_leaves)

@@ -7,10 +7,10 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.engine.tree import LEAF, Tree
-from fastmine.out_of_core.base import Job, LargeClassifier
+from fastmine.files.batches.workers import run_steps
+from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier
 from fastmine.out_of_core.levels import ListBuilder
 from fastmine.out_of_core.presort import SortedLists, least_bytes
-from fastmine.out_of_core.workers import drive
 from fastmine_kernels.out_of_core import routing as kernels
 from fastmine_kernels.out_of_core.lists import Pieces
 from fastmine_kernels.out_of_core.routing import ClassList
@@ -18,7 +18,7 @@ from fastmine_kernels.out_of_core.routing import ClassList
 _DESCENDING_ROWS = 1 << 20
 
 
-class SLIQClassifier(LargeClassifier):
+class SLIQClassifier(OutOfCoreClassifier):
     """`DecisionTreeClassifier`'s tree from sorted lists on disk, with a class list of 2 to 8 bytes a row in memory.
 
     Parameters are those of `DecisionTreeClassifier`, without `sample_weight` and `max_features`, and these.
@@ -41,7 +41,7 @@ class SLIQClassifier(LargeClassifier):
             return np.dtype(np.uint16)
         return np.dtype(np.uint32 if min(1 << deepest, n_rows // 2).bit_length() + other_bits <= 32 else np.int64)
 
-    def _grow_from(self, job: Job) -> Tree:
+    def _grow_from(self, job: GrowthJob) -> Tree:
         n_rows = job.source.n_rows
         entries = np.empty(n_rows, self._entry_type(n_rows, len(job.source.class_counts)))
         job.budget.hold(entries.nbytes, "SLIQ's class list")
@@ -49,7 +49,7 @@ class SLIQClassifier(LargeClassifier):
 
 
 class _Sliq(ListBuilder):
-    def __init__(self, job: Job, sorted_lists: SortedLists, labels: np.ndarray) -> None:
+    def __init__(self, job: GrowthJob, sorted_lists: SortedLists, labels: np.ndarray) -> None:
         super().__init__(job, sorted_lists)
         slot_shift = (self.frontier.n_classes - 1).bit_length() + 1
         labels <<= 1
@@ -87,14 +87,14 @@ class _Sliq(ListBuilder):
             won = np.flatnonzero(columns == column)
             sides[won], chunks = self._cheaper_sides(column, won, parents[won])
             marked_side = np.append(-1, np.where(columns == column, sides, -1)).astype(np.int8)
-            drive(functools.partial(self._mark, column, marked_side, parents), chunks, self.n_threads)
+            run_steps(functools.partial(self._mark, column, marked_side, parents), chunks, self.n_threads)
             self.job.traffic.add(passes=sum(s.stop - s.start for s in chunks) / len(self.columns) / len(entries))
         by_mark = np.append([0, 0], np.where(sides[:, None], children, children[:, ::-1]) + 1)
         spans = threads.spans(len(entries), _DESCENDING_ROWS)
         threads.run(lambda span: kernels.descend(entries[span], slot_shift, by_mark), spans, self.n_threads)
         shrinks = 2 * rows.sum() <= self.length
         if shrinks:
-            drive(self._condense, range(len(self.columns)), self.n_threads)
+            run_steps(self._condense, range(len(self.columns)), self.n_threads)
             self.job.traffic.add(passes=self.share_read(slice(0)))
         self._set_length(int(rows.sum()) if shrinks else self.length, len(rows))
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.engine.tree import Tree
-from fastmine.out_of_core.base import Job, LargeClassifier
+from fastmine.files.batches.workers import run_steps
+from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier
 from fastmine.out_of_core.levels import ListBuilder
 from fastmine.out_of_core.presort import SortedLists, least_bytes, new_regions
-from fastmine.out_of_core.workers import drive
 from fastmine_kernels.out_of_core import routing as kernels
 from fastmine_kernels.out_of_core.lists import Pieces
 from fastmine_kernels.out_of_core.routing import ProbeTable
@@ -23,7 +23,7 @@ _TABLE_SHARE = 1 / 4  # of the memory, at most
 _GAP = 1 << 12  # words that cost less to read than to skip
 
 
-class SPRINTClassifier(LargeClassifier):
+class SPRINTClassifier(OutOfCoreClassifier):
     """`DecisionTreeClassifier`'s tree from sorted lists on disk, with nothing in memory that must grow with the rows.
 
     Parameters are those of `SLIQClassifier`.
@@ -32,7 +32,7 @@ class SPRINTClassifier(LargeClassifier):
     def _least_memory(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[int, str]:
         return least_bytes(n_rows, n_columns), "sorting the columns"
 
-    def _grow_from(self, job: Job) -> Tree:
+    def _grow_from(self, job: GrowthJob) -> Tree:
         return _Sprint(job, SortedLists(job)).grow()
 
 
@@ -45,7 +45,7 @@ class _Division(NamedTuple):
 
 
 class _Sprint(ListBuilder):
-    def __init__(self, job: Job, sorted_lists: SortedLists) -> None:
+    def __init__(self, job: GrowthJob, sorted_lists: SortedLists) -> None:
         n_rows = sorted_lists.n_rows
         self.bits = np.empty(min(-(-n_rows // 64), max(1, int(job.budget.left * _TABLE_SHARE) // 8)) + 1, np.uint64)
         job.budget.hold(self.bits.nbytes, "SPRINT's probe table")
@@ -89,7 +89,7 @@ class _Sprint(ListBuilder):
                     here = spans[ids] - span.start, parents[ids], small[ids]
                     kernels.fill_table(table, words, *here, self.frontier.branches)
             if part.stop < self.sorted.n_rows:
-                drive(functools.partial(self._mark, table), range(len(self.columns)), self.n_threads)
+                run_steps(functools.partial(self._mark, table), range(len(self.columns)), self.n_threads)
                 self.job.traffic.add(passes=float(bounds[-1] / self.sorted.n_rows))
         self.division = _Division(bounds, np.where(small[:, None], children, children[:, ::-1]), table)
         self.bounds = np.concatenate([[0], np.cumsum(rows, dtype=np.int64)])

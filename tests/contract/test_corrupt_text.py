@@ -10,9 +10,9 @@ from click.testing import CliRunner
 import fastmine
 from fastmine.cli import main
 from fastmine.core.parameters import ParameterError
+from fastmine.files.batches.memory import parse_size, size_text
 from fastmine.files.errors import ReadError
 from fastmine.files.options import KINDS
-from fastmine.out_of_core.memory import parse_size, size_text
 from tests.contract.children import EFFORT, faults_among
 from tests.contract.model_files import pick
 from tests.files.samples import read_batches

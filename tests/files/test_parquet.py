@@ -9,7 +9,7 @@ import pytest
 from pyarrow import parquet
 
 from fastmine import RainForestClassifier, read_table
-from fastmine.out_of_core.sources import FileSource
+from fastmine.files.batches.sources import FileSource
 from tests.files.samples import EXPECTED, read_batches
 
 
@@ -96,14 +96,14 @@ def test_a_file_that_is_replaced_during_a_fit(tmp_path, monkeypatch):
     frame = pd.DataFrame({"x": [1.0, 2, 3, 4], "y": list("aabb")})
     frame.to_parquet(tmp_path / "old")
     frame.assign(x=-frame["x"]).to_parquet(tmp_path / "new")
-    survey = FileSource._survey
+    survey = FileSource._scan_schema
 
     def survey_and_replace(*arguments):
         found = survey(*arguments)
         (tmp_path / "new").replace(tmp_path / "old")
         return found
 
-    monkeypatch.setattr(FileSource, "_survey", survey_and_replace)
+    monkeypatch.setattr(FileSource, "_scan_schema", survey_and_replace)
     with pytest.raises(ValueError, match="changed while"):
         RainForestClassifier().fit_table(tmp_path / "old", "y")
 

@@ -15,8 +15,8 @@ import pytest
 
 from fastmine.files import temporary
 from fastmine.files.atomic import replacing
+from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.writing import write_frames
-from fastmine.out_of_core.scratch import Scratch, Traffic
 
 FORMULAS = ["=A1", "+A1", "-2+3", "@anna", "-A1", " =1", "\t+A1", "\r=1", "=\n1", "+49 30 1234", "-1-1", "\uff1dA1"]
 HARMLESS = ["-2", "+3.5", "-1e-05", "-.5", "-5%", "-1,000.5", "-", "+", "a=b", "<=50K", "x\r=1", 'a "b",\nc', "é"]

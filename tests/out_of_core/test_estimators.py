@@ -14,8 +14,9 @@ import pytest
 import fastmine
 from fastmine import DecisionTreeClassifier, RainForestClassifier, SLIQClassifier, SPRINTClassifier
 from fastmine.datasets import make_agrawal
-from fastmine.out_of_core import frames, levels, scratch
-from fastmine.out_of_core.memory import MemoryLimitError
+from fastmine.files.batches import frames, scratch
+from fastmine.files.batches.memory import MemoryLimitError
+from fastmine.out_of_core import levels
 from fastmine_kernels.out_of_core.rainforest import passes
 
 METHODS = pytest.mark.parametrize("method", [SLIQClassifier, SPRINTClassifier])
@@ -85,7 +86,7 @@ def test_a_small_limit_is_refused_with_one_that_works(method, parquet):
 
 
 def test_the_refusal_comes_before_any_row_is_read(parquet, monkeypatch):
-    monkeypatch.setattr("fastmine.out_of_core.frames.ParquetFrames.read_part", None)
+    monkeypatch.setattr("fastmine.files.batches.frames.ParquetFrames.read_part", None)
     with pytest.raises(MemoryLimitError, match="class list"):
         SLIQClassifier(memory_limit="90KB").fit_table(parquet, "group")
 
@@ -207,7 +208,7 @@ def test_damaged_files(parquet, loans, tmp_path):
     [
         (lambda X: X.assign(age=np.where(X.index == 4000, np.inf, 1)), "'age' holds infinity in row 4001"),
         (lambda X: X.assign(group=X["salary"]), "continuous"),
-        (lambda X: X.iloc[:0], "has 0 rows"),
+        (lambda X: X.iloc[:0], "has no rows"),
         (lambda X: X[["group"]], "no column besides"),
         (lambda X: X.rename(columns={"group": "groups"}), "Did you mean 'groups'"),
         (lambda X: X.assign(id=X.index.astype(str)), "categories .* identifiers"),

@@ -13,8 +13,8 @@ from sklearn.utils.estimator_checks import check_estimator
 import fastmine
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor, RainForestClassifier, RainForestRegressor
 from fastmine.datasets import make_agrawal
+from fastmine.files.batches.memory import MemoryLimitError
 from fastmine.out_of_core.frontier import Frontier
-from fastmine.out_of_core.memory import MemoryLimitError
 from fastmine.out_of_core.rainforest import coding, growth, search, strategies
 from fastmine.out_of_core.rainforest.rows import Blocks
 

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 from fastmine import RainForestClassifier, RainForestRegressor
 from fastmine.datasets import make_agrawal
-from fastmine.out_of_core.rainforest.cluster import Cluster
+from fastmine.out_of_core.rainforest.cluster import ClusterStore
 
 local = runpy.run_path(Path(__file__).with_name("test_rainforest.py"))
 assert_engines_tree, made_table = local["assert_engines_tree"], local["made_table"]
@@ -78,16 +78,16 @@ def test_a_worker_dies_during_the_fit(client, question, monkeypatch, tmp_path):
     X, y = make_agrawal(400_000, flip=0.05, random_state=0)
     X = X.astype({"elevel": int, "car": str, "zipcode": int})
     X.assign(group=y).to_parquet(tmp_path / "loans.parquet", row_group_size=25_000)
-    ask, calls, killed = getattr(Cluster, question), iter(range(1000)), []
+    ask, calls, killed = getattr(ClusterStore, question), iter(range(1000)), []
 
     def ask_after_a_death(self, *arguments):
         if next(calls) == 3:
-            victim = next(iter(self._shares.values()))
+            victim = next(iter(self.shards.workers.values()))
             killed.append(client.run(os.getpid)[victim])
             os.kill(killed[0], signal.SIGKILL)
         return ask(self, *arguments)
 
-    monkeypatch.setattr(Cluster, question, ask_after_a_death)
+    monkeypatch.setattr(ClusterStore, question, ask_after_a_death)
     client.wait_for_workers(2)
     frame = dd.read_parquet(tmp_path / "loans.parquet", split_row_groups=True)
     model = RainForestClassifier(max_depth=5).fit_table(frame, "group")

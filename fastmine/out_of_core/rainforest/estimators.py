@@ -8,12 +8,13 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters
 from fastmine.engine.binary import TreeParams
 from fastmine.engine.tree import Tree
-from fastmine.out_of_core.base import Job, LargeClassifier, LargeRegressor, LargeTree
+from fastmine.files.batches.cluster import DaskSource
+from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier, OutOfCoreRegressor, OutOfCoreTree
 from fastmine.out_of_core.rainforest import strategies
-from fastmine.out_of_core.rainforest.cluster import Cluster
+from fastmine.out_of_core.rainforest.cluster import grow_on_cluster
 
 
-class _RainForest(LargeTree):
+class _RainForest(OutOfCoreTree):
     strategy: str
 
     @all_or_nothing
@@ -26,30 +27,26 @@ class _RainForest(LargeTree):
         if reading or not hasattr(source, "select_dtypes"):
             raise TypeError("Of Dask's collections, fit_table takes a DataFrame, and no options for reading it.")
         parameters.flag("drop_unlabelled", drop_unlabelled)
-        with self._workshop() as (budget, scratch, n_threads):
+        with self._resources() as resources:
             if self.strategy not in ("auto", "read"):
                 parameters.refuse("strategy", self.strategy, "'auto' or 'read': on a cluster, rows stay where they are")
-            cluster = Cluster(source, target, is_classifier(self), drop_unlabelled, budget, scratch.traffic)
-            self.schema_, self.strategy_ = cluster.schema, "read"
-            if cluster.schema_scan.classes is not None:
-                self.classes_ = cluster.schema_scan.classes
-            plan = self._tree_params(cluster.n_rows, len(cluster.schema.columns))
-            weights = self._weights(cluster.schema_scan)
-            self._prepare_pruning(cluster.take_rows, cluster.n_rows, weights, budget)
-            tree, self.n_cuts_evaluated_ = cluster.grow(plan, weights, n_threads)
-            self._finish(tree, scratch.traffic)
+            rows = DaskSource(source, target, is_classifier(self), resources, drop_unlabelled)
+            plan, weights = self._prepare(rows, resources.budget)
+            tree, self.n_cuts_evaluated_ = grow_on_cluster(rows, plan, weights, resources.n_threads)
+            self.strategy_ = "read"
+            self._finish(tree, resources.traffic)
         return self
 
     def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         parameters.choice("strategy", self.strategy, strategies.STRATEGIES)
         return super()._tree_params(n_rows, n_columns)
 
-    def _grow_from(self, job: Job) -> Tree:
+    def _grow_from(self, job: GrowthJob) -> Tree:
         tree, self.n_cuts_evaluated_, self.strategy_ = strategies.grow(job, self.strategy)
         return tree
 
 
-class RainForestClassifier(_RainForest, LargeClassifier):
+class RainForestClassifier(_RainForest, OutOfCoreClassifier):
     """The tree of `DecisionTreeClassifier`, grown from counts, for a file or a Dask frame of any size.
 
     It takes that class's parameters, but for `sample_weight` and `max_features`, and these.
@@ -87,7 +84,7 @@ class RainForestClassifier(_RainForest, LargeClassifier):
         self._keep_parameters(locals())
 
 
-class RainForestRegressor(_RainForest, LargeRegressor):
+class RainForestRegressor(_RainForest, OutOfCoreRegressor):
     """The tree of `DecisionTreeRegressor`, grown from sums. See `RainForestClassifier` for the parameters."""
 
     def __init__(

@@ -8,13 +8,13 @@ import numpy as np
 
 from fastmine.engine.binary import TreeParams, rescaled_for_sums
 from fastmine.engine.tree import Tree
+from fastmine.files.batches.memory import Budget, spans_within
 from fastmine.out_of_core.frontier import Frontier
-from fastmine.out_of_core.memory import Budget
 from fastmine.out_of_core.rainforest.coding import codes_of, keys_of
 from fastmine.out_of_core.rainforest.moments import take_moments
 from fastmine.out_of_core.rainforest.rows import Form, Measures, Routes, Rows, Subject
-from fastmine.out_of_core.rainforest.search import FEWEST_BINS, MOST_BINS, Search, lay_out, runs
-from fastmine.out_of_core.weights import Weights
+from fastmine.out_of_core.rainforest.search import FEWEST_BINS, MOST_BINS, Search, lay_out
+from fastmine.out_of_core.weights import ClassWeights
 from fastmine.table import Schema
 from fastmine_kernels.engine.search.shrinkage import MAX_EXHAUSTIVE
 from fastmine_kernels.out_of_core.rainforest.blocks import TEST
@@ -48,7 +48,7 @@ class Grower:
     def __init__(
         self,
         plan: TreeParams,
-        weights: Weights | None,
+        weights: ClassWeights | None,
         schema: Schema,
         form: Form,
         rows: Rows,
@@ -97,7 +97,7 @@ class Grower:
 
     def sizes(self, nodes: Open) -> np.ndarray:
         """The bytes that the search of each node takes, with its whole AVC-group."""
-        spans = runs(np.ones(len(nodes.ids)), max(1, self.budget.left // 8 // self._node_bytes))
+        spans = spans_within(np.ones(len(nodes.ids)), max(1, self.budget.left // 8 // self._node_bytes))
         return self._node_bytes + np.concatenate([self._set_bytes(nodes.part(span)).sum(axis=0) for span in spans])
 
     def subject(self, ids: np.ndarray) -> Subject:
@@ -111,7 +111,7 @@ class Grower:
         """Splits nodes, as many at a time as fit, and returns the children that want a search."""
         sizes, start, parts = self.sizes(nodes), 0, []
         while start < len(sizes):
-            stop = start + next(runs(sizes[start:], self.room_for_sets)).stop
+            stop = start + next(spans_within(sizes[start:], self.room_for_sets)).stop
             parts.append(self._split(rows, nodes.part(slice(start, stop))))
             start = stop
         return joined(parts)
@@ -135,7 +135,7 @@ class Grower:
     def _split(self, rows: Rows, nodes: Open) -> Open:
         frontier, sets, ranges, for_sets = self.frontier, self._lay_out(nodes), nodes.ranges.copy(), self.room_for_sets
         search = Search(frontier, self.form, rows, self.subject(nodes.ids), ranges, self.n_copies, int(for_sets))
-        for columns in runs(self._set_bytes(nodes).sum(axis=1), for_sets - len(nodes.ids) * self._node_bytes):
+        for columns in spans_within(self._set_bytes(nodes).sum(axis=1), for_sets - len(nodes.ids) * self._node_bytes):
             search.take_columns(columns.start, sets[columns])
         children, totals = search.settle()
         del search

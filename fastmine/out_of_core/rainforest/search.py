@@ -5,10 +5,11 @@ counted again in finer bins or, once they hold few values, listed. That goes on 
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from fastmine.files.batches.memory import spans_within
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest.coding import bit_lengths, least_keys, values_of
 from fastmine.out_of_core.rainforest.rows import Form, Probes, Rows, Subject
@@ -30,15 +31,6 @@ _LISTED_BYTES = 100
 Locate = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 _families = itertools.count()
-
-
-def runs(sizes: np.ndarray, most: float) -> Iterator[slice]:
-    """Consecutive items whose sizes add up to at most so much, or single ones."""
-    ends, start = np.cumsum(sizes), 0
-    while start < len(ends):
-        stop = max(start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right")))
-        yield slice(start, stop)
-        start = stop
 
 
 def lay_out(form: Form, rows: np.ndarray, ranges: np.ndarray, most_bins: int) -> np.ndarray:
@@ -133,7 +125,9 @@ class Search:
             probes["shift"] = np.maximum(bit_lengths(spread) - np.clip(bit_lengths(rows) - 2, 2, _PROBE_BITS), 0)
             probes["n_bins"] = ((spread >> probes["shift"]) + 1) * is_binned
             listed_bytes = ~is_binned * rows.astype(np.int64) * (_LISTED_BYTES + self.form.cell_bytes)
-            parts = list(runs(probes["n_bins"].astype(np.int64) * self._bin_bytes + listed_bytes, self.room // 6))
+            parts = list(
+                spans_within(probes["n_bins"].astype(np.int64) * self._bin_bytes + listed_bytes, self.room // 6)
+            )
             own = family if family is not None or len(parts) < 2 else self._keep(inner, probes)
             for run in parts:
                 is_end = run is parts[-1] and (family is None or (is_last and cursor[0] == len(about)))

@@ -6,10 +6,10 @@ import threading
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.files.batches.scratch import Scratch
+from fastmine.files.batches.sources import BatchSource
+from fastmine.files.batches.workers import run_steps
 from fastmine.out_of_core.rainforest.rows import Bench, Blocks, Routes, Subject, Visit
-from fastmine.out_of_core.scratch import Scratch
-from fastmine.out_of_core.sources import Source
-from fastmine.out_of_core.workers import drive
 from fastmine_kernels.out_of_core.rainforest.blocks import Block
 
 _MOST_PIECES = 256
@@ -19,7 +19,7 @@ _ENTRY = 1 + len(Block._fields)  # of the index: a block's rows, and the offset 
 class Reread(Blocks):
     """The source itself, decoded and routed from the root in every pass."""
 
-    def __init__(self, benches: list[Bench], source: Source) -> None:
+    def __init__(self, benches: list[Bench], source: BatchSource) -> None:
         super().__init__(benches, source.n_rows)
         self.source = source
 
@@ -36,7 +36,7 @@ class Held(Blocks):
         def steps(block: Block, bench: int) -> list[object]:
             return [visit(self._route(block, routes) if self._n_tests < len(routes.tests) else block, bench)]
 
-        drive(steps, self.blocks, len(self.benches))
+        run_steps(steps, self.blocks, len(self.benches))
         self._n_tests = len(routes.tests)
 
 
@@ -75,7 +75,7 @@ class Partition(Blocks):
                 self._file.write(nodes_at, self._route(block, routes).nodes)
             return [visit(block, bench)]
 
-        drive(steps, range(0, len(self._index), _ENTRY), len(self.benches))
+        run_steps(steps, range(0, len(self._index), _ENTRY), len(self.benches))
         self._n_tests = len(routes.tests)
         self.scratch.traffic.add(passes=self.n_rows / self.form.n_rows)
 

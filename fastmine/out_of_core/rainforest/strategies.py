@@ -10,15 +10,15 @@ from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.binary import rescaled_for_sums
 from fastmine.engine.tree import Tree
-from fastmine.out_of_core.base import Job
+from fastmine.files.batches.memory import spans_within
+from fastmine.files.batches.schema_scan import BatchCollector
+from fastmine.out_of_core.base import GrowthJob
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest.coding import learn_coding, sample_step
 from fastmine.out_of_core.rainforest.growth import Grower, Open, joined
 from fastmine.out_of_core.rainforest.moments import measure_of, subtree_moments, take_moments
 from fastmine.out_of_core.rainforest.rows import Bench, Form
-from fastmine.out_of_core.rainforest.search import runs
 from fastmine.out_of_core.rainforest.stores import Partition, Reread
-from fastmine.out_of_core.schema_scan import Batch, Collector
 
 STRATEGIES = ("auto", "read", "write", "hybrid", "vertical")
 _MOST_PARTITIONS = 16  # written in one pass
@@ -30,7 +30,7 @@ _ENGINE_BYTES = 1 << 20  # its working memory in a thread
 _Graft = tuple[Tree, int, tuple[np.ndarray, np.ndarray] | None]  # for `Frontier.graft`
 
 
-def grow(job: Job, strategy: str) -> tuple[Tree, int, str]:
+def grow(job: GrowthJob, strategy: str) -> tuple[Tree, int, str]:
     """The tree, the number of splits evaluated, and the strategy that grew it."""
     source, budget = job.source, job.budget
     n_classes, n_columns = len(source.class_counts), len(source.schema.columns)
@@ -38,7 +38,8 @@ def grow(job: Job, strategy: str) -> tuple[Tree, int, str]:
     if strategy == "auto" and in_memory <= budget.left:
         return *_grow_in_memory(job), "in_memory"
 
-    coding = learn_coding(source.schema, _every_nth_row(job, sample_step(source.n_rows, n_columns, budget.limit))[0])
+    sampled = range(0, source.n_rows, sample_step(source.n_rows, n_columns, budget.limit))
+    coding = learn_coding(source.schema, source.take_rows(sampled)[0])
     form = Form(coding, n_classes, source.n_rows, source.batch_rows)
     if strategy != "read":  # threads wait for each other between blocks, so those that are reread should be long
         affordable = budget.limit // _BENCH_SHARE // job.n_threads * form.block_rows // form.bench_bytes
@@ -62,8 +63,8 @@ def grow(job: Job, strategy: str) -> tuple[Tree, int, str]:
     return grower.finish(job.n_threads), grower.frontier.n_evaluated, strategy
 
 
-def _grow_in_memory(job: Job) -> tuple[Tree, int]:
-    X, y = _every_nth_row(job, 1)
+def _grow_in_memory(job: GrowthJob) -> tuple[Tree, int]:
+    X, y = job.source.take_rows(range(job.source.n_rows))
     frontier = job.frontier()
     if not frontier.n_classes:
         values, y_unit = rescaled_for_sums(y, np.abs(y).max())
@@ -87,23 +88,7 @@ def _subtree(frontier: Frontier, node: int, X: np.ndarray, y: np.ndarray, n_thre
     return tree, n_evaluated, subtree_moments(frontier, node, tree, X, y)
 
 
-def _every_nth_row(job: Job, step: int) -> tuple[np.ndarray, np.ndarray]:
-    source = job.source
-    X = np.empty((len(source.schema.columns), -(-source.n_rows // step)))
-    y = np.empty(X.shape[1], np.float64 if source.classes is None else np.uint16)
-
-    def take(batch: Batch, _: int) -> None:
-        rows, start = slice(-batch.first_row % step, None, step), -(-batch.first_row // step)
-        places = slice(start, start + len(batch.y[rows]))
-        X[:, places], y[places] = batch.X[:, rows], batch.y[rows]
-        advance(len(batch.y))
-
-    with progress("reading", source.n_rows) as advance:
-        source.scan(take)
-    return X, y
-
-
-def _write_root(job: Job, benches: list[Bench]) -> Partition:
+def _write_root(job: GrowthJob, benches: list[Bench]) -> Partition:
     form, root = benches[0].form, Partition(benches, job.scratch)
     job.scratch.require(form.n_rows * form.row_bytes)
 
@@ -118,9 +103,9 @@ def _write_root(job: Job, benches: list[Bench]) -> Partition:
         else:
             with job.budget.holding(n_readers * 8 * shape[1] * (shape[0] + 1), "coding the table"):
                 writers = (functools.partial(write, bench=bench) for bench in range(n_readers))
-                collectors = [Collector(shape, form.y_dtype, writer) for writer in writers]
+                collectors = [BatchCollector(shape, form.y_dtype, writer) for writer in writers]
                 job.source.scan(lambda batch, bench: collectors[bench].add(batch))
-                threads.run(Collector.flush, collectors, n_readers)
+                threads.run(BatchCollector.flush, collectors, n_readers)
     job.budget.release(job.source.reserved)
     return root
 
@@ -161,7 +146,7 @@ class _Partitioner:
             for_engine = min(grower.room - self.n_threads * _ENGINE_BYTES, grower.budget.limit // 3)
             is_small = (loads <= for_engine) & (levels > _FEW_LEVELS) & (about["depth"] > 0)
             small, large = nodes.part(is_small), nodes.part(~is_small)
-            loadings = [small.part(run) for run in runs(loads[is_small], for_engine)]
+            loadings = [small.part(run) for run in spans_within(loads[is_small], for_engine)]
             if not len(large.ids):
                 if len(loadings) > 1:
                     return _at_most(_MOST_PARTITIONS, loadings)
@@ -169,10 +154,10 @@ class _Partitioner:
                 break
 
             sizes, n_levels = grower.sizes(large), levels[~is_small].max()
-            n_passes = len(list(runs(sizes, grower.room_for_sets)))
+            n_passes = len(list(spans_within(sizes, grower.room_for_sets)))
             is_sparse = 3 * about["rows"][~is_small].sum() < rows.n_rows > grower.form.block_rows and n_levels > 2
             if (len(nodes.ids) > 1 and self.eager) or (n_passes - 1) * n_levels > 2 or is_sparse:
-                groups = [large.part(run) for run in runs(sizes, 0 if self.eager else grower.room_for_sets / 4)]
+                groups = [large.part(run) for run in spans_within(sizes, 0 if self.eager else grower.room_for_sets / 4)]
                 return [*_at_most(_MOST_PARTITIONS // 2, groups), *_at_most(_MOST_PARTITIONS // 2, loadings)]
             children = grower.split_level(rows, large)
             self.advance(self.frontier.work_in(large.ids) - self.frontier.work_in(children.ids))

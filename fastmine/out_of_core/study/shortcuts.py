@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine.out_of_core.frames import open_frames
-from fastmine.out_of_core.memory import Budget
-from fastmine.out_of_core.schema_scan import Collector
-from fastmine.out_of_core.scratch import Scratch, Traffic
-from fastmine.out_of_core.sources import FileSource, Source
+from fastmine.files.batches.frames import open_frames
+from fastmine.files.batches.resources import open_resources
+from fastmine.files.batches.schema_scan import BatchCollector
+from fastmine.files.batches.sources import BatchSource, FileSource
 from fastmine.out_of_core.study.generating import TARGET
 from fastmine.tree.cart import DecisionTreeClassifier
 
@@ -28,9 +27,9 @@ def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: i
     def grow(X: np.ndarray, y: np.ndarray) -> DecisionTreeClassifier:
         return DecisionTreeClassifier(max_depth=max_depth, n_jobs=n_threads).fit(X, y)
 
-    budget, traffic = Budget(limit), Traffic()
-    with Scratch(None, traffic) as scratch:
-        source = FileSource(open_frames(path, budget, scratch, {}), TARGET, True, budget, traffic, 1)
+    with open_resources(limit, None, 1) as resources:
+        budget = resources.budget
+        source = FileSource(open_frames(path, budget, resources.scratch, {}), TARGET, True, resources)
         row_bytes = _CELL_BYTES * len(source.schema.columns) + _ROW_BYTES
         budget.require(row_bytes, "a row")
         n_rows, edges = min(source.n_rows, budget.left // row_bytes), None
@@ -53,27 +52,23 @@ def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: i
             votes[:, tree.classes_] += tree.predict_proba(X if edges is None else _binned(X.T, edges).T)
         return classes[votes.argmax(axis=1)]
 
-    return Fitted(predict, sum(tree.get_n_leaves() for tree in trees), traffic.counts)
+    return Fitted(predict, sum(tree.get_n_leaves() for tree in trees), resources.traffic.counts)
 
 
 def _binned(columns: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.array([np.searchsorted(cuts, values) for cuts, values in zip(edges, columns, strict=True)], np.uint8)
 
 
-def _sample(source: Source, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+def _sample(source: BatchSource, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Evenly spaced rows, which in a generated file are a random sample."""
-    X, y = np.empty((len(source.schema.columns), n_rows)), np.empty(n_rows, np.uint16)
-    rows = np.arange(n_rows) * source.n_rows // n_rows
-    for batch in source.batches():
-        places = slice(*np.searchsorted(rows, [batch.first_row, batch.first_row + len(batch.y)]))
-        X[:, places], y[places] = batch.X[:, rows[places] - batch.first_row], batch.y[rows[places] - batch.first_row]
+    X, y = source.take_rows(np.arange(n_rows) * source.n_rows // n_rows)
     return X.T, y
 
 
-def _by_chunks(source: Source, most_rows: int, grow: Callable[[np.ndarray, np.ndarray], Any]) -> list[Any]:
+def _by_chunks(source: BatchSource, most_rows: int, grow: Callable[[np.ndarray, np.ndarray], Any]) -> list[Any]:
     """What `grow` makes of consecutive tables of about one size."""
     size, trees = -(-source.n_rows // -(-source.n_rows // most_rows)), []
-    chunks = Collector((len(source.schema.columns), size), np.uint16, lambda X, y: trees.append(grow(X.T, y)))
+    chunks = BatchCollector((len(source.schema.columns), size), np.uint16, lambda X, y: trees.append(grow(X.T, y)))
     for batch in source.batches():
         chunks.add(batch)
     chunks.flush()

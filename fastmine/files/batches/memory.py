@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from fastmine.core import parameters
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
@@ -33,6 +35,15 @@ def size_text(n_bytes: float) -> str:
     return f"{math.ceil(n_bytes / _UNITS[prefix])}{prefix}B"
 
 
+def spans_within(sizes: np.ndarray, most: float) -> Iterator[slice]:
+    """Slices of consecutive items whose sizes add up to at most `most`. A larger item gets a slice to itself."""
+    ends, start = np.cumsum(sizes), 0
+    while start < len(ends):
+        stop = max(start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + most, "right")))
+        yield slice(start, stop)
+        start = stop
+
+
 class Budget:
     """Bytes that may be held at once. Whoever allocates in proportion to the data declares it here first."""
 
@@ -48,9 +59,10 @@ class Budget:
         """Raises unless `n_bytes` more would fit. `fix` is a way out besides a higher limit."""
         if n_bytes > self.left:
             needed = (self.held + n_bytes) * 2  # buffers for reading grow with the limit, to nearly half of it
+            other_way = f", or {fix}" if fix else ""
             raise MemoryLimitError(
                 f"memory_limit={size_text(self.limit)} is too small: {what} would take {size_text(n_bytes)}. "
-                f"Raise it to at least {size_text(needed)}{fix and ', or '}{fix}."
+                f"Raise it to at least {size_text(needed)}{other_way}."
             )
 
     def hold(self, n_bytes: float, what: str, fix: str = "") -> None:

@@ -6,30 +6,31 @@ import pandas as pd
 import pytest
 
 from fastmine import read_table
-from fastmine.out_of_core import frames
-from fastmine.out_of_core.frames import open_frames
-from fastmine.out_of_core.memory import Budget, MemoryLimitError, parse_size, size_text
-from fastmine.out_of_core.scratch import Scratch, Traffic
-from fastmine.out_of_core.sources import FileSource
+from fastmine.files.batches import frames
+from fastmine.files.batches.frames import open_frames
+from fastmine.files.batches.memory import Budget, MemoryLimitError, parse_size, size_text
+from fastmine.files.batches.resources import open_resources
+from fastmine.files.batches.scratch import Scratch, Traffic
+from fastmine.files.batches.sources import FileSource
 from fastmine.table import encode, encode_labels
 
 
-def motley(n_rows=3000):
+def mixed_table(n_rows=3000):
     rng = np.random.default_rng(0)
     late = np.arange(n_rows) > n_rows // 2
 
-    def holed(values):
+    def with_missing(values):
         return pd.Series(values).where(rng.random(n_rows) < 0.9)
 
     return pd.DataFrame(
         {
-            "number": holed(rng.normal(size=n_rows)),
-            "whole": holed(rng.integers(9, size=n_rows)).astype("Int64"),
-            "text": holed(np.where(late, rng.choice(["a", "z"], n_rows), rng.choice(["m", "n"], n_rows))),
+            "number": with_missing(rng.normal(size=n_rows)),
+            "whole": with_missing(rng.integers(9, size=n_rows)).astype("Int64"),
+            "text": with_missing(np.where(late, rng.choice(["a", "z"], n_rows), rng.choice(["m", "n"], n_rows))),
             "late": pd.Series(rng.choice(["p", "q"], n_rows)).where(late),
             "size": pd.Categorical(rng.choice(["small", "large"], n_rows), ["tiny", "small", "large"], ordered=True),
-            "flag": holed(rng.random(n_rows) < 0.5).astype("boolean"),
-            "day": holed(pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(99, size=n_rows), "D")),
+            "flag": with_missing(rng.random(n_rows) < 0.5).astype("boolean"),
+            "day": with_missing(pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(99, size=n_rows), "D")),
             "label": np.where(late, rng.choice(["no", "maybe"], n_rows), "yes"),
         }
     )
@@ -52,13 +53,12 @@ def save(frame, folder, kind):
 @pytest.mark.parametrize("kind", ["parquet", "folder", "csv"])
 def test_batches_are_the_encoded_table(tmp_path, kind, by_column, monkeypatch):
     monkeypatch.setattr(frames, "READING_SHARE", 0 if by_column else 1)
-    path = save(motley(), tmp_path, kind)
+    path = save(mixed_table(), tmp_path, kind)
     frame = read_table(path)
     classes, labels = encode_labels(frame.pop("label"), len(frame))
     table = encode(frame)
-    with Scratch(tmp_path, Traffic()) as scratch:
-        budget = Budget("4MB")
-        source = FileSource(open_frames(path, budget, scratch, {}), "Label", True, budget, scratch.traffic, 2)
+    with open_resources("4MB", tmp_path, 2) as resources:
+        source = FileSource(open_frames(path, resources.budget, resources.scratch, {}), "Label", True, resources)
         assert isinstance(source.frames, frames.SpilledFrames) == (by_column or kind == "csv")
         assert source.schema == table.schema
         assert source.classes.tolist() == classes.tolist()
@@ -72,6 +72,10 @@ def test_batches_are_the_encoded_table(tmp_path, kind, by_column, monkeypatch):
 
         source.scan(keep)
         assert sorted(sizes) == sorted(len(batch.y) for batch in source.batches())
+        for rows in (range(len(frame)), range(0, len(frame), 7), np.array([0, 1, 1500, 2999])):
+            taken_X, taken_y = source.take_rows(rows)
+            np.testing.assert_array_equal(taken_X, X[:, rows])
+            np.testing.assert_array_equal(taken_y, y[rows])
     assert len(sizes) > 5
     np.testing.assert_array_equal(X.T, table.matrix(1))
     np.testing.assert_array_equal(y, labels)

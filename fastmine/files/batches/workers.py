@@ -10,27 +10,27 @@ from fastmine.core import threads
 Item = TypeVar("Item")
 
 
-def drive(steps: Callable[[Item, int], Iterable[object]], items: Sequence[Item], n_threads: int) -> None:
-    """Exhausts `steps(item, slot)` for each item. Threads at work have different slots, below `n_threads`.
+def run_steps(steps: Callable[[Item, int], Iterable[object]], items: Sequence[Item], n_threads: int) -> None:
+    """Exhausts `steps(item, thread)` for each item, where `thread` numbers the caller's workspace from 0.
 
     An error or Ctrl-C stops the other threads at their next step, however long their items are.
     """
-    slots: queue.SimpleQueue[int] = queue.SimpleQueue()
-    for slot in range(n_threads):
-        slots.put(slot)
+    free_threads: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for thread in range(n_threads):
+        free_threads.put(thread)
     stop = threading.Event()
 
     def exhaust(item: Item) -> None:
-        slot = slots.get()
+        thread = free_threads.get()
         try:
-            for _ in steps(item, slot):
+            for _ in steps(item, thread):
                 if stop.is_set():
                     return
         except BaseException:
             stop.set()
             raise
         finally:
-            slots.put(slot)
+            free_threads.put(thread)
 
     try:
         threads.run(exhaust, items, n_threads)

@@ -9,12 +9,12 @@ import pandas as pd
 
 from fastmine.core.progress import progress
 from fastmine.core.threads import spans
+from fastmine.files.batches.frames import ParquetFrames, frames_in_order, open_table, text_frames
+from fastmine.files.batches.memory import Budget
+from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import find_column, refuse_infinity
 from fastmine.files.parquet import Parquet
-from fastmine.out_of_core.frames import ParquetFrames, frames_in_turn, open_table, text_frames
-from fastmine.out_of_core.memory import Budget
-from fastmine.out_of_core.scratch import Scratch, Traffic
 from fastmine.table import Column, Schema
 from fastmine.table.columns import encode_column
 from fastmine.table.sources import raw_pandas
@@ -50,7 +50,7 @@ def query_frames(
         if schema.named:
             X = frame[schema.names]
             if not n_rows:
-                _warn_of_strangers(X, schema)
+                _warn_of_unknown_categories(X, schema)
         else:  # trained on an array, so the columns go by position
             X = frame.drop(columns=kept.columns)
         for rows in spans(len(frame), budget.limit // (_ANSWER_BYTES * n_outputs + _SCORE_BYTES * n_classes)):
@@ -66,7 +66,7 @@ def _frames(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any
         if isinstance(table.source, Parquet):
             frames = ParquetFrames(table, table.source, budget, scratch.traffic)
             with progress("reading", frames.n_rows) as advance:
-                for frame in frames_in_turn(frames, budget, scratch):
+                for frame in frames_in_order(frames, budget, scratch):
                     yield frame
                     advance(len(frame))
         elif isinstance(table.source, Delimited) and table.source.file.size > budget.limit * _WHOLE_SHARE:
@@ -75,7 +75,7 @@ def _frames(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any
             yield table.whole()
 
 
-def _warn_of_strangers(X: pd.DataFrame, schema: Schema) -> None:
+def _warn_of_unknown_categories(X: pd.DataFrame, schema: Schema) -> None:
     """Mostly unseen categories are the mark of an export that has respelt them, as when 007 has become 7."""
     for column in schema.columns:
         if column.is_nominal and column.categories and not column.pooled:

@@ -17,8 +17,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastmine.core import parameters
+from fastmine.files.batches.memory import size_text
 from fastmine.files.temporary import disk_folder
-from fastmine.out_of_core.memory import size_text
 
 
 class Traffic:

@@ -1,4 +1,4 @@
-"""A file as parts that threads can read apart, each a run of pandas frames with the types that `read_table` gives."""
+"""A file as parts that threads read side by side: pandas frames with the types that `read_table` gives."""
 
 import array
 import os
@@ -13,13 +13,13 @@ import pyarrow as pa
 from fastmine.core import parameters
 from fastmine.core.progress import progress
 from fastmine.core.threads import spans
+from fastmine.files.batches.memory import Budget
+from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.delimited import Delimited
 from fastmine.files.opening import SAMPLE_ROWS, File
 from fastmine.files.options import Options
 from fastmine.files.parquet import Parquet, Part
 from fastmine.files.tables import TableFile
-from fastmine.out_of_core.memory import Budget
-from fastmine.out_of_core.scratch import Scratch, Traffic
 
 _PART_ROWS = 1 << 17  # smaller row groups are read together
 _DICTIONARY = 1 << 16  # bytes
@@ -28,7 +28,7 @@ _SLACK = 2  # Arrow's allocator takes this many times what it hands out
 _TEXT = (pa.string(), pa.large_string())
 _COPIES = 8  # of a batch: Arrow's with their slack, pandas's and the encoded one
 READING_SHARE = 0.45  # of the limit, at most
-_ONE_PASS_SHARE = 0.8  # and if no tree is grown meanwhile
+_ONE_PASS_SHARE = 0.8  # and if nothing is fitted meanwhile
 _MOST_TEXT = 1 << 25  # bytes that are parsed at once
 _PARSER_BYTES = 40 << 20
 _BATCH_BYTES = 1 << 10, 1 << 22  # the least and the most
@@ -45,7 +45,7 @@ def _spilled_rows(budget: Budget, row_bytes: int) -> int:
     return max(batch_rows, min(_SPILLED_ROWS, budget.limit // 128 * _MOST_BATCHES // row_bytes))
 
 
-class _Run(NamedTuple):
+class _RowGroups(NamedTuple):
     part: Part
     groups: list[int]
 
@@ -54,15 +54,17 @@ class ParquetFrames:
     """A Parquet file or a folder of them, read page by page, so that the size of a row group does not matter."""
 
     def __init__(self, table: TableFile, source: Parquet, budget: Budget, traffic: Traffic) -> None:
-        self.path, self.names, self.traffic, self._table, self._source = table.path, table.names, traffic, table, source
+        self.path, self.names = table.path, table.names
+        self.traffic = traffic
+        self._table, self._source = table, source
         stored = set(table.stored_names(self.names))
         self._coded = {name for name in stored if source.schema.field(name).type in _TEXT}
-        self.parts: list[_Run] = []
+        self.parts: list[_RowGroups] = []
         self.n_rows = pages = widest = largest = 0
         for part in source.parts:
             metadata = source.metadata(part.file.path)
             self.n_rows += metadata.num_rows
-            self.parts += [_Run(part, groups) for groups in _runs_of_groups(metadata)]
+            self.parts += [_RowGroups(part, groups) for groups in _consecutive_groups(metadata)]
             for group in range(metadata.num_row_groups):
                 chunks = _chunks(metadata, group, stored)
                 self._coded -= {chunk.path_in_schema for chunk in chunks if not _repeats(chunk)}
@@ -80,16 +82,16 @@ class ParquetFrames:
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         return self.read_part(self.parts[part], names, self.batch_rows)
 
-    def row_groups(self) -> list[_Run]:
-        return [_Run(part, [group]) for part, groups in self.parts for group in groups]
+    def row_groups(self) -> list[_RowGroups]:
+        return [_RowGroups(part, [group]) for part, groups in self.parts for group in groups]
 
-    def read_part(self, run: _Run, names: Sequence[str], n_rows: int) -> Iterator[pd.DataFrame]:
+    def read_part(self, chosen: _RowGroups, names: Sequence[str], n_rows: int) -> Iterator[pd.DataFrame]:
         stored = self._table.stored_names(names)
         with self._table.explained():
-            for table in self._source.read(run.part, stored, n_rows, run.groups, self._coded):
+            for table in self._source.read(chosen.part, stored, n_rows, chosen.groups, self._coded):
                 yield self._table.frame(table, names)
-        metadata = self._source.metadata(run.part.file.path)
-        chunks = (chunk for group in run.groups for chunk in _chunks(metadata, group, set(stored)))
+        metadata = self._source.metadata(chosen.part.file.path)
+        chunks = (chunk for group in chosen.groups for chunk in _chunks(metadata, group, set(stored)))
         self.traffic.add(bytes_read=sum(chunk.total_compressed_size for chunk in chunks))
 
 
@@ -103,14 +105,16 @@ def _repeats(chunk: Any) -> bool:
     return bool(chunk.total_uncompressed_size <= 3 * chunk.num_values + _DICTIONARY)
 
 
-def _runs_of_groups(metadata: Any) -> Iterator[list[int]]:
-    run, n_rows = [], 0
+def _consecutive_groups(metadata: Any) -> Iterator[list[int]]:
+    """The row groups of a file, in lists that are long enough to be worth a task."""
+    groups: list[int] = []
+    n_rows = 0
     for group in range(metadata.num_row_groups):
-        run.append(group)
+        groups.append(group)
         n_rows += metadata.row_group(group).num_rows
         if n_rows >= max(_PART_ROWS, metadata.num_rows // 256) or group == metadata.num_row_groups - 1:
-            yield run
-            run, n_rows = [], 0
+            yield groups
+            groups, n_rows = [], 0
 
 
 class SpilledFrames:
@@ -119,12 +123,14 @@ class SpilledFrames:
     def __init__(self, path: Any, scratch: Scratch, budget: Budget) -> None:
         self.path, self.file, self._batch_bytes = path, scratch.file(), batch_bytes(budget)
         self.names: list[str] = []
-        self.parts = array.array("q")  # where each lists the offset and bytes of its groups of columns
+        self.parts = array.array("q")  # the offset of each part's index, which locates its groups of columns
         self._groups: list[list[str]] = []
         self.n_rows = self.batch_rows = self.thread_bytes = 0
 
     def store(self, frame: pd.DataFrame) -> tuple[int, int, int]:
-        frame = frame.astype(texts) if (texts := dict.fromkeys(frame.select_dtypes("string"), "category")) else frame
+        """Writes a frame, and returns its offset, its bytes and its rows."""
+        if texts := list(frame.select_dtypes("string")):
+            frame = frame.astype(dict.fromkeys(texts, "category"))
         packed = np.frombuffer(pickle.dumps(frame.reset_index(drop=True).copy(), pickle.HIGHEST_PROTOCOL), np.uint8)
         return self.file.append(packed), len(packed), len(frame)
 
@@ -132,24 +138,27 @@ class SpilledFrames:
         """Makes a part of frames that were stored, and that lie side by side."""
         self._groups, self.names = groups, [name for group in groups for name in group]
         self.parts.append(self.file.append(np.array(stored, np.int64)))
-        n_rows, n_bytes, row_bytes = stored[0][2], sum(size for _, size, _ in stored), 8 * len(self.names)
+        n_rows = stored[0][2]
+        n_bytes = sum(size for _, size, _ in stored)
+        row_bytes = 8 * len(self.names)
         self.n_rows += n_rows
         self.batch_rows = max(1, self.batch_rows, min(n_rows, self._batch_bytes // row_bytes))
         self.thread_bytes = max(self.thread_bytes, 3 * n_bytes + 2 * row_bytes * self.batch_rows)
 
     def read(self, part: int, names: Sequence[str]) -> Iterator[pd.DataFrame]:
         """Its frame may hold several batches."""
-        pieces, wanted = self.file.read(self.parts[part], np.empty((len(self._groups), 3), np.int64)), set(names)
+        stored = self.file.read(self.parts[part], np.empty((len(self._groups), 3), np.int64))
+        wanted = set(names)
         frames = (
             pickle.loads(self.file.read(offset, np.empty(size, np.uint8)).data)
-            for group, (offset, size, _) in zip(self._groups, pieces, strict=True)
+            for group, (offset, size, _) in zip(self._groups, stored, strict=True)
             if wanted.intersection(group)
         )
         yield pd.concat(frames, axis=1)[list(names)].copy()  # which joins the columns of each type
 
 
 Frames = ParquetFrames | SpilledFrames
-CheckRoom = Callable[[Budget, int, int, int], object]  # given the rows, the inputs and the bytes for reading
+CheckSize = Callable[[Budget, int, int, int], object]  # given the rows, the inputs and the bytes for reading
 
 
 def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> TableFile:
@@ -158,19 +167,19 @@ def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: 
 
 
 def open_frames(
-    path: Any, budget: Budget, scratch: Scratch, reading: dict[str, Any], check_room: CheckRoom = lambda *_: None
+    path: Any, budget: Budget, scratch: Scratch, reading: dict[str, Any], check_size: CheckSize = lambda *_: None
 ) -> Frames:
-    """`check_room` may refuse the table as soon as its size is known, and before any of it is copied."""
+    """`check_size` may refuse the table as soon as its size is known, and before any of it is copied."""
     table = open_table(path, budget, reading, scratch.folder)
     if not isinstance(table.source, Parquet):
         spilled = SpilledFrames(path, scratch, budget)
-        for frame in text_frames(table, budget, check_room):
+        for frame in text_frames(table, budget, check_size):
             spilled.add([list(frame.columns)], [spilled.store(frame)])
         n_bytes = table.source.file.size if isinstance(table.source, Delimited) else 0
         scratch.traffic.add(passes=2, bytes_read=2 * n_bytes)  # one settles the types
         return spilled
     frames = ParquetFrames(table, table.source, budget, scratch.traffic)
-    check_room(budget, frames.n_rows, len(frames.names) - 1, min(frames.thread_bytes, frames.column_bytes))
+    check_size(budget, frames.n_rows, len(frames.names) - 1, min(frames.thread_bytes, frames.column_bytes))
     if frames.thread_bytes <= budget.limit * READING_SHARE or frames.column_bytes > budget.limit:
         return frames
     with progress("reading", frames.n_rows) as advance:
@@ -179,7 +188,7 @@ def open_frames(
     return copied or frames
 
 
-def frames_in_turn(frames: ParquetFrames, budget: Budget, scratch: Scratch) -> Iterator[pd.DataFrame]:
+def frames_in_order(frames: ParquetFrames, budget: Budget, scratch: Scratch) -> Iterator[pd.DataFrame]:
     """For one pass within the limit. If the pages do not all fit, each row group goes by way of a scratch file."""
     if frames.thread_bytes <= budget.limit * _ONE_PASS_SHARE:
         yield from all_frames(frames, frames.names)
@@ -194,7 +203,7 @@ def frames_in_turn(frames: ParquetFrames, budget: Budget, scratch: Scratch) -> I
 
 
 def _spill(
-    frames: ParquetFrames, parts: list[_Run], budget: Budget, scratch: Scratch, advance: Callable[[float], object]
+    frames: ParquetFrames, parts: list[_RowGroups], budget: Budget, scratch: Scratch, advance: Callable[[float], object]
 ) -> SpilledFrames | None:
     """A few columns at a time. None if Arrow cuts their batches at different rows, as where a dictionary changes."""
     spilled, n_rows = SpilledFrames(frames.path, scratch, budget), _spilled_rows(budget, frames.row_bytes)
@@ -217,11 +226,11 @@ def all_frames(frames: Frames, names: Sequence[str]) -> Generator[pd.DataFrame, 
         yield from frames.read(part, names)
 
 
-def text_frames(table: TableFile, budget: Budget, check_room: CheckRoom = lambda *_: None) -> Iterator[pd.DataFrame]:
+def text_frames(table: TableFile, budget: Budget, check_size: CheckSize = lambda *_: None) -> Iterator[pd.DataFrame]:
     if isinstance(table.source, Delimited):
         budget.require(_parsing_bytes(table.source.file), "parsing the text", "use Parquet")
     n_rows = table.settle()
-    check_room(budget, n_rows, max(0, len(table.names) - 1), 0)
+    check_size(budget, n_rows, max(0, len(table.names) - 1), 0)
     with progress("reading", n_rows) as advance:
         for frame in table.batches():
             for rows in spans(len(frame), _spilled_rows(budget, 8 * max(1, frame.shape[1]))):
