@@ -27,4 +27,4 @@ def fit_and_prune(estimator: Any, X: Any, y: Any, method: str) -> Any:
 
     if not hasattr(estimator, "pruned"):
         raise click.UsageError(f"--prune takes a decision tree, which a {type(estimator).__name__} is not.")
-    return post_pruning.fit_and_prune(estimator, method, post_pruning.Rows(X, y, None))
+    return post_pruning.fit_and_prune(estimator, method, post_pruning.PruningRows(X, y, None))

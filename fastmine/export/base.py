@@ -6,11 +6,11 @@ import pandas as pd
 
 from fastmine.base import Estimator
 from fastmine.core import parameters
-from fastmine.export.dot import logic_dot
+from fastmine.export.dot import model_dot
 from fastmine.export.explanation import Explanation, explain, one_row
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.export.rules import rule_frame
-from fastmine.export.sql import logic_sql
+from fastmine.export.sql import model_sql
 
 
 class Exportable(Estimator):
@@ -25,14 +25,14 @@ class Exportable(Estimator):
         """A drawing in Graphviz's language, down to `max_depth` levels of a tree, or as many rules."""
         if max_depth is not None:
             parameters.integer("max_depth", max_depth, 0)
-        return logic_dot(self._fitted_export_model(), max_depth)
+        return model_dot(self._fitted_export_model(), max_depth)
 
     def to_sql(self, dialect: str = "sqlite", *, probability_of: Any = None) -> str:
         """One SQL expression over the training columns that gives `predict`, or the probability of one class.
 
         dialect: "sqlite", "duckdb" or "postgresql".
         """
-        return logic_sql(self._fitted_export_model(), dialect, probability_of)
+        return model_sql(self._fitted_export_model(), dialect, probability_of)
 
     def explain(self, row: Any) -> Explanation:
         """The reasons for the prediction of one row: a dict, a series, a list, or a table of one row."""

@@ -22,7 +22,7 @@ class Condition(NamedTuple):
     others: bool = False
 
     @classmethod
-    def hole(cls, column: int) -> "Condition":
+    def only_missing(cls, column: int) -> "Condition":
         return cls(column, low=math.inf, missing=True)
 
     @classmethod

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from fastmine.core.text import one_line
 from fastmine.engine.tree import LEAF, Tree
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.export.rules import rule_texts
 from fastmine.export.tree_text import branch_writer, nodes_down_to
 
@@ -31,7 +31,7 @@ def digraph(name: str, statements: list[str]) -> str:
     return "\n  ".join([f"digraph {name} {{", *statements]) + "\n}\n"
 
 
-def logic_dot(logic: ExportModel, max_depth: int | None) -> str:
+def model_dot(logic: ExportModel, max_depth: int | None) -> str:
     if logic.tree is None:
         return digraph("rules", [*_STYLE, *_rules(logic, max_depth)])
     return digraph("tree", ["ordering=out;", *_STYLE, *_tree(logic, logic.tree, max_depth)])

@@ -17,11 +17,11 @@ class Cell(NamedTuple):
 
 
 class Lookup(NamedTuple):
-    """A number for each category of a column, and one for a hole."""
+    """A number for each category of a column, and one for a missing value."""
 
     column: int
     values: Sequence[float]
-    hole: float
+    if_missing: float
 
 
 Step = float | Cell | Lookup | str  # a string names an operation
@@ -50,7 +50,7 @@ OPERATIONS = {
     "nonzero": Operation(1, lambda value: value or math.nan, "NULLIF({}, 0)", 3),
     "fill": Operation(2, lambda value, filler: filler if math.isnan(value) else value, "COALESCE({}, {})", 5),
     "clip": Operation(3, np.clip, "CASE WHEN {0} < {1} THEN {1} WHEN {0} > {2} THEN {2} ELSE {0} END", 7),
-    "if_hole": Operation(
+    "if_missing": Operation(
         3, lambda value, yes, no: yes if math.isnan(value) else no, "CASE WHEN {} IS NULL THEN {} ELSE {} END", 5
     ),
 }
@@ -76,7 +76,7 @@ class Summand(NamedTuple):
     def value(self, row: np.ndarray) -> float:
         def load(step: float | Cell | Lookup) -> float:
             if isinstance(step, Lookup):
-                return step.hole if math.isnan(row[step.column]) else step.values[int(row[step.column])]
+                return step.if_missing if math.isnan(row[step.column]) else step.values[int(row[step.column])]
             return row[step.column] if isinstance(step, Cell) else step
 
         with np.errstate(all="ignore"):

@@ -13,7 +13,7 @@ from fastmine.core.text import one_line
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.export.conditions import merged
 from fastmine.export.equation import Equation
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import branch_conditions, indentation
 from fastmine.table import Column
 

@@ -163,10 +163,10 @@ class Writer:
             return self.cell(step.column) if isinstance(step, Cell) else self.number(step)
         groups: dict[float, list[int]] = {}
         for code, value in enumerate(step.values):
-            if value != step.hole:
+            if value != step.if_missing:
                 groups.setdefault(value, []).append(code)
         branches = [(self.is_among(step.column, codes), self.number(value)) for value, codes in groups.items()]
-        return self.case(branches, self.number(step.hole))
+        return self.case(branches, self.number(step.if_missing))
 
     def _apply(self, operation: Operation, *operands: Sql) -> Sql:
         return self.fill(operation.sql, *operands, pending=operation.pending)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.export.conditions import Condition, merged
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import branch_conditions
 from fastmine.table import Schema
 

@@ -12,7 +12,7 @@ from fastmine.export.conditions import Condition
 from fastmine.export.dialects import find_dialect
 from fastmine.export.equation import Equation
 from fastmine.export.expressions import CASE_PENDING, Sql, Writer
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import branch_conditions
 
 _NOWHERE = -1  # the leaf of a row that is divided among branches
@@ -20,7 +20,7 @@ _LONG = 20_000  # bytes
 _MOST_CLASSES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
 
 
-def logic_sql(logic: ExportModel, dialect: str, probability_of: Any) -> str:
+def model_sql(logic: ExportModel, dialect: str, probability_of: Any) -> str:
     database = find_dialect(dialect)
     wanted = None if probability_of is None else _find_class(logic, probability_of)
     text = _expression(Writer(logic.schema, database), logic, wanted)
@@ -138,7 +138,7 @@ def _branch_tests(writer: Writer, tree: Tree, node: int) -> dict[int, Sql]:
     """Tests of which each row passes one. The last is for the child that takes all that the others do not."""
     conditions, column = branch_conditions(tree, node), int(tree.feature[node])
     rest = _NOWHERE if tree.spreads_missing else int(tree.missing_child[node])
-    own = conditions.pop(rest, Condition.hole(column))._replace(missing=True)
+    own = conditions.pop(rest, Condition.only_missing(column))._replace(missing=True)
     if tree.nominal[column]:
         own = Condition.all_but(column, (code for condition in conditions.values() for code in condition.codes or ()))
     return {child: writer.test(condition) for child, condition in (conditions | {rest: own}).items()}

@@ -60,7 +60,9 @@ def branch_conditions(tree: Tree, node: int) -> dict[int, Condition]:
         else:
             tests[child] = Condition(column, ends[taken[0]], keys[taken[-1]], missing=child == holes)
     if rest not in tests:
-        tests[rest] = Condition.all_but(column, map(int, keys)) if nominal and holes is None else Condition.hole(column)
+        tests[rest] = (
+            Condition.all_but(column, map(int, keys)) if nominal and holes is None else Condition.only_missing(column)
+        )
     return dict(sorted(tests.items()))
 
 

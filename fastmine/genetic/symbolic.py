@@ -11,7 +11,7 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.progress import progress
 from fastmine.export.base import Exportable
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs, term_values
 from fastmine.table import Table, encode_values
 from fastmine_kernels.genetic import formulas, programming, selection

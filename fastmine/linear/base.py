@@ -12,7 +12,7 @@ from fastmine.core import parameters, threads
 from fastmine.core.text import one_line
 from fastmine.export.base import Exportable
 from fastmine.export.equation import Equation, Step
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.html.parts import Html
 from fastmine.linear.imputer import Imputer
 from fastmine.linear.intervals import missing_variances, unseen_categories

@@ -27,7 +27,7 @@ def summands_of(
         summands.append(Summand(schema.names[design[place][0]], steps, typical=typical))
 
     def add_if_missing(index: int, steps: Steps) -> None:
-        summands.append(Summand(schema.names[index], (Cell(index), *steps, 0.0, "if_hole"), typical=0.0))
+        summands.append(Summand(schema.names[index], (Cell(index), *steps, 0.0, "if_missing"), typical=0.0))
 
     if imputer is not None:
         for index in np.flatnonzero(~schema.nominal).tolist():
@@ -51,7 +51,7 @@ def _column_steps(
         if column.is_nominal:
             yield place, (Lookup(index, slopes[: len(column.categories)].tolist(), equation.hole_effects[place]),)
         elif curve:  # the logarithm of zero must not pass for a missing value
-            yield place, (slopes[0], Cell(index), mean, *value, "if_hole", "mul")
+            yield place, (slopes[0], Cell(index), mean, *value, "if_missing", "mul")
         else:
             yield place, (slopes[0], *value, mean, "fill", "mul")
 
@@ -78,7 +78,7 @@ class _Imputation:
             others = sorted(set(imputer.sources[group.terms].tolist()) - {index, imputer.sources[term]})
             residual = self._linear(np.append(term, group.predictors), np.append(1, -group.slopes[:, place]))
             slope = self._slope(group, effects, place, is_own, others)
-            yield (Cell(int(imputer.sources[term])), 0.0, *slope, *residual, "mul", "if_hole")
+            yield (Cell(int(imputer.sources[term])), 0.0, *slope, *residual, "mul", "if_missing")
 
     def _slope(self, group: Group, effects: np.ndarray, place: int, missing: np.ndarray, others: list[int]) -> Steps:
         """Of a present term of the group, which depends on which of the `others` are missing too."""
@@ -86,7 +86,7 @@ class _Imputation:
             return (float(effects @ group.regressions(missing[None])[0, :, place]),)
         other, *rest = others
         if_missing = self._slope(group, effects, place, missing | (self.imputer.sources[group.terms] == other), rest)
-        return (Cell(other), *if_missing, *self._slope(group, effects, place, missing, rest), "if_hole")
+        return (Cell(other), *if_missing, *self._slope(group, effects, place, missing, rest), "if_missing")
 
     def _linear(self, terms: np.ndarray, slopes: np.ndarray) -> Steps:
         """The sum of some standardised terms times their slopes. All terms of a nominal column must be among them."""

@@ -109,7 +109,7 @@ class Equations(Saveable, tag="Equations"):
                 values = values + slope * term.by_category(len(column.categories))
                 lookups[term.column] = values, hole + slope * term.hole, typical + slope * term.typical
             elif slope:
-                steps: tuple[Step, ...] = (cell, slope * term.hole, 0.0, "if_hole")
+                steps: tuple[Step, ...] = (cell, slope * term.hole, 0.0, "if_missing")
                 if term.codes is None:
                     clip = (*term.limits, "clip") if term.limits else ()
                     steps = (slope, cell, *clip, *less(term.origin), term.hole, "fill", "mul")

@@ -10,7 +10,7 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.style import screen_lines
 from fastmine.core.threads import thread_count
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.linear.base import target_name
 from fastmine.model_tree.adaptive import fit_adaptive
 from fastmine.model_tree.classic import fit_classic

@@ -16,7 +16,7 @@ from fastmine.discretize.coding import Coder, count_levels
 from fastmine.discretize.learner import CategoricalLearner, first_levels
 from fastmine.export.base import Exportable
 from fastmine.export.conditions import Condition, class_text
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.rules.matching import Trie, build_trie
 from fastmine_kernels.engine.counting import new_counter
 from fastmine_kernels.rules import prism
@@ -168,7 +168,7 @@ class PrismClassifier(ClassifierMixin, CategoricalLearner, Exportable):
     def _condition(self, index: int, code: int) -> Condition:
         column, cuts = self.schema_.columns[index], self.cut_points_[index]
         if code == (len(column.categories) if column.is_nominal else len(cuts) + 1):
-            return Condition.hole(index)
+            return Condition.only_missing(index)
         if column.is_nominal:
             return Condition(index, codes=(code,))
         return Condition(index, cuts[code - 1] if code else -np.inf, cuts[code] if code < len(cuts) else np.inf)

@@ -11,7 +11,7 @@ from fastmine.core import threads
 from fastmine.core.saveable import Saveable, all_within
 from fastmine.export.base import Exportable
 from fastmine.export.conditions import Condition, class_text
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.genetic.rules import match
@@ -57,7 +57,7 @@ class RangeRules(Saveable, tag="RangeRules"):
         """Only a category, or a whole column, is ever negated."""
         column, low, high, negated = int(self.column[at]), float(self.low[at]), float(self.high[at]), self.negated[at]
         if low == -np.inf and high == np.inf:
-            return Condition.hole(column) if negated else Condition(column)
+            return Condition.only_missing(column) if negated else Condition(column)
         if not schema.nominal[column]:
             return Condition(column, low, high)
         codes = tuple(range(int(low) + 1, int(high) + 1))

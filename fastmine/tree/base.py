@@ -16,7 +16,7 @@ from fastmine.core.threads import thread_count
 from fastmine.engine.tree import Answer, Tree
 from fastmine.export.base import Exportable
 from fastmine.export.conditions import class_text
-from fastmine.export.logic import ExportModel
+from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import tree_text
 from fastmine.html.parts import Html
 
@@ -88,12 +88,12 @@ class TreeEstimator(Exportable):
         "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
         """
         from fastmine.tree.post_pruning import (
-            Rows,  # scikit-learn's splitters are slow to import
+            PruningRows,  # scikit-learn's splitters are slow to import
             prune,
         )
 
         tree = self._fitted_tree()
-        state = prune(self, method, Rows(X, y, sample_weight), options)
+        state = prune(self, method, PruningRows(X, y, sample_weight), options)
         model = copy.deepcopy(self, {id(tree): tree, id(self.schema_): self.schema_})  # those two never change
         model.__dict__.update(state)
         return model

@@ -80,11 +80,11 @@ class Cart(TreeEstimator):
     def _fit_in_memory(self, X: Any, y: Any, sample_weight: Any) -> Self:
         if (method := self._pruning()) in _PRUNING_WITH_ROWS:
             from fastmine.tree.post_pruning import (
-                Rows,  # scikit-learn's splitters are slow to import
+                PruningRows,  # scikit-learn's splitters are slow to import
                 fit_and_prune,
             )
 
-            fitted = fit_and_prune(clone(self).set_params(prune=None), method, Rows(X, y, sample_weight))
+            fitted = fit_and_prune(clone(self).set_params(prune=None), method, PruningRows(X, y, sample_weight))
             self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         else:
             table = self._training_table(X)

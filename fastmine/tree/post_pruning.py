@@ -21,15 +21,17 @@ from fastmine_kernels.engine.pruning import add_losses
 State = dict[str, Any]  # the fitted attributes that pruning sets
 
 
-class Rows(NamedTuple):
+class PruningRows(NamedTuple):
     X: Any
     y: Any
     sample_weight: Any
 
-    def take(self, chosen: np.ndarray) -> "Rows":
+    def take(self, chosen: np.ndarray) -> "PruningRows":
         X = self.X.with_rows(chosen) if isinstance(self.X, Table) else take_rows(self.X, chosen)
         weights = self.sample_weight
-        return Rows(X, take_rows(self.y, chosen), weights if np.ndim(weights) == 0 else take_rows(weights, chosen))
+        return PruningRows(
+            X, take_rows(self.y, chosen), weights if np.ndim(weights) == 0 else take_rows(weights, chosen)
+        )
 
     def fit(self, model: Any) -> Any:
         if self.sample_weight is None:
@@ -43,13 +45,13 @@ class _Targets(NamedTuple):
     classes: np.ndarray | None
 
 
-def prune(model: Any, method: str, rows: Rows, options: dict[str, Any]) -> State:
+def prune(model: Any, method: str, rows: PruningRows, options: dict[str, Any]) -> State:
     function = _METHODS[parameters.choice("method", method, _METHODS)]
     parameters.refuse_unknown(f"Pruning by {method!r}", options, function, n_fixed=2)
     return function(model, rows, **options)
 
 
-def fit_and_prune(model: Any, method: str, rows: Rows) -> Any:
+def fit_and_prune(model: Any, method: str, rows: PruningRows) -> Any:
     """With the default options. Reduced-error pruning holds out a third of the rows, always the same ones."""
     if method != "reduced_error":
         return rows.fit(model).pruned(method, *(rows if method == "cost_complexity" else ()))
@@ -60,7 +62,7 @@ def fit_and_prune(model: Any, method: str, rows: Rows) -> Any:
 
 
 def _cost_complexity(
-    model: Any, rows: Rows, alpha: float | None = None, cv: Any = 10, standard_errors: float = 0.0
+    model: Any, rows: PruningRows, alpha: float | None = None, cv: Any = 10, standard_errors: float = 0.0
 ) -> State:
     if alpha is not None:
         _refuse_rows(rows, "A given alpha")
@@ -88,7 +90,7 @@ def _cost_complexity(
     return state | {"tree_": pruning.prune_by_cost(model.tree_, alpha)}
 
 
-def _reduced_error(model: Any, rows: Rows) -> State:
+def _reduced_error(model: Any, rows: PruningRows) -> State:
     _require_rows(rows, "Reduced-error pruning needs rows that the tree was not fitted on: pass X and y.")
     leaves = model.apply(rows.X)
     targets = _targets(model, rows, len(leaves))
@@ -97,11 +99,11 @@ def _reduced_error(model: Any, rows: Rows) -> State:
     return {"tree_": pruning.prune_by_losses(model.tree_, _node_losses(model, leaves, targets)[0])}
 
 
-def _pessimistic(model: Any, rows: Rows, confidence: float = pruning.DEFAULT_CONFIDENCE) -> State:
+def _pessimistic(model: Any, rows: PruningRows, confidence: float = pruning.DEFAULT_CONFIDENCE) -> State:
     return {"tree_": pruning.prune_pessimistic(_counted(model, rows), pruning.check_confidence(confidence))}
 
 
-def _mdl(model: Any, rows: Rows) -> State:
+def _mdl(model: Any, rows: PruningRows) -> State:
     return {"tree_": pruning.prune_by_mdl(_counted(model, rows))}
 
 
@@ -113,7 +115,7 @@ _METHODS: dict[str, Callable[..., State]] = {
 }
 
 
-def _counted(model: Any, rows: Rows) -> Tree:
+def _counted(model: Any, rows: PruningRows) -> Tree:
     """The tree, for a method that needs only its counts of classes."""
     if not is_classifier(model):
         raise parameters.ParameterError(
@@ -123,17 +125,17 @@ def _counted(model: Any, rows: Rows) -> Tree:
     return model.tree_
 
 
-def _require_rows(rows: Rows, message: str) -> None:
+def _require_rows(rows: PruningRows, message: str) -> None:
     if rows.X is None or rows.y is None:
         raise ValueError(message)
 
 
-def _refuse_rows(rows: Rows, subject: str) -> None:
+def _refuse_rows(rows: PruningRows, subject: str) -> None:
     if any(part is not None for part in rows):
         raise ValueError(f"{subject} needs only the fitted tree. Leave out X, y and sample_weight.")
 
 
-def _targets(model: Any, rows: Rows, n_rows: int) -> _Targets:
+def _targets(model: Any, rows: PruningRows, n_rows: int) -> _Targets:
     if is_classifier(model):
         classes, y = encode_labels(rows.y, n_rows)
         weights = encode_weights(rows.sample_weight, n_rows, getattr(model, "class_weight", None), (classes, y))

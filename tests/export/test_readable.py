@@ -62,7 +62,7 @@ def test_merged_conditions_pass_what_both_pass():
     ranges = [Condition(0), Condition(0, 0, 2), Condition(0, low=1, missing=True), Condition(0, high=1, missing=True)]
     sets = [Condition(0), Condition(0, codes=(0, 1)), Condition(0, codes=(1, 2), missing=True)]
     sets += [Condition.all_but(0, [1]), Condition.all_but(0, [0, 3])]
-    for family in [*ranges, Condition.hole(0)], [*sets, Condition.hole(0)]:
+    for family in [*ranges, Condition.only_missing(0)], [*sets, Condition.only_missing(0)]:
         for first, second, value in ((a, b, v) for a in family for b in family for v in (0, 1, 2, 3, math.nan)):
             assert first.both(second).passes(value) == (first.passes(value) and second.passes(value))
 
