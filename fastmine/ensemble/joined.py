@@ -138,6 +138,8 @@ def _recoded(term: EquationTerm, own: Column, place: int, common: Column) -> Equ
     if own.categories == common.categories:
         return replace(term, column=place)
     n_own = len(own.categories)
-    values = np.append(term.by_category(n_own), term.hole).take(np.fmin(own.codes_of(common)[:-1], n_own).astype(int))
+    values = np.append(term.by_category(n_own), term.if_missing).take(
+        np.fmin(own.codes_of(common)[:-1], n_own).astype(int)
+    )
     codes = np.flatnonzero(values)
     return replace(term, column=place, codes=tuple(codes.tolist()), effects=tuple(values[codes].tolist()))

@@ -45,7 +45,7 @@ def fit_effects(
     for source, own, effect in zip(sources, codes, effects, strict=True):
         if effect.any():
             hole, *known = effect.tolist()
-            terms.append(EquationTerm(source.column, tuple(range(len(known))), hole=hole, effects=tuple(known)))
+            terms.append(EquationTerm(source.column, tuple(range(len(known))), if_missing=hole, effects=tuple(known)))
             values.append(effect.take(own))
     return terms, values
 

@@ -15,7 +15,7 @@ from fastmine_kernels.model_tree import equations as kernels
 
 
 @dataclass(frozen=True)
-class EquationTerm(Saveable, tag="EquationTerm"):
+class EquationTerm(Saveable, tag="EquationTerm", field_tags={"if_missing": "hole"}):
     """What a coefficient multiplies: a column's value less `origin` or, given `codes`, 1 for those categories.
 
     A hole gives `hole`. So with no codes at all, and a `hole` of 1, the term tells whether the value is missing.
@@ -24,7 +24,7 @@ class EquationTerm(Saveable, tag="EquationTerm"):
     column: int
     codes: tuple[int, ...] | None = None
     origin: float = 0.0
-    hole: float = 0.0
+    if_missing: float = 0.0
     saw_missing: bool = False  # the column had holes in training
     effects: tuple[float, ...] = ()  # what each of the `codes` gives in place of 1, in the target's unit
     limits: tuple[float, float] | None = None  # to which a number is clipped first
@@ -32,11 +32,11 @@ class EquationTerm(Saveable, tag="EquationTerm"):
 
     def times(self, unit: float) -> "EquationTerm":
         effects = tuple(effect * unit for effect in self.effects)
-        return replace(self, effects=effects, hole=self.hole * unit) if effects else self
+        return replace(self, effects=effects, if_missing=self.if_missing * unit) if effects else self
 
     @property
     def typical(self) -> float:
-        return self.hole if self.mean is None else self.mean
+        return self.if_missing if self.mean is None else self.mean
 
     def by_category(self, n_categories: int) -> np.ndarray:
         values = np.zeros(n_categories)
@@ -50,7 +50,7 @@ def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarra
     for term in terms:
         column = schema.columns[term.column]
         start, limits = first if column.is_nominal else -1, term.limits or (-math.inf, math.inf)
-        records.append((term.column, start, term.origin, term.codes is None, term.hole, *limits))
+        records.append((term.column, start, term.origin, term.codes is None, term.if_missing, *limits))
         if column.is_nominal:
             members.append(term.by_category(len(column.categories)))
             first += len(column.categories)
@@ -91,7 +91,7 @@ class Equations(Saveable, tag="Equations"):
         for item, term in enumerate(self.terms):
             if term.effects and (self.coefficients[:, 1 + item] == 1).all():
                 column = self.schema.columns[term.column]
-                lookup = Lookup(term.column, term.by_category(len(column.categories)).tolist(), term.hole)
+                lookup = Lookup(term.column, term.by_category(len(column.categories)).tolist(), term.if_missing)
                 shared[item] = Summand(column.name, (lookup,), shared=True, typical=term.typical)
         return shared
 
@@ -107,12 +107,12 @@ class Equations(Saveable, tag="Equations"):
             elif slope and column.is_nominal:
                 values, hole, typical = lookups.get(term.column, (0.0, 0.0, 0.0))
                 values = values + slope * term.by_category(len(column.categories))
-                lookups[term.column] = values, hole + slope * term.hole, typical + slope * term.typical
+                lookups[term.column] = values, hole + slope * term.if_missing, typical + slope * term.typical
             elif slope:
-                steps: tuple[Step, ...] = (cell, slope * term.hole, 0.0, "if_missing")
+                steps: tuple[Step, ...] = (cell, slope * term.if_missing, 0.0, "if_missing")
                 if term.codes is None:
                     clip = (*term.limits, "clip") if term.limits else ()
-                    steps = (slope, cell, *clip, *less(term.origin), term.hole, "fill", "mul")
+                    steps = (slope, cell, *clip, *less(term.origin), term.if_missing, "fill", "mul")
                 summands.append(Summand(column.name, steps, typical=slope * term.typical))
         for index, (values, hole, typical) in lookups.items():
             summands.append(Summand(self.schema.names[index], (Lookup(index, values.tolist(), hole),), typical=typical))

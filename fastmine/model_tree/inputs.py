@@ -121,7 +121,7 @@ class Inputs:
         records, members = pack_terms(terms, self.table.schema)
         units = self._units(terms)
         records["scale"] /= units
-        records["hole"] /= units
+        records["if_missing"] /= units
 
         def fill(rows: slice) -> None:
             expand(self.table.block(rows, check=False), records, members, places[rows], design)
@@ -189,7 +189,7 @@ class Inputs:
         cells, n_categories = self.table.column(term.column), len(self.table.schema.columns[term.column].categories)
         missing = np.isnan(cells)
         total = term.by_category(n_categories)[cells[~missing].astype(np.intp)].sum() if term.codes else 0.0
-        return replace(term, mean=float(total + term.hole * missing.sum()) / len(cells))
+        return replace(term, mean=float(total + term.if_missing * missing.sum()) / len(cells))
 
 
 def _importances(nodes: Nodes, terms: list[EquationTerm], tree: Tree) -> np.ndarray:

@@ -26,12 +26,12 @@ def notes_on_holes(equations: Equations) -> list[str]:
         column = equations.schema.columns[term.column]
         if term.saw_missing and term.codes is None:
             value = (
-                f"{term.origin + term.hole:.6g}"
+                f"{term.origin + term.if_missing:.6g}"
                 if column.kind == "boolean"
-                else column.describe(term.origin + term.hole)
+                else column.describe(term.origin + term.if_missing)
             )
             notes.append(f"Where {column.name} is missing, the equations take {value}.")
-        elif term.saw_missing and term.hole:
+        elif term.saw_missing and term.if_missing:
             notes.append(f"Where {column.name} is missing, {label(_printed(term, equations.schema, 1))} is 1.")
     return [one_line(note) for note in notes]
 
@@ -54,7 +54,7 @@ def notes_on_effects(equations: Equations) -> list[str]:
     for term in (term for term in equations.terms if term.effects):
         column, pairs = equations.schema.columns[term.column], zip(term.codes or (), term.effects, strict=True)
         listed = ", ".join(f"{effect:.6g} for {column.describe(code)}" for code, effect in pairs)
-        notes.append(one_line(f"effect({column.name}) is {listed}, and otherwise {term.hole:.6g}."))
+        notes.append(one_line(f"effect({column.name}) is {listed}, and otherwise {term.if_missing:.6g}."))
     return notes
 
 

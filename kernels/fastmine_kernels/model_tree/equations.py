@@ -10,7 +10,7 @@ from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 # A category gives members[first + code].
 TERM = np.dtype(
     [("column", np.int64), ("first", np.int64)]
-    + [(name, np.float64) for name in ("origin", "scale", "hole", "low", "high")]
+    + [(name, np.float64) for name in ("origin", "scale", "if_missing", "low", "high")]
 )
 
 
@@ -18,7 +18,7 @@ TERM = np.dtype(
 def _value(term: Any, members: np.ndarray, row: np.ndarray) -> float:
     cell = row[np.uint64(term.column)]
     if cell != cell:
-        return term.hole
+        return term.if_missing
     if term.first >= 0:
         return members[term.first + int64(cell)]
     return (min(max(cell, term.low), term.high) - term.origin) * term.scale
