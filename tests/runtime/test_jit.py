@@ -1,26 +1,24 @@
-import gc
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-from llvmlite.binding import ffi
+import numpy as np
 from numba.core import types
-from numba.core.compiler_lock import global_compiler_lock
 
-from fastmine_kernels.runtime.jit import kernel
+from fastmine_kernels.runtime.jit import inline, kernel
 
 
-@pytest.mark.parametrize("signature", [(), (types.int64,)])
-@pytest.mark.parametrize("lock", [global_compiler_lock, ffi.lib._lock], ids=["compiler", "LLVM"])
-def test_ctrl_c_just_after_a_lock_is_taken_leaves_it_free(lock, signature, monkeypatch):
-    def interrupted(self):
-        monkeypatch.undo()
-        self._lock.acquire()
-        raise KeyboardInterrupt
+def test_threads_that_make_the_first_call_together_all_get_the_one_signature():
+    doubled = kernel(types.float64)(eval("lambda value: 2 * value"))  # without a source file, it is never cached
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(doubled, range(4)))
+    assert results == [0, 2, 4, 6]
+    assert set(map(type, results)) == {float}
 
-    doubled = kernel(*signature)(eval("lambda value: 2 * value"))
-    gc.collect()  # so that no finaliser takes the lock first
-    monkeypatch.setattr(type(lock), "__enter__", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        doubled(1)
-    assert not lock._lock._is_owned()
-    assert gc.isenabled()
-    assert doubled(2) == 4
+
+def test_a_helper_may_return_arrays_to_a_kernel_that_allocates():
+    halves = inline(lambda values: (values[:2], values[2:]))
+    summed = kernel(allocates=True)(eval("lambda values: np.add(*halves(values))", {"halves": halves, "np": np}))
+    values = np.arange(4.0)
+    n_references = sys.getrefcount(values)
+    assert summed(values).tolist() == [2, 4]
+    assert sys.getrefcount(values) == n_references

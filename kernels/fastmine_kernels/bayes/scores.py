@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastmine_kernels.runtime.intrinsics import count_bits, load, store
+from fastmine_kernels.runtime.intrinsics import load, popcount, store
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 MAX_CELLS = 1 << 20  # in the table of a learnt family
@@ -71,7 +71,7 @@ def tally_bits(bits: np.ndarray, firsts: np.ndarray, members: np.ndarray, tallie
         for part in range(n_parts):
             mask, to = masks[side, part], cells[side, part] * width
             for at in range(0, width, BIT_LANES):
-                marked = count_bits(load(bits, word * width + at, BIT_LANES) & mask)
+                marked = popcount(load(bits, word * width + at, BIT_LANES) & mask)
                 store(tallies, to + at, load(tallies, to + at, BIT_LANES) + marked)
 
 

@@ -13,10 +13,10 @@ from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
     LANES,
     any_bit,
-    count_smaller,
+    is_less,
     load,
+    mask_at_most,
     multiply_add,
-    nonzero_mask,
     prefetch,
     splat,
     store,
@@ -301,6 +301,16 @@ def _find_cells(
 
 
 @inline
+def count_smaller(counts: np.ndarray, at: int, keys: np.ndarray, row: int, n_rows: int, pitch: int) -> None:
+    """For 16 columns of 31-bit `keys`, whose rows lie `pitch` apart: how many rows have a smaller key than `row`."""
+    own = load(keys, row * pitch, 16)
+    total = zeros_like(own)
+    for other in range(n_rows):
+        total = total + is_less(load(keys, other * pitch, 16), own)
+    store(counts, at, total)
+
+
+@inline
 def count_codes(
     context: NodeContext, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool, tiny: bool
 ) -> None:
@@ -356,7 +366,7 @@ def edges_of_histogram(
     shift, stride, pitch = cell_shift(context), stride_of(context), edges.shape[1]
     count = 0
     for base in range(first, last, 64):
-        mask = nonzero_mask(counter.flags, base) if flagged else -1
+        mask = ~mask_at_most(load(counter.flags, base, 64), 0) if flagged else -1
         if last - base < 64:
             mask &= (1 << (last - base)) - 1
         while mask:

@@ -46,7 +46,7 @@ def imported_by(module: str) -> set[str]:
 
 @functools.cache
 def _sources_digest(module: str) -> str:
-    """Of a module and all that it draws on, so that an edit to one family leaves the others compiled."""
+    """Of a module and all that its imports reach, so that an edit to one family leaves the others compiled."""
     reached, fresh = set[str](), {module} if module in _SOURCES else set(_SOURCES)
     while fresh:
         reached |= fresh
@@ -91,12 +91,12 @@ class _KeyedFiles:
 
     def save(self, key: tuple[Any, ...], data: Any) -> None:
         payload = serialize.dumps(data)
-        draft = self.folder / f"{self.stem}-{uuid.uuid4().hex}.tmp"
+        temporary = self.folder / f"{self.stem}-{uuid.uuid4().hex}.tmp"
         try:
-            draft.write_bytes(_digest(payload).encode() + b"\n" + payload)
-            os.replace(draft, self.folder / self._name(key))
+            temporary.write_bytes(_digest(payload).encode() + b"\n" + payload)
+            os.replace(temporary, self.folder / self._name(key))
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
         for path in self.folder.glob(f"{self.stem}-*.nbc"):
             if _sources_digest(self.module) not in path.name:
                 path.unlink()

@@ -1,5 +1,8 @@
 """Operations that Numba lacks, in LLVM that runs anywhere: each processor gets the best instructions that it has.
 
+A `Vector` is a fixed number of lanes in registers. `load` or `splat` makes one, operators and the functions here work
+on it lane by lane, and `store` or a reduction such as `lane_sum` ends it. Operations on single numbers come last.
+
 None checks bounds, even when Numba is asked to. Arrays must be contiguous.
 """
 
@@ -11,7 +14,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-LANES = 4  # of the operations on tallies
+LANES = 4  # of the vectors in which trees add up their statistics
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
@@ -26,62 +29,6 @@ def _vector(builder: Any, items: Any) -> Any:
     for lane, item in enumerate(items):
         vector = builder.insert_element(vector, item, _I32(lane))
     return vector
-
-
-@intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Starts to load the item at a flat index into the cache."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])
-
-    return types.none(array, types.int64), emit
-
-
-@intrinsic
-def trailing_zeros(typing: Any, bits: Any) -> Any:
-    """The index of the lowest set bit of a 64-bit integer, or 64."""
-    return types.int64(bits), lambda context, builder, signature, arguments: builder.cttz(*arguments, cgutils.false_bit)
-
-
-@intrinsic
-def float_bits(typing: Any, value: Any) -> Any:
-    """The bits of a float64, as an int64."""
-    return types.int64(types.float64), lambda context, builder, signature, arguments: builder.bitcast(*arguments, _I64)
-
-
-@intrinsic
-def nonzero_mask(typing: Any, flags: Any, start: Any) -> Any:
-    """An int64 whose bit i tells whether `flags[start + i]` is set, for 64 items."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        items = builder.load(_address(context, builder, flags, arguments[0], arguments[1], 64), align=1)
-        return builder.bitcast(builder.icmp_unsigned("!=", items, ir.Constant(items.type, None)), _I64)
-
-    return types.int64(flags, types.int64), emit
-
-
-@intrinsic
-def count_smaller(typing: Any, counts: Any, at: Any, keys: Any, row: Any, n_rows: Any, pitch: Any) -> Any:
-    """For 16 columns of 31-bit `keys`, whose rows lie `pitch` apart: how many rows have a smaller key than `row`."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def load(index: Any) -> Any:
-            return builder.load(
-                _address(context, builder, keys, arguments[2], builder.mul(index, arguments[5]), 16), align=1
-            )
-
-        own = load(arguments[3])
-        total = cgutils.alloca_once_value(builder, ir.Constant(own.type, None))
-        with cgutils.for_range(builder, arguments[4]) as loop:
-            smaller = builder.sext(builder.icmp_signed("<", load(loop.index), own), own.type)
-            builder.store(builder.sub(builder.load(total), smaller), total)
-        builder.store(builder.load(total), _address(context, builder, counts, arguments[0], arguments[1], 16), align=1)
-
-    return types.none(counts, types.int64, keys, types.int64, types.int64, types.int64), emit
 
 
 class Vector(types.Type):
@@ -153,9 +100,9 @@ def known_or_zero(a: Any, b: Any) -> Any:
     return a if b == b else 0
 
 
-def count_bits(a: Any) -> Any:
-    """The number of set bits in each lane of a vector of integers."""
-    return a.bit_count()
+def is_less(a: Any, b: Any) -> Any:
+    """1 in the lanes where a vector of integers `a` is less than `b`, and 0 elsewhere. They count as signed."""
+    return int(a < b)
 
 
 def _select(comparison: str) -> Callable[..., Any]:
@@ -172,7 +119,7 @@ _lanewise(operator.mul, 2, ir.IRBuilder.fmul)
 _lanewise(operator.truediv, 2, ir.IRBuilder.fdiv)
 _lanewise(operator.and_, 2, ir.IRBuilder.and_)
 _lanewise(operator.lshift, 2, ir.IRBuilder.shl)
-_lanewise(count_bits, 1, lambda builder, a: _call(builder, "ctpop", a))
+_lanewise(is_less, 2, lambda builder, a, b: builder.zext(builder.icmp_signed("<", a, b), a.type))
 _lanewise(known_or_zero, 2, lambda builder, a, b: builder.select(builder.fcmp_ordered("ord", b, b), a, a.type(None)))
 _lanewise(operator.neg, 1, ir.IRBuilder.fneg)
 _lanewise(abs, 1, lambda builder, a: _call(builder, "fabs", a))
@@ -206,7 +153,7 @@ def store(typing: Any, array: Any, start: Any, vector: Any) -> Any:
 
 @intrinsic
 def store_chosen(typing: Any, array: Any, start: Any, vector: Any, bits: Any) -> Any:
-    """Writes side by side the lanes whose bits are set, of a vector of 256 bits. It spoils the rest of its room."""
+    """Writes side by side the lanes whose bits are set, of a 256-bit vector. All 256 bits may be overwritten."""
     lanes, eight = vector.lanes, ir.VectorType(_I32, 8)
     parts = [range(8 * lane // lanes, 8 * (lane + 1) // lanes) for lane in range(lanes)]
 
@@ -325,13 +272,14 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def keep_rolled(typing: Any) -> Any:
-    """Stops LLVM from unrolling the loop around it, which spills registers if the loop needs them all."""
+def popcount(typing: Any, bits: Any) -> Any:
+    """The number of set bits of an int64, or of each lane of a vector of integers."""
+    kind = bits if isinstance(bits, Vector) else types.int64
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _call(builder, "ctpop", *arguments) if isinstance(bits, Vector) else builder.ctpop(*arguments)
 
-    return types.none(), emit
+    return kind(kind), emit
 
 
 @intrinsic
@@ -347,6 +295,41 @@ def spread_bits(typing: Any, array: Any, start: Any, bits: Any) -> Any:
     return types.none(array, types.int64, types.int64), emit
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Starts to load the item at a flat index into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, _I32(0), _I32(3), _I32(1)])
+
+    return types.none(array, types.int64), emit
+
+
+@intrinsic
+def trailing_zeros(typing: Any, bits: Any) -> Any:
+    """The index of the lowest set bit of a 64-bit integer, or 64."""
+    return types.int64(bits), lambda context, builder, signature, arguments: builder.cttz(*arguments, cgutils.false_bit)
+
+
+@intrinsic
+def float_bits(typing: Any, value: Any) -> Any:
+    """The bits of a float64, as an int64."""
+    return types.int64(types.float64), lambda context, builder, signature, arguments: builder.bitcast(*arguments, _I64)
+
+
+@intrinsic
+def keep_rolled(typing: Any) -> Any:
+    """Stops LLVM from unrolling the loop around it, which spills registers if the loop needs them all."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.none(), emit
+
+
 def _counter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(_address(context, builder, signature.args[0], *arguments[:2]), _I64.as_pointer())
 
@@ -354,7 +337,11 @@ def _counter(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 @intrinsic
 def atomic_load(typing: Any, counters: Any, index: Any) -> Any:
     """An int64 that other threads change. Like the next two, it orders the reads and writes around it."""
-    return types.int64(counters, types.int64), lambda *given: given[1].load_atomic(_counter(*given), "seq_cst", 8)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load_atomic(_counter(context, builder, signature, arguments), "seq_cst", 8)
+
+    return types.int64(counters, types.int64), emit
 
 
 @intrinsic
@@ -388,9 +375,3 @@ def call_address(typing: Any, address: Any, first: Any, second: Any, third: Any)
         return builder.call(function, arguments[1:])
 
     return types.int64(*[types.int64] * 4), emit
-
-
-@intrinsic
-def popcount(typing: Any, bits: Any) -> Any:
-    """The number of set bits of one int64."""
-    return types.int64(types.int64), lambda context, builder, signature, arguments: builder.ctpop(*arguments)

@@ -5,24 +5,22 @@ has no reference counts, which makes it quicker to compile and makes arrays and 
 """
 
 import functools
-import gc
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite.binding import ffi
 from numba.core import types
-from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from fastmine_kernels.runtime.cache import cache_for
-from fastmine_kernels.runtime.compiler import HelperCompiler, KernelCompiler, RolledCompiler
+from fastmine_kernels.runtime.compiler import HELPERS, HelperCompiler, KernelCompiler, RolledCompiler
 
 if numba.config.DISABLE_JIT:
     raise ImportError(
         "fastmine's kernels use vector instructions, so they only run compiled. Unset NUMBA_DISABLE_JIT. "
-        "To step through a method in plain Python, use its twin in fastmine.reference."
+        "To step through a method in plain Python, use its version in fastmine.reference."
     )
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,7 +28,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _COMMON = {"nogil": True, "error_model": "numpy", "fastmath": False, "no_cfunc_wrapper": True, "_nrt": False}
 _INTERNAL = _COMMON | {"no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
-# The cast to a signed word, which type checkers may take for an `int`, as Numba does.
+# The cast to a 64-bit integer, which type checkers may take for an `int`, as Numba does.
 int64 = cast(Callable[[Any], int], np.int64)
 
 
@@ -58,47 +56,26 @@ def kernel(
     def decorate(function: Function) -> Function:
         options = {"_nrt": allocates, "fastmath": set(fastmath) or False, "pipeline_class": pipeline}
         dispatcher = numba.njit(**_COMMON | options)(function)
-        dispatcher._cache, dispatcher.compile = cache_for(function), _compiling(dispatcher.compile)
+        dispatcher._cache = cache_for(function)
         if not signature:
             return cast(Function, dispatcher)
-        return cast(Function, functools.wraps(function)(_fixed(dispatcher, signature)))
+        return cast(Function, functools.wraps(function)(_with_signature(dispatcher, signature)))
 
     return decorate
 
 
-def _compiling(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """A step under the compiler's lock, and without the garbage collector, which would take a tenth of its time."""
-
-    def guarded(argument: Any) -> Any:
-        nested, was_on = global_compiler_lock.is_locked(), False
-        try:
-            with global_compiler_lock:
-                was_on = gc.isenabled()
-                gc.disable()
-                return step(argument)
-        except KeyboardInterrupt:
-            # These locks are taken by Python code, so Ctrl-C can leave one held, and other threads waiting for ever.
-            for lock in () if nested else (global_compiler_lock._lock, ffi.lib._lock._lock):
-                while lock._is_owned():
-                    lock.release()
-            raise
-        finally:
-            if was_on:
-                gc.enable()
-
-    return guarded
-
-
-def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
-    @_compiling
-    def compile_once(signature: tuple[Any, ...]) -> None:
-        if dispatcher._can_compile:
-            dispatcher.compile(signature)
-            dispatcher.disable_compile()
+def _with_signature(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    """Numba would compile a given signature at import. This waits for the first call."""
+    lock, is_compiled = threading.Lock(), False
 
     def call(*arguments: Any) -> Any:
-        if dispatcher._can_compile:
-            compile_once(signature)
+        nonlocal is_compiled
+        if not is_compiled:
+            with lock:
+                if not is_compiled:  # another thread may have been first
+                    dispatcher.compile(signature)
+                    dispatcher.disable_compile()
+                    is_compiled = True
         return dispatcher(*arguments)
 
     return call
@@ -106,7 +83,7 @@ def _fixed(dispatcher: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:
     """Code that kernels call by its `address`. It wraps a user's functions, so it may allocate and is never cached."""
-    return _compiling(numba.cfunc(signature))(function)
+    return numba.cfunc(signature)(function)
 
 
 def inline(function: Function) -> Function:
@@ -134,5 +111,6 @@ def by_type(choose: Callable[..., Callable[..., Any]], like: Function, **options
     def typer(*argument_types: Any) -> Any:
         return choose(*argument_types)
 
+    HELPERS.add(compiled_only)
     overload(compiled_only, jit_options=_INTERNAL | options, strict=False)(typer)
     return cast(Function, compiled_only)

@@ -1,4 +1,8 @@
-"""Random streams (SplitMix64). Each work item derives its own from a key, so no draw depends on the threads."""
+"""Random streams that have no state: a stream is a 64-bit key, and a draw is a hash of the key and an index.
+
+Each work item derives a key of its own, so no draw depends on the threads. The hash is that of SplitMix64 (Steele,
+Lea and Flood, "Fast splittable pseudorandom number generators", 2014).
+"""
 
 import numpy as np
 
