@@ -1,93 +1,232 @@
-"""The binary trees of an ensemble in one set of arrays, which one kernel walks."""
+"""The predictor, which sends a table's rows down fitted trees. A single tree is a forest of one."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fastmine.core import threads
-from fastmine.engine.tree import LEAF, Tree
+from fastmine.core.progress import progress
+from fastmine.engine.binary_forest import BinaryForest, pack_binary_forest
 from fastmine.table import Schema, Table
-from fastmine_kernels.engine import forest_prediction as walking
+from fastmine.table.table import rows_of
+from fastmine_kernels.engine import prediction
+from fastmine_kernels.engine.prediction import NodeValues, PackedNodes
+from fastmine_kernels.engine.structure import LEAF
 
-_CACHED_FORKS = 1 << 16  # with fewer, it matters more that the block stays in cache
-_BLOCK_WALKS = 1 << 22  # rows times trees, so that Ctrl-C is heard
-_WORDS_PER_NODE = 8  # past this, sets of categories are too sparse to keep as bits
+if TYPE_CHECKING:
+    from fastmine.engine.tree import Tree
+
+Transform = Callable[[np.ndarray], np.ndarray]  # from an entry for each row to another
+
+# From a block of rows, their (trees, rows) leaves, a mask and offsets, adds to `out` as `prediction.add_values` does.
+LeafModels = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
+
+MAX_SIZE = 2**31 - 1  # nodes and branches in all
+
+_BLOCK_CELLS = 1 << 19
+_BLOCK_ROWS = 1 << 14
+_BLOCK_LEAVES = 1 << 18  # rows times trees: a block's leaves stay in cache, and Ctrl-C takes effect soon
 _FEW_COLUMNS = 32
-_FEW_WORDS = 1 << 22
+_NO_MASK = np.empty((0, 0), bool)
 
 
-class PackedTrees(NamedTuple):
-    forks: np.ndarray
-    words: np.ndarray
-    roots: np.ndarray
-    n_codes: np.ndarray
-    values: np.ndarray
-    max_depth: int
-    used: np.ndarray | slice  # the table's columns that the forks and `n_codes` number
+class Predictor:
+    """Trees that have the same columns, categories and outputs, packed on first use for the prediction kernels.
 
-    def block_rows(self, n_cached: int) -> int:
-        """The most rows to answer at once, where `n_cached` of them would fit in the cache."""
-        if not isinstance(self.used, slice):  # then most cells are only checked, and need not stay
-            n_cached *= 4
-        elif len(self.forks) <= _CACHED_FORKS:
-            n_cached >>= 1
-        return min(n_cached, _BLOCK_WALKS // len(self.roots))
+    schema: that of the tables to come. With it, sums over binary trees take the quicker `BinaryForest`.
+    votes: by tree. If given, a tree puts out its vote for its heaviest class, and not its shares of the classes.
+    leaf_models: what the leaves hold, if that is not a constant. Nodes are numbered on from one tree to the next.
+    n_threads: for packing.
+    """
 
-    def add(self, table: Table, rows: slice, heard: np.ndarray, out: np.ndarray, pitch: int) -> None:
-        block, is_finite = table.block(rows, check=False), True
-        if not isinstance(self.used, slice):
-            if block.flags.c_contiguous:
-                picked = np.empty((len(block), len(self.used)))
-                block, is_finite = picked, walking.pick_columns(block, self.used, picked)
-            else:
-                block, is_finite = block[:, self.used], not np.isinf(block).any()
-        if not (is_finite and walking.add_leaves(np.ascontiguousarray(block), heard, out, pitch, *self[:-1])):
-            table.block(rows)  # raises, naming the cell
+    def __init__(
+        self,
+        trees: Sequence["Tree"],
+        schema: Schema | None = None,
+        *,
+        votes: np.ndarray | None = None,
+        leaf_models: LeafModels | None = None,
+        n_threads: int = 1,
+    ) -> None:
+        self.trees = trees
+        self.schema = schema
+        self.votes = votes
+        self.leaf_models = leaf_models
+        self.n_threads = n_threads
+        self.n_outputs = trees[0].value.shape[2]
+        self._same_columns = np.zeros(len(trees), np.int64)
+
+    def map_leaves(
+        self, table: Table, of_leaves: Transform, n_threads: int, of_values: Transform | None = None
+    ) -> np.ndarray:
+        """`Tree.map_leaves`, for a forest of one."""
+        tree, n_columns = self.trees[0], table.n_columns
+        if n_columns != tree.n_features:
+            raise ValueError(f"The table has {n_columns} columns, but the tree was grown on {tree.n_features}.")
+        if tree.spreads_missing:
+            nodes = self._nodes if of_values else self._undivided_nodes
+        else:
+            nodes, of_values = self._nodes, None
+        narrow = n_columns > _FEW_COLUMNS and not of_values  # most cells are never read, so none is converted
+
+        def answer(rows: slice) -> np.ndarray:
+            block = table.block(rows, narrow=narrow)
+            leaves = _find_leaves(block, nodes)[0]
+            answers = of_leaves(leaves)
+            if of_values and len(divided := (tree.feature.take(leaves) != LEAF).nonzero()[0]):
+                means = np.zeros((len(divided), self.n_outputs))
+                stops = leaves.take(divided)[None]
+                self._add_values(rows_of(block, divided), stops, _NO_MASK, self._same_columns, means)
+                answers[divided] = of_values(means)
+            return answers
+
+        block_rows = min(_BLOCK_ROWS, _BLOCK_CELLS // n_columns)
+        if table.n_rows <= block_rows:
+            return answer(slice(0, table.n_rows))
+        spans = threads.spans(table.n_rows, block_rows)
+        return _gather(answer, spans, of_leaves(np.zeros(1, np.int64)), table.n_rows, n_threads)
+
+    def total(
+        self, table: Table, n_threads: int, finish: Transform = np.asarray, mask: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The trees' outputs, added in their order. `mask` tells by tree and row which to include.
+
+        `finish` turns a block's totals into its answers, so that the totals of all rows are never held at once.
+        """
+        return self._add_up(table, n_threads, finish, mask, self._same_columns, self.n_outputs)
+
+    def combine(self, table: Table, n_threads: int, finish: Transform) -> np.ndarray:
+        """What `finish` makes, block by block, of the trees' outputs side by side."""
+        width = len(self.trees) * self.n_outputs
+        return self._add_up(table, n_threads, finish, None, np.arange(0, width, self.n_outputs), width)
+
+    def _add_up(
+        self, table: Table, n_threads: int, finish: Transform, mask: np.ndarray | None, offsets: np.ndarray, width: int
+    ) -> np.ndarray:
+        """Each tree adds its outputs to an array of `width` columns, from its own offset on."""
+        binary, n_trees = self._binary_forest, len(self.trees)
+        nodes = None if binary else self._nodes
+
+        def answer(rows: slice) -> np.ndarray:
+            out = np.zeros((rows.stop - rows.start, width))
+            included = _NO_MASK if mask is None else mask[:, rows]
+            if binary:
+                binary.add_values(table, rows, included, offsets, out)
+            elif nodes:
+                block = np.ascontiguousarray(table.block(rows))
+                add = self.leaf_models or self._add_values
+                add(block, _find_leaves(block, nodes), included, offsets, out)
+            return finish(out)
+
+        # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
+        cached_rows = _BLOCK_CELLS // max(table.n_columns, 2 * width)
+        most_rows = binary.block_rows(cached_rows) if binary else min(cached_rows // 2, _BLOCK_LEAVES // n_trees)
+        n_threads = threads.useful_threads(n_threads, table.n_rows * n_trees, nanoseconds_each=60)
+        n_blocks = n_threads * -(-table.n_rows // (max(1, most_rows) * n_threads))
+        if n_blocks == 1:
+            return answer(slice(0, table.n_rows))
+        spans = threads.spans(table.n_rows, -(-table.n_rows // n_blocks))
+        with progress("predicting", table.n_rows) as advance:
+
+            def answer_and_advance(rows: slice) -> np.ndarray:
+                answers = answer(rows)
+                advance(len(answers))
+                return answers
+
+            return _gather(answer_and_advance, spans, finish(np.zeros((1, width))), table.n_rows, n_threads)
+
+    def _add_values(
+        self, block: np.ndarray, leaves: np.ndarray, mask: np.ndarray, offsets: np.ndarray, out: np.ndarray
+    ) -> None:
+        prediction.add_values(block, leaves, mask, self._nodes, self._values, offsets, out)
+
+    @functools.cached_property
+    def _binary_forest(self) -> BinaryForest | None:
+        if self.schema is None or self.leaf_models:
+            return None
+        return pack_binary_forest(self.trees, self.schema, self.votes, self.n_threads)
+
+    @functools.cached_property
+    def _nodes(self) -> PackedNodes:
+        """A row that is to be divided stops at the split that divides it."""
+        missing_children = [
+            np.arange(tree.node_count, dtype=np.int32) if tree.spreads_missing else tree.missing_child
+            for tree in self.trees
+        ]
+        return _pack_nodes(self.trees, missing_children)
+
+    @functools.cached_property
+    def _undivided_nodes(self) -> PackedNodes:
+        """Every row reaches one leaf."""
+        return _pack_nodes(self.trees, [tree.missing_child for tree in self.trees])
+
+    @functools.cached_property
+    def _values(self) -> NodeValues:
+        trees, classes = self.trees, np.arange(self.n_outputs)
+        if self.votes is None:
+            voting = np.empty(0), np.empty(0, np.int64), np.empty((0, 0), np.int64)
+        else:
+            tie_orders = np.array([classes if tree.tie_order is None else tree.tie_order for tree in trees])
+            voting = self.votes.copy(), _join([tree.best_class for tree in trees]), tie_orders
+        values = NodeValues(
+            _join([tree.value[:, 0] for tree in trees]),
+            _join([tree.weighted_n_node_samples for tree in trees]),
+            _join_shifted([tree.subtree_ends for tree in trees], self._nodes.roots),
+            *voting,
+        )
+        _freeze(*values)
+        return values
 
 
-def pack_trees(
-    trees: Sequence[Tree],
-    columns: Sequence[np.ndarray],
-    schema: Schema,
-    outputs: Callable[[int, np.ndarray], np.ndarray],
-    n_threads: int,
-) -> PackedTrees | None:
-    """None if the trees do not suit the kernel. `outputs` takes a tree's number and its leaves' values."""
-    n_codes = np.array([(len(column.categories) + 1) * column.is_nominal for column in schema.columns], np.int64)
-    used: np.ndarray | slice = slice(None)
-    if len(n_codes) > _FEW_COLUMNS:
-        is_tested = np.zeros(len(n_codes), bool)
-        is_tested[0] = True  # leaves read it
-        for tree, own in zip(trees, columns, strict=True):
-            is_tested[own.take(tree.feature[tree.feature != LEAF])] = True
-        if 2 * is_tested.sum() < len(n_codes):
-            used, places = np.flatnonzero(is_tested), is_tested.cumsum() - 1
-            n_codes, columns = n_codes[used], [places.take(own) for own in columns]
-    n_words = (n_codes + 63) >> 6
+def _find_leaves(block: np.ndarray, nodes: PackedNodes) -> np.ndarray:
+    leaves = np.empty((len(nodes.roots), len(block)), np.int64)
+    find = prediction.find_leaves_float32 if block.itemsize == 4 else prediction.find_leaves
+    find(block, nodes, leaves)
+    return leaves
 
-    def sizes_of(index: int) -> tuple[int, int, int]:
-        tree = trees[index]
-        words = n_words[columns[index]].take(tree.feature[tree.feature != LEAF]).sum() if n_codes.any() else 0
-        return tree.node_count, tree.n_leaves, int(words)
 
-    firsts = np.cumsum([(0, 0, n_words.max() + 1), *map(sizes_of, range(len(trees)))], axis=0, dtype=np.int64)
-    n_forks, n_leaves, all_words = firsts[-1].tolist()
-    too_large = n_forks > walking.MAX_FORKS or len(n_codes) > walking.MAX_COLUMNS
-    if too_large or all_words > _FEW_WORDS + _WORDS_PER_NODE * n_forks:
-        return None
-    forks, words = np.empty(n_forks, walking.FORK), np.zeros(all_words, np.int64)
-    values = np.zeros((n_leaves + 1, trees[0].value.shape[2]))
+def _gather(
+    answer: Callable[[slice], np.ndarray], spans: list[slice], like: np.ndarray, n_rows: int, n_threads: int
+) -> np.ndarray:
+    """The answers for all the spans of rows in one array, whose rows have the shape and type of those of `like`."""
+    answers = np.empty((n_rows, *like.shape[1:]), like.dtype)
+    threads.run(lambda rows: np.copyto(answers[rows], answer(rows)), spans, n_threads)
+    return answers
 
-    def pack(index: int) -> bool:
-        tree = trees[index]
-        leaves = tree.value[:, 0].take(np.flatnonzero(tree.feature == LEAF), axis=0)
-        values[firsts[index, 1] : firsts[index + 1, 1]] = outputs(index, leaves)
-        nodes = tree.depth, tree.feature, tree.threshold, tree.missing_child
-        branches = tree.branch_start, tree.branch_key, tree.branch_child
-        return walking.pack_tree(*nodes, *branches, columns[index], n_codes, firsts[index], forks, words)
 
-    if not all(threads.run(pack, range(len(trees)), n_threads if n_forks > 1000 * len(trees) else 1)):
-        return None
-    max_depth = max(tree.max_depth for tree in trees)
-    return PackedTrees(forks, words, firsts[:-1, 0].copy(), n_codes, values, max_depth, used)
+def _pack_nodes(trees: Sequence["Tree"], missing_children: list[np.ndarray]) -> PackedNodes:
+    roots = np.cumsum([0, *(tree.node_count for tree in trees[:-1])])
+    first_branches = np.cumsum([0, *(len(tree.branch_key) for tree in trees[:-1])])
+    children = (
+        _join_shifted([tree.children_left for tree in trees], roots),  # asking for these checks each tree
+        _join_shifted([tree.children_right for tree in trees], roots),
+        _join_shifted(missing_children, roots),
+    )
+    feature = _join([tree.feature for tree in trees])
+    threshold = _join([tree.threshold for tree in trees])
+    keys = _join([tree.branch_key for tree in trees])
+    starts = _join_shifted([*(tree.branch_start[:-1] for tree in trees[:-1]), trees[-1].branch_start], first_branches)
+    branches = trees[0].nominal, starts, keys, _join_shifted([tree.branch_child for tree in trees], roots)
+
+    has_intervals = not np.isfinite(keys).all()  # the last of a node's intervals ends at infinity
+    splits = np.empty(len(feature) + (len(keys) if has_intervals else 0), prediction.SPLIT)
+    bitsets = np.zeros(len(keys) + 1, np.uint64)
+    only_thresholds = prediction.pack(feature, threshold, *children, *branches, splits, bitsets)
+    _freeze(roots, splits, bitsets, feature, *branches)
+    return PackedNodes(roots, splits, bitsets, only_thresholds, feature, *branches)
+
+
+def _join(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _join_shifted(arrays: list[np.ndarray], shifts: np.ndarray) -> np.ndarray:
+    return _join([array + shift if shift else array for array, shift in zip(arrays, shifts.tolist(), strict=True)])
+
+
+def _freeze(*arrays: np.ndarray) -> None:
+    """Numba matches a tuple to a kernel's signature only if its arrays are read-only, as declared."""
+    for array in arrays:
+        array.setflags(write=False)

@@ -1,24 +1,18 @@
 """The fitted tree, binary or multiway, which every tree learner returns."""
 
 import functools
-from collections.abc import Callable
+import weakref
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine.core import threads
 from fastmine.core.saveable import Saveable, all_within
+from fastmine.engine.predictor import Predictor, Transform
 from fastmine.table import Schema, Table
-from fastmine_kernels.engine import prediction as walking
 from fastmine_kernels.engine import structure
+from fastmine_kernels.engine.prediction import TIE
 from fastmine_kernels.engine.structure import LEAF
-
-TIE = 1e-12  # shares of classes that are this close are equal but for rounding
-_WALK_ROWS = 1 << 14
-_FEW_COLUMNS = 32
-
-Answer = Callable[[np.ndarray], np.ndarray]
 
 NODE_DTYPES = {
     "depth": np.int32,
@@ -52,25 +46,16 @@ def link_nodes(depth: np.ndarray) -> Links:
     return links
 
 
-def pack_paths(*arrays: np.ndarray) -> walking.Paths:
-    """From the inputs of `walking.pack`, which must have been checked."""
-    feature, *_, nominal, starts, keys, children = arrays
-    n_cuts = 0 if np.isfinite(keys).all() else len(keys)  # the last of a node's intervals has no end
-    steps, bitsets = np.empty(len(feature) + n_cuts, walking.STEP), np.zeros(len(keys) + 1, np.uint64)
-    only_cuts = walking.pack(*(*arrays, steps, bitsets))
-    for array in (*arrays, steps, bitsets):
-        array.setflags(write=False)
-    return walking.Paths(steps, bitsets, only_cuts, feature, nominal, starts, keys, children)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}):
     """Read-only arrays over the nodes in preorder, under scikit-learn's names where it has them.
 
     A node with a threshold sends values up to it to its first child, and the rest to its last. A node whose threshold
-    is NaN has branches, sorted by key: a category's code or, on a numeric column, the top of an interval. A hole, or a
-    value that no branch takes, goes to `missing_child`; if the tree `spreads_missing`, predictions send it down every
-    branch instead, by the branches' weights. A leaf that no training row reached has weight 0 and its parent's value.
+    is NaN has branches, sorted by key: a category's code or, on a numeric column, the top of an interval.
+
+    A missing value, or one that no branch takes, goes to `missing_child`. If the tree `spreads_missing`, predictions
+    divide such a row among all branches instead, by their weights. A leaf that no training row reached has weight 0
+    and its parent's value.
     """
 
     nominal: np.ndarray  # by column
@@ -78,7 +63,7 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
     feature: np.ndarray
     threshold: np.ndarray
     missing_child: np.ndarray
-    saw_missing: np.ndarray  # training rows with holes chose `missing_child`
+    saw_missing: np.ndarray  # training rows with missing values chose `missing_child`
     branch_start: np.ndarray  # a node's branches run from its entry to the next
     branch_key: np.ndarray
     branch_child: np.ndarray
@@ -156,6 +141,14 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
     def missing_go_to_left(self) -> np.ndarray:
         return ((self.missing_child == self.children_left) & (self.feature != LEAF)).astype(np.uint8)
 
+    @functools.cached_property
+    def subtree_ends(self) -> np.ndarray:
+        """The node after each node's subtree."""
+        ends = np.empty(self.node_count, np.int32)
+        structure.subtree_ends(self.children_right, ends)
+        ends.setflags(write=False)
+        return ends
+
     def branches(self, node: int) -> tuple[np.ndarray, np.ndarray]:
         """The keys of a node's branches, and the child that each leads to."""
         span = slice(*self.branch_start[node : node + 2])
@@ -181,60 +174,24 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
     def best_class(self) -> np.ndarray:
         return self.heaviest_class(self.value[:, 0])
 
-    def _pack(self, missing_child: np.ndarray) -> walking.Paths:
-        links = self.children_left, self.children_right, missing_child
-        branches = self.branch_start, self.branch_key, self.branch_child
-        return pack_paths(self.feature, self.threshold, *links, self.nominal, *branches)
-
     @functools.cached_property
-    def _walk_to_leaves(self) -> walking.Paths:
-        return self._pack(self.missing_child)
+    def _predictor(self) -> Predictor:
+        # By a weak reference, so that a discarded tree is freed at once and not by the garbage collector.
+        return Predictor([weakref.proxy(self)])
 
-    @functools.cached_property
-    def _walk_to_holes(self) -> walking.Paths:
-        return self._pack(np.arange(self.node_count, dtype=np.int32))
+    def apply(self, table: Table, n_threads: int = 1) -> np.ndarray:
+        """The leaf that each row reaches."""
+        return self.map_leaves(table, np.asarray, n_threads)
 
-    @functools.cached_property
-    def shares(self) -> walking.Shares:
-        ends = np.empty(self.node_count, np.int32)
-        structure.subtree_ends(self.children_right, ends)
-        ends.setflags(write=False)
-        return walking.Shares(ends, self.threshold, self.weighted_n_node_samples, self.value[:, 0])
+    def map_leaves(
+        self, table: Table, of_leaves: Transform, n_threads: int, of_values: Transform | None = None
+    ) -> np.ndarray:
+        """`of_leaves(leaves)` for the leaves that the rows reach, worked out block by block.
 
-    def _blend(self, block: np.ndarray, rows: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        blends = np.zeros((len(rows), self.value.shape[2]))
-        walking.spread(block, rows, stops, self._walk_to_holes, self.shares, blends)
-        return blends
-
-    def map_leaves(self, table: Table, answer: Answer, n_threads: int, of_values: Answer | None = None) -> np.ndarray:
-        """`answer(leaves)` for the leaves that the rows reach, worked out block by block.
-
-        If holes spread and `of_values` is given, it answers for the rows that reach several leaves, from the weighted
-        mean of those leaves' values.
+        If the tree `spreads_missing` and `of_values` is given, that answers for the rows that reach several leaves,
+        from the weighted mean of those leaves' values.
         """
-        if table.n_columns != self.n_features:
-            raise ValueError(f"The table has {table.n_columns} columns, but the tree was grown on {self.n_features}.")
-        of_values = of_values if self.spreads_missing else None
-        paths = self._walk_to_holes if of_values else self._walk_to_leaves
-        is_wide = table.n_columns > _FEW_COLUMNS and not of_values  # so most cells are never read
-
-        def answer_block(rows: slice) -> np.ndarray:
-            block = table.block(rows, narrow=is_wide)
-            leaves = np.zeros(len(block), np.int64)
-            if self.node_count > 1:
-                (walking.walk_float32 if block.itemsize == 4 else walking.walk)(block, leaves, paths)
-            answers = answer(leaves)
-            if of_values and len(stopped := np.flatnonzero(self.feature.take(leaves) != LEAF)):
-                answers[stopped] = of_values(self._blend(block, stopped, leaves[stopped]))
-            return answers
-
-        spans = table.row_spans(min(_WALK_ROWS * table.n_columns, 1 << 19))
-        if len(spans) == 1:
-            return answer_block(spans[0])
-        sample = answer(np.zeros(1, np.int64))
-        answers = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
-        threads.run(lambda rows: np.copyto(answers[rows], answer_block(rows)), spans, n_threads)
-        return answers
+        return self._predictor.map_leaves(table, of_leaves, n_threads, of_values)
 
     def paths(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The nodes from the root to each leaf, end to end, and where each path starts."""

@@ -14,7 +14,7 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.progress import progress
 from fastmine.engine.batches import Sample
-from fastmine.engine.tree import Answer
+from fastmine.engine.predictor import Transform
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
@@ -162,7 +162,7 @@ class Averaging(Ensemble):
             )
         return RowSampler(n_rows, n_draws, replace, None if weights is None else weights.copy())
 
-    def _mean(self, X: Any, finish: Answer = np.asarray) -> np.ndarray:
+    def _mean(self, X: Any, finish: Transform = np.asarray) -> np.ndarray:
         count = len(self)
         return self.members_.total(*self._query(X), finish=lambda total: finish(np.divide(total, count, out=total)))
 

@@ -13,7 +13,7 @@ from fastmine.base import Estimator, all_or_nothing
 from fastmine.core import parameters
 from fastmine.core.progress import progress
 from fastmine.engine.batches import Sample
-from fastmine.engine.tree import Answer
+from fastmine.engine.predictor import Transform
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
@@ -164,7 +164,7 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
             scale = total / (right_weight * shrink + wrong_weight)
             reweigh(weights, wrong, shrink * scale, scale, _LEAST_SHARE * total)
 
-    def _shares(self, X: Any, finish: Answer) -> np.ndarray:
+    def _shares(self, X: Any, finish: Transform) -> np.ndarray:
         votes = np.cumsum(self._votes)[-1]
         return self.members_.total(*self._query(X), finish=lambda total: finish(np.divide(total, votes, out=total)))
 

@@ -12,11 +12,10 @@ from sklearn.base import is_classifier, is_regressor
 
 from fastmine.base import Estimator, is_ours
 from fastmine.core import threads
-from fastmine.core.progress import progress
 from fastmine.core.saveable import Saveable
-from fastmine.engine.predictor import PackedTrees, pack_trees
-from fastmine.engine.tree import Answer, first_heaviest
-from fastmine.ensemble.joined import JoinedTrees, join_trees
+from fastmine.engine.predictor import MAX_SIZE, Predictor, Transform
+from fastmine.ensemble import alignment
+from fastmine.model_tree.regressor import ModelTreeRegressor
 from fastmine.table import Schema, Table
 from fastmine.table.encoding import encode_like, match_columns
 from fastmine.table.prepared import Prepared
@@ -24,11 +23,6 @@ from fastmine.table.schema import Column
 from fastmine.table.sources import open_source, take_columns
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.samples import takes_tables
-
-_ROWS_WORTH_THREADS = 1000
-_WALKS_WORTH_A_THREAD = 1 << 12
-_BLOCK_CELLS = 1 << 19
-_ALL_HEARD = np.empty((0, 0), bool)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,28 +45,29 @@ class Members(Saveable, tag="Committee"):
         return np.arange(len(self.schema.columns)) if self.columns is None else self.columns[index]
 
     def total(
-        self, X: Any, table: Table, n_threads: int, heard: np.ndarray | None = None, finish: Answer = np.asarray
+        self, X: Any, table: Table, n_threads: int, mask: np.ndarray | None = None, finish: Transform = np.asarray
     ) -> np.ndarray:
-        """The members' outputs, added in their order. `heard` tells by member and row which to include.
+        """The members' outputs, added in their order. `mask` tells by member and row which to include.
 
         `finish` turns some rows' totals into their answers, so that the totals of all need not be held at once.
         """
-        if trees := self._packed or self._joined:
-            return self._by_kernel(trees, X, table, n_threads, finish, heard)
+        if predictor := self._predictor:
+            return predictor.total(self._table_for(predictor, X, table, n_threads), n_threads, finish, mask)
         total = np.zeros((table.n_rows, self._width))
         for index, output in enumerate(self.each(X, table, n_threads)):
-            np.add(total, output, out=total, where=True if heard is None else heard[index, :, None])
+            np.add(total, output, out=total, where=True if mask is None else mask[index, :, None])
         return finish(total)
 
-    def combined(self, X: Any, table: Table, n_threads: int, combine: Answer) -> np.ndarray:
+    def combined(self, X: Any, table: Table, n_threads: int, combine: Transform) -> np.ndarray:
         """What `combine` makes of the members' numbers, given as a (rows, members) array."""
-        if trees := self._packed or self._joined:
-            return self._by_kernel(trees, X, table, n_threads, combine, apart=True)
+        if predictor := self._predictor:
+            return predictor.combine(self._table_for(predictor, X, table, n_threads), n_threads, combine)
         return combine(np.hstack(list(self.each(X, table, n_threads))))
 
     def each(self, X: Any, table: Table, n_threads: int) -> Iterator[np.ndarray]:
         """Each member's output, by its own methods."""
-        n_threads, raw = n_threads if table.n_rows >= _ROWS_WORTH_THREADS else 1, self._raw_input(X, table)
+        n_threads = threads.useful_threads(n_threads, table.n_rows, nanoseconds_each=500)
+        raw = self._raw_input(X, table)
         for batch in threads.spans(len(self.members), n_threads):
             indices = range(batch.start, batch.stop)
             yield from threads.run(
@@ -82,11 +77,11 @@ class Members(Saveable, tag="Committee"):
     def decisions(self, X: Any, table: Table) -> np.ndarray:
         """The mean `decision_function` of the members that saw every class; the others' would not line up."""
         raw, classes = self._raw_input(X, table), np.asarray(self.classes)
-        heard = [index for index, member in enumerate(self.members) if len(member.classes_) == len(classes)]
-        if not heard:
+        complete = [index for index, member in enumerate(self.members) if len(member.classes_) == len(classes)]
+        if not complete:
             raise ValueError("Every sample lacked a class, so the decisions do not line up. Use predict_proba.")
-        total = sum(self.members[index].decision_function(self._input_of(index, raw, table)) for index in heard)
-        return np.divide(total, len(heard))
+        total = sum(self.members[index].decision_function(self._input_of(index, raw, table)) for index in complete)
+        return np.divide(total, len(complete))
 
     def importances(self, weights: np.ndarray) -> np.ndarray:
         """The weighted mean of the members' `feature_importances_`."""
@@ -124,44 +119,10 @@ class Members(Saveable, tag="Committee"):
         has_rows = member.tree_.value[0, 0] > 0 if takes_tables(member) else slice(None)  # others were only declared
         return bool((places := class_numbers(self.classes, member.classes_)[has_rows]).size and places.min() >= 0)
 
-    def _by_kernel(
-        self,
-        trees: PackedTrees | JoinedTrees,
-        X: Any,
-        table: Table,
-        n_threads: int,
-        finish: Answer,
-        heard: np.ndarray | None = None,
-        *,
-        apart: bool = False,
-    ) -> np.ndarray:
-        """What `finish` makes, block by block, of the trees' outputs: their sum, or if `apart` a column for each."""
-        if isinstance(trees, JoinedTrees) and trees.schema is not self.schema:
-            table = encode_like(trees.schema, X, n_threads)
-        width = len(self.members) if apart else self._width
-
-        def answer(rows: slice) -> np.ndarray:
-            out = np.zeros((rows.stop - rows.start, width))
-            trees.add(table, rows, _ALL_HEARD if heard is None else heard[:, rows], out, int(apart))
-            return finish(out)
-
-        # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
-        most = max(1, trees.block_rows(_BLOCK_CELLS // max(table.n_columns, 2 * width)))
-        n_threads = max(1, min(n_threads, table.n_rows * len(self.members) // _WALKS_WORTH_A_THREAD))
-        n_blocks = n_threads * -(-table.n_rows // (most * n_threads))
-        if n_blocks == 1:
-            return answer(slice(0, table.n_rows))
-        sample = finish(np.zeros((1, width)))
-        result = np.empty((table.n_rows, *sample.shape[1:]), sample.dtype)
-        spans = threads.spans(table.n_rows, -(-table.n_rows // n_blocks))
-
-        def fill(rows: slice) -> None:
-            result[rows] = answer(rows)
-            advance(rows.stop - rows.start)
-
-        with progress("predicting", table.n_rows) as advance:
-            threads.run(fill, spans, n_threads)
-        return result
+    def _table_for(self, predictor: Predictor, X: Any, table: Table, n_threads: int) -> Table:
+        """The rows, encoded anew if the members know categories that the ensemble does not."""
+        schema = predictor.schema
+        return table if schema is None or schema is self.schema else encode_like(schema, X, n_threads)
 
     def _raw_input(self, X: Any, table: Table) -> Any:
         """The ensemble's columns in their order, with the text numbered once for our own learners."""
@@ -206,50 +167,45 @@ class Members(Saveable, tag="Committee"):
             output = np.zeros((len(shares), self._width))
             output[:, places[places >= 0]] = shares[:, places >= 0]  # a learner may list declared classes without rows
             return output
-        return self._vote(index, class_numbers(self.classes, member.predict(X)))
+        choices = class_numbers(self.classes, member.predict(X))
+        return np.where(choices[:, None] == np.arange(self._width), 1.0 if self.votes is None else self.votes[index], 0)
 
-    def _vote(self, index: int, choices: np.ndarray) -> np.ndarray:
-        return (choices[:, None] == np.arange(self._width)) * (1.0 if self.votes is None else self.votes[index])
+    def _suits_predictor(self, index: int) -> bool:
+        """Whether a member's tree, and any equations, can stand in for it on the ensemble's table."""
+        member, seen = self.members[index], self._columns_seen_by(index)
+        if not isinstance(member, TreeEstimator):
+            return False
+        if member.schema_.columns != seen:
+            # A column may be of another kind to a member whose sample had only missing values in it.
+            pairs = zip(member.schema_.columns, seen, strict=True)
+            return takes_tables(member) and all((a.kind, a.timezone) == (b.kind, b.timezone) for a, b in pairs)
+        return takes_tables(member) or type(member).predict in (TreeClassifier.predict, TreeRegressor.predict)
 
-    def _answers_by_leaf(self, index: int) -> bool:
-        """Whether a member's answer is the value of the one leaf that a row of the ensemble's table reaches."""
-        member, usual = self.members[index], TreeRegressor if self.classes is None else TreeClassifier
-        return (
-            isinstance(member, usual)
-            and type(member).predict is usual.predict
-            and not member.tree_.spreads_missing
-            and member.tree_.tie_order is None
-            and member.schema_.columns == self._columns_seen_by(index)
-            and np.array_equal(getattr(member, "classes_", 0), 0 if self.classes is None else self.classes)
+    @functools.cached_property
+    def _predictor(self) -> Predictor | None:
+        """One predictor for all the members, if they are trees."""
+        members, indices = self.members, range(len(self.members))
+        if not all(map(self._suits_predictor, indices)):
+            return None
+        equations = [member.equations_ for member in members if isinstance(member, ModelTreeRegressor)]
+        size = sum(member.tree_.node_count + len(member.tree_.branch_key) for member in members)
+        if 0 < len(equations) < len(members) or size > MAX_SIZE:
+            return None
+        places = list(map(self.columns_of, indices))
+        schema = alignment.common_schema(self.schema, [member.schema_ for member in members], places)
+        trees = []
+        for member, own_places in zip(members, places, strict=True):
+            tree = alignment.align_columns(member.tree_, member.schema_, own_places, schema)
+            if self.classes is not None and not np.array_equal(member.classes_, self.classes):
+                tree = alignment.align_classes(tree, class_numbers(self.classes, member.classes_), self._width)
+            trees.append(tree)
+        return Predictor(
+            trees,
+            schema,
+            votes=None if self.classes is None else self.votes,
+            leaf_models=alignment.leaf_equations(equations, places, schema) if equations else None,
+            n_threads=threads.thread_count(members[0].n_jobs),
         )
-
-    @functools.cached_property
-    def _packed(self) -> PackedTrees | None:
-        indices = range(len(self.members))
-        if not all(map(self._answers_by_leaf, indices)):
-            return None
-
-        def outputs(index: int, values: np.ndarray) -> np.ndarray:
-            voting = self.votes is not None and self.classes is not None
-            return self._vote(index, first_heaviest(values)) if voting else values
-
-        trees, columns = [member.tree_ for member in self.members], list(map(self.columns_of, indices))
-        return pack_trees(trees, columns, self.schema, outputs, threads.thread_count(self.members[0].n_jobs))
-
-    @functools.cached_property
-    def _joined(self) -> JoinedTrees | None:
-        indices = range(len(self.members))
-        if len(set(map(type, self.members))) > 1 or not takes_tables(self.members[0]):
-            return None
-        for index, member in enumerate(self.members):
-            pairs = zip(member.schema_.columns, self._columns_seen_by(index), strict=True)
-            if any((own.kind, own.timezone) != (seen.kind, seen.timezone) for own, seen in pairs):
-                return None  # its sample had only holes in some column
-        if (classes := self.classes) is None:
-            labels, votes = [np.zeros(1, np.intp)] * len(indices), None
-        else:
-            labels, votes = [class_numbers(classes, member.classes_) for member in self.members], self.votes
-        return join_trees(self.members, list(map(self.columns_of, indices)), self.schema, labels, self._width, votes)
 
 
 def member_columns(X: Any, schema: Schema, columns: np.ndarray) -> Any:

@@ -119,7 +119,7 @@ def _p_value(ratio: float, counts: np.ndarray, residuals: np.ndarray) -> float:
 def with_effects(nodes: Nodes, tree: Tree, leaves: np.ndarray, y: np.ndarray, values: list[np.ndarray]) -> Nodes:
     """Nodes that were fitted to `y` less some effects' `values`, as nodes of `y` itself with a term for each."""
     order = np.argsort(leaves, kind="stable")  # which makes each node a range of the rows
-    edges = np.searchsorted(leaves.take(order), [np.arange(tree.node_count), tree.shares.ends]).T.tolist()
+    edges = np.searchsorted(leaves.take(order), [np.arange(tree.node_count), tree.subtree_ends]).T.tolist()
     y, values = y.take(order), [own.take(order) for own in values]
     parts = [y[start:stop] for start, stop in edges]
     mean, variance, low, high = np.array([(part.mean(), part.var(), part.min(), part.max()) for part in parts]).T

@@ -13,7 +13,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine.core import parameters
 from fastmine.core.saveable import all_within
 from fastmine.core.threads import thread_count
-from fastmine.engine.tree import Answer, Tree
+from fastmine.engine.predictor import Transform
+from fastmine.engine.tree import Tree
 from fastmine.export.base import Exportable
 from fastmine.export.conditions import class_text
 from fastmine.export.model import ExportModel
@@ -108,7 +109,7 @@ class TreeEstimator(Exportable):
         self._require_fitted()
         return self.tree_
 
-    def _map_leaves(self, X: Any, answer: Answer, of_values: Answer | None = None) -> np.ndarray:
+    def _map_leaves(self, X: Any, answer: Transform, of_values: Transform | None = None) -> np.ndarray:
         return self._fitted_tree().map_leaves(self._query_table(X), answer, thread_count(self.n_jobs), of_values)
 
     def _describe_leaf(self, node: int) -> str:

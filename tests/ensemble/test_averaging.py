@@ -41,7 +41,7 @@ def test_one_kernel_gives_the_mean_of_the_members(seed):
         model = RandomForestClassifier(7, random_state=seed)
     half = len(X) // 2  # the other half brings unseen categories
     model.fit(X[:half], y[:half], None if weights is None else weights[:half])
-    assert model.members_._packed
+    assert model.members_._predictor._binary_forest
     X = X.mask(np.random.default_rng(seed).random(X.shape) < 0.1 * (seed % 3))
     expected = sum(outputs(tree, X[tree.feature_names_in_]) for tree in model) / 7
     for n_rows in (1, 30, 129, len(X)):
@@ -107,7 +107,7 @@ def test_columns_that_no_tree_tests_are_skipped_but_checked():
     model = BaggingClassifier(n_estimators=5, max_features=0.8, random_state=0).fit(
         X, (X["x150"] == "up") ^ (X["x99"] > 1)
     )
-    assert len(model.members_._packed.n_codes) < 40
+    assert len(model.members_._predictor._binary_forest.n_codes) < 40
     expected = sum(tree.predict_proba(X[tree.feature_names_in_]) for tree in model) / 5
     np.testing.assert_array_equal(model.predict_proba(X), expected)
     with pytest.raises(ValueError, match="'x1' holds infinity"):

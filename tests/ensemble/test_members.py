@@ -60,11 +60,11 @@ def test_trees_share_one_sort_and_one_kernel(learner, n_rows, tmp_path):
     fm.save(boosted.fit(X, y), tmp_path / "model.fm")
     new = awkward(2, 700)[0]
     new.iloc[::9, new.columns.get_loc("declared")] = "w"  # which no training row has
-    for committee in (model.members_, fm.load(tmp_path / "model.fm").members_):
-        assert committee._joined
-        query, heard = model._query(new), np.random.default_rng(0).random((len(committee.members), 700)) < 0.7
-        expected = sum(output * own[:, None] for output, own in zip(committee.each(*query), heard, strict=True))
-        np.testing.assert_array_equal(committee.total(*query, heard), expected)
+    for members in (model.members_, fm.load(tmp_path / "model.fm").members_):
+        assert members._predictor
+        query, mask = model._query(new), np.random.default_rng(0).random((len(members.members), 700)) < 0.7
+        expected = sum(output * own[:, None] for output, own in zip(members.each(*query), mask, strict=True))
+        np.testing.assert_array_equal(members.total(*query, mask), expected)
 
 
 @pytest.mark.parametrize("learner", [*LEARNERS, fm.ModelTreeRegressor()])

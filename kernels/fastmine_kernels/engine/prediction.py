@@ -1,52 +1,105 @@
-"""Rows down a fitted tree."""
+"""Rows down fitted trees of any kind, whose nodes lie end to end in one array.
+
+Every test, be it a threshold, a set of categories or a table of branches, is packed into one record of 32 bytes. The
+rows of a tile go down a tree together, a level at a time, so that the processor never waits for one row's next node
+(Asadi, Lin and de Vries, 2014, "Runtime optimizations for tree-based machine learning models").
+
+`find_leaves` gives the node at which each row stops, and `add_values` sums those nodes' values. A row stops at a leaf
+or, in a tree that divides rows among branches as C4.5 does, at a split for which it has no value.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba.core import types
 
+from fastmine_kernels.engine.sorting import count_less
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
-# A node, in half a cache line. A row takes `next[0]`; or `next[1]` if its value is above the threshold or is a code in
-# the node's bitset; or `next[2]` if it has none. A NaN threshold sends it to the branch table. A leaf's number is
-# inverted.
-STEP = np.dtype(
+TIE = 1e-12  # shares of classes that are this close are equal but for rounding
+
+# A row goes to `next[0]`; to `next[1]` if its value is above the threshold or is a code in the node's bitset; or to
+# `next[2]` if its value is missing. If the threshold is NaN, the value is looked up among the node's branches.
+# A node at which the row stops is stored as `~node`, which is negative.
+SPLIT = np.dtype(
     [
         ("threshold", np.float64),
-        ("first_word", np.uint32),  # of the bitset
+        ("bitset_start", np.uint32),
         ("n_bits", np.float32),
         ("feature", np.uint32),
         ("next", np.int32, (3,)),
     ]
 )
 _MAX_BITS = 1 << 24  # float32 counts them exactly
-LANES = 256  # rows under way at once, so that the processor never waits on one row's next node
+_TILE_ROWS = 256
+
+
+class PackedNodes(NamedTuple):
+    """The nodes of some trees. The last five arrays mean what they do in a `Tree`."""
+
+    roots: np.ndarray
+    splits: np.ndarray  # a SPLIT for each node, and then room for one for each interval of a multiway numeric split
+    bitsets: np.ndarray
+    only_thresholds: bool  # no split needs a bitset or its branches
+    feature: np.ndarray
+    nominal: np.ndarray
+    branch_start: np.ndarray
+    branch_key: np.ndarray
+    branch_child: np.ndarray
+
+
+class NodeValues(NamedTuple):
+    """What `add_values` adds. The last three arrays are empty unless each tree votes for one class."""
+
+    values: np.ndarray  # (nodes, outputs)
+    weight: np.ndarray  # of each node's training rows
+    subtree_ends: np.ndarray
+    votes: np.ndarray  # by tree
+    best_class: np.ndarray  # by node
+    tie_orders: np.ndarray  # (trees, classes)
+
+
+_PACKED_NODES = types.NamedTuple(
+    [
+        *map(reads, (np.int64, SPLIT, np.uint64)),
+        types.boolean,
+        *map(reads, (np.int32, np.bool_, np.int64, np.float64, np.int32)),
+    ],
+    PackedNodes,
+)
+_NODE_VALUES = types.NamedTuple(
+    [reads(np.float64, 2), *map(reads, (np.float64, np.int32, np.float64, np.int64)), reads(np.int64, 2)], NodeValues
+)
 
 
 @inline
-def _bisect(
-    node: int, keys: np.ndarray, children: np.ndarray, feature: np.ndarray, free: int, steps: np.ndarray
+def _pack_intervals(
+    node: int, keys: np.ndarray, children: np.ndarray, feature: np.ndarray, free: int, splits: np.ndarray
 ) -> None:
-    """Turns a node's intervals into a balanced tree of cuts. The cut after n of them is n steps past `free`."""
+    """Turns a node's intervals into a balanced tree of thresholds. The one after n intervals is `splits[free + n]`."""
     root = 1
     while 2 * root < len(keys):
         root *= 2
     for cut in range(1, max(len(keys), 2)):
-        step = steps[node if cut == root else free + cut]
-        step.feature, step.first_word, step.n_bits, step.next[2] = feature[node], 0, 0, steps[node].next[2]
-        step.threshold = keys[cut - 1] if keys[cut - 1] < np.inf else np.inf  # never NaN, which only a node may have
-        for way in range(2):
-            reach = (cut & -cut) >> 1
-            while way and reach and cut + reach >= len(keys):
-                reach >>= 1
-            child = children[min(cut - 1 + way, len(keys) - 1)]
-            step.next[way] = free + cut + (2 * way - 1) * reach if reach else ~child if feature[child] < 0 else child
+        split = splits[node if cut == root else free + cut]
+        split.feature, split.bitset_start, split.n_bits = feature[node], 0, 0
+        split.threshold = keys[cut - 1] if keys[cut - 1] < np.inf else np.inf  # never NaN, which asks for a look-up
+        split.next[2] = splits[node].next[2]
+        for side in range(2):
+            distance = (cut & -cut) >> 1  # to the next cut on this side, as in a binary search
+            while side and distance and cut + distance >= len(keys):
+                distance >>= 1
+            if distance:
+                split.next[side] = free + cut + (distance if side else -distance)
+            else:
+                child = children[min(cut - 1 + side, len(keys) - 1)]
+                split.next[side] = ~child if feature[child] < 0 else child
 
 
 @kernel(
     *(reads(dtype) for dtype in (np.int32, np.float64, np.int32, np.int32, np.int32, np.bool_)),
     *(reads(dtype) for dtype in (np.int64, np.float64, np.int32)),
-    writes(STEP),
+    writes(SPLIT),
     writes(np.uint64),
     unrolls=False,
 )
@@ -60,21 +113,22 @@ def pack(
     branch_start: np.ndarray,
     branch_key: np.ndarray,
     branch_child: np.ndarray,
-    steps: np.ndarray,
+    splits: np.ndarray,
     bitsets: np.ndarray,
 ) -> bool:
-    """A node that is its own `missing_child` ends the walk of a hole, as a leaf would.
+    """Fills `splits` and `bitsets`, and returns whether thresholds alone will do.
 
-    `bitsets` has a zero word for each branch. A two-way subset split becomes a bitset if it fits in those of its own.
-    After the nodes' steps there is one for each branch. Returns whether all steps are plain cuts.
+    A row with a missing value stops at a node that is its own `missing_child`. `bitsets` starts as 64 zero bits for
+    each branch, and a two-way split of categories becomes a bitset if its codes fit in the bits of its own branches.
     """
-    only_cuts = True
+    only_thresholds = True
     for node in range(len(feature)):
         if feature[node] < 0:
             continue
-        step, missing = steps[node], missing_child[node]
-        step.feature, step.threshold, step.first_word, step.n_bits = feature[node], threshold[node], 0, 0
-        step.next[0], step.next[1], step.next[2] = first_child[node], last_child[node], missing
+        split, missing = splits[node], missing_child[node]
+        split.feature, split.threshold = feature[node], threshold[node]
+        split.bitset_start = split.n_bits = 0
+        split.next[0], split.next[1], split.next[2] = first_child[node], last_child[node], missing
         first, last = branch_start[node], branch_start[node + 1]
         if nominal[feature[node]]:
             other, n_bits = missing, min(64 * (last - first), _MAX_BITS)
@@ -84,152 +138,180 @@ def pack(
                     fits &= other in (missing, branch_child[branch]) and 0 <= branch_key[branch] < n_bits
                     other, code = branch_child[branch], int64(branch_key[branch] if fits else 0.0)
                     bitsets[first + (code >> 6)] |= np.uint64(1) << np.uint64(code & 63)
-            step.threshold, step.next[0], step.next[1] = np.inf if fits else np.nan, missing, other
+            split.threshold = np.inf if fits else np.nan
+            split.next[0], split.next[1] = missing, other
             if fits and n_bits:
-                step.first_word, step.n_bits = first, n_bits
+                split.bitset_start, split.n_bits = first, n_bits
         for way in range(3):
-            if feature[step.next[way]] < 0 or step.next[way] == node:
-                step.next[way] = ~step.next[way]
+            if feature[split.next[way]] < 0 or split.next[way] == node:
+                split.next[way] = ~split.next[way]
         if not nominal[feature[node]] and last > first and branch_key[last - 1] == np.inf:
-            _bisect(node, branch_key[first:last], branch_child[first:last], feature, len(feature) + first, steps)
-        only_cuts &= step.threshold == step.threshold and not nominal[feature[node]]
-    return only_cuts
+            keys, children = branch_key[first:last], branch_child[first:last]
+            _pack_intervals(node, keys, children, feature, len(feature) + first, splits)
+        only_thresholds &= split.threshold == split.threshold and not nominal[feature[node]]
+    return only_thresholds
 
 
 @inline
-def _look_up(keys: np.ndarray, value: float, exact: bool) -> int:
+def _find_branch(keys: np.ndarray, value: float, exact: bool) -> int:
     """The first key that is not below the value (and equals it, if `exact`), or -1."""
     if exact and 0 <= value < len(keys) and keys[int64(value)] == value:  # as where each category has a branch
         return int64(value)
-    low, size = 0, len(keys)
-    while size > 1:
-        half = size >> 1
-        low += half * (keys[np.uint64(low + half - 1)] < value)
-        size -= half
-    return low if size and (keys[low] == value or (keys[low] > value and not exact)) else -1
-
-
-class Paths(NamedTuple):
-    """A tree as `walk_tile` reads it."""
-
-    steps: np.ndarray
-    bitsets: np.ndarray
-    only_cuts: bool
-    feature: np.ndarray
-    nominal: np.ndarray
-    branch_start: np.ndarray
-    branch_key: np.ndarray
-    branch_child: np.ndarray
-
-
-class Shares(NamedTuple):
-    """What `blend` needs besides, by node."""
-
-    ends: np.ndarray  # of the subtrees
-    threshold: np.ndarray
-    weight: np.ndarray
-    values: np.ndarray
-
-
-_PATHS = types.NamedTuple(
-    [reads(STEP), reads(np.uint64), types.boolean, *map(reads, (np.int32, np.bool_, np.int64, np.float64, np.int32))],
-    Paths,
-)
-_SHARES = types.NamedTuple([reads(np.int32), reads(np.float64), reads(np.float64), reads(np.float64, 2)], Shares)
+    branch = count_less(keys, value)
+    return branch if branch < len(keys) and (keys[branch] == value or (keys[branch] > value and not exact)) else -1
 
 
 @inline
-def walk_tile(
-    rows: np.ndarray, reached: np.ndarray, tree: Paths, root: int, walking: np.ndarray, nodes: np.ndarray
-) -> None:
-    """The leaves of up to `LANES` rows, from a root that is no leaf. Rows advance a level at a time."""
-    steps, bitsets, only_cuts, feature, nominal, branch_start, branch_key, branch_child = tree
-    n_walking = len(rows)
-    for row in range(n_walking):
-        walking[row], nodes[row] = row, root
-    while n_walking:
-        signs = 0
-        for lane in range(n_walking):
-            node = np.uint64(nodes[lane])
-            step = steps[node]
-            value = np.float64(rows[walking[lane], step.feature])
-            way = np.uint64(value > step.threshold) + np.uint64(2 * (value != value))
-            if not only_cuts:
-                inside = (value >= 0) & (value < step.n_bits)
-                code = np.uint64(int64(value if inside else 0.0))
-                word = bitsets[step.first_word + (code >> np.uint64(6))]
-                way += (word >> (code & np.uint64(63))) & np.uint64(inside)
-            child = step.next[way]
-            if not only_cuts and step.threshold != step.threshold:
-                first, last = branch_start[node], branch_start[node + np.uint64(1)]
-                branch = _look_up(branch_key[first:last], value, nominal[step.feature])
-                child = step.next[2]
-                if branch >= 0:
-                    child = branch_child[first + branch]
-                    child = ~child if feature[child] < 0 else child
-            nodes[lane] = child
-            signs |= child
-        if signs < 0:  # rows that have arrived leave in a pass of their own, so that no store above has to wait
-            n_left = np.uint64(0)
-            for lane in range(n_walking):
-                row, child = walking[lane], nodes[lane]
-                reached[row], walking[n_left], nodes[n_left] = ~child, row, child
-                n_left += np.uint64(child >= 0)
-            n_walking = int64(n_left)
+def _next_node(nodes: PackedNodes, node: np.uint64, block: np.ndarray, row: int) -> int:
+    """Where a row goes from a split: to another split, or to `~node` of the node at which it stops."""
+    split = nodes.splits[node]
+    value = np.float64(block[np.uint64(row), split.feature])
+    way = np.uint64(value > split.threshold) + np.uint64(2 * (value != value))
+    if not nodes.only_thresholds:
+        inside = (value >= 0) & (value < split.n_bits)
+        code = np.uint64(int64(value if inside else 0.0))
+        bits = nodes.bitsets[split.bitset_start + (code >> np.uint64(6))]
+        way += (bits >> (code & np.uint64(63))) & np.uint64(inside)
+    child = split.next[way]
+    if not nodes.only_thresholds and split.threshold != split.threshold:
+        first, last = nodes.branch_start[node], nodes.branch_start[node + np.uint64(1)]
+        branch = _find_branch(nodes.branch_key[first:last], value, nodes.nominal[split.feature])
+        child = split.next[2]
+        if branch >= 0:
+            child = nodes.branch_child[first + branch]
+            child = ~child if nodes.feature[child] < 0 else child
+    return child
 
 
-def _walk(block: np.ndarray, leaves: np.ndarray, tree: Paths) -> None:
-    walking, nodes = np.empty(LANES, np.uint32), np.empty(LANES, np.int32)
-    for start in range(0, len(block), LANES):
-        walk_tile(block[start : start + LANES], leaves[start : start + LANES], tree, int64(0), walking, nodes)
-
-
-walk, walk_float32 = (
-    kernel(reads(dtype, 2, "A"), writes(np.int64), _PATHS, allocates=True)(_walk) for dtype in (np.float64, np.float32)
-)
-
-
-@inline
-def blend(
-    row: np.ndarray, stop: int, tree: Paths, by_node: Shares, out: np.ndarray, nodes: np.ndarray, shares: np.ndarray
-) -> None:
-    """Takes a row on from the node where it stopped, a hole down every branch by its share of the node's weight.
-
-    Adds the values of the leaves that it reaches, times its share there, to `out`. The last two arrays are its stack.
-    """
-    feature, (ends, threshold, weight, values) = tree.feature, by_node
-    nodes[0], shares[0], top = stop, 1.0, 1
-    while top:
-        top -= 1
-        node, share = nodes[top], shares[top]
-        while feature[node] >= 0:
-            value = row[feature[node]]
-            if value != value:
-                break
-            if threshold[node] == threshold[node]:
-                node = ends[node + 1] if value > threshold[node] else node + 1
+def _find_leaves(block: np.ndarray, nodes: PackedNodes, leaves: np.ndarray) -> None:
+    """Writes the node at which each row stops in each tree to `leaves[tree, row]`."""
+    rows, current = np.empty(_TILE_ROWS, np.uint32), np.empty(_TILE_ROWS, np.int32)  # of the rows under way
+    for tree in range(len(nodes.roots)):
+        root = nodes.roots[tree]
+        for start in range(0, len(block), _TILE_ROWS):
+            tile, reached = block[start : start + _TILE_ROWS], leaves[tree, start:]
+            n_active = len(tile)
+            if nodes.feature[root] < 0:
+                for row in range(n_active):
+                    reached[row] = root
                 continue
-            first, last = tree.branch_start[node], tree.branch_start[node + 1]
-            branch = _look_up(tree.branch_key[first:last], value, tree.nominal[feature[node]])
-            if branch < 0:
-                break
-            node = tree.branch_child[first + branch]
-        for output in range(values.shape[1] if feature[node] < 0 else 0):
-            out[output] += share * values[node, output]
-        child = node + 1
-        while child < ends[node]:
-            if weight[child] > 0:
-                nodes[top], shares[top] = child, share * weight[child] / weight[node]
-                top += 1
-            child = ends[child]
+            for row in range(n_active):
+                rows[row], current[row] = row, root
+            while n_active:
+                signs = 0
+                for lane in range(n_active):
+                    child = _next_node(nodes, np.uint64(current[lane]), tile, rows[lane])
+                    current[lane] = child
+                    signs |= child
+                if signs < 0:  # rows that have stopped leave in a pass of their own, so that no store above has to wait
+                    n_left = np.uint64(0)
+                    for lane in range(n_active):
+                        row, child = rows[lane], current[lane]
+                        reached[row] = ~child
+                        rows[n_left], current[n_left] = row, child
+                        n_left += np.uint64(child >= 0)
+                    n_active = int64(n_left)
+
+
+find_leaves, find_leaves_float32 = (
+    kernel(reads(dtype, 2, "A"), _PACKED_NODES, writes(np.int64, 2), allocates=True)(_find_leaves)
+    for dtype in (np.float64, np.float32)
+)
+
+
+@inline
+def _divide_row(
+    block: np.ndarray,
+    row: int,
+    stop: int,
+    nodes: PackedNodes,
+    by_node: NodeValues,
+    stack: tuple[np.ndarray, np.ndarray],
+    mean: np.ndarray,
+) -> None:
+    """Sends a row down every branch from where it stopped, each time by the branch's share of the training weight.
+
+    `mean` becomes the weighted mean of the values of the leaves that it reaches (Quinlan, 1993, chapter 3).
+    """
+    weight, ends = by_node.weight, by_node.subtree_ends
+    waiting, shares = stack
+    for output in range(len(mean)):
+        mean[output] = 0
+    node, share, top = np.uint64(stop), 1.0, np.uint64(0)
+    while True:
+        if nodes.feature[node] < 0:
+            for output in range(len(mean)):
+                mean[output] += share * by_node.values[node, output]
+        else:
+            child = node + np.uint64(1)
+            while child < np.uint64(ends[node]):
+                if weight[child] > 0:
+                    waiting[top], shares[top] = child, share * weight[child] / weight[node]
+                    top += np.uint64(1)
+                child = np.uint64(ends[child])
+        if not top:
+            return
+        top -= np.uint64(1)
+        node, share = waiting[top], shares[top]
+        if nodes.feature[node] >= 0:
+            following = int64(node)
+            while following >= 0:
+                following = _next_node(nodes, np.uint64(following), block, row)
+            node = np.uint64(~following)
+
+
+@inline
+def _heaviest_class(shares: np.ndarray, tie_order: np.ndarray) -> int:
+    most, place = 0.0, 0
+    for share in shares:
+        most = share if share > most else most
+    while place + 1 < len(tie_order) and shares[tie_order[place]] < most - TIE:
+        place += 1
+    return int64(tie_order[place])
 
 
 @kernel(
-    reads(np.float64, 2, "A"), reads(np.int64), reads(np.int64), _PATHS, _SHARES, writes(np.float64, 2), allocates=True
+    reads(np.float64, 2, "A"),
+    reads(np.int64, 2),
+    reads(np.bool_, 2, "A"),
+    _PACKED_NODES,
+    _NODE_VALUES,
+    reads(np.int64),
+    writes(np.float64, 2),
+    allocates=True,
 )
-def spread(
-    block: np.ndarray, rows: np.ndarray, stops: np.ndarray, tree: Paths, by_node: Shares, out: np.ndarray
+def add_values(
+    block: np.ndarray,
+    leaves: np.ndarray,
+    mask: np.ndarray,
+    nodes: PackedNodes,
+    by_node: NodeValues,
+    offsets: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    nodes, shares = np.empty(len(tree.feature), np.int64), np.empty(len(tree.feature))
-    for index in range(len(rows)):
-        blend(block[rows[index]], stops[index], tree, by_node, out[index], nodes, shares)
+    """Adds each tree's values for a row, or its vote, to `out[row, offsets[tree]:]`, in the trees' order.
+
+    `leaves` is from `find_leaves`. If `mask` is not empty, it tells by tree and row which to include.
+    """
+    values, most_nodes = by_node.values, 0
+    for root in nodes.roots:
+        most_nodes = max(most_nodes, by_node.subtree_ends[root] - root)
+    stack, mean = (np.empty(most_nodes, np.uint64), np.empty(most_nodes)), np.empty(values.shape[1])
+    for tree in range(len(nodes.roots)):
+        offset = offsets[tree]
+        for row in range(len(block)):
+            if len(mask) and not mask[tree, row]:
+                continue
+            node = np.uint64(leaves[tree, row])
+            if nodes.feature[node] >= 0:
+                _divide_row(block, row, int64(node), nodes, by_node, stack, mean)
+                if len(by_node.votes):
+                    out[row, offset + _heaviest_class(mean, by_node.tie_orders[tree])] += by_node.votes[tree]
+                else:
+                    for output in range(len(mean)):
+                        out[row, np.uint64(offset + output)] += mean[output]
+            elif len(by_node.votes):
+                out[row, np.uint64(offset + by_node.best_class[node])] += by_node.votes[tree]
+            else:
+                for output in range(len(mean)):
+                    out[row, np.uint64(offset + output)] += values[node, output]
