@@ -78,7 +78,7 @@ def draw(
 def _best_connected(
     variables: Sequence[str], edges: Sequence[tuple[str, str]], max_variables: int, target: str | None
 ) -> list[str]:
-    """Grows a group from the target, each time by the variable with the max_variables arcs into it, then the max_variables in all."""
+    """Grows a group from the target, each time by the variable with the most arcs into it, then the most in all."""
     if len(variables) <= max_variables:
         return list(variables)
     degrees, n_links, chosen = Counter(itertools.chain(*edges)), Counter({target: 1}), set[str]()

@@ -5,6 +5,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 
+class RetiredPart(dict[str, Any]):
+    """The fields of a saved dataclass that no longer exists."""
+
+
 class Saveable:
     """An estimator, or a dataclass that estimators hold.
 
@@ -15,14 +19,22 @@ class Saveable:
 
     A dataclass must state its `tag`. That of an estimator is its public name. A field or fitted attribute is its own
     tag, unless `field_tags`, which subclasses inherit, gives it another.
+
+    If a dataclass is dropped, its owner lists its tag and fields in `retired_parts`. Old files then give the owner a
+    `RetiredPart` in its place, which `migrate_state` converts.
     """
 
     registry: ClassVar[dict[str, type["Saveable"]]] = {}  # by tag
+    retired: ClassVar[dict[str, tuple[str, ...]]] = {}  # the fields, by tag
     file_tag: ClassVar[str]
     field_tags: ClassVar[dict[str, str]] = {}
 
     def __init_subclass__(
-        cls, tag: str | None = None, field_tags: dict[str, str] | None = None, **options: Any
+        cls,
+        tag: str | None = None,
+        field_tags: dict[str, str] | None = None,
+        retired_parts: dict[str, tuple[str, ...]] | None = None,
+        **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
         inherited = [base.field_tags for base in cls.__bases__ if issubclass(base, Saveable)]
@@ -33,6 +45,10 @@ class Saveable:
             if namesake.__module__ != cls.__module__:
                 raise TypeError(f"Model files already know a {cls.file_tag}, in {namesake.__module__}.")
             Saveable.registry[cls.file_tag] = cls
+            Saveable.retired.update(retired_parts or {})
+
+    def migrate_state(self) -> None:
+        """Converts what an earlier release saved. It is called after loading, before any part has been checked."""
 
     def check_state(self) -> None:
         """Raises ValueError unless the parts fit together well enough to hand to a kernel.

@@ -10,18 +10,19 @@ from fastmine.core.progress import progress
 from fastmine.discretize.cuts import Cutter
 from fastmine.genetic.algorithm import GeneticAlgorithm
 from fastmine.genetic.encodings import Real, pack_bits
-from fastmine.rules.ranges import Range, RangeRules, RuleClassifier
+from fastmine.rules.base import DecisionListClassifier
+from fastmine.rules.matching import RuleMatcher
+from fastmine.rules.rule_list import RuleList, ValueRange
 from fastmine.table import Table, encode_labels
-from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.genetic.rules import count_covered
 
 _INTERVALS = 32  # of equal frequency, and as many again by MDL
-_MOST_CATEGORIES = 64
-_FAILURES = 3  # searches in a row that find no rule worth adding
+_MAX_CATEGORIES = 64
+_MAX_FAILURES = 3  # searches in a row that find no rule worth adding
 _WORDS_PER_TASK = 1 << 18
 
 
-class GeneticRuleClassifier(RuleClassifier):
+class GeneticRuleClassifier(DecisionListClassifier):
     """Evolves a list of rules. A row gets the class of the first rule that it passes.
 
     max_rules: the most rules, the final ELSE included; by default 4 for each class, from 20 to 120.
@@ -55,40 +56,35 @@ class GeneticRuleClassifier(RuleClassifier):
         self.classes_, labels = encode_labels(y, table.n_rows)
         by_classes = min(max(4 * len(self.classes_), 20), 120)
         max_rules = by_classes if self.max_rules is None else parameters.integer("max_rules", self.max_rules, 1)
-        search = _Search(self, table, labels, _tests(table, labels, len(self.classes_), n_threads), n_threads)
+        search = _RuleSearch(
+            self, table, labels, _candidate_tests(table, labels, len(self.classes_), n_threads), n_threads
+        )
         genes, failures = np.zeros((0, search.n_conditions, 3)), 0
         with progress("evolving rules", max_rules) as advance:
-            while search.tests and len(genes) + 1 < max_rules and failures < _FAILURES:
+            while search.tests and len(genes) + 1 < max_rules and failures < _MAX_FAILURES:
                 longer = np.concatenate([search.exception_to(genes), genes])
-                improved = search.cost(longer) < search.cost(genes)
-                genes, failures = (longer, 0) if improved else (genes, failures + 1)
-                advance(improved)
-            genes = search.refined(genes) if len(genes) else genes
+                if search.cost(longer) < search.cost(genes):
+                    genes, failures = longer, 0
+                    advance(1)
+                else:
+                    failures += 1
+                    advance(0)
+            if len(genes):
+                genes = search.refined(genes)
         chosen = search.decode(genes[None])[0]
-        counts = search.count(chosen[None], search.everyone)[0]
+        counts = search.count(chosen[None], search.all_rows)[0]
         rules = [_merged([search.tests[test] for test in rule if test >= 0]) for rule in chosen]
-        used = np.flatnonzero(counts.any(axis=1))  # the last that takes any rows takes all that are left
-        self.rules_, self.rule_counts_ = RangeRules.of([*(rules[rule] for rule in used[:-1]), []]), counts[used]
+        used = np.flatnonzero(counts.any(axis=1))  # the last rule that decides any rows becomes the ELSE
+        self.rules_ = RuleList.of([*(rules[rule] for rule in used[:-1]), []])
+        self.rule_counts_ = counts[used]
         return self
 
-    def apply(self, X: Any) -> np.ndarray:
-        """The number of the rule that decides each row."""
-        return self._map_matches(X, _first_passed)
 
-    def to_text(self) -> str:
-        """A rule a line, with the training rows that it decides and, if some have another class, its accuracy."""
-        self._require_fitted()
-        return "\n".join(map(self._rule_text, range(len(self.rules_))))
-
-    def _support(self, passed: np.ndarray) -> np.ndarray:
-        return self.rule_counts_.take(_first_passed(passed), axis=0)
-
-
-class _Search:
-    """The training rows as bit sets. A condition's three genes are its switch, its column and its test there."""
+class _RuleSearch:
+    """The training rows as bit sets. A condition has three genes: on or off, a column, and one of its tests."""
 
     def __init__(
-        self, model: GeneticRuleClassifier, table: Table, labels: np.ndarray, tests: list[Range], n_threads: int
+        self, model: GeneticRuleClassifier, table: Table, labels: np.ndarray, tests: list[ValueRange], n_threads: int
     ) -> None:
         self.tests, self.n_rows, self.n_threads = tests, table.n_rows, n_threads
         self.n_conditions = parameters.capacity("max_conditions", model.max_conditions, 1)
@@ -96,18 +92,16 @@ class _Search:
         self.size = parameters.capacity("population_size", model.population_size, 2)
         self.generations = parameters.integer("generations", model.generations, 1)
         self.rng = np.random.default_rng(parameters.seed(model.random_state))
-        _, self.first_test, self.n_tests = np.unique([test[0] for test in tests], return_index=True, return_counts=True)
+        _, self.first_test, self.n_tests = np.unique(
+            [test.column for test in tests], return_index=True, return_counts=True
+        )
         sizes = np.bincount(labels)
         self.class_starts = np.append(0, np.cumsum(-(-sizes // 64)))
+        # Sorted by class, with -1 as padding up to a whole word.
         rows = np.insert(np.argsort(labels, kind="stable"), np.cumsum(sizes).repeat(-sizes % 64), -1)
-        self.everyone = pack_bits(rows[None] >= 0)[0]
-        self.passing = np.empty((len(tests), len(self.everyone)), np.int64)
-        singles, matrix = RangeRules.of([[test] for test in tests]), table.matrix(n_threads)
-
-        def pack(words: slice) -> None:
-            self.passing[:, words] = pack_bits(singles.match(matrix[rows[64 * words.start : 64 * words.stop]]))
-
-        threads.run(pack, threads.spans(len(self.everyone), max(4, BLOCK_CELLS // 4 // (1 + len(tests)))), n_threads)
+        self.all_rows = pack_bits(rows[None] >= 0)[0]
+        singles = RuleList.of([[test] for test in tests] + [[]])
+        self.passing = RuleMatcher(singles).bit_sets(table, rows.clip(0), n_threads)
 
     def decode(self, genes: np.ndarray) -> np.ndarray:
         """(lists, rules, conditions) of tests, or -1."""
@@ -116,20 +110,20 @@ class _Search:
         return np.ascontiguousarray(np.where(genes[..., 0] > 0, test, -1))
 
     def count(self, lists: np.ndarray, of_interest: np.ndarray) -> np.ndarray:
-        n_words = len(self.everyone)
+        n_words = len(self.all_rows)
         counts = np.empty((len(lists), lists.shape[1] + 1, len(self.class_starts) - 1), np.int64)
 
         def count(span: slice) -> None:
-            sets = self.passing, self.class_starts, self.everyone, of_interest
+            sets = self.passing, self.class_starts, self.all_rows, of_interest
             count_covered(lists[span], *sets, np.empty((2, n_words), np.int64), counts[span])
 
         threads.run(count, threads.spans(len(lists), _WORDS_PER_TASK // n_words // counts.shape[1]), self.n_threads)
         return counts
 
     def costs(self, genes: np.ndarray, right: np.ndarray | None = None) -> np.ndarray:
-        """Of lists that end in the commonest class, or that stand above rules which get the rows `right` right."""
+        """The cost of each list. Rows that it leaves get the commonest class or, given `right`, are right if in it."""
         lists = self.decode(genes)
-        counts = self.count(lists, self.everyone if right is None else right)
+        counts = self.count(lists, self.all_rows if right is None else right)
         by_rest = counts[:, -1].max(axis=1) if right is None else counts[:, -1].sum(axis=1)
         errors = self.n_rows - counts[:, :-1].max(axis=2).sum(axis=1) - by_rest
         return np.sqrt(errors + 1) + (self.parsimony + 1e-9) * (lists >= 0).sum(axis=(1, 2))
@@ -141,10 +135,10 @@ class _Search:
         """The best rule to put on top of a list."""
         rules = self.decode(genes[None])
         label_of_word = np.arange(len(self.class_starts) - 1).repeat(np.diff(self.class_starts))
-        *labels, default = self.count(rules, self.everyone)[0].argmax(axis=1)
-        right = np.where(label_of_word == default, self.everyone, 0)
+        *labels, default = self.count(rules, self.all_rows)[0].argmax(axis=1)
+        right = np.where(label_of_word == default, self.all_rows, 0)
         for rule, label in zip(rules[0, ::-1], labels[::-1], strict=True):
-            covered = np.bitwise_and.reduce(self.passing[rule[rule >= 0]]) & self.everyone
+            covered = np.bitwise_and.reduce(self.passing[rule[rule >= 0]]) & self.all_rows
             right = np.where(label_of_word == label, right | covered, right & ~covered)
         return self._evolve(1, right, None)
 
@@ -168,13 +162,15 @@ class _Search:
 
         def fitness(points: np.ndarray) -> np.ndarray:
             genes = points.reshape(-1, *shape)
-            idle = x0 is None and ~genes[..., 0].any(axis=(1, 2))  # a rule without conditions would be a trap
-            return np.where(idle, np.inf, self.costs(genes, right))
+            costs = self.costs(genes, right)
+            if x0 is None:
+                costs[~genes[..., 0].any(axis=(1, 2))] = np.inf  # a rule without conditions is a local optimum
+            return costs
 
         return algorithm.minimize(fitness, vectorized=True, x0=x0).x.reshape(shape)
 
 
-def _tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> list[Range]:
+def _candidate_tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> list[ValueRange]:
     """Every condition that a rule may use, column by column, with similar ones side by side."""
     cutter, tests = Cutter(table, labels, n_classes, None, n_threads), []
     all_cuts = cutter.cut(lambda c: np.union1d(cutter.by_frequency(c, _INTERVALS), cutter.by_mdl(c, _INTERVALS)))
@@ -182,27 +178,22 @@ def _tests(table: Table, labels: np.ndarray, n_classes: int, n_threads: int) -> 
         values = table.column(index)
         known = values[~np.isnan(values)]
         if column.is_nominal:
-            codes = np.argsort(-np.bincount(known.astype(np.intp)), kind="stable")[:_MOST_CATEGORIES]
-            tests += [(index, code - 1.0, float(code), negated) for negated in (False, True) for code in codes]
+            codes = np.argsort(-np.bincount(known.astype(np.intp)), kind="stable")[:_MAX_CATEGORIES]
+            tests += [ValueRange(index, code - 1.0, code, negated) for negated in (False, True) for code in codes]
         else:
             points = np.array([0.5]) if column.kind == "boolean" else cuts  # the cutter skips booleans
-            tests += [(index, -np.inf, cut, False) for cut in points]
-            tests += [(index, cut, np.inf, False) for cut in points[::-1]]
+            tests += [ValueRange(index, high=cut) for cut in points]
+            tests += [ValueRange(index, low=cut) for cut in points[::-1]]
         if 0 < len(known) < len(values):
-            tests += [(index, -np.inf, np.inf, negated) for negated in (False, True)]
+            tests += [ValueRange(index, negated=negated) for negated in (False, True)]
     return tests
 
 
-def _merged(conditions: list[Range]) -> list[Range]:
+def _merged(conditions: list[ValueRange]) -> list[ValueRange]:
     """With one range for each column."""
-    ranges: dict[int, Range] = {}
+    ranges: dict[int, ValueRange] = {}
     for column, low, high, negated in conditions:
         if not negated:
-            _, above, up_to, _ = ranges.get(column, (column, low, high, False))
-            ranges[column] = column, max(low, above), min(high, up_to), False
-    return sorted({*ranges.values(), *(condition for condition in conditions if condition[3])})
-
-
-def _first_passed(passed: np.ndarray) -> np.ndarray:
-    countdown = np.arange(len(passed), 0, -1, dtype=np.min_scalar_type(len(passed)))
-    return len(passed) - (passed * countdown[:, None]).max(axis=0).astype(np.int64)  # argmax would transpose
+            known = ranges.get(column, ValueRange(column))
+            ranges[column] = ValueRange(column, max(low, known.low), min(high, known.high))
+    return sorted({*ranges.values(), *(condition for condition in conditions if condition.negated)})

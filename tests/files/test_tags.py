@@ -15,7 +15,7 @@ KNOWN = json.loads(Path(__file__).with_name("tags.json").read_text())
 
 def current_tags():
     public = [getattr(fastmine, name) for name in fastmine.__all__] + list(vars(fastmine.forecast).values())
-    tags = {}
+    tags = {tag: sorted(fields) for tag, fields in Saveable.retired.items()}
     for tag, kind in Saveable.registry.items():
         if dataclasses.is_dataclass(kind):
             names = [field.name for field in dataclasses.fields(kind)]

@@ -11,7 +11,7 @@ import fastmine
 from fastmine import ClassifierSystem, GeneticFeatureWeighter, GeneticRuleClassifier, SymbolicRegressor
 from fastmine.genetic.formula import FUNCTIONS, term_values
 from fastmine.reference import genetic as reference
-from fastmine.rules.ranges import RangeRules
+from fastmine.rules.rule_list import RuleList
 from fastmine_kernels.genetic import formulas
 
 pytestmark = pytest.mark.kernels
@@ -37,15 +37,6 @@ def raw_table(n_rows=400):
 def test_nothing_to_learn(learner):
     X = np.ones((12, 2))
     assert type(learner)(**learner.get_params()).fit(X, [3] * 12).predict(X) == pytest.approx(3)
-
-
-def test_matching_agrees_with_the_reference():
-    rng = np.random.default_rng(0)
-    X, ends = rng.choice([0, 1, 2, 3, np.nan], (70, 3)), [-np.inf, 0, 1, 2.5, np.inf]
-    rules = [
-        [(rng.integers(3), *sorted(rng.choice(ends, 2)), rng.random() < 0.5) for _ in range(n % 3)] for n in range(30)
-    ]
-    np.testing.assert_array_equal(RangeRules.of(rules).match(X), reference.match(rules, X))
 
 
 def test_the_rule_list_finds_a_planted_rule():
@@ -134,7 +125,7 @@ def test_the_text_is_the_formula(seed):
 
 def test_damaged_state_is_refused():
     X, y = raw_table()
-    formula, rules = SymbolicRegressor(generations=1).fit(X, y).formula_, RangeRules.of([[(0, 0, 1, False)]])
+    formula, rules = SymbolicRegressor(generations=1).fit(X, y).formula_, RuleList.of([[(0, 0, 1, False)]])
     for damaged in (
         dataclasses.replace(formula, program=np.array([[formulas.ADD, 0.0]])),
         dataclasses.replace(formula, program=np.array([[formulas.INPUT, 99.0]]), coefficients=np.ones(1)),

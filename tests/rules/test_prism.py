@@ -29,13 +29,13 @@ def test_prism_gives_each_contradictory_group_its_majority():
 
 def test_prism_finds_cendrowskas_nine_rules(reference_data):
     frame = fastmine.read_table(reference_data / "arff" / "contact-lenses.arff")
-    rules = PrismClassifier().fit(frame.iloc[:, :-1], frame.iloc[:, -1]).rules_
-    assert np.bincount(rules.best_class[:-1]).tolist() == [2, 4, 3]  # hard, none, soft
+    model = PrismClassifier().fit(frame.iloc[:, :-1], frame.iloc[:, -1])
+    assert np.bincount(model.rule_counts_[:-1].argmax(axis=1)).tolist() == [2, 4, 3]  # hard, none, soft
 
 
 def test_damaged_rules_are_refused(tennis, tmp_path):
     model = PrismClassifier().fit(*tennis)
-    model.rules_ = replace(model.rules_, code=model.rules_.code + 9)
+    model.rules_ = replace(model.rules_, high=model.rules_.high + 9)
     fastmine.save(model, tmp_path / "model")
     with pytest.raises(ValueError, match="do not fit"):
         fastmine.load(tmp_path / "model")
@@ -65,8 +65,10 @@ def test_prism(seed):
             expected.append(conditions)
             covers.append(cover)
     names = [[*map(int, column.categories), MISSING] for column in model.schema_.columns]
-    pairs = [(column, names[column][code]) for column, code in zip(rules.column, rules.code, strict=True)]
+    tested = np.where(rules.negated, -1, rules.high).astype(int)
+    pairs = [(column, names[column][code]) for column, code in zip(rules.column, tested, strict=True)]
     assert [pairs[a:b] for a, b in zip(rules.start[:-2], rules.start[1:-1], strict=True)] == expected
     covers = np.array([*covers, y == y])
-    np.testing.assert_array_equal(rules.counts, covers.astype(int) @ np.eye(y.max() + 1)[y])
-    np.testing.assert_array_equal(model.apply(X), rules.precedence[covers[rules.precedence].argmax(axis=0)])
+    np.testing.assert_array_equal(model.rule_counts_, covers.astype(int) @ np.eye(y.max() + 1)[y])
+    precedence = model._precedence()
+    np.testing.assert_array_equal(model.apply(X), precedence[covers[precedence].argmax(axis=0)])

@@ -23,7 +23,7 @@ import pandas as pd
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 import fastmine
-from fastmine.core.saveable import Saveable
+from fastmine.core.saveable import RetiredPart, Saveable
 from fastmine.files.models.declared import check_declared
 
 _PLAIN = (type(None), bool, int, float, str)
@@ -195,17 +195,22 @@ class Unpacker:
         return array.astype("T") if kind == "T" else array
 
     def _object(self, name: str, given: dict[str, Any], fitted: dict[str, Any]) -> Any:
+        if name in Saveable.retired:
+            if given.keys() != set(Saveable.retired[name]) or fitted:
+                raise ValueError(f"the state of {name} is malformed")
+            return RetiredPart({key: self.unpack(part) for key, part in given.items()})
         kind = _saveable_class(name)  # first, since importing it registers the classes of its parts
         names = {tag: field for field, tag in kind.field_tags.items()}
         given, fitted = ({names.get(tag, tag): part for tag, part in group.items()} for group in (given, fitted))
-        if strangers := given.keys() - _parameters(kind):
-            raise UnknownPartError(f"{name}.{min(strangers)}")
+        if unknown := given.keys() - _parameters(kind):
+            raise UnknownPartError(f"{name}.{min(unknown)}")
         if not all(map(_is_state, fitted)):
             raise ValueError(f"the state of {name} is malformed")
         value = kind(**{key: self.unpack(part) for key, part in given.items()})
         for key, part in fitted.items():
             vars(value)[key] = self.unpack(part)
         if dataclasses.is_dataclass(kind) or fitted.keys() - {_OUTPUT_SETTING}:  # an unfitted model has no state
+            value.migrate_state()
             check_declared(value)
             value.check_state()
         return value

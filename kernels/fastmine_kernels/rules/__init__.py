@@ -1,1 +1,1 @@
-"""PRISM's search for rules."""
+"""PRISM's search for rules, and the matching of rows against any list of rules."""

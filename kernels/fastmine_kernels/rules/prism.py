@@ -1,31 +1,30 @@
-"""PRISM: rules for one class by separate and conquer, and rows matched against rules.
+"""PRISM (Cendrowska, 1987): rules for one class, by separate and conquer.
 
-A condition is a "level": an index among all the codes of all the columns.
+A rule gains the condition with the highest share of the class until it covers that class alone. Its rows are then
+removed, and the next rule starts. Successive rules often start alike, so a trie keeps the rows and the class counts of
+the prefixes seen so far. A condition is a "level": an index among the codes of all the columns.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numba.core import types
 
 from fastmine_kernels.engine.counting import BATCH, Counter, count_codes
 from fastmine_kernels.engine.criteria import ENTROPY, class_context
-from fastmine_kernels.runtime.intrinsics import LANES, trailing_zeros
-from fastmine_kernels.runtime.jit import helper, inline, int64, kernel, reads, writes
+from fastmine_kernels.runtime.intrinsics import LANES
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
-_BUDGET = 1 << 27  # cells in one call, so that Ctrl-C is heard
-_TILE_WORDS = 8
-TILE_ROWS = 64 * _TILE_WORDS
-ROOT, SCRATCH, _OTHERS, N_FIXED = range(4)  # nodes; the third tallies the rows that a condition leaves out
+_CELLS_PER_CALL = 1 << 27  # so that Ctrl-C does not wait long
+ROOT, TEMPORARY, _OTHERS, N_FIXED = range(4)  # nodes; the third counts the rows that a condition leaves out
 _COVERED = 2
 USED = np.dtype([(name, np.int64) for name in ("nodes", "rows", "is_full")])
 
 
-class Cover(NamedTuple):
-    """A trie of the beginnings of past rules, since later rules keep coming back to them.
+class CoverState(NamedTuple):
+    """The search for one class's rules, with the trie of their prefixes.
 
-    A node lists the rows that passed its conditions, and tallies those of them that no rule has covered since. A rule
-    that leaves the trie goes on in the node SCRATCH. When the trie is full, it starts again from the root.
+    A node lists the rows that passed its conditions, and counts those of them that no rule has covered since. A rule
+    that leaves the trie goes on in the node TEMPORARY. When the trie is full, it starts again from the root.
     """
 
     codes: np.ndarray
@@ -33,21 +32,21 @@ class Cover(NamedTuple):
     first_level: np.ndarray
     column_of: np.ndarray  # by level
     status: np.ndarray  # by row: 1 for the class, 0 for the others, or _COVERED
-    min_rows: int  # that are worth a node
+    min_rows: int  # of a node that is worth keeping
     used: np.ndarray  # one USED record
     rows: np.ndarray  # the nodes' lists. The first two have room for all rows
     spans: np.ndarray  # (nodes, 2) in `rows`
     counts: np.ndarray  # (nodes, levels times LANES)
     children: np.ndarray  # (nodes, levels); 0 for none
     stack: np.ndarray
-    spare: np.ndarray
+    failed_rows: np.ndarray
     hits: np.ndarray
     counter: Counter
-    terms: np.ndarray  # of no rows: counting needs no criterion
+    terms: np.ndarray  # a placeholder: counting needs no criterion
 
 
 @helper
-def _count(cover: Cover, rows: np.ndarray, counts: np.ndarray) -> None:
+def _count(cover: CoverState, rows: np.ndarray, counts: np.ndarray) -> None:
     hits, n_columns = cover.hits[: len(rows)], cover.codes.shape[1]
     for position in range(len(rows)):
         hits[position] = cover.status[rows[position]]
@@ -77,27 +76,30 @@ def _best_condition(counts: np.ndarray, size: int) -> int:
 
 
 @inline
-def _new_node(cover: Cover, parent: int, level: int, size: int) -> int:
-    """A child in the trie, or SCRATCH if there is no room for it or it is too small to keep."""
+def _new_node(cover: CoverState, parent: int, level: int, size: int) -> int:
+    """A child in the trie, or TEMPORARY if there is no room for it or it is too small to keep."""
     used = cover.used[0]
-    if parent == SCRATCH or size < cover.min_rows:
-        return SCRATCH
+    if parent == TEMPORARY or size < cover.min_rows:
+        return TEMPORARY
     if used.nodes == len(cover.spans) or used.rows + size >= len(cover.rows):
         used.is_full = True
-        return SCRATCH
-    node = cover.children[parent, level] = used.nodes
-    cover.spans[node, 0], used.nodes, used.rows = used.rows, node + 1, used.rows + size
+        return TEMPORARY
+    node = used.nodes
+    cover.children[parent, level] = node
+    cover.spans[node, 0] = used.rows
+    used.nodes += 1
+    used.rows += size
     for other in range(cover.children.shape[1]):
         cover.children[node, other] = 0
     return node
 
 
 @inline
-def _narrow(cover: Cover, parent: int, level: int, node: int) -> None:
+def _narrow(cover: CoverState, parent: int, level: int, node: int) -> None:
     """Lists the rows that pass one more condition, and counts them or, if they are fewer, the others."""
     column = cover.column_of[level]
     codes, code = cover.by_column[column], level - cover.first_level[column]
-    passed, failed, status = cover.rows[cover.spans[node, 0] :], cover.spare, cover.status
+    passed, failed, status = cover.rows[cover.spans[node, 0] :], cover.failed_rows, cover.status
     n_passed = n_failed = np.uint64(0)
     for row in cover.rows[cover.spans[parent, 0] : cover.spans[parent, 1]]:
         passed[n_passed] = failed[n_failed] = row
@@ -116,8 +118,8 @@ def _narrow(cover: Cover, parent: int, level: int, node: int) -> None:
 
 
 @inline
-def _set_aside(cover: Cover, row: int) -> None:
-    """Takes a row out of the tallies of every node that it passes."""
+def _remove_covered(cover: CoverState, row: int) -> None:
+    """Takes a row out of the counts of every node that it passes."""
     codes, hit, n_open = cover.codes[row], cover.status[row], 1
     cover.status[row], cover.stack[0] = _COVERED, ROOT
     while n_open:
@@ -135,13 +137,14 @@ def _totals(counts: np.ndarray, first: int, last: int) -> tuple[int, int]:
     """The rows of the class, and all the rows, in a range of levels."""
     n_hits = n_others = 0
     for level in range(first, last):
-        n_hits, n_others = n_hits + counts[level * LANES + 1], n_others + counts[level * LANES]
+        n_hits += counts[level * LANES + 1]
+        n_others += counts[level * LANES]
     return n_hits, n_hits + n_others
 
 
 @inline
-def _name_last_group(cover: Cover, levels: np.ndarray) -> None:
-    """All the values of the rows left, which are alike. A rule without conditions would take in those set aside."""
+def _describe_remaining_rows(cover: CoverState, levels: np.ndarray) -> None:
+    """A condition for each value of the remaining rows, which are alike. An empty rule would cover all rows."""
     row = 0
     while cover.status[row] == _COVERED:
         row += 1
@@ -150,12 +153,13 @@ def _name_last_group(cover: Cover, levels: np.ndarray) -> None:
 
 
 @kernel()
-def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[int, int, int]:
-    """Makes rules until the class is covered or room or time runs out.
+def cover_class(cover: CoverState, lengths: np.ndarray, levels: np.ndarray) -> tuple[int, int, int]:
+    """Makes rules until the class is covered, the outputs are full or the call has run long enough.
 
     Returns the numbers of rules and of conditions, and of the class's rows that are left.
     """
-    used, (n_rows, n_columns) = cover.used[0], cover.codes.shape
+    used = cover.used[0]
+    n_rows, n_columns = cover.codes.shape
     if used.nodes == 0:
         _count(cover, cover.rows[:n_rows], cover.counts[ROOT])
     n_rules = n_levels = work = 0
@@ -165,7 +169,7 @@ def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[
             for level in range(cover.children.shape[1]):
                 cover.children[ROOT, level] = 0
         n_hits, size = _totals(cover.counts[ROOT], int64(0), cover.first_level[1])
-        if n_hits == 0 or n_rules == len(lengths) or n_levels + n_columns > len(levels) or work > _BUDGET:
+        if n_hits == 0 or n_rules == len(lengths) or n_levels + n_columns > len(levels) or work > _CELLS_PER_CALL:
             return n_rules, n_levels, n_hits
 
         node, first = int64(ROOT), n_levels
@@ -173,7 +177,7 @@ def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[
             level = _best_condition(cover.counts[node], size)
             if level < 0:
                 if n_levels == first:
-                    _name_last_group(cover, levels[first:])
+                    _describe_remaining_rows(cover, levels[first:])
                     n_levels += n_columns
                 break  # the rows are alike in all but their class
             work += cover.counts.shape[1]
@@ -183,86 +187,10 @@ def cover_class(cover: Cover, lengths: np.ndarray, levels: np.ndarray) -> tuple[
                 work += (cover.spans[parent, 1] - cover.spans[parent, 0]) * n_columns
                 node = _new_node(cover, parent, level, size)
                 _narrow(cover, parent, level, node)
-            levels[n_levels], n_levels = level, n_levels + 1
-        lengths[n_rules], n_rules = n_levels - first, n_rules + 1
+            levels[n_levels] = level
+            n_levels += 1
+        lengths[n_rules] = n_levels - first
+        n_rules += 1
         for row in cover.rows[cover.spans[node, 0] : cover.spans[node, 1]]:
             if cover.status[row] != _COVERED:
-                _set_aside(cover, row)
-
-
-@kernel(reads(np.int64), reads(np.int64), writes(np.int64), writes(np.int64))
-def link_rules(starts: np.ndarray, conditions: np.ndarray, shared: np.ndarray, past: np.ndarray) -> None:
-    """How many first conditions each rule shares with the one before, and the next rule that shares fewer."""
-    for index in range(len(shared) - 1, -1, -1):
-        count, own, before = 0, starts[index], starts[index - 1 if index else 0]
-        while (
-            count < min(own - before, starts[index + 1] - own) and conditions[own + count] == conditions[before + count]
-        ):
-            count += 1
-        later = index + 1
-        while later < len(shared) and shared[later] >= count:
-            later = past[later]
-        shared[index], past[index] = count, later
-
-
-@kernel(
-    reads(np.uint16, 2),
-    *(reads(np.int64) for _ in range(7)),
-    types.int64,
-    reads(np.int64),
-    writes(np.int64),
-    writes(np.int64, 2),
-    allocates=True,
-)
-def match(
-    codes: np.ndarray,
-    rows: np.ndarray,
-    first_level: np.ndarray,
-    rules: np.ndarray,
-    starts: np.ndarray,
-    conditions: np.ndarray,
-    shared: np.ndarray,
-    past: np.ndarray,
-    longest: int,
-    ranks: np.ndarray,
-    by_row: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Lowers `by_row` to the least of the `ranks` of the rules that each row passes. With a bit a row, 64 go at once.
-
-    If `counts` is not empty, `by_row` holds the classes instead, and it gains the rows of each that each rule covers.
-    """
-    bits, passing = np.empty((first_level[-1], _TILE_WORDS), np.int64), np.empty((longest + 1, _TILE_WORDS), np.int64)
-    for first in range(0, len(rows), TILE_ROWS):
-        tile = rows[first : first + TILE_ROWS]
-        for level in range(len(bits)):
-            for word in range(_TILE_WORDS):
-                bits[level, word] = passing[0, word] = 0
-        for place in range(len(tile)):
-            passing[0, place >> 6] |= 1 << (place & 63)
-            own = codes[tile[place]]
-            for column in range(len(own)):
-                bits[np.uint64(first_level[column] + own[column]), place >> 6] |= 1 << (place & 63)
-        index = 0
-        while index < len(rules):
-            depth, alive = shared[index], -1  # whether any row passes the first `depth` conditions
-            while alive and starts[index] + depth < starts[index + 1]:
-                condition = conditions[np.uint64(starts[index] + depth)]
-                wanted = bits[np.uint64(first_level[np.uint64(condition >> 32)] + (condition & 0xFFFFFFFF))]
-                before, after = passing[np.uint64(depth)], passing[np.uint64(depth + 1)]
-                depth, alive = depth + 1, 0
-                for word in range(_TILE_WORDS):
-                    after[word] = both = before[word] & wanted[word]
-                    alive |= both
-            for word in range(_TILE_WORDS if alive else 0):
-                mask = passing[depth, word]
-                while mask:
-                    row = tile[word << 6 | trailing_zeros(mask)]
-                    mask &= mask - 1
-                    if len(counts):
-                        counts[rules[index], by_row[row]] += 1
-                    else:
-                        by_row[row] = min(by_row[row], ranks[rules[index]])
-            index += 1
-            while not alive and index < len(rules) and shared[index] >= depth:
-                index = past[index]
+                _remove_covered(cover, row)
