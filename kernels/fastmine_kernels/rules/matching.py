@@ -14,6 +14,7 @@ from fastmine_kernels.engine.sorting import count_less
 from fastmine_kernels.runtime.intrinsics import trailing_zeros
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
+_MAX_CUTS_TO_SCAN = 24  # comparing a vector of values with each is faster than a binary search
 _TILE_WORDS = 8
 TILE_ROWS = 64 * _TILE_WORDS
 
@@ -42,19 +43,32 @@ class TileBits(NamedTuple):
     by_row: np.ndarray  # a number for each row
 
 
-@kernel(reads(np.float64, 2, "A"), reads(np.int64), reads(np.float64), reads(np.int64), writes(np.uint32, 2))
+@kernel(
+    reads(np.float64, 2, "A"), reads(np.int64), reads(np.float64), reads(np.int64), writes(np.uint32, 2), allocates=True
+)
 def find_levels(
     block: np.ndarray, columns: np.ndarray, cuts: np.ndarray, first_level: np.ndarray, levels: np.ndarray
 ) -> None:
     """The levels of the tested `columns`. A column's cuts stand at its own levels, of which the last two have none."""
+    values, found = np.empty(TILE_ROWS), np.empty(TILE_ROWS, np.int64)
     for start in range(0, len(block), TILE_ROWS):
         for slot in range(len(columns)):
-            values, out = block[start : start + TILE_ROWS, columns[slot]], levels[start:, slot]
+            source, out = block[start : start + TILE_ROWS, columns[slot]], levels[start:, slot]
             first, missing = first_level[slot], first_level[slot + 1] - 1
-            own_cuts = cuts[first : missing - 1]
-            for row in range(len(values)):
-                level = first + count_less(own_cuts, values[row])
-                out[row] = missing if np.isnan(values[row]) else level
+            own_cuts, n_rows = cuts[first : missing - 1], len(source)
+            for row in range(n_rows):
+                values[row] = source[row]
+            for row in range(n_rows):
+                found[row] = missing if np.isnan(values[row]) else first
+            if len(own_cuts) <= _MAX_CUTS_TO_SCAN:
+                for cut in own_cuts:
+                    for row in range(n_rows):
+                        found[row] += cut < values[row]
+            else:
+                for row in range(n_rows):
+                    found[row] += count_less(own_cuts, values[row])  # none is less than NaN
+            for row in range(n_rows):
+                out[row] = found[row]
 
 
 @kernel(reads(np.int64), reads(np.int64), writes(np.int64), writes(np.int64))
