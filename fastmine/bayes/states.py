@@ -13,7 +13,7 @@ from fastmine.core import threads
 from fastmine.core.text import table_row
 from fastmine.files.errors import plain_name
 from fastmine.table.columns import factorize, kind_of, plain_categories, sorted_order
-from fastmine.table.sources import RawColumn, Source, open_source
+from fastmine.table.sources import RawColumn, RawTable, open_source
 
 HOLE, _UNKNOWN = -1, -2
 _MOST_MEASURED_STATES = 32  # more distinct fractions, dates or durations than this are measurements
@@ -189,7 +189,7 @@ def _discover_column(name: str, raw: RawColumn) -> tuple[Names, np.ndarray]:
     return declare(name, plain_categories(found[order])), np.append(order.argsort(), HOLE).astype(np.int16).take(codes)
 
 
-def _match(variables: Names, source: Source) -> dict[int, int]:
+def _match(variables: Names, source: RawTable) -> dict[int, int]:
     """The column of each variable that has one."""
     if source.names is None:
         if source.shape[1] != len(variables.items):

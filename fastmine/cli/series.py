@@ -9,7 +9,7 @@ from fastmine.cli import tables
 from fastmine.core.text import file_row
 from fastmine.forecast.clock import find_clock
 from fastmine.forecast.times import are_years, read_times
-from fastmine.table.spellings import twins
+from fastmine.table.spellings import near_duplicates
 
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
 _PARTS_OF_YEAR = {("month", "day"): "-", ("month",): "-", ("quarter",): "Q", ("week",): "W"}  # and what joins them
@@ -183,7 +183,7 @@ def _all_times(times: pd.Index) -> pd.Index | None:
 
 def _refuse_two_spellings(labels: pd.Series, times: pd.Index) -> None:
     """Labels such as North and NORTH that never share a time are likely to be parts of one series."""
-    for other, label in twins(labels.unique()):
+    for other, label in near_duplicates(labels.unique()):
         if times[labels.isin([other, label]).to_numpy()].is_unique:
             raise ValueError(
                 f"{labels.name!r} holds both {other!r} and {label!r}. If they are two series, rename one. If not, add "

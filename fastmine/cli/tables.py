@@ -115,14 +115,14 @@ def refuse_twins(frame: Any, types: dict[str, str]) -> None:
 def refuse_twin_labels(labels: Mapping[str, Any], n_rows: int, types: dict[str, str]) -> None:
     """The same for the distinct labels of each column. Ids and free text, which seldom recur, are left alone."""
     from fastmine.files.errors import plain_name
-    from fastmine.table.spellings import twins
+    from fastmine.table.spellings import near_duplicates
 
     settled = {plain_name(name).casefold() for name, kind in types.items() if kind != "caseless"}
     pairs = {
         name: pair
         for name, own in labels.items()
         if name.casefold() not in settled and len(own) <= min(max(_FEW_LABELS, n_rows / 2), _COMPARED_LABELS)
-        for pair in itertools.islice(twins(own), 1)
+        for pair in itertools.islice(near_duplicates(own), 1)
     }
     if pairs:
         found = "; ".join(f"{name!r} holds both {one!r} and {other!r}" for name, (one, other) in pairs.items())

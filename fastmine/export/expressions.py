@@ -12,7 +12,7 @@ from fastmine.export.conditions import Condition
 from fastmine.export.dialects import Dialect
 from fastmine.export.equation import Cell, Equation, Lookup, Operation, Summand
 from fastmine.table import Column, Schema
-from fastmine.table.spellings import gist
+from fastmine.table.spellings import normal_form
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
 CASE_PENDING = 6  # CASE, its operand, the earlier branches, WHEN, the test, THEN
@@ -151,7 +151,7 @@ class Writer:
     def _text_among(self, index: int, texts: list[str]) -> Sql:
         """Like `predict`, it overlooks letter case and outer spaces, but where those tell two categories apart."""
         column, tests = self.schema.columns[index], []
-        is_loose = [column.codes_by_gist.get(gist(text), -1) >= 0 for text in texts]
+        is_loose = [column.codes_by_normal_form.get(normal_form(text), -1) >= 0 for text in texts]
         if loose := list(itertools.compress(texts, is_loose)):
             tests.append(_among(self.cell(index, "folded text"), list(map(self.dialect.folded, loose))))
         if exact := [text for text, matches in zip(texts, is_loose, strict=True) if not matches]:

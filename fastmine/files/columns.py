@@ -17,7 +17,7 @@ from fastmine.core.text import file_row
 from fastmine.files import dates, numerals
 from fastmine.files.errors import ReadError
 from fastmine.files.opening import SAMPLE_ROWS
-from fastmine.files.options import Options
+from fastmine.files.options import ReadOptions
 from fastmine.files.strings import MISSING, MISSING_UNLESS_TEXT, blanked, normalised, offsets_and_bytes, without_missing
 from fastmine.table import spellings
 
@@ -37,7 +37,7 @@ _SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and 
 _SERIAL_OF_1970 = 25_569
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     cells: pa.Array  # trimmed, and null where empty
     values: pa.Array | None  # if Arrow could convert them all
 
@@ -48,7 +48,7 @@ class TextColumn:
     If the `decimal` mark is not known, a cell such as 1,234 with one of the marks `doubted` is an error.
     """
 
-    def __init__(self, name: str, asked: str | None, options: Options, decimal: str | None, doubted: str) -> None:
+    def __init__(self, name: str, asked: str | None, options: ReadOptions, decimal: str | None, doubted: str) -> None:
         self.name, self.asked, self.options, self.decimal, self.doubted = name, asked, options, decimal, doubted
         self.kinds, self.is_guessed = _KINDS_TRIED.get(asked, (str(asked),)), asked in (None, "label")
         self.kind, self.n_rows, self.n_filled = "text", 0, 0
@@ -56,11 +56,11 @@ class TextColumn:
         self.firsts: dict[str, tuple[int, str]] = {}  # the row and the text of the first such cell
         self.words: dict[str, int] = {}  # how often each occurs; unless they are to be respelt, only a few are kept
 
-    def block(self, cells: pa.Array) -> Block:
+    def block(self, cells: pa.Array) -> TextBlock:
         """Lets Arrow convert the usual spellings of numbers, booleans and dates, which is many times faster."""
         starts_with_word = len(cells) > SAMPLE_ROWS and cells[0].is_valid and self._is_word(cells[0].as_py())
         if not self.kinds or starts_with_word or (known := without_missing(cells)).null_count == len(cells):
-            return Block(cells, None)
+            return TextBlock(cells, None)
         first, values = known[_first_row(known)].as_py(), None
         with contextlib.suppress(pa.ArrowInvalid):
             if "date" in self.kinds and not self.options.date_format and (iso := dates.ISO.fullmatch(first)):
@@ -71,9 +71,9 @@ class TextColumn:
                 values = numerals.plain_numbers(known, self.decimal or (None if "." in self.doubted else "."))
         if values is None and "number" in self.kinds and self.decimal:
             values = numerals.formatted_numbers(known, first, self.decimal)
-        return Block(cells, values)
+        return TextBlock(cells, values)
 
-    def count(self, block: Block) -> None:
+    def count(self, block: TextBlock) -> None:
         """Takes in the next rows. The first block must hold the first `SAMPLE_ROWS`."""
         cells, values = block
         if not self.n_rows:
@@ -101,7 +101,7 @@ class TextColumn:
             self.kind = kind
         self.kinds = (self.kind,) if self.kind != "text" else ()
 
-    def convert(self, blocks: list[Block]) -> pa.ChunkedArray:
+    def convert(self, blocks: list[TextBlock]) -> pa.ChunkedArray:
         """Its type is that of the whole column, whichever blocks are given."""
         target = self._type()
         column = pa.chunked_array([self._values(block, target) for block in blocks], target)
@@ -238,7 +238,7 @@ class TextColumn:
             return pa.timestamp("ns" if n("nanoseconds") and not n("distant") else "us", "UTC" if n("zoned") else None)
         return {"boolean": pa.bool_(), "duration": pa.duration("us"), "text": pa.large_string()}[self.kind]
 
-    def _values(self, block: Block, target: pa.DataType) -> pa.Array:
+    def _values(self, block: TextBlock, target: pa.DataType) -> pa.Array:
         if self.kind == "text":
             return self._text(block.cells).cast(target)
         if block.values is not None:
@@ -267,7 +267,7 @@ class TextColumn:
 
 def read_cells(name: str, cells: pa.Array) -> pa.Array:
     """A whole column as what its cells all are."""
-    column = TextColumn(name, None, Options(), ".", "")
+    column = TextColumn(name, None, ReadOptions(), ".", "")
     column.count(block := column.block(cells))
     column.settle()
     return column.convert([block]).chunk(0)

@@ -18,9 +18,9 @@ import pyarrow.csv
 from fastmine.core import threads
 from fastmine.files import layout
 from fastmine.files.errors import ReadError
-from fastmine.files.layout import COMMENT, NUMBER, Row
-from fastmine.files.opening import SAMPLE_ROWS, File, Format, temporary_file
-from fastmine.files.options import SPACES, Options
+from fastmine.files.layout import COMMENT, NUMBER, TextRow
+from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat, temporary_file
+from fastmine.files.options import SPACES, ReadOptions
 from fastmine.files.strings import characters, joined, matches, offsets_and_bytes, trimmed
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers
@@ -39,10 +39,10 @@ _BLOCKS_PER_BATCH = 16  # Arrow reads up to 32 blocks ahead
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 
 
-class Delimited(Format):
+class Delimited(TableFormat):
     """The records are the bytes from `_start` to `_end` of a file in UTF-8 with the usual quotes."""
 
-    def __init__(self, file: File, options: Options) -> None:
+    def __init__(self, file: File, options: ReadOptions) -> None:
         self.file, self.options, self.decimal = file, options, None
         lines, n_above = _first_lines(file, options.header_line)
         head = ["\n" if number < n_above else line.removeprefix("\ufeff") for number, line in enumerate(lines)]
@@ -282,22 +282,22 @@ def _find_spaces(lines: list[str]) -> str | None:
     return spaces if is_aligned or is_regular or is_quoted or n_numbers > 2 or (n_numbers and starts_table) else None
 
 
-def _regularity(rows: list[Row]) -> float:
+def _regularity(rows: list[TextRow]) -> float:
     """The share of rows that have the commonest width, if a separator yields several columns at all."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
     share = max(widths.values()) / len(rows) if widths else 0
     return share if share >= 0.5 or (rows and len(rows[0].cells) > 1) else 0
 
 
-def _split(lines: Iterable[str], separator: str) -> list[Row]:
+def _split(lines: Iterable[str], separator: str) -> list[TextRow]:
     """The rows that hold anything. One of very long cells ends them."""
     if separator in _CELL:
-        return [Row(number, _spaced_cells(line, separator)) for number, line in enumerate(lines, 1) if line.strip()]
+        return [TextRow(number, _spaced_cells(line, separator)) for number, line in enumerate(lines, 1) if line.strip()]
     reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " "), []
     with contextlib.suppress(csv.Error):
         for cells in reader:
             if any(stripped := list(map(str.strip, cells))):
-                rows.append(Row(reader.line_num, stripped))
+                rows.append(TextRow(reader.line_num, stripped))
     return rows
 
 

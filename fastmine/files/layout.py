@@ -11,7 +11,7 @@ import numpy as np
 from fastmine.files import dates
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
 from fastmine.files.numerals import read_number
-from fastmine.files.options import Options
+from fastmine.files.options import ReadOptions
 
 NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 COMMENT = re.compile(r"(#|//)[# ]")
@@ -22,7 +22,7 @@ _COMPARED_ROWS, _COMPARED_COLUMNS = 30, 50
 _SUMMED_ROWS = 1000  # at most, to test a closing row that has no label
 
 
-class Row(NamedTuple):
+class TextRow(NamedTuple):
     line: int  # where it ends
     cells: list[str]
 
@@ -35,7 +35,7 @@ class Header(NamedTuple):
     below: list[list[str]]  # the cells of the first records
 
 
-def find_header(rows: list[Row], options: Options, separator: str | None = None) -> Header:
+def find_header(rows: list[TextRow], options: ReadOptions, separator: str | None = None) -> Header:
     """`rows` are the first that hold anything, from the header line on if that is given."""
     if not rows:
         line = options.header_line or 0
@@ -61,7 +61,7 @@ def find_header(rows: list[Row], options: Options, separator: str | None = None)
     )
 
 
-def usual_width(rows: list[Row]) -> int:
+def usual_width(rows: list[TextRow]) -> int:
     return statistics.mode(len(row.cells) for row in reversed(rows))
 
 
@@ -114,7 +114,7 @@ def _are_totals(last: list[str], above: Iterator[list[str]]) -> bool:
     return False
 
 
-def _have_row_names(rows: list[Row], separator: str | None) -> bool:
+def _have_row_names(rows: list[TextRow], separator: str | None) -> bool:
     """R gives their column no name. Between commas they must count the rows, as a stray comma also adds a cell."""
     firsts = [row.cells[0] for row in rows]
     if separator == ",":
@@ -133,13 +133,13 @@ def _is_rule(cells: list[str]) -> bool:
     return len(cells) > 1 and set(cells) != {"-"} and all(re.fullmatch(":?-+:?|", cell) for cell in cells)
 
 
-def _guess_header(rows: list[Row], width: int) -> Row:
+def _guess_header(rows: list[TextRow], width: int) -> TextRow:
     """The first row that names most columns. Titles and notes above it fill few."""
     if len(rows[0].cells) == width - 1 and all(row.cells[0].isdigit() for row in rows[1:]):  # above row numbers
         return rows[0]
     used = {index for row in rows for index in itertools.compress(range(width), row.cells)}
 
-    def n_named(row: Row) -> int:
+    def n_named(row: TextRow) -> int:
         return 1 + sum(map(bool, row.cells[min(used, default=0) + 1 :]))  # a column of row names has no name itself
 
     rows = rows[next((index for index, row in enumerate(rows) if 2 * n_named(row) > len(used)), 0) :]
@@ -164,12 +164,12 @@ def _guess_header(rows: list[Row], width: int) -> Row:
     return header
 
 
-def _either(first: Row, second: Row) -> ReadError:
+def _either(first: TextRow, second: TextRow) -> ReadError:
     text = f"The names of the columns may be in line {first.line} or in line {second.line}. For the second,"
     return ReadError(text, "header_line", second.line)
 
 
-def _columns(header: Row, rows: list[Row]) -> list[tuple[str, list[str]]]:
+def _columns(header: TextRow, rows: list[TextRow]) -> list[tuple[str, list[str]]]:
     """The first names, each with the first cells below it."""
     below = [row.cells for row in rows if len(row.cells) == len(header.cells) and row.cells != header.cells]
     below = [cells for cells in below if not COMMENT.match(cells[0])]

@@ -37,7 +37,7 @@ _BYTE_ORDER_MARKS = {
 }
 
 
-class Format:
+class TableFormat:
     """A file's columns as it stores them. This class serves the formats that are read at once, into a `table`."""
 
     untyped: Collection[str] = ()  # columns of text that may spell numbers, dates and so on

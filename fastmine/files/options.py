@@ -14,7 +14,7 @@ SPACES = r"\s+"  # as a separator, any run of spaces and tabs
 
 
 @dataclass
-class Options:
+class ReadOptions:
     columns: Sequence[str] | None = None
     types: Mapping[str, str] | None = None
     names: Sequence[str] | None = None

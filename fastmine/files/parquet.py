@@ -16,7 +16,7 @@ from pyarrow import parquet
 from fastmine.core import threads
 from fastmine.files.columns import read_cells
 from fastmine.files.errors import ReadError, refuse_repeats
-from fastmine.files.opening import SAMPLE_ROWS, File, Format
+from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat
 from fastmine.files.strings import matches
 
 _READ_AHEAD = 1 << 16  # bytes of a column
@@ -27,15 +27,15 @@ _LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi", "metadata/*.metadata.json
 _open = functools.partial(parquet.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
-class Part(NamedTuple):
+class ParquetPart(NamedTuple):
     file: File
     keys: dict[str, str | None]  # from the names of its folders, such as year=2024
 
 
-class Parquet(Format):
+class Parquet(TableFormat):
     """It has every column that any part has, in a type that holds the values of all the parts."""
 
-    def __init__(self, parts: list[Part]) -> None:
+    def __init__(self, parts: list[ParquetPart]) -> None:
         pa.array(pd.array([], "period[D]"))  # pandas teaches Arrow its own types only when it first hands one over
         self.parts = parts
         self.metadata = functools.lru_cache(maxsize=1)(parquet.read_metadata)  # a long file's is megabytes
@@ -76,7 +76,7 @@ class Parquet(Format):
 
     def read(
         self,
-        part: Part,
+        part: ParquetPart,
         names: Sequence[str],
         n_rows: int | None = None,
         groups: list[int] | None = None,
@@ -106,7 +106,7 @@ class Parquet(Format):
         finally:
             part.file.check_unchanged()
 
-    def _column(self, part: Part, name: str, column: Any, n_rows: int, is_coded: bool) -> Any:
+    def _column(self, part: ParquetPart, name: str, column: Any, n_rows: int, is_coded: bool) -> Any:
         """`column` is None if the part lacks it."""
         wanted = self.schema.field(name).type
         if column is None:
@@ -116,7 +116,7 @@ class Parquet(Format):
         return column if is_ready else column.cast(wanted)
 
 
-def find_parts(folder: Path) -> list[Part]:
+def find_parts(folder: Path) -> list[ParquetPart]:
     """The Parquet files under a folder, whatever their suffix, in natural order: part.2 comes before part.10."""
     for pattern, kind in _LOGS.items():
         if any(folder.glob(pattern)):
@@ -128,7 +128,7 @@ def find_parts(folder: Path) -> list[Part]:
         if path.is_file() and not is_hidden and (path.suffix == ".parquet" or File(path).start.startswith(b"PAR1")):
             pairs = (step.split("=", 1) for step in steps[:-1] if "=" in step)
             keys = {unquote(name): None if text == _NULL_KEY else unquote(text) for name, text in pairs}
-            parts.append(Part(File(path), keys))
+            parts.append(ParquetPart(File(path), keys))
     if not parts:
         raise ReadError(f"{folder} is a folder, and holds no Parquet files.")
     return parts

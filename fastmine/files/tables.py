@@ -16,11 +16,11 @@ from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.files import numerals
 from fastmine.files.arff import read_arff
-from fastmine.files.columns import Block, TextColumn
+from fastmine.files.columns import TextBlock, TextColumn
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
-from fastmine.files.opening import SAMPLE_ROWS, Format, open_file
-from fastmine.files.options import Options, missing_codes
+from fastmine.files.opening import SAMPLE_ROWS, TableFormat, open_file
+from fastmine.files.options import ReadOptions, missing_codes
 from fastmine.files.strings import blanked, joined, trimmed
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
@@ -87,7 +87,7 @@ def read_table(
     0     007  12.5
     1     012   NaN
     """
-    options = Options(**{name: value for name, value in locals().items() if name != "path"})
+    options = ReadOptions(**{name: value for name, value in locals().items() if name != "path"})
     return TableFile(path, options).whole()
 
 
@@ -98,7 +98,11 @@ class TableFile:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], options: Options, batch_bytes: int | None = None, scratch_dir: Any = None
+        self,
+        path: str | os.PathLike[str],
+        options: ReadOptions,
+        batch_bytes: int | None = None,
+        scratch_dir: Any = None,
     ) -> None:
         self.path, self.options, self.batch_bytes = path, options, batch_bytes
         with self.explained():
@@ -225,14 +229,14 @@ class TableFile:
             void = {name for name in self.source.unnamed if name in self.texts and not self.texts[name].n_filled}
             self.names = [name for name in self.names if name not in void]
 
-    def _converted(self, name: str, blocks: list[Block]) -> Any:
+    def _converted(self, name: str, blocks: list[TextBlock]) -> Any:
         text = self.texts[name]
         if (text.asked, text.kind) != ("label", "text"):
             return _for_frame(text.convert(blocks), text.has_missing)
         labels = _for_frame(text.convert(blocks).dictionary_encode())
         return labels.reorder_categories(labels.categories.sort_values())
 
-    def _blocks(self, name: str, column: pa.ChunkedArray) -> list[Block]:
+    def _blocks(self, name: str, column: pa.ChunkedArray) -> list[TextBlock]:
         if column.type != pa.string():
             column = column.cast(pa.string())
         text, codes = self.texts[name], self._codes[name]
@@ -260,7 +264,7 @@ class TableFile:
         return values
 
 
-def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> Format:
+def _open(name: str | os.PathLike[str], options: ReadOptions, scratch_dir: Any) -> TableFormat:
     """The format is told from the contents."""
     path = Path(name).expanduser()
     if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", os.fspath(name)) and not path.exists():
@@ -274,15 +278,15 @@ def _open(name: str | os.PathLike[str], options: Options, scratch_dir: Any) -> F
     if options.sheet is not None:
         raise ReadError(f"{path} is no workbook, so it has no sheet {options.sheet!r}.")
     if not file or start.startswith(b"PAR1"):
-        from fastmine.files.parquet import Parquet, Part, find_parts
+        from fastmine.files.parquet import Parquet, ParquetPart, find_parts
 
-        return Parquet([Part(file, {})] if file else find_parts(path))
+        return Parquet([ParquetPart(file, {})] if file else find_parts(path))
     for magic, what in _NO_TABLES.items():
         if re.match(magic, start):
             raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
     file = file.as_utf8(options.encoding)
     if ".arff" in map(str.lower, path.suffixes[-2:]) or _ARFF.match(file.start):
-        return Format(read_arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year))
+        return TableFormat(read_arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year))
     return Delimited(file, options)
 
 

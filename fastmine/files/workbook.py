@@ -11,8 +11,8 @@ import python_calamine as calamine
 
 from fastmine.files import layout
 from fastmine.files.errors import ReadError, find_name
-from fastmine.files.opening import File, Format
-from fastmine.files.options import Options
+from fastmine.files.opening import File, TableFormat
+from fastmine.files.options import ReadOptions
 
 _HEAD_ROWS = 50
 _TYPES = {
@@ -23,8 +23,8 @@ _TYPES = {
 }
 
 
-class Sheet(Format):
-    def __init__(self, file: File, options: Options) -> None:
+class Sheet(TableFormat):
+    def __init__(self, file: File, options: ReadOptions) -> None:
         self.options = options
         try:
             with file.path.open("rb") as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
@@ -34,7 +34,7 @@ class Sheet(Format):
                 rows = _rows(book, name)
         except calamine.CalamineError as error:
             raise ReadError(f"The workbook is damaged, has a password, or has too large a sheet: {error}") from error
-        numbered = itertools.starmap(layout.Row, enumerate(map(self._spelt_row, rows), 1))
+        numbered = itertools.starmap(layout.TextRow, enumerate(map(self._spelt_row, rows), 1))
         head = (row for row in numbered if any(row.cells) and row.line >= (options.header_line or 0))
         header = layout.find_header(list(itertools.islice(head, _HEAD_ROWS)), options)
         repeat = next((row for row in rows[: header.line] if self._spelt_row(row) == header.written), None)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from fastmine.table.schema import Column, Kind
 from fastmine.table.sources import FEW_ROWS, RawColumn, arrow_text, is_real
-from fastmine.table.spellings import gist
+from fastmine.table.spellings import normal_form
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys("fiu", "number"),
@@ -135,7 +135,7 @@ def _look_up_text(column: Column, raw: RawColumn) -> np.ndarray | None:
 def _with_respellings(column: Column, raw: RawColumn, codes: np.ndarray) -> np.ndarray:
     """The codes of a column of text, with those of its other spellings filled in."""
     unseen = np.isnan(codes)
-    if unseen.any() and column.codes_by_gist:
+    if unseen.any() and column.codes_by_normal_form:
         places, texts = factorize(raw[unseen])
         meant = np.array([_respelt_code(column, text) for text in texts.tolist()], np.intp)
         codes[unseen] = _recode(places, meant, len(column.categories))
@@ -146,7 +146,11 @@ def _respelt_code(column: Column, value: Any) -> int:
     """The code of the category that an unseen value stands for, or -1."""
     if isinstance(value, bytes):  # model files up to release 0.3.0 hold bytes as Python prints them
         return column.codes.get(repr(value), _respelt_code(column, _plain(value)))
-    return column.codes_by_gist.get(gist(value), -1) if isinstance(value, str) and column.codes_by_gist else -1
+    return (
+        column.codes_by_normal_form.get(normal_form(value), -1)
+        if isinstance(value, str) and column.codes_by_normal_form
+        else -1
+    )
 
 
 def kind_of(name: str, raw: RawColumn) -> Kind:

@@ -11,7 +11,7 @@ import pandas as pd
 from fastmine.core import threads
 from fastmine.table.columns import encode_column, learn_column
 from fastmine.table.schema import Column, Schema
-from fastmine.table.sources import RawColumn, Source, is_real, open_source
+from fastmine.table.sources import RawColumn, RawTable, is_real, open_source
 from fastmine.table.table import Table
 
 _ROWS_WORTH_THREADS, _EASY_ROWS_WORTH_THREADS = 10_000, 200_000
@@ -94,7 +94,7 @@ def _are_numbers(names: list[str], n_columns: int) -> bool:
     return set(names) == set(map(str, range(n_columns)))
 
 
-def match_columns(schema: Schema, source: Source, owner: str = "the model") -> Sequence[int]:
+def match_columns(schema: Schema, source: RawTable, owner: str = "the model") -> Sequence[int]:
     """Where each training column stands in the source."""
     n_columns = len(schema.columns)
     if source.names is not None and not schema.named and _are_numbers(source.names, n_columns):

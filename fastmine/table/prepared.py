@@ -38,7 +38,7 @@ class Prepared:
             return False
         dtypes = (column.text or column.values.dtype for column in self._columns.values())
         found = (plain_categories(dtype.categories) for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype))
-        return any(-1 in Column("", "category", tuple(own)).codes_by_gist.values() for own in found)
+        return any(-1 in Column("", "category", tuple(own)).codes_by_normal_form.values() for own in found)
 
     def take(self, rows: np.ndarray) -> Any:
         if self._sparse is not None:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fastmine.core.saveable import Saveable
-from fastmine.table.spellings import gist
+from fastmine.table.spellings import normal_form
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 Derived = TypeVar("Derived")
@@ -40,12 +40,12 @@ class Column(Saveable, tag="Column"):
         return {category: code for code, category in enumerate(self.categories)}
 
     @functools.cached_property
-    def codes_by_gist(self) -> dict[str, int]:
+    def codes_by_normal_form(self) -> dict[str, int]:
         """For text in another letter case or with other spaces. It is -1 where several categories would match."""
         found: dict[str, int] = {}
         for code, category in enumerate(self.categories if len(self.categories) <= _MOST_RESPELT else ()):
             if isinstance(category, str):
-                key = gist(category)
+                key = normal_form(category)
                 found[key] = -1 if key in found else code
         return found
 

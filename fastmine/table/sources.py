@@ -19,7 +19,7 @@ _ARROW_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 RawColumn: TypeAlias = np.ndarray | pd.Series
 
 
-class Source(NamedTuple):
+class RawTable(NamedTuple):
     shape: tuple[int, int]
     names: list[str] | None
     column: Callable[[int], RawColumn]
@@ -42,7 +42,7 @@ def arrow_text(raw: RawColumn) -> pa.ChunkedArray | None:
     return raw.array.__arrow_array__() if is_text else None  # type: ignore[union-attr]
 
 
-def open_source(X: Any) -> Source:
+def open_source(X: Any) -> RawTable:
     if type(X) is np.ndarray:
         source = _open_array(X)
     elif isinstance(X, pd.DataFrame):
@@ -52,11 +52,11 @@ def open_source(X: Any) -> Source:
     elif sparse.issparse(X):
         source = _open_array(_densify(X))
     elif isinstance(X, pa.Table | pa.RecordBatch):
-        source = Source(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
+        source = RawTable(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
         frame = nw.from_native(X, eager_only=True)
         names = frame.columns
-        source = Source(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])))
+        source = RawTable(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])))
     else:
         source = _open_array(as_array(X, "X"))
     if 0 in source.shape:
@@ -129,13 +129,13 @@ def as_array(data: Any, name: str) -> np.ndarray:
     return array
 
 
-def _open_pandas(frame: pd.DataFrame) -> Source:
+def _open_pandas(frame: pd.DataFrame) -> RawTable:
     labels = frame.columns.tolist()
     names = None if labels == list(range(len(labels))) else list(map(str, labels))
     shape = frame.shape
     is_plain = shape[0] * shape[1] <= _SMALL_FRAME_CELLS and holds_only_reals(frame)
     matrix = frame.to_numpy(np.float64) if is_plain else None
-    return Source(shape, names, functools.partial(_pandas_column, frame), matrix, names is None)
+    return RawTable(shape, names, functools.partial(_pandas_column, frame), matrix, names is None)
 
 
 def _pandas_column(frame: pd.DataFrame, index: int) -> RawColumn:
@@ -147,15 +147,15 @@ def _pandas_column(frame: pd.DataFrame, index: int) -> RawColumn:
     return raw_pandas(pd.Series(cells, dtype=object if cells.dtype == object else None, copy=False))
 
 
-def _open_polars(frame: Any) -> Source:
+def _open_polars(frame: Any) -> RawTable:
     (n_rows, n_columns), kinds, matrix = frame.shape, set(frame.dtypes), None
     if 0 < n_rows * n_columns <= _SMALL_FRAME_CELLS and all(kind.is_float() or kind.is_integer() for kind in kinds):
         cells = frame.to_numpy().T if len(kinds) == 1 else [series.to_numpy() for series in frame.get_columns()]
         matrix = np.asarray(cells, np.float64).T
-    return Source((n_rows, n_columns), frame.columns, lambda index: raw_polars(frame.to_series(index)), matrix)
+    return RawTable((n_rows, n_columns), frame.columns, lambda index: raw_polars(frame.to_series(index)), matrix)
 
 
-def _open_array(array: np.ndarray) -> Source:
+def _open_array(array: np.ndarray) -> RawTable:
     if array.ndim == 1 and array.dtype.names:
         return _open_pandas(pd.DataFrame(array))
     if array.ndim == 0:
@@ -166,7 +166,7 @@ def _open_array(array: np.ndarray) -> Source:
             "Reshape your data: X.reshape(-1, 1) for a single column, X.reshape(1, -1) for a single row."
         )
     plain = array.dtype.kind in "fiub"
-    return Source((array.shape[0], array.shape[1]), None, lambda index: array[:, index], array if plain else None)
+    return RawTable((array.shape[0], array.shape[1]), None, lambda index: array[:, index], array if plain else None)
 
 
 def _densify(matrix: Any) -> np.ndarray:

@@ -5,20 +5,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 
-def gist(text: str) -> str:
+def normal_form(text: str) -> str:
     """What is left of a label without its case, width, kind of apostrophe, extra spaces and closing full stop."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     return " ".join(text.split()).removesuffix(".")
 
 
-def twins(labels: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
+def near_duplicates(labels: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
     """Each of some distinct labels that respells an earlier one, after the first of those."""
     firsts: dict[str, Any] = {}
     for label in labels:
-        if (first := firsts.setdefault(gist(str(label)), label)) != label:
+        if (first := firsts.setdefault(normal_form(str(label)), label)) != label:
             yield first, label
 
 
 def respellings(counts: Mapping[str, int]) -> dict[str, str]:
     """The commonest spelling for each rarer one."""
-    return {rare: usual for usual, rare in twins(sorted(counts, key=lambda text: (-counts[text], text)))}
+    return {rare: usual for usual, rare in near_duplicates(sorted(counts, key=lambda text: (-counts[text], text)))}

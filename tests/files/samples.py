@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fastmine.files.options import Options
+from fastmine.files.options import ReadOptions
 from fastmine.files.tables import TableFile
 
 CLEAN = """\
@@ -27,7 +27,7 @@ EXPECTED = pd.DataFrame(
 
 def read_batches(path, batch_bytes=1 << 16, **options):
     """The frames that `fit_table` and `predict` get."""
-    table = TableFile(path, Options(**options), batch_bytes)
+    table = TableFile(path, ReadOptions(**options), batch_bytes)
     n_rows, frames = table.settle(), list(table.batches())
     assert n_rows == sum(map(len, frames))
     return frames

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from fastmine import read_table
-from fastmine.files.options import Options
+from fastmine.files.options import ReadOptions
 from fastmine.files.tables import TableFile
 from tests.files.samples import read_batches
 
@@ -90,7 +90,7 @@ def test_options_apply_and_temporary_files_go(tmp_path, monkeypatch):
 
 def test_a_file_that_changes_is_noticed(tmp_path):
     (path := tmp_path / "table.csv").write_text("a,b\n1,2\n")
-    table = TableFile(path, Options(), 1 << 16)
+    table = TableFile(path, ReadOptions(), 1 << 16)
     table.settle()
     (tmp_path / "new.csv").write_text("a,b\n3,4\n")
     (tmp_path / "new.csv").replace(path)

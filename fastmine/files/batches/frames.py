@@ -17,8 +17,8 @@ from fastmine.files.batches.memory import Budget
 from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.delimited import Delimited
 from fastmine.files.opening import SAMPLE_ROWS, File
-from fastmine.files.options import Options
-from fastmine.files.parquet import Parquet, Part
+from fastmine.files.options import ReadOptions
+from fastmine.files.parquet import Parquet, ParquetPart
 from fastmine.files.tables import TableFile
 
 _PART_ROWS = 1 << 17  # smaller row groups are read together
@@ -46,7 +46,7 @@ def _spilled_rows(budget: Budget, row_bytes: int) -> int:
 
 
 class _RowGroups(NamedTuple):
-    part: Part
+    part: ParquetPart
     groups: list[int]
 
 
@@ -162,8 +162,8 @@ CheckSize = Callable[[Budget, int, int, int], object]  # given the rows, the inp
 
 
 def open_table(path: Any, budget: Budget, reading: dict[str, Any], scratch_dir: Any) -> TableFile:
-    parameters.refuse_unknown("read_table", reading, Options, 0)
-    return TableFile(path, Options(**reading), min(budget.limit // 32 + 1, _MOST_TEXT), scratch_dir)
+    parameters.refuse_unknown("read_table", reading, ReadOptions, 0)
+    return TableFile(path, ReadOptions(**reading), min(budget.limit // 32 + 1, _MOST_TEXT), scratch_dir)
 
 
 def open_frames(
