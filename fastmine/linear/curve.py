@@ -23,7 +23,6 @@ from fastmine.linear.printing import Term, format_equation, label, readable_orig
 from fastmine.linear.summing import float32_columns, no_ranges
 from fastmine.linear.terms import MAX_TERMS
 from fastmine.table import Column, Schema, Table, encode_values, encode_weights
-from fastmine.table.schema import once_for_numbers
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.linear.units import raise_to_powers, widen_ranges
 
@@ -54,7 +53,6 @@ class _Bent(Table):
         return np.concatenate([self.block(rows, check=False)[:, index].copy() for rows in self.row_spans()])
 
 
-@once_for_numbers
 def _curve_schema(schema: Schema, form: str, degree: int) -> Schema:
     """The columns that the curve is linear in."""
     columns: list[Column] = []

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from fastmine.table import Schema
-from fastmine.table.schema import once_for_numbers
 from fastmine_kernels.linear.products import ONE, TARGET
 
 MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them the cube in time
@@ -64,6 +63,3 @@ class Terms:
     def index(self) -> pd.Index:
         """The intercept and the terms, for the rows of a frame."""
         return pd.Index(["intercept", *self.names])
-
-
-terms_of = once_for_numbers(Terms)

@@ -2,9 +2,9 @@
 
 import datetime
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,6 @@ from fastmine.core.saveable import Saveable
 from fastmine.table.spellings import normal_form
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
-Derived = TypeVar("Derived")
 _FEW_CATEGORIES = 20
 _LONGEST_SECONDS = 9e12  # whose microseconds fit 64 bits
 _MOST_RESPELT = 100_000  # more categories are ids, which would be slow to compare
@@ -145,12 +144,3 @@ class Schema(Saveable, tag="Schema"):
     def check_state(self) -> None:
         if not self.columns:
             raise ValueError("the list of columns is malformed")
-
-
-def once_for_numbers(derive: Callable[..., Derived]) -> Callable[..., Derived]:
-    """Remembers what is derived from the last few schemas, which repeated fits share.
-
-    Not from those with categories: equal ones, such as 1 and True, may print unalike.
-    """
-    remembered = functools.lru_cache(maxsize=4)(derive)
-    return lambda schema, *others: (derive if np.count_nonzero(schema.nominal) else remembered)(schema, *others)
