@@ -15,6 +15,11 @@ class Printable(Protocol):
     def to_text(self) -> str: ...
 
 
+@runtime_checkable
+class Fittable(Protocol):
+    def __sklearn_is_fitted__(self) -> bool: ...
+
+
 class Displayed:
     """Shows itself in a notebook, unless scikit-learn's `display` is set to "text"."""
 
@@ -28,11 +33,11 @@ class Displayed:
     def _repr_html_(self) -> str | None:
         if get_config()["display"] != "diagram":
             return None
-        if not getattr(self, "__sklearn_is_fitted__", lambda: True)():
+        if isinstance(self, Fittable) and not self.__sklearn_is_fitted__():
             from sklearn.utils import estimator_html_repr
 
             return estimator_html_repr(self)
-        return fragment(self._html())
+        return str(fragment(self._html()))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
         """Notebooks prefer this to `_repr_html_`, so it must take the place of scikit-learn's."""

@@ -1,13 +1,14 @@
-"""The pieces of every page. `tag` escapes whatever is not already `Html`, so users' text can only be text."""
+"""The parts of every page. htpy escapes whatever is not already `Html`, so users' text can only be text."""
 
 import functools
-import html
 import re
 from collections.abc import Iterable, Sequence
 from importlib import resources
 from typing import Any
 
+import htpy
 import pandas as pd
+from markupsafe import Markup
 
 from fastmine.core.style import COLOURS, counted, number, short
 from fastmine.core.text import one_line
@@ -16,29 +17,29 @@ MOST_ROWS = 60
 MOST_LISTED = 12
 _MOST_COLUMNS, _LONGEST_CELL = 20, 60
 _MOST_LINES, _LONGEST_LINE = 200, 400
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-class Html(str):
-    pass
+Html = Markup
 
 
 def join(*children: Any) -> Html:
     """Text, numbers, `Html`, and lists of those. None is left out."""
-    return Html("".join(map(_markup, children)))
+    return Html(htpy.fragment[_printable(list(children))])
 
 
-def _markup(child: Any) -> str:
+def tag(selector: str, *children: Any, **attributes: Any) -> Html:
+    """The selector "td.note" is a cell of the class "note". Empty attributes are left out."""
+    name, *classes = selector.split(".")
+    given = {key: str(value) for key, value in attributes.items() if value}
+    return Html(htpy.Element(name)(given, class_=classes)[_printable(list(children))])
+
+
+def _printable(child: Any) -> Any:
+    """Control characters, which no escaping of HTML covers, are spelt out."""
     if isinstance(child, list):
-        return join(*child)
-    return "" if child is None else child if isinstance(child, Html) else html.escape(one_line(str(child)))
-
-
-def tag(name: str, *children: Any, **attributes: Any) -> Html:
-    """`name` is as in a style sheet: "td.note" is a cell of the class "note"."""
-    name, *classes = name.split(".")
-    attributes["class"] = " ".join(classes)
-    written = "".join(f' {key}="{html.escape(str(value))}"' for key, value in attributes.items() if value)
-    return Html(f"<{name}{written}>{join(*children)}</{name}>")
+        return list(map(_printable, child))
+    return child if child is None or isinstance(child, Html) else one_line(str(child))
 
 
 def heading(title: Any, *notes: Any) -> Html:
@@ -68,7 +69,7 @@ def table(head: Sequence[Any], rows: Sequence[Sequence[Any]], left: Sequence[int
 
     def line(kind: str, cells: Sequence[Any]) -> Html:
         texts = [cell if isinstance(cell, Html) else short(cell, _LONGEST_CELL) for cell in cells]
-        return tag("tr", [tag(kind + ".left" * (at in left), text) for at, text in enumerate(texts)])
+        return tag("tr", [tag(f"{kind}.left" if at in left else kind, text) for at, text in enumerate(texts)])
 
     body = tag("tbody", [line("td", cells) for cells in rows[:MOST_ROWS]])
     more = max(total, len(rows)) - min(len(rows), MOST_ROWS)
@@ -77,7 +78,9 @@ def table(head: Sequence[Any], rows: Sequence[Sequence[Any]], left: Sequence[int
 
 def frame_table(frame: pd.DataFrame, digits: int = 6) -> Html:
     def cell(value: Any) -> Any:
-        return "" if pd.isna(value) else number(value, digits) if isinstance(value, int | float) else value
+        if pd.isna(value):
+            return ""
+        return number(value, digits) if isinstance(value, int | float) else value
 
     shown = frame.iloc[:MOST_ROWS, :_MOST_COLUMNS]
     rows = [[name, *map(cell, values)] for name, *values in shown.itertuples()]
@@ -87,7 +90,7 @@ def frame_table(frame: pd.DataFrame, digits: int = 6) -> Html:
 
 def preformatted(text: str) -> Html:
     lines = text.split("\n", _MOST_LINES)
-    shown = Html("\n".join(join(short(line, _LONGEST_LINE)) for line in lines[:_MOST_LINES]))
+    shown = Html("\n").join(short(line, _LONGEST_LINE) for line in lines[:_MOST_LINES])
     return join(tag("pre", shown), _more(text.count("\n") + 1 - _MOST_LINES, "more line"))
 
 
@@ -108,12 +111,14 @@ def fragment(*children: Any) -> Html:
 
 def page(title: str, *children: Any) -> str:
     """A whole file. Its policy tells the browser to fetch and run nothing."""
-    head = Html(
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-    )
-    parts = tag("head", head, tag("title", title), _styles("page.css")), tag("body", tag("main", fragment(*children)))
-    return f"<!DOCTYPE html>\n{tag('html', *parts, lang='en')}\n"
+    head = htpy.head[
+        htpy.meta(charset="utf-8"),
+        htpy.meta(name="viewport", content="width=device-width, initial-scale=1"),
+        htpy.meta(http_equiv="Content-Security-Policy", content=_POLICY),
+        tag("title", title),
+        _styles("page.css"),
+    ]
+    return f"{htpy.html(lang='en')[head, htpy.body[htpy.main[fragment(*children)]]]}\n"
 
 
 def listed(items: Any, separator: str = ", ") -> Html:
