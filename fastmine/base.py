@@ -21,17 +21,17 @@ def all_or_nothing(fit: Method) -> Method:
 
     @functools.wraps(fit)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
-        draft = object.__new__(type(self))
-        draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        fit(draft, *args, **kwargs)
-        self.__dict__ = draft.__dict__
+        unfitted = object.__new__(type(self))
+        unfitted.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        fit(unfitted, *args, **kwargs)
+        self.__dict__ = unfitted.__dict__
         return self
 
     return cast(Method, guarded)
 
 
 def is_ours(model: Any) -> bool:
-    """Whether it is fastmine's through and through: no subclass, and with no other library's model inside."""
+    """Whether it is wholly fastmine's: no subclass, and with no other library's model inside."""
     if not (isinstance(model, BaseEstimator) and type(model).__module__.startswith("fastmine.")):
         return False
     return all(is_ours(part) for part in model.get_params(deep=False).values() if hasattr(part, "fit"))
@@ -42,8 +42,10 @@ def takes_prepared(model: Any) -> bool:
 
     C4.5 keeps a categorical's categories even if they have no rows, as in an ensemble's sample or under zero weights.
     """
-    parts = [model, *model.get_params().values()] if is_ours(model) else []
-    return bool(parts) and not any(getattr(part, "_keeps_declared", False) for part in parts)
+    if not is_ours(model):
+        return False
+    parts = [model, *model.get_params().values()]
+    return not any(isinstance(part, Estimator) and part._keeps_declared for part in parts)
 
 
 class Estimator(Displayed, Saveable, BaseEstimator):
@@ -73,11 +75,10 @@ class Estimator(Displayed, Saveable, BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after a fit on a frame with named columns.")
         return np.array(self.schema_.names, dtype=object)
 
-    @classmethod
-    @functools.cache
-    def _get_param_names(cls) -> list[str]:
-        """scikit-learn reads the signature for each `get_params`, which is half of saving a forest of small trees."""
-        return list(super()._get_param_names())
+    @property
+    def _keeps_declared(self) -> bool:
+        """Whether it keeps a categorical's declared categories that no row has."""
+        return False
 
     def _keep_parameters(self, given: dict[str, Any]) -> None:
         self.__dict__.update({name: value for name, value in given.items() if name != "self"})

@@ -43,8 +43,8 @@ def choice(name: str, value: Any, options: Collection[str | None]) -> Any:
 def refuse_unknown(subject: str, given: Collection[str], function: Callable[..., Any], n_fixed: int) -> None:
     """Refuses the names that are not among a function's parameters after its first `n_fixed`."""
     known = list(inspect.signature(function).parameters)[n_fixed:]
-    if strangers := set(given).difference(known):
-        raise ParameterError(f"{subject} has no option {min(strangers)!r}. It takes {', '.join(known) or 'none'}.")
+    if unknown := set(given).difference(known):
+        raise ParameterError(f"{subject} has no option {min(unknown)!r}. It takes {', '.join(known) or 'none'}.")
 
 
 def flag(name: str, value: Any) -> bool:

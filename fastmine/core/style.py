@@ -15,7 +15,8 @@ COLOURS = ("#3b74b8", "#ee9b3a", "#3d9c7a", "#cf5560", "#9a86d1", "#8a6244", "#6
 OTHER = "#b4bac2"  # of all the classes that have no colour of their own
 VERDICT_COLOURS = {"best": COLOURS[0], "not shown worse": COLOURS[6], "worse": "#9aa2ad", "failed": OTHER}
 _MOST_PANELS = 60
-_SCREEN, _LEAST_ROOM = 100, 40  # letters in a line, and after its margin
+_SCREEN_WIDTH = 100  # in letters
+_LEAST_TEXT_WIDTH = 40  # after a line's margin
 
 
 def width(text: str) -> int:
@@ -32,7 +33,10 @@ def short(value: Any, most: int = 40) -> str:
         return text
     head, tail = text[: most - 1 - most // 3], text[-(most // 3) :]
     while width(head + tail) >= most:
-        head, tail = (head[:-1], tail) if len(head) > 2 * len(tail) else (head, tail[1:])
+        if len(head) > 2 * len(tail):
+            head = head[:-1]
+        else:
+            tail = tail[1:]
     return f"{head}…{tail}"
 
 
@@ -56,16 +60,16 @@ def wrap(text: str, letters: int, most: int) -> list[str]:
 
 def screen_lines(line: str) -> list[str]:
     """A line as lines that fit a screen. Those after the first keep its margin of bars and spaces, and are indented."""
-    if width(line) <= _SCREEN:
+    if width(line) <= _SCREEN_WIDTH:
         return [line]
     text = line.lstrip("| ")
     margin = line.removesuffix(text)
-    first, *rest = wrap(text, max(_SCREEN - len(margin) - 4, _LEAST_ROOM), len(text))
+    first, *rest = wrap(text, max(_SCREEN_WIDTH - len(margin) - 4, _LEAST_TEXT_WIDTH), len(text))
     return [margin + first, *(f"{margin}    {each}" for each in rest)]
 
 
 def percent(share: float) -> str:
-    """Only all is 100%."""
+    """A share below 1 never rounds to 100%."""
     return f"{share if share >= 1 else min(share, 0.99):.0%}"
 
 
@@ -99,15 +103,17 @@ class ClassKey:
 def positions_of(parameter: str, wanted: Any, names: Any) -> list[int]:
     """Where a name, or each of a list of names, stands among `names`."""
     places = {name: place for place, name in enumerate(names)}
-    several = (
-        np.iterable(wanted) and not isinstance(wanted, str) and not (isinstance(wanted, tuple) and wanted in places)
-    )
-    wanted = list(wanted) if several else [wanted]
+    is_one = isinstance(wanted, str) or not np.iterable(wanted) or (isinstance(wanted, tuple) and wanted in places)
+    wanted = [wanted] if is_one else list(wanted)
     if not 0 < len(wanted) <= _MOST_PANELS or any(name not in places for name in wanted):
-        listed = ", ".join(map(repr, list(places)[:10])) + ", ..." * (len(places) > 10)
+        listed = ", ".join(map(repr, list(places)[:10]))
+        if len(places) > 10:
+            listed += ", ..."
         parameters.refuse(parameter, wanted, f"from 1 to {_MOST_PANELS} of {listed}")
     return [places[name] for name in wanted]
 
 
 def chance(p_value: float) -> str:
-    return "" if pd.isna(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+    if pd.isna(p_value):
+        return ""
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"

@@ -25,7 +25,11 @@ def aligned(rows: Sequence[Sequence[Any]], left: Collection[int] | None = None) 
 
 def signed_sum(terms: Iterable[tuple[float, str]], digits: int, separator: str = " ") -> str:
     """Such as `-3 + 0.5 * area`, from pairs of a number and what it multiplies, if anything."""
-    text = separator.join(f"{'-' if n < 0 else '+'} {abs(n):.{digits}g}{name and ' * '}{name}" for n, name in terms)
+    parts = []
+    for value, name in terms:
+        part = f"{'-' if value < 0 else '+'} {abs(value):.{digits}g}"
+        parts.append(f"{part} * {name}" if name else part)
+    text = separator.join(parts)
     return text[2:] if text[0] == "+" else "-" + text[2:]
 
 

@@ -1,7 +1,6 @@
 """One raw column as numbers."""
 
 import datetime
-import functools
 import itertools
 from decimal import Decimal
 from numbers import Number, Real
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmine.table.schema import Column, Kind
-from fastmine.table.sources import FEW_ROWS, RawColumn, arrow_text, is_real
+from fastmine.table.sources import RawColumn, arrow_text, is_real
 from fastmine.table.spellings import normal_form
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
@@ -36,7 +35,7 @@ _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "durati
 def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.ndarray]:
     """Describes and encodes a training column. Categories are those seen, sorted, unless `declared` keeps a list."""
     if is_real(raw.dtype):
-        return _column_of_numbers(name), np.asarray(raw)
+        return Column(name), np.asarray(raw)
     if (text := arrow_text(raw)) is not None:
         codes, texts = rank_text(text)
         return Column(name, "category", tuple(texts)), _recode(codes, np.arange(len(texts)), len(texts))
@@ -48,31 +47,20 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
         return Column(name, kind, timezone=timezone), values
     codes, found = factorize(raw)
     is_declared = isinstance(raw.dtype, pd.CategoricalDtype)
-    ordered = bool(getattr(raw.dtype, "ordered", False))
-    kept, is_short = np.arange(len(found)), len(found) <= FEW_ROWS  # then plain Python is quicker than pandas
+    ordered = isinstance(raw.dtype, pd.CategoricalDtype) and bool(raw.dtype.ordered)
+    kept = np.arange(len(found))
     if is_declared and not declared and not _seen(codes[:_FIRST_ROWS], len(found)).all():
         kept = np.flatnonzero(_seen(codes, len(found)))
-    plain = plain_categories(found) if is_short else []
     if not (ordered or (is_declared and declared)):
-        is_plain = is_short and (isinstance(found.dtype, pd.StringDtype) or is_real(found.dtype))
-        kept = (
-            np.array(sorted(kept.tolist(), key=plain.__getitem__), np.intp)
-            if is_plain
-            else kept[sorted_order(found[kept])]
-        )
-    categories = [plain[code] for code in kept.tolist()] if is_short else plain_categories(found[kept])
+        kept = kept[sorted_order(found[kept])]
+    categories = plain_categories(found[kept])
     new_codes = np.full(len(found), -1)
     new_codes[kept] = np.arange(len(kept))
     return Column(name, kind, tuple(categories), ordered), _recode(codes, new_codes, len(kept))
 
 
-@functools.lru_cache(maxsize=4096)
-def _column_of_numbers(name: str) -> Column:
-    return Column(name)
-
-
 def rank_text(text: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
-    """Each cell's place among the distinct texts, with -1 for a hole, and those texts, sorted."""
+    """Each cell's place among the distinct texts, with -1 for a missing value, and those texts, sorted."""
     coded = text.combine_chunks().dictionary_encode()
     order = pc.array_sort_indices(coded.dictionary)
     places = np.full(len(order) + 1, -1, np.int32)
@@ -86,26 +74,20 @@ def _seen(codes: np.ndarray, n_categories: int) -> np.ndarray:
 
 
 def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.ndarray:
-    """Encodes new rows as the training rows were. An unseen category becomes a hole.
+    """Encodes new rows as the training rows were. An unseen category becomes a missing value.
 
     Unless `exact`, text that spells just one category in another way, as LYON does Lyon, counts as that category.
     """
     if column.kind == "number" and is_real(raw.dtype):
         return np.asarray(raw)
-    if column.holds_text and (codes := _look_up_text(column, raw)) is not None:
+    # Arrow hashes all the categories for each call, which only enough rows repay.
+    if column.holds_text and (text := arrow_text(raw)) is not None and len(raw) > len(column.categories) // 4:
+        found = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
+        codes = found.to_numpy().astype(_code_type(len(column.categories)))  # a null becomes NaN
         return codes if exact else _with_respellings(column, raw, codes)
     kind = kind_of(column.name, raw)
     if column.is_nominal:
-        codes, found = factorize(raw)
-        new_codes = np.fromiter(map(column.codes.get, plain_categories(found), itertools.repeat(-1)), np.intp)
-        if not exact and (unseen := new_codes < 0).any():
-            new_codes[unseen] = [_respelt_code(column, value) for value in found[unseen].tolist()]
-        if column.categories and (new_codes < 0).all() and (codes >= 0).any():
-            if raw.dtype.kind in "Mm":
-                raise _changed_kind(column, _PLURALS[kind])
-            if _is_text(found) != column.holds_text:
-                raise _changed_kind(column, "numbers" if column.holds_text else "text")
-        return _recode(codes, new_codes, len(column.categories))
+        return _encode_categories(column, raw, kind, exact)
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return encode_column(column, np.asarray(raw))
     if kind == column.kind or {kind, column.kind} == {"number", "boolean"}:
@@ -118,18 +100,17 @@ def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.nda
     raise _changed_kind(column, _PLURALS[kind])
 
 
-def _look_up_text(column: Column, raw: RawColumn) -> np.ndarray | None:
-    """Encodes text without first finding its distinct values, where that is quicker."""
-    text, is_short = arrow_text(raw), len(raw) <= max(FEW_ROWS, len(column.categories) // 4)
-    if text is not None and not is_short:
-        codes = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
-        return codes.to_numpy().astype(_code_type(len(column.categories)))  # a null becomes NaN
-    if not is_short or isinstance(raw.dtype, pd.CategoricalDtype):
-        return None
-    cells = raw.tolist() if text is None else text.to_pylist()
-    if text is None and not all(type(cell) is str for cell in cells):
-        return None
-    return np.fromiter(map(column.codes.get, cells, itertools.repeat(np.nan)), np.float64)
+def _encode_categories(column: Column, raw: RawColumn, kind: Kind, exact: bool) -> np.ndarray:
+    codes, found = factorize(raw)
+    new_codes = np.fromiter(map(column.codes.get, plain_categories(found), itertools.repeat(-1)), np.intp)
+    if not exact and (unseen := new_codes < 0).any():
+        new_codes[unseen] = [_respelt_code(column, value) for value in found[unseen].tolist()]
+    if column.categories and (new_codes < 0).all() and (codes >= 0).any():  # there are values, but none is known
+        if raw.dtype.kind in "Mm":
+            raise _changed_kind(column, _PLURALS[kind])
+        if _is_text(found) != column.holds_text:
+            raise _changed_kind(column, "numbers" if column.holds_text else "text")
+    return _recode(codes, new_codes, len(column.categories))
 
 
 def _with_respellings(column: Column, raw: RawColumn, codes: np.ndarray) -> np.ndarray:
@@ -146,11 +127,9 @@ def _respelt_code(column: Column, value: Any) -> int:
     """The code of the category that an unseen value stands for, or -1."""
     if isinstance(value, bytes):  # model files up to release 0.3.0 hold bytes as Python prints them
         return column.codes.get(repr(value), _respelt_code(column, _plain(value)))
-    return (
-        column.codes_by_normal_form.get(normal_form(value), -1)
-        if isinstance(value, str) and column.codes_by_normal_form
-        else -1
-    )
+    if isinstance(value, str) and column.codes_by_normal_form:
+        return column.codes_by_normal_form.get(normal_form(value), -1)
+    return -1
 
 
 def kind_of(name: str, raw: RawColumn) -> Kind:
@@ -166,7 +145,7 @@ def kind_of(name: str, raw: RawColumn) -> Kind:
     known = np.asarray(raw, dtype=object)
     inferred = pd.api.types.infer_dtype(known, skipna=True)
     if inferred not in _KIND_OF_OBJECTS or inferred == "date":
-        known = known[~pd.isna(known)]  # holes of one type hide the type of the others
+        known = known[~pd.isna(known)]  # missing values of one type hide the type of the other values
         inferred = pd.api.types.infer_dtype(known)
     if inferred in _KIND_OF_OBJECTS:
         return _KIND_OF_OBJECTS[inferred]
@@ -182,7 +161,7 @@ def kind_of(name: str, raw: RawColumn) -> Kind:
 
 
 def factorize(raw: RawColumn) -> tuple[np.ndarray, pd.Index]:
-    """Codes, with -1 for a hole, and the distinct values that they point to."""
+    """Codes, with -1 for a missing value, and the distinct values that they point to."""
     if isinstance(raw, pd.Series) and isinstance(raw.dtype, pd.CategoricalDtype):
         return raw.array.codes, raw.dtype.categories
     codes, found = pd.factorize(raw if isinstance(raw, pd.Series) else raw.astype(_hashable(raw.dtype), copy=False))
@@ -190,7 +169,9 @@ def factorize(raw: RawColumn) -> tuple[np.ndarray, pd.Index]:
 
 
 def _hashable(dtype: np.dtype) -> Any:
-    return np.float64 if dtype.kind == "f" else object if dtype.kind in "UST" else dtype.newbyteorder("=")
+    if dtype.kind in "UST":
+        return object
+    return np.float64 if dtype.kind == "f" else dtype.newbyteorder("=")
 
 
 def sorted_order(values: pd.Index) -> np.ndarray:
@@ -225,8 +206,9 @@ def _code_type(n_categories: int) -> type:
 
 
 def _recode(codes: np.ndarray, new_codes: np.ndarray, n_categories: int) -> np.ndarray:
+    """`new_codes[codes]` as floats, with NaN where either is -1."""
     dtype = _code_type(n_categories)
-    if len(codes) > _FIRST_ROWS and np.array_equal(new_codes, np.arange(len(new_codes))) and codes.min() >= 0:
+    if np.array_equal(new_codes, np.arange(len(new_codes))) and codes.min(initial=0) >= 0:
         return codes.astype(dtype)
     lookup: np.ndarray = np.full(len(new_codes) + 1, np.nan, dtype)
     lookup[:-1] = np.where(new_codes < 0, np.nan, new_codes)

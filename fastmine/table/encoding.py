@@ -14,9 +14,6 @@ from fastmine.table.schema import Column, Schema
 from fastmine.table.sources import RawColumn, RawTable, is_real, open_source
 from fastmine.table.table import Table
 
-_ROWS_WORTH_THREADS, _EASY_ROWS_WORTH_THREADS = 10_000, 200_000
-_CELLS_WORTH_STACKING = 1 << 14  # a table this small is quicker to read as one matrix
-
 
 def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
     """Encodes a training table. With `declared`, categoricals keep their declared categories, unused ones too."""
@@ -32,7 +29,7 @@ def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
         lambda index: learn_column(names[index], raws[index], declared), range(n_columns), _threads_for(raws, n_threads)
     )
     schema = Schema(tuple(column for column, _ in learnt), source.names is not None)
-    return Table(schema, n_rows, _stored([values for _, values in learnt]))
+    return Table(schema, n_rows, [values for _, values in learnt])
 
 
 def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the model", *, exact: bool = False) -> Table:
@@ -53,19 +50,14 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
         range(len(raws)),
         _threads_for(raws, n_threads),
     )
-    return Table(schema, n_rows, _stored(encoded))
+    return Table(schema, n_rows, encoded)
 
 
 def _threads_for(raws: list[RawColumn], n_threads: int) -> int:
-    """Numbers and categoricals need so little work that only far more rows repay a thread."""
-    if len(raws[0]) < _ROWS_WORTH_THREADS:
-        return 1
-    are_easy = all(is_real(raw.dtype) or isinstance(raw.dtype, pd.CategoricalDtype) for raw in raws)
-    return 1 if are_easy and len(raws[0]) < _EASY_ROWS_WORTH_THREADS else n_threads
-
-
-def _stored(columns: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
-    return np.array(columns, np.float64).T if len(columns) * len(columns[0]) <= _CELLS_WORTH_STACKING else columns
+    """Numbers need no work, and categoricals far less than text."""
+    n_categorical = sum(isinstance(raw.dtype, pd.CategoricalDtype) for raw in raws)
+    n_others = sum(not is_real(raw.dtype) for raw in raws) - n_categorical
+    return threads.useful_threads(n_threads, len(raws[0]), nanoseconds_each=n_categorical + 10 * n_others)
 
 
 def _recoded(table: Table, schema: Schema) -> Table:
@@ -86,6 +78,7 @@ def _default_names(n_columns: int) -> list[str]:
 
 @functools.lru_cache(maxsize=8)
 def _numeric_schema(names: tuple[str, ...], n_columns: int) -> Schema:
+    """Cached, as describing each column of a very wide matrix can take longer than fitting to it."""
     return Schema(tuple(Column(name) for name in names or _default_names(n_columns)), bool(names))
 
 

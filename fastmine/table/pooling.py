@@ -75,7 +75,7 @@ def _find_rare(
 
     class_shares = np.bincount(labels, weights) / total
     shape = (n_categories + 1, len(class_shares))
-    row_counts = sparse.csr_array(((weights > 0) * 1.0, (codes, labels)), shape)[:-1]
+    row_counts = sparse.csr_array(((weights > 0).astype(float), (codes, labels)), shape)[:-1]
     if _mostly_agree(row_counts[np.flatnonzero(is_rare)]):
         return None
     p_values = _p_values(sparse.csr_array((weights, (codes, labels)), shape)[:-1], class_shares)

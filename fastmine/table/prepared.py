@@ -66,7 +66,7 @@ class PreparedColumn:
             return pd.Series(values, dtype=object) if values.dtype == object else values  # or pandas guesses a type
         seen, text = np.zeros(len(self.text.categories) + 1, bool), self.text
         seen[values] = True
-        if not seen[:-1].all():  # some models heed declared categories, and must not hear of those of other rows
+        if not seen[:-1].all():  # some models keep declared categories, and must not learn those of other rows
             values = np.append(np.cumsum(seen[:-1]) - 1, -1).take(values)
             text = pd.CategoricalDtype(text.categories[seen[:-1]])
         return pd.Categorical.from_codes(values, dtype=text, validate=False)

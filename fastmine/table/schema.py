@@ -42,14 +42,16 @@ class Column(Saveable, tag="Column"):
     def codes_by_normal_form(self) -> dict[str, int]:
         """For text in another letter case or with other spaces. It is -1 where several categories would match."""
         found: dict[str, int] = {}
-        for code, category in enumerate(self.categories if len(self.categories) <= _MOST_RESPELT else ()):
+        if len(self.categories) > _MOST_RESPELT:
+            return found
+        for code, category in enumerate(self.categories):
             if isinstance(category, str):
                 key = normal_form(category)
                 found[key] = -1 if key in found else code
         return found
 
     def codes_of(self, other: "Column") -> np.ndarray:
-        """The code here, or NaN, of each of another column's categories; and a last NaN, for its holes."""
+        """The code here, or NaN, of each of another column's categories; and a last NaN, for missing values."""
         return np.array([*(self.codes.get(category, np.nan) for category in other.categories), np.nan])
 
     def widened(self, found: Sequence[Any], *, keep_codes: bool = False) -> "Column":

@@ -13,13 +13,14 @@ from scipy import sparse
 
 MAX_DENSE_BYTES = 8 << 30  # for the dense form of a sparse matrix
 _SMALL_FRAME_CELLS = 1 << 20  # below this, one copy of a frame costs less than fetching each column
-FEW_ROWS = 64  # up to here, plain Python is quicker than a call into pandas
 _ARROW_TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 RawColumn: TypeAlias = np.ndarray | pd.Series
 
 
 class RawTable(NamedTuple):
+    """A table of any library, whose `column` at an index is fetched only when asked for."""
+
     shape: tuple[int, int]
     names: list[str] | None
     column: Callable[[int], RawColumn]
@@ -32,8 +33,7 @@ def is_real(dtype: Any) -> bool:
 
 
 def holds_only_reals(frame: pd.DataFrame) -> bool:
-    quickly = getattr(getattr(frame, "_mgr", None), "get_dtypes", None)  # private, but it makes no series
-    return all(map(is_real, set((quickly() if quickly else frame.dtypes).tolist())))
+    return all(map(is_real, set(frame.dtypes.tolist())))
 
 
 def arrow_text(raw: RawColumn) -> pa.ChunkedArray | None:
@@ -47,8 +47,6 @@ def open_source(X: Any) -> RawTable:
         source = _open_array(X)
     elif isinstance(X, pd.DataFrame):
         source = _open_pandas(X)
-    elif nw.dependencies.is_polars_dataframe(X):
-        source = _open_polars(X)
     elif sparse.issparse(X):
         source = _open_array(_densify(X))
     elif isinstance(X, pa.Table | pa.RecordBatch):
@@ -80,17 +78,6 @@ def raw_series(series: Any) -> RawColumn:
     return raw_arrow(series.to_arrow())
 
 
-def raw_polars(series: Any) -> RawColumn:
-    """Takes the usual kinds of column past narwhals, which costs more than encoding a short one."""
-    dtype = series.dtype
-    kind = type(dtype).__name__
-    if dtype.is_float() or dtype.is_integer() or (kind == "Boolean" and not series.null_count()):
-        return series.to_numpy()
-    if kind == "String":
-        return raw_arrow(series.to_arrow())
-    return raw_series(nw.from_native(series, series_only=True))
-
-
 def raw_arrow(cells: Any) -> RawColumn:
     kind = cells.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind):
@@ -101,8 +88,6 @@ def raw_arrow(cells: Any) -> RawColumn:
         codes = np.append(codes, -1).take(whole.indices.cast(pa.int64()).fill_null(-1).to_numpy())
         return pd.Series(pd.Categorical.from_codes(codes, categories, kind.ordered, validate=False), copy=False)
     if kind in _ARROW_TEXT:
-        if cells.null_count < len(cells) <= FEW_ROWS:
-            return np.array(cells.to_pylist(), dtype=object)
         return pd.Series(pd.arrays.ArrowStringArray(cells.cast(pa.large_string())), copy=False)
     return cells.to_pandas()
 
@@ -116,15 +101,14 @@ def raw_pandas(series: pd.Series) -> RawColumn:
 
 def as_array(data: Any, name: str) -> np.ndarray:
     if isinstance(data, np.ma.MaskedArray):
-        return np.where(
-            np.ma.getmaskarray(data), np.nan, data.data if data.dtype.kind in "fiub" else data.data.astype(object)
-        )
+        values = data.data if data.dtype.kind in "fiub" else data.data.astype(object)
+        return np.where(np.ma.getmaskarray(data), np.nan, values)
     try:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"The rows of {name} differ in length. Fill short rows with None or NaN.") from error
     if array.dtype.kind in "US" and not isinstance(data, np.ndarray):
-        mixed = np.array(data, dtype=object)  # NumPy has turned any numbers and holes among the text into text
+        mixed = np.array(data, dtype=object)  # NumPy has turned any numbers and missing values among the text into text
         return array if array.ndim == 1 and pd.api.types.infer_dtype(mixed, skipna=False) == "string" else mixed
     return array
 
@@ -135,24 +119,12 @@ def _open_pandas(frame: pd.DataFrame) -> RawTable:
     shape = frame.shape
     is_plain = shape[0] * shape[1] <= _SMALL_FRAME_CELLS and holds_only_reals(frame)
     matrix = frame.to_numpy(np.float64) if is_plain else None
-    return RawTable(shape, names, functools.partial(_pandas_column, frame), matrix, names is None)
 
+    @functools.cache
+    def columns() -> list[pd.Series]:
+        return [series for _, series in frame.items()]  # a third of the time of `iloc`, which tells on a wide frame
 
-def _pandas_column(frame: pd.DataFrame, index: int) -> RawColumn:
-    if not hasattr(frame, "_get_column_array"):  # it is private, but thirty times as quick as the public way
-        return raw_pandas(frame.iloc[:, index])
-    cells = frame._get_column_array(index)
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "fiub":
-        return cells
-    return raw_pandas(pd.Series(cells, dtype=object if cells.dtype == object else None, copy=False))
-
-
-def _open_polars(frame: Any) -> RawTable:
-    (n_rows, n_columns), kinds, matrix = frame.shape, set(frame.dtypes), None
-    if 0 < n_rows * n_columns <= _SMALL_FRAME_CELLS and all(kind.is_float() or kind.is_integer() for kind in kinds):
-        cells = frame.to_numpy().T if len(kinds) == 1 else [series.to_numpy() for series in frame.get_columns()]
-        matrix = np.asarray(cells, np.float64).T
-    return RawTable((n_rows, n_columns), frame.columns, lambda index: raw_polars(frame.to_series(index)), matrix)
+    return RawTable(shape, names, lambda index: raw_pandas(columns()[index]), matrix, numbered=names is None)
 
 
 def _open_array(array: np.ndarray) -> RawTable:

@@ -12,7 +12,7 @@ def normal_form(text: str) -> str:
 
 
 def near_duplicates(labels: Iterable[Any]) -> Iterator[tuple[Any, Any]]:
-    """Each of some distinct labels that respells an earlier one, after the first of those."""
+    """Pairs of the first label with some normal form and each later one with the same. The labels are distinct."""
     firsts: dict[str, Any] = {}
     for label in labels:
         if (first := firsts.setdefault(normal_form(str(label)), label)) != label:

@@ -1,4 +1,4 @@
-"""The encoded table: numbers throughout, NaN for a hole, and no copy of columns that were numbers already."""
+"""The encoded table: numbers throughout, NaN for a missing value, and no copy of columns that were numbers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -94,8 +94,10 @@ class Table:
         if isinstance(self.storage, np.ndarray):
             return self.storage[rows, columns].astype(np.float64)
         values = np.empty(len(rows))
+        if not len(rows):
+            return values
         order = np.argsort(columns.astype(np.min_scalar_type(self.n_columns)), kind="stable")
-        for chosen in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1) if len(rows) else ():
+        for chosen in np.split(order, np.flatnonzero(np.diff(columns[order])) + 1):
             values[chosen] = self.storage[columns[chosen[0]]][rows[chosen]]
         return values
 

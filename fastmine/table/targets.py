@@ -1,5 +1,6 @@
 """Class labels, numeric targets and row weights, checked against the table."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +22,6 @@ from fastmine.table.sources import (
     open_source,
     raw_arrow,
     raw_pandas,
-    raw_polars,
     raw_series,
 )
 
@@ -73,7 +73,7 @@ def _number_labels(raw: RawColumn, declared: bool) -> tuple[np.ndarray, np.ndarr
     if (text := arrow_text(raw)) is not None and not text.null_count:
         indices, names = rank_text(text)
         return np.array(names, dtype=object), indices
-    kind_of("y", raw)
+    kind_of("y", raw)  # refuses a mixture of types
     codes, found = factorize(raw)
     _refuse_rows(codes < 0, "y is missing (NaN or None)", "Drop the rows without a target.")
     classes = np.asarray(found, dtype=raw.dtype if isinstance(raw, np.ndarray) else None)
@@ -150,10 +150,10 @@ def class_weights(class_weight: Any, classes: np.ndarray, counts: np.ndarray) ->
     if not isinstance(class_weight, Mapping):
         parameters.refuse("class_weight", class_weight, "None, 'balanced' or a dict from class to weight")
     labels = classes.tolist()
-    strangers = class_weight.keys() - set(labels)
-    # A fold may lack a class, so a stranger is a mistake only if some class also goes without a weight.
-    if strangers and any(label not in class_weight for label in labels):
-        raise ValueError(f"class_weight names {min(strangers, key=repr)!r}, but the classes are {labels[:20]}.")
+    unknown = class_weight.keys() - set(labels)
+    # A fold may lack a class, so an unknown label is a mistake only if some class also has no weight.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {min(unknown, key=repr)!r}, but the classes are {labels[:20]}.")
     return np.array([parameters.number(f"class_weight[{c!r}]", class_weight.get(c, 1), 0) for c in labels])
 
 
@@ -166,8 +166,6 @@ def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
         raise TypeError(f"{name} is sparse. Pass a dense vector.")
     if isinstance(data, pd.Series | pd.Categorical | pd.Index):
         raw = raw_pandas(data if type(data) is pd.Series else pd.Series(data, copy=False))
-    elif nw.dependencies.is_polars_series(data):
-        raw = raw_polars(data)
     elif isinstance(data, pa.Array | pa.ChunkedArray):
         raw = raw_arrow(data)
     elif not isinstance(data, np.ndarray) and nw.dependencies.is_into_series(data):
@@ -195,6 +193,6 @@ def stratified_folds(strata: np.ndarray, n_folds: int, random: np.random.Generat
     """Each row's fold. Rows are dealt out in turn, in order of `strata`, and at random among equals."""
     rows = random.permutation(len(strata))
     fold_of = np.empty(len(rows), np.min_scalar_type(n_folds))
-    in_turn = np.tile(np.arange(n_folds, dtype=fold_of.dtype), -(-len(rows) // n_folds))
+    in_turn = np.tile(np.arange(n_folds, dtype=fold_of.dtype), math.ceil(len(rows) / n_folds))
     fold_of[rows[np.argsort(strata[rows], kind="stable")]] = in_turn[: len(rows)]
     return fold_of

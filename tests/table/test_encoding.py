@@ -1,6 +1,5 @@
 import datetime as dt
 from decimal import Decimal
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import fastmine
-from fastmine.table import encode, encode_like, sources
+from fastmine.table import encode, encode_like
 
 NAN = np.nan
 NUMBERS = np.array([[1, 0, 5], [3, 1, 0], [0, 1, 7], [2, 0, 9]])
@@ -288,20 +287,3 @@ def test_text_is_looked_up_alike_in_short_and_long_columns(n_rows):
     cells = pd.array(["b", None, "1", "é", "", "new"] * (n_rows // 6), dtype="string[pyarrow]")
     codes = encode_like(schema, pd.DataFrame({"a": cells})).column(0)
     np.testing.assert_array_equal(codes, [2, np.nan, np.nan, 0, np.nan, np.nan] * (n_rows // 6))
-
-
-def test_the_private_shortcuts_of_pandas_agree_with_its_public_ways(monkeypatch):
-    numbers = pd.DataFrame({"real": [0.5, np.nan, 2], "whole": [1, 2, 3], "flag": [True, False, True]})
-    frame = numbers.assign(
-        text=["b", None, "a"],
-        objects=pd.Series([1, None, 2.5], dtype=object),
-        nullable=pd.array([1, None, 3]),
-        category=pd.Categorical(["y", "x", None]),
-        date=pd.date_range("2024-01-01", periods=3, tz="UTC"),
-    )
-    for part in (numbers.iloc[:, :2], numbers, frame):
-        assert sources.holds_only_reals(part) == sources.holds_only_reals(SimpleNamespace(dtypes=part.dtypes))
-    quickly = encode(frame)
-    monkeypatch.delattr(pd.DataFrame, "_get_column_array", raising=False)
-    assert encode(frame).schema == quickly.schema
-    np.testing.assert_array_equal(encode(frame).matrix(1), quickly.matrix(1))
