@@ -21,7 +21,8 @@ from fastmine.files.options import ReadOptions
 from fastmine.files.strings import MISSING, MISSING_UNLESS_TEXT, blanked, normalised, offsets_and_bytes, without_missing
 from fastmine.table import spellings
 
-_FIRST_CELLS, _MANY = 100, 21
+_FIRST_CELLS = 100  # which may show that a column is text
+_MANY = 21  # distinct values; a column with fewer may be categories
 _KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these traits, or "word", or "missing"
 _KINDS_TRIED = {None: _KINDS, "label": _KINDS[:2], "caseless": (), "text": (), "excel-date": ("number",)}
 _MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")  # how a number, a date or a duration starts
@@ -45,13 +46,18 @@ class TextBlock(NamedTuple):
 class TextColumn:
     """Reads cells as the kind that is `asked` for, or else as what they all are.
 
-    If the `decimal` mark is not known, a cell such as 1,234 with one of the marks `doubted` is an error.
+    If the `decimal` mark is not known, a cell such as 1,234 with one of the `ambiguous_marks` is an error.
     """
 
-    def __init__(self, name: str, asked: str | None, options: ReadOptions, decimal: str | None, doubted: str) -> None:
-        self.name, self.asked, self.options, self.decimal, self.doubted = name, asked, options, decimal, doubted
-        self.kinds, self.is_guessed = _KINDS_TRIED.get(asked, (str(asked),)), asked in (None, "label")
-        self.kind, self.n_rows, self.n_filled = "text", 0, 0
+    def __init__(
+        self, name: str, asked: str | None, options: ReadOptions, decimal: str | None, ambiguous_marks: str
+    ) -> None:
+        self.name, self.asked, self.options = name, asked, options
+        self.decimal, self.ambiguous_marks = decimal, ambiguous_marks
+        self.is_guessed = asked in (None, "label")
+        self.kinds = _KINDS_TRIED.get(asked, (str(asked),))  # those that it may still turn out to be, besides text
+        self.kind = "text"
+        self.n_rows = self.n_filled = 0
         self.counts: dict[str, int] = {}  # of the cells with each trait
         self.firsts: dict[str, tuple[int, str]] = {}  # the row and the text of the first such cell
         self.words: dict[str, int] = {}  # how often each occurs; unless they are to be respelt, only a few are kept
@@ -68,7 +74,7 @@ class TextColumn:
             elif "boolean" in self.kinds and first.lower() in ("true", "false"):
                 values = known.cast(pa.bool_()) if offsets_and_bytes(known)[1].min() > ord("9") else None
             elif "number" in self.kinds and not first.strip("0123456789.,+-eE"):
-                values = numerals.plain_numbers(known, self.decimal or (None if "." in self.doubted else "."))
+                values = numerals.plain_numbers(known, self.decimal or (None if "." in self.ambiguous_marks else "."))
         if values is None and "number" in self.kinds and self.decimal:
             values = numerals.formatted_numbers(known, first, self.decimal)
         return TextBlock(cells, values)
@@ -97,7 +103,7 @@ class TextColumn:
         """Picks the kind, once every row has been counted. Refuses a column that could mean two things."""
         if self.counts.keys() - {"fraction"} == _PLAIN:  # the usual case, and a wide table has many
             self.kind = "number"
-        elif self.kinds and self._fits(kind := max(self.kinds, key=self._n)):
+        elif self.kinds and self._fits(kind := max(self.kinds, key=self._n_with)):
             self.kind = kind
         self.kinds = (self.kind,) if self.kind != "text" else ()
 
@@ -115,9 +121,9 @@ class TextColumn:
 
     @property
     def has_missing(self) -> bool:
-        return self._n(self.kind) < self.n_rows
+        return self._n_with(self.kind) < self.n_rows
 
-    def _n(self, trait: str) -> int:
+    def _n_with(self, trait: str) -> int:
         return self.counts.get(trait, 0)
 
     def _add(self, traits: list[str], count: int, cells: pa.Array, cell: str, row: int | None = None) -> None:
@@ -125,7 +131,7 @@ class TextColumn:
             if trait not in self.counts:
                 row = cells.index(cell).as_py() if row is None else row
                 self.firsts[trait] = self.n_rows + row, cell
-            self.counts[trait] = self._n(trait) + count
+            self.counts[trait] = self._n_with(trait) + count
 
     def _read(self, cell: str) -> tuple[list[str], Any]:
         """The traits and the value of a cell."""
@@ -138,9 +144,9 @@ class TextColumn:
             return ["word", "two letters"] if len(cell) == 2 and cell.isupper() else ["word"], None
         if "number" in self.kinds:
             traits, value = numerals.read_number(cell, self.decimal or ".")
-            is_doubted = not self.decimal and any(mark in cell for mark in self.doubted)
-            if (is_doubted or not traits) and numerals.read_number(cell, "." if self.decimal == "," else ",")[0]:
-                return [*traits, "doubtful mark"] if traits else ["word", "other mark"], value
+            is_ambiguous = not self.decimal and any(mark in cell for mark in self.ambiguous_marks)
+            if (is_ambiguous or not traits) and numerals.read_number(cell, "." if self.decimal == "," else ",")[0]:
+                return [*traits, "ambiguous mark"] if traits else ["word", "other mark"], value
             if traits:
                 return traits, value
         if "date" in self.kinds:
@@ -162,11 +168,11 @@ class TextColumn:
 
     def _fits(self, kind: str) -> bool:
         """Whether the column is of this kind, and not text."""
-        n = self._n
+        n = self._n_with
         if kind == "number" and n("other mark") == n("word"):
             # A few values such as 1,2 in a file of decimal points are lists, unless they stand among fractions.
             are_lists = self.decimal and self.is_guessed and not n("fraction") and len(self.words) < _MANY
-            for trait in self.counts.keys() & ({"doubtful mark"} if are_lists else {"doubtful mark", "other mark"}):
+            for trait in self.counts.keys() & ({"ambiguous mark"} if are_lists else {"ambiguous mark", "other mark"}):
                 mark = "." if self.decimal == "," else ","
                 advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
                 raise self._ask(trait, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)
@@ -179,7 +185,7 @@ class TextColumn:
         if self.is_guessed and 0 < n("season") == n(kind):
             return False
         if odd := [trait for trait in (*_KINDS, "word") if trait != kind and n(trait)]:
-            if not self.is_guessed or self._are_strays(sum(map(n, odd)), kind):
+            if not self.is_guessed or self._are_typos(sum(map(n, odd)), kind):
                 raise self._refuse(min(odd, key=self.firsts.__getitem__), f"{kind}s")
             return False
         if self.is_guessed and n("number") and self._are_codes():
@@ -194,24 +200,24 @@ class TextColumn:
             year = "%y" if len(year) == 2 else "%Y"
             form, other = mark.join(("%d", "%m", year)), mark.join(("%m", "%d", year))
             raise self._ask("either first", f"which may be {form} or {other}. For the first,", "date_format", form)
-        if n("doubtful century"):
+        if n("ambiguous century"):
             advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
-            raise self._ask("doubtful century", advice, "first_year", 1940)
+            raise self._ask("ambiguous century", advice, "first_year", 1940)
         return True
 
-    def _are_strays(self, n_odd: int, kind: str) -> bool:
-        """Whether the cells of other kinds are slips, and no sign that the column is text."""
-        n_rows = n_odd + self._n(kind)
+    def _are_typos(self, n_odd: int, kind: str) -> bool:
+        """Whether the cells of other kinds are mistakes, and no sign that the column is text."""
+        n_rows = n_odd + self._n_with(kind)
         if 2 * n_odd < n_rows and (n_odd <= max(3, n_rows // 20) or kind == "date"):
             return kind != "boolean"
         varied = set(self._sample.drop_null().to_pylist())
-        if 2 * self._n("nearly a number") > n_odd:
+        if 2 * self._n_with("nearly a number") > n_odd:
             return len(varied) >= _MANY
-        return len(self.words) <= 3 and n_odd == self._n("word") and len(varied - self.words.keys()) >= _MANY
+        return len(self.words) <= 3 and n_odd == self._n_with("word") and len(varied - self.words.keys()) >= _MANY
 
     def _are_codes(self) -> bool:
         """Whether numbers are names such as 007 or (1), and no quantities."""
-        n = self._n
+        n = self._n_with
         if n("leading zero") == 1 and n("number") >= 20:
             lengths = set(map(len, [self.firsts["leading zero"][1], *self._sample.drop_null().to_pylist()]))
             if len(lengths) > 1:
@@ -223,14 +229,18 @@ class TextColumn:
         return ReadError(f"Column {self.name!r} holds {cell[:60]!r} in {file_row(row)}, {advice}", option, value)
 
     def _refuse(self, trait: str, among: str) -> ReadError:
-        if self.asked == "date" and not self._n("date") and re.fullmatch(r"\d{5}([.,]\d+)?", self.firsts[trait][1]):
+        if (
+            self.asked == "date"
+            and not self._n_with("date")
+            and re.fullmatch(r"\d{5}([.,]\d+)?", self.firsts[trait][1])
+        ):
             advice = "which may be a spreadsheet's number for a day. For such dates,"
             return self._ask(trait, advice, "types", {self.name: "excel-date"})
         advice = "Correct that cell, name it as a missing value, or delete its row if that holds units, notes or totals"
         return self._ask(trait, f"among {among}. {advice}. If the column is text,", "types", {self.name: "text"})
 
     def _type(self) -> pa.DataType:
-        n = self._n
+        n = self._n_with
         if self.kind == "number":
             is_whole = n("number") and not (n("fraction") or n("beyond 64 bits"))
             return pa.int64() if is_whole and (n("long") or not self.has_missing) else pa.float64()
@@ -252,9 +262,9 @@ class TextColumn:
         return pa.array(values, target).take(encoded.indices)
 
     def _text(self, cells: pa.Array) -> pa.Array:
-        if 0 < self._n("two letters") == self.n_filled - self._n("missing"):
+        if 0 < self._n_with("two letters") == self.n_filled - self._n_with("missing"):
             cells = blanked(cells, pc.is_in(cells, MISSING[1:]))  # NA is Namibia or North America
-        elif self.asked != "text" and self._n("word") < self.n_filled:
+        elif self.asked != "text" and self._n_with("word") < self.n_filled:
             cells = without_missing(cells)
         if self.asked == "caseless":
             return pa.array([self._respellings.get(word, word) for word in normalised(cells).to_pylist()], pa.string())
@@ -284,5 +294,8 @@ def _traits_of(values: pa.Array, first: str) -> list[str]:
         return [*traits, "fraction"]
     if values.type == pa.int64():
         numbers = (values.drop_null() if values.null_count else values).to_numpy()
-        return traits + ["long"] * (max(int(numbers.max()), -int(numbers.min())) >= numerals.LONG)
-    return ["boolean"] if values.type == pa.bool_() else ["date", "year first"] + ["zoned"] * bool(values.type.tz)
+        is_long = max(int(numbers.max()), -int(numbers.min())) >= numerals.LONG
+        return [*traits, "long"] if is_long else traits
+    if values.type == pa.bool_():
+        return ["boolean"]
+    return ["date", "year first", "zoned"] if values.type.tz else ["date", "year first"]

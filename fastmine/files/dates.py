@@ -8,7 +8,7 @@ import re
 import pandas as pd
 
 _SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
-_FIRST_YEAR, _DOUBTFUL_YEARS = 1969, range(40, 69)  # of two digits
+_FIRST_YEAR, _AMBIGUOUS_YEARS = 1969, range(40, 69)  # of two digits
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
 _SPELLINGS = {  # of a day or a month; in the second, d and m may be swapped
@@ -34,11 +34,17 @@ def read_date(cell: str, form: str | None = None, first_year: int | None = None,
     if form and (as_given := _read_day(cell, form, first_year, month_first))[0]:
         return as_given
     if parts := _DAY_AND_TIME.fullmatch(cell.lower()):
-        (traits, day), time, zone = _read_day(parts[1], form, first_year, month_first), _read_clock(parts[2]), parts[3]
+        traits, day = _read_day(parts[1], form, first_year, month_first)
+        time, zone = _read_clock(parts[2]), parts[3]
         if day is not None and time is not None and time < _DAY and "month" not in traits:
             if zone and zone[0] in "+-":
                 time -= (int(zone[:3]) * 60 + int(zone[0] + (zone[3:].lstrip(":") or "0"))) * 60 * _SECOND
-            return traits + ["zoned"] * bool(zone) + ["nanoseconds"] * bool(time % 1000), day + time
+            traits = traits.copy()  # the day's are cached
+            if zone:
+                traits.append("zoned")
+            if time % 1000:
+                traits.append("nanoseconds")
+            return traits, day + time
     return _read_day(cell, form, first_year, month_first)
 
 
@@ -79,7 +85,9 @@ def _read_day(text: str, form: str | None, first_year: int | None, month_first: 
             moment = datetime.datetime.strptime(text, form)
             year, traits = _read_year(f"{moment.year % 100:02}" if "%y" in form else f"{moment.year:04}", first_year)
             since = moment.replace(year=year, tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
-            return [*traits, "as given"] + ["zoned"] * ("%z" in form.lower()), since // since.resolution * 1000
+            if "%z" in form.lower():
+                traits.append("zoned")
+            return [*traits, "as given"], since // since.resolution * 1000
     for pattern, spelling in _SPELLINGS.items():
         if found := re.fullmatch(pattern, text.lower(), re.ASCII):
             year, traits = _read_year(found["y"], first_year)
@@ -99,15 +107,19 @@ def _read_day(text: str, form: str | None, first_year: int | None, month_first: 
 def _read_year(digits: str, first_year: int | None) -> tuple[int, list[str]]:
     if len(digits) > 2:
         return int(digits), ["date"] if 1677 < int(digits) < 2262 else ["date", "distant"]  # too far for nanoseconds
-    is_doubtful = first_year is None and int(digits) in _DOUBTFUL_YEARS
-    return full_year(int(digits), first_year or _FIRST_YEAR), ["date"] + ["doubtful century"] * is_doubtful
+    is_ambiguous = first_year is None and int(digits) in _AMBIGUOUS_YEARS
+    return full_year(int(digits), first_year or _FIRST_YEAR), ["date", "ambiguous century"] if is_ambiguous else [
+        "date"
+    ]
 
 
 def _read_clock(text: str) -> int | None:
     if not (found := _CLOCK.fullmatch(text)):
         return None
     hours, minutes, seconds, fraction, half = found.groups("")
-    if half and not 1 <= int(hours) <= 12:
-        return None
-    hour = int(hours) % 12 + 12 * (half == "pm") if half else int(hours)
+    hour = int(hours)
+    if half:
+        if not 1 <= hour <= 12:
+            return None
+        hour = hour % 12 + (12 if half == "pm" else 0)
     return (3600 * hour + 60 * int(minutes or 0) + int(seconds or 0)) * _SECOND + int(fraction[:9].ljust(9, "0"))

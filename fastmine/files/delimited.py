@@ -32,9 +32,8 @@ _CELL = {  # the mark of a comment belongs to its first cell
 _QUOTED = re.compile(r'(?<!\S)"(?:[^"\r\n]|"")*"(?!\S)')  # a cell between spaces
 _REGULAR_ROWS = 10
 _COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
-_HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # first the one, then the other
+_HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # the layout is told from so many lines, and so much more text
 _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 4 << 20, 16 << 20
-_SHARED_ROWS = 1 << 16  # fewer are checked sooner without threads
 _BLOCKS_PER_BATCH = 16  # Arrow reads up to 32 blocks ahead
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 
@@ -54,16 +53,19 @@ class Delimited(TableFormat):
             self._escape = "\\"
         rows = _split((line.replace('\\"', '""') for line in head) if self._escape == "\\" else head, self.separator)
         self.header = layout.find_header(rows, options, self.separator)
-        self.names, self.untyped, self.unnamed = self.header.names, set(self.header.names), self.header.unnamed
+        self.names, self.unnamed = self.header.names, self.header.unnamed
+        self.untyped = set(self.names)
         self.schema = pa.schema(dict.fromkeys(self.names, pa.string()))
         self._start = len("".join(lines[: self.header.line]).encode())
         # Arrow knows a quote only at a cell's very start.
         is_padded = self.separator != " " and f'{self.separator} "' in sample
         if is_padded or self._escape == "\\" or self.separator in _CELL:
-            self.file, self._start = temporary_file(lambda sink: self._rewrite(sink, is_padded), file.scratch_dir), 0
+            self.file = temporary_file(lambda sink: self._rewrite(sink, is_padded), file.scratch_dir)
+            self._start = 0
             file.check_unchanged()
             self.separator = "\t" if self.separator in _CELL else self.separator
-        self._end, self._are_quotes_sound = self.file.size, False
+        self._end = self.file.size
+        self._are_quotes_checked = False
         n_footer = layout.count_footer((cells for _, cells in self._last_rows()), self.header)
         self._end -= sum(size for size, _ in itertools.islice(self._last_rows(), n_footer))
 
@@ -78,7 +80,8 @@ class Delimited(TableFormat):
             while end > self._start:
                 start = file.seek(max(self._start, end - max(_HEAD_CHARACTERS, len(rest))))
                 lines = (file.read(end - start) + rest).splitlines(keepends=True)
-                end, rest = start, lines.pop(0) if start > self._start and lines else b""
+                end = start
+                rest = lines.pop(0) if start > self._start and lines else b""  # this line may begin earlier
                 for line in reversed(lines):
                     if line.count(b'"') % 2 or len(line) > csv.field_size_limit():
                         return
@@ -119,7 +122,10 @@ class Delimited(TableFormat):
         size = max(min(n_bytes // 8, _USUAL_BLOCK), _USUAL_BLOCK // 4, min(len(self.names) << 14, _LONGEST_ROW))
         size = min(size, n_bytes + 1)
         use_threads = n_bytes > size and threads.thread_count(None) > 1
-        with contextlib.suppress(pa.ArrowInvalid, ReadError), self._parsing(size, use_threads, False) as arguments:
+        with (
+            contextlib.suppress(pa.ArrowInvalid, ReadError),
+            self._parsing(size, use_threads=use_threads, multiline=False) as arguments,
+        ):
             table = pyarrow.csv.read_csv(*arguments)
             if not self._check_cells(table):
                 return table
@@ -143,7 +149,7 @@ class Delimited(TableFormat):
             return
         n_rows = 0
         try:
-            with self._parsing(size, False, True) as arguments:
+            with self._parsing(size, use_threads=False, multiline=True) as arguments:
                 for block in pyarrow.csv.open_csv(*arguments):
                     if n_rows + len(block) > n_given:
                         yield block[max(0, n_given - n_rows) :]
@@ -154,15 +160,15 @@ class Delimited(TableFormat):
             yield from self._blocks(_LONGEST_ROW, max(n_rows, n_given))
 
     @contextlib.contextmanager
-    def _parsing(self, size: int, use_threads: bool, multiline: bool) -> Iterator[tuple[Any, ...]]:
+    def _parsing(self, size: int, *, use_threads: bool, multiline: bool) -> Iterator[tuple[Any, ...]]:
         """Arrow's arguments, for code in which a row of the wrong width raises an error that explains it."""
-        misfits = []
+        bad_rows = []
 
-        def on_misfit(row: Any) -> str:
+        def on_wrong_width(row: Any) -> str:
             is_comment = COMMENT.match(row.text) or (row.actual_columns == 1 and row.text.startswith("#"))
             if is_comment or not row.text.replace(self.separator, "").strip():
                 return "skip"
-            misfits.append(row)
+            bad_rows.append(row)
             return "error"
 
         try:
@@ -170,7 +176,7 @@ class Delimited(TableFormat):
                 pa.OSFile(str(self.file.path)).get_stream(self._start, self._end - self._start),
                 pyarrow.csv.ReadOptions(use_threads=use_threads, column_names=self.names, block_size=size),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self.separator, newlines_in_values=multiline, invalid_row_handler=on_misfit
+                    delimiter=self.separator, newlines_in_values=multiline, invalid_row_handler=on_wrong_width
                 ),
                 pyarrow.csv.ConvertOptions(  # `trimmed` checks the encoding
                     column_types=self.schema, null_values=[""], strings_can_be_null=True, check_utf8=False
@@ -178,9 +184,9 @@ class Delimited(TableFormat):
             )
         except pa.ArrowInvalid:
             self.file.check_unchanged()
-            if not misfits:
+            if not bad_rows:
                 raise
-            text, n_cells = misfits[0].text, misfits[0].actual_columns
+            text, n_cells = bad_rows[0].text, bad_rows[0].actual_columns
             if self._escape is None and '\\"' in text:
                 raise _escaped(f"The row {text[:100]!r}") from None
             raise ReadError(
@@ -203,8 +209,8 @@ class Delimited(TableFormat):
         return table.filter(np.isin(np.arange(len(table)), np.concatenate(dropped), invert=True))
 
     def _check_cells(self, table: pa.Table) -> bool:
-        """Arrow takes any quotes, so this looks for the traces of faulty ones. Tells of line breaks."""
-        n_threads = threads.thread_count(None) if len(table) > _SHARED_ROWS else 1
+        """Refuses the traces of faulty quotes, which Arrow accepts. Returns whether a cell has several lines."""
+        n_threads = threads.useful_threads(threads.thread_count(None), len(table), nanoseconds_each=8)
         chunks = [chunk for column in table.columns for chunk in column.chunks]
         return any(threads.run(self._check_chunk, chunks, n_threads))
 
@@ -220,7 +226,7 @@ class Delimited(TableFormat):
         if not self.options.multiline:
             raise ReadError(f"The cell {broken[0].as_py()[:60]!r} has several lines. If it may,", "multiline", True)
         may_hold_rows = pc.max(pc.count_substring(broken, self.separator)).as_py() >= len(self.names) - 1
-        if may_hold_rows and not self._are_quotes_sound:
+        if may_hold_rows and not self._are_quotes_checked:
             self._check_quotes()
         return True
 
@@ -235,7 +241,7 @@ class Delimited(TableFormat):
                 rest = sound.sub("", rest + "".join(lines), count=1)
         if rest:
             raise ReadError(f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows. Fix it.")
-        self._are_quotes_sound = True
+        self._are_quotes_checked = True
 
 
 def _first_lines(file: File, header_line: int | None) -> tuple[list[str], int]:

@@ -41,7 +41,8 @@ def find_name(wanted: str, names: Collection[str], what: str) -> str:
     if close := difflib.get_close_matches(key, folded.values(), n=1):
         hint = f"Did you mean {next(name for name in names if folded[name] == close[0])!r}?"
     else:
-        hint = f"The {what}s are {', '.join(map(repr, list(names)[:20]))}{' and more' * (len(names) > 20)}."
+        more = " and more" if len(names) > 20 else ""
+        hint = f"The {what}s are {', '.join(map(repr, list(names)[:20]))}{more}."
     raise ReadError(f"There is no {what} {wanted!r}. {hint}")
 
 

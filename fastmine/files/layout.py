@@ -43,10 +43,12 @@ def find_header(rows: list[TextRow], options: ReadOptions, separator: str | None
     width = usual_width(rows)
     if options.header_line == 0:
         titles = list(itertools.takewhile(lambda row: _is_title(row.cells, width), rows[:-1]))
-        line, written = titles[-1].line if titles else 0, [""] * len(rows[len(titles)].cells)
+        line = titles[-1].line if titles else 0
+        written = [""] * len(rows[len(titles)].cells)
     else:
         line, cells = rows[0] if options.header_line else _guess_header(rows, width)
-        written, below = list(map(plain_name, cells)), [row for row in rows if row.line > line]
+        written = list(map(plain_name, cells))
+        below = [row for row in rows if row.line > line]
         if below and all(row.cells[len(written) :] == [""] for row in below):  # only the records end in a separator
             written.append("")
         elif below and all(len(row.cells) == len(cells) + 1 for row in below) and _have_row_names(below, separator):
@@ -67,7 +69,8 @@ def usual_width(rows: list[TextRow]) -> int:
 
 def count_footer(rows: Iterator[list[str]], header: Header) -> int:
     """How many of the rows, which come last first, are notes or totals and the empty rows around those."""
-    n_rows, has_words, width = 0, False, len(header.names)
+    n_rows, has_words = 0, False
+    width = len(header.names)
     is_numbered = bool(header.below) and header.below[0][0][:1].isdigit()
     for number, cells in enumerate(rows, 1):
         filled = list(filter(None, cells))
@@ -105,9 +108,8 @@ def _are_totals(last: list[str], above: Iterator[list[str]]) -> bool:
         numbers = np.array([[read_number(row[at], mark)[1] or 0 for at in places] for row in rows], float)
         with np.errstate(all="ignore"):
             are_sums = np.isclose(numbers[0], numbers[1:].sum(axis=0), rtol=1e-4, atol=0)
-        if places and 2 * np.sum(are_sums & (np.sum(numbers[1:] > 0, axis=0) > (1 if is_labelled else 2))) >= len(
-            places
-        ):
+        has_enough_terms = np.sum(numbers[1:] > 0, axis=0) > (1 if is_labelled else 2)
+        if places and 2 * np.sum(are_sums & has_enough_terms) >= len(places):
             if not is_labelled:
                 raise ReadError(f"The last row ({', '.join(last)[:80]}) holds the totals of those above it. Delete it.")
             return True

@@ -34,7 +34,7 @@ _NO_TABLES = {
 }
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BLOCK_ROWS = 1 << 17
-_SHARED_ROWS = 1 << 14  # on shorter columns, threads would only wait for the interpreter
+_LEAST_BLOCK_ROWS = 1 << 14  # shorter chunks are joined, as each block costs some Python
 _TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
 
 
@@ -123,10 +123,11 @@ class TableFile:
         with self.explained(), progress("reading", len(self.names)) as advance:
             [table] = self.source.tables(self.stored_names(self.names), None)
             self._find_decimal_mark(table)
-            waiting, n_threads = {name: table[self.stored_as[name]] for name in self.names}, _threads_for(table)
+            waiting = {name: table[self.stored_as[name]] for name in self.names}
+            n_threads = _threads_for(table)
             del table
             columns = dict(zip(self.names, threads.run(read, self.names, n_threads), strict=True))
-        self._drop_void_columns()
+        self._drop_empty_columns()
         return pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
 
     def settle(self) -> int:
@@ -146,7 +147,7 @@ class TableFile:
                 pa.default_memory_pool().release_unused()  # left alone, it keeps several times what is in use
         for column in self.texts.values():
             column.settle()
-        self._drop_void_columns()
+        self._drop_empty_columns()
         return n_rows
 
     def batches(self) -> Iterator[pd.DataFrame]:
@@ -199,7 +200,7 @@ class TableFile:
         codes = {find_column(name, fields): missing_codes(given) for name, given in by_column.items()}
         common_codes = [] if by_column is options.na_values else missing_codes(options.na_values)
         decimal = options.decimal or self.source.decimal
-        doubted = ".," if self.source.separator == ";" else ","
+        ambiguous_marks = ".," if self.source.separator == ";" else ","
         self.stored_as: dict[str, str] = {}
         self.texts: dict[str, TextColumn] = {}
         self._kinds: dict[str, str | None] = {}
@@ -212,7 +213,7 @@ class TableFile:
             self.stored_as[wanted], self._kinds[wanted] = field.name, kind
             self._codes[wanted] = codes.get(name, common_codes)
             if field.name in self.source.untyped or (_is_text(field.type) and kind not in (None, "text", "label")):
-                self.texts[wanted] = TextColumn(name, kind, options, decimal, doubted)
+                self.texts[wanted] = TextColumn(name, kind, options, decimal, ambiguous_marks)
             elif _is_number(field.type) and kind in ("boolean", "date", "duration", "excel-date"):
                 self.texts[wanted] = TextColumn(name, kind, options, ".", "")
         self.names = list(self.stored_as)
@@ -223,11 +224,11 @@ class TableFile:
             for column in open_columns:
                 column.decimal = mark
 
-    def _drop_void_columns(self) -> None:
+    def _drop_empty_columns(self) -> None:
         """A margin, or a separator that ends each line, makes no column."""
         if self.options.columns is None and self.options.names is None:
-            void = {name for name in self.source.unnamed if name in self.texts and not self.texts[name].n_filled}
-            self.names = [name for name in self.names if name not in void]
+            empty = {name for name in self.source.unnamed if name in self.texts and not self.texts[name].n_filled}
+            self.names = [name for name in self.names if name not in empty]
 
     def _converted(self, name: str, blocks: list[TextBlock]) -> Any:
         text = self.texts[name]
@@ -241,7 +242,7 @@ class TableFile:
             column = column.cast(pa.string())
         text, codes = self.texts[name], self._codes[name]
         pieces = column.chunks
-        if len(column) <= _SHARED_ROWS * len(pieces) or len(pieces[0]) < SAMPLE_ROWS:  # each block costs some Python
+        if len(column) <= _LEAST_BLOCK_ROWS * len(pieces) or len(pieces[0]) < SAMPLE_ROWS:
             pieces = [joined(column[rows]) for rows in threads.spans(max(1, len(column)), _BLOCK_ROWS)]
         return [text.block(_without_codes(trimmed(cells), codes, text.decimal or ".")) for cells in pieces]
 
@@ -322,4 +323,5 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _threads_for(table: pa.Table) -> int:
-    return threads.thread_count(None) if len(table) >= _SHARED_ROWS else 1
+    """Only rows count: each column also has a fixed cost in Python, which threads cannot share."""
+    return threads.useful_threads(threads.thread_count(None), len(table), nanoseconds_each=30)

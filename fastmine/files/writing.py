@@ -56,7 +56,9 @@ def write_frames(
             start, between, end = (b"[", b",\n", b"]\n") if form == ".json" else (b"", b"\n", b"\n")
             sink.write(start)
             for at, block in enumerate(blocks):
-                sink.write(between * bool(at) + between.join(_records(block)))
+                if at:
+                    sink.write(between)
+                sink.write(between.join(_records(block)))
             sink.write(end)
 
 
@@ -90,8 +92,8 @@ def _cells(column: pd.Series | pd.Index, verbatim: bool) -> list[str]:
 
 def _records(frame: pd.DataFrame) -> Iterator[bytes]:
     """JSON has no NaN or infinity, so they are null."""
-    holes = frame.isna() | frame.isin([float("inf"), -float("inf")])
-    for row in frame.astype(object).mask(holes, None).to_dict("records"):
+    is_null = frame.isna() | frame.isin([float("inf"), -float("inf")])
+    for row in frame.astype(object).mask(is_null, None).to_dict("records"):
         yield json.dumps(row, ensure_ascii=False, default=str).encode()
 
 

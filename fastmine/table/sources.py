@@ -52,9 +52,7 @@ def open_source(X: Any) -> RawTable:
     elif isinstance(X, pa.Table | pa.RecordBatch):
         source = RawTable(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
     elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
-        names = frame.columns
-        source = RawTable(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])))
+        source = _open_narwhals(X)
     else:
         source = _open_array(as_array(X, "X"))
     if 0 in source.shape:
@@ -125,6 +123,15 @@ def _open_pandas(frame: pd.DataFrame) -> RawTable:
         return [series for _, series in frame.items()]  # a third of the time of `iloc`, which tells on a wide frame
 
     return RawTable(shape, names, lambda index: raw_pandas(columns()[index]), matrix, numbered=names is None)
+
+
+def _open_narwhals(X: Any) -> RawTable:
+    frame = nw.from_native(X, eager_only=True)
+    names, matrix = frame.columns, None
+    is_small = frame.implementation.is_polars() and 0 < len(frame) * len(names) <= _SMALL_FRAME_CELLS
+    if is_small and all(dtype.is_float() or dtype.is_integer() for dtype in set(X.dtypes)):
+        matrix = np.array([series.to_numpy() for series in X.get_columns()], np.float64).T
+    return RawTable(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])), matrix)
 
 
 def _open_array(array: np.ndarray) -> RawTable:

@@ -15,7 +15,7 @@ N_ROWS = 12_000
 COLUMNS = {
     "whole": ("{i}", "5", "int64"),
     "late fraction": ("{i}", "0.5", "float64"),
-    "late hole": ("{i}", "None", "float64"),
+    "late missing value": ("{i}", "None", "float64"),
     "late long": ("{i}", str(2**53 + 1), "int64"),
     "late thousands": ("{i}.5", "1,200.25", "float64"),
     "late codes": ("{i}", "007", "str"),
@@ -23,7 +23,7 @@ COLUMNS = {
     "late dates": ("", "31/01/2024", "datetime64[us]"),
     "late day first": ("01/02/2024", "31/01/2024", "datetime64[us]"),
     "late word": ("NA", "Namibia", "str"),
-    "late flag hole": ("true", "", "boolean"),
+    "late missing flag": ("true", "", "boolean"),
     "late time": ("2024-01-31", "2024-01-31 10:30:00.123456789", "datetime64[ns]"),
     "zoned": ("2024-01-31T10:00:00+01:00", "?", "datetime64[us, UTC]"),
     "clock": ("08:30", "5:15 PM", "timedelta64[us]"),

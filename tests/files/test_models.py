@@ -113,9 +113,9 @@ def test_generators_continue_their_stream(make, path):
 
 def test_nested_models_keep_their_state_and_shared_parts(path):
     fitted = load(path)
-    twin = Holder()
-    twin.schema_, twin.means_ = fitted.schema_, fitted.means_
-    first, second, unfitted = through_file(Holder([fitted, twin, Holder(n_jobs=2)]), path).held
+    sibling = Holder()
+    sibling.schema_, sibling.means_ = fitted.schema_, fitted.means_
+    first, second, unfitted = through_file(Holder([fitted, sibling, Holder(n_jobs=2)]), path).held
     assert first.schema_ == fitted.schema_
     assert first.schema_ is second.schema_
     assert first.means_.tolist() == pytest.approx([15 / 14, 16 / 14, 7 / 14, 8 / 14])
