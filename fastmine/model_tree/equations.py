@@ -16,21 +16,25 @@ from fastmine_kernels.model_tree import equations as kernels
 
 @dataclass(frozen=True)
 class EquationTerm(Saveable, tag="EquationTerm", field_tags={"if_missing": "hole"}):
-    """What a coefficient multiplies: a column's value less `origin` or, given `codes`, 1 for those categories.
+    """What a coefficient multiplies: a number less `origin` or, given `codes`, 1 for those categories.
 
-    A hole gives `hole`. So with no codes at all, and a `hole` of 1, the term tells whether the value is missing.
+    With an empty tuple of codes, and 1 `if_missing`, it is an indicator of missing values.
     """
 
     column: int
     codes: tuple[int, ...] | None = None
     origin: float = 0.0
     if_missing: float = 0.0
-    saw_missing: bool = False  # the column had holes in training
+    saw_missing: bool = False  # in training
     effects: tuple[float, ...] = ()  # what each of the `codes` gives in place of 1, in the target's unit
     limits: tuple[float, float] | None = None  # to which a number is clipped first
-    mean: float | None = None  # in training; None if that is `hole`
+    mean: float | None = None  # in training; None if that is `if_missing`
 
-    def times(self, unit: float) -> "EquationTerm":
+    @property
+    def is_number(self) -> bool:
+        return self.codes is None
+
+    def with_effects_times(self, unit: float) -> "EquationTerm":
         effects = tuple(effect * unit for effect in self.effects)
         return replace(self, effects=effects, if_missing=self.if_missing * unit) if effects else self
 
@@ -45,16 +49,18 @@ class EquationTerm(Saveable, tag="EquationTerm", field_tags={"if_missing": "hole
 
 
 def pack_terms(terms: Sequence[EquationTerm], schema: Schema) -> tuple[np.ndarray, np.ndarray]:
-    """The terms as kernels take them: a record each, and the table of their categories."""
-    records, members, first = [], [np.empty(0)], 0
+    """The terms as kernels take them: a record each, and their values for all categories."""
+    records, by_category, n_values = [], [np.empty(0)], 0
     for term in terms:
         column = schema.columns[term.column]
-        start, limits = first if column.is_nominal else -1, term.limits or (-math.inf, math.inf)
-        records.append((term.column, start, term.origin, term.codes is None, term.if_missing, *limits))
+        first = n_values if column.is_nominal else -1
+        scale = 1.0 if term.is_number else 0.0
+        low, high = term.limits or (-math.inf, math.inf)
+        records.append((term.column, first, term.origin, scale, term.if_missing, low, high))
         if column.is_nominal:
-            members.append(term.by_category(len(column.categories)))
-            first += len(column.categories)
-    return np.array(records, kernels.TERM), np.concatenate(members)
+            by_category.append(term.by_category(len(column.categories)))
+            n_values += len(column.categories)
+    return np.array(records, kernels.TERM), np.concatenate(by_category)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +102,7 @@ class Equations(Saveable, tag="Equations"):
         return shared
 
     def exported(self, node: int) -> Equation:
-        """With one summand for all the other terms of a column of categories."""
+        """A node's equation for the exporters. The indicators of one nominal column become one lookup."""
         intercept, *slopes = self.coefficients[node].tolist()
         summands = []
         lookups: dict[int, tuple[Any, float, float]] = {}
@@ -105,24 +111,26 @@ class Equations(Saveable, tag="Equations"):
             if item in self._shared:
                 summands.append(self._shared[item])
             elif slope and column.is_nominal:
-                values, hole, typical = lookups.get(term.column, (0.0, 0.0, 0.0))
+                values, if_missing, typical = lookups.get(term.column, (0.0, 0.0, 0.0))
                 values = values + slope * term.by_category(len(column.categories))
-                lookups[term.column] = values, hole + slope * term.if_missing, typical + slope * term.typical
+                lookups[term.column] = values, if_missing + slope * term.if_missing, typical + slope * term.typical
             elif slope:
                 steps: tuple[Step, ...] = (cell, slope * term.if_missing, 0.0, "if_missing")
-                if term.codes is None:
+                if term.is_number:
                     clip = (*term.limits, "clip") if term.limits else ()
                     steps = (slope, cell, *clip, *less(term.origin), term.if_missing, "fill", "mul")
                 summands.append(Summand(column.name, steps, typical=slope * term.typical))
-        for index, (values, hole, typical) in lookups.items():
-            summands.append(Summand(self.schema.names[index], (Lookup(index, values.tolist(), hole),), typical=typical))
+        for index, (values, if_missing, typical) in lookups.items():
+            summands.append(
+                Summand(self.schema.names[index], (Lookup(index, values.tolist(), if_missing),), typical=typical)
+            )
         return Equation(intercept, summands, *self.bounds[node].tolist())
 
     def check_state(self) -> None:
         columns, n_nodes = self.schema.columns, len(self.coefficients)
         shapes = (n_nodes, 1 + len(self.terms)), (n_nodes, 2), (len(columns),)
         for array, shape in zip((self.coefficients, self.bounds, self.importances), shapes, strict=True):
-            if not (isinstance(array, np.ndarray) and array.dtype == np.float64 and array.shape == shape):
+            if not has_form(array, np.float64, *shape):
                 raise ValueError("an array of the equations has the wrong type or shape")
         if self.sizes is not None and not has_form(self.sizes, np.float32, n_nodes, len(self.terms)):
             raise ValueError("the sizes of the equations' terms have the wrong type or shape")

@@ -12,16 +12,15 @@ from fastmine.core.style import screen_lines
 from fastmine.core.threads import thread_count
 from fastmine.export.model import ExportModel
 from fastmine.linear.base import target_name
-from fastmine.model_tree.adaptive import fit_adaptive
-from fastmine.model_tree.classic import fit_classic
+from fastmine.model_tree.adaptive.fitting import fit_adaptive
 from fastmine.model_tree.equations import Equations
-from fastmine.model_tree.inputs import Settings
-from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_holes, notes_on_limits
+from fastmine.model_tree.m5 import fit_m5
+from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_limits, notes_on_missing
+from fastmine.model_tree.training import ModelTreeParams
 from fastmine.table import Schema, Table, encode_values
 from fastmine.tree.base import TreeRegressor
 
-_LEAST_LEAF = {"auto": 10, "m5": 2, "m5p": 2}  # rows, by default
-_CELLS_WORTH_THREADS = 1 << 15
+_DEFAULT_MIN_SAMPLES_LEAF = {"auto": 10, "m5": 2, "m5p": 2}
 
 
 class ModelTreeRegressor(TreeRegressor):
@@ -63,24 +62,25 @@ class ModelTreeRegressor(TreeRegressor):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        method = parameters.choice("method", self.method, _LEAST_LEAF)
+        method = parameters.choice("method", self.method, _DEFAULT_MIN_SAMPLES_LEAF)
         table = self._training_table(X, declared=self._keeps_declared)
-        least = _LEAST_LEAF[method] if self.min_samples_leaf is None else self.min_samples_leaf
-        settings = Settings(
-            min_rows_to_split=parameters.integer("min_samples_split", self.min_samples_split, 2),
-            min_rows=parameters.integer("min_samples_leaf", least, 1),
+        min_samples_leaf = _DEFAULT_MIN_SAMPLES_LEAF[method] if self.min_samples_leaf is None else self.min_samples_leaf
+        n_cells = table.n_rows * table.n_columns
+        params = ModelTreeParams(
+            min_samples_split=parameters.integer("min_samples_split", self.min_samples_split, 2),
+            min_samples_leaf=parameters.integer("min_samples_leaf", min_samples_leaf, 1),
             max_depth=table.n_rows if self.max_depth is None else parameters.integer("max_depth", self.max_depth, 1),
             prune=parameters.flag("prune", self.prune),
             smooth=parameters.flag("smooth", self.smooth),
             linear=parameters.choice("leaf_model", self.leaf_model, ["linear", "constant"]) == "linear",
-            n_threads=thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1,
+            n_threads=threads.useful_threads(thread_count(self.n_jobs), n_cells, nanoseconds_each=15),
         )
         values, self.target_name_ = encode_values(y, table.n_rows), target_name(y)
         if method == "auto":
             with threads.one_blas_thread():  # its matrices are small, and their rounding must not depend on n_jobs
-                self.tree_, self.equations_ = fit_adaptive(table, values, settings)
+                self.tree_, self.equations_ = fit_adaptive(table, values, params)
         else:
-            self.tree_, self.equations_ = fit_classic(table, values, settings, weka=method == "m5p")
+            self.tree_, self.equations_ = fit_m5(table, values, params, weka=method == "m5p")
         return self
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
@@ -102,7 +102,7 @@ class ModelTreeRegressor(TreeRegressor):
     def to_text(self, max_depth: int | None = None) -> str:
         """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
         lines = super().to_text(max_depth).split("\n")
-        for notes in (notes_on_holes, notes_on_limits, notes_on_effects):
+        for notes in (notes_on_missing, notes_on_limits, notes_on_effects):
             lines += notes(self.equations_)
         return "\n".join(part for line in lines for part in screen_lines(line))
 

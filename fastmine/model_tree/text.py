@@ -1,4 +1,4 @@
-"""A model tree's equations in words."""
+"""A model tree's equations as text."""
 
 import numpy as np
 
@@ -19,17 +19,14 @@ def equation_text(equations: Equations, node: int, target: str, digits: int) -> 
     return f"{text}, kept within {low:.{digits}g} to {high:.{digits}g}" if any(slopes) and np.isfinite(low) else text
 
 
-def notes_on_holes(equations: Equations) -> list[str]:
-    """What a hole stands for, in the columns that had some in training."""
+def notes_on_missing(equations: Equations) -> list[str]:
+    """What a missing value stands for, in the columns that had some in training."""
     notes = []
     for term in equations.terms:
         column = equations.schema.columns[term.column]
-        if term.saw_missing and term.codes is None:
-            value = (
-                f"{term.origin + term.if_missing:.6g}"
-                if column.kind == "boolean"
-                else column.describe(term.origin + term.if_missing)
-            )
+        if term.saw_missing and term.is_number:
+            mean = term.origin + term.if_missing
+            value = f"{mean:.6g}" if column.kind == "boolean" else column.describe(mean)
             notes.append(f"Where {column.name} is missing, the equations take {value}.")
         elif term.saw_missing and term.if_missing:
             notes.append(f"Where {column.name} is missing, {label(_printed(term, equations.schema, 1))} is 1.")

@@ -1,6 +1,6 @@
 """M5 and M5P by recursion, with every cut tried and every regression solved from the rows.
 
-`X` is float64, with NaN for a hole and codes in its `nominal` columns.
+`X` is float64, with NaN for a missing value and codes in its `nominal` columns.
 """
 
 from collections.abc import Collection
@@ -23,7 +23,7 @@ class Node:
 
 
 def attributes(X: np.ndarray, y: np.ndarray, nominal: Collection[int] = ()) -> np.ndarray:
-    """Numbers with their mean in the holes, and for categories in order of mean target, "this one or a later"."""
+    """Numbers, with the mean where missing; and for categories in order of mean target, "this one or a later"."""
     made = []
     for index, column in enumerate(X.T):
         known = column[~np.isnan(column)]
@@ -60,7 +60,7 @@ def regress(Z: np.ndarray, y: np.ndarray, used: list[int]) -> tuple[np.ndarray, 
     return np.append(intercept, slopes), y - intercept - Z @ slopes
 
 
-def allowance(n_rows: int, n_parameters: int, weight: int) -> float:
+def error_factor(n_rows: int, n_parameters: int, weight: int) -> float:
     return (n_rows + weight * n_parameters) / (n_rows - n_parameters) if n_rows > n_parameters else 10.0
 
 
@@ -68,7 +68,7 @@ def m5_equation(Z: np.ndarray, y: np.ndarray, used: list[int]) -> tuple[list[int
     """Drops the attribute that the squares miss least, while the expected error does not rise."""
 
     def expected(used: list[int]) -> float:
-        return float(abs(regress(Z, y, used)[1]).mean()) * allowance(len(y), len(used) + 1, 1)
+        return float(abs(regress(Z, y, used)[1]).mean()) * error_factor(len(y), len(used) + 1, 1)
 
     while used:
         options = [[other for other in used if other != one] for one in used]
@@ -112,8 +112,8 @@ def grow(Z: np.ndarray, y: np.ndarray, *, weka: bool, min_samples_split: int = 4
         n_parameters = sum(child.n_parameters for child in children) + 1
         if weka:
             below = sum(child.error for child in children)
-            as_leaf = np.sqrt(error / n) * allowance(n, node.n_parameters, 2)
-            as_subtree = np.sqrt(below / n) * allowance(n, n_parameters, 2)
+            as_leaf = np.sqrt(error / n) * error_factor(n, node.n_parameters, 2)
+            as_subtree = np.sqrt(below / n) * error_factor(n, n_parameters, 2)
         else:
             as_leaf = error
             as_subtree = below = sum(child.error * len(child.rows) for child in children) / n

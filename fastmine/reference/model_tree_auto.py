@@ -24,16 +24,16 @@ def _covariance(X: np.ndarray, relevance: np.ndarray) -> np.ndarray:
     return standardised / np.outer(X.std(axis=0), X.std(axis=0))
 
 
-def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit, most_strength: float = np.inf) -> tuple[Fit, np.ndarray]:
+def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit, max_strength: float = np.inf) -> tuple[Fit, np.ndarray]:
     """The fit, and each row's leverage in it."""
     residuals, centred = y - parent.equation[0] - X @ parent.equation[1:], X - X.mean(axis=0)
     sizes, axes = np.linalg.eigh(4**2 + centred @ parent.covariance @ centred.T)
     sizes[: -X.shape[1] - 1] = 0  # the rank
-    along, belief = axes.T @ residuals, np.sqrt(np.minimum(_STRENGTHS, 1))
+    along, prior = axes.T @ residuals, np.sqrt(np.minimum(_STRENGTHS, 1))
     spreads = 1 + sizes / _STRENGTHS[:, None]
     left = (along**2 / spreads).sum(axis=1) / (residuals @ residuals)
-    odds = np.log(belief / belief.sum()) - np.log(spreads).sum(axis=1) / 2 - len(y) * np.log(left) / 2
-    odds[most_strength < _STRENGTHS] = -np.inf
+    odds = np.log(prior / prior.sum()) - np.log(spreads).sum(axis=1) / 2 - len(y) * np.log(left) / 2
+    odds[max_strength < _STRENGTHS] = -np.inf
     evidence = np.logaddexp.reduce(odds)
     hat = axes * (np.exp(odds - evidence) @ (1 - 1 / spreads)) @ axes.T
     change = np.linalg.lstsq(np.column_stack([np.ones(len(y)), X]), hat @ residuals)[0]
@@ -45,8 +45,10 @@ def _ridge(X: np.ndarray, y: np.ndarray, parent: Fit, most_strength: float = np.
 def fit_child(X: np.ndarray, y: np.ndarray, parent: Fit) -> Fit:
     """`X` holds a node's rows of numbers, none of them constant or nearly so."""
     moves = np.zeros(len(y))
-    for most_strength in (4, np.inf) if len(y) <= 100 * (1 + X.shape[1]) else ():
-        fit, leverages = _ridge(X, y + moves, parent, most_strength)
+    is_small = len(y) <= 100 * (1 + X.shape[1])
+    strength_by_round = (4, np.inf) if is_small else ()
+    for max_strength in strength_by_round:
+        fit, leverages = _ridge(X, y + moves, parent, max_strength)
         residuals = y + moves - fit.equation[0] - X @ fit.equation[1:]
         left_out = residuals / (1 - np.minimum(leverages, 0.999)) - moves
         influences = abs(left_out) * np.sqrt(leverages) / (1.25 * abs(left_out).mean())
@@ -82,12 +84,12 @@ def fitted_values(X: np.ndarray, y: np.ndarray, paths: np.ndarray) -> np.ndarray
         if not below:
             return 0.0, values
         right = next(other for other in below if not (paths[:, other] & paths[:, node + 1]).any())
-        worth, split_values = -np.log(X.shape[1]), np.zeros(len(y))
+        net_evidence, split_values = -np.log(X.shape[1]), np.zeros(len(y))
         for child in (node + 1, right):
             child_fit = fit_child(X[paths[:, child]], y[paths[:, child]], fit)
             more, child_values = visit(child, child_fit)
-            worth, split_values = worth + child_fit.evidence + more, split_values + child_values
-        return (worth, split_values) if worth > 0 else (0.0, values)
+            net_evidence, split_values = net_evidence + child_fit.evidence + more, split_values + child_values
+        return (net_evidence, split_values) if net_evidence > 0 else (0.0, values)
 
     return visit(0, fit_root(X, y))[1]
 

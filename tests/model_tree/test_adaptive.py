@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 
 import fastmine
 from fastmine import ModelTreeRegressor
-from fastmine.model_tree.copies import redundancy
+from fastmine.model_tree.adaptive.duplicates import design_effect
 from fastmine.reference import model_tree_auto as reference
 
 pytestmark = pytest.mark.kernels
@@ -132,11 +132,11 @@ def test_categories_that_differ_only_in_a_slope_are_learnt():
     assert rmse(ModelTreeRegressor().fit(X[:2000], y[:2000]).predict(X[2000:]), y[2000:]) < 0.5
 
 
-def test_many_categories_and_telling_holes_are_learnt():
+def test_many_categories_and_informative_missing_values_are_learnt():
     rng = np.random.default_rng(0)
-    shop, x, hole = rng.integers(0, 150, 6000), rng.normal(size=6000), rng.random(6000) < 0.2
-    y = 4 * (shop % 2) + np.where(hole, 5, x) + rng.normal(size=6000) / 10
-    X = pd.DataFrame({"shop": shop.astype(str), "x": np.where(hole, np.nan, x)})
+    shop, x, missing = rng.integers(0, 150, 6000), rng.normal(size=6000), rng.random(6000) < 0.2
+    y = 4 * (shop % 2) + np.where(missing, 5, x) + rng.normal(size=6000) / 10
+    X = pd.DataFrame({"shop": shop.astype(str), "x": np.where(missing, np.nan, x)})
     assert rmse(ModelTreeRegressor().fit(X[:5000], y[:5000]).predict(X[5000:]), y[5000:]) < 0.15
 
 
@@ -231,7 +231,7 @@ def test_rows_that_are_equal_by_chance_are_evidence(kind):
         X = rng.random((150, 2))[rng.integers(150, size=1200)]
     y = np.sin(X[:, 0] + X[:, 1] ** 2)
     y = {"ratings": (y + rng.normal(size=1200)).round(), "rare event": (rng.random(1200) < 0.02) * 1.0}.get(kind, y)
-    assert redundancy(X, y) == 1
+    assert design_effect(X, y) == 1
 
 
 def test_sql_spells_the_effects_once():

@@ -1,1 +1,1 @@
-"""Model trees: the sums of products of nodes, M5's regressions, the search on residuals, and prediction."""
+"""Model trees: prediction (`equations`), M5 and M5P (`m5`), and the default (`rows`, `search`, `winsorizing`)."""

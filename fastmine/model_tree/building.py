@@ -1,0 +1,125 @@
+"""From fitted nodes to a tree and its equations, in the user's columns and units."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine.engine.tree import LEAF, Tree, link_nodes
+from fastmine.model_tree.equations import Equations, EquationTerm
+from fastmine.model_tree.training import TrainingSet
+from fastmine.table import Table
+
+
+class CategorySplit(NamedTuple):
+    codes: np.ndarray  # rising; a last NaN stands for missing values
+    goes_right: np.ndarray
+
+
+class FittedNodes(NamedTuple):
+    """Arrays over the nodes of a binary tree, in the units of the `TrainingSet`."""
+
+    depth: np.ndarray
+    split_column: np.ndarray  # an index into `TrainingSet.columns`, or LEAF
+    threshold: np.ndarray
+    category_split: np.ndarray  # of objects: a `CategorySplit` where the split column is nominal
+    n_rows: np.ndarray
+    mean: np.ndarray  # of the target, as is the variance
+    variance: np.ndarray
+    coefficients: np.ndarray  # (nodes, 1 + terms), the intercept first
+    bounds: np.ndarray  # (nodes, 2): the least and the most that the node predicts
+    sizes: np.ndarray  # (nodes, terms): each coefficient times its term's standard deviation
+
+
+def build_tree(data: TrainingSet, nodes: FittedNodes) -> Tree:
+    """The nodes must be in preorder."""
+    links, splits = link_nodes(nodes.depth), nodes.split_column != LEAF
+    column, hole, saw_missing, is_flag = (
+        np.array([getattr(source, name) for source in data.columns])[np.maximum(nodes.split_column, 0)]
+        for name in ("column", "fill", "saw_missing", "is_missing_indicator")
+    )
+    holes_right = hole > nodes.threshold
+    threshold = np.where(splits, np.where(is_flag, np.inf, nodes.threshold), LEAF)
+    n_branches, keys, children = np.zeros(len(splits) + 1, np.int64), [np.empty(0)], [np.empty(0, np.int32)]
+    for node in np.flatnonzero(splits & data.table.schema.nominal[column]):
+        codes, goes_right = nodes.category_split[node]
+        known = codes == codes
+        heavier_right = 2 * nodes.n_rows[node + 1] <= nodes.n_rows[node]
+        holes_right[node] = heavier_right if known.all() else goes_right[-1]
+        saw_missing[node] &= not known.all()
+        threshold[node], n_branches[node + 1] = np.nan, known.sum()
+        keys.append(codes[known])
+        children.append(np.where(goes_right[known], links.last_child[node], links.first_child[node]))
+    with np.errstate(over="ignore"):
+        impurity = nodes.variance * data.y_unit * data.y_unit
+    return Tree(
+        nominal=data.table.schema.nominal.copy(),
+        depth=nodes.depth,
+        feature=np.where(splits, column, LEAF).astype(np.int32),
+        threshold=threshold,
+        missing_child=np.where(holes_right, links.last_child, links.first_child),
+        saw_missing=saw_missing & splits,
+        branch_start=np.cumsum(n_branches),
+        branch_key=np.concatenate(keys),
+        branch_child=np.concatenate(children),
+        value=(nodes.mean * data.y_unit + data.y_origin).reshape(-1, 1, 1),
+        impurity=impurity,
+        n_node_samples=nodes.n_rows.astype(np.int32),
+        weighted_n_node_samples=nodes.n_rows.astype(np.float64),
+    )
+
+
+def leaves_of(tree: Tree, table: Table, n_threads: int) -> np.ndarray:
+    """The leaf that each row reaches."""
+    return tree.map_leaves(table, lambda leaves: leaves, n_threads)
+
+
+def build_equations(
+    data: TrainingSet, nodes: FittedNodes, terms: list[EquationTerm], tree: Tree, with_sizes: bool = False
+) -> Equations:
+    """Terms that no node uses are left out. `with_sizes` makes an equation print its largest terms first."""
+    with np.errstate(over="ignore"):
+        coefficients = nodes.coefficients * data.y_unit / np.append(1.0, data.term_units(terms))
+        coefficients[:, 0] += data.y_origin
+        bounds = nodes.bounds * data.y_unit + data.y_origin
+    if not np.isfinite(coefficients).all():
+        raise ValueError("The target is so large beside a column that a slope overflows. Divide it by a constant.")
+    used = coefficients[:, 1:].any(axis=0)
+    kept = [terms[index].with_effects_times(data.y_unit) for index in np.flatnonzero(used)]
+    return Equations(
+        schema=data.table.schema,
+        terms=tuple(_with_mean(term, data.table) for term in kept),
+        coefficients=np.ascontiguousarray(coefficients[:, np.append(True, used)]),
+        bounds=bounds,
+        importances=_importances(nodes, terms, tree),
+        sizes=np.abs(nodes.sizes[:, used], dtype=np.float32, order="C") if with_sizes else None,
+    )
+
+
+def _with_mean(term: EquationTerm, table: Table) -> EquationTerm:
+    if term.is_number:  # its mean is its value if missing
+        return term
+    cells = table.column(term.column)
+    missing = np.isnan(cells)
+    total = term.if_missing * missing.sum()
+    if term.codes:
+        values = term.by_category(len(table.schema.columns[term.column].categories))
+        total += values[cells[~missing].astype(np.intp)].sum()
+    return replace(term, mean=float(total) / len(cells))
+
+
+def _importances(nodes: FittedNodes, terms: list[EquationTerm], tree: Tree) -> np.ndarray:
+    """Each column's share of the sum of squares that the splits remove, and that the leaves' terms account for."""
+    is_leaf = nodes.split_column == LEAF
+    squares = nodes.variance * nodes.n_rows
+    split_gains = np.maximum(squares - np.bincount(tree.parent[1:], squares[1:], len(squares)), 0)
+
+    term_variances = nodes.sizes[is_leaf] ** 2
+    # Terms that cancel each other must not account for more than the leaf's variance.
+    excess = term_variances.sum(axis=1) / np.maximum(nodes.variance[is_leaf], 1e-300)
+    term_gains = (term_variances * (nodes.n_rows[is_leaf] / np.maximum(excess, 1))[:, None]).sum(axis=0)
+
+    columns = np.concatenate([tree.feature[~is_leaf], np.array([term.column for term in terms], np.int32)])
+    gains = np.concatenate([split_gains[~is_leaf], term_gains])
+    totals = np.bincount(columns, gains, tree.n_features).astype(np.float64)
+    return totals / totals.sum() if totals.any() else totals
