@@ -69,11 +69,6 @@ def build_tree(data: TrainingSet, nodes: FittedNodes) -> Tree:
     )
 
 
-def leaves_of(tree: Tree, table: Table, n_threads: int) -> np.ndarray:
-    """The leaf that each row reaches."""
-    return tree.map_leaves(table, lambda leaves: leaves, n_threads)
-
-
 def build_equations(
     data: TrainingSet, nodes: FittedNodes, terms: list[EquationTerm], tree: Tree, with_sizes: bool = False
 ) -> Equations:
@@ -82,8 +77,7 @@ def build_equations(
         coefficients = nodes.coefficients * data.y_unit / np.append(1.0, data.term_units(terms))
         coefficients[:, 0] += data.y_origin
         bounds = nodes.bounds * data.y_unit + data.y_origin
-    if not np.isfinite(coefficients).all():
-        raise ValueError("The target is so large beside a column that a slope overflows. Divide it by a constant.")
+    _refuse_overflow(coefficients, terms, data.table)
     used = coefficients[:, 1:].any(axis=0)
     kept = [terms[index].with_effects_times(data.y_unit) for index in np.flatnonzero(used)]
     return Equations(
@@ -94,6 +88,17 @@ def build_equations(
         importances=_importances(nodes, terms, tree),
         sizes=np.abs(nodes.sizes[:, used], dtype=np.float32, order="C") if with_sizes else None,
     )
+
+
+def _refuse_overflow(coefficients: np.ndarray, terms: list[EquationTerm], table: Table) -> None:
+    is_finite = np.isfinite(coefficients).all(axis=0)
+    if not is_finite[1:].all():
+        name = table.schema.names[terms[is_finite[1:].argmin()].column]
+        raise ValueError(
+            f"The target is so large beside column {name!r} that a slope overflows. Change the unit of either."
+        )
+    if not is_finite[0]:
+        raise ValueError("The target is so large that an intercept overflows. Divide y by a constant.")
 
 
 def _with_mean(term: EquationTerm, table: Table) -> EquationTerm:

@@ -16,7 +16,7 @@ from fastmine.core.progress import progress
 from fastmine.engine.binary import TreeParams, grow_tree
 from fastmine.engine.dataset import MAX_LEVELS, build_dataset
 from fastmine.engine.tree import LEAF, Tree
-from fastmine.model_tree.building import CategorySplit, FittedNodes, build_equations, build_tree, leaves_of
+from fastmine.model_tree.building import CategorySplit, FittedNodes, build_equations, build_tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.training import ModelTreeParams, SplitColumn, TrainingSet
 from fastmine.table import Table
@@ -143,7 +143,7 @@ def _grow(data: TrainingSet, deviation: float, params: ModelTreeParams, weka: bo
         min_impurity=(_LEAST_DEVIATION * deviation) ** criteria.POWERS[criterion],
     )
     tree, _ = grow_tree(build_dataset(table, MAX_LEVELS, n_threads), data.y, None, 0, tree_params, n_threads)
-    return tree, leaves_of(tree, table, n_threads)
+    return tree, tree.apply(table, n_threads)
 
 
 def _tested_terms(

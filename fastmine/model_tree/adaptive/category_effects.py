@@ -84,7 +84,7 @@ def add_effects(
 ) -> FittedNodes:
     """Turns nodes that were fitted to `y` less the effects' `values` into nodes of `y`, with a term for each."""
     order = np.argsort(leaves, kind="stable")  # which makes each node a range of the rows
-    edges = np.searchsorted(leaves.take(order), [np.arange(tree.node_count), tree.shares.ends])
+    edges = np.searchsorted(leaves.take(order), [np.arange(tree.node_count), tree.subtree_ends])
     spans = [slice(start, stop) for start, stop in edges.T.tolist()]
     y, values = y.take(order), [term.take(order) for term in values]
     deviations = np.array([[term[rows].std() for term in values] for rows in spans])

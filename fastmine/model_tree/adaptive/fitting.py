@@ -11,7 +11,7 @@ from fastmine.model_tree.adaptive import absent_categories, category_effects, du
 from fastmine.model_tree.adaptive.growth import AdaptiveGrower
 from fastmine.model_tree.adaptive.pruning import prune_by_evidence
 from fastmine.model_tree.adaptive.terms import choose_terms
-from fastmine.model_tree.building import FittedNodes, build_equations, build_tree, leaves_of
+from fastmine.model_tree.building import FittedNodes, build_equations, build_tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.training import ModelTreeParams, SplitColumn, TrainingSet
 from fastmine.table import Table
@@ -42,7 +42,7 @@ def fit_adaptive(table: Table, y: np.ndarray, params: ModelTreeParams) -> tuple[
     nodes, terms = _fit_nodes(rest, params, with_effects={term.column for term in many.terms})
 
     tree = build_tree(data, nodes)
-    leaves = leaves_of(tree, table, params.n_threads)
+    leaves = tree.apply(table, params.n_threads)
     if many.terms:
         nodes = category_effects.add_effects(nodes, tree, leaves, data.y, many.values)
         tree = build_tree(data, nodes)
@@ -99,7 +99,7 @@ def _test_many_categories(
     others = replace(_with_constant_columns(data, large), y_origin=0.0, y_unit=1.0)  # so that it predicts `data.y`
     nodes, terms = _fit_nodes(others, params._replace(prune=True, smooth=True))
     tree = build_tree(others, nodes)
-    leaves = leaves_of(tree, table, params.n_threads)
+    leaves = tree.apply(table, params.n_threads)
     equations = build_equations(others, nodes, terms, tree)
 
     residuals = data.y.copy()
