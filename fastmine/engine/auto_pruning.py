@@ -1,7 +1,7 @@
-"""`prune="auto"`: the price of a leaf for cost-complexity pruning, cross-validated on a sample of the rows.
+"""`prune="auto"`: the `ccp_alpha` of cost-complexity pruning, cross-validated on a sample of the rows.
 
-What a split gains by chance hardly depends on the size of the table. So a price that is found on a sample, in units of
-one row's impurity, serves the whole table, and the trees beyond memory can find it too.
+What a split gains by chance hardly depends on the size of the table. So an alpha that is found on a sample, in units of
+one row's impurity, serves the whole table, and the out-of-core trees can find it too.
 """
 
 import numpy as np
@@ -15,8 +15,11 @@ from fastmine.table import Table
 from fastmine.table.targets import stratified_folds
 
 _N_FOLDS = 5
-_MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 20_000, 4_000, 2_000_000  # of the sample
-_STEPS_PER_DOUBLING = 3  # among the prices that are tried
+# Limits on the sample.
+_MOST_ROWS = 20_000
+_FEWEST_ROWS = 4_000
+_MOST_CELLS = 2_000_000
+_STEPS_PER_DOUBLING = 3  # among the alphas that are tried
 
 
 def sample_size(n_rows: int, n_columns: int) -> int:
@@ -33,7 +36,7 @@ def choose_alpha(
     y: np.ndarray,
     weights: np.ndarray | None,
     n_classes: int,
-    plan: TreeParams,
+    params: TreeParams,
     n_rows: int,
     n_threads: int,
 ) -> float:
@@ -41,13 +44,13 @@ def choose_alpha(
     if sample.n_rows < _N_FOLDS:
         return 0.0
     folds = stratified_folds(y, _N_FOLDS, np.random.default_rng(0))
-    ranked = build_dataset(sample, HISTOGRAM_ITEMS // max(n_classes, 1), n_threads)
+    dataset = build_dataset(sample, HISTOGRAM_ITEMS // max(n_classes, 1), n_threads)
 
     def grow(fold: int) -> Tree:
-        return grow_tree(ranked.select(folds != fold, 1), y, weights, n_classes, plan, 1)[0]
+        return grow_tree(dataset.select(folds != fold, 1), y, weights, n_classes, params, 1)[0]
 
     trees = threads.run(grow, range(_N_FOLDS), n_threads)
-    # From a price at which no split pays down to one at which all do.
+    # From an alpha that keeps every split up to one that keeps none.
     halvings = np.arange(_STEPS_PER_DOUBLING * (sample.n_rows.bit_length() + 8))[::-1] / _STEPS_PER_DOUBLING
     alphas = np.append(0.0, max(tree.impurity[0] for tree in trees) * 0.5**halvings)
     row_weights = np.ones(len(y)) if weights is None else weights / weights.max()
@@ -55,7 +58,7 @@ def choose_alpha(
     losses = np.zeros(len(alphas))
     for fold, tree in enumerate(trees):
         rows = np.flatnonzero(folds == fold)
-        leaves = tree.map_leaves(sample.with_rows(rows), lambda leaves: leaves, 1)
+        leaves = tree.apply(sample.with_rows(rows))
         losses += losses_by_alpha(tree, _node_losses(tree, leaves, y[rows], row_weights[rows], n_classes, unit), alphas)
     best = np.flatnonzero(losses <= losses.min() + 1e-9 * losses.max())
     return float(alphas[best[len(best) // 2]]) * sample.n_rows / n_rows
@@ -69,7 +72,8 @@ def _node_losses(
     For classes that is the errors plus the Brier score. By errors alone, a rare class would leave only the root.
     """
     nodes, starts = tree.paths(leaves)
-    y, weights, values = y.repeat(np.diff(starts)), weights.repeat(np.diff(starts)), tree.value[:, 0]
+    lengths, values = np.diff(starts), tree.value[:, 0]
+    y, weights = y.repeat(lengths), weights.repeat(lengths)
     if n_classes:
         brier = 1 - 2 * values[nodes, y] + np.square(values).sum(axis=1)[nodes]
         losses = (tree.best_class[nodes] != y) + brier

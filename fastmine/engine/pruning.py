@@ -1,4 +1,4 @@
-"""Smaller trees out of a grown one."""
+"""Pruning of a grown `Tree`: by cost-complexity, by best-first order, and bottom up by any cost of a leaf."""
 
 from typing import Any, NamedTuple
 
@@ -40,12 +40,12 @@ def prune_by_cost(tree: Tree, alpha: float) -> Tree:
 
 def losses_by_alpha(tree: Tree, as_leaf: np.ndarray, alphas: np.ndarray) -> np.ndarray:
     """The sum of `as_leaf` over the leaves of `prune_by_cost(tree, alpha)`, for each of some ascending alphas."""
-    path, given_up_at = pruning_path(tree), np.full(tree.node_count, np.inf)
-    given_up_at[path.nodes] = path.alphas
-    structure.inherit_least(tree.parent, given_up_at)
+    path, pruned_at = pruning_path(tree), np.full(tree.node_count, np.inf)
+    pruned_at[path.nodes] = path.alphas
+    structure.inherit_least(tree.parent, pruned_at)
     splits = tree.feature != LEAF
     rise = as_leaf - np.bincount(tree.parent[1:], as_leaf[1:], tree.node_count)
-    steps = np.searchsorted(alphas * _ROUNDED_UP, given_up_at[splits])
+    steps = np.searchsorted(alphas * _ROUNDED_UP, pruned_at[splits])
     return as_leaf[~splits].sum() + np.cumsum(np.bincount(steps, rise[splits], len(alphas) + 1))[:-1]
 
 
@@ -72,7 +72,10 @@ def normal_deviate(confidence: float) -> float:
 
 
 def prune_by_losses(tree: Tree, as_leaf: np.ndarray, of_test: Any = 0.0, margin: float = 0.0) -> Tree:
-    """The subtree whose leaves and tests cost least. A leaf may cost `margin` more than what it replaces."""
+    """Bottom-up pruning: the subtree whose leaves and tests cost least.
+
+    `as_leaf` and `of_test` are each node's costs. A leaf may cost `margin` more than the subtree that it replaces.
+    """
     leaves = np.empty(tree.node_count, bool)
     kernels.cheapest(tree.parent, as_leaf, np.where(tree.feature == LEAF, np.inf, of_test), margin, leaves)
     return tree.collapse(leaves)

@@ -250,7 +250,7 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
         )
 
     def check_state(self) -> None:
-        """Every index is in range and leads downwards, so that no kernel can stray or loop."""
+        """Every index is in range and leads downwards, so that no kernel can read out of bounds or loop."""
         n_nodes = len(self.depth)
         for name, dtype in (NODE_DTYPES | _OTHER_DTYPES | {"value": np.float64}).items():
             array = getattr(self, name)
@@ -267,7 +267,7 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
             raise ValueError("the tree's order of ties does not list its classes")
         starts, splits = self.branch_start, self.feature != LEAF
         rise = np.diff(self.depth, append=0)
-        sound = (
+        valid = (
             n_nodes > 0
             and self.value.shape[1] == 1
             and self.depth[0] == 0
@@ -280,13 +280,13 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
             and starts[-1] == len(self.branch_key) == len(self.branch_child)
             and (starts[:-1] <= starts[1:]).all()
         )
-        if sound and len(self.branch_key):
+        if valid and len(self.branch_key):
             owner = np.arange(n_nodes).repeat(np.diff(starts))
-            sound = ((self.branch_child > owner) & (self.branch_child < n_nodes)).all()
-        if sound and self.spreads_missing:  # a row must stay in its subtree, so as to reach no node twice
+            valid = ((self.branch_child > owner) & (self.branch_child < n_nodes)).all()
+        if valid and self.spreads_missing:  # a row must stay in its subtree, so as to reach no node twice
             links, owner = link_nodes(self.depth), np.arange(n_nodes).repeat(np.diff(starts))
-            sound = (links.parent[self.branch_child] == owner).all() and (
+            valid = (links.parent[self.branch_child] == owner).all() and (
                 ~splits | (links.first_child < links.last_child)
             ).all()
-        if not sound:
+        if not valid:
             raise ValueError("the tree's nodes do not link up")

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,29 @@ from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeEstimator
 
-_MOST_DRAWS = 10_000_000  # or so many for each row:
+# A sample may have as many rows as the larger of these allows.
+_MOST_DRAWS = 10_000_000
 _MOST_DRAWS_PER_ROW = 100
+
+
+class _EarlierFit(NamedTuple):
+    """What a warm start goes on from."""
+
+    members: Members
+    sampler: RowSampler
+    seeds: list[int]
+
+    def check_resumable(self, data: TrainingData, sampler: RowSampler, n_members: int) -> None:
+        if n_members < len(self.seeds):
+            parameters.refuse("n_estimators", n_members, f"at least the {len(self.seeds)} fitted, with warm_start")
+        pairs: list[Any] = [
+            (self.members.classes, data.classes),
+            *zip(vars(self.sampler).values(), vars(sampler).values(), strict=True),
+        ]
+        if not (_same_columns(self.members.schema, data.table.schema) and all(np.array_equal(*pair) for pair in pairs)):
+            raise ValueError(
+                "warm_start adds members on the same table, classes, weights and sampling. Set it to False."
+            )
 
 
 class Averaging(Ensemble):
@@ -44,37 +65,44 @@ class Averaging(Ensemble):
         if not isinstance(self.verbose, bool):
             parameters.integer("verbose", self.verbose, 0)
         resumes = parameters.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        return self._fit(X, y, sample_weight, (self.members_, self.sampler_, self.seeds_) if resumes else None)
+        earlier = _EarlierFit(self.members_, self.sampler_, self.seeds_.tolist()) if resumes else None
+        return self._fit(X, y, sample_weight, earlier)
 
     @all_or_nothing
-    def _fit(self, X: Any, y: Any, sample_weight: Any, earlier: tuple[Members, Any, np.ndarray] | None) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, earlier: _EarlierFit | None) -> Self:
         learner, n_members = self._learner(), self._n_members()
         wants_oob = callable(self.oob_score) or parameters.flag("oob_score", self.oob_score)
         data = self._training_data(X, y)
-        weights = self._row_weights(data, sample_weight)
+        n_columns, weights = data.table.n_columns, self._row_weights(data, sample_weight)
         self.sampler_ = sampler = self._sampler(data.table.n_rows, weights)
-        whole = not sampler.replace and sampler.n_draws >= (sampler.n_rows if weights is None else (weights > 0).sum())
-        if wants_oob and whole:
+        n_available = sampler.n_rows if weights is None else np.count_nonzero(weights)
+        takes_all_rows = not sampler.replace and sampler.n_draws >= n_available
+        if wants_oob and takes_all_rows:
             raise parameters.ParameterError("oob_score needs rows that are left out. Set bootstrap=True.")
+        members: tuple[Any, ...] = ()
+        seeds, columns = [], []
         if earlier:
-            _check_resumable(earlier[0], earlier[1], data, sampler, n_members)
-        members, seeds = (earlier[0].members, earlier[2].tolist()) if earlier else ((), [])
-        fresh = member_seeds(parameters.seed(self.random_state), n_members)[len(seeds) :]
-        trainer, columns_for = trainer_for(learner, data, self.n_jobs), cache(self._column_draws(data.table.n_columns))
-        if whole and weights is not None and not trainer.takes_weights:
+            earlier.check_resumable(data, sampler, n_members)
+            members, seeds = earlier.members.members, earlier.seeds
+            columns = list(map(earlier.members.columns_of, range(len(seeds))))
+        new_seeds = member_seeds(parameters.seed(self.random_state), n_members)[len(seeds) :]
+        trainer, columns_for = trainer_for(learner, data, self.n_jobs), cache(self._column_draws(n_columns))
+        if takes_all_rows and weights is not None and not trainer.takes_weights:
             raise ValueError(f"{type(learner).__name__} takes no sample_weight. Set bootstrap=True to draw by weight.")
 
-        def order_for(seed: int) -> Sample:
-            own = weights if whole and weights is not None else self._adjusted(data, sampler.counts(seed))
-            return Sample(seed, own, columns_for(seed))
+        def sample_for(seed: int) -> Sample:
+            if takes_all_rows and weights is not None:
+                return Sample(seed, weights, columns_for(seed))
+            return Sample(seed, self._member_weights(data, sampler.counts(seed)), columns_for(seed))
 
-        with progress("fitting members", len(fresh), verbose=bool(self.verbose)) as advance:
-            members += tuple(trainer.fit_all(order_for, fresh, advance))
-        columns = [*(map(earlier[0].columns_of, range(len(seeds))) if earlier else ())]
-        every = np.arange(data.table.n_columns)
-        columns += [every if own is None or len(own) == len(every) else np.sort(own) for own in map(columns_for, fresh)]
-        sees_all = all(len(own) == data.table.n_columns for own in columns)
-        self.seeds_ = np.array(seeds + fresh, np.int64)
+        with progress("fitting members", len(new_seeds), verbose=bool(self.verbose)) as advance:
+            members += tuple(trainer.fit_all(sample_for, new_seeds, advance))
+        every = np.arange(n_columns)
+        columns += [
+            every if own is None or len(own) == n_columns else np.sort(own) for own in map(columns_for, new_seeds)
+        ]
+        sees_all = all(len(own) == n_columns for own in columns)
+        self.seeds_ = np.array(seeds + new_seeds, np.int64)
         self.members_ = Members(members, self.schema_, data.classes, None if sees_all else tuple(columns))
         if wants_oob:
             outputs = self._out_of_bag(X, data.table, self._left_out())
@@ -89,7 +117,7 @@ class Averaging(Ensemble):
         return [np.arange(self.sampler_.n_rows).repeat(self.sampler_.counts(seed)) for seed in self.seeds_.tolist()]
 
     def oob_importances(self, X: Any, y: Any, n_repeats: int = 1) -> pd.Series:
-        """How far the out-of-bag score falls when each column is shuffled. Pass the training rows, in their order.
+        """How far the out-of-bag score drops when each column is shuffled. Pass the training rows, in their order.
 
         Unlike `feature_importances_`, this does not favour columns with many values.
         """
@@ -105,31 +133,34 @@ class Averaging(Ensemble):
             truth = labels
         left_out, positions = self._left_out(), match_columns(self.schema_, open_source(X))
         score = self._oob_score(truth, self._out_of_bag(X, table, left_out))
-        generator, falls = np.random.default_rng(self.seeds_[0]), np.zeros(table.n_columns)
+        generator, drops = np.random.default_rng(self.seeds_[0]), np.zeros(table.n_columns)
         used = np.arange(table.n_rows) if self.sampler_.weights is None else np.flatnonzero(self.sampler_.weights)
         with progress("shuffling columns", n_repeats * table.n_columns) as advance:
             for column in np.tile(np.arange(table.n_columns), n_repeats):
                 rows = np.arange(table.n_rows)
                 rows[used] = generator.permutation(used)
                 shuffled = shuffle_column(X, positions[column], rows)
-                falls[column] += score - self._oob_score(
+                drops[column] += score - self._oob_score(
                     truth, self._out_of_bag(shuffled, self._query_table(shuffled), left_out)
                 )
                 advance(1)
-        return pd.Series(falls / n_repeats, self.schema_.names, name="importance")
+        return pd.Series(drops / n_repeats, self.schema_.names, name="importance")
 
     def check_state(self) -> None:
         super().check_state()
-        seeds, committee = np.asarray(self.seeds_), self.members_
+        seeds = np.asarray(self.seeds_)
         if not isinstance(self.sampler_, RowSampler) or seeds.dtype != np.int64 or seeds.shape != (len(self),):
             raise ValueError("the ensemble's samples do not fit its members")
-        if committee.votes is not None:
+        if self.members_.votes is not None:
             raise ValueError("the members of a mean have votes")
+
+    def _score_lines(self) -> list[str]:
+        return [f"Out-of-bag score: {self.oob_score_:.4g}"] if "oob_score_" in vars(self) else []
 
     def _row_weights(self, data: TrainingData, sample_weight: Any) -> np.ndarray | None:
         return encode_weights(sample_weight, data.table.n_rows)
 
-    def _adjusted(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
+    def _member_weights(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
         """A member's weights, from how often each row was drawn."""
         return counts
 
@@ -183,31 +214,21 @@ class Averaging(Ensemble):
 
     def _oob_score(self, y: np.ndarray, outputs: np.ndarray) -> float:
         weights, classes = self.sampler_.weights, self.members_.classes
-        judged = ~np.isnan(outputs[:, 0]) & (True if weights is None else weights > 0)
-        if not judged.any():
+        scored = ~np.isnan(outputs[:, 0]) & (True if weights is None else weights > 0)
+        if not scored.any():
             raise ValueError("No row was left out of any sample. Set bootstrap=True, or raise n_estimators.")
-        truth, predicted = y[judged], outputs[judged, 0] if classes is None else outputs[judged].argmax(axis=1)
+        truth = y[scored]
+        predicted = outputs[scored, 0] if classes is None else outputs[scored].argmax(axis=1)
         if callable(self.oob_score):
-            return float(self.oob_score(*(part if classes is None else classes[part] for part in (truth, predicted))))
+            if classes is not None:
+                truth, predicted = classes[truth], classes[predicted]
+            return float(self.oob_score(truth, predicted))
         from sklearn.metrics import accuracy_score, r2_score  # slow to import
 
         return float((r2_score if classes is None else accuracy_score)(truth, predicted))
 
     def _keep_oob(self, outputs: np.ndarray) -> None:
         raise NotImplementedError
-
-
-def _check_resumable(
-    committee: Members, earlier: RowSampler, data: TrainingData, sampler: RowSampler, n_members: int
-) -> None:
-    if n_members < len(committee.members):
-        parameters.refuse("n_estimators", n_members, f"at least the {len(committee.members)} fitted, with warm_start")
-    pairs: list[Any] = [
-        (committee.classes, data.classes),
-        *zip(vars(earlier).values(), vars(sampler).values(), strict=True),
-    ]
-    if not _same_columns(committee.schema, data.table.schema) or not all(np.array_equal(*pair) for pair in pairs):
-        raise ValueError("warm_start adds members on the same table, classes, weights and sampling. Set it to False.")
 
 
 def _same_columns(earlier: Schema, new: Schema) -> bool:

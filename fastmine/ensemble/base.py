@@ -36,7 +36,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if hasattr(learner := getattr(self, "estimator", None), "__sklearn_tags__"):
+        if hasattr(learner := self.get_params(deep=False).get("estimator"), "__sklearn_tags__"):
             inputs = get_tags(learner).input_tags
             tags.input_tags.allow_nan, tags.input_tags.sparse = inputs.allow_nan, inputs.sparse
         return tags
@@ -74,19 +74,17 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
     @property
     def feature_importances_(self) -> np.ndarray:
         """The mean of the members' importances, weighted by their votes if they have any."""
-        committee = self._members()
-        votes = committee.votes
-        return committee.importances(votes if votes is not None and votes.any() else np.ones(len(committee.members)))
+        votes = self._members().votes
+        return self.members_.importances(votes if votes is not None and votes.any() else np.ones(len(self)))
 
     def to_text(self) -> str:
-        """What the members are, and the columns that they rest on most."""
+        """What the members are, and the columns that they rely on most."""
         members = self.estimators_
         lines = [f"{len(members):,} x {flat_repr(self.estimator_)}"]
-        if all(hasattr(member, "get_n_leaves") for member in members):
+        if all(hasattr(member, "get_n_leaves") for member in members):  # ours, or scikit-learn's trees
             lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
-        if hasattr(self, "oob_score_"):
-            lines.append(f"Out-of-bag score: {self.oob_score_:.4g}")
-        if (importances := getattr(self, "feature_importances_", None)) is not None:
+        lines += self._score_lines()
+        if (importances := self._importances_if_any()) is not None:
             order = np.argsort(-importances, kind="stable")
             lines.append("Importance:")
             lines += [f"  {importances[at]:6.1%}  {one_line(self.schema_.names[at])}" for at in order[:_COLUMNS_SHOWN]]
@@ -99,7 +97,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
         from fastmine.plot.importances import draw
 
         self._require_fitted()
-        if (shares := getattr(self, "feature_importances_", None)) is None:
+        if (shares := self._importances_if_any()) is None:
             raise ValueError(
                 f"A {type(self.estimator_).__name__} has no feature_importances_, so there are none to draw."
             )
@@ -114,6 +112,13 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
     def _members(self) -> Members:
         self._require_fitted()
         return self.members_
+
+    def _score_lines(self) -> list[str]:
+        return []
+
+    def _importances_if_any(self) -> np.ndarray | None:
+        """The members may be of any library, and need not have importances."""
+        return getattr(self, "feature_importances_", None)
 
     def _learner(self) -> Any:
         raise NotImplementedError
@@ -151,7 +156,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
         return super()._query_table(X)
 
     def _query(self, X: Any) -> tuple[Any, Table, int]:
-        """The arguments of a committee's methods."""
+        """The arguments of the methods of `Members`."""
         return X, self._query_table(X), thread_count(self.n_jobs)
 
     def _used_columns(self) -> np.ndarray:
@@ -167,7 +172,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
 
     def _html_body(self, max_leaves: int) -> Html:
         size = html.note(counted(len(self), "member"))
-        if (shares := getattr(self, "feature_importances_", None)) is None:
+        if (shares := self._importances_if_any()) is None:
             return size
         names, scale = self.schema_.names, shares.max() or 1
         rows = [[names[at], html.share_bar(shares[at] / scale), f"{shares[at]:.1%}"] for at in largest(shares, 20)]

@@ -47,7 +47,7 @@ class _Boosting(Ensemble):
         weights = frequencies(encode_weights(sample_weight, data.table.n_rows))
         if weights is None:
             weights = np.ones(data.table.n_rows)
-        elif not weights.all():  # a weightless row must set no class, threshold or largest error
+        elif not weights.all():  # a row of weight 0 must set no class, threshold or largest error
             rows = np.flatnonzero(weights)
             data, weights = self._training_data(take_rows(X, rows), data.raw_y.take(rows)), weights[rows]
         rounds = []
@@ -136,7 +136,7 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
 
     def _rounds(self, trainer: Trainer, weights: np.ndarray, seeds: list[int]) -> Iterator[Round]:
         algorithm = parameters.choice("algorithm", self.algorithm, ["SAMME", "M1"])
-        n_rivals = max(1, len(np.asarray(trainer.data.classes)) - 1) if algorithm == "SAMME" else 1
+        n_other_classes = max(1, len(np.asarray(trainer.data.classes)) - 1) if algorithm == "SAMME" else 1
         # Our learners count weights as rows; scikit-learn's own boosting gives its learners a total of 1.
         total = weights.sum() if isinstance(trainer.learner, Estimator) else 1.0
         weights *= total / weights.sum()
@@ -149,10 +149,11 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
             if wrong_weight == 0:
                 yield member, 1.0, 0.0
                 return
-            error, odds = wrong_weight / (right_weight + wrong_weight), n_rivals * right_weight / wrong_weight
+            error = wrong_weight / (right_weight + wrong_weight)
+            odds = n_other_classes * right_weight / wrong_weight
             if odds <= 1 + 1e-12:
                 if index == 0:
-                    fix = "algorithm='SAMME' or " * (algorithm == "M1")
+                    fix = "algorithm='SAMME' or " if algorithm == "M1" else ""
                     raise ValueError(
                         f"The first member is wrong on {error:.0%} of the rows, which is too many to boost. "
                         f"Use {fix}a stronger estimator, such as DecisionTreeClassifier(max_depth=3)."

@@ -23,7 +23,9 @@ class _Forest(Averaging):
     _tree: ClassVar[type]
     max_features: int | float | str | None
 
-    n_outputs_ = property(lambda self: self.estimators_[0].n_outputs_)
+    @property
+    def n_outputs_(self) -> int:
+        return self.estimators_[0].n_outputs_
 
     def apply(self, X: Any) -> np.ndarray:
         """A (rows, trees) array of the leaves that the rows reach."""
@@ -92,7 +94,9 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
 
     def _row_weights(self, data: TrainingData, sample_weight: Any) -> np.ndarray | None:
-        class_weight = (None if self.bootstrap else "balanced") if self._balances_samples else self.class_weight
+        class_weight = self.class_weight
+        if self._balances_samples:
+            class_weight = None if self.bootstrap else "balanced"
         if sample_weight is not None and isinstance(class_weight, str) and class_weight == "balanced":
             # Unlike its trees, scikit-learn's forest balances the weights of the classes, not their numbers of rows.
             weights = np.asarray(encode_weights(sample_weight, data.table.n_rows))
@@ -100,7 +104,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
             return weights / np.where(totals > 0, totals, 1).take(data.y) * (totals.sum() / np.count_nonzero(totals))
         return encode_weights(sample_weight, data.table.n_rows, class_weight, (np.asarray(data.classes), data.y))
 
-    def _adjusted(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
+    def _member_weights(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
         if not self._balances_samples:
             return counts
         drawn = np.bincount(data.y, counts)

@@ -92,18 +92,20 @@ class Members(Saveable, tag="Committee"):
 
     def check_state(self) -> None:
         n_members = len(self.members)
-        sound = n_members > 0 and all(isinstance(one, Estimator) and hasattr(one, "schema_") for one in self.members)
-        sound = sound and isinstance(self.schema, Schema) and (self.classes is None or self.classes.ndim == 1)
-        if sound and self.votes is not None:
-            sound = self.votes.dtype == np.float64 and self.votes.shape == (n_members,)
-            sound = sound and bool((self.votes >= 0).all() and np.isfinite(self.votes.sum()))
-            sound = sound and (self.classes is None or bool(self.votes.any()))
-        if sound and self.columns is not None:
+        valid = n_members > 0 and all(
+            isinstance(one, Estimator) and one.__sklearn_is_fitted__() for one in self.members
+        )
+        valid = valid and isinstance(self.schema, Schema) and (self.classes is None or self.classes.ndim == 1)
+        if valid and self.votes is not None:
+            valid = self.votes.dtype == np.float64 and self.votes.shape == (n_members,)
+            valid = valid and bool((self.votes >= 0).all() and np.isfinite(self.votes.sum()))
+            valid = valid and (self.classes is None or bool(self.votes.any()))
+        if valid and self.columns is not None:
             known = range(len(self.schema.columns))
-            sound = len(self.columns) == n_members and all(
+            valid = len(self.columns) == n_members and all(
                 own.dtype == np.int64 and own.ndim == 1 and np.isin(own, known).all() for own in self.columns
             )
-        if not sound or not all(map(self._belongs, range(n_members))):
+        if not valid or not all(map(self._belongs, range(n_members))):
             raise ValueError("the members of the ensemble are malformed")
 
     def _belongs(self, index: int) -> bool:
@@ -116,8 +118,10 @@ class Members(Saveable, tag="Committee"):
             return is_regressor(member)
         if not is_classifier(member):
             return False
-        has_rows = member.tree_.value[0, 0] > 0 if takes_tables(member) else slice(None)  # others were only declared
-        return bool((places := class_numbers(self.classes, member.classes_)[has_rows]).size and places.min() >= 0)
+        places = class_numbers(self.classes, member.classes_)
+        if takes_tables(member):
+            places = places[member.tree_.value[0, 0] > 0]  # without the classes that were only declared
+        return bool(places.size and places.min() >= 0)
 
     def _table_for(self, predictor: Predictor, X: Any, table: Table, n_threads: int) -> Table:
         """The rows, encoded anew if the members know categories that the ensemble does not."""

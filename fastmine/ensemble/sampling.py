@@ -31,7 +31,7 @@ def draw_columns(seed: int, n_columns: int, n_draws: int, replace: bool) -> np.n
 
 @dataclass(frozen=True, eq=False)
 class RowSampler(Saveable, tag="RowSampler"):
-    """Draws rows in proportion to their weights. Without the weightless rows, it would draw the same."""
+    """Draws rows in proportion to their weights. Rows of weight 0 do not affect which others are drawn."""
 
     n_rows: int
     n_draws: int
@@ -52,13 +52,15 @@ class RowSampler(Saveable, tag="RowSampler"):
             weights = None
         if not self.replace:
             counts = np.full(n_rows, self.n_draws >= n_rows, np.int64)
-            if self.n_draws < n_rows:  # a race of exponential clocks
+            if self.n_draws < n_rows:  # each row draws an exponential time with its weight as rate; the first win
                 with np.errstate(divide="ignore", over="ignore"):
                     times = -np.log(_uniform(seed, n_rows)) / (1 if weights is None else weights / weights.max())
                 counts[np.argpartition(times, self.n_draws)[: self.n_draws]] = 1
             return counts
-        if weights is None and count_draws(seed, self.n_draws, few := np.zeros(n_rows, np.uint8)):
-            return few
+        if weights is None:
+            small_counts = np.zeros(n_rows, np.uint8)
+            if count_draws(seed, self.n_draws, small_counts):
+                return small_counts
         draws = _uniform(seed, self.n_draws)
         if weights is None:
             return np.bincount(np.multiply(draws, n_rows, out=draws).astype(np.intp), minlength=n_rows)

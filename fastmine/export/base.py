@@ -36,11 +36,11 @@ class Exportable(Estimator):
 
     def explain(self, row: Any) -> Explanation:
         """The reasons for the prediction of one row: a dict, a series, a list, or a table of one row."""
-        logic, X = self._fitted_export_model(), one_row(row)
+        model, X = self._fitted_export_model(), one_row(row)
         table = self._query_table(X)
         if table.n_rows != 1:
             raise ValueError(f"explain takes one row, and this table has {table.n_rows:,}. Pass X[:1], for example.")
-        return explain(self, logic, X, table.block(slice(None))[0])
+        return explain(self, model, X, table.block(slice(None))[0])
 
     def _export_model(self) -> ExportModel:
         raise NotImplementedError

@@ -11,7 +11,7 @@ from fastmine.table import Column, Schema
 class Condition(NamedTuple):
     """`low < value <= high` on an encoded column or, given `codes`, that it holds one of those categories.
 
-    A hole passes if `missing`. With `others`, all categories but `codes` pass, and so does a hole.
+    A missing value passes if `missing`. With `others`, all categories but `codes` pass, and so does a missing value.
     """
 
     column: int
@@ -50,20 +50,21 @@ class Condition(NamedTuple):
         return Condition(self.column, low, high, codes, self.missing and other.missing, narrow.others)
 
     def text(self, schema: Schema, *, named: bool = True, digits: int = 15) -> str:
-        """In the user's words. 15 digits are all that float64 is sure of, without the noise of a midpoint's last."""
+        """In the user's names and units. 15 digits hide the rounding error in a threshold that is a midpoint."""
         column = schema.columns[self.column]
         name = f"{one_line(column.name)} " if named else ""
         missing = "rare or missing" if column.pooled else "missing"
         if self.takes_no_value:
             return f"{name}is {missing}" if self.missing else f"{name}is impossible"
         if self.codes is None:
-            return _range(column, name, self.low, self.high, digits) + " or missing" * self.missing
+            test = _range(column, name, self.low, self.high, digits)
+            return f"{test} or missing" if self.missing else test
         values = [_category(column.describe(code), len(self.codes) > 1) for code in self.codes]
         if len(values) == 1:
             test = f"{name}{'!=' if self.others else '='} {values[0]}"
         else:
             test = f"{name}{'not in' if self.others else 'in'} {{{', '.join(values)}}}"
-        return test + f" or {missing}" * (self.missing and not self.others)
+        return f"{test} or {missing}" if self.missing and not self.others else test
 
     def clause(self, schema: Schema) -> str:
         """The text, fit to stand beside an "and"."""
@@ -82,11 +83,12 @@ def merged(conditions: Iterable[Condition]) -> list[Condition]:
 
 def class_text(label: object, size: object, share: float) -> str:
     """A leaf's or a rule's class, with its training rows and, if some have another class, its share of them."""
-    return f"{one_line(str(label))} ({size}{'' if share == 1 else f', {min(share, 0.999):.1%}'})"
+    note = size if share == 1 else f"{size}, {min(share, 0.999):.1%}"
+    return f"{one_line(str(label))} ({note})"
 
 
 def _category(text: str, in_list: bool) -> str:
-    """In quotes, if its ends would not show."""
+    """In quotes, if it would be unclear where it starts and ends."""
     return one_line(text) if text and text == text.strip() and not (in_list and ", " in text) else repr(text)
 
 

@@ -14,7 +14,7 @@ from fastmine.export.tree_text import branch_writer, nodes_down_to
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})  # Graphviz reads escapes and entities in a label
 _WIDTH, _MOST_LINES = 48, 40  # of a label; Graphviz refuses a string of 16 kB
-_JOINT = re.compile(r" (?=and |[+-] [\d.e+-]+ \* |kept within )")
+_LINE_BREAKS = re.compile(r" (?=and |[+-] [\d.e+-]+ \* |kept within )")
 _GOLDEN_TURN = 0.381966  # between the hues of successive classes, so that any number of them stay apart
 _STYLE = [
     'node [shape=box, style="rounded,filled", fillcolor=white, color=gray45, fontname=Helvetica];',
@@ -31,55 +31,55 @@ def digraph(name: str, statements: list[str]) -> str:
     return "\n  ".join([f"digraph {name} {{", *statements]) + "\n}\n"
 
 
-def model_dot(logic: ExportModel, max_depth: int | None) -> str:
-    if logic.tree is None:
-        return digraph("rules", [*_STYLE, *_rules(logic, max_depth)])
-    return digraph("tree", ["ordering=out;", *_STYLE, *_tree(logic, logic.tree, max_depth)])
+def model_dot(model: ExportModel, max_depth: int | None) -> str:
+    if model.tree is None:
+        return digraph("rules", [*_STYLE, *_rules(model, max_depth)])
+    return digraph("tree", ["ordering=out;", *_STYLE, *_tree(model, model.tree, max_depth)])
 
 
 def _wrapped(text: str) -> list[str]:
     """A long text gets a line for each condition or term."""
     if len(text) <= _WIDTH:
         return [text]
-    lines = [line for part in _JOINT.split(text) for line in textwrap.wrap(part, _WIDTH, break_on_hyphens=False)]
+    lines = [line for part in _LINE_BREAKS.split(text) for line in textwrap.wrap(part, _WIDTH, break_on_hyphens=False)]
     return lines if len(lines) <= _MOST_LINES else [*lines[:_MOST_LINES], "[...]"]
 
 
-def _outcome(logic: ExportModel, outcome: int, *notes: str) -> str:
-    """A box in the colour of its class, which is the paler the less sure it is."""
+def _outcome(model: ExportModel, outcome: int, *notes: str) -> str:
+    """A box in the colour of its class, paler where that class is less certain."""
     hue, strength = 0.58, 0.1
-    if logic.best is not None:
-        best = logic.best[outcome]
-        hue, strength = (hue + best * _GOLDEN_TURN) % 1, 0.05 + 0.35 * logic.values[outcome, best] ** 2
+    if model.best is not None:
+        best = model.best[outcome]
+        hue, strength = (hue + best * _GOLDEN_TURN) % 1, 0.05 + 0.35 * model.values[outcome, best] ** 2
     colour = bytes(int(255 * part) for part in colorsys.hsv_to_rgb(hue, strength, 1)).hex()
-    return f'{outcome} [{label(*_wrapped(logic.describe(outcome)), *notes)}, fillcolor="#{colour}"];'
+    return f'{outcome} [{label(*_wrapped(model.describe(outcome)), *notes)}, fillcolor="#{colour}"];'
 
 
-def _tree(logic: ExportModel, tree: Tree, max_depth: int | None) -> Iterator[str]:
-    texts_at = branch_writer(tree, logic.schema, named=False)
+def _tree(model: ExportModel, tree: Tree, max_depth: int | None) -> Iterator[str]:
+    texts_at = branch_writer(tree, model.schema, named=False)
     for node, n_leaves in nodes_down_to(tree, max_depth):
         if tree.feature[node] == LEAF:
-            yield _outcome(logic, node)
+            yield _outcome(model, node)
         elif tree.depth[node] == max_depth:
-            yield _outcome(logic, node, f"... {n_leaves} leaves")
+            yield _outcome(model, node, f"... {n_leaves} leaves")
         else:
-            yield f"{node} [{label(*_wrapped(one_line(logic.schema.names[tree.feature[node]])))}];"
+            yield f"{node} [{label(*_wrapped(one_line(model.schema.names[tree.feature[node]])))}];"
             for child, text in texts_at(node).items():
                 yield f"{node} -> {child} [{label(*_wrapped(f' {text}'))}];"
 
 
-def _rules(logic: ExportModel, most: int | None) -> Iterator[str]:
+def _rules(model: ExportModel, most: int | None) -> Iterator[str]:
     """A column of tests, each with its outcome beside it."""
-    *rules, (default, _) = rule_texts(logic).items()
+    *rules, (default, _) = rule_texts(model).items()
     shown = rules[:most]
     for rule, text in shown:
-        notes = [] if logic.votes is None else [f"vote {logic.votes[rule].max():.3g}"]
+        notes = [] if model.votes is None else [f"vote {model.votes[rule].max():.3g}"]
         yield f"if{rule} [{label(*_wrapped(text))}, group=tests];"
-        yield _outcome(logic, rule, *notes)
+        yield _outcome(model, rule, *notes)
         yield f'{{rank=same; if{rule} -> {rule} [label="yes"];}}'
     if len(shown) < len(rules):
         yield f"{default} [{label(f'... {len(rules) + 1 - len(shown)} more rules')}];"
     else:
-        yield _outcome(logic, default)
-    onward, places = "no" if logic.votes is None else "and", [*(f"if{rule}" for rule, _ in shown), str(default)]
+        yield _outcome(model, default)
+    onward, places = "no" if model.votes is None else "and", [*(f"if{rule}" for rule, _ in shown), str(default)]
     yield from (f'{place} -> {following} [label=" {onward}"];' for place, following in itertools.pairwise(places))

@@ -18,7 +18,7 @@ from fastmine.export.tree_text import branch_conditions, indentation
 from fastmine.table import Column
 
 
-class _Step(NamedTuple):
+class _PathStep(NamedTuple):
     outcome: int
     tests: list[tuple[str, str]]  # each condition, and the row's value there
     share: float
@@ -63,37 +63,39 @@ def one_row(row: Any) -> Any:
     return row[None] if isinstance(row, np.ndarray) and row.ndim == 1 and not row.dtype.names else row
 
 
-def explain(model: Any, logic: ExportModel, X: Any, row: np.ndarray) -> Explanation:
-    """`row` is X, encoded. The answers are the model's own."""
-    steps = list(_rule_steps(logic, row) if logic.tree is None else _tree_steps(logic, logic.tree, row))
-    prediction, probabilities, baseline, effects = model.predict(X)[0], None, None, None
-    prediction = prediction.item() if isinstance(prediction, np.number | np.bool_ | np.str_) else prediction
-    if logic.classes is None:
+def explain(estimator: Any, model: ExportModel, X: Any, row: np.ndarray) -> Explanation:
+    """`row` is X, encoded. The answers are the estimator's own."""
+    steps = list(_rule_steps(model, row) if model.tree is None else _tree_steps(model, model.tree, row))
+    probabilities = baseline = effects = None
+    prediction = estimator.predict(X)[0]
+    if isinstance(prediction, np.number | np.bool_ | np.str_):
+        prediction = prediction.item()
+    if model.classes is None:
         lines = [f"Prediction: {prediction:.15g}"]
     else:
-        probabilities = pd.Series(model.predict_proba(X)[0], logic.classes, name="probability")
-        chance = probabilities.to_numpy()[logic.classes == prediction][0]
+        probabilities = pd.Series(estimator.predict_proba(X)[0], model.classes, name="probability")
+        chance = probabilities.to_numpy()[model.classes == prediction][0]
         lines = [f"Prediction: {one_line(str(prediction))}, with probability {chance:.3g}"]
-    lines += [_step_text(logic, step) for step in steps]
-    if logic.equation is not None:
+    lines += [_step_text(model, step) for step in steps]
+    if model.equation is not None:
         lines[-1:] = screen_lines(lines[-1])
-        equation = logic.equation(steps[-1].outcome)
+        equation = model.equation(steps[-1].outcome)
         baseline, effects = _effects(equation, row)
-        lines += _effect_lines(logic, equation, baseline, effects, row)
-    return Explanation(prediction, probabilities, _frame(logic, steps), baseline, effects, lines)
+        lines += _effect_lines(model, equation, baseline, effects, row)
+    return Explanation(prediction, probabilities, _frame(model, steps), baseline, effects, lines)
 
 
-def _frame(logic: ExportModel, steps: list[_Step]) -> pd.DataFrame:
+def _frame(model: ExportModel, steps: list[_PathStep]) -> pd.DataFrame:
     outcomes = np.array([step.outcome for step in steps])
     columns = {
         "condition": [" and ".join(text for text, _ in step.tests) for step in steps],
         "value": [", ".join(value for _, value in step.tests) for step in steps],
         "share": [step.share for step in steps],
-        "prediction": logic.predictions(outcomes),
-        "support": logic.support[outcomes],
-        "confidence": logic.confidences(outcomes),
+        "prediction": model.predictions(outcomes),
+        "support": model.support[outcomes],
+        "confidence": model.confidences(outcomes),
     }
-    return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if logic.tree is None else "node"))
+    return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if model.tree is None else "node"))
 
 
 def _value_text(column: Column, value: float) -> str:
@@ -102,42 +104,44 @@ def _value_text(column: Column, value: float) -> str:
     return repr(float(value)).removesuffix(".0") if column.kind == "number" else one_line(column.describe(value))
 
 
-def _tree_steps(logic: ExportModel, tree: Tree, row: np.ndarray) -> Iterator[_Step]:
+def _tree_steps(model: ExportModel, tree: Tree, row: np.ndarray) -> Iterator[_PathStep]:
     """In preorder. Only a row that is divided among branches is indented."""
-    waiting, weights = [_Step(0, [("all rows", "")], 1.0)], logic.support
+    waiting, weights = [_PathStep(0, [("all rows", "")], 1.0)], model.support
     while waiting:
-        yield (step := waiting.pop())
+        step = waiting.pop()
+        yield step
         if (column := tree.feature[step.outcome]) == LEAF:
             continue
-        tests, value = branch_conditions(tree, step.outcome), _value_text(logic.schema.columns[column], row[column])
+        tests, value = branch_conditions(tree, step.outcome), _value_text(model.schema.columns[column], row[column])
         shares = {child: 1.0 for child, test in tests.items() if test.passes(row[column])}
         if not shares and tree.spreads_missing:
             shares = {child: weights[child] / weights[step.outcome] for child in tests if weights[child] > 0}
         elif not shares:
             shares, value = {int(tree.missing_child[step.outcome]): 1.0}, f"{value}, which goes this way by default"
+        depth = step.depth + 1 if step.share < 1 else step.depth
         waiting += [
-            _Step(child, [(tests[child].text(logic.schema), value)], step.share * share, step.depth + (step.share < 1))
+            _PathStep(child, [(tests[child].text(model.schema), value)], step.share * share, depth)
             for child, share in reversed(shares.items())
         ]
 
 
-def _rule_steps(logic: ExportModel, row: np.ndarray) -> Iterator[_Step]:
+def _rule_steps(model: ExportModel, row: np.ndarray) -> Iterator[_PathStep]:
     """The first rule that the row passes or, if they vote, all of them, each with its share of the votes."""
-    passed = [rule for rule, tests in logic.rules.items() if all(test.passes(row[test.column]) for test in tests)]
-    strengths = np.ones(1) if logic.votes is None else logic.votes[passed].sum(axis=1)
+    passed = [rule for rule, tests in model.rules.items() if all(test.passes(row[test.column]) for test in tests)]
+    strengths = np.ones(1) if model.votes is None else model.votes[passed].sum(axis=1)
     for rule, share in zip(passed, strengths / strengths.sum(), strict=False):
         tests = [
-            (test.text(logic.schema), _value_text(logic.schema.columns[test.column], row[test.column]))
-            for test in merged(logic.rules[rule])
+            (test.text(model.schema), _value_text(model.schema.columns[test.column], row[test.column]))
+            for test in merged(model.rules[rule])
         ]
-        yield _Step(rule, tests or [("otherwise" if len(logic.rules) > 1 else "all rows", "")], share)
+        yield _PathStep(rule, tests or [("otherwise" if len(model.rules) > 1 else "all rows", "")], share)
 
 
-def _step_text(logic: ExportModel, step: _Step) -> str:
+def _step_text(model: ExportModel, step: _PathStep) -> str:
     tests = " and ".join(f"{text} [{value}]" if value else text for text, value in step.tests)
-    share = f", {step.share:.1%} of the {'row' if logic.votes is None else 'votes'}" if step.share < 1 else ""
-    is_on_the_way = logic.equation and logic.tree and logic.tree.feature[step.outcome] != LEAF
-    outcome = f"{logic.support[step.outcome]:.0f} rows" if is_on_the_way else logic.describe(step.outcome)
+    share = f", {step.share:.1%} of the {'row' if model.votes is None else 'votes'}" if step.share < 1 else ""
+    is_inner_node = model.equation and model.tree and model.tree.feature[step.outcome] != LEAF
+    outcome = f"{model.support[step.outcome]:.0f} rows" if is_inner_node else model.describe(step.outcome)
     return f"  {indentation(step.depth)}{tests}{share}: {outcome}"
 
 
@@ -153,9 +157,9 @@ def _effects(equation: Equation, row: np.ndarray) -> tuple[float, pd.Series]:
 
 
 def _effect_lines(
-    logic: ExportModel, equation: Equation, baseline: float, effects: pd.Series, row: np.ndarray
+    model: ExportModel, equation: Equation, baseline: float, effects: pd.Series, row: np.ndarray
 ) -> list[str]:
-    values = {column.name: f" [{_value_text(column, row[at])}]" for at, column in enumerate(logic.schema.columns)}
+    values = {column.name: f" [{_value_text(column, row[at])}]" for at, column in enumerate(model.schema.columns)}
     lines = [f"  {baseline:12.6g}  for a typical row"]
     lines += [f"  {effect:+12.6g}  {one_line(name)}{values.get(name, '')}" for name, effect in effects.items()]
     total = baseline + effects.sum()

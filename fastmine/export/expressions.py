@@ -24,11 +24,11 @@ class Sql(NamedTuple):
     height: int = 3  # of its operators and brackets
 
 
-# Generous figures for any dialect's reading of a column, with a test on it.
+# Upper bounds on the nesting of any dialect's reading of a column, with a test on it.
 _PLAIN, _DATE = Sql("", 12, 26), Sql("", 24, 30)
 
 
-class Writer:
+class SqlWriter:
     def __init__(self, schema: Schema, dialect: Dialect) -> None:
         self.schema, self.dialect = schema, dialect
         self._cells: dict[tuple[int, str | None], Sql] = {}
@@ -36,7 +36,7 @@ class Writer:
         self._spellings = Counter(map(dialect.name_key, schema.names))
 
     def around(self, text: str, parts: Sequence[Sql], pending: int, height: int = 2) -> Sql:
-        """Text that holds some parts, at a depth of its own. It is refused if the database would refuse it."""
+        """Text that nests some parts `pending` symbols and `height` operators deeper. Raises if that is too deep."""
         sql = Sql(text, pending + max(part.pending for part in parts), height + max(part.height for part in parts))
         if sql.pending > self.dialect.most_pending or sql.height > self.dialect.most_height:
             raise ValueError(
@@ -113,7 +113,10 @@ class Writer:
         column, cell = self.schema.columns[index], self.cell(index)
         if column.is_nominal:
             everything = range(len(column.categories))
-            codes = () if condition.takes_no_value else tuple(everything) if codes is None else codes
+            if condition.takes_no_value:
+                codes = ()
+            elif codes is None:
+                codes = tuple(everything)
             if not missing:
                 return self.is_among(index, codes)
             failing = codes if others else sorted(set(everything).difference(codes))  # as an unseen category must pass
@@ -145,11 +148,11 @@ class Writer:
         return self.cell(index, "decimal" if is_decimal else None)
 
     def _number_among(self, index: int, categories: list[Any]) -> Sql:
-        spelt = [self.dialect.threshold(one) if isinstance(one, float) else str(int(one)) for one in categories]
-        return _among(self._cell_for(index, categories), spelt)
+        literals = [self.dialect.threshold(one) if isinstance(one, float) else str(int(one)) for one in categories]
+        return _among(self._cell_for(index, categories), literals)
 
     def _text_among(self, index: int, texts: list[str]) -> Sql:
-        """Like `predict`, it overlooks letter case and outer spaces, but where those tell two categories apart."""
+        """Like `predict`, it ignores letter case and outer spaces, except where those tell two categories apart."""
         column, tests = self.schema.columns[index], []
         is_loose = [column.codes_by_normal_form.get(normal_form(text), -1) >= 0 for text in texts]
         if loose := list(itertools.compress(texts, is_loose)):
@@ -172,9 +175,9 @@ class Writer:
         return self.fill(operation.sql, *operands, pending=operation.pending)
 
 
-def _among(cell: Sql, spelt: list[str]) -> Sql:
-    listed = ", ".join(spelt)
-    return cell._replace(text=f"{cell.text} = {listed}" if len(spelt) == 1 else f"{cell.text} IN ({listed})")
+def _among(cell: Sql, literals: list[str]) -> Sql:
+    listed = ", ".join(literals)
+    return cell._replace(text=f"{cell.text} = {listed}" if len(literals) == 1 else f"{cell.text} IN ({listed})")
 
 
 def _has_few_bits(value: float) -> bool:
@@ -188,4 +191,6 @@ def _kind(column: Column) -> str:
     if column.holds_text or not column.categories:
         return "padded text" if any(str(category).endswith(" ") for category in column.categories) else "text"
     held = set(map(type, column.categories))
-    return "boolean" if held == {bool} else "number" if float in held else "integer"
+    if held == {bool}:
+        return "boolean"
+    return "number" if float in held else "integer"

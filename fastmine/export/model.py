@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,6 +10,10 @@ from fastmine.engine.tree import Tree
 from fastmine.export.conditions import Condition
 from fastmine.export.equation import Equation
 from fastmine.table import Schema
+
+
+class EquationText(Protocol):
+    def __call__(self, outcome: int, digits: int = ..., /) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,17 @@ class ExportModel:
     describe: Callable[[int], str]  # an outcome in words, with its support
     values: np.ndarray  # (outcomes, classes) of shares, or (outcomes, 1) of means
     tree: Tree | None = None
-    rules: dict[int, list[Condition]] = field(default_factory=dict)  # in the order of trial; the last takes every row
+    rules: dict[int, list[Condition]] = field(default_factory=dict)  # as they are tried; the last takes every row
     classes: np.ndarray | None = None
     best: np.ndarray | None = None  # the class that each outcome gives
-    votes: np.ndarray | None = None  # (rules, classes), if all the rules that a row passes have a say
+    votes: np.ndarray | None = None  # (rules, classes), if all the rules that a row passes vote
     equation: Callable[[int], Equation] | None = None
-    equation_text: Callable[[int], str] | None = None
+    equation_text: EquationText | None = None
 
     @classmethod
     def of_rules(
         cls,
-        model: Any,
+        estimator: Any,
         rules: dict[int, list[Condition]],
         counts: np.ndarray,
         describe: Callable[[int], str],
@@ -42,12 +46,28 @@ class ExportModel:
     ) -> "ExportModel":
         support, best = counts.sum(axis=1), (counts if votes is None else votes).argmax(axis=1)
         shares = counts / np.maximum(support, 1)[:, None]
-        return cls(model.schema_, support, describe, shares, None, rules, model.classes_, best, votes)
+        return cls(
+            estimator.schema_,
+            support,
+            describe,
+            shares,
+            rules=rules,
+            classes=estimator.classes_,
+            best=best,
+            votes=votes,
+        )
 
     @classmethod
     def of_equation(cls, schema: Schema, equation: Equation, text: str, n_rows: float) -> "ExportModel":
-        outcome = np.array([n_rows]), lambda _: text, np.full((1, 1), np.nan)
-        return cls(schema, *outcome, rules={0: []}, equation=lambda _: equation, equation_text=lambda _: text)
+        return cls(
+            schema,
+            support=np.array([n_rows]),
+            describe=lambda _: text,
+            values=np.full((1, 1), np.nan),
+            rules={0: []},
+            equation=lambda _: equation,
+            equation_text=lambda *_: text,
+        )
 
     def predictions(self, outcomes: np.ndarray) -> Any:
         """The class, the number or the equation's text that each of some outcomes gives."""

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from fastmine import __version__
 from fastmine.core.extras import require
 from fastmine.engine.tree import LEAF, TIE, Tree
-from fastmine.export.cuts import cuts_of
+from fastmine.export.cuts import threshold_tree
 from fastmine.export.tree_text import branch_conditions
 from fastmine.files.models.unused_text import without_unused_text
 from fastmine.table import Column, Schema
@@ -25,7 +26,7 @@ _OUTPUTS = ("label", "probabilities", "prediction")
 _MOST_BYTES = 2**31 - 1
 
 
-class _Graph:
+class _OnnxGraph:
     """Values go by name. An array, given as an operand, becomes a constant."""
 
     def __init__(self, schema: Schema) -> None:
@@ -37,7 +38,8 @@ class _Graph:
             producer_name="fastmine",
             producer_version=__version__,
         )
-        self.graph, self.n_bytes, self.taken = self.model.graph, 0, {"", *_OUTPUTS, *schema.names}
+        self.graph, self.n_bytes = self.model.graph, 0
+        self.taken = {"", *_OUTPUTS, *schema.names}
         self.matrix = functools.cache(self._matrix)
         self.inputs = [self.new_name(name) if name in ("", *_OUTPUTS) else name for name in schema.names]
         if schema.all_numbers:
@@ -61,14 +63,16 @@ class _Graph:
 
     def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        result, domain = self.new_name(f"{operator}{len(self.graph.node)}"), "ai.onnx.ml" * (operator in _ML_OPERATORS)
+        result = self.new_name(f"{operator}{len(self.graph.node)}")
+        domain = "ai.onnx.ml" if operator in _ML_OPERATORS else ""
         node = self.graph.node.add(op_type=operator, input=names, output=[result], domain=domain)
         for name, value in attributes.items():
-            if isinstance(value, np.ndarray):  # the helper would examine each item
-                kind, items = ("INTS", "ints") if value.dtype.kind in "ib" else ("STRINGS", "strings")
-                node.attribute.add(name=name, type=kind, **{items: (value + 0 if kind == "INTS" else value).tolist()})
-            else:
+            if not isinstance(value, np.ndarray):
                 node.attribute.append(self.onnx.helper.make_attribute(name, value))
+            elif value.dtype.kind in "ib":  # the helper is slow on arrays, as it examines each item
+                node.attribute.add(name=name, type="INTS", ints=value.astype(np.int64).tolist())
+            else:
+                node.attribute.add(name=name, type="STRINGS", strings=value.tolist())
         self._count(node)
         return result
 
@@ -121,9 +125,13 @@ def _takes_text(column: Column) -> bool:
     return column.is_nominal and (column.holds_text or not column.categories)
 
 
+def _classes_of(model: Any) -> np.ndarray | None:
+    return model.classes_ if is_classifier(model) else None
+
+
 def tree_onnx(model: Any) -> Any:
     model = without_unused_text(model)
-    graph, classes = _Graph(model.schema_), getattr(model, "classes_", None)
+    graph, classes = _OnnxGraph(model.schema_), _classes_of(model)
     answers = _answers(graph, model, np.arange(len(model.schema_.columns)), classes)
     return _finished(graph, answers, classes, TIE, model.tree_.tie_order)
 
@@ -131,13 +139,13 @@ def tree_onnx(model: Any) -> Any:
 def forest_onnx(forest: Any, columns: Sequence[np.ndarray]) -> Any:
     """The mean of a forest's trees, each of which sees some of its columns. They are added in their order."""
     forest = without_unused_text(forest)
-    graph, classes = _Graph(forest.schema_), getattr(forest, "classes_", None)
+    graph, classes = _OnnxGraph(forest.schema_), _classes_of(forest)
     answers = (_answers(graph, tree, own, classes) for tree, own in zip(forest.estimators_, columns, strict=True))
     total = functools.reduce(lambda total, answer: graph("Add", total, answer), answers)
     return _finished(graph, graph("Div", total, float(len(columns))), classes, 0.0, None)
 
 
-def _finished(graph: _Graph, answers: str, classes: np.ndarray | None, tie: float, order: np.ndarray | None) -> Any:
+def _finished(graph: _OnnxGraph, answers: str, classes: np.ndarray | None, tie: float, order: np.ndarray | None) -> Any:
     if classes is None:
         graph.output("prediction", graph("Reshape", answers, [-1]), np.float64)
         return graph.model
@@ -152,7 +160,7 @@ def _finished(graph: _Graph, answers: str, classes: np.ndarray | None, tie: floa
     return graph.model
 
 
-def _answers(graph: _Graph, model: Any, positions: np.ndarray, classes: np.ndarray | None) -> str:
+def _answers(graph: _OnnxGraph, model: Any, positions: np.ndarray, classes: np.ndarray | None) -> str:
     """(rows, classes) of one tree's probabilities, or (rows, 1) of its numbers."""
     tree, X = model.tree_, graph.matrix(tuple(positions.tolist()), model.schema_.columns)
     values = tree.value[:, 0]
@@ -160,16 +168,16 @@ def _answers(graph: _Graph, model: Any, positions: np.ndarray, classes: np.ndarr
         places = pd.Index(model.classes_).get_indexer(classes)
         values = np.where(places >= 0, values[:, places], 0.0)
     if tree.spreads_missing and tree.node_count > 1:
-        return _blend(graph, tree, X, values)
+        return _divided_probabilities(graph, tree, X, values)
     is_leaf, leaves = tree.feature == LEAF, _leaves(graph, tree, X)
-    if hasattr(model, "equations_"):
+    if model._export_model().equation is not None:
         return _equations(graph, model.equations_, X, leaves, is_leaf)
     return graph("Gather", values[is_leaf], leaves)
 
 
-def _leaves(graph: _Graph, tree: Tree, X: str) -> str:
+def _leaves(graph: _OnnxGraph, tree: Tree, X: str) -> str:
     """The place of each row's leaf among the leaves."""
-    cuts, leaves = cuts_of(tree), np.flatnonzero(tree.feature == LEAF)
+    cuts, leaves = threshold_tree(tree), np.flatnonzero(tree.feature == LEAF)
     places = graph(
         "TreeEnsembleRegressor",
         X,
@@ -179,9 +187,9 @@ def _leaves(graph: _Graph, tree: Tree, X: str) -> str:
         nodes_modes=np.where(cuts.column == LEAF, b"LEAF", b"BRANCH_LEQ"),
         nodes_featureids=np.maximum(cuts.column, 0),
         nodes_values_as_tensor=graph.tensor(cuts.threshold),
-        nodes_truenodeids=np.maximum(cuts.yes, 0),
-        nodes_falsenodeids=np.maximum(cuts.no, 0),
-        nodes_missing_value_tracks_true=cuts.holes_say_yes,
+        nodes_truenodeids=np.maximum(cuts.if_true, 0),
+        nodes_falsenodeids=np.maximum(cuts.if_false, 0),
+        nodes_missing_value_tracks_true=cuts.missing_is_true,
         target_treeids=np.zeros_like(leaves),
         target_nodeids=leaves,
         target_ids=np.zeros_like(leaves),
@@ -190,27 +198,27 @@ def _leaves(graph: _Graph, tree: Tree, X: str) -> str:
     return graph("Reshape", graph.cast(places, "INT64"), [-1])
 
 
-def _equations(graph: _Graph, equations: Any, X: str, leaves: str, is_leaf: np.ndarray) -> str:
+def _equations(graph: _OnnxGraph, equations: Any, X: str, leaves: str, is_leaf: np.ndarray) -> str:
     coefficients, bounds = equations.coefficients[is_leaf].T, equations.bounds[is_leaf].T
     total = graph("Gather", coefficients[0], leaves)
     for term, slopes in zip(equations.terms, coefficients[1:], strict=True):
         cell = graph("Gather", X, term.column, axis=1)
-        is_hole, n_categories = graph("IsNaN", cell), len(equations.schema.columns[term.column].categories)
+        is_missing, n_categories = graph("IsNaN", cell), len(equations.schema.columns[term.column].categories)
         if term.limits:
             cell = graph("Min", graph("Max", cell, term.limits[0]), term.limits[1])
         if term.codes is None:
             known: Any = graph("Sub", cell, float(term.origin))
         else:
-            codes = graph.cast(graph("Where", is_hole, 0.0, cell), "INT64")
+            codes = graph.cast(graph("Where", is_missing, 0.0, cell), "INT64")
             known = graph("Gather", term.by_category(n_categories), codes) if term.codes else 0.0
-        value = graph("Where", is_hole, float(term.hole), known)
+        value = graph("Where", is_missing, float(term.hole), known)
         total = graph("Add", total, graph("Mul", graph("Gather", slopes, leaves), value))
     total = graph("Min", graph("Max", total, graph("Gather", bounds[0], leaves)), graph("Gather", bounds[1], leaves))
     return graph("Unsqueeze", total, [1])
 
 
-def _blend(graph: _Graph, tree: Tree, X: str, values: np.ndarray) -> str:
-    """For a tree that divides rows with holes: each row's share in every node, a level at a time."""
+def _divided_probabilities(graph: _OnnxGraph, tree: Tree, X: str, values: np.ndarray) -> str:
+    """For a tree that divides rows with missing values: each row's share in every node, a level at a time."""
     ranges, weight = np.empty((tree.node_count, 2)), tree.weighted_n_node_samples
     for node in np.flatnonzero(tree.feature != LEAF).tolist():
         for child, test in branch_conditions(tree, node).items():  # each category has a branch of its own

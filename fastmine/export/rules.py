@@ -13,24 +13,24 @@ from fastmine.export.tree_text import branch_conditions
 from fastmine.table import Schema
 
 
-def rule_frame(logic: ExportModel) -> pd.DataFrame:
-    texts = rule_texts(logic) if logic.tree is None else dict(_leaf_texts(logic.tree, logic.schema))
+def rule_frame(model: ExportModel) -> pd.DataFrame:
+    texts = rule_texts(model) if model.tree is None else dict(_leaf_texts(model.tree, model.schema))
     outcomes = np.array(list(texts))
     columns = {
         "conditions": list(texts.values()),
-        "prediction": logic.predictions(outcomes),
-        "support": logic.support[outcomes],
-        "confidence": logic.confidences(outcomes),
+        "prediction": model.predictions(outcomes),
+        "support": model.support[outcomes],
+        "confidence": model.confidences(outcomes),
     }
-    if logic.votes is not None:
-        columns["vote"] = logic.votes[outcomes].max(axis=1)
-    return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if logic.tree is None else "leaf"))
+    if model.votes is not None:
+        columns["vote"] = model.votes[outcomes].max(axis=1)
+    return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if model.tree is None else "leaf"))
 
 
-def rule_texts(logic: ExportModel) -> dict[int, str]:
+def rule_texts(model: ExportModel) -> dict[int, str]:
     """The conditions of each rule of a list."""
-    text = functools.cache(lambda condition: condition.text(logic.schema))
-    texts = {rule: " and ".join(map(text, merged(tests))) or "always" for rule, tests in logic.rules.items()}
+    text = functools.cache(lambda condition: condition.text(model.schema))
+    texts = {rule: " and ".join(map(text, merged(tests))) or "always" for rule, tests in model.rules.items()}
     if len(texts) > 1:
         texts[next(reversed(texts))] = "otherwise"
     return texts

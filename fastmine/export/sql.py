@@ -11,19 +11,19 @@ from fastmine.engine.tree import LEAF, TIE, Tree
 from fastmine.export.conditions import Condition
 from fastmine.export.dialects import find_dialect
 from fastmine.export.equation import Equation
-from fastmine.export.expressions import CASE_PENDING, Sql, Writer
+from fastmine.export.expressions import CASE_PENDING, Sql, SqlWriter
 from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import branch_conditions
 
-_NOWHERE = -1  # the leaf of a row that is divided among branches
+_DIVIDED = -1  # the leaf of a row that is divided among branches
 _LONG = 20_000  # bytes
 _MOST_CLASSES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
 
 
-def model_sql(logic: ExportModel, dialect: str, probability_of: Any) -> str:
+def model_sql(model: ExportModel, dialect: str, probability_of: Any) -> str:
     database = find_dialect(dialect)
-    wanted = None if probability_of is None else _find_class(logic, probability_of)
-    text = _expression(Writer(logic.schema, database), logic, wanted)
+    wanted = None if probability_of is None else _find_class(model, probability_of)
+    text = _expression(SqlWriter(model.schema, database), model, wanted)
     if (size := len(text.encode())) > database.most_bytes:
         raise ValueError(
             f"This model is too long for {database.title}: its SQL has {size:,} bytes, and the limit is "
@@ -32,41 +32,43 @@ def model_sql(logic: ExportModel, dialect: str, probability_of: Any) -> str:
     return text if size < _LONG else database.advice + text
 
 
-def _expression(writer: Writer, logic: ExportModel, wanted: int | None) -> str:
-    tree = logic.tree
-    labels = [] if logic.classes is None else list(map(writer.literal, logic.classes))
+def _expression(writer: SqlWriter, model: ExportModel, wanted: int | None) -> str:
+    tree = model.tree
+    labels = [] if model.classes is None else list(map(writer.literal, model.classes))
 
     def answer(outcome: int) -> Sql:
-        if logic.equation is not None:
-            return writer.equation(logic.equation(outcome))
-        if logic.best is not None and wanted is None:
-            return labels[logic.best[outcome]]
-        return writer.number(logic.values[outcome, wanted or 0])
+        if model.equation is not None:
+            return writer.equation(model.equation(outcome))
+        if model.best is not None and wanted is None:
+            return labels[model.best[outcome]]
+        return writer.number(model.values[outcome, wanted or 0])
 
     if tree is not None and tree.spreads_missing and tree.node_count > 1:
         if wanted is None:
             order = range(len(labels)) if tree.tie_order is None else tree.tie_order.tolist()
-            blend = _heaviest(writer, [(labels[label], _blend(writer, tree, label)) for label in order], TIE)
+            divided = _best_label(
+                writer, [(labels[label], _divided_probability(writer, tree, label)) for label in order], TIE
+            )
         else:
-            blend = _blend(writer, tree, wanted)
-        return writer.fill("COALESCE({},\n{})", _cases(writer, tree, answer), blend, pending=5).text
-    if tree is not None and logic.equation is not None and any(part.shared for part in logic.equation(0).summands):
-        return _sharing_summands(writer, tree, logic.equation).text
+            divided = _divided_probability(writer, tree, wanted)
+        return writer.fill("COALESCE({},\n{})", _cases(writer, tree, answer), divided, pending=5).text
+    if tree is not None and model.equation is not None and any(part.shared for part in model.equation(0).summands):
+        return _sharing_summands(writer, tree, model.equation).text
     if tree is not None:
         return _cases(writer, tree, answer).text
-    tests = {rule: _all_of(writer, conditions) for rule, conditions in logic.rules.items()}
-    if logic.votes is None:
+    tests = {rule: _all_of(writer, conditions) for rule, conditions in model.rules.items()}
+    if model.votes is None:
         *rules, default = tests
         return writer.case([(tests[rule], answer(rule)) for rule in rules], answer(default), tall=True).text
     if wanted is None:
-        totals = [_votes(writer, tests, votes) for votes in logic.votes.T]
-        return _heaviest(writer, list(zip(labels, totals, strict=True)), 0).text
-    totals = [_votes(writer, tests, votes) for votes in (logic.votes[:, wanted], logic.votes.sum(axis=1))]
+        totals = [_votes(writer, tests, votes) for votes in model.votes.T]
+        return _best_label(writer, list(zip(labels, totals, strict=True)), 0).text
+    totals = [_votes(writer, tests, votes) for votes in (model.votes[:, wanted], model.votes.sum(axis=1))]
     return writer.joined(totals, " / ").text
 
 
-def _sharing_summands(writer: Writer, tree: Tree, equation: Callable[[int], Equation]) -> Sql:
-    """What all leaves add may be long, so it stands once. The tree then stands thrice: for the sum, and each bound."""
+def _sharing_summands(writer: SqlWriter, tree: Tree, equation: Callable[[int], Equation]) -> Sql:
+    """Writes the summands that all leaves share only once, and the tree three times: for the sum and each bound."""
     equation = functools.cache(equation)
 
     def own(leaf: int) -> Sql:
@@ -81,27 +83,27 @@ def _sharing_summands(writer: Writer, tree: Tree, equation: Callable[[int], Equa
     return writer.fill(writer.dialect.least + "({}, {})", total, high._replace(pending=high.pending + 2), pending=3)
 
 
-def _find_class(logic: ExportModel, label: Any) -> int:
-    if logic.classes is None:
+def _find_class(model: ExportModel, label: Any) -> int:
+    if model.classes is None:
         raise ValueError("probability_of is for classifiers, and this model predicts numbers.")
-    names = [str(name) for name in logic.classes]
-    found = [index for index, name in enumerate(logic.classes) if name == label or names[index] == label]
+    names = [str(name) for name in model.classes]
+    found = [index for index, name in enumerate(model.classes) if name == label or names[index] == label]
     if not found:
         parameters.refuse("probability_of", label, f"a class, such as {' or '.join(map(repr, names[:3]))}")
     return found[0]
 
 
-def _all_of(writer: Writer, conditions: list[Condition]) -> Sql:
+def _all_of(writer: SqlWriter, conditions: list[Condition]) -> Sql:
     return writer.joined(list(map(writer.test, conditions)) or [Sql("TRUE")], " AND ")
 
 
-def _votes(writer: Writer, tests: dict[int, Sql], votes: np.ndarray) -> Sql:
+def _votes(writer: SqlWriter, tests: dict[int, Sql], votes: np.ndarray) -> Sql:
     zero = writer.number(0)
     cast = [writer.case([(test, writer.number(votes[rule]))], zero) for rule, test in tests.items() if votes[rule]]
     return writer.joined(cast or [zero], "\n  + ")
 
 
-def _heaviest(writer: Writer, scores: list[tuple[Sql, Sql]], tolerance: float) -> Sql:
+def _best_label(writer: SqlWriter, scores: list[tuple[Sql, Sql]], tolerance: float) -> Sql:
     """The first label whose score is within `tolerance` of the greatest. Each score is written once."""
     labels, totals = zip(*scores, strict=True)
     if len(scores) == 1:
@@ -134,10 +136,10 @@ def _heaviest(writer: Writer, scores: list[tuple[Sql, Sql]], tolerance: float) -
     return writer.around(text, [*totals, greatest], 19, 10)
 
 
-def _branch_tests(writer: Writer, tree: Tree, node: int) -> dict[int, Sql]:
+def _branch_tests(writer: SqlWriter, tree: Tree, node: int) -> dict[int, Sql]:
     """Tests of which each row passes one. The last is for the child that takes all that the others do not."""
     conditions, column = branch_conditions(tree, node), int(tree.feature[node])
-    rest = _NOWHERE if tree.spreads_missing else int(tree.missing_child[node])
+    rest = _DIVIDED if tree.spreads_missing else int(tree.missing_child[node])
     own = conditions.pop(rest, Condition.only_missing(column))._replace(missing=True)
     if tree.nominal[column]:
         own = Condition.all_but(column, (code for condition in conditions.values() for code in condition.codes or ()))
@@ -145,7 +147,7 @@ def _branch_tests(writer: Writer, tree: Tree, node: int) -> dict[int, Sql]:
 
 
 def _nestings(tree: Tree) -> list[int]:
-    """How many CASEs must lie in one another below each node, if its most demanding child continues the same one."""
+    """How many CASEs must lie in one another below each node, if its deepest child continues the same CASE."""
     nesting, second = (tree.feature != LEAF).astype(int).tolist(), [0] * tree.node_count
     first = second.copy()
     for node, parent in zip(range(tree.node_count - 1, -1, -1), tree.parent[::-1].tolist(), strict=True):
@@ -154,22 +156,22 @@ def _nestings(tree: Tree) -> list[int]:
         if node:
             second[parent] = max(second[parent], min(first[parent], nesting[node]))
             first[parent] = max(first[parent], nesting[node])
-    return [*nesting, 0]  # the last is that of _NOWHERE
+    return [*nesting, 0]  # the last is that of _DIVIDED
 
 
-def _cases(writer: Writer, tree: Tree, answer: Callable[[int], Sql], outside: int = 5) -> Sql:
-    """A tree of any depth as CASEs that nest at most log2(leaves) deep, which also bounds the calls of `chain`.
+def _cases(writer: SqlWriter, tree: Tree, answer: Callable[[int], Sql], outside: int = 5) -> Sql:
+    """A tree of any depth as CASEs that nest at most log2(leaves) deep, which also bounds the recursion.
 
     Where even that is too deep for the parser, a CASE is merged into the one around it, by repeating its test.
     The parser already holds up to `outside` symbols, as for a COALESCE.
     """
-    answers = {leaf: answer(leaf) for leaf in np.flatnonzero(tree.feature == LEAF).tolist()} | {_NOWHERE: Sql("NULL")}
+    answers = {leaf: answer(leaf) for leaf in np.flatnonzero(tree.feature == LEAF).tolist()} | {_DIVIDED: Sql("NULL")}
     if tree.node_count == 1:
         return answers[0]
     parts = [*answers.values(), *map(writer.cell, np.unique(tree.feature[tree.feature != LEAF]).tolist())]
-    room = writer.dialect.most_pending - max(part.pending for part in parts) - outside - 2  # for an AND
+    available = writer.dialect.most_pending - max(part.pending for part in parts) - outside - 2  # for an AND
     nesting, lines = _nestings(tree), ["CASE"]
-    most_levels = min(max(room // CASE_PENDING, 1), nesting[0])
+    most_levels = min(max(available // CASE_PENDING, 1), nesting[0])
 
     def chain(node: int, level: int, given: list[str]) -> None:
         indent = "  " * level
@@ -194,10 +196,11 @@ def _cases(writer: Writer, tree: Tree, answer: Callable[[int], Sql], outside: in
     return writer.around("\n".join([*lines, "END"]), parts, CASE_PENDING * most_levels + 2, 2 * nesting[0])
 
 
-def _blend(writer: Writer, tree: Tree, label: int) -> Sql:
-    """The probability of one class, where a hole goes down every branch by its share of the weight.
+def _divided_probability(writer: SqlWriter, tree: Tree, label: int) -> Sql:
+    """The probability of one class, where a row with a missing value goes down every branch by its share of the weight.
 
-    A node is the sum of its children, each times the part of the row that goes there. Those without the class drop out.
+    A node is the sum of its children, each times the part of the row that goes there. Subtrees without the class are
+    left out.
     """
     weight, value = tree.weighted_n_node_samples.tolist(), tree.value[:, 0, label].tolist()
     is_leaf, zero, one = (tree.feature == LEAF).tolist(), writer.number(0), writer.number(1)
@@ -207,17 +210,19 @@ def _blend(writer: Writer, tree: Tree, label: int) -> Sql:
         if not any(child in sums or (is_leaf[child] and value[child]) for child in children):
             continue
         tests = _branch_tests(writer, tree, node)
-        hole, terms = tests[_NOWHERE], []
+        is_missing, terms = tests[_DIVIDED], []
         for child in children:
             if child in sums:
-                part = writer.case([(tests[child], one), (hole, writer.number(weight[child] / weight[node]))], zero)
+                part = writer.case(
+                    [(tests[child], one), (is_missing, writer.number(weight[child] / weight[node]))], zero
+                )
                 below = sums.pop(child)
                 parts = [below, part._replace(pending=part.pending + 2)]
                 terms.append(writer.around(f"{below.text} * {part.text}", parts, 0, 1))
         if leaves := [child for child in children if is_leaf[child] and value[child]]:
             mean = sum(value[leaf] * weight[leaf] / weight[node] for leaf in leaves)
             branches = [(tests[leaf], writer.number(value[leaf])) for leaf in leaves]
-            terms.append(writer.case([*branches, (hole, writer.number(mean))], zero))
+            terms.append(writer.case([*branches, (is_missing, writer.number(mean))], zero))
         deepest, *others = sorted(terms, key=lambda term: -term.pending)
         if others:  # a parser holds only the bracket while it reads the first operand
             rest = writer.joined(others, "\n + ")

@@ -1,5 +1,6 @@
 """A tree as indented text, in the user's own names, categories and units."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -14,7 +15,8 @@ _MAX_INDENT = 40  # levels; below them a line states its depth, so that the text
 
 def tree_text(tree: Tree, schema: Schema, describe_leaf: Callable[[int], str], max_depth: int | None) -> str:
     """One line per branch. A subtree below `max_depth` is summed up on its branch's line."""
-    lines, tests = [], dict[int, str]()
+    lines = []
+    tests: dict[int, str] = {}  # by the node that each leads to
     depths, is_leaf = tree.depth.tolist(), (tree.feature == LEAF).tolist()
     margins, texts_at = list(map(indentation, range(tree.max_depth + 1))), branch_writer(tree, schema)
     for node, n_leaves in nodes_down_to(tree, max_depth):
@@ -24,7 +26,8 @@ def tree_text(tree: Tree, schema: Schema, describe_leaf: Callable[[int], str], m
             lines.append(f"{test}: {answer}" if node else answer)
         else:
             tests.update(texts_at(node))
-            lines += [test] * (node > 0)
+            if node:
+                lines.append(test)
     return "\n".join(lines)
 
 
@@ -40,14 +43,14 @@ def indentation(depth: int) -> str:
 
 
 def branch_conditions(tree: Tree, node: int) -> dict[int, Condition]:
-    """The test that led training rows to each child of a node. What passes none goes to the tree's `missing_child`."""
+    """The test that led training rows to each child of a node. A row that passes none goes to `missing_child`."""
     column, threshold, rest = int(tree.feature[node]), float(tree.threshold[node]), int(tree.missing_child[node])
-    holes = rest if tree.saw_missing[node] else None
-    if threshold == threshold:
+    took_missing = rest if tree.saw_missing[node] else None
+    if not math.isnan(threshold):
         first, last = node + 1, int(tree.children_right[node])
         return {
-            first: Condition(column, high=threshold, missing=first == holes),
-            last: Condition(column, low=threshold, missing=last == holes),
+            first: Condition(column, high=threshold, missing=first == took_missing),
+            last: Condition(column, low=threshold, missing=last == took_missing),
         }
     keys, children = (array.tolist() for array in tree.branches(node))
     places: dict[int, list[int]] = {}
@@ -56,19 +59,20 @@ def branch_conditions(tree: Tree, node: int) -> dict[int, Condition]:
     tests, nominal, ends = {}, tree.nominal[column], [-np.inf, *keys]
     for child, taken in places.items():
         if nominal:
-            tests[child] = Condition(column, codes=tuple(int(keys[place]) for place in taken), missing=child == holes)
+            tests[child] = Condition(
+                column, codes=tuple(int(keys[place]) for place in taken), missing=child == took_missing
+            )
         else:
-            tests[child] = Condition(column, ends[taken[0]], keys[taken[-1]], missing=child == holes)
+            tests[child] = Condition(column, ends[taken[0]], keys[taken[-1]], missing=child == took_missing)
     if rest not in tests:
-        tests[rest] = (
-            Condition.all_but(column, map(int, keys)) if nominal and holes is None else Condition.only_missing(column)
-        )
+        takes_others = nominal and took_missing is None
+        tests[rest] = Condition.all_but(column, map(int, keys)) if takes_others else Condition.only_missing(column)
     return dict(sorted(tests.items()))
 
 
 def branch_writer(tree: Tree, schema: Schema, *, named: bool = True) -> Callable[[int], dict[int, str]]:
     """A function from a node to the test on the way to each child, with or without the column's name."""
-    names = [f"{one_line(name)} " * named for name in schema.names]
+    names = [f"{one_line(name)} " if named else "" for name in schema.names]
     numeric = np.array([column.kind == "number" for column in schema.columns])
     is_plain = (numeric.take(tree.feature, mode="clip") & np.isfinite(tree.threshold) & ~tree.saw_missing).tolist()
 

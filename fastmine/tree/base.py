@@ -51,13 +51,13 @@ class TreeEstimator(Exportable):
     def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
         """The index in `tree_` of each row's leaf. Input is always checked.
 
-        Where a prediction would spread a hole over all branches, it takes the heaviest here.
+        Where a prediction would divide a row with a missing value among all branches, it takes the heaviest here.
         """
-        return self._map_leaves(X, lambda leaves: leaves)
+        return self._map_leaves(X, np.asarray)
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
         """A (rows, nodes) matrix that marks the nodes that each row passes on its way to the leaf of `apply`."""
-        which, leaves = pd.factorize(self.apply(X))  # a path is quicker to copy than to climb again
+        which, leaves = pd.factorize(self.apply(X))  # each leaf's path is listed once, and copied for its rows
         nodes, starts = self._fitted_tree().paths(leaves)
         paths = sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(leaves), self.tree_.node_count))
         return paths if len(leaves) == len(which) else paths[which]
@@ -88,29 +88,24 @@ class TreeEstimator(Exportable):
         "reduced_error": with held-out rows.
         "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
         """
-        from fastmine.tree.post_pruning import (
-            PruningRows,  # scikit-learn's splitters are slow to import
-            prune,
-        )
+        from fastmine.tree import post_pruning  # scikit-learn's splitters are slow to import
 
         tree = self._fitted_tree()
-        state = prune(self, method, PruningRows(X, y, sample_weight), options)
+        state = post_pruning.prune(self, method, post_pruning.PruningRows(X, y, sample_weight), options)
         model = copy.deepcopy(self, {id(tree): tree, id(self.schema_): self.schema_})  # those two never change
         model.__dict__.update(state)
         return model
 
     def check_state(self) -> None:
-        if not self.tree_.fits(self.schema_) or self.tree_.value.shape[2] != len(getattr(self, "classes_", [None])):
-            raise ValueError("the tree does not fit its columns or classes")
-        if hasattr(self, "classes_") and not all_within(self.tree_.value, -0.5, 1.5):  # with room for rounding
-            raise ValueError("the tree's shares of classes are malformed")
+        if not self.tree_.fits(self.schema_):
+            raise ValueError("the tree does not fit its columns")
 
     def _fitted_tree(self) -> Tree:
         self._require_fitted()
         return self.tree_
 
-    def _map_leaves(self, X: Any, answer: Transform, of_values: Transform | None = None) -> np.ndarray:
-        return self._fitted_tree().map_leaves(self._query_table(X), answer, thread_count(self.n_jobs), of_values)
+    def _map_leaves(self, X: Any, of_leaves: Transform, of_values: Transform | None = None) -> np.ndarray:
+        return self._fitted_tree().map_leaves(self._query_table(X), of_leaves, thread_count(self.n_jobs), of_values)
 
     def _describe_leaf(self, node: int) -> str:
         raise NotImplementedError
@@ -161,6 +156,13 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    def check_state(self) -> None:
+        super().check_state()
+        if self.tree_.value.shape[2] != len(self.classes_):
+            raise ValueError("the tree does not fit its classes")
+        if not all_within(self.tree_.value, -0.5, 1.5):  # with a margin for rounding
+            raise ValueError("the tree's shares of classes are malformed")
+
     def _export_model(self) -> ExportModel:
         return dataclasses.replace(super()._export_model(), classes=self.classes_, best=self.tree_.best_class)
 
@@ -182,6 +184,11 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         return self._map_leaves(X, lambda leaves: self.tree_.value.take(leaves))
+
+    def check_state(self) -> None:
+        super().check_state()
+        if self.tree_.value.shape[2] != 1:
+            raise ValueError("a regression tree has several values in each node")
 
     def _describe_leaf(self, node: int) -> str:
         means = self.tree_.value

@@ -1,4 +1,4 @@
-"""As much of a tree as a picture or a page has room for."""
+"""As much of a tree as a picture or a page has space for."""
 
 import heapq
 from dataclasses import dataclass, field, replace
@@ -12,14 +12,14 @@ from fastmine.export.tree_text import branch_conditions
 from fastmine.table import Schema
 from fastmine.tree.base import TreeEstimator
 
-_DEEPEST = 60
+_MAX_DEPTH = 60
 
 
 @dataclass(eq=False)
 class DisplayNode:
     """A node, or the branches of one that were left out."""
 
-    node: int | None
+    index: int | None  # in the tree
     condition: str
     depth: int
     weight: float
@@ -36,22 +36,23 @@ class DisplayNode:
         )
 
     def walk(self) -> list["DisplayNode"]:
-        return [self, *(twig for child in self.children for twig in child.walk())]
+        return [self, *(node for child in self.children for node in child.walk())]
 
 
 class Outline:
-    """The top of a fitted tree, with at most `most` ends. Nodes with many mixed rows are opened first.
+    """The top of a fitted tree, folded to `max_leaves`. Nodes with many mixed rows are opened first.
 
     A list of categories is cut short after about so many `letters`.
     """
 
-    def __init__(self, model: TreeEstimator, most: int, letters: int) -> None:
+    def __init__(self, model: TreeEstimator, max_leaves: int, letters: int) -> None:
         self._model, self._tree, self._letters = model, model._fitted_tree(), letters
-        tree, classes = self._tree, getattr(model, "classes_", None)
-        self.key = None if classes is None else ClassKey(classes, tree.value[0, 0])
-        self.has_equations = hasattr(model, "_equation")
+        tree, exported = self._tree, model._export_model()
+        self.key = None if exported.classes is None else ClassKey(exported.classes, tree.value[0, 0])
+        self._equation_text = exported.equation_text
+        self.has_equations = exported.equation_text is not None
         self._leaves_before = np.concatenate([[0], np.cumsum(tree.feature == LEAF)])
-        self._opened = open_nodes(tree, most)
+        self._opened = open_nodes(tree, max_leaves)
         self._tests: dict[int, Condition] = {}  # by the node that each leads to
         for node, (shown, _) in self._opened.items():
             tests = branch_conditions(tree, node)
@@ -61,17 +62,20 @@ class Outline:
         means, self._digits = tree.value[[0, *self._tests], 0, 0], 4
         if self.key is None and np.ptp(means):  # and the leading digits that all means share
             self._digits += int(np.clip(np.log10(abs(means).max() / np.ptp(means)), 0, 13))
-        self.root = self._twig(0, tree.node_count)
-        self.twigs = self.root.walk()
-        means = np.array([twig.value[0] for twig in self.twigs])
+        self.root = self._display_node(0, tree.node_count)
+        self.nodes = self.root.walk()
+        means = np.array([node.value[0] for node in self.nodes])
         self._least, self._range = means.min(), np.ptp(means) or 1.0
 
     @property
     def caption(self) -> str:
         text = f"{counted(self._tree.n_leaves, 'leaf', 'leaves')}, depth {self._tree.max_depth:,}"
-        ends = sum(not twig.children for twig in self.twigs)
-        text += f"; folded to {counted(ends, 'end')}" * any(twig.folded for twig in self.twigs)
-        return text + "; bounds are rounded" * any(map(self._is_rounded, self._tests.values()))
+        if any(node.folded for node in self.nodes):
+            n_ends = sum(not node.children for node in self.nodes)
+            text += f"; folded to {counted(n_ends, 'end')}"
+        if any(map(self._is_rounded, self._tests.values())):
+            text += "; bounds are rounded"
+        return text
 
     @property
     def headings(self) -> tuple[str, str]:
@@ -80,31 +84,31 @@ class Outline:
             return "class shares", "class"
         return "against the mean", "equation" if self.has_equations else "prediction"
 
-    def bar(self, twig: DisplayNode) -> list[tuple[str, float, float]]:
+    def bar(self, node: DisplayNode) -> list[tuple[str, float, float]]:
         """The (colour, start, length) of each class's share, or of the step from the root's mean, on a bar of 1."""
-        if not twig.weight:
+        if not node.weight:
             return []
         if self.key:
-            shares = np.bincount(self.key.groups, twig.value)
+            shares = np.bincount(self.key.groups, node.value)
             return [part for part in zip(self.key.colours, shares.cumsum() - shares, shares, strict=True) if part[2]]
-        start, end = sorted(0.98 * (mean - self._least) / self._range for mean in (self.root.value[0], twig.value[0]))
-        return [(self.colour(twig), start, end - start + 0.02)]
+        start, end = sorted(0.98 * (mean - self._least) / self._range for mean in (self.root.value[0], node.value[0]))
+        return [(self.colour(node), start, end - start + 0.02)]
 
-    def mean(self, twig: DisplayNode) -> str:
-        return number(twig.value[0], self._digits)
+    def mean(self, node: DisplayNode) -> str:
+        return number(node.value[0], self._digits)
 
-    def colour(self, twig: DisplayNode) -> str:
+    def colour(self, node: DisplayNode) -> str:
         """That of the heaviest class, or of a mean below or above the root's."""
-        if not twig.weight or (not self.key and twig.value[0] == self.root.value[0]):
+        if not node.weight or (not self.key and node.value[0] == self.root.value[0]):
             return OTHER
         if self.key:
-            return self.key.colours[self.key.groups[self._tree.heaviest_class(twig.value[None])[0]]]
-        return COLOURS[int(twig.value[0] > self.root.value[0])]
+            return self.key.colours[self.key.groups[self._tree.heaviest_class(node.value[None])[0]]]
+        return COLOURS[int(node.value[0] > self.root.value[0])]
 
-    def _twig(self, node: int, end: int) -> DisplayNode:
+    def _display_node(self, node: int, end: int) -> DisplayNode:
         tree = self._tree
         shown, left_out = self._opened.get(node, ([], []))
-        twig = DisplayNode(
+        display = DisplayNode(
             node,
             self._text(self._tests[node]) if node else "all rows",
             int(tree.depth[node]),
@@ -112,7 +116,7 @@ class Outline:
             tree.value[node, 0],
             self._answer(tree.value[node, 0], node if tree.feature[node] == LEAF else None),
             0 if shown or tree.feature[node] == LEAF else int(self._leaves_before[end] - self._leaves_before[node]),
-            [self._twig(*span) for span in shown],
+            [self._display_node(*span) for span in shown],
         )
         if left_out:
             nodes, ends = np.transpose(left_out)
@@ -120,10 +124,10 @@ class Outline:
             value = np.average(tree.value[nodes, 0], axis=0, weights=weights if weights.any() else None)
             leaves = int((self._leaves_before[ends] - self._leaves_before[nodes]).sum())
             text = f"{len(nodes):,} more branches"
-            twig.children.append(
-                DisplayNode(None, text, twig.depth + 1, weights.sum(), value, self._answer(value, None), leaves)
+            display.children.append(
+                DisplayNode(None, text, display.depth + 1, weights.sum(), value, self._answer(value, None), leaves)
             )
-        return twig
+        return display
 
     def _text(self, test: Condition) -> str:
         """A branch's condition, with a long name or list cut short."""
@@ -148,38 +152,39 @@ class Outline:
         bounds = {bound for test in tests for bound in (test.low, test.high) if np.isfinite(bound)}
         for digits in range(6, 15):
             rounded = [float(f"{bound:.{digits}g}") for bound in bounds]
-            if len(set(rounded)) == len(bounds) and all(map(lambda a, b: a // 1 == b // 1, rounded, bounds)):
+            if len(set(rounded)) == len(bounds) and np.array_equal(np.floor(rounded), np.floor(list(bounds))):
                 return digits
         return 15
 
     def _answer(self, value: np.ndarray, leaf: int | None) -> str:
-        model = self._model
         if self.key:
-            return str(model.classes_[self._tree.heaviest_class(value[None])[0]])
-        if not self.has_equations:
+            return str(self._model.classes_[self._tree.heaviest_class(value[None])[0]])
+        if self._equation_text is None:
             return number(value[0], self._digits)
-        return f"mean {number(value[0], self._digits)}" if leaf is None else model._equation(leaf, 4)
+        return f"mean {number(value[0], self._digits)}" if leaf is None else self._equation_text(leaf, 4)
 
 
 Span = tuple[int, int]  # a subtree's first node, and the node after its last
 
 
-def open_nodes(tree: Tree, most: int) -> dict[int, tuple[list[Span], list[Span]]]:
+def open_nodes(tree: Tree, max_leaves: int) -> dict[int, tuple[list[Span], list[Span]]]:
     """For each node that is opened, the branches that are shown and those that are left out."""
-    weights, opened, room = tree.weighted_n_node_samples, {}, most - 1
+    weights, opened = tree.weighted_n_node_samples, {}
+    spare = max_leaves - 1  # leaves that can still be added
     waiting = [(0.0, 0, tree.node_count)]
     while waiting:
         _, node, end = heapq.heappop(waiting)
-        if tree.feature[node] == LEAF or (not room and tree.n_leaves > most) or tree.depth[node] >= _DEEPEST:
+        if tree.feature[node] == LEAF or (not spare and tree.n_leaves > max_leaves) or tree.depth[node] >= _MAX_DEPTH:
             continue
         children = node + np.flatnonzero(tree.parent[node:end] == node)
         spans = list(zip(children.tolist(), [*children[1:].tolist(), end], strict=True))
         count = len(spans)
-        if count > room + 1:  # a wide node leaves room for what lies below it
-            count = room if (tree.feature[children] == LEAF).all() else max(room // 2, min(room, 3))
+        if count > spare + 1:  # a wide node leaves space for what lies below it
+            count = spare if (tree.feature[children] == LEAF).all() else max(spare // 2, min(spare, 3))
         ranks = np.argsort(-weights[children], kind="stable")
         shown, left_out = ([spans[index] for index in np.sort(part)] for part in (ranks[:count], ranks[count:]))
-        opened[node], room = (shown, left_out), room - (len(shown) + bool(left_out) - 1)
+        opened[node] = shown, left_out
+        spare -= len(shown) if left_out else len(shown) - 1
         for child, after in shown:
             heapq.heappush(waiting, (-float(weights[child]) * float(tree.impurity[child]), child, after))
     return opened

@@ -13,7 +13,7 @@ TOWNS = ["O'Hare", 'say "hi"', "back\\slash\\", "<b>&amp;</b>", "two\nlines", "Â
 AWKWARD = 'it\'s "a" `b` \\N <i>\nÂêç {}'
 
 
-def made_rows(n_rows, seed, holes):
+def made_rows(n_rows, seed, missing_share):
     rng = np.random.default_rng(seed)
     start = pd.Timestamp("1969-12-20")
     frame = pd.DataFrame(
@@ -31,7 +31,7 @@ def made_rows(n_rows, seed, holes):
     )
     score = sum((ranks := values.rank(pct=True)) + np.sin(7 * ranks) / 2 for _, values in frame.items())
     for name in frame.columns[1:]:
-        frame.loc[rng.random(n_rows) < holes, name] = None
+        frame.loc[rng.random(n_rows) < missing_share, name] = None
     return frame, (score + rng.normal(size=n_rows) * 0.2).to_numpy(float)
 
 
@@ -74,7 +74,7 @@ def fitted(name):
 
 
 def hard_rows(model):
-    """Training rows, and new ones with holes everywhere, unseen categories, and values at and beside each threshold."""
+    """Training rows, and new ones with missing values, unseen categories, and values at and beside each threshold."""
     new, rng = made_rows(500, 1, 0.15)[0], np.random.default_rng(2)
     new.loc[::17, AWKWARD], new.loc[::13, "real"], new.loc[::19, "grade"] = "never seen", np.nan, "z"
     new.loc[5::23, "real"] = 1e6

@@ -21,7 +21,7 @@ def quoted(name):
 
 
 def cells(values, nan):
-    """Plain values. A hole is NULL, but in every other row of floats it is NaN if `nan`."""
+    """Plain values. A missing value is NULL, but in every other row of floats it is NaN if `nan`."""
     keeps_nan = nan and values.dtype.kind == "f"
     return [
         None if pd.isna(cell) and not (keeps_nan and row % 2) else cell

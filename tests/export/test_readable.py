@@ -107,7 +107,7 @@ def test_explain_takes_a_row_in_any_form():
         model.explain({"town": "a"})
 
 
-def test_an_explanation_says_when_a_hole_goes_the_default_way():
+def test_an_explanation_says_when_a_missing_value_goes_the_default_way():
     model = fm.DecisionTreeClassifier().fit(SMALL[:6], list("xxyyyy"))
     assert "age > 25 [missing, which goes this way by default]: y" in str(model.explain([None, "a"]))
 

@@ -11,7 +11,7 @@ from fastmine.tree.outline import Outline
 
 
 def ends(outline):
-    return [twig for twig in outline.twigs if not twig.children]
+    return [node for node in outline.nodes if not node.children]
 
 
 @pytest.mark.parametrize("name", ["C45Classifier", "ID3Classifier", "ID5RClassifier"])
@@ -49,14 +49,14 @@ def test_folding_loses_no_row_and_no_leaf(most):
     shown = ends(Outline(model, most, 64))
     assert len(shown) <= most
     assert len(shown) == model.get_n_leaves() or most < model.get_n_leaves()
-    assert sum(twig.folded or 1 for twig in shown) == model.get_n_leaves()
-    assert sum(twig.weight * twig.value for twig in shown) == pytest.approx(3000 * model.tree_.value[0, 0])
+    assert sum(node.folded or 1 for node in shown) == model.get_n_leaves()
+    assert sum(node.weight * node.value for node in shown) == pytest.approx(3000 * model.tree_.value[0, 0])
 
 
 def test_a_chain_is_cut_off():
     model = fastmine.DecisionTreeClassifier().fit(np.arange(1500.0)[:, None], np.arange(1500) % 2)
     assert model.get_depth() > 1000
-    assert max(twig.depth for twig in Outline(model, 10**6, 64).twigs) == 60
+    assert max(node.depth for node in Outline(model, 10**6, 64).nodes) == 60
 
 
 def test_numbers_that_share_their_first_digits_stay_apart(words):

@@ -1,4 +1,8 @@
-"""Which of a tree's splits are given up, or taken, and in what order. Nodes are in preorder."""
+"""Pruning on a tree's `parent` array. Nodes are in preorder, so a pass from last to first goes bottom up.
+
+`weakest_links` is CART's cost-complexity pruning (Breiman, Friedman, Olshen and Stone, 1984). `cheapest` is the one
+bottom-up pass, to which reduced-error, pessimistic (Quinlan, 1993) and MDL pruning each bring their own costs.
+"""
 
 import heapq
 import math
@@ -24,7 +28,9 @@ def weakest_links(
     for node in range(len(parent) - 1, 0, -1):
         above = parent[node]
         below[above] += below[node]
-        extra_leaves[above] += extra_leaves[node] + (node != above + 1)
+        extra_leaves[above] += extra_leaves[node]
+        if node != above + 1:  # each child but the first adds a leaf
+            extra_leaves[above] += 1
         end[above] = max(end[above], end[node])
     heap = [(below[node] / extra_leaves[node], node) for node in range(len(parent)) if extra_leaves[node]]
     heapq.heapify(heap)
@@ -54,7 +60,7 @@ def weakest_links(
 
 @kernel(reads(np.int32), reads(np.int32), reads(np.float64), types.int64, writes(np.bool_), allocates=True)
 def best_first(left: np.ndarray, right: np.ndarray, gain: np.ndarray, n_splits: int, taken: np.ndarray) -> None:
-    """Marks the splits of a binary tree that taking the greatest gain within reach, `n_splits` times, arrives at."""
+    """Marks the first `n_splits` splits of a binary tree that best-first growth would make."""
     heap = [(-gain[0], np.int64(0))]
     while heap and n_splits:
         _, node = heapq.heappop(heap)
@@ -79,8 +85,8 @@ def estimated_errors(weight: float, errors: float, confidence: float, z: float) 
         upper = weight * (rate + spread / 2 + root) / (1 + spread)
     if errors >= 1:
         return upper
-    flawless = -weight * math.expm1(math.log(confidence) / weight)  # the exact limit for no errors
-    return flawless + errors * (upper - flawless)
+    without_errors = -weight * math.expm1(math.log(confidence) / weight)  # the exact limit for no errors
+    return without_errors + errors * (upper - without_errors)
 
 
 @kernel(reads(np.float64), reads(np.float64), types.float64, types.float64, writes(np.float64))
