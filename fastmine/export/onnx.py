@@ -211,7 +211,7 @@ def _equations(graph: _OnnxGraph, equations: Any, X: str, leaves: str, is_leaf: 
         else:
             codes = graph.cast(graph("Where", is_missing, 0.0, cell), "INT64")
             known = graph("Gather", term.by_category(n_categories), codes) if term.codes else 0.0
-        value = graph("Where", is_missing, float(term.hole), known)
+        value = graph("Where", is_missing, float(term.if_missing), known)
         total = graph("Add", total, graph("Mul", graph("Gather", slopes, leaves), value))
     total = graph("Min", graph("Max", total, graph("Gather", bounds[0], leaves)), graph("Gather", bounds[1], leaves))
     return graph("Unsqueeze", total, [1])
