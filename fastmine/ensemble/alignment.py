@@ -35,20 +35,24 @@ def align_columns(tree: Tree, own_schema: Schema, places: np.ndarray, schema: Sc
     """The tree that does on a table of `schema` what this one does on a table of its own."""
     if own_schema.columns == schema.columns and np.array_equal(places, np.arange(len(places))):
         return tree
+    feature = np.where(tree.feature == LEAF, tree.feature, places.astype(np.int32).take(tree.feature, mode="clip"))
+    tree = replace(tree, nominal=schema.nominal.copy(), feature=feature)
+    new_codes = {
+        place: schema.columns[place].codes_of(own)
+        for own, place in zip(own_schema.columns, places.tolist(), strict=True)
+        if own.categories != schema.columns[place].categories
+    }
+    return _recode_branches(tree, new_codes) if new_codes else tree
+
+
+def _recode_branches(tree: Tree, new_codes: dict[int, np.ndarray]) -> Tree:
+    """`new_codes` gives, for some columns, the new code of each old one. Each node's branches are sorted again."""
     owner = np.arange(tree.node_count).repeat(np.diff(tree.branch_start))
     keys, tested = tree.branch_key.copy(), tree.feature.take(owner)
-    for index in np.flatnonzero(tree.nominal).tolist():
-        own, common = own_schema.columns[index], schema.columns[places[index]]
-        if own.categories != common.categories:
-            keys[tested == index] = common.codes_of(own).take(keys[tested == index].astype(np.intp))
-    order = slice(None) if np.array_equal(keys, tree.branch_key) else np.lexsort((keys, owner))
-    return replace(
-        tree,
-        nominal=schema.nominal.copy(),
-        feature=np.where(tree.feature == LEAF, tree.feature, places.astype(np.int32).take(tree.feature, mode="clip")),
-        branch_key=keys[order],
-        branch_child=tree.branch_child[order],
-    )
+    for column, codes in new_codes.items():
+        keys[tested == column] = codes.take(keys[tested == column].astype(np.intp))
+    order = np.lexsort((keys, owner))
+    return replace(tree, branch_key=keys[order], branch_child=tree.branch_child[order])
 
 
 def align_classes(tree: Tree, labels: np.ndarray, n_classes: int) -> Tree:

@@ -12,6 +12,7 @@ from fastmine.engine.predictor import Predictor
 pytestmark = pytest.mark.kernels
 
 X, Y = fm.datasets.make_agrawal(900, flip=0.1, random_state=0)
+X = X[["salary", "commission", "age", "elevel"]]  # without rare categories, which C4.5 would pool
 NEW = X.mask(np.random.default_rng(0).random(X.shape) < 0.15)
 
 
