@@ -37,7 +37,7 @@ def choose_cuts(
 
 
 def count_levels(schema: Schema, cut_points: Sequence[np.ndarray]) -> np.ndarray:
-    """The categories or intervals of each column. That number is also the code of its holes."""
+    """The categories or intervals of each column. That number is also the code of its missing values."""
     pairs = zip(schema.columns, cut_points, strict=True)
     return np.array([len(column.categories) if column.is_nominal else len(cuts) + 1 for column, cuts in pairs])
 
@@ -52,7 +52,7 @@ def check_categories(schema: Schema, most: int = MAX_INTERVALS) -> None:
 
 
 def check_cuts(schema: Schema, cut_points: Any) -> None:
-    """Vets the cut points of a loaded model."""
+    """Checks the cut points of a loaded model."""
     if not (isinstance(cut_points, list) and len(cut_points) == len(schema.columns)) or not all(
         isinstance(cuts, np.ndarray)
         and (cuts.dtype, cuts.ndim) == (np.float64, 1)

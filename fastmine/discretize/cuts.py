@@ -15,16 +15,15 @@ from fastmine.engine.dataset import Dataset, build_dataset, check_classes
 from fastmine.table import Table
 from fastmine.table.targets import frequencies
 from fastmine_kernels.discretize import intervals
-from fastmine_kernels.discretize.intervals import Blocks, Classes, Room
+from fastmine_kernels.discretize.intervals import Classes, ColumnBlocks, IntervalWorkspace
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.counting import BATCH, new_counter
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.engine.search.explicit import AUTO
 from fastmine_kernels.runtime.intrinsics import LANES
 
-MAX_INTERVALS = (1 << 16) - 1  # with the code of a hole, they fit 16 bits
+MAX_INTERVALS = (1 << 16) - 1  # with the code for missing values, they fit 16 bits
 _HISTOGRAM_ITEMS = 1 << 17
-_CELLS_WORTH_THREADS = 1 << 16
 
 
 def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None, n_threads: int) -> Classes:
@@ -36,7 +35,7 @@ def class_targets(labels: np.ndarray, n_classes: int, weights: np.ndarray | None
 
 class SortedColumn(NamedTuple):
     number: int  # in the ranked table
-    blocks: Blocks
+    blocks: ColumnBlocks
 
 
 class Cutter:
@@ -53,7 +52,7 @@ class Cutter:
     ) -> None:
         check_classes(n_classes)
         self.n_columns, self.measured = table.n_columns, np.flatnonzero(table.schema.measured)
-        self.n_threads = n_threads if table.n_rows * len(self.measured) >= _CELLS_WORTH_THREADS else 1
+        self.n_threads = threads.useful_threads(n_threads, table.n_rows * len(self.measured), nanoseconds_each=8)
         self.search, self._n_evaluated = search, [0]
         if not len(self.measured):
             return
@@ -67,17 +66,18 @@ class Cutter:
             self.ranked = self.ranked.select(weights > 0, self.n_threads)
             labels, weights = labels[weights > 0], weights[weights > 0]
         self.dtype: type = np.int32 if weights is None and search == AUTO else np.float64
-        self.stride = (n_classes + LANES - (self.dtype is np.int32)) & -LANES
+        n_items = n_classes if self.dtype is np.int32 else n_classes + 1  # a float tally also counts its rows
+        self.stride = math.ceil(n_items / LANES) * LANES
         self.classes = class_targets(labels, n_classes, weights, self.n_threads)
         self.block = max(32, 2 * n_classes, math.isqrt(len(labels)) >> 2)
-        self._per_thread = threading.local()
+        self._workspaces: dict[int, IntervalWorkspace] = {}  # by thread
 
     @property
     def n_evaluated(self) -> int:
         return sum(self._n_evaluated)
 
     def cut(self, rule: Callable[[SortedColumn], np.ndarray]) -> list[np.ndarray]:
-        """Each column's cut points, at the rising places among its words that `rule` gives."""
+        """Each column's cut points, at the rising places among its entries that `rule` gives."""
         points = [np.empty(0) for _ in range(self.n_columns)]
         if not len(self.measured):
             return points
@@ -98,12 +98,12 @@ class Cutter:
 
     def by_mdl(self, column: SortedColumn, max_intervals: int = MAX_INTERVALS) -> np.ndarray:
         queue, head, tail = np.zeros(64, intervals.INTERVAL), 0, 1
-        queue["stop"][0] = len(column.blocks.words)
+        queue["stop"][0] = len(column.blocks.entries)
         while head < tail:
             if tail + 2 > len(queue):
                 queue = np.concatenate([queue, np.zeros_like(queue)])
             head, tail = intervals.divide(
-                self.classes, column.blocks, self._room(), self.search, max_intervals - 1, queue, head, tail
+                self.classes, column.blocks, self._workspace(), self.search, max_intervals - 1, queue, head, tail
             )
         self._n_evaluated.append(int(queue["n_evaluated"].sum()))
         places = queue["cut"][queue["cut"] > 0]
@@ -111,29 +111,29 @@ class Cutter:
 
     def by_frequency(self, column: SortedColumn, n_intervals: int) -> np.ndarray:
         """Each interval in turn ends at the gap between values that is nearest to its share of the weight left."""
-        words, _, edges = column.blocks
+        entries, _, edges = column.blocks
         if self.has_at_most(column, n_intervals):
-            return np.flatnonzero(np.diff(words >> 32)) + 1
+            return np.flatnonzero(np.diff(entries >> 32)) + 1
         if self.ranked.columns.info["coded"][column.number]:
             running = edges[:, : self.classes.width].sum(axis=1, dtype=np.float64)
         else:
-            steps = self.classes.weights.take(words & 0xFFFFFFFF) if len(self.classes.weights) else None
-            running = np.arange(len(words) + 1.0) if steps is None else np.concatenate([[0], steps.cumsum()])
+            steps = self.classes.weights.take(entries & 0xFFFFFFFF) if len(self.classes.weights) else None
+            running = np.arange(len(entries) + 1.0) if steps is None else np.concatenate([[0], steps.cumsum()])
         places, total = [0], running[-1]
         for n_left in range(n_intervals, 1, -1):
             wanted = running[places[-1]] + (total - running[places[-1]]) / n_left
-            rank = words[min(max(running.searchsorted(wanted) - 1, places[-1]), len(words) - 1)] >> 32
-            low, high = words.searchsorted([rank << 32, (rank + 1) << 32])
+            rank = entries[min(max(running.searchsorted(wanted) - 1, places[-1]), len(entries) - 1)] >> 32
+            low, high = entries.searchsorted([rank << 32, (rank + 1) << 32])
             is_nearer = 2 * wanted <= running[low] + running[high] + 1e-12 * total
-            place = low if low > places[-1] and (is_nearer or high == len(words)) else high
-            if place == len(words):
+            place = low if low > places[-1] and (is_nearer or high == len(entries)) else high
+            if place == len(entries):
                 break
             places.append(place)
         return np.array(places[1:], np.int64)
 
     def has_at_most(self, column: SortedColumn, n_values: int) -> bool:
-        words, marks, _ = column.blocks  # each block starts with a new value
-        return len(marks) - 1 <= n_values and int(np.count_nonzero(np.diff(words >> 32))) < n_values
+        entries, offsets, _ = column.blocks  # each block starts with a new value
+        return len(offsets) - 1 <= n_values and int(np.count_nonzero(np.diff(entries >> 32))) < n_values
 
     def _count(self, batch: np.ndarray) -> Iterator[SortedColumn]:
         table = self.ranked.columns
@@ -141,51 +141,62 @@ class Cutter:
         bases = np.concatenate([[0], np.cumsum(info["missing_rank"] + 1)])
         counter = new_counter(bases[-1], self.stride, self.dtype)
         counter.bases[: len(bases)], counter.slots[: len(batch)] = bases, info["slot"]
-        intervals.tally_codes(self.classes, self._room().edges[0], table.codes, table.rows, len(batch), counter)
+        intervals.tally_codes(self.classes, self._workspace().edges[0], table.codes, table.rows, len(batch), counter)
         pitch = 1 << (self.stride - 1).bit_length()
         tallies = counter.histogram[: bases[-1] * pitch].reshape(-1, pitch)[:, : self.stride]
-        for index, first, hole in zip(batch, bases, bases[1:] - 1, strict=False):
-            known = tallies[first:hole]
+        for index, first, missing in zip(batch, bases, bases[1:] - 1, strict=False):
+            known = tallies[first:missing]
             ranks = np.arange(len(known)) if len(table.rows) == len(table.codes) else np.flatnonzero(known.any(axis=1))
             edges: np.ndarray = np.zeros((len(ranks) + 1, self.stride), self.dtype)
             np.cumsum(known.take(ranks, axis=0), axis=0, out=edges[1:])
             if len(ranks) > 1:
-                yield SortedColumn(index, Blocks(ranks << 32, np.arange(len(edges)), edges))
+                yield SortedColumn(index, ColumnBlocks(ranks << 32, np.arange(len(edges)), edges))
 
     def _tally_list(self, index: int) -> Iterator[SortedColumn]:
         info = self.ranked.columns.info[index]
-        words = self.ranked.columns.lists[info["slot"]]
-        words = words[: words.searchsorted(int(info["missing_rank"]) << 32)]
-        if len(words) > 1:
-            most = len(words) // self.block + 2
-            blocks = Blocks(words, np.zeros(most, np.int64), np.zeros((most, self.stride), self.dtype))
+        entries = self.ranked.columns.lists[info["slot"]]
+        entries = entries[: entries.searchsorted(int(info["missing_rank"]) << 32)]
+        if len(entries) > 1:
+            most = len(entries) // self.block + 2
+            blocks = ColumnBlocks(entries, np.zeros(most, np.int64), np.zeros((most, self.stride), self.dtype))
             n_edges = intervals.tally_list(self.classes, blocks, self.block) + 1
-            yield SortedColumn(index, Blocks(words, blocks.marks[:n_edges], blocks.edges[:n_edges]))
+            yield SortedColumn(index, ColumnBlocks(entries, blocks.offsets[:n_edges], blocks.edges[:n_edges]))
 
     def _points(self, column: SortedColumn, places: np.ndarray) -> np.ndarray:
-        info, words = self.ranked.columns.info[column.number], column.blocks.words[[places - 1, places]]
+        info, entries = self.ranked.columns.info[column.number], column.blocks.entries[[places - 1, places]]
         if info["coded"]:
-            return midpoints(*self.ranked.levels[info["slot"]][words >> 32])
-        rows = self.ranked.columns.rows[words & 0xFFFFFFFF]
+            return midpoints(*self.ranked.levels[info["slot"]][entries >> 32])
+        rows = self.ranked.columns.rows[entries & 0xFFFFFFFF]
         return midpoints(*self.ranked.table.column(column.number)[rows].astype(np.float64))
 
-    def _room(self) -> Room:
-        if not hasattr(self._per_thread, "room"):
+    def _workspace(self) -> IntervalWorkspace:
+        thread = threading.get_ident()
+        if thread not in self._workspaces:
             size = max(self.ranked.n_rows // self.block, self.ranked.levels.shape[1]) + 2
-            edges, tallies = (np.zeros((length, self.stride), self.dtype) for length in (size, 4))
-            queue = np.empty((2 * size, 2), np.uint32)
-            self._per_thread.room = Room(np.zeros(size, np.int64), edges, queue, tallies, np.zeros(1, SPLIT))
-        return self._per_thread.room
+            before, through, total, left = np.zeros((4, self.stride), self.dtype)
+            self._workspaces[thread] = IntervalWorkspace(
+                offsets=np.zeros(size, np.int64),
+                edges=np.zeros((size, self.stride), self.dtype),
+                queue=np.empty((2 * size, 2), np.uint32),
+                before=before,
+                through=through,
+                total=total,
+                left=left,
+                best=np.zeros(1, SPLIT),
+            )
+        return self._workspaces[thread]
 
 
 def _best_first(queue: np.ndarray, n_cuts: int) -> np.ndarray:
     """The places of the first cuts made, if the interval with the most to gain is always cut next."""
     places: list[int] = []
     ready = [(0.0, 0, 0)]
-    while len(places) < n_cuts:
+    while True:
         interval = queue[heapq.heappop(ready)[2]]
         places.append(interval["cut"])
-        for half in (interval["half"], interval["half"] + 1) if len(places) < n_cuts else ():
+        if len(places) == n_cuts:
+            break
+        for half in (interval["half"], interval["half"] + 1):
             if queue["cut"][half]:  # to ten digits, so that rounding does not decide a tie
                 heapq.heappush(ready, (-float(f"{queue['gain'][half]:.10g}"), queue["cut"][half], half))
     return np.array(places, np.int64)

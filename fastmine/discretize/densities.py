@@ -12,7 +12,7 @@ from fastmine_kernels.discretize import densities
 MAX_STEPS = 1_000_000
 _STEPS = 256  # by default, across the middle of the values
 _TAIL = 0.01
-_CALL_SCORES = 1 << 21  # so that Ctrl-C is heard
+_CALL_SCORES = 1 << 21  # so that Ctrl-C takes effect
 
 
 def bayes_cuts(name: str, by_class: list[np.ndarray], step: float | None, merge: bool) -> np.ndarray:
@@ -27,7 +27,9 @@ def bayes_cuts(name: str, by_class: list[np.ndarray], step: float | None, merge:
     if step is None:
         first = min(values[int(_TAIL * len(values))] for values in by_class)
         last = max(values[-1 - int(_TAIL * len(values))] for values in by_class)
-        cuts = _walk_data(values, starts, *((first, last) if first < last else (low, high)))
+        if not first < last:
+            first, last = low, high
+        cuts = _walk_data(values, starts, first, last)
     else:
         n_steps = 2 * (float(high) / 2 - float(low) / 2) / step
         if n_steps > MAX_STEPS:

@@ -1,18 +1,18 @@
-"""The Bayesian discretiser. A column's known values lie class after class, sorted, each from its item of `starts`."""
+"""The Bayesian discretiser: cut where the densest class changes, by k-nearest-neighbour estimates of density.
+
+A column's known values lie class after class, sorted, each class from its item of `starts`. The classes are compared
+at the points of a grid, and the cuts that do not pay by the MDL rule are then removed.
+"""
 
 import math
 
 import numpy as np
 
-from fastmine_kernels.discretize.intervals import count_less, surplus
-from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
+from fastmine_kernels.discretize.intervals import bits_saved
+from fastmine_kernels.engine.sorting import count_at_most, count_less
+from fastmine_kernels.runtime.jit import helper, int64, kernel
 
 SLACK = 1e-9  # of a step, so that a value on a grid point stays on it despite rounding
-
-
-@inline
-def _count_up_to(keys: np.ndarray, value: float) -> int:
-    return count_less(keys, np.nextafter(value, np.inf))
 
 
 @kernel()
@@ -42,14 +42,19 @@ def find_winners(
             while start + k < len(own) and own[start] + own[start + k] < 2 * at:
                 start += 1
             reach = max(at - own[start], own[start + k - 1] - at)
-            reach = max(reach, gap / 2) if adaptive else max(np.ceil(reach - SLACK), 1.0)
-            held = _count_up_to(own, at + reach) - count_less(own, at - reach) if adaptive else k
+            if adaptive:
+                reach = max(reach, gap / 2)
+                held = count_at_most(own, at + reach) - count_less(own, at - reach)
+            else:
+                reach, held = max(np.ceil(reach - SLACK), 1.0), k
             nearest[label], scores[label] = start, max(held, k) / reach
             most = max(most, scores[label])
         winner = winners[point - 1] if point else 0
         if not scores[winner] >= most * (1 - 1e-12):
-            for label in range(len(scores) - 1, -1, -1):
-                winner = label if scores[label] >= most * (1 - 1e-12) else winner
+            for label in range(len(scores)):
+                if scores[label] >= most * (1 - 1e-12):
+                    winner = label
+                    break
         winners[point] = winner
 
 
@@ -62,11 +67,13 @@ def find_gaps(
     for point in points:
         low, high = -np.inf, np.inf
         for label in range(len(starts) - 1):
-            place = starts[label] + _count_up_to(scaled[starts[label] : starts[label + 1]], point)
+            place = starts[label] + count_at_most(scaled[starts[label] : starts[label + 1]], point)
             low = max(low, values[place - 1]) if place > starts[label] else low
             high = min(high, values[place]) if place < starts[label + 1] else high
         below[count], above[count] = low, high
-        count += -np.inf < low < high < np.inf and (count == 0 or low > below[count - 1])
+        is_new = count == 0 or low > below[count - 1]
+        if is_new and -np.inf < low < high < np.inf:
+            count += 1
     return count
 
 
@@ -82,7 +89,7 @@ def merge_slivers(
     for label in range(len(starts) - 1):
         own, done = values[starts[label] : starts[label + 1]], 0
         for interval in range(len(counts)):
-            end = _count_up_to(own, cuts[interval]) if interval < len(cuts) else len(own)
+            end = count_at_most(own, cuts[interval]) if interval < len(cuts) else len(own)
             counts[interval, label], done = end - done, end
     worth, below, above = np.empty(len(kept)), np.empty(len(counts), np.int64), np.empty(len(counts), np.int64)
     for cut in range(len(kept)):  # cut c is the lower end of interval c + 1
@@ -109,8 +116,9 @@ def merge_slivers(
 
 @helper
 def _worth(terms: np.ndarray, left: np.ndarray, right: np.ndarray, n_rows: float) -> float:
+    """The bits that the cut between two intervals saves; minus infinity if their majority class is the same."""
     left_winner = right_winner = 0
     for label in range(len(left)):
         left_winner = label if left[label] > left[left_winner] else left_winner
         right_winner = label if right[label] > right[right_winner] else right_winner
-    return -math.inf if left_winner == right_winner else surplus(terms, left, right, n_rows - 1)
+    return -math.inf if left_winner == right_winner else bits_saved(terms, left, right, n_rows - 1)

@@ -1,6 +1,8 @@
-"""Rows into tallies: by blocks of a sorted list, or by the codes of several columns at once.
+"""Rows into tallies: by blocks of a sorted list, or into histograms of several coded columns at once.
 
-Both end in "edges": `edges[g]` tallies a column's first `marks[g]` words, so that a cut at each edge can be judged.
+Both end in the tallies at the *edges* of a column's blocks: `edges[g]` tallies its first `offsets[g]` entries, so that
+the cut at each edge can be scored. A histogram has a tally for each code of each column. Rows are counted in tiles:
+first the *cell*, or index in the histogram, of each row in each column, and then the additions.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +40,7 @@ TINY_NODE = 1 << _TINY_BITS  # rows; also the size of a tile
 
 
 class Counter(NamedTuple):
-    """Room to count a batch of coded columns. `histogram` and `flags` are zeros between uses."""
+    """The working memory to count a batch of coded columns. `histogram` and `flags` are zeros between uses."""
 
     histogram: np.ndarray  # a tally for each code of each column
     flags: np.ndarray  # the tallies in use, so that a small node need not visit them all
@@ -99,20 +101,34 @@ def clear_tally(context: NodeContext, tally: np.ndarray) -> None:
         store(tally, lane, zeros_like(load(tally, lane, LANES)))
 
 
-def _entry_of_count(context: NodeContext, position: np.uint64) -> int:
+@inline
+def copy_tally(context: NodeContext, out: np.ndarray, tally: np.ndarray) -> None:
+    for lane in range(0, stride_of(context), LANES):
+        store(out, lane, load(tally, lane, LANES))
+
+
+@inline
+def weight_of_classes(context: NodeContext, tally: np.ndarray) -> float:
+    weight = 0.0
+    for label in range(context.width):
+        weight += tally[label]
+    return weight
+
+
+def _addend_of_count(context: NodeContext, position: np.uint64) -> int:
     """What a row adds to each of its cells: where in a tally its share starts and, for integer tallies, its repeats."""
     return context.y[position] + (int64(context.weights[position]) << _CELL_BITS if len(context.weights) else 0)
 
 
-def _entry_of_weight(context: NodeContext, position: np.uint64) -> int:
+def _addend_of_weight(context: NodeContext, position: np.uint64) -> int:
     return context.y[position] if context.width >= LANES else 0
 
 
-def _entry_of_value(context: NodeContext, position: np.uint64) -> int:
+def _addend_of_value(context: NodeContext, position: np.uint64) -> int:
     return 0
 
 
-_entry_of = per_tally(_entry_of_count, _entry_of_weight, _entry_of_value)
+_addend_of = per_tally(_addend_of_count, _addend_of_weight, _addend_of_value)
 _cell_mask = per_tally(lambda context: _CELL if len(context.weights) else -1, lambda context: -1, lambda context: -1)
 
 
@@ -172,21 +188,21 @@ def _add_to_weights(
 _add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_vectors)
 
 
-def _add_counts(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> None:
-    """Adds the rows of some words to a tally."""
+def _add_counts(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -> None:
+    """Adds the rows of some entries to a tally."""
     if context.width > 4:
-        for index in range(len(words)):
-            tally[context.y[position_of(words[index])]] += repeats_at(context, position_of(words[index]))
+        for index in range(len(entries)):
+            tally[context.y[position_of(entries[index])]] += repeats_at(context, position_of(entries[index]))
         return
     if context.width == 2 and not len(context.weights):
         seconds = 0
-        for index in range(len(words)):
-            seconds += context.y[position_of(words[index])]
-        tally[0] += len(words) - seconds
+        for index in range(len(entries)):
+            seconds += context.y[position_of(entries[index])]
+        tally[0] += len(entries) - seconds
         tally[1] += seconds
         return
-    for start in range(0, len(words), _PACKED_ROWS):
-        run = words[start : start + _PACKED_ROWS]
+    for start in range(0, len(entries), _PACKED_ROWS):
+        run = entries[start : start + _PACKED_ROWS]
         packed = 0  # four counters in a register, as a counter in memory must wait for its last update
         for index in range(len(run)):
             packed += _ONE_OF[context.y[position_of(run[index])]] * repeats_at(context, position_of(run[index]))
@@ -194,38 +210,38 @@ def _add_counts(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> N
             tally[label] += (packed >> (16 * label)) & 0xFFFF
 
 
-def _add_weights(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> None:
+def _add_weights(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -> None:
     if context.width < LANES:
         even, odd = load(tally, 0, LANES), splat(0.0, LANES)  # two sums, as each addition waits for the last
-        for index in range(0, len(words) - 1, 2):
-            even = even + _vector_of_row(context, position_of(words[np.uint64(index)]))
-            odd = odd + _vector_of_row(context, position_of(words[np.uint64(index + 1)]))
-        if len(words) & 1:
-            even = even + _vector_of_row(context, position_of(words[-1]))
+        for index in range(0, len(entries) - 1, 2):
+            even = even + _vector_of_row(context, position_of(entries[np.uint64(index)]))
+            odd = odd + _vector_of_row(context, position_of(entries[np.uint64(index + 1)]))
+        if len(entries) & 1:
+            even = even + _vector_of_row(context, position_of(entries[-1]))
         store(tally, 0, even + odd)
         return
-    for index in range(len(words)):
-        tally[context.y[position_of(words[index])]] += weight_at(context, position_of(words[index]))
-    tally[context.width] += len(words)
+    for index in range(len(entries)):
+        tally[context.y[position_of(entries[index])]] += weight_at(context, position_of(entries[index]))
+    tally[context.width] += len(entries)
 
 
-def _add_all_moments(context: NodeContext, words: np.ndarray, tally: np.ndarray) -> None:
+def _add_all_moments(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -> None:
     weights = firsts = seconds = 0.0
-    for word in words:
-        y, weight = context.y[position_of(word)], weight_at(context, position_of(word))
+    for entry in entries:
+        y, weight = context.y[position_of(entry)], weight_at(context, position_of(entry))
         weights += weight
         firsts += weight * y
         seconds += weight * y * y
-    add_lanes(tally, 0, (weights, firsts, seconds, np.float64(len(words))))
+    add_lanes(tally, 0, (weights, firsts, seconds, np.float64(len(entries))))
 
 
 add_rows = per_tally(_add_counts, _add_weights, _add_all_moments)
 
 
 @inline
-def end_of_ties(words: np.ndarray, stop: int) -> int:
+def end_of_ties(entries: np.ndarray, stop: int) -> int:
     """The first place at or after `stop` that does not lie between equal values."""
-    while stop < len(words) and rank_of(words[stop]) == rank_of(words[stop - 1]):
+    while stop < len(entries) and rank_of(entries[stop]) == rank_of(entries[stop - 1]):
         stop += 1
     return stop
 
@@ -233,28 +249,28 @@ def end_of_ties(words: np.ndarray, stop: int) -> int:
 @inline
 def edges_of_list(
     context: NodeContext,
-    words: np.ndarray,
+    entries: np.ndarray,
     missing_rank: int,
     block: int,
     running: bool,
     edges: np.ndarray,
-    marks: np.ndarray,
+    offsets: np.ndarray,
 ) -> int:
-    """Tallies blocks of about `block` rows, and the holes as one more. Returns the number of blocks.
+    """Tallies blocks of about `block` rows, and the missing values as one more. Returns the number of blocks.
 
     Unless `running`, each edge tallies only the block before it.
     """
-    n_known = len(words)
-    while n_known > 0 and rank_of(words[n_known - 1]) == missing_rank:
+    n_known = len(entries)
+    while n_known > 0 and rank_of(entries[n_known - 1]) == missing_rank:
         n_known -= 1
     count = start = 0
-    while start < len(words):
-        stop = end_of_ties(words, min(start + block, n_known)) if start < n_known else len(words)
+    while start < len(entries):
+        stop = end_of_ties(entries, min(start + block, n_known)) if start < n_known else len(entries)
         tally = edges[count + 1]
-        sum_tallies(context, tally, edges[count if running else 0], edges[0])
-        add_rows(context, words[start:stop], tally)
+        copy_tally(context, tally, edges[count if running else 0])
+        add_rows(context, entries[start:stop], tally)
         count += 1
-        marks[count] = start = stop
+        offsets[count] = start = stop
     return count
 
 
@@ -279,25 +295,27 @@ def _find_cells(
     shift: int,
     tiny: bool,
 ) -> None:
-    cells, bases, slots, pitch = counter.cells, counter.bases, counter.slots, codes.shape[1]
-    entries, first_slot = counter.places, int64(slots[0])  # places are found only later
+    """Fills `counter.cells` for a tile of rows. Columns that are `adjacent` in `codes` are read as one vector."""
+    cells, bases, slots = counter.cells, counter.bases, counter.slots
+    pitch = codes.shape[1]
+    addends, first_slot = counter.places, int64(slots[0])  # `places` is free until the tile is sorted
     for row in range(len(tile)):
-        entries[row] = row if tiny else _entry_of(context, np.uint64(first + row))
+        addends[row] = row if tiny else _addend_of(context, np.uint64(first + row))
     if adjacent and n_columns > 8:
         many = load(bases, 0, 16)
         for row in range(len(tile)):
             own = to_uint32(load(codes, tile[row] * pitch + first_slot, 16))
-            store(cells, row * n_columns, ((own + many) << shift) + entries[row])
+            store(cells, row * n_columns, ((own + many) << shift) + addends[row])
     elif adjacent:
         few = load(bases, 0, 8)
         for row in range(len(tile)):
             some = to_uint32(load(codes, tile[row] * pitch + first_slot, 8))
-            store(cells, row * n_columns, ((some + few) << shift) + entries[row])
+            store(cells, row * n_columns, ((some + few) << shift) + addends[row])
     else:
         for column in range(n_columns):
             slot, base = slots[column], int64(bases[column])
             for row in range(len(tile)):
-                cells[np.uint64(row * n_columns + column)] = ((codes[tile[row], slot] + base) << shift) + entries[row]
+                cells[np.uint64(row * n_columns + column)] = ((codes[tile[row], slot] + base) << shift) + addends[row]
 
 
 @inline
@@ -321,7 +339,8 @@ def count_codes(
     """
     cells, slots, first_slot = counter.cells, counter.slots, int64(counter.slots[0])
     shift = _TINY_BITS if tiny else cell_shift(context)
-    adjacent, scattered = True, len(rows) * 4 < len(codes)  # the processor fetches dense rows ahead by itself
+    scattered = len(rows) * 4 < len(codes)  # the processor fetches dense rows ahead by itself
+    adjacent = True
     for column in range(n_columns):
         adjacent &= slots[column] == first_slot + column
     for first in range(0, len(rows), TINY_NODE):
@@ -331,11 +350,13 @@ def count_codes(
             for row in range(len(tile)):
                 count_smaller(counter.places, row * n_columns, cells, row, len(tile), n_columns)
             return
-        for row in range(len(coming) if scattered else 0):
-            prefetch(codes, coming[row] * codes.shape[1] + first_slot)
+        if scattered:
+            for row in range(len(coming)):
+                prefetch(codes, coming[row] * codes.shape[1] + first_slot)
         _add_to_cells(context, counter.histogram, cells, first, len(tile), n_columns)
-        for index in range(len(tile) * n_columns if flag else 0):
-            counter.flags[np.uint64((cells[index] & _cell_mask(context)) >> shift)] = 1
+        if flag:
+            for index in range(len(tile) * n_columns):
+                counter.flags[np.uint64((cells[index] & _cell_mask(context)) >> shift)] = 1
 
 
 @inline
@@ -344,11 +365,11 @@ def code_in_tile(counter: Counter, column: int, index: np.uint64) -> int:
 
 
 @inline
-def list_of_tile(counter: Counter, column: int, n_columns: int, words: np.ndarray) -> None:
+def list_of_tile(counter: Counter, column: int, n_columns: int, entries: np.ndarray) -> None:
     """The sorted list of one of a tiny node's coded columns."""
-    for row in range(len(words)):
+    for row in range(len(entries)):
         index = np.uint64(row * n_columns + column)
-        words[counter.places[index]] = code_in_tile(counter, column, index) << 32 | row
+        entries[counter.places[index]] = code_in_tile(counter, column, index) << 32 | row
 
 
 @inline
@@ -359,9 +380,9 @@ def edges_of_histogram(
     flagged: bool,
     running: bool,
     edges: np.ndarray,
-    words: np.ndarray,
+    entries: np.ndarray,
 ) -> int:
-    """As `edges_of_list`, with a block and a word for each code that was counted. Clears the counter on its way."""
+    """As `edges_of_list`, with a block and an entry for each code that was counted. Clears the counter on its way."""
     first, last = int64(counter.bases[column]), int64(counter.bases[column + 1])
     shift, stride, pitch = cell_shift(context), stride_of(context), edges.shape[1]
     count = 0
@@ -372,7 +393,8 @@ def edges_of_histogram(
         while mask:
             tally = base + trailing_zeros(mask)
             mask &= mask - 1
-            before, lane, present = count * pitch if running else 0, 0, False
+            before = count * pitch if running else 0
+            lane, present = 0, False
             while lane < stride:
                 cell = (tally << shift) + lane
                 counted = load(counter.histogram, cell, LANES)
@@ -381,6 +403,6 @@ def edges_of_histogram(
                 present |= any_bit(counted)
                 lane += LANES
             counter.flags[np.uint64(tally)] = 0
-            words[np.uint64(count)] = (tally - first) << 32
+            entries[np.uint64(count)] = (tally - first) << 32
             count += present
     return count

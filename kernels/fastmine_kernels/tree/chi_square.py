@@ -1,4 +1,9 @@
-"""CHAID's judgement of a column: merge the values that the classes cannot tell apart, and test what is left."""
+"""CHAID's judgement of a column: merge the values that the classes cannot tell apart, and test what is left.
+
+The method is that of Kass (1980). The groups of values form a linked list, and each remembers the later group that is
+most like it, so that a merge only compares the pairs that it changes. In an ordered column only neighbours may merge,
+but the missing values may join any group.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -46,7 +51,8 @@ def log_p_value(statistic: float, freedom: int) -> float:
             total += term
         return math.log1p(-total * math.exp(log_front))
     b = x + 1 - a  # the continued fraction of the upper tail, by Lentz's method
-    c, d, fraction, step, change = math.inf, 1 / b, 1 / b, 0, 0.0
+    c, d = math.inf, 1 / b
+    fraction, step, change = d, 0, 0.0
     while abs(change - 1) > _PRECISION:
         step += 1
         b += 2
@@ -79,13 +85,14 @@ def _is_less(first: float, second: float) -> bool:
 
 
 @inline
-def _offer(context: NodeContext, tallies: np.ndarray, groups: np.ndarray, one: int, other: int) -> None:
+def _compare(context: NodeContext, tallies: np.ndarray, groups: np.ndarray, one: int, other: int) -> None:
     """Makes `other` the partner of `one` if it is the most alike so far, or as alike and earlier."""
-    group, weight, total, freedom = groups[one], groups[other].weight, 0.0, -1
+    group, weight = groups[one], groups[other].weight
+    total, freedom = 0.0, -1
     for label in range(context.width):
         both = tallies[one, label] + tallies[other, label]
-        lean = tallies[one, label] * weight - tallies[other, label] * group.weight
-        total += lean * lean / both if both > 0 else 0.0
+        imbalance = tallies[one, label] * weight - tallies[other, label] * group.weight
+        total += imbalance * imbalance / both if both > 0 else 0.0
         freedom += both > 0
     statistic = total / (group.weight * weight)
     statistic = statistic if statistic > 1e-24 * (group.weight + weight) else 0.0  # or rounding would decide a tie
@@ -105,7 +112,7 @@ def _find_partner(
     first: int,
     last: int,
     ordered: bool,
-    hole: int,
+    missing: int,
 ) -> None:
     """Offers the groups from `first` to `last` that may join `one`. If `last` is the end, it starts afresh."""
     group = groups[one]
@@ -113,14 +120,14 @@ def _find_partner(
         group.difference, group.statistic, group.freedom, group.partner = math.inf, math.inf, 0, -1
     other = first
     while other <= last and other < len(groups):
-        if not ordered or other in (group.following, hole):
-            _offer(context, tallies, groups, one, other)
+        if not ordered or other in (group.following, missing):
+            _compare(context, tallies, groups, one, other)
         other = groups[other].following
 
 
 @helper
 def _merge(
-    context: NodeContext, tallies: np.ndarray, groups: np.ndarray, kept: int, gone: int, ordered: bool, hole: int
+    context: NodeContext, tallies: np.ndarray, groups: np.ndarray, kept: int, gone: int, ordered: bool, missing: int
 ) -> None:
     sum_tallies(context, tallies[kept], tallies[kept], tallies[gone])
     groups[kept].weight += groups[gone].weight
@@ -136,15 +143,16 @@ def _merge(
         one = group.following
     one = 0
     while one < gone:
-        if groups[one].partner < 0 or one < kept:
-            first, last = (groups[one].following, len(groups)) if groups[one].partner < 0 else (kept, kept)
-            _find_partner(context, tallies, groups, one, first, last, ordered, hole)
+        if groups[one].partner < 0:
+            _find_partner(context, tallies, groups, one, groups[one].following, len(groups), ordered, missing)
+        elif one < kept:
+            _find_partner(context, tallies, groups, one, kept, kept, ordered, missing)
         one = groups[one].following
 
 
 @helper
 def _next_pair(
-    context: NodeContext, test: ChiSquare, tallies: np.ndarray, groups: np.ndarray, ordered: bool, hole: int
+    context: NodeContext, test: ChiSquare, tallies: np.ndarray, groups: np.ndarray, ordered: bool, missing: int
 ) -> tuple[int, int]:
     """The most alike pair if it differs too little, or else the smallest group and its like if it is too small."""
     closest = smallest = one = 0
@@ -158,8 +166,8 @@ def _next_pair(
         return -1, -1
     one = 0
     while one < smallest:  # `_merge` finds its later partner again
-        if not ordered or smallest in (groups[one].following, hole):
-            _offer(context, tallies, groups, smallest, one)
+        if not ordered or smallest in (groups[one].following, missing):
+            _compare(context, tallies, groups, smallest, one)
         one = groups[one].following
     return min(smallest, groups[smallest].partner), max(smallest, groups[smallest].partner)
 
@@ -176,9 +184,10 @@ def judge_by_chi_square(
     groups: np.ndarray,
     chances: np.ndarray,
 ) -> None:
-    """Merges the values' tallies, of which the holes are the last, and scores by the adjusted p-value if it is low."""
+    """Merges the values' tallies, any missing values last, and scores by the adjusted p-value if it is low."""
     n_groups = n_values = len(tallies)
-    groups, hole = groups[:n_values], n_values - 1 if has_missing else -1
+    groups = groups[:n_values]
+    missing = n_values - 1 if has_missing else -1  # the group of the missing values
     for value in range(n_values):
         group = groups[value]
         group.weight, group.following, group.joined = 0.0, value + 1, value
@@ -188,14 +197,14 @@ def judge_by_chi_square(
     for value in range(n_values):
         if atomic_load(test.abandoned, 0):
             return
-        _find_partner(context, tallies, groups, value, value + 1, n_values, ordered, hole)
+        _find_partner(context, tallies, groups, value, value + 1, n_values, ordered, missing)
     while n_groups > 2:
         if atomic_load(test.abandoned, 0):
             return
-        kept, gone = _next_pair(context, test, tallies, groups, ordered, hole)
+        kept, gone = _next_pair(context, test, tallies, groups, ordered, missing)
         if kept < 0:
             break
-        _merge(context, tallies, groups, kept, gone, ordered, hole)
+        _merge(context, tallies, groups, kept, gone, ordered, missing)
         n_groups -= 1
 
     statistic, number = 0.0, 0

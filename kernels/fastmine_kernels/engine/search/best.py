@@ -42,11 +42,17 @@ SPLIT = np.dtype(
 
 
 @inline
+def start_search(best: Any, limit: float) -> None:
+    best.limit, best.score, best.place, best.n_evaluated = limit, np.inf, NO_PLACE, 0
+
+
+@inline
 def offer(context: NodeContext, best: Any, score: float, cost: float, weight: float, rows: float, place: int) -> None:
     """Keeps a split, whose score is within the limit, if it is legal and wins."""
     if is_legal(context, rows, weight) and (score < best.score - context.margin or place < best.place):
         best.score, best.cost, best.left_weight, best.place = score, cost, weight, place
-        best.limit = score + context.margin if score + context.margin < best.limit else best.limit
+        if score + context.margin < best.limit:
+            best.limit = score + context.margin
 
 
 @inline
@@ -58,6 +64,13 @@ def consider(context: NodeContext, best: Any, left: np.ndarray, place: int) -> f
     if score <= best.limit:
         offer(context, best, score, cost, weight, rows, place)
     return cost
+
+
+@inline
+def note_neighbours(best: Any, entries: np.ndarray) -> None:
+    """Records the entries on either side of the best cut, if there is one."""
+    if best.score < np.inf:
+        best.below, best.above = entries[(best.place >> 1) - 1], entries[best.place >> 1]
 
 
 @inline

@@ -1,7 +1,18 @@
-"""The best split of each of a node's columns, by whichever route suits the column and the node's size."""
+"""The columns as a search sees them, and the step from one of a node's columns to its tallies.
+
+A column reaches the search as sorted entries (see `sorting.py`), by one of four routes:
+
+- *listed*: its sorted list is partitioned at every split, so the node's entries are a slice of it.
+- *by row*: only each row's rank is kept, and the node sorts its own rows. That suits a node that draws few columns.
+- *coded*: it has few distinct values. A batch of such columns is counted into histograms in one pass over the rows,
+  and there is one entry, already tallied, for each value.
+- *coded, in a tiny node*: a histogram would be mostly empty, so the batch is sorted instead.
+
+For each column in turn, a search calls `count_batch_if_due`, then `read_column` and `tally_blocks`, or `skip_column`.
+"""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,15 +21,15 @@ from fastmine_kernels.engine.counting import (
     TINY_NODE,
     Counter,
     count_codes,
+    edges_of_histogram,
+    edges_of_list,
+    list_of_tile,
     new_counter,
 )
-from fastmine_kernels.engine.criteria import (
-    NodeContext,
-)
-from fastmine_kernels.engine.search import screen
+from fastmine_kernels.engine.criteria import NodeContext
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.engine.search.subsets import SubsetWorkspace, new_subset_workspace
-from fastmine_kernels.engine.sorting import DIGIT_BITS
+from fastmine_kernels.engine.sorting import DIGIT_BITS, list_of_rows, rank_of
 from fastmine_kernels.runtime.intrinsics import LANES
 from fastmine_kernels.runtime.jit import inline
 
@@ -33,17 +44,23 @@ COLUMN = np.dtype(
     ],
     align=True,
 )
+# The coded columns that were counted together last.
+_COUNTED_BATCH = np.dtype(
+    [
+        ("n_columns", np.int64),
+        ("n_read", np.int64),
+        ("is_sparse", np.bool_),  # few of its tallies have rows, and those are flagged
+    ],
+    align=True,
+)
 _SHORT_HISTOGRAM = 512  # items
-_MIN_BLOCK = 32
-_FEW_ROWS = 96  # a list this short is scanned whole
-_FEW_QUICK_ROWS = 128  # the same, where the scan is quickest
 
 
 class Columns(NamedTuple):
     """A ranked table. A node is a range of `rows`, and the same range of each list."""
 
     info: np.ndarray  # a COLUMN record each
-    lists: np.ndarray  # (listed columns, rows) of words
+    lists: np.ndarray  # (listed columns, rows) of entries
     codes: np.ndarray  # (all the table's rows, coded columns) of ranks
     rows: np.ndarray
     category_indices: np.ndarray  # by a nominal column's `first_level` plus rank: the index in `CategoryOrders`
@@ -54,76 +71,165 @@ class ColumnSplits(NamedTuple):
 
     columns: np.ndarray
     splits: np.ndarray  # a SPLIT record for each of `columns`
-    levels: np.ndarray  # a word for each value of a nominal column in the node
+    levels: np.ndarray  # an entry for each value of a nominal column in the node
     goes_right: np.ndarray  # and its side
     constant_until: np.ndarray  # by column: the end of the last node in which it had one value, and so has below
 
 
-class SearchWorkspace(NamedTuple):
-    """One thread's working memory. `edges[0]` and `sums[0]` are zeros between uses."""
+class ColumnReader(NamedTuple):
+    """The working memory that takes a column to its tallies."""
 
     counter: Counter
-    edges: np.ndarray
-    marks: np.ndarray  # of a list; then of a histogram, where each block is one word
-    queue: np.ndarray
-    words: np.ndarray
-    sums: np.ndarray
-    keys: np.ndarray
-    orders: np.ndarray
-    subsets: SubsetWorkspace
-    level_of_rank: np.ndarray
-    lanes: np.ndarray
-    class_indices: np.ndarray  # for `summarise`
-    sorting: np.ndarray
+    batch: np.ndarray  # one _COUNTED_BATCH record
+    entries: np.ndarray  # of a coded column
+    sort_buffers: np.ndarray  # for a column kept by row
+    edges: np.ndarray  # the tallies of the column's blocks; the first stays zeros
+    list_offsets: np.ndarray  # where each block of a list starts
+    unit_offsets: np.ndarray  # 0, 1, 2, ...: in a histogram, each block is one entry
     tiny_rows: int  # a node with no more sorts its coded columns, instead of counting them
 
 
+class SearchWorkspace(NamedTuple):
+    """One thread's working memory."""
+
+    reader: ColumnReader
+    left: np.ndarray  # the tally on the left of a cut
+    block_queue: np.ndarray
+    subsets: SubsetWorkspace
+    column_costs: np.ndarray  # by column searched: its floor in `screen.py`, or its median cut in `explicit.py`
+    column_order: np.ndarray  # two arrays to sort those in
+    screen_lanes: np.ndarray
+    class_indices: np.ndarray  # for `summarise`
+
+
 def new_column_splits(info: np.ndarray, n_columns: int) -> ColumnSplits:
-    n_levels = int(info["first_level"][-1] + info["missing_rank"][-1] * info["nominal"][-1] + 1)
-    by_level = np.empty(n_levels, np.int64), np.empty(n_levels, np.uint8)
-    return ColumnSplits(np.arange(n_columns), np.zeros(n_columns, SPLIT), *by_level, np.zeros(len(info), np.int64))
+    last = info[-1]
+    n_levels = int(last["first_level"]) + (int(last["missing_rank"]) if last["nominal"] else 0) + 1
+    return ColumnSplits(
+        columns=np.arange(n_columns),
+        splits=np.zeros(n_columns, SPLIT),
+        levels=np.empty(n_levels, np.int64),
+        goes_right=np.empty(n_levels, np.uint8),
+        constant_until=np.zeros(len(info), np.int64),
+    )
 
 
 def new_search_workspace(table: Columns, width: int, dtype: type, shrinks: bool = False) -> SearchWorkspace:
-    info, stride = table.info, (width + LANES) & -LANES
+    """For tallies of `width` items of `dtype`. `shrinks` says whether any column's category means are shrunk."""
+    info, n_rows = table.info, len(table.rows)
+    stride = (width + LANES) & -LANES
     sizes = info["missing_rank"] + 1
-    n_cells = int(np.sort(sizes[info["coded"]])[-BATCH:].sum())
-    n_blocks = max(4 * math.isqrt(len(table.rows)) + 520, sizes[info["coded"] | info["nominal"]].max(initial=0))
-    n_edges = min(int(n_blocks), len(table.rows)) + TINY_NODE
-    n_keys = max(n_edges, len(info), width)
+    n_batch_tallies = int(np.sort(sizes[info["coded"]])[-BATCH:].sum())
+    n_blocks = max(4 * math.isqrt(n_rows) + 520, sizes[info["coded"] | info["nominal"]].max(initial=0))
+    n_edges = min(int(n_blocks), n_rows) + TINY_NODE
     n_levels = int(sizes[info["nominal"]].max(initial=0))
-    has_short_histograms = dtype is np.int32 and n_cells * stride <= _SHORT_HISTOGRAM * min(table.codes.shape[1], BATCH)
-    return SearchWorkspace(
-        counter=new_counter(n_cells, stride, dtype),
+    n_sorted = max(n_rows, 1 << DIGIT_BITS) if info["by_row"].any() else 0
+    batch_size = min(table.codes.shape[1], BATCH)
+    has_short_histograms = dtype is np.int32 and n_batch_tallies * stride <= _SHORT_HISTOGRAM * batch_size
+    reader = ColumnReader(
+        counter=new_counter(n_batch_tallies, stride, dtype),
+        batch=np.zeros(1, _COUNTED_BATCH),
+        entries=np.empty(n_edges, np.int64),
+        sort_buffers=np.empty((3, n_sorted), np.int64),
         edges=np.zeros((n_edges, stride), dtype),
-        marks=np.arange(n_edges)[None].repeat(2, axis=0),
-        queue=np.empty((2 * n_edges, 2), np.uint32),
-        words=np.empty(n_edges, np.int64),
-        sums=np.zeros((2, stride), dtype),
-        keys=np.empty((3, n_keys)),
-        orders=np.empty((4, n_keys), np.uint32),
-        subsets=new_subset_workspace(min(n_levels, n_edges), width, stride, dtype, shrinks),
-        level_of_rank=np.empty(n_levels if shrinks else 0, np.uint32),
-        class_indices=np.empty(width, np.uint32),
-        lanes=np.zeros(screen.SIZE),
-        sorting=np.empty((3, max(len(table.rows), 1 << DIGIT_BITS) if info["by_row"].any() else 0), np.int64),
+        list_offsets=np.zeros(n_edges, np.int64),
+        unit_offsets=np.arange(n_edges),
         tiny_rows=TINY_NODE // 8 if has_short_histograms else TINY_NODE,
+    )
+    return SearchWorkspace(
+        reader=reader,
+        left=np.zeros(stride, dtype),
+        block_queue=np.empty((2 * n_edges, 2), np.uint32),
+        subsets=new_subset_workspace(min(n_levels, n_edges), width, stride, dtype, shrinks, n_levels),
+        column_costs=np.empty(len(info)),
+        column_order=np.empty((2, len(info)), np.uint32),
+        screen_lanes=np.zeros(3 * TINY_NODE * BATCH),
+        class_indices=np.empty(width, np.uint32),
     )
 
 
 @inline
-def count_batch(
-    context: NodeContext, table: Columns, rows: np.ndarray, columns: np.ndarray, scratch: SearchWorkspace
-) -> tuple[int, bool]:
-    """Counts the next coded columns. Returns how many it took, and whether it flagged their tallies."""
-    size, bases = 0, scratch.counter.bases
-    for index in columns:
-        column = table.info[index]
+def start_node(batch: Any) -> None:
+    batch.n_columns = batch.n_read = 0
+
+
+@inline
+def count_batch_if_due(
+    context: NodeContext, table: Columns, start: int, columns: np.ndarray, reader: ColumnReader
+) -> bool:
+    """Counts the next coded ones among `columns`, if the first is coded and has not been counted. Says if it did."""
+    batch, counter = reader.batch[0], reader.counter
+    if not table.info[columns[0]].coded or batch.n_read < batch.n_columns:
+        return False
+    size = 0
+    for number in columns:
+        column = table.info[number]
         if column.coded:
-            scratch.counter.slots[size], bases[size + 1] = column.slot, bases[size] + column.missing_rank + 1
+            counter.slots[size] = column.slot
+            counter.bases[size + 1] = counter.bases[size] + column.missing_rank + 1
             size += 1
             if size == BATCH:
                 break
-    sparse = len(rows) * size < 2 * bases[size]
-    count_codes(context, table.codes, rows, size, scratch.counter, sparse, len(rows) <= scratch.tiny_rows)
-    return size, sparse
+    is_sparse = context.rows * size < 2 * counter.bases[size]
+    batch.n_columns, batch.n_read, batch.is_sparse = size, 0, is_sparse
+    rows = table.rows[start : start + context.rows]
+    count_codes(context, table.codes, rows, size, counter, is_sparse, context.rows <= reader.tiny_rows)
+    return True
+
+
+@inline
+def skip_column(column: Any, batch: Any, is_tiny: bool) -> bool:
+    """Passes over a column, and says if it could. A histogram that has been counted must be read, to clear it."""
+    if column.coded and batch.n_read < batch.n_columns:
+        if not is_tiny:
+            return False
+        batch.n_read += 1
+    return True
+
+
+@inline
+def read_column(
+    context: NodeContext, table: Columns, start: int, column: Any, reader: ColumnReader
+) -> tuple[np.ndarray, bool]:
+    """The node's sorted entries, and whether they are a histogram's, with one for each value and not for each row."""
+    if column.by_row:
+        rows = table.rows[start : start + context.rows]
+        list_of_rows(table.lists[column.slot], rows, column.missing_rank, reader.sort_buffers)
+        return reader.sort_buffers[0][: context.rows], False
+    if not column.coded:
+        return table.lists[column.slot][start : start + context.rows], False
+
+    batch = reader.batch[0]
+    in_batch = batch.n_read
+    batch.n_read += 1
+    if context.rows <= reader.tiny_rows:
+        entries = reader.entries[: context.rows]
+        list_of_tile(reader.counter, in_batch, batch.n_columns, entries)
+        return entries, False
+    n_values = edges_of_histogram(
+        context, reader.counter, in_batch, batch.is_sparse, not column.nominal, reader.edges, reader.entries
+    )
+    return reader.entries[:n_values], True
+
+
+@inline
+def tally_blocks(
+    context: NodeContext, column: Any, entries: np.ndarray, is_histogram: bool, block_rows: int, reader: ColumnReader
+) -> tuple[np.ndarray, np.ndarray]:
+    """The offsets at which a column's blocks start and the last ends, and the tallies at those edges.
+
+    A numeric column gets running tallies of blocks of about `block_rows`, and a nominal one a tally for each value.
+    Missing values are the last block.
+    """
+    if is_histogram:
+        return reader.unit_offsets[: len(entries) + 1], reader.edges[: len(entries) + 1]
+    size = 1 if column.nominal else block_rows
+    n_blocks = edges_of_list(
+        context, entries, column.missing_rank, size, not column.nominal, reader.edges, reader.list_offsets
+    )
+    return reader.list_offsets[: n_blocks + 1], reader.edges[: n_blocks + 1]
+
+
+@inline
+def is_constant(entries: np.ndarray) -> bool:
+    return rank_of(entries[0]) == rank_of(entries[-1])

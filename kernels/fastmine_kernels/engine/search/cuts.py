@@ -1,12 +1,16 @@
-"""The best cut of a numeric column: halve its blocks, and drop those whose lower bound cannot win."""
+"""The best cut of a numeric column, by branch and bound over blocks of its sorted entries.
+
+`edges[g]` tallies the first `offsets[g]` entries. A range of blocks is dropped if its lower bound cannot win, and is
+halved otherwise. Only the single blocks that remain are scanned row by row.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.engine.counting import clear_tally, stride_of, sum_tallies
+from fastmine_kernels.engine.counting import clear_tally, copy_tally, stride_of
 from fastmine_kernels.engine.criteria import NodeContext, lower_bound, per_tally
-from fastmine_kernels.engine.search.best import consider
+from fastmine_kernels.engine.search.best import consider, note_neighbours
 from fastmine_kernels.engine.search.scans import scan
 from fastmine_kernels.engine.sorting import rank_of
 from fastmine_kernels.runtime.jit import inline
@@ -28,49 +32,47 @@ _few_cuts = per_tally(_few_class_cuts, _few_class_cuts, _few_numeric_cuts)
 def search_cuts(
     context: NodeContext,
     best: Any,
-    words: np.ndarray,
+    entries: np.ndarray,
     edges: np.ndarray,
-    marks: np.ndarray,
-    n_blocks: int,
+    offsets: np.ndarray,
     queue: np.ndarray,
     left: np.ndarray,
-    search: int,
 ) -> None:
-    """Searches running edges, whose last block is the holes if `best.has_missing`."""
-    n_known = n_blocks - best.has_missing
+    """If `best.has_missing`, the last block is the missing values, which are tried on the right and then the left."""
+    n_known = len(offsets) - 1 - best.has_missing
+    if best.has_missing:
+        consider(context, best, edges[n_known], 2 * offsets[n_known])
     for missing_left in range(1 + best.has_missing):
         if missing_left:
             for item in range(stride_of(context)):
-                holes = edges[n_blocks, item] - edges[n_known, item]
+                missing = edges[n_known + 1, item] - edges[n_known, item]
                 for edge in range(n_known + 1):
-                    edges[edge, item] += holes
-        elif best.has_missing:
-            consider(context, best, edges[n_known], 2 * marks[n_known])
+                    edges[edge, item] += missing
 
         queue[0, 0], queue[0, 1] = 0, n_known
         head, tail = 0, 1
         while head < tail:  # breadth first, which finds a good limit early
             low, high = queue[head, 0], queue[head, 1]
             head += 1
-            start, stop = marks[low], marks[high]
-            if rank_of(words[start]) == rank_of(words[stop - 1]):
+            start, stop = offsets[low], offsets[high]
+            if rank_of(entries[start]) == rank_of(entries[stop - 1]):
                 continue
-            few = stop - start <= _few_cuts(context)
+            has_few_cuts = stop - start <= _few_cuts(context)
             limit = best.limit + context.margin
-            if n_known > 1 and not few and lower_bound(context, edges[low], edges[high], limit) > limit:
+            if n_known > 1 and not has_few_cuts and lower_bound(context, edges[low], edges[high], limit) > limit:
                 continue
             if high - low == 1:
-                clear_tally(context, left)
-                sum_tallies(context, left, left, edges[low])
-                scan(context, best, words[start:stop], 2 * start + missing_left, left, search)
+                copy_tally(context, left, edges[low])
+                scan(context, best, entries[start:stop], 2 * start + missing_left, left)
                 continue
-            first, last = low + 1, high - 1
-            if not (few and stop - start == high - low):
-                first = last = (low + high) >> 1
-                queue[tail, 0], queue[tail, 1], queue[tail + 1, 0], queue[tail + 1, 1] = low, first, first, high
+            if has_few_cuts and stop - start == high - low:  # each cut is at an edge, so try them all
+                first, last = low + 1, high - 1
+            else:
+                first = last = middle = (low + high) >> 1
+                queue[tail, 0], queue[tail, 1] = low, middle
+                queue[tail + 1, 0], queue[tail + 1, 1] = middle, high
                 tail += 2
             for edge in range(first, last + 1):
-                consider(context, best, edges[edge], 2 * marks[edge] + missing_left)
+                consider(context, best, edges[edge], 2 * offsets[edge] + missing_left)
     clear_tally(context, edges[0])
-    if best.score < np.inf:
-        best.below, best.above = words[(best.place >> 1) - 1], words[best.place >> 1]
+    note_neighbours(best, entries)

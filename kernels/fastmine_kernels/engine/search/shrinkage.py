@@ -2,9 +2,10 @@
 
 The best subset of many categories gains by chance alone, and a column of ids gains everything. So each category's mean
 target is shrunk towards the overall mean, as in target encoding (Micci-Barreca, 2001), and a split's gain is discounted
-by the *reliability* of those means: the share of their covariance with the target that is left when no row may vouch
-for itself. That is a leave-one-out estimate, and it needs only two tallies of each category: the ordinary one, and one
-with squared weights. A row is one observation whatever its weight, so a bootstrap's repeats are no evidence.
+by the *reliability* of those means: the share of their covariance with the target that is left when no row counts
+towards its own category's mean. That is a leave-one-out estimate, and it needs only two tallies of each category: the
+ordinary one, and one with squared weights. A row is one observation whatever its weight, so a bootstrap's repeats are
+no evidence.
 
 Deep in a tree, a node has few rows of each category. So the means at the root are kept too, in `CategoryOrders`, and
 every node may also cut the categories in order of those. With classes, there is a mean for each class.
@@ -128,7 +129,7 @@ def _squared_deviation(
     return squared_sum, own_squares
 
 
-@helper
+@inline
 def node_reliability(node: CategoryTallies, standard_errors: float) -> float:
     """The reliability of the node's own means, less some standard errors. Classes count as one-hot vectors."""
     node_weight = weight_of(node, node.total)
@@ -164,7 +165,7 @@ def own_reliability(node: CategoryTallies) -> float:
     return node_reliability(node, _NODE_STANDARD_ERRORS)
 
 
-@helper
+@inline
 def root_reliability(
     node: CategoryTallies, means: np.ndarray, shrinkages: np.ndarray, class_scores: np.ndarray
 ) -> float:
@@ -186,11 +187,14 @@ def root_reliability(
 
 @inline
 def _correlation(root: CategoryTallies) -> float:
-    """That of the targets of two rows in one category: the share of the variance that lies between categories."""
+    """The intraclass correlation: the share of the target's variance that lies between categories."""
     root_weight, squared_shares = weight_of(root, root.total), 0.0
-    for label in range(0 if root.is_numeric else root.width):
-        squared_shares += (root.total[label] / root_weight) ** 2
-    variance = spread_of(root) ** 2 if root.is_numeric else 1 - squared_shares
+    if root.is_numeric:
+        variance = spread_of(root) ** 2
+    else:
+        for label in range(root.width):
+            squared_shares += (root.total[label] / root_weight) ** 2
+        variance = 1 - squared_shares
     products = pairs = 0.0
     for category in range(root.n_values):
         weight = weight_of(root, root.tallies[category])
@@ -208,10 +212,12 @@ def learn_order(root: CategoryTallies, orders: CategoryOrders, tree: int, column
     """
     means, shrinkages = orders.means[tree], orders.shrinkages[tree]
     has_missing = root.indices[root.n_values - 1] == orders.starts[column + 1] - 1
+    n_known = root.n_values - 1 if has_missing else root.n_values
     if orders.methods[tree, column] == DECLARED_ORDER:
-        for category in range(root.n_values - has_missing):
-            means[root.indices[category], 0], shrinkages[root.indices[category]] = category, 1.0
-    elif root.n_values - has_missing <= MAX_EXHAUSTIVE:
+        for category in range(n_known):
+            means[root.indices[category], 0] = category
+            shrinkages[root.indices[category]] = 1.0
+    elif n_known <= MAX_EXHAUSTIVE:
         orders.methods[tree, column] = ANY_SUBSET
     elif node_reliability(root, _ROOT_STANDARD_ERRORS) > 0:
         orders.methods[tree, column] = SHRUNK_WITH_ROOT_ORDER

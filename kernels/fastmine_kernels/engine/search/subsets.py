@@ -11,8 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.counting import sum_tallies
-from fastmine_kernels.engine.criteria import SDR, SQUARED_ERROR, NodeContext
+from fastmine_kernels.engine.counting import clear_tally, copy_tally, sum_tallies
+from fastmine_kernels.engine.criteria import (
+    DISTANCE,
+    SQUARED_ERROR,
+    NodeContext,
+    class_cost,
+    class_term,
+    per_tally,
+)
 from fastmine_kernels.engine.search.best import NO_PLACE, consider
 from fastmine_kernels.engine.search.shrinkage import (
     ANY_SUBSET,
@@ -39,29 +46,35 @@ from fastmine_kernels.runtime.jit import helper, inline
 
 _HEAVY_CLASSES = 4
 _REFINEMENTS = 4
+_LEFT, _BEST_LEFT = 1, 2  # in `SubsetWorkspace.sums`, while prefixes are tried
+_ROWS_WORTH_A_SORT = 32  # a pass over so many rows of each category takes longer than a search of their order
 
 
 class SubsetWorkspace(NamedTuple):
     """One thread's working memory. The caller fills `squares` and `indices`, if the column's method needs them."""
 
-    sums: np.ndarray  # tallies; the first stays zeros
-    keys: np.ndarray
-    orders: np.ndarray  # two arrays to sort in
-    class_scores: np.ndarray
+    sums: np.ndarray  # tallies of subsets; the first stays zeros
+    keys: np.ndarray  # by category, what they are sorted by
+    sort_buffers: np.ndarray
+    class_scores: np.ndarray  # a number that stands for each class, so that categories have a mean
     labels: np.ndarray  # of the node's classes, among all
-    squares: np.ndarray
+    squares: np.ndarray  # see `CategoryTallies`
     indices: np.ndarray
+    level_of_rank: np.ndarray  # for the caller, while it fills `squares`
 
 
-def new_subset_workspace(n_values: int, width: int, stride: int, dtype: type, shrinks: bool) -> SubsetWorkspace:
+def new_subset_workspace(
+    n_values: int, width: int, stride: int, dtype: type, shrinks: bool, n_ranks: int = 0
+) -> SubsetWorkspace:
     return SubsetWorkspace(
         sums=np.zeros((max(3, 1 << min(n_values, MAX_EXHAUSTIVE - 1)), stride), dtype),
         keys=np.empty(n_values),
-        orders=np.empty((2, n_values), np.uint32),
+        sort_buffers=np.empty((2, n_values), np.uint32),
         class_scores=np.zeros(width),
         labels=np.zeros(width, np.int64),
         squares=np.empty((n_values if shrinks else 0, width)),
         indices=np.empty(n_values, np.int64),
+        level_of_rank=np.empty(n_ranks if shrinks else 0, np.uint32),
     )
 
 
@@ -81,25 +94,27 @@ def _try_every_subset(
 def _try_prefixes(
     context: NodeContext,
     best: Any,
-    node: CategoryTallies,
-    workspace: SubsetWorkspace,
-    parts_ties: bool,
+    tallies: np.ndarray,
+    keys: np.ndarray,
+    sums: np.ndarray,
+    sort_buffers: np.ndarray,
+    separates_ties: bool,
     goes_right: np.ndarray,
 ) -> bool:
-    """Cuts the values in order of their `keys`. If a cut beats the best so far, its left tally is left in `sums[2]`."""
-    sums, keys, order = workspace.sums, workspace.keys, workspace.orders[0]
-    argsort(keys, node.n_values, workspace.orders)
+    """Cuts the values in order of `keys`, and says if a cut beat the best so far. `sums[_BEST_LEFT]` is its tally."""
+    order, left = sort_buffers[0], sums[_LEFT]
+    argsort(keys, len(tallies), sort_buffers)
     best.place = 0 if best.score < np.inf else NO_PLACE  # an earlier order wins a tie
-    sum_tallies(context, sums[1], sums[0], sums[0])
-    for size in range(1, node.n_values):
-        sum_tallies(context, sums[1], sums[1], node.tallies[order[size - 1]])
-        if parts_ties or keys[order[size - 1]] < keys[order[size]]:
-            consider(context, best, sums[1], size)
+    clear_tally(context, left)
+    for size in range(1, len(tallies)):
+        sum_tallies(context, left, left, tallies[order[size - 1]])
+        if separates_ties or keys[order[size - 1]] < keys[order[size]]:
+            consider(context, best, left, size)
             if best.place == size:
-                sum_tallies(context, sums[2], sums[1], sums[0])
+                copy_tally(context, sums[_BEST_LEFT], left)
     if best.place == 0 or best.place == NO_PLACE:
         return False
-    for place in range(node.n_values):
+    for place in range(len(tallies)):
         goes_right[order[place]] = place >= best.place
     return True
 
@@ -110,7 +125,7 @@ def _count_orders(node: CategoryTallies) -> int:
 
 
 @inline
-def _aim_at_class(context: NodeContext, rank: int, class_scores: np.ndarray) -> None:
+def _score_one_class(context: NodeContext, rank: int, class_scores: np.ndarray) -> None:
     """Gives a score of 1 to the class that has `rank` classes ahead of it by weight, and 0 to the others."""
     for label in range(context.width):
         own, ahead = rounded(context.total[label], context.weight), 0
@@ -123,7 +138,8 @@ def _aim_at_class(context: NodeContext, rank: int, class_scores: np.ndarray) -> 
 
 
 @inline
-def _aim_at_left_side(context: NodeContext, best: Any, left: np.ndarray, class_scores: np.ndarray) -> None:
+def _score_by_lean(context: NodeContext, best: Any, left: np.ndarray, class_scores: np.ndarray) -> None:
+    """Scores each class by its share of the best split's left side, less its share of the right."""
     for label in range(context.width):
         right = context.total[label] - left[label]
         class_scores[label] = left[label] / best.left_weight - right / (context.weight - best.left_weight)
@@ -139,9 +155,10 @@ def _set_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.ndarray
 
 @inline
 def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.ndarray) -> int:
-    """The values with one row are pooled, so that no split learns them by heart. Returns one of those, or -1."""
+    """The values with one row are pooled, so that no split memorises them. Returns one of those, or -1."""
     mean, spread = mean_score(node, class_scores), spread_of(node)
-    pooled, pool_sum, pool_weight, pool_squares = -1, 0.0, 0.0, 0.0
+    pooled = -1
+    pool_sum = pool_weight = pool_squares = 0.0
     for value in range(node.n_values):
         deviation = centred_sum(node, node.tallies[value], class_scores, mean)
         shrinkage = shrinkage_of(node, value, PRIOR_ROWS)
@@ -158,7 +175,7 @@ def _set_shrunk_means(node: CategoryTallies, class_scores: np.ndarray, keys: np.
     return pooled
 
 
-@helper
+@inline
 def _try_orders_of_means(
     context: NodeContext,
     best: Any,
@@ -167,27 +184,32 @@ def _try_orders_of_means(
     shrinks: bool,
     goes_right: np.ndarray,
 ) -> int:
-    """Returns one of the values that were pooled, or -1."""
+    """Cuts the values in order of their means in this node. Returns one of the values that were pooled, or -1."""
+    keys, sums, sort_buffers = workspace.keys, workspace.sums, workspace.sort_buffers
     n_starts, pooled = _count_orders(node), -1
     for attempt in range(1 if n_starts == 1 else n_starts + _REFINEMENTS):
         if attempt >= n_starts:
             if best.score == np.inf:
                 break
-            _aim_at_left_side(context, best, workspace.sums[2], workspace.class_scores)
+            _score_by_lean(context, best, workspace.sums[_BEST_LEFT], workspace.class_scores)
         elif not node.is_numeric:
-            _aim_at_class(context, attempt, workspace.class_scores)
+            _score_one_class(context, attempt, workspace.class_scores)
         if shrinks:
             pooled = _set_shrunk_means(node, workspace.class_scores, workspace.keys)
         else:
             _set_means(node, workspace.class_scores, workspace.keys)
-        if not _try_prefixes(context, best, node, workspace, not shrinks, goes_right) and attempt >= n_starts:
+        wins = _try_prefixes(context, best, node.tallies, keys, sums, sort_buffers, not shrinks, goes_right)
+        if attempt >= n_starts and not wins:
             break
     return pooled
 
 
 @inline
-def _discount(orders: CategoryOrders, reliability: float, power: float) -> float:
-    return reliability**power if reliability > orders.least_reliability * (1 + 1e-9) else 0.0
+def _discount(reliability: float, least_reliability: float, power: float) -> float:
+    """What a gain is multiplied by."""
+    if reliability <= least_reliability * (1 + 1e-9):
+        return 0.0
+    return reliability * reliability if power == 2 else reliability**power
 
 
 @inline
@@ -225,23 +247,77 @@ def _try_root_orders(
     goes_right: np.ndarray,
 ) -> bool:
     """Cuts the values in order of their means at the root: with classes, those of each class that is heavy here."""
-    means, shrinkages, any_wins = orders.means[tree], orders.shrinkages[tree], False
+    means, shrinkages = orders.means[tree], orders.shrinkages[tree]
+    keys, sums, sort_buffers = workspace.keys, workspace.sums, workspace.sort_buffers
+    any_wins = False
     # Means that were hardly shrunk overstate a gain no more than a small node's best cut of a number does.
     power = 1 + orders.prior_rows[tree, column] / PRIOR_ROWS
     for rank in range(_count_orders(node)):
         if not node.is_numeric:
-            _aim_at_class(context, rank, workspace.class_scores)
+            _score_one_class(context, rank, workspace.class_scores)
         _set_root_means(node, means, workspace)
         reliability = root_reliability(node, workspace.keys, shrinkages, workspace.class_scores)
-        discount, rival = _discount(orders, reliability, power), best.score
+        discount, rival = _discount(reliability, orders.least_reliability, power), best.score
         if discount > 0 and _discounted(context, 0.0, discount) <= min(limit, rival):
-            best.score = best.limit = _discounted(
-                context, rival, 1 / discount
-            )  # what a cut must beat before its discount
-            wins = _try_prefixes(context, best, node, workspace, False, goes_right)
+            # What a cut must beat before its discount.
+            best.score = best.limit = _discounted(context, rival, 1 / discount)
+            wins = _try_prefixes(context, best, node.tallies, keys, sums, sort_buffers, False, goes_right)
             best.score = _discounted(context, best.score, discount) if wins else rival
             any_wins |= wins
     return any_wins
+
+
+@inline
+def _order_is_exact(context: NodeContext) -> bool:
+    """Whether the best subset is a prefix of the values in order of their mean."""
+    has_one_mean = context.criterion == SQUARED_ERROR or (context.criterion < SQUARED_ERROR and context.width == 2)
+    return has_one_mean and context.min_rows == 1 and context.min_weight < 0
+
+
+def _multiway_class_cost(context: NodeContext, tallies: np.ndarray) -> float:
+    """A lower bound on the score of any subset: the cost with a branch for each value."""
+    cost = 0.0
+    for value in range(len(tallies)):
+        weight, terms = 0, 0.0
+        for label in range(context.width):
+            weight += tallies[value, label]
+            terms += class_term(context, tallies[value, label])
+        cost += class_cost(context, weight, terms)
+    return 0.0 if context.criterion == DISTANCE else cost
+
+
+def _multiway_squared_error(context: NodeContext, tallies: np.ndarray) -> float:
+    cost = context.total[2]
+    for value in range(len(tallies)):
+        cost -= tallies[value, 1] * tallies[value, 1] / tallies[value, 0]
+    return cost if context.criterion == SQUARED_ERROR else 0.0
+
+
+_multiway_cost = per_tally(_multiway_class_cost, _multiway_class_cost, _multiway_squared_error)
+
+
+@inline
+def any_subset_may_win(
+    context: NodeContext, best: Any, tallies: np.ndarray, workspace: SubsetWorkspace, goes_right: np.ndarray
+) -> bool:
+    """Whether any subset might score within `best.limit`, before its discount."""
+    limit = best.limit
+    if limit >= context.cost:
+        return True
+    if _multiway_cost(context, tallies) > limit + context.margin:
+        return False
+    second_pass_is_long = len(context.weights) > 0 and context.rows > _ROWS_WORTH_A_SORT * len(tallies)
+    if not second_pass_is_long or not _order_is_exact(context) or context.criterion == DISTANCE:
+        return True
+
+    keys = workspace.keys
+    for value in range(len(tallies)):
+        tally = tallies[value]
+        keys[value] = tally[1] / (tally[0] if context.criterion == SQUARED_ERROR else tally[0] + tally[1])
+    best.limit = limit + context.margin
+    may_win = _try_prefixes(context, best, tallies, keys, workspace.sums, workspace.sort_buffers, True, goes_right)
+    best.limit, best.score, best.place = limit, np.inf, NO_PLACE
+    return may_win
 
 
 @helper
@@ -260,12 +336,11 @@ def search_subsets(
 
     `best.has_missing` must be set. `class_weights` is positive for those of all the classes that `context` tallies.
     """
-    is_numeric, n_values, method = context.criterion >= SQUARED_ERROR, len(tallies), orders.methods[tree, column]
+    is_numeric = context.criterion >= SQUARED_ERROR
+    n_values, method = len(tallies), orders.methods[tree, column]
     node = CategoryTallies(
         n_values, context.width, is_numeric, context.total, tallies, workspace.squares, workspace.indices
     )
-    has_no_limits = context.min_rows == 1 and context.min_weight < 0
-    order_is_exact = (is_numeric or context.width == 2) and context.criterion < SDR and has_no_limits
     limit, best.limit = best.limit, np.inf  # the path of a heuristic must not depend on what other columns reached
     pooled = -1
 
@@ -273,27 +348,31 @@ def search_subsets(
         for value in range(n_values):
             workspace.keys[value] = value
         for _ in range(1 + best.has_missing):  # with missing values last, and then first
-            _try_prefixes(context, best, node, workspace, True, goes_right)
+            _try_prefixes(
+                context, best, tallies, workspace.keys, workspace.sums, workspace.sort_buffers, True, goes_right
+            )
             workspace.keys[n_values - 1] = -1
-    elif method == ANY_SUBSET and n_values <= (3 if order_is_exact else MAX_EXHAUSTIVE):
+    elif method == ANY_SUBSET and n_values <= (3 if _order_is_exact(context) else MAX_EXHAUSTIVE):
         _try_every_subset(context, best, node, workspace.sums, goes_right)
     else:
-        discount = _discount(orders, own_reliability(node), 2.0) if method >= SHRUNK else 1.0
+        discount = _discount(own_reliability(node), orders.least_reliability, 2.0) if method >= SHRUNK else 1.0
         if discount > 0 and _discounted(context, 0.0, discount) <= limit:
             pooled = _try_orders_of_means(context, best, node, workspace, method >= SHRUNK, goes_right)
             if method >= SHRUNK:
                 best.score = _discounted(context, best.score, discount)
 
     if method == SHRUNK_WITH_ROOT_ORDER:
-        n_present = 0
-        for label in range(0 if is_numeric else len(class_weights)):
-            if class_weights[label] > 0:
-                workspace.labels[n_present] = label
-                n_present += 1
+        if not is_numeric:
+            n_present = 0
+            for label in range(len(class_weights)):
+                if class_weights[label] > 0:
+                    workspace.labels[n_present] = label
+                    n_present += 1
         if _try_root_orders(context, best, node, workspace, orders, tree, column, limit, goes_right):
             pooled = -1
             for value in range(n_values):
-                pooled = value if orders.shrinkages[tree, node.indices[value]] == 0 else pooled
+                if orders.shrinkages[tree, node.indices[value]] == 0:
+                    pooled = value
 
     if best.score > limit:
         best.score = np.inf
