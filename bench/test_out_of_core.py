@@ -11,7 +11,7 @@ from bench.test_rainforest import DEPTH, UNSEEN, file_of
 from fastmine.core.threads import thread_count
 from fastmine.datasets import make_agrawal
 from fastmine.out_of_core.study.generating import write_agrawal
-from fastmine.out_of_core.study.trials import Trial, run_apart
+from fastmine.out_of_core.study.trials import Trial, run_in_process
 
 LIMIT = 256 << 20
 
@@ -25,8 +25,8 @@ def test_against_scikit_learn(measure, shrink, tmp_path, method, contestant):
         write_agrawal(tmp_path / "unseen.parquet", UNSEEN, seed=1, flip=0.05)
         paths = Path(file_of(n_rows)), Path(file_of(2000)), tmp_path / "unseen.parquet"
         trial = Trial(method.lower(), *paths, LIMIT, thread_count(None), DEPTH)
-        run_apart(trial._replace(train=trial.tiny))  # compiles
-        result = run_apart(trial)
+        run_in_process(trial._replace(train=trial.tiny))  # compiles
+        result = run_in_process(trial)
         measure.took(result["seconds"])
         measure.answer(leaves=result["leaves"], accuracy=result["accuracy"], peak_MB=result["peak_bytes"] >> 20)
         assert result["peak_bytes"] <= LIMIT

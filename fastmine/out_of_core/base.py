@@ -34,7 +34,7 @@ class GrowthJob(NamedTuple):
     """The rows and the parameters of one tree, and what growing it may use."""
 
     source: BatchSource
-    plan: TreeParams
+    params: TreeParams
     weights: ClassWeights | None
     budget: Budget
     scratch: Scratch
@@ -43,7 +43,7 @@ class GrowthJob(NamedTuple):
 
     def frontier(self, y_unit: float = 1.0) -> Frontier:
         source = self.source
-        return Frontier(self.plan, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
+        return Frontier(self.params, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
 
 
 class OutOfCoreTree(Cart):
@@ -108,13 +108,13 @@ class OutOfCoreTree(Cart):
 
     def _fit_source(self, source: BatchSource, resources: Resources) -> None:
         self._check_size(resources.budget, source.n_rows, len(source.schema.columns), 0, len(source.class_counts))
-        plan, weights = self._prepare(source, resources.budget)
-        self._finish(self._grow_from(GrowthJob(source, plan, weights, *resources)), resources.traffic)
+        params, weights = self._prepare(source, resources.budget)
+        self._finish(self._grow_from(GrowthJob(source, params, weights, *resources)), resources.traffic)
 
     def _prepare(self, source: BatchSource | DaskSource, budget: Budget) -> tuple[TreeParams, ClassWeights | None]:
         """Adopts the source's schema and classes, and chooses the pruning strength if that is automatic."""
         self.schema_ = source.schema
-        plan, weights = self._tree_params(source.n_rows, len(source.schema.columns)), None
+        params, weights = self._tree_params(source.n_rows, len(source.schema.columns)), None
         if source.classes is not None:
             self.classes_ = source.classes
             weights = weigh_classes(self.class_weight, source.classes, source.class_counts)
@@ -122,7 +122,7 @@ class OutOfCoreTree(Cart):
             X, y = source.take_rows(_pruning_rows(source, budget))
             sample = Table(self.schema_, len(y), X.T)
             self._choose_alpha(sample, y, None if weights is None else weights.by_class.take(y), source.n_rows)
-        return plan, weights
+        return params, weights
 
     def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         if self.max_features is not None:

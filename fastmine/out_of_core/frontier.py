@@ -1,7 +1,7 @@
 """A tree that grows from tallies, in any order, into the very tree that the engine grows from rows.
 
-Nodes are numbered as they are made, from 0 at the root. A builder `describe`s new nodes by their totals, searches those
-that come back in a `level`, and has the frontier `settle` them, which yields their children.
+Nodes are numbered as they are made, from 0 at the root. A grower repeats three steps: `add_leaves` records new nodes by
+their totals, the grower fills a `level` with their best cuts, and `split_best` makes their children.
 """
 
 import math
@@ -31,7 +31,7 @@ NODE = np.dtype(
         ("threshold", np.float64),
         ("cost", np.float64),
         ("centre", np.float64),  # a numeric target is tallied about this
-        ("priority", np.float64),  # the least gain on the way here
+        ("priority", np.float64),  # the least gain of the splits above it, for `max_leaf_nodes`
         ("first_branch", np.int64),
         ("n_branches", np.int32),
         ("column", np.int32),
@@ -49,17 +49,22 @@ _FINISHED_BRANCH_BYTES = 64
 _HISTOGRAM_ITEMS = 1 << 14
 
 
-class Splits(NamedTuple):
+class BestSplits(NamedTuple):
     """The best split of each of some nodes."""
 
     column: np.ndarray  # -1 if there is none
     cost: np.ndarray
-    below: np.ndarray  # the values on either side of a cut; NaN above it, if only holes lie there
+    below: np.ndarray  # the values on either side of a cut; NaN if only missing values are above
     above: np.ndarray
     missing_side: np.ndarray
     left: np.ndarray  # tallies
     n_branches: np.ndarray  # the categories present, if the column is nominal
     branches: np.ndarray  # of all the nodes, end to end: twice each category, in order, plus its side
+
+    def of(self, chosen: np.ndarray) -> "BestSplits":
+        """The splits of the nodes in a mask."""
+        *by_node, branches = self
+        return BestSplits._make([*(field[chosen] for field in by_node), branches[chosen.repeat(self.n_branches)]])
 
 
 class _Part(NamedTuple):
@@ -79,7 +84,7 @@ def check_rows(n_rows: int) -> None:
 class Frontier:
     def __init__(
         self,
-        plan: TreeParams,
+        params: TreeParams,
         schema: Schema,
         n_classes: int,
         n_rows: int,
@@ -88,23 +93,26 @@ class Frontier:
     ) -> None:
         """`n_classes` is 0 for a numeric target, whose tallies are then in units of `y_unit`."""
         check_rows(n_rows)
-        self.plan, self.schema, self.n_classes, self.n_rows, self.y_unit = plan, schema, n_classes, n_rows, y_unit
+        self.params, self.schema = params, schema
+        self.n_classes, self.n_rows, self.y_unit = n_classes, n_rows, y_unit
         self.width = n_classes or 3
         self.weights = weights or ClassWeights(np.ones(self.width), n_rows, 1.0)
         self.is_weighted = bool((self.weights.by_class != 1).any())
         self.stride = (self.width + LANES) & -LANES
-        self.max_depth = min(plan.max_depth or n_rows, plan.max_leaves or n_rows)
-        self._power = criteria.POWERS.get(plan.criterion, 2.0)
-        self._min_gain = plan.min_gain / y_unit / y_unit ** (self._power - 1) * self.weights.total
-        self._min_weight = plan.min_weight * self.weights.total
+        self.max_depth = min(params.max_depth or n_rows, params.max_leaves or n_rows)
+        self._power = criteria.POWERS.get(params.criterion, 2.0)
+        self._min_gain = params.min_gain / y_unit / y_unit ** (self._power - 1) * self.weights.total
+        self._min_weight = params.min_weight * self.weights.total
         self._terms = np.empty(min(n_rows + 1, _TABULATED))
-        criteria.fill_terms(plan.criterion, self._terms, slice(0, len(self._terms)))
-        self._categories = new_orders(schema, n_classes, plan.shrink_categories)  # the root's search fills them in
+        criteria.fill_terms(params.criterion, self._terms, slice(0, len(self._terms)))
+        self._categories = new_orders(schema, n_classes, params.shrink_categories)  # the root's search fills them in
         self._first_side, self._column_order = self._categories.starts, np.arange(len(schema.columns))
-        self._nodes, self._totals, self._branches = np.zeros(1, NODE), np.zeros((1, self.stride)), np.empty(0, np.int64)
+        self._nodes = np.zeros(1, NODE)
+        self._totals = np.zeros((1, self.stride))
+        self._branches = np.empty(0, np.int64)
         self._n_nodes, self._n_branches = 1, 0
         self._nodes[["column", "missing_side", "priority", "rows"]] = LEAF, -1, math.inf, n_rows
-        self._gain_floor = GainFloor(plan.max_leaves) if plan.max_leaves else None
+        self._gain_floor = GainFloor(params.max_leaves) if params.max_leaves else None
         self._grafts: dict[int, _Part] = {}
         self._grafted_bytes = 0
         self.n_evaluated = 0
@@ -120,9 +128,8 @@ class Frontier:
     @property
     def nbytes(self) -> int:
         """The most that the tree so far takes, which is while it is being finished."""
-        own = sum(array.nbytes for array in (self._nodes, self._totals, self._branches)) + size_in_bytes(
-            self._categories
-        )
+        arrays = self._nodes, self._totals, self._branches
+        own = sum(array.nbytes for array in arrays) + size_in_bytes(self._categories)
         return own + self.finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
 
     @property
@@ -130,33 +137,33 @@ class Frontier:
         """What each node adds to a `level`."""
         return (len(self.schema.columns) + 2) * (SPLIT.itemsize + 8 * self.stride + 16) + 2 * int(self._first_side[-1])
 
-    def describe(self, ids: np.ndarray, totals: np.ndarray, centres: np.ndarray | float = 0.0) -> np.ndarray:
-        """Records new nodes as leaves, from unweighted totals. Returns those of them that want a search."""
+    def add_leaves(self, ids: np.ndarray, totals: np.ndarray, centres: np.ndarray | float = 0.0) -> np.ndarray:
+        """Records new nodes as leaves, from unweighted totals. Returns those of them that need a search."""
         self._totals[ids, : totals.shape[1]] = totals
-        level, plan = self._level(self._totals[ids], 0), self.plan
+        level, params = self._level(self._totals[ids], 0), self.params
         self._nodes["cost"][ids], self._nodes["centre"][ids] = level.costs, centres
         return ids[
             (level.costs > np.maximum(level.margins, self._min_gain - level.margins))
             & (self._nodes["depth"][ids] < self.max_depth)
-            & (self._nodes["rows"][ids] >= max(plan.min_rows_to_split, 2 * plan.min_rows))
+            & (self._nodes["rows"][ids] >= max(params.min_rows_to_split, 2 * params.min_rows))
         ]
 
-    def work_in(self, ids: np.ndarray) -> float:
+    def remaining_work(self, ids: np.ndarray) -> float:
         """A guess, for the progress bar: rows times levels to go."""
         rows, depth = self._nodes["rows"][ids], self._nodes["depth"][ids]
         return float(rows @ np.minimum(2 * np.log2(rows), self.max_depth - depth))
 
     def level(self, ids: np.ndarray) -> Level:
-        """Room for the search of some nodes."""
+        """An empty record of the search of some nodes."""
         level = self._level(self._totals[ids], len(self.schema.columns), is_root=0 in ids)
         level.splits[["limit", "score", "place"]] = np.inf, np.inf, NO_PLACE
         return level
 
-    def settle(self, ids: np.ndarray, level: Level) -> tuple[np.ndarray, np.ndarray]:
-        """`split`s searched nodes by their winning columns."""
+    def split_best(self, ids: np.ndarray, level: Level) -> tuple[np.ndarray, np.ndarray]:
+        """Splits each searched node by its best column. Returns what `split` does."""
         slots, columns = np.arange(len(ids)), np.empty(len(ids), np.int64)
         kernels.choose_columns(level, self._column_order, np.empty(len(self._column_order), SPLIT), columns)
-        if level.is_root and self.plan.ties_by_root_gain:
+        if level.is_root and self.params.ties_by_root_gain:
             self._column_order = column_order(level.splits["score"][0], level.costs[0])
         self.n_evaluated += int(level.splits["n_evaluated"].sum())
         best, nominal = level.splits[slots, columns], self.schema.nominal[columns] & (columns >= 0)
@@ -168,12 +175,14 @@ class Frontier:
             missing_side[slot], n_branches[slot] = sides[-1], len(present)
             branches.append(2 * present + sides[present])
         missing_side = np.where(best["has_missing"], missing_side, np.where(nominal, best["unseen_side"], -1))
-        (below, above), left = level.ends[slots, columns].T, level.lefts[slots, columns]
+        below, above = level.ends[slots, columns].T
+        left = level.lefts[slots, columns]
         return self.split(
-            ids, Splits(columns, best["cost"], below, above, missing_side, left, n_branches, np.concatenate(branches))
+            ids,
+            BestSplits(columns, best["cost"], below, above, missing_side, left, n_branches, np.concatenate(branches)),
         )
 
-    def split(self, ids: np.ndarray, splits: Splits) -> tuple[np.ndarray, np.ndarray]:
+    def split(self, ids: np.ndarray, splits: BestSplits) -> tuple[np.ndarray, np.ndarray]:
         """Makes the splits that gain enough. Returns the children, left and right by turns, and their totals.
 
         Those of a numeric target are about the parent's centre, and must be measured afresh.
@@ -181,10 +190,10 @@ class Frontier:
         level = self._level(self._totals[ids], 0)
         gains = level.costs - splits.cost
         made = (splits.column >= 0) & (gains + level.margins >= self._min_gain)
-        branches = splits.branches[made.repeat(splits.n_branches)]
-        ids, gains, splits = ids[made], gains[made], Splits._make([*(field[made] for field in splits[:-1]), branches])
+        splits = splits.of(made)
+        ids, gains, branches = ids[made], gains[made], splits.branches
         children = np.arange(self._n_nodes, self._n_nodes + 2 * len(ids))
-        self._make_room(len(children), len(branches))
+        self._reserve(len(children), len(branches))
 
         parents = self._nodes[ids]
         parents["column"], parents["left"], parents["missing_side"] = splits.column, children[::2], splits.missing_side
@@ -214,20 +223,20 @@ class Frontier:
         """What the engine grows from a node's (columns, rows), and the splits that it evaluated. Any thread may ask."""
         weights = self.weights.by_class.take(y) if self.is_weighted else None
         weight = len(y) if weights is None else weights.sum()
-        plan = replace(
-            self.plan,
+        params = replace(
+            self.params,
             max_depth=self.max_depth - int(self._nodes["depth"][node]),
             min_weight=self._min_weight / weight,
             min_gain=self._min_gain / weight,
         )
         ranked = build_dataset(Table(self.schema, len(y), X.T), _HISTOGRAM_ITEMS // max(self.n_classes, 1), n_threads)
         if node == 0:
-            return grow_tree(ranked, y, weights, self.n_classes, plan, n_threads)
+            return grow_tree(ranked, y, weights, self.n_classes, params, n_threads)
         ranked = ranked.ordered(self._column_order, n_threads)
-        return grow_tree(ranked, y, weights, self.n_classes, plan, n_threads, self._categories)
+        return grow_tree(ranked, y, weights, self.n_classes, params, n_threads, self._categories)
 
     def moments(self, node: int) -> tuple[float, np.ndarray]:
-        """The centre and the totals that a node was described by."""
+        """The centre and the totals that a node was added with."""
         return self._nodes["centre"][node], self._totals[node, : self.width + 1]
 
     def graft(
@@ -243,7 +252,7 @@ class Frontier:
         self.n_evaluated += n_evaluated
 
     def tree(self, n_threads: int = 1) -> Tree:
-        """The finished tree, which may have more leaves than the plan's `max_leaves`: see `keep_best_splits`."""
+        """The finished tree, which may have more leaves than the parameters' `max_leaves`: see `keep_best_splits`."""
         order = np.lexsort((self.nodes["depth"], self.nodes["start"]))
         pieces, thresholds, first = [], [], 0
         n_named = 0
@@ -286,10 +295,12 @@ class Frontier:
 
     def _level(self, totals: np.ndarray, n_columns: int, is_root: bool = False) -> Level:
         """Takes over `totals`."""
-        plan, n_nodes, shape = self.plan, len(totals), (len(totals), n_columns)
-        min_rows, min_weight = min(plan.min_rows, self.n_rows), self._min_weight * (1 - 1e-12) or -math.inf
+        params, n_nodes = self.params, len(totals)
+        shape = n_nodes, n_columns
+        min_rows = min(params.min_rows, self.n_rows)
+        min_weight = self._min_weight * (1 - 1e-12) or -math.inf
         level = Level(
-            criterion=plan.criterion,
+            criterion=params.criterion,
             width=self.width,
             min_rows=min_rows,
             min_weight=min_weight,
@@ -297,7 +308,7 @@ class Frontier:
             terms=self._terms,
             no_y=np.empty(0, np.uint16 if self.n_classes else np.float64),
             item_weights=self.weights.by_class,
-            n_weighted=self.width * self.is_weighted,
+            n_weighted=self.width if self.is_weighted else 0,
             totals=totals,
             weights=self._weigh(totals),
             costs=np.zeros(n_nodes),
@@ -308,12 +319,12 @@ class Frontier:
             sides=np.full((n_nodes, self._first_side[n_columns]), ABSENT, np.uint8),
             categories=self._categories,
             is_root=is_root,
-            finds_each_best=plan.criterion == criteria.GAIN_RATIO or (is_root and self.max_depth > 1),
+            finds_each_best=params.criterion == criteria.GAIN_RATIO or (is_root and self.max_depth > 1),
         )
-        kernels.weigh(level)
+        kernels.fill_costs(level)
         return level
 
-    def _make_room(self, n_nodes: int, n_branches: int) -> None:
+    def _reserve(self, n_nodes: int, n_branches: int) -> None:
         self._nodes, self._totals = (_at_least(a, self._n_nodes + n_nodes) for a in (self._nodes, self._totals))
         self._branches = _at_least(self._branches, self._n_branches + n_branches)
 

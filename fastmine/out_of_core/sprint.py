@@ -13,14 +13,14 @@ from fastmine.core import threads
 from fastmine.engine.tree import Tree
 from fastmine.files.batches.workers import run_steps
 from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier
-from fastmine.out_of_core.levels import ListBuilder
+from fastmine.out_of_core.levels import ListGrower
 from fastmine.out_of_core.presort import SortedLists, least_bytes, new_regions
 from fastmine_kernels.out_of_core import routing as kernels
-from fastmine_kernels.out_of_core.lists import Pieces
+from fastmine_kernels.out_of_core.lists import ListSegments
 from fastmine_kernels.out_of_core.routing import ProbeTable
 
 _TABLE_SHARE = 1 / 4  # of the memory, at most
-_GAP = 1 << 12  # words that cost less to read than to skip
+_GAP = 1 << 12  # entries that cost less to read than to skip
 
 
 class SPRINTClassifier(OutOfCoreClassifier):
@@ -33,18 +33,18 @@ class SPRINTClassifier(OutOfCoreClassifier):
         return least_bytes(n_rows, n_columns), "sorting the columns"
 
     def _grow_from(self, job: GrowthJob) -> Tree:
-        return _Sprint(job, SortedLists(job)).grow()
+        return _SprintGrower(job, SortedLists(job)).grow()
 
 
-class _Division(NamedTuple):
-    """What the lists still have to undergo."""
+class _PendingPartition(NamedTuple):
+    """A level's splits, which the next pass applies to each list."""
 
     bounds: np.ndarray  # of the parents
     children: np.ndarray  # the slots of each one's larger and smaller child
     table: ProbeTable
 
 
-class _Sprint(ListBuilder):
+class _SprintGrower(ListGrower):
     def __init__(self, job: GrowthJob, sorted_lists: SortedLists) -> None:
         n_rows = sorted_lists.n_rows
         self.bits = np.empty(min(-(-n_rows // 64), max(1, int(job.budget.left * _TABLE_SHARE) // 8)) + 1, np.uint64)
@@ -52,25 +52,25 @@ class _Sprint(ListBuilder):
         super().__init__(job, sorted_lists)
         self.spares = new_regions(job.scratch, self.n_threads, n_rows)
         self.bounds = np.array([0, n_rows])  # of the open nodes
-        self.division: _Division | None = None
+        self.pending: _PendingPartition | None = None
 
-    def pieces(self, column: int, slots: slice, thread: int) -> Iterator[Pieces]:
-        if self.division and slots.start == 0:
-            for words, found, starts in self._divided(column, self.division, thread):
+    def segments(self, column: int, slots: slice, thread: int) -> Iterator[ListSegments]:
+        if self.pending and slots.start == 0:
+            for entries, found, starts in self._partitioned(column, self.pending, thread):
                 n_wanted = np.searchsorted(found, slots.stop)
-                yield self._pieces(words, found[:n_wanted], starts[: n_wanted + 1])
+                yield self._segments(entries, found[:n_wanted], starts[: n_wanted + 1])
             return
         bounds = self.bounds[slots.start : slots.stop + 1]
         for span, nodes in _chunks(bounds[:-1], bounds[1:], self.chunk):
             starts = (bounds[nodes.start : nodes.stop + 1] - span.start).clip(0, span.stop - span.start)
-            yield self._pieces(self.read(column, span, thread), np.arange(nodes.start, nodes.stop), starts)
+            yield self._segments(self.read(column, span, thread), np.arange(nodes.start, nodes.stop), starts)
 
-    def share_read(self, slots: slice) -> float:
-        if self.division and slots.start == 0:
-            return float(self.division.bounds[-1] / self.sorted.n_rows)
+    def fraction_read(self, slots: slice) -> float:
+        if self.pending and slots.start == 0:
+            return float(self.pending.bounds[-1] / self.sorted.n_rows)
         return float((self.bounds[slots.stop] - self.bounds[slots.start]) / self.sorted.n_rows)
 
-    def follow(self, parents: np.ndarray, children: np.ndarray, rows: np.ndarray) -> None:
+    def descend_level(self, parents: np.ndarray, children: np.ndarray, rows: np.ndarray) -> None:
         """Fills the probe table from the winning lists. If it is too small, the lists take it a part at a time."""
         bounds, left_rows = self.bounds, self.frontier.nodes["rows"][parents["left"]]
         small = (2 * left_rows > parents["rows"]).astype(np.int64)
@@ -85,31 +85,31 @@ class _Sprint(ListBuilder):
             for column in np.unique(parents["column"][useful]):
                 won = useful[parents["column"][useful] == column]
                 for span, some in _chunks(spans[won, 0], spans[won, 1], self.chunk):
-                    ids, words = won[some], self.read(column, span, 0)
+                    ids, entries = won[some], self.read(column, span, 0)
                     here = spans[ids] - span.start, parents[ids], small[ids]
-                    kernels.fill_table(table, words, *here, self.frontier.branches)
+                    kernels.fill_table(table, entries, *here, self.frontier.branches)
             if part.stop < self.sorted.n_rows:
                 run_steps(functools.partial(self._mark, table), range(len(self.columns)), self.n_threads)
                 self.job.traffic.add(passes=float(bounds[-1] / self.sorted.n_rows))
-        self.division = _Division(bounds, np.where(small[:, None], children, children[:, ::-1]), table)
+        self.pending = _PendingPartition(bounds, np.where(small[:, None], children, children[:, ::-1]), table)
         self.bounds = np.concatenate([[0], np.cumsum(rows, dtype=np.int64)])
 
     def _mark(self, table: ProbeTable, column: int, thread: int) -> Iterator[None]:
         for span in threads.spans(self.bounds[-1], self.chunk):
-            words = self.read(column, span, thread)
-            kernels.probe(table, words)
-            yield self.sorted.lists[column].write(span.start, words)
+            entries = self.read(column, span, thread)
+            kernels.probe(table, entries)
+            yield self.sorted.lists[column].write(span.start, entries)
 
-    def _divided(self, column: int, division: _Division, thread: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """Rewrites a list into the thread's spare region, and yields the children's pieces on the way."""
-        bounds, out, target = division.bounds, self.buffers[thread, self.chunk :], self.spares[thread]
-        places = self.bounds[:-1].copy()  # of each child's next word
+    def _partitioned(self, column: int, pending: _PendingPartition, thread: int) -> Iterator[tuple[np.ndarray, ...]]:
+        """Rewrites a list into the thread's spare region, and yields the children's segments on the way."""
+        bounds, out, target = pending.bounds, self.buffers[thread, self.chunk :], self.spares[thread]
+        places = self.bounds[:-1].copy()  # of each child's next entry
         slots, starts = np.empty((2, min(self.chunk, len(places)) + 1), np.int64)
         for span, nodes in _chunks(bounds[:-1], bounds[1:], self.chunk):
-            words = self.read(column, span, thread)
-            kernels.probe(division.table, words)
+            entries = self.read(column, span, thread)
+            kernels.probe(pending.table, entries)
             here = bounds[nodes.start : nodes.stop + 1] - span.start
-            count = kernels.divide(words, here, division.children[nodes], out, slots, starts)
+            count = kernels.partition_entries(entries, here, pending.children[nodes], out, slots, starts)
             if count and not self.is_last_pass:
                 shifts = places[slots[:count]] - starts[:count]
                 places[slots[:count]] += starts[1 : count + 1] - starts[:count]
@@ -119,12 +119,12 @@ class _Sprint(ListBuilder):
             yield out, slots[:count], starts[: count + 1]
         self.spares[thread], self.sorted.lists[column] = self.sorted.lists[column], target
 
-    def _pieces(self, words: np.ndarray, slots: np.ndarray, starts: np.ndarray) -> Pieces:
-        return Pieces(words, slots, starts, self.sorted.rank_shift, (1 << self.sorted.class_bits) - 1)
+    def _segments(self, entries: np.ndarray, slots: np.ndarray, starts: np.ndarray) -> ListSegments:
+        return ListSegments(entries, slots, starts, self.sorted.rank_shift, (1 << self.sorted.class_bits) - 1)
 
 
 def _chunks(starts: np.ndarray, stops: np.ndarray, size: int) -> Iterator[tuple[slice, slice]]:
-    """Spans of at most `size` words that cover some ascending ranges, and the ranges that each one meets."""
+    """Spans of at most `size` entries that cover some ascending ranges, and the ranges that each one meets."""
     breaks = (np.flatnonzero(starts[1:] - stops[:-1] > min(size, _GAP)) + 1).tolist()
     for first, last in zip([0, *breaks], [*breaks, len(starts)], strict=True):
         lows = np.arange(starts[first], stops[last - 1], size)

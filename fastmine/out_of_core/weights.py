@@ -1,4 +1,4 @@
-"""`class_weight`. Builders count rows, and the counts are weighed only when a split is judged."""
+"""`class_weight`. Growers count rows, and the counts are weighed only when a split is judged."""
 
 from typing import Any, NamedTuple
 

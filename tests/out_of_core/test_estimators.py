@@ -67,8 +67,8 @@ def test_a_file_gives_the_tree_and_the_predictions_of_its_table(method, name, lo
 
 
 def test_rows_without_a_target(loans, tmp_path):
-    holed = loans.assign(group=loans["group"].where(loans["car"] != "model 3"))
-    holed.to_parquet(tmp_path / "t.parquet", row_group_size=1000)
+    unlabelled = loans.assign(group=loans["group"].where(loans["car"] != "model 3"))
+    unlabelled.to_parquet(tmp_path / "t.parquet", row_group_size=1000)
     model = SPRINTClassifier(max_depth=4, memory_limit="1MB")
     with pytest.raises(ValueError, match="'group' is missing"):
         model.fit_table(tmp_path / "t.parquet", "group")
@@ -194,7 +194,7 @@ def test_damaged_files(parquet, loans, tmp_path):
     whole, text = parquet.read_bytes(), loans.to_csv(index=False).encode()
     damaged = {
         "cut.parquet": whole[:-999],
-        "holed.parquet": whole[:4] + bytes(9000) + whole[9004:],
+        "zeroed.parquet": whole[:4] + bytes(9000) + whole[9004:],
         "cut.csv": text[:-40],
     }
     for name, content in damaged.items():

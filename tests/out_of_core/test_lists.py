@@ -46,7 +46,7 @@ def test_random_tables(method, seed, monkeypatch):
         monkeypatch.setattr(presort, "_RUN_ROWS", (70, 70))
         monkeypatch.setattr(presort, "_BUFFER", (16, 16))
         monkeypatch.setattr(levels, "_CHUNK", (97, 97))
-        monkeypatch.setattr(levels.ListBuilder, "_group_size", lambda self, n_open: max(5, n_open // 2))
+        monkeypatch.setattr(levels.ListGrower, "_group_size", lambda self, n_open: max(5, n_open // 2))
         monkeypatch.setattr(sprint, "_TABLE_SHARE", 1e-6)
     if seed % 6 == 1:
         X = X.apply(lambda cells: cells.cat.as_ordered() if cells.dtype == "category" else cells)

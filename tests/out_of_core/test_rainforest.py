@@ -16,7 +16,7 @@ from fastmine.datasets import make_agrawal
 from fastmine.files.batches.memory import MemoryLimitError
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest import coding, growth, search, strategies
-from fastmine.out_of_core.rainforest.rows import Blocks
+from fastmine.out_of_core.rainforest.rows import BlockStore
 
 pytestmark = pytest.mark.kernels
 
@@ -67,9 +67,9 @@ def test_random_tables(seed, monkeypatch, request):
     X, y, _ = made_table(seed, [40, 300, 1200][seed % 5 % 3])
     X["skewed"] = np.where(rng.random(len(y)) < 0.1, np.nan, (rng.normal(size=len(y)) + y.codes / 4) ** 5)
     monkeypatch.setattr(search, "_FEW_VALUES_IN_ALL", 20)
-    if seed % 7 < 5:  # a few nodes or columns to a pass, no room to keep the values in doubt, and poor codes
+    if seed % 7 < 5:  # a few nodes or columns to a pass, no room to keep the candidate values, and poor codes
         request.getfixturevalue("no_engine")
-        monkeypatch.setattr(growth.Grower, "room_for_sets", 40_000)
+        monkeypatch.setattr(growth.RainForestGrower, "bytes_for_sets", 40_000)
         monkeypatch.setattr(coding, "_SAMPLE_ROWS", (4, 4))
         monkeypatch.setattr(search, "_FEW_VALUES", 3)
     method = RainForestClassifier if criterion in CRITERIA[:4] else RainForestRegressor
@@ -207,15 +207,15 @@ def test_many_classes_probe_what_one_pass_has_kept(monkeypatch, forgets):
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.random((20_000, 3)), columns=list("abc"))
     y = np.where(random.random(len(X)) < 0.3, random.integers(200, size=len(X)), (X["a"] * 200).astype(int))
-    probe, reused = Blocks.probe, []
+    probe, reused = BlockStore.probe, []
 
-    def watched(rows, subject, probes):
+    def watched(rows, query, probes):
         if forgets and random.random() < 0.2:
             rows.forget()
-        reused.append(probes.family == rows._family and not probes.is_last)
-        return probe(rows, subject, probes)
+        reused.append(probes.cache_id == rows._cache_id and not probes.is_last)
+        return probe(rows, query, probes)
 
-    monkeypatch.setattr(Blocks, "probe", watched)
+    monkeypatch.setattr(BlockStore, "probe", watched)
     assert_engines_tree(
         RainForestClassifier(strategy="hybrid", memory_limit="6MB", max_depth=3, n_jobs=2).fit(X, y), X, y
     )

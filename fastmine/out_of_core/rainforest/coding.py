@@ -4,7 +4,7 @@ import numpy as np
 
 from fastmine.table import Schema
 from fastmine_kernels.out_of_core.rainforest import blocks as kernels
-from fastmine_kernels.out_of_core.rainforest.blocks import TOP_BIT, Block, Coding
+from fastmine_kernels.out_of_core.rainforest.blocks import TOP_BIT, CodedBlock, ColumnCoding
 
 _SAMPLE_ROWS = 16, 1 << 14  # the least and the most
 _MAX_KNOTS = 255
@@ -12,17 +12,19 @@ _SHARED_CODES = 56_000  # of 65,535; each segment takes up to three besides its 
 _GREATEST_KEY = np.uint64(2**64 - 1)
 
 
-def sample_step(n_rows: int, n_columns: int, room: int) -> int:
+def sample_step(n_rows: int, n_columns: int, memory_limit: int) -> int:
     """How far apart the rows of the sample lie."""
-    return -(-n_rows // int(np.clip(min(room // (64 * n_columns), n_rows // 16), *_SAMPLE_ROWS)))
+    return -(-n_rows // int(np.clip(min(memory_limit // (64 * n_columns), n_rows // 16), *_SAMPLE_ROWS)))
 
 
 def keys_of(values: np.ndarray) -> np.ndarray:
-    bits = (values + 0.0).view(np.uint64)
-    return np.where(bits & TOP_BIT, ~bits, bits | TOP_BIT)
+    keys = np.empty(len(values), np.uint64)
+    kernels.fill_keys(values, keys)
+    return keys
 
 
 def values_of(keys: np.ndarray) -> np.ndarray:
+    """The inverse of `keys_of`."""
     return np.where(keys & TOP_BIT, keys ^ TOP_BIT, ~keys).view(np.float64)
 
 
@@ -31,18 +33,17 @@ def bit_lengths(numbers: np.ndarray) -> np.ndarray:
     return np.frexp(numbers.astype(np.float64))[1]
 
 
-def learn_coding(schema: Schema, sample: np.ndarray) -> Coding:
+def learn_coding(schema: Schema, sample: np.ndarray) -> ColumnCoding:
     """`sample` is (columns, rows)."""
     n_knots = int(np.clip(sample.shape[1] // 2, 2, _MAX_KNOTS))
     shape = len(sample), 1 << (2 * n_knots + 1).bit_length()
     n_codes = np.array([len(column.categories) for column in schema.columns])
-    hole = 2**16 - 1 if n_codes.max() < 2**16 else 2**32 - 1
+    missing_code = 2**16 - 1 if n_codes.max() < 2**16 else 2**32 - 1
     tables = np.full(shape, _GREATEST_KEY), np.full(shape, 2**32 - 1, np.uint32), np.zeros(shape, np.uint8)
-    coding = Coding(*tables, np.zeros(len(sample), np.int64), n_codes, hole)
+    coding = ColumnCoding(*tables, np.zeros(len(sample), np.int64), n_codes, missing_code)
     for column in np.flatnonzero(~schema.nominal):
-        floors, widths, shifts, padding = _segments(
-            np.sort(keys_of(sample[column][~np.isnan(sample[column])])), n_knots
-        )
+        known = sample[column][~np.isnan(sample[column])]
+        floors, widths, shifts, padding = _segments(np.sort(keys_of(known)), n_knots)
         ends, used = np.cumsum(widths + 2 * padding), slice(len(floors))
         coding.floors[column, used], coding.shifts[column, used] = floors, shifts
         coding.firsts[column, used] = ends - widths - padding
@@ -61,24 +62,22 @@ def _segments(keys: np.ndarray, n_knots: int) -> tuple[np.ndarray, np.ndarray, n
     shares = np.diff(np.searchsorted(keys, floors), append=len(keys)) * (0 if few else _SHARED_CODES / len(keys))
     shifts = np.clip(bit_lengths(lengths / np.maximum(shares, 1)) - 1, 0, 63).astype(np.uint64)
     widths = (np.maximum(lengths, 1) - 1 >> shifts >> 1).astype(np.int64) + 1
-    return floors, widths, shifts, (shares * (lengths == 1) // 2).astype(np.int64)
+    return floors, widths, shifts, np.where(lengths == 1, shares // 2, 0).astype(np.int64)
 
 
-def least_keys(coding: Coding, columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def least_keys(coding: ColumnCoding, columns: np.ndarray, codes: np.ndarray) -> np.ndarray:
     keys = np.empty(len(codes), np.uint64)
     kernels.least_keys(coding, columns.astype(np.int64), codes.astype(np.int64), keys)
     return keys
 
 
-def codes_of(coding: Coding, columns: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    segments, step = np.zeros(len(keys), np.intp), coding.floors.shape[1]
-    while step := step // 2:
-        segments += step * (coding.floors[columns, segments + step] <= keys)
-    at = columns, segments
-    return coding.firsts[at] + (keys - coding.floors[at] >> coding.shifts[at] >> 1)
+def codes_of(coding: ColumnCoding, columns: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    codes = np.empty(len(keys), np.uint32)
+    kernels.fill_codes(coding, columns.astype(np.int64), keys, codes)
+    return codes
 
 
-def decode(coding: Coding, block: Block, rows: np.ndarray) -> np.ndarray:
+def decode(coding: ColumnCoding, block: CodedBlock, rows: np.ndarray) -> np.ndarray:
     """The (columns, rows) of values that a block was made from."""
     X = np.empty((len(block.codes), len(rows)))
     kernels.decode_rows(coding, block, rows, X, X.view(np.uint64))

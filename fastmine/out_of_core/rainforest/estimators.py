@@ -31,8 +31,8 @@ class _RainForest(OutOfCoreTree):
             if self.strategy not in ("auto", "read"):
                 parameters.refuse("strategy", self.strategy, "'auto' or 'read': on a cluster, rows stay where they are")
             rows = DaskSource(source, target, is_classifier(self), resources, drop_unlabelled)
-            plan, weights = self._prepare(rows, resources.budget)
-            tree, self.n_cuts_evaluated_ = grow_on_cluster(rows, plan, weights, resources.n_threads)
+            params, weights = self._prepare(rows, resources.budget)
+            tree, self.n_cuts_evaluated_ = grow_on_cluster(rows, params, weights, resources.n_threads)
             self.strategy_ = "read"
             self._finish(tree, resources.traffic)
         return self

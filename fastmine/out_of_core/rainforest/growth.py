@@ -12,8 +12,8 @@ from fastmine.files.batches.memory import Budget, spans_within
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest.coding import codes_of, keys_of
 from fastmine.out_of_core.rainforest.moments import take_moments
-from fastmine.out_of_core.rainforest.rows import Form, Measures, Routes, Rows, Subject
-from fastmine.out_of_core.rainforest.search import FEWEST_BINS, MOST_BINS, Search, lay_out
+from fastmine.out_of_core.rainforest.rows import BlockSpec, NodeQuery, RoutingTable, RowStore, TargetSums
+from fastmine.out_of_core.rainforest.search import FEWEST_BINS, MOST_BINS, LevelSearch, plan_sets
 from fastmine.out_of_core.weights import ClassWeights
 from fastmine.table import Schema
 from fastmine_kernels.engine.search.shrinkage import MAX_EXHAUSTIVE
@@ -27,143 +27,148 @@ _PRUNE = "set max_depth or min_samples_leaf"
 _NO_CODE = 2**32 - 1
 
 
-class Open(NamedTuple):
-    """Nodes that want a search."""
+class OpenNodes(NamedTuple):
+    """Nodes that have yet to be searched."""
 
     ids: np.ndarray
-    ranges: np.ndarray  # (nodes, columns, 2): no code is below the first or above the second, but that of holes
+    ranges: np.ndarray  # (nodes, columns, 2): bounds on the codes of the known values
     spreads: np.ndarray  # of a numeric target, from least to greatest
 
-    def part(self, chosen: np.ndarray | slice) -> "Open":
-        return Open._make(field[chosen] for field in self)
+    def part(self, selected: np.ndarray | slice) -> "OpenNodes":
+        return OpenNodes._make(field[selected] for field in self)
 
 
-def joined(parts: list[Open]) -> Open:
-    return Open._make(np.concatenate(fields) for fields in zip(*parts, strict=True))
+def concatenated(parts: list[OpenNodes]) -> OpenNodes:
+    return OpenNodes._make(np.concatenate(fields) for fields in zip(*parts, strict=True))
 
 
-class Grower:
-    """Splits nodes by asking `Rows` about them. An answer's tallies exist `n_copies` times while it is made."""
+class RainForestGrower:
+    """BestSplits nodes by asking `RowStore` about them. An answer's tallies exist `n_copies` times while it is made."""
 
     def __init__(
         self,
-        plan: TreeParams,
+        params: TreeParams,
         weights: ClassWeights | None,
         schema: Schema,
-        form: Form,
-        rows: Rows,
+        spec: BlockSpec,
+        rows: RowStore,
         budget: Budget,
         n_copies: int,
     ) -> None:
-        self.form, self.budget, self.n_copies = form, budget, n_copies
+        self.spec, self.budget, self.n_copies = spec, budget, n_copies
         self._tests = _leaves(np.arange(1))
         y_unit, extremes = 1.0, np.zeros(2)
-        if not form.n_classes:
-            root = Subject(Routes(self._tests, np.empty(0, np.int64)), np.zeros(1, np.int64), np.zeros(1), 1.0)
+        if not spec.n_classes:
+            root = NodeQuery(RoutingTable(self._tests, np.empty(0, np.int64)), np.zeros(1, np.int64), np.zeros(1), 1.0)
             extremes = rows.measure(root, np.zeros(1)).extremes[0]
             extremes, y_unit = rescaled_for_sums(extremes, np.abs(extremes).max())
-        self.frontier = frontier = Frontier(plan, schema, form.n_classes, form.n_rows, weights, y_unit)
-        ranges = np.stack([np.zeros_like(form.coding.n_codes), np.maximum(form.coding.n_codes - 1, 0)], axis=1)
-        self._root = Open(np.zeros(1, np.int64), ranges[None].astype(np.uint32), np.diff(extremes)), extremes[:1]
+        self.frontier = frontier = Frontier(params, schema, spec.n_classes, spec.n_rows, weights, y_unit)
+        ranges = np.stack([np.zeros_like(spec.coding.n_codes), np.maximum(spec.coding.n_codes - 1, 0)], axis=1)
+        self._root = OpenNodes(np.zeros(1, np.int64), ranges[None].astype(np.uint32), np.diff(extremes))
+        self._least_y = extremes[:1]
 
-        n_values = int((form.coding.n_codes * schema.nominal).max())
+        n_values = int((spec.coding.n_codes * schema.nominal).max())
         n_sums = (n_values + min(1 << min(n_values, MAX_EXHAUSTIVE), 1 << MAX_EXHAUSTIVE - 1)) if n_values else 0
         budget.hold(n_sums * (16 * frontier.stride + 64), "the search of a column's categories")
         self._node_bytes = 2 * frontier.slot_bytes
         self._most_bins = FEWEST_BINS
-        self._least_room = (self._node_bytes + self._set_bytes(self._root[0]).max()) / _FOR_SETS / _USED
-        budget.require(self._least_room, "the largest AVC-set")
+        self._least_bytes = (self._node_bytes + self._set_bytes(self._root).max()) / _FOR_SETS / _USED
+        budget.require(self._least_bytes, "the largest AVC-set")
         self._most_bins = MOST_BINS
-        while self._most_bins > FEWEST_BINS and self.sizes(self._root[0])[0] > self.room_for_sets / 2:
+        while self._most_bins > FEWEST_BINS and self.sizes(self._root)[0] > self.bytes_for_sets / 2:
             self._most_bins //= 2
 
     @property
-    def room(self) -> int:
-        """What a step may take, now that the tree has had its share."""
+    def available_bytes(self) -> int:
+        """What a step may take besides the tree so far."""
         tree = self.frontier.nbytes + len(self._tests) * (TEST.itemsize + 16 * len(self.frontier.schema.columns))
-        self.budget.require(tree + self._least_room, "the tree so far", _PRUNE)
+        self.budget.require(tree + self._least_bytes, "the tree so far", _PRUNE)
         return int((self.budget.left - tree) * _USED)
 
     @property
-    def room_for_sets(self) -> float:
-        return min(self.room * _FOR_SETS, _MOST_CELLS * self.form.cell_bytes)
+    def bytes_for_sets(self) -> float:
+        return min(self.available_bytes * _FOR_SETS, _MOST_CELLS * self.spec.cell_bytes)
 
     def require_whole_groups(self, strategy: str) -> None:
         fix = "use strategy='vertical'"
-        self.budget.require(self.sizes(self._root[0])[0] / _FOR_SETS / _USED, f"RF-{strategy.title()}'s AVC-group", fix)
+        self.budget.require(self.sizes(self._root)[0] / _FOR_SETS / _USED, f"RF-{strategy.title()}'s AVC-group", fix)
 
     def has_whole_groups(self) -> bool:
-        return bool(self.sizes(self._root[0])[0] / _FOR_SETS / _USED <= self.budget.left)
+        return bool(self.sizes(self._root)[0] / _FOR_SETS / _USED <= self.budget.left)
 
-    def sizes(self, nodes: Open) -> np.ndarray:
+    def sizes(self, nodes: OpenNodes) -> np.ndarray:
         """The bytes that the search of each node takes, with its whole AVC-group."""
         spans = spans_within(np.ones(len(nodes.ids)), max(1, self.budget.left // 8 // self._node_bytes))
         return self._node_bytes + np.concatenate([self._set_bytes(nodes.part(span)).sum(axis=0) for span in spans])
 
-    def subject(self, ids: np.ndarray) -> Subject:
-        routes = Routes(self._tests[: len(self.frontier.nodes)], self.frontier.branches)
-        return Subject(routes, ids, self.frontier.nodes["centre"][ids], self.frontier.y_unit)
+    def query(self, ids: np.ndarray) -> NodeQuery:
+        routes = RoutingTable(self._tests[: len(self.frontier.nodes)], self.frontier.branches)
+        return NodeQuery(routes, ids, self.frontier.nodes["centre"][ids], self.frontier.y_unit)
 
-    def open_root(self, rows: Rows, class_counts: np.ndarray) -> Open:
-        return self._open(rows, *self._root, np.append(class_counts, self.form.n_rows)[None])
+    def open_root(self, rows: RowStore, class_counts: np.ndarray) -> OpenNodes:
+        return self._open(rows, self._root, self._least_y, np.append(class_counts, self.spec.n_rows)[None])
 
-    def split_level(self, rows: Rows, nodes: Open) -> Open:
-        """Splits nodes, as many at a time as fit, and returns the children that want a search."""
-        sizes, start, parts = self.sizes(nodes), 0, []
+    def split_level(self, rows: RowStore, nodes: OpenNodes) -> OpenNodes:
+        """BestSplits nodes, as many at a time as fit, and returns the children that want a search."""
+        sizes = self.sizes(nodes)
+        start, parts = 0, []
         while start < len(sizes):
-            stop = start + next(spans_within(sizes[start:], self.room_for_sets)).stop
+            stop = start + next(spans_within(sizes[start:], self.bytes_for_sets)).stop
             parts.append(self._split(rows, nodes.part(slice(start, stop))))
             start = stop
-        return joined(parts)
+        return concatenated(parts)
 
-    def grow_by_reading(self, rows: Rows, nodes: Open, advance: Callable[[float], object]) -> None:
+    def grow_by_reading(self, rows: RowStore, nodes: OpenNodes, advance: Callable[[float], object]) -> None:
         while len(nodes.ids):
-            work, nodes = self.frontier.work_in(nodes.ids), self.split_level(rows, nodes)
-            advance(work - self.frontier.work_in(nodes.ids))
+            work = self.frontier.remaining_work(nodes.ids)
+            nodes = self.split_level(rows, nodes)
+            advance(work - self.frontier.remaining_work(nodes.ids))
 
     def finish(self, n_threads: int) -> Tree:
         self.budget.require(self.frontier.nbytes, "the tree", _PRUNE)
         return self.frontier.tree(n_threads)
 
-    def _set_bytes(self, nodes: Open) -> np.ndarray:
-        n_cells = self._lay_out(nodes)["n_bins"].astype(np.int64) + 1
-        return n_cells * (self.n_copies * self.form.cell_bytes + 6) + _SET_BYTES + 8 * self.frontier.stride
+    def _set_bytes(self, nodes: OpenNodes) -> np.ndarray:
+        n_cells = self._plan_sets(nodes)["n_bins"].astype(np.int64) + 1
+        return n_cells * (self.n_copies * self.spec.cell_bytes + 6) + _SET_BYTES + 8 * self.frontier.stride
 
-    def _lay_out(self, nodes: Open) -> np.ndarray:
-        return lay_out(self.form, self.frontier.nodes["rows"][nodes.ids], nodes.ranges, self._most_bins)
+    def _plan_sets(self, nodes: OpenNodes) -> np.ndarray:
+        return plan_sets(self.spec, self.frontier.nodes["rows"][nodes.ids], nodes.ranges, self._most_bins)
 
-    def _split(self, rows: Rows, nodes: Open) -> Open:
-        frontier, sets, ranges, for_sets = self.frontier, self._lay_out(nodes), nodes.ranges.copy(), self.room_for_sets
-        search = Search(frontier, self.form, rows, self.subject(nodes.ids), ranges, self.n_copies, int(for_sets))
+    def _split(self, rows: RowStore, nodes: OpenNodes) -> OpenNodes:
+        frontier, for_sets = self.frontier, self.bytes_for_sets
+        sets, ranges = self._plan_sets(nodes), nodes.ranges.copy()
+        search = LevelSearch(frontier, self.spec, rows, self.query(nodes.ids), ranges, self.n_copies, int(for_sets))
         for columns in spans_within(self._set_bytes(nodes).sum(axis=1), for_sets - len(nodes.ids) * self._node_bytes):
-            search.take_columns(columns.start, sets[columns])
-        children, totals = search.settle()
+            search.search_columns(columns.start, sets[columns])
+        children, totals = search.split_best()
         del search
         was_split = frontier.nodes["column"][nodes.ids] >= 0
         parents, ranges = nodes.ids[was_split], ranges[was_split].repeat(2, axis=0)
         tests = self._add_tests(parents, children)
         cuts = np.flatnonzero(~frontier.schema.nominal[tests["column"]])
-        for side in (0, 1):  # a child of holes alone keeps a range, if a wrong one
+        for side in (0, 1):  # a child with only missing values gets a range too, which is never used
             at = 2 * cuts + side, tests["column"][cuts]
             ranges[(*at, 1 - side)] = np.clip(tests["code"][cuts], *ranges[at].T)
-        new = Open(children, ranges, nodes.spreads[was_split].repeat(2))
+        new = OpenNodes(children, ranges, nodes.spreads[was_split].repeat(2))
         return self._open(rows, new, frontier.nodes["centre"][parents].repeat(2), totals)
 
-    def _open(self, rows: Rows, nodes: Open, near: np.ndarray, totals: np.ndarray) -> Open:
-        """Describes new nodes. A numeric target, which is within their spreads of `near`, is measured first."""
+    def _open(self, rows: RowStore, nodes: OpenNodes, near: np.ndarray, totals: np.ndarray) -> OpenNodes:
+        """Adds new nodes as leaves, and returns those to search. A numeric target is summed first, about `near`."""
 
-        def measure(centres: np.ndarray, scales: np.ndarray) -> Measures:
-            return rows.measure(self.subject(nodes.ids)._replace(centres=centres), scales)
+        def measure(centres: np.ndarray, scales: np.ndarray) -> TargetSums:
+            return rows.measure(self.query(nodes.ids)._replace(centres=centres), scales)
 
         centres: np.ndarray | float = 0.0
-        if not self.form.n_classes and len(nodes.ids):
+        if not self.spec.n_classes and len(nodes.ids):
             n_rows = self.frontier.nodes["rows"][nodes.ids]
             centres, spreads, totals = take_moments(measure, n_rows, near, nodes.spreads)
             nodes = nodes._replace(spreads=spreads)
-        return nodes.part(np.searchsorted(nodes.ids, self.frontier.describe(nodes.ids, totals, centres)))
+        return nodes.part(np.searchsorted(nodes.ids, self.frontier.add_leaves(nodes.ids, totals, centres)))
 
     def _add_tests(self, parents: np.ndarray, children: np.ndarray) -> np.ndarray:
-        frontier, coding = self.frontier, self.form.coding
+        """Enters new splits in the routing table, in terms of codes and keys, and returns their records."""
+        frontier, coding = self.frontier, self.spec.coding
         if len(self._tests) < len(frontier.nodes):
             self._tests = np.resize(self._tests, math.ceil(1.25 * len(frontier.nodes)))
         nodes, tests = frontier.nodes[parents], _leaves(parents)

@@ -7,21 +7,24 @@ import numpy as np
 
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.out_of_core.frontier import Frontier
-from fastmine.out_of_core.rainforest.rows import Measures, new_measures
+from fastmine.out_of_core.rainforest.rows import TargetSums, new_target_sums
 from fastmine.table import Table
 from fastmine_kernels.out_of_core.rainforest import passes
 
-Measure = Callable[[np.ndarray, np.ndarray], Measures]  # of some nodes' rows, given their centres and scales
+MeasureNodes = Callable[[np.ndarray, np.ndarray], TargetSums]  # of some nodes' rows, given their centres and scales
 
 
-class Moments(NamedTuple):
+class NodeMoments(NamedTuple):
     centres: np.ndarray
     spreads: np.ndarray  # from the least value to the greatest
     totals: np.ndarray  # about the centres
 
 
-def take_moments(measure: Measure, n_rows: np.ndarray, near: np.ndarray, within: np.ndarray) -> Moments:
-    """Of nodes whose values are `within` so much of `near`: the parents' spreads and centres."""
+def take_moments(measure: MeasureNodes, n_rows: np.ndarray, near: np.ndarray, within: np.ndarray) -> NodeMoments:
+    """Two passes over some nodes: one finds their means, and one sums about those.
+
+    `near` and `within` are the parents' centres and spreads, which bound the values for the first pass.
+    """
 
     def sums_about(centres: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         units, point = np.ldexp(1.0, np.maximum(np.frexp(spreads)[1], -500)), passes.FIXED_POINT
@@ -30,16 +33,16 @@ def take_moments(measure: Measure, n_rows: np.ndarray, near: np.ndarray, within:
 
     sums, extremes = sums_about(near, within)
     centres, spreads = np.clip(near + sums[:, 0] / n_rows, *extremes.T), extremes[:, 1] - extremes[:, 0]
-    return Moments(centres, spreads, np.column_stack([n_rows, sums_about(centres, spreads)[0], n_rows]))
+    return NodeMoments(centres, spreads, np.column_stack([n_rows, sums_about(centres, spreads)[0], n_rows]))
 
 
-def measure_of(y: np.ndarray, n_rows: np.ndarray) -> Measure:
-    """For values in memory, of which each node has so many in turn."""
+def measure_of(y: np.ndarray, n_rows: np.ndarray) -> MeasureNodes:
+    """For values in memory, node after node, with `n_rows` in each."""
     slots = np.arange(len(n_rows), dtype=np.uint32).repeat(n_rows)
 
-    def measure(centres: np.ndarray, scales: np.ndarray) -> Measures:
-        measures = new_measures(len(n_rows))
-        passes.measure(passes.Chosen(slots, slots, y, slots), centres, scales, *measures)
+    def measure(centres: np.ndarray, scales: np.ndarray) -> TargetSums:
+        measures = new_target_sums(len(n_rows))
+        passes.measure(passes.SelectedRows(slots, slots, y, slots), centres, scales, *measures)
         return measures
 
     return measure

@@ -1,54 +1,62 @@
 """Where blocks come from: the source again, a scratch file, or memory."""
 
 import array
+import math
 import threading
 
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.files.batches.schema_scan import Batch
 from fastmine.files.batches.scratch import Scratch
 from fastmine.files.batches.sources import BatchSource
 from fastmine.files.batches.workers import run_steps
-from fastmine.out_of_core.rainforest.rows import Bench, Blocks, Routes, Subject, Visit
-from fastmine_kernels.out_of_core.rainforest.blocks import Block
+from fastmine.out_of_core.rainforest.rows import BlockStore, BlockWorkspace, NodeQuery, RoutingTable, Visit
+from fastmine_kernels.out_of_core.rainforest.blocks import CodedBlock
 
-_MOST_PIECES = 256
-_ENTRY = 1 + len(Block._fields)  # of the index: a block's rows, and the offset of each of its arrays
+_MOST_WAITING = 256
+_ENTRY = 1 + len(CodedBlock._fields)  # of the index: a block's rows, and the offset of each of its arrays
 
 
-class Reread(Blocks):
+class SourceStore(BlockStore):
     """The source itself, decoded and routed from the root in every pass."""
 
-    def __init__(self, benches: list[Bench], source: BatchSource) -> None:
-        super().__init__(benches, source.n_rows)
+    def __init__(self, workspaces: list[BlockWorkspace], source: BatchSource) -> None:
+        super().__init__(workspaces, source.n_rows)
         self.source = source
 
-    def scan(self, routes: Routes, columns: slice, visit: Visit) -> None:
-        self.source.scan(lambda batch, i: visit(self._route(self.benches[i].code(batch.X, batch.y), routes), i))
+    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
+        def visit_batch(batch: Batch, thread: int) -> None:
+            block = self.workspaces[thread].code(batch.X, batch.y)
+            visit(self._route(block, routes), thread)
+
+        self.source.scan(visit_batch)
 
 
-class Held(Blocks):
-    def __init__(self, benches: list[Bench], blocks: list[Block]) -> None:
-        super().__init__(benches, sum(len(block.y) for block in blocks))
+class MemoryStore(BlockStore):
+    """Blocks in memory, which are routed only if the tree has grown since the last pass."""
+
+    def __init__(self, workspaces: list[BlockWorkspace], blocks: list[CodedBlock]) -> None:
+        super().__init__(workspaces, sum(len(block.y) for block in blocks))
         self.blocks, self._n_tests = blocks, 1
 
-    def scan(self, routes: Routes, columns: slice, visit: Visit) -> None:
-        def steps(block: Block, bench: int) -> list[object]:
-            return [visit(self._route(block, routes) if self._n_tests < len(routes.tests) else block, bench)]
+    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
+        def steps(block: CodedBlock, thread: int) -> list[object]:
+            return [visit(self._route(block, routes) if self._n_tests < len(routes.tests) else block, thread)]
 
-        run_steps(steps, self.blocks, len(self.benches))
+        run_steps(steps, self.blocks, len(self.workspaces))
         self._n_tests = len(routes.tests)
 
 
-class Partition(Blocks):
+class Partition(BlockStore):
     """Blocks in a scratch file, column by column, so that a pass reads only the columns that it needs."""
 
-    def __init__(self, benches: list[Bench], scratch: Scratch, n_tests: int = 1) -> None:
-        super().__init__(benches, 0)
+    def __init__(self, workspaces: list[BlockWorkspace], scratch: Scratch, n_tests: int = 1) -> None:
+        super().__init__(workspaces, 0)
         self.scratch, self._file, self._index, self._n_tests = scratch, scratch.file(), array.array("q"), n_tests
         self._lock = threading.Lock()
 
-    def write(self, block: Block) -> None:
+    def write(self, block: CodedBlock) -> None:
         offsets = [self._file.append(part) for part in block]
         with self._lock:
             self._index.extend([len(block.y), *offsets])
@@ -58,13 +66,15 @@ class Partition(Blocks):
         self.forget()
         self._file.close()
 
-    def scan(self, routes: Routes, columns: slice, visit: Visit) -> None:
-        is_routed, everything = self._n_tests == len(routes.tests), slice(0, self.benches[0].n_columns)
-        columns, read = columns if is_routed else everything, self._file.read
+    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
+        is_routed = self._n_tests == len(routes.tests)
+        if not is_routed:  # routing may need any column
+            columns = slice(0, self.workspaces[0].n_columns)
+        read = self._file.read
 
-        def steps(entry: int, bench: int) -> list[object]:
+        def steps(entry: int, thread: int) -> list[object]:
             n_rows, codes_at, keys_at, key_row_at, y_at, nodes_at = self._index[entry : entry + _ENTRY]
-            block = self.benches[bench].block(n_rows)
+            block = self.workspaces[thread].block(n_rows)
             read(y_at, block.y)
             read(nodes_at, block.nodes)
             if columns.stop:
@@ -73,43 +83,44 @@ class Partition(Blocks):
                     read(keys_at + keyed[0] * block.keys.strides[0], block.keys[keyed[0] : keyed[-1] + 1])
             if not is_routed:
                 self._file.write(nodes_at, self._route(block, routes).nodes)
-            return [visit(block, bench)]
+            return [visit(block, thread)]
 
-        run_steps(steps, range(0, len(self._index), _ENTRY), len(self.benches))
+        run_steps(steps, range(0, len(self._index), _ENTRY), len(self.workspaces))
         self._n_tests = len(routes.tests)
-        self.scratch.traffic.add(passes=self.n_rows / self.form.n_rows)
+        self.scratch.traffic.add(passes=self.n_rows / self.spec.n_rows)
 
-    def divide(self, subject: Subject, sizes: list[int], room: int) -> list["Partition"]:
-        """Writes the rows of each run of so many of the subject's nodes to a partition of its own.
+    def divide(self, query: NodeQuery, sizes: list[int], max_bytes: int) -> list["Partition"]:
+        """Writes a new partition for each group of the query's nodes. `sizes` holds the number of nodes in each.
 
-        Rows that wait to be written take about `room` bytes at most.
+        Rows that wait to be written take about `max_bytes` bytes at most.
         """
-        parts = [Partition(self.benches, self.scratch, len(subject.routes.tests)) for _ in sizes]
+        parts = [Partition(self.workspaces, self.scratch, len(query.routes.tests)) for _ in sizes]
         waiting: list[list[tuple[np.ndarray, ...]]] = [[] for _ in sizes]
         n_waiting, bounds = [0] * len(sizes), np.cumsum([0, *sizes])
-        enough = min(self.form.block_rows // 2, room // len(sizes) // (8 * self.benches[0].n_columns + 12))
-        ids = subject.ids.astype(np.int32)
+        enough = min(self.spec.block_rows // 2, max_bytes // len(sizes) // (8 * self.workspaces[0].n_columns + 12))
+        ids = query.ids.astype(np.int32)
 
-        def flush(part: int, pieces: list[tuple[np.ndarray, ...]], bench: int) -> None:
-            X, y, nodes = (np.concatenate(arrays, axis=-1) for arrays in zip(*pieces, strict=True))
-            for rows in threads.spans(len(y), -(-len(y) // -(-len(y) // self.form.block_rows))):
-                parts[part].write(self.benches[bench].code(X[:, rows], y[rows], nodes[rows]))
+        def flush(part: int, slices: list[tuple[np.ndarray, ...]], thread: int) -> None:
+            X, y, nodes = (np.concatenate(arrays, axis=-1) for arrays in zip(*slices, strict=True))
+            n_blocks = math.ceil(len(y) / self.spec.block_rows)
+            for rows in threads.spans(len(y), math.ceil(len(y) / n_blocks)):
+                parts[part].write(self.workspaces[thread].code(X[:, rows], y[rows], nodes[rows]))
 
-        def deal(X: np.ndarray, y: np.ndarray, slots: np.ndarray, bench: int) -> None:
+        def distribute(X: np.ndarray, y: np.ndarray, slots: np.ndarray, thread: int) -> None:
             edges = np.searchsorted(slots, bounds)
             for part in np.flatnonzero(np.diff(edges)).tolist():
-                rows, pieces = slice(*edges[part : part + 2]), []
-                piece = X[:, rows].copy(), y[rows].copy(), ids[slots[rows]]
-                with self._lock:  # small pieces wait for others, so that blocks stay long
-                    waiting[part].append(piece)
-                    n_waiting[part] += len(piece[1])
-                    if n_waiting[part] >= enough or len(waiting[part]) >= _MOST_PIECES:
-                        pieces, waiting[part], n_waiting[part] = waiting[part], [], 0
-                if pieces:
-                    flush(part, pieces, bench)
+                rows, slices = slice(*edges[part : part + 2]), []
+                rows_slice = X[:, rows].copy(), y[rows].copy(), ids[slots[rows]]
+                with self._lock:  # small slices wait for others, so that blocks stay long
+                    waiting[part].append(rows_slice)
+                    n_waiting[part] += len(rows_slice[1])
+                    if n_waiting[part] >= enough or len(waiting[part]) >= _MOST_WAITING:
+                        slices, waiting[part], n_waiting[part] = waiting[part], [], 0
+                if slices:
+                    flush(part, slices, thread)
 
-        self.extract(subject, deal)
-        for part, pieces in enumerate(waiting):
-            if pieces:
-                flush(part, pieces, 0)
+        self.extract(query, distribute)
+        for part, slices in enumerate(waiting):
+            if slices:
+                flush(part, slices, 0)
         return parts

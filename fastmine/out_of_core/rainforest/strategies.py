@@ -1,4 +1,7 @@
-"""RainForest on one machine: when to read the rows again, when to write partitions, and when to load them."""
+"""RainForest on one machine: when to read the rows again, when to write partitions, and when to load them.
+
+RF-Read, RF-Write, RF-Hybrid and RF-Vertical are the strategies of Gehrke, Ramakrishnan and Ganti (1998).
+"""
 
 import functools
 import threading
@@ -15,15 +18,15 @@ from fastmine.files.batches.schema_scan import BatchCollector
 from fastmine.out_of_core.base import GrowthJob
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest.coding import learn_coding, sample_step
-from fastmine.out_of_core.rainforest.growth import Grower, Open, joined
+from fastmine.out_of_core.rainforest.growth import OpenNodes, RainForestGrower, concatenated
 from fastmine.out_of_core.rainforest.moments import measure_of, subtree_moments, take_moments
-from fastmine.out_of_core.rainforest.rows import Bench, Form
-from fastmine.out_of_core.rainforest.stores import Partition, Reread
+from fastmine.out_of_core.rainforest.rows import BlockSpec, BlockWorkspace
+from fastmine.out_of_core.rainforest.stores import Partition, SourceStore
 
 STRATEGIES = ("auto", "read", "write", "hybrid", "vertical")
 _MOST_PARTITIONS = 16  # written in one pass
 _FEW_LEVELS = 10  # counting so few more is quicker than loading and sorting the rows
-_BENCH_SHARE = 6  # the threads' benches take one part in so many of the limit
+_WORKSPACE_SHARE = 6  # the threads' workspaces take at most the limit over this
 _LONG_BLOCK = 1 << 15  # rows
 _ENGINE_BYTES = 1 << 20  # its working memory in a thread
 
@@ -40,22 +43,24 @@ def grow(job: GrowthJob, strategy: str) -> tuple[Tree, int, str]:
 
     sampled = range(0, source.n_rows, sample_step(source.n_rows, n_columns, budget.limit))
     coding = learn_coding(source.schema, source.take_rows(sampled)[0])
-    form = Form(coding, n_classes, source.n_rows, source.batch_rows)
+    spec = BlockSpec(coding, n_classes, source.n_rows, source.batch_rows)
     if strategy != "read":  # threads wait for each other between blocks, so those that are reread should be long
-        affordable = budget.limit // _BENCH_SHARE // job.n_threads * form.block_rows // form.bench_bytes
-        form = form._replace(block_rows=max(form.block_rows, min(affordable, _LONG_BLOCK, form.n_rows)))
-    n_threads = max(1, min(job.n_threads, budget.limit // 4 // form.bench_bytes))
-    budget.hold(n_threads * form.bench_bytes + sum(np.asarray(table).nbytes for table in coding), "coding the table")
-    benches, source.n_threads = [Bench(form) for _ in range(n_threads)], min(source.n_threads, n_threads)
-    rows = Reread(benches, source) if strategy == "read" else _write_root(job, benches)
-    grower = Grower(job.plan, job.weights, source.schema, form, rows, budget, n_threads)
+        affordable = budget.limit // _WORKSPACE_SHARE // job.n_threads * spec.block_rows // spec.workspace_bytes
+        spec = spec._replace(block_rows=max(spec.block_rows, min(affordable, _LONG_BLOCK, spec.n_rows)))
+    n_threads = max(1, min(job.n_threads, budget.limit // 4 // spec.workspace_bytes))
+    coding_bytes = sum(np.asarray(table).nbytes for table in coding)
+    budget.hold(n_threads * spec.workspace_bytes + coding_bytes, "coding the table")
+    workspaces = [BlockWorkspace(spec) for _ in range(n_threads)]
+    source.n_threads = min(source.n_threads, n_threads)
+    rows = SourceStore(workspaces, source) if strategy == "read" else _write_root(job, workspaces)
+    grower = RainForestGrower(job.params, job.weights, source.schema, spec, rows, budget, n_threads)
     if strategy == "auto":
         strategy = "hybrid" if grower.has_whole_groups() else "vertical"
     if strategy != "vertical":
         grower.require_whole_groups(strategy)
 
     nodes = grower.open_root(rows, source.class_counts)
-    with progress("growing", grower.frontier.work_in(nodes.ids)) as advance:
+    with progress("growing", grower.frontier.remaining_work(nodes.ids)) as advance:
         if isinstance(rows, Partition):
             _Partitioner(grower, strategy == "write", n_threads, advance).grow(rows, nodes)
         else:
@@ -70,7 +75,7 @@ def _grow_in_memory(job: GrowthJob) -> tuple[Tree, int]:
         values, y_unit = rescaled_for_sums(y, np.abs(y).max())
         frontier, n_rows = job.frontier(y_unit), np.array([len(y)])
         root = take_moments(measure_of(values, n_rows), n_rows, values.min(keepdims=True), np.ptp(values)[None])
-        frontier.describe(np.zeros(1, np.int64), root.totals, root.centres)
+        frontier.add_leaves(np.zeros(1, np.int64), root.totals, root.centres)
     frontier.graft(0, *_subtree(frontier, 0, X, y, job.n_threads))
     return frontier.tree(job.n_threads), frontier.n_evaluated
 
@@ -88,23 +93,23 @@ def _subtree(frontier: Frontier, node: int, X: np.ndarray, y: np.ndarray, n_thre
     return tree, n_evaluated, subtree_moments(frontier, node, tree, X, y)
 
 
-def _write_root(job: GrowthJob, benches: list[Bench]) -> Partition:
-    form, root = benches[0].form, Partition(benches, job.scratch)
-    job.scratch.require(form.n_rows * form.row_bytes)
+def _write_root(job: GrowthJob, workspaces: list[BlockWorkspace]) -> Partition:
+    spec, root = workspaces[0].spec, Partition(workspaces, job.scratch)
+    job.scratch.require(spec.n_rows * spec.row_bytes)
 
-    def write(X: np.ndarray, y: np.ndarray, bench: int) -> None:
-        root.write(benches[bench].code(X, y))
+    def write(X: np.ndarray, y: np.ndarray, thread: int) -> None:
+        root.write(workspaces[thread].code(X, y))
         advance(len(y))
 
-    shape, n_readers = (len(form.coding.n_codes), form.block_rows), job.source.n_threads
-    with progress("coding", form.n_rows) as advance:
-        if form.block_rows < 2 * job.source.batch_rows:
-            job.source.scan(lambda batch, bench: write(batch.X, batch.y, bench))
+    shape, n_readers = (len(spec.coding.n_codes), spec.block_rows), job.source.n_threads
+    with progress("coding", spec.n_rows) as advance:
+        if spec.block_rows < 2 * job.source.batch_rows:
+            job.source.scan(lambda batch, thread: write(batch.X, batch.y, thread))
         else:
             with job.budget.holding(n_readers * 8 * shape[1] * (shape[0] + 1), "coding the table"):
-                writers = (functools.partial(write, bench=bench) for bench in range(n_readers))
-                collectors = [BatchCollector(shape, form.y_dtype, writer) for writer in writers]
-                job.source.scan(lambda batch, bench: collectors[bench].add(batch))
+                writers = (functools.partial(write, thread=thread) for thread in range(n_readers))
+                collectors = [BatchCollector(shape, spec.y_dtype, writer) for writer in writers]
+                job.source.scan(lambda batch, thread: collectors[thread].add(batch))
                 threads.run(BatchCollector.flush, collectors, n_readers)
     job.budget.release(job.source.reserved)
     return root
@@ -114,7 +119,7 @@ def _engine_bytes(frontier: Frontier, ids: np.ndarray) -> np.ndarray:
     """The most that the engine takes to finish each of some nodes: their rows, ranked, and their subtrees."""
     rows = frontier.nodes["rows"][ids].astype(np.int64)
     leaves = np.minimum(
-        rows / frontier.plan.min_rows, 2.0 ** np.minimum(frontier.max_depth - frontier.nodes["depth"][ids], 31)
+        rows / frontier.params.min_rows, 2.0 ** np.minimum(frontier.max_depth - frontier.nodes["depth"][ids], 31)
     )
     return rows * (30 * len(frontier.schema.columns) + 120) + frontier.finished_bytes(2, 0) * leaves
 
@@ -122,53 +127,57 @@ def _engine_bytes(frontier: Frontier, ids: np.ndarray) -> np.ndarray:
 class _Partitioner:
     """RF-Write divides the rows after every split. RF-Hybrid and RF-Vertical wait until a level no longer fits."""
 
-    def __init__(self, grower: Grower, eager: bool, n_threads: int, advance: Callable[[float], object]) -> None:
+    def __init__(
+        self, grower: RainForestGrower, eager: bool, n_threads: int, advance: Callable[[float], object]
+    ) -> None:
         self.grower, self.frontier, self.eager = grower, grower.frontier, eager
         self.n_threads, self.advance = n_threads, advance
 
-    def grow(self, root: Partition, nodes: Open) -> None:
+    def grow(self, root: Partition, nodes: OpenNodes) -> None:
         stack = [(root, nodes)]
         while stack:
             rows, nodes = stack.pop()
             if groups := self._grow_within(rows, nodes):
                 sizes = [len(group.ids) for group in groups]
-                subject = self.grower.subject(joined(groups).ids)
-                parts = zip(rows.divide(subject, sizes, self.grower.room // 4), groups, strict=True)
+                query = self.grower.query(concatenated(groups).ids)
+                parts = zip(rows.divide(query, sizes, self.grower.available_bytes // 4), groups, strict=True)
                 stack += sorted(parts, key=lambda part: -part[0].n_rows)  # small ones first, so that few files wait
             rows.close()
 
-    def _grow_within(self, rows: Partition, nodes: Open) -> list[Open]:
+    def _grow_within(self, rows: Partition, nodes: OpenNodes) -> list[OpenNodes]:
         """Grows nodes until they are finished, or should move to the partitions that this returns."""
         grower = self.grower
         while len(nodes.ids):
-            about, loads = self.frontier.nodes[nodes.ids], _engine_bytes(self.frontier, nodes.ids)
-            levels = self.frontier.max_depth - about["depth"]
-            for_engine = min(grower.room - self.n_threads * _ENGINE_BYTES, grower.budget.limit // 3)
-            is_small = (loads <= for_engine) & (levels > _FEW_LEVELS) & (about["depth"] > 0)
+            records, engine_bytes = self.frontier.nodes[nodes.ids], _engine_bytes(self.frontier, nodes.ids)
+            levels = self.frontier.max_depth - records["depth"]
+            for_engine = min(grower.available_bytes - self.n_threads * _ENGINE_BYTES, grower.budget.limit // 3)
+            is_small = (engine_bytes <= for_engine) & (levels > _FEW_LEVELS) & (records["depth"] > 0)
             small, large = nodes.part(is_small), nodes.part(~is_small)
-            loadings = [small.part(run) for run in spans_within(loads[is_small], for_engine)]
+            small_groups = [small.part(run) for run in spans_within(engine_bytes[is_small], for_engine)]
             if not len(large.ids):
-                if len(loadings) > 1:
-                    return _at_most(_MOST_PARTITIONS, loadings)
+                if len(small_groups) > 1:
+                    return _merged_to(_MOST_PARTITIONS, small_groups)
                 self._finish_in_memory(rows, small)
                 break
 
             sizes, n_levels = grower.sizes(large), levels[~is_small].max()
-            n_passes = len(list(spans_within(sizes, grower.room_for_sets)))
-            is_sparse = 3 * about["rows"][~is_small].sum() < rows.n_rows > grower.form.block_rows and n_levels > 2
+            n_passes = len(list(spans_within(sizes, grower.bytes_for_sets)))
+            is_sparse = 3 * records["rows"][~is_small].sum() < rows.n_rows > grower.spec.block_rows and n_levels > 2
             if (len(nodes.ids) > 1 and self.eager) or (n_passes - 1) * n_levels > 2 or is_sparse:
-                groups = [large.part(run) for run in spans_within(sizes, 0 if self.eager else grower.room_for_sets / 4)]
-                return [*_at_most(_MOST_PARTITIONS // 2, groups), *_at_most(_MOST_PARTITIONS // 2, loadings)]
+                groups = [
+                    large.part(run) for run in spans_within(sizes, 0 if self.eager else grower.bytes_for_sets / 4)
+                ]
+                return [*_merged_to(_MOST_PARTITIONS // 2, groups), *_merged_to(_MOST_PARTITIONS // 2, small_groups)]
             children = grower.split_level(rows, large)
-            self.advance(self.frontier.work_in(large.ids) - self.frontier.work_in(children.ids))
-            nodes = joined([small, children])
+            self.advance(self.frontier.remaining_work(large.ids) - self.frontier.remaining_work(children.ids))
+            nodes = concatenated([small, children])
         return []
 
-    def _finish_in_memory(self, rows: Partition, nodes: Open) -> None:
+    def _finish_in_memory(self, rows: Partition, nodes: OpenNodes) -> None:
         frontier, lock = self.frontier, threading.Lock()
         sizes = frontier.nodes["rows"][nodes.ids].astype(np.int64)
         ends = np.cumsum(sizes)
-        X, y = np.empty((len(frontier.schema.columns), ends[-1])), np.empty(ends[-1], rows.form.y_dtype)
+        X, y = np.empty((len(frontier.schema.columns), ends[-1])), np.empty(ends[-1], rows.spec.y_dtype)
         filled = ends - sizes
 
         def load(more_X: np.ndarray, more_y: np.ndarray, slots: np.ndarray, _: int) -> None:
@@ -182,14 +191,14 @@ class _Partitioner:
             own = slice(ends[slot] - sizes[slot], ends[slot])
             return _subtree(frontier, nodes.ids[slot], X[:, own], y[own], n_threads)
 
-        rows.extract(self.grower.subject(nodes.ids), load)
+        rows.extract(self.grower.query(nodes.ids), load)
         slots = np.argsort(-sizes).tolist()
         n_large = np.count_nonzero(sizes * self.n_threads > ends[-1])
         subtrees = [finish(slot, self.n_threads) for slot in slots[:n_large]]
         for slot, subtree in zip(slots, subtrees + threads.run(finish, slots[n_large:], self.n_threads), strict=True):
             frontier.graft(nodes.ids[slot], *subtree)
-        self.advance(frontier.work_in(nodes.ids))
+        self.advance(frontier.remaining_work(nodes.ids))
 
 
-def _at_most(n_groups: int, groups: list[Open]) -> list[Open]:
-    return [joined(groups[span]) for span in threads.spans(len(groups), -(-len(groups) // n_groups))]
+def _merged_to(n_groups: int, groups: list[OpenNodes]) -> list[OpenNodes]:
+    return [concatenated(groups[span]) for span in threads.spans(len(groups), -(-len(groups) // n_groups))]

@@ -8,7 +8,7 @@ from typing import Any
 
 from fastmine.files.temporary import disk_folder
 from fastmine.out_of_core.study.generating import write_agrawal
-from fastmine.out_of_core.study.trials import MEASURES, Trial, run_apart
+from fastmine.out_of_core.study.trials import MEASURES, Trial, run_in_process
 
 FACTORS = ("rows", "columns", "memory_limit", "workers")
 HEADINGS = ("varied", "method", *FACTORS, *MEASURES, "error")
@@ -34,7 +34,7 @@ def run_study(
             write_agrawal(path, n_rows, n_columns, seed, **generator)
             return path
 
-        run = functools.cache(run_apart)
+        run = functools.cache(run_in_process)
         tiny = generated(_TINY_ROWS, levels["columns"][0])
         for method in {"rainforest" if method == "dask" else method for method in methods}:
             run(Trial(method, tiny, tiny, tiny, 1 << 30, 1, max_depth))  # compiling would swell the footprint

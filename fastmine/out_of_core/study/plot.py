@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.core.style import COLOURS
+from fastmine.core.style import COLOURS, counted
 from fastmine.plot.style import INK, MUTED, legend, panels, styled
 
 from matplotlib import ticker
@@ -63,7 +63,7 @@ def draw(results: pd.DataFrame, factor: str) -> Figure:
         "rows": f"{first['rows']:,} rows",
         "columns": f"{first['columns']} columns",
         "memory_limit": f"a limit of {first['memory_limit'] / _MB:,.4g} MB",
-        "workers": f"{first['workers']} worker{'s' * int(first['workers'] > 1)}",
+        "workers": counted(int(first["workers"]), "worker"),
     }
     del fixed[factor]
     figure.suptitle(f"By {factor.replace('_', ' ')}, with {', '.join(fixed.values())}", x=0.01, ha="left")

@@ -1,5 +1,6 @@
 """Ways round the limit that give up exactness: a sample, bins, and a tree for each chunk."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,13 +18,13 @@ _CELL_BYTES, _ROW_BYTES = 20, 64  # of a table and its tree in memory
 _BINS, _BINNING_ROWS = 256, 1 << 16
 
 
-class Fitted(NamedTuple):
+class FittedMethod(NamedTuple):
     predict: Callable[[Any], np.ndarray]  # of a frame of numbers
     n_leaves: int
     traffic: dict[str, float]
 
 
-def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: int) -> Fitted:
+def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: int) -> FittedMethod:
     def grow(X: np.ndarray, y: np.ndarray) -> DecisionTreeClassifier:
         return DecisionTreeClassifier(max_depth=max_depth, n_jobs=n_threads).fit(X, y)
 
@@ -52,7 +53,7 @@ def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: i
             votes[:, tree.classes_] += tree.predict_proba(X if edges is None else _binned(X.T, edges).T)
         return classes[votes.argmax(axis=1)]
 
-    return Fitted(predict, sum(tree.get_n_leaves() for tree in trees), resources.traffic.counts)
+    return FittedMethod(predict, sum(tree.get_n_leaves() for tree in trees), resources.traffic.counts)
 
 
 def _binned(columns: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -67,7 +68,8 @@ def _sample(source: BatchSource, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _by_chunks(source: BatchSource, most_rows: int, grow: Callable[[np.ndarray, np.ndarray], Any]) -> list[Any]:
     """What `grow` makes of consecutive tables of about one size."""
-    size, trees = -(-source.n_rows // -(-source.n_rows // most_rows)), []
+    size = math.ceil(source.n_rows / math.ceil(source.n_rows / most_rows))
+    trees = []
     chunks = BatchCollector((len(source.schema.columns), size), np.uint16, lambda X, y: trees.append(grow(X.T, y)))
     for batch in source.batches():
         chunks.add(batch)

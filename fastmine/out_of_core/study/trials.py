@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import fastmine
 from fastmine.core import extras
 from fastmine.out_of_core.study.generating import TARGET
-from fastmine.out_of_core.study.shortcuts import Fitted, fit_shortcut
+from fastmine.out_of_core.study.shortcuts import FittedMethod, fit_shortcut
 
 _EXACT = {"sliq": "SLIQClassifier", "sprint": "SPRINTClassifier", "rainforest": "RainForestClassifier"}
 MEASURES = ("seconds", "peak_bytes", "passes", "bytes_moved", "accuracy", "leaves")
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
     max_depth: int
 
 
-def run_apart(trial: Trial) -> dict[str, Any]:
+def run_in_process(trial: Trial) -> dict[str, Any]:
     """The `MEASURES`, or an "error". Peak memory is what the run adds to that of the same on the tiny file."""
     context: Any = multiprocessing.get_context("spawn")
     if "forkserver" in multiprocessing.get_all_start_methods():  # it imports once for all
@@ -52,7 +52,7 @@ def run_apart(trial: Trial) -> dict[str, Any]:
 
 
 def _report(trial: Trial, pipe: Any) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears it, and ends this process
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent gets it too, and ends this process
     try:
         pipe.send(_measure(trial))
     except (ValueError, MemoryError, OSError) as error:
@@ -87,24 +87,26 @@ def _processes(trial: Trial) -> Iterator[Callable[[], float]]:
         yield lambda: _peak_bytes() + sum(client.run(_peak_bytes).values())
 
 
-def _fit(trial: Trial) -> Fitted:
+def _fit(trial: Trial) -> FittedMethod:
     options = {"max_depth": trial.max_depth, "n_jobs": trial.workers}
     if trial.method == "memory":
         X = fastmine.read_table(trial.train)
         y = X.pop(TARGET)
         tree = fastmine.DecisionTreeClassifier(**options).fit(X, y)
-        return Fitted(tree.predict, tree.get_n_leaves(), {"passes": 1, "bytes_read": trial.train.stat().st_size})
+        return FittedMethod(tree.predict, tree.get_n_leaves(), {"passes": 1, "bytes_read": trial.train.stat().st_size})
     if trial.method == "dask":
         frame = extras.require("dask.dataframe", "dask").read_parquet(trial.train, split_row_groups=True)
         frame = frame.repartition(npartitions=max(frame.npartitions, 2 * trial.workers))
         tree = fastmine.RainForestClassifier(memory_limit=trial.memory_limit, **options).fit_table(frame, TARGET)
-        return Fitted(tree.predict, tree.get_n_leaves(), tree.traffic_ | {"bytes_read": trial.train.stat().st_size})
+        return FittedMethod(
+            tree.predict, tree.get_n_leaves(), tree.traffic_ | {"bytes_read": trial.train.stat().st_size}
+        )
     if trial.method in _EXACT:
         method = getattr(fastmine, _EXACT[trial.method])
         tree = method(memory_limit=trial.memory_limit, scratch_dir=trial.train.parent, **options)
         if trial.method == "rainforest" and trial.train == trial.tiny:  # which "auto" would leave to the engine
             tree.set_params(strategy="hybrid")
-        return Fitted(tree.fit_table(trial.train, TARGET).predict, tree.get_n_leaves(), tree.traffic_)
+        return FittedMethod(tree.fit_table(trial.train, TARGET).predict, tree.get_n_leaves(), tree.traffic_)
     return fit_shortcut(trial.method, trial.train, trial.memory_limit, trial.workers, trial.max_depth)
 
 

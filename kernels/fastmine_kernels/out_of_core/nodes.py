@@ -1,6 +1,10 @@
 """The search of many nodes at once, from their tallies alone, by the engine's criteria and tie rule.
 
-Tallies here are float64: each class's weight and then all the rows, or the rows, the sums of y and y², and the rows.
+A `Level` holds the nodes that are searched together. Each has a slot, with its totals and the best split so far of each
+column. SLIQ, SPRINT and RainForest differ only in how they come by the cuts that they offer to it.
+
+A tally here is float64. For classes it holds each class's weight, and then the number of rows. For a numeric target it
+holds the number of rows, the sum of y, the sum of y², and the number of rows again.
 """
 
 from typing import NamedTuple
@@ -11,6 +15,7 @@ from fastmine_kernels.engine.criteria import SQUARED_ERROR, NodeContext, cut_cos
 from fastmine_kernels.engine.search.best import choose, consider
 from fastmine_kernels.engine.search.shrinkage import ANY_SUBSET, SHRUNK, CategoryOrders, CategoryTallies, learn_order
 from fastmine_kernels.engine.search.subsets import SubsetWorkspace, new_subset_workspace, search_subsets
+from fastmine_kernels.engine.sorting import count_at_most
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 ABSENT = 2  # the side of a category that a node does not hold
@@ -23,25 +28,25 @@ class Level(NamedTuple):
     width: int
     min_rows: int
     min_weight: float
-    least_rows: float  # that a side needs for both of those
+    least_rows: float  # the rows that a child needs to satisfy both limits
     terms: np.ndarray
     no_y: np.ndarray  # empty; its dtype tells classes from numbers
-    item_weights: np.ndarray  # what turns counts into a tally
+    item_weights: np.ndarray  # the class weights, or ones for a numeric target
     n_weighted: int  # 0 if those are all 1
     totals: np.ndarray
     weights: np.ndarray
     costs: np.ndarray
     margins: np.ndarray
     splits: np.ndarray  # (slots, columns) of SPLIT
-    lefts: np.ndarray  # and the tally on the left of each
-    ends: np.ndarray  # and the values below and above a cut; NaN above it, if only holes lie there
-    sides: np.ndarray  # by slot, of each nominal column's categories and then of its holes
+    lefts: np.ndarray  # (slots, columns, items): the tally on the left of each split
+    ends: np.ndarray  # (slots, columns, 2): the values below and above a cut; NaN if only missing values are above
+    sides: np.ndarray  # by slot, of each nominal column's categories and then of its missing values
     categories: CategoryOrders  # whose numbering `sides` has
     is_root: bool
     finds_each_best: bool  # no column's score may limit another's search
 
 
-class SubsetScratch(NamedTuple):
+class CategoryWorkspace(NamedTuple):
     edges: np.ndarray
     total: np.ndarray
     items: np.ndarray  # of a tally: the classes present
@@ -49,11 +54,11 @@ class SubsetScratch(NamedTuple):
     subsets: SubsetWorkspace
 
 
-def new_subset_scratch(level: Level) -> SubsetScratch:
-    """One thread's working memory for `divide_categories`."""
+def new_category_workspace(level: Level) -> CategoryWorkspace:
+    """One thread's working memory for `split_categories`."""
     stride, n_values = level.totals.shape[1], int(np.diff(level.categories.starts).max())
     shrinks = bool((level.categories.methods >= SHRUNK).any())
-    return SubsetScratch(
+    return CategoryWorkspace(
         edges=np.zeros((n_values + 1, stride)),
         total=np.zeros(stride),
         items=np.empty(level.width, np.uint32),
@@ -77,7 +82,7 @@ def context_of(level: Level, slot: int) -> NodeContext:
 
 
 @kernel()
-def weigh(level: Level) -> None:
+def fill_costs(level: Level) -> None:
     """Works out the nodes' costs and margins."""
     for slot in range(len(level.totals)):
         level.costs[slot] = cut_cost(context_of(level, slot), level.totals[slot])[0]
@@ -94,7 +99,10 @@ def add_counts(level: Level, out: np.ndarray, tally: np.ndarray, counts: np.ndar
 
 @inline
 def offer_cut(level: Level, context: NodeContext, slot: int, column: int, left: np.ndarray, place: int) -> bool:
-    """Whether a cut is now its column's best. `place` is twice the known rows on its left, plus 1 if holes go left."""
+    """Whether a cut is now its column's best.
+
+    `place` is twice the known values on its left, plus 1 if missing values go left.
+    """
     best = level.splits[slot, column]
     consider(context, best, left, place)
     if best.place == place:
@@ -103,18 +111,24 @@ def offer_cut(level: Level, context: NodeContext, slot: int, column: int, left: 
     return best.place == place
 
 
+@inline
+def side_of_category(branches: np.ndarray, category: int) -> int:
+    """1 if it goes right. A split's `branches` are twice each of its categories, in order, plus its side."""
+    return branches[max(count_at_most(branches, 2 * category + 1) - 1, 0)] & 1
+
+
 @helper
-def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray, scratch: SubsetScratch) -> None:
-    """Finds a nominal column's best split. `tallies` has a row for each category, and a last one for the holes.
+def split_categories(level: Level, slot: int, column: int, tallies: np.ndarray, workspace: CategoryWorkspace) -> None:
+    """Finds a nominal column's best split. `tallies` has a row for each category, and one for missing values.
 
     They are unweighted and may be of any type, and those of classes need no count of rows.
     """
-    numeric, items, orders = level.criterion >= SQUARED_ERROR, scratch.items, level.categories
-    present, squares, indices = scratch.edges, scratch.subsets.squares, scratch.subsets.indices
+    numeric, items, orders = level.criterion >= SQUARED_ERROR, workspace.items, level.categories
+    present, squares, indices = workspace.edges, workspace.subsets.squares, workspace.subsets.indices
     width = n_values = 0
     for item in range(level.width):  # as in the engine, only the classes present count
         if numeric or level.totals[slot, item] > 0:
-            items[width], scratch.total[width] = item, level.totals[slot, item]
+            items[width], workspace.total[width] = item, level.totals[slot, item]
             width += 1
     for value in range(len(tallies)):
         tally, rows = present[n_values], 0.0
@@ -123,20 +137,25 @@ def divide_categories(level: Level, slot: int, column: int, tallies: np.ndarray,
             rows += tallies[value, items[item]]
             if orders.methods[0, column] >= SHRUNK:
                 squares[n_values, item] = tally[item] * level.item_weights[items[item]]
-        tally[width], indices[n_values] = tally[0] if numeric else rows, orders.starts[column] + value
-        n_values += tally[width] > 0
+        tally[width] = tally[0] if numeric else rows
+        indices[n_values] = orders.starts[column] + value
+        if tally[width] > 0:
+            n_values += 1
     if level.is_root and orders.methods[0, column] != ANY_SUBSET:
-        root = CategoryTallies(n_values, width, numeric, scratch.total, present, squares, indices)
+        root = CategoryTallies(n_values, width, numeric, workspace.total, present, squares, indices)
         learn_order(root, orders, 0, column)
     if n_values < 2:
         return
 
-    best, context, sides = level.splits[slot, column], _context(level, slot, width, scratch.total), scratch.goes_right
+    best, sides = level.splits[slot, column], workspace.goes_right
+    context = _context(level, slot, width, workspace.total)
     best.has_missing = indices[n_values - 1] == orders.starts[column + 1] - 1
     class_weights = level.totals[slot, : level.width]
-    search_subsets(context, best, present[:n_values], orders, 0, column, class_weights, scratch.subsets, sides)
+    search_subsets(context, best, present[:n_values], orders, 0, column, class_weights, workspace.subsets, sides)
+    if not best.score < np.inf:
+        return
     left = level.lefts[slot, column]
-    for index in range(n_values if best.score < np.inf else 0):
+    for index in range(n_values):
         level.sides[slot, indices[index]] = sides[index]
         if not sides[index]:
             for item in range(width):

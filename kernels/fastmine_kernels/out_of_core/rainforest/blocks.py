@@ -1,14 +1,16 @@
-"""Rows as codes, and their way down the tree.
+"""RainForest's rows: blocks of short codes, and their way down the tree.
 
-A key is an integer that orders as a value does. A code is a short one that keeps that order but may stand for many
-keys. A column's keys are cut into segments: each of some sampled values is one, and so is each gap beside them.
+A key is a 64-bit integer that orders as a value does (`sorting.ordinal`). A code is a 16-bit one that keeps that order
+but may stand for many keys. A column's keys are cut into segments: each of some sampled values is one, and so is each
+gap beside them. Passes count and route rows by their codes, and read a key only where the code does not decide.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.sorting import ordinal as key_of
+from fastmine_kernels.engine.sorting import count_at_most, ordinal
+from fastmine_kernels.out_of_core.nodes import side_of_category
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 
 TEST = np.dtype(
@@ -28,16 +30,16 @@ TILE = 64
 TOP_BIT, _ONE = np.uint64(1 << 63), np.uint64(1)
 
 
-class Coding(NamedTuple):
+class ColumnCoding(NamedTuple):
     floors: np.ndarray  # (columns, a power of two) of each segment's least key, padded with the greatest
-    firsts: np.ndarray  # and its first code
-    shifts: np.ndarray  # and the low bits of its keys that codes ignore, less 1, as no word may shift by 64
+    firsts: np.ndarray  # each segment's first code
+    shifts: np.ndarray  # the low bits of a segment's keys that codes ignore, less 1, as a shift by 64 is undefined
     n_segments: np.ndarray  # 0 for a nominal column, whose codes are its categories
     n_codes: np.ndarray
-    hole: int  # the greatest code that there is room for
+    missing_code: int  # the greatest number of the codes' type
 
 
-class Block(NamedTuple):
+class CodedBlock(NamedTuple):
     codes: np.ndarray  # (columns, rows)
     keys: np.ndarray  # of only those columns whose codes do not tell them
     key_row: np.ndarray  # each column's place in `keys`, or -1
@@ -46,7 +48,7 @@ class Block(NamedTuple):
 
 
 @kernel()
-def code_rows(coding: Coding, X: np.ndarray, block: Block, segments: np.ndarray) -> int:
+def code_rows(coding: ColumnCoding, X: np.ndarray, block: CodedBlock, segments: np.ndarray) -> int:
     """Fills a block's codes and keys, and returns the number of columns that needed keys. `segments` is for a tile."""
     n_keyed = 0
     for column in range(len(X)):
@@ -54,14 +56,14 @@ def code_rows(coding: Coding, X: np.ndarray, block: Block, segments: np.ndarray)
         block.key_row[column] = -1
         if coding.n_segments[column] == 0:
             for row in range(len(values)):
-                codes[row] = int64(values[row] if values[row] == values[row] else coding.hole)
+                codes[row] = int64(values[row] if values[row] == values[row] else coding.missing_code)
             continue
         floors, firsts, shifts = coding.floors[column], coding.firsts[column], coding.shifts[column]
         widest, in_gaps = 1, False
         while 2 * widest < coding.n_segments[column]:
             widest *= 2
         for row in range(len(values)):
-            keys[row] = key_of(values[row] if values[row] == values[row] else 0.0)
+            keys[row] = ordinal(values[row] if values[row] == values[row] else 0.0)
         for start in range(0, len(values), TILE):
             tile, known, coded = keys[start : start + TILE], values[start:], codes[start:]
             segments[:] = 0
@@ -73,7 +75,7 @@ def code_rows(coding: Coding, X: np.ndarray, block: Block, segments: np.ndarray)
             for row in range(len(tile)):
                 segment, is_known = segments[row], known[row] == known[row]
                 code = firsts[segment] + ((tile[row] - floors[segment]) >> shifts[segment] >> _ONE)
-                coded[row] = code if is_known else np.uint64(coding.hole)
+                coded[row] = code if is_known else np.uint64(coding.missing_code)
                 in_gaps |= is_known & (int64(segment) & 1 == 0)
         if in_gaps or coding.n_codes[column] != coding.n_segments[column]:
             block.key_row[column] = n_keyed
@@ -82,33 +84,45 @@ def code_rows(coding: Coding, X: np.ndarray, block: Block, segments: np.ndarray)
 
 
 @kernel()
-def least_keys(coding: Coding, columns: np.ndarray, codes: np.ndarray, keys: np.ndarray) -> None:
+def fill_keys(values: np.ndarray, keys: np.ndarray) -> None:
+    for index in range(len(values)):
+        keys[index] = ordinal(values[index])
+
+
+@kernel()
+def fill_codes(coding: ColumnCoding, columns: np.ndarray, keys: np.ndarray, codes: np.ndarray) -> None:
+    for index in range(len(keys)):
+        column = columns[index]
+        segment = count_at_most(coding.floors[column], keys[index]) - 1
+        offset = keys[index] - coding.floors[column, segment]
+        codes[index] = coding.firsts[column, segment] + (offset >> coding.shifts[column, segment] >> _ONE)
+
+
+@kernel()
+def least_keys(coding: ColumnCoding, columns: np.ndarray, codes: np.ndarray, keys: np.ndarray) -> None:
     """The least key whose code is at least each of these."""
     for index in range(len(codes)):
-        column, segment = columns[index], 0
-        step = coding.floors.shape[1] >> 1
-        while step:
-            segment += step * (coding.firsts[column, segment + step] <= codes[index])
-            step >>= 1
+        column = columns[index]
+        segment = max(count_at_most(coding.firsts[column], codes[index]) - 1, 0)
         floor, ceiling = coding.floors[column, segment], coding.floors[column, segment + 1]
         offset, shift = np.uint64(codes[index] - int64(coding.firsts[column, segment])), coding.shifts[column, segment]
         keys[index] = floor + (offset << shift << _ONE) if offset <= (ceiling - floor) >> shift >> _ONE else ceiling
 
 
 @inline
-def key_at(coding: Coding, block: Block, column: int, row: int) -> np.uint64:
-    """The key of a numeric cell that is no hole."""
+def key_at(coding: ColumnCoding, block: CodedBlock, column: int, row: int) -> np.uint64:
+    """The key of a numeric cell that is not missing."""
     place = block.key_row[column]
     return block.keys[place, row] if place >= 0 else coding.floors[column, block.codes[column, row]]
 
 
 @kernel()
-def decode_rows(coding: Coding, block: Block, rows: np.ndarray, X: np.ndarray, bits: np.ndarray) -> None:
+def decode_rows(coding: ColumnCoding, block: CodedBlock, rows: np.ndarray, X: np.ndarray, bits: np.ndarray) -> None:
     """The values of some rows. `bits` is `X` seen as uint64."""
     for column in range(len(X)):
         for index in range(len(rows)):
             code = block.codes[column, rows[index]]
-            if code == coding.hole:
+            if code == coding.missing_code:
                 X[column, index] = np.nan
             elif coding.n_segments[column]:
                 key = key_at(coding, block, column, rows[index])
@@ -117,18 +131,8 @@ def decode_rows(coding: Coding, block: Block, rows: np.ndarray, X: np.ndarray, b
                 X[column, index] = code
 
 
-@inline
-def _side_of(branches: np.ndarray, category: int) -> int:
-    low, size = 0, len(branches)
-    while size > 1:
-        half = size >> 1
-        low += half * (branches[low + half] >> 1 <= category)
-        size -= half
-    return branches[low] & 1
-
-
 @kernel()
-def route(coding: Coding, block: Block, tests: np.ndarray, branches: np.ndarray) -> None:
+def route(coding: ColumnCoding, block: CodedBlock, tests: np.ndarray, branches: np.ndarray) -> None:
     """Takes each row from its node to a leaf."""
     nodes, codes, unfinished = block.nodes, block.codes, 1
     while unfinished:
@@ -136,11 +140,12 @@ def route(coding: Coding, block: Block, tests: np.ndarray, branches: np.ndarray)
         for row in range(len(nodes)):
             test = tests[np.uint32(nodes[row])]
             code = int64(codes[test.column, row])
+            # No branch for the common cases: a threshold, a mask of categories, and a missing value.
             side = int64(code > test.code) | int64(test.mask >> np.uint64(code & 63)) & 1
-            side ^= (side ^ test.missing_go_right) & -int64(code == coding.hole)
-            if ((code == test.code) | (test.has_branches != 0)) & (code != coding.hole):
+            side ^= (side ^ test.missing_go_right) & -int64(code == coding.missing_code)
+            if ((code == test.code) | (test.has_branches != 0)) & (code != coding.missing_code):
                 if test.has_branches:
-                    side = _side_of(branches[int64(test.key) : int64(test.key) + test.code], code)
+                    side = side_of_category(branches[int64(test.key) : int64(test.key) + test.code], code)
                 else:
                     side = int64(key_at(coding, block, test.column, row) > test.key)
             nodes[row] = test.left + side

@@ -1,29 +1,27 @@
-"""The search of binned columns: judge the cut after each bin, and find the bins that may hide a better one.
+"""RainForest's search of binned columns: score the cut after each bin, and find the bins that may hide a better one.
 
-A window is a stretch of one column in one node, tallied in consecutive bins. `before` tallies the values below it.
+A window is a range of one column's values in one node, tallied in consecutive bins. A candidate is a bin that the
+criterion's lower bound cannot rule out. It becomes a window of finer bins in the next round, so the search stays exact.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.criteria import SQUARED_ERROR, NodeContext, cut_cost, lower_bound
-from fastmine_kernels.engine.search.best import score_of
+from fastmine_kernels.engine.criteria import SQUARED_ERROR, NodeContext, block_may_win
 from fastmine_kernels.out_of_core.nodes import (
+    CategoryWorkspace,
     Level,
-    SubsetScratch,
     add_counts,
     context_of,
-    divide_categories,
     offer_cut,
+    split_categories,
 )
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 
-_FEW_CLASSES = 5
-
 WINDOW = np.dtype([(name, np.int32) for name in ("slot", "column", "rows", "first_bin", "n_bins", "singles")])
 EVEN_BINS, ODD_BINS = 1, 2  # flags in "singles": those bins hold one value each
-DOUBT = np.dtype(
+CANDIDATE = np.dtype(
     [
         *((name, np.int32) for name in ("window", "bin", "rows")),
         ("is_below", np.bool_),  # it ends at its column's best cut
@@ -34,10 +32,10 @@ DOUBT = np.dtype(
 
 
 class Windows(NamedTuple):
-    about: np.ndarray  # a WINDOW record each
-    before: np.ndarray
+    records: np.ndarray  # a WINDOW record each
+    before: np.ndarray  # the tally of the values below each
     tallies: np.ndarray  # of their bins
-    holes: np.ndarray  # (slots, columns) of unweighted tallies
+    missing: np.ndarray  # (slots, columns) of unweighted tallies
     spare: np.ndarray  # five tallies
 
 
@@ -49,70 +47,66 @@ def _rows_in(level: Level, tally: np.ndarray) -> int:
     return rows
 
 
-@inline
-def _may_hold(context: NodeContext, before: np.ndarray, through: np.ndarray, limit: float, corner: np.ndarray) -> bool:
-    """Whether a cut between two tallies might score within the limit.
-
-    None beats sending each class wholly to one side. With a rare class, that bound is far closer than the engine's.
-    """
-    if lower_bound(context, before, through, limit) > limit:
-        return False
-    if context.criterion >= SQUARED_ERROR or context.width > _FEW_CLASSES:
-        return True
-    for sides in range(1 << context.width):
-        for label in range(context.width):
-            corner[label] = through[label] if sides >> label & 1 else before[label]
-        cost, weight, _ = cut_cost(context, corner)
-        if score_of(context, cost, weight) <= limit:
-            return True
-    return False
-
-
 @kernel()
-def divide_nominal(level: Level, about: np.ndarray, tallies: np.ndarray, scratch: SubsetScratch) -> None:
-    for window in about:
+def search_nominal(level: Level, records: np.ndarray, tallies: np.ndarray, workspace: CategoryWorkspace) -> None:
+    for window in records:
         cells = tallies[window.first_bin : window.first_bin + window.n_bins + 1]
-        divide_categories(level, int64(window.slot), int64(window.column), cells, scratch)
+        split_categories(level, int64(window.slot), int64(window.column), cells, workspace)
 
 
 @kernel()
-def offer_edges(level: Level, windows: Windows, occupied: np.ndarray) -> None:
+def offer_bin_edges(level: Level, windows: Windows, occupied: np.ndarray) -> None:
     """Offers the cuts between the windows' bins, and notes each window's first and last bin that holds rows."""
-    left, with_holes = windows.spare[0], windows.spare[1]
-    for index in range(len(windows.about)):
-        window = windows.about[index]
-        context, holes = context_of(level, window.slot), windows.holes[window.slot, window.column]
-        n_missing, n_before, n_seen = int64(holes[level.width]), int64(windows.before[index, level.width]), 0
+    left, with_missing = windows.spare[0], windows.spare[1]
+    for index in range(len(windows.records)):
+        window = windows.records[index]
+        context, missing = context_of(level, window.slot), windows.missing[window.slot, window.column]
+        n_missing, n_before, n_seen = int64(missing[level.width]), int64(windows.before[index, level.width]), 0
         for item in range(len(left)):
             left[item] = windows.before[index, item]
         for place in range(window.n_bins):
             rows = _rows_in(level, windows.tallies[window.first_bin + place])
             if rows == 0:
                 continue
-            occupied[index, 0], occupied[index, 1] = occupied[index, 0] if n_seen else place, place
+            if n_seen == 0:
+                occupied[index, 0] = place
+            occupied[index, 1] = place
             n_seen += rows
-            if n_seen == window.rows:  # this edge has had its turn, if it is a cut at all
+            if n_seen == window.rows:  # the window's upper edge was offered in an earlier round, or is no cut
                 break
             add_counts(level, left, left, windows.tallies[window.first_bin + place], rows)
-            for missing_left in range(1 + (n_missing > 0 and n_before + n_seen + n_missing < context.rows)):
-                if missing_left:
-                    add_counts(level, with_holes, left, holes, n_missing)
-                side = windows.spare[missing_left]
-                offer_cut(level, context, window.slot, window.column, side, 2 * (n_before + n_seen) + missing_left)
+            n_left = n_before + n_seen
+            offer_cut(level, context, window.slot, window.column, left, 2 * n_left)
+            if n_missing > 0 and n_left + n_missing < context.rows:
+                add_counts(level, with_missing, left, missing, n_missing)
+                offer_cut(level, context, window.slot, window.column, with_missing, 2 * n_left + 1)
+
+
+@inline
+def _bin_may_win(
+    level: Level, context: NodeContext, low: np.ndarray, high: np.ndarray, limit: float, corner: np.ndarray
+) -> bool:
+    """Whether a cut between two tallies could leave enough rows on each side, and score within the limit."""
+    if high[level.width] <= level.least_rows or context.rows - low[level.width] <= level.least_rows:
+        return False
+    return block_may_win(context, low, high, limit, corner)
 
 
 @kernel()
-def find_doubts(
-    level: Level, windows: Windows, lowest: np.ndarray, cursor: np.ndarray, doubts: np.ndarray, before: np.ndarray
+def find_candidates(
+    level: Level, windows: Windows, lowest: np.ndarray, cursor: np.ndarray, candidates: np.ndarray, before: np.ndarray
 ) -> int:
-    """Lists the bins whose bound does not rule them out, and those beside a cut that may win, until `doubts` is full.
+    """Lists the bins that no bound rules out, and those beside a cut that may win, until `candidates` is full.
 
     `lowest` is each node's best score. `cursor` holds the window and bin to go on from. Returns the number listed.
     """
-    start, stop, n_doubts = windows.spare[0], windows.spare[1], 0
-    for index in range(cursor[0], len(windows.about)):
-        window = windows.about[index]
-        context, holes = context_of(level, window.slot), windows.holes[window.slot, window.column]
+    start, stop = windows.spare[0], windows.spare[1]  # the tallies before and through a bin
+    low, high = windows.spare[2], windows.spare[3]  # the same with the missing values
+    corner = windows.spare[4]
+    n_candidates = 0
+    for index in range(cursor[0], len(windows.records)):
+        window = windows.records[index]
+        context, missing = context_of(level, window.slot), windows.missing[window.slot, window.column]
         best = level.splits[window.slot, window.column]
         limit = (best.score if level.finds_each_best else lowest[window.slot]) + 2 * context.margin
         cut = best.place >> 1 if best.score <= limit else -1
@@ -127,23 +121,24 @@ def find_doubts(
             if index == cursor[0] and place < cursor[1]:
                 continue
             is_below, is_above = stop[level.width] == cut, start[level.width] == cut
-            in_doubt, is_single = is_below or is_above, rows == 1 or window.singles >> (place & 1) & 1 != 0
-            for missing_left in range(0 if in_doubt or is_single else 1 + (holes[level.width] > 0)):
-                low, high = (windows.spare[2], windows.spare[3]) if missing_left else (start, stop)
-                if missing_left:
-                    add_counts(level, low, start, holes, holes[level.width])
-                    add_counts(level, high, stop, holes, holes[level.width])
-                if high[level.width] > level.least_rows and context.rows - low[level.width] > level.least_rows:
-                    in_doubt = in_doubt or _may_hold(context, low, high, limit, windows.spare[4])
-            if not in_doubt:
+            is_candidate = is_below or is_above
+            has_one_value = rows == 1 or (window.singles >> (place & 1)) & 1 != 0
+            if not is_candidate and not has_one_value:
+                is_candidate = _bin_may_win(level, context, start, stop, limit, corner)
+                if not is_candidate and missing[level.width] > 0:
+                    add_counts(level, low, start, missing, missing[level.width])
+                    add_counts(level, high, stop, missing, missing[level.width])
+                    is_candidate = _bin_may_win(level, context, low, high, limit, corner)
+            if not is_candidate:
                 continue
-            if n_doubts == len(doubts):
+            if n_candidates == len(candidates):
                 cursor[0], cursor[1] = index, place
-                return n_doubts
-            doubt = doubts[n_doubts]
-            doubt.window, doubt.bin, doubt.rows, doubt.is_below, doubt.is_above = index, place, rows, is_below, is_above
+                return n_candidates
+            candidate = candidates[n_candidates]
+            candidate.window, candidate.bin, candidate.rows = index, place, rows
+            candidate.is_below, candidate.is_above = is_below, is_above
             for item in range(len(start)):
-                before[n_doubts, item] = start[item]
-            n_doubts += 1
-    cursor[0] = len(windows.about)
-    return n_doubts
+                before[n_candidates, item] = start[item]
+            n_candidates += 1
+    cursor[0] = len(windows.records)
+    return n_candidates

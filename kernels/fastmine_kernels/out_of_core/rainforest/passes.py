@@ -1,7 +1,8 @@
-"""What a pass does with a block: count it into AVC-sets, probe the bins in doubt, or measure a numeric target.
+"""What a RainForest pass does with a block: count it into AVC-sets, probe candidate bins, or sum a numeric target.
 
-An AVC-set here is a run of cells: one for each bin of a column's codes in a node, and a last one for the holes. A cell
-holds an int32 count for each class, or float64 moments.
+An AVC-set (attribute, value, class: Gehrke, Ramakrishnan and Ganti, 1998) is a histogram of one column in one node.
+Here it is a run of cells: one for each bin of the column's codes, and a last one for missing values. A cell holds an
+int32 count for each class, or float64 moments. A probe asks for one range of keys again: in finer bins, or row by row.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +11,8 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.engine.counting import add_lanes
-from fastmine_kernels.out_of_core.rainforest.blocks import Block, Coding, key_at
+from fastmine_kernels.engine.sorting import count_at_most
+from fastmine_kernels.out_of_core.rainforest.blocks import CodedBlock, ColumnCoding, key_at
 from fastmine_kernels.runtime.intrinsics import LANES
 from fastmine_kernels.runtime.jit import by_type, inline, int64, kernel
 
@@ -29,13 +31,13 @@ FIXED_POINT = 2.0**31
 TILE = 256
 
 
-class Chosen(NamedTuple):
+class SelectedRows(NamedTuple):
     """The rows of a block that lie in the nodes asked about."""
 
     rows: np.ndarray
     slots: np.ndarray
     y: np.ndarray
-    cells: np.ndarray  # room for those of a tile
+    cells: np.ndarray  # a buffer for the cells of a tile of rows
 
 
 def _add_class(tallies: np.ndarray, cell: int, y: Any) -> None:
@@ -50,56 +52,56 @@ _add = by_type(lambda _, __, y: _add_value if isinstance(y, types.Float) else _a
 
 
 @kernel()
-def choose_rows(block: Block, first_node: int, slot_of: np.ndarray, chosen: Chosen) -> int:
+def select_rows(block: CodedBlock, first_node: int, slot_of: np.ndarray, selected: SelectedRows) -> int:
     """`slot_of` starts at `first_node`, has -1 for other nodes, and ends with one. Returns the number of rows."""
     count, last = np.uint64(0), np.uint64(len(slot_of) - 1)
     for row in range(len(block.nodes)):
         slot = slot_of[min(np.uint64(block.nodes[row] - first_node), last)]
-        chosen.rows[count], chosen.slots[count], chosen.y[count] = row, slot, block.y[row]
+        selected.rows[count], selected.slots[count], selected.y[count] = row, slot, block.y[row]
         count += np.uint64(slot >= 0)
     return int64(count)
 
 
 @inline
-def _find_cells(codes: np.ndarray, hole: int, sets: np.ndarray, chosen: Chosen, start: int) -> int:
-    rows, slots = chosen.rows[start : start + TILE], chosen.slots[start:]
+def _find_cells(codes: np.ndarray, missing_code: int, sets: np.ndarray, selected: SelectedRows, start: int) -> int:
+    rows, slots = selected.rows[start : start + TILE], selected.slots[start:]
     for index in range(len(rows)):
         code, into = codes[rows[index]], sets[slots[index]]
         place = min(np.uint32(code - into.low_code) >> into.shift, into.n_bins)  # the table may have changed
-        chosen.cells[index] = into.first_cell + (into.n_bins if code == hole else place)
+        selected.cells[index] = into.first_cell + (into.n_bins if code == missing_code else place)
     return len(rows)
 
 
 @kernel()
-def count(codes: np.ndarray, hole: int, sets: np.ndarray, chosen: Chosen, tallies: np.ndarray) -> None:
+def count(codes: np.ndarray, missing_code: int, sets: np.ndarray, selected: SelectedRows, tallies: np.ndarray) -> None:
     """`sets` is (columns, slots), for the columns of `codes`."""
     for column in range(len(sets)):
-        for start in range(0, len(chosen.rows), TILE):
-            y = chosen.y[start:]
-            for index in range(_find_cells(codes[column], hole, sets[column], chosen, start)):
-                _add(tallies, chosen.cells[index], y[index])
+        for start in range(0, len(selected.rows), TILE):
+            y = selected.y[start:]
+            for index in range(_find_cells(codes[column], missing_code, sets[column], selected, start)):
+                _add(tallies, selected.cells[index], y[index])
 
 
 @kernel()
-def sift(
-    coding: Coding,
-    block: Block,
+def collect_candidates(
+    coding: ColumnCoding,
+    block: CodedBlock,
     columns: np.ndarray,
     sets: np.ndarray,
-    chosen: Chosen,
-    in_doubt: np.ndarray,
+    selected: SelectedRows,
+    is_candidate: np.ndarray,
     found: np.ndarray,
 ) -> int:
-    """Lists the key, cell and target of each value in a cell in doubt, and returns their number."""
+    """Lists the key, cell and target of each value in a candidate cell, and returns their number."""
     n_found = 0
     for place in range(len(columns)):
         column = columns[place]
-        for start in range(0, len(chosen.rows), TILE):
-            for index in range(_find_cells(block.codes[column], coding.hole, sets[place], chosen, start)):
-                if in_doubt[chosen.cells[index]]:
+        for start in range(0, len(selected.rows), TILE):
+            for index in range(_find_cells(block.codes[column], coding.missing_code, sets[place], selected, start)):
+                if is_candidate[selected.cells[index]]:
                     value = found[n_found]
-                    value.key = key_at(coding, block, column, chosen.rows[start + index])
-                    value.cell, value.y = chosen.cells[index], chosen.y[start + index]
+                    value.key = key_at(coding, block, column, selected.rows[start + index])
+                    value.cell, value.y = selected.cells[index], selected.y[start + index]
                     n_found += 1
     return n_found
 
@@ -109,23 +111,22 @@ def probe(
     values: np.ndarray,
     first_probe: np.ndarray,
     probes: np.ndarray,
+    lows: np.ndarray,
     tallies: np.ndarray,
     extremes: np.ndarray,
     listed: np.ndarray,
 ) -> tuple[int, int]:
     """Counts values into the bins of the probes that take them, noting each probe's least and greatest key.
 
-    Those move to the front. Others that are asked for are listed, with their probe as their cell. Returns both numbers.
+    Counted values move to the front. Those of a probe without bins are listed, with the probe as their cell. Returns
+    both numbers. `lows` is the probes' field `low`, and `first_probe` holds each cell's first probe.
     """
     n_counted = n_listed = 0
     for index in range(len(values)):
         key, cell, y = values[index].key, values[index].cell, values[index].y
-        place, size = int64(first_probe[cell]), int64(first_probe[cell + 1]) - int64(first_probe[cell])
-        while size > 1:
-            half = size >> 1
-            place += half * (probes[place + half].low <= key)
-            size -= half
-        if size == 0 or key < probes[place].low or key > probes[place].high:
+        first = first_probe[cell]
+        place = first + count_at_most(lows[first : first_probe[cell + 1]], key) - 1
+        if place < first or key > probes[place].high:
             continue
         asked = probes[place]
         if asked.n_bins:
@@ -146,13 +147,15 @@ def tally(cells: np.ndarray, y: np.ndarray, tallies: np.ndarray) -> None:
 
 
 @kernel()
-def measure(chosen: Chosen, centres: np.ndarray, scales: np.ndarray, sums: np.ndarray, extremes: np.ndarray) -> None:
+def measure(
+    selected: SelectedRows, centres: np.ndarray, scales: np.ndarray, sums: np.ndarray, extremes: np.ndarray
+) -> None:
     """Each node's least and greatest y, and its sums of d and d², where d = (y - centre) * scale is at most 1.
 
-    Each sum is two words of fixed point, so it does not depend on the order of the rows.
+    Each sum is two int64s of fixed point, so it does not depend on the order of the rows.
     """
-    for index in range(len(chosen.rows)):
-        slot, y = chosen.slots[index], chosen.y[index]
+    for index in range(len(selected.rows)):
+        slot, y = selected.slots[index], selected.y[index]
         extremes[slot, 0], extremes[slot, 1] = min(extremes[slot, 0], y), max(extremes[slot, 1], y)
         deviation = (y - centres[slot]) * scales[slot]
         for power in range(2):
