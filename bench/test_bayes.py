@@ -89,7 +89,7 @@ def load(name, contestant):
     return ours, theirs
 
 
-def with_holes(network, n_rows, share):
+def with_missing(network, n_rows, share):
     frame = network.sample(n_rows, random_state=0)
     return frame.mask(np.random.default_rng(0).random(frame.shape) < share)
 
@@ -124,7 +124,7 @@ def agree(measure, name, value, **tolerance):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_queries(measure, shrink, name, task, contestant):
     (ours, theirs), target = load(name, contestant), TARGETS[name]
-    frame = with_holes(ours, 5000 // shrink, 0.1 if "10%" in task else 0.8).drop(columns=target)
+    frame = with_missing(ours, 5000 // shrink, 0.1 if "10%" in task else 0.8).drop(columns=target)
     ask, rows = asker(ours, theirs, target), as_evidence(frame)
     if task.startswith("one"):
         turns = itertools.cycle(rows)
@@ -143,7 +143,7 @@ def test_queries(measure, shrink, name, task, contestant):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_em(measure, shrink, name, task, contestant):
     ours, theirs = load(name, contestant)
-    frame = with_holes(ours, 5000 // shrink, 0.1)
+    frame = with_missing(ours, 5000 // shrink, 0.1)
     if theirs is None:
         start = ours.get_params()
         fitted = measure(lambda: fastmine.BayesianNetwork(**start).fit(frame, "em", EM_STEPS, prior=1, tol=0))

@@ -11,7 +11,7 @@ from fastmine.bayes import declaring, search
 from fastmine.bayes.graph import MAX_STATES, Graph
 from fastmine.bayes.inference import Inference
 from fastmine.bayes.network import BayesianNetwork
-from fastmine.bayes.states import Names, listing
+from fastmine.bayes.states import MISSING, NameIndex, listing
 from fastmine.core import parameters, threads
 from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class BayesianNetworkClassifier(ClassifierMixin, Estimator):
-    """Cuts numbers into intervals, learns a network, and predicts by exact inference, summing over any holes.
+    """Cuts numbers into intervals, learns a network, and predicts by exact inference, summing out missing values.
 
     structure: "tan" (naive Bayes augmented with a tree), "learn" (hill climbing on BIC, from naive Bayes), or
         (parent, child) pairs, in which the one name that is not a column stands for the class.
@@ -36,7 +36,7 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
     alpha: the pseudo-count of each cell of the tables.
     bins: "auto", "mdl", or a number of intervals of equal frequency.
     rare_categories: "auto" makes one state of ids, names and other categories too rare to learn from; "keep" does not.
-    random_state: for the search of a structure among rows with holes.
+    random_state: for the search of a structure among rows with missing values.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -89,7 +89,9 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         blank = BayesianNetwork(states)._graph
         rows = self._rows(table, blank, n_threads)
         rows[:, -1] = labels
-        graph, tables = self._learn(search.Learner(blank, rows, frequencies(weights), 0.0, alpha, rng, n_threads))
+        graph, tables = self._learn(
+            search.StructureLearner(blank, rows, frequencies(weights), 0.0, alpha, rng, n_threads)
+        )
         self.network_ = BayesianNetwork._assemble(states, graph, tables, self.n_jobs)
         return self
 
@@ -145,30 +147,32 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
             name += "_"
         return name
 
-    def _learn(self, learner: search.Learner) -> tuple[Graph, np.ndarray]:
+    def _learn(self, learner: search.StructureLearner) -> tuple[Graph, np.ndarray]:
         blank = learner.blank
         if not isinstance(self.structure, str):
-            return learner.fit(declaring.matrix(Names(blank.names), self.structure, "structure"))[:2]
+            return learner.fit(declaring.matrix(NameIndex(blank.names), self.structure, "structure"))[:2]
         if self.structure not in ("tan", "learn"):
             parameters.refuse("structure", self.structure, "'tan', 'learn' or a list of (parent, child) pairs")
         n = len(blank.names)
-        most = n if self.max_parents is None else parameters.integer("max_parents", self.max_parents, 1)
+        max_parents = n if self.max_parents is None else parameters.integer("max_parents", self.max_parents, 1)
         naive, into_class = np.zeros((2, n, n), bool)
         naive[:-1, -1] = into_class[-1] = True
-        rules = search.Rules(np.zeros_like(naive), into_class, most)
-        find = search.tree_augmented if self.structure == "tan" else search.hill_climbing(rules, search.TABU)
+        constraints = search.ArcConstraints(np.zeros_like(naive), into_class, max_parents)
+        find = search.tree_augmented if self.structure == "tan" else search.hill_climbing(constraints, search.TABU)
         return learner.learn(find, naive)
 
     def _rows(self, table: Table, graph: Graph, n_threads: int) -> np.ndarray:
-        """The table as rows of the network, with a hole for the class."""
+        """The table as rows of the network, in which the class is missing."""
         coder, rows = Coder(self.schema_, self.cut_points_), np.empty((table.n_rows, table.n_columns + 1), np.int16)
-        holes, of_hole = coder.n_levels.astype(np.uint16), -(graph.layout.n_states > 1).astype(np.int16)
+        missing_codes = coder.n_levels.astype(np.uint16)
+        state_if_missing = np.where(graph.layout.n_states > 1, MISSING, 0).astype(np.int16)
         pooled = np.flatnonzero([column.pooled for column in self.schema_.columns])
-        of_hole[pooled] = coder.n_levels[pooled]  # the state of all other categories
+        state_if_missing[pooled] = coder.n_levels[pooled]  # the state of all other categories
 
         def fill(span: slice) -> None:
             codes = coder.block(table, span)
-            rows[span, :-1], rows[span, -1] = np.where(codes == holes, of_hole[:-1], codes.view(np.int16)), of_hole[-1]
+            rows[span, :-1] = np.where(codes == missing_codes, state_if_missing[:-1], codes.view(np.int16))
+            rows[span, -1] = state_if_missing[-1]
 
         threads.run(fill, table.row_spans(), n_threads)
         return rows

@@ -1,4 +1,4 @@
-"""What users declare about a network by name (variables, arcs, tables, priors, rules), checked and numbered."""
+"""What users declare about a network by name (variables, arcs, tables, priors, constraints), checked and numbered."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from fastmine.bayes.graph import Graph
-from fastmine.bayes.search import Rules, parents_of
-from fastmine.bayes.states import Names, declare, discover, listing
+from fastmine.bayes.search import ArcConstraints, parents_of
+from fastmine.bayes.states import NameIndex, declare, discover, listing
 from fastmine.core import parameters
 
 _ROUNDED = 1.001e-3  # three times 0.333 is a distribution
 _EXACT = 1e-12  # a row this near to 1 is left alone, so that saving and loading change no bit
 
 
-def variables(states: Any, n_threads: int) -> dict[str, Names]:
+def variables(states: Any, n_threads: int) -> dict[str, NameIndex]:
     if isinstance(states, list | tuple) and all(_may_be_arc(row) for row in states):
         raise TypeError(
             "The first argument gives the states, and the second the arcs: BayesianNetwork(frame, edges), or "
@@ -45,7 +45,7 @@ def pairs(arcs: Any, parameter: str) -> list[tuple[Any, Any]]:
     return listed
 
 
-def parents(names: Names, arcs: Any, parameter: str = "edges") -> list[list[int]]:
+def parents(names: NameIndex, arcs: Any, parameter: str = "edges") -> list[list[int]]:
     """Each variable's parents, in the order of the arcs."""
     found: list[list[int]] = [[] for _ in names.items]
     for arc in pairs(arcs, parameter):
@@ -56,14 +56,14 @@ def parents(names: Names, arcs: Any, parameter: str = "edges") -> list[list[int]
     return found
 
 
-def matrix(names: Names, arcs: Any, parameter: str) -> np.ndarray:
+def matrix(names: NameIndex, arcs: Any, parameter: str) -> np.ndarray:
     marks = np.zeros((len(names.items),) * 2, bool)
     for child, own in enumerate(parents(names, arcs, parameter)):
         marks[child, own] = True
     return marks
 
 
-def tables(graph: Graph, names: Names, states: Sequence[Names], given: Any) -> np.ndarray:
+def tables(graph: Graph, names: NameIndex, states: Sequence[NameIndex], given: Any) -> np.ndarray:
     """All the tables as one vector, with rounded rows scaled to sum to 1."""
     cells = _fill(graph, names, states, {} if given is None else given, "tables", graph.uniform())
     totals = graph.by_row(cells)
@@ -74,15 +74,16 @@ def tables(graph: Graph, names: Names, states: Sequence[Names], given: Any) -> n
         case = np.unravel_index(cell - graph.layout.offsets[variable], graph.shapes[variable])
         known = zip(graph.parents[variable], case, strict=False)
         where = ", ".join(f"{graph.names[parent]} = {states[parent].items[state]!r}" for parent, state in known)
+        given_where = f" given {where}" if where else ""
         fault = f"include {cells[cell]:g}" if cells[cell] < 0 else f"sum to {totals[cell]:g}"
         raise ValueError(
-            f"The probabilities of {graph.names[variable]!r}{where and f' given {where}'} {fault}. "
+            f"The probabilities of {graph.names[variable]!r}{given_where} {fault}. "
             "They must be at least 0 and sum to 1."
         )
     return np.where(abs(totals - 1) < _EXACT, cells, cells / totals)
 
 
-def prior(graph: Graph, names: Names, states: Sequence[Names], given: Any, positive: bool) -> np.ndarray:
+def prior(graph: Graph, names: NameIndex, states: Sequence[NameIndex], given: Any, positive: bool) -> np.ndarray:
     """A pseudo-count for each cell."""
     if not isinstance(given, Mapping):
         count = float(positive) if given is None else parameters.number("prior", given, 0, 1e100, strict=positive)
@@ -95,7 +96,7 @@ def prior(graph: Graph, names: Names, states: Sequence[Names], given: Any, posit
 
 
 def _fill(
-    graph: Graph, names: Names, states: Sequence[Names], given: Any, parameter: str, cells: np.ndarray
+    graph: Graph, names: NameIndex, states: Sequence[NameIndex], given: Any, parameter: str, cells: np.ndarray
 ) -> np.ndarray:
     if not isinstance(given, Mapping):
         parameters.refuse(parameter, given, "a dict from variable to array")
@@ -119,7 +120,7 @@ def _fill(
     return cells
 
 
-def _by_labels(table: pd.Series | pd.DataFrame, family: dict[str, Names], place: str) -> np.ndarray:
+def _by_labels(table: pd.Series | pd.DataFrame, family: dict[str, NameIndex], place: str) -> np.ndarray:
     """The cells of a table whose levels of labels are the members of a family: by their names, or else in order."""
     axes = table.axes[1:] if len(family) == 1 and table.shape[:-1] == (1,) else table.axes  # a root's has one row
     places = np.indices([len(axis) for axis in axes]).reshape(len(axes), -1)
@@ -147,32 +148,39 @@ def _by_labels(table: pd.Series | pd.DataFrame, family: dict[str, Names], place:
     return table.to_numpy().ravel()[cells.argsort()].reshape(shape)
 
 
-def rules(graph: Graph, names: Names, required: Any, forbidden: Any, max_parents: int | None) -> Rules:
+def constraints(
+    graph: Graph, names: NameIndex, required: Any, forbidden: Any, max_parents: int | None
+) -> ArcConstraints:
     most = len(graph.names) if max_parents is None else parameters.integer("max_parents", max_parents, 0)
-    found = Rules(matrix(names, required, "required"), matrix(names, forbidden, "forbidden"), most)
-    for child, parent in np.argwhere(found.required & found.forbidden):
+    found = ArcConstraints(matrix(names, required, "required"), matrix(names, forbidden, "forbidden"), most)
+    if len(conflicts := np.argwhere(found.required & found.forbidden)):
+        child, parent = conflicts[0]
         raise ValueError(f"The arc {(graph.names[parent], graph.names[child])!r} is both required and forbidden.")
-    for child in np.flatnonzero(found.required.sum(axis=1) > most):
+    if len(crowded := np.flatnonzero(found.required.sum(axis=1) > most)):
+        child = crowded[0]
         raise ValueError(f"{graph.names[child]!r} has more required parents than max_parents={most}.")
     graph.with_parents(parents_of(found.required))  # refuses a cycle
     return found
 
 
-def first_arcs(rules: Rules, n_hidden: int) -> np.ndarray:
+def first_arcs(constraints: ArcConstraints, n_hidden: int) -> np.ndarray:
     """The required arcs. A hidden variable (they come first) with none starts as the parent of all that it may be."""
-    arcs = rules.required.copy()
+    arcs = constraints.required.copy()
     for hidden in range(n_hidden):
-        if not (rules.required[hidden].any() or rules.required[:, hidden].any()):
-            arcs[n_hidden:, hidden] = (~rules.forbidden[:, hidden] & (arcs.sum(axis=1) < rules.max_parents))[n_hidden:]
+        if not (constraints.required[hidden].any() or constraints.required[:, hidden].any()):
+            arcs[n_hidden:, hidden] = (
+                ~constraints.forbidden[:, hidden] & (arcs.sum(axis=1) < constraints.max_parents)
+            )[n_hidden:]
     return arcs
 
 
-def order(names: Names, given: Any, rules: Rules) -> list[int]:
+def order(names: NameIndex, given: Any, constraints: ArcConstraints) -> list[int]:
     """K2's order of the variables; by default, that of the columns."""
     numbers = [names.variable(name, "order") for name in (names.items if given is None else given)]
     if sorted(numbers) != list(range(len(names.items))):
         parameters.refuse("order", given, "a list with every variable once")
-    for child, parent in np.argwhere(np.triu(rules.required[np.ix_(numbers, numbers)])):
+    if len(backward := np.argwhere(np.triu(constraints.required[np.ix_(numbers, numbers)]))):
+        child, parent = backward[0]
         arc = names.items[numbers[parent]], names.items[numbers[child]]
         raise ValueError(f"The required arc {arc!r} runs against K2's order. Give an order with its parent first.")
     return numbers

@@ -20,8 +20,8 @@ def tables_text(
         cases = zip(
             itertools.product(*(states[parent] for parent in given)), table.reshape(-1, table.shape[-1]), strict=True
         )
-        rows = [["", *case, *(f"{chance:.4g}" for chance in row)] for case, row in cases]
-        title = one_line(f"P({name}{' | ' * bool(given)}{', '.join(given)})")
+        rows = [["", *case, *(f"{probability:.4g}" for probability in row)] for case, row in cases]
+        title = one_line(f"P({name} | {', '.join(given)})" if given else f"P({name})")
         parts.append(f"{title}\n{aligned([['', *given, *states[name]], *rows])}")
     return "\n\n".join(parts)
 

@@ -11,40 +11,43 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine.bayes.graph import Graph
-from fastmine.bayes.inference import Inference, Tables
+from fastmine.bayes.inference import Inference, ProbabilityTables
 from fastmine.core import threads
 from fastmine.core.progress import progress
-from fastmine_kernels.bayes.layout import redraw
+from fastmine_kernels.bayes.layout import gibbs_sweep
 from fastmine_kernels.bayes.rows import COUNTS
 
-_SOFTENING = 0.01  # the share of the uniform distribution in a start that must have no zeros
+_SMOOTHING = 0.01  # the share of the uniform distribution in a start that must have no zeros
 
 
-class Fit(NamedTuple):
+class TableFit(NamedTuple):
     tables: np.ndarray
     history: list[float]  # the log-likelihood at the start and after each step
     converged: bool = True
 
 
-class Data:
+class NetworkData:
     """Rows under a graph. The complete ones are counted once."""
 
     def __init__(self, graph: Graph, rows: np.ndarray, weights: np.ndarray | None, n_threads: int) -> None:
         weights = np.ones(len(rows)) if weights is None else weights
         self.graph, self.n_threads, self.total_weight = graph, n_threads, float(weights.sum())
-        gaps = rows.min(axis=1) < 0 if rows.min() < 0 else slice(0)
-        whole = slice(None) if isinstance(gaps, slice) else ~gaps
-        self.counts = graph.count(rows[whole], weights[whole], n_threads)
-        self.incomplete, self.weights = rows[gaps], weights[gaps]
+        complete: np.ndarray | slice = slice(None)  # a slice copies nothing
+        incomplete: np.ndarray | slice = slice(0)
+        if rows.min() < 0:
+            is_incomplete = rows.min(axis=1) < 0
+            complete, incomplete = ~is_incomplete, is_incomplete
+        self.counts = graph.count(rows[complete], weights[complete], n_threads)
+        self.incomplete, self.weights = rows[incomplete], weights[incomplete]
         self.is_complete = not len(self.incomplete)
         self.hidden = [] if self.counts.any() else np.flatnonzero(rows.max(axis=0) < 0).tolist()
         self._inference = Inference(graph, self.incomplete, COUNTS, weights=self.weights)
 
     def expect(self, tables: np.ndarray) -> tuple[np.ndarray, float]:
         """The expected counts, and the log-likelihood."""
-        answers = self._inference.run(Tables(tables), self.n_threads)
-        of_incomplete = float((answers.log_likelihoods * self.weights).sum())
-        return self.counts + answers.counts, log_product(self.counts, tables) + of_incomplete
+        results = self._inference.run(ProbabilityTables(tables), self.n_threads)
+        of_incomplete = float((results.log_likelihoods * self.weights).sum())
+        return self.counts + results.counts, log_product(self.counts, tables) + of_incomplete
 
 
 def log_product(powers: np.ndarray, tables: np.ndarray) -> float:
@@ -52,14 +55,14 @@ def log_product(powers: np.ndarray, tables: np.ndarray) -> float:
         return float((powers * np.log(np.where(powers > 0, tables, 1))).sum())
 
 
-def soften(graph: Graph, tables: np.ndarray) -> np.ndarray:
-    return (1 - _SOFTENING) * tables + _SOFTENING * graph.uniform()
+def smooth(graph: Graph, tables: np.ndarray) -> np.ndarray:
+    return (1 - _SMOOTHING) * tables + _SMOOTHING * graph.uniform()
 
 
-def break_symmetry(data: Data, tables: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Shakes the children of each hidden variable that has two states which none of them tells apart."""
-    graph, shaken = data.graph, tables.copy()
-    before, after = graph.split(tables), graph.split(shaken)
+def break_symmetry(data: NetworkData, tables: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Perturbs the children of each hidden variable that has two states which none of them tells apart."""
+    graph, perturbed = data.graph, tables.copy()
+    before, after = graph.split(tables), graph.split(perturbed)
     for hidden in data.hidden:
         children = [child for child, parents in enumerate(graph.parents) if hidden in parents]
         effects = [np.moveaxis(before[child], graph.parents[child].index(hidden), 0) for child in children]
@@ -67,19 +70,19 @@ def break_symmetry(data: Data, tables: np.ndarray, rng: np.random.Generator) -> 
         if len({b"".join(part.round(9).tobytes() for part in parts) for parts in by_state}) < graph.n_states[hidden]:
             for child in children:
                 after[child] *= rng.uniform(0.2, 1, after[child].shape)
-    return graph.normalise(shaken)
+    return graph.normalise(perturbed)
 
 
-def by_counting(data: Data, prior: np.ndarray) -> Fit:
+def by_counting(data: NetworkData, prior: np.ndarray) -> TableFit:
     tables = data.graph.normalise(data.counts + prior)
-    return Fit(tables, [log_product(data.counts, tables)])
+    return TableFit(tables, [log_product(data.counts, tables)])
 
 
-def by_em(data: Data, tables: np.ndarray, prior: np.ndarray, max_iter: int, tol: float) -> Fit:
+def by_em(data: NetworkData, tables: np.ndarray, prior: np.ndarray, max_iter: int, tol: float) -> TableFit:
     """Stops when a step raises the objective, the log-likelihood with the prior's, by less than `tol` a row."""
     counts, likelihood = data.expect(tables)
     if likelihood == -np.inf:  # EM never leaves a zero, so those that the rows contradict must go first
-        tables = soften(data.graph, tables)
+        tables = smooth(data.graph, tables)
         counts, likelihood = data.expect(tables)
     history, objective = [likelihood], likelihood + log_product(prior, tables)
     with progress("EM", max_iter) as advance:
@@ -89,9 +92,9 @@ def by_em(data: Data, tables: np.ndarray, prior: np.ndarray, max_iter: int, tol:
             history.append(likelihood)
             before, objective = objective, likelihood + log_product(prior, tables)
             if data.is_complete or abs(objective - before) < tol * data.total_weight:
-                return Fit(tables, history)
+                return TableFit(tables, history)
             advance(1)
-    return Fit(tables, history, converged=False)
+    return TableFit(tables, history, converged=False)
 
 
 def softmax(graph: Graph, logits: np.ndarray) -> np.ndarray:
@@ -103,12 +106,12 @@ def logit_gradient(graph: Graph, counts: np.ndarray, tables: np.ndarray) -> np.n
     return counts - tables * graph.by_row(counts)
 
 
-def by_gradient(data: Data, tables: np.ndarray, prior: np.ndarray, max_iter: int, tol: float) -> Fit:
+def by_gradient(data: NetworkData, tables: np.ndarray, prior: np.ndarray, max_iter: int, tol: float) -> TableFit:
     """Climbs in softmax coordinates, where every point is a valid table, with L-BFGS choosing the steps."""
     from scipy import optimize  # slow to import
 
     graph = data.graph
-    tables = tables if tables.min() > _SOFTENING**2 else soften(graph, tables)  # the slope vanishes near zero
+    tables = tables if tables.min() > _SMOOTHING**2 else smooth(graph, tables)  # the slope vanishes near zero
     counts, likelihood = data.expect(tables)
     history, objectives = [likelihood], [-likelihood - log_product(prior, tables)]
     # Rows of a table differ in their counts by orders of magnitude, and so would the curvature without these units.
@@ -132,10 +135,12 @@ def by_gradient(data: Data, tables: np.ndarray, prior: np.ndarray, max_iter: int
         found = optimize.minimize(
             loss, np.log(tables) / units, jac=True, method="L-BFGS-B", callback=after_step, options=options
         )
-    return Fit(softmax(graph, found.x * units), history, converged=found.status != 1)
+    return TableFit(softmax(graph, found.x * units), history, converged=found.status != 1)
 
 
-def by_gibbs(data: Data, tables: np.ndarray, prior: np.ndarray, n_sweeps: int, rng: np.random.Generator) -> Fit:
+def by_gibbs(
+    data: NetworkData, tables: np.ndarray, prior: np.ndarray, n_sweeps: int, rng: np.random.Generator
+) -> TableFit:
     """The average posterior mean over the sweeps after the first fifth."""
     graph, given, rows = data.graph, data.incomplete, data.incomplete.copy()
     layout, burn_in, total = graph.layout, n_sweeps // 5, np.zeros(graph.n_cells)
@@ -149,9 +154,9 @@ def by_gibbs(data: Data, tables: np.ndarray, prior: np.ndarray, n_sweeps: int, r
     spans = threads.spans(len(rows), max(1 << 15, graph.n_cells) // len(graph.names))
 
     def sweep(log_tables: np.ndarray, seed: int, span: slice, counts: np.ndarray) -> None:
-        redraw(layout, uses, log_tables, given[span], rows[span], seed, span.start, counts)
+        gibbs_sweep(layout, uses, log_tables, given[span], rows[span], seed, span.start, counts)
 
-    tables = soften(graph, tables)
+    tables = smooth(graph, tables)
     graph.sample(tables, rows, int(rng.integers(2**63)), data.n_threads)
     with progress("Gibbs sampling", n_sweeps) as advance:
         for done in range(n_sweeps):
@@ -161,4 +166,4 @@ def by_gibbs(data: Data, tables: np.ndarray, prior: np.ndarray, n_sweeps: int, r
             if done >= burn_in:
                 total += graph.normalise(posterior)
             advance(1)
-    return Fit(graph.normalise(total), [])
+    return TableFit(graph.normalise(total), [])

@@ -5,28 +5,30 @@ import math
 import numpy as np
 from scipy import linalg, special
 
-from fastmine.bayes.fitting import Data, log_product, logit_gradient, softmax
+from fastmine.bayes.fitting import NetworkData, log_product, logit_gradient, softmax
 from fastmine.core.progress import progress
 
 MAX_COUPLED_PARAMETERS = 4000
 _STEP = 1e-4  # of a central difference, whose error is then about 1e-8
 
 
-def coupled_cells(data: Data) -> np.ndarray:
-    """Marks the tables that holes tie to each other. Each row of the other tables has a posterior of its own."""
+def coupled_cells(data: NetworkData) -> np.ndarray:
+    """Marks the tables that missing values couple. Each row of the other tables has an independent posterior."""
     graph, has_missing = data.graph, data.incomplete.min(axis=0, initial=0) < 0
     tied = [has_missing[list(family)].any() for family in graph.families]
     cells = np.repeat(tied, np.diff(graph.layout.offsets))
     n_parameters = cells.sum() - cells[graph.row_starts].sum()
     if n_parameters > MAX_COUPLED_PARAMETERS:
         raise ValueError(
-            f"The holes tie {n_parameters:,} parameters together, and method='gaussian' takes at most "
+            f"The missing values tie {n_parameters:,} parameters together, and method='gaussian' takes at most "
             f"{MAX_COUPLED_PARAMETERS:,}. Use method='em' or 'gibbs'."
         )
     return cells
 
 
-def approximate(data: Data, mode: np.ndarray, prior: np.ndarray, coupled: np.ndarray) -> tuple[float, np.ndarray]:
+def approximate(
+    data: NetworkData, mode: np.ndarray, prior: np.ndarray, coupled: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The logarithm of the probability of the data, and the standard error of each cell."""
     graph = data.graph
     counts, likelihood = data.expect(mode)
@@ -54,7 +56,7 @@ def approximate(data: Data, mode: np.ndarray, prior: np.ndarray, coupled: np.nda
     return float(peak + (graph.n_parameters * math.log(2 * math.pi) - log_determinant) / 2), np.sqrt(variances)
 
 
-def _curvature(data: Data, mode: np.ndarray, prior: np.ndarray, free: np.ndarray) -> np.ndarray:
+def _curvature(data: NetworkData, mode: np.ndarray, prior: np.ndarray, free: np.ndarray) -> np.ndarray:
     """The negative Hessian of the log posterior in the free cells' logits, by differences of the exact gradient."""
 
     def gradient(cell: int, step: float) -> np.ndarray:

@@ -43,7 +43,7 @@ class Graph:
         strides = [math.prod(shape[axis + 1 :]) for shape in self.shapes for axis in range(len(shape))]
         starts = [0, *itertools.accumulate(map(len, self.families))]
         parts = self.n_states, offsets, starts, list(itertools.chain(*self.families)), strides, order
-        self.layout = kernels.Layout(*(np.array(part, np.int64) for part in parts))
+        self.layout = kernels.NetworkLayout(*(np.array(part, np.int64) for part in parts))
         self.n_cells = offsets[-1]
 
     def with_parents(self, parents: Sequence[Sequence[int]]) -> "Graph":
@@ -114,7 +114,7 @@ class Graph:
         )
 
     def sample(self, tables: np.ndarray, rows: np.ndarray, seed: int, n_threads: int, first_row: int = 0) -> np.ndarray:
-        """Fills the holes of `rows`, parents first. Returns the logarithm of each row's likelihood weight."""
+        """Draws the missing values of `rows`, parents first. Returns each row's log likelihood weight."""
         log_weights = np.zeros(len(rows))
 
         def fill(span: slice) -> None:

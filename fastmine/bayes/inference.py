@@ -1,7 +1,7 @@
 """Exact inference for many rows, each by the cheapest of three ways that can answer it.
 
-1. In blocks, through one junction tree of the whole network: best where that is small and holes are many.
-2. A row at a time, on a tree of the row's own holes, eliminated in an order that all rows share.
+1. In blocks, through one junction tree of the whole network: best where that is small and missing values are many.
+2. A row at a time, on a tree of the row's missing variables, eliminated in an order that all rows share.
 3. The same, in an order chosen for the row: for single queries, and for the rows whose tree came out large.
 
 A row's log-likelihood is NaN until one of them has answered it.
@@ -18,7 +18,7 @@ from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.core.text import table_row
 from fastmine_kernels.bayes.blocks import LANES, solve_blocks
-from fastmine_kernels.bayes.junction import NONE, RULES, choose_order, count_cells, new_tree
+from fastmine_kernels.bayes.junction import HEURISTICS, NONE, choose_order, count_cells, new_tree
 from fastmine_kernels.bayes.rows import COUNTS, solve_rows
 
 MAX_CELLS = 1 << 28  # in the cliques of one row's tree
@@ -35,7 +35,7 @@ class TooWideError(ValueError):
     """Exact inference would take too much time and memory."""
 
 
-class Tables:
+class ProbabilityTables:
     """The vector of all tables, and its logarithm."""
 
     def __init__(self, values: np.ndarray) -> None:
@@ -47,7 +47,7 @@ class Tables:
             return np.log(self.values)
 
 
-class Answers(NamedTuple):
+class InferenceResult(NamedTuple):
     """Only the parts that the task asks for are filled."""
 
     log_likelihoods: np.ndarray
@@ -55,11 +55,11 @@ class Answers(NamedTuple):
     counts: np.ndarray
     filled: np.ndarray
 
-    def possible(self) -> "Answers":
+    def possible(self) -> "InferenceResult":
         """Refuses an impossible row, which has no answer."""
         row = self.log_likelihoods.argmin()
         if self.log_likelihoods[row] == -np.inf:
-            place = f" in {table_row(row)}" * (len(self.log_likelihoods) > 1)
+            place = f" in {table_row(row)}" if len(self.log_likelihoods) > 1 else ""
             raise ValueError(
                 f"The evidence{place} is impossible: the network gives it probability 0. If the tables were learnt, "
                 "a prior (such as prior=1) leaves a chance for what the rows did not show."
@@ -67,7 +67,7 @@ class Answers(NamedTuple):
         return self
 
 
-class _Order(NamedTuple):
+class _EliminationOrder(NamedTuple):
     variables: np.ndarray
     cells: float
 
@@ -81,35 +81,35 @@ class Inference:
         self.graph, self.rows, self.task, self.target = graph, rows, task, target
         self.weights = _NO_CELLS if weights is None else weights
 
-    def run(self, tables: Tables, n_threads: int = 1, seed: int = 0) -> Answers:
+    def run(self, tables: ProbabilityTables, n_threads: int = 1, seed: int = 0) -> InferenceResult:
         n_rows = len(self.rows)
-        answers = Answers(
+        results = InferenceResult(
             np.full(n_rows, np.nan),
             _NO_POSTERIORS if self.target == NONE else np.empty((n_rows, self.graph.n_states[self.target])),
             np.zeros(self.graph.n_cells) if self.task == COUNTS else _NO_CELLS,
             self.rows.copy() if self.task > COUNTS else _NO_ROWS,
         )
         if n_rows == 1:
-            self._solve_alone(tables, seed, answers, np.zeros(1, np.int64))
+            self._solve_alone(tables, seed, results, np.zeros(1, np.int64))
         elif n_rows:
-            self._solve_many(tables, seed, answers, n_threads)
-        return answers
+            self._solve_many(tables, seed, results, n_threads)
+        return results
 
-    def _solve_many(self, tables: Tables, seed: int, answers: Answers, n_threads: int) -> None:
-        def in_blocks(own: Answers, chosen: np.ndarray) -> None:  # it goes first, so its rows are consecutive
+    def _solve_many(self, tables: ProbabilityTables, seed: int, results: InferenceResult, n_threads: int) -> None:
+        def in_blocks(own: InferenceResult, chosen: np.ndarray) -> None:  # it goes first, so its rows are consecutive
             self._solve_blocks(tables, own, slice(chosen[0], chosen[-1] + 1))
 
-        def in_shared_order(own: Answers, chosen: np.ndarray) -> None:
+        def in_shared_order(own: InferenceResult, chosen: np.ndarray) -> None:
             self._solve_rows(tables, seed, own, chosen, self._shared_order, _SHARED_CELLS)
 
-        def finish(way: Callable[[Answers, np.ndarray], None], task_rows: int, n_threads: int) -> None:
+        def finish(method: Callable[[InferenceResult, np.ndarray], None], task_rows: int, n_threads: int) -> None:
             def solve(span: slice, counts: np.ndarray = _NO_CELLS) -> None:
-                way(answers._replace(counts=counts), left[span])
-                advance(int(np.count_nonzero(~np.isnan(answers.log_likelihoods[left[span]]))))
+                method(results._replace(counts=counts), left[span])
+                advance(int(np.count_nonzero(~np.isnan(results.log_likelihoods[left[span]]))))
 
-            left = np.flatnonzero(np.isnan(answers.log_likelihoods))
+            left = np.flatnonzero(np.isnan(results.log_likelihoods))
             if self.task == COUNTS:
-                answers.counts[:] += self.graph.add_up(solve, threads.spans(len(left), task_rows), n_threads)
+                results.counts[:] += self.graph.add_up(solve, threads.spans(len(left), task_rows), n_threads)
             else:
                 threads.run(solve, threads.spans(len(left), task_rows), n_threads)
 
@@ -132,11 +132,11 @@ class Inference:
         return np.where(self.graph.layout.n_states == 1, 0, -1).astype(np.int16)
 
     @functools.cached_property
-    def _shared_order(self) -> _Order:
+    def _shared_order(self) -> _EliminationOrder:
         return self._choose_order(self._seen, self.rows.min(axis=0))
 
     @functools.cached_property
-    def _block_order(self) -> _Order:
+    def _block_order(self) -> _EliminationOrder:
         return self._choose_order(self._seen, self._constants)
 
     @functools.cached_property
@@ -154,18 +154,25 @@ class Inference:
             return np.inf, by_row
         return passes * (0.5 * self._block_order.cells + 4 * n_variables), by_row
 
-    def _choose_order(self, seen: np.ndarray, known: np.ndarray) -> _Order:
+    def _choose_order(self, seen: np.ndarray, known: np.ndarray) -> _EliminationOrder:
         orders = []
-        for rule in RULES:
+        for heuristic in HEURISTICS:
             order = np.empty(len(known), np.int64)
-            length, cells = choose_order(self.graph.layout, seen, known, self.target, self.task >= COUNTS, rule, order)
-            orders.append(_Order(order[:length], cells))
+            length, cells = choose_order(
+                self.graph.layout, seen, known, self.target, self.task >= COUNTS, heuristic, order
+            )
+            orders.append(_EliminationOrder(order[:length], cells))
             if cells <= _SHARED_CELLS:
                 break
         return min(orders, key=lambda order: order.cells)
 
     def _solve_alone(
-        self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray, skip_huge: bool = False
+        self,
+        tables: ProbabilityTables,
+        seed: int,
+        results: InferenceResult,
+        chosen: np.ndarray,
+        skip_huge: bool = False,
     ) -> None:
         row = self.rows[chosen[0]]
         order = self._choose_order(row, row)
@@ -174,26 +181,32 @@ class Inference:
                 f"The network is too wide for exact inference here: its junction tree has {order.cells:.3g} cells, "
                 f"and the limit is {MAX_CELLS:.3g}. Query with method='sampling', or fit with method='gibbs'."
             )
-        job = tables, seed, answers, chosen, order, int(order.cells)
+        arguments = tables, seed, results, chosen, order, int(order.cells)
         if order.cells <= _HUGE_CELLS:
-            self._solve_rows(*job)
+            self._solve_rows(*arguments)
         elif not skip_huge:
-            threads.run_aside(lambda: self._solve_rows(*job))
+            threads.run_aside(lambda: self._solve_rows(*arguments))
 
     def _solve_rows(
-        self, tables: Tables, seed: int, answers: Answers, chosen: np.ndarray, order: _Order, room: int
+        self,
+        tables: ProbabilityTables,
+        seed: int,
+        results: InferenceResult,
+        chosen: np.ndarray,
+        order: _EliminationOrder,
+        max_cells: int,
     ) -> None:
-        """Solves the rows whose trees fit the room."""
+        """Solves the rows whose trees have at most `max_cells`."""
         tree = new_tree(len(self.graph.names), order.variables)
-        work = np.zeros((3, int(min(room, order.cells))))
+        work = np.zeros((3, int(min(max_cells, order.cells))))
         problem = self.task, self.target, tables.logs, self.rows, chosen, self.weights, seed
-        solve_rows(self.graph.layout, tree, *problem, work, *answers)
+        solve_rows(self.graph.layout, tree, *problem, work, *results)
 
-    def _solve_blocks(self, tables: Tables, answers: Answers, span: slice) -> None:
+    def _solve_blocks(self, tables: ProbabilityTables, results: InferenceResult, span: slice) -> None:
         graph, (order, cells) = self.graph, self._block_order
-        sizes = int(cells) // 2, int(cells) // 2 * (self.task == COUNTS), len(graph.names), max(graph.n_states)
+        sizes = int(cells) // 2, int(cells) // 2 if self.task == COUNTS else 0, len(graph.names), max(graph.n_states)
         work: Any = tuple(np.zeros((size, LANES)) for size in sizes)
         problem = self.task, self.target, tables.values, self._seen, self._constants
-        out = answers.log_likelihoods[span], answers.posteriors[span], answers.counts
+        out = results.log_likelihoods[span], results.posteriors[span], results.counts
         tree = new_tree(len(graph.names), order)
         solve_blocks(graph.layout, tree, *problem, self.rows[span], self.weights[span], work, *out)

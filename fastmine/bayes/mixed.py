@@ -35,11 +35,11 @@ class NaiveModel(Saveable, tag="NaiveModel"):
 
     @property
     def id_columns(self) -> list[int]:
-        """These have no say in any answer."""
+        """Columns of identifiers, which affect no prediction."""
         return [index for index in self.shrunk if holds_ids(self.tallies.counts[index])]
 
-    def chances(self) -> list[np.ndarray]:
-        return self.tallies.chances(self.alpha, set(self.shrunk))
+    def probabilities(self) -> list[np.ndarray]:
+        return self.tallies.probabilities(self.alpha, set(self.shrunk))
 
     @functools.cached_property
     def gaussians(self) -> tuple[np.ndarray, np.ndarray]:
@@ -48,13 +48,14 @@ class NaiveModel(Saveable, tag="NaiveModel"):
     @functools.cached_property
     def arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """What `kernels.score` needs of the model."""
-        (means, variances), n_levels = self.gaussians, [len(own) for own in self.tallies.counts]
-        chances = np.concatenate([*self.chances(), np.ones((1, len(self.priors)))])
+        means, variances = self.gaussians
+        n_levels = [len(own) for own in self.tallies.counts]
+        probabilities = np.concatenate([*self.probabilities(), np.ones((1, len(self.priors)))])
         with np.errstate(divide="ignore"):
             shapes = np.stack([means, math.sqrt(0.5) / np.sqrt(variances), -np.log(2 * np.pi * variances) / 2], axis=2)
-            log_chances, log_priors = np.log(np.nan_to_num(chances.T, nan=1), order="C"), np.log(self.priors)
+            log_probs, log_priors = np.log(np.nan_to_num(probabilities.T, nan=1), order="C"), np.log(self.priors)
         measured = np.flatnonzero((variances > 0).all(axis=0))
-        return measured, np.flatnonzero(n_levels), np.cumsum([0, *n_levels]), shapes, log_chances, log_priors
+        return measured, np.flatnonzero(n_levels), np.cumsum([0, *n_levels]), shapes, log_probs, log_priors
 
     def scores(self, table: Table, coder: Coder | None, form: int, n_threads: int) -> np.ndarray:
         arguments, out = self.arguments, np.empty((table.n_rows, len(self.priors)))
@@ -62,7 +63,7 @@ class NaiveModel(Saveable, tag="NaiveModel"):
 
         def fill(rows: slice) -> None:
             if kernels.score(read(table, coder, rows), *arguments, form, out[rows]) or not reads_all:
-                table.block(rows)  # names an infinity
+                table.block(rows)  # raises if there is an infinity
             advance(rows.stop - rows.start)
 
         with progress("predicting", table.n_rows) as advance:
@@ -71,14 +72,14 @@ class NaiveModel(Saveable, tag="NaiveModel"):
 
     def terms(self, table: Table, coder: Coder | None) -> np.ndarray:
         """The terms of the joint scores by row, then the prior and each column, and class."""
-        measured, counted, firsts, shapes, log_chances, log_priors = self.arguments
+        measured, counted, firsts, shapes, log_probs, log_priors = self.arguments
         block = read(table, coder, slice(0, None))
-        table.block(slice(None))  # names an infinity
+        table.block(slice(None))  # raises if there is an infinity
         terms = np.zeros((1 + table.n_columns, table.n_rows, len(log_priors)))
         terms[0], nothing = log_priors, np.zeros_like(log_priors)
         for column in range(table.n_columns):
             alone = measured[measured == column], counted[counted == column]
-            kernels.score(block, *alone, firsts, shapes, log_chances, nothing, kernels.JOINT, terms[1 + column])
+            kernels.score(block, *alone, firsts, shapes, log_probs, nothing, kernels.JOINT, terms[1 + column])
         return terms.swapaxes(0, 1)
 
     def check_state(self) -> None:

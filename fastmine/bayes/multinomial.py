@@ -82,12 +82,12 @@ class MultinomialModel(Saveable, tag="MultinomialModel"):
         return self.counts.shape[1]
 
     @property
-    def log_chances(self) -> np.ndarray:
+    def log_probs(self) -> np.ndarray:
         """ln P(column | class), by column and class. A class without any count gives all columns the same."""
-        return self._padded_log_chances[: self.counts.size].reshape(self.n_columns, -1)
+        return self._padded_log_probs[: self.counts.size].reshape(self.n_columns, -1)
 
     @functools.cached_property
-    def _padded_log_chances(self) -> np.ndarray:
+    def _padded_log_probs(self) -> np.ndarray:
         padded = np.zeros(self.counts.size + kernels.LANES)
         by_class = padded[: self.counts.size].reshape(self.n_columns, -1).T
         for counts, out in zip(self.counts, by_class, strict=True):
@@ -103,11 +103,11 @@ class MultinomialModel(Saveable, tag="MultinomialModel"):
             return np.log(self.priors)
 
     def scores(self, rows: CountRows, form: int, n_threads: int) -> np.ndarray:
-        log_chances, log_priors = self._padded_log_chances, self.log_priors
+        log_probs, log_priors = self._padded_log_probs, self.log_priors
         out = np.empty((rows.n_rows, len(log_priors)))
 
         def fill(span: slice) -> None:
-            faulty = kernels.score(*rows.arrays(span), log_chances, log_priors, form, out[span])
+            faulty = kernels.score(*rows.arrays(span), log_probs, log_priors, form, out[span])
             if faulty >= 0:
                 rows.refuse(span.start + faulty)
             advance(span.stop - span.start)
@@ -121,7 +121,7 @@ class MultinomialModel(Saveable, tag="MultinomialModel"):
         values = table.block(slice(None))[:, :, None]
         terms = np.zeros((table.n_rows, 1 + self.n_columns, len(self.priors)))
         terms[:, 0] = self.log_priors
-        np.multiply(values, self.log_chances, out=terms[:, 1:], where=values > 0)
+        np.multiply(values, self.log_probs, out=terms[:, 1:], where=values > 0)
         return terms
 
     def check_state(self) -> None:

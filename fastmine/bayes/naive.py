@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 
 from fastmine.base import Estimator, all_or_nothing
-from fastmine.bayes.leaving_out import winners_without_each
+from fastmine.bayes.leave_one_out import leave_one_out_classes
 from fastmine.bayes.mixed import NaiveModel
 from fastmine.bayes.multinomial import CountRows, MultinomialModel
 from fastmine.bayes.states import listing
@@ -69,7 +69,7 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         self.n_jobs = n_jobs
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
+        return "model_" in vars(self)
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -190,7 +190,7 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
     @property
     def feature_log_prob_(self) -> np.ndarray:
         """Of a multinomial model: ln P(column | class), by class."""
-        return self._multinomial_model().log_chances.T
+        return self._multinomial_model().log_probs.T
 
     @property
     def class_count_(self) -> np.ndarray:
@@ -240,15 +240,19 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         if isinstance(model, MultinomialModel):
             shown = np.argsort(-model.counts.sum(axis=0), kind="stable")[:_PRINTED_COUNT_COLUMNS]
             for index in np.sort(shown):
-                shares = np.exp(model.log_chances[index])
+                shares = np.exp(model.log_probs[index])
                 lines.append([self.schema_.names[index], *(f"{share:.4g}" for share in shares)])
             n_hidden = model.n_columns - len(shown)
             return aligned(lines) + (f"\n... and {n_hidden:,} rarer columns" if n_hidden else "")
-        for index, (column, chances) in enumerate(zip(self.schema_.columns, model.chances(), strict=True)):
+        for index, (column, probabilities) in enumerate(zip(self.schema_.columns, model.probabilities(), strict=True)):
             lines.append([column.name])
-            if len(chances):
-                levels = zip(self._levels(index), chances, strict=True)
-                lines += [[f"  {level}", *(f"{chance:.4g}" for chance in row)] for level, row in levels if row[0] >= 0]
+            if len(probabilities):
+                levels = zip(self._levels(index), probabilities, strict=True)
+                lines += [
+                    [f"  {level}", *(f"{probability:.4g}" for probability in row)]
+                    for level, row in levels
+                    if row[0] >= 0
+                ]
             elif model.tallies.pooled[index, 0]:
                 means, variances = (part[:, index] for part in model.gaussians)
                 spread = Column(column.name, "number" if column.kind == "number" else "duration")
@@ -273,14 +277,14 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
         model = self.model_
         if not isinstance(model, NaiveModel) or self.cut_points_ is not None or model.shrunk:
-            return None  # every row has a say in the intervals, and in the shrinkage
+            return None  # the intervals and the shrinkage depend on every row
         table, counts = self._query_table(X), self.class_count_
         labels = encode_labels(y, table.n_rows)[1]
         priors = np.array([self._priors(counts - (np.arange(len(counts)) == own)) for own in range(len(counts))])
-        winners, doubtful = winners_without_each(
+        winners, uncertain = leave_one_out_classes(
             table, labels, model.tallies, priors, model.alpha, model.var_smoothing, thread_count(self.n_jobs)
         )
-        return self.classes_.take(winners), doubtful
+        return self.classes_.take(winners), uncertain
 
     def _cuts_numbers(self) -> bool:
         return bool(parameters.choice("numeric", self.numeric, ("auto", "gaussian", "mdl", "multinomial")) == "mdl")
@@ -328,7 +332,7 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         given, labels = self.priors, self.classes_.tolist()
         smoothed = class_weights + parameters.number("prior_alpha", self.prior_alpha, 0, 1e100)
         if given is None or (isinstance(given, str) and given in ("empirical", "equal")):
-            shares = (class_weights > 0) * 1.0 if given == "equal" else smoothed
+            shares = (class_weights > 0).astype(float) if given == "equal" else smoothed
             return shares / shares.sum()
         wanted = f"'empirical', 'equal', or probabilities that sum to 1 for the classes {listing(labels)}"
         by_class = dict(given) if isinstance(given, Mapping | pd.Series) else None
@@ -336,9 +340,11 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
             by_class = dict(zip(labels, given, strict=True))
         if by_class is None or set(labels) - by_class.keys():
             parameters.refuse("priors", given, wanted)
-        chances = {label: parameters.number(f"priors[{label!r}]", share, 0, 1) for label, share in by_class.items()}
-        shares = np.array([chances[label] for label in labels])  # a fold or a batch may lack a class
-        if abs(sum(chances.values()) - 1) > 1e-5 or not shares.any():
+        probabilities = {
+            label: parameters.number(f"priors[{label!r}]", share, 0, 1) for label, share in by_class.items()
+        }
+        shares = np.array([probabilities[label] for label in labels])  # a fold or a batch may lack a class
+        if abs(sum(probabilities.values()) - 1) > 1e-5 or not shares.any():
             parameters.refuse("priors", given, wanted)
         return shares / shares.sum()
 
@@ -366,8 +372,8 @@ def _all_classes(seen: np.ndarray, declared: Any, earlier: NaiveBayesClassifier 
     parts = [seen] if earlier is None else [seen, earlier.classes_]
     if declared is not None:
         parts.append(encode_labels(declared, len(declared), partial=True)[0])
-        if strangers := set(seen.tolist()) - set(parts[-1].tolist()):
-            raise ValueError(f"y holds {min(strangers, key=repr)!r}, which is not among classes.")
+        if undeclared := set(seen.tolist()) - set(parts[-1].tolist()):
+            raise ValueError(f"y holds {min(undeclared, key=repr)!r}, which is not among classes.")
     if len({isinstance(part[0], str) for part in parts}) > 1:
         raise ValueError(
             f"y holds labels such as {seen.tolist()[0]!r}, but the classes are {listing(parts[1].tolist())}."

@@ -13,8 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastmine.bayes import bif, declaring, display, fitting, gaussian, search
 from fastmine.bayes.graph import Graph
-from fastmine.bayes.inference import Answers, Inference, Tables
-from fastmine.bayes.states import Names, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
+from fastmine.bayes.inference import Inference, InferenceResult, ProbabilityTables
+from fastmine.bayes.states import NameIndex, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
 from fastmine.core import parameters, threads
 from fastmine.core.saveable import Saveable
 from fastmine.core.text import table_row
@@ -60,10 +60,10 @@ class BayesianNetwork(Displayed, Saveable):
     ) -> None:
         self.n_jobs, n_threads = n_jobs, thread_count(n_jobs)
         declared = declaring.variables(states, n_threads)
-        self._variables, self._states = Names(list(declared)), list(declared.values())
+        self._variables, self._states = NameIndex(list(declared)), list(declared.values())
         sizes = [len(own.items) for own in self._states]
         self._graph = Graph(self._variables.items, sizes, declaring.parents(self._variables, edges))
-        self._tables = Tables(declaring.tables(self._graph, self._variables, self._states, tables))
+        self._tables = ProbabilityTables(declaring.tables(self._graph, self._variables, self._states, tables))
         self._no_evidence = as_rows(np.full((len(sizes), 1), -1), sizes)
         if not isinstance(states, Mapping):
             self.states_from_rows_ = True
@@ -95,7 +95,7 @@ class BayesianNetwork(Displayed, Saveable):
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> Self:
-        """Finds arcs and tables for the columns of a table, by structural EM if there are holes or `hidden` variables.
+        """Finds arcs and tables for the columns of a table, by structural EM given missing or `hidden` values.
 
         method: "hill_climbing", which keeps the last `tabu` moves tabu, or "k2", which follows `order`.
         score: "bic", or "bdeu" with its `equivalent_sample_size`.
@@ -103,7 +103,9 @@ class BayesianNetwork(Displayed, Saveable):
         """
         parameters.choice("method", method, ["hill_climbing", "k2"])
         is_bdeu = parameters.choice("score", score, ["bic", "bdeu"]) == "bdeu"
-        sample_size = parameters.number("equivalent_sample_size", equivalent_sample_size, 1e-100, 1e100) * is_bdeu
+        sample_size = parameters.number("equivalent_sample_size", equivalent_sample_size, 1e-100, 1e100)
+        if not is_bdeu:
+            sample_size = 0.0  # which stands for BIC
         prior, tabu = parameters.number("prior", prior, 0, 1e100), parameters.integer("tabu", tabu, 0)
         if order is not None and method != "k2":
             parameters.refuse("order", order, "None unless method='k2'")
@@ -117,13 +119,15 @@ class BayesianNetwork(Displayed, Saveable):
         states = {name: own.items for name, own in (unseen | seen).items()}
         blank = cls(states)
         rows = as_rows(np.array([np.full_like(columns[0], -1)] * len(unseen) + columns), blank._graph.n_states)
-        rules = declaring.rules(blank._graph, blank._variables, required, forbidden, max_parents)
-        start = declaring.first_arcs(rules, len(unseen))
+        constraints = declaring.constraints(blank._graph, blank._variables, required, forbidden, max_parents)
+        start = declaring.first_arcs(constraints, len(unseen))
         if method == "k2":
-            find = search.k2(rules, declaring.order(blank._variables, order, rules))
+            find = search.k2(constraints, declaring.order(blank._variables, order, constraints))
         else:
-            find = search.hill_climbing(rules, tabu)
-        graph, tables = search.Learner(blank._graph, rows, None, sample_size, prior, rng, n_threads).learn(find, start)
+            find = search.hill_climbing(constraints, tabu)
+        graph, tables = search.StructureLearner(blank._graph, rows, None, sample_size, prior, rng, n_threads).learn(
+            find, start
+        )
         network = cls._assemble(states, graph, tables, n_jobs)
         network.states_from_rows_ = True
         return network
@@ -161,9 +165,8 @@ class BayesianNetwork(Displayed, Saveable):
         number = self._variables.variable(variable, "table")
         *given, own = (self._states[m].index.rename(self._graph.names[m]) for m in self._graph.families[number])
         cells = self._graph.split(self._tables.values)[number].reshape(-1, len(own))
-        return pd.DataFrame(
-            cells.copy(), pd.MultiIndex.from_product(given) if len(given) > 1 else [*given, None][0], own
-        )
+        index = pd.MultiIndex.from_product(given) if len(given) > 1 else next(iter(given), None)
+        return pd.DataFrame(cells.copy(), index, own)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments that build this network."""
@@ -264,12 +267,14 @@ class BayesianNetwork(Displayed, Saveable):
         tol, rng = parameters.number("tol", tol, 0), np.random.default_rng(parameters.seed(random_state))
         counts = declaring.prior(graph, self._variables, self._states, prior, is_bayesian)
         n_threads = thread_count(self.n_jobs)
-        data = fitting.Data(graph, encode_rows(self._variables, self._states, frame, n_threads), None, n_threads)
+        data = fitting.NetworkData(graph, encode_rows(self._variables, self._states, frame, n_threads), None, n_threads)
         if prior is None and method == "auto":
             counts = np.where(graph.by_row(data.counts, np.minimum) > 0, 0.0, _DEFAULT_PRIOR)
         if method in ("mle", "bayes") and not data.is_complete:
             name = graph.names[data.incomplete[0].argmin()]
-            raise ValueError(f"method={method!r} needs complete rows, but {name!r} has holes. Use method='em'.")
+            raise ValueError(
+                f"method={method!r} needs complete rows, but {name!r} has missing values. Use method='em'."
+            )
         start, extras = fitting.break_symmetry(data, self._tables.values, rng), {}
         coupled = gaussian.coupled_cells(data) if method == "gaussian" else None
         if method == "gradient":
@@ -289,7 +294,7 @@ class BayesianNetwork(Displayed, Saveable):
                 "standard_errors_": dict(zip(graph.names, graph.split(errors), strict=True)),
             }
         kept = {name: value for name, value in vars(self).items() if name not in _RESULTS_OF_FIT}
-        self.__dict__ = kept | extras | {"_tables": Tables(fit.tables), "history_": fit.history}
+        self.__dict__ = kept | extras | {"_tables": ProbabilityTables(fit.tables), "history_": fit.history}
         return self
 
     def _evidence(self, evidence: Any) -> np.ndarray:
@@ -299,7 +304,7 @@ class BayesianNetwork(Displayed, Saveable):
         n_threads, allow_unseen = thread_count(self.n_jobs), self.states_from_rows_
         return encode_rows(self._variables, self._states, frame, n_threads, left_out, allow_unseen=allow_unseen)
 
-    def _infer(self, rows: np.ndarray, task: int, target: int = NONE) -> Answers:
+    def _infer(self, rows: np.ndarray, task: int, target: int = NONE) -> InferenceResult:
         n_threads = thread_count(self.n_jobs) if len(rows) > 1 else 1
         return Inference(self._graph, rows, task, target).run(self._tables, n_threads)
 
@@ -313,8 +318,10 @@ class BayesianNetwork(Displayed, Saveable):
         if parameters.choice("method", method, ("exact", "sampling")) == "exact":
             return self._infer(rows, POSTERIOR, target).possible().posteriors
         n_samples, seed = parameters.integer("n_samples", n_samples, 1), parameters.seed(random_state)
-        posteriors, effective = zip(*(self._weigh(target, row, n_samples, seed) for row in rows), strict=True)
-        place = f" in {table_row(np.argmin(effective))}" * (len(rows) > 1)
+        posteriors, effective = zip(
+            *(self._likelihood_weighting(target, row, n_samples, seed) for row in rows), strict=True
+        )
+        place = f" in {table_row(np.argmin(effective))}" if len(rows) > 1 else ""
         if min(effective) == 0:
             raise ValueError(f"No sample agrees with the evidence{place}: it is impossible, or n_samples is too small.")
         if min(effective) < min(_FEW_EFFECTIVE_SAMPLES, n_samples / 2):
@@ -322,7 +329,9 @@ class BayesianNetwork(Displayed, Saveable):
             warnings.warn(f"{message} Raise n_samples.", ConvergenceWarning, 3)
         return np.array(posteriors)
 
-    def _weigh(self, target: int, row: np.ndarray, n_samples: int, seed: int) -> tuple[np.ndarray, float]:
+    def _likelihood_weighting(
+        self, target: int, row: np.ndarray, n_samples: int, seed: int
+    ) -> tuple[np.ndarray, float]:
         """A posterior by likelihood weighting, and the number of unweighted samples that it is worth."""
         states, log_weights = np.empty(n_samples, np.int16), np.empty(n_samples)
         for span in threads.spans(n_samples, _SAMPLED_CELLS // len(row)):

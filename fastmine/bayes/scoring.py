@@ -1,4 +1,4 @@
-"""BIC and BDeu of families on complete rows, remembered by set of variables."""
+"""BIC and BDeu of families on complete rows, cached by set of variables."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,12 +11,11 @@ from fastmine_kernels.bayes.scores import BIT_LANES, MAX_CELLS, pack_bits, score
 Family = tuple[int, frozenset[int]]  # a child and its parents
 
 _BITS_PER_COUNT = 400  # a word of bits is tallied in about the time of 64 / 400 counts of one cell
-_MOST_BITS_PER_VARIABLE = 32
-_CELLS_WORTH_THREADS = 1 << 20
+_MAX_BITS_PER_VARIABLE = 32
 _NO_TALLIES = np.empty((0, 0), np.int64)
 
 
-class Scorer:
+class FamilyScorer:
     """`equivalent_sample_size` is 0 for BIC. Each row stands for `scale` rows, times its weight if there is one."""
 
     def __init__(
@@ -32,21 +31,22 @@ class Scorer:
         self.n_states, self.columns = np.array(n_states, np.int64), columns
         self.weights = np.ones(n_rows) if weights is None else weights
         self.n_rows = scale * float(self.weights.sum())
-        self.price = 0.0 if equivalent_sample_size else math.log(max(self.n_rows, 1)) / 2
+        self.penalty = 0.0 if equivalent_sample_size else math.log(max(self.n_rows, 1)) / 2
         self.margin = 1e-11 * self.n_rows  # scores that differ by less than this differ by rounding
-        self._rule = float(scale), self.price, float(equivalent_sample_size)
-        self._n_threads = n_threads if columns.size >= _CELLS_WORTH_THREADS else 1
+        self._rule = float(scale), self.penalty, float(equivalent_sample_size)
+        self._n_threads = threads.useful_threads(n_threads, columns.size, nanoseconds_each=0.5)
         self._known: dict[frozenset[int], np.ndarray] = {}
         self._firsts = np.cumsum([1, *(self.n_states - 1)])
         self._bits = None
-        if weights is None and self._firsts[-1] <= _MOST_BITS_PER_VARIABLE * n_variables:
+        if weights is None and self._firsts[-1] <= _MAX_BITS_PER_VARIABLE * n_variables:
             self._bits = np.zeros((-(-n_rows // 64), -(-self._firsts[-1] // BIT_LANES) * BIT_LANES), np.int64)
             pack_bits(columns, self._firsts, self._bits)
 
     def families(self, families: Iterable[Family]) -> list[tuple[float, np.ndarray]]:
         """Each family's score, and the gain from adding or removing each parent: NaN if the table gets too large."""
         pairs = [(parents | {child}, parents) for child, parents in families]
-        new = [members for members in dict.fromkeys(sum(zip(*pairs, strict=True), ())) if members not in self._known]
+        needed = [whole for whole, _ in pairs] + [parents for _, parents in pairs]
+        new = [members for members in dict.fromkeys(needed) if members not in self._known]
         self._known.update(zip(new, threads.run(self._score_around, new, self._n_threads), strict=True))
         scores = [self._known[whole] - self._known[parents] for whole, parents in pairs]
         return [(float(score[-1]), score[:-1] - score[-1]) for score in scores]

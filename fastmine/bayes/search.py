@@ -12,20 +12,20 @@ from scipy.sparse import csgraph
 
 from fastmine.bayes import fitting
 from fastmine.bayes.graph import Graph
-from fastmine.bayes.inference import Inference, Tables
-from fastmine.bayes.scoring import Scorer
+from fastmine.bayes.inference import Inference, ProbabilityTables
+from fastmine.bayes.scoring import FamilyScorer
 from fastmine.core.progress import progress
 from fastmine_kernels.bayes.rows import DRAW
 from fastmine_kernels.bayes.scores import MAX_CELLS, best_move
 
-Search = Callable[[Scorer, np.ndarray], np.ndarray]  # from the arcs to start with, to better ones
+StructureSearch = Callable[[FamilyScorer, np.ndarray], np.ndarray]  # from the arcs to start with, to better ones
 
 TABU = 20
-_COMPLETED_ROWS, _MOST_COMPLETIONS = 50_000, 200
-_MOST_ROUNDS, _EM_STEPS, _EM_TOLERANCE = 30, 200, 1e-6
+_COMPLETED_ROWS, _MAX_COMPLETIONS = 50_000, 200
+_MAX_ROUNDS, _EM_STEPS, _EM_TOLERANCE = 30, 200, 1e-6
 
 
-class Rules(NamedTuple):
+class ArcConstraints(NamedTuple):
     required: np.ndarray
     forbidden: np.ndarray
     max_parents: int
@@ -35,12 +35,12 @@ def parents_of(arcs: np.ndarray) -> list[list[int]]:
     return [np.flatnonzero(own).tolist() for own in arcs]
 
 
-class _Climber:
+class _HillClimber:
     """A graph with each family's score, and the gain from adding or removing each arc (NaN if that is not allowed)."""
 
-    def __init__(self, scorer: Scorer, arcs: np.ndarray, rules: Rules) -> None:
-        self.scorer, self.rules, self.arcs = scorer, rules, arcs.copy()
-        self._fixed = np.where(rules.required | rules.forbidden | np.eye(len(arcs), dtype=bool), np.nan, 0)
+    def __init__(self, scorer: FamilyScorer, arcs: np.ndarray, constraints: ArcConstraints) -> None:
+        self.scorer, self.constraints, self.arcs = scorer, constraints, arcs.copy()
+        self._fixed = np.where(constraints.required | constraints.forbidden | np.eye(len(arcs), dtype=bool), np.nan, 0)
         self.scores, self.gains = np.empty(len(arcs)), np.empty(arcs.shape)
         self._rescore(range(len(arcs)))
 
@@ -63,18 +63,18 @@ class _Climber:
 
         A pair of variables whose arc was just changed is tabu for `patience` moves, except to set a record.
         """
-        barred_until, margin = np.zeros(self.arcs.shape, np.int64), self.scorer.margin
+        tabu_until, margin = np.zeros(self.arcs.shape, np.int64), self.scorer.margin
         best, record, now, last_record = self.arcs.copy(), self.score, 0, 0
         while True:
             needed = record - self.score + margin
-            child, parent, reverse = best_move(self.gains, self.arcs, barred_until, now, needed, margin)
+            child, parent, reverse = best_move(self.gains, self.arcs, tabu_until, now, needed, margin)
             gain = self.gains[child, parent] + (self.gains[parent, child] if reverse else 0)
             if child < 0 or (gain <= needed and now - last_record >= patience):
                 return self.go_to(best)
             self.toggle(child, parent, reverse)
             now += 1
             advance(1)
-            barred_until[child, parent] = barred_until[parent, child] = now + patience
+            tabu_until[child, parent] = tabu_until[parent, child] = now + patience
             if gain > needed:
                 best, record, last_record = self.arcs.copy(), self.score, now
 
@@ -82,13 +82,13 @@ class _Climber:
         families = [(child, frozenset(self.arcs[child].nonzero()[0].tolist())) for child in children]
         for (child, parents), (score, gains) in zip(families, self.scorer.families(families), strict=True):
             self.scores[child], self.gains[child] = score, gains + self._fixed[child]
-            if len(parents) >= self.rules.max_parents:
+            if len(parents) >= self.constraints.max_parents:
                 self.gains[child, ~self.arcs[child]] = np.nan
 
 
-def hill_climbing(rules: Rules, patience: int) -> Search:
-    def search(scorer: Scorer, start: np.ndarray) -> np.ndarray:
-        climber = _Climber(scorer, start, rules)
+def hill_climbing(constraints: ArcConstraints, patience: int) -> StructureSearch:
+    def search(scorer: FamilyScorer, start: np.ndarray) -> np.ndarray:
+        climber = _HillClimber(scorer, start, constraints)
         with progress("hill climbing", 2 * len(start) + patience) as advance:  # a guess at the number of moves
             climber.climb(patience, advance)
         return climber.arcs
@@ -96,11 +96,11 @@ def hill_climbing(rules: Rules, patience: int) -> Search:
     return search
 
 
-def k2(rules: Rules, order: Sequence[int]) -> Search:
+def k2(constraints: ArcConstraints, order: Sequence[int]) -> StructureSearch:
     """Gives each variable the best parent from those before it, for as long as that raises the score."""
 
-    def search(scorer: Scorer, _: np.ndarray) -> np.ndarray:
-        climber = _Climber(scorer, rules.required, rules)
+    def search(scorer: FamilyScorer, _: np.ndarray) -> np.ndarray:
+        climber = _HillClimber(scorer, constraints.required, constraints)
         with progress("K2", len(order)) as advance:
             for position, child in enumerate(order):
                 while earlier := [parent for parent in order[:position] if not climber.arcs[child, parent]]:
@@ -114,12 +114,12 @@ def k2(rules: Rules, order: Sequence[int]) -> Search:
     return search
 
 
-def tree_augmented(scorer: Scorer, start: np.ndarray) -> np.ndarray:
+def tree_augmented(scorer: FamilyScorer, start: np.ndarray) -> np.ndarray:
     """The last variable, the class, as everyone's parent, and among the others the tree of most mutual information."""
     n = len(start) - 1
     gains = np.array([gain[:n] for _, gain in scorer.families((child, frozenset([n])) for child in range(n))])
     sizes = scorer.n_states[:n] - 1
-    information = gains + scorer.price * scorer.n_states[n] * np.outer(sizes, sizes)
+    information = gains + scorer.penalty * scorer.n_states[n] * np.outer(sizes, sizes)
     steps = np.round(np.triu(np.nan_to_num(information), 1) / (1e4 * scorer.margin))  # so that rounding breaks no tie
     forest = csgraph.minimum_spanning_tree(-np.maximum(steps, 0))
     arcs = np.zeros_like(start)
@@ -130,7 +130,7 @@ def tree_augmented(scorer: Scorer, start: np.ndarray) -> np.ndarray:
     return arcs
 
 
-class Learner(NamedTuple):
+class StructureLearner(NamedTuple):
     """Finds the arcs and tables for rows over the variables of `blank`. `prior` is the tables' pseudo-count."""
 
     blank: Graph
@@ -141,7 +141,7 @@ class Learner(NamedTuple):
     rng: np.random.Generator
     n_threads: int
 
-    def learn(self, search: Search, start: np.ndarray) -> tuple[Graph, np.ndarray]:
+    def learn(self, search: StructureSearch, start: np.ndarray) -> tuple[Graph, np.ndarray]:
         """The graph and its tables."""
         for child, parents in enumerate(parents_of(start)):
             if (cells := math.prod(self.blank.n_states[member] for member in (child, *parents))) > MAX_CELLS:
@@ -156,7 +156,10 @@ class Learner(NamedTuple):
     def fit(self, arcs: np.ndarray, completed: np.ndarray | None = None) -> tuple[Graph, np.ndarray, float]:
         """The graph of the arcs, its tables and its BIC. EM starts from the counts of `completed` rows."""
         graph = self.blank.with_parents(parents_of(arcs))
-        data, prior = fitting.Data(graph, self.rows, self.weights, self.n_threads), np.full(graph.n_cells, self.prior)
+        data, prior = (
+            fitting.NetworkData(graph, self.rows, self.weights, self.n_threads),
+            np.full(graph.n_cells, self.prior),
+        )
         if data.is_complete:
             fit = fitting.by_counting(data, prior)
         else:
@@ -167,36 +170,36 @@ class Learner(NamedTuple):
             fit = fitting.by_em(data, start, prior, _EM_STEPS, _EM_TOLERANCE)
         return graph, fit.tables, graph.bic(fit.history[-1], data.total_weight)
 
-    def _sorted(self) -> "Learner":
-        """Holes are drawn by a row's position, which must not depend on the order that the rows came in."""
+    def _sorted(self) -> "StructureLearner":
+        """Random completions depend on a row's position, so the rows are put in a canonical order."""
         order = np.lexsort([*([] if self.weights is None else [self.weights]), *self.rows.T])
         return self._replace(rows=self.rows[order], weights=None if self.weights is None else self.weights[order])
 
-    def _scorer(self, rows: np.ndarray, weights: np.ndarray | None, scale: float) -> Scorer:
+    def _scorer(self, rows: np.ndarray, weights: np.ndarray | None, scale: float) -> FamilyScorer:
         columns = np.ascontiguousarray(rows.T)
-        return Scorer(columns, self.blank.n_states, weights, scale, self.equivalent_sample_size, self.n_threads)
+        return FamilyScorer(columns, self.blank.n_states, weights, scale, self.equivalent_sample_size, self.n_threads)
 
-    def _structural_em(self, search: Search, arcs: np.ndarray) -> tuple[Graph, np.ndarray]:
+    def _structural_em(self, search: StructureSearch, arcs: np.ndarray) -> tuple[Graph, np.ndarray]:
         """Expected counts come from completions of the rows, drawn from their exact posteriors under the current model.
 
         Those counts carry a little noise, so under BIC a graph is adopted only if it does better on the rows as given.
         """
-        n_copies = min(math.ceil(_COMPLETED_ROWS / len(self.rows)), _MOST_COMPLETIONS)
+        n_copies = min(math.ceil(_COMPLETED_ROWS / len(self.rows)), _MAX_COMPLETIONS)
         copies = np.tile(self.rows, (n_copies, 1))
         weights = None if self.weights is None else np.tile(self.weights, n_copies)
         graph, tables, bic = self.fit(arcs)
         visited = {arcs.tobytes()}
-        with progress("structural EM", _MOST_ROUNDS) as advance:
-            for done in range(_MOST_ROUNDS):
+        with progress("structural EM", _MAX_ROUNDS) as advance:
+            for done in range(_MAX_ROUNDS):
                 seed = int(self.rng.integers(2**63))
-                completed = Inference(graph, copies, DRAW).run(Tables(tables), self.n_threads, seed).filled
+                completed = Inference(graph, copies, DRAW).run(ProbabilityTables(tables), self.n_threads, seed).filled
                 np.maximum(completed, 0, out=completed)  # underflow could leave a row impossible, and so unfilled
                 arcs = search(self._scorer(completed, weights, 1 / n_copies), arcs)
                 if arcs.tobytes() in visited:
                     break
                 visited.add(arcs.tobytes())
                 candidate = self.fit(arcs, completed)
-                is_first_tree = search is tree_augmented and done == 0  # BIC has no say in whether to have one
+                is_first_tree = search is tree_augmented and done == 0  # TAN has a tree whatever BIC says
                 if candidate[2] <= bic and not (self.equivalent_sample_size or is_first_tree):
                     break
                 graph, tables, bic = candidate

@@ -1,4 +1,4 @@
-"""Tables and evidence as rows of state numbers, with -1 for a hole."""
+"""Tables and evidence as rows of state numbers, with -1 for a missing value."""
 
 import difflib
 import functools
@@ -15,14 +15,13 @@ from fastmine.files.errors import plain_name
 from fastmine.table.columns import factorize, kind_of, plain_categories, sorted_order
 from fastmine.table.sources import RawColumn, RawTable, open_source
 
-HOLE, _UNKNOWN = -1, -2
-_MOST_MEASURED_STATES = 32  # more distinct fractions, dates or durations than this are measurements
-_ROWS_WORTH_THREADS = 20_000
+MISSING, _UNKNOWN = -1, -2
+_MAX_MEASURED_STATES = 32  # more distinct fractions, dates or durations than this are measurements
 
 
 def listing(items: Iterable[Any]) -> str:
     shown = list(map(repr, items))
-    return ", ".join(shown[:20]) + " and more" * (len(shown) > 20)
+    return ", ".join(shown[:20]) + (" and more" if len(shown) > 20 else "")
 
 
 def _spelling(value: Any) -> Any:
@@ -34,7 +33,7 @@ def _spelling(value: Any) -> Any:
         return text
 
 
-class Names:
+class NameIndex:
     """The variables of a network, or the states of one. A name that is not there may be another spelling of one."""
 
     def __init__(self, items: Sequence[Any]) -> None:
@@ -60,7 +59,7 @@ class Names:
         if item in self.numbers:
             return self.numbers[item]
         if pd.isna(item) is True or item == "":
-            return HOLE
+            return MISSING
         return self._by_spelling.get(_spelling(item), _UNKNOWN)
 
     def variable(self, name: Any, place: str) -> int:
@@ -72,7 +71,7 @@ class Names:
         return number
 
 
-def declare(name: str, states: Any) -> Names:
+def declare(name: str, states: Any) -> NameIndex:
     """The checked states of a variable."""
     if isinstance(states, str | set | frozenset) or not isinstance(states, Iterable):
         raise TypeError(f"The states of {name!r} must be a list, such as ['no', 'yes'], not {states!r}.")
@@ -84,28 +83,30 @@ def declare(name: str, states: Any) -> Names:
             raise TypeError(f"A state of {name!r} is {state!r}. States are text, numbers or booleans.")
     if min(len(set(items)), len(set(map(str, items)))) < len(items):
         raise ValueError(f"{name!r} has the same state twice, among {listing(items)}.")
-    return Names(items)
+    return NameIndex(items)
 
 
-def encode_evidence(variables: Names, states: Sequence[Names], evidence: Any, blank: np.ndarray) -> np.ndarray:
+def encode_evidence(variables: NameIndex, states: Sequence[NameIndex], evidence: Any, blank: np.ndarray) -> np.ndarray:
     if evidence is not None and not isinstance(evidence, Mapping | pd.Series):
         raise TypeError(f"evidence must map variables to states, and not be a {type(evidence).__name__}.")
     row = blank.copy()
-    for name, state in () if evidence is None else evidence.items():
+    if evidence is None:
+        return row
+    for name, state in evidence.items():
         variable = variables.variable(name, "The evidence")
         number = states[variable].find(state) if pd.api.types.is_scalar(state) else _UNKNOWN
         if number == _UNKNOWN:
             raise ValueError(f"{name!r} has no state {state!r}. Its states are {listing(states[variable].items)}.")
-        if number != HOLE:
-            if row.item(variable) not in (HOLE, number):
+        if number != MISSING:
+            if row.item(variable) not in (MISSING, number):
                 raise ValueError(f"The evidence gives {variables.items[variable]!r} two states. Keep one.")
             row[0, variable] = number
     return row
 
 
 def encode_rows(
-    variables: Names,
-    states: Sequence[Names],
+    variables: NameIndex,
+    states: Sequence[NameIndex],
     frame: Any,
     n_threads: int,
     left_out: int | None = None,
@@ -118,14 +119,14 @@ def encode_rows(
 
     def encode(variable: int) -> np.ndarray:
         if variable not in positions or variable == left_out:
-            return np.full(source.shape[0], HOLE, np.int16)
+            return np.full(source.shape[0], MISSING, np.int16)
         codes, found = factorize(source.column(positions[variable]))
         values = plain_categories(found)
-        numbers = np.array([*map(states[variable].find, values), HOLE], np.int16)
+        numbers = np.array([*map(states[variable].find, values), MISSING], np.int16)
         if allow_unseen:
-            numbers[numbers == _UNKNOWN] = HOLE
+            numbers[numbers == _UNKNOWN] = MISSING
         column = numbers.take(codes)
-        if numbers.min() == _UNKNOWN == column.min():
+        if numbers.min() == _UNKNOWN and column.min() == _UNKNOWN:
             row = column.argmin()
             raise ValueError(
                 f"Column {variables.items[variable]!r} holds {values[codes[row]]!r} in {table_row(row)}, "
@@ -134,18 +135,18 @@ def encode_rows(
             )
         return column
 
-    columns = threads.run(encode, range(len(states)), n_threads if source.shape[0] >= _ROWS_WORTH_THREADS else 1)
+    columns = threads.run(encode, range(len(states)), _threads_for(source, n_threads))
     return as_rows(np.array(columns), [len(own.items) for own in states])
 
 
-def discover(frame: Any, n_threads: int) -> tuple[dict[str, Names], list[np.ndarray]]:
+def discover(frame: Any, n_threads: int) -> tuple[dict[str, NameIndex], list[np.ndarray]]:
     """Each column's states (those that a categorical declares, or else those seen, sorted), and their numbers."""
     source = open_source(frame)
     names = source.names or [f"x{index}" for index in range(source.shape[1])]
     found = threads.run(
         lambda index: _discover_column(names[index], source.column(index)),
         range(len(names)),
-        n_threads if source.shape[0] >= _ROWS_WORTH_THREADS else 1,
+        _threads_for(source, n_threads),
     )
     return {name: states for name, (states, _) in zip(names, found, strict=True)}, [column for _, column in found]
 
@@ -156,7 +157,7 @@ def as_rows(columns: np.ndarray, n_states: Sequence[int]) -> np.ndarray:
     return np.ascontiguousarray(columns.T, np.int16)
 
 
-def decode_rows(variables: Names, states: Sequence[Names], rows: np.ndarray) -> pd.DataFrame:
+def decode_rows(variables: NameIndex, states: Sequence[NameIndex], rows: np.ndarray) -> pd.DataFrame:
     columns = {
         number: pd.Categorical.from_codes(codes, dtype=states[number].dtype, validate=False)
         for number, codes in enumerate(np.ascontiguousarray(rows.T))
@@ -166,8 +167,13 @@ def decode_rows(variables: Names, states: Sequence[Names], rows: np.ndarray) -> 
     return frame
 
 
-def _discover_column(name: str, raw: RawColumn) -> tuple[Names, np.ndarray]:
-    kind, (codes, found) = kind_of(name, raw), factorize(raw)
+def _threads_for(source: RawTable, n_threads: int) -> int:
+    return threads.useful_threads(n_threads, source.shape[0], nanoseconds_each=25)
+
+
+def _discover_column(name: str, raw: RawColumn) -> tuple[NameIndex, np.ndarray]:
+    kind = kind_of(name, raw)
+    codes, found = factorize(raw)
     if not len(found):
         raise ValueError(f"Column {name!r} has no values. Drop it, or declare its states by making it a categorical.")
     is_measured = kind in ("date", "duration")
@@ -177,8 +183,8 @@ def _discover_column(name: str, raw: RawColumn) -> tuple[Names, np.ndarray]:
             raise ValueError(f"Column {name!r} holds infinity. Replace it with a state, or with a missing value.")
         is_measured = bool((numbers % 1).any())
         if not is_measured and found.dtype.kind == "f" and abs(numbers).max() < 2**53:
-            found = found.astype(np.int64)  # whole numbers that holes have made floats
-    if len(found) > (_MOST_MEASURED_STATES if is_measured else MAX_STATES):
+            found = found.astype(np.int64)  # whole numbers that missing values have made floats
+    if len(found) > (_MAX_MEASURED_STATES if is_measured else MAX_STATES):
         raise ValueError(
             f"Column {name!r} has {len(found):,} different values, too many to be the states of a variable. "
             "Cut it into intervals first (pandas.qcut, or MDLPDiscretizer), or drop it."
@@ -186,10 +192,11 @@ def _discover_column(name: str, raw: RawColumn) -> tuple[Names, np.ndarray]:
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return declare(name, plain_categories(found)), codes.astype(np.int16)
     order = sorted_order(found)
-    return declare(name, plain_categories(found[order])), np.append(order.argsort(), HOLE).astype(np.int16).take(codes)
+    state_of_code = np.append(order.argsort(), MISSING).astype(np.int16)
+    return declare(name, plain_categories(found[order])), state_of_code.take(codes)
 
 
-def _match(variables: Names, source: RawTable) -> dict[int, int]:
+def _match(variables: NameIndex, source: RawTable) -> dict[int, int]:
     """The column of each variable that has one."""
     if source.names is None:
         if source.shape[1] != len(variables.items):

@@ -1,4 +1,4 @@
-"""All that naive Bayes needs to know of its rows, and the distributions that follow from that."""
+"""The sufficient statistics of naive Bayes, and the distributions that follow from them."""
 
 import functools
 from collections.abc import Collection
@@ -19,7 +19,7 @@ from fastmine_kernels.bayes import naive as kernels
 _TASK_CELLS = 1 << 20
 _SPIKE = 0.01  # a constant class's share of the least variance; with far less, one stray value vetoes the class
 _TINY = 1e-140  # the squares of differences among smaller numbers underflow
-_RARE_ROWS = 50  # in the average level
+_RARE_ROWS = 50  # a column's levels are rare if they have fewer rows on average
 _LEAST_PRIOR_ROWS = 1.0  # so that no class is ever ruled out
 _ID_SHARE = 0.9  # of levels to rows
 _NO_WEIGHTS = np.empty(0)
@@ -69,7 +69,7 @@ class Tallies(Saveable, tag="Tallies"):
             _merge(moments, other_moments)
             counts += other_counts
         if not np.isfinite(moments).all() or (weights is not None and not weights.all()):
-            threads.run(table.block, spans, n_threads)  # names an infinity
+            threads.run(table.block, spans, n_threads)  # raises if there is an infinity
         return cls(
             np.bincount(labels, weights, n_classes).astype(np.float64), moments, np.split(counts[:-1], firsts[1:-1])
         )
@@ -111,7 +111,7 @@ class Tallies(Saveable, tag="Tallies"):
         n_seen = np.array([np.count_nonzero(counts.any(axis=1)) for counts in self.counts])
         return (n_seen > FEW_CATEGORIES) & (np.array([counts.sum() for counts in self.counts]) < _RARE_ROWS * n_seen)
 
-    def chances(self, alpha: float, shrunk: Collection[int] = ()) -> list[np.ndarray]:
+    def probabilities(self, alpha: float, shrunk: Collection[int] = ()) -> list[np.ndarray]:
         """By column, P(level | class). A level without any weight counts as missing, and has NaN.
 
         The `shrunk` columns are smoothed by empirical Bayes, and not by `alpha`. Ids there count as missing.
@@ -178,10 +178,10 @@ def read(table: Table, coder: Coder | None, rows: slice) -> np.ndarray:
     block = table.block(rows, check=False)
     for column in table.schema.booleans:  # numbers may stand for them, and are then used as indices
         values = block[:, column]
-        if (strange := (values != 0) & (values != 1) & (values == values)).any():
+        if (invalid := (values != 0) & (values != 1) & ~np.isnan(values)).any():
             raise ValueError(
                 f"Column {table.schema.names[column]!r} held booleans in training, but now holds "
-                f"{values[strange.argmax()]:g} in {table_row(rows.start + strange.argmax())}. Convert it to match."
+                f"{values[invalid.argmax()]:g} in {table_row(rows.start + invalid.argmax())}. Convert it to match."
             )
     return block
 

@@ -118,16 +118,17 @@ class GeneticAlgorithm:
             parameters.refuse("callback", callback, "a function of the result so far")
         if parameters.flag("resume", resume) and checkpoint is None:
             raise ValueError("resume needs the path of a checkpoint.")
-        sign, seed = -1.0 if parameters.flag("maximize", maximize) else 1.0, parameters.seed(self.random_state)
-        plan = self._plan(sign, penalty, seed, keeps_points=repair is not None or not problem.judge)
+        sign = -1.0 if parameters.flag("maximize", maximize) else 1.0
+        seed = parameters.seed(self.random_state)
+        plan = self._plan(sign, penalty, seed, keeps_points=repair is not None or not problem.compiled)
         evolution = Evolution(problem, plan, int(self.population_size), threads.thread_count(self.n_jobs))
-        keeper = None
+        file = None
         if checkpoint is not None:
             interval = parameters.number("checkpoint_seconds", checkpoint_seconds, 0)
-            keeper = _Keeper(Path(checkpoint).expanduser(), interval, self._settings(maximize, penalty))
-        if not (keeper and keeper.restore(evolution, resume)):
-            evolution.found(x0)
-        message = self._drive(evolution, callback, keeper)
+            file = _CheckpointFile(Path(checkpoint).expanduser(), interval, self._settings(maximize, penalty))
+        if not (file and file.restore(evolution, resume)):
+            evolution.initialize(x0)
+        message = self._run_until_stopped(evolution, callback, file)
         result = evolution.result()
         if math.isnan(result.fun):
             message = "The fitness was NaN at every point."
@@ -137,24 +138,26 @@ class GeneticAlgorithm:
         result.history = evolution.history()
         return result
 
-    def _drive(self, evolution: Evolution, callback: Callable[..., Any] | None, keeper: "_Keeper | None") -> str:
+    def _run_until_stopped(
+        self, evolution: Evolution, callback: Callable[..., Any] | None, file: "_CheckpointFile | None"
+    ) -> str:
         deadline = time.monotonic() + (math.inf if self.max_seconds is None else self.max_seconds)
         message = self._reason_to_stop(evolution, math.inf)
         with evolution.problem.mapper() as mapper, progress("evolving", self.generations + 1) as advance:
             advance(evolution.generation + 1)
             while not message:
                 before = evolution.generation
-                wanted = callback or time.monotonic() >= min(deadline, keeper.due if keeper else math.inf)
-                evolution.advance(before + 1 if wanted else int(self.generations), mapper)
+                pause_after_one = callback or time.monotonic() >= min(deadline, file.due if file else math.inf)
+                evolution.advance(before + 1 if pause_after_one else int(self.generations), mapper)
                 advance(evolution.generation - before)
                 if evolution.between_generations:
                     message = self._reason_to_stop(evolution, deadline)
-                    if keeper and (message or time.monotonic() >= keeper.due):
-                        keeper.save(evolution)
+                    if file and (message or time.monotonic() >= file.due):
+                        file.save(evolution)
                     if callback and _asks_to_stop(callback, evolution.result()) and not message:
                         message = "The callback stopped the run."
-                        if keeper:
-                            keeper.save(evolution)
+                        if file:
+                            file.save(evolution)
         return message
 
     def _reason_to_stop(self, evolution: Evolution, deadline: float) -> str:
@@ -164,7 +167,7 @@ class GeneticAlgorithm:
             return "The last generation was reached."
         return "The time ran out." if time.monotonic() >= deadline else ""
 
-    def _plan(self, sign: float, penalty: float | None, seed: int, keeps_points: bool) -> loop.Plan:
+    def _plan(self, sign: float, penalty: float | None, seed: int, keeps_points: bool) -> loop.LoopSettings:
         size = parameters.capacity("population_size", self.population_size, 2)
         n_elite = size if isinstance(self.elitism, str) and self.elitism == "all" else self.elitism
         if not (parameters.is_integer(n_elite) and 0 <= int(n_elite) <= size):
@@ -172,16 +175,16 @@ class GeneticAlgorithm:
         if self.max_seconds is not None:
             parameters.number("max_seconds", self.max_seconds, 0)
         method = SELECTIONS[parameters.choice("selection", self.selection, SELECTIONS)]
-        choosing = selection.Selection(
+        selection_settings = selection.Selection(
             method,
             min(parameters.integer("tournament_size", self.tournament_size, 1), 64 * size),
             SCALINGS[parameters.choice("scaling", self.scaling, SCALINGS)],
             parameters.number("pressure", self.pressure, 1, 2 if method == selection.RANK else math.inf),
         )
-        return loop.Plan(
+        return loop.LoopSettings(
             self.encoding.code,
             self._operators(),
-            choosing,
+            selection_settings,
             int(n_elite),
             seed,
             min(parameters.integer("generations", self.generations, 0), _NEVER),
@@ -225,7 +228,7 @@ class GeneticAlgorithm:
         }
 
 
-class _Keeper:
+class _CheckpointFile:
     """The checkpoint file of a run."""
 
     def __init__(self, path: Path, interval: float, settings: dict[str, Any]) -> None:

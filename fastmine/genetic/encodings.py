@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.optimize import Bounds
 
 from fastmine.core import parameters
 from fastmine_kernels.genetic import breeding, variation
@@ -14,7 +15,7 @@ EXCHANGES = {
     "multi_point": variation.MULTI_POINT,
     "uniform": variation.UNIFORM,
 }
-_MOST_BITS = 53  # that a float64 holds exactly
+_MAX_BITS = 53  # that a float64 holds exactly
 _NONE = np.zeros(0, np.int64)
 
 
@@ -38,11 +39,12 @@ class Encoding:
     ) -> None:
         bounds = np.zeros((2, 0)) if bounds is None else bounds
         whole = np.zeros(0, bool) if whole is None else whole
-        self.code = breeding.Code(kind, length, bounds, whole, bool(whole.any()), n_bits, places, dominant)
+        self.code = breeding.GenomeCode(kind, length, bounds, whole, bool(whole.any()), n_bits, places, dominant)
         self.width = len(n_bits) or length
         dtypes = {breeding.BITS: np.bool_, breeding.INTEGER: np.int64, breeding.PERMUTATION: np.int64}
         self.dtype = np.dtype(dtypes.get(kind, np.float64))
-        self.genome_words = length if kind >= breeding.REAL else 2 * len(dominant) or -(-length // 64)
+        self._n_strings = 2 if len(dominant) else 1
+        self.genome_words = length if kind >= breeding.REAL else self._n_strings * -(-length // 64)
         self.point_words = 8 * -(-length // 64) if kind == breeding.BITS else self.width
 
     def points(self, rows: np.ndarray) -> np.ndarray:
@@ -126,7 +128,9 @@ class Symbolic(Encoding):
         alike = len(set(map(type, symbols))) == 1 and np.isscalar(symbols[0])
         self._symbols = np.array(symbols) if alike else np.fromiter(symbols, object)
         self._starts = np.cumsum(sizes) - sizes
-        super().__init__(breeding.INTEGER, len(sizes), np.array([0 * sizes, sizes - 1.0]), sizes > 0)
+        super().__init__(
+            breeding.INTEGER, len(sizes), np.array([np.zeros(len(sizes)), sizes - 1.0]), np.ones(len(sizes), bool)
+        )
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         return self._symbols[rows + self._starts]
@@ -173,14 +177,14 @@ class BitString(Encoding):
 
     def strings(self, genomes: np.ndarray) -> np.ndarray:
         """(genomes, 1 or 2 strings, length) of booleans."""
-        packed = genomes.astype("<i8").view(np.uint8).reshape(len(genomes), 1 + bool(len(self.code.dominant)), -1)
+        packed = genomes.astype("<i8").view(np.uint8).reshape(len(genomes), self._n_strings, -1)
         return np.unpackbits(packed, axis=2, count=self.code.length, bitorder="little").view(bool)
 
     def holds_genomes(self, genomes: np.ndarray) -> bool:
         return True
 
     def _words(self, points: np.ndarray) -> np.ndarray:
-        return np.tile(pack_bits(points > 0), 1 + bool(len(self.code.dominant)))
+        return np.tile(pack_bits(points > 0), self._n_strings)
 
 
 class Bits(BitString):
@@ -204,13 +208,16 @@ class Binary(BitString):
         self, bounds: Any, bits: Any = 16, *, gray: bool = False, layout: str = "cascade", dominant: Any = None
     ) -> None:
         limits = _read_bounds(bounds)
-        n_bits = _per_item("bits", bits, limits.shape[1], 1, _MOST_BITS)
+        n_bits = _per_item("bits", bits, limits.shape[1], 1, _MAX_BITS)
         self._digits = np.concatenate([np.arange(count) for count in n_bits])  # 0 is the most significant
-        places = np.arange(length := len(self._digits))
+        length = len(self._digits)
+        places = np.arange(length)
         if parameters.choice("layout", layout, ("cascade", "interleaved")) == "interleaved":
             places = np.argsort(np.argsort(self._digits, kind="stable"))
         kind = breeding.GRAY if parameters.flag("gray", gray) else breeding.BINARY
-        super().__init__(kind, length, limits, n_bits < 0, n_bits, places, _read_dominance(dominant, length))
+        super().__init__(
+            kind, length, limits, np.zeros(len(n_bits), bool), n_bits, places, _read_dominance(dominant, length)
+        )
 
     def _words(self, points: np.ndarray) -> np.ndarray:
         (low, high), n_bits = self.code.bounds, self.code.n_bits
@@ -224,7 +231,7 @@ class Binary(BitString):
 def _read_bounds(bounds: Any) -> np.ndarray:
     """(2, parameters), from pairs or from SciPy's `Bounds`."""
     try:
-        pairs = np.column_stack([bounds.lb, bounds.ub]) if hasattr(bounds, "lb") else bounds
+        pairs = np.column_stack([bounds.lb, bounds.ub]) if isinstance(bounds, Bounds) else bounds
         limits = np.array(np.array(pairs, np.float64).T, order="C")
     except (TypeError, ValueError):
         limits = np.zeros(0)

@@ -1,4 +1,4 @@
-"""A run in progress: its arrays, how it is driven in short stretches, and its checkpoint."""
+"""A run in progress: its arrays, how it is driven in short calls, and its checkpoint."""
 
 import ctypes
 import functools
@@ -23,9 +23,8 @@ from fastmine_kernels.genetic import breeding, loop, selection
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_STRETCH_SECONDS = 0.1  # between returns to Python, where Ctrl-C is heard
+_SECONDS_PER_CALL = 0.1  # between returns to Python, where Ctrl-C takes effect
 _SECONDS_WORTH_THREADS = 12e-6  # for a generation
-_WORDS_WORTH_THREADS = 1 << 17  # in a generation that Python judges
 _HISTORY = pd.Index(["best", "violation", "population_best", "population_mean"])
 
 
@@ -77,82 +76,87 @@ class Result(Displayed, OptimizeResult):
 
 
 class Evolution:
-    def __init__(self, problem: Problem, plan: loop.Plan, size: int, n_threads: int) -> None:
+    def __init__(self, problem: Problem, plan: loop.LoopSettings, size: int, n_threads: int) -> None:
         self.problem, self.plan, self.size = problem, plan, size
         self.n_threads = 1 if problem.has_own_threads else n_threads
         encoding, length = problem.encoding, plan.code.length
         genomes = np.zeros((2 * size, encoding.genome_words), np.int64)
         loci = np.zeros((2 * size, length if plan.operators.inversion_rate else 0), np.int64)
         points = np.zeros((size + 1, encoding.point_words), np.int64)
-        self.run = loop.Run(
-            breeding.Pool(genomes, genomes.view(np.float64), loci),
+        self.run = loop.LoopState(
+            breeding.GenomePool(genomes, genomes.view(np.float64), loci),
             selection.new_ranking(size),
-            clock=np.zeros(loop.FAILED_SLOT + 1, np.int64),
+            counters=np.zeros(loop.FAILED_SLOT + 1, np.int64),
             points=points,
             values=points.view(np.float64),
-            scratch=np.zeros((size, length if plan.code.kind == breeding.PERMUTATION else length // 32 + 2), np.int64),
-            verdicts=np.zeros((size, 2)),
+            workspace=np.zeros(
+                (size, length if plan.code.kind == breeding.PERMUTATION else length // 32 + 2), np.int64
+            ),
+            evaluations=np.zeros((size, 2)),
             scores=np.full((2 * size + 1, 2), np.nan),
             history=np.zeros((0, len(_HISTORY))),
         )
-        self._stretch, self._seconds_per_child = 1, 0.0
+        self._children_per_call, self._seconds_per_child = 1, 0.0
 
     @property
     def generation(self) -> int:
-        """The last one that is finished. The founders are generation 0."""
-        return int(self.run.clock[loop.FINISHED]) - 1
+        """The last one that is finished. The initial population is generation 0."""
+        return int(self.run.counters[loop.FINISHED]) - 1
 
     @property
     def halt(self) -> int:
-        return int(self.run.clock[loop.HALT])
+        return int(self.run.counters[loop.HALT])
 
     @property
     def between_generations(self) -> bool:
-        return bool(self.run.clock[loop.CLAIMED] == self.size * (self.generation + 1))
+        return bool(self.run.counters[loop.CLAIMED] == self.size * (self.generation + 1))
 
-    def found(self, x0: Any) -> None:
-        breeding.found(self.plan.code, self.run.pool, self.run.ranking.slots[self.size :], self.plan.seed)
+    def initialize(self, x0: Any) -> None:
+        breeding.initialize(self.plan.code, self.run.pool, self.run.ranking.slots[self.size :], self.plan.seed)
         if x0 is not None:
             given = self.problem.encoding.genomes(x0)
             if len(given) > self.size:
                 raise ValueError(f"x0 holds {len(given)} points, but population_size is only {self.size}.")
             self.run.pool.genomes[self.size :][: len(given)] = given
-        self.run.clock[loop.OPENED] = self.size
+        self.run.counters[loop.OPENED] = self.size
 
     def advance(self, last: int, mapper: Mapper) -> None:
         """Works for a short while, and not beyond generation `last`."""
-        size, claimed, judge = self.size, int(self.run.clock[loop.CLAIMED]), self.problem.judge
-        limit = min(claimed + (self._stretch if judge else size), (last + 1) * size)
+        size, claimed, compiled = self.size, int(self.run.counters[loop.CLAIMED]), self.problem.compiled
+        limit = min(claimed + (self._children_per_call if compiled else size), (last + 1) * size)
         if len(self.run.history) <= limit // size:
             history = np.zeros((2 * (limit // size) + 1, len(_HISTORY)))
             history[: len(self.run.history)] = self.run.history
             self.run = self.run._replace(history=history)
-        if not judge:
-            n_threads = self.n_threads if self.run.pool.genomes.size >= _WORDS_WORTH_THREADS else 1
+        if not compiled:
+            n_threads = threads.useful_threads(self.n_threads, self.run.pool.genomes.size, nanoseconds_each=4)
             self._evolve(0, limit, n_threads, leads=False)
-            self.problem.assess(self.run.points[:size], self.run.verdicts, mapper)
+            self.problem.evaluate(self.run.points[:size], self.run.evaluations, mapper)
             self._evolve(0, limit, 1, leads=True)
             return
         count, cost = limit - claimed, self._seconds_per_child
         worthwhile = size * cost >= _SECONDS_WORTH_THREADS and count * cost >= 20 * _SECONDS_WORTH_THREADS
-        n_threads, start = self.n_threads if worthwhile else 1, time.perf_counter()
-        self._evolve(judge.function.address, limit, n_threads, leads=True)
+        n_threads = self.n_threads if worthwhile else 1
+        start = time.perf_counter()
+        self._evolve(compiled.function.address, limit, n_threads, leads=True)
         seconds = time.perf_counter() - start + 1e-9
         self._seconds_per_child = seconds * n_threads / count
-        self._stretch = max(self.n_threads, min(32 * self._stretch, int(_STRETCH_SECONDS * count / seconds)))
+        self._children_per_call = max(
+            self.n_threads, min(32 * self._children_per_call, int(_SECONDS_PER_CALL * count / seconds))
+        )
         if self.halt == loop.FAILED:  # C cannot carry the exception, so the same point is tried again from Python
-            self.problem.assess(self._express(self.run.clock[loop.FAILED_SLOT :]), self.run.verdicts[:1], map)
+            self.problem.evaluate(self._decode(self.run.counters[loop.FAILED_SLOT :]), self.run.evaluations[:1], map)
             raise RuntimeError("A Numba function raised an exception, but not again when it was given the same point.")
 
-    def _evolve(self, judge: int, limit: int, n_threads: int, *, leads: bool) -> None:
+    def _evolve(self, compiled: int, limit: int, n_threads: int, *, leads: bool) -> None:
         shares = 2 * n_threads - 1
-        most = (limit - int(self.run.clock[loop.CLAIMED])) // shares
-        arguments = self.plan, self.run, judge, self.problem.encoding.width, _pause(), shares, most, limit
+        max_claim = (limit - int(self.run.counters[loop.CLAIMED])) // shares
+        arguments = self.plan, self.run, compiled, self.problem.encoding.width, _pause(), shares, max_claim, limit
         threads.run(lambda thread: loop.evolve(*arguments, leads and thread == 0), range(n_threads), n_threads)
 
-    def _express(self, slots: np.ndarray) -> np.ndarray:
+    def _decode(self, slots: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(slots), self.run.points.shape[1]), np.int64)
-        breeding.express_all(self.plan.code, self.run.pool, slots, rows, rows.view(np.float64))
+        breeding.decode_all(self.plan.code, self.run.pool, slots, rows, rows.view(np.float64))
         return rows
 
     def result(self) -> OptimizeResult:
@@ -165,7 +169,7 @@ class Evolution:
             violation=violation,
             nit=self.generation,
             nfev=self.size * (self.generation + 1),
-            population=encoding.points(self._express(members)),
+            population=encoding.points(self._decode(members)),
             population_fun=run.scores[members, 0],
         )
         if isinstance(encoding, BitString):
@@ -183,7 +187,7 @@ class Evolution:
         return Checkpoint(
             settings,
             self.plan.seed,
-            int(run.clock[loop.IMPROVED]),
+            int(run.counters[loop.IMPROVED]),
             run.pool.genomes[members],
             run.pool.loci[members],
             np.array([run.ranking.violation[members], run.ranking.cost[members]]),
@@ -193,18 +197,20 @@ class Evolution:
         )
 
     def restore(self, saved: Checkpoint) -> None:
-        """Takes up a run that had the same settings."""
+        """Resumes a run that had the same settings."""
         run, size, finished = self.run, self.size, len(saved.history)
-        run.pool.genomes[:size], run.pool.loci[:size], run.points[-1] = saved.genomes, saved.loci, saved.best_point
+        run.pool.genomes[:size] = saved.genomes
+        run.pool.loci[:size] = saved.loci
+        run.points[-1] = saved.best_point
         run.ranking.violation[:size], run.ranking.cost[:size] = saved.ranks
         run.scores[[*range(size), -1]] = saved.scores
-        orderly = (np.sort(run.pool.loci[:size]) == np.arange(run.pool.loci.shape[1])).all()
+        are_permutations = (np.sort(run.pool.loci[:size]) == np.arange(run.pool.loci.shape[1])).all()
         encoding = self.problem.encoding
-        held = encoding.holds_genomes(run.pool.genomes[:size]) and encoding.can_read(run.points[-1])
-        if not (finished and orderly and held):
+        are_valid = encoding.holds_genomes(run.pool.genomes[:size]) and encoding.can_read(run.points[-1])
+        if not (finished and are_permutations and are_valid):
             raise ValueError("The checkpoint holds genomes that do not belong to this encoding.")
-        run.clock[[loop.CLAIMED, loop.JUDGED, loop.OPENED]] = finished * size
-        run.clock[[loop.FINISHED, loop.IMPROVED]] = finished, saved.improved
+        run.counters[[loop.CLAIMED, loop.EVALUATED, loop.OPENED]] = finished * size
+        run.counters[[loop.FINISHED, loop.IMPROVED]] = finished, saved.improved
         self.run = run._replace(history=np.array(saved.history, np.float64, order="C").reshape(finished, len(_HISTORY)))
         self.plan = self.plan._replace(seed=int(saved.seed))
         self._evolve(0, finished * size, 1, leads=True)  # opens the next generation

@@ -1,6 +1,5 @@
 """A fitted formula: its inputs, its value on new rows, and its text."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ FUNCTIONS = {
     for name in ("add", "sub", "mul", "div", "square", "sqrt", "log", "exp", "sin", "cos")
 }
 _NAMES = {code: name for name, code in FUNCTIONS.items()}
-_MOST_CATEGORIES = 16  # of a column, that get an input each
+_MAX_CATEGORIES = 16  # of a column, that get an input each
 _SUM, _PRODUCT, _POWER, _ATOM = range(4)  # how tightly a text binds
 _INFIX = {"add": ("+", _SUM), "sub": ("-", _SUM), "mul": ("*", _PRODUCT), "div": ("/", _PRODUCT)}
 
@@ -36,13 +35,13 @@ class FormulaInputs(Saveable, tag="FormulaInputs"):
 
     column: np.ndarray
     category: np.ndarray  # -1 for numbers
-    filler: np.ndarray  # what a hole counts as: the input's mean in training
+    filler: np.ndarray  # what a missing value counts as: the input's mean in training
 
     @classmethod
     def of(cls, table: Table, n_threads: int) -> tuple[Self, np.ndarray]:
         """The inputs that vary in a training table, and their least and greatest values as (2, inputs)."""
 
-        def survey(index: int) -> list[tuple[float, ...]]:
+        def inputs_of(index: int) -> list[tuple[float, ...]]:
             values = matrix[:, index]
             known = values[~np.isnan(values)] if np.isnan(values.max()) else values
             if not len(known) or (low := known.min()) == (high := known.max()):
@@ -50,11 +49,13 @@ class FormulaInputs(Saveable, tag="FormulaInputs"):
             if not table.schema.nominal[index]:
                 return [(index, -1, np.sum(known / len(known)), low, high)]
             counts = np.bincount(known.astype(np.intp))
-            commonest = np.argsort(-counts, kind="stable")[: _MOST_CATEGORIES if len(counts) > 2 else 1]
+            commonest = np.argsort(-counts, kind="stable")[: _MAX_CATEGORIES if len(counts) > 2 else 1]
             return [(index, code, counts[code] / len(known), 0, 1) for code in commonest if counts[code]]
 
         matrix = table.matrix(n_threads, "F")
-        found = threads.run(survey, range(table.n_columns), n_threads if table.n_rows > 50_000 else 1)
+        found = threads.run(
+            inputs_of, range(table.n_columns), threads.useful_threads(n_threads, table.n_rows, nanoseconds_each=10)
+        )
         fields = np.reshape([one for some in found for one in some], (-1, 5)).T.copy()
         return cls(fields[0].astype(np.int64), fields[1].astype(np.int64), fields[2]), fields[3:]
 
@@ -80,7 +81,7 @@ class FormulaInputs(Saveable, tag="FormulaInputs"):
         indicator = np.arange(len(schema.columns[column].categories)) == category
         return (Lookup(column, indicator.astype(float).tolist(), filler),)
 
-    def fit(self, schema: Schema) -> bool:
+    def fits(self, schema: Schema) -> bool:
         n_inputs, n_categories = len(self.column), np.array([len(column.categories) for column in schema.columns])
         return (
             all(has_form(part, np.int64, n_inputs) for part in (self.column, self.category))
@@ -134,9 +135,10 @@ class Formula(Saveable, tag="Formula"):
                 stack.append((f"{operand:.15g}", _PRODUCT if operand < 0 else _ATOM))
             elif name in _INFIX:
                 symbol, binds = _INFIX[name]
-                right = pop(binds + (symbol in "-/"))
+                right = pop(binds + 1 if symbol in "-/" else binds)
                 if binds == _SUM and right.startswith("-"):
-                    symbol, right = "-" if symbol == "+" else "+", right[1:]
+                    symbol = "-" if symbol == "+" else "+"
+                    right = right[1:]
                 stack.append((f"{pop(binds)} {symbol} {right}", binds))
             else:
                 stack.append((f"{pop(_ATOM)}**2", _POWER) if name == "square" else (f"{name}({pop(_SUM)})", _ATOM))
@@ -165,6 +167,7 @@ def term_values(program: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 
 
 def _depths(program: np.ndarray) -> np.ndarray:
-    """Of the stack, before the first node and after each."""
-    changes = (1 - (kind >= formulas.SQUARE) - (kind >= formulas.ADD) for kind in program[:, 0].tolist())
-    return np.array([0, *itertools.accumulate(changes)])
+    """The depth of the stack, before the first node and after each."""
+    operations = program[:, 0]
+    arities = np.where(operations >= formulas.ADD, 2, np.where(operations >= formulas.SQUARE, 1, 0))
+    return np.append(0, np.cumsum(1 - arities))

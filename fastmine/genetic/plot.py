@@ -10,14 +10,14 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_MOST_POINTS = 2000
+_MAX_POINTS = 2000
 
 
 @styled
 def draw(history: pd.DataFrame, ax: Axes | None) -> Figure:
     figure, ax = canvas(ax)
     last = len(history) - 1
-    shown = history.iloc[np.unique(np.linspace(0, last, _MOST_POINTS).round().astype(int))]
+    shown = history.iloc[np.unique(np.linspace(0, last, _MAX_POINTS).round().astype(int))]
     shown = shown.where(np.isfinite(shown))
     marker = "o" if last < 20 else ""
     ax.plot(shown["population_mean"], color=ORANGE, linewidth=1.1, marker=marker, ms=3, label="population's mean")

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastmine.core import parameters
 from fastmine.genetic.encodings import Encoding, Symbolic
-from fastmine_kernels.genetic import judges
+from fastmine_kernels.genetic import compiled_fitness
 
 Function = Callable[[np.ndarray], Any]
 Mapper = Callable[[Function, Any], Iterable[Any]]
@@ -51,17 +51,17 @@ class Problem:
         return [function for function in (self.fitness, self.violation, self.repair) if function is not None]
 
     @functools.cached_property
-    def judge(self) -> judges.Judge | None:
+    def compiled(self) -> compiled_fitness.CompiledFitness | None:
         """The compiled function that the loop calls by itself, or None if the points must go through Python."""
         direct = not self.vectorized and self.workers is None and not isinstance(self.encoding, Symbolic)
-        if not (direct and all(map(judges.is_compiled, self._functions))):
+        if not (direct and all(map(compiled_fitness.is_compiled, self._functions))):
             return None
-        return judges.judge(self.fitness, self.violation, self.repair, self.encoding.dtype)
+        return compiled_fitness.compile_fitness(self.fitness, self.violation, self.repair, self.encoding.dtype)
 
     @property
     def has_own_threads(self) -> bool:
         """Numba's threads may abort the process when two of ours start them at once."""
-        return self.judge is not None and self.judge.has_own_threads
+        return self.compiled is not None and self.compiled.has_own_threads
 
     @contextlib.contextmanager
     def mapper(self) -> Iterator[Mapper]:
@@ -71,7 +71,7 @@ class Problem:
             with joblib.Parallel(self.workers) as parallel:
                 yield lambda function, points: parallel(map(joblib.delayed(function), points))
 
-    def assess(self, rows: np.ndarray, verdicts: np.ndarray, mapper: Mapper) -> None:
+    def evaluate(self, rows: np.ndarray, evaluations: np.ndarray, mapper: Mapper) -> None:
         """Repairs the points in rows of words, and writes their objectives and violations."""
 
         def answers(function: Function) -> Any:
@@ -88,8 +88,8 @@ class Problem:
             place[:] = repaired
         if self.violation is not None:
             amounts = self._numbers("violation", answers(self.violation), len(rows), several=True)
-            verdicts[:, 1] = np.maximum(amounts, 0).sum(axis=1)
-        verdicts[:, :1] = self._numbers("The fitness function", answers(self.fitness), len(rows), several=False)
+            evaluations[:, 1] = np.maximum(amounts, 0).sum(axis=1)
+        evaluations[:, :1] = self._numbers("The fitness function", answers(self.fitness), len(rows), several=False)
 
     def _numbers(self, name: str, answers: Any, count: int, several: bool) -> np.ndarray:
         numbers = np.asarray(answers)
@@ -101,5 +101,5 @@ class Problem:
             raise TypeError(
                 f"{name} must return a number for each of {count} rows, not {numbers.dtype}{numbers.shape}."
             )
-        culprit = next((answer for answer in answers if not parameters.is_number(answer)), answers[:1])
-        raise TypeError(f"{name} must return a number, not {culprit!r}.")
+        invalid = next((answer for answer in answers if not parameters.is_number(answer)), answers[:1])
+        raise TypeError(f"{name} must return a number, not {invalid!r}.")

@@ -179,9 +179,11 @@ def _candidate_tests(table: Table, labels: np.ndarray, n_classes: int, n_threads
         known = values[~np.isnan(values)]
         if column.is_nominal:
             codes = np.argsort(-np.bincount(known.astype(np.intp)), kind="stable")[:_MAX_CATEGORIES]
-            tests += [ValueRange(index, code - 1.0, code, negated) for negated in (False, True) for code in codes]
+            tests += [
+                ValueRange(index, code - 1.0, code, negated) for negated in (False, True) for code in codes.tolist()
+            ]
         else:
-            points = np.array([0.5]) if column.kind == "boolean" else cuts  # the cutter skips booleans
+            points = [0.5] if column.kind == "boolean" else cuts.tolist()  # the cutter skips booleans
             tests += [ValueRange(index, high=cut) for cut in points]
             tests += [ValueRange(index, low=cut) for cut in points[::-1]]
         if 0 < len(known) < len(values):

@@ -16,10 +16,10 @@ from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs, term_val
 from fastmine.table import Table, encode_values
 from fastmine_kernels.genetic import formulas, programming, selection
 
-_MOST_NODES = 1000
+_MAX_NODES = 1000
 _CELLS_PER_TASK = 1 << 20  # children times rows
-_MOST_DIGITS = 20  # in the exponent of an input that is searched as it stands
-_EARLY_ROWS = 512  # tell good programs from bad; only the last fifth of the generations needs more
+_MAX_DIGITS = 20  # an input with a larger exponent is rescaled for the search
+_EARLY_ROWS = 512  # enough to tell good programs from bad; only the last fifth of the generations needs more
 
 
 class SymbolicRegressor(RegressorMixin, Exportable):
@@ -100,23 +100,25 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         return self.formula_.text(self.schema_, parameters.integer("digits", digits, 1))
 
     def check_state(self) -> None:
-        if not self.formula_.inputs.fit(self.schema_):
+        if not self.formula_.inputs.fits(self.schema_):
             raise ValueError("the formula does not fit its columns")
 
     def _export_model(self) -> ExportModel:
         return ExportModel.of_equation(self.schema_, self.formula_.exported(self.schema_), self.to_text(), math.nan)
 
-    def _search(self, matrix: np.ndarray, limits: np.ndarray, values: np.ndarray) -> programming.Search:
+    def _search(self, matrix: np.ndarray, limits: np.ndarray, values: np.ndarray) -> programming.ProgramSearch:
         size, max_size = parameters.capacity("population_size", self.population_size, 2), self.max_size
-        if parameters.integer("max_size", max_size, 1) > _MOST_NODES:
-            parameters.refuse("max_size", max_size, f"at most {_MOST_NODES}")
+        if parameters.integer("max_size", max_size, 1) > _MAX_NODES:
+            parameters.refuse("max_size", max_size, f"at most {_MAX_NODES}")
         names = self.functions.split(",") if isinstance(self.functions, str) else self.functions
         if not isinstance(names, list | tuple) or not names:
             parameters.refuse("functions", self.functions, "a list of names such as 'add'")
         n_rows, centred = len(values), values - values.mean()
         target = np.zeros((2, n_rows + formulas.BLOCK))
-        target[0, :n_rows], target[1, :n_rows] = 1, centred / np.linalg.norm(centred) if np.ptp(values) else 0
-        return programming.Search(
+        target[0, :n_rows] = 1
+        if np.ptp(values):
+            target[1, :n_rows] = centred / np.linalg.norm(centred)
+        return programming.ProgramSearch(
             np.zeros((2 * size, max_size, 2)),
             np.zeros(2 * size, np.int64),
             np.ascontiguousarray(matrix),
@@ -127,23 +129,28 @@ class SymbolicRegressor(RegressorMixin, Exportable):
             parameters.number("parsimony", self.parsimony, 0) + math.log(n_rows) / (2 * n_rows),  # as in the BIC
         )
 
-    def _evolve(self, early: programming.Search, late: programming.Search, rng: np.random.Generator) -> np.ndarray:
+    def _evolve(
+        self, early: programming.ProgramSearch, late: programming.ProgramSearch, rng: np.random.Generator
+    ) -> np.ndarray:
         """The best program, which is empty if none beats the mean."""
         size, max_size, n_threads = len(early.sizes) // 2, int(self.max_size), threads.thread_count(self.n_jobs)
         generations = parameters.integer("generations", self.generations, 0)
-        rivals = min(parameters.integer("tournament_size", self.tournament_size, 1), size)
-        choosing, ranking = selection.Selection(selection.TOURNAMENT, rivals, 0, 0.0), selection.new_ranking(size)
+        tournament_size = min(parameters.integer("tournament_size", self.tournament_size, 1), size)
+        tournament, ranking = (
+            selection.Selection(selection.TOURNAMENT, tournament_size, 0, 0.0),
+            selection.new_ranking(size),
+        )
         if not len(early.inputs):
             return np.zeros((0, 2))
 
-        def renew(search: programming.Search, stream: np.uint64 | None) -> None:
+        def next_children(search: programming.ProgramSearch, stream: np.uint64 | None) -> None:
             """Breeds, if there is a stream, and scores what is in the children's slots."""
 
             def work(children: slice) -> None:
                 stack, gram = np.zeros((max_size + 1, formulas.BLOCK)), np.zeros((search.max_terms + 3,) * 2)
                 if stream is not None:
-                    draft = np.empty((2 * max_size + programming.DRAFT_MARGIN, 2))
-                    programming.breed_programs(search, ranking, children.start, children.stop, stream, draft, stack)
+                    offspring = np.empty((2 * max_size + programming.OFFSPRING_MARGIN, 2))
+                    programming.breed_programs(search, ranking, children.start, children.stop, stream, offspring, stack)
                 programming.score_programs(search, ranking.slots[size:][children], ranking.cost, stack, gram)
 
             share = min(_CELLS_PER_TASK // search.inputs.shape[1], -(-size // (4 * n_threads)))
@@ -153,16 +160,19 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         with progress("evolving", generations + 1) as advance:
             for generation in range(generations + 1):
                 streams = rng.integers(2**64, size=2, dtype=np.uint64)
-                selection.choose_mates(ranking, choosing, streams[0])
-                renew(search, streams[1])
+                selection.choose_mates(ranking, tournament, streams[0])
+                next_children(search, streams[1])
                 selection.survive(ranking, size if generation else 0)
                 if generation == generations - generations // 5:  # the members compete anew, on more rows
-                    search, ranking.slots[:] = late, np.roll(ranking.slots, size)
-                    renew(search, None)
+                    search = late
+                    ranking.slots[:] = np.roll(ranking.slots, size)
+                    next_children(search, None)
                     selection.survive(ranking, 0)
                 advance(1)
         best = ranking.slots[0]
-        return search.programs[best, : search.sizes[best] if ranking.cost[best] < 0 else 0].copy()
+        if ranking.cost[best] >= 0:
+            return np.zeros((0, 2))
+        return search.programs[best, : search.sizes[best]].copy()
 
     def _used_columns(self) -> np.ndarray:
         return self.schema_.mask_of(self.formula_.inputs.column)
@@ -171,7 +181,7 @@ class SymbolicRegressor(RegressorMixin, Exportable):
 def _units(limits: np.ndarray) -> np.ndarray:
     """1, or for an input so large or small that its powers would leave float64, a power of ten near its size."""
     exponents = np.floor(np.log10(np.abs(limits).max(axis=0)))
-    return np.array([float(f"1e{max(int(power), -300)}") if abs(power) > _MOST_DIGITS else 1.0 for power in exponents])
+    return np.array([float(f"1e{max(int(power), -300)}") if abs(power) > _MAX_DIGITS else 1.0 for power in exponents])
 
 
 def _on_raw_inputs(program: np.ndarray, inputs: FormulaInputs, units: np.ndarray) -> tuple[np.ndarray, FormulaInputs]:

@@ -78,7 +78,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         weighs = parameters.choice("method", self.method, ("weight", "select")) == "weight"
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         if table.n_rows < 2:
-            raise ValueError("Judging columns needs at least 2 rows, but X has 1 sample.")
+            raise ValueError("Scoring columns needs at least 2 rows, but X has 1 sample.")
         rng, matrix = np.random.default_rng(parameters.seed(self.random_state)), table.matrix(n_threads)
         most = table.n_rows if self.max_samples is None else parameters.integer("max_samples", self.max_samples, 2)
         rows = np.sort(rng.choice(table.n_rows, min(most, table.n_rows), replace=False))
@@ -130,7 +130,9 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
     def transform(self, X: Any) -> Any:
         """The kept columns. Under "weight", numbers are multiplied by their weight over their range in training."""
         columns = self._columns(self._matrix(X), self.support_, self.weights_ / self.spans_)
-        return columns.set_axis(X.index) if isinstance(X, pd.DataFrame) and hasattr(columns, "index") else columns
+        return (
+            columns.set_axis(X.index) if isinstance(X, pd.DataFrame) and isinstance(columns, pd.DataFrame) else columns
+        )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         kept = self.support_

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fastmine.base import Estimator
 from fastmine.core import parameters, threads
-from fastmine.neighbors.memory import ALGORITHMS, NeighborMemory, Rows, threads_for
+from fastmine.neighbors.memory import ALGORITHMS, InputRows, NeighborMemory, threads_for
 from fastmine.neighbors.settings import read_distance
 from fastmine.neighbors.space import NeighborDistance
 from fastmine.neighbors.sparse import SparseRows, is_mostly_zeros
@@ -17,7 +17,7 @@ from fastmine.table import Table
 from fastmine.table.sparse import is_sparse_matrix
 
 
-class Neighbors(Estimator):
+class NeighborsBase(Estimator):
     n_neighbors: int | str
     algorithm: str
     leaf_size: int
@@ -43,7 +43,9 @@ class Neighbors(Estimator):
     def effective_metric_(self) -> str:
         self._require_fitted()
         kind, p = self.memory_.distance.kind, self.memory_.distance.p
-        return {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}.get(p, kind) if kind == "minkowski" else kind
+        if kind != "minkowski":
+            return kind
+        return {1.0: "manhattan", 2.0: "euclidean", math.inf: "chebyshev"}.get(p, kind)
 
     @property
     def effective_metric_params_(self) -> dict[str, Any]:
@@ -65,7 +67,7 @@ class Neighbors(Estimator):
         return self._graph(self.kneighbors(X, n_neighbors), mode)
 
     def check_state(self) -> None:
-        counts = [max(1, len(column.categories)) * column.is_nominal for column in self.schema_.columns]
+        counts = [max(1, len(column.categories)) if column.is_nominal else 0 for column in self.schema_.columns]
         if self.memory_.distance.n_categories.tolist() != counts or not self._targets_fit(self.memory_.targets):
             raise ValueError("the training rows do not match the columns or the target")
 
@@ -75,43 +77,46 @@ class Neighbors(Estimator):
     def _distance(self) -> NeighborDistance:
         return read_distance(self.schema_, self.metric, self.p, self.metric_params, self.scale, self.feature_weights)
 
-    def _training_rows(self, X: Any) -> Rows:
+    def _training_rows(self, X: Any) -> InputRows:
         if is_sparse_matrix(X) and is_mostly_zeros(X):
             self._training_table(np.zeros((1, X.shape[1])))
             return self._as_sparse(X) or self._training_table(X)
         table = self._training_table(X)
-        return (is_mostly_zeros(table) and self._as_sparse(table)) or table
+        if is_mostly_zeros(table):
+            return self._as_sparse(table) or table
+        return table
 
     def _as_sparse(self, X: Any) -> SparseRows | None:
         if self.algorithm in ("auto", "brute") and (rows := SparseRows.of(X)).suits(self._distance()):
             return rows
         return None
 
-    def _remember(self, table: Rows, targets: np.ndarray | None, k: int) -> None:
+    def _store_rows(self, table: InputRows, targets: np.ndarray | None, k: int) -> None:
         distance, algorithm = self._distance(), parameters.choice("algorithm", self.algorithm, ALGORITHMS)
         leaf_size = parameters.integer("leaf_size", self.leaf_size, 1)
         rows = _copy(table, self.n_jobs) if isinstance(table, Table) else table
         self.memory_ = NeighborMemory(rows, targets, distance, algorithm, leaf_size, k, self.n_jobs)
-        _ = self.memory_.index
+        _ = self.memory_.index  # built now, so that fit takes the time and not the first query
 
-    def _queries(self, X: Any) -> Rows:
+    def _queries(self, X: Any) -> InputRows:
         self._require_fitted()
         rows = self.memory_.rows
         if not isinstance(rows, SparseRows):
             return Table(self.schema_, len(rows), rows) if X is None else self._query_table(X)
-        if (
-            is_sparse_matrix(X)
-            and X.shape[1] == rows.n_columns
-            and not np.isinf((asked := SparseRows.of(X)).values).any()
-        ):
-            return asked
-        return rows if X is None else SparseRows.of(self._query_table(X))  # which names any fault
+        if X is None:
+            return rows
+        if is_sparse_matrix(X) and X.shape[1] == rows.n_columns:
+            queries = SparseRows.of(X)
+            if not np.isinf(queries.values).any():
+                return queries
+        return SparseRows.of(self._query_table(X))  # which raises for a wrong width or an infinity
 
-    def _k(self, asked: int | None, own: bool) -> int:
-        k = parameters.integer("n_neighbors", self._default_k() if asked is None else asked, 1)
-        if k + own > len(self.memory_.rows):
+    def _k(self, requested: int | None, exclude_self: bool) -> int:
+        k = parameters.integer("n_neighbors", self._default_k() if requested is None else requested, 1)
+        n_available = len(self.memory_.rows) - 1 if exclude_self else len(self.memory_.rows)
+        if k > n_available:
             raise ValueError(
-                f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but n_neighbors = {k} and "
+                f"Expected n_neighbors {'<' if exclude_self else '<='} n_samples_fit, but n_neighbors = {k} and "
                 f"n_samples_fit = {len(self.memory_.rows)}. Ask for fewer neighbours, or fit on more rows."
             )
         return k
@@ -136,7 +141,7 @@ class Neighbors(Estimator):
 
 
 def _copy(table: Table, n_jobs: int | None) -> np.ndarray:
-    """The rows, where later changes to X cannot reach them."""
+    """A copy of the rows, so that later changes to X do not affect the model."""
     rows = np.empty((table.n_rows, table.n_columns))
     threads.run(
         lambda span: np.copyto(rows[span], table.block(span)), table.row_spans(), threads_for(rows.size, n_jobs)

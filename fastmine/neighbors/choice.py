@@ -1,88 +1,89 @@
-"""The choice among the searches."""
+"""Chooses the search that should be fastest, from the work that a few trial queries would take."""
 
 import numpy as np
 
 from fastmine.neighbors import searches
-from fastmine.neighbors.searches import Ground, MatchSweep, PlainSweep, ProductSweep, TreeSearch, axes_of
+from fastmine.neighbors.searches import MatchSweep, PlainSweep, ProductSweep, SearchData, TreeSearch, axes_of
 from fastmine.neighbors.space import padded
 from fastmine.neighbors.tree import blocks_of, sizes_of
-from fastmine_kernels.neighbors import survey
-from fastmine_kernels.neighbors.distance import PANEL, Metric, Screen
+from fastmine_kernels.neighbors import trials as kernels
+from fastmine_kernels.neighbors.distance import PANEL, Metric, ReducedMetric
 from fastmine_kernels.neighbors.products import CODES
 from fastmine_kernels.neighbors.tree import STACK
 
 _FEW_POINTS, _FEW_COLUMNS = 256, 8  # among so few points, the tree is faster for so few columns
 _MANY_DIRECTIONS = 15  # points that spread in so many are searched faster by products, in clusters or not
-_FEW_CODES = 1 << 18  # are compared in the time of a short walk through the tree
+_FEW_CODES = 1 << 18  # so many are compared in the time of a short walk through the tree
 _SAMPLE = 128
-_HOPELESS = 3  # if the first few trials take the tree this many times as long, the others are spared
+_CLEARLY_SLOWER = 3  # if the first few trials take the tree this many times as long, the others are skipped
 
-Search = TreeSearch | PlainSweep | ProductSweep | MatchSweep
+SearchMethod = TreeSearch | PlainSweep | ProductSweep | MatchSweep
 
 
-def is_for_brute_force(keys: np.ndarray, screen: Screen, metric: Metric) -> bool:
-    """Whether it is plain without a rehearsal that the tree would lose, so that it needs no leaves below its blocks."""
+def is_for_brute_force(keys: np.ndarray, reduced: ReducedMetric, metric: Metric) -> bool:
+    """Whether brute force clearly wins, even without trials. The tree then needs no leaves below its blocks."""
     n_points, width = keys.shape
     if n_points <= _FEW_POINTS:
         return width > _FEW_COLUMNS
-    if MatchSweep.suits(keys, screen):
+    if MatchSweep.suits(keys, reduced):
         return width > _FEW_COLUMNS and keys.size <= _FEW_CODES
-    if not metric.euclidean or screen.mixed or width < _MANY_DIRECTIONS:
+    if not metric.euclidean or reduced.mixed or width < _MANY_DIRECTIONS:
         return False
     n_pairs = min(n_points // 4, 2 * _SAMPLE if width <= 200 else _SAMPLE // 2)
     ends = keys[:: n_points // (4 * n_pairs)][: 4 * n_pairs].reshape(2, 2, n_pairs, width)
-    steps = (ends[0] - ends[1]) * screen.factors[:width]
+    steps = (ends[0] - ends[1]) * reduced.factors[:width]
     dots, squares = np.einsum("ij,ij->i", *steps), np.einsum("sij,sij->si", steps, steps)
     with np.errstate(invalid="ignore", divide="ignore"):  # in d directions, the mean squared cosine is 1 / d
         return bool((dots**2 / (squares[0] * squares[1])).mean() * _MANY_DIRECTIONS < 1)
 
 
-def choose_search(ground: Ground, algorithm: str, k: int) -> type[Search]:
-    n_points, width = ground.keys.shape
+def choose_search(data: SearchData, algorithm: str, k: int) -> type[SearchMethod]:
+    n_points, width = data.keys.shape
     if algorithm not in ("auto", "brute"):
         return TreeSearch
-    sweeps = _sweeps_for(ground)
+    sweeps = _sweeps_for(data)
     if n_points <= _FEW_POINTS or (width <= 4 and MatchSweep not in sweeps):
         return TreeSearch if algorithm == "auto" else sweeps[0]
     if algorithm == "brute" and len(sweeps) == 1:
         return sweeps[0]
 
-    n_trials = 16 if width <= 200 else 5  # in wide tables a trial is dear, and the choice is seldom close
-    trials = padded(ground.keys[ground.tree.order[(2 * np.arange(n_trials) + 1) * n_points // (2 * n_trials)]])
-    times = _rehearse(ground, trials[1::5].copy(), k, sweeps)
-    if len(sweeps) > 1 or times[TreeSearch] < _HOPELESS * times[sweeps[0]]:
-        times = _rehearse(ground, trials, k, sweeps)
+    n_trials = 16 if width <= 200 else 5  # in wide tables a trial is costly, and the choice is seldom close
+    trials = padded(data.keys[data.tree.order[(2 * np.arange(n_trials) + 1) * n_points // (2 * n_trials)]])
+    times = _estimate_times(data, trials[1::5].copy(), k, sweeps)
+    if len(sweeps) > 1 or times[TreeSearch] < _CLEARLY_SLOWER * times[sweeps[0]]:
+        times = _estimate_times(data, trials, k, sweeps)
     return min([*sweeps, TreeSearch] if algorithm == "auto" else sweeps, key=times.__getitem__)
 
 
-def _sweeps_for(ground: Ground) -> list[type[Search]]:
+def _sweeps_for(data: SearchData) -> list[type[SearchMethod]]:
     """The kinds of brute force that may be the fastest."""
-    screen = ground.screen
-    if MatchSweep.suits(ground.keys, screen):
+    reduced = data.reduced
+    if MatchSweep.suits(data.keys, reduced):
         return [MatchSweep]
-    if not ground.metric.euclidean:
+    if not data.metric.euclidean:
         return [PlainSweep]
-    shares_axes = screen.mixed and (ground.tree.boxes[0, 1, screen.caps == 1] >= CODES).any()
+    shares_axes = reduced.mixed and (data.tree.boxes[0, 1, reduced.caps == 1] >= CODES).any()
     return [ProductSweep, PlainSweep] if shares_axes else [ProductSweep]  # products cannot tell those categories apart
 
 
-def _rehearse(ground: Ground, trials: np.ndarray, k: int, sweeps: list[type[Search]]) -> dict[type[Search], float]:
+def _estimate_times(
+    data: SearchData, trials: np.ndarray, k: int, sweeps: list[type[SearchMethod]]
+) -> dict[type[SearchMethod], float]:
     """Counts what each search would read for a few of the points, and prices it in nanoseconds a query."""
-    tree, screen, _, _, keys = ground
+    tree, reduced, _, _, keys = data
     n_points, width = keys.shape
     values = np.empty((len(trials), min(n_points, max(256, 8 * k, min(n_points // 32, 2048)))))
-    survey.screen_nearby(tree, screen, keys, trials, values)
+    kernels.distances_nearby(tree, reduced, keys, trials, values)
     limits, visits = np.sort(values)[:, min(k, values.shape[1] - 1)].copy(), np.zeros(len(tree.nodes))
-    survey.count_visits(tree, screen, trials, limits, np.empty(STACK, np.int64), visits)
+    kernels.count_visits(tree, reduced, trials, limits, np.empty(STACK, np.int64), visits)
     panels = visits * -(-sizes_of(tree) // PANEL)
-    n_nodes, n_leaf_panels, n_block_panels = (
-        counts.sum() / len(trials)
-        for counts in (visits, panels[tree.nodes["left"] == 0], panels[blocks_of(tree, searches.BLOCK)])
-    )
-    n_axes = len(axes_of(ground)[1]) if ProductSweep in sweeps else 0
-    n_measured = (
-        min(n_points * _share_passing(ground, trials, limits), PANEL * n_block_panels) if len(sweeps) > 1 else 0
-    )
+    n_nodes = visits.sum() / len(trials)
+    n_leaf_panels = panels[tree.nodes["left"] == 0].sum() / len(trials)
+    n_block_panels = panels[blocks_of(tree, searches.BLOCK)].sum() / len(trials)
+    n_axes = len(axes_of(data)[1]) if ProductSweep in sweeps else 0
+    n_measured = 0.0
+    if len(sweeps) > 1:
+        n_measured = min(n_points * _share_passing(data, trials, limits), PANEL * n_block_panels)
     return {  # fitted to timings of uniform, clustered, flat and heavy-tailed points
         TreeSearch: 3.7 * width * n_nodes + 17 * n_leaf_panels + (110 + 6 * width) * k,
         PlainSweep: (7 + 1.8 * width) * n_block_panels + (110 + 20 * width) * k,
@@ -91,10 +92,10 @@ def _rehearse(ground: Ground, trials: np.ndarray, k: int, sweeps: list[type[Sear
     }
 
 
-def _share_passing(ground: Ground, trials: np.ndarray, limits: np.ndarray) -> float:
-    """Of the points, that the products would not rule out."""
-    screen, sample = ground.screen, padded(ground.keys[:: 1 + len(ground.keys) // _SAMPLE])
-    sample, trials = (np.where(screen.caps == 1, keys % CODES, keys) for keys in (sample, trials))
+def _share_passing(data: SearchData, trials: np.ndarray, limits: np.ndarray) -> float:
+    """The share of the points that the products would not rule out."""
+    reduced, sample = data.reduced, padded(data.keys[:: 1 + len(data.keys) // _SAMPLE])
+    sample, trials = (np.where(reduced.caps == 1, keys % CODES, keys) for keys in (sample, trials))
     with np.errstate(over="ignore"):
-        values = [((np.minimum(abs(sample - key), screen.caps) * screen.factors) ** 2).sum(axis=1) for key in trials]
+        values = [((np.minimum(abs(sample - key), reduced.caps) * reduced.factors) ** 2).sum(axis=1) for key in trials]
     return float(np.mean(values <= limits[:, None]))

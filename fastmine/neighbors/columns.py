@@ -1,4 +1,4 @@
-"""What the training rows say of each column: its extremes and its moments, whatever the order of the rows."""
+"""Each column's extremes and moments, computed so that the order of the rows changes no bit."""
 
 import math
 
@@ -23,18 +23,18 @@ def power_of_two(value: float) -> float:
 
 
 def extremes(rows: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each column's least and greatest value (0 if it has none), and its number of holes."""
+    """Each column's least and greatest value (0 if it has none), and its number of missing values."""
 
     def search(span: slice) -> np.ndarray:
         found = aligned((3, QUAD * max(1, _SIDE_BY_SIDE // rows.shape[1]), rows.shape[1]), np.float64)
         kernels.extremes(rows[span].ravel(), found.reshape(3, -1))
         return found
 
-    lows, highs, holes = np.concatenate(threads.run(search, row_spans(rows), n_threads), axis=1)
+    lows, highs, missing = np.concatenate(threads.run(search, row_spans(rows), n_threads), axis=1)
     low, high = lows.min(axis=0), highs.max(axis=0)
     empty = low > high
     low[empty] = high[empty] = 0
-    return low, high, holes.sum(axis=0)
+    return low, high, missing.sum(axis=0)
 
 
 def moments(

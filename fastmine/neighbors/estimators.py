@@ -8,16 +8,16 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
-from fastmine.neighbors.base import Neighbors
+from fastmine.neighbors.base import NeighborsBase
 from fastmine.neighbors.columns import power_of_two
-from fastmine.neighbors.memory import Rows, Weights
+from fastmine.neighbors.memory import InputRows, Weights
 from fastmine.neighbors.sparse import SparseRows
 from fastmine.table import encode_labels, encode_values
 
-MOST_NEIGHBORS = 30  # that n_neighbors="auto" tries
+MAX_AUTO_NEIGHBORS = 30  # the largest k that n_neighbors="auto" tries
 
 
-class NearestNeighbors(Neighbors):
+class NearestNeighbors(NeighborsBase):
     """Finds the training rows nearest to other rows, exactly.
 
     `metric` is "minkowski" (with power `p`), "euclidean", "manhattan", "chebyshev", "cosine" or "gower". `scale` is
@@ -48,7 +48,7 @@ class NearestNeighbors(Neighbors):
         if self.radius is not None:
             _radius(self.radius)
         k = 5 if self.n_neighbors is None else parameters.integer("n_neighbors", self.n_neighbors, 1)
-        self._remember(self._training_rows(X), None, k)
+        self._store_rows(self._training_rows(X), None, k)
         return self
 
     def radius_neighbors(
@@ -76,7 +76,7 @@ def _radius(radius: Any) -> float:
     return float(radius)
 
 
-class _Voters(Neighbors):
+class _SupervisedNeighbors(NeighborsBase):
     weights: Weights
     n_neighbors_: int
 
@@ -96,13 +96,13 @@ class _Voters(Neighbors):
     ) -> None:
         self._keep_parameters(locals())
 
-    def leave_one_out_scores(self, max_neighbors: int = MOST_NEIGHBORS) -> np.ndarray:
+    def leave_one_out_scores(self, max_neighbors: int = MAX_AUTO_NEIGHBORS) -> np.ndarray:
         """The score (accuracy or R²) of predicting each training row from the others, for k = 1 to `max_neighbors`.
 
         All come from one search. They stop early if there are not enough other rows.
         """
         others = max(1, self.n_samples_fit_ - 1)
-        most = self._k(min(parameters.integer("max_neighbors", max_neighbors, 1), others), own=True)
+        most = self._k(min(parameters.integer("max_neighbors", max_neighbors, 1), others), exclude_self=True)
         predictions = self._vote(None, range(1, most + 1), self._decide, self._targets.dtype)
         return np.array([self._score(column) for column in predictions.T])
 
@@ -117,28 +117,31 @@ class _Voters(Neighbors):
         ]
         power = f" (p = {distance.p:g})" if self.effective_metric_ == "minkowski" else ""
         scaled = {None: "unscaled", "range": "scaled by range", "standard": "standardised"}[distance.scale]
-        votes = (
-            "weighted by a function"
-            if callable(weights)
-            else "weighted by inverse distance"
-            if weights == "distance"
-            else "equal"
-        )
+        if callable(weights):
+            votes = "weighted by a function"
+        elif weights == "distance":
+            votes = "weighted by inverse distance"
+        else:
+            votes = "equal"
         return (
             f"The {self._default_k()} nearest of {self.n_samples_fit_} rows vote; votes are {votes}.\n"
             f"{self.effective_metric_.title()} distance{power}, {scaled}, on: {', '.join(columns)}"
         )
 
-    def _by_the_others(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        """One search serves, except for the rows whose absence would change the distance."""
-        rule, rows = self.memory_.distance, self.memory_.rows
-        if isinstance(rows, SparseRows):  # neither scaled nor with holes
-            return None if isinstance(self.n_neighbors, str) else (self.predict(None), np.zeros(len(rows), bool))
-        numeric = rule.n_categories == 0
-        uses_moments = rule.scale == "standard" or (rule.kind != "gower" and np.isnan(rows).any(axis=0)[numeric].any())
-        if uses_moments or isinstance(self.n_neighbors, str):
+    def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each row's prediction by the others, from one search, and the rows whose absence changes the distance."""
+        settings, rows = self.memory_.distance, self.memory_.rows
+        if isinstance(self.n_neighbors, str):
+            return None  # k itself depends on every row
+        if isinstance(rows, SparseRows):  # these are neither scaled nor incomplete
+            return self.predict(None), np.zeros(len(rows), bool)
+        numeric = settings.n_categories == 0
+        uses_moments = settings.scale == "standard" or (
+            settings.kind != "gower" and np.isnan(rows).any(axis=0)[numeric].any()
+        )
+        if uses_moments:
             return None
-        alone = np.zeros(len(rows), bool)  # in its category, or at an end of a column's range
+        alone = np.zeros(len(rows), bool)  # the only row in its category, or at an end of a column's range
         for values, is_numeric in zip(rows.T, numeric, strict=True):
             if is_numeric:
                 ends = np.fmin.reduce(values), np.fmax.reduce(values)
@@ -157,7 +160,7 @@ class _Voters(Neighbors):
         raise NotImplementedError
 
     def _score(self, predictions: np.ndarray) -> float:
-        """Of class numbers or values for the training rows."""
+        """The score of predictions (class numbers or values) for the training rows."""
         raise NotImplementedError
 
     @property
@@ -165,13 +168,13 @@ class _Voters(Neighbors):
         assert self.memory_.targets is not None
         return self.memory_.targets
 
-    def _fit(self, table: Rows, targets: np.ndarray) -> None:
+    def _fit(self, table: InputRows, targets: np.ndarray) -> None:
         self._weights()
         automatic = isinstance(self.n_neighbors, str) and self.n_neighbors == "auto"
         if not automatic and not (parameters.is_integer(self.n_neighbors) and int(self.n_neighbors) > 0):
             parameters.refuse("n_neighbors", self.n_neighbors, "'auto' or an integer of at least 1")
-        self.n_neighbors_ = MOST_NEIGHBORS if automatic else int(self.n_neighbors)
-        self._remember(table, targets, self.n_neighbors_)
+        self.n_neighbors_ = MAX_AUTO_NEIGHBORS if automatic else int(self.n_neighbors)
+        self._store_rows(table, targets, self.n_neighbors_)
         if automatic:
             self.loo_scores_ = self.leave_one_out_scores() if table.n_rows > 1 else np.full(1, np.nan)
             self.n_neighbors_ = 1 + int(np.argmax(self.loo_scores_ >= self.loo_scores_.max() - 1e-12))
@@ -180,16 +183,14 @@ class _Voters(Neighbors):
         return self.n_neighbors_ if isinstance(self.n_neighbors, str) else self.n_neighbors
 
     def _weights(self) -> Weights:
-        return (
-            self.weights
-            if callable(self.weights)
-            else parameters.choice("weights", self.weights, ("uniform", "distance", None))
-        )
+        if callable(self.weights):
+            return self.weights
+        return parameters.choice("weights", self.weights, ("uniform", "distance", None))
 
     def _vote(
         self, X: Any, ks: range | None, decide: Callable[[np.ndarray], np.ndarray], dtype: Any, *shape: int
     ) -> np.ndarray:
-        """What `decide` makes of the votes, as (row, k, *shape). By default the only k is `n_neighbors`."""
+        """`decide` applied to the votes, as (row, k, *shape). By default the only k is `n_neighbors`."""
         table = self._queries(X)
         if ks is None:
             k = self._k(None, X is None)
@@ -203,7 +204,7 @@ class _Voters(Neighbors):
         return answers
 
 
-class KNeighborsClassifier(ClassifierMixin, _Voters):
+class KNeighborsClassifier(ClassifierMixin, _SupervisedNeighbors):
     """Predicts the commonest class of the nearest rows. Rows tied at the k-th distance share the remaining votes.
 
     `n_neighbors="auto"` takes the k with the best leave-one-out accuracy. `weights` is "uniform", "distance" or a
@@ -231,8 +232,6 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         self._require_fitted()
         return self._vote(X, None, lambda votes: votes, np.float64, len(self.classes_))[:, 0]
 
-    _leave_one_out = _Voters._by_the_others
-
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         return votes.argmax(axis=2)
 
@@ -243,7 +242,7 @@ class KNeighborsClassifier(ClassifierMixin, _Voters):
         return targets is not None and targets.dtype == np.int32 and targets.max() + 1 == len(self.classes_)
 
 
-class KNeighborsRegressor(RegressorMixin, _Voters):
+class KNeighborsRegressor(RegressorMixin, _SupervisedNeighbors):
     """Predicts the mean target of the nearest rows. Rows tied at the k-th distance share the remaining weight.
 
     `n_neighbors="auto"` takes the k with the best leave-one-out R². `weights` is "uniform", "distance" or a
@@ -259,8 +258,6 @@ class KNeighborsRegressor(RegressorMixin, _Voters):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's value. With None for `X`, each training row's, as the other rows predict it."""
         return self._vote(X, None, self._decide, np.float64)[:, 0]
-
-    _leave_one_out = _Voters._by_the_others
 
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         return votes[:, :, 0]

@@ -1,4 +1,4 @@
-"""What a fitted model keeps, the training rows, and the questions that they answer."""
+"""The training rows of a fitted model, and the queries on them: nearest rows, rows within a radius, and votes."""
 
 import dataclasses
 import functools
@@ -9,34 +9,33 @@ from typing import Any
 import numpy as np
 
 from fastmine.core.saveable import Saveable
-from fastmine.core.threads import thread_count
-from fastmine.neighbors.finder import Wanted
-from fastmine.neighbors.index import Index
-from fastmine.neighbors.space import NeighborDistance, Space
+from fastmine.core.threads import thread_count, useful_threads
+from fastmine.neighbors.base_index import NeighborRequest
+from fastmine.neighbors.index import DenseIndex
+from fastmine.neighbors.space import NeighborDistance, PointSpace
 from fastmine.neighbors.sparse import SparseIndex, SparseRows
 from fastmine.table import Table
-from fastmine_kernels.neighbors.votes import Ballots, Found, count_votes, list_rows
+from fastmine_kernels.neighbors.votes import NeighborLists, PointVotes, count_votes, list_rows
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
-Rows = Table | SparseRows
+InputRows = Table | SparseRows
 Weights = str | Callable[[np.ndarray], Any] | None
 
 _VOTE_CELLS = 1 << 20
-_CELLS_PER_THREAD = 1 << 18
-_EQUALLY = np.empty((0, 0))
-_NOBODY = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
+_NO_WEIGHTS = np.empty((0, 0))
+_NO_ROWS = (np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))
 
 
 @dataclass(frozen=True)
 class NeighborMemory(Saveable, tag="NeighborMemory"):
-    """In every question, `own` says that the table holds the training rows, and that none is its own neighbour."""
+    """In every query, `exclude_self` says that the table is the training table, and no row is its own neighbour."""
 
     rows: np.ndarray | SparseRows
     targets: np.ndarray | None  # class numbers or values
     distance: NeighborDistance
     algorithm: str
     leaf_size: int
-    k: int  # that the algorithm is chosen for
+    k: int  # the number of neighbours that the search is tuned for
     n_jobs: int | None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -63,28 +62,34 @@ class NeighborMemory(Saveable, tag="NeighborMemory"):
 
     @property
     def index(self) -> Any:
-        """An `Index`, which takes tables, or a `SparseIndex`, which takes sparse rows."""
+        """An `DenseIndex`, which takes tables, or a `SparseIndex`, which takes sparse rows."""
         if "_index" not in vars(self):  # Python 3.11's cached_property would let only one model build at a time
             vars(self)["_index"] = self._new_index()
         return vars(self)["_index"]
 
-    def _new_index(self) -> Index | SparseIndex:
+    def _new_index(self) -> DenseIndex | SparseIndex:
         if isinstance(self.rows, SparseRows):
             return SparseIndex(self.rows, self.distance)
         n_threads = threads_for(self.rows.size, self.n_jobs)
-        return Index(Space(self.rows, self.distance, n_threads), self.algorithm, self.leaf_size, self.k, n_threads)
+        return DenseIndex(
+            PointSpace(self.rows, self.distance, n_threads), self.algorithm, self.leaf_size, self.k, n_threads
+        )
 
-    def nearest(self, table: Rows, own: bool, k: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    def nearest(self, table: InputRows, exclude_self: bool, k: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = np.empty((table.n_rows, k)), np.empty((table.n_rows, k), np.int64)
-        members, wanted = self.index.members, Wanted(k + own, ties=False)
-        self.index.visit(table, wanted, lambda found: list_rows(found, members, own, distances, indices), n_threads)
+        members, request = self.index.members, NeighborRequest(k + exclude_self, ties=False)
+        self.index.visit(
+            table, request, lambda found: list_rows(found, members, exclude_self, distances, indices), n_threads
+        )
         return distances, indices
 
-    def within(self, table: Rows, own: bool, radius: float, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    def within(
+        self, table: InputRows, exclude_self: bool, radius: float, n_threads: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         distances, indices = np.empty(table.n_rows, object), np.empty(table.n_rows, object)
         starts, members = self.index.members
 
-        def use(found: Found) -> None:
+        def use(found: NeighborLists) -> None:
             slots = np.arange(len(found.sizes))
             listed, owners = _ranges(slots * found.points.shape[1], found.sizes), slots.repeat(found.sizes)
             rows, lengths = found.points.take(listed), found.distances.take(listed)
@@ -92,61 +97,73 @@ class NeighborMemory(Saveable, tag="NeighborMemory"):
                 counts = starts[rows + 1] - starts[rows]
                 rows = members[_ranges(starts[rows], counts)]
                 lengths, owners = np.repeat(lengths, counts), np.repeat(owners, counts)
-            if own:
+            if exclude_self:
                 others = rows != found.queries[owners]
                 rows, lengths, owners = rows[others], lengths[others], owners[others]
             cuts = np.searchsorted(owners, np.arange(len(found.queries) + 1)).tolist()
             for query, start, stop in zip(found.queries.tolist(), cuts, cuts[1:], strict=False):
                 distances[query], indices[query] = lengths[start:stop], rows[start:stop]
 
-        self.index.visit(table, Wanted(radius=radius), use, n_threads)
+        self.index.visit(table, NeighborRequest(radius=radius), use, n_threads)
         return distances, indices
 
     def vote(
         self,
-        table: Rows,
-        own: bool,
+        table: InputRows,
+        exclude_self: bool,
         ks: range,
         weights: Weights,
         use: Callable[[np.ndarray, np.ndarray], None],
         n_threads: int,
     ) -> None:
         """Calls `use`, from any thread, with some queries' numbers and their votes as (query, k, class or 0)."""
-        ballots, left_out, n_outputs, unit = self._ballots
+        point_votes, left_out, n_outputs, unit = self._point_votes
 
-        def tally(found: Found, strengths: np.ndarray, first_k: int, n_ks: int) -> np.ndarray:
+        def tally(found: NeighborLists, row_weights: np.ndarray, first_k: int, n_ks: int) -> np.ndarray:
             votes, sums = np.empty((len(found.queries), n_ks, n_outputs)), np.empty((2, n_outputs))
             count_votes(
-                found, ballots, left_out if own else _NOBODY, strengths, weights == "distance", first_k, sums, votes
+                found,
+                point_votes,
+                left_out if exclude_self else _NO_ROWS,
+                row_weights,
+                weights == "distance",
+                first_k,
+                sums,
+                votes,
             )
             return votes if unit == 1 else votes * unit
 
-        def count(found: Found) -> None:
+        def count(found: NeighborLists) -> None:
             if callable(weights):
-                distances = self._distances(found, own, ks[-1])
-                votes = np.hstack([tally(found, _strengths(weights, distances[:, :k]), k, 1) for k in ks])
+                distances = self._distances(found, exclude_self, ks[-1])
+                votes = np.hstack([tally(found, _user_weights(weights, distances[:, :k]), k, 1) for k in ks])
                 if not np.isfinite(votes).all():
                     raise ValueError("weights gave all of a row's neighbours zero weight, or one infinity or NaN.")
             else:
-                votes = tally(found, _EQUALLY, ks[0], len(ks))
+                votes = tally(found, _NO_WEIGHTS, ks[0], len(ks))
             use(found.queries, votes)
 
-        self.index.visit(table, Wanted(ks[-1] + own, most=_VOTE_CELLS // (len(ks) * n_outputs)), count, n_threads)
+        self.index.visit(
+            table,
+            NeighborRequest(ks[-1] + exclude_self, max_queries=_VOTE_CELLS // (len(ks) * n_outputs)),
+            count,
+            n_threads,
+        )
 
-    def _distances(self, found: Found, own: bool, k: int) -> np.ndarray:
+    def _distances(self, found: NeighborLists, exclude_self: bool, k: int) -> np.ndarray:
         """To the k nearest rows, as `nearest` gives them."""
         n = len(found.queries)
-        distances, rows = np.empty((n, k + own)), np.empty((n, k + own), np.int64)
+        distances, rows = np.empty((n, k + exclude_self)), np.empty((n, k + exclude_self), np.int64)
         list_rows(found._replace(queries=np.arange(n)), self.index.members, False, distances, rows)
-        if not own:
+        if not exclude_self:
             return distances
         others = rows != found.queries[:, None]
         others[others.all(axis=1), -1] = False
         return distances[others].reshape(n, k)
 
     @functools.cached_property
-    def _ballots(self) -> tuple[Ballots, tuple[np.ndarray, np.ndarray, np.ndarray], int, float]:
-        """The points' ballots; each row's point, output and amount; the number of outputs; the unit of amounts."""
+    def _point_votes(self) -> tuple[PointVotes, tuple[np.ndarray, np.ndarray, np.ndarray], int, float]:
+        """The points' votes; each row's point, output and amount; the number of outputs; the unit of amounts."""
         assert self.targets is not None
         n_rows, point_of = len(self.rows), self.index.point_of
         unit = 2.0**100 if np.abs(self.targets).max() > 1e270 else 1.0  # so that no sum overflows
@@ -158,16 +175,16 @@ class NeighborMemory(Saveable, tag="NeighborMemory"):
         if len(point_of):
             codes, entries, counts = np.unique(point_of * n_outputs + outputs, return_inverse=True, return_counts=True)
             starts = np.searchsorted(codes // n_outputs, np.arange(len(self.index.members.starts)))
-            ballots = Ballots(starts, counts, codes % n_outputs, np.bincount(entries, amounts))
+            point_votes = PointVotes(starts, counts, codes % n_outputs, np.bincount(entries, amounts))
         else:
-            ballots = Ballots(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
-            point_of = ballots.starts[:-1]
-        return ballots, (point_of, outputs, amounts), n_outputs, unit
+            point_votes = PointVotes(np.arange(n_rows + 1), np.ones(n_rows, np.int64), outputs, amounts)
+            point_of = point_votes.starts[:-1]
+        return point_votes, (point_of, outputs, amounts), n_outputs, unit
 
 
 def threads_for(n_cells: int, n_jobs: int | None) -> int:
-    """For the passes over the training rows, each of which is short."""
-    return min(thread_count(n_jobs), 1 + n_cells // _CELLS_PER_THREAD)
+    """The threads for a pass over the training rows."""
+    return useful_threads(thread_count(n_jobs), n_cells, nanoseconds_each=2)
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -187,13 +204,13 @@ def _are_points(rows: Any, distance: NeighborDistance) -> bool:
 
 
 def _are_codes(cells: np.ndarray, n_categories: np.ndarray) -> bool:
-    """Or holes."""
+    """Whether each cell is a category's code, or is missing."""
     return not ((cells % 1 > 0) | (cells < 0) | (cells >= n_categories)).any()
 
 
-def _strengths(weights: Callable[[np.ndarray], Any], distances: np.ndarray) -> np.ndarray:
+def _user_weights(weights: Callable[[np.ndarray], Any], distances: np.ndarray) -> np.ndarray:
     """The user's weight for each distance."""
-    strengths = np.array(weights(distances.copy()), np.float64, order="C")
-    if strengths.shape != distances.shape or (strengths < 0).any():
+    row_weights = np.array(weights(distances.copy()), np.float64, order="C")
+    if row_weights.shape != distances.shape or (row_weights < 0).any():
         raise ValueError("weights must return one weight of at least 0 for each distance that it is given.")
-    return strengths
+    return row_weights

@@ -9,7 +9,7 @@ from fastmine.neighbors.columns import row_spans
 from fastmine_kernels.neighbors.rows import AXES, orthonormalize, project
 
 _WIDTHS = (16, 32, 64, 96, 128)
-_FEWEST_POINTS = 12_000  # below this, learning the axes costs more than they save
+_MIN_POINTS = 12_000  # below this, learning the axes costs more than they save
 _SAMPLE, _TRIALS = 1024, 64
 _ENOUGH = 0.6  # of a near neighbour's squared distance that the axes must show, to rule out most other points
 
@@ -37,7 +37,7 @@ def learn_projection(points: np.ndarray, factors: np.ndarray, n_threads: int) ->
     """The fewest axes that show enough of the distances between near neighbours in a sample, if any do."""
     n_points, n_columns = points.shape
     widths = [width for width in _WIDTHS if 3 * width <= n_columns]
-    if n_points < _FEWEST_POINTS or not widths:
+    if n_points < _MIN_POINTS or not widths:
         return None
 
     def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:

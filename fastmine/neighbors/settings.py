@@ -27,7 +27,8 @@ def read_distance(schema: Schema, metric: Any, p: Any, options: Any, scale: Any,
     if not (parameters.is_number(p) and p > 0):
         parameters.refuse("p", p, "a number above 0")
     if metric == "gower":
-        p, scale = 1.0, "standard" if scale == "standard" else "range"
+        p = 1.0
+        scale = "standard" if scale == "standard" else "range"
     elif scale == "auto":  # numbers alone keep their units, as in scikit-learn
         scale = "standard" if schema.measured.any() and not schema.all_numbers else None
 
@@ -52,8 +53,8 @@ def _column_weights(schema: Schema, name: str, given: Any) -> np.ndarray:
         return np.ones(len(schema.columns))
     if isinstance(given, Mapping) or (isinstance(given, pd.Series) and not isinstance(given.index, pd.RangeIndex)):
         given = {str(column): weight for column, weight in given.items()}
-        if strangers := given.keys() - set(schema.names):
-            raise ValueError(f"{name} names {min(strangers)!r}, but the columns are {schema.names[:20]}.")
+        if unknown := given.keys() - set(schema.names):
+            raise ValueError(f"{name} names {min(unknown)!r}, but the columns are {schema.names[:20]}.")
         given = [given.get(column, 1) for column in schema.names]
     values = np.asarray(given, dtype=object)
     if values.shape != (len(schema.columns),):

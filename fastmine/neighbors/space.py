@@ -1,4 +1,4 @@
-"""Encoded rows as points, and the distance between points: scaling, column weights, categories and holes."""
+"""Encoded rows as points, and the distance between points: scaling, column weights, categories and missing values."""
 
 import functools
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from fastmine.core import threads
 from fastmine.core.saveable import Saveable
 from fastmine.neighbors.columns import extremes, moments, power_of_two, row_spans
 from fastmine_kernels.neighbors import distance
-from fastmine_kernels.neighbors.rows import fill_holes, normalize, weigh_holes
+from fastmine_kernels.neighbors.rows import fill_missing, missing_norms, normalize
 
 KINDS = {"minkowski": distance.MINKOWSKI, "cosine": distance.COSINE, "gower": distance.GOWER}
 SCALES = (None, "range", "standard")
@@ -35,10 +35,12 @@ class NeighborDistance(Saveable, tag="NeighborDistance"):
             self.kind in KINDS
             and self.scale in SCALES
             and isinstance(self.p, float)
-            and 0 < self.p == powers.get(self.kind, self.p)
+            and self.p > 0
+            and self.p == powers.get(self.kind, self.p)
             and (weights.dtype, counts.dtype, weights.ndim, counts.shape) == (np.float64, np.int64, 1, weights.shape)
             and np.isfinite(weights).all()
-            and weights.min() >= 0 < weights.max()
+            and weights.min() >= 0
+            and weights.max() > 0
             and counts.min() >= 0
         ):
             raise ValueError("the distance between rows is malformed")
@@ -54,19 +56,20 @@ def padded(array: np.ndarray) -> np.ndarray:
     return result
 
 
-class Space:
+class PointSpace:
     """The training rows as `points`, their `metric`, and the way to place queries among them.
 
     For a Minkowski distance, a missing number goes to its column's mean, and its column's standard deviation goes to
     an axis of its own. All such axes of a row add up to one: a last column for points, an "extra" for queries.
     """
 
-    def __init__(self, rows: np.ndarray, rule: NeighborDistance, n_threads: int) -> None:
-        self._rule, self._kept, self._n_threads = rule, rule.weights.nonzero()[0], n_threads
-        self._weights, self._n_categories = rule.weights[self._kept], rule.n_categories[self._kept]
+    def __init__(self, rows: np.ndarray, settings: NeighborDistance, n_threads: int) -> None:
+        self._settings, self._n_threads = settings, n_threads
+        self._kept = np.flatnonzero(settings.weights)
+        self._weights, self._n_categories = settings.weights[self._kept], settings.n_categories[self._kept]
         self._nominal = self._n_categories > 0
         self._shrink: np.ndarray | None = None
-        if rule.kind == "cosine" and len(rows) * sum(self._n_categories.tolist()) > MAX_COSINE_CELLS:
+        if settings.kind == "cosine" and len(rows) * sum(self._n_categories.tolist()) > MAX_COSINE_CELLS:
             raise ValueError(
                 f"metric='cosine' takes at most {MAX_COSINE_CELLS:,} rows times categories, but X has {len(rows):,} "
                 f"and {self._n_categories.sum():,}. Drop the columns with the most categories, or use metric='gower'."
@@ -76,16 +79,17 @@ class Space:
         self.has_missing = bool(n_missing.any())
         shrink = np.where(np.maximum(-low, high) > _HUGE, 0.25, 1.0)
         if shrink.min() < 1:
-            self._shrink, rows, low, high = shrink, rows * shrink, low * shrink, high * shrink
-        self._rows, self._low, self._high, self._n_holes = rows, low, high, n_missing
+            self._shrink = shrink
+            rows, low, high = rows * shrink, low * shrink, high * shrink
+        self._rows, self._low, self._high, self._n_missing = rows, low, high, n_missing
 
         self._spans, self._origin = shrink, np.zeros(len(low))
-        if rule.scale == "standard":
+        if settings.scale == "standard":
             self._origin, self._spans = self._moments
-        elif rule.scale == "range":
+        elif settings.scale == "range":
             self._origin, self._spans = low, high - low
-        telling = ((self._spans > 0) | (high > low)) & (n_missing < len(rows))  # a deviation may underflow
-        self._spans = np.where(self._nominal, 1.0, np.where(telling, np.maximum(self._spans, 1e-300), np.inf))
+        informative = ((self._spans > 0) | (high > low)) & (n_missing < len(rows))  # a deviation may underflow
+        self._spans = np.where(self._nominal, 1.0, np.where(informative, np.maximum(self._spans, 1e-300), np.inf))
 
         self.points = self._points(rows)
         self.metric = self._metric()
@@ -94,19 +98,24 @@ class Space:
         """The points and the extras of queries."""
         rows = self._select(rows)
         extras, width = np.zeros(len(rows)), self.points.shape[1]
-        if self._rule.kind != "gower" and (holes := np.isnan(rows)).any():
-            filled = np.zeros((len(rows), rows.shape[1] if self._rule.kind == "cosine" else width))
-            self._fill(rows, bool((holes & ~self._nominal).any()), -2.0, filled, extras)
+        if self._settings.kind != "gower" and (missing := np.isnan(rows)).any():
+            filled = np.zeros((len(rows), rows.shape[1] if self._settings.kind == "cosine" else width))
+            self._fill(rows, bool((missing & ~self._nominal).any()), -2.0, filled, extras)
             rows = filled
-        points = self._directions(rows) if self._rule.kind == "cosine" else rows
-        return np.column_stack([points, np.zeros(len(points))]) if points.shape[1] < width else points, extras
+        points = self._directions(rows) if self._settings.kind == "cosine" else rows
+        if points.shape[1] < width:
+            points = np.column_stack([points, np.zeros(len(points))])
+        return points, extras
 
     def _points(self, rows: np.ndarray) -> np.ndarray:
-        kind, spans = self._rule.kind, row_spans(rows)
+        kind, spans = self._settings.kind, row_spans(rows)
         if self.has_missing and kind != "gower":
-            lacks_numbers = bool(self._n_holes[~self._nominal].any())
-            has_extras = lacks_numbers and kind == "minkowski" and bool(self._doubts[self._n_holes > 0].any())
-            raw, rows = rows, np.empty((len(rows), rows.shape[1] + has_extras))
+            lacks_numbers = bool(self._n_missing[~self._nominal].any())
+            has_extras = (
+                lacks_numbers and kind == "minkowski" and bool(self._missing_penalties[self._n_missing > 0].any())
+            )
+            raw = rows
+            rows = np.empty((len(raw), raw.shape[1] + 1 if has_extras else raw.shape[1]))
 
             def fill(span: slice) -> None:
                 extras = np.zeros(span.stop - span.start)
@@ -129,13 +138,13 @@ class Space:
 
     def _fill(self, rows: np.ndarray, lacks_numbers: bool, unknown: float, out: np.ndarray, extras: np.ndarray) -> None:
         """Puts means for missing numbers and `unknown` for missing categories."""
-        fill_holes(rows, np.where(self._nominal, unknown, self._moments[0] if lacks_numbers else 0.0), out)
-        if lacks_numbers and self._rule.kind == "minkowski":
-            weigh_holes(rows, self._doubts, self._rule.p, extras)
+        fill_missing(rows, np.where(self._nominal, unknown, self._moments[0] if lacks_numbers else 0.0), out)
+        if lacks_numbers and self._settings.kind == "minkowski":
+            missing_norms(rows, self._missing_penalties, self._settings.p, extras)
 
     @functools.cached_property
-    def _doubts(self) -> np.ndarray:
-        """The difference that a hole adds in each column."""
+    def _missing_penalties(self) -> np.ndarray:
+        """The difference that a missing value adds in each column."""
         with np.errstate(over="ignore"):
             return np.where(self._nominal, 0.0, np.nan_to_num(self._moments[1] / self._spans * self._weights))
 
@@ -144,7 +153,7 @@ class Space:
         with np.errstate(over="ignore"):
             points = (
                 rows.copy()
-                if self._rule.scale is None and (self._spans == 1).all()
+                if self._settings.scale is None and (self._spans == 1).all()
                 else np.nan_to_num((rows - self._origin) / self._spans)
             )
         points *= weights
@@ -158,10 +167,10 @@ class Space:
 
     @functools.cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        return moments(self._rows, self._low, self._high, self._n_holes, self._n_threads)
+        return moments(self._rows, self._low, self._high, self._n_missing, self._n_threads)
 
     def _metric(self) -> distance.Metric:
-        kind, p, width = KINDS[self._rule.kind], self._rule.p, self.points.shape[1]
+        kind, p, width = KINDS[self._settings.kind], self._settings.p, self.points.shape[1]
         spans, weights, caps, unit = np.ones(width), np.ones(width), np.full(width, np.inf), 1.0
         if kind != distance.COSINE:
             own = slice(len(self._spans))

@@ -3,20 +3,20 @@
 import numpy as np
 
 from fastmine.core import threads
-from fastmine_kernels.neighbors.distance import Screen
-from fastmine_kernels.neighbors.tree import MAX_DEPTH, NODE, Tree, enclose, grow
+from fastmine_kernels.neighbors.distance import ReducedMetric
+from fastmine_kernels.neighbors.tree import MAX_DEPTH, NODE, KDTree, fill_boxes, grow
 
 TASK_CELLS = 1 << 18
 _SUBTREES = 12  # about how many tasks grow the tree
 
 
-def grow_tree(keys: np.ndarray, screen: Screen, leaf_size: int, n_threads: int) -> Tree:
+def grow_tree(keys: np.ndarray, reduced: ReducedMetric, leaf_size: int, n_threads: int) -> KDTree:
     order = np.arange(len(keys))
 
     def split(start: int, end: int, size: int) -> np.ndarray:
         nodes = np.empty(2 * (end - start), NODE)  # memory that is never touched costs nothing
-        scratch = np.empty((MAX_DEPTH + 2, 2), np.int64), np.empty(end - start, np.int64), np.empty(keys.shape[1])
-        nodes = nodes[: grow(keys, screen, order[start:end], size, nodes, *scratch)].copy()
+        buffers = np.empty((MAX_DEPTH + 2, 2), np.int64), np.empty(end - start, np.int64), np.empty(keys.shape[1])
+        nodes = nodes[: grow(keys, reduced, order[start:end], size, nodes, *buffers)].copy()
         if start:
             nodes["start"] += start
             nodes["end"] += start
@@ -24,8 +24,8 @@ def grow_tree(keys: np.ndarray, screen: Screen, leaf_size: int, n_threads: int) 
 
     if leaf_size >= len(keys) or keys.size <= TASK_CELLS:
         nodes = split(0, len(keys), leaf_size)
-        tree = Tree(nodes, np.zeros((len(nodes), 2, len(screen.factors))), order)
-        enclose(tree, keys, np.arange(len(nodes) - 1, -1, -1))
+        tree = KDTree(nodes, np.zeros((len(nodes), 2, len(reduced.factors))), order)
+        fill_boxes(tree, keys, np.arange(len(nodes) - 1, -1, -1))
         return tree
     top = split(0, len(keys), max(leaf_size, len(keys) // _SUBTREES, TASK_CELLS // 4 // keys.shape[1]))
     roots = np.flatnonzero(top["left"] == 0)
@@ -38,18 +38,18 @@ def grow_tree(keys: np.ndarray, screen: Screen, leaf_size: int, n_threads: int) 
         top[root] = subtree[0]
     nodes = np.concatenate([top, *(subtree[1:] for subtree in subtrees)], dtype=NODE)
 
-    tree = Tree(nodes, np.zeros((len(nodes), 2, len(screen.factors))), order)
+    tree = KDTree(nodes, np.zeros((len(nodes), 2, len(reduced.factors))), order)
     lower = [np.arange(end - 1, end - len(subtree), -1) for subtree, end in zip(subtrees, ends, strict=True)]
-    threads.run(lambda chosen: enclose(tree, keys, chosen), lower, n_threads)
-    enclose(tree, keys, np.arange(len(top) - 1, -1, -1))
+    threads.run(lambda chosen: fill_boxes(tree, keys, chosen), lower, n_threads)
+    fill_boxes(tree, keys, np.arange(len(top) - 1, -1, -1))
     return tree
 
 
-def sizes_of(tree: Tree) -> np.ndarray:
+def sizes_of(tree: KDTree) -> np.ndarray:
     return tree.nodes["end"] - tree.nodes["start"]
 
 
-def blocks_of(tree: Tree, size: int) -> np.ndarray:
+def blocks_of(tree: KDTree, size: int) -> np.ndarray:
     """The first node on each path that is a leaf or has at most `size` points, in the tree's order."""
     left = tree.nodes["left"]
     opened = (left > 0) & (sizes_of(tree) > size)

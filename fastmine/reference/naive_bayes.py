@@ -1,4 +1,4 @@
-"""Naive Bayes, a column and a class at a time. A hole is NaN, and so is a category that training did not see."""
+"""Naive Bayes, a column and a class at a time. Missing values and unseen categories are NaN."""
 
 import numpy as np
 

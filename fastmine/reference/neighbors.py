@@ -1,4 +1,4 @@
-"""Nearest neighbours from the whole table of distances. Rows are float arrays, with NaN for holes."""
+"""Nearest neighbours from the whole table of distances. Rows are float arrays, with NaN for missing values."""
 
 import math
 from collections.abc import Sequence
@@ -42,13 +42,13 @@ def distances(
 
     a, b = filled(queries)[:, None], filled(rows)[None]
     terms = np.where(is_nominal, a != b, np.abs(a - b)) / span * weight
-    query_holes, row_holes = np.broadcast_arrays(np.isnan(queries)[:, None], np.isnan(rows)[None])
+    query_missing, row_missing = np.broadcast_arrays(np.isnan(queries)[:, None], np.isnan(rows)[None])
     if metric == "gower":
-        shared = ~query_holes & ~row_holes
+        shared = ~query_missing & ~row_missing
         present = (shared * weight).sum(axis=2)
         return np.where(present > 0, _sum(terms * shared) / np.where(present > 0, present, 1), 1)
-    doubt = np.where(is_nominal, 0, deviation / span * weight)
-    terms = np.concatenate([terms, query_holes * doubt, row_holes * doubt], axis=2) if doubt.any() else terms
+    penalty = np.where(is_nominal, 0, deviation / span * weight)
+    terms = np.concatenate([terms, query_missing * penalty, row_missing * penalty], axis=2) if penalty.any() else terms
     return terms.max(axis=2) if p == math.inf else _sum(terms**p) ** (1 / p)
 
 

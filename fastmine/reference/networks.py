@@ -1,6 +1,6 @@
 """Bayesian networks by enumeration of the whole joint distribution, so for small ones only.
 
-Variables are numbered. A table has an axis for each parent and last its own. A row has states, or -1 for a hole.
+Variables are numbered. A table has an axis for each parent and last its own. A row has states, or -1 if missing.
 """
 
 import itertools
@@ -63,11 +63,11 @@ def gradient_step(
 
 
 def posterior_mean(parents: Parents, n_states: Sequence[int], rows: np.ndarray, prior: float) -> list[np.ndarray]:
-    """What Gibbs sampling estimates: the Dirichlet means of every filling of the holes, weighted by its probability."""
-    holes, means, log_chances = np.nonzero(rows < 0), [], []
-    for states in itertools.product(*(range(n_states[variable]) for variable in holes[1].tolist())):
+    """What Gibbs sampling estimates: the Dirichlet means of every completion of the rows, weighted by its probability."""
+    missing, means, log_chances = np.nonzero(rows < 0), [], []
+    for states in itertools.product(*(range(n_states[variable]) for variable in missing[1].tolist())):
         filled = rows.copy()
-        filled[holes] = states
+        filled[missing] = states
         counts = [tally(filled, n_states, [*own, child]) + prior for child, own in enumerate(parents)]
         means.append([own / own.sum(axis=-1, keepdims=True) for own in counts])
         log_chances.append(sum(map(log_beta, counts)))

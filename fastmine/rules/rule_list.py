@@ -62,7 +62,7 @@ class RuleList(Saveable, tag="RangeRules"):
     @classmethod
     def of_choices(cls, lengths: Sequence[int] | np.ndarray, ranges: Sequence[ValueRange], chosen: np.ndarray) -> Self:
         """Rules of those `lengths`, whose conditions in turn are `ranges[i] for i in chosen`."""
-        column, low, high, negated = np.array(ranges, float).reshape(-1, 4).T
+        column, low, high, negated = np.fromiter(itertools.chain.from_iterable(ranges), float).reshape(-1, 4).T
         start = np.append(0, np.cumsum(lengths, dtype=np.int64))
         return cls(start, column.astype(np.int64)[chosen], low[chosen], high[chosen], (negated > 0)[chosen])
 

@@ -20,12 +20,12 @@ from fastmine.table.columns import kind_of, learn_column
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import RawColumn, open_source
 from fastmine.tree.base import TreeClassifier
-from fastmine.tree.incremental_state import TreeMemory
+from fastmine.tree.incremental_state import IncrementalTreeState
 from fastmine.tree.multiway_builder import build_multiway_tree
 
 
-class _Incremental(CategoricalLearner, TreeClassifier):
-    memory_: TreeMemory
+class _IncrementalTree(CategoricalLearner, TreeClassifier):
+    memory_: IncrementalTreeState
     first_rows_: FirstRows | None = None  # kept until they are enough to fix the cut points
 
     def __init__(
@@ -59,7 +59,9 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         criterion = CRITERIA[parameters.choice("criterion", self.criterion, CRITERIA)]
         table = self._training_table(X)
         codes, labels, _, _ = self._code(table, y)
-        self.memory_ = TreeMemory.empty(criterion, count_levels(self.schema_, self.cut_points_), len(self.classes_))
+        self.memory_ = IncrementalTreeState.empty(
+            criterion, count_levels(self.schema_, self.cut_points_), len(self.classes_)
+        )
         self._learn(codes, labels)
         if table.n_rows < FEW_ROWS and self.schema_.measured.any():
             self.first_rows_ = FirstRows.of(encode_like(self.schema_, table), y)
@@ -105,7 +107,7 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         source, columns = open_source(X), list(self.schema_.columns)
         positions = match_columns(self.schema_, source, type(self).__name__)
         for index, (column, cuts) in enumerate(zip(columns, self.cut_points_, strict=True)):
-            is_open = column.kind == "number" and not len(cuts)  # as a column of nothing but holes is
+            is_open = column.kind == "number" and not len(cuts)  # as a column of nothing but missing values is
             if is_open and _holds_categories(column, source.column(positions[index])) and self.memory_.is_blank(index):
                 columns[index] = Column(column.name, "category")
         known = (
@@ -134,10 +136,12 @@ class _Incremental(CategoricalLearner, TreeClassifier):
         if schema is self.schema_ and classes is self.classes_:
             return
         check_classes(len(classes))
-        holes = count_levels(schema, self.cut_points_)
+        missing_codes = count_levels(schema, self.cut_points_)
         new_codes = [
-            np.array([*(map(new.codes.get, old.categories) if old.is_nominal else range(len(cuts) + 1)), hole])
-            for old, new, cuts, hole in zip(self.schema_.columns, schema.columns, self.cut_points_, holes, strict=True)
+            np.array([*(map(new.codes.get, old.categories) if old.is_nominal else range(len(cuts) + 1)), missing_code])
+            for old, new, cuts, missing_code in zip(
+                self.schema_.columns, schema.columns, self.cut_points_, missing_codes, strict=True
+            )
         ]
         memory = self.memory_.widened(new_codes, classes.searchsorted(self.classes_), len(classes))
         self.__dict__.update(schema_=schema, classes_=classes, memory_=memory)
@@ -157,7 +161,7 @@ def _holds_categories(column: Column, raw: RawColumn) -> bool:
     return kind_of(column.name, raw) == "category" and not pd.isna(raw).all()
 
 
-class ID4Classifier(_Incremental):
+class ID4Classifier(_IncrementalTree):
     """Schlimmer and Fisher's ID4. Nodes keep counts, and a node that changes its test drops its subtrees.
 
     The tree depends on the order of the rows, and may need several passes to reach ID3's.
@@ -178,7 +182,7 @@ class ID4Classifier(_Incremental):
             self.memory_.learn_by_id4(codes, labels, advance)
 
 
-class ID5RClassifier(_Incremental):
+class ID5RClassifier(_IncrementalTree):
     """Utgoff's ID5R. It keeps the rows, and after each batch has the tree that ID3 would grow from all of them.
 
     criterion: "gain" (or "entropy"), "gain_ratio" or "distance".

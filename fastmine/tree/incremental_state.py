@@ -1,4 +1,4 @@
-"""What an incremental tree remembers: a pool of linked nodes, each with its counts or its rows."""
+"""The state of an incremental tree: a pool of linked nodes, each with its counts or its rows."""
 
 import contextlib
 import functools
@@ -15,14 +15,14 @@ from fastmine.engine.builder import NodeChunk, lengthened
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.tree import incremental, multiway
-from fastmine_kernels.tree.incremental import FREE, LINKS, NODES, NONE, ROWS, SLOTS, Pool, Rows
+from fastmine_kernels.tree.incremental import FREE, LINKS, NODES, NONE, ROWS, SLOTS, NodePool, StoredRows
 from fastmine_kernels.tree.multiway import LEAF
 
 MAX_COUNTS = 1 << 29
 _UNUSED = np.array((FREE, 0, LEAF, NONE, NONE, NONE, NONE, False), LINKS)
 _MIN_ROWS_FOR_A_SLOT = 32
-_MOST_ROWS_TO_RECOUNT = 128  # at each arrival, in a node of ID4's
-_LONG_CELLS = 1 << 21  # in more, the rebuilding of one subtree may keep Ctrl-C waiting
+_MAX_ROWS_TO_RECOUNT = 128  # that an ID4 node counts again for each new row, before it takes a slot
+_LONG_CELLS = 1 << 21  # with more cells, the rebuilding of one subtree may keep Ctrl-C waiting
 
 
 @functools.cache
@@ -33,8 +33,8 @@ def _terms() -> np.ndarray:
 
 
 @dataclass(eq=False, repr=False)
-class TreeMemory(Saveable, tag="TreeMemory"):
-    """The arrays of `Pool` and `Rows`, with room to spare. Between kernels they always describe a whole tree."""
+class IncrementalTreeState(Saveable, tag="TreeMemory"):
+    """The arrays of `NodePool` and `StoredRows`, with spare capacity. Between kernels they describe a whole tree."""
 
     criterion: int
     n_levels: np.ndarray
@@ -57,7 +57,7 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
 
     @classmethod
-    def empty(cls, criterion: int, n_levels: np.ndarray, n_classes: int) -> "TreeMemory":
+    def empty(cls, criterion: int, n_levels: np.ndarray, n_classes: int) -> "IncrementalTreeState":
         links, totals = np.array([_UNUSED]), np.zeros((1, n_classes + 1))
         links["parent"] = NONE
         counts, sums = np.zeros((0, first_levels(n_levels)[-1], n_classes + 1)), np.zeros((0, len(n_levels), 3))
@@ -66,10 +66,11 @@ class TreeMemory(Saveable, tag="TreeMemory"):
 
     def learn_by_id4(self, codes: np.ndarray, y: np.ndarray, advance: Callable[[float], object]) -> None:
         self.derived.clear()
-        most_rows, labels, row = min(self._slot_rows // 8, _MOST_ROWS_TO_RECOUNT), y.astype(np.uint16), 0
+        max_rows, labels, row = min(self._slot_rows // 8, _MAX_ROWS_TO_RECOUNT), y.astype(np.uint16), 0
         while row < len(y):
-            pool = self._with_room(1, n_slots=2, n_rows=len(self.n_levels) + 1)
-            first, row = row, incremental.learn_by_id4(pool, self._rows(), codes, labels, row, most_rows)
+            pool = self._reserve(1, n_slots=2, n_rows=len(self.n_levels) + 1)
+            first = row
+            row = incremental.learn_by_id4(pool, self._rows(), codes, labels, row, max_rows)
             advance(row - first)
 
     def learn_by_id5r(self, codes: np.ndarray, y: np.ndarray, advance: Callable[[float], object]) -> None:
@@ -84,7 +85,8 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         with self._keeping_the_rows():
             self.n_rows, row = stop, start
             while row < stop:
-                first, row = row, incremental.route(self._with_room(1), self._rows(), row)
+                first = row
+                row = incremental.route(self._reserve(1), self._rows(), row)
                 advance(row - first)
         self.repair()
 
@@ -94,7 +96,7 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         worth_a_slot = max(_MIN_ROWS_FOR_A_SLOT, 2 * self._slot_rows)
         while self.links["stale"][0]:
             step = functools.partial(
-                incremental.repair, self._with_room(len(by_code)), self._rows(), worth_a_slot, by_code
+                incremental.repair, self._reserve(len(by_code)), self._rows(), worth_a_slot, by_code
             )
             if self.n_rows * len(self.n_levels) <= _LONG_CELLS:
                 step()
@@ -126,7 +128,9 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         n_nodes, n_branches = incremental.flatten(self._pool, ordered, stack, nodes, values, branches)
         return NodeChunk((0, 0), nodes[:n_nodes], values[:n_nodes], branches[:n_branches])
 
-    def widened(self, new_codes: Sequence[np.ndarray], new_labels: np.ndarray, n_classes: int) -> "TreeMemory":
+    def widened(
+        self, new_codes: Sequence[np.ndarray], new_labels: np.ndarray, n_classes: int
+    ) -> "IncrementalTreeState":
         """A copy with room for more categories and classes, given what each old code and label becomes."""
         n_levels = np.array([codes[-1] for codes in new_codes], np.int64)
         first, new_first = first_levels(self.n_levels), first_levels(n_levels)
@@ -146,15 +150,15 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         return replace(self, n_levels=n_levels, following=self.following.copy(), **changed)  # type: ignore[arg-type]
 
     def is_blank(self, column: int) -> bool:
-        """Whether every row so far has had a hole in a column."""
-        first, hole = first_levels(self.n_levels)[column], self.n_levels[column]
-        return not self.counts[:, first : first + hole].any() and bool(
-            (self.codes[: self.n_rows, column] == hole)[self._in_use()].all()
+        """Whether every row so far has lacked a value in a column."""
+        first, missing_code = first_levels(self.n_levels)[column], self.n_levels[column]
+        return not self.counts[:, first : first + missing_code].any() and bool(
+            (self.codes[: self.n_rows, column] == missing_code)[self._in_use()].all()
         )
 
     @property
     def _slot_rows(self) -> int:
-        """The rows that have as many cells as a slot has counts."""
+        """The number of rows whose cells are as many as a slot's counts."""
         return self.counts.shape[1] * self.counts.shape[2] // len(self.n_levels)
 
     def _in_use(self) -> np.ndarray:
@@ -163,11 +167,11 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         marks[self.links["first_row"][self.links["parent"] != FREE]] = marks[self.following[: self.n_rows]] = True
         return marks[:-1]
 
-    def _rows(self) -> Rows:
-        return Rows(self.codes[: self.n_rows], self.y[: self.n_rows], self.following)
+    def _rows(self) -> StoredRows:
+        return StoredRows(self.codes[: self.n_rows], self.y[: self.n_rows], self.following)
 
     @functools.cached_property
-    def _pool(self) -> Pool:
+    def _pool(self) -> NodePool:
         slots = self.links["slot"]
         unused_slots = np.bincount(slots[slots >= 0], minlength=len(self.counts)) == 0
         is_free = self.links["parent"] == FREE, unused_slots, ~self._in_use()
@@ -176,19 +180,19 @@ class TreeMemory(Saveable, tag="TreeMemory"):
         kept = self.links, self.totals, self.counts, self.sums
         shortcuts = np.zeros(1 << len(self.links).bit_length(), np.int32)
         spare = free[NODES], free[SLOTS], free[ROWS], n_free
-        return Pool(self.criterion, first_levels(self.n_levels), _terms(), *kept, *spare, shortcuts, splits)
+        return NodePool(self.criterion, first_levels(self.n_levels), _terms(), *kept, *spare, shortcuts, splits)
 
-    def _with_room(self, n_nodes: int, n_slots: int = 1, n_rows: int = 0) -> Pool:
-        """The pool, with so many of each free."""
+    def _reserve(self, n_nodes: int, n_slots: int = 1, n_rows: int = 0) -> NodePool:
+        """The pool, enlarged until it has that many free nodes, slots and rows."""
         n_free = self._pool.n_free
         longer: dict[str, Any] = {}
         if n_free[NODES] < n_nodes:
             longer["links"] = np.concatenate([self.links, np.full(len(self.links) + n_nodes + 64, _UNUSED)])
             longer["totals"] = lengthened(self.totals, len(longer["links"]))
         if n_free[ROWS] < n_rows:
-            room = 2 * self.n_rows + n_rows + 64
-            longer |= {"codes": lengthened(self.codes, room), "y": lengthened(self.y, room), "n_rows": room}
-            longer["following"] = np.append(self.following, np.full(room - len(self.y), NONE, np.int32))
+            capacity = 2 * self.n_rows + n_rows + 64
+            longer |= {"codes": lengthened(self.codes, capacity), "y": lengthened(self.y, capacity), "n_rows": capacity}
+            longer["following"] = np.append(self.following, np.full(capacity - len(self.y), NONE, np.int32))
         if n_free[SLOTS] < n_slots:
             _check_size(len(self.counts) + n_slots, *self.counts.shape[1:])
             n_slots = min(2 * len(self.counts) + 8, MAX_COUNTS // (self.counts.shape[1] * self.counts.shape[2]))
@@ -200,7 +204,7 @@ class TreeMemory(Saveable, tag="TreeMemory"):
 
     def check_state(self) -> None:
         """Every index is in range, and nothing is linked to twice, so that no kernel can stray or loop."""
-        n_columns, n_nodes, n_slots, room = len(self.n_levels), len(self.links), len(self.counts), len(self.y)
+        n_columns, n_nodes, n_slots, capacity = len(self.n_levels), len(self.links), len(self.counts), len(self.y)
         stride = self.totals.shape[-1]
         wanted = {
             "n_levels": (np.int64, (n_columns,)),
@@ -208,9 +212,9 @@ class TreeMemory(Saveable, tag="TreeMemory"):
             "totals": (np.float64, (n_nodes, stride)),
             "counts": (np.float64, (n_slots, first_levels(self.n_levels)[-1], stride)),
             "sums": (np.float64, (n_slots, n_columns, 3)),
-            "codes": (np.uint16, (room, n_columns)),
-            "y": (np.uint16, (room,)),
-            "following": (np.int32, (room,)),
+            "codes": (np.uint16, (capacity, n_columns)),
+            "y": (np.uint16, (capacity,)),
+            "following": (np.int32, (capacity,)),
         }
         for name, (dtype, shape) in wanted.items():
             if (getattr(self, name).dtype, getattr(self, name).shape) != (dtype, shape):
@@ -223,11 +227,11 @@ class TreeMemory(Saveable, tag="TreeMemory"):
             used = used[used != NONE]
             return bool(((least <= used) & (used < limit)).all()) and len(np.unique(used)) == len(used)
 
-        sound = (
+        is_valid = (
             self.criterion in CRITERIA.values()
             and isinstance(self.criterion, int)
             and isinstance(self.n_rows, int)
-            and 0 <= self.n_rows <= room
+            and 0 <= self.n_rows <= capacity
             and parent[0] == NONE == links["sibling"][0]
             and ((links["parent"][1:] >= 0) & (links["parent"][1:] < n_nodes)).all()
             and each_once([links["child"], links["sibling"]], 1, n_nodes)
@@ -244,7 +248,7 @@ class TreeMemory(Saveable, tag="TreeMemory"):
                 0 <= counts.min(initial=0) <= counts.max(initial=0) < 2**53 for counts in (self.totals, self.counts)
             )
         )
-        if not sound:
+        if not is_valid:
             raise ValueError("the tree's nodes do not link up")
 
 

@@ -28,10 +28,10 @@ class Small:
         )
         self.joint = reference.joint(self.parents, self.tables)
 
-    def rows(self, n, holes=0.0):
+    def rows(self, n, missing=0.0):
         """The same rows as state numbers and as a frame."""
         rows = self.network.sample(n, self.rng).to_numpy(int)
-        rows[self.rng.random(rows.shape) < holes] = -1
+        rows[self.rng.random(rows.shape) < missing] = -1
         return rows, pd.DataFrame(np.where(rows < 0, np.nan, rows), columns=self.names)
 
 
@@ -51,5 +51,5 @@ def alarm(reference_data):
 
 
 @pytest.fixture
-def punch():
+def drop_values():
     return lambda frame, share: frame.mask(np.random.default_rng(0).random(frame.shape) < share)

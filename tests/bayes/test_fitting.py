@@ -47,8 +47,8 @@ def test_one_step_of_em(pair):
 
 
 @pytest.mark.parametrize("method", ["em", "gradient"])
-def test_the_likelihood_never_falls(alarm, punch, method):
-    frame = punch(alarm.sample(500, 0), 0.2).drop(columns="LVFAILURE")
+def test_the_likelihood_never_falls(alarm, drop_values, method):
+    frame = drop_values(alarm.sample(500, 0), 0.2).drop(columns="LVFAILURE")
     network = BayesianNetwork(alarm.states, alarm.edges).fit(frame, method, 40)
     assert np.diff(network.history_).min() > -1e-9
     assert network.history_[-1] == pytest.approx(network.log_likelihood(frame))
@@ -58,7 +58,7 @@ def test_the_likelihood_never_falls(alarm, punch, method):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_four_methods_agree(small, seed):
     case = small(seed, n=4)
-    frame = case.rows(20_000, holes=0.1)[1]
+    frame = case.rows(20_000, missing=0.1)[1]
     blank = case.network.states, case.network.edges
     joints = {}
     for method in ("em", "gradient", "gibbs", "gaussian"):
@@ -94,8 +94,8 @@ def test_the_gaussian_of_one_coin():
     assert not hasattr(network.fit(NINE_TO_ONE), "log_evidence_")
 
 
-def test_the_gaussian_with_holes_approaches_the_exact_posterior(pair):
-    """With holes only in the child, the exact posterior is a product of Dirichlets."""
+def test_the_gaussian_with_missing_values_approaches_the_exact_posterior(pair):
+    """With missing values only in the child, the exact posterior is a product of Dirichlets."""
     counts, lone = np.array([[500, 200, 300], [100, 400, 600]]), np.array([700, 300])
     rows = [[a, b] for (a, b), n in np.ndenumerate(counts) for _ in range(n)] + [[0, None]] * 700 + [[1, None]] * 300
     frame = pd.DataFrame(rows, columns=["A", "B"])
@@ -110,7 +110,7 @@ def test_the_gaussian_with_holes_approaches_the_exact_posterior(pair):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": "mle"}, "'A' has holes. Use method='em'"),
+        ({"method": "mle"}, "'A' has missing values. Use method='em'"),
         ({"method": "newton"}, "method must be"),
         ({"method": "gibbs", "prior": 0}, "prior must be a number above 0"),
         ({"prior": {"B": [1, -1]}}, "The prior of 'B'"),

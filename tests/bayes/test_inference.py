@@ -44,7 +44,7 @@ def test_posteriors_are_pyagrums(reference_data, name, way):
 @pytest.mark.parametrize("seed", range(12))
 def test_frames_agree_with_enumeration(small, seed, way):
     case = small(seed, zeros=0.3 * (seed % 2))
-    rows, frame = case.rows(37, holes=np.linspace(0, 1, 7))
+    rows, frame = case.rows(37, missing=np.linspace(0, 1, 7))
     for target, name in enumerate(case.names):
         evidence = np.where(np.arange(rows.shape[1]) == target, -1, rows)
         expected = [reference.posterior(case.joint, row, [target]) for row in evidence]
@@ -58,7 +58,7 @@ def test_frames_agree_with_enumeration(small, seed, way):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_explanation_is_the_likeliest_completion(small, seed):
     case = small(seed, zeros=0.2)
-    rows, frame = case.rows(5, holes=0.7)
+    rows, frame = case.rows(5, missing=0.7)
     for row, (_, evidence) in zip(rows, frame.iterrows(), strict=True):
         kept, found = reference.with_evidence(case.joint, row), case.network.most_probable_explanation(evidence)
         assert kept[tuple(found.values())] == pytest.approx(kept.max())
@@ -70,7 +70,7 @@ def test_samples_and_sampled_queries_follow_the_network(small):
     np.add.at(counts, tuple(case.rows(200_000)[0].T), 1 / 200_000)
     assert abs(counts - case.joint).max() < 0.004
     assert not counts[case.joint == 0].any()
-    frame = case.rows(3, holes=0.5)[1]
+    frame = case.rows(3, missing=0.5)[1]
     for name in case.names:
         sampled = case.network.query_many(name, frame, method="sampling", n_samples=100_000, random_state=0)
         np.testing.assert_allclose(sampled, case.network.query_many(name, frame), atol=0.02)
@@ -131,8 +131,8 @@ def test_a_wide_network_is_refused_only_where_it_must_be():
     assert np.diff(grid.fit(frame, "em", 2).history_).min() > 0
 
 
-def test_threads_change_no_bit(alarm, punch):
-    frame, results = punch(alarm.sample(30_000, 0), 0.3), []
+def test_threads_change_no_bit(alarm, drop_values):
+    frame, results = drop_values(alarm.sample(30_000, 0), 0.3), []
     for n_jobs in (1, 3):
         network = BayesianNetwork(**alarm.get_params() | {"n_jobs": n_jobs})
         parts = [network.sample(30_000, 1)["BP"].cat.codes, network.query_many("BP", frame)]

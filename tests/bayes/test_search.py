@@ -5,7 +5,7 @@ import pytest
 from fastmine import BayesianNetwork
 from fastmine.bayes import search
 from fastmine.bayes.inference import Inference
-from fastmine.bayes.scoring import Scorer
+from fastmine.bayes.scoring import FamilyScorer
 from fastmine.reference import networks as reference
 from fastmine_kernels.bayes.rows import DRAW
 
@@ -19,7 +19,7 @@ def test_scores_agree_with_the_reference(small, weighted, sample_size, n_rows):
     case = small(n_rows)
     rows = case.rows(n_rows)[0].astype(np.int16)
     repeats = case.rng.integers(1, 4, n_rows) if weighted else 1
-    scorer = Scorer(rows.T.copy(), case.n_states, repeats * 1.0 if weighted else None, 1, sample_size, 1)
+    scorer = FamilyScorer(rows.T.copy(), case.n_states, repeats * 1.0 if weighted else None, 1, sample_size, 1)
 
     def expected(child, parents):
         return reference.family_score(rows.repeat(repeats, axis=0), case.n_states, child, list(parents), sample_size)
@@ -66,10 +66,10 @@ def test_k2_follows_its_order(alarm):
     assert len(set(learnt.edges) & set(alarm.edges)) >= 42
 
 
-@pytest.mark.parametrize("holes", [0, 0.1])
+@pytest.mark.parametrize("missing", [0, 0.1])
 @pytest.mark.parametrize("method", ["hill_climbing", "k2"])
-def test_rules_are_kept(alarm, punch, method, holes):
-    frame, required = punch(alarm.sample(1000, 0), holes), [("HISTORY", "BP"), ("CVP", "FIO2")]
+def test_rules_are_kept(alarm, drop_values, method, missing):
+    frame, required = drop_values(alarm.sample(1000, 0), missing), [("HISTORY", "BP"), ("CVP", "FIO2")]
     forbidden = [arc for pair in alarm.edges[:20] for arc in (pair, pair[::-1])]
     learnt = BayesianNetwork.learn(frame, method=method, required=required, forbidden=forbidden, max_parents=1)
     assert set(required) <= set(learnt.edges)
@@ -86,8 +86,8 @@ def test_completions_follow_the_posterior(small):
     np.testing.assert_allclose(shares, reference.posterior(case.joint, row, range(5)), atol=0.005)
 
 
-def test_structural_em_needs_no_complete_row(alarm, punch):
-    frame = punch(alarm.sample(3000, 0), 0.25)
+def test_structural_em_needs_no_complete_row(alarm, drop_values):
+    frame = drop_values(alarm.sample(3000, 0), 0.25)
     assert frame.dropna().empty
     learnt = BayesianNetwork.learn(frame)
     assert len(skeleton(learnt) & skeleton(alarm)) >= 36
@@ -140,7 +140,7 @@ def test_k2_agrees_with_the_reference(small, score, sample_size, seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_no_single_move_improves_structural_em_on_exact_expected_counts(small, seed):
     case = small(seed, n=5)
-    rows, frame = case.rows(1000, holes=0.2)
+    rows, frame = case.rows(1000, missing=0.2)
     learnt = BayesianNetwork.learn(frame)
     arcs = np.array([[parent in learnt.parents[child] for parent in case.names] for child in case.names])
     whole = reference.joint(search.parents_of(arcs), list(learnt.tables.values()))

@@ -12,7 +12,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastmine import NearestNeighbors
-from fastmine.neighbors import columns, finder, index, projection, searches
+from fastmine.neighbors import base_index, columns, index, projection, searches
 from fastmine.reference import neighbors as reference
 
 pytestmark = pytest.mark.kernels
@@ -73,7 +73,7 @@ def as_frame(table, nominal):
     [*(("minkowski", p) for p in (0.5, 1, 1.5, 2, 3, 4.7, 40, math.inf)), ("cosine", 2), ("gower", 1)],
 )
 @pytest.mark.usefixtures("small_blocks")
-def test_every_metric_takes_categories_holes_scales_and_weights(metric, p, algorithm):
+def test_every_metric_takes_categories_missing_values_scales_and_weights(metric, p, algorithm):
     rng = np.random.default_rng(2)
     for trial, scale in enumerate([None, "range", "standard"] * 2):
         nominal = [1, 4] if trial % 2 else []
@@ -117,7 +117,7 @@ def test_a_table_of_categories_is_searched_by_counting_its_matches(n_rows, width
     rows = rng.permuted(np.arange(n_rows)[:, None].repeat(width, 1) % levels, axis=0) * 1.0
     queries = np.where(rng.random((20, width)) < 0.2, np.nan, rows[:20])
     queries[0] = np.nan
-    if metric != "gower":  # whose holes in training take another search
+    if metric != "gower":  # whose missing values in training take another search
         rows[-1, 0] = np.nan
     expected = reference.distances(rows, queries, metric, p, nominal=nominal)
     frame = as_frame(np.r_[rows, queries], nominal)
@@ -180,7 +180,7 @@ def test_the_integer_filter_survives_every_coordinate_rounding_the_same_way(d):
 @both_searches
 @pytest.mark.parametrize(("offset", "noise"), [(0, 1e-2), (1e9, 1e-2), (0, 0)])
 def test_wide_tables_are_searched_exactly_through_a_projection(algorithm, offset, noise, monkeypatch):
-    monkeypatch.setattr(projection, "_FEWEST_POINTS", 4000)
+    monkeypatch.setattr(projection, "_MIN_POINTS", 4000)
     rng = np.random.default_rng(4)
     table = offset + rng.normal(size=(4240, 5)) @ rng.normal(size=(5, 50)) + noise * rng.normal(size=(4240, 50))
     table[1:60] = table[0] + 1e-15 * rng.normal(size=(59, 50))
@@ -283,7 +283,7 @@ def test_shortlists_grow_until_they_hold_every_tie(algorithm, p):
 
 
 def test_ctrl_c_does_not_wait_for_another_threads_ties(monkeypatch):
-    monkeypatch.setattr(finder, "_TILE_SLOTS", 5000)  # a task of 100 queries that tie with all rows takes 100 steps
+    monkeypatch.setattr(base_index, "_TILE_SLOTS", 5000)  # a task of 100 queries that tie with all rows takes 100 steps
     model = NearestNeighbors(metric="gower").fit(np.random.default_rng(10).random((5000, 3)))
     steps, started = [], threading.Event()
 
@@ -296,7 +296,7 @@ def test_ctrl_c_does_not_wait_for_another_threads_ties(monkeypatch):
         time.sleep(0.1)
 
     with pytest.raises(KeyboardInterrupt):
-        model.memory_.index.visit(model._queries(np.full((400, 3), np.nan)), finder.Wanted(5), use, 2)
+        model.memory_.index.visit(model._queries(np.full((400, 3), np.nan)), base_index.NeighborRequest(5), use, 2)
     assert 0 < sum(steps) < 50
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.bayes.junction import NONE, Tree, connect, keep_ancestors, open_clique, place, turn
-from fastmine_kernels.bayes.layout import Layout
+from fastmine_kernels.bayes.junction import NONE, JunctionTree, connect, keep_ancestors, open_clique, place, turn
+from fastmine_kernels.bayes.layout import NetworkLayout
 from fastmine_kernels.bayes.rows import COUNTS, POSTERIOR
 from fastmine_kernels.runtime.intrinsics import lane_sum, larger, load, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
@@ -31,7 +31,7 @@ def _put(array: np.ndarray, entry: Any, vector: Any) -> None:
 
 @inline
 def _allow(states: np.ndarray, variable: int, n_states: int, terms: np.ndarray) -> None:
-    """For each state, 1 in the rows that have it or have a hole (-1), and otherwise 0."""
+    """For each state, 1 in the rows that have it or lack the value (-1), and otherwise 0."""
     given = _get(states, variable)
     for state in range(n_states):
         _put(terms, state, larger(larger(-abs(given - state) + 1.0, -given), 0.0))
@@ -39,7 +39,7 @@ def _allow(states: np.ndarray, variable: int, n_states: int, terms: np.ndarray) 
 
 @inline
 def _product(
-    tree: Tree, n_tables: int, n_inputs: int, tables: np.ndarray, messages: np.ndarray, state: int, product: Any
+    tree: JunctionTree, n_tables: int, n_inputs: int, tables: np.ndarray, messages: np.ndarray, state: int, product: Any
 ) -> Any:
     factor = 1.0
     for source in range(n_tables):
@@ -50,7 +50,9 @@ def _product(
 
 
 @helper
-def _collect(layout: Layout, tree: Tree, known: np.ndarray, variable: int, tables: np.ndarray, work: Any) -> None:
+def _collect(
+    layout: NetworkLayout, tree: JunctionTree, known: np.ndarray, variable: int, tables: np.ndarray, work: Any
+) -> None:
     messages, _, states, terms = work
     clique, n_states = tree.cliques[variable], layout.n_states[variable]
     n_tables, n_inputs = open_clique(layout, tree, known, variable)
@@ -68,7 +70,13 @@ def _collect(layout: Layout, tree: Tree, known: np.ndarray, variable: int, table
 
 @helper
 def _distribute(
-    layout: Layout, tree: Tree, known: np.ndarray, variable: int, tables: np.ndarray, work: Any, counts: np.ndarray
+    layout: NetworkLayout,
+    tree: JunctionTree,
+    known: np.ndarray,
+    variable: int,
+    tables: np.ndarray,
+    work: Any,
+    counts: np.ndarray,
 ) -> None:
     messages, shares, states, terms = work
     clique, n_states = tree.cliques[variable], layout.n_states[variable]
@@ -88,8 +96,8 @@ def _distribute(
 
 @kernel(unrolls=False)
 def solve_blocks(
-    layout: Layout,
-    tree: Tree,
+    layout: NetworkLayout,
+    tree: JunctionTree,
     task: int,
     target: int,
     tables: np.ndarray,
@@ -102,7 +110,7 @@ def solve_blocks(
     posteriors: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Finds likelihoods, posteriors or counts. `known` has holes in all but the variables of one state.
+    """Finds likelihoods, posteriors or counts. `known` is -1 for every variable that has several states.
 
     `work` is zeros, in LANES columns: for the messages, their posteriors, the variables, and one variable's states.
     """
@@ -117,19 +125,23 @@ def solve_blocks(
                 states[variable, lane] = block[lane, variable]
         for variable in steps:
             _collect(layout, tree, known, variable, tables, work)
-            for lane in range(len(block) if tree.cliques[variable].width == 0 else 0):
-                chance = messages[tree.cliques[variable].place, lane]
-                totals[lane] += math.log(chance) if chance > _SAFE else np.nan
-        for lane in range(len(block) if task == POSTERIOR else 0):
-            for state in range(posteriors.shape[1]):
-                posteriors[start + lane, state] = terms[state, lane] / messages[tree.cliques[target].place, lane]
+            if tree.cliques[variable].width == 0:  # a root
+                for lane in range(len(block)):
+                    probability = messages[tree.cliques[variable].place, lane]
+                    totals[lane] += math.log(probability) if probability > _SAFE else np.nan
+        if task == POSTERIOR:
+            for lane in range(len(block)):
+                for state in range(posteriors.shape[1]):
+                    posteriors[start + lane, state] = terms[state, lane] / messages[tree.cliques[target].place, lane]
         if task != COUNTS:
             continue
         for step in range(len(steps) - 1, -1, -1):
             clique = tree.cliques[steps[step]]
-            for lane in range(len(block) if clique.width == 0 else 0):
-                shares[clique.place, lane] = 0 if math.isnan(totals[lane]) else weights[start + lane]
+            if clique.width == 0:
+                for lane in range(len(block)):
+                    shares[clique.place, lane] = 0 if math.isnan(totals[lane]) else weights[start + lane]
             _distribute(layout, tree, known, steps[step], tables, work, counts)
         for clique in tree.cliques:
-            for lane in range(len(block) if clique.home == NONE else 0):
-                counts[clique.base] += 0 if math.isnan(totals[lane]) else weights[start + lane]
+            if clique.home == NONE:
+                for lane in range(len(block)):
+                    counts[clique.base] += 0 if math.isnan(totals[lane]) else weights[start + lane]

@@ -1,20 +1,21 @@
-"""The junction tree of a pattern of holes: a clique for each hole, in the order of their elimination.
+"""The junction tree of a row's missing variables: a clique for each, in the order of their elimination.
 
 A clique is its variable and a separator. It multiplies its inputs (tables of the network, and its children's messages)
 and sums its variable out, which gives its own message. Only messages are stored. An odometer over the separator keeps
 the place in each input, so a tree is a few small arrays, and is cheap enough to build anew for every row.
+This is bucket elimination (Dechter, 1999), with the greedy min-fill and min-weight orders.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.bayes.layout import Layout
+from fastmine_kernels.bayes.layout import NetworkLayout
 from fastmine_kernels.runtime.intrinsics import trailing_zeros
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 NONE = -1
-FEWEST_ARCS, LIGHTEST_ARCS, SMALLEST_CLIQUE = RULES = range(3)  # what an elimination adds least of
+MIN_FILL, WEIGHTED_MIN_FILL, MIN_WEIGHT = HEURISTICS = range(3)  # what an elimination adds least of
 _HUB = 64  # neighbours; a variable with more goes late, whatever they are
 _MAX_SEPARATOR = 1024  # variables; the size of a larger one is beyond float64
 _MAX_DIGITS = 40  # of a clique that is small enough to run
@@ -32,7 +33,7 @@ _CLIQUE = np.dtype(
             "next_sibling",
             "next_table",  # this and the next two are about the variable's table, wherever that is an input
             "home",  # the clique that takes it; NONE if its whole family is known
-            "base",  # its cell for the known states, with the holes in their first
+            "base",  # its cell for the known states, with the missing variables in their first state
             "kept",  # whether it takes part
             "digit",  # the variable's position in the odometer
             "listed",  # whether it is in the separator being gathered
@@ -41,8 +42,8 @@ _CLIQUE = np.dtype(
 )
 
 
-class Tree(NamedTuple):
-    order: np.ndarray  # of elimination; it covers the holes of every row
+class JunctionTree(NamedTuple):
+    order: np.ndarray  # of elimination; it covers the missing variables of every row
     steps: np.ndarray  # those that the current row has
     cliques: np.ndarray  # by variable
     separators: np.ndarray
@@ -51,8 +52,8 @@ class Tree(NamedTuple):
     strides: np.ndarray  # by digit and input
 
 
-def new_tree(n_variables: int, order: np.ndarray) -> Tree:
-    return Tree(
+def new_tree(n_variables: int, order: np.ndarray) -> JunctionTree:
+    return JunctionTree(
         order,
         np.empty(len(order), np.int64),
         np.zeros(n_variables, _CLIQUE),
@@ -64,11 +65,13 @@ def new_tree(n_variables: int, order: np.ndarray) -> Tree:
 
 
 @helper
-def keep_ancestors(layout: Layout, cliques: np.ndarray, row: np.ndarray, target: int, everything: bool) -> None:
+def keep_ancestors(layout: NetworkLayout, cliques: np.ndarray, row: np.ndarray, target: int, everything: bool) -> None:
     """Keeps the known variables, the target, and their ancestors. The other tables sum to 1."""
     for variable in range(len(row)):
         cliques[variable].kept = everything or row[variable] >= 0 or variable == target
-    for position in range(0 if everything else len(row)):
+    if everything:
+        return
+    for position in range(len(row)):
         variable = layout.parents_first[len(row) - 1 - position]
         if cliques[variable].kept:
             for at in range(layout.starts[variable], layout.starts[variable + 1] - 1):
@@ -98,7 +101,7 @@ def _neighbours(links: np.ndarray, variable: int, found: np.ndarray) -> int:
 
 
 @helper
-def _cost(links: np.ndarray, n_states: np.ndarray, variable: int, found: np.ndarray, rule: int) -> float:
+def _cost(links: np.ndarray, n_states: np.ndarray, variable: int, found: np.ndarray, heuristic: int) -> float:
     count = _neighbours(links, variable, found)
     if count > _HUB:
         return 1e300 * count
@@ -107,17 +110,25 @@ def _cost(links: np.ndarray, n_states: np.ndarray, variable: int, found: np.ndar
         size *= n_states[found[i]]
         for j in range(i):
             if not _are_joined(links, found[i], found[j]):
-                added += n_states[found[i]] * n_states[found[j]] if rule == LIGHTEST_ARCS else 1
-    return size if rule == SMALLEST_CLIQUE and added else added + 1 - 1 / np.log2(2 + size)  # the size breaks ties
+                added += n_states[found[i]] * n_states[found[j]] if heuristic == WEIGHTED_MIN_FILL else 1
+    if heuristic == MIN_WEIGHT and added:
+        return size
+    return added + 1 - 1 / np.log2(2 + size)  # the size breaks ties
 
 
 @kernel(allocates=True, unrolls=False)
 def choose_order(
-    layout: Layout, seen: np.ndarray, known: np.ndarray, target: int, everything: bool, rule: int, order: np.ndarray
+    layout: NetworkLayout,
+    seen: np.ndarray,
+    known: np.ndarray,
+    target: int,
+    everything: bool,
+    heuristic: int,
+    order: np.ndarray,
 ) -> tuple[int, float]:
-    """Orders the holes of `known` greedily, with the target last. Returns their number and the cells of the cliques.
+    """Orders the variables that `known` lacks, with the target last. Returns their number and the cliques' cells.
 
-    `seen` has holes only where every row has one.
+    `seen` is -1 only for the variables that every row lacks.
     """
     n = len(known)
     cliques, links = np.empty(n, _CLIQUE), np.empty((n, (n + 63) // 64), np.int64)
@@ -140,7 +151,9 @@ def choose_order(
         for at in range(step, n_missing):
             variable = order[at]
             if costs[variable] == NONE:
-                costs[variable] = np.inf if variable == target else _cost(links, layout.n_states, variable, found, rule)
+                costs[variable] = (
+                    np.inf if variable == target else _cost(links, layout.n_states, variable, found, heuristic)
+                )
             if costs[variable] < costs[order[best]]:
                 best = at
         variable = order[best]
@@ -154,14 +167,15 @@ def choose_order(
                 links[other, word] |= links[variable, word]
             links[other, variable >> 6] &= ~(1 << (variable & 63))
             costs[other] = NONE
-            for j in range(_neighbours(links, other, found) if added else 0):
-                costs[found[j]] = NONE
+            if added:
+                for j in range(_neighbours(links, other, found)):
+                    costs[found[j]] = NONE
         cells += size
     return n_missing, cells
 
 
 @inline
-def _list(tree: Tree, variable: int, other: int) -> None:
+def _list(tree: JunctionTree, variable: int, other: int) -> None:
     clique = tree.cliques[variable]
     if other != variable and not tree.cliques[other].listed and clique.width < tree.separators.shape[1]:
         tree.cliques[other].listed = True
@@ -170,9 +184,10 @@ def _list(tree: Tree, variable: int, other: int) -> None:
 
 
 @helper
-def connect(layout: Layout, tree: Tree, row: np.ndarray) -> tuple[int, float]:
-    """Builds the tree of a row's holes among the kept variables. Returns the number of steps and their cells."""
-    cliques, n_steps, cells, place = tree.cliques, 0, 0.0, 0
+def connect(layout: NetworkLayout, tree: JunctionTree, row: np.ndarray) -> tuple[int, float]:
+    """Builds the tree of the kept variables that a row lacks. Returns the number of steps and their cells."""
+    cliques, cells = tree.cliques, 0.0
+    n_steps = place = 0
     for variable in tree.order:
         clique = cliques[variable]
         if row[variable] < 0 and clique.kept:
@@ -220,8 +235,8 @@ def connect(layout: Layout, tree: Tree, row: np.ndarray) -> tuple[int, float]:
 
 
 @kernel(unrolls=False)
-def count_cells(layout: Layout, tree: Tree, rows: np.ndarray, target: int, everything: bool) -> float:
-    """In the trees of all the rows."""
+def count_cells(layout: NetworkLayout, tree: JunctionTree, rows: np.ndarray, target: int, everything: bool) -> float:
+    """The total size of the trees of all the rows."""
     cells = 0.0
     for index in range(len(rows)):
         keep_ancestors(layout, tree.cliques, rows[index], target, everything)
@@ -230,7 +245,7 @@ def count_cells(layout: Layout, tree: Tree, rows: np.ndarray, target: int, every
 
 
 @helper
-def open_clique(layout: Layout, tree: Tree, row: np.ndarray, variable: int) -> tuple[int, int]:
+def open_clique(layout: NetworkLayout, tree: JunctionTree, row: np.ndarray, variable: int) -> tuple[int, int]:
     """Sets the odometer to a clique's first entry. Returns how many of its inputs are tables, and how many in all."""
     cliques, clique = tree.cliques, tree.cliques[variable]
     clique.digit = 0
@@ -260,7 +275,7 @@ def open_clique(layout: Layout, tree: Tree, row: np.ndarray, variable: int) -> t
 
 
 @inline
-def turn(layout: Layout, tree: Tree, variable: int, n_inputs: int) -> None:
+def turn(layout: NetworkLayout, tree: JunctionTree, variable: int, n_inputs: int) -> None:
     """Moves the odometer on to the next entry of the message."""
     for digit in range(1, tree.cliques[variable].width + 1):
         last = layout.n_states[tree.separators[variable, digit - 1]] - 1
@@ -273,6 +288,6 @@ def turn(layout: Layout, tree: Tree, variable: int, n_inputs: int) -> None:
 
 
 @inline
-def place(tree: Tree, source: int, state: int) -> np.uint64:
+def place(tree: JunctionTree, source: int, state: int) -> np.uint64:
     """Where an input is read, for a state of the clique's variable. Unsigned, to spare a test of the sign."""
     return np.uint64(tree.places[source] + state * tree.strides[0, source])

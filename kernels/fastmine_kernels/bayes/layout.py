@@ -15,7 +15,7 @@ from fastmine_kernels.runtime.streams import draw, uniform
 _TILE_ROWS = 256
 
 
-class Layout(NamedTuple):
+class NetworkLayout(NamedTuple):
     n_states: np.ndarray
     offsets: np.ndarray  # where each table starts, and the last ends
     starts: np.ndarray  # the same for each family in `members` and `strides`
@@ -25,7 +25,7 @@ class Layout(NamedTuple):
 
 
 @inline
-def _cell(layout: Layout, variable: int, row: np.ndarray) -> int:
+def _cell(layout: NetworkLayout, variable: int, row: np.ndarray) -> int:
     cell = layout.offsets[variable]
     for at in range(layout.starts[variable], layout.starts[variable + 1]):
         cell += row[layout.members[at]] * layout.strides[at]
@@ -33,12 +33,12 @@ def _cell(layout: Layout, variable: int, row: np.ndarray) -> int:
 
 
 @inline
-def pick(chances: np.ndarray, point: float) -> int:
-    """The state in whose stretch of the chances a point falls. Rounding never picks one without a chance."""
+def pick(probabilities: np.ndarray, point: float) -> int:
+    """The state at which the cumulative probability passes `point`. Rounding never picks one of probability 0."""
     picked, passed = 0, 0.0
-    for state in range(len(chances)):
-        picked = state if (passed <= point) & (chances[state] > 0) else picked
-        passed += chances[state]
+    for state in range(len(probabilities)):
+        picked = state if (passed <= point) & (probabilities[state] > 0) else picked
+        passed += probabilities[state]
     return picked
 
 
@@ -56,7 +56,7 @@ def exponentiate(terms: np.ndarray) -> tuple[float, float]:
 
 
 @kernel(allocates=True, unrolls=False)
-def count(layout: Layout, rows: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
+def count(layout: NetworkLayout, rows: np.ndarray, weights: np.ndarray, counts: np.ndarray) -> None:
     """Adds complete rows to the counts."""
     cells = np.empty(_TILE_ROWS, np.uint32)
     for start in range(0, len(rows), _TILE_ROWS):
@@ -74,9 +74,9 @@ def count(layout: Layout, rows: np.ndarray, weights: np.ndarray, counts: np.ndar
 
 @kernel()
 def sample(
-    layout: Layout, tables: np.ndarray, rows: np.ndarray, seed: int, first_row: int, log_weights: np.ndarray
+    layout: NetworkLayout, tables: np.ndarray, rows: np.ndarray, seed: int, first_row: int, log_weights: np.ndarray
 ) -> None:
-    """Draws each hole given its parents, and adds to `log_weights` how likely the other cells are given theirs."""
+    """Draws each missing value given its parents, and adds the log-probabilities of the others to `log_weights`."""
     for start in range(0, len(rows), _TILE_ROWS):
         for variable in layout.parents_first:
             stream, n_states = draw(np.uint64(seed), variable), layout.n_states[variable]
@@ -85,14 +85,14 @@ def sample(
                 cell = _cell(layout, variable, row)
                 if row[variable] >= 0:
                     log_weights[index] += math.log(tables[cell])
-                else:  # a hole is -1, so the cell is the one before the first state's
+                else:  # missing is -1, so the cell is the one before the first state's
                     point = uniform(draw(stream, first_row + index))
                     row[variable] = pick(tables[cell + 1 : cell + 1 + n_states], point)
 
 
 @kernel(allocates=True, unrolls=False)
-def redraw(
-    layout: Layout,
+def gibbs_sweep(
+    layout: NetworkLayout,
     uses: tuple[np.ndarray, np.ndarray, np.ndarray],
     log_tables: np.ndarray,
     given: np.ndarray,
@@ -101,12 +101,12 @@ def redraw(
     first_row: int,
     counts: np.ndarray,
 ) -> None:
-    """Redraws in `rows` each hole of `given` from its Markov blanket, then counts the rows.
+    """Redraws in `rows` each value that `given` lacks, from its Markov blanket, then counts the rows.
 
     `uses` lists the tables that each variable is in: where its list starts, the tables' owners, and its strides there.
     """
     starts, owners, strides = uses
-    cells, scratch = np.empty(rows.shape[1], np.int64), np.empty(np.iinfo(np.int16).max)
+    cells, buffer = np.empty(rows.shape[1], np.int64), np.empty(np.iinfo(np.int16).max)
     for index in range(len(rows)):
         row, stream = rows[index], draw(np.uint64(seed), first_row + index)
         for variable in range(len(row)):
@@ -114,7 +114,7 @@ def redraw(
         for variable in range(len(row)):
             if given[index, variable] >= 0:
                 continue
-            terms, old = scratch[: layout.n_states[variable]], row[variable]
+            terms, old = buffer[: layout.n_states[variable]], row[variable]
             for state in range(len(terms)):
                 term = 0.0
                 for at in range(starts[variable], starts[variable + 1]):

@@ -46,14 +46,14 @@ def score(
     starts: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
-    log_chances: np.ndarray,
+    log_probs: np.ndarray,
     log_priors: np.ndarray,
     form: int,
     out: np.ndarray,
 ) -> int:
-    """Scores each row and class in a form. `log_chances` is flat, by column and class, and ends with LANES spare."""
+    """Scores each row and class in a form. `log_probs` is flat, by column and class, and ends with LANES spare."""
     n_classes = len(log_priors)
-    n_columns, sums = (len(log_chances) - LANES) // n_classes, np.empty(n_classes + LANES)
+    n_columns, sums = (len(log_probs) - LANES) // n_classes, np.empty(n_classes + LANES)
     for row in range(len(out)):
         own_columns, own_values = columns[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]]
         first_sums = splat(0.0, LANES)  # those of the first classes stay in a register
@@ -65,9 +65,9 @@ def score(
                 return row
             if value > 0:
                 start = column * n_classes
-                first_sums = first_sums + load(log_chances, start, LANES) * value
+                first_sums = first_sums + load(log_probs, start, LANES) * value
                 for label in range(LANES, n_classes, LANES):
-                    store(sums, label, load(sums, label, LANES) + load(log_chances, start + label, LANES) * value)
+                    store(sums, label, load(sums, label, LANES) + load(log_probs, start + label, LANES) * value)
         store(sums, 0, first_sums)
         for label in range(n_classes):
             out[row, label] = sums[label] + log_priors[label]

@@ -1,7 +1,7 @@
 """Naive Bayes on blocks of any layout. A tile of rows is first copied column by column, so that the loops vectorise.
 
 A column is measured (a Gaussian per class) or counted. The levels of all counted columns are numbered end to end, and a
-value that is not one of its column's levels is a hole.
+value that is not one of its column's levels is missing.
 """
 
 import math
@@ -71,8 +71,8 @@ def add_moments(
 ) -> None:
     """Adds the rows to `moments`, by class and column. No `weights` means ones."""
     n_classes = len(moments)
-    room = (_FIT_ROWS + _LANES * min(n_classes, _FIT_ROWS)) | _LANES  # an odd number of cache lines
-    tile, tile_weights = np.empty((min(len(columns), _FIT_COLUMNS), room)), np.empty(room)
+    width = (_FIT_ROWS + _LANES * min(n_classes, _FIT_ROWS)) | _LANES  # an odd number of cache lines
+    tile, tile_weights = np.empty((min(len(columns), _FIT_COLUMNS), width)), np.empty(width)
     starts, ends, places = np.empty(n_classes, np.int64), np.empty(n_classes, np.int64), np.empty(_FIT_ROWS, np.uint32)
     for first in range(0, len(block), _FIT_ROWS):
         rows, own = block[first : first + _FIT_ROWS], labels[first : first + _FIT_ROWS]
@@ -82,7 +82,7 @@ def add_moments(
             places[row] = ends[own[row]]
             ends[own[row]] += 1
         start = 0
-        for label in range(n_classes):  # each class gets whole vectors, padded with holes
+        for label in range(n_classes):  # each class gets whole vectors, padded with NaN
             starts[label], ends[label] = start, start + ends[label]
             start = -(-ends[label] // _LANES) * _LANES
             for at in range(ends[label], start):
@@ -97,7 +97,9 @@ def add_moments(
             chosen = columns[group : group + _FIT_COLUMNS]
             _gather(rows, chosen, places, tile)
             for label in range(n_classes):
-                for slot in range(len(chosen) if ends[label] > starts[label] else 0):
+                if ends[label] == starts[label]:
+                    continue
+                for slot in range(len(chosen)):
                     _add_group(tile[slot], tile_weights, starts[label], ends[label], moments[label, chosen[slot]])
 
 
@@ -124,7 +126,7 @@ def add_counts(
     weights: np.ndarray,
     counts: np.ndarray,
 ) -> None:
-    """Adds (columns, rows) to `counts`, by level and class. The last level takes the holes."""
+    """Adds (columns, rows) to `counts`, by level and class. The last level takes the missing values."""
     cells, flat, n_classes = np.empty((_TOGETHER, _COUNT_ROWS), np.uint64), counts.reshape(-1), counts.shape[1]
     for group in range(0, len(columns), _TOGETHER):
         chosen = columns[group : group + _TOGETHER]
@@ -132,10 +134,10 @@ def add_counts(
             own, own_weights = labels[first : first + _COUNT_ROWS], weights[first:]
             for slot in range(len(chosen)):
                 values, places, start = by_column[chosen[slot], first:], cells[slot], firsts[chosen[slot]]
-                n_levels, hole = float(firsts[chosen[slot] + 1] - start), float(len(counts) - 1 - start)
+                n_levels, missing_level = float(firsts[chosen[slot] + 1] - start), float(len(counts) - 1 - start)
                 origin = _WHOLE + start * n_classes
                 for row in range(len(own)):
-                    level = values[row] if values[row] < n_levels else hole
+                    level = values[row] if values[row] < n_levels else missing_level
                     places[row] = float_bits(level * n_classes + own[row] + origin) - float_bits(_WHOLE)
             for row in range(len(own)):  # across columns, so that no sum waits for the one before
                 weight = own_weights[row] if len(weights) else 1.0
@@ -150,9 +152,10 @@ def finish(scores: np.ndarray, log_priors: np.ndarray, form: int) -> None:
     top = -np.inf
     for score in scores:
         top = max(top, score)
-    for label in range(len(scores) if top == -np.inf else 0):
-        scores[label] = log_priors[label]
-        top = max(top, scores[label])
+    if top == -np.inf:
+        for label in range(len(scores)):
+            scores[label] = log_priors[label]
+            top = max(top, scores[label])
     if form == PROBABILITY:
         share = 1 / exponentiate(scores)[1]
         for label in range(len(scores)):
@@ -181,14 +184,14 @@ def score(
     counted: np.ndarray,
     firsts: np.ndarray,
     gaussians: np.ndarray,
-    log_chances: np.ndarray,
+    log_probs: np.ndarray,
     log_priors: np.ndarray,
     form: int,
     out: np.ndarray,
 ) -> bool:
-    """Scores each row and class in a form. Returns whether some row had no finite score, as one with infinity has not.
+    """Scores each row and class in a form. Returns whether some row had no finite score, as happens with an infinity.
 
-    `gaussians` is the mean, 1 / (sd * sqrt(2)) and the log-density at the mean; it and `log_chances` are by class.
+    `gaussians` is the mean, 1 / (sd * sqrt(2)) and the log-density at the mean; it and `log_probs` are by class.
     """
     n_classes, lost = len(log_priors), False
     tile, totals = np.empty((_SCORE_COLUMNS, _SCORE_ROWS + _LANES)), np.empty((n_classes, _SCORE_ROWS + _LANES))
@@ -214,10 +217,10 @@ def score(
         for column in counted:
             values, start, n_levels = rows[:, column], firsts[column], firsts[column + 1] - firsts[column]
             for row in range(len(rows)):
-                places[row] = start + int64(values[row]) if values[row] < n_levels else log_chances.shape[1] - 1
+                places[row] = start + int64(values[row]) if values[row] < n_levels else log_probs.shape[1] - 1
             for label in range(n_classes):
                 for row in range(len(rows)):
-                    totals[label, row] += log_chances[label, places[row]]
+                    totals[label, row] += log_probs[label, places[row]]
         for row in range(len(rows)):
             scores, any_finite = out[first + row], False
             for label in range(n_classes):

@@ -1,11 +1,15 @@
-"""Exact inference a row at a time, in logarithms, on a junction tree of just that row's holes."""
+"""Exact inference a row at a time, in logarithms, on a junction tree of just that row's missing variables.
+
+A pass from the leaves to the roots gives the likelihood. A pass back gives expected counts, the most probable
+explanation, or a draw from the posterior.
+"""
 
 import math
 
 import numpy as np
 
-from fastmine_kernels.bayes.junction import NONE, Tree, connect, keep_ancestors, open_clique, place, turn
-from fastmine_kernels.bayes.layout import Layout, exponentiate, pick
+from fastmine_kernels.bayes.junction import NONE, JunctionTree, connect, keep_ancestors, open_clique, place, turn
+from fastmine_kernels.bayes.layout import NetworkLayout, exponentiate, pick
 from fastmine_kernels.runtime.jit import helper, inline, kernel
 from fastmine_kernels.runtime.streams import draw, uniform
 
@@ -15,7 +19,7 @@ LIKELIHOOD, POSTERIOR, COUNTS, EXPLANATION, DRAW = range(5)
 
 @inline
 def _fill_terms(
-    tree: Tree, n_tables: int, n_inputs: int, log_tables: np.ndarray, messages: np.ndarray, terms: np.ndarray
+    tree: JunctionTree, n_tables: int, n_inputs: int, log_tables: np.ndarray, messages: np.ndarray, terms: np.ndarray
 ) -> None:
     """The logarithm of the product of the inputs, for each state of the open clique's variable."""
     for state in range(len(terms)):
@@ -29,8 +33,8 @@ def _fill_terms(
 
 @helper
 def _collect(
-    layout: Layout,
-    tree: Tree,
+    layout: NetworkLayout,
+    tree: JunctionTree,
     row: np.ndarray,
     variable: int,
     log_tables: np.ndarray,
@@ -49,8 +53,8 @@ def _collect(
 
 @helper
 def _distribute(
-    layout: Layout,
-    tree: Tree,
+    layout: NetworkLayout,
+    tree: JunctionTree,
     row: np.ndarray,
     variable: int,
     log_tables: np.ndarray,
@@ -77,8 +81,8 @@ def _distribute(
 
 @helper
 def _decide(
-    layout: Layout,
-    tree: Tree,
+    layout: NetworkLayout,
+    tree: JunctionTree,
     row: np.ndarray,
     variable: int,
     log_tables: np.ndarray,
@@ -101,8 +105,8 @@ def _decide(
 
 @kernel(unrolls=False)
 def solve_rows(
-    layout: Layout,
-    tree: Tree,
+    layout: NetworkLayout,
+    tree: JunctionTree,
     task: int,
     target: int,
     log_tables: np.ndarray,
@@ -147,9 +151,10 @@ def solve_rows(
             for state in range(len(out)):
                 out[state] /= total
             continue
-        for variable in range(len(row) if task == COUNTS else 0):
-            if cliques[variable].home == NONE:
-                counts[cliques[variable].base] += weights[index]
+        if task == COUNTS:
+            for variable in range(len(row)):
+                if cliques[variable].home == NONE:
+                    counts[cliques[variable].base] += weights[index]
         for step in range(n_steps - 1, -1, -1):
             variable = tree.steps[step]
             terms = work[2, : layout.n_states[variable]]

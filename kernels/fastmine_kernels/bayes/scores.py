@@ -1,6 +1,6 @@
-"""Scores for the search of structure.
+"""Scores for the search of structure: BIC, and BDeu (Heckerman, Geiger and Chickering, 1995).
 
-BIC and BDeu are differences of one function of sets of variables: a family scores f(family) - f(parents). One pass over
+Both scores are differences of one function of sets of variables: a family scores f(family) - f(parents). One pass over
 the rows gives f for a set and for every set that has one variable more or less.
 """
 
@@ -18,14 +18,14 @@ BIT_LANES = 4
 @helper
 def _score(counts: np.ndarray, rule: tuple[float, float, float]) -> float:
     """f of a table. The rule is the rows that one count stands for, the price of a cell, and BDeu's prior or else 0."""
-    scale, price, prior = rule
+    scale, penalty, prior = rule
     total, cell_prior = 0.0, prior / len(counts)
     of_nothing = math.lgamma(cell_prior) if prior else 0.0
     for count in counts:
         if count > 0:
             rows = count * scale
             total += math.lgamma(cell_prior + rows) - of_nothing if prior else rows * math.log(rows)
-    return total - price * len(counts)
+    return total - penalty * len(counts)
 
 
 @inline
@@ -90,7 +90,8 @@ def score_neighbours(
 
     The counts come from `tallies`, or if that is empty from the rows.
     """
-    n_rows, n_cells, most = 0 if len(tallies) else columns.shape[1], 1, 1
+    n_rows = 0 if len(tallies) else columns.shape[1]
+    n_cells = most = 1
     cells = np.empty(n_rows, np.uint32)
     _clear(cells)
     for member in members:
@@ -99,7 +100,7 @@ def score_neighbours(
             cells[row] = cells[row] * n_states[member] + columns[member, row]
     for size in n_states:
         most = max(most, size)
-    own, scratch, places = np.empty(n_cells), np.empty(min(n_cells * most, MAX_CELLS)), np.empty(n_rows, np.uint32)
+    own, buffer, places = np.empty(n_cells), np.empty(min(n_cells * most, MAX_CELLS)), np.empty(n_rows, np.uint32)
     for cell in range(n_cells):
         own[cell] = tallies[cell, 0] if len(tallies) else 0
     for row in range(n_rows):
@@ -111,7 +112,7 @@ def score_neighbours(
         if n_cells * size > MAX_CELLS:
             scores[variable] = np.nan
             continue
-        counts, states = scratch[: n_cells * size], columns[variable]
+        counts, states = buffer[: n_cells * size], columns[variable]
         _clear(counts)
         for cell in range(len(tallies)):
             counts[cell * size] = own[cell]
@@ -127,7 +128,7 @@ def score_neighbours(
     stride = n_cells
     for member in members:
         span, stride = stride, stride // n_states[member]
-        counts = scratch[: n_cells // n_states[member]]
+        counts = buffer[: n_cells // n_states[member]]
         _clear(counts)
         for cell in range(n_cells):
             counts[cell // span * stride + cell % stride] += own[cell]
@@ -136,11 +137,11 @@ def score_neighbours(
 
 @kernel(allocates=True, unrolls=False)
 def best_move(
-    gains: np.ndarray, arcs: np.ndarray, barred_until: np.ndarray, now: int, record: float, margin: float
+    gains: np.ndarray, arcs: np.ndarray, tabu_until: np.ndarray, now: int, record: float, margin: float
 ) -> tuple[int, int, bool]:
     """The child and parent of the arc whose addition, removal or (if True) reversal gains most and makes no cycle.
 
-    Matrices are by child and parent. A barred move counts only if it gains more than `record`. Gains within `margin`
+    Matrices are by child and parent. A tabu move counts only if it gains more than `record`. Gains within `margin`
     are equal, and the first wins. Without any move, the child is -1.
     """
     n = len(arcs)
@@ -168,7 +169,7 @@ def best_move(
     best, move = -np.inf, (-1, -1, False)
     for child in range(n):
         for parent in range(n):
-            gain, free = gains[child, parent], barred_until[child, parent] <= now
+            gain, free = gains[child, parent], tabu_until[child, parent] <= now
             if (
                 gain > best + margin
                 and (free or gain > record)

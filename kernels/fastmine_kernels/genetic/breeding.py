@@ -1,4 +1,8 @@
-"""One child: from its parents to its genome, and from its genome to the point that the fitness function sees."""
+"""One child: from its parents to its genome, and from its genome to the point that the fitness function sees.
+
+All genomes are rows of one int64 matrix, which is also viewed as float64. `GenomeCode` says how to read a row, so one
+compiled loop serves every encoding.
+"""
 
 from typing import NamedTuple
 
@@ -14,7 +18,7 @@ BITS, BINARY, GRAY, REAL, INTEGER, PERMUTATION = range(6)
 _ATTEMPTS = 8  # at a child that differs from its parents
 
 
-class Code(NamedTuple):
+class GenomeCode(NamedTuple):
     """How genomes stand for points."""
 
     kind: int
@@ -32,13 +36,13 @@ class Operators(NamedTuple):
     crossover_rate: float
     n_points: int
     mutations: np.ndarray
-    log_of_miss: float  # of the chance that a gene does not mutate
+    log_no_mutation: float  # the logarithm of the probability that a gene does not mutate
     mutation_scale: float
     inversion_rate: float
     distinct: bool
 
 
-class Pool(NamedTuple):
+class GenomePool(NamedTuple):
     genomes: np.ndarray  # (slots, words) of int64
     numbers: np.ndarray  # the same memory as float64
     loci: np.ndarray  # (slots, length): the order in which crossover sees the genes; no columns without inversion
@@ -53,10 +57,10 @@ def _shuffle(items: np.ndarray, stream: np.uint64) -> None:
 
 
 @kernel(unrolls=False)
-def found(code: Code, pool: Pool, slots: np.ndarray, seed: int) -> None:
+def initialize(code: GenomeCode, pool: GenomePool, slots: np.ndarray, seed: int) -> None:
     """Fills slots with random genomes."""
-    for founder, slot in enumerate(slots):
-        genome, stream = pool.genomes[slot], draw(draw(np.uint64(seed), -1), founder)
+    for member, slot in enumerate(slots):
+        genome, stream = pool.genomes[slot], draw(draw(np.uint64(seed), -1), member)
         _shuffle(pool.loci[slot], draw(stream, -1))
         if code.kind == PERMUTATION:
             _shuffle(genome, stream)
@@ -74,21 +78,21 @@ def found(code: Code, pool: Pool, slots: np.ndarray, seed: int) -> None:
 
 @inline
 def _exchange(
-    code: Code,
+    code: GenomeCode,
     child: np.ndarray,
     first: np.ndarray,
     second: np.ndarray,
     loci: np.ndarray,
-    scratch: np.ndarray,
+    workspace: np.ndarray,
     crossover: int,
     n_points: int,
     stream: np.uint64,
 ) -> None:
     n_words = (code.length + 63) >> 6
-    mask = scratch[:n_words]
+    mask = workspace[:n_words]
     variation.exchange_mask(mask, code.length, crossover, n_points, stream)
     if len(loci):
-        by_place, mask = mask, scratch[n_words : 2 * n_words]
+        by_place, mask = mask, workspace[n_words : 2 * n_words]
         for word in range(n_words):
             mask[word] = 0
         for place, gene in enumerate(loci):
@@ -105,7 +109,12 @@ def _exchange(
 
 @inline
 def _cross(
-    code: Code, operators: Operators, pool: Pool, family: tuple[int, ...], scratch: np.ndarray, stream: np.uint64
+    code: GenomeCode,
+    operators: Operators,
+    pool: GenomePool,
+    family: tuple[int, ...],
+    workspace: np.ndarray,
+    stream: np.uint64,
 ) -> None:
     slot, first, second, third = family
     genomes, numbers, n_points = pool.genomes, pool.numbers, operators.n_points
@@ -117,28 +126,30 @@ def _cross(
         for side in range(2 if half else 1):
             one, other = genomes[first], genomes[second]
             if half:  # each parent gives one string, crossed from its own two
-                parent, bits = other if side else one, draw(stream, 3 + side)
+                parent = other if side else one
+                bits = draw(stream, 3 + side)
                 one, other = (parent[half:], parent[:half]) if int64(bits) & 1 else (parent[:half], parent[half:])
                 other = other if uniform(bits) < operators.crossover_rate else one
-            _exchange(code, child[side * half :], one, other, pool.loci[slot], scratch, crossover, n_points, bits)
+            _exchange(code, child[side * half :], one, other, pool.loci[slot], workspace, crossover, n_points, bits)
     elif crossover >= variation.ORDER:
-        variation.cross_orders(child, genomes[first], genomes[second], scratch, crossover, bits)
+        variation.cross_orders(child, genomes[first], genomes[second], workspace, crossover, bits)
     else:
         if crossover == variation.DIFFERENTIAL:
             variation.displace(numbers[slot], numbers[first], numbers[second], numbers[third], code.bounds, bits)
         else:
             variation.mix(numbers[slot], numbers[first], numbers[second], code.bounds, crossover, bits)
-        for gene in range(code.length if code.rounds else 0):
-            if code.whole[gene]:
-                numbers[slot, gene] = np.rint(numbers[slot, gene])
+        if code.rounds:
+            for gene in range(code.length):
+                if code.whole[gene]:
+                    numbers[slot, gene] = np.rint(numbers[slot, gene])
 
 
 @inline
-def _mutate(code: Code, operators: Operators, pool: Pool, slot: int, age: float, stream: np.uint64) -> None:
-    """Leaps from one mutated gene to the next, so that the others cost nothing."""
+def _mutate(code: GenomeCode, operators: Operators, pool: GenomePool, slot: int, age: float, stream: np.uint64) -> None:
+    """Jumps from one mutated gene to the next by geometric gaps, so that the others cost nothing."""
     mutation = operators.mutations[below(draw(stream, 0), len(operators.mutations))]
     genome, numbers, half = pool.genomes[slot], pool.numbers[slot], len(code.dominant)
-    gene = gap(draw(stream, 1), operators.log_of_miss)
+    gene = gap(draw(stream, 1), operators.log_no_mutation)
     while gene < (2 * code.length if half else code.length):
         bits = draw(stream, 2 * gene + 2)
         if code.kind < REAL:
@@ -146,14 +157,10 @@ def _mutate(code: Code, operators: Operators, pool: Pool, slot: int, age: float,
         elif code.kind == PERMUTATION:
             variation.reorder(genome, gene, mutation, bits)
         else:
-            low, high, whole, scale = (
-                code.bounds[0, gene],
-                code.bounds[1, gene],
-                code.whole[gene],
-                operators.mutation_scale,
-            )
+            low, high = code.bounds[0, gene], code.bounds[1, gene]
+            whole, scale = code.whole[gene], operators.mutation_scale
             numbers[gene] = variation.mutated(numbers[gene], low, high, whole, mutation, scale, age, bits)
-        gene += 1 + gap(draw(stream, 2 * gene + 3), operators.log_of_miss)
+        gene += 1 + gap(draw(stream, 2 * gene + 3), operators.log_no_mutation)
 
 
 @inline
@@ -166,11 +173,11 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
 
 @inline
 def breed(
-    code: Code,
+    code: GenomeCode,
     operators: Operators,
-    pool: Pool,
+    pool: GenomePool,
     family: tuple[int, ...],
-    scratch: np.ndarray,
+    workspace: np.ndarray,
     age: float,
     stream: np.uint64,
 ) -> None:
@@ -183,7 +190,7 @@ def breed(
             variation.reorder(pool.loci[slot], place, int64(variation.INVERSION), draw(stream, 2))
     child = pool.genomes[slot]
     for attempt in range(_ATTEMPTS):
-        _cross(code, operators, pool, family, scratch, draw(stream, 3 + 2 * attempt))
+        _cross(code, operators, pool, family, workspace, draw(stream, 3 + 2 * attempt))
         _mutate(code, operators, pool, slot, age, draw(stream, 4 + 2 * attempt))
         if not (operators.distinct and (_same(child, pool.genomes[first]) or _same(child, pool.genomes[second]))):
             break
@@ -198,7 +205,7 @@ def _expressed(genome: np.ndarray, dominant: np.ndarray, word: int) -> int:
 
 
 @inline
-def express(code: Code, pool: Pool, slot: int, point: np.ndarray, values: np.ndarray) -> None:
+def decode(code: GenomeCode, pool: GenomePool, slot: int, point: np.ndarray, values: np.ndarray) -> None:
     """Writes a genome's point as int64, as a byte for each bit, or (through `values`, the same memory) as float64."""
     genome = pool.genomes[slot]
     if code.kind == BITS:
@@ -222,6 +229,6 @@ def express(code: Code, pool: Pool, slot: int, point: np.ndarray, values: np.nda
 
 
 @kernel(unrolls=False)
-def express_all(code: Code, pool: Pool, slots: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
+def decode_all(code: GenomeCode, pool: GenomePool, slots: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
     for row, slot in enumerate(slots):
-        express(code, pool, slot, points[row], values[row])
+        decode(code, pool, slot, points[row], values[row])

@@ -100,7 +100,8 @@ def read_inputs(
             category, filler = categories[index], fillers[index]
             for row in range(len(values)):
                 value = values[row]
-                out[row] = filler if np.isnan(value) else value if category < 0 else 1.0 * (value == category)
+                known = value if category < 0 else 1.0 * (value == category)
+                out[row] = filler if np.isnan(value) else known
 
 
 @kernel()
@@ -114,9 +115,12 @@ def compute_terms(program: np.ndarray, inputs: np.ndarray, stack: np.ndarray, te
 
 
 @inline
-def count_sound_terms(program: np.ndarray, limits: np.ndarray, stack: np.ndarray) -> int:
-    """The number of terms, or -1 if, somewhere within the inputs' (2, inputs) limits, the program has a pole, leaves a
-    function's domain or overflows. That is Keijzer's interval arithmetic. An operation on constants is refused too."""
+def count_safe_terms(program: np.ndarray, limits: np.ndarray, stack: np.ndarray) -> int:
+    """The number of terms, or -1 if the program is unsafe, by interval arithmetic (Keijzer, 2003).
+
+    It is unsafe if, within the inputs' (2, inputs) limits, it has a pole, leaves a function's domain or overflows.
+    An operation on constants is refused too.
+    """
     depth = 0
     for node in range(len(program)):
         operation, operand = int64(program[node, 0]), program[node, 1]
@@ -129,7 +133,8 @@ def count_sound_terms(program: np.ndarray, limits: np.ndarray, stack: np.ndarray
         elif low == high and (operation < ADD or a == b):
             return -1
         elif operation == SQUARE:
-            low, high = 0.0 if low < 0 < high else min(low * low, high * high), max(low * low, high * high)
+            least = 0.0 if low < 0 < high else min(low * low, high * high)
+            low, high = least, max(low * low, high * high)
         elif operation == SQRT:
             low, high = np.sqrt(low), np.sqrt(high)
         elif operation == LOG:
@@ -137,7 +142,8 @@ def count_sound_terms(program: np.ndarray, limits: np.ndarray, stack: np.ndarray
         elif operation == EXP:
             low, high = np.exp(low), np.exp(high)
         elif operation <= COS:
-            low, high = -1.0, 1.0 if max(-low, high) <= _WIDEST_ANGLE else np.inf
+            high = 1.0 if max(-low, high) <= _WIDEST_ANGLE else np.inf
+            low = -1.0
         elif operation <= SUB:
             low, high = (low + a, high + b) if operation == ADD else (low - b, high - a)
         elif operation == DIV and a <= 0 <= b:
@@ -176,7 +182,9 @@ def unexplained(
         n_terms = interpret(program, inputs, start, count, stack)
         for term in range(n_terms):  # row and column 0 of the lower triangle are the intercept's, the last the target's
             values = stack[term]
-            origin = origins[term] = origins[term] if start else values[0]  # near the mean, so that no digit cancels
+            if start == 0:
+                origins[term] = values[0]  # near the mean, so that no digit cancels
+            origin = origins[term]
             for row in range(count):
                 values[row] -= origin
             for row in range(count, BLOCK):

@@ -1,23 +1,26 @@
-"""Genetic programming: breeding the programs of `formulas`. In postfix order, a subtree is a run of nodes."""
+"""Genetic programming (Koza, 1992): breeding the programs of `formulas`.
+
+In postfix order a subtree is a run of nodes, so every change copies a prefix, a new middle and a suffix to a buffer.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.genetic.formulas import CONSTANT, INPUT, arity, count_sound_terms, unexplained
-from fastmine_kernels.genetic.selection import Ranking, spin
+from fastmine_kernels.genetic.formulas import CONSTANT, INPUT, arity, count_safe_terms, unexplained
+from fastmine_kernels.genetic.selection import Ranking, spin_wheel
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw, normal, uniform
 
 # What is done to a copy of the first parent, and the running sum of the chances.
 SWAP_SUBTREE, SWAP_TERM, BORROW_TERM, NEW_TERM, DROP_TERM, NEW_SUBTREE, HOIST, WRAP, TUNE = range(9)
 _CHANCES = np.cumsum([2.0, 2.0, 2.0, 2.0, 0.5, 1.5, 1.0, 3.0, 2.0])
-DRAFT_MARGIN = 8  # nodes beyond twice the largest size, for a draft that may yet prove too large
+OFFSPRING_MARGIN = 8  # nodes beyond twice the largest size, for a child that may yet prove too large
 EXACT = 1e-11  # an unexplained share that counts as none, so that the shorter of two exact formulas wins
 _ATTEMPTS = 30
 
 
-class Search(NamedTuple):
+class ProgramSearch(NamedTuple):
     programs: np.ndarray  # (slots, the largest size, 2)
     sizes: np.ndarray  # by slot
     inputs: np.ndarray  # (inputs, rows)
@@ -49,9 +52,9 @@ def _pick(program: np.ndarray, whole_term: bool, bits: np.uint64) -> tuple[int, 
 
 
 @helper
-def _append(draft: np.ndarray, size: int, nodes: np.ndarray) -> int:
+def _append(offspring: np.ndarray, size: int, nodes: np.ndarray) -> int:
     for node in range(len(nodes)):
-        draft[size + node, 0], draft[size + node, 1] = nodes[node, 0], nodes[node, 1]
+        offspring[size + node, 0], offspring[size + node, 1] = nodes[node, 0], nodes[node, 1]
     return size + len(nodes)
 
 
@@ -64,11 +67,16 @@ def _rounded(value: float) -> float:
 
 
 @helper
-def _grow(search: Search, draft: np.ndarray, size: int, depth: int, constant_share: float, stream: np.uint64) -> int:
+def _grow(
+    search: ProgramSearch, offspring: np.ndarray, size: int, depth: int, constant_share: float, stream: np.uint64
+) -> int:
     """Appends a random tree of up to `depth` levels of functions: full or ragged, half and half."""
-    levels, count, full = depth + 1, 0, int64(stream) & 1  # a stack of the open branches' depths, two bits each
+    levels = depth + 1  # a stack of the open branches' depths, two bits each
+    count, full = 0, int64(stream) & 1
     while levels:
-        below_here, levels, bits = (levels & 3) - 1, levels >> 2, draw(stream, count)
+        below_here = (levels & 3) - 1
+        levels >>= 2
+        bits = draw(stream, count)
         operation, operand = int64(INPUT), float(below(draw(bits, 0), len(search.inputs)))
         if below_here and (full or uniform(bits) < 0.6):
             operation, operand = search.functions[below(draw(bits, 1), len(search.functions))], 0.0
@@ -78,44 +86,48 @@ def _grow(search: Search, draft: np.ndarray, size: int, depth: int, constant_sha
             cell, plain = search.inputs[int64(operand), below(draw(bits, 2), search.inputs.shape[1])], 2 * normal(bits)
             kind = int64(bits) & 3
             operation, operand = CONSTANT, _rounded(cell if kind == 0 else plain / cell if kind == 1 else plain)
-        draft[size + count, 0], draft[size + count, 1] = operation, operand
+        offspring[size + count, 0], offspring[size + count, 1] = operation, operand
         count += 1
     for node in range(count // 2):  # from prefix order to postfix
         for part in range(2):
             near, far = size + node, size + count - 1 - node
-            draft[near, part], draft[far, part] = draft[far, part], draft[near, part]
+            offspring[near, part], offspring[far, part] = offspring[far, part], offspring[near, part]
     return size + count
 
 
 @inline
-def _vary(search: Search, draft: np.ndarray, first: np.ndarray, second: np.ndarray, stream: np.uint64) -> int:
-    """Drafts a child, and returns its size."""
-    change = spin(_CHANCES, uniform(draw(stream, 0))) if len(first) and len(second) else NEW_TERM
+def _vary(
+    search: ProgramSearch, offspring: np.ndarray, first: np.ndarray, second: np.ndarray, stream: np.uint64
+) -> int:
+    """Writes a child to `offspring`, and returns its size."""
+    change = spin_wheel(_CHANCES, uniform(draw(stream, 0))) if len(first) and len(second) else NEW_TERM
     start = stop = len(first)
     if change != BORROW_TERM and change != NEW_TERM:
         start, stop = _pick(first, change in (SWAP_TERM, DROP_TERM), draw(stream, 1))
-    size, bits, old = _append(draft, int64(0), first[:start]), draw(stream, 2), first[start:stop]
+    size, bits, old = _append(offspring, int64(0), first[:start]), draw(stream, 2), first[start:stop]
     if change <= BORROW_TERM or change == HOIST:
         donor = old if change == HOIST else second
         begin, end = _pick(donor, change in (SWAP_TERM, BORROW_TERM), bits)
-        size = _append(draft, size, donor[begin:end])
+        size = _append(offspring, size, donor[begin:end])
     elif change == TUNE:
-        size = _append(draft, size, old)
+        size = _append(offspring, size, old)
         for node in range(start, stop):
-            if draft[node, 0] == CONSTANT:
-                draft[node, 1] = _rounded(draft[node, 1] * (1 + normal(draw(bits, node)) * 1e-3 ** uniform(bits)))
+            if offspring[node, 0] == CONSTANT:
+                offspring[node, 1] = _rounded(
+                    offspring[node, 1] * (1 + normal(draw(bits, node)) * 1e-3 ** uniform(bits))
+                )
     elif change == WRAP:  # a function of the old subtree and, on either side, a leaf
         operation, leaf_first = search.functions[below(bits, len(search.functions))], int64(bits) & 1
         for side in range(2):
             if side == leaf_first:
-                size = _append(draft, size, old)
+                size = _append(offspring, size, old)
             elif arity(operation) == 2:
-                size = _grow(search, draft, size, int64(0), 0.5, draw(bits, 0))
-        draft[size, 0], draft[size, 1] = operation, 0.0
+                size = _grow(search, offspring, size, int64(0), 0.5, draw(bits, 0))
+        offspring[size, 0], offspring[size, 1] = operation, 0.0
         size += 1
     elif change != DROP_TERM:
-        size = _grow(search, draft, size, below(draw(stream, 3), 3), 0.2, bits)
-    return _append(draft, size, first[stop:])
+        size = _grow(search, offspring, size, below(draw(stream, 3), 3), 0.2, bits)
+    return _append(offspring, size, first[stop:])
 
 
 @inline
@@ -130,28 +142,38 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
 
 @kernel(unrolls=False)
 def breed_programs(
-    search: Search, ranking: Ranking, start: int, stop: int, streams: np.uint64, draft: np.ndarray, stack: np.ndarray
+    search: ProgramSearch,
+    ranking: Ranking,
+    start: int,
+    stop: int,
+    streams: np.uint64,
+    offspring: np.ndarray,
+    stack: np.ndarray,
 ) -> None:
-    """Breeds some children. Founders are the children of empty programs, and get several terms."""
+    """Breeds some children. The first generation has empty parents, and gets several terms."""
     programs, sizes = search.programs, search.sizes
     for child in range(start, stop):
         slot = ranking.slots[len(ranking.wheel) + child]
         one, other = ranking.mates[2 * child], ranking.mates[2 * child + 1]
         sizes[slot] = _append(programs[slot], int64(0), programs[one, : sizes[one]])
-        second, n_changes = programs[other, : sizes[other]], 1 if sizes[one] else 1 + child % search.max_terms
+        second = programs[other, : sizes[other]]
+        n_changes = 1 if sizes[one] else 1 + child % search.max_terms
         for attempt in range(_ATTEMPTS):
             first = programs[slot, : sizes[slot]]
-            size = _vary(search, draft, first, second, draw(draw(streams, child), attempt))
-            if size > programs.shape[1] or _same(draft[:size], first) or _same(draft[:size], second):
+            size = _vary(search, offspring, first, second, draw(draw(streams, child), attempt))
+            if size > programs.shape[1] or _same(offspring[:size], first) or _same(offspring[:size], second):
                 continue
-            if 0 < count_sound_terms(draft[:size], search.limits, stack) <= search.max_terms:
-                sizes[slot], n_changes = _append(programs[slot], int64(0), draft[:size]), n_changes - 1
+            if 0 < count_safe_terms(offspring[:size], search.limits, stack) <= search.max_terms:
+                sizes[slot] = _append(programs[slot], int64(0), offspring[:size])
+                n_changes -= 1
                 if not n_changes:
                     break
 
 
 @kernel()
-def score_programs(search: Search, slots: np.ndarray, cost: np.ndarray, stack: np.ndarray, gram: np.ndarray) -> None:
+def score_programs(
+    search: ProgramSearch, slots: np.ndarray, cost: np.ndarray, stack: np.ndarray, gram: np.ndarray
+) -> None:
     """The logarithm of the unexplained share, plus a price for each node and two for each term."""
     for slot in slots:
         program = search.programs[slot, : search.sizes[slot]]

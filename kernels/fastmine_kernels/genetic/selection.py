@@ -1,4 +1,4 @@
-"""Who mates and who survives, whatever a genome is.
+"""Selection of parents and of survivors, for any kind of genome.
 
 A population of n lives in 2n slots. `Ranking.slots` lists those of its members, best first, and then the n free ones,
 in which the next children are made. No genome ever moves.
@@ -19,7 +19,7 @@ class Ranking(NamedTuple):
     slots: np.ndarray
     violation: np.ndarray  # by slot; the smaller wins, and if they are equal the smaller cost. Neither is NaN.
     cost: np.ndarray
-    scratch: np.ndarray  # (2, n) of slots
+    workspace: np.ndarray  # (2, n) of slots
     wheel: np.ndarray  # by rank: the running sum of the members' chances
     mates: np.ndarray  # the slots of each child's two parents
 
@@ -32,8 +32,8 @@ class Selection(NamedTuple):
 
 
 def new_ranking(size: int) -> Ranking:
-    slots, scratch = np.arange(2 * size, dtype=np.int64), np.zeros((2, size), np.int64)
-    return Ranking(slots, np.zeros(2 * size), np.zeros(2 * size), scratch, np.zeros(size), slots.copy())
+    slots, workspace = np.arange(2 * size, dtype=np.int64), np.zeros((2, size), np.int64)
+    return Ranking(slots, np.zeros(2 * size), np.zeros(2 * size), workspace, np.zeros(size), slots.copy())
 
 
 @inline
@@ -59,29 +59,29 @@ def _merge(ranking: Ranking, left: np.ndarray, right: np.ndarray, merged: np.nda
 def survive(ranking: Ranking, n_elite: int) -> None:
     """The new members are the best of the children and the first `n_elite` members. Children win ties."""
     slots, size = ranking.slots, len(ranking.wheel)
-    source, target = ranking.scratch[0], ranking.scratch[1]
-    n_hopeful, n_hopeless = 0, 0
+    source, target = ranking.workspace[0], ranking.workspace[1]
+    n_contenders, n_rejected = 0, 0
     for slot in slots[size:]:
-        hopeless = n_elite == size and beats(ranking.violation, ranking.cost, slots[size - 1], slot)
-        source[n_hopeful] = target[n_hopeless] = slot
-        n_hopeful, n_hopeless = n_hopeful + 1 - hopeless, n_hopeless + hopeless
-    for loser in range(n_hopeless):
-        slots[size + n_hopeful + loser] = target[loser]
+        rejected = n_elite == size and beats(ranking.violation, ranking.cost, slots[size - 1], slot)
+        source[n_contenders] = target[n_rejected] = slot
+        n_contenders, n_rejected = n_contenders + 1 - rejected, n_rejected + rejected
+    for loser in range(n_rejected):
+        slots[size + n_contenders + loser] = target[loser]
     run = 1
-    while run < n_hopeful:
-        for start in range(0, n_hopeful, 2 * run):
-            middle, end = min(start + run, n_hopeful), min(start + 2 * run, n_hopeful)
+    while run < n_contenders:
+        for start in range(0, n_contenders, 2 * run):
+            middle, end = min(start + run, n_contenders), min(start + 2 * run, n_contenders)
             _merge(ranking, source[start:middle], source[middle:end], target[start:end])
         source, target, run = target, source, 2 * run
     for rank in range(size):
         target[rank] = slots[rank]
-    _merge(ranking, source[:n_hopeful], target[:n_elite], slots)
+    _merge(ranking, source[:n_contenders], target[:n_elite], slots)
     for rank in range(n_elite, size):
-        slots[n_hopeful + rank] = target[rank]
+        slots[n_contenders + rank] = target[rank]
 
 
 @inline
-def spin(wheel: np.ndarray, share: float) -> int:
+def spin_wheel(wheel: np.ndarray, share: float) -> int:
     """The index at which a running sum passes a share, in [0, 1), of its total."""
     mark, low, high = share * wheel[-1], 0, len(wheel) - 1
     while low < high:
@@ -109,7 +109,12 @@ def _scaled_fitness(ranking: Ranking, scaling: int, pressure: float) -> None:
     origin = 0.0 if scaling == RAW and worst <= 0 else worst / unit
     mean = square = 0.0
     for rank in range(len(chances)):
-        chances[rank] = 0.0 if rank >= count else 1.0 if best == worst else origin - costs[slots[rank]] / unit
+        if rank >= count:
+            chances[rank] = 0.0
+        elif best == worst:
+            chances[rank] = 1.0
+        else:
+            chances[rank] = origin - costs[slots[rank]] / unit
         mean += chances[rank] / count
         square += chances[rank] ** 2 / count
     if best != worst and scaling >= LINEAR:
@@ -140,9 +145,9 @@ def choose_mates(ranking: Ranking, selection: Selection, stream: np.uint64) -> N
     for rank in range(1, size):
         wheel[rank] += wheel[rank - 1]
     for mate in range(len(mates)):
-        if selection.method == UNIVERSAL:  # evenly spaced pointers, dealt out at random
+        if selection.method == UNIVERSAL:  # stochastic universal sampling (Baker, 1987), shuffled
             place = below(draw(stream, mate), mate + 1)
             mates[mate] = mates[place]
-            mates[place] = slots[spin(wheel, (mate + uniform(draw(stream, -1))) / len(mates))]
+            mates[place] = slots[spin_wheel(wheel, (mate + uniform(draw(stream, -1))) / len(mates))]
         else:
-            mates[mate] = slots[spin(wheel, uniform(draw(stream, mate)))]
+            mates[mate] = slots[spin_wheel(wheel, uniform(draw(stream, mate)))]

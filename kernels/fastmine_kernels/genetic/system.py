@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.genetic.selection import spin
+from fastmine_kernels.genetic.selection import spin_wheel
 from fastmine_kernels.genetic.variation import UNIFORM, bit_at, exchange_mask
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw, uniform
@@ -117,9 +117,9 @@ def _breed(
         wheel[place] = total
     for child in range(2):
         bits, new_rule = draw(stream, child), system.totals[0]
-        first = second = niche[spin(wheel, uniform(draw(bits, -1)))]
+        first = second = niche[spin_wheel(wheel, uniform(draw(bits, -1)))]
         if uniform(draw(bits, -3)) < system.crossover_rate:
-            second = niche[spin(wheel, uniform(draw(bits, -2)))]
+            second = niche[spin_wheel(wheel, uniform(draw(bits, -2)))]
         exchange_mask(system.mask, len(codes), int64(UNIFORM), int64(0), draw(bits, -4))
         for column, code in enumerate(codes):
             parent = second if bit_at(system.mask, column) else first
@@ -146,7 +146,7 @@ def _delete_one(system: RulePopulation, bits: np.uint64) -> None:
         unfit = (records[MATCHED, rule] > EXPERIENCE) & (fitness[rule] < 0.1 * mean)
         total += records[NICHE_SIZE, rule] * copies[rule] * (10.0 if unfit else 1.0)
         wheel[rule] = total
-    rule = spin(wheel, uniform(bits))
+    rule = spin_wheel(wheel, uniform(bits))
     copies[rule] -= 1
     system.totals[1] -= 1
     if copies[rule] == 0:

@@ -52,7 +52,7 @@ def exchange_mask(mask: np.ndarray, length: int, crossover: int, n_points: int, 
 
 
 @inline
-def _confined(value: float, parent: float, low: float, high: float) -> float:
+def _within_bounds(value: float, parent: float, low: float, high: float) -> float:
     """A value beyond a bound goes half-way from its parent to that bound, so that no crowd gathers there."""
     value = 0.5 * parent + 0.5 * low if value < low else value
     return 0.5 * parent + 0.5 * high if value > high else value
@@ -73,7 +73,7 @@ def mix(
             spread = (chance if chance <= 1 else 1 / (2 - chance)) ** (1 / (SPREAD_INDEX + 1))
             share = 0.5 + (0.5 if int64(bits) & 1 else -0.5) * spread
         value = first[gene] + share * (second[gene] - first[gene])
-        child[gene] = _confined(value, first[gene], bounds[0, gene], bounds[1, gene])
+        child[gene] = _within_bounds(value, first[gene], bounds[0, gene], bounds[1, gene])
 
 
 @helper
@@ -83,7 +83,9 @@ def displace(
     """Differential crossover: the first parent moves along the line from a third member to the second parent."""
     step, lows, highs = uniform(draw(stream, 0)), bounds[0], bounds[1]
     for gene in range(len(child)):
-        child[gene] = _confined(first[gene] + step * (second[gene] - third[gene]), first[gene], lows[gene], highs[gene])
+        child[gene] = _within_bounds(
+            first[gene] + step * (second[gene] - third[gene]), first[gene], lows[gene], highs[gene]
+        )
 
 
 @helper

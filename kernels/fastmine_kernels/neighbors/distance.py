@@ -1,7 +1,7 @@
-"""The exact distance, and the cheaper measure that a search ranks points by: the screen.
+"""The exact distance, and the cheaper "reduced distance" (scikit-learn's term) that a search ranks points by.
 
-A screen value is the sum of `(min(|a - b|, cap) * factor) ** order` over the columns, or for order 0 the largest
-such term. Up to rounding it never exceeds `to_screen(distance)`, and for most metrics the two are equal.
+A reduced distance is the sum of `(min(|a - b|, cap) * factor) ** order` over the columns, or for order 0 the largest
+such term. Up to rounding it never exceeds `to_reduced(distance)`, and for most metrics the two are equal.
 """
 
 from typing import Any, NamedTuple
@@ -24,32 +24,32 @@ class Metric(NamedTuple):
     weights: np.ndarray
     caps: np.ndarray  # 1 for categories, otherwise infinity
     factors: np.ndarray  # weight / span * unit
-    unit: float  # keeps screen values clear of overflow and underflow
+    unit: float  # keeps reduced distances clear of overflow and underflow
     order: int
     stretch: float  # the most that a sum of powers can grow when `order` stands in for `p`
-    euclidean: bool  # the screen is a sum of squares, and equals the distance's
+    euclidean: bool  # the reduced distance is a sum of squares, and equals the distance's
 
 
-class Screen(NamedTuple):
-    """The screen on keys, which are the points themselves or their projections."""
+class ReducedMetric(NamedTuple):
+    """The reduced distance between keys, which are the points themselves or their projections."""
 
     factors: np.ndarray
     caps: np.ndarray
     order: int
     mixed: bool  # keys hold categories or NaN
-    tight: bool  # a key's screen value is its point's, not just a lower bound
+    tight: bool  # a key's reduced distance is its point's, not just a lower bound
 
 
 class Queries(NamedTuple):
     points: np.ndarray
     keys: np.ndarray  # padded
-    extras: np.ndarray  # one more difference in all of a query's distances, which stands for its holes
-    floors: np.ndarray  # screen values below this cannot be told apart
+    extras: np.ndarray  # a term in all of a query's distances, which stands for its missing values
+    floors: np.ndarray  # reduced distances below this cannot be told apart
 
 
 @inline
 def add_terms(total: Any, differences: Any, factors: Any, caps: Any, order: int, mixed: bool) -> Any:
-    """Adds a vector of differences to a vector of screen values. A NaN adds nothing."""
+    """Adds a vector of differences to a vector of reduced distances. A NaN adds nothing."""
     if mixed:
         differences = smaller(larger(abs(differences), 0.0), caps)
     if order == 1:
@@ -88,12 +88,14 @@ def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: f
 
     p, divisor = metric.p, 1.0
     while True:
-        total, lost, largest, present = power(extra / divisor, p), 0.0, extra, 0.0
+        total, largest = power(extra / divisor, p), extra
+        lost = present = 0.0
         for column in range(len(query)):
             difference = abs(point[column] - query[column])
             if not np.isnan(difference):
                 term = _term(metric, column, difference)
-                largest, present = max(largest, term), present + metric.weights[column]
+                largest = max(largest, term)
+                present += metric.weights[column]
                 total, lost = _add_exactly(total, lost, power(term / divisor, p))
         if total < np.inf:
             total += lost
@@ -114,7 +116,7 @@ def _term(metric: Metric, column: int, difference: float) -> float:
 
 @inline
 def _add_exactly(total: float, lost: float, term: float) -> tuple[float, float]:
-    """Keeps what rounding takes from the total, so that the order of the columns breaks no tie."""
+    """Compensated summation (Knuth's two-sum), so that the order of the columns breaks no tie."""
     result = total + term
     added = result - total
     return result, lost + ((total - (result - added)) + (term - added))
@@ -126,13 +128,13 @@ def power(value: float, p: float) -> float:
         return value * value
     if p == 1.0 or p == np.inf:
         return value
-    keep_rolled()  # also keeps LLVM from computing the dear power before it knows that it is wanted
+    keep_rolled()  # also keeps LLVM from computing the slow power before it knows that it is wanted
     return value**p
 
 
 @inline
-def to_screen(metric: Metric, length: float, query: np.ndarray) -> float:
-    """The largest screen value of a point at this distance from the query."""
+def to_reduced(metric: Metric, length: float, query: np.ndarray) -> float:
+    """The largest reduced distance of a point at this distance from the query."""
     if metric.kind == COSINE:
         return 2.0 * length
     if metric.kind == GOWER:
@@ -145,7 +147,7 @@ def to_screen(metric: Metric, length: float, query: np.ndarray) -> float:
 
 @inline
 def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, metric: Metric) -> float:
-    """The Euclidean screen value, or any partial sum of it that passes `limit`."""
+    """The Euclidean reduced distance, or any partial sum of it that passes `limit`."""
     total, done = 0.0, 0
     while done + PANEL <= len(query) and total <= limit:
         sums = splat(0.0, PANEL)
@@ -163,7 +165,7 @@ def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, metric: Me
 
 @helper
 def measure(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float, limit: float) -> float:
-    """A point's distance in the screen's units, or some value above `limit`."""
+    """A point's exact distance, in reduced form, or some value above `limit`."""
     if metric.euclidean:
         return squares_up_to(limit, point, query, metric)
-    return to_screen(metric, _any_distance(metric, point, query, extra), query)
+    return to_reduced(metric, _any_distance(metric, point, query, extra), query)

@@ -1,4 +1,7 @@
-"""Brute force for columns that are all categories of one weight: a screen value counts the codes that differ."""
+"""Brute force for columns that are all categories of one weight, where the reduced distance is a Hamming distance.
+
+Codes are stored as narrow integers, in tiles of points by column, so that one vector compares dozens of points.
+"""
 
 import numpy as np
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import PANEL, QUAD, Metric, Queries, Screen, squares_up_to
+from fastmine_kernels.neighbors.distance import PANEL, QUAD, Metric, Queries, ReducedMetric, squares_up_to
 from fastmine_kernels.neighbors.shortlist import Shortlist, offer
-from fastmine_kernels.neighbors.tree import Tree, next_block, point_at, start_sweep
+from fastmine_kernels.neighbors.tree import KDTree, next_block, point_at, start_sweep
 from fastmine_kernels.runtime.intrinsics import (
     lane_sum,
     load,
@@ -52,7 +52,7 @@ class Directions(NamedTuple):
     grid: np.ndarray  # (panel, pair of axes, point, 2)
 
 
-class Aims(NamedTuple):
+class QueryDirections(NamedTuple):
     """The active queries as seen from the current block, padded to whole groups."""
 
     radii: np.ndarray
@@ -64,8 +64,9 @@ class Aims(NamedTuple):
 @helper
 def _spread(key: np.ndarray, axes: np.ndarray, out: np.ndarray) -> None:
     """Writes a key by axis, and leaves the padding as it is."""
-    for column in range(0 if len(axes) else len(key)):
-        out[column] = key[column]
+    if len(axes) == 0:
+        for column in range(len(key)):
+            out[column] = key[column]
     for axis in range(len(axes)):
         value, code = key[np.uint64(axes[axis, 0])], axes[axis, 1]
         out[axis] = value if code < 0 else 1.0 * (int64(value) & (CODES - 1) == code)
@@ -91,9 +92,9 @@ def _direction(key: np.ndarray, centre: np.ndarray, factors: np.ndarray, grid: n
 
 @kernel()
 def fill_directions(
-    directions: Directions, tree: Tree, keys: np.ndarray, blocks: np.ndarray, spread: np.ndarray, rounded: np.ndarray
+    directions: Directions, tree: KDTree, keys: np.ndarray, blocks: np.ndarray, spread: np.ndarray, rounded: np.ndarray
 ) -> None:
-    """`spread`, which starts as zeros, and `rounded` are room for a panel, as (point, padded axis)."""
+    """`spread`, which starts as zeros, and `rounded` are buffers for a panel, as (point, padded axis)."""
     for block in blocks:
         node, first = tree.nodes[block], directions.first[block]
         centre, origin, other = directions.centres[first], spread[0], spread[1]
@@ -108,7 +109,7 @@ def fill_directions(
             centre[axis] += origin[axis]
 
         reach, n_panels = _SHORTEST, -(-(node.end - node.start) // PANEL)
-        for panel in range(first, first + n_panels):  # step by step for all its points, which then overlap
+        for panel in range(first, first + n_panels):  # a pass for each step, so that the points' loads overlap
             start, radii = node.start + (panel - first) * PANEL, directions.radii[panel]
             for lane in range(PANEL):
                 _spread(keys[point_at(tree, keys, min(start + lane, node.end - 1))], directions.axes, spread[lane])
@@ -125,16 +126,16 @@ def fill_directions(
 
 
 @inline
-def _set_terms(aims: Aims, slot: int, reach: float, limit: float) -> None:
+def _set_terms(views: QueryDirections, slot: int, reach: float, limit: float) -> None:
     """Puts r² + q² - 2 r q cos <= limit as s (s slope - GRID² cos) <= bound, where s = r / reach, erring to pass."""
-    radius = aims.radii[slot]
+    radius = views.radii[slot]
     if radius == np.inf:
-        aims.terms[slot, 0], aims.terms[slot, 1] = 0.0, np.inf
+        views.terms[slot, 0], views.terms[slot, 1] = 0.0, np.inf
         return
     scale = GRID**2 / 2 / max(radius, _SHORTEST)
     bound = (limit * (1 + _ROUNDING) - radius**2 * (1 - _ROUNDING)) / reach * scale
-    aims.terms[slot, 0] = min(reach * scale * (1 - _ROUNDING), 1e30)
-    aims.terms[slot, 1] = max(bound + 1e-20, -1e30)
+    views.terms[slot, 0] = min(reach * scale * (1 - _ROUNDING), 1e30)
+    views.terms[slot, 1] = max(bound + 1e-20, -1e30)
 
 
 @inline
@@ -144,51 +145,57 @@ def _margins(products: Any, fractions: Any, terms: np.ndarray, slot: int) -> Any
 
 
 @inline
-def _multiply(grid: np.ndarray, aimed: np.ndarray, slot: int, error: int) -> tuple[Any, Any, Any, Any, Any, Any]:
+def _multiply(grid: np.ndarray, query_grid: np.ndarray, slot: int, error: int) -> tuple[Any, Any, Any, Any, Any, Any]:
     """The products of a panel with a group of queries, plus the most that they can be short by."""
-    width = aimed.shape[1]
+    width = query_grid.shape[1]
     a = b = c = d = e = f = splat(np.int32(error), PANEL)
     for pair in range(width // 2):
         points, at = load(grid, pair * _PAIRS, _PAIRS), slot * width + 2 * pair
-        a = a + pair_products(points, aimed, at)
-        b = b + pair_products(points, aimed, at + width)
-        c = c + pair_products(points, aimed, at + 2 * width)
-        d = d + pair_products(points, aimed, at + 3 * width)
-        e = e + pair_products(points, aimed, at + 4 * width)
-        f = f + pair_products(points, aimed, at + 5 * width)
+        a = a + pair_products(points, query_grid, at)
+        b = b + pair_products(points, query_grid, at + width)
+        c = c + pair_products(points, query_grid, at + 2 * width)
+        d = d + pair_products(points, query_grid, at + 3 * width)
+        e = e + pair_products(points, query_grid, at + 4 * width)
+        f = f + pair_products(points, query_grid, at + 5 * width)
     return a, b, c, d, e, f
 
 
 @inline
-def _multiply_one(grid: np.ndarray, aimed: np.ndarray, error: int) -> Any:
+def _multiply_one(grid: np.ndarray, query_grid: np.ndarray, error: int) -> Any:
     products = splat(np.int32(error), PANEL)
     for pair in range(len(grid)):
-        products = products + pair_products(load(grid, pair * _PAIRS, _PAIRS), aimed, 2 * pair)
+        products = products + pair_products(load(grid, pair * _PAIRS, _PAIRS), query_grid, 2 * pair)
     return products
 
 
 @helper
-def _next_panel(directions: Directions, aims: Aims, start: int, stop: int, error: int) -> int:
+def _next_panel(directions: Directions, views: QueryDirections, start: int, stop: int, error: int) -> int:
     """The first panel from `start` on in which a point passes for the first query; otherwise `stop`."""
     for panel in range(start, stop):
-        products = _multiply_one(directions.grid[panel], aims.grid, error)
-        if mask_at_most(_margins(products, load(directions.fractions[panel], 0, PANEL), aims.terms, 0), np.float32(0)):
+        products = _multiply_one(directions.grid[panel], views.grid, error)
+        if mask_at_most(_margins(products, load(directions.fractions[panel], 0, PANEL), views.terms, 0), np.float32(0)):
             return panel
     return stop
 
 
 @helper
 def _next_hit(
-    grid: np.ndarray, fractions: np.ndarray, aims: Aims, start: int, stop: int, error: int, products: np.ndarray
+    grid: np.ndarray,
+    fractions: np.ndarray,
+    views: QueryDirections,
+    start: int,
+    stop: int,
+    error: int,
+    products: np.ndarray,
 ) -> int:
     """The first group from slot `start` on that a point of the panel passes, with its products; otherwise `stop`."""
     for slot in range(start, stop, GROUP):
-        terms = aims.terms
+        terms = views.terms
         if slot == stop - 1:  # a lone query does not pay for a whole group
-            a = _multiply_one(grid, aims.grid[slot], error)
+            a = _multiply_one(grid, views.grid[slot], error)
             store(products, 0, a)
             return slot if mask_at_most(_margins(a, load(fractions, 0, PANEL), terms, slot), np.float32(0)) else stop
-        a, b, c, d, e, f = _multiply(grid, aims.grid, slot, error)
+        a, b, c, d, e, f = _multiply(grid, views.grid, slot, error)
         s = load(fractions, 0, PANEL)
         least = smaller(_margins(a, s, terms, slot), _margins(b, s, terms, slot + 1))
         least = smaller(least, smaller(_margins(c, s, terms, slot + 2), _margins(d, s, terms, slot + 3)))
@@ -210,8 +217,8 @@ def _bounds(r: float, q: float, product: int, error: int) -> tuple[float, float]
     if q == np.inf:
         return 0.0, np.inf
     middle = r * r + q * q - 2 * r * q * (product - error) / GRID**2
-    doubt = 2 * r * q * error / GRID**2 + (r * r + q * q) * _ROUNDING
-    return middle - doubt, middle + doubt
+    margin = 2 * r * q * error / GRID**2 + (r * r + q * q) * _ROUNDING
+    return middle - margin, middle + margin
 
 
 @inline
@@ -244,39 +251,39 @@ def _admit(
 @kernel()
 def sweep_products(
     shortlist: Shortlist,
-    tree: Tree,
+    tree: KDTree,
     directions: Directions,
-    screen: Screen,
+    reduced: ReducedMetric,
     metric: Metric,
     points: np.ndarray,
     queries: Queries,
     stack: np.ndarray,
-    homes: np.ndarray,
+    home_blocks: np.ndarray,
     active: np.ndarray,
-    aims: Aims,
+    views: QueryDirections,
     products: np.ndarray,
 ) -> None:
     keys, limits, size = queries.keys, shortlist.limits, directions.size
     error = int(GRID * np.sqrt(len(directions.factors)) + len(directions.factors) / 4 + GRID**2 * _ROUNDING)
     for query in range(len(keys)):
-        _spread(keys[query], directions.axes, aims.keys[query])
-    pending = start_sweep(tree, keys, size, homes, stack)
+        _spread(keys[query], directions.axes, views.keys[query])
+    pending = start_sweep(tree, keys, size, home_blocks, stack)
     while True:
-        block, n_active, pending = next_block(tree, screen, keys, limits, size, homes, stack, pending, active)
+        block, n_active, pending = next_block(tree, reduced, keys, limits, size, home_blocks, stack, pending, active)
         if not n_active:
             return
         node, panel = tree.nodes[block], directions.first[block]
         centre, reach = directions.centres[panel], directions.reaches[panel]
         for slot in range(n_active):
-            aims.radii[slot] = _direction(aims.keys[active[slot]], centre, directions.factors, aims.grid[slot])
-            _set_terms(aims, slot, reach, limits[active[slot]])
+            views.radii[slot] = _direction(views.keys[active[slot]], centre, directions.factors, views.grid[slot])
+            _set_terms(views, slot, reach, limits[active[slot]])
         for slot in range(n_active, n_active + GROUP):
-            aims.terms[slot, 1] = -np.inf
+            views.terms[slot, 1] = -np.inf
 
         first, stop = panel, panel + -(-(node.end - node.start) // PANEL)
         while True:
             if n_active == 1:
-                panel = _next_panel(directions, aims, panel, stop, error)
+                panel = _next_panel(directions, views, panel, stop, error)
             if panel == stop:
                 break
             start = node.start + (panel - first) * PANEL
@@ -284,27 +291,27 @@ def sweep_products(
             panel += 1
             group = -GROUP
             while True:
-                group = _next_hit(grid, fractions, aims, group + GROUP, n_active, error, products)
+                group = _next_hit(grid, fractions, views, group + GROUP, n_active, error, products)
                 if group >= n_active:
                     break
                 for slot in range(group, min(group + GROUP, n_active)):
                     found, query = products[slot - group], active[slot]
-                    margins = _margins(load(found, 0, PANEL), load(fractions, 0, PANEL), aims.terms, slot)
+                    margins = _margins(load(found, 0, PANEL), load(fractions, 0, PANEL), views.terms, slot)
                     passed = mask_at_most(margins, np.float32(0)) & ((1 << min(node.end - start, PANEL)) - 1)
                     if passed:
                         members = tree.order[start : node.end]
                         _admit(
                             shortlist,
                             metric,
-                            screen.tight and not screen.mixed,
+                            reduced.tight and not reduced.mixed,
                             points,
                             queries,
                             query,
                             members,
                             radii,
-                            aims.radii[slot],
+                            views.radii[slot],
                             found,
                             error,
                             passed,
                         )
-                        _set_terms(aims, slot, reach, limits[query])
+                        _set_terms(views, slot, reach, limits[query])

@@ -1,10 +1,9 @@
-"""Passes over whole rows that prepare them for a search."""
+"""Passes over C-ordered float64 rows that prepare them for a search: statistics, imputation, scaling, projection."""
 
 import numpy as np
 
 from fastmine_kernels.neighbors.distance import QUAD, power
 from fastmine_kernels.runtime.intrinsics import (
-    float_bits,
     known_or_zero,
     larger,
     load,
@@ -14,12 +13,10 @@ from fastmine_kernels.runtime.intrinsics import (
     store,
 )
 from fastmine_kernels.runtime.jit import kernel
-from fastmine_kernels.runtime.streams import draw
 
 AXES = 8  # that `project` takes at once
 _ROWS, _TILE = 4, 16
 _LARGEST = float(np.finfo(np.float64).max)
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel(unrolls=False)
@@ -28,13 +25,13 @@ def extremes(cells: np.ndarray, out: np.ndarray) -> None:
 
     A row is whole vectors.
     """
-    low, high, holes, ones = out[0], out[1], out[2], splat(1.0, QUAD)
+    low, high, missing, ones = out[0], out[1], out[2], splat(1.0, QUAD)
     for column in range(len(low)):
-        low[column], high[column], holes[column] = np.inf, -np.inf, 0
+        low[column], high[column], missing[column] = np.inf, -np.inf, 0
     for start in range(0, len(cells), _TILE * len(low)):
         stop = min(start + _TILE * len(low), len(cells) & -QUAD)
         for column in range(0, len(low), QUAD):
-            least, most, count = load(low, column, QUAD), load(high, column, QUAD), load(holes, column, QUAD)
+            least, most, count = load(low, column, QUAD), load(high, column, QUAD), load(missing, column, QUAD)
             cell = start + column
             while cell < stop:
                 values = load(cells, cell, QUAD)
@@ -43,11 +40,11 @@ def extremes(cells: np.ndarray, out: np.ndarray) -> None:
                 cell += len(low)
             store(low, column, least)
             store(high, column, most)
-            store(holes, column, count)
+            store(missing, column, count)
     for cell in range(len(cells) & -QUAD, len(cells)):
         value, column = cells[cell], cell % len(low)
         if np.isnan(value):
-            holes[column] += 1
+            missing[column] += 1
         else:
             low[column], high[column] = min(low[column], value), max(high[column], value)
 
@@ -63,7 +60,8 @@ def add_powers(rows: np.ndarray, frame: np.ndarray, squared: bool, sums: np.ndar
         row = rows[index]
         for column in range(len(row)):
             term = (row[column] - low[column]) * scale[column] - centre[column]
-            term = 0.0 if np.isnan(term) else term * term if squared else term
+            term = term * term if squared else term
+            term = 0.0 if np.isnan(term) else term
             first = term + 1.5 * 2.0**26 - 1.5 * 2.0**26
             second = term - first + 1.5 - 1.5
             coarse[column] += first
@@ -72,7 +70,7 @@ def add_powers(rows: np.ndarray, frame: np.ndarray, squared: bool, sums: np.ndar
 
 
 @kernel()
-def fill_holes(rows: np.ndarray, fillers: np.ndarray, out: np.ndarray) -> None:
+def fill_missing(rows: np.ndarray, fillers: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(rows)):
         row, filled = rows[index], out[index]
         for column in range(len(row)):
@@ -81,14 +79,15 @@ def fill_holes(rows: np.ndarray, fillers: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel()
-def weigh_holes(rows: np.ndarray, doubts: np.ndarray, p: float, norms: np.ndarray) -> None:
-    """The p-norm of the doubts of the columns in which each row has holes."""
+def missing_norms(rows: np.ndarray, penalties: np.ndarray, p: float, norms: np.ndarray) -> None:
+    """For each row, the p-norm of the penalties of its missing values."""
     for index in range(len(rows)):
         row, largest, total = rows[index], 0.0, 0.0
         for column in range(len(row)):
-            largest = max(largest, doubts[column] * np.isnan(row[column]))
-        for column in range(len(row) if largest and p < np.inf else 0):
-            total += power(doubts[column] * np.isnan(row[column]) / largest, p)
+            largest = max(largest, penalties[column] * np.isnan(row[column]))
+        if largest and p < np.inf:
+            for column in range(len(row)):
+                total += power(penalties[column] * np.isnan(row[column]) / largest, p)
         norms[index] = min(largest * total ** (1 / p), _LARGEST) if total else largest
 
 
@@ -108,39 +107,19 @@ def normalize(rows: np.ndarray) -> None:
                 row[column] /= np.sqrt(squares)
 
 
-@kernel(unrolls=False)
-def find_copies(rows: np.ndarray, start: int, stop: int, table: np.ndarray, originals: np.ndarray) -> None:
-    """The first row with the same bits as each row. The hash table starts as -1, with a power of two of slots."""
-    for index in range(start, stop):
-        code = np.uint64(0)
-        for value in rows[index]:
-            code ^= np.uint64(float_bits(value))
-            code = (code ^ (code >> np.uint64(32))) * _ODD
-        slot = np.int64(draw(code, 0) >> np.uint64(1))
-        while True:
-            slot = (slot + 1) & (len(table) - 1)
-            if table[slot] < 0:
-                table[slot] = index
-            row, other, differing = rows[index], rows[table[slot]], 0
-            for column in range(len(row)):
-                differing |= float_bits(row[column]) ^ float_bits(other[column])
-            if not differing:
-                originals[index] = table[slot]
-                break
-
-
 @kernel(fastmath=("reassoc", "contract"))
 def orthonormalize(rows: np.ndarray) -> None:
     """Gram-Schmidt, twice over; a dependent row becomes zero. LAPACK's threads take far longer on a busy machine."""
     for index in range(len(rows)):
         row = rows[index]
         for least in (0.0, 1e-20, 0.25):  # squared length: as it comes, after one pass, after two
-            for earlier in range(index if least else 0):
-                other, dot = rows[earlier], 0.0
-                for column in range(len(row)):
-                    dot += row[column] * other[column]
-                for column in range(len(row)):
-                    row[column] -= dot * other[column]
+            if least > 0:
+                for earlier in range(index):
+                    other, dot = rows[earlier], 0.0
+                    for column in range(len(row)):
+                        dot += row[column] * other[column]
+                    for column in range(len(row)):
+                        row[column] -= dot * other[column]
             squares = 0.0
             for column in range(len(row)):
                 squares += row[column] ** 2
@@ -151,7 +130,7 @@ def orthonormalize(rows: np.ndarray) -> None:
 
 @kernel()
 def project(rows: np.ndarray, centre: np.ndarray, axes: np.ndarray, centred: np.ndarray, out: np.ndarray) -> None:
-    """`out = (rows - centre) @ axes`, for axes stored as (group, column, AXES). `centred` is room for four rows."""
+    """`out = (rows - centre) @ axes`, for axes stored as (group, column, AXES). `centred` is a buffer for four rows."""
     last = len(rows) - 1
     for first in range(0, len(rows), _ROWS):
         for index in range(_ROWS):

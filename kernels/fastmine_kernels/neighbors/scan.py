@@ -1,12 +1,16 @@
-"""Searches that compute screen values in float64, a panel of points at a time. They serve every metric."""
+"""The tree search and the brute force that serve every metric, in float64.
+
+Keys are stored in panels of 16 points, column by column, so that one vector holds a column of a panel and the reduced
+distances of all its points to a query build up together.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, Screen, add_terms, measure
+from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, ReducedMetric, add_terms, measure
 from fastmine_kernels.neighbors.shortlist import Shortlist, offer
-from fastmine_kernels.neighbors.tree import Tree, gap, next_block, point_at, start_sweep
+from fastmine_kernels.neighbors.tree import KDTree, box_distance, next_block, point_at, start_sweep
 from fastmine_kernels.runtime.intrinsics import load, mask_at_most, splat, store, trailing_zeros
 from fastmine_kernels.runtime.jit import inline, kernel
 
@@ -20,7 +24,7 @@ class Panels(NamedTuple):
 
 
 @kernel(unrolls=False)
-def fill_panels(panels: Panels, tree: Tree, keys: np.ndarray, blocks: np.ndarray) -> None:
+def fill_panels(panels: Panels, tree: KDTree, keys: np.ndarray, blocks: np.ndarray) -> None:
     for block in blocks:
         node, panel = tree.nodes[block], panels.first[block]
         for start in range(node.start, node.end, PANEL):
@@ -33,26 +37,28 @@ def fill_panels(panels: Panels, tree: Tree, keys: np.ndarray, blocks: np.ndarray
 
 
 @inline
-def _screen(panel: np.ndarray, key: np.ndarray, screen: Screen, limit: float, values: np.ndarray) -> int:
-    """Stores the screen values of a panel's points, and returns a bit for each that is within the limit."""
-    if screen.order == 2:  # constants give the commonest cases loops without branches
-        total = _sum_terms(panel, key, screen, 2, screen.mixed)
-    elif screen.order == 1:
-        total = _sum_terms(panel, key, screen, 1, screen.mixed)
-    elif screen.order == 0 and not screen.mixed:
-        total = _sum_terms(panel, key, screen, 0, False)
+def _panel_distances(
+    panel: np.ndarray, key: np.ndarray, reduced: ReducedMetric, limit: float, values: np.ndarray
+) -> int:
+    """Stores the reduced distances of a panel's points, and returns a bit for each that is within the limit."""
+    if reduced.order == 2:  # constants give the commonest cases loops without branches
+        total = _sum_terms(panel, key, reduced, 2, reduced.mixed)
+    elif reduced.order == 1:
+        total = _sum_terms(panel, key, reduced, 1, reduced.mixed)
+    elif reduced.order == 0 and not reduced.mixed:
+        total = _sum_terms(panel, key, reduced, 0, False)
     else:
-        total = _sum_terms(panel, key, screen, screen.order, screen.mixed)
+        total = _sum_terms(panel, key, reduced, reduced.order, reduced.mixed)
     store(values, 0, total)
     return mask_at_most(total, limit)
 
 
 @inline
-def _sum_terms(panel: np.ndarray, key: np.ndarray, screen: Screen, order: int, mixed: bool) -> Any:
+def _sum_terms(panel: np.ndarray, key: np.ndarray, reduced: ReducedMetric, order: int, mixed: bool) -> Any:
     total = splat(0.0, PANEL)
     for column in range(len(panel)):
         differences = load(panel, column * PANEL, PANEL) - key[column]
-        total = add_terms(total, differences, screen.factors[column], screen.caps[column], order, mixed)
+        total = add_terms(total, differences, reduced.factors[column], reduced.caps[column], order, mixed)
     return total
 
 
@@ -82,9 +88,9 @@ def _admit(
 @kernel()
 def walk(
     shortlist: Shortlist,
-    tree: Tree,
+    tree: KDTree,
     panels: Panels,
-    screen: Screen,
+    reduced: ReducedMetric,
     metric: Metric,
     points: np.ndarray,
     queries: Queries,
@@ -98,7 +104,7 @@ def walk(
         while pending:
             pending -= 1
             index = stack[pending]
-            if gap(tree, index, screen, key) > shortlist.limits[query]:
+            if box_distance(tree, index, reduced, key) > shortlist.limits[query]:
                 continue
             node = tree.nodes[index]
             while node.left:
@@ -108,39 +114,41 @@ def walk(
                 node = tree.nodes[index]
             panel = panels.first[index]
             for start in range(node.start, node.end, PANEL):
-                passed = _screen(panels.keys[panel], key, screen, shortlist.limits[query], values)
+                passed = _panel_distances(panels.keys[panel], key, reduced, shortlist.limits[query], values)
                 panel += 1
                 if passed:
                     members = tree.order[start : node.end]
-                    _admit(shortlist, metric, screen.tight, points, queries, query, members, values, passed)
+                    _admit(shortlist, metric, reduced.tight, points, queries, query, members, values, passed)
 
 
 @kernel()
 def sweep(
     shortlist: Shortlist,
-    tree: Tree,
+    tree: KDTree,
     panels: Panels,
-    screen: Screen,
+    reduced: ReducedMetric,
     metric: Metric,
     points: np.ndarray,
     queries: Queries,
     stack: np.ndarray,
     values: np.ndarray,
-    homes: np.ndarray,
+    home_blocks: np.ndarray,
     active: np.ndarray,
 ) -> None:
     """Brute force: takes all the queries that need a panel through it while it is in the cache."""
     keys, limits = queries.keys, shortlist.limits
-    pending = start_sweep(tree, keys, panels.size, homes, stack)
+    pending = start_sweep(tree, keys, panels.size, home_blocks, stack)
     while True:
-        block, n_active, pending = next_block(tree, screen, keys, limits, panels.size, homes, stack, pending, active)
+        block, n_active, pending = next_block(
+            tree, reduced, keys, limits, panels.size, home_blocks, stack, pending, active
+        )
         if not n_active:
             return
         node, panel = tree.nodes[block], panels.first[block]
         for start in range(node.start, node.end, PANEL):
             for query in active[:n_active]:
-                passed = _screen(panels.keys[panel], keys[query], screen, limits[query], values)
+                passed = _panel_distances(panels.keys[panel], keys[query], reduced, limits[query], values)
                 if passed:
                     members = tree.order[start : node.end]
-                    _admit(shortlist, metric, screen.tight, points, queries, query, members, values, passed)
+                    _admit(shortlist, metric, reduced.tight, points, queries, query, members, values, passed)
             panel += 1

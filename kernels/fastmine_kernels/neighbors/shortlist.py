@@ -1,15 +1,19 @@
-"""The points that may be among each query's nearest, and their exact ranking once the search is over."""
+"""The points that may be among each query's nearest, and their exact ranking once the search is over.
+
+A search knows only bounds on each point's reduced distance. A max-heap of the k smallest upper bounds gives a limit,
+and every point whose lower bound is within it is listed. So no tie, and no point blurred by rounding, is lost.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_screen
+from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_reduced
 from fastmine_kernels.runtime.intrinsics import prefetch
 from fastmine_kernels.runtime.jit import helper, inline, kernel
 
-MARGIN = 2.0**-18  # relative; far above the rounding of any screen value
-LONG = 1024  # a shortlist with more room is measured but not sorted: NumPy sorts many ties far faster
+MARGIN = 2.0**-18  # relative; far above the rounding of any reduced distance
+LONG = 1024  # a longer shortlist is measured but not sorted: NumPy sorts many ties far faster
 _SHORT = 40
 
 
@@ -17,17 +21,17 @@ class Shortlist(NamedTuple):
     """One row per query. A row that overflows has a size above the capacity, and its limit is negated."""
 
     heaps: np.ndarray  # the k smallest upper bounds so far, largest first; none in a search by radius
-    limits: np.ndarray  # a point whose screen value is above this is out
+    limits: np.ndarray  # a point whose reduced distance is above this is out
     floors: np.ndarray  # of the queries; no limit falls below
     sizes: np.ndarray
     points: np.ndarray
     values: np.ndarray  # lower bounds during the search, distances after it
-    starts: np.ndarray  # of `Members`: a point counts towards k once for each of its rows
+    starts: np.ndarray  # of `PointRows`: a point counts towards k once for each of its rows
 
 
 @inline
 def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: float) -> None:
-    """Lists a point whose screen value lies between two bounds."""
+    """Lists a point whose reduced distance lies between two bounds."""
     heap, starts = shortlist.heaps[query], shortlist.starts
     if len(heap) and upper != heap[0]:  # a tie changes nothing, and there may be very many
         _replace_largest(heap, upper)
@@ -83,16 +87,18 @@ def keep_within(limit: float, points: np.ndarray, values: np.ndarray, size: int)
 @kernel()
 def limit_to_radius(shortlist: Shortlist, metric: Metric, queries: Queries, radius: float) -> None:
     for query in range(len(shortlist.limits)):
-        reach = to_screen(metric, radius, queries.points[query])
+        reach = to_reduced(metric, radius, queries.points[query])
         shortlist.limits[query] = max(reach * (1 + MARGIN), shortlist.floors[query]) if reach < np.inf else np.inf
 
 
 @kernel(unrolls=False)
 def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Queries, k: int, radius: float) -> bool:
     """Leaves the k nearest points within the radius, and their ties, in order. Tells whether any row overflowed."""
-    overflowed, screened = False, metric.p == np.inf  # a largest difference needs no second look unless it was rounded
-    for column in range(len(metric.spans) if screened else 0):
-        screened &= metric.spans[column] == metric.weights[column] == 1.0
+    overflowed = False
+    is_exact = metric.p == np.inf  # an unscaled Chebyshev distance follows exactly from the reduced one
+    if is_exact:
+        for column in range(len(metric.spans)):
+            is_exact &= metric.spans[column] == metric.weights[column] == 1.0
     for query in range(len(shortlist.sizes)):
         listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
         if size <= len(listed):
@@ -105,7 +111,7 @@ def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Quer
             overflowed = True
             continue
         for index in range(size):
-            if screened and 1e-300 < values[index] < np.inf:
+            if is_exact and 1e-300 < values[index] < np.inf:
                 values[index] = max(values[index] / metric.unit, queries.extras[query])
             else:
                 values[index] = distance(metric, points[listed[index]], queries.points[query], queries.extras[query])
@@ -128,16 +134,16 @@ def keep_nearest(points: np.ndarray, distances: np.ndarray, size: int, k: int, r
 @kernel(unrolls=False)
 def keep_first(points: np.ndarray, distances: np.ndarray, k: int) -> int:
     """Moves the k nearest of a long list to its start, in order, and counts them. Ties go to the earlier point."""
-    kept, bar, last = 0, np.inf, 1 << 62
+    kept, farthest, last = 0, np.inf, 1 << 62
     for index in range(len(points)):
         point, length = points[index], distances[index]
-        if length < bar or (length == bar and point < last):
+        if length < farthest or (length == farthest and point < last):
             points[kept], distances[kept] = point, length
             kept += 1
         if kept == 2 * k or index == len(points) - 1:
             _sort(points, distances, kept)
             kept = min(kept, k)
-            bar, last = distances[kept - 1], points[kept - 1]
+            farthest, last = distances[kept - 1], points[kept - 1]
     return kept
 
 

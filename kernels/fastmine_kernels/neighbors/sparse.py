@@ -1,4 +1,8 @@
-"""Search among sparse rows. A screen value is the sizes of two rows, less what their common columns take away."""
+"""Search among sparse rows, through an inverted index: the training rows stored by column.
+
+A reduced distance is the sum of the two rows' sizes (their norms to the power p), corrected for the columns that they
+have in common. So a query reads only the lists of its own nonzero columns.
+"""
 
 from typing import NamedTuple
 
@@ -11,29 +15,29 @@ from fastmine_kernels.runtime.intrinsics import load, mask_at_most, splat, store
 from fastmine_kernels.runtime.jit import inline, kernel
 
 BLOCK = 1 << 14  # points whose sums stay in the cache
-DOUBT = 1e-8  # of the two sizes; covers the rounding of a sum over ten million columns
+_ROUNDING = 1e-8  # relative to the two sizes; covers the rounding of a sum over ten million columns
 
 
-class Lines(NamedTuple):
-    """Line i holds values[starts[i] : starts[i + 1]], at places that ascend."""
+class CompressedMatrix(NamedTuple):
+    """CSR or CSC arrays: row or column i holds values[starts[i] : starts[i + 1]], at ascending indices."""
 
     starts: np.ndarray
-    places: np.ndarray
+    indices: np.ndarray
     values: np.ndarray
 
 
 @kernel()
-def normalize_lines(lines: Lines) -> None:
+def normalize_rows(lines: CompressedMatrix) -> None:
     for line in range(len(lines.starts) - 1):
         normalize(lines.values[None, lines.starts[line] : lines.starts[line + 1]])
 
 
 @kernel()
-def screen_sparse(
+def shortlist_sparse(
     shortlist: Shortlist,
-    columns: Lines,
+    columns: CompressedMatrix,
     point_sizes: np.ndarray,
-    queries: Lines,
+    queries: CompressedMatrix,
     query_sizes: np.ndarray,
     numbers: np.ndarray,
     squared: bool,
@@ -42,26 +46,23 @@ def screen_sparse(
 ) -> None:
     """`point_sizes` is padded with NaN to whole panels, and `sums` is a block of zeros."""
     for query in range(len(numbers)):
-        first, stop, size = (
-            queries.starts[numbers[query]],
-            queries.starts[numbers[query] + 1],
-            query_sizes[numbers[query]],
-        )
+        row = numbers[query]
+        first, stop, size = queries.starts[row], queries.starts[row + 1], query_sizes[row]
         for entry in range(first, stop):
-            cursors[entry - first] = columns.starts[queries.places[entry]]
+            cursors[entry - first] = columns.starts[queries.indices[entry]]
         for start in range(0, len(point_sizes), BLOCK):
             for entry in range(first, stop):
-                at, end = np.uint64(cursors[entry - first]), np.uint64(columns.starts[queries.places[entry] + 1])
+                at, end = np.uint64(cursors[entry - first]), np.uint64(columns.starts[queries.indices[entry] + 1])
                 value = queries.values[entry]
-                while at < end and columns.places[at] < start + BLOCK:
+                while at < end and columns.indices[at] < start + BLOCK:
                     other = columns.values[at]
                     change = -2 * value * other if squared else abs(value - other) - abs(value) - abs(other)
-                    sums[np.uint64(columns.places[at] - start)] += change
+                    sums[np.uint64(columns.indices[at] - start)] += change
                     at += np.uint64(1)
                 cursors[entry - first] = at
             sizes = point_sizes[start : start + BLOCK]
             for panel in range(0, len(sizes), PANEL):
-                lower = (load(sizes, panel, PANEL) + size) * (1 - DOUBT) + load(sums, panel, PANEL)
+                lower = (load(sizes, panel, PANEL) + size) * (1 - _ROUNDING) + load(sums, panel, PANEL)
                 passed = mask_at_most(lower, shortlist.limits[query])
                 while passed and shortlist.limits[query] >= 0:
                     point = panel + trailing_zeros(passed)
@@ -71,26 +72,26 @@ def screen_sparse(
                         shortlist,
                         query,
                         start + point,
-                        both * (1 - DOUBT) + sums[point],
-                        both * (1 + DOUBT) + sums[point],
+                        both * (1 - _ROUNDING) + sums[point],
+                        both * (1 + _ROUNDING) + sums[point],
                     )
                 store(sums, panel, splat(0.0, PANEL))
 
 
 @inline
-def _align(points: Lines, point: int, queries: Lines, query: int, pair: np.ndarray) -> int:
+def _align(points: CompressedMatrix, point: int, queries: CompressedMatrix, query: int, pair: np.ndarray) -> int:
     """Writes two rows as dense ones without the columns that both lack, and returns their length."""
-    i, i_stop, j, j_stop = (
-        points.starts[point],
-        points.starts[point + 1],
-        queries.starts[query],
-        queries.starts[query + 1],
-    )
+    i, i_stop = points.starts[point], points.starts[point + 1]
+    j, j_stop = queries.starts[query], queries.starts[query + 1]
     length = 0
     while i < i_stop or j < j_stop:
-        a, b = points.places[i] if i < i_stop else 1 << 62, queries.places[j] if j < j_stop else 1 << 62
-        pair[0, length], pair[1, length] = points.values[i] if a <= b else 0.0, queries.values[j] if b <= a else 0.0
-        i, j, length = i + (a <= b), j + (b <= a), length + 1
+        a = points.indices[i] if i < i_stop else 1 << 62
+        b = queries.indices[j] if j < j_stop else 1 << 62
+        pair[0, length] = points.values[i] if a <= b else 0.0
+        pair[1, length] = queries.values[j] if b <= a else 0.0
+        i += a <= b
+        j += b <= a
+        length += 1
     return length
 
 
@@ -98,8 +99,8 @@ def _align(points: Lines, point: int, queries: Lines, query: int, pair: np.ndarr
 def rank_sparse(
     shortlist: Shortlist,
     metric: Metric,
-    points: Lines,
-    queries: Lines,
+    points: CompressedMatrix,
+    queries: CompressedMatrix,
     numbers: np.ndarray,
     extras: np.ndarray,
     k: int,

@@ -1,10 +1,14 @@
-"""A k-d tree with a tight box around each node. Its leaves serve the tree search, its larger nodes brute force."""
+"""A k-d tree (Bentley, 1975), with a tight bounding box around each node.
+
+Nodes are records that own a stretch of one permutation of the points. The distance from a query to a box bounds its
+distance to all the points inside. The leaves serve the tree search, and the larger nodes are brute force's blocks.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import PANEL, QUAD, Screen, add_terms
+from fastmine_kernels.neighbors.distance import PANEL, QUAD, ReducedMetric, add_terms
 from fastmine_kernels.runtime.intrinsics import lane_max, lane_sum, larger, load, prefetch, smaller, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel
 
@@ -14,7 +18,7 @@ MAX_DEPTH = 64  # of one call of `grow`
 STACK = 2 * MAX_DEPTH + 2  # for a tree that is grown in two stages
 
 
-class Tree(NamedTuple):
+class KDTree(NamedTuple):
     nodes: np.ndarray
     boxes: np.ndarray  # (node, low or high, padded column); unbounded in a column that holds NaN
     order: np.ndarray  # the points, leaf by leaf
@@ -23,12 +27,12 @@ class Tree(NamedTuple):
 @kernel(unrolls=False)
 def grow(
     keys: np.ndarray,
-    screen: Screen,
+    reduced: ReducedMetric,
     order: np.ndarray,
     leaf_size: int,
     nodes: np.ndarray,
     stack: np.ndarray,
-    spare: np.ndarray,
+    buffer: np.ndarray,
     spreads: np.ndarray,
 ) -> int:
     """Splits the points of `order` at the mean of their widest column, and returns the number of nodes."""
@@ -43,13 +47,13 @@ def grow(
         if len(members) <= leaf_size or depth == MAX_DEPTH:
             continue
         n_sampled = min(len(members), 16 if len(members) < 512 else 64)
-        column, cut = _choose_cut(keys, screen, members, n_sampled, spreads)
+        column, cut = _choose_cut(keys, reduced, members, n_sampled, spreads)
         if column < 0:
-            column, cut = _choose_cut(keys, screen, members, len(members), spreads)
+            column, cut = _choose_cut(keys, reduced, members, len(members), spreads)
         if column < 0:
             continue
 
-        n_left = _partition(keys[:, column], cut, members, spare)
+        n_left = _partition(keys[:, column], cut, members, buffer)
         node.left, node.column, node.cut = n_nodes, column, cut
         nodes[n_nodes].start, nodes[n_nodes + 1].end = node.start, node.end
         nodes[n_nodes].end = nodes[n_nodes + 1].start = node.start + n_left
@@ -61,26 +65,26 @@ def grow(
 
 
 @helper
-def _partition(values: np.ndarray, cut: float, members: np.ndarray, spare: np.ndarray) -> int:
+def _partition(values: np.ndarray, cut: float, members: np.ndarray, buffer: np.ndarray) -> int:
     """Moves the members above the cut to the end, in order, and returns the number of the others."""
     for index in range(len(members)):  # a pass of its own, so that no read waits for the place of a write
-        spare[index] = 2 * members[index] + (values[np.uint64(members[index])] > cut)
+        buffer[index] = 2 * members[index] + (values[np.uint64(members[index])] > cut)
     n_right = 0
     for index in range(len(members)):
-        marked = spare[index]
-        members[np.uint64(index - n_right)] = spare[np.uint64(n_right)] = marked >> 1
+        marked = buffer[index]
+        members[np.uint64(index - n_right)] = buffer[np.uint64(n_right)] = marked >> 1
         n_right += marked & 1
     right = members[len(members) - n_right :]
     for index in range(n_right):
-        right[index] = spare[index]
+        right[index] = buffer[index]
     return len(members) - n_right
 
 
 @helper
 def _choose_cut(
-    keys: np.ndarray, screen: Screen, members: np.ndarray, n_sampled: int, spreads: np.ndarray
+    keys: np.ndarray, reduced: ReducedMetric, members: np.ndarray, n_sampled: int, spreads: np.ndarray
 ) -> tuple[int, float]:
-    """A column and a cut that part an evenly spaced sample of the members; column -1 if the sample is all alike."""
+    """A column and a cut that split an evenly spaced sample of the members; column -1 if the sample is all alike."""
     step = len(members) // n_sampled
     for column in range(len(spreads)):
         spreads[column] = 0.0
@@ -88,10 +92,10 @@ def _choose_cut(
         key, other = keys[members[index * step]], keys[members[index // 2 * step]]
         for column in range(len(spreads)):
             difference = abs(key[column] - other[column])
-            spreads[column] += min(difference, screen.caps[column]) if difference > 0 else 0.0
+            spreads[column] += min(difference, reduced.caps[column]) if difference > 0 else 0.0
     best, widest = -1, 0.0
     for column in range(len(spreads)):
-        spread = spreads[column] * screen.factors[column]
+        spread = spreads[column] * reduced.factors[column]
         if spread > widest:
             best, widest = column, spread
     if best < 0:
@@ -101,12 +105,15 @@ def _choose_cut(
     for index in range(n_sampled):
         value = keys[members[index * step], best]
         if not np.isnan(value):
-            low, high, total, count = min(low, value), max(high, value), total + value, count + 1
-    return best, total / count if low <= total / count < high else low
+            low, high = min(low, value), max(high, value)
+            total += value
+            count += 1
+    mean = total / count
+    return best, mean if low <= mean < high else low
 
 
 @inline
-def fetch_ahead(tree: Tree, keys: np.ndarray, position: int) -> None:
+def fetch_ahead(tree: KDTree, keys: np.ndarray, position: int) -> None:
     """Starts to fetch the first cache lines of the key that comes a panel later in the tree's order."""
     width = keys.shape[1]
     start = tree.order[min(position + PANEL, len(keys) - 1)] * width
@@ -115,13 +122,13 @@ def fetch_ahead(tree: Tree, keys: np.ndarray, position: int) -> None:
 
 
 @inline
-def point_at(tree: Tree, keys: np.ndarray, position: int) -> int:
+def point_at(tree: KDTree, keys: np.ndarray, position: int) -> int:
     fetch_ahead(tree, keys, position)
     return tree.order[position]
 
 
 @kernel(unrolls=False)
-def enclose(tree: Tree, keys: np.ndarray, chosen: np.ndarray) -> None:
+def fill_boxes(tree: KDTree, keys: np.ndarray, chosen: np.ndarray) -> None:
     """Fills the boxes of the chosen nodes, which must come after their children."""
     n_columns = keys.shape[1]
     for index in chosen:
@@ -155,28 +162,28 @@ def enclose(tree: Tree, keys: np.ndarray, chosen: np.ndarray) -> None:
 
 
 @inline
-def gap(tree: Tree, node: int, screen: Screen, key: np.ndarray) -> float:
-    """A lower bound on the screen value of every point in a node."""
-    if screen.order == 2:  # a constant gives the commonest case a loop without branches
-        return _gap(tree, node, screen, key, 2, screen.mixed)
-    return _gap(tree, node, screen, key, screen.order, screen.mixed)
+def box_distance(tree: KDTree, node: int, reduced: ReducedMetric, key: np.ndarray) -> float:
+    """A lower bound on the reduced distance of every point in a node."""
+    if reduced.order == 2:  # a constant gives the commonest case a loop without branches
+        return _box_distance(tree, node, reduced, key, 2, reduced.mixed)
+    return _box_distance(tree, node, reduced, key, reduced.order, reduced.mixed)
 
 
 @inline
-def _gap(tree: Tree, node: int, screen: Screen, key: np.ndarray, order: int, mixed: bool) -> float:
+def _box_distance(tree: KDTree, node: int, reduced: ReducedMetric, key: np.ndarray, order: int, mixed: bool) -> float:
     width = len(key)
     total = splat(0.0, QUAD)
     for column in range(0, width, QUAD):
         values = load(key, column, QUAD)
         below = load(tree.boxes, 2 * node * width + column, QUAD) - values
         above = values - load(tree.boxes, (2 * node + 1) * width + column, QUAD)
-        factors, caps = load(screen.factors, column, QUAD), load(screen.caps, column, QUAD)
+        factors, caps = load(reduced.factors, column, QUAD), load(reduced.caps, column, QUAD)
         total = add_terms(total, larger(larger(below, above), 0.0), factors, caps, order, mixed)
     return lane_sum(total) if order else lane_max(total)
 
 
 @inline
-def descend(tree: Tree, key: np.ndarray, size: int) -> int:
+def descend(tree: KDTree, key: np.ndarray, size: int) -> int:
     """The first node on a key's way down that is a leaf or has at most `size` points."""
     index, node = 0, tree.nodes[0]
     while node.left and node.end - node.start > size:
@@ -186,20 +193,20 @@ def descend(tree: Tree, key: np.ndarray, size: int) -> int:
 
 
 @kernel()
-def locate(tree: Tree, keys: np.ndarray, size: int, places: np.ndarray) -> None:
+def locate(tree: KDTree, keys: np.ndarray, size: int, places: np.ndarray) -> None:
     """Where each key falls in the tree's order, to within `size` points."""
     for index in range(len(keys)):
         places[index] = tree.nodes[descend(tree, keys[index], size)].start
 
 
 @helper
-def start_sweep(tree: Tree, keys: np.ndarray, size: int, homes: np.ndarray, stack: np.ndarray) -> int:
+def start_sweep(tree: KDTree, keys: np.ndarray, size: int, home_blocks: np.ndarray, stack: np.ndarray) -> int:
     """Plans a visit of all blocks (nodes of at most `size` points) that takes each query to its own block first."""
     stack[0] = 0
     pending = 1
     for query in range(len(keys)):
-        homes[query] = descend(tree, keys[query], size)
-        if query == 0 or homes[query] != homes[query - 1]:
+        home_blocks[query] = descend(tree, keys[query], size)
+        if query == 0 or home_blocks[query] != home_blocks[query - 1]:
             stack[pending] = ~query
             pending += 1
     return pending
@@ -207,12 +214,12 @@ def start_sweep(tree: Tree, keys: np.ndarray, size: int, homes: np.ndarray, stac
 
 @helper
 def next_block(
-    tree: Tree,
-    screen: Screen,
+    tree: KDTree,
+    reduced: ReducedMetric,
     keys: np.ndarray,
     limits: np.ndarray,
     size: int,
-    homes: np.ndarray,
+    home_blocks: np.ndarray,
     stack: np.ndarray,
     pending: int,
     active: np.ndarray,
@@ -223,15 +230,15 @@ def next_block(
         index, n_active = stack[pending], 0
         if index < 0:
             first = ~index
-            while first + n_active < len(keys) and homes[first + n_active] == homes[first]:
+            while first + n_active < len(keys) and home_blocks[first + n_active] == home_blocks[first]:
                 active[n_active] = first + n_active
                 n_active += 1
-            return homes[first], n_active, pending
+            return home_blocks[first], n_active, pending
 
         node = tree.nodes[index]
         is_block = not node.left or node.end - node.start <= size
         for query in range(len(keys)):
-            if homes[query] != index and gap(tree, index, screen, keys[query]) <= limits[query]:
+            if home_blocks[query] != index and box_distance(tree, index, reduced, keys[query]) <= limits[query]:
                 active[n_active] = query
                 n_active += 1
                 if not is_block:

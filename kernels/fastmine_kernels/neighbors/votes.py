@@ -8,7 +8,7 @@ from fastmine_kernels.runtime.intrinsics import prefetch
 from fastmine_kernels.runtime.jit import kernel
 
 
-class Found(NamedTuple):
+class NeighborLists(NamedTuple):
     """For each query, the first `sizes` points and distances, nearest first, with all ties of the last."""
 
     queries: np.ndarray  # their numbers in the table that they came from
@@ -17,14 +17,14 @@ class Found(NamedTuple):
     distances: np.ndarray
 
 
-class Members(NamedTuple):
+class PointRows(NamedTuple):
     """Point i stands for rows[starts[i] : starts[i + 1]], which ascend. Both are empty if each point is its own row."""
 
     starts: np.ndarray
     rows: np.ndarray
 
 
-class Ballots(NamedTuple):
+class PointVotes(NamedTuple):
     """Entries starts[i] to starts[i + 1] say that `count` rows of point i add `amount` to `output`, in all."""
 
     starts: np.ndarray
@@ -34,7 +34,9 @@ class Ballots(NamedTuple):
 
 
 @kernel(unrolls=False)
-def list_rows(found: Found, members: Members, skip_own: bool, distances: np.ndarray, indices: np.ndarray) -> None:
+def list_rows(
+    found: NeighborLists, members: PointRows, skip_own: bool, distances: np.ndarray, indices: np.ndarray
+) -> None:
     """Fills each query's row of the outputs with its nearest rows, by distance and then by number."""
     k, grouped = indices.shape[1], len(members.starts) > 0
     for at in range(len(found.queries)):
@@ -63,20 +65,20 @@ def list_rows(found: Found, members: Members, skip_own: bool, distances: np.ndar
 
 @kernel(unrolls=False)
 def count_votes(
-    found: Found,
-    ballots: Ballots,
+    found: NeighborLists,
+    point_votes: PointVotes,
     own: tuple[np.ndarray, np.ndarray, np.ndarray],
-    strengths: np.ndarray,
+    row_weights: np.ndarray,
     by_distance: bool,
     first_k: int,
     sums: np.ndarray,
     votes: np.ndarray,
 ) -> None:
-    """Fills votes[query, k - first_k] with the weighted mean ballot of the k nearest rows.
+    """Fills votes[query, k - first_k] with the weighted mean vote of the k nearest rows.
 
     Rows at the same distance form a shell, and the shell that holds the k-th row shares the votes that remain.
-    `own` is each query's point, output and amount, to leave out, or is empty; so may `strengths` be, the weight of
-    each query's nearest rows.
+    `own` is each query's point, output and amount, to leave out, or is empty. `row_weights` is the weight of each
+    query's nearest rows, or is empty.
     """
     inside, shell = sums[0], sums[1]
     own_points, own_outputs, own_amounts = own
@@ -88,8 +90,12 @@ def count_votes(
         weight = nearest = 0.0
         for rank in range(size):
             point, length = found.points[at, rank], distances[rank]
-            for entry in range(ballots.starts[point], ballots.starts[point + 1]):
-                count, output, amount = ballots.counts[entry], ballots.outputs[entry], ballots.amounts[entry]
+            for entry in range(point_votes.starts[point], point_votes.starts[point + 1]):
+                count, output, amount = (
+                    point_votes.counts[entry],
+                    point_votes.outputs[entry],
+                    point_votes.amounts[entry],
+                )
                 if len(own_points) and point == own_points[query] and output == own_outputs[query]:
                     count, amount = count - 1, amount - own_amounts[query]
                 n_shell += count
@@ -98,18 +104,20 @@ def count_votes(
                 continue
 
             nearest = nearest if n_inside else length
-            strength = nearest / length if by_distance and length != nearest else 1.0
-            if len(strengths):
-                given, strength = strengths[at, n_inside : n_inside + n_shell], 0.0
+            row_weight = nearest / length if by_distance and length != nearest else 1.0
+            if len(row_weights):
+                given, row_weight = row_weights[at, n_inside : n_inside + n_shell], 0.0
                 for value in given:
-                    strength += value / len(given)
+                    row_weight += value / len(given)
             for k in range(max(first_k, n_inside + 1), min(first_k + votes.shape[1], n_inside + n_shell + 1)):
-                share = strength * (k - n_inside)
+                share = row_weight * (k - n_inside)
                 for output in range(len(inside)):  # whole numbers until the division, so equal votes stay equal
                     votes[at, k - first_k, output] = (inside[output] * n_shell + shell[output] * share) / (
                         (weight + share) * n_shell
                     )
             for output in range(len(inside)):
-                inside[output] += shell[output] * strength
+                inside[output] += shell[output] * row_weight
                 shell[output] = 0.0
-            weight, n_inside, n_shell = weight + strength * n_shell, n_inside + n_shell, 0
+            weight += row_weight * n_shell
+            n_inside += n_shell
+            n_shell = 0

@@ -1,8 +1,9 @@
-"""Trees that change as rows arrive: ID4 and ID5R.
+"""Trees that change as rows arrive: ID4 (Schlimmer and Fisher, 1986) and ID5R (Utgoff, 1989).
 
 Nodes live in a pool and are linked to their children in order of code. A node that has a slot keeps there the count of
-each class in each value of each column, and the sums that `rate` needs, which one more row changes in constant time.
-One without keeps its rows instead, until they are worth a slot. Each of ID4's has copies of its own.
+each class in each value of each column, and the sums that rate a split, which one more row changes in constant time.
+A node without a slot keeps a linked list of its rows instead, until they are worth one. In ID4 each such node has its
+own copies of them. ID5R regrows a subtree whose test has changed, which gives the tree that transposing it would.
 """
 
 from typing import NamedTuple
@@ -20,12 +21,12 @@ LINKS = np.dtype(
 )
 NODES, SLOTS, ROWS = range(3)
 _VALUE_TERMS, _CELL_TERMS, _VALUES = range(3)
-_MORE_IF_PURE = 8  # times the rows, that a node keeps while it has no need to count them
-_NEAR = 8  # children, that a walk passes sooner than it takes a shortcut
-_BUDGET = 1 << 24  # cells in one call, so that Ctrl-C is heard
+_MORE_IF_PURE = 8  # a pure node needs no counts, so it keeps this many times more rows
+_NEAR = 8  # walking past this many children is quicker than looking up a shortcut
+_CELLS_PER_CALL = 1 << 24  # cells in one call, so that Ctrl-C does not wait long
 
 
-class Pool(NamedTuple):
+class NodePool(NamedTuple):
     criterion: int
     first_level: np.ndarray  # of each column, in `counts`
     terms: np.ndarray
@@ -41,27 +42,27 @@ class Pool(NamedTuple):
     splits: np.ndarray
 
 
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     codes: np.ndarray
     y: np.ndarray
     following: np.ndarray  # the next row in the same node's list
 
 
 @inline
-def _context(pool: Pool, node: int) -> NodeContext:
+def _context(pool: NodePool, node: int) -> NodeContext:
     """The sums have been through a rounding for each row, so the context takes the margin of weighted rows."""
     total = pool.totals[node]
     return class_context(pool.criterion, len(total) - 1, total, pool.terms, pool.n_free[:0], total)
 
 
 @inline
-def _add_to_total(pool: Pool, node: int, label: int) -> None:
+def _add_to_total(pool: NodePool, node: int, label: int) -> None:
     pool.totals[node, label] += 1
     pool.totals[node, pool.totals.shape[1] - 1] += 1
 
 
 @helper
-def _count(pool: Pool, slot: int, codes: np.ndarray, label: int) -> None:
+def _count(pool: NodePool, slot: int, codes: np.ndarray, label: int) -> None:
     counts, sums, width = pool.counts[slot], pool.sums[slot], pool.totals.shape[1] - 1
     for column in range(len(codes)):
         tally = counts[np.uint64(pool.first_level[column] + codes[column])]
@@ -73,13 +74,13 @@ def _count(pool: Pool, slot: int, codes: np.ndarray, label: int) -> None:
 
 
 @helper
-def _is_mixed(pool: Pool, node: int) -> bool:
+def _is_mixed(pool: NodePool, node: int) -> bool:
     context = _context(pool, node)
     return context.cost > context.margin
 
 
 @helper
-def _best_column(pool: Pool, node: int, incumbent: int) -> int:
+def _best_column(pool: NodePool, node: int, incumbent: int) -> int:
     """The column to test, or LEAF. The incumbent, if there is one, wins a tie."""
     context, sums = _context(pool, node), pool.sums[pool.links[node].slot]
     for column in range(len(sums)):
@@ -94,7 +95,7 @@ def _best_column(pool: Pool, node: int, incumbent: int) -> int:
 
 
 @inline
-def _free_slot(pool: Pool, node: int) -> None:
+def _free_slot(pool: NodePool, node: int) -> None:
     """Its counts must be zeros."""
     slot = pool.links[node].slot
     for column in range(pool.sums.shape[1]):
@@ -105,7 +106,7 @@ def _free_slot(pool: Pool, node: int) -> None:
 
 
 @helper
-def _new_node(pool: Pool, parent: int, code: int) -> int:
+def _new_node(pool: NodePool, parent: int, code: int) -> int:
     pool.n_free[NODES] -= 1
     node = int64(pool.free_nodes[pool.n_free[NODES]])
     links = pool.links[node]
@@ -117,12 +118,13 @@ def _new_node(pool: Pool, parent: int, code: int) -> int:
 
 
 @helper
-def _child_for(pool: Pool, node: int, code: int) -> int:
+def _child_for(pool: NodePool, node: int, code: int) -> int:
     """The child that takes a code, new if there was none."""
     before, child = int64(NONE), int64(pool.links[node].child)
     key, mask, sought = node * 0x9E3779B1, len(pool.shortcuts) - 1, code + _NEAR
     while child != NONE and pool.links[child].code < code:
-        before, child, sought = child, pool.links[child].sibling, sought - 1
+        before, child = child, pool.links[child].sibling
+        sought -= 1
         if pool.links[before].code < sought <= code:  # each step also seeks a shortcut, to one code further back
             known = pool.shortcuts[(key + sought) & mask]
             if pool.links[known].parent == node and pool.links[known].code == sought:
@@ -140,12 +142,12 @@ def _child_for(pool: Pool, node: int, code: int) -> int:
 
 
 @inline
-def _keep_row(pool: Pool, rows: Rows, node: int, row: int) -> None:
+def _keep_row(pool: NodePool, rows: StoredRows, node: int, row: int) -> None:
     rows.following[row], pool.links[node].first_row = pool.links[node].first_row, row
 
 
 @helper
-def _make_leaf(pool: Pool, rows: Rows, top: int) -> None:
+def _make_leaf(pool: NodePool, rows: StoredRows, top: int) -> None:
     """Frees all below a node, which takes over their rows."""
     node = top
     while node != top or pool.links[top].child != NONE:
@@ -171,7 +173,7 @@ def _make_leaf(pool: Pool, rows: Rows, top: int) -> None:
 
 
 @helper
-def _count_rows(pool: Pool, rows: Rows, node: int) -> None:
+def _count_rows(pool: NodePool, rows: StoredRows, node: int) -> None:
     """Gives a node a slot, with the counts of its rows."""
     pool.n_free[SLOTS] -= 1
     pool.links[node].slot = pool.free_slots[pool.n_free[SLOTS]]
@@ -182,7 +184,7 @@ def _count_rows(pool: Pool, rows: Rows, node: int) -> None:
 
 
 @helper
-def _uncount_rows(pool: Pool, rows: Rows, node: int) -> None:
+def _uncount_rows(pool: NodePool, rows: StoredRows, node: int) -> None:
     """Gives the slot back, at a cost that follows the rows and not its size."""
     row, counts = pool.links[node].first_row, pool.counts[pool.links[node].slot]
     while row != NONE:
@@ -194,7 +196,7 @@ def _uncount_rows(pool: Pool, rows: Rows, node: int) -> None:
 
 
 @helper
-def _forget_rows(pool: Pool, kept: Rows, node: int) -> None:
+def _forget_rows(pool: NodePool, kept: StoredRows, node: int) -> None:
     row, pool.links[node].first_row = pool.links[node].first_row, NONE
     while row != NONE:
         pool.free_rows[pool.n_free[ROWS]] = row
@@ -204,7 +206,9 @@ def _forget_rows(pool: Pool, kept: Rows, node: int) -> None:
 
 
 @inline
-def _learn_at(pool: Pool, kept: Rows, node: int, codes: np.ndarray, label: int, most_rows: int) -> tuple[int, int]:
+def _learn_at(
+    pool: NodePool, kept: StoredRows, node: int, codes: np.ndarray, label: int, max_rows: int
+) -> tuple[int, int]:
     """ID4: adds a row to a node. Returns its best column, and how many rows were counted to find that."""
     links = pool.links[node]
     _add_to_total(pool, node, label)
@@ -217,11 +221,11 @@ def _learn_at(pool: Pool, kept: Rows, node: int, codes: np.ndarray, label: int, 
         kept.codes[row, column] = codes[column]
     kept.y[row] = label
     _keep_row(pool, kept, node, row)
-    if pool.totals[node, label] == size and size <= _MORE_IF_PURE * most_rows:
+    if pool.totals[node, label] == size and size <= _MORE_IF_PURE * max_rows:
         return int64(LEAF), 1
     _count_rows(pool, kept, node)
     best = _best_column(pool, node, int64(links.column))
-    if size > most_rows and pool.n_free[SLOTS] > 0:  # one slot stays free, for the nodes below to borrow
+    if size > max_rows and pool.n_free[SLOTS] > 0:  # one slot stays free, for the nodes below to borrow
         _forget_rows(pool, kept, node)
     else:
         _uncount_rows(pool, kept, node)
@@ -229,17 +233,20 @@ def _learn_at(pool: Pool, kept: Rows, node: int, codes: np.ndarray, label: int, 
 
 
 @kernel()
-def learn_by_id4(pool: Pool, kept: Rows, codes: np.ndarray, y: np.ndarray, row: int, most_rows: int) -> int:
+def learn_by_id4(pool: NodePool, kept: StoredRows, codes: np.ndarray, y: np.ndarray, row: int, max_rows: int) -> int:
     """Learns from `row` on, until the rows, the pool or the time runs out. Returns the next row."""
     work, n_free, n_columns = 0, pool.n_free, codes.shape[1]
-    while row < len(y) and n_free[NODES] > 0 and n_free[SLOTS] > 1 and n_free[ROWS] > n_columns and work < _BUDGET:
+    while (
+        row < len(y) and n_free[NODES] > 0 and n_free[SLOTS] > 1 and n_free[ROWS] > n_columns and work < _CELLS_PER_CALL
+    ):
         node = int64(0)
         for _ in range(n_columns + 1):  # no column is tested twice
             links = pool.links[node]
-            column, n_counted = _learn_at(pool, kept, node, codes[row], int64(y[row]), most_rows)
+            column, n_counted = _learn_at(pool, kept, node, codes[row], int64(y[row]), max_rows)
             work += (3 + n_counted) * n_columns
             if column != links.column:
-                own, links.first_row, n_slots = links.first_row, NONE, n_free[SLOTS]
+                own, n_slots = links.first_row, n_free[SLOTS]
+                links.first_row = NONE
                 _make_leaf(pool, kept, node)
                 _forget_rows(pool, kept, node)
                 links.column, links.first_row = column, own
@@ -252,10 +259,10 @@ def learn_by_id4(pool: Pool, kept: Rows, codes: np.ndarray, y: np.ndarray, row: 
 
 
 @kernel()
-def route(pool: Pool, rows: Rows, row: int) -> int:
+def route(pool: NodePool, rows: StoredRows, row: int) -> int:
     """ID5R: counts rows down the tree as far as it has slots, and marks their path stale. Returns the next row."""
     work = 0
-    while row < len(rows.y) and pool.n_free[NODES] > 0 and work < _BUDGET:
+    while row < len(rows.y) and pool.n_free[NODES] > 0 and work < _CELLS_PER_CALL:
         node, codes, label = int64(0), rows.codes[row], int64(rows.y[row])
         while True:
             links = pool.links[node]
@@ -273,10 +280,11 @@ def route(pool: Pool, rows: Rows, row: int) -> int:
 
 
 @helper
-def _deal(pool: Pool, rows: Rows, node: int, column: int, by_code: np.ndarray) -> None:
+def _split_rows(pool: NodePool, rows: StoredRows, node: int, column: int, by_code: np.ndarray) -> None:
     """Hands a leaf's rows to new children. `by_code` holds NONE between uses."""
     links = pool.links[node]
-    row, links.first_row, links.column = links.first_row, NONE, column
+    row = links.first_row
+    links.first_row, links.column = NONE, column
     while row != NONE:
         code, following = int64(rows.codes[row, column]), rows.following[row]
         if by_code[code] == NONE:
@@ -291,13 +299,13 @@ def _deal(pool: Pool, rows: Rows, node: int, column: int, by_code: np.ndarray) -
 
 
 @helper
-def _review(pool: Pool, rows: Rows, node: int, min_rows: int, by_code: np.ndarray) -> int:
+def _update_test(pool: NodePool, rows: StoredRows, node: int, min_rows: int, by_code: np.ndarray) -> int:
     """Gives a node of mixed classes its best test. Returns the number of rows that this moved."""
     links, size = pool.links[node], int64(pool.totals[node, pool.totals.shape[1] - 1])
     is_counted = links.slot != NONE
     if not is_counted:
         if links.column != LEAF and links.first_row == NONE:
-            return 0  # an earlier call has dealt all its rows, and ran out of time below it
+            return 0  # an earlier call has distributed all its rows, and ran out of time below it
         _make_leaf(pool, rows, node)
         _count_rows(pool, rows, node)
     column = _best_column(pool, node, int64(NONE))
@@ -307,20 +315,22 @@ def _review(pool: Pool, rows: Rows, node: int, min_rows: int, by_code: np.ndarra
     if size < min_rows and not is_counted:  # quicker to count again than worth a slot
         _uncount_rows(pool, rows, node)
     if column != LEAF:
-        _deal(pool, rows, node, column, by_code)
+        _split_rows(pool, rows, node, column, by_code)
     return size
 
 
 @kernel()
-def repair(pool: Pool, rows: Rows, min_rows: int, by_code: np.ndarray) -> int:
+def repair(pool: NodePool, rows: StoredRows, min_rows: int, by_code: np.ndarray) -> int:
     """ID5R: reviews stale nodes from the root down, until the root is fresh or the pool or the time runs out.
 
     A node stays stale until all below it is fresh. Returns the number of rows moved.
     """
     node, moved = int64(0), 0
-    while pool.n_free[NODES] >= len(by_code) and pool.n_free[SLOTS] > 0 and moved * rows.codes.shape[1] < _BUDGET:
+    while (
+        pool.n_free[NODES] >= len(by_code) and pool.n_free[SLOTS] > 0 and moved * rows.codes.shape[1] < _CELLS_PER_CALL
+    ):
         if _is_mixed(pool, node):
-            moved += _review(pool, rows, node, min_rows, by_code)
+            moved += _update_test(pool, rows, node, min_rows, by_code)
         parent, node = node, pool.links[node].child
         while node == NONE or not pool.links[node].stale:
             if node != NONE:
@@ -335,10 +345,11 @@ def repair(pool: Pool, rows: Rows, min_rows: int, by_code: np.ndarray) -> int:
 
 @kernel()
 def flatten(
-    pool: Pool, ordered: np.ndarray, stack: np.ndarray, nodes: np.ndarray, values: np.ndarray, branches: np.ndarray
+    pool: NodePool, ordered: np.ndarray, stack: np.ndarray, nodes: np.ndarray, values: np.ndarray, branches: np.ndarray
 ) -> tuple[int, int]:
     """Writes the tree as `multiway.grow` does. Returns the numbers of nodes and of branches."""
-    n_open, n_nodes, n_branches, width = 1, 0, 0, values.shape[1]
+    n_open, width = 1, values.shape[1]
+    n_nodes = n_branches = 0
     stack[0, 0] = stack[0, 1] = 0
     while n_open:
         n_open -= 1
@@ -352,7 +363,7 @@ def flatten(
         for label in range(width):
             values[n_nodes - 1, label] = context.total[label] / context.weight
         if links.child == NONE or pool.links[links.child].sibling == NONE:
-            continue  # one branch of a young ID4 node knows less than the node does
+            continue  # the only child of an ID4 node has seen fewer rows than the node
 
         child, n_values, code = links.child, 0, 0
         while child != NONE:

@@ -12,7 +12,7 @@ from fastmine_kernels.runtime.jit import by_type, c_function, inline
 Function = Callable[[np.ndarray], Any]
 
 
-class Judge(NamedTuple):
+class CompiledFitness(NamedTuple):
     function: Any  # of a point, its width and the place for its objective and violation; it returns 1 on an exception
     has_own_threads: bool  # it reaches a `parallel=True` function, at any depth
 
@@ -43,20 +43,22 @@ def _never(point: np.ndarray) -> float:
 
 
 @functools.lru_cache(maxsize=64)
-def judge(fitness: Function, violation: Function | None, repair: Function | None, dtype: np.dtype) -> Judge | None:
+def compile_fitness(
+    fitness: Function, violation: Function | None, repair: Function | None, dtype: np.dtype
+) -> CompiledFitness | None:
     """None if compiled code cannot call the functions or read their answers. Python then can, or says what is wrong."""
     repairs, constrains = repair is not None, violation is not None
-    fix, breach = repair or _never, violation or _never
+    repaired, violation_of = repair or _never, violation or _never
     item, pointer = numba.from_dtype(dtype), numba.types.CPointer
 
-    def guarded(address: Any, width: int, verdict: Any) -> int:
+    def guarded(address: Any, width: int, evaluation: Any) -> int:
         point = numba.carray(address, width)
         try:
             if repairs:
-                point[:] = fix(point)
+                point[:] = repaired(point)
                 point = point.copy()  # the repaired point is kept, whatever the fitness function does to its own
-            verdict[1] = _excess(breach(point.copy())) if constrains else 0.0
-            verdict[0] = fitness(point)
+            evaluation[1] = _excess(violation_of(point.copy())) if constrains else 0.0
+            evaluation[0] = fitness(point)
         except Exception:
             return 1
         return 0
@@ -65,4 +67,4 @@ def judge(fitness: Function, violation: Function | None, repair: Function | None
         function = c_function(guarded, numba.int64(pointer(item), numba.int64, pointer(numba.float64)))
     except numba.TypingError:
         return None
-    return Judge(function, "numba_parallel_for" in function.inspect_llvm())
+    return CompiledFitness(function, "numba_parallel_for" in function.inspect_llvm())
