@@ -100,7 +100,7 @@ class Tallies(Saveable, tag="Tallies"):
         if faulty.any():
             raise ValueError(
                 f"The variance of column {names[faulty.argmax()]!r} is beyond the range of float64. "
-                "Change its unit, or use numeric='mdl'."
+                "Change its unit, scale down very large weights, or use numeric='mdl'."
             )
 
     def gaussians(self, var_smoothing: float) -> tuple[np.ndarray, np.ndarray]:

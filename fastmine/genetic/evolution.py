@@ -199,6 +199,16 @@ class Evolution:
     def restore(self, saved: Checkpoint) -> None:
         """Resumes a run that had the same settings."""
         run, size, finished = self.run, self.size, len(saved.history)
+        shapes = [
+            (saved.genomes, run.pool.genomes[:size].shape),
+            (saved.loci, run.pool.loci[:size].shape),
+            (saved.best_point, run.points[-1].shape),
+            (saved.ranks, (2, size)),
+            (saved.scores, (size + 1, 2)),
+            (saved.history, (finished, len(_HISTORY))),
+        ]
+        if any(array.shape != shape for array, shape in shapes):
+            raise ValueError("The checkpoint's arrays do not fit this run. Delete it to start anew.")
         run.pool.genomes[:size] = saved.genomes
         run.pool.loci[:size] = saved.loci
         run.points[-1] = saved.best_point
@@ -211,6 +221,6 @@ class Evolution:
             raise ValueError("The checkpoint holds genomes that do not belong to this encoding.")
         run.counters[[loop.CLAIMED, loop.EVALUATED, loop.OPENED]] = finished * size
         run.counters[[loop.FINISHED, loop.IMPROVED]] = finished, saved.improved
-        self.run = run._replace(history=np.array(saved.history, np.float64, order="C").reshape(finished, len(_HISTORY)))
+        self.run = run._replace(history=np.array(saved.history, np.float64, order="C"))
         self.plan = self.plan._replace(seed=int(saved.seed))
         self._evolve(0, finished * size, 1, leads=True)  # opens the next generation

@@ -63,7 +63,7 @@ def gradient_step(
 
 
 def posterior_mean(parents: Parents, n_states: Sequence[int], rows: np.ndarray, prior: float) -> list[np.ndarray]:
-    """What Gibbs sampling estimates: the Dirichlet means of every completion of the rows, weighted by its probability."""
+    """What Gibbs sampling estimates: the Dirichlet means of each completion, weighted by its probability."""
     missing, means, log_chances = np.nonzero(rows < 0), [], []
     for states in itertools.product(*(range(n_states[variable]) for variable in missing[1].tolist())):
         filled = rows.copy()
