@@ -1,4 +1,14 @@
-"""Least squares: rows become sums of products (sums), those a solution (solution), and that an equation and tests."""
+"""Least squares, by the normal equations in double-double precision.
+
+    terms                What gets a coefficient: each number, and each category that `categories` lets in.
+    summing, sums        One pass over the rows gives the sums of products of the terms (`wide`, if those are many).
+    normal_equations     Solves them, and finds dependent terms. `selection` may drop more.
+    solution             The coefficients and their covariance, for `prediction`, `intervals`, `summary` and `summands`.
+    missing              All about missing numbers. `fitting` turns to it only if the first pass finds any.
+
+Matrices here are square over the terms, so "row" always means a row of the user's table. Row and column i of such a
+matrix are its "line" i.
+"""
 
 from fastmine.linear.base import DependentColumnWarning
 from fastmine.linear.curve import CurveRegression

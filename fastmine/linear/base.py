@@ -1,6 +1,5 @@
 """What straight and curved regressions share: prediction, intervals and tests, from a solution."""
 
-import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +13,8 @@ from fastmine.export.base import Exportable
 from fastmine.export.equation import Equation, Step
 from fastmine.export.model import ExportModel
 from fastmine.html.parts import Html
-from fastmine.linear.imputer import Imputer
 from fastmine.linear.intervals import missing_variances, unseen_categories
+from fastmine.linear.missing.imputer import Imputer
 from fastmine.linear.prediction import Impute, evaluate, leverages
 from fastmine.linear.printing import Term, readable_origin
 from fastmine.linear.solution import LinearSolution
@@ -26,9 +25,8 @@ from fastmine.table import Table, encode_weights
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 _LINE_WIDTH = 100
-_BOUNDS = pd.Index(["prediction", "lower", "upper"])  # making an index of text takes longer than a small fit's tests
 
 
 class DependentColumnWarning(UserWarning):
@@ -40,27 +38,42 @@ class LeastSquares(RegressorMixin, Exportable):
     target_name_: str
 
     @property
-    def coef_(self) -> np.ndarray:
-        """The coefficient of each of `terms_`."""
+    def terms_(self) -> np.ndarray:
+        """The name of each entry of `coef_`."""
         self._require_fitted()
-        coefficients = vars(self)["coef_"]
-        # scikit-learn's selectors take entry i for column i, and have no way to be told otherwise.
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("sklearn.feature_selection"):
-            return self._largest_by_column(coefficients)
-        return coefficients
+        terms = self.solution_.sums.terms
+        return self._like_coef(terms.names, np.array(terms.schema.names, object))
 
-    @coef_.setter
-    def coef_(self, coefficients: np.ndarray) -> None:
-        self.__dict__["coef_"] = coefficients
+    @property
+    def coef_by_column_(self) -> np.ndarray:
+        """One size for each column of X: the range of its coefficients and zero.
 
-    def _largest_by_column(self, coefficients: np.ndarray) -> np.ndarray:
-        """The range of each column's coefficients and zero. For a plain number, that is the size of its coefficient."""
-        owners, (lows, highs) = self._sources()[self.solution_.sums.terms.columns], np.zeros((2, self.n_features_in_))
-        np.minimum.at(lows, owners, coefficients)
-        np.maximum.at(highs, owners, coefficients)
+        For a plain number that is the absolute value of its coefficient. scikit-learn's selectors can take it as their
+        `importance_getter`.
+        """
+        self._require_fitted()
+        sources = self._sources()
+        columns = self._like_coef(sources[self.solution_.sums.terms.columns], sources)
+        lows, highs = np.zeros((2, self.n_features_in_))
+        coefficients = self._like_coef(self._coefficients())
+        np.minimum.at(lows, columns, coefficients)
+        np.maximum.at(highs, columns, coefficients)
         return highs - lows
 
+    def _like_coef(self, by_term: np.ndarray, by_column: np.ndarray | None = None) -> np.ndarray:
+        """`by_term`, with an entry from `by_column`, or a zero, for each column that has no term.
+
+        scikit-learn's selectors take entry i of `coef_` for column i, and refuse only if the lengths differ. With at
+        least one entry for each column, equal lengths mean that they are right.
+        """
+        sums = self.solution_.sums
+        if sums.means_for_missing:  # the `coef_` in such an old model file has no such entries
+            return by_term.copy()
+        empty = np.flatnonzero(np.diff(sums.terms.firsts, append=len(by_term)) == 0)
+        return np.insert(by_term, sums.terms.firsts[empty], 0 if by_column is None else by_column[empty])
+
     def _sources(self) -> np.ndarray:
+        """For each column of the design, the user's column that it comes from."""
         return np.array([index for index, _ in self._design_steps()])
 
     def _imputer(self) -> Imputer:
@@ -93,13 +106,17 @@ class LeastSquares(RegressorMixin, Exportable):
     def _to_linear(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
-    def _tested(self) -> tuple[pd.Index, np.ndarray, np.ndarray]:
+    def _estimates_to_test(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The names of the intercept and all terms, their estimates, and the root of their covariance."""
         solution, sums = self.solution_, self.solution_.sums
         root = solution.user_root()
-        if np.count_nonzero(sums.origins):
+        if sums.origins.any():
             root[0] -= sums.origins[sums.terms.columns] @ root[1:]
-        return sums.terms.index.view(), self._estimates(), root
+        return np.append("intercept", sums.terms.names), self._estimates(), root
+
+    def _coefficients(self) -> np.ndarray:
+        """Of each term, as the user sees it."""
+        return self.solution_.coefficients
 
     def _estimates(self) -> np.ndarray:
         return np.concatenate([[self.solution_.intercept], self.solution_.coefficients])
@@ -108,15 +125,10 @@ class LeastSquares(RegressorMixin, Exportable):
         raise NotImplementedError
 
     @property
-    def terms_(self) -> np.ndarray:
-        """The name of each entry of `coef_`."""
-        self._require_fitted()
-        return self.solution_.sums.terms.names.copy()
-
-    @property
     def dependent_(self) -> dict[str, list[str]]:
         """The terms that got no coefficient, each with the earlier terms that it is a combination of."""
-        names = self.terms_
+        self._require_fitted()
+        names = self.solution_.sums.terms.names
         return {names[term]: names[others].tolist() for term, others in self.solution_.dependent.items()}
 
     @property
@@ -138,24 +150,25 @@ class LeastSquares(RegressorMixin, Exportable):
         level = parameters.number("level", level, 0, 1, strict=True)
         table = self._query_table(X)
         bounds = self._bounds(table, level, parameters.flag("mean", mean), sample_weight, unseen_categories(table, X))
-        return pd.DataFrame(bounds, X.index if isinstance(X, pd.DataFrame) else None, _BOUNDS.view(), copy=False)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(bounds, index, ["prediction", "lower", "upper"], copy=False)
 
     def summary(self, level: float = 0.95) -> Summary:
         """The coefficients with their t tests and intervals, the analysis of variance, R-squared and the F test."""
         self._require_fitted()
         level = parameters.number("level", level, 0, 1, strict=True)
-        names, estimates, root = self._tested()
-        if len(self.solution_.estimates) < len(estimates):
-            shown = np.append(0, 1 + self.solution_.kept)[0 if self.solution_.sums.intercept else 1 :]
-            names, estimates, root = names[shown], estimates[shown], root[shown]
-        return summarize(self.solution_, names, estimates, root, level, self.to_text(), self._notes())
+        names, estimates, root = self._estimates_to_test()
+        lines = self.solution_.lines
+        return summarize(
+            self.solution_, names[lines], estimates[lines], root[lines], level, self.to_text(), self._notes()
+        )
 
     def to_text(self, digits: int = 6) -> str:
         """The equation, in the names and units of the training table."""
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
-        lines = self._equation(digits, "\n    ")
-        return self._equation(digits, " ") if len(lines) - 4 * lines.count("\n    ") <= _LINE_WIDTH else lines
+        text = self._equation(digits, " ")
+        return text if len(text) <= _LINE_WIDTH else self._equation(digits, "\n    ")
 
     def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
         """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""
@@ -174,11 +187,10 @@ class LeastSquares(RegressorMixin, Exportable):
         design, solution, sums = self._design(table), self.solution_, self.solution_.sums
         centres = self._evaluate(design)
         variances, is_incomplete = leverages(solution, design, threads.thread_count(self.n_jobs), self._impute)
-        if not mean and (weights := encode_weights(sample_weight, table.n_rows)) is not None:
+        if not mean:
+            weights = encode_weights(sample_weight, table.n_rows)
             with np.errstate(divide="ignore"):
-                variances += 1 / (weights * sums.root_scale * sums.root_scale)
-        elif not mean:
-            variances += 1 / sums.root_scale / sums.root_scale
+                variances += 1 / ((1.0 if weights is None else weights) * sums.root_scale * sums.root_scale)
         margins = np.sqrt(variances * solution.variance) * t_quantile(level, solution.df_residual)
         if not sums.means_for_missing:
             # Each source of error has degrees of freedom of its own, so their margins are added in squares.
@@ -214,23 +226,25 @@ class LeastSquares(RegressorMixin, Exportable):
             else:
                 shown = origin
             intercept += coefficient * (shown - origin)
-            printed.append(Term(column, coefficient, (codes[term],), shown, 1, is_missing_level[term]))
-        for index in solution.offsets.nonzero()[0].tolist() if solution.missing else ():
+            printed.append(Term(column, coefficient, (codes[term],), shown, missing=is_missing_level[term]))
+        for index in np.flatnonzero(solution.offsets).tolist():
             column = self.schema_.columns[self._sources()[index]]
             printed.append(Term(column, solution.offsets[index], missing=True))
         return intercept, printed
 
     def _notes(self) -> list[str]:
-        sums, missing, notes = self.solution_.sums, self.solution_.missing, _dependence(self.solution_)
-        if sums.means_for_missing and len(filled := sums.squares[sums.terms.hole_slots].nonzero()[0]):
-            names = _some([sums.schema.names[index] for index in filled])
+        sums, missing = self.solution_.sums, self.solution_.missing
+        notes = _dependence(self.solution_)
+        filled = np.flatnonzero(sums.squares[sums.terms.missing_slots])
+        if sums.means_for_missing and len(filled):
+            names = _listed([sums.schema.names[index] for index in filled])
             notes.append(f"Missing values were filled with the mean, which the tests take as data: {names}.")
         if missing is not None:
             sources = np.unique(self._sources()[missing.counts.diagonal() > 0])
-            names = _some([self.schema_.names[index] for index in sources])
+            names = _listed([self.schema_.names[index] for index in sources])
             notes.append(f"Missing numbers were imputed from the other columns, and the tests allow for that: {names}.")
         if self.solution_.ignored:
-            notes.append(f"Left out, for having many categories that explain little: {_some(self.ignored_)}.")
+            notes.append(f"Left out, for having many categories that explain little: {_listed(self.ignored_)}.")
         return notes
 
     def _html_body(self, max_leaves: int) -> Html:
@@ -242,29 +256,29 @@ def target_name(y: Any) -> str:
     return name if name and isinstance(name, str) else "y"
 
 
-def review(solution: LinearSolution) -> None:
+def check_solution(solution: LinearSolution) -> None:
     """Refuses an equation that float64 cannot hold, and warns of dependent terms."""
     with np.errstate(all="ignore"):
-        parts = np.concatenate([solution.coefficients, solution.hole_effects, [solution.intercept]])
-        if np.count_nonzero(np.isfinite(parts)) < len(parts):
+        parts = np.concatenate([solution.coefficients, solution.missing_effects, [solution.intercept]])
+        if not np.isfinite(parts).all():
             lost = np.flatnonzero(~np.isfinite(solution.coefficients))
             what = f"The coefficient of {solution.sums.terms.names[lost[0]]!r}" if len(lost) else "The equation"
             raise ValueError(f"{what} overflows. Divide y by a constant, or give the smallest columns a finer unit.")
     if solution.dependent:
-        warnings.warn(" ".join(_dependence(solution, _MOST_NAMED)), DependentColumnWarning, stacklevel=4)
+        warnings.warn(" ".join(_dependence(solution, _MAX_NAMED)), DependentColumnWarning, stacklevel=4)
 
 
 def _dependence(solution: LinearSolution, most: int | None = None) -> list[str]:
     names, found = solution.sums.terms.names, list(solution.dependent.items())
-    sentences = [
-        f"{names[term]!r} is {f'a combination of {_some(names[others])}' if others else 'constant'}, "
-        "so it has no coefficient."
-        for term, others in found[:most]
-    ]
-    rest = len(found) - len(sentences)
-    return sentences + ([f"See dependent_ for {rest} more."] if rest else [])
+    sentences = []
+    for term, others in found[:most]:
+        cause = f"a combination of {_listed(names[others])}" if others else "constant"
+        sentences.append(f"{names[term]!r} is {cause}, so it has no coefficient.")
+    if len(sentences) < len(found):
+        sentences.append(f"See dependent_ for {len(found) - len(sentences)} more.")
+    return sentences
 
 
-def _some(names: Any) -> str:
-    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(map(repr, names[:_MOST_NAMED])) + rest
+def _listed(names: Any) -> str:
+    rest = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(map(repr, names[:_MAX_NAMED])) + rest

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from scipy import special
 
-from fastmine.linear.equations import least_squares
+from fastmine.linear.normal_equations import least_squares
 from fastmine.linear.prediction import evaluate
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.terms import MAX_TERMS
@@ -13,24 +13,26 @@ from fastmine.table import Schema, Table, encode_like
 
 _FEW, _VERY_MANY = 10, 1000  # categories
 _ENOUGH_ROWS = 20  # for each category: a useless column then adds under 3% to the error
-_LEAST_F, _MOST_P = 2.0, 0.05  # below an F of 2, the noise in the coefficients outweighs their effects
+_MIN_F, _MAX_P = 2.0, 0.05  # below an F of 2, the noise in the coefficients outweighs their effects
 
 
-def count_categories(table: Table, weights: np.ndarray | None) -> dict[int, np.ndarray]:
-    """The rows of each category, for each column that has more than a few."""
-    counts = {}
-    for index in table.schema.nominal.nonzero()[0].tolist():
+def has_high_cardinality(table: Table, weights: np.ndarray | None, n_rows: int) -> bool:
+    return bool(_high_cardinality_counts(table, weights, n_rows))
+
+
+def _high_cardinality_counts(table: Table, weights: np.ndarray | None, n_rows: int) -> dict[int, np.ndarray]:
+    """For each column of high cardinality, the rows of each category. `n_rows` includes any earlier rows."""
+    found = {}
+    for index in np.flatnonzero(table.schema.nominal).tolist():
         if (size := len(table.schema.columns[index].categories)) > _FEW:
-            counts[index] = np.bincount(_codes(table, index, weights), minlength=size + 1)[:size]
-    return counts
+            counts = np.bincount(_codes(table, index, weights), minlength=size + 1)[:size]
+            if _is_high_cardinality(counts, n_rows):
+                found[index] = counts
+    return found
 
 
-def has_doubtful_column(table: Table, weights: np.ndarray | None, n_rows: int) -> bool:
-    return any(_is_doubtful(counts, n_rows) for counts in count_categories(table, weights).values())
-
-
-def _is_doubtful(counts: np.ndarray, n_rows: int) -> bool:
-    """Whether a column has so many categories that it must earn its place."""
+def _is_high_cardinality(counts: np.ndarray, n_rows: int) -> bool:
+    """Whether a column has so many categories that it gets coefficients only if it passes an F test."""
     n_seen = int(np.count_nonzero(counts))
     return n_seen > _FEW and (n_seen > min(n_rows / _ENOUGH_ROWS, _VERY_MANY) or _mostly_unique(counts))
 
@@ -42,28 +44,34 @@ def choose_categories(
 
     Rows of those categories count as missing, as do those of unseen ones. Those of `earlier` rows stay.
     """
-    if not np.count_nonzero(table.schema.nominal):
+    if not table.schema.nominal.any():
         return table, ()
-    known, ignored, n_rows = (earlier.sums.schema, earlier.ignored, earlier.sums.n_rows) if earlier else (None, (), 0)
-    n_rows += table.n_rows if weights is None else int(np.count_nonzero(weights))
-    counts = {at: found for at, found in count_categories(table, weights).items() if _is_doubtful(found, n_rows)}
+    n_rows = table.n_rows if weights is None else int(np.count_nonzero(weights))
+    known = None
+    ignored: tuple[str, ...] = ()
+    if earlier is not None:
+        known, ignored = earlier.sums.schema, earlier.ignored
+        n_rows += earlier.sums.n_rows
+    counts = _high_cardinality_counts(table, weights, n_rows)
     if not counts:
         return table, ignored
+
+    # Categories that occur once go if they are the rule. Then whole columns go, if they fail the test.
     old = {at: _known_codes(table, at, known) for at in counts}
     for at, found in counts.items():
         if _mostly_unique(found) and not (old[at].any() and len(found) <= _VERY_MANY):
             found[found == 1] = 0
     repeated = _with_categories(table, {at: (found > 0) | old[at] for at, found in counts.items()})
-    newcomers = [at for at in counts if not old[at].any()]
-    useless = _useless(repeated, y, weights, newcomers, n_threads) if newcomers else []
+    untested = [at for at in counts if not old[at].any()]
+    useless = _useless(repeated, y, weights, untested, n_threads) if untested else []
     for at in useless:
         counts[at][:] = 0
 
-    # If there is no room for all, the most frequent stay. Equally frequent ones stay or go together.
+    # If there is no n_free for all, the most frequent stay. Equally frequent ones stay or go together.
     columns = enumerate(table.schema.columns)
-    room = MAX_TERMS - sum(old[at].sum() if at in counts else len(column.categories) or 1 for at, column in columns)
+    n_free = MAX_TERMS - sum(old[at].sum() if at in counts else len(column.categories) or 1 for at, column in columns)
     frequencies = np.sort(np.concatenate([found[~old[at]] for at, found in counts.items()]))[::-1]
-    least = frequencies[max(room, 0)] if len(frequencies) > room else 0
+    least = frequencies[max(n_free, 0)] if len(frequencies) > n_free else 0
     kept = {at: (found > least) | old[at] for at, found in counts.items()}
     emptied = [table.schema.names[at] for at, own in kept.items() if not own.any()]
     return _with_categories(table, kept), (*ignored, *emptied)
@@ -118,7 +126,7 @@ def _useless(table: Table, y: np.ndarray, weights: np.ndarray | None, columns: l
         found = {index: analysis(index) for index in codes}
         best = max(found, key=lambda index: found[index][0])
         f, n_effects, within = found[best]
-        if not (f > _LEAST_F and special.fdtrc(n_effects, len(within) - 1 - n_effects, f) < _MOST_P):
+        if not (f > _MIN_F and special.fdtrc(n_effects, len(within) - 1 - n_effects, f) < _MAX_P):
             break
         residuals, df = within, df - n_effects
         del codes[best]

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.text import table_row
 from fastmine.export.equation import Step, less
-from fastmine.linear.base import LeastSquares, review, target_name
+from fastmine.linear.base import LeastSquares, check_solution, target_name
 from fastmine.linear.categories import choose_categories
 from fastmine.linear.fitting import fit_table
-from fastmine.linear.incomplete import with_imputation_error
+from fastmine.linear.missing.weighting import with_imputation_error
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
 from fastmine.linear.summing import float32_columns, no_ranges
 from fastmine.linear.terms import MAX_TERMS
@@ -32,16 +31,16 @@ _FAR = 16  # half-ranges from zero, beyond which rounded coefficients of plain p
 
 
 @dataclass(frozen=True)
-class _Bent(Table):
+class _CurveTable(Table):
     """The terms of a curve. They are worked out from a block of the source when asked for, and never stored."""
 
     source: Table
-    bend: Callable[[np.ndarray, Any], np.ndarray]
+    transform: Callable[[np.ndarray, Any], np.ndarray]
 
     def block(
         self, rows: slice, columns: slice = slice(None), *, check: bool = True, narrow: bool = False
     ) -> np.ndarray:
-        terms = self.bend(self.source.block(rows, check=check, narrow=True), rows)
+        terms = self.transform(self.source.block(rows, check=check, narrow=True), rows)
         if check and np.isinf(terms).any():
             row, term = np.argwhere(np.isinf(terms))[0]
             raise ValueError(
@@ -108,17 +107,17 @@ class CurveRegression(LeastSquares):
         _, solution = fit_table(self._design(table), values, weights, n_threads, tolerance=self._tolerance(table))
         self.solution_ = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
         self.target_name_ = target_name(y)
-        review(self.solution_)
+        check_solution(self.solution_)
         estimates = self._expand(self._estimates(), np.zeros(table.n_columns))
-        self.intercept_, self.coef_ = float(self._from_linear(estimates[0])), estimates[1:]
+        self.intercept_, self.coef_ = float(self._from_linear(estimates[0])), self._like_coef(estimates[1:])
         return self
 
     @property
     def _logs_target(self) -> bool:
         return self.form_ in ("power", "exponential")
 
-    def _positive(self, values: np.ndarray, names: list[str], rows: Any = slice(None)) -> np.ndarray:
-        """Checks (columns, rows), which are these rows of a table."""
+    def _require_positive(self, values: np.ndarray, names: list[str], rows: Any = slice(None)) -> np.ndarray:
+        """Returns (columns, rows) if all are above zero. `rows` tells where they are in the user's table."""
         if (faulty := values <= 0).any():
             row, column = np.argwhere(faulty.T)[0]
             number = (rows.start or 0) + row * (rows.step or 1) if isinstance(rows, slice) else rows[row]
@@ -167,24 +166,25 @@ class CurveRegression(LeastSquares):
     def _design(self, table: Table) -> Table:
         if self.form_ == "exponential":
             return table
-        schema = self.solution_.sums.schema if hasattr(self, "solution_") else self._design_schema()
+        schema = self._design_schema()
         is_curved = table.schema.measured
-        degrees = 1 + is_curved * (self.degree_ - 1)
+        degrees = np.where(is_curved, self.degree_, 1)
 
-        def bend(block: np.ndarray, rows: Any) -> np.ndarray:
-            terms = np.empty((len(schema.columns), len(block) | 8))[:, : len(block)]  # rows in different cache sets
+        def transform(block: np.ndarray, rows: Any) -> np.ndarray:
+            pitch = len(block) | 8  # a power of two would put every term in the same cache set
+            terms = np.empty((len(schema.columns), pitch))[:, : len(block)]
             raise_to_powers(block, self.centres_, self.spreads_, degrees, terms)
             if self.form_ != "polynomial":
                 names = [repr(name) for name in itertools.compress(table.schema.names, is_curved)]
                 curved = slice(None) if is_curved.all() else is_curved  # a slice copies nothing
                 logarithm = np.log if self.form_ == "power" else np.log10
-                terms[curved] = logarithm(self._positive(terms[curved], names, rows))
+                terms[curved] = logarithm(self._require_positive(terms[curved], names, rows))
             return terms.T
 
-        return _Bent(schema, table.n_rows, np.empty(0), table, bend)
+        return _CurveTable(schema, table.n_rows, np.empty(0), table, transform)
 
     def _to_linear(self, targets: np.ndarray) -> np.ndarray:
-        return np.log(self._positive(targets[None], ["y"])[0]) if self._logs_target else targets
+        return np.log(self._require_positive(targets[None], ["y"])[0]) if self._logs_target else targets
 
     def _design_steps(self) -> list[tuple[int, tuple[Step, ...]]]:
         found: list[tuple[int, tuple[Step, ...]]] = []
@@ -229,9 +229,13 @@ class CurveRegression(LeastSquares):
             by_line[places] = np.ldexp(changed[:, 1:], exponents[:, :, None])
         return expanded
 
-    def _tested(self) -> tuple[pd.Index, np.ndarray, np.ndarray]:
-        names, estimates, root = super()._tested()
-        names = pd.Index(["ln(intercept)", *names[1:]]) if self._logs_target else names
+    def _coefficients(self) -> np.ndarray:
+        return self._expand(self._estimates(), np.zeros(len(self.centres_)))[1:]
+
+    def _estimates_to_test(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        names, estimates, root = super()._estimates_to_test()
+        if self._logs_target:
+            names[0] = "ln(intercept)"
         zeros = np.zeros(len(self.centres_))
         return names, self._expand(estimates, zeros), self._expand(root, zeros)
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastmine.linear.equations import Equations, least_squares
-from fastmine.linear.filling import FilledTable
-from fastmine.linear.incomplete import IncompleteFit
+from fastmine.linear.missing.filling import FilledTable
+from fastmine.linear.missing.weighting import IncompleteFit
+from fastmine.linear.normal_equations import NormalEquations, least_squares
 from fastmine.linear.solution import LinearSolution
 from fastmine.table import Table
 
@@ -17,7 +17,7 @@ def fit_table(
     intercept: bool = True,
     tolerance: float = 0.0,
     earlier: LinearSolution | None = None,
-) -> tuple[Equations, LinearSolution]:
+) -> tuple[NormalEquations, LinearSolution]:
     """The first pass is all that a complete table needs."""
     earlier_sums = None if earlier is None else earlier.sums
     equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier_sums)

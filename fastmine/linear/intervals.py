@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.linear.imputer import Imputer
+from fastmine.linear.missing.imputer import Imputer
 from fastmine.linear.prediction import term_spans
 from fastmine.linear.solution import LinearSolution
 from fastmine.table import Table
@@ -39,7 +39,7 @@ def missing_variances(
 ) -> Iterator[Variances]:
     """In the units of the sums."""
     sums = solution.sums
-    for span in term_spans(solution, table) if np.count_nonzero(is_incomplete) else ():
+    for span in term_spans(solution, table):
         if len(rows := np.flatnonzero(is_incomplete[span])):
             block = table.block(span)[rows]
             excess = np.isnan(block) @ solution.missing.excess if solution.missing else 0.0
@@ -57,7 +57,7 @@ def _category_variances(
     seen = (terms.columns == index) & ~sums.weightless
     if (n_seen := int(np.count_nonzero(seen))) < 2:
         return
-    squares = np.square((solution.coefficients[seen] - solution.hole_effects[index]) * sums.scales[-1])
+    squares = np.square((solution.coefficients[seen] - solution.missing_effects[index]) * sums.scales[-1])
     # A new category is one more draw from those that there may be, of which the seen ones are a sample.
     yield np.flatnonzero(is_unseen), squares.mean() * (n_seen + 1) / (n_seen - 1), n_seen - 1
     if not terms.missing_level[index]:  # it is one of the seen ones, each as often as in training

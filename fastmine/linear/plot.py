@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _GUIDE: Any = {"color": MUTED, "linewidth": 1, "linestyle": (0, (4, 3))}
-_MOST_QUANTILES = 400
+_MAX_QUANTILES = 400
 
 
 @styled
@@ -62,22 +62,20 @@ def _pattern(ax: Axes, fitted: np.ndarray, residuals: np.ndarray) -> None:
     cloud(ax, fitted, residuals)
     ax.axhline(0, **_GUIDE)
     if (n_groups := min(20, len(fitted) // 12)) >= 3:
-        groups = np.quantile(fitted[:: 1 + len(fitted) // 50_000], np.arange(1, n_groups) / n_groups).searchsorted(
-            fitted
-        )
+        sample = fitted[:: 1 + len(fitted) // 50_000]
+        groups = np.quantile(sample, np.arange(1, n_groups) / n_groups).searchsorted(fitted)
         sizes = np.bincount(groups)
-        ax.plot(
-            *(np.bincount(groups, part)[sizes > 0] / sizes[sizes > 0] for part in (fitted, residuals)), color=ORANGE
-        )
+        means = [np.bincount(groups, values)[sizes > 0] / sizes[sizes > 0] for values in (fitted, residuals)]
+        ax.plot(*means, color=ORANGE)
     titled(ax, "Residuals", "a bend or a funnel speaks against the model")
 
 
 def _normality(ax: Axes, scaled: np.ndarray) -> None:
     n = len(scaled)
     ranks = np.arange(n)
-    if n > _MOST_QUANTILES:  # evenly along the axis, which keeps the tails whole
+    if n > _MAX_QUANTILES:  # evenly along the axis, which keeps the tails whole
         reach = special.ndtri(0.5 / n)
-        ranks = np.unique((special.ndtr(np.linspace(reach, -reach, _MOST_QUANTILES)) * n).astype(int))
+        ranks = np.unique((special.ndtr(np.linspace(reach, -reach, _MAX_QUANTILES)) * n).astype(int))
     ax.scatter(special.ndtri((ranks + 0.5) / n), np.sort(scaled)[ranks], 14, BLUE, alpha=0.7, linewidths=0)
     ax.axline((0, 0), slope=1, **_GUIDE)
     ax.set(xlabel="normal quantile", ylabel="residual, in deviations")

@@ -21,7 +21,7 @@ def evaluate(solution: LinearSolution, table: Table, n_threads: int, impute: Imp
     if isinstance(table.storage, list) and table.n_rows >= _ROWS_BY_COLUMN:  # each column is read where it lies
         n_rows, groups = BLOCK_CELLS, threads.spans(table.n_columns, 1)
     else:
-        n_rows, groups = max(8, 2 * BLOCK_CELLS // table.n_columns & -8), [slice(table.n_columns)]
+        n_rows, groups = max(8, 2 * BLOCK_CELLS // table.n_columns // 8 * 8), [slice(table.n_columns)]
 
     def fill(rows: slice) -> None:
         out, n_done = values[rows], 0
@@ -33,9 +33,11 @@ def evaluate(solution: LinearSolution, table: Table, n_threads: int, impute: Imp
         out[n_done:] = solution.base
         for own in groups:
             part = table.block(rows, own, check=False) if len(groups) > 1 else np.asarray(block[n_done:], np.float64)
-            origins, holes, firsts = sums.origins[own], solution.hole_effects[own], sums.terms.firsts[own]
-            add_effects(part, origins, holes, firsts, sums.schema.nominal[own], solution.coefficients, out[n_done:])
-        if np.count_nonzero(np.isfinite(out)) < len(out):
+            origins, if_missing, firsts = sums.origins[own], solution.missing_effects[own], sums.terms.firsts[own]
+            add_effects(
+                part, origins, if_missing, firsts, sums.schema.nominal[own], solution.coefficients, out[n_done:]
+            )
+        if not np.isfinite(out).all():
             for span in threads.spans(len(out), 8 * BLOCK_CELLS // table.n_columns):
                 again = np.flatnonzero(~np.isfinite(out[span]))
                 part = table.block(slice(rows.start + span.start, rows.start + span.stop))  # names any infinity
@@ -57,7 +59,7 @@ def _evaluate_incomplete(solution: LinearSolution, block: np.ndarray, impute: Im
     def value_of(equation: LinearSolution | Correction, filled: np.ndarray) -> np.ndarray:
         out, sums = np.full(len(filled), equation.base), solution.sums
         origins, firsts, nominal = np.zeros(block.shape[1]), sums.terms.firsts, sums.schema.nominal
-        add_effects(filled, origins, equation.hole_effects, firsts, nominal, equation.coefficients, out)
+        add_effects(filled, origins, equation.missing_effects, firsts, nominal, equation.coefficients, out)
         return out
 
     values = value_of(solution, with_means(solution, block) if impute is None else impute(block))
@@ -68,7 +70,7 @@ def _evaluate_incomplete(solution: LinearSolution, block: np.ndarray, impute: Im
 
 
 def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarray) -> int:
-    """Does as many of the first rows as it can without looking for holes, and returns their number."""
+    """Does as many of the first rows as it can without looking for missing values, and returns their number."""
     if block.flags.c_contiguous:
         kernel = evaluate_rows
     elif block.itemsize == block.strides[0] == 8:
@@ -81,13 +83,14 @@ def _evaluate_numbers(solution: LinearSolution, block: np.ndarray, out: np.ndarr
 def leverages(
     solution: LinearSolution, table: Table, n_threads: int, impute: Impute | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Also whether each row lacks a number that has a coefficient."""
+    """Each row's leverage, and whether it lacks a number that has a coefficient."""
     found, is_incomplete = np.empty(table.n_rows), np.empty(table.n_rows, bool)
 
     def fill(rows: slice) -> None:
         block = table.block(rows)
         solution.find_leverages(block, found[rows])
-        if np.count_nonzero(np.isnan(found[rows], out=is_incomplete[rows])):
+        is_incomplete[rows] = np.isnan(found[rows])
+        if is_incomplete[rows].any():
             filled = with_means(solution, block) if impute is None else impute(block)
             block = np.where(np.isnan(block), filled + solution.sums.origins[:-1], block)
             solution.find_leverages(block, found[rows])

@@ -9,17 +9,17 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters
 from fastmine.core.threads import thread_count
 from fastmine.linear import selection
-from fastmine.linear.base import LeastSquares, review, target_name
-from fastmine.linear.categories import choose_categories, has_doubtful_column
-from fastmine.linear.equations import Equations
+from fastmine.linear.base import LeastSquares, check_solution, target_name
+from fastmine.linear.categories import choose_categories, has_high_cardinality
 from fastmine.linear.fitting import fit_table
-from fastmine.linear.incomplete import with_imputation_error
+from fastmine.linear.missing.weighting import with_imputation_error
+from fastmine.linear.normal_equations import NormalEquations
 from fastmine.linear.printing import format_equation
 from fastmine.linear.solution import LinearSolution
-from fastmine.linear.streaming import MOST_KEPT_ROWS, KeptRows, widen
+from fastmine.linear.streaming import MAX_KEPT_ROWS, KeptRows, widen
 from fastmine.table import Table, encode, encode_like, encode_values, encode_weights
 
-_MOST_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
+_MAX_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
 
 
 class LinearRegression(LeastSquares):
@@ -91,23 +91,23 @@ class LinearRegression(LeastSquares):
         With missing numbers, or many categories, it keeps the first 10,000 rows to be so. After those it keeps none,
         and differs from `fit` by a part of its standard errors.
         """
-        n_threads, first = thread_count(self.n_jobs), self.kept_rows_
+        n_threads, kept = thread_count(self.n_jobs), self.kept_rows_
         table, earlier = encode(X, n_threads), None
         if self.__sklearn_is_fitted__():
             if self.fit_intercept != self.solution_.sums.intercept:
                 raise ValueError("fit_intercept has changed since the first rows. Change it back, or call fit.")
-            earlier = first.earlier if first else self.solution_
-            known = first or self.solution_.sums
+            earlier = kept.earlier if kept else self.solution_
+            known = kept or self.solution_.sums
             schema = widen(known.schema, known.unseen(), earlier.ignored if earlier else (), table.schema)
             table = encode_like(schema, X, n_threads, type(self).__name__)
         values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
-        if first:
-            table, values, weights = first.joined(table, values, weights)
+        if kept:
+            table, values, weights = kept.joined(table, values, weights)
         self._learn(table, values, weights, earlier)
 
         n_rows = self.solution_.sums.n_rows
-        is_unsettled = self.solution_.missing or self.solution_.sums.any_incomplete
-        keeps = n_rows <= MOST_KEPT_ROWS and (is_unsettled or has_doubtful_column(table, weights, n_rows))
+        has_missing = self.solution_.missing or self.solution_.sums.any_incomplete
+        keeps = n_rows <= MAX_KEPT_ROWS and (has_missing or has_high_cardinality(table, weights, n_rows))
         self.kept_rows_ = KeptRows.of(table, values, weights, earlier) if keeps else None
         self.target_name_ = target_name(y)
         return self
@@ -115,7 +115,7 @@ class LinearRegression(LeastSquares):
     @property
     def rank_(self) -> int:
         self._require_fitted()
-        equations = Equations(self.solution_.sums, self.solution_.missing)
+        equations = NormalEquations(self.solution_.sums, self.solution_.missing)
         return len(equations.solve(equations.candidates, self.tol or 0.0).kept)
 
     @property
@@ -123,12 +123,12 @@ class LinearRegression(LeastSquares):
         """The singular values of the weighted and centred table."""
         self._require_fitted()
         sums = self.solution_.sums
-        equations = Equations(sums)
+        equations = NormalEquations(sums)
         scales = sums.scales[sums.terms.columns[equations.candidates]] * sums.root_scale
         return np.linalg.svd(equations.factor()[0] / scales, compute_uv=False)[: sums.n_rows]
 
     def _learn(self, table: Table, y: np.ndarray, weights: np.ndarray | None, earlier: LinearSolution | None) -> None:
-        """It changes nothing unless it completes."""
+        """Fits these rows and any `earlier` ones. The estimator changes only once nothing can fail."""
         intercept, tolerance = self._check_parameters()
         n_threads = thread_count(self.n_jobs)
         ignored: tuple[str, ...] = ()
@@ -144,36 +144,32 @@ class LinearRegression(LeastSquares):
         if solution is not whole:
             dependent = {term: others for term, others in whole.dependent.items() if term not in solution.kept}
             solution = dataclasses.replace(solution, dependent=dependent)
-        if ignored or solution.missing:
-            solution = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
-        review(solution)
-        self.__dict__.update(
-            schema_=table.schema,
-            solution_=solution,
-            coef_=solution.coefficients.copy(),
-            intercept_=solution.intercept,
-            eliminated_=[table.schema.names[column] for column in dropped],
-        )
+        solution = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
+        check_solution(solution)
+        self.schema_, self.solution_ = table.schema, solution
+        self.intercept_, self.coef_ = solution.intercept, self._like_coef(solution.coefficients)
+        self.eliminated_ = [table.schema.names[column] for column in dropped]
 
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray] | None:
         """A row's residual without it is its residual over 1 - leverage, if its absence changes no term."""
         solution, sums, table = self.solution_, self.solution_.sums, self._query_table(X)
         # Every row has a say in the imputed numbers, and in which categories get a coefficient.
-        if solution.missing or sums.any_incomplete or has_doubtful_column(encode(X), None, table.n_rows - 1):
+        if solution.missing or sums.any_incomplete or has_high_cardinality(encode(X), None, table.n_rows - 1):
             return None
         if self.positive or self.eliminate is not None or self.tol:
             return None
         leverages = self._leverage(table)
         if not abs(leverages.sum() - len(solution.estimates)) < 1e-9:  # too ill-conditioned to trust
             return None
-        values, doubtful = encode_values(y, table.n_rows), leverages > _MOST_LEVERAGE
-        return values - (values - self._evaluate(table)) / np.where(doubtful, 1, 1 - leverages), doubtful
+        values, needs_refit = encode_values(y, table.n_rows), leverages > _MAX_LEVERAGE
+        return values - (values - self._evaluate(table)) / np.where(needs_refit, 1, 1 - leverages), needs_refit
 
     def _check_parameters(self) -> tuple[bool, float]:
         parameters.flag("copy_X", self.copy_X)
         parameters.flag("all_categories", self.all_categories)
         rule = self.eliminate
-        if not (0 < rule < 1 if parameters.is_number(rule) else rule in (None, *selection.CRITERIA)):  # type: ignore[operator]
+        is_p_value = parameters.is_number(rule) and 0 < rule < 1  # type: ignore[operator]
+        if not (is_p_value or rule in (None, *selection.CRITERIA)):
             parameters.refuse("eliminate", rule, "None, 'aic', 'bic' or a p-value between 0 and 1")
         if parameters.flag("positive", self.positive) and rule is not None:
             parameters.refuse("eliminate", rule, "None when positive is True")

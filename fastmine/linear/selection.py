@@ -13,9 +13,9 @@ def eliminate_columns(solution: LinearSolution, rule: str | float) -> list[int]:
 
     The rule is an information criterion to lower, or a p-value that the F test of each column must reach.
     """
-    sums, root, effects = solution.sums, solution.root, solution.effects
+    sums, root, effects = solution.sums, solution.root[solution.first_slope :], solution.effects
     owners = sums.terms.columns[solution.kept]
-    root, sse, df = root[sums.intercept :], max(solution.sse, solution.noise, 1e-300), solution.df_residual
+    sse, df = max(solution.sse, solution.noise, 1e-300), solution.df_residual
     if df <= 0:
         raise ValueError(
             f"eliminate needs more rows than coefficients, but {sums.n_rows} sample(s) are fitted exactly by "
@@ -30,15 +30,15 @@ def eliminate_columns(solution: LinearSolution, rule: str | float) -> list[int]:
             losses[index] = np.sum((effects @ _basis(root[owners == columns[index]])) ** 2)
         if isinstance(rule, str):
             penalty = 2.0 if rule == "aic" else np.log(n_rows)
-            reasons = penalty * sizes - n_rows * np.log1p(losses / sse)
+            margins = penalty * sizes - n_rows * np.log1p(losses / sse)
         else:
-            reasons = special.fdtrc(sizes, df, (losses / sizes) / (sse / df)) - rule
-        worst = len(reasons) - 1 - reasons[::-1].argmax()
-        if reasons[worst] <= 0:
+            margins = special.fdtrc(sizes, df, (losses / sizes) / (sse / df)) - rule
+        worst = len(margins) - 1 - margins[::-1].argmax()  # the last wins a tie
+        if margins[worst] <= 0:
             break
-        going = owners == columns[worst]
-        basis = _basis(root[going])
-        root, owners = root[~going], owners[~going]
+        is_dropped = owners == columns[worst]
+        basis = _basis(root[is_dropped])
+        root, owners = root[~is_dropped], owners[~is_dropped]
         root = root - (root @ basis) @ basis.T
         sse, df = sse + losses[worst], df + sizes[worst]
         dropped.append(int(columns[worst]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine.core.saveable import Saveable, all_within, has_form
-from fastmine.linear.covariance import MissingNumbers
+from fastmine.linear.missing.covariance import MissingNumbers
 from fastmine.linear.sums import ProductSums
 from fastmine_kernels.linear.predict import find_leverages
 
@@ -17,7 +17,7 @@ class Correction(NamedTuple):
 
     base: float
     coefficients: np.ndarray
-    hole_effects: np.ndarray
+    missing_effects: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,22 @@ class LinearSolution(Saveable, tag="LinearSolution"):
     ignored: tuple[str, ...] = ()  # columns of many categories that were left out
 
     @property
+    def first_slope(self) -> int:
+        """Its index among the estimates."""
+        return 1 if self.sums.intercept else 0
+
+    @property
+    def lines(self) -> np.ndarray:
+        """Where the estimates stand among the intercept and all terms."""
+        return np.append(0, 1 + self.kept) if self.sums.intercept else 1 + self.kept
+
+    def on_all_lines(self, by_estimate: np.ndarray) -> np.ndarray:
+        """With a line for the intercept and for every term. Those without an estimate get zeros."""
+        spread = np.zeros((1 + len(self.means), *by_estimate.shape[1:]))
+        spread[self.lines] = by_estimate
+        return spread
+
+    @property
     def df_residual(self) -> int:
         return self.sums.n_rows - len(self.estimates) - (round(self.missing.lost_df) if self.missing else 0)
 
@@ -51,8 +67,6 @@ class LinearSolution(Saveable, tag="LinearSolution"):
     def fills(self) -> np.ndarray:
         """The value of each term where its column is missing. For a number that is its mean."""
         terms = self.sums.terms
-        if not terms.any_nominal:
-            return self.means
         return np.where(terms.missing_level[terms.columns], terms.is_missing_level, self.means)
 
     @functools.cached_property
@@ -63,9 +77,8 @@ class LinearSolution(Saveable, tag="LinearSolution"):
     @functools.cached_property
     def coefficients(self) -> np.ndarray:
         """Of every term, in the user's units."""
-        sums, coefficients = self.sums, np.zeros(len(self.means))
-        coefficients[self.kept] = self.estimates[sums.intercept :]
-        if sums.terms.any_nominal and sums.weightless.any():
+        sums, coefficients = self.sums, self.on_all_lines(self.estimates)[1:]
+        if sums.weightless.any():
             mean_effects = np.bincount(sums.terms.columns, coefficients * self.fills)[sums.terms.columns]
             coefficients[sums.weightless] = mean_effects[sums.weightless]
         return coefficients * sums.scales[sums.terms.columns] / sums.scales[-1]
@@ -76,9 +89,9 @@ class LinearSolution(Saveable, tag="LinearSolution"):
         return float(self.sums.origins[-1] + self.estimates[0] / self.sums.scales[-1]) if self.sums.intercept else 0.0
 
     @functools.cached_property
-    def hole_effects(self) -> np.ndarray:
+    def missing_effects(self) -> np.ndarray:
         """What a missing category adds to the prediction, or the mean of a number. By column."""
-        return self._hole_effects(self.coefficients)
+        return self._missing_effects(self.coefficients)
 
     @functools.cached_property
     def corrections(self) -> dict[int, Correction]:
@@ -90,11 +103,11 @@ class LinearSolution(Saveable, tag="LinearSolution"):
             equation = self.missing.corrections[:, column] / sums.scales[-1]
             coefficients = equation[1:] * sums.scales[sums.terms.columns]
             found[column] = Correction(
-                equation[0] + self.offsets[column], coefficients, self._hole_effects(coefficients)
+                equation[0] + self.offsets[column], coefficients, self._missing_effects(coefficients)
             )
         return found
 
-    def _hole_effects(self, coefficients: np.ndarray) -> np.ndarray:
+    def _missing_effects(self, coefficients: np.ndarray) -> np.ndarray:
         terms = self.sums.terms
         effects = coefficients * (self.fills / self.sums.scales[terms.columns])
         return np.bincount(terms.columns, effects, len(terms.firsts)).astype(np.float64, copy=False)
@@ -105,10 +118,7 @@ class LinearSolution(Saveable, tag="LinearSolution"):
 
     def user_root(self) -> np.ndarray:
         """The covariance's root in the user's units, with a line for `base` and one for every term."""
-        sums = self.sums
-        root = np.zeros((1 + len(self.means), len(self.estimates)))
-        root[: sums.intercept] = self.root[: sums.intercept]
-        root[1 + self.kept] = self.root[sums.intercept :]
+        sums, root = self.sums, self.on_all_lines(self.root)
         root[1:] *= sums.scales[sums.terms.columns, None]
         root *= np.sqrt(self.variance) / sums.scales[-1]
         return root
@@ -116,7 +126,7 @@ class LinearSolution(Saveable, tag="LinearSolution"):
     def find_leverages(self, block: np.ndarray, out: np.ndarray) -> None:
         """x' (X'WX)^-1 x for encoded rows, in the unit of weight of the sums. A missing number gives NaN."""
         sums, terms = self.sums, self.sums.terms
-        if terms.any_nominal and sums.weightless.any():
+        if sums.weightless.any():
             block = block.copy()
             for term in np.flatnonzero(sums.weightless):
                 block[block[:, terms.columns[term]] == terms.codes[term], terms.columns[term]] = np.nan
@@ -134,7 +144,7 @@ class LinearSolution(Saveable, tag="LinearSolution"):
         return terms.columns[self.kept], codes, np.where(terms.nominal, self.fills, np.nan)[self.kept], panels
 
     def check_state(self) -> None:
-        n_terms, size = len(self.sums.terms), len(self.kept) + self.sums.intercept
+        n_terms, size = len(self.sums.terms), self.first_slope + len(self.kept)
         left_out = [term for own, others in self.dependent.items() for term in (own, *others)]
         if not (
             has_form(self.means, np.float64, n_terms)

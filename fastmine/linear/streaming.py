@@ -9,7 +9,7 @@ from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.linear.solution import LinearSolution
 from fastmine.table import Column, Schema, Table, encode_like
 
-MOST_KEPT_ROWS = 10_000
+MAX_KEPT_ROWS = 10_000
 
 
 @dataclass(frozen=True, eq=False)

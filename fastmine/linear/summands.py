@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastmine.export.equation import Cell, Lookup, Step, Summand, less
-from fastmine.linear.imputer import Group, Imputer
+from fastmine.linear.missing.imputer import Imputer, TermGroup
 from fastmine.linear.solution import Correction, LinearSolution
 from fastmine.table import Schema
 
@@ -49,7 +49,7 @@ def _column_steps(
         slopes, mean = equation.coefficients[first:], means[first] / sums.scales[place]
         value = (Cell(index), *curve, *less(sums.origins[place]))
         if column.is_nominal:
-            yield place, (Lookup(index, slopes[: len(column.categories)].tolist(), equation.hole_effects[place]),)
+            yield place, (Lookup(index, slopes[: len(column.categories)].tolist(), equation.missing_effects[place]),)
         elif curve:  # the logarithm of zero must not pass for a missing value
             yield place, (slopes[0], Cell(index), mean, *value, "if_missing", "mul")
         else:
@@ -80,7 +80,9 @@ class _Imputation:
             slope = self._slope(group, effects, place, is_own, others)
             yield (Cell(int(imputer.sources[term])), 0.0, *slope, *residual, "mul", "if_missing")
 
-    def _slope(self, group: Group, effects: np.ndarray, place: int, missing: np.ndarray, others: list[int]) -> Steps:
+    def _slope(
+        self, group: TermGroup, effects: np.ndarray, place: int, missing: np.ndarray, others: list[int]
+    ) -> Steps:
         """Of a present term of the group, which depends on which of the `others` are missing too."""
         if not others:
             return (float(effects @ group.regressions(missing[None])[0, :, place]),)

@@ -1,6 +1,5 @@
 """The tests of a least-squares fit."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +10,7 @@ from fastmine.html import Displayed
 from fastmine.html.parts import Html
 from fastmine.linear.solution import LinearSolution
 
-_TESTS = pd.Index(["coefficient", "std_error", "t", "p_value", "lower", "upper"])
-_SOURCES = pd.Index(["regression", "residual", "total"])
+_TESTS = ["coefficient", "std_error", "t", "p_value", "lower", "upper"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +19,7 @@ class Summary(Displayed):
 
     equation: str
     coefficients: pd.DataFrame  # coefficient, std_error, t, p_value, lower, upper
+    anova: pd.DataFrame  # df, sum_squares and mean_square, for regression, residual and total
     level: float
     n_rows: int
     df_residual: int
@@ -30,12 +29,6 @@ class Summary(Displayed):
     f_statistic: float
     f_p_value: float
     notes: tuple[str, ...]
-    _anova: dict[str, np.ndarray]
-
-    @functools.cached_property
-    def anova(self) -> pd.DataFrame:
-        """df, sum_squares and mean_square, for regression, residual and total."""
-        return pd.DataFrame(self._anova, _SOURCES.view())  # takes half as long as a small fit
 
     def __repr__(self) -> str:
         bounds = {name: f"{name} {self.level * 100:g}%" for name in ("lower", "upper")}
@@ -62,7 +55,7 @@ def t_quantile(level: float, df: np.ndarray | int) -> np.ndarray:
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def summarize(
     solution: LinearSolution,
-    names: pd.Index,
+    names: np.ndarray,
     estimates: np.ndarray,
     root: np.ndarray,
     level: float,
@@ -77,7 +70,7 @@ def summarize(
     t, margins = estimates / errors, t_quantile(level, df) * errors
     tests = [estimates, errors, t, 2 * special.stdtr(df, -abs(t)), estimates - margins, estimates + margins]
 
-    ssr = np.square(solution.effects[sums.intercept :]).sum()
+    ssr = np.square(solution.effects[solution.first_slope :]).sum()
     squares = np.array([ssr, solution.sse, ssr + solution.sse])
     dfs = np.array([len(solution.kept), df, len(solution.kept) + df])
     means = np.where(dfs > 0, squares / dfs, np.nan)
@@ -85,8 +78,8 @@ def summarize(
     anova = {"df": dfs, "sum_squares": squares * unit * unit, "mean_square": means * unit * unit}
     return Summary(
         equation=equation,
-        coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS.view(), copy=False),
-        _anova=anova,
+        coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS),
+        anova=pd.DataFrame(anova, ["regression", "residual", "total"]),
         level=level,
         n_rows=sums.n_rows,
         df_residual=df,

@@ -7,7 +7,7 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.linear import wide
-from fastmine.linear.sums import MOST_SQUARES, ProductSums
+from fastmine.linear.sums import MAX_SQUARES, ProductSums
 from fastmine.linear.terms import Terms
 from fastmine.table import Schema, Table
 from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
@@ -29,8 +29,8 @@ def sum_products(
     weights: np.ndarray | None,
     intercept: bool,
     n_threads: int,
-    earlier: ProductSums | None,
-    precise: bool,
+    earlier: ProductSums | None = None,
+    precise: bool = True,
     like: ProductSums | None = None,
 ) -> ProductSums:
     """The sums of a table, added to `earlier` ones. Its schema must include theirs. Unless `precise`, 16 digits.
@@ -38,13 +38,13 @@ def sum_products(
     They are in the units of the sums `like`, if those are given.
     """
     terms = Terms(table.schema)
-    weighty = None if weights is None else np.flatnonzero(weights)
-    origins, scales, rounded = _choose_units(table, y, weighty, intercept)
+    used_rows = None if weights is None else np.flatnonzero(weights)
+    origins, scales, rounded = _choose_units(table, y, used_rows, intercept)
     root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
-    n_rows = table.n_rows if weighty is None else len(weighty)
+    n_rows = table.n_rows if used_rows is None else len(used_rows)
     if earlier is not None:
-        settled = np.append(~earlier.unseen(), True)
-        origins, scales = np.where(settled, earlier.origins, origins), np.where(settled, earlier.scales, scales)
+        has_units = np.append(~earlier.unseen(), True)
+        origins, scales = np.where(has_units, earlier.origins, origins), np.where(has_units, earlier.scales, scales)
         root_scale, n_rows = earlier.root_scale, n_rows + earlier.n_rows
         rounded = tuple(sorted({*rounded, *earlier.float32_columns}))
     if like is not None:
@@ -60,10 +60,7 @@ def sum_products(
     is_final = triangles and len(parts) == 1 and triangles[0][0].diagonal().all()
     slots, high, low = parts[0] if is_final else _merge(parts, terms)
     units = origins, scales, root_scale
-    sums = ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
-    if not terms.any_nominal:  # so it has no missing level, and a small fit need not look its terms up again
-        vars(sums)["terms"] = terms
-    return sums
+    return ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
 
 
 def no_ranges(n_columns: int) -> np.ndarray:
@@ -74,17 +71,17 @@ def no_ranges(n_columns: int) -> np.ndarray:
 
 
 def _choose_units(
-    table: Table, y: np.ndarray, weighty: np.ndarray | None, intercept: bool
+    table: Table, y: np.ndarray, used_rows: np.ndarray | None, intercept: bool
 ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
     """Origins, scales and the columns of float32, from a sample of rows. The units need only be of the right order."""
-    step = -(-(table.n_rows if weighty is None else len(weighty)) // _SAMPLE_ROWS)
-    rows = slice(None, None, step) if weighty is None else weighty[::step]
+    step = math.ceil((table.n_rows if used_rows is None else len(used_rows)) / _SAMPLE_ROWS)
+    rows = slice(None, None, step) if used_rows is None else used_rows[::step]
     ranges, units = no_ranges(table.n_columns + 1), np.empty((2, table.n_columns + 1))
     sample = table.block(rows, check=False)  # type: ignore[arg-type]
     widen_ranges(sample, ranges)
     widen_ranges(y[rows, None], ranges[-1:])
-    for index in (ranges[:, 0] > ranges[:, 1]).nonzero()[0].tolist():  # the sample shows only holes
-        values = table.column(index) if weighty is None else table.column(index)[weighty]
+    for index in (ranges[:, 0] > ranges[:, 1]).nonzero()[0].tolist():  # all missing in the sample
+        values = table.column(index) if used_rows is None else table.column(index)[used_rows]
         ranges[index] = np.fmin.reduce(values), np.fmax.reduce(values)
     choose_units(ranges, table.schema.nominal, intercept, units)
     return units[0], units[1], float32_columns(table.schema, sample)
@@ -94,7 +91,7 @@ def float32_columns(schema: Schema, sample: np.ndarray) -> tuple[int, ...]:
     """They are told by their values, as a frame of mixed types has lost the type."""
     is_float32 = np.empty(len(schema.columns), bool)
     find_float32(sample, is_float32)
-    return tuple([index for index in is_float32.nonzero()[0].tolist() if schema.columns[index].kind == "number"])
+    return tuple(index for index in is_float32.nonzero()[0].tolist() if schema.columns[index].kind == "number")
 
 
 def _sum_shares(
@@ -105,7 +102,7 @@ def _sum_shares(
     block_rows = min(max(least, table.n_rows // 4), most, 2**28 // terms.n_dense**2)
     blocks = threads.spans(table.n_rows, (block_rows // BATCH + 1) * BATCH)
     n_tasks = min(_MAX_TASKS, max(2, _TASK_BYTES // (16 * terms.n_slots**2)))
-    layout = terms.lines, terms.hole_slots, terms.n_dense
+    layout = terms.lines, terms.missing_slots, terms.n_dense
 
     def sum_blocks(share: slice) -> Part:
         high, low = np.zeros((terms.n_slots, terms.n_slots)), np.zeros((terms.n_slots, terms.n_slots))
@@ -117,7 +114,7 @@ def _sum_shares(
         return np.arange(terms.n_slots), high, low
 
     with progress("least squares", len(blocks)) as advance:
-        return threads.run(sum_blocks, threads.spans(len(blocks), -(-len(blocks) // n_tasks)), n_threads)
+        return threads.run(sum_blocks, threads.spans(len(blocks), math.ceil(len(blocks) / n_tasks)), n_threads)
 
 
 def _merge(parts: list[Part], terms: Terms) -> Part:
@@ -125,8 +122,8 @@ def _merge(parts: list[Part], terms: Terms) -> Part:
     squares = np.zeros(terms.n_slots)
     for own, high, _ in parts:
         squares += np.bincount(own, high.diagonal(), terms.n_slots)
-    if not squares.max() < MOST_SQUARES:
-        slot = np.argmin(squares < MOST_SQUARES)
+    if not squares.max() < MAX_SQUARES:
+        slot = np.argmin(squares < MAX_SQUARES)
         name = {ONE: "sample_weight", TARGET: "y"}.get(int(slot)) or repr(terms.names[terms.slots == slot][0])
         raise ValueError(
             f"Some values of {name} are over 1e140 times its typical one. If they stand for missing, use NaN."

@@ -14,7 +14,7 @@ from fastmine.linear.terms import Terms
 from fastmine.table import Schema
 from fastmine_kernels.linear.products import ONE
 
-MOST_SQUARES = 1e290  # leaves room for the arithmetic on them
+MAX_SQUARES = 1e290  # leaves room for the arithmetic on them
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +42,16 @@ class ProductSums(Saveable, tag="ProductSums"):
         if self.means_for_missing or not terms.any_nominal:
             return terms
         has_categories = np.array([bool(column.categories) for column in self.schema.columns])
-        return Terms(self.schema, has_categories & np.isin(terms.hole_slots, self.slots))
+        return Terms(self.schema, has_categories & np.isin(terms.missing_slots, self.slots))
 
     @property
     def any_incomplete(self) -> bool:
-        return self.slots[-1] >= self.terms.n_dense and bool(self.incomplete.any())
+        return bool(self.incomplete.any())
 
     @functools.cached_property
     def incomplete(self) -> np.ndarray:
         """Whether each column holds numbers, of which some were missing."""
-        return (self.squares[self.terms.hole_slots] > 0) & ~self.schema.nominal
+        return (self.squares[self.terms.missing_slots] > 0) & ~self.schema.nominal
 
     @functools.cached_property
     def squares(self) -> np.ndarray:
@@ -66,20 +66,20 @@ class ProductSums(Saveable, tag="ProductSums"):
         return self.terms.nominal & (self.squares[self.terms.slots] == 0)
 
     def unseen(self) -> np.ndarray:
-        """Whether each column has held nothing but holes."""
+        """Whether each column has held nothing but missing values."""
         terms = self.terms
         squares = np.where(terms.is_missing_level, 0.0, self.squares[terms.slots])
-        silent = np.bincount(terms.columns, squares, len(terms.firsts)) == 0
-        return silent & (self.squares[terms.hole_slots] >= self.squares[ONE])
+        is_all_zero = np.bincount(terms.columns, squares, len(terms.firsts)) == 0
+        return is_all_zero & (self.squares[terms.missing_slots] >= self.squares[ONE])
 
     def moved_slots(self, wider: Terms) -> np.ndarray:
         """Where each slot belongs once the columns have gained categories. Any that they lost had no line."""
         moved = np.arange(self.terms.n_slots)
-        moved[self.terms.hole_slots] = wider.hole_slots
+        moved[self.terms.missing_slots] = wider.missing_slots
         for index, (old, new) in enumerate(zip(self.schema.columns, wider.schema.columns, strict=True)):
-            start = self.terms.hole_slots[index] + 1
+            start = self.terms.missing_slots[index] + 1
             if old.categories and new.is_nominal:
-                slots = {category: slot for slot, category in enumerate(new.categories, wider.hole_slots[index] + 1)}
+                slots = {category: slot for slot, category in enumerate(new.categories, wider.missing_slots[index] + 1)}
                 moved[start : start + len(old.categories)] = [slots.get(category, 0) for category in old.categories]
             elif not old.is_nominal:
                 moved[self.terms.lines[index]] = wider.lines[index]
@@ -93,7 +93,7 @@ class ProductSums(Saveable, tag="ProductSums"):
             and all(has_form(part, np.float64, n_lines, n_lines) for part in (self.high, self.low))
             and all(has_form(part, np.float64, n_numbers) for part in (self.origins, self.scales))
             and all_within(self.slots, 0, self.terms.n_slots)
-            and all_within(self.high.diagonal(), abs(self.low.diagonal()), MOST_SQUARES)
+            and all_within(self.high.diagonal(), abs(self.low.diagonal()), MAX_SQUARES)
             and all_within(np.array(self.float32_columns), 0, len(self.schema.columns))
             and 0 <= self.n_rows < 2**63
             and self.root_scale > 0

@@ -1,9 +1,8 @@
-"""The terms of a linear model, in the order of `coef_`: one for a numeric column, one for each category."""
+"""The terms of a linear model: one for a numeric column, and one for each category."""
 
 import functools
 
 import numpy as np
-import pandas as pd
 
 from fastmine.table import Schema
 from fastmine_kernels.linear.products import ONE, TARGET
@@ -12,7 +11,7 @@ MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them
 
 
 class Terms:
-    """Also the slots of the terms among the sums of products, as `fastmine_kernels.linear.products` lays them out.
+    """The terms, and their slots: where the kernel sums their products (see `fastmine_kernels.linear.products`).
 
     The nominal columns marked in `missing_level` get one more term, their last, for the rows where they are missing.
     """
@@ -31,18 +30,20 @@ class Terms:
             )
         self.missing_level = np.zeros(len(counts), bool) if missing_level is None else missing_level
         counts += self.missing_level
-        self.firsts = np.cumsum(counts) - counts  # by column
-        self.columns = np.repeat(np.arange(len(counts)), counts)  # by term, as are the next two
+        self.firsts = np.cumsum(counts) - counts  # each column's first term
+        self.columns = np.repeat(np.arange(len(counts)), counts)  # by term, as are the others
         self.nominal = nominal[self.columns]
         self.any_nominal = bool(nominal.any())
         self.codes = np.arange(len(self.columns)) - self.firsts[self.columns]
         self.is_missing_level = self.nominal & (self.codes == n_categories[self.columns])
 
-        self.n_dense = (int(np.count_nonzero(~nominal)) + 2 + 3) & -4
+        n_dense = 2 + int(np.count_nonzero(~nominal))  # with the constant and the target
+        self.n_dense = n_dense + -n_dense % 4
+        # By column: its line in the kernel's batch, and the slot of its indicator of missing values.
         self.lines = np.where(nominal, self.n_dense - 1 + np.cumsum(nominal), 1 + np.cumsum(~nominal))
-        self.hole_slots = self.n_dense + np.cumsum(n_categories + 1) - (n_categories + 1)
-        self.slots = np.where(self.nominal, self.hole_slots[self.columns] + 1 + self.codes, self.lines[self.columns])
-        self.slots[self.is_missing_level] = self.hole_slots[self.missing_level]
+        self.missing_slots = self.n_dense + np.cumsum(n_categories + 1) - (n_categories + 1)
+        self.slots = np.where(self.nominal, self.missing_slots[self.columns] + 1 + self.codes, self.lines[self.columns])
+        self.slots[self.is_missing_level] = self.missing_slots[self.missing_level]
         self.all_slots = np.concatenate([[ONE], self.slots, [TARGET]])
         self.n_slots = self.n_dense + int(n_categories.sum()) + len(counts)
 
@@ -58,8 +59,3 @@ class Terms:
         for index in np.flatnonzero(self.missing_level):
             names[index].append(f"{self.schema.names[index]} is missing")
         return np.array([name for group in names for name in group], dtype=object)
-
-    @functools.cached_property
-    def index(self) -> pd.Index:
-        """The intercept and the terms, for the rows of a frame."""
-        return pd.Index(["intercept", *self.names])

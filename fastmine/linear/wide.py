@@ -1,12 +1,13 @@
 """Least squares with many terms, in plain precision: its sums of products, and their Cholesky factor."""
 
 import functools
+import math
 
 import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
-from fastmine.linear.sums import MOST_SQUARES
+from fastmine.linear.sums import MAX_SQUARES
 from fastmine.table import Table
 from fastmine_kernels.linear.panels import DEPTH, GROUP, STRIP, add_strips, pack_rows, substitute
 from fastmine_kernels.runtime.alignment import aligned
@@ -14,23 +15,23 @@ from fastmine_kernels.runtime.alignment import aligned
 Triangle = tuple[np.ndarray, np.ndarray]  # the high and low parts of sums of products
 Units = tuple[float, np.ndarray, np.ndarray]  # the root scale, origins and scales of `ProductSums`
 
-_SHARES, _MOST_COPIED = 8, 512  # shares of the rows get sums of their own, if those have at most this many terms
+_SHARES, _MAX_COPIED = 8, 512  # shares of the rows get sums of their own, if those have at most this many terms
 _ROUND_CELLS = 1 << 20  # else threads share the columns, and this many cells of packed rows
 _BAND = 8 * STRIP  # columns of the Cholesky factor that are worked on at once
 
 
 def new_panels(n_rows: int, n_columns: int, *leading: int) -> np.ndarray:
     """Zeros, in whole strips. The spare rows keep the panels from falling in the same cache sets."""
-    return aligned((*leading, -(-n_columns // STRIP) * 3, (n_rows + 3) // 4 * 4 + 2, 4), np.float64, np.zeros)
+    return aligned((*leading, math.ceil(n_columns / STRIP) * 3, (n_rows + 3) // 4 * 4 + 2, 4), np.float64, np.zeros)
 
 
 def sum_products(
     table: Table, y: np.ndarray, weights: np.ndarray, units: Units, n_threads: int
 ) -> list[Triangle] | None:
-    """Parts that add up to the sums of a table of numbers, or None at a hole or an overflow."""
+    """Parts that add up to the sums of a table of numbers, or None at a missing value or an overflow."""
     size = table.n_columns + 2
-    n_shares = _SHARES if size <= _MOST_COPIED and table.n_rows >= 4 * _SHARES * size else 1
-    n_batches = 1 if n_shares > 1 else min(max(1, _ROUND_CELLS // size // DEPTH), -(-table.n_rows // DEPTH))
+    n_shares = _SHARES if size <= _MAX_COPIED and table.n_rows >= 4 * _SHARES * size else 1
+    n_batches = 1 if n_shares > 1 else min(max(1, _ROUND_CELLS // size // DEPTH), math.ceil(table.n_rows / DEPTH))
     n_inner, groups = (1, [slice(0, size)]) if n_shares > 1 else (n_threads, threads.spans(size, GROUP))
 
     def sum_share(share: slice) -> Triangle | None:
@@ -47,13 +48,13 @@ def sum_products(
             n_rows = min(n_batches * DEPTH, share.stop - first)
             threads.run(functools.partial(pack, first), range(first, first + n_rows, DEPTH), n_inner)
             threads.run(functools.partial(add, n_rows), groups, n_inner)
-            if not high.diagonal().max() < MOST_SQUARES:
+            if not high.diagonal().max() < MAX_SQUARES:
                 return None
             advance(n_rows)
         return high, low
 
     with progress("least squares", table.n_rows) as advance:
-        found = threads.run(sum_share, threads.spans(table.n_rows, -(-table.n_rows // n_shares)), n_threads)
+        found = threads.run(sum_share, threads.spans(table.n_rows, math.ceil(table.n_rows / n_shares)), n_threads)
     parts = [triangle for triangle in found if triangle]
     return parts if len(parts) == len(found) else None
 

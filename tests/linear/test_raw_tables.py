@@ -246,7 +246,7 @@ def test_partial_fit_on_its_kept_rows_is_fit(tmp_path):
 
 
 def test_a_long_stream_keeps_no_rows_and_stays_near_fit(monkeypatch):
-    monkeypatch.setattr(regression, "MOST_KEPT_ROWS", 500)
+    monkeypatch.setattr(regression, "MAX_KEPT_ROWS", 500)
     X, y = raw_table(4000)
     streamed, whole = in_batches(X, y, 200), LinearRegression().fit(X, y)
     assert (streamed.kept_rows_, streamed.ignored_) == (None, ["id"])
@@ -274,7 +274,25 @@ def test_scikit_learn_selects_the_right_columns(learner):
     X = pd.DataFrame({name: random.choice(list("abc"), 300) for name in ("idle", "town")})
     X = X.assign(x=random.normal(size=300), noise=random.normal(size=300))
     y = 4 * X["x"] + 5 * (X["town"] == "c") + random.normal(size=300)
-    assert SelectFromModel(learner).fit(X, y).get_feature_names_out().tolist() == ["town", "x"]
+    selector = SelectFromModel(learner, importance_getter="coef_by_column_")
+    assert selector.fit(X, y).get_feature_names_out().tolist() == ["town", "x"]
+
+
+@pytest.mark.parametrize("learner", [LinearRegression(), CurveRegression(degree=1)])
+def test_a_selector_that_reads_coef_is_right_or_refuses(learner):
+    """The id has no term and the side has two, so there are as many terms as columns."""
+    random = np.random.default_rng(16)
+    X = pd.DataFrame({"id": np.arange(300).astype(str), "x": random.normal(size=300)})
+    X = X.assign(side=random.choice(["N", "S"], 300), noise=random.normal(size=300))
+    y = 4 * X["x"] + random.normal(size=300)
+
+    selector = SelectFromModel(learner).fit(X, y)
+    assert selector.estimator_.terms_.tolist() == ["id", "x", "side=N", "side=S", "noise"]
+    with pytest.raises(IndexError):
+        selector.get_feature_names_out()
+    with pytest.raises(IndexError):
+        selector.transform(X)
+    assert selector.fit(X.drop(columns="side"), y).get_feature_names_out().tolist() == ["x"]
 
 
 def test_a_rare_category_keeps_its_error_to_itself():

@@ -191,12 +191,12 @@ def test_large_tables_give_the_same_bits_in_any_layout_and_threads(closeness):
     assert_allclose(first.coef_, np.linalg.lstsq(np.c_[X, np.ones(len(X))], y)[0][:-1], rtol=1e-7)
 
 
-@pytest.mark.parametrize("twist", ["none", "holes", "categories", "no intercept", "a copy", "nearly a copy", "zeros"])
+@pytest.mark.parametrize("twist", ["none", "missing", "categories", "no intercept", "a copy", "nearly a copy", "zeros"])
 def test_wide_tables_are_solved_as_in_twice_the_precision(twist):
     random = np.random.default_rng(0)
     X = pd.DataFrame(random.normal(size=(1101, 267)) + 1)
     y = X @ random.normal(size=267) + random.normal(size=len(X))
-    X[5] = {"a copy": X[2], "nearly a copy": X[2] + 1e-6 * X[5], "zeros": 0.0, "holes": X[5].where(X[6] > 0)}.get(
+    X[5] = {"a copy": X[2], "nearly a copy": X[2] + 1e-6 * X[5], "zeros": 0.0, "missing": X[5].where(X[6] > 0)}.get(
         twist, X[5]
     )
     X[3] = random.choice(list("abc"), len(X)) if twist == "categories" else X[3]

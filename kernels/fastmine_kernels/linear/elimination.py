@@ -1,4 +1,4 @@
-"""Gaussian elimination of a symmetric matrix of sums of products, `high + low`, in twice the precision.
+"""Gaussian elimination of a symmetric matrix of sums of products, `high + low`, in double-double precision.
 
 Row k ends as follows. Left of the diagonal: minus the coefficients of term k regressed on the earlier terms. On it:
 the squared norm of the residual. Right of it: the products of that residual with the later terms.
@@ -6,7 +6,7 @@ the squared norm of the residual. Right of it: the products of that residual wit
 
 import numpy as np
 
-from fastmine_kernels.linear.twofold import add, divide, multiply
+from fastmine_kernels.linear.double_double import add, divide, multiply
 from fastmine_kernels.runtime.jit import helper, kernel, reads, writes
 
 
@@ -19,25 +19,27 @@ def _add_multiple(
 
 
 @kernel(*[reads(np.float64, 2, "A")] * 2, reads(np.int64), reads(np.int64), writes(np.float64))
-def find_means(high: np.ndarray, low: np.ndarray, terms: np.ndarray, holes: np.ndarray, means: np.ndarray) -> None:
+def find_means(high: np.ndarray, low: np.ndarray, terms: np.ndarray, indicators: np.ndarray, means: np.ndarray) -> None:
     """Of the terms, where they are known. Line 0 is that of the weights, and a line past the last is all zeros."""
     for index in range(len(terms)):
-        term, hole, known = terms[index], holes[index], high[0, 0] + low[0, 0]
-        if hole < len(high):
-            known = (high[0, 0] - high[hole, 0]) + (low[0, 0] - low[hole, 0])
+        term, indicator, known = terms[index], indicators[index], high[0, 0] + low[0, 0]
+        if indicator < len(high):
+            known = (high[0, 0] - high[indicator, 0]) + (low[0, 0] - low[indicator, 0])
         means[index] = high[term, 0] / known if term < len(high) and known > 0 else 0.0
 
 
 @kernel()
-def fill_holes(high: np.ndarray, low: np.ndarray, terms: np.ndarray, holes: np.ndarray, fills: np.ndarray) -> None:
-    """Makes the sums those of `term + fill * hole`, for each term with the indicator of its holes."""
+def fill_missing(
+    high: np.ndarray, low: np.ndarray, terms: np.ndarray, indicators: np.ndarray, fills: np.ndarray
+) -> None:
+    """Makes the sums those of `term + fill * indicator`, for each term with its indicator of missing values."""
     for index in range(len(terms)):
-        term, hole = terms[index], holes[index]
-        _add_multiple(high[term], low[term], high[hole], low[hole], (fills[index], 0.0))
+        term, indicator = terms[index], indicators[index]
+        _add_multiple(high[term], low[term], high[indicator], low[indicator], (fills[index], 0.0))
     for i in range(len(high)):
         for index in range(len(terms)):
-            term, hole = terms[index], holes[index]
-            part = multiply(high[i, hole], low[i, hole], fills[index], 0.0)
+            term, indicator = terms[index], indicators[index]
+            part = multiply(high[i, indicator], low[i, indicator], fills[index], 0.0)
             high[i, term], low[i, term] = add(high[i, term], low[i, term], *part)
 
 
@@ -53,11 +55,11 @@ def pick_lines(high: np.ndarray, low: np.ndarray, lines: np.ndarray, to_high: np
 
 @kernel()
 def eliminate(
-    high: np.ndarray, low: np.ndarray, blurs: np.ndarray, floors: np.ndarray, kept: np.ndarray, start: int, stop: int
+    high: np.ndarray, low: np.ndarray, rounding: np.ndarray, floors: np.ndarray, kept: np.ndarray, start: int, stop: int
 ) -> None:
     """Finishes rows `start` to `stop`, which must be zero left of the diagonal.
 
-    `blurs` bounds each term's rounding error. A term is kept unless its residual is within its entry of `floors`,
+    `rounding` bounds each term's rounding error. A term is kept unless its residual is within its entry of `floors`,
     or within what the errors of the terms in its equation add up to.
     """
     for row in range(start, stop):
@@ -67,9 +69,9 @@ def eliminate(
                 _add_multiple(high[row, :pivot], low[row, :pivot], high[pivot], low[pivot], factor)
                 _add_multiple(high[row, row:], low[row, row:], high[pivot, row:], low[pivot, row:], factor)
                 high[row, pivot], low[row, pivot] = factor
-        noise = blurs[row]
+        noise = rounding[row]
         for term in range(row):
-            noise += abs(high[row, term]) * blurs[term]
+            noise += abs(high[row, term]) * rounding[term]
         kept[row] = high[row, row] > max(noise, floors[row]) ** 2
 
 
@@ -82,4 +84,5 @@ def read_solution(
         norm = np.sqrt(matrix[line, line])
         estimates[j], effects[j] = 0.0 - matrix[-1, line], matrix[line, -1] / norm
         for i in range(len(lines)):
-            root[i, j] = (matrix[line, lines[i]] if i < j else 1.0 * (i == j)) / norm
+            root[i, j] = matrix[line, lines[i]] / norm if i < j else 0.0
+        root[j, j] = 1.0 / norm

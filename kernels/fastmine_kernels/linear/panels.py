@@ -3,13 +3,14 @@ rounding does not depend on the number of threads.
 
 A matrix is kept as panels of four columns: `panels[p, k, lane]` is its cell `[k, 4 * p + lane]`. Three panels make a
 strip, and a tile is the product of a panel's transpose with a strip, which fills twelve vector registers.
+This is the blocking of Goto and van de Geijn (2008).
 """
 
 import numpy as np
 from numba import boolean, float64, int64
 
+from fastmine_kernels.linear.double_double import add
 from fastmine_kernels.linear.products import ONE, TARGET
-from fastmine_kernels.linear.twofold import add
 from fastmine_kernels.runtime.intrinsics import keep_rolled, load, multiply_add, prefetch, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
@@ -133,7 +134,8 @@ def substitute(
         for i in range(top, min(top + 4, len(lines))):
             known = tile[i - top]
             for j in range(left if inverts else max(left, i), right):
-                given = 1.0 * (i == j) if inverts else sums[max(lines[i], lines[j]), min(lines[i], lines[j])]
+                identity = 1.0 if i == j else 0.0
+                given = identity if inverts else sums[max(lines[i], lines[j]), min(lines[i], lines[j])]
                 rest = given - known[j - left]
                 strip[(j - left) >> 2, i, j & 3] = rest / panel[i, i - top] if inverts or j > i else np.sqrt(rest)
             for later in range(i - top + 1, 4):

@@ -6,7 +6,7 @@ Every kernel adds a row's columns in order, so that the layout of a table change
 import numpy as np
 from numba import boolean, float64
 
-from fastmine_kernels.linear.gathering import block_kernel, four_rows
+from fastmine_kernels.linear.blocks import block_kernel, four_rows
 from fastmine_kernels.linear.panels import STRIP, multiply_tile
 from fastmine_kernels.runtime.intrinsics import lane_sum, load, multiply_add, splat, store
 from fastmine_kernels.runtime.jit import kernel, reads, writes
@@ -57,7 +57,7 @@ def evaluate_columns(block: np.ndarray, base: float, origins: np.ndarray, slopes
 def add_effects(
     block: np.ndarray,
     origins: np.ndarray,
-    hole_effects: np.ndarray,
+    missing_effects: np.ndarray,
     first_terms: np.ndarray,
     nominal: np.ndarray,
     coefficients: np.ndarray,
@@ -68,10 +68,10 @@ def add_effects(
     for start in range(0, len(block), step):
         sums = out[start : start + step]
         for column in range(block.shape[1]):
-            values, first, hole = block[start:, column], first_terms[column], hole_effects[column]
+            values, first, if_missing = block[start:, column], first_terms[column], missing_effects[column]
             if nominal[column]:
                 for row in range(len(sums)):
-                    sums[row] += coefficients[first + int(values[row])] if values[row] >= 0 else hole
+                    sums[row] += coefficients[first + int(values[row])] if values[row] >= 0 else if_missing
                 continue
             origin, slope = origins[column], coefficients[first]
             for row in range(0, len(sums) - 3, 4):
@@ -103,15 +103,17 @@ def find_leverages(
     """
     size = intercept + len(columns)
     strip, tile = np.empty((3, size, 4)), np.empty((4, STRIP))
-    for row in range(STRIP if intercept else 0):
-        strip[row >> 2, 0, row & 3] = 1.0
+    if intercept:
+        for row in range(STRIP):
+            strip[row >> 2, 0, row & 3] = 1.0
     for start in range(0, len(block), STRIP):
         rows = block[start : start + STRIP]
         for term, column in enumerate(columns):
             values, origin, scale, code = rows[:, column], origins[column], scales[column], codes[term]
             line, fill = np.uint64(term + intercept), fills[term]
             for row in range(len(rows)):
-                known = (values[row] - origin) * scale if code < 0 else 1.0 * (values[row] == code)
+                indicator = 1.0 if values[row] == code else 0.0
+                known = (values[row] - origin) * scale if code < 0 else indicator
                 strip[np.uint64(row >> 2), line, row & 3] = known if values[row] == values[row] else fill
         a = b = c = splat(0.0, 4)
         for panel in range(-(-size // 4)):

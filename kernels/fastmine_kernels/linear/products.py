@@ -2,7 +2,7 @@
 
 Its slots are the dense terms (1, the target, each numeric column, zeros up to a multiple of four), and then the
 indicators: for each column, "is missing" and each of its categories. Indicators are never written out as columns.
-Rows are taken in batches, which are turned on their side so that each term's values are consecutive.
+Rows are taken in batches, which are transposed so that each term's values are consecutive.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numba import boolean, float64, int64
 
-from fastmine_kernels.linear.gathering import block_kernel, fetch_next_column, four_rows
-from fastmine_kernels.linear.twofold import add, exact_product
+from fastmine_kernels.linear.blocks import block_kernel, four_rows, prefetch_next_column
+from fastmine_kernels.linear.double_double import add, exact_product
 from fastmine_kernels.runtime.intrinsics import fma, keep_rolled, lane_sum, load, prefetch, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
@@ -36,7 +36,7 @@ def _transpose(block: np.ndarray, lines: np.ndarray, batch: np.ndarray) -> None:
     for column in range(n_columns):
         source, term = block[:, column], batch[lines[column]]
         for row in range(by_rows, n_rows & -4, 4):
-            fetch_next_column(source, row, block)
+            prefetch_next_column(source, row, block)
             store(term, row, four_rows(block, row, column))
         for row in range(n_rows & -4, n_rows):
             term[row] = source[row]
@@ -56,8 +56,8 @@ def _standardize(values: np.ndarray, origin: float, scale: float, roots: np.ndar
 
 
 @helper
-def _clear_holes(values: np.ndarray, length: int) -> float:
-    """Returns the new norm."""
+def _clear_missing(values: np.ndarray, length: int) -> float:
+    """Replaces NaN with zero. Returns the new norm."""
     squares = splat(0.0, 4)
     for row in range(length):
         values[row] = values[row] if values[row] == values[row] else 0.0
@@ -74,12 +74,12 @@ def _step(a: Any, b: Any, high: Any, low: Any) -> tuple[Any, Any]:
 
 
 @inline
-def _deposit(high: np.ndarray, low: np.ndarray, i: int, j: int, part_high: Any, part_low: Any) -> None:
+def _add_lanes(high: np.ndarray, low: np.ndarray, i: int, j: int, part_high: Any, part_low: Any) -> None:
     high[i, j], low[i, j] = add(high[i, j], low[i, j], lane_sum(part_high), lane_sum(part_low))
 
 
 @helper
-def _add_dense(batch: np.ndarray, length: int, norms: np.ndarray, high: np.ndarray, low: np.ndarray) -> None:
+def _add_dense_precise(batch: np.ndarray, length: int, norms: np.ndarray, high: np.ndarray, low: np.ndarray) -> None:
     """Two terms by two at a time. Each sum starts from four times a bound on its partial sums."""
     for panel in range(0, len(norms), _PANEL):
         for i in range(panel, len(norms), 2):
@@ -96,14 +96,14 @@ def _add_dense(batch: np.ndarray, length: int, norms: np.ndarray, high: np.ndarr
                     high01, low01 = _step(u0, v1, high01, low01)
                     high10, low10 = _step(u1, v0, high10, low10)
                     high11, low11 = _step(u1, v1, high11, low11)
-                _deposit(high, low, i, j, high00 - bound0 * norms[j], low00)
-                _deposit(high, low, i, j + 1, high01 - bound0 * norms[j + 1], low01)
-                _deposit(high, low, i + 1, j, high10 - bound1 * norms[j], low10)
-                _deposit(high, low, i + 1, j + 1, high11 - bound1 * norms[j + 1], low11)
+                _add_lanes(high, low, i, j, high00 - bound0 * norms[j], low00)
+                _add_lanes(high, low, i, j + 1, high01 - bound0 * norms[j + 1], low01)
+                _add_lanes(high, low, i + 1, j, high10 - bound1 * norms[j], low10)
+                _add_lanes(high, low, i + 1, j + 1, high11 - bound1 * norms[j + 1], low11)
 
 
 @helper
-def _add_dense_roughly(batch: np.ndarray, length: int, n_dense: int, high: np.ndarray, low: np.ndarray) -> None:
+def _add_dense_plain(batch: np.ndarray, length: int, n_dense: int, high: np.ndarray, low: np.ndarray) -> None:
     """Four terms by two at a time, with a batch's sums in plain precision: a third of the work."""
     zero = splat(0.0, 4)
     for panel in range(0, n_dense, _PANEL):
@@ -128,7 +128,7 @@ def _add_dense_roughly(batch: np.ndarray, length: int, n_dense: int, high: np.nd
 def _add_indicators(
     batch: np.ndarray, marks: np.ndarray, active: np.ndarray, products: np.ndarray, high: np.ndarray, low: np.ndarray
 ) -> None:
-    """`marks` holds each row's slot, or none, for some of the columns. `active` and `products` are scratch."""
+    """`marks` holds each row's slot, or none, for some of the columns. `active` and `products` are workspace."""
     n_dense, size = products.shape[1], len(high)
     for row in range(marks.shape[1]):
         n_active = 0
@@ -166,7 +166,7 @@ def add_rows(
     origins: np.ndarray,
     scales: np.ndarray,
     lines: np.ndarray,
-    hole_slots: np.ndarray,
+    missing_slots: np.ndarray,
     n_dense: int,
     precise: bool,
     high: np.ndarray,
@@ -191,7 +191,7 @@ def add_rows(
         n_rows = min(BATCH, len(y) - start)
         roots, target, total = batch[ONE, : (n_rows + 7) & -8], batch[TARGET], 0.0
         for row in range(len(roots)):
-            roots[row] = 1.0 * (row < n_rows) * root_scale
+            roots[row] = root_scale if row < n_rows else 0.0
         for row, weight in enumerate(weights[start : start + n_rows]):
             roots[row] *= np.sqrt(weight)
             total += roots[row] * roots[row]
@@ -199,16 +199,16 @@ def add_rows(
             target[row] = value
         norms[ONE] = np.sqrt(total) if len(weights) else np.sqrt(n_rows) * root_scale
         _standardize(target, origins[-1], scales[-1], roots)
-        norms[TARGET] = _clear_holes(target, len(roots))  # the rows that pad a batch may hold anything
+        norms[TARGET] = _clear_missing(target, len(roots))  # the rows that pad a batch may hold anything
 
         _transpose(block[start : start + n_rows], lines, batch)
         n_marked = 0
         for column in range(n_columns):
-            line, hole = lines[column], hole_slots[column]
+            line, missing_slot = lines[column], missing_slots[column]
             values, slots = batch[line, :n_rows], marks[n_marked]
             if line >= n_dense:
                 for row in range(n_rows):
-                    slots[row] = hole + 1 + int(values[row] if values[row] >= 0 else -1.0)
+                    slots[row] = missing_slot + 1 + int(values[row] if values[row] >= 0 else -1.0)
                 n_marked += 1
                 continue
             norms[line] = _standardize(batch[line], origins[column], scales[column], roots)
@@ -216,14 +216,14 @@ def add_rows(
                 for row, value in enumerate(block[start : start + n_rows, column]):
                     if abs(value) == np.inf:
                         return False
-                    slots[row] = _NO_SLOT if value == value else hole
-                norms[line] = _clear_holes(batch[line], len(roots))
+                    slots[row] = _NO_SLOT if value == value else missing_slot
+                norms[line] = _clear_missing(batch[line], len(roots))
                 n_marked += 1
 
         if precise:
-            _add_dense(batch, len(roots), norms[: (n_terms + 1) & -2], high, low)
+            _add_dense_precise(batch, len(roots), norms[: (n_terms + 1) & -2], high, low)
         else:
-            _add_dense_roughly(batch, len(roots), n_dense, high, low)
+            _add_dense_plain(batch, len(roots), n_dense, high, low)
         if n_marked:
             _add_indicators(batch, marks[:n_marked, :n_rows], active, products, high, low)
     return True
@@ -233,6 +233,8 @@ def add_rows(
 def add_sums(high: np.ndarray, low: np.ndarray, slots: np.ndarray, more_high: np.ndarray, more_low: np.ndarray) -> None:
     """Adds a triangle whose lines belong in `slots`, which must be in range. Lines of zeros may go to any."""
     for i in range(len(slots)):
-        for j in range(i + 1 if more_high[i, i] != 0 else 0):
+        if more_high[i, i] == 0:
+            continue
+        for j in range(i + 1):
             pair = np.uint64(max(slots[i], slots[j])), np.uint64(min(slots[i], slots[j]))
             high[pair], low[pair] = add(high[pair], low[pair], more_high[i, j], more_low[i, j])

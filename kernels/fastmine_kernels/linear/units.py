@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import boolean
 
-from fastmine_kernels.linear.gathering import block_kernel, four_rows
+from fastmine_kernels.linear.blocks import block_kernel, four_rows
 from fastmine_kernels.runtime.intrinsics import lane_max, larger, load, splat, store
 from fastmine_kernels.runtime.jit import kernel, reads, writes
 

@@ -10,16 +10,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine.linear.equations import Equations
+from fastmine.linear.normal_equations import NormalEquations
 from fastmine.linear.solution import LinearSolution
 
 _GROUP_SIZE = 6  # terms
-_MOST_PREDICTORS = 8  # columns from outside a group
-_RARELY = 0.01  # how often a column that was complete in training is taken to be missing
+_MAX_PREDICTORS = 8  # columns from outside a group
+_MIN_MISSING_RATE = 0.01  # how often a column that was complete in training is taken to be missing
 
 
 @dataclass
-class Group:
+class TermGroup:
     """A normal distribution of some `terms`, whose mean is linear in the `predictors`. All are in standard units.
 
     A predictor that is missing itself counts as its mean.
@@ -52,15 +52,15 @@ class Imputer:
     def __init__(self, solution: LinearSolution, sources: np.ndarray) -> None:
         self.solution, self.sums, self.terms = solution, solution.sums, solution.sums.terms
         self.sources = sources[self.terms.columns]  # by term
-        self.covariance = Equations(self.sums, solution.missing).covariance()
+        self.covariance = NormalEquations(self.sums, solution.missing).covariance()
         n_columns = len(sources)
         self._counts = solution.missing.counts if solution.missing else np.zeros((n_columns, n_columns))
         self._n_known = (self.sums.n_rows - self._counts.diagonal())[self.terms.columns]
-        self._chance = 2 * np.log(n_columns)  # n r² of the best of that many useless columns
-        self._groups: dict[int, Group] = {}
+        self._chance_score = 2 * np.log(n_columns)  # n r² of the best of that many useless columns
+        self._groups: dict[int, TermGroup] = {}
         self.effects = solution.coefficients / self.sums.scales[self.terms.columns] * self.covariance.deviations
 
-    def group_of(self, term: int) -> Group:
+    def group_of(self, term: int) -> TermGroup:
         if (label := self._labels[term]) not in self._groups:
             self._groups[label] = self._fit_group(np.flatnonzero(self._labels == label))
         return self._groups[label]
@@ -117,7 +117,7 @@ class Imputer:
         centred = (cells - self.sums.origins[column]) * self.sums.scales[column] - self.covariance.means[terms]
         return np.where(np.isnan(cells), 0.0, centred * self.covariance.scales[terms])[:, None] * slopes
 
-    def _incomplete_groups(self, block: np.ndarray) -> Iterator[tuple[Group, np.ndarray, np.ndarray]]:
+    def _incomplete_groups(self, block: np.ndarray) -> Iterator[tuple[TermGroup, np.ndarray, np.ndarray]]:
         """Each group with missing numbers, the rows that lack any, and which they lack."""
         is_missing = np.isnan(block)
         terms = self.terms.firsts[is_missing.any(axis=0) & ~self.sums.schema.nominal]
@@ -132,8 +132,8 @@ class Imputer:
         """The group of each term. The most correlated pairs join first, and sooner if they are often missing."""
         labels, numeric = self.sources.copy(), np.flatnonzero(~self.terms.nominal)
         squares, n_known = np.square(self.covariance.correlation[np.ix_(numeric, numeric)]), self._n_known[numeric]
-        first, second = np.triu(squares * self.sums.n_rows > self._chance + 2, 1).nonzero()
-        rates = 1 - n_known / self.sums.n_rows + _RARELY
+        first, second = np.triu(squares * self.sums.n_rows > self._chance_score + 2, 1).nonzero()
+        rates = 1 - n_known / self.sums.n_rows + _MIN_MISSING_RATE
         order = np.argsort(-squares[first, second] * (rates[first] + rates[second]), kind="stable")
         sizes = np.bincount(labels)
         for one, other in zip(numeric[first[order]].tolist(), numeric[second[order]].tolist(), strict=True):
@@ -143,18 +143,20 @@ class Imputer:
                 sizes[kept] += sizes[joining]
         return labels
 
-    def _fit_group(self, terms: np.ndarray) -> Group:
+    def _fit_group(self, terms: np.ndarray) -> TermGroup:
         """Chooses predictors by forward selection, as long as one tells more about the group than chance would."""
         matrix, columns = self.covariance.regularised, self.terms.columns
         # A predictor that is often missing along with the group is as good as a noisy one.
         counts = self._counts[columns[terms]]
-        rates = (counts.sum(axis=0) / max(counts[:, columns[terms]].trace(), 1)).clip(_RARELY, 1 - _RARELY)
+        rates = (counts.sum(axis=0) / max(counts[:, columns[terms]].trace(), 1)).clip(
+            _MIN_MISSING_RATE, 1 - _MIN_MISSING_RATE
+        )
         present = np.where(self.terms.nominal, 1.0, 1 - rates[columns])
         variances = matrix.diagonal() / present
-        penalties = self._chance + 2 * len(terms) * np.bincount(self.sources, ~self.sums.weightless)
+        penalties = self._chance_score + 2 * len(terms) * np.bincount(self.sources, ~self.sums.weightless)
 
         predictors, is_free = np.empty(0, np.intp), ~np.isin(self.sources, self.sources[terms])
-        for n_chosen in range(_MOST_PREDICTORS + 1):
+        for n_chosen in range(_MAX_PREDICTORS + 1):
             among = matrix[np.ix_(predictors, predictors)]
             np.fill_diagonal(among, variances[predictors])
             slopes = np.linalg.solve(among, matrix[predictors])
@@ -162,8 +164,8 @@ class Imputer:
             left_variances = np.where(is_free, variances - np.einsum("ij,ij->j", slopes, matrix[predictors]), np.inf)
             shares = np.einsum("ij,ji->i", left, np.linalg.solve(left[terms], left.T)) / left_variances
             gains = np.bincount(self.sources, shares * self.sums.n_rows) - penalties
-            if n_chosen == _MOST_PREDICTORS or not gains.max() > 0:
+            if n_chosen == _MAX_PREDICTORS or not gains.max() > 0:
                 break
             chosen = self.sources == gains.argmax()
             predictors, is_free = np.append(predictors, np.flatnonzero(chosen)), is_free & ~chosen
-        return Group(terms, predictors, slopes[:, terms] / present[predictors, None], left[terms])
+        return TermGroup(terms, predictors, slopes[:, terms] / present[predictors, None], left[terms])

@@ -8,11 +8,11 @@ import numpy as np
 from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.linear.sums import ProductSums
 
-_LEAST_RIDGE = 1e-8
+_MIN_RIDGE = 1e-8
 _CONSTANT = 1e-13  # a variance below this share of the mean square is rounding
 
 
-class Covariance:
+class TermCovariance:
     """Of the terms, in the units of the sums. `products` are the sums of products of a constant 1 and the terms."""
 
     def __init__(self, sums: ProductSums, products: np.ndarray, n_known: np.ndarray) -> None:
@@ -29,7 +29,7 @@ class Covariance:
         terms = sums.terms
         for_numbers = (np.count_nonzero(~terms.nominal) / np.maximum(n_known[terms.columns], 1)) ** 2
         for_categories = 1 / np.maximum(self.means * sums.n_rows, 1)
-        self.ridge = np.clip(np.where(terms.nominal, for_categories, for_numbers), _LEAST_RIDGE, 1.0)
+        self.ridge = np.clip(np.where(terms.nominal, for_categories, for_numbers), _MIN_RIDGE, 1.0)
         # A regression for a number that is seldom known would fit noise. It gets rows in which nothing is correlated.
         known = np.maximum(n_known[terms.columns], 1)
         n_added = np.where(known < sums.n_rows, known * (np.count_nonzero(~sums.weightless) / known) ** 3, 0.0)
@@ -72,8 +72,8 @@ class MissingNumbers(Saveable, tag="MissingNumbers"):
             dependent=(),
         )
 
-    def covariance(self, sums: ProductSums) -> Covariance:
-        return Covariance(sums, self.products, sums.n_rows - self.counts.diagonal())
+    def covariance(self, sums: ProductSums) -> TermCovariance:
+        return TermCovariance(sums, self.products, sums.n_rows - self.counts.diagonal())
 
     def matches(self, sums: ProductSums) -> bool:
         n_columns, size = len(sums.schema.columns), 1 + len(sums.terms)

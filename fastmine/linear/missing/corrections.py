@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fastmine.linear.em import IncompleteRows
+from fastmine.linear.missing.em import IncompleteRows
 
-_MOST_TERMS = 10
+_MAX_TERMS = 10
 
 
 def fit_corrections(rows: IncompleteRows, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -24,7 +24,7 @@ def fit_corrections(rows: IncompleteRows, residuals: np.ndarray) -> tuple[np.nda
         thresholds = np.full(size, (np.log(len(lacking)) + 2 * np.log(n_terms)) * variance)
         thresholds[rows.lines] = np.inf
         centred, floors = products - np.outer(means, products[0]), 1e-6 * products.diagonal()
-        chosen = forward_selection(centred, with_target - means * with_target[0], floors, thresholds, _MOST_TERMS)
+        chosen = forward_selection(centred, with_target - means * with_target[0], floors, thresholds, _MAX_TERMS)
         if chosen:
             lines = [0, *chosen]
             equations[lines, place] = np.linalg.solve(products[np.ix_(lines, lines)], with_target[lines])
@@ -62,4 +62,4 @@ def _most_missing_first(rows: IncompleteRows) -> list[tuple[int, np.ndarray]]:
     """The place of each column that is missing often enough to judge by, and the rows that lack it."""
     counts = rows.missing.sum(axis=0)
     order = np.argsort(-counts, kind="stable").tolist()
-    return [(place, np.flatnonzero(rows.missing[:, place])) for place in order if counts[place] > 2 * _MOST_TERMS]
+    return [(place, np.flatnonzero(rows.missing[:, place])) for place in order if counts[place] > 2 * _MAX_TERMS]

@@ -1,4 +1,7 @@
-"""Arithmetic in twice the precision: a number is the unevaluated sum `high + low`. Floats or vectors may be passed."""
+"""Double-double arithmetic (Dekker, 1971): a number is the unevaluated sum `high + low`, with about 30 digits.
+
+Floats or vectors may be passed.
+"""
 
 from typing import Any
 

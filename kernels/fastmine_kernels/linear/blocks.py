@@ -30,6 +30,6 @@ def four_rows(block: np.ndarray, row: int, column: int) -> Any:
 
 
 @inline
-def fetch_next_column(values: np.ndarray, row: int, block: np.ndarray) -> None:
-    """Short stretches of many columns defeat the processor's own foresight. `values` are in the present column."""
+def prefetch_next_column(values: np.ndarray, row: int, block: np.ndarray) -> None:
+    """The hardware prefetcher misses short stretches of many columns. `values` are in the present column."""
     prefetch(values, row + block.strides[1] // block.itemsize)

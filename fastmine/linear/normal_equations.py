@@ -1,4 +1,8 @@
-"""From sums of products to coefficients and their covariance."""
+"""From sums of products to coefficients and their covariance.
+
+The normal equations square the condition number, so they are summed and solved in double-double precision. A large
+table is first tried in plain precision, and that result stands if it proves well conditioned.
+"""
 
 import functools
 import math
@@ -8,25 +12,25 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.linear import wide
-from fastmine.linear.covariance import Covariance, MissingNumbers
+from fastmine.linear.missing.covariance import MissingNumbers, TermCovariance
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summing import sum_products
 from fastmine.linear.sums import ProductSums
 from fastmine.table import Schema, Table
-from fastmine_kernels.linear.elimination import eliminate, fill_holes, find_means, pick_lines, read_solution
+from fastmine_kernels.linear.elimination import eliminate, fill_missing, find_means, pick_lines, read_solution
 
 _EPSILON = np.finfo(np.float64).eps
-_BLUR = 1e-13  # the share of a term that may be rounding, from arithmetic or from a file that kept 15 digits
-_FLOAT32_BLUR = float(np.finfo(np.float32).eps)
+_ROUNDING = 1e-13  # the share of a term that may be rounding, from arithmetic or from a file that kept 15 digits
+_FLOAT32_ROUNDING = float(np.finfo(np.float32).eps)
 _STEP_WORK = 1 << 27  # of one call of the kernel
-_ROUGH_COLUMNS, _ROUGH_WORK = 10, 1 << 25  # below either, precise sums cost hardly more
+_PLAIN_COLUMNS, _PLAIN_WORK = 10, 1 << 25  # below either, precise sums cost hardly more
 _MANY_TERMS = 100  # from which on solving in twice the precision takes a noticeable time
 _VERY_MANY_TERMS = 1000  # from which on it takes seconds
 _RARE_ROWS = 10  # of a category that keeps its coefficient when it is a combination of commoner terms
-_MOST_INFLATION = 1e6, 1e8  # of rounding errors in the coefficients, and in the squared error, that rough sums may have
+_MAX_INFLATION = 1e6, 1e8  # of rounding errors in the coefficients, and in the squared error, that plain sums may have
 
 
-class Equations:
+class NormalEquations:
     """The normal equations, with means for missing numbers. The `candidates` are the terms that may get a coefficient.
 
     `missing` describes the numbers that were imputed before the rows were summed.
@@ -36,44 +40,43 @@ class Equations:
         self.sums, self.missing, terms, n_lines = sums, missing, sums.terms, len(sums.slots)
         line_of = np.full(terms.n_slots, n_lines)  # every empty slot points past the last line
         line_of[sums.slots] = np.arange(n_lines)
-        lines, holes = line_of[terms.slots], line_of[terms.hole_slots[terms.columns]]
-        if terms.any_nominal:
-            holes[terms.missing_level[terms.columns]] = n_lines
+        lines, indicators = line_of[terms.slots], line_of[terms.missing_slots[terms.columns]]
+        indicators[terms.missing_level[terms.columns]] = (
+            n_lines  # a column with a term for missing values needs no mean
+        )
         self.means = np.empty(len(terms))
-        find_means(sums.high, sums.low, lines, holes, self.means)
+        find_means(sums.high, sums.low, lines, indicators, self.means)
         self._high, self._low = sums.high, sums.low  # only their lower triangles count
-        if len(filled := (np.maximum(holes, lines) < n_lines).nonzero()[0]):
+        if len(filled := (np.maximum(indicators, lines) < n_lines).nonzero()[0]):
             self._high, self._low = _symmetric(sums.high), _symmetric(sums.low)
-            fill_holes(self._high, self._low, lines[filled], holes[filled], self.means[filled])
+            fill_missing(self._high, self._low, lines[filled], indicators[filled], self.means[filled])
 
         # These three have an entry for the intercept, each term and the target.
         self._lines = line_of[terms.all_slots]
         self._squares = abs(np.concatenate([self._high.diagonal(), [0.0]])[self._lines])
-        self._blurs = _BLUR * np.sqrt(self._squares)  # bounds on their rounding errors
-        if np.count_nonzero(sums.origins):
+        self._rounding = _ROUNDING * np.sqrt(self._squares)  # bounds on their rounding errors
+        if sums.origins.any():
             origins = abs(sums.origins * sums.scales)[np.append(terms.columns, -1)]
-            self._blurs[1:] += 2 * _EPSILON * math.sqrt(sums.high[0, 0]) * origins
+            self._rounding[1:] += 2 * _EPSILON * math.sqrt(sums.high[0, 0]) * origins
         if sums.float32_columns:
             columns = list(sums.float32_columns)
             entries, origins = 1 + terms.firsts[columns], abs(sums.origins * sums.scales)[columns]
             sizes = np.sqrt(self._squares[entries]) + math.sqrt(sums.high[0, 0]) * origins
-            self._blurs[entries] += _FLOAT32_BLUR * sizes
+            self._rounding[entries] += _FLOAT32_ROUNDING * sizes
 
     def products(self) -> np.ndarray:
         """The sums of products of a constant 1 and all the terms, in plain precision."""
         lines = self._lines[:-1]
         return np.pad(_symmetric(np.tril(self._high)), (0, 1))[np.ix_(lines, lines)]
 
-    def covariance(self) -> Covariance:
+    def covariance(self) -> TermCovariance:
         if self.missing is not None:
             return self.missing.covariance(self.sums)
-        return Covariance(self.sums, self.products(), np.full(len(self.sums.schema.columns), self.sums.n_rows))
+        return TermCovariance(self.sums, self.products(), np.full(len(self.sums.schema.columns), self.sums.n_rows))
 
     @functools.cached_property
     def candidates(self) -> np.ndarray:
         terms = self.sums.terms
-        if not terms.any_nominal:
-            return np.arange(len(terms))
         usable = ~self.sums.weightless
         seen = np.flatnonzero(terms.nominal & usable)
         baselines = seen[np.diff(terms.columns[seen], prepend=-1) > 0]  # the first category of each column
@@ -82,10 +85,10 @@ class Equations:
 
     def solve(self, chosen: np.ndarray, tolerance: float = 0.0) -> LinearSolution:
         """Least squares on the `chosen` terms, less each that is a combination of earlier ones."""
-        matrix, kept, blurs = self._eliminate(chosen, tolerance)
+        matrix, kept, rounding = self._eliminate(chosen, tolerance)
         if (order := self._sparing_rare_categories(chosen, kept, tolerance)) is not None:
             chosen = order
-            matrix, kept, blurs = self._eliminate(chosen, tolerance)
+            matrix, kept, rounding = self._eliminate(chosen, tolerance)
         first, lines = int(self.sums.intercept), kept[:-1].nonzero()[0]
         estimates, root, effects = np.empty(len(lines)), np.empty((len(lines), len(lines))), np.empty(len(lines))
         read_solution(matrix, lines, estimates, root, effects)
@@ -103,7 +106,7 @@ class Equations:
             root=root,
             effects=effects,
             sse=max(float(matrix[-1, -1]), 0.0),
-            noise=float(blurs[-1] + abs(estimates) @ blurs[lines]) ** 2,
+            noise=float(rounding[-1] + abs(estimates) @ rounding[lines]) ** 2,
             dependent=dependent,
             missing=self.missing,
         )
@@ -121,7 +124,7 @@ class Equations:
         stays = np.isin(chosen, rare_first[self._eliminate(rare_first, tolerance)[1][first:-1]])
         return np.concatenate([chosen[stays], chosen[~stays]])
 
-    def solve_roughly(self, tolerance: float, n_threads: int) -> LinearSolution | None:
+    def solve_if_well_conditioned(self, tolerance: float, n_threads: int) -> LinearSolution | None:
         """For all candidates, if plain precision is enough for them. It must be for the sums too."""
         if len(self.candidates) < _MANY_TERMS or tolerance or self.missing:
             solution: LinearSolution | None = self.solve(self.candidates, tolerance)
@@ -144,23 +147,23 @@ class Equations:
         return entries if self.sums.intercept else entries[1:]
 
     def _eliminate(self, chosen: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The eliminated matrix of the intercept, the chosen terms and the target; the lines kept; their blurs."""
+        """The eliminated matrix of the intercept, the chosen terms and the target; the lines kept; their rounding."""
         entries = self._entries(chosen)
-        size, blurs = len(entries), self._blurs[entries]
-        high, low, floors, kept = np.zeros((size, size)), np.zeros((size, size)), np.zeros(size), np.zeros(size, bool)
+        size, rounding = len(entries), self._rounding[entries]
+        high, low = np.zeros((size, size)), np.zeros((size, size))
+        floors, kept = np.zeros(size), np.zeros(size, bool)
         pick_lines(self._high, self._low, self._lines[entries], high, low)
         if tolerance:
             explained = high[0] ** 2 / high[0, 0] if self.sums.intercept else 0.0
             floors = tolerance * np.sqrt(abs(self._squares[entries] - explained))
         if self.missing:
-            floors[int(self.sums.intercept) : -1][np.isin(self.sums.terms.names[chosen], self.missing.dependent)] = (
-                np.inf
-            )
+            is_dependent = np.isin(self.sums.terms.names[chosen], self.missing.dependent)
+            floors[int(self.sums.intercept) : -1][is_dependent] = np.inf
         with progress("solving", size) as advance:
             for rows in threads.spans(size, _STEP_WORK // size**2):
-                eliminate(high, low, blurs, floors, kept, rows.start, rows.stop)
+                eliminate(high, low, rounding, floors, kept, rows.start, rows.stop)
                 advance(rows.stop - rows.start)
-        return high, kept, blurs
+        return high, kept, rounding
 
     def _by_cholesky(self, n_threads: int) -> LinearSolution | None:
         """Thirty times as fast as elimination."""
@@ -168,10 +171,10 @@ class Equations:
         if self._lines[entries].max() == len(self._high):
             return None
         coordinates, inverse = wide.cholesky(self._high, self._lines[entries], n_threads)
-        blurs, shares = self._blurs[entries], np.zeros(len(entries))  # of each residual, that may be rounding
+        rounding, shares = self._rounding[entries], np.zeros(len(entries))  # of each residual, that may be rounding
         with np.errstate(invalid="ignore", over="ignore"):
             for rows in threads.spans(len(entries), 64):
-                shares[rows.start :] += np.einsum("i,ij->j", blurs[rows], abs(inverse[rows, rows.start :]))
+                shares[rows.start :] += np.einsum("i,ij->j", rounding[rows], abs(inverse[rows, rows.start :]))
         if not shares.max() < 1:
             return None
         error = float(coordinates[-1])
@@ -192,8 +195,8 @@ class Equations:
         squares = self._squares[self._entries(solution.kept)]
         return (
             not solution.dependent
-            and np.einsum("i,ij,ij->j", squares[:-1], solution.root, solution.root).max() < _MOST_INFLATION[0]
-            and squares @ np.append(solution.estimates, 1) ** 2 < _MOST_INFLATION[1] * solution.sse
+            and np.einsum("i,ij,ij->j", squares[:-1], solution.root, solution.root).max() < _MAX_INFLATION[0]
+            and squares @ np.append(solution.estimates, 1) ** 2 < _MAX_INFLATION[1] * solution.sse
         )
 
 
@@ -211,26 +214,33 @@ def least_squares(
     intercept: bool = True,
     tolerance: float = 0.0,
     earlier: ProductSums | None = None,
-) -> tuple[Equations, LinearSolution]:
-    """Solves for all candidates. A large table gets rough sums first, which stand if its conditioning allows."""
+) -> tuple[NormalEquations, LinearSolution]:
+    """Solves for all candidates. A large table gets plain sums first, which stand if its conditioning allows."""
 
-    def equations_from(precise: bool) -> Equations:
-        return Equations(sum_products(table, y, weights, intercept, n_threads, earlier, precise))
+    def equations_from(precise: bool) -> NormalEquations:
+        return NormalEquations(sum_products(table, y, weights, intercept, n_threads, earlier, precise))
 
     n_numeric = table.n_columns - int(np.count_nonzero(table.schema.nominal))
-    large = n_numeric >= _ROUGH_COLUMNS and table.n_rows * n_numeric**2 >= _ROUGH_WORK
-    if large and table.n_rows > 2 * n_numeric and earlier is None and _looks_safe(table, y, weights, intercept):
+    large = n_numeric >= _PLAIN_COLUMNS and table.n_rows * n_numeric**2 >= _PLAIN_WORK
+    if (
+        large
+        and table.n_rows > 2 * n_numeric
+        and earlier is None
+        and _sample_is_well_conditioned(table, y, weights, intercept)
+    ):
         equations = equations_from(precise=False)
-        if solution := equations.solve_roughly(tolerance, n_threads):
+        if solution := equations.solve_if_well_conditioned(tolerance, n_threads):
             return equations, solution
     equations = equations_from(precise=True)
-    if len(equations.candidates) >= _VERY_MANY_TERMS and (solution := equations.solve_roughly(tolerance, n_threads)):
+    if len(equations.candidates) >= _VERY_MANY_TERMS and (
+        solution := equations.solve_if_well_conditioned(tolerance, n_threads)
+    ):
         return equations, solution
     return equations, equations.solve(equations.candidates, tolerance)
 
 
-def _looks_safe(table: Table, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> bool:
-    """Tries a sample of a long table's numeric columns, to spare a rough pass that would not stand."""
+def _sample_is_well_conditioned(table: Table, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> bool:
+    """Tries a sample of a long table's numeric columns, to spare a plain pass that would not stand."""
     numeric = np.flatnonzero(~table.schema.nominal)
     rows = slice(None, None, table.n_rows // max(2048, 8 * len(numeric)))
     if rows.step < 50:
@@ -240,5 +250,5 @@ def _looks_safe(table: Table, y: np.ndarray, weights: np.ndarray | None, interce
     if np.isinf(block).any() or (weights is not None and not weights.any()):
         return False
     sample = Table(Schema(tuple(table.schema.columns[index] for index in numeric), False), len(block), block)
-    sums = sum_products(sample, y[rows].copy(), weights, intercept, 1, None, False)
-    return Equations(sums).solve_roughly(0.0, 1) is not None
+    sums = sum_products(sample, y[rows].copy(), weights, intercept, n_threads=1, precise=False)
+    return NormalEquations(sums).solve_if_well_conditioned(0.0, 1) is not None

@@ -1,4 +1,8 @@
-"""The covariance of terms with missing numbers, by the EM algorithm for a normal distribution."""
+"""The covariance of terms with missing numbers, by the EM algorithm for a normal distribution.
+
+See Dempster, Laird and Rubin (1977). The E step imputes conditional means and adds up their conditional covariances.
+The M step takes the covariance from the sums of products that this gives.
+"""
 
 from collections.abc import Iterator
 
@@ -6,12 +10,12 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
-from fastmine.linear.covariance import Covariance
-from fastmine.linear.design import DesignMatrix
+from fastmine.linear.missing.covariance import TermCovariance
+from fastmine.linear.missing.design import DesignMatrix
 from fastmine.linear.sums import ProductSums
 
-_MOST_ITERATIONS = 200
-_SETTLED = 0.01  # standard errors: a smaller step ends the iteration
+_MAX_ITERATIONS = 200
+_TOLERANCE = 0.01  # standard errors: a smaller step ends the iteration
 _BATCH_CELLS = 1 << 20
 
 
@@ -32,14 +36,14 @@ class IncompleteRows:
         with_others = products[:, self.lines] - self._own_products()
         products, last = products.copy(), None
         complete = np.setdiff1d(np.arange(len(sums.terms)), self.lines - 1)  # no iteration changes their correlations
-        inverse = np.linalg.inv(Covariance(sums, products, n_known).regularised[np.ix_(complete, complete)])
-        with progress("imputing", _MOST_ITERATIONS) as advance:
-            for _ in range(_MOST_ITERATIONS):
-                covariance = Covariance(sums, products, n_known)
-                if last is not None and _distance(last, covariance) < _SETTLED / np.sqrt(sums.n_rows):
+        inverse = np.linalg.inv(TermCovariance(sums, products, n_known).regularised[np.ix_(complete, complete)])
+        with progress("imputing", _MAX_ITERATIONS) as advance:
+            for _ in range(_MAX_ITERATIONS):
+                covariance = TermCovariance(sums, products, n_known)
+                if last is not None and _distance(last, covariance) < _TOLERANCE / np.sqrt(sums.n_rows):
                     break
                 last = covariance
-                self._expect(covariance, complete, inverse)
+                self._expectation_step(covariance, complete, inverse)
                 expected = with_others + self._own_products()
                 expected[self.lines] += self.errors
                 products[:, self.lines], products[self.lines] = expected, expected.T
@@ -58,7 +62,7 @@ class IncompleteRows:
     def _own_products(self) -> np.ndarray:
         return self.design.transposed_times(self.design.numbers[:, self.columns] * self.weights[:, None])
 
-    def _expect(self, covariance: Covariance, complete: np.ndarray, inverse: np.ndarray) -> None:
+    def _expectation_step(self, covariance: TermCovariance, complete: np.ndarray, inverse: np.ndarray) -> None:
         """Moves the missing values of each row to where the normal density is highest, given its other values.
 
         `inverse` is that of the correlations of the `complete` terms.
@@ -88,7 +92,7 @@ class IncompleteRows:
             yield rows, patterns[pattern_of_row], covariances[pattern_of_row]
 
 
-def _distance(old: Covariance, new: Covariance) -> float:
+def _distance(old: TermCovariance, new: TermCovariance) -> float:
     """The largest change of a correlation, or of a mean or deviation in standard units."""
     shifts = abs(np.array([new.means - old.means, new.deviations - old.deviations])) * new.scales
     return max(abs(new.correlation - old.correlation).max(), shifts.max())
