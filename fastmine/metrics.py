@@ -24,14 +24,14 @@ def relative_squared_error(y_true: Any, y_pred: Any, *, sample_weight: Any = Non
 
 def relative_absolute_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
     """RAE: the absolute error over that of `baseline`, by default the mean of `y_true`."""
-    return _ratio(*_measured(_mean_size, y_true, y_pred, sample_weight, baseline))
+    return _ratio(*_measured(_mean_absolute, y_true, y_pred, sample_weight, baseline))
 
 
 def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> pd.Series:
     """MAE, MSE, RMSE, RSE and RAE. `baseline` is a number, such as the training mean, or a prediction for each row."""
 
     def both(errors: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
-        return _mean_size(errors, weights), _root_mean_square(errors, weights)
+        return _mean_absolute(errors, weights), _root_mean_square(errors, weights)
 
     (mae, rmse), (baseline_mae, baseline_rmse) = _measured(both, y_true, y_pred, sample_weight, baseline)
     root, rae = _ratio(rmse, baseline_rmse), _ratio(mae, baseline_mae)
@@ -95,17 +95,16 @@ def _mean(values: np.ndarray, weights: np.ndarray | None) -> float:
     return float(values.mean() if weights is None else np.einsum("i,i", values, weights))
 
 
-def _mean_size(errors: np.ndarray, weights: np.ndarray | None) -> float:
+def _mean_absolute(errors: np.ndarray, weights: np.ndarray | None) -> float:
     """It drops the errors' signs, in place."""
     return _mean(np.abs(errors, out=errors), weights)
 
 
 def _root_mean_square(errors: np.ndarray, weights: np.ndarray | None) -> float:
-    square = (
-        np.einsum("i,i", errors, errors) / len(errors)
-        if weights is None
-        else np.einsum("i,i,i", errors, errors, weights)
-    )
+    if weights is None:
+        square = np.einsum("i,i", errors, errors) / len(errors)
+    else:
+        square = np.einsum("i,i,i", errors, errors, weights)
     largest = 0.0 if _SAFE_SQUARES[0] < square < _SAFE_SQUARES[1] else float(abs(errors).max())
     if 0 < largest < math.inf and largest != 1:
         return largest * _root_mean_square(errors / largest, weights)
@@ -114,4 +113,6 @@ def _root_mean_square(errors: np.ndarray, weights: np.ndarray | None) -> float:
 
 def _ratio(error: float, reference: float) -> float:
     """If the baseline is perfect, a perfect model scores 0 and any other infinity."""
-    return error / reference if reference > 0 else math.inf if error > 0 else 0.0
+    if reference > 0:
+        return error / reference
+    return math.inf if error > 0 else 0.0

@@ -7,9 +7,9 @@ import numpy as np
 
 from fastmine.core import parameters, threads
 from fastmine.forecast.base import Forecaster
-from fastmine.forecast.series import TASK_CELLS, Batch, read_series
+from fastmine.forecast.series import TASK_CELLS, SeriesBatch, read_series
 from fastmine.table import encode_values
-from fastmine_kernels.forecast.averages import choose_windows, follow_averages, moving_means, new_scratch
+from fastmine_kernels.forecast.averages import choose_windows, follow_averages, moving_means, new_workspace
 from fastmine_kernels.forecast.state import KNOWN
 
 _LONGEST_FITTED_WINDOW = 64
@@ -26,16 +26,21 @@ def moving_average(y: Any, window: int | None = None, *, weights: Any = None, n_
     batch = read_series(y)
     (n_series, n_times), n_threads = batch.values.shape, threads.thread_count(n_jobs)
     window = min(window, n_times + 1)
-    interleaved = batch.lies_by_times and window * n_series <= TASK_CELLS
+
+    # A table that lies row by row is read as one long line, in which a series' values are `step` apart.
+    interleaved = batch.is_time_major and window * n_series <= TASK_CELLS
     step = n_series if interleaved else 1
-    out, length = np.empty((n_series // step, n_times * step)), max(TASK_CELLS // step, 4 * window)
+    out = np.empty((n_series // step, n_times * step))
+    length = max(TASK_CELLS // step, 4 * window)
 
     def average(part: tuple[slice, slice]) -> bool:
         series, times = part
         read = slice(max(0, times.start - window + 1), times.stop)
         lines = batch.rows(read).reshape(1, -1) if interleaved else batch.part(series, read)
-        scratch = new_scratch((window - 1) * step, lines.shape[1])
-        return moving_means(lines, window, weights, step, scratch, out[series, times.start * step : times.stop * step])
+        workspace = new_workspace((window - 1) * step, lines.shape[1])
+        return moving_means(
+            lines, window, weights, step, workspace, out[series, times.start * step : times.stop * step]
+        )
 
     groups = threads.spans(len(out), length // n_times)
     parts = [(series, times) for series in groups for times in threads.spans(n_times, length)]
@@ -70,12 +75,13 @@ class MovingAverage(Forecaster):
     def window_(self) -> Any:
         return self._by_series(lambda: self.windows_)
 
-    def _start(self, batch: Batch, n_threads: int) -> None:
+    def _fit_parameters(self, batch: SeriesBatch, n_threads: int) -> None:
         window, self.weights_ = _check_window(self.window, self.weights)
         n_series, n_times = batch.values.shape
         if window is not None and window > n_times:
             raise ValueError(f"The window of {window} is longer than the series, of {n_times}. Shorten it.")
-        self.windows_, self.n_fitted_ = np.full(n_series, window or 1, np.int64), int(window is None)
+        self.windows_ = np.full(n_series, window or 1, np.int64)
+        self.n_fitted_ = 1 if window is None else 0
 
         def choose(series: slice) -> None:
             choose_windows(batch.part(series), _LONGEST_FITTED_WINDOW, self.windows_[series])
@@ -90,11 +96,12 @@ class MovingAverage(Forecaster):
             ages[:] = np.average(np.arange(len(self.weights_)), weights=self.weights_)
         self.gains_ = np.column_stack([1 / (1 + ages), np.zeros(n_series)])
 
-    def _follow(self, batch: Batch, out: np.ndarray, n_threads: int) -> None:
-        self.states_, self.tails_ = states, tails = self.states_.copy(), self.tails_.copy()
+    def _advance(self, batch: SeriesBatch, out: np.ndarray, n_threads: int) -> None:
+        self.states_ = states = self.states_.copy()
+        self.tails_ = tails = self.tails_.copy()
 
         def follow(series: slice) -> bool:
-            scratch = new_scratch(tails.shape[1], out.shape[1] + tails.shape[1])
+            workspace = new_workspace(tails.shape[1], out.shape[1] + tails.shape[1])
             return all(
                 follow_averages(
                     batch.part(series, times),
@@ -102,7 +109,7 @@ class MovingAverage(Forecaster):
                     self.weights_,
                     tails[series],
                     states[series],
-                    scratch,
+                    workspace,
                     out[series, times],
                 )
                 for times in threads.spans(out.shape[1], max(TASK_CELLS, 4 * tails.shape[1]))
@@ -110,10 +117,10 @@ class MovingAverage(Forecaster):
 
         batch.run("averaging", follow, n_threads)
 
-    def _figures(self) -> dict[str, np.ndarray]:
+    def _fitted_parameters(self) -> dict[str, np.ndarray]:
         return {"window": self.windows_}
 
-    def _lack(self, series: int) -> str:
+    def _why_no_level(self, series: int) -> str:
         known, window = int(self.states_[series, KNOWN]), self.windows_[series]
         return f"has {known} known value(s), fewer than the window of {window}. Drop it, or shorten the window."
 
@@ -139,4 +146,5 @@ def _check_window(window: Any, weights: Any) -> tuple[int | None, np.ndarray]:
     values = encode_values(weights, len(weights), "weights")
     if values.min() < 0 or values.max() == 0:
         parameters.refuse("weights", weights, "at least zero, and not all zero")
+    # Scaled by a power of two, so that their sum is at most 1.
     return len(values), np.ldexp(values, -math.frexp(values.max())[1] - len(values).bit_length())

@@ -1,5 +1,6 @@
 """What every forecaster shares: series in, a level and a trend for each, forecasts and their intervals out."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +15,7 @@ from fastmine.core import parameters
 from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.core.threads import thread_count
 from fastmine.forecast.clock import Clock, find_clock
-from fastmine.forecast.series import Batch, SeriesForm, read_series
+from fastmine.forecast.series import SeriesBatch, SeriesForm, read_series
 from fastmine.forecast.times import as_times
 from fastmine.html import Displayed
 from fastmine.html import parts as html
@@ -29,31 +30,31 @@ _MOST_PRINTED = 20
 
 
 class Forecaster(Displayed, Saveable, BaseEstimator):
-    """Figures such as `level_` are numbers for one series, and arrays or pandas series for several."""
+    """Results such as `level_` are numbers for one series, and arrays or pandas series for several."""
 
     origin: str
     n_jobs: int | None
     form_: SeriesForm
     clock_: Clock
-    states_: np.ndarray  # a line for each series: see fastmine_kernels.forecast.state
+    states_: np.ndarray  # a row for each series: see fastmine_kernels.forecast.state
     gains_: np.ndarray  # the shares of a one-step error that go to each series' level and trend
     n_fitted_: int  # parameters, for each series
     lags_: np.ndarray | None = None  # steps from each series' end to the clock's; None if all are forecast from that
 
-    def _start(self, batch: Batch, n_threads: int) -> None:
+    def _fit_parameters(self, batch: SeriesBatch, n_threads: int) -> None:
         """Fits the parameters, and sets `gains_`, `n_fitted_` and any starting state."""
         raise NotImplementedError
 
-    def _follow(self, batch: Batch, out: np.ndarray, n_threads: int) -> None:
+    def _advance(self, batch: SeriesBatch, out: np.ndarray, n_threads: int) -> None:
         """Writes the one-step forecasts, and replaces the state's arrays with ones that have seen the batch."""
         raise NotImplementedError
 
-    def _figures(self) -> dict[str, np.ndarray]:
+    def _fitted_parameters(self) -> dict[str, np.ndarray]:
         """The parameters of each series, by name."""
         raise NotImplementedError
 
     def _variances(self, j: np.ndarray) -> np.ndarray:
-        """Of each series' forecasts `j` steps after its next, in one-step variances."""
+        """Of each series' forecasts `j` steps after its next, as multiples of the one-step variance."""
         # An error j steps before the forecast's time has moved it by (level gain + j * trend gain) times itself.
         a, b = self.gains_.T[:, :, None]
         return 1 + j * (a * a + a * b * (j + 1) + b * b * (j + 1) * (2 * j + 1) / 6)
@@ -66,9 +67,9 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
     def fit_predict(self, y: Any) -> Any:
         """Fits, and returns the forecast of each value from those before it."""
-        draft = type(self)(**self.get_params())
-        batch, forecasts = draft._fit(y)
-        self.__dict__ = draft.__dict__
+        fitted = type(self)(**self.get_params())
+        batch, forecasts = fitted._fit(y)
+        self.__dict__ = fitted.__dict__
         return self.form_.over_time(forecasts, batch.index)
 
     def update(self, y: Any) -> Self:
@@ -80,15 +81,15 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         """Updates, and returns the forecast of each new value from those before it."""
         self._require_fitted()
         batch = self._later_values(y)
-        draft = object.__new__(type(self))
-        draft.__dict__ = vars(self) | {"clock_": self.clock_.at(batch.index)}
+        updated = object.__new__(type(self))
+        updated.__dict__ = vars(self) | {"clock_": self.clock_.at(batch.index)}
         forecasts = np.empty(batch.values.shape)
-        draft._follow(batch, forecasts, thread_count(self.n_jobs))
+        updated._advance(batch, forecasts, thread_count(self.n_jobs))
         if self.lags_ is not None:
-            gaps, n_times = draft.states_[:, GAP].astype(np.int64), batch.values.shape[1]
+            gaps, n_times = updated.states_[:, GAP].astype(np.int64), batch.values.shape[1]
             # An update without any value only says that time has passed, which ends no series.
-            draft.lags_ = gaps if gaps.min() < n_times else np.where(self.lags_ > 0, self.lags_ + n_times, 0)
-        self.__dict__ = draft.__dict__
+            updated.lags_ = gaps if gaps.min() < n_times else np.where(self.lags_ > 0, self.lags_ + n_times, 0)
+        self.__dict__ = updated.__dict__
         return self.form_.over_time(forecasts, batch.index)
 
     def forecast(self, steps: int = 1) -> Any:
@@ -96,24 +97,24 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
         If a frame's series end apart, each column is NaN at the times that only the others are forecast for.
         """
-        centres = self._centres(steps)
+        points = self._point_forecasts(steps)
         if self.form_.names is None:
-            return self.form_.over_time(centres, None)
+            return self.form_.over_time(points, None)
         if not self._lags().any():
-            return self.form_.over_time(centres, self.clock_.future(steps))
+            return self.form_.over_time(points, self.clock_.future(steps))
         times, positions = self._future(steps)
         used, rows = np.unique(positions, return_inverse=True)
-        if len(used) * len(centres) > MAX_FORECASTS:
+        if len(used) * len(points) > MAX_FORECASTS:
             raise ValueError(
                 "The series end too far apart for a table with a row for each time. Use forecast_interval."
             )
-        table = np.full((len(centres), len(used)), np.nan)
-        np.put_along_axis(table, rows.reshape(centres.shape), centres, axis=1)
+        table = np.full((len(points), len(used)), np.nan)
+        np.put_along_axis(table, rows.reshape(points.shape), points, axis=1)
         return self.form_.over_time(table, times[used] if len(used) < len(times) else times)
 
     def forecast_interval(self, steps: int = 1, level: float = 0.95) -> pd.DataFrame:
         """The `forecast` and its `lower` and `upper` bounds, by time, or for several series by series and time."""
-        centres, states = self._centres(steps), self.states_
+        points, states = self._point_forecasts(steps), self.states_
         level = parameters.number("level", level, 0, 1, strict=True)
         variances = self._variances((states[:, GAP] - self._lags())[:, None] + np.arange(steps))
         df = states[:, ERRORS] - self.n_fitted_
@@ -127,7 +128,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
             labels = self._labels().to_frame(index=False).iloc[np.repeat(np.arange(len(states)), steps)]
             levels = [*(column for _, column in labels.items()), times.take(positions.ravel())]
             index = pd.MultiIndex.from_arrays(levels, names=[*self._labels().names, index.name])
-        bounds = {"forecast": centres, "lower": centres - margins, "upper": centres + margins}
+        bounds = {"forecast": points, "lower": points - margins, "upper": points + margins}
         return pd.DataFrame({name: values.ravel() for name, values in bounds.items()}, index)
 
     def summary(self) -> pd.DataFrame:
@@ -135,7 +136,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         self._require_fitted()
         states = self.states_
         figures = {"level": self._levels(), "trend": states[:, TREND], "values": states[:, KNOWN].astype(np.int64)}
-        return pd.DataFrame(self._figures() | figures | {"rmse": self._rmse()}, self._labels())
+        return pd.DataFrame(self._fitted_parameters() | figures | {"rmse": self._rmse()}, self._labels())
 
     def to_text(self) -> str:
         summary, lags = self.summary(), self._lags()
@@ -185,7 +186,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
-    def _by_series(self, figure: Any) -> Any:
+    def _by_series(self, figure: Callable[[], np.ndarray]) -> Any:
         self._require_fitted()
         return self.form_.by_series(figure())
 
@@ -193,7 +194,9 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         names = self.form_.names
         if names is not None and self.form_.several:
             return self.form_.labels()
-        return pd.RangeIndex(len(self.states_)) if self.form_.several else pd.Index([str((names or [None])[0] or "y")])
+        if self.form_.several:
+            return pd.RangeIndex(len(self.states_))
+        return pd.Index([str(names[0]) if names and names[0] else "y"])
 
     def _lags(self) -> np.ndarray:
         return np.zeros(len(self.states_), np.int64) if self.lags_ is None else self.lags_
@@ -212,7 +215,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         with np.errstate(invalid="ignore"):
             return self.states_[:, UNIT] * np.sqrt(self.states_[:, SQUARES] / self.states_[:, ERRORS])
 
-    def _fit(self, y: Any) -> tuple[Batch, np.ndarray]:
+    def _fit(self, y: Any) -> tuple[SeriesBatch, np.ndarray]:
         origin = parameters.choice("origin", self.origin, ("series", "table"))
         batch, n_threads = read_series(y), thread_count(self.n_jobs)
         times = None if batch.index is None else as_times(batch.index)
@@ -220,36 +223,39 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
             self.clock_ = Clock(batch.values.shape[1] - 1)
         else:
             self.clock_, all_times = find_clock(_in_order(times))
-            batch = _spread(batch, times, all_times)
+            batch = _with_gaps(batch, times, all_times)
         self.form_ = batch.form
-        self.states_ = fresh_states(len(batch.values))
+        self.states_ = _initial_states(len(batch.values))
         forecasts = np.empty(batch.values.shape)
-        self._start(batch, n_threads)
-        self._follow(batch, forecasts, n_threads)
-        if (lost := ~np.isfinite(self.states_[:, LEVEL])).any():
-            series = int(lost.argmax())
-            raise ValueError(f"{batch.form.describe(series)} {self._lack(series)}")
+        self._fit_parameters(batch, n_threads)
+        self._advance(batch, forecasts, n_threads)
+        if (has_no_level := ~np.isfinite(self.states_[:, LEVEL])).any():
+            series = int(has_no_level.argmax())
+            raise ValueError(f"{batch.form.describe(series)} {self._why_no_level(series)}")
         self.lags_ = self.states_[:, GAP].astype(np.int64) if origin == "series" else None
         return batch, forecasts
 
-    def _lack(self, series: int) -> str:
-        """Why a series has no level."""
-        return "overflows. Divide it by a constant." if self.states_[series, KNOWN] else "has no known value. Drop it."
+    def _why_no_level(self, series: int) -> str:
+        """The end of the message for a series that has no level."""
+        if self.states_[series, KNOWN]:
+            return "overflows. Divide it by a constant."
+        return "has no known value. Drop it."
 
-    def _later_values(self, y: Any) -> Batch:
+    def _later_values(self, y: Any) -> SeriesBatch:
         """New values at the times that follow, with the series in the order of `fit`."""
         form, n_series = self.form_, len(self.states_)
         if isinstance(y, dict) or (form.several and isinstance(y, pd.Series) and n_series > 1):  # one row
             y = pd.DataFrame([y] if isinstance(y, dict) else y.to_frame().T.infer_objects())
         elif not hasattr(y, "columns") and not isinstance(y, pd.Series):
-            y = [y] if np.ndim(y) == 0 or (np.ndim(y) == 1 and n_series > 1) else y
+            is_one_row = np.ndim(y) == 0 or (np.ndim(y) == 1 and n_series > 1)
+            y = [y] if is_one_row else y
         batch = self._in_order_of_fit(read_series(y))
         times = None if batch.index is None else as_times(batch.index, self.clock_.is_counted)
-        if times is None or form.names is None or not self.clock_.reads(times):
+        if times is None or form.names is None or not self.clock_.accepts_as_times(times):
             return replace(batch, index=self.clock_.future(batch.values.shape[1]))
-        return _spread(batch, times, self.clock_.until(_in_order(times)))
+        return _with_gaps(batch, times, self.clock_.until(_in_order(times)))
 
-    def _in_order_of_fit(self, batch: Batch) -> Batch:
+    def _in_order_of_fit(self, batch: SeriesBatch) -> SeriesBatch:
         form, n_series = self.form_, len(self.states_)
         if form.several and form.names is not None and batch.form.several and batch.form.names is not None:
             positions = batch.form.labels().get_indexer(form.labels())
@@ -260,7 +266,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
             raise ValueError(f"y holds {len(batch.values)} series, but the forecaster was fitted on {n_series}.")
         return replace(batch, form=form)
 
-    def _centres(self, steps: int) -> np.ndarray:
+    def _point_forecasts(self, steps: int) -> np.ndarray:
         self._require_fitted()
         if parameters.integer("steps", steps, 1) * len(self.states_) > MAX_FORECASTS:
             parameters.refuse("steps", steps, f"so few that all series make at most {MAX_FORECASTS:,} forecasts")
@@ -270,7 +276,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         return html.join(html.note(f"up to {self.clock_.last}"), html.frame_table(self.summary()))
 
 
-def fresh_states(n_series: int) -> np.ndarray:
+def _initial_states(n_series: int) -> np.ndarray:
     states = np.zeros((n_series, N_FIELDS))
     states[:, LEVEL], states[:, UNIT] = np.nan, FIRST_UNIT
     return states
@@ -280,10 +286,10 @@ def _in_order(times: pd.Index) -> pd.Index:
     return times if times.is_monotonic_increasing else times.sort_values()
 
 
-def _spread(batch: Batch, times: pd.Index, all_times: pd.Index) -> Batch:
+def _with_gaps(batch: SeriesBatch, times: pd.Index, all_times: pd.Index) -> SeriesBatch:
     """The batch in order of time, with a gap at each time that it lacks."""
     if len(times) == len(all_times) and times.is_monotonic_increasing:
         return replace(batch, index=all_times)
     values = np.full((len(batch.values), len(all_times)), np.nan)
     values[:, all_times.get_indexer(times)] = batch.values
-    return Batch(values, batch.form, all_times)
+    return SeriesBatch(values, batch.form, all_times)

@@ -11,8 +11,8 @@ import pandas as pd
 from fastmine.core.saveable import Saveable
 from fastmine.forecast import zones
 
-_MAX_TIMES_PER_VALUE = 100  # gaps are stored, so their number is bounded, though any series may have this many:
-_FEW_TIMES = 100_000
+_MAX_TIMES_PER_VALUE = 100  # gaps are stored, so their number is bounded
+_FEW_TIMES = 100_000  # any series may span this many
 _SPREADSHEET_DAYS = range(18_264, 73_051)  # 1950 to 2099
 _MONTHS_ON = "months on "
 
@@ -64,7 +64,7 @@ class Clock(Saveable, tag="Clock"):
         """The time that lies so many steps before the last one."""
         return _item(self.times(end=self.last, periods=steps + 1), 0) if steps else self.last
 
-    def reads(self, times: pd.Index) -> bool:
+    def accepts_as_times(self, times: pd.Index) -> bool:
         """Whether new values' index tells their times. Unnamed integers do only if they go on from the last time."""
         if times.name is not None or times.inferred_type != "integer":
             return True
@@ -154,11 +154,15 @@ def _coarsest_clock(index: pd.Index) -> tuple[Clock, pd.Index]:
 
 
 def _candidates(index: pd.Index) -> Iterator[tuple[int, str]]:
+    """Steps and units that the index may have, the coarsest first."""
     if isinstance(index, pd.RangeIndex):
         yield index.step, ""
     elif not isinstance(index, pd.DatetimeIndex):
         numbers = index.asi8 if isinstance(index, pd.PeriodIndex) else index.to_numpy(np.int64)
-        yield (_least_step(numbers) if len(index) > 1 else getattr(getattr(index, "freq", None), "n", 1)), ""
+        if len(index) > 1:
+            yield _least_step(numbers), ""
+        else:
+            yield index.freq.n if isinstance(index, pd.PeriodIndex) else 1, ""
     elif index.freq is not None and _has_name(index.freq):
         yield index.freq.n, index.freq.rule_code
     elif len(index) == 1:
@@ -168,9 +172,9 @@ def _candidates(index: pd.Index) -> Iterator[tuple[int, str]]:
 
 
 def _date_candidates(index: pd.DatetimeIndex) -> Iterator[tuple[int, str]]:
-    wall = index.tz_localize(None).to_numpy()
-    days = wall.astype("datetime64[D]")
-    if ((wall - days) == (wall[0] - days[0])).all() and (np.diff(days) > 0).all():
+    local_times = index.tz_localize(None).to_numpy()
+    days = local_times.astype("datetime64[D]")
+    if ((local_times - days) == (local_times[0] - days[0])).all() and (np.diff(days) > 0).all():
         months = days.astype("datetime64[M]")
         if (np.diff(months) > 0).all():
             late = [f"{_MONTHS_ON}{day}" for day in (29, 30) if day == index.day.max()]

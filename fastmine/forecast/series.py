@@ -17,7 +17,7 @@ from fastmine.table.columns import kind_of
 from fastmine.table.sources import as_array, holds_only_reals, is_real, open_source
 
 TASK_CELLS = 1 << 17
-_SIDE_BY_SIDE = 4
+_VECTOR_LANES = 4
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,13 @@ class SeriesForm(Saveable, tag="SeriesForm"):
     def check_state(self) -> None:
         if not self.level_names:
             raise ValueError("the labels of the series are malformed")
+        hash((self.names, self.level_names))  # raises unless they can be labels
 
     def describe(self, series: int) -> str:
         name = None if self.names is None else self.names[series]
-        return f"Series {name!r}" if name is not None else f"Column {series} of y" if self.several else "y"
+        if name is not None:
+            return f"Series {name!r}"
+        return f"Column {series} of y" if self.several else "y"
 
     def over_time(self, values: np.ndarray, index: pd.Index | None) -> Any:
         """A (series, times) array, with a row for each time."""
@@ -61,21 +64,20 @@ class SeriesForm(Saveable, tag="SeriesForm"):
 
 
 @dataclass(frozen=True)
-class Batch:
+class SeriesBatch:
     values: np.ndarray  # (series, times), of any layout; may be the caller's own, and may hold infinities
     form: SeriesForm
     index: pd.Index | None
 
     @property
-    def lies_by_times(self) -> bool:
+    def is_time_major(self) -> bool:
         """Whether the values of one time are neighbours in memory, and enough to fill a vector."""
-        return len(self.values) >= _SIDE_BY_SIDE and abs(self.values.strides[0]) < abs(self.values.strides[1])
+        return len(self.values) >= _VECTOR_LANES and abs(self.values.strides[0]) < abs(self.values.strides[1])
 
     def run(self, label: str, task: Callable[[slice], Any], n_threads: int, cost: int = 1) -> None:
         """Calls `task` on groups of series. `cost` is its work for each value, and False from it means an infinity."""
-        self.run_parts(
-            label, task, threads.spans(len(self.values), TASK_CELLS // cost // self.values.shape[1]), n_threads
-        )
+        n_series, n_times = self.values.shape
+        self.run_parts(label, task, threads.spans(n_series, TASK_CELLS // cost // n_times), n_threads)
 
     def run_parts(self, label: str, task: Callable[[Any], Any], parts: list[Any], n_threads: int) -> None:
         def checked(part: Any) -> None:
@@ -104,7 +106,7 @@ def _as_floats(values: np.ndarray) -> np.ndarray:
     return values if values.flags.aligned else values.copy()
 
 
-def read_series(y: Any) -> Batch:
+def read_series(y: Any) -> SeriesBatch:
     """Rows are times and columns are series. A frame's one column of dates, if it has one, becomes its index."""
     if isinstance(y, dict):
         y = pd.DataFrame(y) if any(map(np.ndim, y.values())) else pd.Series(y)
@@ -114,13 +116,13 @@ def read_series(y: Any) -> Batch:
         and y.height
         and (matrix := open_source(y).matrix) is not None
     ):
-        return Batch(matrix.T, _named_form(tuple(y.columns)), pd.RangeIndex(y.height))
+        return SeriesBatch(matrix.T, _named_form(tuple(y.columns)), pd.RangeIndex(y.height))
     elif not isinstance(y, np.ndarray | pd.Series | pd.DataFrame):
         y = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
         if isinstance(y, nw.DataFrame | nw.Series):
             y = y.to_pandas()
     if isinstance(y, pd.Series):
-        batch = Batch(_numbers(y, "y")[None], SeriesForm(False, (y.name,)), y.index)
+        batch = SeriesBatch(_numbers(y, "y")[None], SeriesForm(False, (y.name,)), y.index)
     elif isinstance(y, pd.DataFrame):
         batch = _read_frame(y)
     else:
@@ -128,13 +130,13 @@ def read_series(y: Any) -> Batch:
         if array.ndim not in (1, 2):
             raise ValueError(f"y must be a series, or a table with a column for each, but its shape is {array.shape}.")
         values = _numbers(array.ravel(), "y").reshape(array.shape) if array.dtype.kind not in "fiub" else array
-        batch = Batch(values.T if array.ndim == 2 else values[None], SeriesForm(array.ndim == 2), None)
+        batch = SeriesBatch(values.T if array.ndim == 2 else values[None], SeriesForm(array.ndim == 2), None)
     if batch.values.size == 0:
         raise ValueError("y has no values.")
     return batch
 
 
-def _read_frame(frame: pd.DataFrame) -> Batch:
+def _read_frame(frame: pd.DataFrame) -> SeriesBatch:
     if not frame.columns.is_unique:
         raise ValueError(f"y has several columns named {frame.columns[frame.columns.duplicated()][0]!r}. Rename them.")
     if holds_only_reals(frame):
@@ -146,7 +148,7 @@ def _read_frame(frame: pd.DataFrame) -> Batch:
     form = SeriesForm(True, tuple(frame.columns.tolist()), tuple(frame.columns.names))
     if isinstance(frame.columns.dtype, pd.StringDtype):  # making them again would outlast averaging a short table
         vars(form)["_labels"] = frame.columns.view()
-    return Batch(values, form, frame.index)
+    return SeriesBatch(values, form, frame.index)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,26 +1,27 @@
 """Single, Brown's double and Holt's exponential smoothing."""
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
 
 from fastmine.core import parameters, threads
 from fastmine.forecast.base import Forecaster
-from fastmine.forecast.series import TASK_CELLS, Batch, read_series
+from fastmine.forecast.series import TASK_CELLS, SeriesBatch, read_series
 from fastmine_kernels.forecast import fitting
 from fastmine_kernels.forecast.smoothing import average_across, average_along, smooth
 from fastmine_kernels.forecast.state import LEVEL, TREND
 
-_SEARCH_COST = 8  # how much smaller than other tasks one of fitting is
-_SHARE = 32  # neighbouring series, below which threads would contend for cache lines
-_STRETCH = 1 << 20  # of a long series, for one call of the kernel
+_SEARCH_COST = 8  # of fitting a value, beside smoothing it
+_MIN_SERIES_PER_TASK = 32  # with fewer neighbouring series, threads would contend for cache lines
+_STRETCH = 1 << 20  # values of a long series, for one call of the kernel
 
 
 def exponential_average(y: Any, alpha: float, *, n_jobs: int | None = None) -> Any:
     """`alpha * y + (1 - alpha) * previous` in the form of `y`, from its first known value. A gap keeps the previous."""
     batch, alpha = read_series(y), parameters.number("alpha", alpha, 0, 1)
     (n_series, n_times), n_threads = batch.values.shape, threads.thread_count(n_jobs)
-    out = np.empty((n_times, n_series)).T if batch.lies_by_times else np.empty((n_series, n_times))
+    out = np.empty((n_times, n_series)).T if batch.is_time_major else np.empty((n_series, n_times))
 
     def along(series: slice) -> bool:
         levels, stretches = np.full(series.stop - series.start, np.nan), threads.spans(n_times, _STRETCH)
@@ -30,9 +31,10 @@ def exponential_average(y: Any, alpha: float, *, n_jobs: int | None = None) -> A
         levels, stretches = np.full(series.stop - series.start, np.nan), threads.spans(n_times, TASK_CELLS // n_series)
         return all(average_across(batch.rows(t), 1 - alpha, series.start, levels, out.T[t]) for t in stretches)
 
-    if batch.lies_by_times:
+    if batch.is_time_major:
         n_shares = min(n_threads, 1 + out.size // TASK_CELLS) if batch.values.dtype == np.float64 else 1
-        batch.run_parts("smoothing", across, threads.spans(n_series, max(_SHARE, -(-n_series // n_shares))), n_threads)
+        groups = threads.spans(n_series, max(_MIN_SERIES_PER_TASK, math.ceil(n_series / n_shares)))
+        batch.run_parts("smoothing", across, groups, n_threads)
     else:
         batch.run("smoothing", along, n_threads)
     return batch.form.over_time(out, batch.index)
@@ -54,32 +56,36 @@ class _Smoothing(Forecaster):
     def alpha_(self) -> Any:
         return self._by_series(lambda: self.constants_[:, 0])
 
-    def _given(self) -> dict[str, Any]:
+    def _constant_parameters(self) -> dict[str, Any]:
         return {"alpha": self.alpha}
 
-    def _start(self, batch: Batch, n_threads: int) -> None:
+    def _fit_parameters(self, batch: SeriesBatch, n_threads: int) -> None:
         given = [
-            np.nan if value is None else parameters.number(name, value, 0, 1) for name, value in self._given().items()
+            np.nan if value is None else parameters.number(name, value, 0, 1)
+            for name, value in self._constant_parameters().items()
         ]
         n_free = int(np.isnan(given).sum())
         start = parameters.choice("start", self.start, ("auto", "first", "fitted"))
         fit_start = start == "fitted" or (start == "auto" and n_free > 0)
-        self.n_fitted_ = n_free + fit_start * (1 if self._method == fitting.SINGLE else 2)
-        alpha, beta = (*given, 0.0)[:2]
-        found = np.zeros((len(batch.values), fitting.N_RESULTS))
-        found[:, : fitting.GROWTH] = alpha, beta, np.nan, 0.0
+        self.n_fitted_ = n_free
+        if fit_start:
+            self.n_fitted_ += 1 if self._method == fitting.SINGLE else 2
+        alpha = given[0]
+        beta = given[1] if self._method == fitting.HOLT else 0.0
+        results = np.zeros((len(batch.values), fitting.N_RESULTS))
+        results[:, : fitting.GROWTH] = alpha, beta, np.nan, 0.0
 
         def search(series: slice) -> None:
-            fitting.fit_smoothing(batch.part(series), self._method, alpha, beta, fit_start, found[series])
+            fitting.fit_smoothing(batch.part(series), self._method, alpha, beta, fit_start, results[series])
 
         if self.n_fitted_:
             batch.run("fitting", search, n_threads, _SEARCH_COST)
-            self.growth_ = found[:, fitting.GROWTH :].copy()
-        self.constants_ = found[:, : len(given)].copy()
-        self.gains_ = np.column_stack(fitting.gains(self._method, found[:, fitting.ALPHA], found[:, fitting.BETA]))
-        self.states_[:, [LEVEL, TREND]] = found[:, [fitting.START_LEVEL, fitting.START_TREND]]
+            self.growth_ = results[:, fitting.GROWTH :].copy()
+        self.constants_ = results[:, : len(given)].copy()
+        self.gains_ = np.column_stack(fitting.gains(self._method, results[:, fitting.ALPHA], results[:, fitting.BETA]))
+        self.states_[:, [LEVEL, TREND]] = results[:, [fitting.START_LEVEL, fitting.START_TREND]]
 
-    def _follow(self, batch: Batch, out: np.ndarray, n_threads: int) -> None:
+    def _advance(self, batch: SeriesBatch, out: np.ndarray, n_threads: int) -> None:
         self.states_ = states = self.states_.copy()
 
         def follow(series: slice) -> bool:
@@ -93,12 +99,12 @@ class _Smoothing(Forecaster):
             return super()._variances(j)
         return np.polynomial.polynomial.polyval(j, self.growth_.T[:, :, None], tensor=False)
 
-    def _figures(self) -> dict[str, np.ndarray]:
-        return dict(zip(self._given(), self.constants_.T, strict=True))
+    def _fitted_parameters(self) -> dict[str, np.ndarray]:
+        return dict(zip(self._constant_parameters(), self.constants_.T, strict=True))
 
     def check_state(self) -> None:
         super().check_state()
-        if self.constants_.shape != (len(self.states_), len(self._given())):
+        if self.constants_.shape != (len(self.states_), len(self._constant_parameters())):
             raise ValueError("the smoothing constants are malformed")
         if self.growth_ is not None and self.growth_.shape != (len(self.states_), 4):
             raise ValueError("the growth of the forecasts' variance is malformed")
@@ -156,5 +162,5 @@ class Holt(_Smoothing):
     def beta_(self) -> Any:
         return self._by_series(lambda: self.constants_[:, 1])
 
-    def _given(self) -> dict[str, Any]:
+    def _constant_parameters(self) -> dict[str, Any]:
         return {"alpha": self.alpha, "beta": self.beta}

@@ -1,4 +1,8 @@
-"""Moving averages. No value is ever subtracted from a sum, so a huge one leaves no trace once it has left."""
+"""Moving averages.
+
+A running sum that subtracts old values would keep the rounding error of a huge one for ever. So the sums of all windows
+are built by doubling instead: two neighbouring windows of length k make one of 2k. That takes log2(window) passes.
+"""
 
 import numpy as np
 from numba import int64
@@ -32,16 +36,17 @@ def _sum_windows(values: np.ndarray, length: int, window: int, step: int, sums: 
             total = load(last, at, _LANES) + load(last, at + half, _LANES)
             store(sums, at, total + load(values, at + 2 * half, _LANES) if size & 1 else total)
         last = sums
-    for at in range(length if window == 1 else 0):
-        sums[at] = values[at]
+    if window == 1:
+        for at in range(length):
+            sums[at] = values[at]
 
 
 @inline
-def _plain_means(values: np.ndarray, window: int, step: int, out: np.ndarray, scratch: np.ndarray) -> None:
+def _plain_means(values: np.ndarray, window: int, step: int, out: np.ndarray, workspace: np.ndarray) -> None:
     scale = 1.0  # keeps the sums from overflowing
     while scale * window > 1:
         scale /= 2
-    terms, sums, reach = scratch[0], scratch[1], (window - 1) * step
+    terms, sums, reach = workspace[0], workspace[1], (window - 1) * step
     size = len(terms) - _LANES - reach
     for start in range(0, len(out), size):
         means, part, n_missing = out[start : start + size], values[start : start + size + reach], 0
@@ -77,14 +82,14 @@ def _weighted_means(values: np.ndarray, weights: np.ndarray, step: int, out: np.
             means[at] /= present[at]
 
 
-def new_scratch(reach: int, length: int) -> np.ndarray:
+def new_workspace(reach: int, length: int) -> np.ndarray:
     """For windows whose ends lie up to `reach` apart, among `length` values."""
     return np.zeros((2, reach + max(_TILE, min(max(2 * _TILE, 3 * reach), length - reach)) + _LANES))
 
 
 @helper
 def _means(
-    values: np.ndarray, window: int, weights: np.ndarray, step: int, out: np.ndarray, scratch: np.ndarray
+    values: np.ndarray, window: int, weights: np.ndarray, step: int, out: np.ndarray, workspace: np.ndarray
 ) -> None:
     """Ends `out` with the mean of the known values in each whole window, and starts it with NaN.
 
@@ -94,14 +99,14 @@ def _means(
     for at in range(n_short):
         out[at] = np.nan
     if len(weights):
-        _weighted_means(values, weights, step, out[n_short:], scratch[0])
+        _weighted_means(values, weights, step, out[n_short:], workspace[0])
     else:
-        _plain_means(values, window, step, out[n_short:], scratch)
+        _plain_means(values, window, step, out[n_short:], workspace)
 
 
-@kernel(reads(np.float64, 2), int64, reads(np.float64), int64, *[writes(np.float64, 2)] * 2)
+@kernel(reads(np.float64, 2), int64, reads(np.float64), int64, writes(np.float64, 2), writes(np.float64, 2))
 def moving_means(
-    lines: np.ndarray, window: int, weights: np.ndarray, step: int, scratch: np.ndarray, out: np.ndarray
+    lines: np.ndarray, window: int, weights: np.ndarray, step: int, workspace: np.ndarray, out: np.ndarray
 ) -> bool:
     """A line interleaves `step` series, and may start up to `window - 1` times before `out`. False at an infinity.
 
@@ -113,7 +118,7 @@ def moving_means(
             n_infinite += is_infinite(values[at])
         if n_infinite:
             return False
-        _means(values, window, weights, step, out[index], scratch)
+        _means(values, window, weights, step, out[index], workspace)
     return True
 
 
@@ -124,7 +129,7 @@ def follow_averages(
     weights: np.ndarray,
     tails: np.ndarray,
     states: np.ndarray,
-    scratch: np.ndarray,
+    workspace: np.ndarray,
     out: np.ndarray,
 ) -> bool:
     """Forecasts each value as the average of the last known ones, which end its line of `tails`, after any NaN."""
@@ -143,7 +148,7 @@ def follow_averages(
             known[n_known] = value
             n_known += value == value
         state[KNOWN] += n_known - used
-        _means(known[:n_known], window, weights, 1, means[:n_known], scratch)
+        _means(known[:n_known], window, weights, 1, means[:n_known], workspace)
         for back in range(1, min(window, n_known) + 1):
             tail[window - back] = known[n_known - back]
 
@@ -157,7 +162,8 @@ def follow_averages(
                     unit, inverse, squares = add_error(values[at] - level, unit, inverse, squares)
                     n_errors += 1
                 level, used, gap = means[used], used + 1, 0.0
-        state[LEVEL], state[GAP], state[ERRORS], state[UNIT], state[SQUARES] = level, gap, n_errors, unit, squares
+        state[LEVEL], state[GAP] = level, gap
+        state[ERRORS], state[UNIT], state[SQUARES] = n_errors, unit, squares
     return True
 
 
@@ -184,7 +190,8 @@ def choose_windows(series: np.ndarray, longest: int, out: np.ndarray) -> None:
                 squares[age] += _sum_squares(totals[: len(targets)]) / (age + 1) ** 2
         best = 0
         for age in range(n_windows):
-            best = age if squares[age] < squares[best] else best
+            if squares[age] < squares[best]:
+                best = age
         out[index] = best + 1
 
 

@@ -14,10 +14,12 @@ from fastmine_kernels.runtime.intrinsics import fma, keep_rolled, load, splat, s
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
 SINGLE, BROWN, HOLT = 0, 1, 2
+
+# A trial is a row of floats: a point (u, v) of the search, the constants there, and how they fare.
 ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3  # the fields of a result, and with those below, of a trial
-GROWTH, N_RESULTS = 4, 8  # a result goes on with the four coefficients of `_growth`
+GROWTH, N_RESULTS = 4, 8  # a result goes on with the four coefficients of `_variance_growth`
 _U, _V, _SSE, _FORECAST, _TREND = 4, 5, 6, 7, 8  # the last two are the final state
-_FF, _FT, _TT, _SPREAD = 9, 10, 11, 12  # its covariance through the start; the start's volume of doubt, squared
+_FF, _FT, _TT, _DETERMINANT = 9, 10, 11, 12  # its covariance through the start; the determinant of the start's
 _N_FIELDS = 13
 
 _U_GRID = np.array([0.0, 0.015, 0.035, 0.06, 0.095, 0.14, 0.2, 0.28, 0.4, 0.55, 0.74, 1.0])
@@ -29,11 +31,18 @@ _NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
 _N_TRIALS = len(_U_GRID) * len(_V_GRID)
 _N_STARTS = 4
 _MAX_STEPS = 40
-_REST = 1e-100  # responses that die away settle here, and not among the slow subnormal numbers
+_TINY = 1e-100  # responses that die away settle here, and not among the slow subnormal numbers
+
+
+@inline
+def _grid_shape(alpha: float, beta: float) -> tuple[int, int]:
+    """A constant is searched for if it is NaN."""
+    return len(_U_GRID) if np.isnan(alpha) else 1, len(_V_GRID) if np.isnan(beta) else 1
 
 
 @inline
 def _constant(coordinate: float, given: float) -> float:
+    """The `given` constant or, if that is NaN, the one at a coordinate of the search."""
     folded = 1 - abs(1 - abs(coordinate))
     return given if given == given else min(1.0, folded * folded * (3 - 2 * folded))
 
@@ -55,7 +64,7 @@ def _advance(value: float, forecast: Any, trend: Any, forecast_gain: Any, trend_
 
 
 @helper
-def _pass(values: np.ndarray, sums: np.ndarray) -> None:
+def _error_products(values: np.ndarray, sums: np.ndarray) -> None:
     """Replaces four pairs of gains with the sums of products of three kinds of error, and their final states.
 
     Those are e, of the series from a start of zero; and p and q, of a series of zeros from a unit forecast or trend.
@@ -67,8 +76,8 @@ def _pass(values: np.ndarray, sums: np.ndarray) -> None:
         keep_rolled()
         if value == value:
             e, e_forecast, e_trend = _advance(value, e_forecast, e_trend, gain, trend_gain)
-            p, p_forecast, p_trend = _advance(_REST, p_forecast, p_trend, gain, trend_gain)
-            q, q_forecast, q_trend = _advance(_REST, q_forecast, q_trend, gain, trend_gain)
+            p, p_forecast, p_trend = _advance(_TINY, p_forecast, p_trend, gain, trend_gain)
+            q, q_forecast, q_trend = _advance(_TINY, q_forecast, q_trend, gain, trend_gain)
             ee, ep, eq, pp, pq, qq = (
                 fma(e, e, ee),
                 fma(e, p, ep),
@@ -95,23 +104,27 @@ def _score(problem: tuple[Any, ...], trials: np.ndarray) -> None:
             trial = four[min(lane, len(four) - 1)]
             trial[ALPHA], trial[BETA] = _constant(trial[_U], alpha), _constant(trial[_V], beta)
             sums[0, lane], sums[1, lane] = _gains(method, trial[ALPHA], trial[BETA])
-        _pass(values, sums)
+        _error_products(values, sums)
         for lane in range(len(four)):
             ee, ep, eq = sums[0, lane], sums[1, lane], sums[2, lane]
             pp, pq, qq = sums[3, lane], sums[4, lane], sums[5, lane]
-            level = trend = p_doubt = q_doubt = 0.0  # the doubts are of p's share, and of q's once p is taken out of it
+            # The variances are those of p's coefficient, and of q's once p is taken out of it.
+            level = trend = p_variance = q_variance = 0.0
             if fit_start:
                 if method != SINGLE and len(values) > 1:
-                    trend, q_doubt = (ep * pq - eq * pp) / (pp * qq - pq * pq), pp / (pp * qq - pq * pq)
-                level, p_doubt = -(ep + trend * pq) / pp, 1 / pp
+                    trend, q_variance = (ep * pq - eq * pp) / (pp * qq - pq * pq), pp / (pp * qq - pq * pq)
+                level, p_variance = -(ep + trend * pq) / pp, 1 / pp
             trial, pf, pt, qf, qt = four[lane], sums[8, lane], sums[9, lane], sums[10, lane], sums[11, lane]
             trial[START_LEVEL], trial[START_TREND], trial[_SSE] = level, trend, max(0.0, ee + level * ep + trend * eq)
             trial[_FORECAST] = sums[6, lane] + level * pf + trend * qf
             trial[_TREND] = sums[7, lane] + level * pt + trend * qt
-            qf, qt = qf - pq * p_doubt * pf, qt - pq * p_doubt * pt
-            trial[_FF], trial[_TT] = pf * pf * p_doubt + qf * qf * q_doubt, pt * pt * p_doubt + qt * qt * q_doubt
-            trial[_FT] = pf * pt * p_doubt + qf * qt * q_doubt
-            trial[_SPREAD] = (p_doubt if p_doubt else 1.0) * (q_doubt if q_doubt else 1.0)
+            qf, qt = qf - pq * p_variance * pf, qt - pq * p_variance * pt
+            trial[_FF], trial[_TT] = (
+                pf * pf * p_variance + qf * qf * q_variance,
+                pt * pt * p_variance + qt * qt * q_variance,
+            )
+            trial[_FT] = pf * pt * p_variance + qf * qt * q_variance
+            trial[_DETERMINANT] = (p_variance if p_variance else 1.0) * (q_variance if q_variance else 1.0)
 
 
 @inline
@@ -134,8 +147,8 @@ def _newton_step(centre: float, around: np.ndarray) -> tuple[float, float]:
 
 
 @helper
-def _descend(problem: tuple[Any, ...], best: np.ndarray, rival: np.ndarray, trials: np.ndarray) -> None:
-    """Gives up once it nears a better `rival`, or gains too slowly to catch it."""
+def _descend(problem: tuple[Any, ...], best: np.ndarray, incumbent: np.ndarray, trials: np.ndarray) -> None:
+    """Gives up once it nears a better `incumbent`, or gains too slowly to catch it."""
     width = 0.01
     for step in range(_MAX_STEPS):
         u, v, sse = best[_U], best[_V], best[_SSE]
@@ -152,8 +165,11 @@ def _descend(problem: tuple[Any, ...], best: np.ndarray, rival: np.ndarray, tria
             _keep_better(best, trials[index])
         if best[_SSE] >= sse * (1 - 1e-9) and width < 1e-3:
             break
-        lag, apart = best[_SSE] - rival[_SSE], abs(best[ALPHA] - rival[ALPHA]) + abs(best[BETA] - rival[BETA])
-        if lag > 0 and (apart < 1e-3 * rival[ALPHA] or (step > 0 and 10 * (sse - best[_SSE]) < lag)):
+        lag, apart = (
+            best[_SSE] - incumbent[_SSE],
+            abs(best[ALPHA] - incumbent[ALPHA]) + abs(best[BETA] - incumbent[BETA]),
+        )
+        if lag > 0 and (apart < 1e-3 * incumbent[ALPHA] or (step > 0 and 10 * (sse - best[_SSE]) < lag)):
             break
         moved = abs(best[_U] - u) + abs(best[_V] - v)
         width = min(width, max(moved / 4, width / 12, 1e-5))
@@ -175,14 +191,18 @@ def _is_local_minimum(grid: np.ndarray, n_u: int, n_v: int, index: int) -> bool:
 def _search(problem: tuple[Any, ...], grid: np.ndarray, trials: np.ndarray, starts: np.ndarray) -> int:
     """The line of `grid` that ends with the best trial."""
     _, _, alpha, beta, _, _ = problem
-    n_u, n_v = 1 if alpha == alpha else len(_U_GRID), 1 if beta == beta else len(_V_GRID)
+    n_u, n_v = _grid_shape(alpha, beta)
     for index in range(n_u * n_v):
         grid[index, _U], grid[index, _V] = _U_GRID[index // n_v], _V_GRID[index % n_v]
     _score(problem, grid[: n_u * n_v])
-    n_starts = 0
-    for index in range(n_u * n_v if n_u * n_v > 1 else 0):
+    if n_u * n_v == 1:
+        return 0
+
+    n_starts = 0  # the local minima, which are kept in order of their error
+    for index in range(n_u * n_v):
         if _is_local_minimum(grid, n_u, n_v, index):
-            at = n_starts = n_starts + 1
+            n_starts += 1
+            at = n_starts
             while at > 1 and grid[index, _SSE] < grid[starts[at - 2], _SSE]:
                 starts[at - 1], at = starts[at - 2], at - 1
             starts[at - 1] = index
@@ -190,7 +210,9 @@ def _search(problem: tuple[Any, ...], grid: np.ndarray, trials: np.ndarray, star
     for index in starts[: min(n_starts, _N_STARTS)]:
         _descend(problem, grid[index], grid[best], trials)
         _keep_better(grid[best], grid[index])
-    for v in _V_RESTARTS[: len(_V_RESTARTS) * (n_v > 1)]:  # a shallow minimum can lie between the grid's lines
+    if n_v == 1:
+        return best
+    for v in _V_RESTARTS:  # a shallow minimum can lie between the grid's lines
         restart = trials[-1:]
         restart[0, _U], restart[0, _V] = grid[best, _U], v
         _score(problem, restart)
@@ -200,20 +222,26 @@ def _search(problem: tuple[Any, ...], grid: np.ndarray, trials: np.ndarray, star
 
 
 @inline
-def _growth(problem: tuple[Any, ...], grid: np.ndarray, best: np.ndarray, n_known: int, out: np.ndarray) -> None:
+def _variance_growth(
+    problem: tuple[Any, ...], grid: np.ndarray, best: np.ndarray, n_known: int, out: np.ndarray
+) -> None:
     """The squared error of the best trial's forecast, j steps after the next, as a cubic in j, in one-step variances.
 
-    It is the mean over the grid, each line weighted by its posterior chance if all coordinates and starts were alike.
+    It is the mean over the grid, each line weighted by its posterior probability under flat priors.
     """
     _, method, alpha, beta, fit_start, _ = problem
-    n_u, n_v = 1 if alpha == alpha else len(_U_GRID), 1 if beta == beta else len(_V_GRID)
-    n_errors, least = n_known - 1 - (fit_start and method != SINGLE), best[_SSE] + _REST
-    precision = (n_errors - (n_u > 1) - (n_v > 1)) / least
+    n_u, n_v = _grid_shape(alpha, beta)
+    n_errors = n_known - 2 if fit_start and method != SINGLE else n_known - 1
+    n_constants = (1 if n_u > 1 else 0) + (1 if n_v > 1 else 0)
+    least = best[_SSE] + _TINY
+    precision = (n_errors - n_constants) / least
     total = c0 = c1 = c2 = c3 = 0.0
     for index in range(n_u * n_v):
         trial = grid[index]
-        ratio = (trial[_SSE] + _REST) / least
-        weight = _U_CELLS[index // n_v] * _V_CELLS[index % n_v] * np.sqrt(trial[_SPREAD] * ratio ** float(-n_errors))
+        ratio = (trial[_SSE] + _TINY) / least
+        weight = (
+            _U_CELLS[index // n_v] * _V_CELLS[index % n_v] * np.sqrt(trial[_DETERMINANT] * ratio ** float(-n_errors))
+        )
         a, b = _gains(method, trial[ALPHA], trial[BETA])
         off, slope = trial[_FORECAST] - best[_FORECAST], trial[_TREND] - best[_TREND]
         total += weight
@@ -248,7 +276,7 @@ def fit_smoothing(series: np.ndarray, method: int, alpha: float, beta: float, fi
 
         problem = reduced[: len(values)], method, alpha, beta, fit_start, sums
         best = grid[_search(problem, grid, trials, starts)]
-        _growth(problem, grid, best, n_known, out[index, GROWTH:])
+        _variance_growth(problem, grid, best, n_known, out[index, GROWTH:])
         trend = slope + size * best[START_TREND]
         out[index, ALPHA], out[index, BETA], out[index, START_TREND] = best[ALPHA], best[BETA], trend
         out[index, START_LEVEL] = values[0] + size * best[START_LEVEL] - trend if fit_start else np.nan

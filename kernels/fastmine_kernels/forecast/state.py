@@ -1,4 +1,4 @@
-"""What a forecaster remembers of a series: one line of floats, with these fields."""
+"""What a forecaster remembers of a series: one row of floats, with these fields."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ FIRST_UNIT = 1e-300
 
 @inline
 def add_error(error: float, unit: float, inverse: float, squares: float) -> tuple[float, float, float]:
-    """The next `unit`, its inverse and `squares`. Counted so, no square overflows or vanishes."""
+    """The next `unit`, its inverse and `squares`. Scaled by `unit`, no square overflows or underflows."""
     if abs(error) > unit:
         return abs(error), 1 / abs(error), squares * (unit / error) ** 2 + 1
     return unit, inverse, squares + (error * inverse) ** 2
