@@ -1,6 +1,7 @@
 """Work in a forked child, whose crash or hang fails a test and does not end the run."""
 
 import contextlib
+import dis
 import multiprocessing
 import os
 import resource
@@ -10,7 +11,7 @@ import warnings
 
 import psutil
 
-EFFORT = int(os.environ.get("FASTMINE_FUZZ", 1))  # multiplies the number of spoilt inputs, and seeds them
+EFFORT = int(os.environ.get("FASTMINE_FUZZ", 1))  # multiplies the number of corrupt inputs, and seeds them
 PATIENCE = 600  # seconds, for a child that waits for a lock and so spends no processor time
 SPARE_MEMORY = 1 << 30
 
@@ -65,7 +66,17 @@ def faults_among(cases, attempt, seconds=10):
     return "\n".join(f"{name}: {fault}" for name, fault in faults.items())
 
 
+def is_refusal(error):
+    """Whether a `raise` of fastmine's own gave a whole sentence. An error of NumPy's or of an operator is a slip."""
+    last = error.__traceback__
+    while last.tb_next:
+        last = last.tb_next
+    is_raised = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    is_ours = last.tb_frame.f_globals["__name__"].startswith("fastmine.")
+    return isinstance(error, ValueError | TypeError) and is_raised and is_ours and str(error).endswith(".")
+
+
 def describe(error):
     ours = [frame for frame in traceback.extract_tb(error.__traceback__) if "/fastmine" in frame.filename]
     where = f"{ours[-1].filename.rpartition('fastmine')[2]}:{ours[-1].lineno}" if ours else ""
-    return f"{type(error).__name__} at {where}: {error!s:.100}"
+    return f"{type(error).__name__} at {where}: {error!s:.200}"

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 HEADER = struct.Struct("<16sIIQ")
-STRANGERS = [None, True, -1, 0, 1.5, 10**9, 10**30, math.nan, "", "text", [], [[]], {"tuple": []}, {"dict": []}]
-STRANGERS += [{"range": [0, 10**12, 1]}, {"same": 0}, {"same": 3}, np.zeros(2), np.zeros((10**9, 0))]
+ODD_VALUES = [None, True, -1, 0, 1.5, 10**9, 10**30, math.nan, "", "text", [], [[]], {"tuple": []}, {"dict": []}]
+ODD_VALUES += [{"range": [0, 10**12, 1]}, {"same": 0}, {"same": 3}, np.zeros(2), np.zeros((10**9, 0))]
 
 
 def open_up(data):
@@ -107,7 +107,7 @@ def other(part, rng):
         if isinstance(part, dict) and len(part) > 1:
             dropped = pick(list(part), rng)
             return {key: value for key, value in part.items() if key != dropped}
-    return pick(STRANGERS, rng)
+    return pick(ODD_VALUES, rng)
 
 
 def changed(node, path, rng):
@@ -119,7 +119,7 @@ def changed(node, path, rng):
     return copy, new
 
 
-def spoilt(data, count, seed):
+def corrupted(data, count, seed):
     """Pairs of an account of the change and the changed file. Arrays, which kernels index by, get half of them."""
     description, rng = open_up(data), np.random.default_rng(seed)
     paths = list(places(description["model"], ("model",)))

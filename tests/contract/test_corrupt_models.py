@@ -9,28 +9,41 @@ from scipy import sparse
 
 import fastmine
 from fastmine import genetic
-from tests.contract.children import EFFORT, faults_among
-from tests.contract.model_files import open_up, seal, spoilt
+from fastmine.files.models.format import ModelFileError
+from tests.contract.children import EFFORT, faults_among, is_refusal
+from tests.contract.model_files import corrupted, open_up, seal
 from tests.contract.subjects import Subject, held_to
 
 pytestmark = pytest.mark.kernels
-SHOWS = ["__repr__", "_repr_html_", "to_text", "to_rules", "to_dot", "to_sql", "summary", "forecast_interval", "pruned"]
+SHOWS = ["__repr__", "_repr_html_", "to_text", "to_rules", "to_dot", "to_sql", "summary", "forecast_interval"]
 READS = ["predict", "apply", "decision_path", "kneighbors", "radius_neighbors", "predict_interval", "log_likelihood"]
 
 
+@contextlib.contextmanager
+def refusal_allowed():
+    try:
+        yield
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+
+
 def use_all(model, subject, X, y):
-    """Does all that the model offers. It may refuse."""
+    """Does all that the model offers. It may refuse, but only with an error of fastmine's own."""
     uses = [lambda: subject.answer(model, X), lambda: getattr(model, "feature_importances_", None)]
     uses += [getattr(model, name) for name in SHOWS if hasattr(model, name)]
     given = dict.fromkeys(READS, (X,)) | {"explain": (X[:1],), "sample": (5,), "partial_fit": (X, y)}
     uses += [functools.partial(getattr(model, name), *given[name]) for name in given if hasattr(model, name)]
+    if hasattr(model, "pruned"):
+        uses += [lambda: model.pruned("cost_complexity", alpha=0.01), lambda: model.pruned("reduced_error", X, y)]
+        uses += [lambda: model.pruned("pessimistic"), lambda: model.pruned("mdl")]
     for each in uses:
-        with contextlib.suppress(ValueError, TypeError):
+        with refusal_allowed():
             each()
 
 
 def assert_no_faults(path, name, use):
-    """Spoils the file at `path` in many ways, and calls `use` on what still loads."""
+    """Corrupts the file at `path` in many ways, and calls `use` on what still loads."""
     sound = seal(open_up(path.read_bytes()))
     assert sound[32:].replace(b" ", b"") == path.read_bytes()[32:].replace(b" ", b"")
     use(fastmine.load(path))  # so that the child has nothing to compile
@@ -39,11 +52,11 @@ def assert_no_faults(path, name, use):
         path.write_bytes(data)
         try:
             model = fastmine.load(path)
-        except ValueError as error:
+        except ModelFileError as error:
             return repr(error.__cause__) if isinstance(error.__cause__, MemoryError) else None
         return use(model)
 
-    faults = faults_among(list(spoilt(sound, 12 * EFFORT, seed=[EFFORT, *name.encode()])), attempt)
+    faults = faults_among(list(corrupted(sound, 12 * EFFORT, seed=[EFFORT, *name.encode()])), attempt)
     assert not faults, faults
 
 
@@ -57,12 +70,12 @@ def test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path):
 @pytest.mark.parametrize(
     ("name", "member"), [("AdaBoostClassifier", "C45Classifier"), ("BaggingRegressor", "ModelTreeRegressor")]
 )
-def test_spoilt_ensembles_of_other_trees(name, member, tmp_path):
+def test_corrupt_ensembles_of_other_trees(name, member, tmp_path):
     subject = Subject(name, {"estimator": Subject(member).make(), "n_estimators": 2})
     test_a_wrong_part_gives_an_error_or_a_working_model(subject, tmp_path)
 
 
-def test_spoilt_sparse_neighbours(tmp_path):
+def test_corrupt_sparse_neighbours(tmp_path):
     X, subject = sparse.random(60, 3000, 0.003, "csr", random_state=0), Subject("KNeighborsRegressor")
     fastmine.save(subject.fit(X, np.arange(60)), tmp_path / "model")
     assert b"SparseRows" in (tmp_path / "model").read_bytes()
@@ -70,14 +83,14 @@ def test_spoilt_sparse_neighbours(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", [genetic.Permutation(6), genetic.Bits(70), genetic.Symbolic(["abc"] * 4)])
-def test_a_spoilt_checkpoint(encoding, tmp_path):
+def test_a_corrupt_checkpoint(encoding, tmp_path):
     def run(generations, path):
         algorithm = genetic.GeneticAlgorithm(encoding, population_size=8, generations=generations, random_state=0)
         algorithm.minimize(lambda point: len(set(point[:3])), checkpoint=path, resume=True)
 
     def resume(checkpoint):
         fastmine.save(checkpoint, tmp_path / "resumed")
-        with contextlib.suppress(ValueError):
+        with refusal_allowed():
             run(4, tmp_path / "resumed")
 
     run(2, tmp_path / "run")

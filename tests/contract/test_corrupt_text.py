@@ -60,7 +60,7 @@ ODD = [*"\"'\\{}[]()|,;:%?/-+.\t\r\n\0 ²٣ß\ufeff\u2028\udcffZz", "", "/*", "\
 ODD += ["0", "-1", "99", "0000", "9999", "nan", "inf", *("9" * length for length in (12, 19, 400, 5000))]
 
 
-def spoilt(text, count, seed):
+def corrupted(text, count, seed):
     """The text with a few of its words or marks dropped, repeated or replaced."""
     rng, sound = np.random.default_rng(seed), re.findall(r"\w+|.", text, re.DOTALL)
     for number in range(count):
@@ -103,7 +103,7 @@ READERS = {
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_a_spoilt_file_is_read_or_refused(name, tmp_path):
+def test_a_corrupt_file_is_read_or_refused(name, tmp_path):
     (text, read), path = READERS[name], tmp_path / name
     path.write_text(text, "utf-8", newline="")
     read(path)
@@ -113,7 +113,7 @@ def test_a_spoilt_file_is_read_or_refused(name, tmp_path):
         with contextlib.suppress(ReadError):
             read(path)
 
-    faults = faults_among(list(spoilt(text, 12 * EFFORT, seed=EFFORT)), attempt)
+    faults = faults_among(list(corrupted(text, 12 * EFFORT, seed=EFFORT)), attempt)
     assert not faults, faults
 
 
@@ -125,7 +125,7 @@ def fault_of_command(*arguments):
 
 
 @pytest.mark.parametrize("name", TIMES)
-def test_spoilt_times_are_read_or_refused(name, tmp_path):
+def test_corrupt_times_are_read_or_refused(name, tmp_path):
     text, path = SERIES.format(*TIMES[name]), tmp_path / "series.csv"
 
     def attempt(text):
@@ -134,7 +134,7 @@ def test_spoilt_times_are_read_or_refused(name, tmp_path):
 
     path.write_text(text)
     assert CliRunner().invoke(main, ["forecast", str(path), "--time", "when"]).exit_code == 0
-    faults = faults_among(list(spoilt(text, 6 * EFFORT, seed=EFFORT)), attempt)
+    faults = faults_among(list(corrupted(text, 6 * EFFORT, seed=EFFORT)), attempt)
     assert not faults, faults
 
 
@@ -147,7 +147,7 @@ def test_spoilt_times_are_read_or_refused(name, tmp_path):
         ("generate -o b.csv --function 0 --rows", "1.5e3k"),  # the wrong function keeps it from writing any rows
     ],
 )
-def test_a_spoilt_argument_is_read_or_refused(command, argument, tmp_path, monkeypatch):
+def test_a_corrupt_argument_is_read_or_refused(command, argument, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.bif").write_text(BIF)
     (tmp_path / "a.csv").write_text("x,y\n1,no\n2,no\n3,yes\n4,yes\n")
@@ -156,14 +156,16 @@ def test_a_spoilt_argument_is_read_or_refused(command, argument, tmp_path, monke
         return fault_of_command(*command.split(), text)
 
     attempt(argument)  # so that the child has nothing to compile
-    faults = faults_among(list(spoilt(argument, 6 * EFFORT, seed=EFFORT)), attempt)
+    faults = faults_among(list(corrupted(argument, 6 * EFFORT, seed=EFFORT)), attempt)
     assert not faults, faults
 
 
-def test_a_spoilt_size_is_read_or_refused():
+def test_a_corrupt_size_is_read_or_refused():
     def attempt(text):
         with contextlib.suppress(ParameterError):
             assert 0 < parse_size(text) <= parse_size(size_text(parse_size(text)))
 
-    faults = faults_among([*spoilt("256MB", 150 * EFFORT, EFFORT), *spoilt(" 1.5 GiB", 150 * EFFORT, EFFORT)], attempt)
+    faults = faults_among(
+        [*corrupted("256MB", 150 * EFFORT, EFFORT), *corrupted(" 1.5 GiB", 150 * EFFORT, EFFORT)], attempt
+    )
     assert not faults, faults

@@ -55,12 +55,12 @@ def test_ctrl_c_is_answered_within_a_second_and_leaves_the_model_as_it_was(subje
     earlier = subject.fit(small, few, subject.make(n_jobs=1))
 
     def work(send):
-        model, heard = copy.copy(earlier), [time.process_time()]  # each time that a signal got through
-        presses = [heard[0] + 0.06 * EFFORT + wait for wait in (0, 1)]  # pandas swallows one in a few hundred
+        model, signal_times = copy.copy(earlier), [time.process_time()]  # each time that a signal got through
+        presses = [signal_times[0] + 0.06 * EFFORT + wait for wait in (0, 1)]  # pandas swallows one in a few hundred
 
         def listen(*_):
-            heard.append(time.process_time())
-            if presses and heard[-1] > presses[0]:
+            signal_times.append(time.process_time())
+            if presses and signal_times[-1] > presses[0]:
                 del presses[0]
                 os.kill(os.getpid(), signal.SIGINT)
 
@@ -71,7 +71,7 @@ def test_ctrl_c_is_answered_within_a_second_and_leaves_the_model_as_it_was(subje
                 subject.fit(X, y, model := copy.copy(earlier))
         except KeyboardInterrupt:
             presses.clear()
-            send(np.diff(heard.copy()).max())  # the list still grows
+            send(np.diff(signal_times.copy()).max())  # the list still grows
             send(subject.answer(model, small))
 
     expected = subject.expected

@@ -66,7 +66,7 @@ def test_an_absent_column_is_named(subject):
 
 
 @held_to("categories", "unseen")
-def test_an_unseen_category_is_a_hole(subject):
+def test_an_unseen_category_is_a_missing_values(subject):
     X, _ = subject.table()
     unseen = X.assign(town=X["town"].fillna("Pune"), grade=X["grade"].cat.add_categories("z").fillna("z"))
     assert_same(subject.answer(subject.fitted, unseen), subject.expected)
@@ -163,8 +163,8 @@ def test_predictions_follow_the_unit_and_offset_of_the_target(subject):
 @pytest.mark.filterwarnings("ignore:.*no coefficient")
 def test_tables_with_nothing_to_learn_give_a_model_or_a_reason(subject):
     X, y = subject.table()
-    holes = pd.DataFrame(np.nan, X.index, X.columns)
-    for table, target in [(X[:1], y[:1]), (X[:2], y[:2]), (X.iloc[[0] * 150], y), (X, y[[0] * 150]), (holes, y)]:
+    missing = pd.DataFrame(np.nan, X.index, X.columns)
+    for table, target in [(X[:1], y[:1]), (X[:2], y[:2]), (X.iloc[[0] * 150], y), (X, y[[0] * 150]), (missing, y)]:
         try:
             answer = subject.answer(subject.fit(table, target), X)
         except ValueError as error:
