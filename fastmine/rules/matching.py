@@ -75,7 +75,7 @@ class RuleMatcher:
         self, table: Table, votes: np.ndarray, reduce: Callable[[np.ndarray], np.ndarray], n_threads: int
     ) -> np.ndarray:
         """Adds up the `votes` of the rules that each row passes, and applies `reduce` to blocks of (rows, classes)."""
-        levels, votes = self.levels(table, n_threads), np.require(votes, float, "CWA")
+        levels, votes = self.levels(table, n_threads), np.require(votes, float, ["C", "W", "A"])
 
         def add_up(span: slice) -> np.ndarray:
             rows = np.arange(span.start, span.stop)
