@@ -232,6 +232,8 @@ class KNeighborsClassifier(ClassifierMixin, _SupervisedNeighbors):
         self._require_fitted()
         return self._vote(X, None, lambda votes: votes, np.float64, len(self.classes_))[:, 0]
 
+    _leave_one_out = _SupervisedNeighbors._leave_one_out  # evaluation takes no inherited shortcut
+
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         return votes.argmax(axis=2)
 
@@ -258,6 +260,8 @@ class KNeighborsRegressor(RegressorMixin, _SupervisedNeighbors):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's value. With None for `X`, each training row's, as the other rows predict it."""
         return self._vote(X, None, self._decide, np.float64)[:, 0]
+
+    _leave_one_out = _SupervisedNeighbors._leave_one_out  # evaluation takes no inherited shortcut
 
     def _decide(self, votes: np.ndarray) -> np.ndarray:
         return votes[:, :, 0]
