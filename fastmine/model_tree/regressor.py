@@ -88,7 +88,7 @@ class ModelTreeRegressor(TreeRegressor):
 
         def answer(rows: slice) -> np.ndarray:
             block = table.block(rows)
-            leaves = tree.map_leaves(Table(table.schema, len(block), block), lambda leaves: leaves, 1)
+            leaves = tree.apply(Table(table.schema, len(block), block))
             return self.equations_.evaluate(block, leaves)
 
         return np.concatenate(threads.run(answer, table.row_spans(), thread_count(self.n_jobs)))
@@ -130,7 +130,7 @@ class ModelTreeRegressor(TreeRegressor):
 
     def _used_columns(self) -> np.ndarray:
         has_slope = self.equations_.coefficients[:, 1:].any(axis=0)
-        columns = [term.column for term, counts in zip(self.equations_.terms, has_slope, strict=True) if counts]
+        columns = [self.equations_.terms[index].column for index in np.flatnonzero(has_slope)]
         return super()._used_columns() | self.schema_.mask_of(columns)
 
     def _counted_columns(self) -> set[int]:
