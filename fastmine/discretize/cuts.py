@@ -173,15 +173,14 @@ class Cutter:
         thread = threading.get_ident()
         if thread not in self._workspaces:
             size = max(self.ranked.n_rows // self.block, self.ranked.levels.shape[1]) + 2
-            before, through, total, left = np.zeros((4, self.stride), self.dtype)
             self._workspaces[thread] = IntervalWorkspace(
                 offsets=np.zeros(size, np.int64),
                 edges=np.zeros((size, self.stride), self.dtype),
                 queue=np.empty((2 * size, 2), np.uint32),
-                before=before,
-                through=through,
-                total=total,
-                left=left,
+                before=np.zeros(self.stride, self.dtype),
+                through=np.zeros(self.stride, self.dtype),
+                total=np.zeros(self.stride, self.dtype),
+                left=np.zeros(self.stride, self.dtype),
                 best=np.zeros(1, SPLIT),
             )
         return self._workspaces[thread]

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmine.base import Estimator
 from fastmine.core import parameters
-from fastmine.core.threads import thread_count
+from fastmine.core.threads import thread_count, useful_threads
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS
 from fastmine.table import Table, encode_labels, encode_weights
@@ -19,7 +19,6 @@ CRITERIA = {
     "gain_ratio": criteria.GAIN_RATIO,
     "distance": criteria.DISTANCE,
 }
-_CELLS_WORTH_THREADS = 1 << 17
 
 
 class CategoricalLearner(Estimator):
@@ -52,10 +51,9 @@ class CategoricalLearner(Estimator):
         return pool_rare_categories(table, labels, weights) if pools(self.rare_categories) else table
 
     def _threads_for(self, table: Table) -> int:
-        n_threads = thread_count(self.n_jobs)
-        return n_threads if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
+        return useful_threads(thread_count(self.n_jobs), table.n_rows * table.n_columns, nanoseconds_each=4)
 
 
 def first_levels(n_levels: np.ndarray) -> np.ndarray:
-    """Where each column starts, and the last ends, in an array with an item for each code, that of the holes too."""
+    """Where each column starts, and the last ends, in an array with an item for each code, the missing one too."""
     return np.concatenate([[0], np.cumsum(n_levels + 1)])

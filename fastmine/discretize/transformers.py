@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ENCODINGS = ("ordinal", "label")
-_ROWS_WORTH_A_THREAD = 4000  # below it, a column's time goes on Python
 
 
 def interval_labels(column: Column, cuts: np.ndarray) -> list[str]:
@@ -56,15 +55,17 @@ class _Discretizer(TransformerMixin, Estimator):
         return [interval_labels(column, cuts) if measured else [] for column, cuts, measured in columns]
 
     def transform(self, X: Any) -> Any:
-        """Each number's interval, from 0 or by its label. Holes stay holes; text and booleans pass through."""
+        """Each number's interval, from 0 or by its label. Missing values, text and booleans pass through."""
         as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"
         table, measured = self._query_table(X), self.schema_.measured
         numbers = self._number_intervals(table)
         if measured.all() and not as_labels:
             return numbers
 
-        source, labels = open_source(X), self.labels_ if as_labels else []
-        positions, columns = match_columns(self.schema_, source), {}
+        source = open_source(X)
+        positions = match_columns(self.schema_, source)
+        labels = self.labels_ if as_labels else []
+        columns = {}
         for index, name in enumerate(self.schema_.names):
             if not measured[index]:
                 columns[name] = pd.Series(source.column(positions[index])).array
@@ -197,7 +198,8 @@ class BayesDiscretizer(_Discretizer):
             known = [values[: values.searchsorted(np.nan)] for values in by_class]
             return bayes_cuts(table.schema.names[index], known, step, merge)
 
-        n_threads = min(thread_count(self.n_jobs), 1 + table.n_rows // _ROWS_WORTH_A_THREAD)
+        # By rows alone, as a short column's time goes on Python, which threads cannot share.
+        n_threads = threads.useful_threads(thread_count(self.n_jobs), table.n_rows, nanoseconds_each=125)
         with progress("cutting", table.n_columns) as advance:
             self.cut_points_ = threads.run(cut, range(table.n_columns), n_threads)
         check_cuts(self.schema_, self.cut_points_)

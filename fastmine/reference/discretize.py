@@ -1,4 +1,4 @@
-"""The discretisers, straight from their definitions. `x` is one column, with NaN for a hole."""
+"""The discretisers, straight from their definitions. `x` is one column, with NaN for a missing value."""
 
 import math
 

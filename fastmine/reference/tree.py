@@ -1,4 +1,4 @@
-"""CART by trying every split. `X` is float64, with NaN for a hole and codes in its `nominal` columns."""
+"""CART by trying every split. `X` is float64, with NaN if missing and codes in its `nominal` columns."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -43,17 +43,17 @@ class Columns:
 
 def candidates(values: np.ndarray, nominal: bool) -> Iterator[np.ndarray]:
     """Every way to send rows left, in the order that breaks ties between cuts."""
-    holes = np.isnan(values)
-    levels = np.unique(values[~holes])
+    missing = np.isnan(values)
+    levels = np.unique(values[~missing])
     if nominal:
-        groups = [values == level for level in levels] + ([holes] if holes.any() else [])
+        groups = [values == level for level in levels] + ([missing] if missing.any() else [])
         for chosen in range(1, 2 ** (len(groups) - 1)):
             yield ~np.any([group for bit, group in enumerate(groups[1:]) if chosen >> bit & 1], axis=0)
         return
     for level in levels:
         yield values <= level
-        if holes.any():
-            yield (values <= level) | holes
+        if missing.any():
+            yield (values <= level) | missing
 
 
 def _first_best(splits: Sequence[Split], tie: float) -> Split:

@@ -102,7 +102,7 @@ def mixed():
 
 
 @pytest.mark.parametrize("kind", [MDLPDiscretizer, BayesDiscretizer])
-def test_holes_and_text_pass_through(kind, mixed, tmp_path):
+def test_missing_values_and_text_pass_through(kind, mixed, tmp_path):
     X, y = mixed
     fastmine.save(kind(encode="label").set_output(transform="pandas").fit(X, y), tmp_path / "model")
     query = X.assign(name=["unseen", None] * 20)

@@ -34,7 +34,7 @@ def _small_tables_take_every_path(request, monkeypatch):
 
 
 def problem(seed, criterion, n_rows, n_nominal=0):
-    """Columns with no, some and many ties, and holes in some; the nominal ones come last."""
+    """Columns with no, some and many ties, and missing values in some; the nominal ones come last."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, 3)).round(6)
     X[:, 1], X[:, 2] = X[:, 1].round(1), X[:, 2].round()

@@ -242,7 +242,7 @@ def test_one_odd_row_in_a_large_table_is_cut_out_exactly(criterion, weighted):
     assert model.tree_.threshold[:2].tolist() == [n_rows // 3 + 0.5, n_rows // 3 - 0.5]
 
 
-def test_holes_take_the_better_side_or_else_the_heavier():
+def test_missing_values_take_the_better_side_or_else_the_heavier():
     X = column(1, 2, 3, 4, 5, np.nan)
     for label in (0, 1):
         assert DecisionTreeClassifier().fit(X, [0, 0, 1, 1, 1, label]).predict([[np.nan]]) == label
