@@ -12,6 +12,7 @@ from fastmine.catalogue import default_models
 from fastmine.cli import models, output, plot, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
+from fastmine.core.protocols import Fittable, HasParameters
 
 METHODS = (
     *("auto", "holdout", "subsampling", "kfold", "stratified", "repeated"),
@@ -156,7 +157,7 @@ def _foreign(name: str) -> Any:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise click.UsageError(f"The model {name} cannot be imported: {error}.") from error
-    if not (isinstance(found, type) and hasattr(found, "fit") and hasattr(found, "set_params")):
+    if not (isinstance(found, type) and issubclass(found, Fittable) and issubclass(found, HasParameters)):
         raise click.UsageError(f"{name} is not a class of models in scikit-learn's style.")
     try:
         return found()

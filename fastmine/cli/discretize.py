@@ -50,7 +50,7 @@ def command(
     types = {target: "label"} | dict.fromkeys(keep, "text") | reading["types"]
     frame = tables.read_rows(file, **reading | {"types": types})
     target, *kept = (find_column(name, list(frame.columns)) for name in (target, *keep))
-    tables.refuse_twins(frame[[target]], reading["types"])
+    tables.refuse_near_duplicates(frame[[target]], reading["types"])
     X, y = frame.drop(columns=[target, *kept]), frame[target].dropna()
     if X.columns.empty or y.empty:
         raise ValueError(f"The file needs a column besides the target {target!r}, and rows in which that is known.")
@@ -61,7 +61,7 @@ def command(
     for name, labels in zip(X.columns, discretizer.labels_, strict=True):
         if labels:
             frame[name] = converted[name].astype("Int64") if discretizer.encode == "ordinal" else converted[name]
-    if y.dtype.kind == "f":  # whole numbers that were read as floats for their holes
+    if y.dtype.kind == "f":  # whole numbers that were read as floats because some are missing
         frame[target] = frame[target].convert_dtypes()
     click.echo(discretizer.to_text(), err=True)
     write_rows(frame, output, as_json)

@@ -82,7 +82,8 @@ def command(output: Path, methods: list[str], max_depth: int, scratch_dir: Any, 
             place = f"{len(results)}/{n_results} {result['method']}, {setting}, {result['workers']} worker(s)"
             click.echo(f"{place}: {outcome}", err=True)
     written = ["results.csv"]
-    for factor, runs in () if no_plots else frame.groupby("varied", sort=False):
-        written.append(f"{factor}.png")
-        save(draw(runs, factor), output / written[-1])
+    if not no_plots:
+        for factor, runs in frame.groupby("varied", sort=False):
+            written.append(f"{factor}.png")
+            save(draw(runs, factor), output / written[-1])
     click.echo(f"Wrote {', '.join(written)} in {output}.", err=True)

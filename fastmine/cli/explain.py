@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import tables
+from fastmine.cli import models, tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import json_option, write_json
+from fastmine.core.protocols import Explains
 from fastmine.core.text import one_line
 
 _FIRST_ROWS = 10
@@ -27,8 +28,8 @@ def command(model: Path, file: str, rows: tuple[int, ...], as_json: bool, readin
       fastmine explain loans.fm applicants.csv
       fastmine explain loans.fm applicants.csv --row 2 --json
     """
-    estimator = fastmine.load(model)
-    if not hasattr(estimator, "explain") or not hasattr(estimator, "schema_"):
+    estimator: Any = fastmine.load(model)
+    if not (models.is_fitted_to_table(estimator) and isinstance(estimator, Explains)):
         raise ValueError(
             f"{model} holds a {type(estimator).__name__}, and only a fitted tree, rule list, equation or naive Bayes "
             "model gives reasons."

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, plot, pruning, row_ids, tables
-from fastmine.cli import out_of_core as large
+from fastmine.cli import models, out_of_core, plot, pruning, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, settings_option, task_option
 from fastmine.cli.output import FILE, check_output, json_option, write_json
@@ -71,14 +70,15 @@ def command(
         raise click.UsageError(f"{output} exists and is not a model. Choose another name, or delete it first.")
     pruning_settings, prune = pruning.plan(model, prune)
     settings += pruning_settings
-    if memory_limit is not None or model in large.STREAMED:
+    if memory_limit is not None or model in out_of_core.STREAMED:
         given = reading["types"]
         reading["types"] = {target: "label"} | given | dict.fromkeys(drop, "skip")
-        estimator, facts = large.fit(
+        estimator, facts = out_of_core.fit(
             file, target, model, settings, task, prune, use, drop_unlabelled, memory_limit, reading
         )
         labels = {column.name: column.categories for column in estimator.schema_.columns}
-        tables.refuse_twin_labels(labels | {facts["target"]: getattr(estimator, "classes_", ())}, facts["rows"], given)
+        labels[facts["target"]] = models.classes_of(estimator)
+        tables.refuse_near_duplicate_labels(labels, facts["rows"], given)
         X = y = None
     else:
         models.check_settings(model, task, settings)
@@ -98,7 +98,8 @@ def command(
     columns = tables.column_facts(X, estimator.schema_)
     click.echo(tables.describe_columns(columns), err=True)
     click.echo(f"Fitted {models.headline(estimator)} in {facts['seconds']:.2f} s, and saved it as {output}.", err=True)
-    plot.write(picture, estimator, **{} if X is None else {"X": X, "y": y})
+    rows = {} if X is None else {"X": X, "y": y}
+    plot.write(picture, estimator, **rows)
     if as_json:
         described = {"class": type(estimator).__name__, "parameters": estimator.get_params(deep=False)}
         write_json({"file": output, "model": model} | described | facts | {"columns": columns})

@@ -16,7 +16,7 @@ def read_labelled(
         raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
     types = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
     frame = tables.read_rows(file, **reading | {"types": types})
-    tables.refuse_twins(frame, reading["types"])
+    tables.refuse_near_duplicates(frame, reading["types"])
     return _split(frame, target, drop_unlabelled)
 
 

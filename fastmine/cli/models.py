@@ -11,6 +11,7 @@ import click
 
 from fastmine.catalogue import MODELS
 from fastmine.cli.output import json_option, write_json
+from fastmine.core.protocols import HasLeaves
 from fastmine.core.text import flat_repr
 
 TASKS = ("classification", "regression")
@@ -57,7 +58,9 @@ def listing() -> str:
 
 def only_task(name: str) -> str | None:
     model = MODELS[name]
-    return None if model.classifier and model.regressor else TASKS[model.classifier is None]
+    if model.classifier and model.regressor:
+        return None
+    return "classification" if model.classifier else "regression"
 
 
 def choose_task(name: str, y: Any) -> tuple[str, str]:
@@ -93,24 +96,39 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
             raise click.UsageError(f"--param takes NAME=VALUE, such as max_depth=3, not {setting!r}.")
         if key not in known:
             raise click.UsageError(f"{type(estimator).__name__} has no parameter {key!r}. {suggestion(key, known)}")
-        estimator.set_params(
-            **{key: (_member(estimator, text.strip()) if key == "estimator" else _value(text.strip()))}
-        )
+        value = _member(estimator, text.strip()) if key == "estimator" else _value(text.strip())
+        estimator.set_params(**{key: value})
     return estimator
+
+
+def is_fitted_to_table(model: Any) -> bool:
+    """Whether it has a `schema_`. A model file may also hold a forecaster, a network or an unfitted estimator."""
+    from fastmine.base import Estimator
+
+    return isinstance(model, Estimator) and model.__sklearn_is_fitted__()
+
+
+def classes_of(estimator: Any) -> Any:
+    """Those of a fitted classifier, or none."""
+    from sklearn.base import is_classifier
+
+    return estimator.classes_ if is_classifier(estimator) else ()
 
 
 def headline(estimator: Any) -> str:
     """A fitted model in one line."""
     name = flat_repr(estimator)
-    if hasattr(estimator, "get_n_leaves"):
+    if isinstance(estimator, HasLeaves):
         return f"{name} with {estimator.get_n_leaves():,} leaves and depth {estimator.get_depth()}"
     return name
 
 
 def _member(ensemble: Any, name: str) -> Any:
+    from sklearn.base import is_regressor
+
     if name not in MODELS:
         raise click.UsageError(f"estimator takes the name of a model, such as c45, not {name!r}.")
-    task = TASKS[type(ensemble).__name__.endswith("Regressor")]
+    task = "regression" if is_regressor(ensemble) else "classification"
     return build(name, task, ["prune=none"] if MODELS[name].is_cart else [])  # an ensemble averages the noise away
 
 

@@ -7,6 +7,7 @@ import click
 
 import fastmine
 from fastmine.cli import row_ids, tables
+from fastmine.cli.models import is_fitted_to_table
 from fastmine.cli.options import drop_option
 from fastmine.cli.output import FILE, check_output, write_rows, writes_rows
 
@@ -52,7 +53,7 @@ def learn(
     _check_output(output, [file])
     reading["types"] |= dict.fromkeys(drop, "skip")
     frame = tables.read_rows(file, **reading)
-    tables.refuse_twins(frame, reading["types"])
+    tables.refuse_near_duplicates(frame, reading["types"])
     named = [name for arc in (*options["required"], *options["forbidden"]) for name in arc]
     frame = row_ids.without_row_ids(frame, [*use, *named])
     _write(fastmine.BayesianNetwork.learn(frame, **options), frame, output)
@@ -176,22 +177,25 @@ def _read(path: Path) -> Any:
     if not is_model_file(path):
         return fastmine.BayesianNetwork.read_bif(path)
     model = fastmine.load(path)
-    network = getattr(model, "network_", model)
-    if not isinstance(network, fastmine.BayesianNetwork):
+    if isinstance(model, fastmine.BayesianNetworkClassifier) and is_fitted_to_table(model):
+        return model.network_
+    if not isinstance(model, fastmine.BayesianNetwork):
         raise ValueError(f"{path} holds a {type(model).__name__}, not a Bayesian network.")
-    return network
+    return model
 
 
 def _read_rows(network: Any, file: str, reading: dict[str, Any]) -> Any:
-    """A cell such as "NA" is a hole, unless it is one of its variable's states."""
+    """A cell such as "NA" is a missing value, unless it is one of its variable's states."""
     from fastmine.files.errors import plain_name
 
     frame = tables.read_rows(file, **reading)
     states = {plain_name(name).casefold(): own for name, own in network.states.items()}
-    holed = [name for name in frame if name.casefold() in states and frame[name].hasnans]
-    if holed and Path(file).is_file():  # a pipe cannot be read again
-        texts = tables.read_rows(file, **reading | {"types": dict.fromkeys(holed, "text") | reading["types"]})
-        for name in holed if len(texts) == len(frame) else ():
+    incomplete = [name for name in frame if name.casefold() in states and frame[name].hasnans]
+    if incomplete and Path(file).is_file():  # a pipe cannot be read again
+        texts = tables.read_rows(file, **reading | {"types": dict.fromkeys(incomplete, "text") | reading["types"]})
+        if len(texts) != len(frame):
+            return frame
+        for name in incomplete:
             is_state = frame[name].isna() & texts[name].isin(states[name.casefold()])
             if is_state.any():
                 frame[name] = frame[name].astype(object).mask(is_state, texts[name].astype(object))

@@ -49,6 +49,8 @@ def opened(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:
 
 def write_rows(frames: Any, output: Path | None, as_json: bool = False) -> None:
     """Writes a frame, or several in turn, to a file or to standard output."""
+    import pandas as pd
+
     from fastmine.files.writing import write_frames
 
     form, compression = _suffixes(output)
@@ -58,7 +60,7 @@ def write_rows(frames: Any, output: Path | None, as_json: bool = False) -> None:
     context = click.get_current_context(silent=True)
     verbatim = context is not None and context.meta.get(_VERBATIM, False)
     with opened(output) as file:
-        write_frames([frames] if hasattr(frames, "columns") else frames, file, form, compression, verbatim)
+        write_frames([frames] if isinstance(frames, pd.DataFrame) else frames, file, form, compression, verbatim)
 
 
 def write_json(value: Any) -> None:

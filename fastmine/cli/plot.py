@@ -8,6 +8,7 @@ import fastmine
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import FILE, check_output, opened
 from fastmine.core.extras import require
+from fastmine.core.protocols import HasLeaves, KnowsIfFitted, Plots
 
 _PICTURES, _PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
 
@@ -38,7 +39,7 @@ def _check_name(path: Path, endings: tuple[str, ...], others: tuple[str | Path |
 
 
 def check_model(model: Any) -> None:
-    if not hasattr(model, "plot"):
+    if not isinstance(model, Plots):
         raise click.UsageError(f"A {type(model).__name__} has no picture. For a web page: fastmine plot -o model.html")
 
 
@@ -78,9 +79,9 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
     check(None if is_page else output)
     estimator = fastmine.load(model)
     name = type(estimator).__name__
-    if not getattr(estimator, "__sklearn_is_fitted__", lambda: True)():
+    if isinstance(estimator, KnowsIfFitted) and not estimator.__sklearn_is_fitted__():
         raise ValueError(f"{model} holds a {name} that is not fitted.")
-    if max_leaves and not hasattr(estimator, "tree_"):
+    if max_leaves and not isinstance(estimator, HasLeaves):
         raise click.UsageError(f"--max-leaves is for trees, and this is a {name}.")
     if is_page:
         write_page(output, page(model.name, model_html(estimator, max_leaves or PAGE_LEAVES)))

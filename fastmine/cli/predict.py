@@ -5,9 +5,10 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import tables
+from fastmine.cli import models, tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import check_output, write_rows, writes_rows
+from fastmine.core.protocols import can_predict, gives_probabilities
 
 
 @click.command()
@@ -43,9 +44,9 @@ def command(
 
     check_output(output, [model, file])
     estimator = fastmine.load(model)
-    if not hasattr(estimator, "predict") or not hasattr(estimator, "schema_"):
+    if not (models.is_fitted_to_table(estimator) and can_predict(estimator)):
         raise ValueError(f"{model} holds a {type(estimator).__name__}, which is not fitted or does not predict rows.")
-    if probabilities and not hasattr(estimator, "predict_proba"):
+    if probabilities and not gives_probabilities(estimator):
         raise click.UsageError(f"A {type(estimator).__name__} gives no probabilities.")
 
     def answer(X: Any, kept: Any) -> Any:
@@ -57,7 +58,7 @@ def command(
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)
 
-    n_classes = len(getattr(estimator, "classes_", ()))
+    n_classes = len(models.classes_of(estimator))
     n_outputs = 1 + (n_classes if probabilities else 0)
     batches = query_frames(estimator.schema_, file, Budget(memory_limit), reading, keep, None, n_outputs, n_classes)
     write_rows(itertools.starmap(answer, batches), output, as_json)

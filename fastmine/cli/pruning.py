@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from fastmine.catalogue import MODELS
+from fastmine.core.protocols import Prunable
 
 METHODS = ("none", "auto", "cost_complexity", "reduced_error", "pessimistic", "mdl")
 _PRUNE_THEMSELVES = ("c45", "model-tree")  # their parameter `prune` is a flag
@@ -25,6 +26,6 @@ def plan(model: str, choice: str | None) -> tuple[tuple[str, ...], str | None]:
 def fit_and_prune(estimator: Any, X: Any, y: Any, method: str) -> Any:
     from fastmine.tree import post_pruning
 
-    if not hasattr(estimator, "pruned"):
+    if not isinstance(estimator, Prunable):
         raise click.UsageError(f"--prune takes a decision tree, which a {type(estimator).__name__} is not.")
     return post_pruning.fit_and_prune(estimator, method, post_pruning.PruningRows(X, y, None))

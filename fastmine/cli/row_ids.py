@@ -55,7 +55,9 @@ def find_row_ids(
     used = {find_column(name, names) for name in use}
     first_rows = next(iter(read(inputs))).iloc[:_FIRST_ROWS]
     profiles = {name: _Profile(n_rows) for name in inputs if name not in used and _may_be_id(first_rows[name])}
-    for frame in read(list(profiles)) if profiles else ():
+    if not profiles:
+        return []
+    for frame in read(list(profiles)):
         for name, profile in profiles.items():
             profile.add(frame[name].dropna())
     found: list[str] = []

@@ -18,6 +18,7 @@ from fastmine.cli.output import (
     write_json,
     write_rows,
 )
+from fastmine.core.protocols import HasParameters, HasSummary
 
 _FORMATS = ("text", "rules", "dot", "sql", "onnx")
 _BY_SUFFIX = {".txt": "text", ".dot": "dot", ".gv": "dot", ".sql": "sql", ".onnx": "onnx"}
@@ -76,13 +77,19 @@ def _check_destination(form: str, output: Path | None, model: Path, as_json: boo
         raise click.UsageError("ONNX is binary. Name a file: -o model.onnx")
 
 
+def _exporters(estimator: Any) -> dict[str, Any]:
+    """The model's `to_FORMAT` methods, by format. Text is always there, but may be None."""
+    methods = {form: getattr(estimator, f"to_{form}", None) for form in _FORMATS}
+    if isinstance(estimator, HasSummary):
+        methods["text"] = estimator.summary
+    return {form: method for form, method in methods.items() if method or form == "text"}
+
+
 def _render(estimator: Any, form: str, options: dict[str, Any]) -> Any:
-    name, method = type(estimator).__name__, getattr(estimator, f"to_{form}", None)
-    if form == "text":
-        method = getattr(estimator, "summary", method)
-    elif method is None:
-        others = ", ".join(other for other in _FORMATS if other == "text" or hasattr(estimator, f"to_{other}"))
-        raise click.UsageError(f"A {name} has no {form} format. It has: {others}.")
+    name, methods = type(estimator).__name__, _exporters(estimator)
+    method = methods.get(form)
+    if method is None and form != "text":
+        raise click.UsageError(f"A {name} has no {form} format. It has: {', '.join(methods)}.")
     for option in options.keys() - (inspect.signature(method).parameters if method else ()):
         if option != "max_depth":
             raise click.UsageError(f"--{option.replace('_', '-')} is for --format sql.")
@@ -95,10 +102,10 @@ def _render(estimator: Any, form: str, options: dict[str, Any]) -> Any:
 
 def _facts(estimator: Any) -> dict[str, Any]:
     facts: dict[str, Any] = {"model": type(estimator).__name__}
-    if hasattr(estimator, "get_params"):
+    if isinstance(estimator, HasParameters):
         facts["parameters"] = estimator.get_params(deep=False)
-    if hasattr(estimator, "schema_"):
+    if models.is_fitted_to_table(estimator):
         facts["columns"] = {column.name: column.kind for column in estimator.schema_.columns}
-    if hasattr(estimator, "classes_"):
-        facts["classes"] = estimator.classes_
+        if len(classes := models.classes_of(estimator)):
+            facts["classes"] = classes
     return facts

@@ -103,16 +103,18 @@ def describe_columns(columns: list[dict[str, Any]]) -> str:
         + (f"; {column['missing']:,} missing" if column["missing"] else "")
         for column in shown
     ]
-    return "\n".join(lines) + f"\n  and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
+    if len(shown) < len(columns):
+        lines.append(f"  and {len(columns) - len(shown):,} more")
+    return "\n".join(lines)
 
 
-def refuse_twins(frame: Any, types: dict[str, str]) -> None:
+def refuse_near_duplicates(frame: Any, types: dict[str, str]) -> None:
     """Stops at labels such as Yes and yes, which a model would learn as two, unless `types` settles their column."""
     texts = (name for name, dtype in frame.dtypes.items() if dtype.kind == "O")
-    refuse_twin_labels({name: frame[name].dropna().unique() for name in texts}, len(frame), types)
+    refuse_near_duplicate_labels({name: frame[name].dropna().unique() for name in texts}, len(frame), types)
 
 
-def refuse_twin_labels(labels: Mapping[str, Any], n_rows: int, types: dict[str, str]) -> None:
+def refuse_near_duplicate_labels(labels: Mapping[str, Any], n_rows: int, types: dict[str, str]) -> None:
     """The same for the distinct labels of each column. Ids and free text, which seldom recur, are left alone."""
     from fastmine.files.errors import plain_name
     from fastmine.table.spellings import near_duplicates
@@ -139,7 +141,9 @@ def type_flags(names: Iterable[str], kind: str) -> str:
 def _summary(values: Any, column: Any) -> str:
     if column.is_nominal:
         examples = ", ".join(one_line(str(category))[:20] for category in column.categories[:3])
-        return f"{len(column.categories):,} categories: {examples}{', ...' * (len(column.categories) > 3)}"
+        if len(column.categories) > 3:
+            examples += ", ..."
+        return f"{len(column.categories):,} categories: {examples}"
     if column.kind == "boolean" or values is None or values.isna().all():
         return f"{column.kind}s"
     known = values.dropna() if values.dtype == object else values

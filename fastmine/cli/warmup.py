@@ -180,7 +180,8 @@ def command(families: tuple[str, ...]) -> None:
     """
     from fastmine.core.threads import thread_count
 
-    start, chosen = time.perf_counter(), [family for family in FAMILIES if family in families or not families]
+    start = time.perf_counter()
+    chosen = [family for family in FAMILIES if family in families or not families]
     n_processes = min(thread_count(None), len(chosen), _MOST_PROCESSES)  # a process compiles on one core only
     for family in map(warm, chosen) if n_processes == 1 else _warm_in_processes(chosen, n_processes):
         click.echo(f"{family}: ready after {time.perf_counter() - start:.1f} s", err=True)

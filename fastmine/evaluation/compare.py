@@ -12,10 +12,10 @@ from fastmine.core import parameters
 from fastmine.core.style import chance
 from fastmine.core.text import aligned, interval_name, one_line
 from fastmine.evaluation import estimates, text
-from fastmine.evaluation import models as contestants
-from fastmine.evaluation.evaluate import Evaluation, Given, plan
+from fastmine.evaluation import models as model_tools
+from fastmine.evaluation.evaluate import Evaluation, RawData, plan_jobs
 from fastmine.evaluation.folds import coarser
-from fastmine.evaluation.running import Job, Outcome, run_jobs
+from fastmine.evaluation.running import EvaluationJob, FoldResults, run_jobs
 from fastmine.evaluation.scorers import positive_class
 from fastmine.html import Displayed
 
@@ -37,15 +37,17 @@ class Comparison(Displayed):
 
     def __init__(
         self,
-        jobs: list[Job],
-        outcomes: list[Outcome | Exception],
+        jobs: list[EvaluationJob],
+        outcomes: list[FoldResults | Exception],
         scoring: str,
         level: float,
-        second_opinion: "Comparison | None" = None,
+        ten_fold_check: "Comparison | None" = None,
     ) -> None:
-        self._second_opinion = second_opinion
-        self.task, self.folds, self.method = jobs[0].data.task, jobs[0].folds, jobs[0].folds.description
-        self.scoring, self.level, self.higher_is_better = scoring, level, estimates.higher_is_better(scoring)
+        self._ten_fold_check = ten_fold_check
+        self.task, self.folds = jobs[0].data.task, jobs[0].folds
+        self.method = self.folds.description
+        self.scoring, self.level = scoring, level
+        self.higher_is_better = estimates.higher_is_better(scoring)
         self.positive_class = positive_class(jobs[0].scorer)
         self.errors: dict[str, str] = {}
         ran = []
@@ -102,12 +104,12 @@ class Comparison(Displayed):
         return self.to_text()
 
     def _p_value(self, first: str, second: str) -> float:
-        """That `first` is the better. Any second opinion must agree."""
+        """That `first` is the better. With very many folds, the test on ten folds must agree."""
         order = list(self.evaluations)
         if first not in order or second not in order[order.index(first) :]:
             return 1.0
         own = estimates.paired_p_value(self.evaluations[first]._main, self.evaluations[second]._main, self.folds)
-        return own if self._second_opinion is None else max(own, self._second_opinion._p_value(first, second))
+        return own if self._ten_fold_check is None else max(own, self._ten_fold_check._p_value(first, second))
 
 
 class Study(Displayed):
@@ -119,7 +121,8 @@ class Study(Displayed):
     """
 
     def __init__(self, comparisons: dict[str, Comparison]) -> None:
-        self.comparisons, first = comparisons, next(iter(comparisons.values()))
+        self.comparisons = comparisons
+        first = next(iter(comparisons.values()))
         self.scoring, self.level, self.higher_is_better = first.scoring, first.level, first.higher_is_better
         self.errors: dict[str, str] = {}
         for data_set, comparison in comparisons.items():
@@ -172,7 +175,8 @@ class Study(Displayed):
         """
         from scipy import stats
 
-        mean_ranks, so_far, p_values = ranks.mean(axis=1), 0.0, {}
+        mean_ranks = ranks.mean(axis=1)
+        so_far, p_values = 0.0, {}
         for name in mean_ranks.sort_values(ascending=False).index.drop([self.best] if self.best else []):
             remaining = ranks[mean_ranks <= mean_ranks[name]].to_numpy()
             if len(remaining) > 2:
@@ -220,15 +224,15 @@ def compare(
     """
     level, seed = parameters.number("level", level, 0, 1, strict=True), parameters.seed(random_state)
     several = y is None and _are_data_sets(X)
-    data_sets = _data_sets(X, groups, sample_weight) if several else {"": Given(X, y, groups, sample_weight)}
-    models = None if models is None else contestants.named(models)
-    models, task = _line_up(models, [(one.X, one.y) for one in data_sets.values()], task)
+    data_sets = _data_sets(X, groups, sample_weight) if several else {"": RawData(X, y, groups, sample_weight)}
+    models = None if models is None else model_tools.named(models)
+    models, task = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     method = list(method) if isinstance(method, Iterator) else method
     plans = {}
     for name, given in data_sets.items():
         try:
-            plans[name], main = plan(models, given, method, options, scoring, probabilities, task, seed)
+            plans[name], main = plan_jobs(models, given, method, options, scoring, probabilities, task, seed)
         except (ValueError, TypeError) as error:
             if several:
                 error.args = (f"In the data set {name!r}: {error}",)
@@ -238,7 +242,7 @@ def compare(
 
 
 def _comparisons(
-    plans: list[list[Job]], scoring: str, level: float, n_jobs: int | None, backend: str | None
+    plans: list[list[EvaluationJob]], scoring: str, level: float, n_jobs: int | None, backend: str | None
 ) -> Iterator[Comparison]:
     """Runs the jobs of all data sets together, which keeps a cluster busy."""
     checks = []
@@ -248,23 +252,25 @@ def _comparisons(
     pairs = list(zip(checks, plans, strict=True))
     outcomes = iter(run_jobs([job for check, jobs in pairs for job in (*check, *jobs)], n_jobs, backend))
     for check, jobs in pairs:
-        second_opinion = Comparison(check, [next(outcomes) for _ in check], scoring, level) if check else None
-        yield Comparison(jobs, [next(outcomes) for _ in jobs], scoring, level, second_opinion)
+        ten_fold_check = Comparison(check, [next(outcomes) for _ in check], scoring, level) if check else None
+        yield Comparison(jobs, [next(outcomes) for _ in jobs], scoring, level, ten_fold_check)
 
 
 def _are_data_sets(X: Any) -> bool:
-    parts = X.values() if isinstance(X, Mapping) else X if isinstance(X, list | tuple) else ()
+    if not isinstance(X, Mapping | list | tuple):
+        return False
+    parts = X.values() if isinstance(X, Mapping) else X
     return len(parts) > 0 and all(isinstance(part, tuple | list) and len(part) in (2, 3, 4) for part in parts)
 
 
-def _data_sets(given: Any, groups: Any, sample_weight: Any) -> dict[str, Given]:
+def _data_sets(given: Any, groups: Any, sample_weight: Any) -> dict[str, RawData]:
     if groups is not None or sample_weight is not None:
         raise ValueError("Give each data set its own groups and weights: (X, y, groups, sample_weight).")
     pairs = given.items() if isinstance(given, Mapping) else ((f"data set {n}", one) for n, one in enumerate(given, 1))
-    return {str(name): Given(*parts) for name, parts in pairs}
+    return {str(name): RawData(*parts) for name, parts in pairs}
 
 
-def _line_up(
+def _with_baseline(
     models: dict[str, Any] | None, data: list[tuple[Any, Any]], task: str | None
 ) -> tuple[dict[str, Any], str]:
     """The baseline, which wins a tie, and the other models; and their task."""
@@ -273,12 +279,12 @@ def _line_up(
         name = f"trivial {name}"
     if models is None and all(X is None and y is not None for X, y in data):
         models = catalogue.default_forecasters()
-    if models and any(map(contestants.is_forecaster, models.values())):
+    if models and any(map(model_tools.is_forecaster, models.values())):
         return {name: fastmine.forecast.MovingAverage(1)} | models, "regression"
-    task, *others = {contestants.choose_task(task, (models or {}).values(), y) for _, y in data}
+    task, *others = {model_tools.choose_task(task, (models or {}).values(), y) for _, y in data}
     if others:
         raise ValueError("Some targets look like classes and some like numbers. Compare them apart, or give the task.")
-    return {name: contestants.baseline(task)} | (models or catalogue.default_models(task)), task
+    return {name: model_tools.baseline(task)} | (models or catalogue.default_models(task)), task
 
 
 def _ranking(
@@ -295,7 +301,12 @@ def _ranking(
     records = []
     for (name, line), rank in zip(lines.items(), ranks, strict=True):
         p_value = p_values.get(name, np.nan)
-        verdict = "worse" if p_value < 1 - level else "best" if rank == 1 else "not shown worse"
+        if p_value < 1 - level:
+            verdict = "worse"
+        elif rank == 1:
+            verdict = "best"
+        else:
+            verdict = "not shown worse"
         records.append(line | {"rank": rank, "p_value": p_value, "verdict": verdict, "error": ""})
     records += [{"verdict": "failed", "error": error} for error in errors.values()]
     table = pd.DataFrame(records, pd.Index([*lines, *errors], name="model"), layout)

@@ -21,8 +21,7 @@ def commonest_classes(evaluation: Any, most: int) -> Confusion:
     n = len(kept)
     places = np.full(len(classes), n)
     places[kept] = np.arange(n)
-    counts = np.bincount(places[actual] * (n + 1) + places[predicted], minlength=(n + 1) ** 2).reshape(n + 1, -1)[
-        :n, :n
-    ]
+    counts = np.bincount(places[actual] * (n + 1) + places[predicted], minlength=(n + 1) ** 2)
+    counts = counts.reshape(n + 1, n + 1)[:n, :n]
     omission = f" (the {n} commonest of {len(classes):,} classes)" if n < len(classes) else ""
     return Confusion(list(map(str, classes[kept])), counts, counts / np.maximum(sizes[kept, None], 1), omission)

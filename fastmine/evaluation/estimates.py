@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import special
 
 from fastmine.evaluation.folds import Folds
-from fastmine.evaluation.running import Job, Outcome
+from fastmine.evaluation.running import EvaluationJob, FoldResults
 from fastmine.evaluation.scorers import has_rare_class
 
 NAMES = {"classification": ("accuracy", "error"), "regression": ("MAE", "MSE", "RMSE", "RSE", "RAE")}
@@ -40,7 +40,7 @@ class Estimate:
     has_interval: bool = True
 
 
-class Error(NamedTuple):
+class StandardError(NamedTuple):
     size: float  # NaN if one figure is all that is known
     df: int
 
@@ -49,7 +49,7 @@ def higher_is_better(name: str) -> bool:
     return name not in _LOSSES
 
 
-def estimate(job: Job, outcome: Outcome, scoring: str) -> list[Estimate]:
+def estimate(job: EvaluationJob, outcome: FoldResults, scoring: str) -> list[Estimate]:
     """The built-in scores, and the scorer's if there is one."""
     folds, truth, n_tests = job.folds, job.data.truth, len(job.folds.tested)
     rows = np.append(folds.tested, np.arange(len(truth))) if folds.training_share else folds.tested
@@ -59,9 +59,10 @@ def estimate(job: Job, outcome: Outcome, scoring: str) -> list[Estimate]:
     means = _Means(terms, folds.starts, units, folds.training_share, weights)
     found = [means.estimate(name, formulas[name]) for name in NAMES[job.data.task]]
     if job.scorer is not None:
-        starts = np.arange(len(outcome.scores) + (not folds.training_share))
+        n_test_scores = len(outcome.scores) - 1 if folds.training_share else len(outcome.scores)
+        starts = np.arange(n_test_scores + 1)
         own = _Means(np.array([outcome.scores]), starts, None, folds.training_share).estimate(scoring, lambda m: m[0])
-        if job.pools:
+        if job.pools_predictions:
             has_interval = not has_rare_class(folds, job.data.labels)
             own = replace(own, of_folds=np.full(len(folds), np.nan), has_interval=has_interval)
         found.append(own)
@@ -128,12 +129,13 @@ class _Means:
             return blend(rest if units is None else np.maximum(rest, 0, out=rest))
 
         counts = np.zeros(0, int) if units is None else np.bincount(units)
-        if units is None or counts.max() == 1:
-            without_unit = without(tested[:, : 0 if units is None else None], 1)
+        if units is None:
+            without_unit = tested[:, :0]
+        elif counts.max() == 1:
+            without_unit = without(tested, 1)
         else:
-            without_unit = without(
-                np.array([np.bincount(units, own)[counts > 0] for own in tested]), counts[counts > 0]
-            )
+            unit_sums = np.array([np.bincount(units, own)[counts > 0] for own in tested])
+            without_unit = without(unit_sums, counts[counts > 0])
         self.parts = blend(total / n_tests), blend(sums / sizes), without(sums, sizes), without_unit
 
     def estimate(self, name: str, formula: Formula) -> Estimate:
@@ -155,15 +157,17 @@ def _jackknife_error(scores: np.ndarray) -> float:
     return float(largest * math.sqrt(np.einsum("i,i", deviations, deviations) * (1 - 1 / len(scores))))
 
 
-def _standard_error(without_fold: np.ndarray, without_unit: np.ndarray, folds: Folds, corrected: bool = True) -> Error:
+def _standard_error(
+    without_fold: np.ndarray, without_unit: np.ndarray, folds: Folds, corrected: bool = True
+) -> StandardError:
     """Never less than the rows alone imply, as a few folds may agree by chance."""
-    count, overlap = len(without_fold) or len(without_unit), folds.overlap * corrected
-    by_fold = _jackknife_error(without_fold) * math.sqrt(
-        max(1, len(folds.tested) / folds.n_rows) + len(folds) * overlap
-    )
+    count = len(without_fold) or len(without_unit)
+    overlap = folds.overlap if corrected else 0.0
+    tests_per_row = max(1, len(folds.tested) / folds.n_rows)
+    by_fold = _jackknife_error(without_fold) * math.sqrt(tests_per_row + len(folds) * overlap)
     by_unit = _jackknife_error(without_unit) * math.sqrt(1 + overlap)
     # The score on training rows is no surer than that on the others.
-    return Error(max(by_fold, by_unit) / (1 - folds.training_share) if count else math.nan, count - 1)
+    return StandardError(max(by_fold, by_unit) / (1 - folds.training_share) if count else math.nan, count - 1)
 
 
 def summarize(found: list[Estimate], folds: Folds, level: float) -> pd.DataFrame:
@@ -171,26 +175,32 @@ def summarize(found: list[Estimate], folds: Folds, level: float) -> pd.DataFrame
     lines = {}
     for score in found:
         value, error = score.value, _standard_error(score.without_fold, score.without_unit, folds, not folds.jackknife)
-        error = error if score.has_interval else error._replace(size=math.nan)
+        if not score.has_interval:
+            error = error._replace(size=math.nan)
         extras = {}
         if folds.jackknife:
             bias = (len(folds) - 1) * float(np.mean(score.without_fold - value)) if math.isfinite(value) else 0.0
-            extras["bias"] = bias = bias if score.name in ("RMSE", "RSE", "RAE") and math.isfinite(bias) else 0.0
-            value = max(value - bias, 0.0) if bias else value  # a mean has no bias
+            if score.name not in ("RMSE", "RSE", "RAE") or not math.isfinite(bias):  # a mean has no bias
+                bias = 0.0
+            extras["bias"] = bias
+            if bias:
+                value = max(value - bias, 0.0)
         lower, upper = _interval(score, value, error, level)
         lines[score.name] = {"estimate": value, "lower": lower, "upper": upper, "std_error": error.size} | extras
     return pd.DataFrame.from_dict(lines, orient="index")
 
 
-def _interval(score: Estimate, value: float, error: Error, level: float) -> tuple[float, float]:
+def _interval(score: Estimate, value: float, error: StandardError, level: float) -> tuple[float, float]:
     if math.isnan(error.size):
         return math.nan, math.nan
     t = -float(special.stdtrit(error.df, (1 - level) / 2))
     if score.name in _SHARES:  # Wilson's, for as many independent rows as would have this standard error
         spread = value * (1 - value)
-        doubt = t * t * (error.size**2 / spread if spread and error.size else 1 / max(len(score.without_unit), 1))
-        centre, reach = value + doubt / 2, math.sqrt(doubt * spread + doubt * doubt / 4)
-        return min(max((centre - reach) / (1 + doubt), 0), value), max(min((centre + reach) / (1 + doubt), 1), value)
+        t2_over_n = t * t * (error.size**2 / spread if spread and error.size else 1 / max(len(score.without_unit), 1))
+        centre, half_width = value + t2_over_n / 2, math.sqrt(t2_over_n * spread + t2_over_n * t2_over_n / 4)
+        return min(max((centre - half_width) / (1 + t2_over_n), 0), value), max(
+            min((centre + half_width) / (1 + t2_over_n), 1), value
+        )
     if score.name in _LOSSES:  # these are positive and skewed, so their logarithms are nearer to normal
         factor = math.exp(min(t * error.size / value, 700)) if 0 < value < math.inf else 1.0
         return value / factor, value * factor

@@ -21,8 +21,8 @@ from fastmine.evaluation.models import (
     known_steps,
     name_of,
 )
-from fastmine.evaluation.rows import Data, number_groups
-from fastmine.evaluation.running import Job, Outcome, run_jobs
+from fastmine.evaluation.rows import EvaluationData, number_groups
+from fastmine.evaluation.running import EvaluationJob, FoldResults, run_jobs
 from fastmine.evaluation.scorers import check_scorer, positive_class, with_positive_class
 from fastmine.html import Displayed
 
@@ -43,8 +43,9 @@ class Evaluation(Displayed):
     size_bytes, n_leaves: the first fold's model's, or None.
     """
 
-    def __init__(self, job: Job, outcome: Outcome, scoring: str, level: float) -> None:
-        self.model, self.task, self.folds, self.method = job.name, job.data.task, job.folds, job.folds.description
+    def __init__(self, job: EvaluationJob, outcome: FoldResults, scoring: str, level: float) -> None:
+        self.model, self.task = job.name, job.data.task
+        self.folds, self.method = job.folds, job.folds.description
         self.scoring, self.level, self.positive_class = scoring, level, positive_class(job.scorer)
         self.fit_seconds = statistics.median(outcome.fit_seconds)
         self.predict_seconds = statistics.median(outcome.predict_seconds)
@@ -56,10 +57,8 @@ class Evaluation(Displayed):
         self._main = next(score for score in found if score.name == scoring)
         self._of_folds = {score.name: score.of_folds for score in found}
         self.scores = estimates.summarize(found, job.folds, level)
-        self.score, self.higher_is_better = (
-            float(self.scores.at[scoring, "estimate"]),
-            estimates.higher_is_better(scoring),
-        )
+        self.score = float(self.scores.at[scoring, "estimate"])
+        self.higher_is_better = estimates.higher_is_better(scoring)
 
     @functools.cached_property
     def fold_scores(self) -> pd.DataFrame:
@@ -170,14 +169,16 @@ def evaluate(
     level = parameters.number("level", level, 0, 1, strict=True)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     models, seed = {name_of(model): model}, parameters.seed(random_state)
-    [job], name = plan(models, Given(X, y, groups, sample_weight), method, options, scoring, probabilities, task, seed)
+    [job], name = plan_jobs(
+        models, RawData(X, y, groups, sample_weight), method, options, scoring, probabilities, task, seed
+    )
     [outcome] = run_jobs([job], n_jobs, backend)
     if isinstance(outcome, Exception):
         raise outcome
     return Evaluation(job, outcome, name, level)
 
 
-class Given(NamedTuple):
+class RawData(NamedTuple):
     """A data set, as the user gave it."""
 
     X: Any
@@ -186,16 +187,16 @@ class Given(NamedTuple):
     sample_weight: Any = None
 
 
-def plan(
+def plan_jobs(
     models: dict[str, Any],
-    given: Given,
+    given: RawData,
     method: Any,
     options: dict[str, Any],
     scoring: Any,
     probabilities: bool,
     task: str | None,
     seed: int,
-) -> tuple[list[Job], str]:
+) -> tuple[list[EvaluationJob], str]:
     """A job for each model, all with the same folds, and the name of the main score."""
     X, y, groups, sample_weight = given
     if any(map(is_forecaster, models.values())):
@@ -204,7 +205,7 @@ def plan(
         X, y = known_steps(X if y is None else y)
         models = {name: Forecasting(model) for name, model in models.items()}
         method = "rolling" if isinstance(method, str) and method == "auto" else method
-    data = Data(X, y, choose_task(task, models.values(), y), sample_weight)
+    data = EvaluationData(X, y, choose_task(task, models.values(), y), sample_weight)
     if parameters.flag("probabilities", probabilities) and data.classes is None:
         parameters.refuse("probabilities", probabilities, "False, as the target holds numbers")
     name, scorer = _scorer(scoring, data.task)
@@ -217,7 +218,7 @@ def plan(
         # Among classes of equal size, the class of the row that is left out is always the rarest.
         fixed = MostFrequent((data.classes, np.bincount(data.truth, data.weights)))
         models = {own: fixed if is_trivial(model) else model for own, model in models.items()}
-    jobs = [Job(own, model, data, folds, scorer, seed, bool(probabilities)) for own, model in models.items()]
+    jobs = [EvaluationJob(own, model, data, folds, scorer, seed, bool(probabilities)) for own, model in models.items()]
     return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
 
 

@@ -4,14 +4,21 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from fastmine.core import parameters
 from fastmine.table.targets import stratified_folds
 
-_MOST_TELLING_FOLDS = 20
+_MOST_INFORMATIVE_FOLDS = 20
+
+
+@runtime_checkable
+class Splitter(Protocol):
+    """A cross-validator in scikit-learn's style."""
+
+    def split(self, *data: Any) -> Iterable[tuple[Any, Any]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +75,7 @@ def make_folds(
     n_rows, given = len(y), {name: value for name, value in options.items() if value is not None}
     if n_rows < 2:
         raise ValueError("There is only 1 row, and a model must be tested on rows that it has not seen.")
-    if type(method).__name__ == "LeaveOneOut" and type(method).__module__.startswith("sklearn.") and groups is None:
+    if groups is None and _is_leave_one_out(method):
         method = "leave_one_out"  # it would list every fold's training rows
     if parameters.is_integer(method) and "folds" not in given:
         method, given = "auto", given | {"folds": method}
@@ -91,9 +98,17 @@ def make_folds(
     return folds if groups is None else _of_groups(folds, groups)
 
 
+def _is_leave_one_out(method: Any) -> bool:
+    if isinstance(method, str) or not isinstance(method, Splitter):
+        return False
+    from sklearn.model_selection import LeaveOneOut  # slow to import, and only a splitter needs it
+
+    return type(method) is LeaveOneOut
+
+
 def coarser(folds: Folds, labels: np.ndarray | None, seed: int) -> Folds | None:
     """Ten folds in place of so many that their models are nearly one, and cannot show how much a learner varies."""
-    if folds.trains is not None or folds.overlap >= 1 / _MOST_TELLING_FOLDS:
+    if folds.trains is not None or folds.overlap >= 1 / _MOST_INFORMATIVE_FOLDS:
         return None
     groups = folds.groups
     if groups is None and len(folds) < folds.n_rows == len(folds.tested) == count_distinct(folds.tested):
@@ -113,7 +128,11 @@ def stratified(strata: np.ndarray, random: np.random.Generator, folds: int = 10,
         [np.argsort(stratified_folds(strata, folds, random), kind="stable") for _ in range(repeats)]
     )
     sizes = np.tile(n_units // folds + (np.arange(folds) < n_units % folds), repeats)
-    name = f"{f'{repeats} x ' * (repeats > 1)}{'stratified ' * bool(strata.any())}{folds}-fold cross-validation"
+    name = f"{folds}-fold cross-validation"
+    if strata.any():
+        name = f"stratified {name}"
+    if repeats > 1:
+        name = f"{repeats} x {name}"
     return Folds(name, n_units, tested, _starts(sizes))
 
 
@@ -214,8 +233,9 @@ def _given(method: Any, X: Any, y: Any, groups: np.ndarray | None) -> Folds:
     """From a splitter, from pairs of training and test rows, or from each row's fold."""
     n_rows, name = len(y), "the given folds"
     wanted = f"a method's name, a splitter, pairs of training and test rows, or a fold for each of the {n_rows} rows"
-    if hasattr(method, "split"):
-        name, method = type(method).__name__, method.split(X, y) if groups is None else method.split(X, y, groups)
+    if isinstance(method, Splitter):
+        name = type(method).__name__
+        method = method.split(X, y) if groups is None else method.split(X, y, groups)
     if not isinstance(method, Iterable) or not len(parts := list(method)):
         parameters.refuse("method", method, wanted)
     if np.isscalar(parts[0]):

@@ -1,4 +1,4 @@
-"""The models that are judged: their task, their names, their seeds, and the baselines that `compare` adds."""
+"""The models that are evaluated: their task, their names, their seeds, and the baselines that `compare` adds."""
 
 import inspect
 from collections.abc import Iterable, Mapping
@@ -10,6 +10,7 @@ from sklearn.utils import get_tags
 
 import fastmine
 from fastmine.core import parameters
+from fastmine.core.protocols import Fittable, Forecasts, HasParameters, can_predict
 from fastmine.core.text import flat_repr
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.targets import TASKS, guess_task, raw_vector
@@ -39,7 +40,7 @@ class MostFrequent(ClassifierMixin, BaseEstimator):
         return np.tile(self.counts_ / self.counts_.sum(), (len(X), 1))
 
     def _leave_one_out(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Leaving one out, it always has a prior."""
+        """Leave-one-out always gives it a `prior`, so no row changes its answer."""
         return self.predict(X), np.zeros(len(y), bool)
 
 
@@ -84,15 +85,15 @@ def is_trivial(model: Any) -> bool:
 
 
 def is_forecaster(model: Any) -> bool:
-    return hasattr(model, "forecast") and not hasattr(model, "predict")
+    return isinstance(model, Forecasts) and not can_predict(model)
 
 
 def known_steps(series: Any) -> tuple[np.ndarray, np.ndarray]:
     """The time steps of a series' known values, as a column, and those values. A date that it skips is a step."""
     values = fastmine.forecast.MovingAverage(1)._fit(series)[0].values
     if len(values) > 1:
-        raise ValueError(f"y holds {len(values)} series. Judge one at a time, or give each as a data set.")
-    steps = np.flatnonzero(values[0] == values[0])
+        raise ValueError(f"y holds {len(values)} series. Evaluate one at a time, or give each as a data set.")
+    steps = np.flatnonzero(~np.isnan(values[0]))
     return steps[:, None], values[0][steps]
 
 
@@ -115,12 +116,12 @@ def ready(model: Any, task: str, seed: int) -> Any:
     """An unfitted copy, with a seed wherever it had none, so that it is the same model wherever it runs."""
     if isinstance(model, type):
         raise TypeError(f"{model.__name__} is a class. Give a model: {model.__name__}().")
-    if not (hasattr(model, "fit") and (hasattr(type(model), "predict") or hasattr(model, "predict"))):
+    if not (isinstance(model, Fittable) and can_predict(model)):
         raise TypeError(f"A model needs the methods fit and predict, and {name_of(model)} lacks one.")
     if declared_task(model) not in (None, task):
         raise TypeError(f"{type(model).__name__} does {declared_task(model)}, but the task is {task}.")
     copy = clone(model, safe=False)
-    settings = copy.get_params() if hasattr(copy, "get_params") and hasattr(copy, "set_params") else {}
+    settings = copy.get_params() if isinstance(copy, HasParameters) else {}
     unseeded = [name for name, value in settings.items() if name.split("__")[-1] == "random_state" and value is None]
     if unseeded:
         copy.set_params(**dict.fromkeys(unseeded, seed % 2**31))
@@ -133,7 +134,8 @@ def weight_keyword(model: Any) -> str:
         return f"{steps[-1][0]}__{weight_keyword(steps[-1][1])}"
     known = inspect.signature(model.fit).parameters
     if "sample_weight" not in known and all(one.kind != one.VAR_KEYWORD for one in known.values()):
-        raise TypeError(f"{type(getattr(model, 'forecaster', model)).__name__} takes no sample_weight.")
+        given = model.forecaster if isinstance(model, Forecasting) else model
+        raise TypeError(f"{type(given).__name__} takes no sample_weight.")
     return "sample_weight"
 
 
@@ -146,7 +148,7 @@ def named(models: Any) -> dict[str, Any]:
     """From a dict, or a list of models or of pairs of name and model. Namesakes are numbered."""
     if hasattr(models, "shape"):
         raise parameters.ParameterError("The models come first. For the default ones, call compare(None, X, y).")
-    if hasattr(models, "fit") or isinstance(models, str) or not isinstance(models, Iterable):
+    if isinstance(models, Fittable | str) or not isinstance(models, Iterable):
         parameters.refuse("models", models, "a list or a dict of models, or None for the default ones")
     found: dict[str, Any] = {}
     for item in models.items() if isinstance(models, Mapping) else models:

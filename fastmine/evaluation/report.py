@@ -1,24 +1,25 @@
 """A comparison as one page: the ranking, the errors, and the best model that people can read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fastmine import __version__
+from fastmine.bayes.classifier import BayesianNetworkClassifier
+from fastmine.bayes.naive import NaiveBayesClassifier
+from fastmine.core.protocols import HasLeaves
 from fastmine.core.style import counted, short
 from fastmine.evaluation import html as evaluation
 from fastmine.evaluation import text
 from fastmine.evaluation.compare import Comparison, Study
 from fastmine.evaluation.models import ready
+from fastmine.export.base import Exportable
 from fastmine.html import PAGE_LEAVES, model_html
 from fastmine.html.parts import Html, join, note, page, tag
 
 _BASELINE = "baseline"
 _MOST_DETAILED = 20  # models whose errors are shown
-_READABLE: tuple[Callable[[Any], bool], ...] = (  # a kind counts only if no model of an earlier one ran
-    lambda model: hasattr(model, "to_rules"),
-    lambda model: type(model).__name__ in ("NaiveBayesClassifier", "BayesianNetworkClassifier"),
-)
+_READABLE = (Exportable, NaiveBayesClassifier | BayesianNetworkClassifier)  # in order of preference
 
 
 def report(result: Comparison | Study, models: Mapping[str, Any], data: Mapping[str, Any], seed: int) -> str:
@@ -84,10 +85,12 @@ def _finding(comparison: Comparison) -> Html:
 
 def _readable(comparison: Comparison, models: Mapping[str, Any], rows: Any, seed: int) -> Html:
     ran = [name for name in comparison.evaluations if name in models]
-    name = next((name for is_readable in _READABLE for name in ran if is_readable(models[name])), None)
+    name = next((name for kind in _READABLE for name in ran if isinstance(models[name], kind)), None)
     if name is None:
         return note("No tree, rule list, equation or Bayesian model is among those that ran.")
     model, line = ready(models[name], comparison.task, seed).fit(*rows[:2]), comparison.table.loc[name]
     standing = f" has rank {line['rank']}, with {comparison.scoring} {text.figure(line['score'])}."
-    fitted = " Here it is fitted to all the rows." + " Click a branch to fold or unfold it." * hasattr(model, "tree_")
+    fitted = " Here it is fitted to all the rows."
+    if isinstance(model, HasLeaves):
+        fitted += " Click a branch to fold or unfold it."
     return join(tag("p", tag("b", short(name, 60)), standing, fitted), tag("div.card", model_html(model, PAGE_LEAVES)))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import indexable
 
+from fastmine.core.protocols import gives_probabilities
 from fastmine.core.text import table_row
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.columns import factorize, sorted_order
@@ -17,7 +18,7 @@ from fastmine.table.sources import take_rows
 from fastmine.table.targets import raw_vector
 
 
-class Data:
+class EvaluationData:
     """`truth` holds the targets: numbers, or indices into `classes`."""
 
     def __init__(self, X: Any, y: Any, task: str, sample_weight: Any = None) -> None:
@@ -48,7 +49,7 @@ class Data:
         """The argument that weights some rows, if they have weights."""
         return {} if self.weights is None else {keyword: self.weights[rows]}
 
-    def without_inputs(self) -> "Data":
+    def without_inputs(self) -> "EvaluationData":
         blank = copy.copy(self)
         blank.X = np.zeros((self.n_rows, 1), bool)
         return blank
@@ -89,7 +90,7 @@ class Data:
 
     def encode_probabilities(self, model: Any, X: Any, n_rows: int) -> np.ndarray:
         """A column for each class, of zeros for those that the model never saw."""
-        if not (hasattr(model, "predict_proba") and hasattr(model, "classes_")):
+        if not (gives_probabilities(model) and hasattr(model, "classes_")):
             raise TypeError(f"Probabilities are needed, and {type(model).__name__} lacks predict_proba or classes_.")
         own, shares = pd.Index(model.classes_, dtype=_own_dtype(np.asarray(model.classes_))), model.predict_proba(X)
         if np.shape(shares) != (n_rows, len(own)) or not np.isfinite(shares).all():
@@ -117,4 +118,6 @@ def number_groups(groups: Any, n_rows: int) -> np.ndarray:
 
 def _own_dtype(labels: np.ndarray) -> Any:
     """Keeps pandas from converting text, and lets True match 1."""
-    return object if labels.dtype.kind in "OUST" else np.int64 if labels.dtype == bool else None
+    if labels.dtype.kind in "OUST":
+        return object
+    return np.int64 if labels.dtype == bool else None

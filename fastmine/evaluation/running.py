@@ -1,12 +1,4 @@
-"""Fits a model to each fold and asks it about the fold's test rows: on threads, or on joblib's workers.
-
-A class of fastmine's may define two shortcuts. Both must equal refitting, so a subclass inherits neither.
-
-`_fold_fitter(table, y)`, on an unfitted model, does once the work that the folds of an encoded table share. It returns
-a function from distinct rows to a copy fitted to them.
-`_leave_one_out(X, y)`, on a model fitted to all rows, returns each row's prediction by the model of the others, and
-a mask of the rows for which it cannot vouch, which are then refitted. None stands for all rows.
-"""
+"""Fits a model to each fold and predicts the fold's test rows: on threads, or on joblib's workers."""
 
 import contextlib
 import copy
@@ -23,56 +15,52 @@ from sklearn.base import clone
 from fastmine.base import is_ours, takes_prepared
 from fastmine.core import extras, threads
 from fastmine.core.progress import progress
-from fastmine.evaluation import scorers
+from fastmine.core.protocols import HasLeaves
+from fastmine.evaluation import scorers, shortcuts
 from fastmine.evaluation.folds import Folds, count_distinct
 from fastmine.evaluation.models import ready, weight_keyword
-from fastmine.evaluation.rows import Data
+from fastmine.evaluation.rows import EvaluationData
 from fastmine.table import encode
 from fastmine.tree.samples import TableSampler, takes_tables
 
-_CELLS_WORTH_THREADS = 1 << 14  # below it, a fold's time goes on Python, which threads only fight over
 
-
-class Job(NamedTuple):
+class EvaluationJob(NamedTuple):
     """Its fits are numbered as the folds. One more, on all rows, follows if the estimate has a share of training."""
 
     name: str
     model: Any
-    data: Data
+    data: EvaluationData
     folds: Folds
     scorer: Callable[..., float] | None
     seed: int
     keeps_probabilities: bool
 
     @property
-    def pools(self) -> bool:
+    def pools_predictions(self) -> bool:
         return scorers.needs_pooling(self.scorer, self.folds, self.data.labels)
 
     @property
     def asks_probabilities(self) -> bool:
-        return self.keeps_probabilities or (scorers.needs_probabilities(self.scorer) and self.pools)
+        return self.keeps_probabilities or (scorers.needs_probabilities(self.scorer) and self.pools_predictions)
 
     @property
     def n_fits(self) -> int:
-        return len(self.folds) + bool(self.folds.training_share)
+        return len(self.folds) + 1 if self.folds.training_share else len(self.folds)
 
     def rows(self, fit: int) -> tuple[np.ndarray, np.ndarray]:
         if fit == len(self.folds):
             return np.arange(self.data.n_rows), np.arange(self.data.n_rows)
         return self.folds.train(fit), self.folds.test(fit)
 
-    def shortcut(self, name: str) -> Callable[..., Any] | None:
-        return vars(type(self.model)).get(name) if is_ours(self.model) and self.data.allows_shortcuts else None
-
     @property
     def needs_one_fit(self) -> bool:
-        if not (self.folds.leaves_one_out and self.shortcut("_leave_one_out")):
+        if not (self.folds.leaves_one_out and shortcuts.leaves_one_out(self.model) and self.data.allows_shortcuts):
             return False
-        return (self.scorer is None or self.pools) and not self.asks_probabilities
+        return (self.scorer is None or self.pools_predictions) and not self.asks_probabilities
 
 
 @dataclass
-class Outcome:
+class FoldResults:
     """Of consecutive fits."""
 
     predictions: np.ndarray  # encoded, end to end
@@ -84,7 +72,7 @@ class Outcome:
     n_leaves: int | None = None
 
 
-def run_jobs(jobs: list[Job], n_jobs: int | None, backend: str | None) -> list[Outcome | Exception]:
+def run_jobs(jobs: list[EvaluationJob], n_jobs: int | None, backend: str | None) -> list[FoldResults | Exception]:
     """The outcome of each job, or the error of its first fit that failed."""
     n_threads = threads.thread_count(n_jobs)
     if backend == "dask":
@@ -92,16 +80,16 @@ def run_jobs(jobs: list[Job], n_jobs: int | None, backend: str | None) -> list[O
     with joblib.parallel_config(backend) if backend is not None else contextlib.nullcontext():
         has_workers = not getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False)
         # Others' models may share a random generator or other state, so they get processes, and only on request.
-        away = [has_workers or (n_jobs is not None and n_threads > 1 and not is_ours(job.model)) for job in jobs]
-        sent = iter(_on_workers([job for job, far in zip(jobs, away, strict=True) if far], n_jobs))
+        on_workers = [has_workers or (n_jobs is not None and n_threads > 1 and not is_ours(job.model)) for job in jobs]
+        sent = iter(_on_workers([job for job, is_sent in zip(jobs, on_workers, strict=True) if is_sent], n_jobs))
     outcomes = [
-        next(sent) if far else _attempt(job, range(job.n_fits), n_threads if is_ours(job.model) else 1, n_jobs)
-        for job, far in zip(jobs, away, strict=True)
+        next(sent) if is_sent else _attempt(job, range(job.n_fits), n_threads if is_ours(job.model) else 1, n_jobs)
+        for job, is_sent in zip(jobs, on_workers, strict=True)
     ]
     return list(map(_scored, jobs, outcomes))
 
 
-def _on_workers(jobs: list[Job], n_jobs: int | None) -> list[Outcome | Exception]:
+def _on_workers(jobs: list[EvaluationJob], n_jobs: int | None) -> list[FoldResults | Exception]:
     if not jobs:
         return []
     n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
@@ -111,14 +99,14 @@ def _on_workers(jobs: list[Job], n_jobs: int | None) -> list[Outcome | Exception
     ]
     tasks = [(job, range(span.start, span.stop)) for job, spans in zip(jobs, shares, strict=True) for span in spans]
     done = iter(joblib.Parallel(n_jobs, batch_size=1)(joblib.delayed(_attempt_on_worker)(*task) for task in tasks))
-    outcomes: list[Outcome | Exception] = []
+    outcomes: list[FoldResults | Exception] = []
     for spans in shares:
         parts = [next(done) for _ in spans]
         outcomes.append(next((part for part in parts if isinstance(part, Exception)), None) or _joined(parts))
     return outcomes
 
 
-def _attempt_on_worker(job: Job, fits: range) -> Outcome | Exception:
+def _attempt_on_worker(job: EvaluationJob, fits: range) -> FoldResults | Exception:
     outcome = _attempt(job, fits, 1, None)
     if isinstance(outcome, Exception):
         try:
@@ -128,32 +116,36 @@ def _attempt_on_worker(job: Job, fits: range) -> Outcome | Exception:
     return outcome
 
 
-def _attempt(job: Job, fits: Sequence[int], n_threads: int, n_jobs: int | None) -> Outcome | Exception:
+def _attempt(job: EvaluationJob, fits: Sequence[int], n_threads: int, n_jobs: int | None) -> FoldResults | Exception:
     try:
         job = job._replace(model=ready(job.model, job.data.task, job.seed))
         if n_jobs is not None and is_ours(job.model) and getattr(job.model, "n_jobs", 1) is None:
             job.model.set_params(n_jobs=n_jobs)
-        return (job.needs_one_fit and _leave_one_out(job, n_threads)) or _refit(job, fits, n_threads)
+        outcome = _leave_one_out(job, n_threads) if job.needs_one_fit else None
+        return outcome or _refit(job, fits, n_threads)
     except Exception as error:
         return error
 
 
-def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callable[[np.ndarray], Any]]:
+def _fitter(job: EvaluationJob, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callable[[np.ndarray], Any]]:
     """Two functions of rows: for a model fitted to them, and for their inputs in the form that it takes best."""
-    model, data, fold_fitter = job.model, job.data, job.shortcut("_fold_fitter")
-    if fold_fitter and n_fits > 1 and all(count_distinct(rows) == len(rows) for rows in job.folds.trains or ()):
-        table = encode(data.X, threads.thread_count(model.n_jobs))
-        return fold_fitter(model, table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
-    if takes_tables(model) and n_fits > 1 and data.allows_shortcuts:
-        table, targets = encode(data.X, threads.thread_count(model.n_jobs)), data.numbered_y.take
-        samples = TableSampler(model, data.X, table)
-        return lambda rows: copy.deepcopy(model).fit(samples.of(rows), targets(rows)), table.with_rows
+    model, data = job.model, job.data
+    if n_fits > 1 and takes_tables(model) and data.allows_shortcuts:
+        table = encode(data.X, threads.thread_count(job.model.n_jobs))
+        has_repeated_rows = any(count_distinct(rows) < len(rows) for rows in job.folds.trains or ())
+        if shortcuts.shares_fold_work(model) and not has_repeated_rows:
+            return model._fold_fitter(table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
+        sampler, targets = TableSampler(model, data.X, table), data.numbered_y.take
+        return lambda rows: copy.deepcopy(model).fit(sampler.of(rows), targets(rows)), table.with_rows
+
     keyword = "" if data.weights is None else weight_keyword(model)
     if takes_prepared(model):
         inputs, targets = data.prepared.take, data.numbered_y.take
-        return lambda rows: copy.deepcopy(model).fit(
-            inputs(rows), targets(rows), **data.weighting(rows, keyword)
-        ), inputs
+
+        def fit_prepared(rows: np.ndarray) -> Any:
+            return copy.deepcopy(model).fit(inputs(rows), targets(rows), **data.weighting(rows, keyword))
+
+        return fit_prepared, inputs
 
     def fit(rows: np.ndarray) -> Any:
         fresh = clone(model, safe=False)
@@ -163,54 +155,62 @@ def _fitter(job: Job, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callabl
     return fit, data.inputs
 
 
-def _refit(job: Job, fits: Sequence[int], n_threads: int) -> Outcome:
+def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int) -> FoldResults:
     data, start = job.data, time.perf_counter()
     fitted_to, inputs = _fitter(job, len(fits))
     shared_seconds = (time.perf_counter() - start) / len(fits)
-    scorer, asks_probabilities = None if job.pools else job.scorer, job.asks_probabilities
+    scorer = None if job.pools_predictions else job.scorer
+    asks_probabilities = job.asks_probabilities
 
-    def try_fold(fit: int) -> Outcome:
-        (train, test), start = job.rows(fit), time.perf_counter()
+    def try_fold(fit: int) -> FoldResults:
+        train, test = job.rows(fit)
+        start = time.perf_counter()
         try:
             model = fitted_to(train)
             fit_seconds = time.perf_counter() - start + shared_seconds
             sizes = _sizes(model) if fit == 0 else ()
-            X, start = inputs(test), time.perf_counter()
+            X = inputs(test)
+            start = time.perf_counter()
             predictions = model.predict(X)
             predict_seconds = time.perf_counter() - start
             predictions = data.encode_predictions(predictions, len(test))
             scores = [scorers.of_fold(scorer, model, data, test)] if scorer else []
             shares = [data.encode_probabilities(model, X, len(test))] if asks_probabilities else []
         except Exception as error:
-            error.add_note(f"While evaluation {job.name} on fold {fit}. Any row number counts that fold's rows.")
+            error.add_note(f"While evaluating {job.name} on fold {fit}. Any row number counts that fold's rows.")
             raise
         advance(1)
-        return Outcome(predictions, [fit_seconds], [predict_seconds], scores, shares, *sizes)
+        return FoldResults(predictions, [fit_seconds], [predict_seconds], scores, shares, *sizes)
 
     # With far fewer fits than threads, the threads do more good inside each fit.
-    side_by_side = 3 * len(fits) > n_threads and data.n_cells >= _CELLS_WORTH_THREADS
+    if 3 * len(fits) <= n_threads:
+        n_threads = 1
+    n_threads = threads.useful_threads(n_threads, data.n_cells, nanoseconds_each=30)
     with progress(job.name, len(fits)) as advance:
-        return _joined(threads.run(try_fold, fits, n_threads if side_by_side else 1))
+        return _joined(threads.run(try_fold, fits, n_threads))
 
 
-def _leave_one_out(job: Job, n_threads: int) -> Outcome | None:
-    data, everything, start = job.data, np.arange(job.data.n_rows), time.perf_counter()
+def _leave_one_out(job: EvaluationJob, n_threads: int) -> FoldResults | None:
+    data, everything = job.data, np.arange(job.data.n_rows)
+    start = time.perf_counter()
     X, y = data.prepared.take(everything), data.numbered_y.take(everything)
-    model = clone(job.model).fit(X, y)
-    fit_seconds, sizes, start = time.perf_counter() - start, _sizes(model), time.perf_counter()
+    model: shortcuts.LeavesOneOut = clone(job.model).fit(X, y)
+    fit_seconds = time.perf_counter() - start
+    sizes = _sizes(model)
+    start = time.perf_counter()
     if (found := model._leave_one_out(X, y)) is None:
         return None
     predict_seconds = (time.perf_counter() - start) / data.n_rows
-    answers, doubtful = (part[job.folds.tested] for part in found)
+    answers, needs_refit = (part[job.folds.tested] for part in found)
     predictions = np.empty(data.n_rows, data.truth.dtype)
-    predictions[~doubtful] = data.encode_predictions(answers[~doubtful], int((~doubtful).sum()))
-    if doubtful.any():
-        predictions[doubtful] = _refit(job, np.flatnonzero(doubtful).tolist(), n_threads).predictions
-    return Outcome(predictions, [fit_seconds], [predict_seconds], [], [], *sizes)
+    predictions[~needs_refit] = data.encode_predictions(answers[~needs_refit], int((~needs_refit).sum()))
+    if needs_refit.any():
+        predictions[needs_refit] = _refit(job, np.flatnonzero(needs_refit).tolist(), n_threads).predictions
+    return FoldResults(predictions, [fit_seconds], [predict_seconds], [], [], *sizes)
 
 
-def _joined(parts: list[Outcome]) -> Outcome:
-    return Outcome(
+def _joined(parts: list[FoldResults]) -> FoldResults:
+    return FoldResults(
         np.concatenate([part.predictions for part in parts]),
         [seconds for part in parts for seconds in part.fit_seconds],
         [seconds for part in parts for seconds in part.predict_seconds],
@@ -221,9 +221,9 @@ def _joined(parts: list[Outcome]) -> Outcome:
     )
 
 
-def _scored(job: Job, outcome: Outcome | Exception) -> Outcome | Exception:
+def _scored(job: EvaluationJob, outcome: FoldResults | Exception) -> FoldResults | Exception:
     """Adds the scores that no single fold could give."""
-    if isinstance(outcome, Outcome) and job.scorer is not None and job.pools:
+    if isinstance(outcome, FoldResults) and job.scorer is not None and job.pools_predictions:
         answers = outcome.probabilities if scorers.needs_probabilities(job.scorer) else [outcome.predictions]
         try:
             outcome.scores = scorers.pooled_scores(job.scorer, job.data, job.folds, np.concatenate(answers))
@@ -234,7 +234,7 @@ def _scored(job: Job, outcome: Outcome | Exception) -> Outcome | Exception:
 
 def _sizes(model: Any) -> tuple[int | None, int | None]:
     """The bytes of its pickle, counted without copying large arrays, and its leaves if it is a tree."""
-    n_leaves = int(model.get_n_leaves()) if hasattr(model, "get_n_leaves") else None
+    n_leaves = int(model.get_n_leaves()) if isinstance(model, HasLeaves) else None
     buffers: list[pickle.PickleBuffer] = []
     try:
         rest = pickle.dumps(model, 5, buffer_callback=buffers.append)

@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from fastmine.core import parameters
+from fastmine.core.protocols import gives_probabilities
 from fastmine.evaluation.folds import Folds
-from fastmine.evaluation.rows import Data
+from fastmine.evaluation.rows import EvaluationData
 
 Scorer = Callable[..., float]
 _MOST_BLOCKS = 30  # of folds, each of which costs a pass over all predictions
@@ -28,7 +29,7 @@ def needs_probabilities(scorer: Scorer | None) -> bool:
     return "predict_proba" in getattr(scorer, "_response_method", ())
 
 
-def with_positive_class(scorer: Scorer, data: Data) -> Scorer:
+def with_positive_class(scorer: Scorer, data: EvaluationData) -> Scorer:
     """A scorer such as F1 takes the label 1 for the positive class. Where there is none, it gets the rarer class."""
     if data.classes is None or len(data.classes) != 2 or not _asks_only_answers(scorer):
         return scorer
@@ -47,7 +48,7 @@ def _takes(scorer: Scorer, classes: np.ndarray) -> bool:
     """Whether it can score two classes. A scorer does not tell which it counts as positive, except by refusing."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            scorer(_EchoClasses(classes), np.eye(2) if needs_probabilities(scorer) else np.arange(2), classes)
+            scorer(_IdentityClassifier(classes), np.eye(2) if needs_probabilities(scorer) else np.arange(2), classes)
     except (ValueError, TypeError):
         return False
     return True
@@ -68,31 +69,31 @@ def needs_pooling(scorer: Scorer | None, folds: Folds, labels: np.ndarray | None
     return any(len(np.unique(labels[folds.test(fold)])) < n_classes for fold in range(len(folds)))
 
 
-def apply(scorer: Scorer, model: Any, X: Any, y: Any, data: Data, rows: np.ndarray) -> float:
+def apply(scorer: Scorer, model: Any, X: Any, y: Any, data: EvaluationData, rows: np.ndarray) -> float:
     if not np.isfinite(score := float(scorer(model, X, y, **data.weighting(rows)))):
         raise ValueError(f"The score is {score}. A fold may be too small for it, or lack a class.")
     return score
 
 
-def of_fold(scorer: Scorer, model: Any, data: Data, rows: np.ndarray) -> float:
+def of_fold(scorer: Scorer, model: Any, data: EvaluationData, rows: np.ndarray) -> float:
     X, n_classes = data.inputs(rows), len(getattr(model, "classes_", ()))
     if needs_probabilities(scorer) and data.classes is not None and n_classes > len(data.classes):
         # C4.5 keeps declared classes that no row has, and a scorer would take two classes for three.
-        model, X = _EchoClasses(data.classes), data.encode_probabilities(model, X, len(rows))
+        model, X = _IdentityClassifier(data.classes), data.encode_probabilities(model, X, len(rows))
     return apply(scorer, model, X, data.targets(rows), data, rows)
 
 
-def pooled_scores(scorer: Scorer, data: Data, folds: Folds, answers: np.ndarray) -> list[float]:
+def pooled_scores(scorer: Scorer, data: EvaluationData, folds: Folds, answers: np.ndarray) -> list[float]:
     """Stand-ins for the folds' scores, whose mean is the score of all answers. That of any training rows follows.
 
     They are the jackknife's pseudo-values, from the score without each fold. But that takes a very rare class that is
     always right for certain. A fold's share of the shortfall is then what the score would gain if its answers were
     right, which varies too much: safe for a test, and of no use for an interval.
     """
-    echo = _EchoNumbers() if data.classes is None else _EchoClasses(data.classes)
+    identity = _IdentityRegressor() if data.classes is None else _IdentityClassifier(data.classes)
 
     def score(answers: np.ndarray, rows: np.ndarray) -> float:
-        return apply(scorer, echo, answers, data.targets(rows), data, rows)
+        return apply(scorer, identity, answers, data.targets(rows), data, rows)
 
     tested, training = np.split(answers, [len(folds.tested)])
     whole, n_blocks = score(tested, folds.tested), min(len(folds), _MOST_BLOCKS)
@@ -141,7 +142,7 @@ class _AsZeroOrOne(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         return _is(self.model.predict(X), self.positive)
 
-    @available_if(lambda self: hasattr(self.model, "predict_proba"))
+    @available_if(lambda self: gives_probabilities(self.model))
     def predict_proba(self, X: Any) -> np.ndarray:
         share = self.model.predict_proba(X) @ _is(self.model.classes_, self.positive)
         return np.column_stack([1 - share, share])
@@ -155,14 +156,14 @@ def _is(labels: Any, positive: Any) -> np.ndarray:
     return (np.asarray(labels) == positive).astype(int)
 
 
-class _EchoNumbers(RegressorMixin, BaseEstimator):
+class _IdentityRegressor(RegressorMixin, BaseEstimator):
     """A model whose input is its answer, as a scorer insists on asking one."""
 
     def predict(self, X: np.ndarray) -> np.ndarray:
         return X
 
 
-class _EchoClasses(ClassifierMixin, BaseEstimator):
+class _IdentityClassifier(ClassifierMixin, BaseEstimator):
     def __init__(self, classes: np.ndarray) -> None:
         self.classes = self.classes_ = classes
 

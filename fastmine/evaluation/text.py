@@ -21,7 +21,9 @@ def interval(lower: float, upper: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    return "" if pd.isna(seconds) else f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+    if pd.isna(seconds):
+        return ""
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
 def size(n_bytes: Any) -> str:

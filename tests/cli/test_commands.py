@@ -137,9 +137,9 @@ def test_labels_stay_text_in_a_spreadsheet():
 
 
 def test_rows_without_a_target(table):
-    table.assign(repaid=table["repaid"].mask(table["id"] == 4)).to_csv("holes.csv", index=False)
-    assert "first in row 5" in run("fit holes.csv -t repaid -o m.fm", 1).stderr
-    assert "Read 59 rows" in run("fit holes.csv -t repaid --drop-unlabelled -o m.fm").stderr
+    table.assign(repaid=table["repaid"].mask(table["id"] == 4)).to_csv("unlabelled.csv", index=False)
+    assert "first in row 5" in run("fit unlabelled.csv -t repaid -o m.fm", 1).stderr
+    assert "Read 59 rows" in run("fit unlabelled.csv -t repaid --drop-unlabelled -o m.fm").stderr
 
 
 @pytest.mark.parametrize(
@@ -250,7 +250,7 @@ def test_the_suffix_picks_the_format_and_names_survive(suffix):
     assert frame[[f"P({label})" for label in AWKWARD]].to_numpy().tolist() == np.eye(5).tolist()
 
 
-def test_csv_holds_every_bit_and_every_hole():
+def test_csv_holds_every_bit_and_every_missing_value():
     values = np.random.default_rng(0).normal(size=3000) * 10.0 ** np.arange(-150, 150).repeat(10)
     frame = pd.DataFrame({"x": [*values, 2.0, np.nan], "n": pd.array([*range(3001), None]), "t": "a"})
     write_rows([frame[:5], frame[5:]], Path("out.csv"))

@@ -37,7 +37,7 @@ def test_mistakes_get_a_message(run, line, message):
     assert message in result.output
 
 
-def test_a_state_that_looks_like_a_hole_is_a_state(run, tmp_path):
+def test_a_state_that_looks_missing_is_a_state(run, tmp_path):
     fastmine.BayesianNetwork({"a": ["None", "1", "2"]}).write_bif("n.bif")
     (tmp_path / "rows.csv").write_text("id,a\n1,None\n2,1\n3,?\n4,None\n5,2\n")
     assert run("fit n.bif rows.csv --prior 0 -o m.fm").exit_code == 0

@@ -26,7 +26,7 @@ def test_the_warm_up_leaves_nothing_to_compile():
 
 
 def tables():
-    """With holes and many categories, narrow and in float32, and wide."""
+    """With missing values and many categories, narrow and in float32, and wide."""
     rng = np.random.default_rng(0)
     frame = fastmine.datasets.make_agrawal(400, random_state=0)[0].assign(town=rng.integers(0, 300, 400).astype(str))
     yield frame.mask(rng.random(frame.shape) < 0.1)

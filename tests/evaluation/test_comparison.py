@@ -43,7 +43,7 @@ class Answers:
         return self.answer(len(X))
 
 
-def twins(random, n_rows, n_columns, classes=True):
+def equally_useful_columns(random, n_rows, n_columns, classes=True):
     """Columns that are equally good."""
     y = random.integers(2, size=n_rows) if classes else random.normal(size=n_rows)
     return 1.5 * y[:, None] + random.normal(size=(n_rows, n_columns)), y
@@ -67,7 +67,7 @@ def test_the_table_is_ranked_and_agrees_with_evaluate():
 
 def test_errors_rank_lowest_first_and_namesakes_are_kept():
     table = fm.compare(
-        [Ridge(), Ridge(), ("baseline", Ridge(1e3))], *twins(np.random.default_rng(0), 90, 2, False)
+        [Ridge(), Ridge(), ("baseline", Ridge(1e3))], *equally_useful_columns(np.random.default_rng(0), 90, 2, False)
     ).table
     assert table.index.tolist() == ["Ridge()", "Ridge() #2", "baseline", "trivial baseline"]
     assert (table["rank"].tolist(), table["p_value"].iloc[1]) == ([1, 1, 3, 4], 1)
@@ -83,7 +83,7 @@ def test_a_model_that_fails_is_shown_with_its_error():
         "class": Ridge,
         "text": "tree",
     }
-    result = fm.compare(models, *twins(np.random.default_rng(0), 50, 2, False))
+    result = fm.compare(models, *equally_useful_columns(np.random.default_rng(0), 50, 2, False))
     assert list(result.evaluations) == ["fine", "baseline"]
     causes = ["alpha", "predicted nan", "shape", "does classification", "is a class", "fit and predict"]
     for (name, line), cause in zip(result.table[2:].iterrows(), causes, strict=True):
@@ -92,7 +92,7 @@ def test_a_model_that_fails_is_shown_with_its_error():
 
 
 def test_the_paired_test_is_the_corrected_resampled_t_test():
-    data = twins(np.random.default_rng(1), 100, 2)
+    data = equally_useful_columns(np.random.default_rng(1), 100, 2)
     given = {"method": "repeated", "repeats": 3, "scoring": "balanced_accuracy"}
     result = fm.compare([Nearest(0)], *data, **given)
     first, second = (one.fold_scores["balanced_accuracy"] for one in result.evaluations.values())
@@ -109,7 +109,10 @@ def test_holms_allowance_counts_every_pair():
 def test_equally_good_models_are_seldom_called_different(method, n_models, classes):
     random, n_trials = np.random.default_rng(2), 150
     models = {f"m{column}": Nearest(column) for column in range(n_models)}
-    tables = (fm.compare(models, *twins(random, 150, n_models, classes), method).table for _ in range(n_trials))
+    tables = (
+        fm.compare(models, *equally_useful_columns(random, 150, n_models, classes), method).table
+        for _ in range(n_trials)
+    )
     assert sum("worse" in table["verdict"][list(models)].tolist() for table in tables) <= 0.06 * n_trials
 
 
@@ -134,7 +137,7 @@ def test_leaving_one_out_raises_no_more_false_alarms():
 def test_a_real_difference_is_found():
     random, found = np.random.default_rng(3), 0
     for _ in range(20):
-        inputs, y = twins(random, 300, 2)
+        inputs, y = equally_useful_columns(random, 300, 2)
         inputs[:, 0] += 1.5 * y
         found += fm.compare({"good": Nearest(0), "poor": Nearest(1)}, inputs, y).table["verdict"]["poor"] == "worse"
     assert found >= 18
@@ -142,7 +145,7 @@ def test_a_real_difference_is_found():
 
 def test_several_data_sets():
     random = np.random.default_rng(4)
-    data_sets = {f"set {index}": twins(random, 60, 2 + bool(index), False) for index in range(8)}
+    data_sets = {f"set {index}": equally_useful_columns(random, 60, 2 + bool(index), False) for index in range(8)}
     study = fm.compare({"ridge": Ridge(), "near": Nearest(0), "third": Nearest(2)}, data_sets, folds=3)
     assert study.table.index.tolist() == ["ridge", "near", "baseline", "third"]
     assert study.table["verdict"].tolist() == ["best", "worse", "worse", "failed"]
@@ -152,7 +155,7 @@ def test_several_data_sets():
     assert list(json.loads(json.dumps(study.to_dict(), allow_nan=False))["data_sets"]) == list(data_sets)
     assert "Over 8 data sets" in study.to_text()
     with pytest.raises(ValueError, match="In the data set 'short'"):
-        fm.compare([Ridge()], data_sets | {"short": twins(random, 5, 2, False)})
+        fm.compare([Ridge()], data_sets | {"short": equally_useful_columns(random, 5, 2, False)})
 
 
 def study_of(scores):

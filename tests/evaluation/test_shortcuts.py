@@ -13,7 +13,7 @@ from fastmine.table.sources import take_rows
 pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")
 
 
-def awkward(seed, n_rows, holes=True):
+def awkward(seed, n_rows, missing=True):
     """Rare categories and classes, outliers, ties and columns that are constant but for one row."""
     random = np.random.default_rng(seed)
     X = pd.DataFrame(
@@ -33,7 +33,7 @@ def awkward(seed, n_rows, holes=True):
     values = X["smooth"] + X["tied"] * (X["word"] < "c") + X["rare"].str.len() + random.normal(size=n_rows)
     labels = np.array(["low", "mid", "high"], object)[np.digitize(values, values.quantile([0.3, 0.7]))]
     labels[random.integers(n_rows)] = "alone"
-    for name in ("smooth", "word", "rare") if holes else ():
+    for name in ("smooth", "word", "rare") if missing else ():
         X[name] = X[name].mask(random.random(n_rows) < 0.15)
     return X, labels, values.to_numpy(float)
 
@@ -143,7 +143,7 @@ def test_a_fold_hears_of_no_category_or_class_of_other_rows():
     assert fm.evaluate(fm.C45Classifier(), X, y, [([0, 1, 2, 3], [4])], scoring=scorer).score == 7
 
 
-@pytest.mark.parametrize(("seed", "holes"), [(6, False), (7, True)])
+@pytest.mark.parametrize(("seed", "missing"), [(6, False), (7, True)])
 @pytest.mark.parametrize(
     "model",
     [
@@ -162,8 +162,8 @@ def test_a_fold_hears_of_no_category_or_class_of_other_rows():
         models.Mean(),
     ],
 )
-def test_leave_one_out(model, seed, holes):
-    assert_equals_refitting(model, *awkward(seed, 36, holes), "leave_one_out")
+def test_leave_one_out(model, seed, missing):
+    assert_equals_refitting(model, *awkward(seed, 36, missing), "leave_one_out")
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -180,7 +180,7 @@ def test_leave_one_out_among_ties(model, seed):
 def test_leave_one_out_refits_few_rows(model, monkeypatch):
     refitted, refit = [], running._refit
     monkeypatch.setattr(running, "_refit", lambda job, fits, *rest: refitted.extend(fits) or refit(job, fits, *rest))
-    X, labels, values = awkward(8, 2000, holes=False)
+    X, labels, values = awkward(8, 2000, missing=False)
     result = fm.evaluate(model, X, labels if is_classifier(model) else values, "leave_one_out")
     assert len(refitted) < 20
     assert len(result.predictions) == 2000
