@@ -31,6 +31,7 @@ def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     wide = values.to_numpy()[:100, None].repeat(40, axis=1)
     fastmine.AdaBoostClassifier(n_estimators=2).fit(wide, classes[:100]).predict(wide)  # reads few of the columns
     fastmine.BaggingClassifier(fastmine.ID3Classifier(), 1).fit(X, classes).predict(X)
+    fastmine.BaggingRegressor(fastmine.ModelTreeRegressor("m5"), 1).fit(X[:200], values[:200]).predict(X[:200])
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)
     for forest, y in ((fastmine.RandomForestClassifier, classes), (fastmine.RandomForestRegressor, values)):
         forest(2).fit(X, y).predict(X)

@@ -133,7 +133,7 @@ def test_text_that_is_numbered_once(model, form):
     assert_equals_refitting(model, forms[form](), *targets, "kfold", folds=4)
 
 
-def test_a_fold_hears_of_no_category_or_class_of_other_rows():
+def test_a_fold_sees_no_category_or_class_of_other_rows():
     X, y = pd.DataFrame({"word": list("aabbz")}), np.array(list("ppqqr"))
 
     def scorer(model, X, y):

@@ -164,7 +164,7 @@ def test_a_disk_that_is_too_small_is_refused_at_the_start(parquet, monkeypatch):
 
 
 @pytest.mark.parametrize("method", [SLIQClassifier, SPRINTClassifier, RainForestClassifier])
-def test_ctrl_c_is_heard_inside_a_pass(method, parquet, no_scratch_left, monkeypatch):
+def test_ctrl_c_stops_a_pass(method, parquet, no_scratch_left, monkeypatch):
     kernel = (passes, "count") if method is RainForestClassifier else (levels.kernels, "search_numbers")
     search, once, n_calls = getattr(*kernel), threading.Lock(), []
     method(memory_limit="2MB", max_depth=20).fit_table(parquet, "group")  # so that the calls are all in a pass

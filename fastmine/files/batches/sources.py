@@ -163,7 +163,7 @@ class FileSource(BatchSource):
                     whole.merge(finished.pop(n_merged))
                     n_merged += 1
 
-        with progress("surveying", self.frames.n_rows) as advance:
+        with progress("scanning", self.frames.n_rows) as advance:
             self._pass(lambda part, _: map(advance, count(part)))
         return whole, sizes
 

@@ -52,7 +52,7 @@ def subtree_moments(
     frontier: Frontier, node: int, tree: Tree, X: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The centres and totals of a subtree that the engine grew from a node's (columns, rows)."""
-    y = y[np.argsort(tree.map_leaves(Table(frontier.schema, len(y), X.T), lambda leaves: leaves, 1))]
+    y = y[np.argsort(tree.apply(Table(frontier.schema, len(y), X.T), 1))]
     in_leaves = tree.n_node_samples * (tree.feature == LEAF)
     starts = np.cumsum(in_leaves) - in_leaves
     centres, spreads, totals = np.empty(tree.node_count), np.empty(tree.node_count), np.empty((tree.node_count, 4))
