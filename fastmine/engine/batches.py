@@ -1,4 +1,4 @@
-"""Many trees on samples of one small table. They are grown as one, since set-up costs more than their growth."""
+"""Many trees on samples of one small table. They are grown as one, since a tree's set-up costs more than its growth."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.engine.binary import Grower, Open, TreeParams, in_units, takes_repeats
+from fastmine.engine.binary import BinaryPolicy, TreeParams, kernel_targets, takes_repeats
 from fastmine.engine.builder import build_binary_tree
 from fastmine.engine.categories import complete_branches
 from fastmine.engine.dataset import Dataset
+from fastmine.engine.grower import OpenNodes
 from fastmine.engine.tree import NODE_DTYPES, Tree
+from fastmine_kernels.engine.steps import OPEN_NODE
 
 
 class Sample(NamedTuple):
@@ -22,32 +24,35 @@ class Sample(NamedTuple):
 
 
 def grow_batch(
-    ranked: Dataset, y: np.ndarray, orders: Sequence[Sample], n_classes: int, plan: TreeParams
+    dataset: Dataset, y: np.ndarray, samples: Sequence[Sample], n_classes: int, params: TreeParams
 ) -> list[tuple[Tree, int]]:
-    """What `grow_tree` gives for each order, on one thread. `ranked` is left as it is.
+    """What `grow_tree` gives for each sample, on one thread. `dataset` is left as it is.
 
-    The weights are uint8 counts with one total, an order's columns are all of them, and `plan` sets no `max_leaves`.
+    The weights must be uint8 counts with one total, a sample must have all the columns, and `max_leaves` must be None.
     """
-    y, plan, y_unit, power = in_units(ranked, y, n_classes, plan)
-    seeds, counts, columns = zip(*orders, strict=True)
-    weights = np.array(counts, np.uint8 if takes_repeats(n_classes, plan) else np.float64)
-    order = np.array([ranked.order if own is None else own for own in columns])
-    stacked = replace(ranked.stacked(chosen := weights.astype(bool), len(y), 1), order=order)
-    grower = Grower(stacked, y, weights, n_classes, plan, 1, seeds)
-    stack = [Open(index * len(y), size, 0) for index, size in enumerate(chosen.sum(axis=1).tolist())][::-1]
-    for index, root in enumerate(reversed(stack)):
-        grower.learn_categories(index, root)
-    pieces = []
-    while stack:
-        piece, stack, _ = grower.grow_alone(stack, grower.task_cells)
-        pieces.append(piece)
-    by_node = np.concatenate([piece.nodes["n_evaluated"] for piece in pieces], dtype=np.int64)
-    joined = build_binary_tree(pieces, ranked.values, ranked.table.schema.nominal, 1)
-    joined = complete_branches(joined, grower.target.categories).rescaled(1.0, y_unit, power)
-    return list(zip(_parted(joined), np.add.reduceat(by_node, np.flatnonzero(joined.depth == 0)).tolist(), strict=True))
+    y, params, y_unit, power = kernel_targets(dataset, y, n_classes, params)
+    weight_type = np.uint8 if takes_repeats(n_classes, params) else np.float64
+    weights = np.array([sample.weights for sample in samples], weight_type)
+    order = np.array([dataset.order if sample.columns is None else sample.columns for sample in samples])
+    chosen = weights.astype(bool)
+    stacked = replace(dataset.stacked(chosen, len(y), 1), order=order, is_ordered=True)
+    policy = BinaryPolicy(stacked, y, weights, n_classes, params, 1, [sample.seed for sample in samples])
+
+    roots = [(index * len(y), n_rows, 0) for index, n_rows in enumerate(chosen.sum(axis=1).tolist())]
+    for index, (start, n_rows, _) in enumerate(roots):
+        policy.learn_categories(index, slice(start, start + n_rows))
+    still_open = OpenNodes(np.array(roots[::-1], OPEN_NODE))
+    while still_open:
+        still_open = policy.grow(still_open, policy.task_cells)
+
+    evaluated_by_node = np.concatenate([chunk.nodes["n_evaluated"] for chunk in policy.chunks], dtype=np.int64)
+    joined = build_binary_tree(policy.chunks, dataset.values, dataset.table.schema.nominal, 1)
+    joined = complete_branches(joined, policy.inputs.categories).rescaled(1.0, y_unit, power)
+    n_evaluated = np.add.reduceat(evaluated_by_node, np.flatnonzero(joined.depth == 0)).tolist()
+    return list(zip(_separate(joined), n_evaluated, strict=True))
 
 
-def _parted(joined: Tree) -> list[Tree]:
+def _separate(joined: Tree) -> list[Tree]:
     """The trees whose nodes lie end to end in `joined`. They are views of its arrays."""
     edges = np.append(np.flatnonzero(joined.depth == 0), joined.node_count)
     roots, branch_edges = edges[:-1].astype(np.int32), joined.branch_start.take(edges)

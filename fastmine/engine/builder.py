@@ -1,5 +1,10 @@
-"""Joins the pieces that growth yields into a fitted tree, turning ranks back into values."""
+"""The one builder of fitted trees.
 
+A learner describes its nodes in preorder, and `build_tree` links them. A policy that writes NODE records as it grows
+hands its chunks to `build_from_chunks`, with a function that puts their splits in the user's values.
+"""
+
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,86 +13,163 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.engine.tree import Tree
 from fastmine_kernels.engine import building as kernels
+from fastmine_kernels.engine.building import HEAVIEST
 
-_BUNDLE_NODES = 1 << 13
+__all__ = [
+    "HEAVIEST",
+    "NodeChunk",
+    "NodeSplits",
+    "NodeStats",
+    "build_binary_tree",
+    "build_from_chunks",
+    "build_tree",
+    "lengthened",
+    "midpoints",
+]
+
+_TASK_NODES = 1 << 13
+
+ValueLookup = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from columns, and ranks or rows in them, to values
+
+
+class NodeStats(NamedTuple):
+    """The training rows at each node."""
+
+    depth: np.ndarray  # int32, as is the next
+    n_rows: np.ndarray
+    weight: np.ndarray
+    impurity: np.ndarray
+    value: np.ndarray  # (nodes, classes or 1)
+
+
+class NodeSplits(NamedTuple):
+    """Each node's test, as `Tree` has it, but with a child named by its position among its siblings, in int32."""
+
+    feature: np.ndarray
+    threshold: np.ndarray
+    missing_child: np.ndarray  # or HEAVIEST: a child without rows if there is one, or else the last of the heaviest
+    saw_missing: np.ndarray
+    n_branches: np.ndarray  # int32
+    branch_key: np.ndarray  # these two are by branch
+    branch_child: np.ndarray
 
 
 class NodeChunk(NamedTuple):
-    """Consecutive nodes of the preorder."""
+    """Consecutive nodes of the preorder, which one task has grown."""
 
-    place: tuple[int, int]  # the first node's first row and depth, which order the pieces
-    nodes: np.ndarray
+    place: tuple[int, int]  # sorts the chunks into preorder
+    nodes: np.ndarray  # NODE records
     values: np.ndarray
-    branches: np.ndarray
+    branches: np.ndarray  # in a form of the policy's own
+
+    @classmethod
+    def of(cls, top: np.void, nodes: np.ndarray, values: np.ndarray, branches: np.ndarray) -> "NodeChunk":
+        """The chunk that begins with the open node `top`."""
+        start, n_rows, depth = top.item()
+        # A node without rows is a last child, so it precedes all others that start there, and the deepest comes first.
+        return cls((start, depth if n_rows else -depth), nodes, values, branches)
+
+
+def build_tree(stats: NodeStats, splits: NodeSplits, nominal: np.ndarray, *, spreads_missing: bool = False) -> Tree:
+    """The tree takes over the arrays, and changes some. A leaf without rows gets its parent's value."""
+    n_nodes = len(stats.depth)
+    branch_start = np.empty(n_nodes + 1, np.int64)
+    kernels.link_children(
+        stats.depth,
+        stats.n_rows,
+        stats.weight,
+        stats.value,
+        splits.n_branches,
+        branch_start,
+        splits.missing_child,
+        splits.branch_child,
+        np.empty(n_nodes, np.int32),
+    )
+    return Tree(
+        nominal=nominal.copy(),
+        depth=stats.depth,
+        feature=splits.feature,
+        threshold=splits.threshold,
+        missing_child=splits.missing_child,
+        saw_missing=splits.saw_missing,
+        branch_start=branch_start,
+        branch_key=splits.branch_key,
+        branch_child=splits.branch_child,
+        value=stats.value.reshape(n_nodes, 1, -1),
+        impurity=stats.impurity,
+        n_node_samples=stats.n_rows,
+        weighted_n_node_samples=stats.weight,
+        spreads_missing=spreads_missing,
+    )
+
+
+def build_from_chunks(
+    chunks: list[NodeChunk],
+    read_splits: Callable[[np.ndarray, np.ndarray], NodeSplits],
+    nominal: np.ndarray,
+    n_threads: int,
+) -> Tree:
+    """`read_splits` gets the records and branches of consecutive nodes. The list is emptied, to free chunks early."""
+    chunks.sort(key=lambda chunk: chunk.place)
+    n_nodes, n_outputs = sum(len(chunk.nodes) for chunk in chunks), chunks[0].values.shape[1]
+    depth, n_rows = np.empty(n_nodes, np.int32), np.empty(n_nodes, np.int32)
+    weight, impurity, value = np.empty(n_nodes), np.empty(n_nodes), np.empty((n_nodes, n_outputs))
+
+    def read(task: tuple[slice, list[NodeChunk]]) -> NodeSplits:
+        span, own = task
+        nodes, branches = own[0].nodes, np.concatenate([chunk.branches for chunk in own])
+        if len(own) > 1:  # as bytes, since NumPy joins records slowly
+            nodes = np.concatenate([chunk.nodes.view(np.uint8) for chunk in own]).view(nodes.dtype)
+        np.concatenate([chunk.values for chunk in own], out=value[span])
+        own.clear()
+        kernels.unpack_stats(nodes, depth[span], n_rows[span], weight[span], impurity[span])
+        return read_splits(nodes, branches)
+
+    tasks = _tasks(chunks)
+    chunks.clear()
+    parts = threads.run(read, tasks, n_threads)
+    splits = parts[0] if len(parts) == 1 else NodeSplits(*map(np.concatenate, zip(*parts, strict=True)))
+    del parts
+    return build_tree(NodeStats(depth, n_rows, weight, impurity, value), splits, nominal)
+
+
+def build_binary_tree(chunks: list[NodeChunk], values: ValueLookup, nominal: np.ndarray, n_threads: int) -> Tree:
+    """From chunks in which a branch is twice its category's rank or row, plus its side."""
+    return build_from_chunks(chunks, functools.partial(_binary_splits, values), nominal, n_threads)
+
+
+def _binary_splits(values: ValueLookup, nodes: np.ndarray, branches: np.ndarray) -> NodeSplits:
+    feature, missing_side, n_branches = (np.empty(len(nodes), np.int32) for _ in range(3))
+    threshold, cuts = np.empty(len(nodes)), np.empty((4, len(nodes)), np.int32)
+    n_cuts = kernels.unpack_binary_splits(nodes, feature, missing_side, n_branches, threshold, cuts)
+    owners, columns, below, above = cuts[:, :n_cuts]
+    threshold.put(owners, midpoints(values(columns, below), values(columns, above)))
+    keys = values(feature.repeat(n_branches), branches >> 1).astype(np.float64) if len(branches) else np.empty(0)
+    sides = (branches & 1).astype(np.int32)
+    return NodeSplits(feature, threshold, missing_side, missing_side != HEAVIEST, n_branches, keys, sides)
+
+
+def _tasks(chunks: list[NodeChunk]) -> list[tuple[slice, list[NodeChunk]]]:
+    """Runs of chunks that are long enough to be worth a task, and their nodes' span in the tree."""
+    tasks = []
+    first = start = stop = 0
+    for last, chunk in enumerate(chunks, 1):
+        stop += len(chunk.nodes)
+        if stop - start >= _TASK_NODES or last == len(chunks):
+            tasks.append((slice(start, stop), chunks[first:last]))
+            first, start = last, stop
+    return tasks
 
 
 def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """Thresholds t with below <= t < above. Above the last value, where only holes lie, t is infinite."""
+    """Thresholds t with below <= t < above. Between the last value and the missing ones, t is infinite."""
     middle = below / 2 + above / 2
-    return np.where((below <= middle) & (middle < above), middle, np.where(above == above, below, np.inf))
+    return np.where((below <= middle) & (middle < above), middle, np.where(np.isnan(above), np.inf, below))
 
 
 def lengthened(array: np.ndarray, length: int) -> np.ndarray:
-    """A copy with zeros below, for a pool of nodes that has run out."""
+    """A copy with zeros at its end, for a pool of nodes that has run out."""
     longer = np.zeros((length, *array.shape[1:]), array.dtype)
     items = array.view(np.uint8) if array.dtype.names else array  # as NumPy copies records slowly
     longer.view(items.dtype)[: len(items)] = items
     return longer
-
-
-def build_binary_tree(
-    pieces: list[NodeChunk], values: Callable[[np.ndarray, np.ndarray], np.ndarray], nominal: np.ndarray, n_threads: int
-) -> Tree:
-    """`values(columns, names)` looks up the values that the pieces name. The list is emptied, to free them early."""
-    pieces.sort(key=lambda piece: piece.place)
-    n_nodes = sum(len(piece.nodes) for piece in pieces)
-    depth, feature, rows, n_branches, side = (np.empty(n_nodes, np.int32) for _ in range(5))
-    impurity, weight, value = np.empty(n_nodes), np.empty(n_nodes), np.empty((n_nodes, 1, pieces[0].values.shape[1]))
-
-    def fill(task: tuple[slice, list[NodeChunk]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        span, bundle = task
-        nodes, branches = bundle[0].nodes, np.concatenate([piece.branches for piece in bundle])
-        if len(bundle) > 1:  # as bytes, since NumPy joins records slowly
-            nodes = np.concatenate([piece.nodes.view(np.uint8) for piece in bundle]).view(nodes.dtype)
-        np.concatenate([piece.values for piece in bundle], out=value[span, 0])
-        bundle.clear()
-        fields = [field[span] for field in (depth, feature, rows, weight, impurity, n_branches, side)]
-        cuts: np.ndarray = np.empty((3, len(nodes)), np.int32)
-        columns, below, above = cuts[:, : kernels.unpack(nodes, cuts, *fields)]
-        keys = values(feature[span].repeat(n_branches[span]), branches >> 1) if len(branches) else np.empty(0)
-        return midpoints(values(columns, below), values(columns, above)), keys, (branches & 1).astype(np.int32)
-
-    bundles = _bundles(pieces)
-    pieces.clear()
-    parts = [(np.zeros(1), np.empty(0), np.empty(0, np.int32)), *threads.run(fill, bundles, n_threads)]
-    cuts, keys, branch_child = map(np.concatenate, zip(*parts, strict=True))
-    threshold, missing_child, branch_start = np.empty(n_nodes), np.empty_like(depth), np.empty(n_nodes + 1, np.int64)
-    links = threshold, missing_child, branch_start, branch_child
-    kernels.connect(depth, feature, n_branches, side, weight, cuts, *links, np.zeros((depth.max() + 2, 2), np.int32))
-    return Tree(
-        nominal=nominal.copy(),
-        depth=depth,
-        feature=feature,
-        threshold=threshold,
-        missing_child=missing_child,
-        saw_missing=side >= 0,
-        branch_start=branch_start,
-        branch_key=keys,
-        branch_child=branch_child,
-        value=value,
-        impurity=impurity,
-        n_node_samples=rows,
-        weighted_n_node_samples=weight,
-    )
-
-
-def _bundles(pieces: list[NodeChunk]) -> list[tuple[slice, list[NodeChunk]]]:
-    """Runs of pieces that are long enough to be worth a task, and their nodes' places in the tree."""
-    bundles = []
-    first = start = stop = 0
-    for last, piece in enumerate(pieces, 1):
-        stop += len(piece.nodes)
-        if stop - start >= _BUNDLE_NODES or last == len(pieces):
-            bundles.append((slice(start, stop), pieces[first:last]))
-            first, start = last, stop
-    return bundles

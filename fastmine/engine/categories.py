@@ -1,4 +1,4 @@
-"""Ordered categories and columns of many: what a tree learns of them at its root, and the branches that follow."""
+"""Ordered categories and columns of many categories: what a tree learns of them at its root."""
 
 from dataclasses import replace
 
@@ -63,12 +63,12 @@ def complete_branches(tree: Tree, orders: CategoryOrders) -> Tree:
     if tree.node_count <= 3 or not orders.shrinkages.any():  # a root has seen them all
         return tree
     links = link_nodes(tree.depth)
-    nodes = kernels.Nodes(tree.feature, tree.n_node_samples, links.parent, links.last_child, tree.value[:, 0])
-    old = kernels.Branches(tree.branch_start, tree.branch_key, tree.branch_child)
-    n_branches, room = -1, len(old.codes) + 1
+    nodes = kernels.BinaryNodes(tree.feature, tree.n_node_samples, links.parent, links.last_child, tree.value[:, 0])
+    old = kernels.BranchLists(tree.branch_start, tree.branch_key, tree.branch_child)
+    n_branches, capacity = -1, len(old.codes) + 1
     while n_branches < 0:
-        room *= 4
-        new = kernels.Branches(np.empty_like(old.starts), np.empty(room), np.empty(room, np.int32))
+        capacity *= 4
+        new = kernels.BranchLists(np.empty_like(old.starts), np.empty(capacity), np.empty(capacity, np.int32))
         n_branches = kernels.complete_branches(orders, nodes, old, new)
     keys, children = new.codes[:n_branches].copy(), new.children[:n_branches].copy()
     return replace(tree, branch_start=new.starts, branch_key=keys, branch_child=children)

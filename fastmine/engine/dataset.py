@@ -1,7 +1,8 @@
-"""The prepared table: every value replaced by its rank in its column.
+"""The data set that trees grow on: every value replaced by its rank in its column.
 
 A column with few distinct values becomes codes, which a node counts. Any other becomes a sorted list, which a node
-scans and then divides. Ranking knows nothing of the target, so one ranked table can serve many fits.
+scans and then partitions. Ranking knows nothing of the target, so one data set serves many fits: a sample or a fold is
+a subset of its rows (`select`) and columns (`ordered`), made without sorting again.
 """
 
 from dataclasses import dataclass, replace
@@ -29,6 +30,8 @@ _HASHED_TOGETHER = 16  # columns; two cache lines of a row
 
 @dataclass(frozen=True)
 class Dataset:
+    """Some or all of a table's rows, ranked. Targets and weights stay indexed by the whole table's rows."""
+
     table: Table
     columns: Columns
     levels: np.ndarray  # (coded columns, ranks) of values
@@ -43,22 +46,29 @@ class Dataset:
     def by_row(self) -> bool:
         return bool(self.columns.info["by_row"].any())
 
+    def own_items(self, by_row: np.ndarray) -> np.ndarray:
+        """From an array over all the table's rows, the items of the rows in this data set, in any order."""
+        return by_row if self.n_rows == len(by_row) else by_row.take(self.columns.rows)
+
     def values(self, columns: np.ndarray, names: np.ndarray) -> np.ndarray:
-        """The values that kernels name by rank in a coded column, and by row in a listed one."""
+        """The values that kernels refer to by rank in a coded column, and by row in a listed one."""
         if not len(self.levels):
             return self.table.cells(names, columns)
         info = self.columns.info
         coded = info["coded"].take(columns)
-        values = self.levels.take(
-            np.where(coded, info["slot"].take(columns) * np.intp(self.levels.shape[1]) + names, 0)
-        )
+        places = info["slot"].take(columns) * np.intp(self.levels.shape[1]) + names
+        values = self.levels.take(np.where(coded, places, 0))
         listed = np.flatnonzero(~coded)
         values[listed] = self.table.cells(names.take(listed), columns.take(listed))
         return values
 
-    def select(self, chosen: np.ndarray, n_threads: int) -> "Dataset":
-        """A copy with only the chosen rows, made without sorting again. Growth uses up the table that it is given."""
-        return self.stacked(chosen[None], int(np.count_nonzero(chosen)), n_threads)
+    def select(self, chosen: np.ndarray, n_threads: int, *, for_stump: bool = False) -> "Dataset":
+        """A copy with only the chosen rows, for one tree to reorder. A stump reorders no list, so it may share them."""
+        n_chosen = int(np.count_nonzero(chosen))
+        if n_chosen < self.n_rows:
+            return self.stacked(chosen[None], n_chosen, n_threads)
+        lists = self.columns.lists if for_stump or self.by_row else self.columns.lists.copy()
+        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows.copy()))
 
     def stacked(self, chosen: np.ndarray, pitch: int, n_threads: int) -> "Dataset":
         """Samples of the rows, one after another. Each starts `pitch` rows after the last, and may leave a gap."""
@@ -73,19 +83,15 @@ class Dataset:
         threads.run(lambda slots: selection.keep_left(old.lists[slots], destinations, lists[slots]), batches, n_threads)
         return replace(self, columns=columns._replace(lists=lists.reshape(len(lists), n_samples * pitch)))
 
-    def copy(self, max_depth: int | None) -> "Dataset":
-        """A table for one tree to use up. A stump leaves the lists as they are."""
-        lists = self.columns.lists if max_depth == 1 or self.by_row else self.columns.lists.copy()
-        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows.copy()))
-
     def unsorted(self, n_threads: int) -> "Dataset":
-        """Uses up a whole table's lists, to give each row's rank. Then a node sorts only the columns that it draws."""
+        """Overwrites a whole table's lists with each row's rank. Then a node sorts only the columns that it draws."""
         info, lists = self.columns.info.copy(), self.columns.lists
         info["by_row"] = ~info["coded"]
 
-        def unsort(words: np.ndarray) -> None:
-            selection.unsort(words, ranks := np.empty(len(words), np.uint32))
-            words[:] = ranks
+        def unsort(entries: np.ndarray) -> None:
+            ranks = np.empty(len(entries), np.uint32)
+            selection.unsort(entries, ranks)
+            entries[:] = ranks
 
         threads.run(unsort, list(lists), n_threads)
         return replace(self, columns=self.columns._replace(info=info))
@@ -93,12 +99,15 @@ class Dataset:
     def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":
         """The table with only these columns in use. Their codes are laid side by side, to be counted together."""
         info, lists, codes = self.columns.info, self.columns.lists, self.columns.codes
+        if not len(self.levels) and len(order) == len(info):
+            return Dataset(self.table, self.columns, self.levels, order, is_ordered=True)
         is_coded = info["coded"][order]
         coded, listed = info["slot"][order[is_coded]], np.sort(order[~is_coded])
         if len(listed) < len(lists):
             lists = lists[info["slot"][listed]]
         info = info.copy()
-        info["slot"][order[is_coded]], info["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
+        info["slot"][order[is_coded]] = np.arange(len(coded))
+        info["slot"][listed] = np.arange(len(listed))
         own_codes = new_codes(len(codes), len(coded))
         spans = threads.spans(len(codes), 4 * BLOCK_CELLS // len(coded)) if len(coded) else []
         threads.run(lambda rows: coding.pick_codes(codes[rows], coded, own_codes[rows]), spans, n_threads)
@@ -106,10 +115,11 @@ class Dataset:
         return Dataset(self.table, columns, self.levels[coded], order, is_ordered=True)
 
 
-def check_classes(n_classes: int, *, so_far: bool = False) -> None:
+def check_classes(n_classes: int) -> None:
     if n_classes > MAX_CLASSES:
-        count = f"{'at least ' * so_far}{n_classes:,}"
-        raise ValueError(f"y has {count} classes, and the limit is {MAX_CLASSES:,}. Group them, or use a regressor.")
+        raise ValueError(
+            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Group them, or use a regressor."
+        )
 
 
 def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
@@ -133,7 +143,7 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
             coding.copy_columns(table.block(rows, span, check=False), listed - span.start, lists[:, rows].view(float))
 
     threads.run(lay_out, table.row_spans(4 * BLOCK_CELLS), n_threads)
-    numbers = numbers[:0].copy()  # frees them before the sorts need room
+    numbers = numbers[:0].copy()  # frees them before the sorts need memory
 
     info = np.zeros(table.n_columns, COLUMN)
     n_values = np.empty(len(listed), np.int64)
@@ -144,8 +154,10 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
             table.block(rows)  # raises, naming the cell
     info["nominal"] = table.schema.nominal
     info["coded"][coded] = True
-    info["slot"][coded], info["slot"][listed] = np.arange(len(coded)), np.arange(len(listed))
-    info["missing_rank"][coded], info["missing_rank"][listed] = (levels == levels).sum(axis=1), n_values
+    info["slot"][coded] = np.arange(len(coded))
+    info["slot"][listed] = np.arange(len(listed))
+    info["missing_rank"][coded] = np.count_nonzero(~np.isnan(levels), axis=1)
+    info["missing_rank"][listed] = n_values
     info["first_level"][1:] = np.cumsum((info["missing_rank"] + 1) * info["nominal"])[:-1]
     columns = Columns(info, lists, codes, np.arange(n_rows, dtype=np.uint32), _category_indices(table, info))
     return Dataset(table, columns, levels, np.arange(len(info)))
@@ -200,7 +212,7 @@ def _order_levels(levels: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> 
     values = levels[coded, 1 : counts.max() + 1]
     used = np.arange(values.shape[1]) < counts[:, None]
     values[~used] = np.nan
-    order = np.argsort(values, axis=1, kind="stable")  # a real hole stays ahead of the padding
+    order = np.argsort(values, axis=1, kind="stable")  # a missing value stays ahead of the padding
     code_of = np.zeros((len(coded), values.shape[1] + 1), np.uint16)
     np.put_along_axis(code_of, order + 1, np.arange(values.shape[1], dtype=np.uint16), axis=1)
     return code_of, np.take_along_axis(values, order, axis=1)

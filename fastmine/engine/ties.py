@@ -12,5 +12,7 @@ def column_order(scores: np.ndarray, root_cost: float) -> np.ndarray:
     scores = np.minimum(scores, root_cost * (1 - WEAK_GAIN))
     order = np.argsort(scores)
     ranks = np.empty(len(scores), np.int64)
-    ranks[order] = np.cumsum(np.diff(scores[order], prepend=0.0) > _TIED * root_cost)
+    ascending = scores[order]
+    ranks[order[0]] = 0
+    ranks[order[1:]] = np.cumsum(ascending[1:] - ascending[:-1] > _TIED * root_cost)
     return np.argsort(ranks, kind="stable")

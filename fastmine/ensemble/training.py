@@ -1,6 +1,7 @@
 """Fits copies of one learner to one table, each with its own weights for the rows."""
 
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,8 +27,6 @@ from fastmine.tree.samples import TableSampler, takes_tables
 from fastmine_kernels.ensemble.rows import mark_mistakes
 
 _SECONDS_WORTH_PROCESSES = 3.0
-_CELLS_WORTH_THREADS = 1 << 12  # below it, a tree's time goes on Python, which threads only fight over
-_BATCH_WORTH_A_THREAD = 1 << 15
 _BATCH_CELLS = 1 << 21  # trees on a smaller table are grown together, up to this many cells in all
 
 
@@ -47,42 +46,43 @@ class Trainer:
         self.n_threads = threads.thread_count(n_jobs)
         self.takes_weights = has_fit_parameter(learner, "sample_weight")
 
-    def fit(self, order: Sample) -> Any:
-        rows, y, classes = np.flatnonzero(order.weights), self.data.y, self.data.classes
+    def fit(self, sample: Sample) -> Any:
+        rows, y, classes = np.flatnonzero(sample.weights), self.data.y, self.data.classes
         one_class = classes is not None and len(classes) > 1 and y[rows].min() == y[rows].max()
         # Many learners refuse a sample that missed all classes but one. Any would answer as a single leaf does.
         member = DecisionTreeClassifier() if one_class and not is_ours(self.learner) else clone(self.learner)
         own: dict[str, Any] = {
-            name: order.seed for name in member.get_params() if name.rpartition("__")[2] == "random_state"
+            name: sample.seed for name in member.get_params() if name.rpartition("__")[2] == "random_state"
         }
         if isinstance(member, Estimator) and member.n_jobs is None:
             own["n_jobs"] = self.n_jobs
         member.set_params(**own)
-        weights = order.weights[rows]
+        weights = sample.weights[rows]
         if not self.takes_weights:
             rows = rows.repeat(weights)
-        columns = order.columns
-        X = self._inputs(
-            rows, None if columns is None or len(columns) == self.data.table.n_columns else np.sort(columns)
-        )
+        columns = sample.columns
+        if columns is not None:
+            columns = np.sort(columns) if len(columns) < self.data.table.n_columns else None
+        X = self._inputs(rows, columns)
         extra: dict[str, Any] = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
         member.fit(X, self._targets.take(rows), **extra)
         return member
 
-    def fit_all(self, order_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
+    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
         def fit(seed: int) -> Any:
-            member = self.fit(order_for(seed))
+            member = self.fit(sample_for(seed))
             advance(1)
             return member
 
         if isinstance(self.learner, Estimator):
-            large = self.data.table.n_rows * self.data.table.n_columns >= _CELLS_WORTH_THREADS
-            return threads.run(fit, seeds, self.n_threads if large else 1)
+            # On a tiny table a member's time goes on Python, which threads only fight over.
+            n_cells = self.data.table.n_rows * self.data.table.n_columns
+            return threads.run(fit, seeds, threads.useful_threads(self.n_threads, n_cells, nanoseconds_each=120))
         # Another library's learner may hold the GIL, or share a generator among threads.
         start = time.perf_counter()
         members = list(map(fit, seeds[:1]))
         slow = (time.perf_counter() - start) * len(seeds) > _SECONDS_WORTH_PROCESSES
-        jobs = (joblib.delayed(self.fit)(order_for(seed)) for seed in seeds[1:])
+        jobs = (joblib.delayed(self.fit)(sample_for(seed)) for seed in seeds[1:])
         for member in joblib.Parallel(self.n_threads if slow else 1, return_as="generator")(jobs):
             members.append(member)
             advance(1)
@@ -93,9 +93,9 @@ class Trainer:
         predicted = member.predict(self._all_rows)
         return np.ravel(predicted) if self.data.classes is None else class_numbers(self.data.classes, predicted)
 
-    def fit_and_mark(self, order: Sample) -> tuple[Any, np.ndarray]:
+    def fit_and_mark(self, sample: Sample) -> tuple[Any, np.ndarray]:
         """A classifier, and which of the training rows it gets wrong."""
-        member = self.fit(order)
+        member = self.fit(sample)
         return member, self.predict(member) != self.data.y
 
     def _inputs(self, rows: np.ndarray, columns: np.ndarray | None) -> Any:
@@ -138,50 +138,47 @@ class TreeTrainer(Trainer):
 
 
 class CartTrainer(Trainer):
-    """For our binary trees, which share one encoding and one sort."""
+    """For our binary trees, whose samples are subsets of one data set."""
 
     def __init__(self, learner: Any, data: TrainingData, n_jobs: int | None) -> None:
-        super().__init__(clone(learner).set_params(n_jobs=n_jobs), data, n_jobs)
+        super().__init__(clone(learner).set_params(n_jobs=n_jobs, random_state=0), data, n_jobs)
         table, classes = data.table, data.classes
-        self.learner.set_params(random_state=0).schema_ = table.schema
-        self.plan = self.learner._tree_params(
-            table.n_rows, table.n_columns
-        )  # a wrong parameter is refused before the sort
+        self.learner.schema_ = table.schema
+        self.params = self.learner._tree_params(table.n_rows, table.n_columns)  # refuses a wrong one before the sort
         self.n_classes, self.y, self.class_weights = 0, data.y, None
         if classes is not None:
             self.learner._take_classes(classes)
             self.n_classes, self.y = len(classes), data.y.astype(np.uint16)
             self.class_weights = encode_weights(None, table.n_rows, learner.class_weight, (classes, data.y))
-        self.ranked = self.learner._rank(table, self.n_classes)
+        self.dataset = self.learner._dataset(table, self.n_classes)
 
-    def fit(self, order: Sample) -> Any:
-        return self._grow(order)[0]
+    def fit(self, sample: Sample) -> Any:
+        return self._grow(sample)[0]
 
-    def fit_all(self, order_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
+    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
         table = self.data.table
-        cells = table.n_rows * max(table.n_columns, self.n_classes)
-        most, n_threads = _BATCH_CELLS // cells, min(self.n_threads, 1 + cells * len(seeds) // _BATCH_WORTH_A_THREAD)
-        same_limits = self.plan == self.learner._tree_params(
-            0, table.n_columns
-        )  # unless they are fractions of the rows
-        plain = same_limits and not self.plan.max_leaves and self.class_weights is None
-        if most < 2 or not plain or not all(self._suits_batch(order_for(seed)) for seed in seeds[:1]):
-            return super().fit_all(order_for, seeds, advance)
+        n_cells = table.n_rows * max(table.n_columns, self.n_classes)
+        max_batch = _BATCH_CELLS // n_cells
+        has_fixed_limits = self.params == self.learner._tree_params(0, table.n_columns)  # none is a share of the rows
+        can_batch = max_batch > 1 and has_fixed_limits and not self.params.max_leaves and self.class_weights is None
+        if not (can_batch and len(seeds) and self._suits_batch(sample_for(seeds[0]))):
+            return super().fit_all(sample_for, seeds, advance)
 
         def fit(batch: slice) -> list[Any]:
-            orders = list(map(order_for, seeds[batch]))
-            if all(map(self._suits_batch, orders)):
-                members = [self._member(order.seed) for order in orders]
-                grown = grow_batch(self.ranked, self.y, orders, self.n_classes, self.plan)
+            samples = list(map(sample_for, seeds[batch]))
+            if all(map(self._suits_batch, samples)):
+                members = [self._member(sample.seed) for sample in samples]
+                grown = grow_batch(self.dataset, self.y, samples, self.n_classes, self.params)
                 for member, result in zip(members, grown, strict=True):
-                    member._adopt(self.plan, *result)
+                    member._set_tree(self.params, *result)
             else:
-                members = list(map(self.fit, orders))
+                members = list(map(self.fit, samples))
             advance(len(members))
             return members
 
-        n_batches = n_threads * max(1, -(-len(seeds) // (most * n_threads)))
-        batches = threads.run(fit, threads.spans(len(seeds), -(-len(seeds) // n_batches)), n_threads)
+        n_threads = threads.useful_threads(self.n_threads, n_cells * len(seeds), nanoseconds_each=15)
+        n_batches = n_threads * math.ceil(len(seeds) / (max_batch * n_threads))
+        batches = threads.run(fit, threads.spans(len(seeds), math.ceil(len(seeds) / n_batches)), n_threads)
         return [member for batch in batches for member in batch]
 
     def predict(self, member: Any) -> np.ndarray:
@@ -189,8 +186,8 @@ class CartTrainer(Trainer):
             return member.predict(self.data.table)
         return member.tree_.map_leaves(self.data.table, member.tree_.best_class.take, self.n_threads)
 
-    def fit_and_mark(self, order: Sample) -> tuple[Any, np.ndarray]:
-        member, used = self._grow(order, reweighed=True)
+    def fit_and_mark(self, sample: Sample) -> tuple[Any, np.ndarray]:
+        member, used = self._grow(sample, float_weights=True)
         if used.n_rows < len(self.y):
             return member, self.predict(member) != self.y
         tree, wrong = member.tree_, np.empty(len(self.y), bool)
@@ -198,31 +195,29 @@ class CartTrainer(Trainer):
         mark_mistakes(used.columns.rows, tree.n_node_samples[leaves], tree.best_class[leaves], self.y, wrong)
         return member, wrong
 
-    def _suits_batch(self, order: Sample) -> bool:
-        if order.columns is not None and (len(order.columns) < len(self.ranked.order) or len(self.ranked.levels)):
+    def _suits_batch(self, sample: Sample) -> bool:
+        if sample.columns is not None and (len(sample.columns) < len(self.dataset.order) or len(self.dataset.levels)):
             return False  # it needs a table of its own, with its codes side by side
-        return order.weights.dtype == np.uint8
+        return sample.weights.dtype == np.uint8
 
     def _member(self, seed: int) -> Any:
         member = object.__new__(type(self.learner))
         member.__dict__ = vars(self.learner) | {"random_state": seed}
         return member
 
-    def _grow(self, order: Sample, reweighed: bool = False) -> tuple[Any, Dataset]:
-        member, table = self._member(order.seed), self.data.table
-        weights = order.weights if self.class_weights is None else order.weights * self.class_weights
-        ranked = self.ranked if order.columns is None else self.ranked.ordered(order.columns)
-        if not (n_chosen := np.count_nonzero(chosen := weights > 0)):
+    def _grow(self, sample: Sample, float_weights: bool = False) -> tuple[Any, Dataset]:
+        member, table = self._member(sample.seed), self.data.table
+        weights = sample.weights if self.class_weights is None else sample.weights * self.class_weights
+        dataset = self.dataset if sample.columns is None else self.dataset.ordered(sample.columns)
+        if not weights.any():
             raise ValueError("A sample holds only rows whose class_weight is zero. Raise max_samples.")
-        n_threads = member._threads_for(table)
-        ranked = ranked.copy(member.max_depth) if n_chosen == table.n_rows else ranked.select(chosen, n_threads)
-        member._grow_on(ranked, self.y, weights, self.n_classes, reweighed)
-        if len(ranked.order) < table.n_columns:
-            tree, seen = member.tree_, np.sort(ranked.order)
+        dataset = member._grow_subset(dataset, self.y, weights, self.n_classes, float_weights)
+        if len(dataset.order) < table.n_columns:
+            tree, seen = member.tree_, np.sort(dataset.order)
             feature = np.where(tree.feature == LEAF, LEAF, np.searchsorted(seen, tree.feature)).astype(np.int32)
             member.tree_ = replace(tree, feature=feature, nominal=tree.nominal[seen])
             member.schema_ = table.with_columns(seen).schema
-        return member, ranked
+        return member, dataset
 
 
 def trainer_for(learner: Any, data: TrainingData, n_jobs: int | None) -> Trainer:

@@ -1,4 +1,4 @@
-"""C4.5 by J48's rules, one recursion at a time. `X` is float64, with NaN for a hole and codes in nominal columns."""
+"""C4.5 by J48's rules, one recursion at a time. `X` is float64, with NaN if missing, and codes in nominal columns."""
 
 import itertools
 from collections.abc import Iterator, Mapping

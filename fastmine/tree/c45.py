@@ -17,7 +17,7 @@ from fastmine.table.pooling import pool_rare_categories, pools
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
-from fastmine.tree.c45_growth import Plan, grow_c45
+from fastmine.tree.c45_growth import C45Options, grow_c45
 
 _MAX_WEIGHT = 1e300  # in all, so that w log w stays finite
 _MAX_RARE_SHARE = 0.5  # the gain ratio copes with a column whose rows are mostly in common categories
@@ -25,7 +25,7 @@ _MAX_KEPT = 10  # beside rare categories, whose rows would be spread too thinly 
 
 
 class C45Classifier(TreeClassifier):
-    """Quinlan's C4.5 on a raw table: gain ratio, a branch for each category, and holes shared among the branches.
+    """Quinlan's C4.5 on a raw table: gain ratio, a branch for each category, and missing values shared among them.
 
     confidence: above 0 and at most 0.5. A smaller one prunes more.
     min_samples_leaf: the weight that at least two branches of a test must have. A weight counts as so many rows.
@@ -63,7 +63,7 @@ class C45Classifier(TreeClassifier):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        plan = Plan(
+        options = C45Options(
             confidence=check_confidence(self.confidence),
             min_weight=parameters.integer("min_samples_leaf", self.min_samples_leaf, 1),
             prune=parameters.flag("prune", self.prune),
@@ -86,7 +86,7 @@ class C45Classifier(TreeClassifier):
             table = pool_rare_categories(table, labels, given, max_rare_share=_MAX_RARE_SHARE, max_kept=_MAX_KEPT)
             self.schema_ = table.schema
         weights = frequencies(given) if scale_weights else given
-        tree = grow_c45(table, labels, weights, len(declared), plan, thread_count(self.n_jobs))
+        tree = grow_c45(table, labels, weights, len(declared), options, thread_count(self.n_jobs))
         if given is not None and weights is not None:
             tree = tree.rescaled(given.sum() / weights.sum(), 1, 1)
         self.tree_ = tree if (np.diff(order) > 0).all() else replace(tree, tie_order=tie_order)

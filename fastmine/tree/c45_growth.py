@@ -1,17 +1,16 @@
-"""From a table to a C4.5 tree: rank it, grow a draft on several threads, prune the draft, and put it in preorder."""
+"""From a table to a C4.5 tree: rank the table, grow a mutable tree, prune it, and hand it to the builder."""
 
-import threading
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+import functools
+from collections.abc import Generator
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import entr
 
 from fastmine.core import threads
-from fastmine.core.progress import progress
-from fastmine.engine.builder import lengthened
+from fastmine.engine.builder import HEAVIEST, NodeSplits, NodeStats, build_tree, lengthened
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset
+from fastmine.engine.grower import OpenNodes, SplitPolicy, Step, grow_depth_first
 from fastmine.engine.pruning import normal_deviate
 from fastmine.engine.tree import LEAF, Tree, link_nodes
 from fastmine.table import Table
@@ -19,8 +18,9 @@ from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.engine.search.columns import Columns, new_search_workspace
 from fastmine_kernels.engine.selection import unsort
+from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, OPEN, PARTITION, ROUTE, SEARCH
 from fastmine_kernels.tree.c45 import growth, pruning
-from fastmine_kernels.tree.c45.growth import Bench, Job
+from fastmine_kernels.tree.c45.growth import C45NodeBuffers, C45Task, C45Workspace
 from fastmine_kernels.tree.c45.mutable_tree import (
     MARGIN,
     NODE,
@@ -32,14 +32,11 @@ from fastmine_kernels.tree.c45.mutable_tree import (
 )
 from fastmine_kernels.tree.c45.search import TEST, C45Params
 
-_SMALL_CELLS = 1 << 16  # less work than this is not worth handing to another thread
-_JOB_CELLS = 1 << 24  # a job pauses after about this much work, so that Ctrl-C is heard
-_JOB_VALUES = 1 << 14  # or after so many nodes times classes
-_JOBS_PER_THREAD = 8
+_PRUNING_ROWS = 1 << 24  # pruning pauses after routing about so many, so that Ctrl-C is noticed
 _MANY_VALUES = 0.3  # for each row; a column with so many categories stays out of the average gain
 
 
-class Plan(NamedTuple):
+class C45Options(NamedTuple):
     confidence: float
     min_weight: float
     prune: bool
@@ -47,50 +44,35 @@ class Plan(NamedTuple):
     count_rows: bool
 
 
-class _Part(NamedTuple):
-    """Open nodes, whose rows may spread in these arrays up to `room`."""
-
-    stack: np.ndarray
-    table: Columns
-    weights: np.ndarray
-    room: int
-
-    @property
-    def span(self) -> slice:
-        return slice(int(self.stack[0]["start"]), int(self.stack[-1]["start"] + self.stack[-1]["rows"]))
-
-    @property
-    def n_rows(self) -> int:
-        span = self.span
-        return span.stop - span.start
-
-
 def grow_c45(
-    table: Table, labels: np.ndarray, weights: np.ndarray | None, n_classes: int, plan: Plan, n_threads: int
+    table: Table, labels: np.ndarray, weights: np.ndarray | None, n_classes: int, options: C45Options, n_threads: int
 ) -> Tree:
     """The rows must all have positive weight."""
-    if table.n_rows * table.n_columns < _SMALL_CELLS:
-        n_threads = 1
+    n_threads = threads.useful_threads(n_threads, table.n_rows * table.n_columns, nanoseconds_each=8)
     for max_levels in (HISTOGRAM_ITEMS // n_classes, 0):  # only a list can merge values that are too close
-        ranked = build_dataset(table, max_levels, n_threads)
-        cells, has_missing = _cells(ranked, labels, n_threads)
-        rules = _rules(table, cells, weights, n_classes, plan)
-        if not (rules.crowded & cells.info["coded"]).any():
+        dataset = build_dataset(table, max_levels, n_threads)
+        ranks = _ranks_by_row(dataset, labels, n_threads)
+        params = _params(table, ranks, weights, n_classes, options)
+        if not (params.crowded & ranks.info["coded"]).any():
             break
     if weights is None or (weights == 1).all():
-        weights = np.ones(table.n_rows if has_missing else 0)
-    with progress("growing", table.n_rows) as advance:
-        draft = _Grower(ranked.columns, cells, rules, weights, n_threads).grow(advance)
-    del ranked
-    collapse(draft, _preorder(draft)[0])
-    if plan.prune:
-        _prune(draft, cells, rules, weights, plan.confidence)
-    return _assemble(draft, cells)
+        weights = np.ones(table.n_rows) if _has_missing(dataset.columns) else np.empty(0)
+
+    policy = C45Policy(dataset.columns, ranks, params, len(weights) > 0)
+    root = np.array([(0, table.n_rows, 0, 0)], growth.OPEN_NODE)
+    grow_depth_first(policy, _C45Nodes(root, dataset.columns, weights.copy(), table.n_rows), n_threads)
+    tree = policy.finished_tree()
+    del policy, dataset  # frees the lists
+
+    collapse(tree, _preorder(tree)[0])
+    if options.prune:
+        _prune(tree, ranks, params, weights, options.confidence)
+    return _build(tree, ranks)
 
 
-def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[RanksByRow, bool]:
-    """The table by row, and whether it has holes. A column's values end with a NaN, at the rank of its holes."""
-    info, lists, codes = ranked.columns.info, ranked.columns.lists, ranked.columns.codes
+def _ranks_by_row(dataset: Dataset, labels: np.ndarray, n_threads: int) -> RanksByRow:
+    """A column's values end with a NaN, at the rank of its missing values."""
+    info, lists = dataset.columns.info, dataset.columns.lists
     ends = np.cumsum(info["missing_rank"] + 1, dtype=np.int64)
     firsts = ends - info["missing_rank"] - 1
     ranks, values = np.empty(lists.shape, np.uint32), np.empty(ends[-1])
@@ -98,199 +80,235 @@ def _cells(ranked: Dataset, labels: np.ndarray, n_threads: int) -> tuple[RanksBy
     def fill(index: int) -> None:
         slot, own = info["slot"][index], values[firsts[index] : ends[index]]
         if info["coded"][index]:
-            own[:-1] = ranked.levels[slot, : len(own) - 1]
+            own[:-1] = dataset.levels[slot, : len(own) - 1]
         else:
             unsort(lists[slot], ranks[slot])
-            own[ranks[slot]] = ranked.table.column(index)
+            own[ranks[slot]] = dataset.table.column(index)
         own[-1] = np.nan
 
     threads.run(fill, range(len(info)), n_threads)
-    coded, missing_ranks = info["coded"], info["missing_rank"]
-    has_missing = (lists[:, -1] >> 32 == missing_ranks[~coded]).any() or (
-        codes == missing_ranks[coded].astype(np.uint16)
-    ).any()
-    return RanksByRow(info, codes, ranks, values, firsts, labels.astype(np.uint16)), bool(has_missing)
+    return RanksByRow(info, dataset.columns.codes, ranks, values, firsts, labels.astype(np.uint16))
 
 
-def _rules(table: Table, cells: RanksByRow, weights: np.ndarray | None, n_classes: int, plan: Plan) -> C45Params:
-    size = table.n_rows if plan.count_rows or weights is None else weights.sum()
+def _has_missing(columns: Columns) -> bool:
+    coded, missing_ranks = columns.info["coded"], columns.info["missing_rank"]
+    last_ranks = columns.lists[:, -1] >> 32
+    if (last_ranks == missing_ranks[~coded]).any():
+        return True
+    return bool((columns.codes == missing_ranks[coded].astype(np.uint16)).any())
+
+
+def _params(
+    table: Table, ranks: RanksByRow, weights: np.ndarray | None, n_classes: int, options: C45Options
+) -> C45Params:
+    size = table.n_rows if options.count_rows or weights is None else weights.sum()
     nominal = table.schema.nominal
     n_branches = np.where(nominal, [len(column.categories) for column in table.schema.columns], 2)
-    many = nominal & (n_branches > _MANY_VALUES * size - MARGIN)
+    has_many = nominal & (n_branches > _MANY_VALUES * size - MARGIN)
+    in_mean = ~has_many | has_many.all()
     crowded = np.zeros(table.n_columns, bool)
-    if plan.min_gap:
+    if options.min_gap:
         with np.errstate(over="ignore"):
-            close = np.append(cells.values[1:] <= cells.values[:-1] + plan.min_gap, False)
-        crowded = np.logical_or.reduceat(close, cells.first_value) & ~nominal
-    least = float(min(plan.min_weight, 1e300))
-    return C45Params(
-        least, plan.min_gap, plan.count_rows, n_classes, n_branches, ~many | many.all(), crowded, np.arange(len(many))
-    )
+            is_close = np.append(ranks.values[1:] <= ranks.values[:-1] + options.min_gap, False)
+        crowded = np.logical_or.reduceat(is_close, ranks.first_value) & ~nominal
+    min_weight, columns = float(min(options.min_weight, 1e300)), np.arange(table.n_columns)
+    return C45Params(min_weight, options.min_gap, options.count_rows, n_classes, n_branches, in_mean, crowded, columns)
 
 
-def _new_routes(n_rows: int, rules: C45Params) -> Routes:
-    n_ways = int(rules.n_branches.max()) + 1
+def _new_routes(n_rows: int, params: C45Params) -> Routes:
+    n_ways = int(params.n_branches.max()) + 1
     return Routes(np.empty(n_rows, np.int64), np.empty(n_ways, np.int64), np.empty(n_ways))
 
 
-class _Grower:
-    """Grows in rounds. In each, every job has its own stretch of the pool of nodes."""
+class _C45Nodes(OpenNodes):
+    """Open nodes, and the arrays in which their rows lie end to end. The rows may spread up to `capacity`."""
 
-    def __init__(
-        self, table: Columns, cells: RanksByRow, rules: C45Params, weights: np.ndarray, n_threads: int
-    ) -> None:
-        self.table, self.cells, self.rules, self.n_threads = table, cells, rules, n_threads
-        self.weights = weights.copy()
-        self.n_rows, self.n_columns = len(table.rows), len(table.info)
-        self.most_branches = max(2, int(rules.n_branches.max()))
-        self.terms = np.empty(self.n_rows + 1)
-        criteria.fill_terms(criteria.ENTROPY, self.terms, slice(0, len(self.terms)))
-        self.draft, self.n_nodes = MutableTree(np.zeros(1, NODE), np.zeros((1, rules.n_classes))), 1
-        self._unused: list[tuple[int, int]] = []  # stretches of the pool that earlier jobs left over
-        self._per_thread = threading.local()
+    def __init__(self, stack: np.ndarray, table: Columns, weights: np.ndarray, capacity: int) -> None:
+        super().__init__(stack)
+        self.table, self.weights, self.capacity = table, weights, capacity
+        self.free_nodes = range(0)  # of the tree, reserved for their descendants
 
-    def grow(self, advance: Callable[[float], object]) -> MutableTree:
-        fair = self.n_rows  # rows; a part with more is split further before the threads run free
-        if self.n_threads > 1:
-            fair = max(self.n_rows // (_JOBS_PER_THREAD * self.n_threads), _SMALL_CELLS // self.n_columns, 1)
-        parts = [_Part(np.array([(0, 0, self.n_rows, 0)], growth.OPEN), self.table, self.weights, self.n_rows)]
-        while parts:
-            parts.sort(key=lambda part: -part.n_rows)
-            count, budget = len(parts), _JOB_CELLS
-            # Shared holes multiply the open rows. Once they have, depth comes first, which bounds the memory.
-            if parts[0].n_rows > 2 * fair and sum(part.n_rows for part in parts) <= 2 * self.n_rows:
-                count, budget = self.n_threads, min(parts[0].n_rows * self.n_columns, _JOB_CELLS)
-            taken, parts = parts[:count], parts[count:]
-            jobs = [self._new_job(part, budget) for part in taken]
-            for part, job, rest in zip(taken, jobs, threads.run(self._work, jobs, self.n_threads), strict=True):
-                self._unused.append((int(job.state["next_node"][0]), int(job.state["last_node"][0])))
-                advance(max(0, part.n_rows - (rest.n_rows if len(rest.stack) else 0)))
-                parts += _divide(rest, fair if self.n_threads > 1 else rest.room)
-        return MutableTree(*(array[: self.n_nodes] for array in self.draft))
+    def part(self, first: int, last: int) -> Self:
+        capacity = int(self.stack["start"][last]) if last < len(self) else self.capacity
+        return type(self)(self.stack[first:last], self.table, self.weights, capacity)
 
-    def _new_job(self, part: _Part, budget: int) -> Job:
-        n_waiting = int(part.stack["waiting"].sum())
-        wanted = min(part.n_rows, _JOB_VALUES // self.rules.n_classes) + 2 * n_waiting + 2
-        first, last = self._unused.pop() if self._unused else (0, 0)
-        if last - first < wanted // 2:
-            first, last = self.n_nodes, self.n_nodes + wanted
-            self.n_nodes = last
-        if last > len(self.draft.nodes):
-            self.draft = MutableTree(*(lengthened(array, 2 * last) for array in self.draft))
-        stack = np.empty(len(part.stack) + n_waiting + last - first, growth.OPEN)
-        stack[: len(part.stack)] = part.stack
-        state = np.array([(len(part.stack), first, last, part.room, 0, budget)], growth.STATE)
-        return Job(state, stack, part.table, part.weights)
 
-    def _work(self, job: Job) -> _Part:
-        if not hasattr(self._per_thread, "bench"):
-            self._per_thread.bench = self._new_bench()
-        state = job.state[0]
+class C45Policy(SplitPolicy[_C45Nodes]):
+    """Splits by gain ratio, and sends a row with a missing value down every branch."""
+
+    def __init__(self, columns: Columns, ranks: RanksByRow, params: C45Params, has_weights: bool) -> None:
+        super().__init__(len(columns.info), params.n_classes, effort=2)
+        self._columns, self._ranks, self._params, self._has_weights = columns, ranks, params, has_weights
+        self._tally_type = np.float64 if has_weights else np.int32
+        self._max_branches = max(2, int(params.n_branches.max()))
+        self._terms = np.empty(len(columns.rows) + 1)
+        criteria.fill_terms(criteria.ENTROPY, self._terms, slice(0, len(self._terms)))
+        self._tree = MutableTree(np.zeros(1, NODE), np.zeros((1, params.n_classes)))
+        self._n_nodes = 1
+        self._left_over: list[range] = []  # nodes that earlier tasks reserved and did not use
+
+    def finished_tree(self) -> MutableTree:
+        return MutableTree(self._tree.nodes[: self._n_nodes], self._tree.shares[: self._n_nodes])
+
+    def before_round(self, stacks: list[_C45Nodes]) -> None:
+        """Reserves nodes of the tree for each stack, since the tree cannot be lengthened while threads write to it."""
+        for nodes in stacks:
+            n_wanted = min(nodes.n_rows, self.task_nodes // 8) + 2 * int(nodes.stack["waiting"].sum()) + 2
+            nodes.free_nodes = self._left_over.pop() if self._left_over else range(0)
+            if len(nodes.free_nodes) < n_wanted // 2:
+                nodes.free_nodes = range(self._n_nodes, self._n_nodes + n_wanted)
+                self._n_nodes += n_wanted
+        if self._n_nodes > len(self._tree.nodes):
+            self._tree = MutableTree(*(lengthened(array, 2 * self._n_nodes) for array in self._tree))
+
+    def grow(self, nodes: _C45Nodes, budget: int) -> _C45Nodes:
+        task, buffers = self._new_task(nodes, budget), self._new_buffers(max(nodes.sizes))
         while True:
-            grow = partial(growth.grow, job, self.cells, self.rules, self.draft, self.terms, self._per_thread.bench)
-            if job.stack["rows"][: state["n_open"]].max() * self.n_columns > _JOB_CELLS:  # no node can pause
-                threads.run_aside(grow)
-            else:
-                grow()
-            part = _Part(job.stack[: state["n_open"]], job.table, job.weights, int(state["room"]))
-            if not state["wanted_room"]:
-                return part
-            part = _moved(part, 3 * (int(state["wanted_room"]) - part.span.start) // 2)
-            state["room"], state["wanted_room"] = part.room, 0
-            job = job._replace(table=part.table, weights=part.weights)
+            self._take(ALL_STEPS, task, buffers, slice(0, len(task.table.lists)))
+            if not task.state["needed_capacity"][0]:
+                return self._collect(task)
+            task = _moved(task)
 
-    def _new_bench(self) -> Bench:
-        n_rows, n_classes, dtype = self.n_rows, self.rules.n_classes, np.float64 if len(self.weights) else np.int32
-        return Bench(
-            scratch=new_search_workspace(self.table, n_classes, dtype),
-            routes=_new_routes(n_rows, self.rules),
-            y=np.empty(n_rows, np.uint16),
-            total=np.empty(n_classes + 1, dtype),
-            tests=np.empty(self.n_columns, TEST),
+    def split_in_steps(self, node: _C45Nodes) -> Generator[Step, None, _C45Nodes]:
+        n_rows, n_lists = node.n_rows, len(node.table.lists)
+        task, buffers = self._new_task(node, 0), self._new_buffers(n_rows)
+
+        def step(name: int) -> functools.partial[None]:
+            return functools.partial(self._take, name, task, buffers)
+
+        yield Step(step(OPEN), n_rows)
+        yield Step(step(SEARCH), n_rows * self.n_columns, self.n_columns, is_uneven=n_lists > 0)
+        yield Step(step(CHOOSE | ROUTE), n_rows * self.n_columns)
+        if task.state["needed_capacity"][0]:
+            task = _moved(task)
+            yield Step(step(ROUTE), n_rows * self.n_columns)
+        if n_lists and task.state["children_rows"][0]:
+            yield Step(step(PARTITION), n_rows * n_lists, n_lists, is_uneven=True)
+        return self._collect(task)
+
+    def new_workspace(self) -> C45Workspace:
+        n_rows = len(self._columns.rows)
+        return C45Workspace(
+            search=new_search_workspace(self._columns, self._params.n_classes, self._tally_type),
             best=np.zeros(1, SPLIT),
-            offsets=np.empty(self.most_branches, np.int64),
-            takers=np.empty(self.most_branches, np.int64),
-            destinations=np.empty(max(n_rows, self.most_branches), np.uint32),
+            cursors=np.empty(self._max_branches, np.uint32),
             spare=np.empty(2 * n_rows, np.int64),
-            spare_weights=np.empty(2 * len(self.weights)),
+            spare_weights=np.empty(2 * n_rows if self._has_weights else 0),
         )
 
+    def _new_buffers(self, n_rows: int) -> C45NodeBuffers:
+        return C45NodeBuffers(
+            y=np.empty(n_rows, np.uint16),
+            total=np.empty(self._params.n_classes + 1, self._tally_type),
+            tests=np.empty(self.n_columns, TEST),
+            routes=_new_routes(n_rows, self._params),
+            offsets=np.empty(self._max_branches, np.int64),
+            sharing=np.empty(self._max_branches, np.int64),
+            destinations=np.empty(n_rows, np.uint32),
+        )
 
-def _moved(part: _Part, room: int) -> _Part:
-    """A part in arrays of its own, with more room. Its stack is changed in place."""
-    span = part.span
+    def _new_task(self, nodes: _C45Nodes, budget: int) -> C45Task:
+        free = nodes.free_nodes
+        stack = np.empty(len(nodes) + int(nodes.stack["waiting"].sum()) + len(free), growth.OPEN_NODE)
+        stack[: len(nodes)] = nodes.stack
+        state = np.zeros(1, growth.STATE)
+        state["budget"], state["n_open"], state["capacity"] = budget, len(nodes), nodes.capacity
+        state["next_node"], state["last_node"] = free.start, free.stop
+        return C45Task(state, stack, nodes.table, nodes.weights)
+
+    def _take(self, steps: int, task: C45Task, buffers: C45NodeBuffers, items: slice) -> None:
+        arguments = task, self._ranks, self._params, self._tree, self._terms, buffers, self.workspace
+        call = functools.partial(growth.grow, *arguments, steps, items.start, items.stop)
+        if steps == ALL_STEPS and len(buffers.y) * self.n_columns > self.task_cells:  # too long to wait for Ctrl-C
+            threads.run_aside(call)
+        else:
+            call()
+
+    def _collect(self, task: C45Task) -> _C45Nodes:
+        """The nodes that a task has left open."""
+        state = task.state[0]
+        self._left_over.append(range(state["next_node"], state["last_node"]))
+        return _C45Nodes(task.stack[: state["n_open"]], task.table, task.weights, int(state["capacity"]))
+
+
+def _moved(task: C45Task) -> C45Task:
+    """A task whose rows lie in arrays of their own, with half as much capacity again as it needs."""
+    state = task.state[0]
+    stack = task.stack[: state["n_open"]]
+    start, stop = int(stack[0]["start"]), int(stack[-1]["start"] + stack[-1]["rows"])
+    capacity = 3 * (int(state["needed_capacity"]) - start) // 2
 
     def move(array: np.ndarray) -> np.ndarray:
-        roomy = np.empty((*array.shape[:-1], room), array.dtype)
-        roomy[..., : span.stop - span.start] = array[..., span]
-        return roomy
+        longer = np.empty((*array.shape[:-1], capacity), array.dtype)
+        longer[..., : stop - start] = array[..., start:stop]
+        return longer
 
-    part.stack["start"] -= span.start
-    table = part.table._replace(lists=move(part.table.lists), rows=move(part.table.rows))
-    return _Part(part.stack, table, move(part.weights), room)
-
-
-def _divide(part: _Part, n_rows: int) -> list[_Part]:
-    """Runs of open nodes with about `n_rows` rows, or one node with more. Only the last has room to spare."""
-    if not len(part.stack):
-        return []
-    starts = part.stack["start"]
-    middles = (starts + part.stack["rows"] // 2) // n_rows
-    cuts = (np.flatnonzero(middles[1:] != middles[:-1]) + 1).tolist()
-    runs = zip([0, *cuts], [*cuts, len(starts)], [*starts[cuts].tolist(), part.room], strict=True)
-    return [_Part(part.stack[first:last], part.table, part.weights, room) for first, last, room in runs]
+    stack["start"] -= start
+    state["capacity"], state["needed_capacity"] = capacity, 0
+    table = task.table._replace(lists=move(task.table.lists), rows=move(task.table.rows))
+    return task._replace(table=table, weights=move(task.weights))
 
 
-def _prune(draft: MutableTree, cells: RanksByRow, rules: C45Params, weights: np.ndarray, confidence: float) -> None:
-    n_rows = len(cells.labels)
-    frames = np.zeros(len(draft.nodes) + 1, pruning.FRAME)
+def _prune(tree: MutableTree, ranks: RanksByRow, params: C45Params, weights: np.ndarray, confidence: float) -> None:
+    n_rows = len(ranks.labels)
+    frames = np.zeros(len(tree.nodes) + 1, pruning.FRAME)
     frames[0]["stop"] = n_rows
-    rows, tally = np.arange(n_rows, dtype=np.uint32), np.empty(rules.n_classes)
-    routes, z = _new_routes(n_rows, rules), normal_deviate(confidence)
-    pruner, top = pruning.Pruner(confidence, z, rows, weights.copy(), frames, routes, tally, np.empty(n_rows)), 0
+    pruner = pruning.Pruner(
+        confidence=confidence,
+        z=normal_deviate(confidence),
+        rows=np.arange(n_rows, dtype=np.uint32),
+        weights=weights.copy(),
+        frames=frames,
+        routes=_new_routes(n_rows, params),
+        tally=np.empty(params.n_classes),
+        spare=np.empty(n_rows),
+    )
+    top = 0
     while top >= 0:
-        top = pruning.prune(pruner, cells, draft, top, _JOB_CELLS)
+        top = pruning.prune(pruner, ranks, tree, top, _PRUNING_ROWS)
 
 
-def _preorder(draft: MutableTree) -> tuple[np.ndarray, np.ndarray]:
-    """The nodes of the tree, and their depths."""
-    order, depth = np.empty(len(draft.nodes), np.int64), np.empty(len(draft.nodes), np.int32)
-    n_nodes = list_in_preorder(draft.nodes, order, depth)
+def _preorder(tree: MutableTree) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes that the root reaches, and their depths."""
+    order, depth = np.empty(len(tree.nodes), np.int64), np.empty(len(tree.nodes), np.int32)
+    n_nodes = list_in_preorder(tree.nodes, order, depth)
     return order[:n_nodes], depth[:n_nodes].copy()
 
 
-def _assemble(draft: MutableTree, cells: RanksByRow) -> Tree:
-    order, depth = _preorder(draft)
-    nodes, shares, parent = draft.nodes.take(order), draft.shares.take(order, axis=0), link_nodes(depth).parent
-    nominal, column, weight = cells.info["nominal"].copy(), nodes["column"], nodes["weight"].copy()
-    splits = nodes["n_branches"] > 0
-    branching, cutting = splits & nominal[column], splits & ~nominal[column]
-    threshold = np.where(branching, np.nan, LEAF)
-    threshold[cutting] = cells.values[cells.first_value[column[cutting]] + nodes["cut"][cutting]]
-
+def _build(tree: MutableTree, ranks: RanksByRow) -> Tree:
+    order, depth = _preorder(tree)
+    nodes, shares = tree.nodes.take(order), tree.shares.take(order, axis=0)
     impurity = entr(shares).sum(axis=1) / np.log(2)
-    empty = np.flatnonzero(weight[1:] < MARGIN) + 1
-    shares[empty] = shares[parent[empty]]
+    weightless = np.flatnonzero(nodes["weight"][1:] < MARGIN) + 1
+    shares[weightless] = shares[link_nodes(depth).parent[weightless]]
+    stats = NodeStats(depth, nodes["rows"].copy(), nodes["weight"].copy(), impurity, shares)
+    return build_tree(stats, _read_splits(tree, nodes, ranks), ranks.info["nominal"], spreads_missing=True)
 
-    children = (np.argsort(parent[1:], kind="stable") + 1).astype(np.int32)  # family by family
-    owners, sizes = parent[children], nodes["n_branches"][splits]
+
+def _read_splits(tree: MutableTree, nodes: np.ndarray, ranks: RanksByRow) -> NodeSplits:
+    column, is_split = nodes["column"], nodes["n_branches"] > 0
+    is_nominal = is_split & ranks.info["nominal"][column]
+    is_cut = is_split & ~is_nominal
+    threshold = np.where(is_nominal, np.nan, LEAF)
+    threshold[is_cut] = ranks.values[ranks.first_value[column[is_cut]] + nodes["cut"][is_cut]]
+
+    # The children of all the splits, family by family. A category's code is its child's position.
+    sizes = nodes["n_branches"][is_split]
     firsts = np.cumsum(sizes) - sizes
-    heaviest = weight[children] >= np.maximum.reduceat(weight[children], firsts).repeat(sizes) * (1 - 1e-12)
-    missing_child = np.full(len(order), -1, np.int32)
-    missing_child[splits] = np.minimum.reduceat(np.where(heaviest, children, len(order)), firsts)
-    return Tree(
-        nominal=nominal,
-        depth=depth,
-        feature=np.where(splits, column, LEAF),
+    position = np.arange(sizes.sum()) - firsts.repeat(sizes)
+    codes = position[is_nominal[is_split].repeat(sizes)]
+
+    # Where a row must end in one leaf, a missing value takes the first of the heaviest children, and not the last.
+    weight = tree.nodes["weight"][nodes["first_child"][is_split].repeat(sizes) + position]
+    is_heaviest = weight >= np.maximum.reduceat(weight, firsts).repeat(sizes) * (1 - 1e-12)
+    missing_child = np.full(len(nodes), HEAVIEST, np.int32)
+    missing_child[is_split] = np.minimum.reduceat(np.where(is_heaviest, position, len(position)), firsts)
+    return NodeSplits(
+        feature=np.where(is_split, column, LEAF),
         threshold=threshold,
         missing_child=missing_child,
-        saw_missing=np.zeros(len(order), bool),
-        branch_start=np.concatenate([[0], np.cumsum(nodes["n_branches"] * branching)]),
-        branch_key=(order[children] - nodes["first_child"][owners])[branching[owners]].astype(np.float64),
-        branch_child=children[branching[owners]],
-        value=shares[:, None],
-        impurity=impurity,
-        n_node_samples=nodes["rows"].copy(),
-        weighted_n_node_samples=weight,
-        spreads_missing=True,
+        saw_missing=np.zeros(len(nodes), bool),
+        n_branches=np.where(is_nominal, nodes["n_branches"], 0),
+        branch_key=codes.astype(np.float64),
+        branch_child=codes.astype(np.int32),
     )

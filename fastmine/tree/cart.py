@@ -12,7 +12,7 @@ from sklearn.utils import Bunch
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
-from fastmine.core.threads import thread_count
+from fastmine.core.threads import thread_count, useful_threads
 from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset, check_classes
@@ -25,12 +25,11 @@ from fastmine_kernels.engine.search import explicit
 
 _PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
 _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
-_CELLS_WORTH_THREADS = 1 << 15
-_LISTS_PER_SORT = 7  # dividing so many lists costs as much as sorting one
+_LISTS_PER_SORT = 7  # partitioning so many lists costs as much as sorting one
 
 
 class Cart(TreeEstimator):
-    """The parameters and the plan of a binary tree, which the trees beyond memory share."""
+    """The parameters of a binary tree, which the out-of-core trees share, and its fit in memory."""
 
     _criteria: ClassVar[dict[str, int]]
     _searches: ClassVar[tuple[str, ...]]
@@ -70,7 +69,8 @@ class Cart(TreeEstimator):
         return model.set_params(prune=method if method in self._pruning_methods() else "auto")
 
     def _pruning_methods(self) -> tuple[str, ...]:
-        return "auto", *self._pruning_with_rows, *(_PRUNING_BY_COUNTS if is_classifier(self) else ())
+        methods = "auto", *self._pruning_with_rows
+        return methods + _PRUNING_BY_COUNTS if is_classifier(self) else methods
 
     def _pruning(self) -> str | None:
         if self.prune is None or isinstance(self.prune, bool | np.bool_):
@@ -88,70 +88,91 @@ class Cart(TreeEstimator):
             self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         else:
             table = self._training_table(X)
-            self._grow(table, *self._targets(y, sample_weight, table.n_rows))
+            self._fit_encoded(table, *self._targets(y, sample_weight, table.n_rows))
         return self
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         """Class numbers or values, weights, and the number of classes."""
         raise NotImplementedError
 
-    def _rank_once(self, table: Table, y: Any) -> Callable[[np.ndarray], "Cart"]:
-        """A function that fits a copy to some rows. The others lend it nothing: a rank is only a value's name."""
+    def _fit_folds(self, table: Table, y: Any) -> Callable[[np.ndarray], "Cart"]:
+        """A function that fits a copy to some rows. The others leak nothing: only the order of ranks counts."""
         if self._pruning() in _PRUNING_WITH_ROWS:
             return lambda rows: copy.deepcopy(self).fit(table.with_rows(rows), y.take(rows))
-        ranked = self._rank(table, copy.copy(self)._targets(y, None, table.n_rows)[2])
+        _, _, n_all_classes = copy.copy(self)._targets(y, None, table.n_rows)
+        dataset = self._dataset(table, n_all_classes)
 
         def fit(rows: np.ndarray) -> "Cart":
             model = copy.deepcopy(self)
             model.schema_ = table.schema
             own_y, own_weights, n_classes = model._targets(y.take(rows), None, len(rows))
             targets, weights = np.zeros(table.n_rows, own_y.dtype), np.zeros(table.n_rows)
-            targets[rows], weights[rows] = own_y, 1.0 if own_weights is None else own_weights
-            model._grow(table, targets, weights, n_classes, ranked)
+            targets[rows] = own_y
+            weights[rows] = 1.0 if own_weights is None else own_weights
+            model._sample_alpha(table, targets, weights)
+            model._grow_subset(dataset, targets, weights, n_classes)
             return model
 
         return fit
 
     def _threads_for(self, table: Table) -> int:
-        return thread_count(self.n_jobs) if table.n_rows * table.n_columns >= _CELLS_WORTH_THREADS else 1
+        return useful_threads(thread_count(self.n_jobs), table.n_rows * table.n_columns, nanoseconds_each=15)
 
-    def _rank(self, table: Table, n_classes: int) -> Dataset:
-        max_levels = HISTOGRAM_ITEMS // max(n_classes, 1) if self.split_search == "auto" else 0
-        ranked = build_dataset(table, max_levels, self._threads_for(table))
-        few_drawn = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
-        return ranked.unsorted(self._threads_for(table)) if few_drawn and self.split_search == "auto" else ranked
+    def _dataset(self, table: Table, n_classes: int) -> Dataset:
+        n_threads = self._threads_for(table)
+        if self.split_search != "auto":  # the explicit searches read only sorted lists
+            return build_dataset(table, 0, n_threads)
+        dataset = build_dataset(table, HISTOGRAM_ITEMS // max(n_classes, 1), n_threads)
+        draws_few = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
+        return dataset.unsorted(n_threads) if draws_few else dataset
+
+    def _fit_encoded(self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
+        self._tree_params(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
+        dataset = self._dataset(table, n_classes)
+        self._sample_alpha(table, y, weights)
+        if weights is not None and not weights.all():
+            dataset = dataset.select(weights > 0, self._threads_for(table))
+        self._grow(dataset, y, weights, n_classes)
+
+    def _grow_subset(
+        self, dataset: Dataset, y: np.ndarray, weights: np.ndarray, n_classes: int, float_weights: bool = False
+    ) -> Dataset:
+        """Fits a fold or a sample: the rows with weight. Returns those, in the order of their leaves."""
+        subset = dataset.select(weights > 0, self._threads_for(dataset.table), for_stump=self.max_depth == 1)
+        self._grow(subset, y, weights, n_classes, float_weights)
+        return subset
 
     def _grow(
-        self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int, shared: Dataset | None = None
+        self, dataset: Dataset, y: np.ndarray, weights: np.ndarray | None, n_classes: int, float_weights: bool = False
     ) -> None:
-        self._tree_params(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
-        ranked = shared or self._rank(table, n_classes)
+        params = self._tree_params(dataset.n_rows, len(dataset.order))
+        if float_weights:
+            params = replace(params, float_weights=True)
+        self._set_tree(params, *grow_tree(dataset, y, weights, n_classes, params, self._threads_for(dataset.table)))
+
+    def _set_tree(self, params: TreeParams, tree: Tree, n_evaluated: int) -> None:
+        self.tree_ = self._cut_back(tree)
+        self.n_cuts_evaluated_ = n_evaluated
+        self.max_features_ = params.n_drawn
+
+    def _sample_alpha(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> None:
+        """Sets `ccp_alpha_` from a sample of the rows with weight, if `prune` is "auto"."""
         if self._pruning() == "auto":
             used = np.arange(table.n_rows) if weights is None else np.flatnonzero(weights)
             rows = used[sample_rows(len(used), sample_size(len(used), table.n_columns))]
             self._choose_alpha(table.with_rows(rows), y[rows], None if weights is None else weights[rows], len(used))
-        if weights is not None and (shared or not weights.all()):
-            ranked = ranked.select(weights > 0, self._threads_for(table))
-        self._grow_on(ranked, y, weights, n_classes)
-
-    def _grow_on(
-        self, ranked: Dataset, y: np.ndarray, weights: np.ndarray | None, n_classes: int, reweighed: bool = False
-    ) -> None:
-        plan = replace(self._tree_params(ranked.n_rows, len(ranked.order)), reweighed=reweighed)
-        self._adopt(plan, *grow_tree(ranked, y, weights, n_classes, plan, self._threads_for(ranked.table)))
-
-    def _adopt(self, plan: TreeParams, tree: Tree, n_evaluated: int) -> None:
-        self.tree_, self.n_cuts_evaluated_, self.max_features_ = self._cut_back(tree), n_evaluated, plan.n_drawn
 
     def _choose_alpha(self, sample: Table, y: np.ndarray, weights: np.ndarray | None, n_rows: int) -> None:
-        plan, n_classes = self._tree_params(sample.n_rows, sample.n_columns), len(getattr(self, "classes_", ()))
-        alpha = choose_alpha(sample, y, weights, n_classes, plan, n_rows, self._threads_for(sample))
+        params = self._tree_params(sample.n_rows, sample.n_columns)
+        n_classes = len(self.classes_) if isinstance(self, TreeClassifier) else 0
+        alpha = choose_alpha(sample, y, weights, n_classes, params, n_rows, self._threads_for(sample))
         self.ccp_alpha_ = max(alpha, float(self.ccp_alpha))
 
     def _cut_back(self, tree: Tree) -> Tree:
         """Prunes a grown tree by `ccp_alpha`, and by those methods of `prune` that need no more rows."""
         method = self._pruning()
-        if alpha := self.ccp_alpha_ if method == "auto" else float(self.ccp_alpha):
+        alpha = self.ccp_alpha_ if method == "auto" else float(self.ccp_alpha)
+        if alpha:
             tree = prune_by_cost(tree, alpha)
         if method == "pessimistic":
             return prune_pessimistic(tree, DEFAULT_CONFIDENCE)
@@ -265,7 +286,7 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         return self._fit_in_memory(X, y, sample_weight)
 
-    _fold_fitter = Cart._rank_once
+    _fold_fitter = Cart._fit_folds
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         classes, labels = encode_labels(y, n_rows)
@@ -318,7 +339,7 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         return self._fit_in_memory(X, y, sample_weight)
 
-    _fold_fitter = Cart._rank_once
+    _fold_fitter = Cart._fit_folds
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         return encode_values(y, n_rows), encode_weights(sample_weight, n_rows), 0

@@ -13,8 +13,9 @@ from fastmine.core.saveable import Saveable
 from fastmine.discretize.learner import CRITERIA, first_levels
 from fastmine.engine.builder import NodeChunk, lengthened
 from fastmine_kernels.engine import criteria
+from fastmine_kernels.engine.building import NODE
 from fastmine_kernels.engine.search.best import SPLIT
-from fastmine_kernels.tree import incremental, multiway
+from fastmine_kernels.tree import incremental
 from fastmine_kernels.tree.incremental import FREE, LINKS, NODES, NONE, ROWS, SLOTS, NodePool, StoredRows
 from fastmine_kernels.tree.multiway import LEAF
 
@@ -123,7 +124,7 @@ class IncrementalTreeState(Saveable, tag="TreeMemory"):
     def flatten(self, ordered: np.ndarray) -> NodeChunk:
         self.repair()
         size = 2 * len(self.links)  # with the empty leaves
-        nodes, values = np.empty(size, multiway.NODE), np.empty((size, self.totals.shape[1] - 1))
+        nodes, values = np.empty(size, NODE), np.empty((size, self.totals.shape[1] - 1))
         stack, branches = np.empty((2, size, 2), np.int32)
         n_nodes, n_branches = incremental.flatten(self._pool, ordered, stack, nodes, values, branches)
         return NodeChunk((0, 0), nodes[:n_nodes], values[:n_nodes], branches[:n_branches])

@@ -1,7 +1,8 @@
 """ID3 and CHAID: trees that give each value of a column, or each group of like values, its own branch."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -10,33 +11,44 @@ from fastmine.base import all_or_nothing
 from fastmine.core import parameters
 from fastmine.discretize.coding import count_levels
 from fastmine.discretize.learner import CRITERIA, CategoricalLearner
+from fastmine.engine.grower import grow_depth_first
+from fastmine.engine.tree import LEAF
 from fastmine.table import Table
 from fastmine.table.pooling import pool_rare_categories
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
-from fastmine.tree.multiway_builder import Piece, build_multiway_tree
-from fastmine.tree.multiway_growth import Grower
+from fastmine.tree.multiway_builder import build_multiway_tree
+from fastmine.tree.multiway_growth import MultiwayPolicy
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.tree.chi_square import ChiSquare
-from fastmine_kernels.tree.multiway import ANY_COLUMN, LEAF, Gain, Rules
+from fastmine_kernels.tree.multiway import ANY_COLUMN, InformationGain, MultiwayLimits
 
 _NO_LIMIT = 1 << 31
+
+Chooser = Callable[[dict[str, np.ndarray]], str | None]
 
 
 class _Multiway(CategoricalLearner, TreeClassifier):
     max_depth: int | None
     min_samples_split: int
 
-    def _grow(self, X: Any, y: Any, sample_weight: Any, criterion: int, grow: Callable[[Grower], list[Piece]]) -> None:
+    def _grow(self, X: Any, y: Any, sample_weight: Any, criterion: int, method: InformationGain | ChiSquare) -> None:
         depth = _NO_LIMIT if self.max_depth is None else parameters.integer("max_depth", self.max_depth, 1)
         least = parameters.integer("min_samples_split", self.min_samples_split, 2)
-        rules = Rules(criterion, min(depth, _NO_LIMIT), min(least, _NO_LIMIT), 0)
+        limits = MultiwayLimits(criterion, min(depth, _NO_LIMIT), min(least, _NO_LIMIT), max_children=0)
         codes, labels, given, n_threads = self._code(X, y, sample_weight)
-        n_levels, ordered, weights = count_levels(self.schema_, self.cut_points_), self._ordered(), frequencies(given)
-        pieces = grow(Grower(codes, n_levels, ordered, labels, len(self.classes_), weights, rules, n_threads))
-        self.tree_ = build_multiway_tree(pieces, self.schema_, self.cut_points_, ordered)
+        n_levels, ordered = count_levels(self.schema_, self.cut_points_), self._ordered()
+        weights = frequencies(given)
+        policy = MultiwayPolicy(
+            codes, n_levels, ordered, labels, len(self.classes_), weights, limits, method, n_threads
+        )
+        self._grow_nodes(policy, n_threads)
+        self.tree_ = build_multiway_tree(policy.chunks, self.schema_, self.cut_points_, ordered, n_threads)
         if given is not None and weights is not None:
             self.tree_ = self.tree_.rescaled(given.sum() / weights.sum(), 1, 1)
+
+    def _grow_nodes(self, policy: MultiwayPolicy, n_threads: int) -> None:
+        grow_depth_first(policy, policy.root, n_threads)
 
     def _ordered(self) -> np.ndarray:
         return ~self.schema_.nominal
@@ -57,7 +69,7 @@ class ID3Classifier(_Multiway):
     def __init__(
         self,
         *,
-        criterion: str | Callable[[dict[str, np.ndarray]], str | None] = "gain",
+        criterion: str | Chooser = "gain",
         bins: str | int = "auto",
         max_depth: int | None = None,
         min_samples_split: int = 2,
@@ -73,40 +85,43 @@ class ID3Classifier(_Multiway):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        if callable(chooser := self.criterion):
-            self._grow(X, y, sample_weight, criteria.ENTROPY, lambda grower: self._ask(chooser, grower))
+        if callable(self.criterion):
+            criterion = criteria.ENTROPY
         else:
             criterion = CRITERIA[parameters.choice("criterion", self.criterion, CRITERIA)]
-            self._grow(X, y, sample_weight, criterion, lambda grower: grower.grow(Gain(ANY_COLUMN)))
+        self._grow(X, y, sample_weight, criterion, InformationGain(ANY_COLUMN))
         return self
 
-    def _ask(self, chooser: Callable[[dict[str, np.ndarray]], str | None], grower: Grower) -> list[Piece]:
-        names, (width, labels, weights, _) = self.schema_.names, grower.classes
+    def _grow_nodes(self, policy: MultiwayPolicy, n_threads: int) -> None:
+        if callable(self.criterion):
+            policy.grow_by_choice(functools.partial(_ask, self.criterion, self.schema_.names, policy))
+        else:
+            super()._grow_nodes(policy, n_threads)
 
-        def choose(rows: np.ndarray, depth: int) -> int:
-            y = labels[rows]
-            if len(rows) < grower.rules.min_rows_to_split or depth >= grower.rules.max_depth or (y == y[0]).all():
-                return LEAF
-            tables = {}
-            for name, codes in zip(names, grower.table.codes[rows].T, strict=True):
-                present, value = np.unique(codes, return_inverse=True)
-                if len(present) > 1:
-                    cells = np.bincount(
-                        value * width + y, weights[rows] if len(weights) else None, len(present) * width
-                    )
-                    tables[name] = cells.reshape(-1, width)
-            chosen = chooser(dict(tables)) if tables else None
-            if chosen is not None and not (isinstance(chosen, str) and chosen in tables):
-                raise ValueError(f"criterion chose {chosen!r}, but must return None or one of {list(tables)}.")
-            return LEAF if chosen is None else names.index(chosen)
 
-        return grower.grow_by_choice(choose)
+def _ask(chooser: Chooser, names: Sequence[str], policy: MultiwayPolicy, rows: np.ndarray, depth: int) -> int:
+    """The column, or LEAF, that the user's function chooses for a node."""
+    classes, limits = policy.classes, policy.limits
+    y = classes.y[rows]
+    if len(rows) < limits.min_rows_to_split or depth >= limits.max_depth or (y == y[0]).all():
+        return LEAF
+    weights = classes.weights[rows] if len(classes.weights) else None
+    tables = {}
+    for name, codes in zip(names, policy.table.codes[rows].T, strict=True):
+        present, value = np.unique(codes, return_inverse=True)
+        if len(present) > 1:
+            counts = np.bincount(value * classes.width + y, weights, len(present) * classes.width)
+            tables[name] = counts.reshape(-1, classes.width)
+    chosen = chooser(dict(tables)) if tables else None
+    if chosen is not None and not (isinstance(chosen, str) and chosen in tables):
+        raise ValueError(f"criterion chose {chosen!r}, but must return None or one of {list(tables)}.")
+    return LEAF if chosen is None else names.index(chosen)
 
 
 class CHAIDClassifier(_Multiway):
     """Kass's CHAID: merges the values of each column that do not differ, and splits on the most significant column.
 
-    Numbers, dates and ordered categoricals merge only with their neighbours. Holes may join any group.
+    Numbers, dates and ordered categoricals merge only with their neighbours. Missing values may join any group.
 
     alpha_merge: two groups merge while the chi-square p-value of their difference is above this.
     alpha_split: a node splits if a column's adjusted p-value is at most this.
@@ -150,7 +165,7 @@ class CHAIDClassifier(_Multiway):
             abandoned=np.zeros(1, np.int64),
         )
         try:
-            self._grow(X, y, sample_weight, criteria.ENTROPY, lambda grower: grower.grow(test))
+            self._grow(X, y, sample_weight, criteria.ENTROPY, test)
         finally:
             test.abandoned[0] = 1  # after Ctrl-C, a kernel may still be running
         return self

@@ -29,14 +29,14 @@ class TableSampler:
     def __init__(self, learner: TreeEstimator, X: Any, table: Table) -> None:
         for rows in table.row_spans():
             table.block(rows)  # an infinity is named by its place in the whole table
-        self._pruned = table.schema.nominal.copy()  # the columns that keep only their sample's categories
-        if learner._keeps_declared and self._pruned.any():
+        self._drops_unseen = table.schema.nominal.copy()  # the columns that keep only their sample's categories
+        if learner._keeps_declared and self._drops_unseen.any():
             source, columns = open_source(X), list(table.schema.columns)
             cells = list(map(table.column, range(table.n_columns)))
-            for index in np.flatnonzero(self._pruned).tolist():
+            for index in np.flatnonzero(self._drops_unseen).tolist():
                 if isinstance((raw := source.column(index)).dtype, pd.CategoricalDtype):
                     columns[index], cells[index] = learn_column(columns[index].name, raw, True)
-                    self._pruned[index] = False
+                    self._drops_unseen[index] = False
             table = Table(Schema(tuple(columns), table.schema.named), table.n_rows, cells)
         self._table = table
         self._orders: dict[int, np.ndarray] = {}
@@ -44,35 +44,38 @@ class TableSampler:
 
     def of(self, rows: np.ndarray, columns: np.ndarray | None = None) -> Table:
         """Rows may repeat. Unless they are in order, the learner will have to sort them."""
-        table, chosen = self._table, np.arange(self._table.n_columns) if columns is None else columns
+        table = self._table
+        chosen = np.arange(table.n_columns) if columns is None else columns
         starts = np.append(0, np.bincount(rows, minlength=table.n_rows).cumsum()).astype(np.uint32)
         table = (table if columns is None else table.with_columns(columns)).with_rows(rows)
         described, cells = list(table.schema.columns), table.storage
-        if self._pruned.any():
+        if self._drops_unseen.any():
             cells = list(map(table.column, range(table.n_columns)))
-        for index in np.flatnonzero(self._pruned[chosen]).tolist():
+        for index in np.flatnonzero(self._drops_unseen[chosen]).tolist():
             described[index], cells[index] = _without_unseen(described[index], cells[index])
         if columns is not None and not table.schema.named:
             described = [replace(column, name=f"x{index}") for index, column in enumerate(described)]
-        schema = (
-            table.schema if tuple(described) == table.schema.columns else Schema(tuple(described), table.schema.named)
-        )
+        schema = table.schema
+        if tuple(described) != schema.columns:
+            schema = Schema(tuple(described), schema.named)
         return Table(schema, len(rows), cells, presort=Presort(functools.partial(self._follow, starts), chosen))
 
     def _follow(self, starts: np.ndarray, columns: np.ndarray, lists: np.ndarray, n_values: np.ndarray) -> None:
+        """Sorts a sample's columns by the order of the whole table's, each of which is found once."""
         with self._lock:
-            if new := [column for column in dict.fromkeys(columns.tolist()) if column not in self._orders]:
-                words = np.array(list(map(self._table.column, new)), np.float64).view(np.int64)
-                sort_columns(words, np.empty(len(new), np.int64))
-                self._orders.update(zip(new, words.astype(np.uint32), strict=True))
-        room = np.empty(lists.shape[1] + selection.SPARE, np.int64)
+            new = [column for column in dict.fromkeys(columns.tolist()) if column not in self._orders]
+            if new:
+                entries = np.array(list(map(self._table.column, new)), np.float64).view(np.int64)
+                sort_columns(entries, np.empty(len(new), np.int64))
+                self._orders.update(zip(new, entries.astype(np.uint32), strict=True))
+        spare = np.empty(lists.shape[1] + selection.SPARE, np.int64)
         for slot, column in enumerate(columns.tolist()):
-            n_values[slot] = selection.follow_order(self._orders[column], starts, lists[slot], room)
+            n_values[slot] = selection.follow_order(self._orders[column], starts, lists[slot], spare)
 
 
 def _without_unseen(column: Column, codes: np.ndarray) -> tuple[Column, np.ndarray]:
     size = len(column.categories)
-    places = np.fmin(codes, size).astype(np.intp)  # holes come last
+    places = np.fmin(codes, size).astype(np.intp)  # missing values come last
     seen = np.flatnonzero(np.bincount(places, minlength=size)[:size])
     if len(seen) == size:
         return column, codes

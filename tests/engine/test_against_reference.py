@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
-from fastmine.engine import binary as growth
 from fastmine.engine import dataset as ranked
+from fastmine.engine import grower
 from fastmine.reference import criteria
 from fastmine.reference import tree as reference
 
@@ -28,9 +28,9 @@ def _small_tables_take_every_path(request, monkeypatch):
     if request.param == "codes":
         monkeypatch.setattr(ranked, "_MIN_ROWS_TO_CODE", 1)
         monkeypatch.setattr(ranked, "_ROWS_PER_LEVEL", 3)
-        monkeypatch.setattr(growth, "_LARGE_CELLS", 128)
-        monkeypatch.setattr(growth, "_TASK_CELLS", 1024)
-        monkeypatch.setattr("fastmine.tree.cart._CELLS_WORTH_THREADS", 1)
+        monkeypatch.setattr(grower, "_LARGE_CELLS", 128)
+        monkeypatch.setattr(grower, "_TASK_CELLS", 1024)
+        monkeypatch.setattr("fastmine.core.threads._NANOSECONDS_PER_THREAD", 1)
 
 
 def problem(seed, criterion, n_rows, n_nominal=0):

@@ -11,9 +11,9 @@ from sklearn.metrics import get_scorer
 import fastmine
 from fastmine import C45Classifier
 from fastmine.engine import dataset as ranked
+from fastmine.engine import grower
 from fastmine.reference.c45 import C45
 from fastmine.table import encode
-from fastmine.tree import c45_growth
 from tests.tree.made_tables import made_table
 
 pytestmark = pytest.mark.kernels
@@ -56,8 +56,9 @@ def test_agrees_with_the_reference(seed, monkeypatch):
 def test_threads_and_pauses_change_nothing(seed, monkeypatch):
     X, y, weights = made_table(seed, 3000)
     alone = C45Classifier(rare_categories="keep", n_jobs=1).fit(X, y, weights).tree_
-    for name, value in {"_SMALL_CELLS": 200, "_JOB_CELLS": 3000, "_JOB_VALUES": 16}.items():
-        monkeypatch.setattr(c45_growth, name, value)
+    for name, value in {"_LARGE_CELLS": 800, "_TASK_CELLS": 6000, "_TASK_VALUES": 128}.items():
+        monkeypatch.setattr(grower, name, value)
+    monkeypatch.setattr("fastmine.core.threads._NANOSECONDS_PER_THREAD", 1)
     assert_same_tree(C45Classifier(rare_categories="keep", n_jobs=3).fit(X, y, weights).tree_, alone)
 
 

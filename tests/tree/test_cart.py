@@ -14,7 +14,7 @@ from sklearn.datasets import make_classification, make_friedman1
 
 import fastmine
 from fastmine import DecisionTreeClassifier, DecisionTreeRegressor
-from fastmine.engine import binary as growth
+from fastmine.engine import binary, grower
 from fastmine.reference import criteria
 
 BOTH = [DecisionTreeClassifier, DecisionTreeRegressor]
@@ -81,7 +81,7 @@ def test_it_is_scikit_learns_tree_where_no_tie_decides(criterion, parameters, we
 
 @pytest.mark.parametrize("n_leaves", [2, 9, 60])
 def test_best_first_growth_is_scikit_learns(n_leaves, monkeypatch):
-    monkeypatch.setattr(growth, "_LARGE_CELLS", 1024)  # so that known gains cut growth short
+    monkeypatch.setattr(grower, "_LARGE_CELLS", 1024)  # so that known gains cut growth short
     X, y = make_friedman1(6000, noise=1, random_state=0)
     X = X.astype(np.float32)
     ours, theirs = (
@@ -204,7 +204,7 @@ def test_weightless_rows_count_for_nothing(kind):
 @pytest.mark.parametrize("kind", BOTH)
 @pytest.mark.parametrize("parameters", [{}, {"max_features": 1, "random_state": 3}, {"max_leaf_nodes": 40}], ids=str)
 def test_threads_change_no_bit(kind, parameters, monkeypatch):
-    monkeypatch.setattr(growth, "_LARGE_CELLS", 1 << 13)
+    monkeypatch.setattr(grower, "_LARGE_CELLS", 1 << 13)
     X, y = mixed_table(20_000)
     weights = np.random.default_rng(0).random(len(y))
     one, *others = (kind(n_jobs=n_jobs, **parameters).fit(X, y, weights) for n_jobs in (1, 2, 7))
@@ -340,7 +340,7 @@ def test_infinity_is_refused_by_column_and_the_old_model_stays(n_rows, name):
 
 
 def test_a_tree_too_large_for_its_classes_is_refused(monkeypatch):
-    monkeypatch.setattr(growth, "MAX_VALUES", 10_000)
+    monkeypatch.setattr(binary, "MAX_VALUES", 10_000)
     with pytest.raises(MemoryError, match="use a regressor"):
         DecisionTreeClassifier().fit(column(*range(200)), range(200))
 

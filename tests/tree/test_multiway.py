@@ -184,8 +184,9 @@ def test_chaid_merges_many_categories_aside_and_ends_the_work_when_interrupted(m
     monkeypatch.setattr(growth.threads, "run_aside", interrupt)
     with pytest.raises(KeyboardInterrupt):
         CHAIDClassifier().fit(X, y)
-    n_open, n_nodes, _ = waiting[0]()
-    assert (n_open, n_nodes) == (0, 1)  # the abandoned kernel gives up at the root
+    waiting[0]()
+    [subtree] = [argument for argument in waiting[0].args if isinstance(argument, growth.MultiwayBuffer)]
+    assert subtree.state[["n_open", "n_nodes"]].item() == (0, 1)  # the abandoned kernel gives up at the root
 
 
 @pytest.mark.kernels

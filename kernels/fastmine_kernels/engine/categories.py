@@ -1,4 +1,8 @@
-"""What a tree does about ordered categories, and columns of many, before it grows and after."""
+"""What a tree does about ordered categories, and columns of many categories, before it grows and after.
+
+Before, `learn_orders` tallies each category at the root, which gives it a place in `CategoryOrders`. After,
+`complete_branches` uses those places to send a category that a node never saw to the side that it most resembles.
+"""
 
 from typing import NamedTuple
 
@@ -23,7 +27,7 @@ _CATEGORIES_PER_ROW = 16
 _SHORT_ORDER = 256
 
 
-class Nodes(NamedTuple):
+class BinaryNodes(NamedTuple):
     """Binary trees in preorder, end to end."""
 
     feature: np.ndarray
@@ -33,7 +37,7 @@ class Nodes(NamedTuple):
     value: np.ndarray  # (nodes, classes or 1)
 
 
-class Branches(NamedTuple):
+class BranchLists(NamedTuple):
     starts: np.ndarray  # by node, and one more
     codes: np.ndarray
     children: np.ndarray
@@ -50,8 +54,8 @@ def _rank_rows(table: Columns, column: int, start: int, ranks: np.ndarray) -> No
         for position in range(len(rows)):
             ranks[position] = table.lists[info.slot, rows[position]]
     else:
-        for word in table.lists[info.slot][start : start + len(rows)]:
-            ranks[position_of(word)] = rank_of(word)
+        for entry in table.lists[info.slot][start : start + len(rows)]:
+            ranks[position_of(entry)] = rank_of(entry)
 
 
 @kernel(allocates=True, unrolls=False)
@@ -93,26 +97,27 @@ def learn_orders(
                 total[item] += tallies[rank, item]
                 is_present |= tallies[rank, item] != 0
             indices[count] = table.category_indices[info.first_level + rank]
-            count += is_present
+            if is_present:
+                count += 1
         root = CategoryTallies(count, width, n_classes == 0, total, tallies, squares, indices)
         learn_order(root, orders, tree, column)
 
 
 @inline
-def _position(means: np.ndarray, code: float, lean: np.ndarray) -> float:
-    """Where a category lies between a split's sides. For classes, `lean` is how the sides' shares differ."""
+def _position(means: np.ndarray, code: float, direction: np.ndarray) -> float:
+    """Where a category lies between a split's sides. For classes, `direction` is how the sides' shares differ."""
     own = means[np.int64(code)]
-    if not len(lean):
+    if not len(direction):
         return own[0]
     position = 0.0
-    for label in range(len(lean)):
-        position += own[label] * lean[label]
+    for label in range(len(direction)):
+        position += own[label] * direction[label]
     return rounded(position, 1.0)
 
 
 @inline
 def _find_cut(
-    means: np.ndarray, lean: np.ndarray, codes: np.ndarray, children: np.ndarray, left: int
+    means: np.ndarray, direction: np.ndarray, codes: np.ndarray, children: np.ndarray, left: int
 ) -> tuple[float, bool]:
     """The position that parts a split's categories (NaN if none does), and whether its left child lies below."""
     left_least = right_least = np.inf
@@ -120,7 +125,7 @@ def _find_cut(
     left_sum = right_sum = 0.0
     n_left = 0
     for branch in range(len(codes)):
-        position = _position(means, codes[branch], lean)
+        position = _position(means, codes[branch], direction)
         if children[branch] == left:
             left_least, left_greatest = min(left_least, position), max(left_greatest, position)
             left_sum, n_left = left_sum + position, n_left + 1
@@ -131,7 +136,8 @@ def _find_cut(
     below, above = (left_greatest, right_least) if left_is_low else (right_greatest, left_least)
     if not below < above:  # the sides overlap, so their middles stand for them
         left_mean, right_mean = left_sum / n_left, right_sum / (len(codes) - n_left)
-        left_is_low, below, above = left_mean < right_mean, min(left_mean, right_mean), max(left_mean, right_mean)
+        left_is_low = left_mean < right_mean
+        below, above = min(left_mean, right_mean), max(left_mean, right_mean)
         if above - below <= 1e-6 * (left_greatest - left_least + right_greatest - right_least):
             return np.nan, False
     # A little past the middle, so that rounding never decides the side of a category that lies there.
@@ -139,19 +145,22 @@ def _find_cut(
 
 
 @inline
-def _list_known(orders: CategoryOrders, tree: int, known: Branches) -> None:
+def _list_known(orders: CategoryOrders, tree: int, known: BranchLists) -> None:
     """By column, the categories whose means a tree's root has learnt."""
     count = 0
     for column in range(len(known.starts) - 1):
         first = orders.starts[column]
         for code in range(orders.starts[column + 1] - 1 - first):
-            known.codes[count] = code
-            count += orders.shrinkages[tree, first + code] > 0
+            if orders.shrinkages[tree, first + code] > 0:
+                known.codes[count] = code
+                count += 1
         known.starts[column + 1] = count
 
 
 @inline
-def _arrivals(nodes: Nodes, node: int, known: Branches, new: Branches) -> tuple[np.ndarray, np.ndarray, int]:
+def _arrivals(
+    nodes: BinaryNodes, node: int, known: BranchLists, new: BranchLists
+) -> tuple[np.ndarray, np.ndarray, int]:
     """The codes and children of the last split above on this column, and its child that leads here."""
     column, child = nodes.feature[node], node
     while nodes.parent[child] >= 0:
@@ -165,14 +174,14 @@ def _arrivals(nodes: Nodes, node: int, known: Branches, new: Branches) -> tuple[
 
 
 @kernel(allocates=True, unrolls=False)
-def complete_branches(orders: CategoryOrders, nodes: Nodes, old: Branches, new: Branches) -> int:
+def complete_branches(orders: CategoryOrders, nodes: BinaryNodes, old: BranchLists, new: BranchLists) -> int:
     """Gives a split a branch for each category that can reach it but that its rows lack, by the root's means.
 
-    Returns the number of branches, or -1 if `new` has too little room.
+    Returns the number of branches, or -1 if `new` is too short.
     """
     n_categories, n_classes = orders.means.shape[1:]
     column_starts = np.zeros(len(orders.starts), new.starts.dtype)
-    known = Branches(column_starts, np.empty(n_categories), np.zeros(n_categories, np.int32))  # what reaches a root
+    known = BranchLists(column_starts, np.empty(n_categories), np.zeros(n_categories, np.int32))  # what reaches a root
     tree, count, shares = -1, 0, np.empty(n_classes)
     for node in range(len(nodes.feature)):
         if nodes.parent[node] < 0:
@@ -184,29 +193,34 @@ def complete_branches(orders: CategoryOrders, nodes: Nodes, old: Branches, new: 
             continue
         first, method, right = orders.starts[column], orders.methods[tree, column], nodes.last_child[node]
         means, shrinkages = orders.means[tree][first:], orders.shrinkages[tree][first:]
-        lean = shares[: n_classes if method == SHRUNK_WITH_ROOT_ORDER and n_classes > 1 else 0]
+        direction = shares[: n_classes if method == SHRUNK_WITH_ROOT_ORDER and n_classes > 1 else 0]
         cut, left_is_low = np.nan, False
         if method in (DECLARED_ORDER, SHRUNK_WITH_ROOT_ORDER):
-            for label in range(len(lean)):
-                lean[label] = nodes.value[right, label] - nodes.value[node + 1, label]
-            cut, left_is_low = _find_cut(means, lean, old.codes[branch:end], old.children[branch:end], node + 1)
+            for label in range(len(direction)):
+                direction[label] = nodes.value[right, label] - nodes.value[node + 1, label]
+            cut, left_is_low = _find_cut(means, direction, old.codes[branch:end], old.children[branch:end], node + 1)
         arriving, arriving_children, way_here = known.codes[:0], known.children[:0], 0
         if not np.isnan(cut):
             arriving, arriving_children, way_here = _arrivals(nodes, node, known, new)
-        affordable = _CATEGORIES_PER_ROW * nodes.n_rows[node] + _SHORT_ORDER * (method == DECLARED_ORDER)
-        index, n_arriving = 0, len(arriving) if len(arriving) <= affordable else 0
+        affordable = _CATEGORIES_PER_ROW * nodes.n_rows[node]
+        if method == DECLARED_ORDER:
+            affordable += _SHORT_ORDER
+        n_arriving = len(arriving) if len(arriving) <= affordable else 0
         if count + end - branch + n_arriving > len(new.codes):
             return -1
 
+        index = 0
         while branch < end or index < n_arriving:  # merges the two lists, which are in order of code
             if branch < end and (index == n_arriving or old.codes[branch] <= arriving[index]):
-                index += index < n_arriving and old.codes[branch] == arriving[index]
+                if index < n_arriving and old.codes[branch] == arriving[index]:
+                    index += 1
                 new.codes[count], new.children[count] = old.codes[branch], old.children[branch]
-                branch, count = branch + 1, count + 1
+                branch += 1
+                count += 1
                 continue
             code = arriving[index]
             if arriving_children[index] == way_here and shrinkages[np.int64(code)] > 0:
-                goes_left = (_position(means, code, lean) <= cut) == left_is_low
+                goes_left = (_position(means, code, direction) <= cut) == left_is_low
                 new.codes[count], new.children[count] = code, node + 1 if goes_left else right
                 count += 1
             index += 1

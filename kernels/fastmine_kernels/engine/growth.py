@@ -1,38 +1,50 @@
-"""Depth-first growth of a binary tree.
+"""Depth-first growth of a binary tree, as in CART (Breiman, Friedman, Olshen and Stone, 1984).
 
-A `Subtree` is a subtree in the making: a stack of open nodes, and the finished ones in preorder. One thread takes a
-subtree through all the steps, node after node. Several threads share a large node by taking its steps one at a time.
-A subtree may also hold the roots of several trees, whose samples start a whole table's rows apart.
+A node is a range of `Columns.rows`, and the same range of each sorted list. A split partitions those ranges in place.
+A `SubtreeBuffer` holds a stack of open nodes, and the finished ones in preorder. It may hold the roots of several
+trees, whose samples start a whole table's rows apart. The steps of a split are described in `steps.py`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.engine.building import HEAVIEST
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
 from fastmine_kernels.engine.search.best import choose
 from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace
 from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import partition, position_of, rank_of, route
+from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, MARK, OPEN, PARTITION, ROUTE, SEARCH
 from fastmine_kernels.engine.structure import LEAF
 from fastmine_kernels.engine.summary import summarise
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw
 
-OPEN, SEARCH, SETTLE, MARK, ROUTE, DIVIDE = (1 << step for step in range(6))
-ALL_STEPS = OPEN | SEARCH | SETTLE | MARK | ROUTE | DIVIDE
-
 STATE = np.dtype(
     [
-        *((name, np.int64) for name in ("budget", "n_open", "n_nodes", "n_branches", "n_evaluated")),
-        *((name, np.int64) for name in ("start", "tree", "rows", "width", "wants_search", "winner", "wants_division")),
-        *((name, np.float64) for name in ("weight", "cost", "margin")),
+        ("budget", np.int64),  # the cells that may be searched before the kernel returns
+        ("n_open", np.int64),
+        ("n_nodes", np.int64),
+        ("n_branches", np.int64),
+        ("n_evaluated", np.int64),
+        # The rest describe the current node.
+        ("tree", np.int64),
+        ("start", np.int64),
+        ("rows", np.int64),
+        ("width", np.int64),  # of its tallies
+        ("weight", np.float64),
+        ("cost", np.float64),
+        ("margin", np.float64),  # costs this close are equal
+        ("needs_search", np.int64),
+        ("winner", np.int64),  # an index into `ColumnSplits.columns`, or -1
+        ("needs_partition", np.int64),  # a child will be searched, and so needs its lists
     ]
 )
 
 
-class Rules(NamedTuple):
+class GrowthLimits(NamedTuple):
     criterion: int
     search: int
     max_depth: int
@@ -42,56 +54,62 @@ class Rules(NamedTuple):
     min_gain: float
     min_impurity: float
     n_drawn: int  # columns that a node searches, unless none of them can split it
-    large_rows: int  # from this size on, columns share their limits only within groups, which threads can take apart
-    group: int
+    large_rows: int  # from this size on, columns share their bounds only within groups, which threads can take apart
+    group_size: int
     exact_above: float  # a column that gains more than this share of the cost has its best split found, win or lose
 
 
-class Target(NamedTuple):
+class GrowthInputs(NamedTuple):
+    """What growth needs besides the columns."""
+
     y: np.ndarray  # by row: uint16 classes or float64 values
     weights: np.ndarray  # by tree and row; empty if all are 1
-    node_y: np.ndarray  # these three are by place in `Columns.rows`
+    node_y: np.ndarray  # these three are by position in `Columns.rows`
     node_weights: np.ndarray
     destinations: np.ndarray
-    terms: np.ndarray
+    terms: np.ndarray  # the criterion's term for each count
     order: np.ndarray  # by tree: the columns that may be used; an earlier one wins a tie
     seeds: np.ndarray  # by tree
     categories: CategoryOrders
 
 
-class Subtree(NamedTuple):
-    state: np.ndarray  # one STATE record; from "start" on it describes the current node
-    stack: np.ndarray  # start, rows and depth of each open node
-    total: np.ndarray
-    nodes: np.ndarray
+class SubtreeBuffer(NamedTuple):
+    state: np.ndarray  # one STATE record
+    stack: np.ndarray  # of OPEN_NODE records
+    nodes: np.ndarray  # of NODE records
     values: np.ndarray
-    branches: np.ndarray  # twice the row or rank of each value in a subset split, plus its side
-    sides: np.ndarray  # of the current subset split, by rank
+    branches: np.ndarray  # twice the row or rank of each category in a split, plus its side
+    total: np.ndarray  # the tally of the current node
+    sides: np.ndarray  # of the current split's categories, by rank
 
 
 @inline
-def _context(target: Target, rules: Rules, state: Any, total: np.ndarray) -> NodeContext:
+def _context(inputs: GrowthInputs, limits: GrowthLimits, state: Any, total: np.ndarray) -> NodeContext:
     start, stop = state.start, state.start + state.rows
+    min_rows = limits.min_rows
+    if limits.criterion == M5P:  # which keeps over a fifth of the rows on each side
+        min_rows = max(min_rows, state.rows // 5 + 1)
     return NodeContext(
-        rules.criterion,
+        limits.criterion,
         state.width,
         total,
         state.rows,
         total.dtype.type(state.weight),
         state.cost,
         state.margin,
-        max(rules.min_rows, state.rows // 5 + 1 if rules.criterion == M5P else 0),
-        rules.min_weight,
-        target.terms,
-        target.node_y[start:stop],
-        target.node_weights[start:stop],
+        min_rows,
+        limits.min_weight,
+        inputs.terms,
+        inputs.node_y[start:stop],
+        inputs.node_weights[start:stop],
     )
 
 
 @inline
-def _draw_columns(target: Target, state: Any, columns: np.ndarray, first: int, last: int) -> None:
-    """Continues a shuffle that depends only on the seed and the node."""
-    stream = draw(draw(target.seeds[state.tree], state.start - state.tree * len(target.y)), state.rows)
+def _draw_columns(inputs: GrowthInputs, state: Any, columns: np.ndarray, first: int, last: int) -> None:
+    """Continues a Fisher-Yates shuffle that depends only on the seed and the node."""
+    start_in_tree = state.start - state.tree * len(inputs.y)
+    stream = draw(draw(inputs.seeds[state.tree], start_in_tree), state.rows)
     for index in range(first, last):
         other = index + below(draw(stream, index), len(columns) - index)
         columns[index], columns[other] = columns[other], columns[index]
@@ -99,67 +117,90 @@ def _draw_columns(target: Target, state: Any, columns: np.ndarray, first: int, l
 
 @inline
 def _open(
-    table: Columns, target: Target, rules: Rules, subtree: Subtree, found: ColumnSplits, scratch: SearchWorkspace
+    table: Columns,
+    inputs: GrowthInputs,
+    limits: GrowthLimits,
+    subtree: SubtreeBuffer,
+    found: ColumnSplits,
+    workspace: SearchWorkspace,
 ) -> None:
     """Takes the top node off the stack, and records it as a leaf."""
     state = subtree.state[0]
     state.n_open -= 1
-    entry, node = subtree.stack[state.n_open], subtree.nodes[state.n_nodes]
-    tree = np.uint64(entry[0]) // np.uint64(len(target.y))
-    state.start, state.rows, state.tree = entry[0], entry[1], tree
+    top = subtree.stack[state.n_open]
+    tree = np.uint64(top.start) // np.uint64(len(inputs.y))
+    state.tree, state.start, state.rows = tree, top.start, top.rows
     rows = table.rows[state.start : state.start + state.rows]
-    context = _context(target, rules, state, subtree.total)
+    context = _context(inputs, limits, state, subtree.total)
     for position in range(len(context.weights)):
-        context.weights[position] = target.weights[tree, rows[position]]
-    state.width, state.weight = summarise(context, rows, target.y, subtree.values[state.n_nodes], scratch.class_indices)
-    state.cost = cut_cost(_context(target, rules, state, subtree.total), subtree.total)[0]
-    state.margin = margin_of(_context(target, rules, state, subtree.total))
+        context.weights[position] = inputs.weights[tree, rows[position]]
+    value = subtree.values[state.n_nodes]
+    state.width, state.weight = summarise(context, rows, inputs.y, value, workspace.class_indices)
+    state.cost = cut_cost(_context(inputs, limits, state, subtree.total), subtree.total)[0]
+    state.margin = margin_of(_context(inputs, limits, state, subtree.total))
 
-    node.weight, node.cost, node.gain, node.rows, node.depth = state.weight, state.cost, 0.0, state.rows, entry[2]
-    node.column, node.below, node.above, node.n_branches, node.missing_side, node.n_evaluated = LEAF, 0, 0, 0, -1, 0
+    node = subtree.nodes[state.n_nodes]
     state.n_nodes += 1
-    state.winner, state.wants_division = -1, False
-    state.wants_search = (
-        state.cost > max(state.margin, rules.min_gain - state.margin)
-        and state.cost >= rules.min_impurity * state.weight
-        and node.depth < rules.max_depth
-        and state.rows >= rules.min_rows_to_split
+    node.weight, node.cost = state.weight, state.cost
+    node.rows, node.depth = state.rows, top.depth
+    node.column, node.missing_side = LEAF, HEAVIEST
+    node.gain = node.below = node.above = node.n_branches = node.n_evaluated = 0
+
+    state.winner = -1
+    state.needs_partition = False
+    state.needs_search = (
+        state.cost > max(state.margin, limits.min_gain - state.margin)
+        and state.cost >= limits.min_impurity * state.weight
+        and node.depth < limits.max_depth
+        and state.rows >= limits.min_rows_to_split
     )
-    if state.wants_search:
+    if state.needs_search:
         for index in range(len(found.columns)):
-            found.columns[index] = target.order[tree, index]
-        if rules.n_drawn < len(found.columns):
-            _draw_columns(target, state, found.columns, 0, rules.n_drawn)
+            found.columns[index] = inputs.order[tree, index]
+        if limits.n_drawn < len(found.columns):
+            _draw_columns(inputs, state, found.columns, 0, limits.n_drawn)
 
 
 @inline
-def _settle(table: Columns, subtree: Subtree, found: ColumnSplits) -> None:
-    """Records the winning split."""
+def _value_index(column: Any, rows: np.ndarray, entry: int) -> int:
+    """What `Dataset.values` finds a list entry's value by: its rank in a coded column, or else its row."""
+    return rank_of(entry) if column.coded else int64(rows[position_of(entry)])
+
+
+@inline
+def _record_split(table: Columns, subtree: SubtreeBuffer, found: ColumnSplits) -> None:
     state = subtree.state[0]
     node, split = subtree.nodes[state.n_nodes - 1], found.splits[state.winner]
-    node.column, node.gain = found.columns[state.winner], state.cost - split.cost
+    node.column = found.columns[state.winner]
+    node.gain = state.cost - split.cost
     column, rows = table.info[node.column], table.rows[state.start :]
     if column.nominal:
-        node.n_branches, node.missing_side = split.n_levels - split.has_missing, split.unseen_side
+        node.n_branches = split.n_levels - split.has_missing
+        node.missing_side = split.unseen_side
         for level in range(split.n_levels):
-            word, side = found.levels[column.first_level + level], found.goes_right[column.first_level + level]
-            subtree.sides[rank_of(word)] = side
-            if level == node.n_branches:
+            entry, side = found.levels[column.first_level + level], found.goes_right[column.first_level + level]
+            subtree.sides[rank_of(entry)] = side
+            if level == node.n_branches:  # missing values rank last
                 node.missing_side = side
             else:
-                subtree.branches[state.n_branches + level] = 2 * _name(column, rows, word) + side
+                subtree.branches[state.n_branches + level] = 2 * _value_index(column, rows, entry) + side
         state.n_branches += node.n_branches
     else:
-        node.below, node.above = _name(column, rows, split.below), _name(column, rows, split.above)
-        node.missing_side = 1 - (split.place & 1) if split.has_missing else -1
+        node.below = _value_index(column, rows, split.below)
+        node.above = _value_index(column, rows, split.above)
+        if split.has_missing:
+            node.missing_side = 0 if split.place & 1 else 1
 
 
 @inline
-def _mark(table: Columns, target: Target, subtree: Subtree, found: ColumnSplits, first: int, last: int) -> None:
-    """Notes by position the ranks, in the winning column, of a stretch of the node's rows or of its list."""
+def _mark(
+    table: Columns, inputs: GrowthInputs, subtree: SubtreeBuffer, found: ColumnSplits, first: int, last: int
+) -> None:
+    """Writes to `destinations` the rank, in the winning column, of some of the node's rows or list entries."""
     state = subtree.state[0]
-    column, start, stop = table.info[found.columns[state.winner]], state.start + first, state.start + last
-    slot, rows, ranks = np.uint32(column.slot), table.rows[start:stop], target.destinations[start:stop]
+    column = table.info[found.columns[state.winner]]
+    start, stop, slot = state.start + first, state.start + last, np.uint32(column.slot)
+    rows, ranks = table.rows[start:stop], inputs.destinations[start:stop]
     if column.coded:
         for position in range(len(rows)):
             ranks[position] = table.codes[rows[position], slot]
@@ -167,67 +208,76 @@ def _mark(table: Columns, target: Target, subtree: Subtree, found: ColumnSplits,
         for position in range(len(rows)):
             ranks[position] = table.lists[slot, rows[position]]
     else:
-        words, ranks = table.lists[slot][start:stop], target.destinations[state.start :]
-        for index in range(len(words)):
-            ranks[position_of(words[index])] = rank_of(words[index])
+        entries, ranks = table.lists[slot][start:stop], inputs.destinations[state.start :]
+        for index in range(len(entries)):
+            ranks[position_of(entries[index])] = rank_of(entries[index])
 
 
 @inline
 def _route(
-    table: Columns, target: Target, rules: Rules, subtree: Subtree, found: ColumnSplits, spare: np.ndarray
+    table: Columns,
+    inputs: GrowthInputs,
+    limits: GrowthLimits,
+    subtree: SubtreeBuffer,
+    found: ColumnSplits,
+    spare: np.ndarray,
 ) -> None:
-    """Divides the marked rows, turns the marks into destinations, and opens the children."""
+    """Partitions the marked rows, turns the marks into destinations, and pushes the children."""
     state = subtree.state[0]
-    column, split, start = table.info[found.columns[state.winner]], found.splits[state.winner], state.start
-    rows, marks = table.rows[start : start + state.rows], target.destinations[start : start + state.rows]
-    low, high = rank_of(split.below) + 1, column.missing_rank - (split.place & 1)  # the marks that go right
+    column, split = table.info[found.columns[state.winner]], found.splits[state.winner]
+    start, stop = state.start, state.start + state.rows
+    rows, marks = table.rows[start:stop], inputs.destinations[start:stop]
+    # The marks from `low` to `high` go right.
     if column.nominal:
         low = high = 1
         for position in range(len(marks)):
             marks[position] = subtree.sides[marks[position]]
+    else:
+        low = rank_of(split.below) + 1
+        high = column.missing_rank - 1 if split.place & 1 else column.missing_rank
     n_right = route(rows, marks, low, high, spare)
     n_left = len(rows) - n_right
 
     depth = subtree.nodes[state.n_nodes - 1].depth + 1
     right, left = subtree.stack[state.n_open], subtree.stack[state.n_open + 1]  # the left one on top
-    left[0], left[1], left[2] = start, n_left, depth
-    right[0], right[1], right[2] = start + n_left, n_right, depth
+    left.start, left.rows, left.depth = start, n_left, depth
+    right.start, right.rows, right.depth = start + n_left, n_right, depth
     state.n_open += 2
-    state.wants_division = depth < rules.max_depth and max(n_left, n_right) >= rules.min_rows_to_split
-
-
-@inline
-def _name(column: Any, rows: np.ndarray, word: int) -> int:
-    """What leads back to a word's value."""
-    return rank_of(word) if column.coded else int64(rows[position_of(word)])
+    state.needs_partition = depth < limits.max_depth and max(n_left, n_right) >= limits.min_rows_to_split
 
 
 @kernel()
 def grow(
     table: Columns,
-    target: Target,
-    rules: Rules,
-    subtree: Subtree,
+    inputs: GrowthInputs,
+    limits: GrowthLimits,
+    subtree: SubtreeBuffer,
     found: ColumnSplits,
-    scratch: SearchWorkspace,
+    workspace: SearchWorkspace,
     spare_rows: np.ndarray,
-    spare_words: np.ndarray,
+    spare_entries: np.ndarray,
     steps: int,
     first: int,
     last: int,
 ) -> None:
     """Takes one step or, with `ALL_STEPS`, grows the subtree until it is finished, full or past its budget of cells.
 
-    Alone, `SEARCH` covers the drawn columns from `first` to `last`, `MARK` those rows, and `DIVIDE` those lists.
+    `PARTITION` covers the lists from `first` to `last`. Alone, `SEARCH` covers those drawn columns, `MARK` those rows.
     """
     state, work = subtree.state[0], 0
     while True:
         if steps & OPEN:
-            _open(table, target, rules, subtree, found, scratch)
-        if steps & (SEARCH | SETTLE) and state.wants_search:
-            context = _context(target, rules, state, subtree.total)
-            group = rules.group if state.rows >= rules.large_rows else len(found.columns)
-            low, high = (first, last) if steps == SEARCH else (0 if steps & SEARCH else rules.n_drawn, rules.n_drawn)
+            _open(table, inputs, limits, subtree, found, workspace)
+        if steps & (SEARCH | CHOOSE) and state.needs_search:
+            context = _context(inputs, limits, state, subtree.total)
+            group_size = limits.group_size if state.rows >= limits.large_rows else len(found.columns)
+            exact_below = context.cost * (1 - limits.exact_above) if limits.exact_above < 1 else -np.inf
+            if steps == SEARCH:
+                low, high = first, last
+            elif steps == CHOOSE:  # the drawn columns have been searched
+                low = high = limits.n_drawn
+            else:
+                low, high = 0, limits.n_drawn
             winner = -1
             while True:
                 search_columns(
@@ -237,11 +287,11 @@ def grow(
                     found,
                     low,
                     high,
-                    group,
-                    context.cost * (1 - rules.exact_above) if rules.exact_above < 1 else -np.inf,
-                    scratch,
-                    rules.search,
-                    target.categories,
+                    group_size,
+                    exact_below,
+                    workspace,
+                    limits.search,
+                    inputs.categories,
                     state.tree,
                     subtree.values[state.n_nodes - 1],
                 )
@@ -250,25 +300,25 @@ def grow(
                 winner = choose(context, found.splits[:high])
                 if winner >= 0 or high == len(found.columns):
                     break
-                low, high = high, high + 1
-                _draw_columns(target, state, found.columns, low, high)
+                low, high = high, high + 1  # none of them can split the node, so draw one more
+                _draw_columns(inputs, state, found.columns, low, high)
             n_evaluated = 0
             for index in range(high):
                 n_evaluated += found.splits[index].n_evaluated
             state.n_evaluated += n_evaluated
             subtree.nodes[state.n_nodes - 1].n_evaluated = n_evaluated
-            if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= rules.min_gain:
+            if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= limits.min_gain:
                 state.winner = winner
-                _settle(table, subtree, found)
+                _record_split(table, subtree, found)
             work += state.rows * (high + last - first) + 8 * len(found.columns)
         if steps & MARK and state.winner >= 0:
-            _mark(table, target, subtree, found, first, last if steps == MARK else state.rows)
+            _mark(table, inputs, subtree, found, first, last if steps == MARK else state.rows)
         if steps & ROUTE and state.winner >= 0:
-            _route(table, target, rules, subtree, found, spare_rows)
-        if steps & DIVIDE and state.wants_division:
+            _route(table, inputs, limits, subtree, found, spare_rows)
+        if steps & PARTITION and state.needs_partition:
             start, stop = state.start, state.start + state.rows
             for slot in range(first, last):
-                partition(table.lists[slot][start:stop], target.destinations[start:stop], spare_words)
+                partition(table.lists[slot][start:stop], inputs.destinations[start:stop], spare_entries)
 
         is_full = state.n_nodes == len(subtree.nodes) or state.n_branches + len(subtree.sides) > len(subtree.branches)
         if steps != ALL_STEPS or state.n_open == 0 or is_full or work > state.budget:

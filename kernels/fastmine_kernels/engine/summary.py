@@ -1,4 +1,8 @@
-"""A node's own figures, and its rows' targets laid out by position for the search."""
+"""The first step of a node: its tally and its prediction.
+
+A tally is the weight of each class or, for numbers, the weight and the sums of the targets and of their squares. The
+targets are also copied side by side, in the order of the node's rows, so that the search reads them from the cache.
+"""
 
 import numpy as np
 

@@ -1,4 +1,9 @@
-"""Depth-first growth of a tree with a branch for each value, or group of values, of a coded column."""
+"""Depth-first growth of a tree with a branch for each value, or group of values, of a coded column.
+
+A node is a range of `CodedRows.rows`. It counts its rows by value and class in every column, and scores each column's
+counts: by information, as ID3 does (Quinlan, 1986), or by chi-square, as CHAID does (Kass, 1980). The steps of a split
+are described in `engine/steps.py`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -8,212 +13,286 @@ from fastmine_kernels.discretize.intervals import Classes
 from fastmine_kernels.engine.counting import BATCH, Counter, count_codes, edges_of_histogram
 from fastmine_kernels.engine.criteria import DISTANCE, NodeContext, class_context, distance, xlogx
 from fastmine_kernels.engine.search.best import choose
-from fastmine_kernels.engine.sorting import rank_of
+from fastmine_kernels.engine.sorting import partition_k_way, rank_of
+from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, OPEN, SEARCH
 from fastmine_kernels.engine.structure import LEAF
 from fastmine_kernels.engine.summary import summarise
-from fastmine_kernels.runtime.jit import by_type, helper, inline, int64, kernel
+from fastmine_kernels.runtime.jit import by_type, inline, int64, kernel
 from fastmine_kernels.tree.chi_square import ChiSquare, judge_by_chi_square
 
 ANY_COLUMN = -1
-NODE = np.dtype(
+STATE = np.dtype(
     [
-        ("weight", np.float64),
-        ("cost", np.float64),
-        *((name, np.int32) for name in ("rows", "depth", "column", "n_branches")),
+        ("budget", np.int64),  # the cells that may be searched before the kernel returns
+        ("n_open", np.int64),
+        ("n_nodes", np.int64),
+        ("n_branches", np.int64),
+        # The rest describe the current node.
+        ("start", np.int64),
+        ("rows", np.int64),
+        ("width", np.int64),  # the classes present
+        ("needs_search", np.int64),
     ]
 )
 
 
-class Coded(NamedTuple):
-    """A node is a range of `rows`. A column's holes have the code `n_levels`."""
+class CodedRows(NamedTuple):
+    """A table of codes. A column's missing values have the code `n_levels`."""
 
     codes: np.ndarray
     rows: np.ndarray
     n_levels: np.ndarray
     first_level: np.ndarray  # in arrays with an item for each code of each column
     ordered: np.ndarray  # an absent value belongs with its neighbours
-    node_y: np.ndarray  # these two are by place in `rows`
+    node_y: np.ndarray  # these four are by position in `rows`
     node_weights: np.ndarray
+    children: np.ndarray
+    spare: np.ndarray
 
 
-class Gain(NamedTuple):
-    """ID3's judgement, by the criterion in `Rules`."""
+class InformationGain(NamedTuple):
+    """ID3's way to score a column, by the criterion in `MultiwayLimits`."""
 
     column: int  # the only one that may be tested, ANY_COLUMN, or LEAF for none
 
 
-class Rules(NamedTuple):
+class MultiwayLimits(NamedTuple):
     criterion: int
     max_depth: int
     min_rows_to_split: int
     max_children: int
 
 
-class Subtree(NamedTuple):
-    """A subtree in the making: a stack of open nodes, and the finished ones in preorder."""
+class MultiwayBuffer(NamedTuple):
+    """A stack of open nodes, and the finished ones in preorder."""
 
-    stack: np.ndarray  # start, rows and depth
-    nodes: np.ndarray
+    state: np.ndarray  # one STATE record
+    stack: np.ndarray  # of OPEN_NODE records
+    nodes: np.ndarray  # of NODE records
     values: np.ndarray
     branches: np.ndarray  # each code in a split node, and which of its children takes it
 
 
-class Scratch(NamedTuple):
+class MultiwaySplits(NamedTuple):
+    """The tally of the current node, and the split that each column offers it."""
+
+    total: np.ndarray
+    splits: np.ndarray  # a SPLIT record each, in which `place` counts the values present and `n_levels` the children
+    child_of: np.ndarray  # from a column's `first_level` on: the child that takes each value present
+    entries: np.ndarray  # and the value's list entry
+
+
+class MultiwayWorkspace(NamedTuple):
     """One thread's working memory."""
 
     counter: Counter
-    total: np.ndarray
-    renumbered: np.ndarray
-    edges: np.ndarray
-    splits: np.ndarray  # by column; `n_levels` counts the groups, and `place` the values
-    words: np.ndarray  # of the values present in each column
-    group_of: np.ndarray  # and their groups
-    by_code: np.ndarray
-    ends: np.ndarray
-    groups: np.ndarray
+    class_indices: np.ndarray
+    tallies: np.ndarray  # of one column's values, from row 1 on
+    child_by_code: np.ndarray
+    ends: np.ndarray  # of each child's rows
+    groups: np.ndarray  # these two are CHAID's
     chances: np.ndarray
 
 
 @inline
 def rate(context: NodeContext, split: Any, value_terms: float, cell_terms: float) -> None:
     """Scores a split from the sums of x log x over its values' weights, and over each class's weight in each value."""
-    split.cost, split.information = value_terms - cell_terms, xlogx(context.table, context.weight) - value_terms
+    split.cost = value_terms - cell_terms
+    split.information = xlogx(context.table, context.weight) - value_terms
     split.score = distance(context, split.cost, split.information) if context.criterion == DISTANCE else split.cost
 
 
 @inline
 def needs_empty_leaf(n_values: int, n_levels: int, has_missing: bool, ordered: bool) -> bool:
-    """Whether ID3 adds a leaf for the categories that no row in the node has. They follow any holes instead."""
+    """Whether ID3 adds a leaf for the categories that the node lacks. If it has missing values, they follow those."""
     return n_values < n_levels and not has_missing and not ordered
 
 
-def _by_gain(context: NodeContext, method: Any, table: Coded, column: int, has_missing: bool, scratch: Scratch) -> None:
-    """Scores a column whose values are tallied in `edges[1:]`, and groups them."""
-    split, first = scratch.splits[column], table.first_level[column]
+def _score_by_gain(
+    context: NodeContext,
+    method: Any,
+    table: CodedRows,
+    column: int,
+    has_missing: bool,
+    found: MultiwaySplits,
+    workspace: MultiwayWorkspace,
+) -> None:
+    """Scores a column whose values have been tallied, and gives each value a child."""
+    split, first, tallies = found.splits[column], table.first_level[column], workspace.tallies
     value_terms = cell_terms = 0.0
     for value in range(split.place):
         weight = 0
         for label in range(context.width):
-            weight += scratch.edges[value + 1, label]
-            cell_terms += xlogx(context.table, scratch.edges[value + 1, label])
+            weight += tallies[value + 1, label]
+            cell_terms += xlogx(context.table, tallies[value + 1, label])
         value_terms += xlogx(context.table, weight)
-        scratch.group_of[first + value] = value
+        found.child_of[first + value] = value
     if method.column in (ANY_COLUMN, column):
         rate(context, split, value_terms, cell_terms)
-        split.n_levels = split.place + needs_empty_leaf(
-            split.place, table.n_levels[column], has_missing, table.ordered[column]
-        )
+        split.n_levels = split.place
+        if needs_empty_leaf(split.place, table.n_levels[column], has_missing, table.ordered[column]):
+            split.n_levels += 1
 
 
-def _by_chi_square(
-    context: NodeContext, method: Any, table: Coded, column: int, has_missing: bool, scratch: Scratch
+def _score_by_chi_square(
+    context: NodeContext,
+    method: Any,
+    table: CodedRows,
+    column: int,
+    has_missing: bool,
+    found: MultiwaySplits,
+    workspace: MultiwayWorkspace,
 ) -> None:
-    split, group_of = scratch.splits[column], scratch.group_of[table.first_level[column] :]
-    tallies, ordered = scratch.edges[1 : split.place + 1], table.ordered[column]
+    split, child_of = found.splits[column], found.child_of[table.first_level[column] :]
+    tallies, ordered = workspace.tallies[1 : split.place + 1], table.ordered[column]
     judge_by_chi_square(
-        context, method, split, tallies, ordered, has_missing, group_of, scratch.groups, scratch.chances
+        context, method, split, tallies, ordered, has_missing, child_of, workspace.groups, workspace.chances
     )
 
 
-_judge = by_type(
-    lambda _, method, *__: _by_chi_square if method.instance_class is ChiSquare else _by_gain,
-    _by_gain,
+_score = by_type(
+    lambda _, method, *__: _score_by_chi_square if method.instance_class is ChiSquare else _score_by_gain,
+    _score_by_gain,
     forceinline=True,
 )
 
 
 @inline
-def _search(context: NodeContext, method: Any, table: Coded, rows: np.ndarray, scratch: Scratch) -> int:
-    """The best column, or -1."""
-    counter, n_columns = scratch.counter, len(table.n_levels)
-    for first in range(0, n_columns, BATCH):
-        size = min(BATCH, n_columns - first)
+def _context(
+    table: CodedRows, classes: Classes, limits: MultiwayLimits, state: Any, found: MultiwaySplits
+) -> NodeContext:
+    start, stop = state.start, state.start + state.rows
+    y, weights = table.node_y[start:stop], table.node_weights[start:stop]
+    return class_context(limits.criterion, state.width, found.total, classes.terms, y, weights)
+
+
+@inline
+def _open(
+    table: CodedRows,
+    classes: Classes,
+    limits: MultiwayLimits,
+    subtree: MultiwayBuffer,
+    found: MultiwaySplits,
+    workspace: MultiwayWorkspace,
+) -> None:
+    """Takes the top node off the stack, and records it as a leaf."""
+    state = subtree.state[0]
+    state.n_open -= 1
+    top, node, shares = subtree.stack[state.n_open], subtree.nodes[state.n_nodes], subtree.values[state.n_nodes]
+    state.n_nodes += 1
+    state.start, state.rows = top.start, top.rows
+    state.width = state.needs_search = 0
+    node.rows, node.depth, node.column = top.rows, top.depth, LEAF
+    node.weight = node.cost = node.n_branches = 0
+    if top.rows == 0:
+        return
+
+    rows, context = table.rows[top.start : top.start + top.rows], _context(table, classes, limits, state, found)
+    for position in range(len(context.weights)):
+        context.weights[position] = classes.weights[rows[position]]
+    state.width, node.weight = summarise(context, rows, classes.y, shares, workspace.class_indices)
+    found.total[state.width] = top.rows
+    context = _context(table, classes, limits, state, found)
+    node.cost = context.cost
+    state.needs_search = (
+        context.cost > context.margin and top.depth < limits.max_depth and top.rows >= limits.min_rows_to_split
+    )
+
+
+@inline
+def _search(
+    context: NodeContext,
+    method: Any,
+    table: CodedRows,
+    rows: np.ndarray,
+    first: int,
+    last: int,
+    found: MultiwaySplits,
+    workspace: MultiwayWorkspace,
+) -> None:
+    """Scores the columns from `first` to `last`, which are counted a batch at a time."""
+    counter = workspace.counter
+    for batch in range(first, last, BATCH):
+        size = min(BATCH, last - batch)
         for index in range(size + 1):
-            counter.slots[index] = first + index
-            counter.bases[index] = table.first_level[first + index] - table.first_level[first]
-        sparse = len(rows) * size < 2 * counter.bases[size]
-        count_codes(context, table.codes, rows, size, counter, sparse, False)
-        for column in range(first, first + size):
-            split, words = scratch.splits[column], scratch.words[table.first_level[column] :]
+            counter.slots[index] = batch + index
+            counter.bases[index] = table.first_level[batch + index] - table.first_level[batch]
+        is_sparse = len(rows) * size < 2 * counter.bases[size]
+        count_codes(context, table.codes, rows, size, counter, is_sparse, False)
+        for column in range(batch, batch + size):
+            split, entries = found.splits[column], found.entries[table.first_level[column] :]
             split.score = np.inf
-            split.place = edges_of_histogram(context, counter, column - first, sparse, False, scratch.edges, words)
+            split.place = edges_of_histogram(
+                context, counter, column - batch, is_sparse, False, workspace.tallies, entries
+            )
             if split.place > 1:
-                _judge(
-                    context, method, table, column, rank_of(words[split.place - 1]) == table.n_levels[column], scratch
-                )
-    return choose(context, scratch.splits)
+                has_missing = rank_of(entries[split.place - 1]) == table.n_levels[column]
+                _score(context, method, table, column, has_missing, found, workspace)
 
 
-@helper
-def _deal(codes: np.ndarray, rows: np.ndarray, child_of: np.ndarray, ends: np.ndarray, spare: np.ndarray) -> None:
-    """Sorts a node's rows by child, keeping their order, and notes where each child's rows end."""
-    for child in range(len(ends)):
-        ends[child] = 0
+@inline
+def _split(
+    table: CodedRows, column: int, subtree: MultiwayBuffer, found: MultiwaySplits, workspace: MultiwayWorkspace
+) -> None:
+    """Records the current node's split on this column, partitions its rows, and pushes its children."""
+    state = subtree.state[0]
+    node, split, first = subtree.nodes[state.n_nodes - 1], found.splits[column], table.first_level[column]
+    node.column, node.n_branches = column, split.place
+    for value in range(split.place):
+        code, child = rank_of(found.entries[first + value]), found.child_of[first + value]
+        subtree.branches[state.n_branches + value, 0] = code
+        subtree.branches[state.n_branches + value, 1] = workspace.child_by_code[code] = child
+    state.n_branches += split.place
+
+    start, stop, ends = state.start, state.start + state.rows, workspace.ends[: split.n_levels]
+    rows, children, codes = table.rows[start:stop], table.children[start:stop], table.codes[:, column]
     for position in range(len(rows)):
-        spare[position] = int64(child_of[codes[rows[position]]]) << 32 | rows[position]
-    for position in range(len(rows)):
-        ends[np.uint64(spare[position] >> 32)] += 1
-    start = 0
-    for child in range(len(ends)):
-        ends[child], start = start, start + ends[child]
-    for position in range(len(rows)):
-        taker = np.uint64(spare[position] >> 32)
-        rows[np.uint64(ends[taker])] = spare[position] & 0xFFFFFFFF
-        ends[taker] += 1
+        children[position] = workspace.child_by_code[codes[rows[position]]]
+    partition_k_way(rows, children, ends, table.spare[start:stop])
+    for child in range(len(ends) - 1, -1, -1):  # so that the first is on top
+        top = subtree.stack[state.n_open]
+        offset = int64(ends[child - 1]) if child else 0
+        top.start, top.rows, top.depth = start + offset, ends[child] - offset, node.depth + 1
+        state.n_open += 1
 
 
 @kernel()
 def grow(
-    table: Coded,
+    table: CodedRows,
     classes: Classes,
-    rules: Rules,
+    limits: MultiwayLimits,
     method: Any,
-    subtree: Subtree,
-    scratch: Scratch,
-    spare: np.ndarray,
-    n_open: int,
-    budget: int,
-) -> tuple[int, int, int]:
-    """Grows until the subtree is finished, full or past its budget of cells. Returns its three lengths."""
-    n_nodes = n_branches = work = 0
-    while n_open and work <= budget and n_nodes < len(subtree.nodes):
-        if n_open + rules.max_children > len(subtree.stack) or n_branches + rules.max_children > len(subtree.branches):
-            break
-        n_open -= 1
-        start, size, depth = subtree.stack[n_open, 0], subtree.stack[n_open, 1], subtree.stack[n_open, 2]
-        node, shares = subtree.nodes[n_nodes], subtree.values[n_nodes]
-        node.weight, node.cost, node.rows, node.depth, node.column, node.n_branches = 0.0, 0.0, size, depth, LEAF, 0
-        n_nodes += 1
-        work += 1
-        if size == 0:
-            continue
+    subtree: MultiwayBuffer,
+    found: MultiwaySplits,
+    workspace: MultiwayWorkspace,
+    steps: int,
+    first: int,
+    last: int,
+) -> None:
+    """Takes one step or, with `ALL_STEPS`, grows the subtree until it is finished, full or past its budget of cells.
 
-        rows, y = table.rows[start : start + size], table.node_y[start : start + size]
-        weights = table.node_weights[start : start + size]
-        for position in range(len(weights)):
-            weights[position] = classes.weights[rows[position]]
-        context = class_context(rules.criterion, int64(0), scratch.total, classes.terms, y, weights)
-        width, node.weight = summarise(context, rows, classes.y, shares, scratch.renumbered)
-        scratch.total[width] = size
-        context = class_context(rules.criterion, width, scratch.total, classes.terms, y, weights)
-        node.cost = context.cost
-        if not context.cost > context.margin or depth >= rules.max_depth or size < rules.min_rows_to_split:
-            continue
-        column = _search(context, method, table, rows, scratch)
-        work += (size + 8 * width) * len(table.n_levels) + rules.max_children * width
-        if column < 0:
-            continue
+    `SEARCH` covers the columns from `first` to `last`. `CHOOSE` also routes the rows, and there are no other steps.
+    """
+    state, work = subtree.state[0], 0
+    while True:
+        if steps & OPEN:
+            _open(table, classes, limits, subtree, found, workspace)
+            work += 1
+        if state.needs_search:
+            context = _context(table, classes, limits, state, found)
+            if steps & SEARCH:
+                rows = table.rows[state.start : state.start + state.rows]
+                _search(context, method, table, rows, first, last, found, workspace)
+                work += (state.rows + 8 * state.width) * (last - first) + limits.max_children * state.width
+            if steps & CHOOSE:
+                column = choose(context, found.splits)
+                if column >= 0:
+                    _split(table, column, subtree, found, workspace)
 
-        n_values, n_children = scratch.splits[column].place, scratch.splits[column].n_levels
-        node.column, node.n_branches = column, n_values
-        for value in range(n_values):
-            level = table.first_level[column] + value
-            code, child = rank_of(scratch.words[level]), scratch.group_of[level]
-            subtree.branches[n_branches, 0], subtree.branches[n_branches, 1], scratch.by_code[code] = code, child, child
-            n_branches += 1
-        _deal(table.codes[:, column], rows, scratch.by_code, scratch.ends[:n_children], spare[start:])
-        for child in range(n_children - 1, -1, -1):  # so that the first is on top
-            entry, first = subtree.stack[n_open], scratch.ends[child - 1] if child else 0
-            entry[0], entry[1], entry[2] = start + first, scratch.ends[child] - first, depth + 1
-            n_open += 1
-    return n_open, n_nodes, n_branches
+        is_full = (
+            state.n_nodes == len(subtree.nodes)
+            or state.n_open + limits.max_children > len(subtree.stack)
+            or state.n_branches + limits.max_children > len(subtree.branches)
+        )
+        if steps != ALL_STEPS or state.n_open == 0 or is_full or work > state.budget:
+            return

@@ -1,6 +1,7 @@
-"""The tree while it can still change, and the way of rows through one of its tests.
+"""A C4.5 tree while it grows and is pruned, and the routing of rows through one of its tests.
 
-A draft is a pool of nodes with the root first. A node's children lie side by side. A new node is all zeros, which
+Pruning may raise a subtree into its parent's place, which a tree in preorder cannot do. So a `MutableTree`
+is a pool of nodes with the root first. A node's children lie side by side. A new node is all zeros, which
 read as a leaf without rows.
 """
 
@@ -18,14 +19,14 @@ NODE = np.dtype(
     [
         ("weight", np.float64),
         ("errors", np.float64),  # of the subtree: on the training rows, then as estimated
-        ("share", np.float64),  # of the holes in the parent's column
+        ("share", np.float64),  # of the rows whose value is missing in the parent's column
         ("first_child", np.int64),
         ("n_branches", np.int32),  # 0 in a leaf
         ("column", np.int32),
         ("cut", np.int32),  # the last rank that takes the first branch of a numeric test
         ("rows", np.int32),
         ("n_known", np.int32),  # rows that came by their value
-        ("saw_holes", np.bool_),  # at some test in the subtree
+        ("saw_missing", np.bool_),  # at some test in the subtree
     ],
     align=True,
 )
@@ -37,7 +38,7 @@ class MutableTree(NamedTuple):
 
 
 class RanksByRow(NamedTuple):
-    """A ranked table, by row."""
+    """A data set in which any row's rank can be looked up."""
 
     info: np.ndarray
     codes: np.ndarray  # (rows, coded columns) of ranks
@@ -48,39 +49,34 @@ class RanksByRow(NamedTuple):
 
 
 class Routes(NamedTuple):
-    """Where a node's rows go. The holes count as a last branch."""
+    """Where a node's rows go. Missing values count as a last branch."""
 
-    ways: np.ndarray  # a word for each row: its branch as the rank, and its position there
+    ways: np.ndarray  # a list entry for each row: its branch as the rank, and its position in that branch
     counts: np.ndarray  # by branch
     weights: np.ndarray
 
 
 @inline
-def rank_at(cells: RanksByRow, coded: bool, slot: int, row: int) -> int:
-    return int64(cells.codes[row, np.uint64(slot)]) if coded else int64(cells.ranks[np.uint64(slot), row])
+def rank_at(ranks: RanksByRow, coded: bool, slot: int, row: int) -> int:
+    return int64(ranks.codes[row, np.uint64(slot)]) if coded else int64(ranks.ranks[np.uint64(slot), row])
 
 
 @helper
-def route(cells: RanksByRow, node: Any, rows: np.ndarray, weights: np.ndarray, routes: Routes) -> None:
+def route(ranks: RanksByRow, node: Any, rows: np.ndarray, weights: np.ndarray, routes: Routes) -> None:
     """Applies a node's test to rows. `weights` is empty if all are 1."""
-    column, values = cells.info[node.column], cells.values[cells.first_value[node.column] :]
-    coded, slot, missing_rank, cut, holes = (
-        column.coded,
-        column.slot,
-        column.missing_rank,
-        node.cut,
-        int64(node.n_branches),
-    )
+    column, values = ranks.info[node.column], ranks.values[ranks.first_value[node.column] :]
+    coded, slot, missing_rank = column.coded, column.slot, column.missing_rank
+    cut, missing_branch = node.cut, int64(node.n_branches)
     ways, counts = routes.ways, routes.counts
     if column.nominal:
         for position in range(len(rows)):
-            rank = rank_at(cells, coded, slot, rows[position])
-            ways[position] = holes if rank == missing_rank else int64(values[np.uint64(rank)])
+            rank = rank_at(ranks, coded, slot, rows[position])
+            ways[position] = missing_branch if rank == missing_rank else int64(values[np.uint64(rank)])
     else:
         for position in range(len(rows)):
-            rank = rank_at(cells, coded, slot, rows[position])
+            rank = rank_at(ranks, coded, slot, rows[position])
             ways[position] = int64(rank > cut) + int64(rank == missing_rank)
-    for branch in range(holes + 1):
+    for branch in range(missing_branch + 1):
         counts[branch] = routes.weights[branch] = 0
     for position in range(len(weights)):
         routes.weights[np.uint64(ways[position])] += weights[position]
@@ -88,13 +84,14 @@ def route(cells: RanksByRow, node: Any, rows: np.ndarray, weights: np.ndarray, r
         way = np.uint64(ways[position])
         ways[position] = ways[position] << 32 | counts[way]
         counts[way] += 1
-    for branch in range(0 if len(weights) else holes + 1):
-        routes.weights[branch] = counts[branch]
+    if len(weights) == 0:
+        for branch in range(missing_branch + 1):
+            routes.weights[branch] = counts[branch]
 
 
 @inline
 def share_out(weights: np.ndarray) -> int:
-    """Turns the branches' weights into their shares of a hole. Returns the heaviest branch, the last on a tie."""
+    """Turns the branches' weights into their shares of a missing value. Returns the last of the heaviest."""
     heaviest, total = 0, 0.0
     for branch in range(len(weights)):
         total += weights[branch]
@@ -106,23 +103,24 @@ def share_out(weights: np.ndarray) -> int:
 
 
 @inline
-def errors_as_leaf(draft: MutableTree, index: int) -> float:
+def errors_as_leaf(tree: MutableTree, index: int) -> float:
     most = 0.0
-    for share in draft.shares[index]:
+    for share in tree.shares[index]:
         most = share if share > most else most
-    return draft.nodes[index].weight * (1 - most)
+    return tree.nodes[index].weight * (1 - most)
 
 
 @kernel()
-def collapse(draft: MutableTree, preorder: np.ndarray) -> None:
+def collapse(tree: MutableTree, preorder: np.ndarray) -> None:
     """Makes a leaf of each node whose subtree gets no more of the training rows right."""
     for place in range(len(preorder) - 1, -1, -1):
         index = preorder[place]
-        node, own, below = draft.nodes[index], errors_as_leaf(draft, index), 0.0
+        node = tree.nodes[index]
+        as_leaf, as_subtree = errors_as_leaf(tree, index), 0.0
         for child in range(node.first_child, node.first_child + node.n_branches):
-            below += draft.nodes[child].errors
-        node.errors = below if node.n_branches else own
-        if below >= own - _COLLAPSE_MARGIN:
+            as_subtree += tree.nodes[child].errors
+        node.errors = as_subtree if node.n_branches else as_leaf
+        if as_subtree >= as_leaf - _COLLAPSE_MARGIN:
             node.n_branches = 0
 
 

@@ -1,8 +1,9 @@
-"""C4.5's pruning, bottom up: a node stays, becomes a leaf, or gives way to its heaviest branch.
+"""C4.5's error-based pruning (Quinlan, 1993): a node stays, becomes a leaf, or is replaced by its heaviest branch.
 
-A visit deals a range of rows down a subtree, and yields its estimated errors. The rows never leave their range: they
-are grouped by branch with the holes last, and the holes move from one group to the one before, scaled while there.
-Visits are frames on a stack of our own, so that a call can end at any point and the next can carry on.
+A visit sends a range of rows down a subtree, and yields its estimated errors. The rows never leave their range. They
+are grouped by branch, with those whose value is missing last. These then join each branch's group in turn, from the
+last group to the first, and their weights are scaled by that branch's share while they are there.
+Visits are frames on an explicit stack, so that a call can end at any point and the next can carry on.
 """
 
 from typing import Any, NamedTuple
@@ -30,9 +31,15 @@ _ARRIVING, _IN_BRANCH, _IN_TRIAL = range(3)
 
 FRAME = np.dtype(
     [
-        *((name, np.int64) for name in ("node", "start", "stop", "purpose", "stage", "heaviest", "n_missing")),
+        ("node", np.int64),
+        ("start", np.int64),
+        ("stop", np.int64),
+        ("purpose", np.int64),
+        ("stage", np.int64),
+        ("heaviest", np.int64),
+        ("n_missing", np.int64),
         ("turn", np.int64),  # of the branch under way, counted from the heaviest; the last goes first
-        ("holes_at", np.int64),
+        ("missing_start", np.int64),
         ("errors", np.float64),
     ]
 )
@@ -42,7 +49,7 @@ class Pruner(NamedTuple):
     confidence: float
     z: float  # the normal deviate that leaves `confidence` above it
     rows: np.ndarray
-    weights: np.ndarray  # by place in `rows`; empty if all are 1, which rules out holes
+    weights: np.ndarray  # by position in `rows`; empty if all are 1, which rules out missing values
     frames: np.ndarray
     routes: Routes
     tally: np.ndarray
@@ -52,39 +59,41 @@ class Pruner(NamedTuple):
 @inline
 def _push(frames: np.ndarray, top: int, node: int, start: int, stop: int, purpose: int) -> int:
     frame = frames[top + 1]
-    frame.node, frame.start, frame.stop, frame.purpose, frame.stage = node, start, stop, purpose, _ARRIVING
+    frame.node, frame.start, frame.stop = node, start, stop
+    frame.purpose, frame.stage = purpose, _ARRIVING
     return top + 1
 
 
 @inline
-def _weigh(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> float:
+def _leaf_errors(pruner: Pruner, ranks: RanksByRow, tree: MutableTree, frame: Any) -> float:
     """The estimated errors of a node as a leaf. Pruning also records what has reached it."""
-    node, shares, tally = draft.nodes[frame.node], draft.shares[frame.node], pruner.tally
+    node, shares, tally = tree.nodes[frame.node], tree.shares[frame.node], pruner.tally
     rows, weights = pruner.rows[frame.start : frame.stop], pruner.weights[frame.start : frame.stop]
     for label in range(len(tally)):
         tally[label] = shares[label] * node.weight if frame.purpose == TRY_BESIDES else 0.0
     for position in range(len(rows)):
-        tally[cells.labels[rows[position]]] += weights[position] if len(weights) else 1.0
+        tally[ranks.labels[rows[position]]] += weights[position] if len(weights) else 1.0
     weight = most = 0.0
     for label in range(len(tally)):
         weight += tally[label]
         most = tally[label] if tally[label] > most else most
     if frame.purpose == PRUNE:
-        node.weight, node.rows, node.saw_holes = weight, len(rows), False
+        node.weight, node.rows, node.saw_missing = weight, len(rows), False
         for label in range(len(tally)):
             shares[label] = tally[label] / weight if weight else 0.0
     return estimated_errors(weight, weight - most, pruner.confidence, pruner.z)
 
 
 @inline
-def _group(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> None:
-    """Orders a node's rows by branch from the heaviest on, and notes each child's rows and its share of the holes."""
-    node, routes = draft.nodes[frame.node], pruner.routes
+def _group(pruner: Pruner, ranks: RanksByRow, tree: MutableTree, frame: Any) -> None:
+    """Orders a node's rows by branch from the heaviest on, and notes each child's rows and its share."""
+    node, routes = tree.nodes[frame.node], pruner.routes
     rows, weights = pruner.rows[frame.start : frame.stop], pruner.weights[frame.start : frame.stop]
-    n_branches, children, offsets = int64(node.n_branches), draft.nodes[node.first_child :], routes.counts
-    route(cells, node, rows, weights, routes)
-    for branch in range(n_branches if frame.purpose == TRY_BESIDES else 0):
-        routes.weights[branch] += children[branch].weight
+    n_branches, children, offsets = int64(node.n_branches), tree.nodes[node.first_child :], routes.counts
+    route(ranks, node, rows, weights, routes)
+    if frame.purpose == TRY_BESIDES:
+        for branch in range(n_branches):
+            routes.weights[branch] += children[branch].weight
     frame.heaviest, offset = share_out(routes.weights[:n_branches]), 0
     for turn in range(n_branches):
         branch = (frame.heaviest + turn) % n_branches
@@ -92,12 +101,8 @@ def _group(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) ->
         offsets[branch] = offset
         offset += children[branch].n_known
     offsets[n_branches] = offset
-    frame.turn, frame.holes_at, frame.n_missing, frame.errors = (
-        n_branches,
-        frame.start + offset,
-        len(rows) - offset,
-        0.0,
-    )
+    frame.turn, frame.errors = n_branches, 0.0
+    frame.missing_start, frame.n_missing = frame.start + offset, len(rows) - offset
 
     places, spare = routes.ways, pruner.spare
     for position in range(len(rows)):
@@ -113,50 +118,52 @@ def _group(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) ->
 
 
 @inline
-def _child(draft: MutableTree, frame: Any, turn: int) -> int:
-    node = draft.nodes[frame.node]
+def _child(tree: MutableTree, frame: Any, turn: int) -> int:
+    node = tree.nodes[frame.node]
     return node.first_child + (frame.heaviest + turn) % node.n_branches
 
 
 @inline
-def _take_holes_back(pruner: Pruner, cells: RanksByRow, draft: MutableTree, frame: Any) -> None:
-    """Moves the holes ahead of the branch that has had them, at their former weights."""
-    child, column = draft.nodes[_child(draft, frame, frame.turn)], cells.info[draft.nodes[frame.node].column]
-    rows, weights, stop = pruner.rows, pruner.weights, frame.holes_at + frame.n_missing
-    frame.holes_at = to = frame.holes_at - child.n_known
-    for place in range(to, stop if frame.n_missing and (child.n_known or child.share) else to):
-        if rank_at(cells, column.coded, column.slot, rows[place]) == column.missing_rank:
+def _take_missing_back(pruner: Pruner, ranks: RanksByRow, tree: MutableTree, frame: Any) -> None:
+    """Moves the rows with missing values ahead of the branch that has had them, and restores their weights."""
+    child, column = tree.nodes[_child(tree, frame, frame.turn)], ranks.info[tree.nodes[frame.node].column]
+    rows, weights, stop = pruner.rows, pruner.weights, frame.missing_start + frame.n_missing
+    frame.missing_start = to = frame.missing_start - child.n_known
+    if frame.n_missing == 0 or not (child.n_known or child.share):
+        return
+    for place in range(to, stop):
+        if rank_at(ranks, column.coded, column.slot, rows[place]) == column.missing_rank:
             rows[place], rows[to] = rows[to], rows[place]
             weights[place], weights[to] = weights[to], weights[place] / (child.share if child.share else 1.0)
             to += 1
 
 
 @inline
-def _enter_branch(pruner: Pruner, draft: MutableTree, frame: Any, top: int) -> int:
+def _enter_branch(pruner: Pruner, tree: MutableTree, frame: Any, top: int) -> int:
     frame.turn, frame.stage = frame.turn - 1, _IN_BRANCH
-    index = _child(draft, frame, frame.turn)
-    child = draft.nodes[index]
-    stop = frame.holes_at + (frame.n_missing if child.share else 0)
-    for place in range(frame.holes_at, stop):
+    index = _child(tree, frame, frame.turn)
+    child = tree.nodes[index]
+    stop = frame.missing_start + (frame.n_missing if child.share else 0)
+    for place in range(frame.missing_start, stop):
         pruner.weights[place] = max(pruner.weights[place] * child.share, LEAST_WEIGHT)
-    return _push(pruner.frames, top, index, frame.holes_at - child.n_known, stop, frame.purpose)
+    return _push(pruner.frames, top, index, frame.missing_start - child.n_known, stop, frame.purpose)
 
 
 @inline
-def _try_heaviest(pruner: Pruner, draft: MutableTree, frame: Any, top: int) -> int:
-    """Gives the heaviest branch all the rows. If no hole's shares can change, its own rows need not be dealt again."""
-    frame.stage, index = _IN_TRIAL, _child(draft, frame, 0)
-    child = draft.nodes[index]
-    if frame.n_missing or child.saw_holes:
+def _try_heaviest(pruner: Pruner, tree: MutableTree, frame: Any, top: int) -> int:
+    """Gives the heaviest branch all the rows. If no value is missing, its own rows need not be sent again."""
+    frame.stage, index = _IN_TRIAL, _child(tree, frame, 0)
+    child = tree.nodes[index]
+    if frame.n_missing or child.saw_missing:
         return _push(pruner.frames, top, index, frame.start, frame.stop, TRY_INSTEAD)
     return _push(pruner.frames, top, index, frame.start + child.n_known, frame.stop, TRY_BESIDES)
 
 
 @inline
-def _decide(pruner: Pruner, draft: MutableTree, frame: Any, raised: float) -> bool:
+def _decide(pruner: Pruner, tree: MutableTree, frame: Any, raised: float) -> bool:
     """Keeps the best of the three. Returns whether the branch was raised, so that the node must be pruned again."""
-    node, heaviest = draft.nodes[frame.node], draft.nodes[_child(draft, frame, 0)]
-    as_leaf = estimated_errors(node.weight, errors_as_leaf(draft, frame.node), pruner.confidence, pruner.z)
+    node, heaviest = tree.nodes[frame.node], tree.nodes[_child(tree, frame, 0)]
+    as_leaf = estimated_errors(node.weight, errors_as_leaf(tree, frame.node), pruner.confidence, pruner.z)
     allowance = PESSIMISM_MARGIN + MARGIN
     if as_leaf < min(frame.errors, raised) + allowance:
         node.n_branches, node.errors = 0, as_leaf
@@ -165,19 +172,19 @@ def _decide(pruner: Pruner, draft: MutableTree, frame: Any, raised: float) -> bo
         node.first_child, node.n_branches = heaviest.first_child, heaviest.n_branches
         return True
     else:
-        node.errors, node.saw_holes = frame.errors, frame.n_missing > 0
+        node.errors, node.saw_missing = frame.errors, frame.n_missing > 0
         for child in range(node.first_child, node.first_child + node.n_branches):
-            node.saw_holes |= draft.nodes[child].saw_holes
+            node.saw_missing |= tree.nodes[child].saw_missing
     return False
 
 
 @kernel()
-def prune(pruner: Pruner, cells: RanksByRow, draft: MutableTree, top: int, budget: int) -> int:
-    """Works on the stack of frames until `budget` rows have been dealt. Returns its top, or -1 when it is empty."""
+def prune(pruner: Pruner, ranks: RanksByRow, tree: MutableTree, top: int, budget: int) -> int:
+    """Works on the stack of frames until `budget` rows have been routed. Returns its top, or -1 when it is empty."""
     errors = 0.0  # of the visit that has just ended
     while top >= 0:
         frame = pruner.frames[top]
-        node = draft.nodes[frame.node]
+        node = tree.nodes[frame.node]
         if frame.stage == _ARRIVING:
             if budget < 0:
                 break
@@ -186,16 +193,17 @@ def prune(pruner: Pruner, cells: RanksByRow, draft: MutableTree, top: int, budge
             if is_idle:
                 errors = node.errors if frame.purpose == TRY_BESIDES else 0.0
             elif frame.purpose == PRUNE or node.n_branches == 0:
-                errors = _weigh(pruner, cells, draft, frame)
-                node.errors = errors if frame.purpose == PRUNE else node.errors
+                errors = _leaf_errors(pruner, ranks, tree, frame)
+                if frame.purpose == PRUNE:
+                    node.errors = errors
             if is_idle or node.n_branches == 0:
                 top -= 1
                 continue
-            _group(pruner, cells, draft, frame)
+            _group(pruner, ranks, tree, frame)
         elif frame.stage == _IN_BRANCH:
             frame.errors += errors
-            _take_holes_back(pruner, cells, draft, frame)
-        elif _decide(pruner, draft, frame, errors):
+            _take_missing_back(pruner, ranks, tree, frame)
+        elif _decide(pruner, tree, frame, errors):
             frame.stage = _ARRIVING
             continue
         else:
@@ -203,9 +211,9 @@ def prune(pruner: Pruner, cells: RanksByRow, draft: MutableTree, top: int, budge
             continue
 
         if frame.turn:
-            top = _enter_branch(pruner, draft, frame, top)
+            top = _enter_branch(pruner, tree, frame, top)
         elif frame.purpose == PRUNE:
-            top = _try_heaviest(pruner, draft, frame, top)
+            top = _try_heaviest(pruner, tree, frame, top)
         else:
             errors, top = frame.errors, top - 1
     return top

@@ -1,0 +1,86 @@
+"""The grower, through a policy that is written in NumPy, as a newcomer's would be."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fastmine import CHAIDClassifier, DecisionTreeRegressor, ID3Classifier
+from fastmine.engine import grower
+from fastmine.engine.builder import HEAVIEST, NodeSplits, NodeStats, build_tree
+from fastmine.engine.grower import OpenNodes, SplitPolicy, grow_depth_first
+from fastmine.engine.pruning import keep_best_splits
+from fastmine.engine.tree import LEAF, NODE_DTYPES
+from fastmine_kernels.engine.steps import OPEN_NODE
+
+
+class Halving(SplitPolicy):
+    """Splits the numbers from 0 on in the middle."""
+
+    def __init__(self):
+        super().__init__(n_columns=1, n_outputs=1)
+        self.finished = []
+
+    def grow(self, nodes, budget):
+        stack = nodes.stack.tolist()
+        while stack and budget >= 0:
+            start, n_rows, depth = stack.pop()
+            self.finished.append((start, depth, n_rows))
+            if n_rows > 1:
+                half = n_rows // 2
+                stack += [(start + half, n_rows - half, depth + 1), (start, half, depth + 1)]
+            budget -= n_rows
+        return OpenNodes(np.array(stack, OPEN_NODE))
+
+
+@pytest.fixture(autouse=True)
+def _small_nodes_are_shared(monkeypatch):
+    monkeypatch.setattr(grower, "_LARGE_CELLS", 64)
+    monkeypatch.setattr(grower, "_TASK_CELLS", 512)
+    monkeypatch.setattr("fastmine.core.threads._NANOSECONDS_PER_THREAD", 1)
+
+
+def assert_same_nodes(tree, other):
+    for name in (*NODE_DTYPES, "value", "branch_key", "branch_child"):
+        np.testing.assert_array_equal(getattr(tree, name), getattr(other, name), err_msg=name)
+
+
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_a_policy_needs_only_grow(n_threads):
+    policy = Halving()
+    grow_depth_first(policy, OpenNodes.root(1000), n_threads)
+    start, depth, n_rows = np.array(sorted(policy.finished), np.int32).T.copy()
+    is_leaf, n_nodes = n_rows == 1, len(depth)
+    stats = NodeStats(depth, n_rows, n_rows.astype(float), np.zeros(n_nodes), start[:, None].astype(float))
+    splits = NodeSplits(
+        feature=np.where(is_leaf, LEAF, 0).astype(np.int32),
+        threshold=np.where(is_leaf, LEAF, start + n_rows // 2 - 0.5),
+        missing_child=np.full(n_nodes, HEAVIEST, np.int32),
+        saw_missing=np.zeros(n_nodes, bool),
+        n_branches=np.zeros(n_nodes, np.int32),
+        branch_key=np.empty(0),
+        branch_child=np.empty(0, np.int32),
+    )
+    tree = build_tree(stats, splits, np.array([False]))
+    assert tree.value[is_leaf].ravel().tolist() == list(range(1000))
+    np.testing.assert_array_equal(tree.missing_child, np.where(is_leaf, -1, tree.children_right))
+
+
+@pytest.mark.parametrize("learner", [ID3Classifier, CHAIDClassifier])
+def test_threads_that_share_a_multiway_node_change_nothing(learner, monkeypatch):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(6, size=(1500, 5))
+    X, y = pd.DataFrame(codes.astype(str)), (codes[:, 1] + codes[:, 3] // 2 + rng.integers(2, size=1500)) // 3
+    shared = learner(n_jobs=3).fit(X, y).tree_
+    monkeypatch.undo()
+    assert shared.max_depth > 1
+    assert_same_nodes(shared, learner(n_jobs=1).fit(X, y).tree_)
+
+
+@pytest.mark.parametrize("n_leaves", [2, 7, 50])
+def test_best_first_growth_finds_the_best_of_the_full_tree_with_less_work(n_leaves):
+    rng = np.random.default_rng(n_leaves)
+    X = rng.normal(size=(2000, 3))
+    y = X[:, 0] * X[:, 1] + X[:, 2] + rng.normal(size=2000)
+    full, best = (DecisionTreeRegressor(max_leaf_nodes=limit, n_jobs=2).fit(X, y) for limit in (None, n_leaves))
+    assert_same_nodes(best.tree_, keep_best_splits(full.tree_, n_leaves - 1))
+    assert best.n_cuts_evaluated_ < full.n_cuts_evaluated_
