@@ -73,12 +73,15 @@ class Predictor:
 
         def answer(rows: slice) -> np.ndarray:
             block = table.block(rows, narrow=narrow)
-            leaves = _find_leaves(block, nodes)[0]
+            find = prediction.find_leaves_float32 if block.itemsize == 4 else prediction.find_leaves
+            by_tree = np.empty((1, len(block)), np.int64)
+            find(block, nodes, by_tree)
+            leaves = by_tree[0]
             answers = of_leaves(leaves)
             if of_values and len(divided := (tree.feature.take(leaves) != LEAF).nonzero()[0]):
                 means = np.zeros((len(divided), self.n_outputs))
-                stops = leaves.take(divided)[None]
-                self._add_values(rows_of(block, divided), stops, _NO_MASK, self._same_columns, means)
+                divided_rows = np.ascontiguousarray(rows_of(block, divided))
+                self._add_values(divided_rows, by_tree.take(divided, axis=1), _NO_MASK, self._same_columns, means)
                 answers[divided] = of_values(means)
             return answers
 
@@ -116,8 +119,10 @@ class Predictor:
                 binary.add_values(table, rows, included, offsets, out)
             elif nodes:
                 block = np.ascontiguousarray(table.block(rows))
+                leaves = np.empty((n_trees, len(block)), np.int64)
+                prediction.find_leaves_contiguous(block, nodes, leaves)
                 add = self.leaf_models or self._add_values
-                add(block, _find_leaves(block, nodes), included, offsets, out)
+                add(block, leaves, included, offsets, out)
             return finish(out)
 
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
@@ -178,13 +183,6 @@ class Predictor:
         )
         _freeze(*values)
         return values
-
-
-def _find_leaves(block: np.ndarray, nodes: PackedNodes) -> np.ndarray:
-    leaves = np.empty((len(nodes.roots), len(block)), np.int64)
-    find = prediction.find_leaves_float32 if block.itemsize == 4 else prediction.find_leaves
-    find(block, nodes, leaves)
-    return leaves
 
 
 def _gather(

@@ -8,6 +8,7 @@ layout is left to `prediction.py`.
 import numpy as np
 from numba.core import types
 
+from fastmine_kernels.engine.prediction import FEW_OUTPUTS
 from fastmine_kernels.engine.sorting import ordinal
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
@@ -20,7 +21,6 @@ MAX_COLUMNS = 1 << 16
 _MISSING = (1 << 63) - 1  # above every key, and below every key once 1 is added to both
 _LEAF = 0x7FF8 << 48  # above every number
 _LANES = 256  # pairs of a row and a tree, under way at once
-_FEW_OUTPUTS = 4  # are added one at a time, for all rows
 _STRIDE = 6  # steps between checks for lanes that have reached a leaf
 
 
@@ -170,7 +170,7 @@ def _advance(
 
 @inline
 def _add_leaves(values: np.ndarray, leaves: np.ndarray, out: np.ndarray, offset: int) -> None:
-    if values.shape[1] > _FEW_OUTPUTS:
+    if values.shape[1] > FEW_OUTPUTS:
         for row in range(len(leaves)):
             total, own = out[row, offset:], values[leaves[row]]
             for output in range(len(own)):

@@ -32,6 +32,7 @@ SPLIT = np.dtype(
 )
 _MAX_BITS = 1 << 24  # float32 counts them exactly
 _TILE_ROWS = 256
+FEW_OUTPUTS = 4  # are added one at a time, for all rows
 
 
 class PackedNodes(NamedTuple):
@@ -213,9 +214,10 @@ def _find_leaves(block: np.ndarray, nodes: PackedNodes, leaves: np.ndarray) -> N
                     n_active = int64(n_left)
 
 
-find_leaves, find_leaves_float32 = (
-    kernel(reads(dtype, 2, "A"), _PACKED_NODES, writes(np.int64, 2), allocates=True)(_find_leaves)
-    for dtype in (np.float64, np.float32)
+# One tree reads a block as it lies. For many trees a contiguous copy pays, since it saves a multiplication a step.
+find_leaves, find_leaves_float32, find_leaves_contiguous = (
+    kernel(block, _PACKED_NODES, writes(np.int64, 2), allocates=True)(_find_leaves)
+    for block in (reads(np.float64, 2, "A"), reads(np.float32, 2, "A"), reads(np.float64, 2))
 )
 
 
@@ -261,6 +263,18 @@ def _divide_row(
 
 
 @inline
+def _add_leaves(values: np.ndarray, rows: np.ndarray, leaves: np.ndarray, offset: int, out: np.ndarray) -> None:
+    if values.shape[1] > FEW_OUTPUTS:
+        for row in rows:
+            for output in range(values.shape[1]):
+                out[row, np.uint64(offset + output)] += values[np.uint64(leaves[row]), output]
+        return
+    for output in range(values.shape[1]):
+        for row in rows:
+            out[row, np.uint64(offset + output)] += values[np.uint64(leaves[row]), output]
+
+
+@inline
 def _heaviest_class(shares: np.ndarray, tie_order: np.ndarray) -> int:
     most, place = 0.0, 0
     for share in shares:
@@ -271,7 +285,7 @@ def _heaviest_class(shares: np.ndarray, tie_order: np.ndarray) -> int:
 
 
 @kernel(
-    reads(np.float64, 2, "A"),
+    reads(np.float64, 2),
     reads(np.int64, 2),
     reads(np.bool_, 2, "A"),
     _PACKED_NODES,
@@ -293,25 +307,30 @@ def add_values(
 
     `leaves` is from `find_leaves`. If `mask` is not empty, it tells by tree and row which to include.
     """
-    values, most_nodes = by_node.values, 0
+    most_nodes = 0
     for root in nodes.roots:
         most_nodes = max(most_nodes, by_node.subtree_ends[root] - root)
-    stack, mean = (np.empty(most_nodes, np.uint64), np.empty(most_nodes)), np.empty(values.shape[1])
+    stack, mean = (np.empty(most_nodes, np.uint64), np.empty(most_nodes)), np.empty(by_node.values.shape[1])
+    whole, divided = np.empty(len(block), np.uint32), np.empty(len(block), np.uint32)
     for tree in range(len(nodes.roots)):
-        offset = offsets[tree]
-        for row in range(len(block)):
-            if len(mask) and not mask[tree, row]:
-                continue
-            node = np.uint64(leaves[tree, row])
-            if nodes.feature[node] >= 0:
-                _divide_row(block, row, int64(node), nodes, by_node, stack, mean)
-                if len(by_node.votes):
-                    out[row, offset + _heaviest_class(mean, by_node.tie_orders[tree])] += by_node.votes[tree]
-                else:
-                    for output in range(len(mean)):
-                        out[row, np.uint64(offset + output)] += mean[output]
-            elif len(by_node.votes):
-                out[row, np.uint64(offset + by_node.best_class[node])] += by_node.votes[tree]
+        stops, offset = leaves[tree], offsets[tree]
+        n_whole = n_divided = np.uint64(0)
+        for row in range(len(block)):  # sorts the rows without a branch, which could not be predicted
+            included = mask[tree, row] if len(mask) else True
+            at_leaf = nodes.feature[np.uint64(stops[row])] < 0
+            whole[n_whole] = divided[n_divided] = row
+            n_whole += np.uint64(included & at_leaf)
+            n_divided += np.uint64(included & ~at_leaf)
+
+        if len(by_node.votes):
+            for row in whole[:n_whole]:
+                out[row, np.uint64(offset + by_node.best_class[np.uint64(stops[row])])] += by_node.votes[tree]
+        else:
+            _add_leaves(by_node.values, whole[:n_whole], stops, offset, out)
+        for row in divided[:n_divided]:
+            _divide_row(block, int64(row), stops[row], nodes, by_node, stack, mean)
+            if len(by_node.votes):
+                out[row, offset + _heaviest_class(mean, by_node.tie_orders[tree])] += by_node.votes[tree]
             else:
                 for output in range(len(mean)):
-                    out[row, np.uint64(offset + output)] += values[node, output]
+                    out[row, np.uint64(offset + output)] += mean[output]
