@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine.engine.tree import LEAF, Tree, link_nodes
+from fastmine.engine.builder import HEAVIEST, NodeSplits, NodeStats, build_tree
+from fastmine.engine.tree import LEAF, Tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.training import TrainingSet
 from fastmine.table import Table
@@ -31,41 +32,53 @@ class FittedNodes(NamedTuple):
     sizes: np.ndarray  # (nodes, terms): each coefficient times its term's standard deviation
 
 
-def build_tree(data: TrainingSet, nodes: FittedNodes) -> Tree:
+def build_model_tree(data: TrainingSet, nodes: FittedNodes) -> Tree:
     """The nodes must be in preorder."""
-    links, splits = link_nodes(nodes.depth), nodes.split_column != LEAF
-    column, hole, saw_missing, is_flag = (
-        np.array([getattr(source, name) for source in data.columns])[np.maximum(nodes.split_column, 0)]
-        for name in ("column", "fill", "saw_missing", "is_missing_indicator")
-    )
-    holes_right = hole > nodes.threshold
-    threshold = np.where(splits, np.where(is_flag, np.inf, nodes.threshold), LEAF)
-    n_branches, keys, children = np.zeros(len(splits) + 1, np.int64), [np.empty(0)], [np.empty(0, np.int32)]
-    for node in np.flatnonzero(splits & data.table.schema.nominal[column]):
-        codes, goes_right = nodes.category_split[node]
-        known = codes == codes
-        heavier_right = 2 * nodes.n_rows[node + 1] <= nodes.n_rows[node]
-        holes_right[node] = heavier_right if known.all() else goes_right[-1]
-        saw_missing[node] &= not known.all()
-        threshold[node], n_branches[node + 1] = np.nan, known.sum()
-        keys.append(codes[known])
-        children.append(np.where(goes_right[known], links.last_child[node], links.first_child[node]))
     with np.errstate(over="ignore"):
         impurity = nodes.variance * data.y_unit * data.y_unit
-    return Tree(
-        nominal=data.table.schema.nominal.copy(),
-        depth=nodes.depth,
-        feature=np.where(splits, column, LEAF).astype(np.int32),
-        threshold=threshold,
-        missing_child=np.where(holes_right, links.last_child, links.first_child),
-        saw_missing=saw_missing & splits,
-        branch_start=np.cumsum(n_branches),
+    stats = NodeStats(
+        depth=nodes.depth.copy(),
+        n_rows=nodes.n_rows.astype(np.int32),
+        weight=nodes.n_rows.astype(np.float64),
+        impurity=impurity,
+        value=(nodes.mean * data.y_unit + data.y_origin).reshape(-1, 1),
+    )
+    return build_tree(stats, _user_splits(data, nodes), data.table.schema.nominal)
+
+
+def _user_splits(data: TrainingSet, nodes: FittedNodes) -> NodeSplits:
+    """The tests of split columns as tests of the user's columns, which may have missing values."""
+    is_split = nodes.split_column != LEAF
+    tested = np.maximum(nodes.split_column, 0)
+    feature = np.array([each.column for each in data.columns], np.int32)[tested]
+    fill = np.array([each.fill for each in data.columns])[tested]
+    saw_missing = np.array([each.saw_missing for each in data.columns])[tested]
+    is_missing_indicator = np.array([each.is_missing_indicator for each in data.columns])[tested]
+
+    # A missing number goes where its fill went. The test of a missing indicator sends all known values left.
+    missing_child = (fill > nodes.threshold).astype(np.int32)
+    threshold = np.where(is_missing_indicator, np.inf, nodes.threshold)
+
+    n_branches = np.zeros(len(is_split), np.int32)
+    keys, children = [np.empty(0)], [np.empty(0, np.int32)]
+    for node in np.flatnonzero(is_split & data.table.schema.nominal[feature]):
+        codes, goes_right = nodes.category_split[node]
+        known = ~np.isnan(codes)
+        if known.all():
+            missing_child[node], saw_missing[node] = HEAVIEST, False
+        else:
+            missing_child[node] = goes_right[-1]
+        threshold[node], n_branches[node] = np.nan, known.sum()
+        keys.append(codes[known])
+        children.append(goes_right[known].astype(np.int32))
+    return NodeSplits(
+        feature=np.where(is_split, feature, LEAF).astype(np.int32),
+        threshold=np.where(is_split, threshold, LEAF),
+        missing_child=missing_child,
+        saw_missing=saw_missing & is_split,
+        n_branches=n_branches,
         branch_key=np.concatenate(keys),
         branch_child=np.concatenate(children),
-        value=(nodes.mean * data.y_unit + data.y_origin).reshape(-1, 1, 1),
-        impurity=impurity,
-        n_node_samples=nodes.n_rows.astype(np.int32),
-        weighted_n_node_samples=nodes.n_rows.astype(np.float64),
     )
 
 

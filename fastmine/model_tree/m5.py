@@ -16,7 +16,7 @@ from fastmine.core.progress import progress
 from fastmine.engine.binary import TreeParams, grow_tree
 from fastmine.engine.dataset import MAX_LEVELS, build_dataset
 from fastmine.engine.tree import LEAF, Tree
-from fastmine.model_tree.building import CategorySplit, FittedNodes, build_equations, build_tree
+from fastmine.model_tree.building import CategorySplit, FittedNodes, build_equations, build_model_tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.training import ModelTreeParams, SplitColumn, TrainingSet
 from fastmine.table import Table
@@ -93,7 +93,7 @@ def fit_m5(table: Table, y: np.ndarray, params: ModelTreeParams, weka: bool) -> 
         bounds=np.tile([-np.inf, np.inf], (len(coefficients), 1)),
         sizes=sizes,
     )
-    tree = build_tree(data, nodes)
+    tree = build_model_tree(data, nodes)
     return tree, build_equations(data, nodes, terms, tree)
 
 

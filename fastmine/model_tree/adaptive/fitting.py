@@ -11,7 +11,7 @@ from fastmine.model_tree.adaptive import absent_categories, category_effects, du
 from fastmine.model_tree.adaptive.growth import AdaptiveGrower
 from fastmine.model_tree.adaptive.pruning import prune_by_evidence
 from fastmine.model_tree.adaptive.terms import choose_terms
-from fastmine.model_tree.building import FittedNodes, build_equations, build_tree
+from fastmine.model_tree.building import FittedNodes, build_equations, build_model_tree
 from fastmine.model_tree.equations import Equations, EquationTerm
 from fastmine.model_tree.training import ModelTreeParams, SplitColumn, TrainingSet
 from fastmine.table import Table
@@ -41,11 +41,11 @@ def fit_adaptive(table: Table, y: np.ndarray, params: ModelTreeParams) -> tuple[
         rest = replace(rest, y=data.y - sum(many.values))
     nodes, terms = _fit_nodes(rest, params, with_effects={term.column for term in many.terms})
 
-    tree = build_tree(data, nodes)
+    tree = build_model_tree(data, nodes)
     leaves = tree.apply(table, params.n_threads)
     if many.terms:
         nodes = category_effects.add_effects(nodes, tree, leaves, data.y, many.values)
-        tree = build_tree(data, nodes)
+        tree = build_model_tree(data, nodes)
 
     equations = build_equations(data, nodes, terms + many.terms, tree, with_sizes=True)
     equations = extrapolation.widen_bounds(equations, matrix, y)
@@ -60,7 +60,7 @@ def _fit_nodes(
     grown = AdaptiveGrower(data, terms, params).grow()
     if params.prune:
         grown = prune_by_evidence(grown)
-    tree = build_tree(data, grown.nodes)
+    tree = build_model_tree(data, grown.nodes)
     if params.smooth:
         absent_categories.borrow_coefficients(grown.nodes, grown.term_means, terms, tree)
     absent_categories.clear_unreachable(grown.nodes, terms, tree)
@@ -98,7 +98,7 @@ def _test_many_categories(
     table = data.table
     others = replace(_with_constant_columns(data, large), y_origin=0.0, y_unit=1.0)  # so that it predicts `data.y`
     nodes, terms = _fit_nodes(others, params._replace(prune=True, smooth=True))
-    tree = build_tree(others, nodes)
+    tree = build_model_tree(others, nodes)
     leaves = tree.apply(table, params.n_threads)
     equations = build_equations(others, nodes, terms, tree)
 
