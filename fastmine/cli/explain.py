@@ -28,8 +28,9 @@ def command(model: Path, file: str, rows: tuple[int, ...], as_json: bool, readin
       fastmine explain loans.fm applicants.csv
       fastmine explain loans.fm applicants.csv --row 2 --json
     """
-    estimator: Any = fastmine.load(model)
-    if not (models.is_fitted_to_table(estimator) and isinstance(estimator, Explains)):
+    estimator = fastmine.load(model)
+    gives_reasons = models.is_fitted_to_table(estimator) and isinstance(estimator, Explains)
+    if not gives_reasons:
         raise ValueError(
             f"{model} holds a {type(estimator).__name__}, and only a fitted tree, rule list, equation or naive Bayes "
             "model gives reasons."
