@@ -74,7 +74,7 @@ def n_groupings(c: int, r: int, ordered: bool, floating: bool) -> int:
 
 
 def merge_values(
-    x: np.ndarray, y: np.ndarray, w: np.ndarray, ordered: bool, hole: int, alpha: float, min_rows: int
+    x: np.ndarray, y: np.ndarray, w: np.ndarray, ordered: bool, missing: int, alpha: float, min_rows: int
 ) -> tuple[float, list[tuple[int, ...]]]:
     """A column's adjusted p-value, and its groups of codes."""
     groups: list[tuple[int, ...]] = [(code,) for code in np.unique(x).tolist()]
@@ -86,7 +86,9 @@ def merge_values(
     while len(groups) > 2:
         pairs = itertools.combinations(range(len(groups)), 2)
         alike = {
-            (a, b): test([groups[a], groups[b]]) for a, b in pairs if not ordered or b == a + 1 or groups[b] == (hole,)
+            (a, b): test([groups[a], groups[b]])
+            for a, b in pairs
+            if not ordered or b == a + 1 or groups[b] == (missing,)
         }
         if max(alike.values()) <= alpha:
             sizes = [np.isin(x, group).sum() for group in groups]
@@ -97,20 +99,20 @@ def merge_values(
         groups[a] = tuple(sorted(groups[a] + groups.pop(b)))
     if len(groups) < 2 or min(np.isin(x, group).sum() for group in groups) < min_rows:
         return math.inf, groups
-    return test(groups) * n_groupings(n_values, len(groups), ordered, hole in x), groups
+    return test(groups) * n_groupings(n_values, len(groups), ordered, missing in x), groups
 
 
 def chaid(
-    X: np.ndarray, y: np.ndarray, w: np.ndarray, ordered: Collection[int], hole: int, alpha: float, min_rows: int = 1
+    X: np.ndarray, y: np.ndarray, w: np.ndarray, ordered: Collection[int], missing: int, alpha: float, min_rows: int = 1
 ) -> Any:
-    """`hole` is the code of the holes, and the highest. `alpha` serves both to merge and to split."""
-    found = [merge_values(x, y, w, column in ordered, hole, alpha, min_rows) for column, x in enumerate(X.T)]
+    """`missing` is the code of missing values, and the highest. `alpha` serves both to merge and to split."""
+    found = [merge_values(x, y, w, column in ordered, missing, alpha, min_rows) for column, x in enumerate(X.T)]
     least = min(p for p, _ in found)
     if least > alpha:
         return None
     column = next(column for column, (p, _) in enumerate(found) if p <= least * (1 + _TIE))
     parts = {group: np.isin(X[:, column], group) for group in found[column][1]}
-    return column, {g: chaid(X[part], y[part], w[part], ordered, hole, alpha, min_rows) for g, part in parts.items()}
+    return column, {g: chaid(X[part], y[part], w[part], ordered, missing, alpha, min_rows) for g, part in parts.items()}
 
 
 def prism(X: np.ndarray, y: np.ndarray) -> list[tuple[int, list[tuple[int, int]]]]:
