@@ -14,7 +14,7 @@ class Shape(NamedTuple):
     columns: int = 20
     classes: int = 3
     form: str = "array"  # or "fortran", "float32", "pandas", "polars"
-    twist: str = ""  # "rare", "ties", "sorted", "holes", "text" or "weights"
+    twist: str = ""  # "rare", "ties", "sorted", "missing", "text" or "weights"
 
 
 SIZES = {"100": 100, "10k": 10_000, "1M": 1_000_000}
@@ -26,7 +26,7 @@ SHAPES = {
     "1% class": Shape(classes=2, twist="rare"),
     "heavy ties": Shape(twist="ties"),
     "sorted": Shape(twist="sorted"),
-    "30% holes": Shape(twist="holes"),
+    "30% missing": Shape(twist="missing"),
     "10,000 levels": Shape(form="pandas", twist="text"),
     "weights": Shape(twist="weights"),
     "float32": Shape(form="float32"),
@@ -59,14 +59,14 @@ def make(shape, seed=0):
         X[:, N_SIGNALS:].sort(axis=0)
     shares = [0.99] if shape.twist == "rare" else np.arange(1, shape.classes) / shape.classes
     labels = np.searchsorted(np.quantile(target, shares), target)
-    if shape.twist == "holes":
+    if shape.twist == "missing":
         X[rng.random(X.shape) < 0.3] = np.nan
     weights = rng.uniform(0.1, 3, len(X)) if shape.twist == "weights" else None
     return Sample(_in_form(X, shape), labels, target, weights)
 
 
 def as_numbers(X):
-    """For a peer that takes no text: integer codes in its place, the quickest encoding. Holes stay."""
+    """For a peer that takes no text: integer codes in its place, the quickest encoding. Missing values stay."""
     text = X.select_dtypes(exclude="number").columns if isinstance(X, pd.DataFrame) else []
     return X.assign(**{name: pd.factorize(X[name], sort=True)[0] for name in text}) if len(text) else X
 

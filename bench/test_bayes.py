@@ -120,7 +120,7 @@ def agree(measure, name, value, **tolerance):
 
 @networks_table
 @beside_pyagrum
-@pytest.mark.parametrize("task", ["5,000 queries, 10% holes", "5,000 queries, 80% holes", "one query, 80% holes"])
+@pytest.mark.parametrize("task", ["5,000 queries, 10% missing", "5,000 queries, 80% missing", "one query, 80% missing"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_queries(measure, shrink, name, task, contestant):
     (ours, theirs), target = load(name, contestant), TARGETS[name]
@@ -139,7 +139,7 @@ def test_queries(measure, shrink, name, task, contestant):
 
 @networks_table
 @beside_pyagrum
-@pytest.mark.parametrize("task", [f"{EM_STEPS} EM steps on 5,000 rows, 10% holes"])
+@pytest.mark.parametrize("task", [f"{EM_STEPS} EM steps on 5,000 rows, 10% missing"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_em(measure, shrink, name, task, contestant):
     ours, theirs = load(name, contestant)

@@ -10,13 +10,13 @@ from bench import weka, workloads
 from bench.tree_contestants import CORES
 
 
-def with_holes(data):
+def with_missing(data):
     return data._replace(X=np.where(np.random.default_rng(0).random(data.X.shape) < 0.05, np.nan, data.X))
 
 
 WORKLOADS = {
     "agrawal": lambda shrink: workloads.agrawal(shrink, 200_000, as_frame=True),
-    "agrawal-with-holes": lambda shrink: with_holes(workloads.agrawal(shrink, 200_000)),
+    "agrawal-with-missing": lambda shrink: with_missing(workloads.agrawal(shrink, 200_000)),
     "adult": workloads.adult,
     "letter": workloads.letter,
     "shuttle": workloads.shuttle,

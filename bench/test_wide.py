@@ -41,7 +41,7 @@ def has_missing(X):
 
 
 def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, together=False, **options):
-    """The steps of an estimator. A peer gets means for holes and codes for text, on its own clock."""
+    """The steps of an estimator. A peer gets means for missing values and codes for text, on its own clock."""
 
     def steps(sample):
         X, y, model = sample.X, sample.target if numeric else sample.labels, find(path)(**options)
@@ -191,7 +191,7 @@ BAYES = {
         0.03,
     ),
     "network classifier": Task(
-        all_but("weights", "2,000 columns", "1M pandas", "1M polars", "30% holes"), ours("BayesianNetworkClassifier")
+        all_but("weights", "2,000 columns", "1M pandas", "1M polars", "30% missing"), ours("BayesianNetworkClassifier")
     ),
     "network": Task(
         SIZES[:3],
@@ -331,7 +331,7 @@ def forecasters_by_statsmodels(sample):
     """One series of the 20. It is credited with a perfect use of all cores for the rest."""
     smoothers, series = pytest.importorskip("statsmodels.tsa.holtwinters"), np.asarray(sample.X, float)[:, 0]
     if has_missing(series):
-        pytest.skip("it takes no holes")
+        pytest.skip("it takes no missing values")
 
     def run(kind):
         return lambda: kind(series, initialization_method="estimated").fit().forecast(10)
@@ -341,11 +341,11 @@ def forecasters_by_statsmodels(sample):
 
 FORECASTING = {
     "average": Task(
-        [*FORMS, "2,000 columns", "30% holes"],
+        [*FORMS, "2,000 columns", "30% missing"],
         calls(pandas=averages_by_pandas, Polars=averages_by_polars, fastmine=averages_by_fastmine),
     ),
     "forecast": Task(
-        [*SIZES[:3], "100 pandas", "100 polars", "30% holes"],
+        [*SIZES[:3], "100 pandas", "100 polars", "30% missing"],
         {
             "statsmodels": Contestant(forecasters_by_statsmodels, 2e5, 20 / joblib.cpu_count()),
             "fastmine": Contestant(forecasters_by_fastmine),
@@ -365,7 +365,7 @@ def operon(sample):
     return learner("pyoperon.sklearn.SymbolicRegressor", numeric=True, prepare=np.asfortranarray, **options)(sample)
 
 
-EVOLVED = [*SIZES[:3], "heavy ties", "30% holes", "10,000 levels"]
+EVOLVED = [*SIZES[:3], "heavy ties", "30% missing", "10,000 levels"]
 EVOLUTION = {
     "formula": Task(
         [*EVOLVED, "1M array", "2,000 columns"],

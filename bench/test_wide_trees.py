@@ -89,7 +89,7 @@ TASKS = (
     | ensemble("forest of 2 for numbers", "RandomForestRegressor", NARROW, numeric=True, **TWO)
     | ensemble("bagging of 2", "BaggingClassifier", EVERY_SIZE, **TWO_BAGS)
     | ensemble("bagging of 2 for numbers", "BaggingRegressor", EVERY_SIZE, numeric=True, **TWO_BAGS)
-    | ensemble("AdaBoost of 5", "AdaBoostClassifier", [*all_but(*LARGE, "30% holes"), *NARROW], n_estimators=5)
+    | ensemble("AdaBoost of 5", "AdaBoostClassifier", [*all_but(*LARGE, "30% missing"), *NARROW], n_estimators=5)
     | ensemble("AdaBoost of 2 for numbers", "AdaBoostRegressor", EVERY_SIZE, numeric=True, n_estimators=2)
     | beyond_memory("SLIQ", "SLIQClassifier")
     | beyond_memory("SPRINT", "SPRINTClassifier")

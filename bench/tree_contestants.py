@@ -31,7 +31,7 @@ def scikit_learn(data, depth):
 
 
 def onedal(data, depth):
-    """A forest of one tree without sampling. It has only Gini for classes, and takes no holes."""
+    """A forest of one tree without sampling. It has only Gini for classes, and takes no missing values."""
     ensemble = pytest.importorskip("sklearnex.ensemble")
     forest = ensemble.RandomForestClassifier if data.n_classes else ensemble.RandomForestRegressor
     model = forest(n_estimators=1, bootstrap=False, max_features=None, max_depth=depth, random_state=0, n_jobs=CORES)

@@ -96,7 +96,7 @@ def reference_table(name):
 
 
 def adult(shrink=1):
-    """SchemaScan incomes: a frame of 33k x 14 with text and holes, 2 classes."""
+    """Census incomes: a frame of 33k x 14 with text and missing values, 2 classes."""
     return split(*reference_table("adult"), 32_561, shrink)
 
 

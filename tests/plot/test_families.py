@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import OptimizeResult
 
 import fastmine
-from fastmine.bayes.plot import layered_layout
+from fastmine.bayes.layers import _crossings, arrange
 from fastmine.forecast import Holt
 from fastmine.plot.style import styled
 
@@ -117,12 +117,9 @@ def test_each_arc_runs_from_its_parent_to_its_child(reference_data):
 
 def test_a_tree_of_arcs_is_laid_out_without_crossings():
     order = RNG.permutation(31).tolist()
-    arcs = [(order[(child - 1) // 2], order[child]) for child in range(1, 31)]
-    centres, _ = layered_layout(np.full((31, 2), 0.3), arcs, 1)
-    for (start, end), (other_start, other_end) in itertools.combinations(centres[arcs], 2):
-        assert start[1] < end[1]
-        if start[1] == other_start[1]:
-            assert (start[0] - other_start[0]) * (end[0] - other_end[0]) >= 0
+    graph = arrange(31, [(order[(child - 1) // 2], order[child]) for child in range(1, 31)])
+    assert _crossings(graph, graph.layers) == 0
+    assert _crossings(graph, [sorted(layer) for layer in graph.layers]) > 0
 
 
 def test_a_large_network_shows_a_connected_part(words):

@@ -5,13 +5,13 @@ import pandas as pd
 
 
 def made_table(seed, n_rows):
-    """Numbers with and without ties, few and many categories, and by the seed: holes, weights, up to 12 classes."""
+    """Numbers with and without ties, few and many categories; by the seed, missing values, weights and 12 classes."""
     rng = np.random.default_rng(seed)
-    n_classes, holes, weighted = rng.choice([2, 2, 3, 12]), rng.choice([0, 0.05, 0.3]), seed % 3 == 0
+    n_classes, missing_share, weighted = rng.choice([2, 2, 3, 12]), rng.choice([0, 0.05, 0.3]), seed % 3 == 0
     columns, score = {}, rng.normal(size=n_rows) * rng.choice([0.1, 0.7])
     for index in range(rng.integers(2, 9)):
         size = rng.choice([2, 3, 7, 40, n_rows // 2 + 2])
-        codes, known = rng.integers(size, size=n_rows), rng.random(n_rows) >= holes * rng.integers(2)
+        codes, known = rng.integers(size, size=n_rows), rng.random(n_rows) >= missing_share * rng.integers(2)
         if rng.random() < 0.5:
             score += rng.normal(size=size)[codes] * rng.random()
             columns[f"c{index}"] = pd.Categorical.from_codes(
