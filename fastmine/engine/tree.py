@@ -211,7 +211,7 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
         changed = {
             "feature": np.where(splits, self.feature, LEAF),
             "threshold": np.where(splits, self.threshold, LEAF),
-            "missing_child": np.where(splits, number[self.missing_child], -1),
+            "missing_child": np.where(splits, number[np.where(splits, self.missing_child, 0)], -1),
             "saw_missing": splits & self.saw_missing,
         }
         return replace(

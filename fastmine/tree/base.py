@@ -189,6 +189,8 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
         super().check_state()
         if self.tree_.value.shape[2] != 1:
             raise ValueError("a regression tree has several values in each node")
+        if self.tree_.spreads_missing:
+            raise ValueError("a regression tree divides its rows among branches")
 
     def _describe_leaf(self, node: int) -> str:
         means = self.tree_.value
