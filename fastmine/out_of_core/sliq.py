@@ -69,13 +69,13 @@ class _SliqGrower(ListGrower):
     def segments(self, column: int, slots: slice, thread: int) -> Iterator[ListSegments]:
         first, last = self.chunk_ranges[column, :, slots]
         n_slots = slots.stop - slots.start
-        starts = np.zeros(n_slots + 2, np.int64)  # the last group holds the entries of all other nodes
-        _, groups, out = self.buffers[thread].reshape(3, -1)
+        starts = np.zeros(n_slots + 1, np.int64)  # the last group holds the entries of all other nodes
+        _, found, out = self.buffers[thread].reshape(3, -1)
         for index, span in enumerate(self.chunks):
             entries = self.read(column, span, thread)
             self.first_ranks[column, index] = entries[0] >> self.sorted.rank_shift
-            kernels.group_by_node(self.classes, entries, slots.start, groups, starts[1:], out)
-            present = np.flatnonzero(starts[1:-1] > starts[:-2])
+            kernels.group_by_node(self.classes, entries, slots.start, found, starts, out)
+            present = np.flatnonzero(starts[1:] > starts[:-1])
             first[present], last[present] = np.minimum(first[present], index), index
             bounds = np.append(starts[present], starts[n_slots])
             yield ListSegments(out, present, bounds, kernels.SLIQ_RANK_SHIFT, (1 << kernels.SLIQ_RANK_SHIFT) - 1)

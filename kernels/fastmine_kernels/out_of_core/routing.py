@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.sorting import partition_k_way
 from fastmine_kernels.out_of_core.nodes import side_of_category
 from fastmine_kernels.runtime.intrinsics import prefetch
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 
 _MARKED = -(2**63)  # the spare bit of an entry
 SLIQ_RANK_SHIFT = 16  # in the segments that `group_by_node` makes
+_PLACE_BITS = 20  # of an entry's place in its group, so a chunk must be shorter than 2 to this power
 _AHEAD = 48  # entries, for prefetching
 
 
@@ -48,19 +48,29 @@ def _look_up(classes: ClassList, entries: np.ndarray, index: int) -> int:
 
 @kernel()
 def group_by_node(
-    classes: ClassList, entries: np.ndarray, first_slot: int, groups: np.ndarray, ends: np.ndarray, out: np.ndarray
+    classes: ClassList, entries: np.ndarray, first_slot: int, found: np.ndarray, starts: np.ndarray, out: np.ndarray
 ) -> None:
-    """Groups entries by node into `out`, keeping their order, with classes in place of rows. Overwrites `entries`.
+    """Groups entries by node into `out`, keeping their order, with classes in place of rows.
 
-    `ends` receives the end of each slot's group, from `first_slot` on. Its last group is that of all other nodes.
+    `starts` receives the start of each slot's group, from `first_slot` on. Its last group is that of all other nodes.
+    This counting sort counts while it waits for the class list: with `partition_k_way`, SLIQ is a tenth slower.
     """
-    others = np.uint64(len(ends) - 1)
+    others = np.uint64(len(starts) - 1)
     class_mask = (1 << (classes.slot_shift - 1)) - 1
+    group_shift = _PLACE_BITS + SLIQ_RANK_SHIFT  # `found` packs each entry's group, its place in that, and its class
+    starts[:] = 0
     for index in range(len(entries)):
         record = _look_up(classes, entries, index)
-        groups[index] = min(np.uint64((record >> classes.slot_shift) - 1 - first_slot), others)
-        out[index] = (entries[index] >> classes.rank_shift << SLIQ_RANK_SHIFT) | ((record >> 1) & class_mask)
-    partition_k_way(out[: len(entries)], groups, ends, entries)
+        own = min(np.uint64((record >> classes.slot_shift) - 1 - first_slot), others)
+        found[index] = (int64(own) << group_shift) | (starts[own] << SLIQ_RANK_SHIFT) | ((record >> 1) & class_mask)
+        starts[own] += 1
+    start = 0
+    for group in range(len(starts)):
+        starts[group], start = start, start + starts[group]
+    for index in range(len(entries)):
+        place = (found[index] >> SLIQ_RANK_SHIFT) & ((1 << _PLACE_BITS) - 1)
+        place += starts[np.uint64(found[index] >> group_shift)]
+        out[np.uint64(place)] = (entries[index] >> classes.rank_shift << SLIQ_RANK_SHIFT) | (found[index] & class_mask)
 
 
 @kernel()
