@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastmine.core import threads
-from fastmine.files import layout
+from fastmine.files import dates, layout
 from fastmine.files.errors import ReadError
 from fastmine.files.layout import COMMENT, NUMBER, TextRow
 from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat, temporary_file
@@ -279,6 +279,9 @@ def _find_spaces(lines: list[str]) -> str | None:
     rows = _split(lines, spaces)
     if _regularity(rows) < 0.5:
         return None
+    records = [lines[row.line - 1].strip() for row in rows[1:]]
+    if records and all("month's name" in dates.read_date(record)[0] for record in records):
+        return None  # one column of dates, such as 31 Jan 2024
     width = layout.usual_width(rows)
     first = next(row for row in rows if len(row.cells) == width)
     starts_table = first is rows[0] or not lines[first.line - 2].strip()

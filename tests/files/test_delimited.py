@@ -152,6 +152,12 @@ def test_one_column_may_hold_spaces(read, cells):
     assert read("\n".join(cells)).to_dict("list") == {cells[0]: cells[1:]}
 
 
+@pytest.mark.parametrize("form", ["%d %b %Y", "%B %d %Y"])
+def test_one_column_of_dates_is_not_split_at_its_spaces(read, form):
+    days = pd.date_range("2024-01-20", periods=15)
+    assert read("\n".join(["Date of birth", *days.strftime(form)]))["Date of birth"].tolist() == days.tolist()
+
+
 @pytest.mark.parametrize("top", ["|test rows\n", "Readings\n\n", "# a, b\n", "% by Ann, Bo, Cy\n"])
 def test_notes_above_a_file_without_names(read, top):
     assert read(top + "1,x\n2,y\n3,z\n", names=["n", "c"]).to_dict("list") == {"n": [1, 2, 3], "c": list("xyz")}
