@@ -42,7 +42,7 @@ def bayes_cuts(name: str, by_class: list[np.ndarray], step: float | None, merge:
     if not merge or not len(cuts):
         return cuts
     kept = np.empty(len(cuts), bool)
-    densities.merge_slivers(values, starts, cuts, np.zeros((len(cuts) + 1, len(by_class))), kept)
+    densities.merge_intervals(values, starts, cuts, np.zeros((len(cuts) + 1, len(by_class))), kept)
     return cuts[kept]
 
 

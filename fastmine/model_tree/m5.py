@@ -25,7 +25,7 @@ from fastmine_kernels.engine.structure import survivors
 from fastmine_kernels.model_tree import m5 as kernels
 
 MAX_TERMS = 1000
-_LEAST_DEVIATION = 0.05  # in a node that is split, as a share of the root's
+_LEAST_DEVIATION = 0.05  # a node whose target's deviation is a smaller share of the root's is not split
 _NEGLIGIBLE_ERROR = 1e-5  # as a share of the root's deviation
 _TASK_WORK = 1 << 23
 

@@ -26,14 +26,42 @@ _DEFAULT_MIN_SAMPLES_LEAF = {"auto": 10, "m5": 2, "m5p": 2}
 class ModelTreeRegressor(TreeRegressor):
     """A regression tree with a linear equation in each leaf, on a raw table.
 
-    method: "auto" for the most accurate tree, "m5" for the textbook's, or "m5p" for Weka's.
-    min_samples_split: a node with fewer rows is a leaf. For "m5p" this is Weka's -M, and never below 4.
-    min_samples_leaf: the fewest rows in a leaf; None means 10 for "auto", and 2 for the others.
-    max_depth: the most tests on the way to a leaf; None means no limit.
-    prune: whether to remove the splits that are not expected to pay on new rows.
-    smooth: whether to draw each leaf's equation towards those of the nodes above it.
-    leaf_model: "linear", or "constant" for a regression tree.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    method : {"auto", "m5", "m5p"}, default="auto"
+        The most accurate tree, the textbook's, or Weka's.
+    min_samples_split : int, default=4
+        A node with fewer rows is a leaf. For "m5p" this is Weka's -M, and never below 4.
+    min_samples_leaf : int, default=None
+        The fewest rows in a leaf. None means 10 for "auto", and 2 for the others.
+    max_depth : int, default=None
+        The most tests on the way to a leaf. None means no limit.
+    prune : bool, default=True
+        Whether to remove the splits that are not expected to pay on new rows.
+    smooth : bool, default=True
+        Whether to draw each leaf's equation towards those of the nodes above it.
+    leaf_model : {"linear", "constant"}, default="linear"
+        "constant" gives a regression tree.
+    n_jobs : int, default=None
+        The number of threads. None means all cores.
+
+    Attributes
+    ----------
+    tree_ : Tree
+        The splits, as arrays over the nodes in preorder.
+    equations_ : Equations
+        The terms, and each node's coefficients and bounds.
+    target_name_ : str
+        The target's name in printed equations.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastmine import ModelTreeRegressor
+    >>> X = np.linspace(-1, 1, 200).reshape(-1, 1)
+    >>> model = ModelTreeRegressor().fit(X, abs(X[:, 0]))
+    >>> model.predict([[-0.5], [0.25]]).round(2)
+    array([0.5 , 0.25])
     """
 
     equations_: Equations

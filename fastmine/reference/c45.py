@@ -64,7 +64,7 @@ class C45:
     def _tally(self, w: np.ndarray) -> np.ndarray:
         return np.bincount(self.y, w, self.n_classes)
 
-    def _deal(self, node: Node, n_branches: int, w: np.ndarray) -> list[np.ndarray]:
+    def _partition(self, node: Node, n_branches: int, w: np.ndarray) -> list[np.ndarray]:
         branch = node.branch_of(self.X[:, node.column])
         known = [w * (branch == index) for index in range(n_branches)]
         shares = [part.sum() / (np.sum(known) or 1) for part in known]
@@ -114,7 +114,7 @@ class C45:
             if gains and gain >= np.mean(gains) - 1e-3 and ratio > best + _MARGIN:
                 best, node.column, node.threshold = ratio, column, threshold
         if best:
-            parts = self._deal(node, self.n_categories.get(node.column, 2), w)
+            parts = self._partition(node, self.n_categories.get(node.column, 2), w)
             node.children = [self._grow(part, in_mean) for part in parts]
         return node
 
@@ -128,13 +128,13 @@ class C45:
         """The estimated errors of a subtree that is given these rows."""
         if not node.children:
             return estimated_errors(w.sum(), _errors(self._tally(w)), self.confidence)
-        return sum(map(self._estimate, node.children, self._deal(node, len(node.children), w)))
+        return sum(map(self._estimate, node.children, self._partition(node, len(node.children), w)))
 
     def _prune(self, node: Node, w: np.ndarray) -> None:
         node.weights = self._tally(w)
         if not node.children:
             return
-        for child, part in zip(node.children, self._deal(node, len(node.children), w), strict=True):
+        for child, part in zip(node.children, self._partition(node, len(node.children), w), strict=True):
             self._prune(child, part)
         most = max(child.weights.sum() for child in node.children)
         heaviest = [child for child in node.children if child.weights.sum() > most - _MARGIN][-1]

@@ -71,8 +71,10 @@ def column_splits(
     """The best split of each column that has one."""
 
     def best_of(column: int, lefts: Iterable[np.ndarray], discount: float = 1.0) -> list[Split]:
+        if discount == 0:
+            return []
         splits = []
-        for left in lefts if discount else ():
+        for left in lefts:
             parts = left, ~left
             if all(part.sum() >= min_rows and w[part].sum() >= min_weight * (1 - _TIE) for part in parts):
                 gain = criteria.gain(criterion, y, w, parts)
@@ -87,10 +89,12 @@ def column_splits(
             splits += best_of(
                 column, categories.prefixes(categories.shrunk_means(values, targets @ scores, w)), discount
             )
-        for _ in range(categories.REFINEMENTS if splits and targets.shape[1] > 2 else 0):
-            left = _first_best(splits, discount * tie).left
-            lean = np.average(targets[left], 0, w[left]) - np.average(targets[~left], 0, w[~left])
-            splits += best_of(column, categories.prefixes(categories.shrunk_means(values, targets @ lean, w)), discount)
+        if splits and targets.shape[1] > 2:
+            for _ in range(categories.REFINEMENTS):
+                left = _first_best(splits, discount * tie).left
+                direction = np.average(targets[left], 0, w[left]) - np.average(targets[~left], 0, w[~left])
+                means = categories.shrunk_means(values, targets @ direction, w)
+                splits += best_of(column, categories.prefixes(means), discount)
         if root := columns.shrunk[column]:
             for means, discount in root.orders(values, y, w):
                 splits += best_of(column, categories.prefixes(means), discount)

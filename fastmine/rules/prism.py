@@ -34,9 +34,31 @@ class PrismClassifier(
 
     A row gets the class of the most reliable rule that it passes, or the commonest class if there is none.
 
-    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
-    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    bins : {"auto", "mdl"} or int, default="auto"
+        How numbers become intervals. An integer is a number of intervals of equal frequency.
+    rare_categories : {"auto", "keep"}, default="auto"
+        "auto" counts ids, names and other categories too rare to learn from as missing.
+    n_jobs : int, default=None
+        The number of threads. None means all cores.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The class labels.
+    rules_ : RuleList
+        The rules' conditions. The last rule has none.
+    rule_counts_ : ndarray of shape (n_rules, n_classes)
+        The training rows of each class that pass each rule.
+
+    Examples
+    --------
+    >>> from fastmine import PrismClassifier
+    >>> from fastmine.datasets import load_play_tennis
+    >>> X, y = load_play_tennis()
+    >>> PrismClassifier().fit(X, y).score(X, y)
+    1.0
     """
 
     def __init__(self, *, bins: str | int = "auto", rare_categories: str = "auto", n_jobs: int | None = None) -> None:

@@ -8,7 +8,7 @@ from sklearn.datasets import make_friedman1
 import fastmine
 from fastmine import ModelTreeRegressor
 from fastmine.model_tree.adaptive.duplicates import design_effect
-from fastmine.reference import model_tree_auto as reference
+from fastmine.reference import model_tree_adaptive as reference
 
 pytestmark = pytest.mark.kernels
 

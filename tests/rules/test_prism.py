@@ -6,7 +6,7 @@ import pytest
 
 import fastmine
 from fastmine import PrismClassifier
-from fastmine.reference import classic as reference
+from fastmine.reference import rules as reference
 from fastmine.rules import prism
 from tests.tree.coded_tables import MISSING, coded_table
 

@@ -7,7 +7,7 @@ import pytest
 import fastmine
 from fastmine import ID3Classifier, ID4Classifier, ID5RClassifier
 from fastmine.discretize import first_rows
-from fastmine.reference import classic as reference
+from fastmine.reference import multiway as reference
 from fastmine.tree import incremental_state as memory
 from tests.tree.coded_tables import CRITERIA, coded_table, nested
 

@@ -7,8 +7,8 @@ from scipy import stats
 
 import fastmine
 from fastmine import CHAIDClassifier, ID3Classifier, ID4Classifier, ID5RClassifier
-from fastmine.reference import classic as reference
 from fastmine.reference import criteria
+from fastmine.reference import multiway as reference
 from fastmine.tree import multiway_growth as growth
 from fastmine_kernels.runtime.jit import kernel
 from fastmine_kernels.tree.chi_square import log_p_value

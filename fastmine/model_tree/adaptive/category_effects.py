@@ -18,7 +18,7 @@ from fastmine.model_tree.equations import EquationTerm
 from fastmine.model_tree.training import SplitColumn
 
 _SIGNIFICANCE = 1e-3
-_MIN_ROWS_FOR_SPLITS = 5  # of a category
+_MIN_ROWS_FOR_SPLITS = 5  # splits treat a category with fewer rows as missing
 _BACKFITTING_ROUNDS = 4
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastmine.table.duplicates import first_equal_rows
 
-_RECURRING = 10  # so many equal rows fill a leaf, and are a case that will come again
+_RECURRING = 10  # this many equal rows count as a case that recurs in new data, not as copies
 _MAX_RECURRING_SHARE = 0.2  # with more of its rows in such cases, the table is a list of them, like a price list
 _NEGLIGIBLE_COPIES = 0.01  # of the average row
 _MAX_EXCEPTIONS = 0.1  # the share of the pairs of rows that may speak against copying

@@ -15,13 +15,13 @@ from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.training import SplitColumn, TrainingSet
 
 _BOUND_MARGIN = 0.1  # beyond a node's targets, as a share of their range
-_EXTREME_ROWS_PER_END = 32  # of each column, on which the bounds are tried
+_EXTREME_ROWS_PER_END = 32  # the bounds are tried on this many rows from each end of each column
 _MAX_EXTREME_ROWS = 1024
-_MIN_ROWS_BEYOND = 5  # a bound, for it to be widened
-_MIN_ERROR_RATIO = 2  # of those rows' squared error with the bound to that without
+_MIN_ROWS_BEYOND = 5  # a bound is widened only if this many predictions lie beyond it
+_MIN_ERROR_RATIO = 2  # and if clipping multiplies their squared error by more than this
 
-_TIGHT_DEVIATIONS = 3.0  # from a column's mean
-_LOOSE_MARGIN = 0.5  # beyond a column's values, as a share of their range
+_TIGHT_DEVIATIONS = 3.0  # the tight limits, in standard deviations from a column's mean
+_LOOSE_MARGIN = 0.5  # the loose limits lie this far beyond a column's values, as a share of their range
 _MAX_COST_STANDARD_ERRORS = 2.0  # by which the tight limits may raise the training rows' squared error
 _MAX_COST_SHARE = 0.25  # of that error, however few rows bear it
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from fastmine.model_tree.adaptive.arrays import matvec, residual_weights
 
-_INTERCEPT_DEVIATION = 4.0  # of the prior of a change in the intercept, where that in a standardised slope has about 1
+_INTERCEPT_DEVIATION = 4.0  # the prior deviation of a change in the intercept; a standardised slope's is about 1
 _STRENGTHS = 4.0 ** np.arange(-20, 9)  # the grid of λ
 _STRENGTH_WEIGHTS = np.sqrt(np.minimum(_STRENGTHS, 1))  # a strength below one row needs more evidence
 _LOG_STRENGTH_PRIOR = np.log(_STRENGTH_WEIGHTS / _STRENGTH_WEIGHTS.sum())

@@ -10,7 +10,7 @@ from fastmine.model_tree.training import SplitColumn, TrainingSet
 
 _MAX_NUMBERS = 256
 _MAX_INDICATORS = 64
-_MIN_ROWS = 2  # in which an indicator is 1
+_MIN_ROWS = 2  # an indicator must be 1 in at least this many rows
 _MIN_ROWS_BESIDE_EFFECT = 30  # the same, for a category that has a random effect already
 
 

@@ -78,7 +78,7 @@ def find_gaps(
 
 
 @kernel(allocates=True)
-def merge_slivers(
+def merge_intervals(
     values: np.ndarray, starts: np.ndarray, cuts: np.ndarray, counts: np.ndarray, kept: np.ndarray
 ) -> None:
     """Joins neighbouring intervals, the most alike first, until each cut pays for itself and changes the majority.
@@ -91,15 +91,15 @@ def merge_slivers(
         for interval in range(len(counts)):
             end = count_at_most(own, cuts[interval]) if interval < len(cuts) else len(own)
             counts[interval, label], done = end - done, end
-    worth, below, above = np.empty(len(kept)), np.empty(len(counts), np.int64), np.empty(len(counts), np.int64)
+    gains, below, above = np.empty(len(kept)), np.empty(len(counts), np.int64), np.empty(len(counts), np.int64)
     for cut in range(len(kept)):  # cut c is the lower end of interval c + 1
         below[cut], above[cut], kept[cut] = cut, cut + 1, True
-        worth[cut] = _worth(terms, counts[cut], counts[cut + 1], n_rows)
+        gains[cut] = _cut_gain(terms, counts[cut], counts[cut + 1], n_rows)
     while True:
         weakest, least = -1, 0.0
         for cut in range(len(kept)):
-            if kept[cut] and worth[cut] < least:
-                weakest, least = cut, worth[cut]
+            if kept[cut] and gains[cut] < least:
+                weakest, least = cut, gains[cut]
         if weakest < 0:
             return
         joined, following = below[weakest], above[weakest]
@@ -108,14 +108,14 @@ def merge_slivers(
             counts[joined, label] += counts[weakest + 1, label]
         if following < len(kept):
             below[following] = joined
-            worth[following] = _worth(terms, counts[joined], counts[following + 1], n_rows)
+            gains[following] = _cut_gain(terms, counts[joined], counts[following + 1], n_rows)
         if joined > 0:
             above[joined - 1] = following
-            worth[joined - 1] = _worth(terms, counts[below[joined - 1]], counts[joined], n_rows)
+            gains[joined - 1] = _cut_gain(terms, counts[below[joined - 1]], counts[joined], n_rows)
 
 
 @helper
-def _worth(terms: np.ndarray, left: np.ndarray, right: np.ndarray, n_rows: float) -> float:
+def _cut_gain(terms: np.ndarray, left: np.ndarray, right: np.ndarray, n_rows: float) -> float:
     """The bits that the cut between two intervals saves; minus infinity if their majority class is the same."""
     left_winner = right_winner = 0
     for label in range(len(left)):

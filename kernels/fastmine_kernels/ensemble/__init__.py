@@ -1,1 +1,1 @@
-"""Ensembles: samples of rows, and many trees walked at once."""
+"""Ensembles: samples and weights of rows, and the equations of many model trees."""

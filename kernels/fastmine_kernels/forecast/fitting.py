@@ -15,11 +15,14 @@ from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
 SINGLE, BROWN, HOLT = 0, 1, 2
 
-# A trial is a row of floats: a point (u, v) of the search, the constants there, and how they fare.
-ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3  # the fields of a result, and with those below, of a trial
-GROWTH, N_RESULTS = 4, 8  # a result goes on with the four coefficients of `_variance_growth`
-_U, _V, _SSE, _FORECAST, _TREND = 4, 5, 6, 7, 8  # the last two are the final state
-_FF, _FT, _TT, _DETERMINANT = 9, 10, 11, 12  # its covariance through the start; the determinant of the start's
+# Results and trials are rows of floats, and both begin with the constants and the start.
+ALPHA, BETA, START_LEVEL, START_TREND = 0, 1, 2, 3
+# A result goes on with the four coefficients of `_variance_growth`.
+GROWTH, N_RESULTS = 4, 8
+# A trial goes on with its point (u, v) of the search, its sum of squared errors, and the final forecast and trend.
+_U, _V, _SSE, _FORECAST, _TREND = 4, 5, 6, 7, 8
+# Then come the covariance of those two that is due to the fitted start, and the determinant of the start's covariance.
+_FF, _FT, _TT, _DETERMINANT = 9, 10, 11, 12
 _N_FIELDS = 13
 
 _U_GRID = np.array([0.0, 0.015, 0.035, 0.06, 0.095, 0.14, 0.2, 0.28, 0.4, 0.55, 0.74, 1.0])
@@ -31,7 +34,7 @@ _NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
 _N_TRIALS = len(_U_GRID) * len(_V_GRID)
 _N_STARTS = 4
 _MAX_STEPS = 40
-_TINY = 1e-100  # responses that die away settle here, and not among the slow subnormal numbers
+_TINY = 1e-100  # a floor for terms that decay, as arithmetic on subnormal numbers is slow
 
 
 @inline

@@ -119,13 +119,16 @@ def _cross(
     slot, first, second, third = family
     genomes, numbers, n_points = pool.genomes, pool.numbers, operators.n_points
     crossover = operators.crossovers[below(draw(stream, 0), len(operators.crossovers))]
-    child, bits, half = genomes[slot], draw(stream, 1), len(code.dominant)
-    if not half and uniform(draw(stream, 2)) >= operators.crossover_rate:
+    child, bits = genomes[slot], draw(stream, 1)
+    half = len(code.dominant)  # the words in each string of a diploid genome
+    is_diploid = half > 0
+    if not is_diploid and uniform(draw(stream, 2)) >= operators.crossover_rate:
         copy(genomes[first], child)
-    elif half or crossover <= variation.UNIFORM:
-        for side in range(2 if half else 1):
+    elif is_diploid or crossover <= variation.UNIFORM:
+        n_strings = 2 if is_diploid else 1
+        for side in range(n_strings):
             one, other = genomes[first], genomes[second]
-            if half:  # each parent gives one string, crossed from its own two
+            if is_diploid:  # each parent gives one string, crossed from its own two
                 parent = other if side else one
                 bits = draw(stream, 3 + side)
                 one, other = (parent[half:], parent[:half]) if int64(bits) & 1 else (parent[:half], parent[half:])

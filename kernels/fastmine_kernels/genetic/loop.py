@@ -2,7 +2,7 @@
 
 Children are numbered through the whole run. A thread claims a few of the open generation, breeds and evaluates them,
 and comes back for more. One thread leads: it also ranks the population and opens the next generation, so the ranking
-stays in its cache. It waits only for threads that hold children, so a late or absent helper costs nothing.
+stays in its cache. It waits only for threads that hold children, so a late or absent worker costs nothing.
 """
 
 import inspect
@@ -22,9 +22,9 @@ from fastmine_kernels.runtime.streams import below, draw
 CLAIMED, EVALUATED, OPENED, HALT, FINISHED, IMPROVED, FAILED_SLOT = range(0, 56, 8)
 ON_TARGET, STALLED, FAILED = 1, 2, 3
 _SPINS = 1 << 12  # before a waiting thread offers its core to others
-_MAX_SPINS = 1 << 17  # before a helper gives up, since Ctrl-C may have kept the leader from starting
+_MAX_SPINS = 1 << 17  # before a worker gives up, since Ctrl-C may have kept the leader from starting
 
-# As helpers, these are optimised only once, within the loop.
+# Inlined copies of two kernels, so that they are optimised only once, as part of the loop.
 _choose_mates, _survive = inline(inspect.unwrap(choose_mates)), inline(inspect.unwrap(survive))
 
 

@@ -125,7 +125,8 @@ def reorder(items: np.ndarray, place: int, mutation: int, bits: np.uint64) -> No
         for at in range(place, other, toward):
             items[at], items[at + toward] = items[at + toward], items[at]
     else:
-        for step in range(1 if mutation == SWAP else (abs(other - place) + 1) // 2):
+        n_swaps = 1 if mutation == SWAP else (abs(other - place) + 1) // 2
+        for step in range(n_swaps):
             near, far = place + toward * step, other - toward * step
             items[near], items[far] = items[far], items[near]
 

@@ -1,4 +1,4 @@
-"""CHAID's judgement of a column: merge the values that the classes cannot tell apart, and test what is left.
+"""CHAID's test of a column: merge the values that the classes cannot tell apart, and test what is left.
 
 The method is that of Kass (1980). The groups of values form a linked list, and each remembers the later group that is
 most like it, so that a merge only compares the pairs that it changes. In an ordered column only neighbours may merge,
@@ -154,7 +154,7 @@ def _merge(
 def _next_pair(
     context: NodeContext, test: ChiSquare, tallies: np.ndarray, groups: np.ndarray, ordered: bool, missing: int
 ) -> tuple[int, int]:
-    """The most alike pair if it differs too little, or else the smallest group and its like if it is too small."""
+    """The most alike pair if it differs too little, or else the smallest group and its partner if it is too small."""
     closest = smallest = one = 0
     while one < len(groups):
         closest = one if _is_less(groups[one].difference, groups[closest].difference) else closest
@@ -173,7 +173,7 @@ def _next_pair(
 
 
 @inline
-def judge_by_chi_square(
+def merge_and_test(
     context: NodeContext,
     test: ChiSquare,
     split: Any,

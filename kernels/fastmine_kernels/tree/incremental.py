@@ -1,7 +1,7 @@
 """Trees that change as rows arrive: ID4 (Schlimmer and Fisher, 1986) and ID5R (Utgoff, 1989).
 
 Nodes live in a pool and are linked to their children in order of code. A node that has a slot keeps there the count of
-each class in each value of each column, and the sums that rate a split, which one more row changes in constant time.
+each class in each value of each column, and the sums that score a split, which one more row changes in constant time.
 A node without a slot keeps a linked list of its rows instead, until they are worth one. In ID4 each such node has its
 own copies of them. ID5R regrows a subtree whose test has changed, which gives the tree that transposing it would.
 """
@@ -13,7 +13,7 @@ import numpy as np
 from fastmine_kernels.engine.criteria import NodeContext, class_context, xlogx
 from fastmine_kernels.engine.search.best import choose
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
-from fastmine_kernels.tree.multiway import LEAF, needs_empty_leaf, rate
+from fastmine_kernels.tree.multiway import LEAF, needs_empty_leaf, score_split
 
 NONE, FREE = -1, -2  # no such node, slot or row; the parent of a node that is not in use
 LINKS = np.dtype(
@@ -86,7 +86,7 @@ def _best_column(pool: NodePool, node: int, incumbent: int) -> int:
     for column in range(len(sums)):
         pool.splits[column].score = np.inf
         if sums[column, _VALUES] > 1:
-            rate(context, pool.splits[column], sums[column, _VALUE_TERMS], sums[column, _CELL_TERMS])
+            score_split(context, pool.splits[column], sums[column, _VALUE_TERMS], sums[column, _CELL_TERMS])
     winner = choose(context, pool.splits)
     if winner < 0 or not context.cost > context.margin:
         return LEAF

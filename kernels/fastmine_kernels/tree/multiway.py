@@ -18,7 +18,7 @@ from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, OPEN, SEARCH
 from fastmine_kernels.engine.structure import LEAF
 from fastmine_kernels.engine.summary import summarise
 from fastmine_kernels.runtime.jit import by_type, inline, int64, kernel
-from fastmine_kernels.tree.chi_square import ChiSquare, judge_by_chi_square
+from fastmine_kernels.tree.chi_square import ChiSquare, merge_and_test
 
 ANY_COLUMN = -1
 STATE = np.dtype(
@@ -95,7 +95,7 @@ class MultiwayWorkspace(NamedTuple):
 
 
 @inline
-def rate(context: NodeContext, split: Any, value_terms: float, cell_terms: float) -> None:
+def score_split(context: NodeContext, split: Any, value_terms: float, cell_terms: float) -> None:
     """Scores a split from the sums of x log x over its values' weights, and over each class's weight in each value."""
     split.cost = value_terms - cell_terms
     split.information = xlogx(context.table, context.weight) - value_terms
@@ -128,7 +128,7 @@ def _score_by_gain(
         value_terms += xlogx(context.table, weight)
         found.child_of[first + value] = value
     if method.column in (ANY_COLUMN, column):
-        rate(context, split, value_terms, cell_terms)
+        score_split(context, split, value_terms, cell_terms)
         split.n_levels = split.place
         if needs_empty_leaf(split.place, table.n_levels[column], has_missing, table.ordered[column]):
             split.n_levels += 1
@@ -145,9 +145,7 @@ def _score_by_chi_square(
 ) -> None:
     split, child_of = found.splits[column], found.child_of[table.first_level[column] :]
     tallies, ordered = workspace.tallies[1 : split.place + 1], table.ordered[column]
-    judge_by_chi_square(
-        context, method, split, tallies, ordered, has_missing, child_of, workspace.groups, workspace.chances
-    )
+    merge_and_test(context, method, split, tallies, ordered, has_missing, child_of, workspace.groups, workspace.chances)
 
 
 _score = by_type(

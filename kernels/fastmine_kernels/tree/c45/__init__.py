@@ -1,1 +1,1 @@
-"""C4.5: `search` picks a node's test, `growth` builds a `draft` of the tree, and `pruning` reshapes it."""
+"""C4.5: `search` picks a node's test, `growth` builds a `mutable_tree`, and `pruning` reshapes it."""

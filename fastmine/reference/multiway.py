@@ -1,4 +1,4 @@
-"""ID3, CHAID, ID4 and PRISM, straight from their definitions. `X` holds whole-number codes, and `y` class indices.
+"""ID3, ID4 and CHAID, straight from their definitions. `X` holds whole-number codes, and `y` class indices.
 
 A tree is None for a leaf, or its column and a dict from each branch's codes to its subtree.
 """
@@ -113,30 +113,3 @@ def chaid(
     column = next(column for column, (p, _) in enumerate(found) if p <= least * (1 + _TIE))
     parts = {group: np.isin(X[:, column], group) for group in found[column][1]}
     return column, {g: chaid(X[part], y[part], w[part], ordered, missing, alpha, min_rows) for g, part in parts.items()}
-
-
-def prism(X: np.ndarray, y: np.ndarray) -> list[tuple[int, list[tuple[int, int]]]]:
-    """Each rule's class, and the column and code of each condition. Classification information rises with the share."""
-    rules = []
-    for label in np.unique(y).tolist():
-        left = np.ones(len(y), bool)
-        while (y[left] == label).any():
-            covered = left
-            conditions: list[tuple[int, int]] = []
-            while (y[covered] != label).any():
-                options = {
-                    (c, code): covered & (x == code) for c, x in enumerate(X.T) for code in np.unique(x[covered])
-                }
-                merits = {
-                    pair: (np.mean(y[rows] == label), rows.sum())
-                    for pair, rows in options.items()
-                    if (rows != covered).any()
-                }
-                if not merits:
-                    conditions = conditions or list(options)
-                    break
-                conditions.append(max(merits, key=merits.__getitem__))
-                covered = options[conditions[-1]]
-            rules.append((label, conditions))
-            left = left & ~covered
-    return rules
