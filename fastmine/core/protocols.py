@@ -25,6 +25,11 @@ class HasParameters(Protocol):
 
 
 @runtime_checkable
+class HasTags(Protocol):
+    def __sklearn_tags__(self) -> Any: ...
+
+
+@runtime_checkable
 class HasLeaves(Protocol):
     def get_n_leaves(self) -> int: ...
 

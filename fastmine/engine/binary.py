@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fastmine.core import threads
-from fastmine.engine.builder import NodeChunk, build_binary_tree
+from fastmine.engine.builder import NodeChunk, build_binary_tree, separate_trees
 from fastmine.engine.categories import complete_branches, new_orders
 from fastmine.engine.dataset import MAX_ROWS, Dataset
 from fastmine.engine.grower import BestFirstPolicy, OpenNodes, Step, grow_best_first, grow_depth_first
@@ -73,20 +73,40 @@ def grow_tree(
     Growth reorders the rows of `dataset`, so no other tree can use it; they must all have positive weight. See
     `Dataset.select`. A subtree takes the `root_orders` of its tree, and leaves `complete_branches` to that tree.
     """
+    return grow_trees(dataset, y, weights, n_classes, params, n_threads, [params.seed], root_orders)[0]
+
+
+def grow_trees(
+    dataset: Dataset,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    n_classes: int,
+    params: TreeParams,
+    n_threads: int,
+    seeds: Sequence[int],
+    root_orders: CategoryOrders | None = None,
+) -> list[tuple[Tree, int]]:
+    """What `grow_tree` gives for each sample of a data set. Stacked samples share a set-up, and are built as one.
+
+    Their weights must be a row of uint8 counts for each, all with one total, and `max_leaves` must be None.
+    """
     weights, weight_unit = _kernel_weights(dataset, weights, n_classes, params)
-    y, params, y_unit, power = kernel_targets(dataset, y, n_classes, params)
+    y, params, y_unit, power = _kernel_targets(dataset, y, n_classes, params)
     if root_orders is not None and (y_unit != 1 or weight_unit != 1):
         means, shrinkages = root_orders.means / y_unit, root_orders.shrinkages * weight_unit
         root_orders = root_orders._replace(means=means, shrinkages=shrinkages)
 
-    policy = BinaryPolicy(dataset, y, weights, n_classes, params, n_threads, root_orders=root_orders)
+    policy = BinaryPolicy(dataset, y, weights, n_classes, params, n_threads, seeds, root_orders)
+    roots = dataset.roots
     if root_orders is None:
-        policy.learn_categories(0, slice(0, dataset.n_rows))
+        for index, (start, n_rows) in enumerate(roots):
+            policy.learn_categories(index, slice(start, start + n_rows))
+    open_nodes = OpenNodes(np.array([(start, n_rows, 0) for start, n_rows in reversed(roots)], OPEN_NODE))
     if params.max_leaves is None:
-        grow_depth_first(policy, OpenNodes.root(dataset.n_rows), n_threads)
+        grow_depth_first(policy, open_nodes, n_threads)
     else:
-        grow_best_first(policy, OpenNodes.root(dataset.n_rows), params.max_leaves, n_threads)
-    chunks, n_evaluated, orders = policy.chunks, policy.n_evaluated, policy.inputs.categories
+        grow_best_first(policy, open_nodes, params.max_leaves, n_threads)
+    chunks, n_evaluated, orders = policy.chunks, policy.evaluated_by_tree(), policy.inputs.categories
     del policy  # frees its buffers before the tree needs memory
 
     tree = build_binary_tree(chunks, dataset.values, dataset.table.schema.nominal, n_threads)
@@ -94,7 +114,8 @@ def grow_tree(
         tree = keep_best_splits(tree, params.max_leaves - 1)
     if root_orders is None:
         tree = complete_branches(tree, orders)
-    return tree.rescaled(weight_unit, y_unit, power), n_evaluated
+    tree = tree.rescaled(weight_unit, y_unit, power)
+    return list(zip(separate_trees(tree) if dataset.stacked_rows else [tree], n_evaluated, strict=True))
 
 
 def _kernel_weights(
@@ -103,12 +124,14 @@ def _kernel_weights(
     """The weights in the quickest form that holds them (none, uint8 counts or float64), and their unit."""
     if weights is None:
         return None, 1.0
+    if dataset.stacked_rows:
+        return weights.astype(np.uint8 if _takes_repeats(n_classes, params) else np.float64, copy=False), 1.0
     used = dataset.own_items(weights)
     lightest, heaviest = float(used.min()), float(used.max())
     if not params.float_weights:
         if lightest == heaviest:
             return None, heaviest
-        if takes_repeats(n_classes, params) and _are_repeats(used):
+        if _takes_repeats(n_classes, params) and _are_repeats(used):
             return weights.astype(np.uint8, copy=False), 1.0
     weights, unit = rescaled_for_sums(weights.astype(np.float64, copy=False), heaviest)
     if lightest < _LEAST_WEIGHT * unit or unit != 1:
@@ -116,7 +139,7 @@ def _kernel_weights(
     return weights, unit
 
 
-def kernel_targets(
+def _kernel_targets(
     dataset: Dataset, y: np.ndarray, n_classes: int, params: TreeParams
 ) -> tuple[np.ndarray, TreeParams, float, float]:
     """The targets and parameters that kernels take, the targets' unit, and the power of it that impurity has."""
@@ -132,7 +155,7 @@ def kernel_targets(
     return y, params, unit, power
 
 
-def takes_repeats(n_classes: int, params: TreeParams) -> bool:
+def _takes_repeats(n_classes: int, params: TreeParams) -> bool:
     """Whether weights may be tallied as integers. Those tallies cannot count distinct rows, or search explicitly."""
     return n_classes > 0 and params.search == AUTO and params.min_rows == 1
 
@@ -167,7 +190,7 @@ class _BinaryWorkspace:
 class BinaryPolicy(BestFirstPolicy):
     """Splits a node in two, at a threshold or by a subset of categories.
 
-    Given several `seeds`, the data set is `stacked`, and the weights and the order of columns have a row for each.
+    Given several `seeds`, the data set is stacked, and the weights have a row for each.
     """
 
     def __init__(
@@ -178,10 +201,10 @@ class BinaryPolicy(BestFirstPolicy):
         n_classes: int,
         params: TreeParams,
         n_threads: int,
-        seeds: Sequence[int] = (),
+        seeds: Sequence[int],
         root_orders: CategoryOrders | None = None,
     ) -> None:
-        n_rows, n_columns = dataset.n_rows, dataset.order.shape[-1]
+        n_rows, n_columns = dataset.n_rows, dataset.n_columns
         # An explicit search scores each cut afresh, which takes longer the more classes there are.
         effort = 1 if params.search == AUTO else max(1, n_classes // 4)
         super().__init__(n_columns, n_classes or 1, effort)
@@ -202,7 +225,6 @@ class BinaryPolicy(BestFirstPolicy):
         needs_total = weights.size and (self._tally_type is np.int32 or params.min_weight or params.min_gain)
         total_weight = float(weights[0].sum()) if needs_total else n_rows
         n_drawn = min(params.n_drawn or n_columns, n_columns)
-        seeds = seeds or [params.seed]
         orders = root_orders or new_orders(
             dataset.table.schema, n_classes, params.shrink_categories, len(seeds), is_averaged=n_drawn < n_columns
         )
@@ -213,15 +235,14 @@ class BinaryPolicy(BestFirstPolicy):
             node_weights=np.empty(n_rows if weights.size else 0, weights.dtype),
             destinations=np.empty(n_rows, np.uint32),
             terms=self._terms(params.criterion, int(total_weight), min(n_rows, len(y))),
-            order=np.atleast_2d(dataset.order),
+            order=np.full((len(seeds), n_columns), dataset.order),
             seeds=np.array(seeds, np.uint64),
             categories=orders,
         )
         max_depth = min(params.max_depth or n_rows, params.max_leaves or n_rows, n_rows)
         # The root then finds each column's own best split, and the nodes below take the columns in that order.
-        self._orders_columns = (
-            params.ties_by_root_gain and n_drawn == n_columns > 1 and max_depth > 1 and not dataset.is_ordered
-        )
+        may_order = params.ties_by_root_gain and not dataset.is_ordered and not dataset.stacked_rows
+        self._orders_columns = may_order and n_drawn == n_columns > 1 and max_depth > 1
         self.limits = GrowthLimits(
             criterion=params.criterion,
             search=params.search,
@@ -261,6 +282,15 @@ class BinaryPolicy(BestFirstPolicy):
             y -= y[0]
             y -= (y * weights).sum() / weights.sum()
         learn_orders(columns, root.start, y, weights, self.n_classes, inputs.categories, tree, inputs.order[tree])
+
+    def evaluated_by_tree(self) -> list[int]:
+        """The number of splits that each tree has evaluated."""
+        if not self.dataset.stacked_rows:
+            return [self.n_evaluated]  # a large node's own count may have overflowed
+        in_order = [chunk.nodes for chunk in sorted(self.chunks, key=lambda chunk: chunk.place)]
+        roots = np.flatnonzero(np.concatenate([nodes["depth"] == 0 for nodes in in_order]))
+        by_node = np.concatenate([nodes["n_evaluated"] for nodes in in_order], dtype=np.int64)
+        return np.add.reduceat(by_node, roots).tolist()
 
     def grow(self, nodes: OpenNodes, budget: int) -> OpenNodes:
         if self._orders_columns:

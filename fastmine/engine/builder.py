@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine.core import threads
-from fastmine.engine.tree import Tree
+from fastmine.engine.tree import NODE_DTYPES, Tree
 from fastmine_kernels.engine import building as kernels
 from fastmine_kernels.engine.building import HEAVIEST
 
@@ -25,6 +25,7 @@ __all__ = [
     "build_tree",
     "lengthened",
     "midpoints",
+    "separate_trees",
 ]
 
 _TASK_NODES = 1 << 13
@@ -159,6 +160,34 @@ def _tasks(chunks: list[NodeChunk]) -> list[tuple[slice, list[NodeChunk]]]:
             tasks.append((slice(start, stop), chunks[first:last]))
             first, start = last, stop
     return tasks
+
+
+def separate_trees(joined: Tree) -> list[Tree]:
+    """The trees whose nodes lie end to end in `joined`. They are views of its arrays."""
+    edges = np.append(np.flatnonzero(joined.depth == 0), joined.node_count)
+    roots, branch_edges = edges[:-1].astype(np.int32), joined.branch_start.take(edges)
+    missing_child = np.maximum(joined.missing_child - roots.repeat(np.diff(edges)), -1)
+    branch_child = joined.branch_child - roots.repeat(np.diff(branch_edges))
+    for array in (missing_child, branch_child):
+        array.setflags(write=False)
+    shared = vars(joined) | {"missing_child": missing_child}
+    by_node = [(name, shared[name]) for name in (*NODE_DTYPES, "value")]
+
+    def part(nodes: slice, branches: slice) -> Tree:
+        tree = object.__new__(Tree)  # its constructor would take as long as a small tree's growth
+        own = vars(tree)
+        own.update(shared)
+        for name, array in by_node:
+            own[name] = array[nodes]
+        own["branch_start"] = joined.branch_start[nodes.start : nodes.stop + 1]
+        if len(branch_child):
+            own["branch_start"] = own["branch_start"] - branches.start
+            own["branch_start"].setflags(write=False)
+            own["branch_key"], own["branch_child"] = joined.branch_key[branches], branch_child[branches]
+        return tree
+
+    starts, firsts = edges.tolist(), branch_edges.tolist()
+    return list(map(part, map(slice, starts, starts[1:]), map(slice, firsts, firsts[1:])))
 
 
 def midpoints(below: np.ndarray, above: np.ndarray) -> np.ndarray:

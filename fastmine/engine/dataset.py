@@ -37,18 +37,32 @@ class Dataset:
     levels: np.ndarray  # (coded columns, ranks) of values
     order: np.ndarray  # the columns that a tree may use; an earlier one wins a tie
     is_ordered: bool = False  # the order was chosen, and is not merely the table's
+    stacked_rows: tuple[int, ...] = ()  # the number in each sample, if `select` has stacked several
 
     @property
     def n_rows(self) -> int:
         return len(self.columns.rows)
 
     @property
+    def n_columns(self) -> int:
+        """Those that a tree may use."""
+        return self.order.shape[-1]
+
+    @property
+    def roots(self) -> list[tuple[int, int]]:
+        """Where each tree's rows start, and their number."""
+        return [(tree * self.table.n_rows, n_rows) for tree, n_rows in enumerate(self.stacked_rows or [self.n_rows])]
+
+    @property
     def by_row(self) -> bool:
         return bool(self.columns.info["by_row"].any())
 
     def own_items(self, by_row: np.ndarray) -> np.ndarray:
-        """From an array over all the table's rows, the items of the rows in this data set, in any order."""
-        return by_row if self.n_rows == len(by_row) else by_row.take(self.columns.rows)
+        """From an array over all the table's rows, the items of the rows in this data set, in any order.
+
+        Stacked samples get all the items.
+        """
+        return by_row if self.n_rows >= len(by_row) else by_row.take(self.columns.rows)
 
     def values(self, columns: np.ndarray, names: np.ndarray) -> np.ndarray:
         """The values that kernels refer to by rank in a coded column, and by row in a listed one."""
@@ -63,25 +77,27 @@ class Dataset:
         return values
 
     def select(self, chosen: np.ndarray, n_threads: int, *, for_stump: bool = False) -> "Dataset":
-        """A copy with only the chosen rows, for one tree to reorder. A stump reorders no list, so it may share them."""
-        n_chosen = int(np.count_nonzero(chosen))
-        if n_chosen < self.n_rows:
-            return self.stacked(chosen[None], n_chosen, n_threads)
-        lists = self.columns.lists if for_stump or self.by_row else self.columns.lists.copy()
-        return replace(self, columns=self.columns._replace(lists=lists, rows=self.columns.rows.copy()))
+        """A copy with only the chosen rows, for growth to reorder. A stump reorders no list, so it may share them.
 
-    def stacked(self, chosen: np.ndarray, pitch: int, n_threads: int) -> "Dataset":
-        """Samples of the rows, one after another. Each starts `pitch` rows after the last, and may leave a gap."""
-        old, n_samples = self.columns, len(chosen)
-        destinations, rows = np.empty(chosen.shape, np.uint32), np.empty((n_samples, pitch + 1), np.uint32)
-        selection.route_chosen(chosen, old.rows, destinations, rows)
-        columns = old._replace(rows=rows[:, :-1].ravel())
-        if self.by_row:
-            return replace(self, columns=columns)
-        lists = np.empty((len(old.lists), n_samples, pitch), np.int64)
-        batches = threads.spans(len(lists), BLOCK_CELLS // self.n_rows)
-        threads.run(lambda slots: selection.keep_left(old.lists[slots], destinations, lists[slots]), batches, n_threads)
-        return replace(self, columns=columns._replace(lists=lists.reshape(len(lists), n_samples * pitch)))
+        If `chosen` is a matrix, it marks a sample in each row. The samples are stacked, a whole table's rows apart.
+        """
+        old, masks = self.columns, np.atleast_2d(chosen)
+        if chosen.ndim == 1 and chosen.all():
+            lists = old.lists if for_stump or self.by_row else old.lists.copy()
+            return replace(self, columns=old._replace(lists=lists, rows=old.rows.copy()))
+        sizes = tuple(masks.sum(axis=1).tolist()) if chosen.ndim == 2 else ()
+        n_samples, pitch = len(masks), self.n_rows if sizes else np.count_nonzero(chosen)
+        destinations, rows = np.empty(masks.shape, np.uint32), np.empty((n_samples, pitch + 1), np.uint32)
+        selection.route_chosen(masks, old.rows, destinations, rows)
+        lists = old.lists
+        if not self.by_row:
+            kept = np.empty((len(lists), n_samples, pitch), np.int64)
+            spans = threads.spans(len(lists), BLOCK_CELLS // self.n_rows)
+            threads.run(
+                lambda slots: selection.keep_left(old.lists[slots], destinations, kept[slots]), spans, n_threads
+            )
+            lists = kept.reshape(len(lists), n_samples * pitch)
+        return replace(self, columns=old._replace(lists=lists, rows=rows[:, :-1].ravel()), stacked_rows=sizes)
 
     def unsorted(self, n_threads: int) -> "Dataset":
         """Overwrites a whole table's lists with each row's rank. Then a node sorts only the columns that it draws."""
@@ -97,9 +113,12 @@ class Dataset:
         return replace(self, columns=self.columns._replace(info=info))
 
     def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":
-        """The table with only these columns in use. Their codes are laid side by side, to be counted together."""
+        """The table with only these columns in use. Their codes are laid side by side, to be counted together.
+
+        If no column is coded or left out, `order` may have a row for each of the samples that are to be stacked.
+        """
         info, lists, codes = self.columns.info, self.columns.lists, self.columns.codes
-        if not len(self.levels) and len(order) == len(info):
+        if not len(self.levels) and order.shape[-1] == len(info):
             return Dataset(self.table, self.columns, self.levels, order, is_ordered=True)
         is_coded = info["coded"][order]
         coded, listed = info["slot"][order[is_coded]], np.sort(order[~is_coded])

@@ -13,12 +13,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.progress import progress
-from fastmine.engine.batches import Sample
 from fastmine.engine.predictor import Transform
+from fastmine.engine.training import Sample, TrainingData
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
-from fastmine.ensemble.training import TrainingData, trainer_for
+from fastmine.ensemble.training import trainer_for
 from fastmine.table import Schema, Table, encode_labels, encode_values, encode_weights
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column

@@ -11,11 +11,12 @@ from sklearn.utils import get_tags
 
 from fastmine.base import Estimator
 from fastmine.core import parameters
+from fastmine.core.protocols import Fittable, HasLeaves, HasParameters, HasTags, can_predict
 from fastmine.core.style import counted, largest
 from fastmine.core.text import flat_repr, one_line
 from fastmine.core.threads import thread_count
+from fastmine.engine.training import TrainingData
 from fastmine.ensemble.members import Members
-from fastmine.ensemble.training import TrainingData
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
 from fastmine.table import Schema, Table, encode_labels, encode_values
@@ -36,7 +37,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if hasattr(learner := self.get_params(deep=False).get("estimator"), "__sklearn_tags__"):
+        if isinstance(learner := self.get_params(deep=False).get("estimator"), HasTags):
             inputs = get_tags(learner).input_tags
             tags.input_tags.allow_nan, tags.input_tags.sparse = inputs.allow_nan, inputs.sparse
         return tags
@@ -81,7 +82,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
         """What the members are, and the columns that they rely on most."""
         members = self.estimators_
         lines = [f"{len(members):,} x {flat_repr(self.estimator_)}"]
-        if all(hasattr(member, "get_n_leaves") for member in members):  # ours, or scikit-learn's trees
+        if all(isinstance(member, HasLeaves) for member in members):  # ours, or scikit-learn's trees
             lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
         lines += self._score_lines()
         if (importances := self._importances_if_any()) is not None:
@@ -127,9 +128,11 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
         if learner is None:
             return default
         task = "classifier" if is_classifier(self) else "regressor"
-        usable = not isinstance(learner, type) and all(hasattr(learner, m) for m in ("fit", "predict", "get_params"))
-        if not usable or (
-            hasattr(learner, "__sklearn_tags__") and get_tags(learner).estimator_type not in (task, None)
+        is_model = isinstance(learner, Fittable) and isinstance(learner, HasParameters) and can_predict(learner)
+        if (
+            not is_model
+            or isinstance(learner, type)
+            or (isinstance(learner, HasTags) and get_tags(learner).estimator_type not in (task, None))
         ):
             parameters.refuse("estimator", learner, f"None or a {task}, such as {type(default).__name__}()")
         return learner

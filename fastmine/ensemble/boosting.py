@@ -12,12 +12,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.core import parameters
 from fastmine.core.progress import progress
-from fastmine.engine.batches import Sample
 from fastmine.engine.predictor import Transform
+from fastmine.engine.training import Sample, Trainer
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
-from fastmine.ensemble.training import Trainer, trainer_for
+from fastmine.ensemble.training import trainer_for
 from fastmine.table import encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from fastmine.core import parameters
+from fastmine.engine.training import TrainingData
 from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
 from fastmine.ensemble.sampling import RowSampler, draw_columns
-from fastmine.ensemble.training import TrainingData
 from fastmine.table import encode_weights
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, columns_per_node
 

@@ -12,8 +12,10 @@ from sklearn.base import is_classifier, is_regressor
 
 from fastmine.base import Estimator, is_ours
 from fastmine.core import threads
+from fastmine.core.protocols import gives_probabilities
 from fastmine.core.saveable import Saveable
 from fastmine.engine.predictor import MAX_SIZE, Predictor, Transform
+from fastmine.engine.training import class_numbers
 from fastmine.ensemble import alignment
 from fastmine.model_tree.regressor import ModelTreeRegressor
 from fastmine.table import Schema, Table
@@ -21,8 +23,7 @@ from fastmine.table.encoding import encode_like, match_columns
 from fastmine.table.prepared import Prepared
 from fastmine.table.schema import Column
 from fastmine.table.sources import open_source, take_columns
-from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
-from fastmine.tree.samples import takes_tables
+from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor, takes_tables
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -166,7 +167,7 @@ class Members(Saveable, tag="Committee"):
         member = self.members[index]
         if self.classes is None:
             return np.asarray(member.predict(X), np.float64).reshape(-1, 1)
-        if self.votes is None and hasattr(member, "predict_proba"):
+        if self.votes is None and gives_probabilities(member):
             shares, places = member.predict_proba(X), class_numbers(self.classes, member.classes_)
             output = np.zeros((len(shares), self._width))
             output[:, places[places >= 0]] = shares[:, places >= 0]  # a learner may list declared classes without rows
@@ -218,8 +219,3 @@ def member_columns(X: Any, schema: Schema, columns: np.ndarray) -> Any:
     if isinstance(X, pd.DataFrame) and not (schema.named and open_source(X).names):
         return chosen.set_axis([schema.names[at] for at in columns] if schema.named else range(len(columns)), axis=1)
     return chosen
-
-
-def class_numbers(classes: np.ndarray, labels: Any) -> np.ndarray:
-    """The place of each label among the classes, or -1."""
-    return pd.Index(classes).get_indexer(np.asarray(labels).ravel())

@@ -16,12 +16,13 @@ from fastmine.base import is_ours, takes_prepared
 from fastmine.core import extras, threads
 from fastmine.core.progress import progress
 from fastmine.core.protocols import HasLeaves
+from fastmine.engine.training import TrainingData
 from fastmine.evaluation import scorers, shortcuts
-from fastmine.evaluation.folds import Folds, count_distinct
+from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.models import ready, weight_keyword
 from fastmine.evaluation.rows import EvaluationData
 from fastmine.table import encode
-from fastmine.tree.samples import TableSampler, takes_tables
+from fastmine.tree.base import takes_tables
 
 
 class EvaluationJob(NamedTuple):
@@ -132,11 +133,8 @@ def _fitter(job: EvaluationJob, n_fits: int) -> tuple[Callable[[np.ndarray], Any
     model, data = job.model, job.data
     if n_fits > 1 and takes_tables(model) and data.allows_shortcuts:
         table = encode(data.X, threads.thread_count(job.model.n_jobs))
-        has_repeated_rows = any(count_distinct(rows) < len(rows) for rows in job.folds.trains or ())
-        if shortcuts.shares_fold_work(model) and not has_repeated_rows:
-            return model._fold_fitter(table, data.numbered_y.take(np.arange(data.n_rows))), table.with_rows
-        sampler, targets = TableSampler(model, data.X, table), data.numbered_y.take
-        return lambda rows: copy.deepcopy(model).fit(sampler.of(rows), targets(rows)), table.with_rows
+        trainer = model._trainer(TrainingData(data.X, table, data.truth, data.classes, data.y), model.n_jobs)
+        return trainer.fit_fold, table.with_rows
 
     keyword = "" if data.weights is None else weight_keyword(model)
     if takes_prepared(model):

@@ -51,6 +51,7 @@ class OutOfCoreTree(Cart):
 
     _searches = ("auto",)
     _pruning_with_rows = ()
+    _takes_tables = False
 
     memory_limit: int | str
     scratch_dir: Any

@@ -3,35 +3,35 @@
 import copy
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 
+from fastmine.base import is_ours
 from fastmine.core import parameters
 from fastmine.core.saveable import all_within
 from fastmine.core.threads import thread_count
 from fastmine.engine.predictor import Transform
+from fastmine.engine.training import Trainer, TrainingData
 from fastmine.engine.tree import Tree
 from fastmine.export.base import Exportable
 from fastmine.export.conditions import class_text
 from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import tree_text
 from fastmine.html.parts import Html
+from fastmine.tree.training import TreeTrainer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 class TreeEstimator(Exportable):
-    tree_: Tree
+    _takes_tables: ClassVar[bool] = True  # its `fit` and `predict` take a `Table` for `X`
 
-    @property
-    def _keeps_declared(self) -> bool:
-        """Whether a categorical's declared categories count, in their order, even those without rows."""
-        return False
+    tree_: Tree
 
     def get_depth(self) -> int:
         return self._fitted_tree().max_depth
@@ -100,6 +100,10 @@ class TreeEstimator(Exportable):
         if not self.tree_.fits(self.schema_):
             raise ValueError("the tree does not fit its columns")
 
+    def _trainer(self, data: TrainingData, n_jobs: int | None) -> Trainer:
+        """Prepares a table once, for the copies of this tree that an ensemble or a cross-validation fits to it."""
+        return TreeTrainer(self, data, n_jobs)
+
     def _fitted_tree(self) -> Tree:
         self._require_fitted()
         return self.tree_
@@ -125,6 +129,11 @@ class TreeEstimator(Exportable):
         from fastmine.tree.html import tree_html
 
         return tree_html(self, max_leaves)
+
+
+def takes_tables(model: Any) -> TypeGuard[TreeEstimator]:
+    """Whether it is one of our trees in memory. A user's subclass may fit differently, so it gets raw rows."""
+    return isinstance(model, TreeEstimator) and model._takes_tables and is_ours(model)
 
 
 class TreeClassifier(ClassifierMixin, TreeEstimator):

@@ -1,9 +1,6 @@
 """CART: binary trees for classes and for numbers, with scikit-learn's parameters."""
 
-import copy
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,9 +14,11 @@ from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset, check_classes
 from fastmine.engine.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
+from fastmine.engine.training import Trainer, TrainingData
 from fastmine.engine.tree import Tree
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
+from fastmine.tree.cart_training import CartTrainer
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search import explicit
 
@@ -95,25 +94,8 @@ class Cart(TreeEstimator):
         """Class numbers or values, weights, and the number of classes."""
         raise NotImplementedError
 
-    def _fit_folds(self, table: Table, y: Any) -> Callable[[np.ndarray], "Cart"]:
-        """A function that fits a copy to some rows. The others leak nothing: only the order of ranks counts."""
-        if self._pruning() in _PRUNING_WITH_ROWS:
-            return lambda rows: copy.deepcopy(self).fit(table.with_rows(rows), y.take(rows))
-        _, _, n_all_classes = copy.copy(self)._targets(y, None, table.n_rows)
-        dataset = self._dataset(table, n_all_classes)
-
-        def fit(rows: np.ndarray) -> "Cart":
-            model = copy.deepcopy(self)
-            model.schema_ = table.schema
-            own_y, own_weights, n_classes = model._targets(y.take(rows), None, len(rows))
-            targets, weights = np.zeros(table.n_rows, own_y.dtype), np.zeros(table.n_rows)
-            targets[rows] = own_y
-            weights[rows] = 1.0 if own_weights is None else own_weights
-            model._sample_alpha(table, targets, weights)
-            model._grow_subset(dataset, targets, weights, n_classes)
-            return model
-
-        return fit
+    def _trainer(self, data: TrainingData, n_jobs: int | None) -> Trainer:
+        return super()._trainer(data, n_jobs) if self._pruning() else CartTrainer(self, data, n_jobs)
 
     def _threads_for(self, table: Table) -> int:
         return useful_threads(thread_count(self.n_jobs), table.n_rows * table.n_columns, nanoseconds_each=15)
@@ -132,23 +114,8 @@ class Cart(TreeEstimator):
         self._sample_alpha(table, y, weights)
         if weights is not None and not weights.all():
             dataset = dataset.select(weights > 0, self._threads_for(table))
-        self._grow(dataset, y, weights, n_classes)
-
-    def _grow_subset(
-        self, dataset: Dataset, y: np.ndarray, weights: np.ndarray, n_classes: int, float_weights: bool = False
-    ) -> Dataset:
-        """Fits a fold or a sample: the rows with weight. Returns those, in the order of their leaves."""
-        subset = dataset.select(weights > 0, self._threads_for(dataset.table), for_stump=self.max_depth == 1)
-        self._grow(subset, y, weights, n_classes, float_weights)
-        return subset
-
-    def _grow(
-        self, dataset: Dataset, y: np.ndarray, weights: np.ndarray | None, n_classes: int, float_weights: bool = False
-    ) -> None:
-        params = self._tree_params(dataset.n_rows, len(dataset.order))
-        if float_weights:
-            params = replace(params, float_weights=True)
-        self._set_tree(params, *grow_tree(dataset, y, weights, n_classes, params, self._threads_for(dataset.table)))
+        params = self._tree_params(dataset.n_rows, table.n_columns)
+        self._set_tree(params, *grow_tree(dataset, y, weights, n_classes, params, self._threads_for(table)))
 
     def _set_tree(self, params: TreeParams, tree: Tree, n_evaluated: int) -> None:
         self.tree_ = self._cut_back(tree)
@@ -286,8 +253,6 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         return self._fit_in_memory(X, y, sample_weight)
 
-    _fold_fitter = Cart._fit_folds
-
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         classes, labels = encode_labels(y, n_rows)
         self._take_classes(classes)
@@ -338,8 +303,6 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
         return self._fit_in_memory(X, y, sample_weight)
-
-    _fold_fitter = Cart._fit_folds
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
         return encode_values(y, n_rows), encode_weights(sample_weight, n_rows), 0

@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 import fastmine
 from fastmine import BaggingClassifier, BaggingRegressor, RandomForestClassifier, RandomForestRegressor
 from fastmine.datasets import make_agrawal
-from fastmine.ensemble import training
 from fastmine.ensemble.sampling import RowSampler
+from fastmine.tree import cart_training
 from tests.tree.made_tables import made_table
 
 
@@ -84,7 +84,7 @@ def test_trees_grown_in_batches_are_those_grown_alone(seed, monkeypatch):
     kind, y = (RandomForestClassifier, y) if seed % 2 else (RandomForestRegressor, y.codes * 1e-120)
     options = [{}, {"max_features": 1, "ccp_alpha": 1e-3}, {"max_features": None, "min_samples_leaf": 3}][seed // 4]
     together = kind(5, random_state=seed, **options).fit(X, y)
-    monkeypatch.setattr(training, "_BATCH_CELLS", 0)
+    monkeypatch.setattr(cart_training, "_STACK_CELLS", 0)
     for ours, alone in zip(together, kind(5, random_state=seed, **options).fit(X, y), strict=True):
         ours.tree_.check_state()
         assert (ours.get_params(), ours.n_cuts_evaluated_) == (alone.get_params(), alone.n_cuts_evaluated_)

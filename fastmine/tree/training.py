@@ -1,4 +1,4 @@
-"""One table, encoded and sorted once, for many trees that each learn from some of its rows."""
+"""The trainer of any tree in memory, whose samples share the table's encoding and the order of its columns."""
 
 import functools
 import threading
@@ -8,30 +8,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fastmine.base import is_ours
 from fastmine.engine.dataset import sort_columns
+from fastmine.engine.training import Trainer, TrainingData, class_numbers
 from fastmine.table import Column, Schema, Table
 from fastmine.table.columns import learn_column
 from fastmine.table.sources import open_source
 from fastmine.table.table import Presort
-from fastmine.tree.base import TreeEstimator
 from fastmine_kernels.engine import selection
 
 
-def takes_tables(model: Any) -> bool:
-    """Whether its `fit` and `predict` take a `Table`, as all our trees in memory do."""
-    return isinstance(model, TreeEstimator) and is_ours(model) and not hasattr(model, "fit_table")
+class TreeTrainer(Trainer):
+    """Gives the learner the table that it would make of the raw rows. The others lend it no category and no value."""
 
-
-class TableSampler:
-    """Gives the table that `learner` would make of some raw rows. The other rows lend it no category and no value."""
-
-    def __init__(self, learner: TreeEstimator, X: Any, table: Table) -> None:
+    def __init__(self, learner: Any, data: TrainingData, n_jobs: int | None) -> None:
+        super().__init__(learner, data, n_jobs)
+        table = data.table
         for rows in table.row_spans():
             table.block(rows)  # an infinity is named by its place in the whole table
         self._drops_unseen = table.schema.nominal.copy()  # the columns that keep only their sample's categories
         if learner._keeps_declared and self._drops_unseen.any():
-            source, columns = open_source(X), list(table.schema.columns)
+            source, columns = open_source(data.X), list(table.schema.columns)
             cells = list(map(table.column, range(table.n_columns)))
             for index in np.flatnonzero(self._drops_unseen).tolist():
                 if isinstance((raw := source.column(index)).dtype, pd.CategoricalDtype):
@@ -42,7 +38,12 @@ class TableSampler:
         self._orders: dict[int, np.ndarray] = {}
         self._lock = threading.Lock()
 
-    def of(self, rows: np.ndarray, columns: np.ndarray | None = None) -> Table:
+    def predict(self, member: Any) -> np.ndarray:
+        if self.data.classes is None:
+            return member.predict(self.data.table)
+        return member._predict_as(self.data.table, class_numbers(self.data.classes, member.classes_))
+
+    def _inputs(self, rows: np.ndarray, columns: np.ndarray | None) -> Table:
         """Rows may repeat. Unless they are in order, the learner will have to sort them."""
         table = self._table
         chosen = np.arange(table.n_columns) if columns is None else columns
