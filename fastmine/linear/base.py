@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 _MAX_NAMED = 10
 _LINE_WIDTH = 100
+_NEW_LINE = "\n    "
 
 
 class DependentColumnWarning(UserWarning):
@@ -69,7 +70,9 @@ class LeastSquares(RegressorMixin, Exportable):
         sums = self.solution_.sums
         if sums.means_for_missing:  # the `coef_` in such an old model file has no such entries
             return by_term.copy()
-        empty = np.flatnonzero(np.diff(sums.terms.firsts, append=len(by_term)) == 0)
+        empty = np.flatnonzero(sums.terms.counts == 0)
+        if not len(empty):
+            return by_term.copy()
         return np.insert(by_term, sums.terms.firsts[empty], 0 if by_column is None else by_column[empty])
 
     def _sources(self) -> np.ndarray:
@@ -112,7 +115,7 @@ class LeastSquares(RegressorMixin, Exportable):
         root = solution.user_root()
         if sums.origins.any():
             root[0] -= sums.origins[sums.terms.columns] @ root[1:]
-        return np.append("intercept", sums.terms.names), self._estimates(), root
+        return np.concatenate([["intercept"], sums.terms.names]), self._estimates(), root
 
     def _coefficients(self) -> np.ndarray:
         """Of each term, as the user sees it."""
@@ -167,8 +170,9 @@ class LeastSquares(RegressorMixin, Exportable):
         """The equation, in the names and units of the training table."""
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
-        text = self._equation(digits, " ")
-        return text if len(text) <= _LINE_WIDTH else self._equation(digits, "\n    ")
+        wrapped = self._equation(digits, _NEW_LINE)
+        flat = wrapped.replace(_NEW_LINE, " ")
+        return flat if len(flat) <= _LINE_WIDTH else wrapped
 
     def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
         """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""

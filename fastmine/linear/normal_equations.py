@@ -41,9 +41,8 @@ class NormalEquations:
         line_of = np.full(terms.n_slots, n_lines)  # every empty slot points past the last line
         line_of[sums.slots] = np.arange(n_lines)
         lines, indicators = line_of[terms.slots], line_of[terms.missing_slots[terms.columns]]
-        indicators[terms.missing_level[terms.columns]] = (
-            n_lines  # a column with a term for missing values needs no mean
-        )
+        # A column with a term for missing values needs no mean.
+        indicators[terms.missing_level[terms.columns]] = n_lines
         self.means = np.empty(len(terms))
         find_means(sums.high, sums.low, lines, indicators, self.means)
         self._high, self._low = sums.high, sums.low  # only their lower triangles count
@@ -78,9 +77,10 @@ class NormalEquations:
     def candidates(self) -> np.ndarray:
         terms = self.sums.terms
         usable = ~self.sums.weightless
-        seen = np.flatnonzero(terms.nominal & usable)
-        baselines = seen[np.diff(terms.columns[seen], prepend=-1) > 0]  # the first category of each column
-        usable[baselines if self.sums.intercept else baselines[1:]] = False
+        if terms.any_nominal:
+            seen = np.flatnonzero(terms.nominal & usable)
+            baselines = seen[np.diff(terms.columns[seen], prepend=-1) > 0]  # the first category of each column
+            usable[baselines if self.sums.intercept else baselines[1:]] = False
         return np.flatnonzero(usable)
 
     def solve(self, chosen: np.ndarray, tolerance: float = 0.0) -> LinearSolution:
@@ -116,6 +116,8 @@ class NormalEquations:
 
         Otherwise those terms would take over the errors of its few rows, and pass them on to new rows.
         """
+        if kept[:-1].all():
+            return None
         first, rows = int(self.sums.intercept), self._squares[1 + chosen] / self._squares[0] * self.sums.n_rows
         is_rare = self.sums.terms.nominal[chosen] & (rows < min(_RARE_ROWS, self.sums.n_rows / 100))
         if not (is_rare & ~kept[first:-1]).any():

@@ -144,7 +144,9 @@ class LinearRegression(LeastSquares):
         if solution is not whole:
             dependent = {term: others for term, others in whole.dependent.items() if term not in solution.kept}
             solution = dataclasses.replace(solution, dependent=dependent)
-        solution = dataclasses.replace(with_imputation_error(solution), ignored=ignored)
+        solution = with_imputation_error(solution)
+        if solution.ignored != ignored:
+            solution = dataclasses.replace(solution, ignored=ignored)
         check_solution(solution)
         self.schema_, self.solution_ = table.schema, solution
         self.intercept_, self.coef_ = solution.intercept, self._like_coef(solution.coefficients)

@@ -44,10 +44,10 @@ class LinearSolution(Saveable, tag="LinearSolution"):
         """Its index among the estimates."""
         return 1 if self.sums.intercept else 0
 
-    @property
+    @functools.cached_property
     def lines(self) -> np.ndarray:
         """Where the estimates stand among the intercept and all terms."""
-        return np.append(0, 1 + self.kept) if self.sums.intercept else 1 + self.kept
+        return np.concatenate([[0], 1 + self.kept]) if self.sums.intercept else 1 + self.kept
 
     def on_all_lines(self, by_estimate: np.ndarray) -> np.ndarray:
         """With a line for the intercept and for every term. Those without an estimate get zeros."""

@@ -1,5 +1,6 @@
 """The tests of a least-squares fit."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,9 @@ from fastmine.html import Displayed
 from fastmine.html.parts import Html
 from fastmine.linear.solution import LinearSolution
 
-_TESTS = ["coefficient", "std_error", "t", "p_value", "lower", "upper"]
+# pandas is slow to make an index of text, so each table takes a view of these.
+_TESTS = pd.Index(["coefficient", "std_error", "t", "p_value", "lower", "upper"])
+_SOURCES = pd.Index(["regression", "residual", "total"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,7 +22,6 @@ class Summary(Displayed):
 
     equation: str
     coefficients: pd.DataFrame  # coefficient, std_error, t, p_value, lower, upper
-    anova: pd.DataFrame  # df, sum_squares and mean_square, for regression, residual and total
     level: float
     n_rows: int
     df_residual: int
@@ -29,6 +31,12 @@ class Summary(Displayed):
     f_statistic: float
     f_p_value: float
     notes: tuple[str, ...]
+    _anova: dict[str, np.ndarray]
+
+    @functools.cached_property
+    def anova(self) -> pd.DataFrame:
+        """df, sum_squares and mean_square, for regression, residual and total."""
+        return pd.DataFrame(self._anova, _SOURCES.view())
 
     def __repr__(self) -> str:
         bounds = {name: f"{name} {self.level * 100:g}%" for name in ("lower", "upper")}
@@ -78,8 +86,7 @@ def summarize(
     anova = {"df": dfs, "sum_squares": squares * unit * unit, "mean_square": means * unit * unit}
     return Summary(
         equation=equation,
-        coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS),
-        anova=pd.DataFrame(anova, ["regression", "residual", "total"]),
+        coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS.view(), copy=False),
         level=level,
         n_rows=sums.n_rows,
         df_residual=df,
@@ -89,4 +96,5 @@ def summarize(
         f_statistic=float(means[0] / means[1]),
         f_p_value=float(special.fdtrc(dfs[0], df, means[0] / means[1])),
         notes=tuple(notes),
+        _anova=anova,
     )

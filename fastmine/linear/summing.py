@@ -8,7 +8,7 @@ from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.linear import wide
 from fastmine.linear.sums import MAX_SQUARES, ProductSums
-from fastmine.linear.terms import Terms
+from fastmine.linear.terms import Terms, terms_of
 from fastmine.table import Schema, Table
 from fastmine_kernels.linear.products import BATCH, ONE, TARGET, add_rows, add_sums
 from fastmine_kernels.linear.units import choose_units, find_float32, widen_ranges
@@ -37,7 +37,7 @@ def sum_products(
 
     They are in the units of the sums `like`, if those are given.
     """
-    terms = Terms(table.schema)
+    terms = terms_of(table.schema)
     used_rows = None if weights is None else np.flatnonzero(weights)
     origins, scales, rounded = _choose_units(table, y, used_rows, intercept)
     root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastmine.core.saveable import Saveable, all_within, has_form
-from fastmine.linear.terms import Terms
+from fastmine.linear.terms import Terms, terms_of
 from fastmine.table import Schema
 from fastmine_kernels.linear.products import ONE
 
@@ -38,7 +38,7 @@ class ProductSums(Saveable, tag="ProductSums"):
 
     @functools.cached_property
     def terms(self) -> Terms:
-        terms = Terms(self.schema)
+        terms = terms_of(self.schema)
         if self.means_for_missing or not terms.any_nominal:
             return terms
         has_categories = np.array([bool(column.categories) for column in self.schema.columns])

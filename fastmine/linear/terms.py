@@ -30,8 +30,9 @@ class Terms:
             )
         self.missing_level = np.zeros(len(counts), bool) if missing_level is None else missing_level
         counts += self.missing_level
-        self.firsts = np.cumsum(counts) - counts  # each column's first term
-        self.columns = np.repeat(np.arange(len(counts)), counts)  # by term, as are the others
+        self.counts = counts  # of each column's terms
+        self.firsts = counts.cumsum() - counts  # each column's first term
+        self.columns = np.arange(len(counts)).repeat(counts)  # by term, as are the others
         self.nominal = nominal[self.columns]
         self.any_nominal = bool(nominal.any())
         self.codes = np.arange(len(self.columns)) - self.firsts[self.columns]
@@ -40,8 +41,8 @@ class Terms:
         n_dense = 2 + int(np.count_nonzero(~nominal))  # with the constant and the target
         self.n_dense = n_dense + -n_dense % 4
         # By column: its line in the kernel's batch, and the slot of its indicator of missing values.
-        self.lines = np.where(nominal, self.n_dense - 1 + np.cumsum(nominal), 1 + np.cumsum(~nominal))
-        self.missing_slots = self.n_dense + np.cumsum(n_categories + 1) - (n_categories + 1)
+        self.lines = np.where(nominal, self.n_dense - 1 + nominal.cumsum(), 1 + (~nominal).cumsum())
+        self.missing_slots = self.n_dense + (n_categories + 1).cumsum() - (n_categories + 1)
         self.slots = np.where(self.nominal, self.missing_slots[self.columns] + 1 + self.codes, self.lines[self.columns])
         self.slots[self.is_missing_level] = self.missing_slots[self.missing_level]
         self.all_slots = np.concatenate([[ONE], self.slots, [TARGET]])
@@ -59,3 +60,13 @@ class Terms:
         for index in np.flatnonzero(self.missing_level):
             names[index].append(f"{self.schema.names[index]} is missing")
         return np.array([name for group in names for name in group], dtype=object)
+
+
+def terms_of(schema: Schema) -> Terms:
+    """The terms without any for missing values. They are shared by all steps of a fit, so they must not be changed."""
+    return _cached_terms(schema, id(schema))  # equal schemas may print differently, as the categories 1 and 1.0 do
+
+
+@functools.lru_cache(maxsize=2)
+def _cached_terms(schema: Schema, identity: int) -> Terms:
+    return Terms(schema)
