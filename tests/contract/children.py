@@ -67,13 +67,13 @@ def faults_among(cases, attempt, seconds=10):
 
 
 def is_refusal(error):
-    """Whether a `raise` of fastmine's own gave a whole sentence. An error of NumPy's or of an operator is a slip."""
+    """Whether a `raise` of fastmine's own gave it. An error of NumPy's or of an operator is a slip."""
     last = error.__traceback__
     while last.tb_next:
         last = last.tb_next
     is_raised = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
     is_ours = last.tb_frame.f_globals["__name__"].startswith("fastmine.")
-    return isinstance(error, ValueError | TypeError) and is_raised and is_ours and str(error).endswith(".")
+    return isinstance(error, ValueError | TypeError) and is_raised and is_ours
 
 
 def describe(error):

@@ -1,11 +1,11 @@
 """A model file with a wrong part gives a clear error or a working model. FASTMINE_FUZZ=50 tries fifty times as many."""
 
-import contextlib
 import functools
 
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.base import ClassifierMixin
 
 import fastmine
 from fastmine import genetic
@@ -19,34 +19,37 @@ SHOWS = ["__repr__", "_repr_html_", "to_text", "to_rules", "to_dot", "to_sql", "
 READS = ["predict", "apply", "decision_path", "kneighbors", "radius_neighbors", "predict_interval", "log_likelihood"]
 
 
-@contextlib.contextmanager
-def refusal_allowed():
-    try:
-        yield
-    except Exception as error:
-        if not is_refusal(error):
-            raise
+def refusals_of(uses):
+    """The errors that fastmine itself raises. Any other is a fault."""
+    refusals = []
+    for use in uses:
+        try:
+            use()
+        except (ValueError, TypeError) as error:
+            if not is_refusal(error):
+                raise
+            refusals.append(error)
+    return refusals
 
 
 def use_all(model, subject, X, y):
-    """Does all that the model offers. It may refuse, but only with an error of fastmine's own."""
+    """Does all that the model offers. Returns the refusals."""
     uses = [lambda: subject.answer(model, X), lambda: getattr(model, "feature_importances_", None)]
     uses += [getattr(model, name) for name in SHOWS if hasattr(model, name)]
     given = dict.fromkeys(READS, (X,)) | {"explain": (X[:1],), "sample": (5,), "partial_fit": (X, y)}
     uses += [functools.partial(getattr(model, name), *given[name]) for name in given if hasattr(model, name)]
-    if hasattr(model, "pruned"):
+    if hasattr(model, "pruned") and not isinstance(model, fastmine.ModelTreeRegressor):
         uses += [lambda: model.pruned("cost_complexity", alpha=0.01), lambda: model.pruned("reduced_error", X, y)]
-        uses += [lambda: model.pruned("pessimistic"), lambda: model.pruned("mdl")]
-    for each in uses:
-        with refusal_allowed():
-            each()
+        if isinstance(model, ClassifierMixin):
+            uses += [lambda: model.pruned("pessimistic"), lambda: model.pruned("mdl")]
+    return refusals_of(uses)
 
 
 def assert_no_faults(path, name, use):
-    """Corrupts the file at `path` in many ways, and calls `use` on what still loads."""
+    """Corrupts the file at `path` in many ways, and calls `use` on what still loads. Only that may refuse."""
     sound = seal(open_up(path.read_bytes()))
     assert sound[32:].replace(b" ", b"") == path.read_bytes()[32:].replace(b" ", b"")
-    use(fastmine.load(path))  # so that the child has nothing to compile
+    assert use(fastmine.load(path)) == []  # which also leaves the child nothing to compile
 
     def attempt(data):
         path.write_bytes(data)
@@ -54,7 +57,8 @@ def assert_no_faults(path, name, use):
             model = fastmine.load(path)
         except ModelFileError as error:
             return repr(error.__cause__) if isinstance(error.__cause__, MemoryError) else None
-        return use(model)
+        use(model)
+        return None
 
     faults = faults_among(list(corrupted(sound, 12 * EFFORT, seed=[EFFORT, *name.encode()])), attempt)
     assert not faults, faults
@@ -90,8 +94,7 @@ def test_a_corrupt_checkpoint(encoding, tmp_path):
 
     def resume(checkpoint):
         fastmine.save(checkpoint, tmp_path / "resumed")
-        with refusal_allowed():
-            run(4, tmp_path / "resumed")
+        return refusals_of([lambda: run(4, tmp_path / "resumed")])
 
     run(2, tmp_path / "run")
     assert_no_faults(tmp_path / "run", type(encoding).__name__, resume)

@@ -13,7 +13,7 @@ from fastmine.core.parameters import ParameterError
 from fastmine.files.batches.memory import parse_size, size_text
 from fastmine.files.errors import ReadError
 from fastmine.files.options import KINDS
-from tests.contract.children import EFFORT, faults_among
+from tests.contract.children import EFFORT, describe, faults_among, is_refusal
 from tests.contract.model_files import pick
 from tests.files.samples import read_batches
 
@@ -118,10 +118,10 @@ def test_a_corrupt_file_is_read_or_refused(name, tmp_path):
 
 
 def fault_of_command(*arguments):
-    """A message must be a sentence of ours, not a fragment of a library's."""
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-    is_ours = re.search(r"[.?]$|add --", result.stderr.strip()) and "enough memory" not in result.stderr
-    return result.stderr[-200:] if result.exit_code and not is_ours else None
+    """A command may fail only with an error of usage, or with one that fastmine itself raises."""
+    result = CliRunner(env={"FASTMINE_TRACEBACK": "1"}).invoke(main, list(map(str, arguments)))
+    error = result.exception
+    return None if error is None or isinstance(error, SystemExit) or is_refusal(error) else describe(error)
 
 
 @pytest.mark.parametrize("name", TIMES)
