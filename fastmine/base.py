@@ -2,18 +2,23 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn import get_config
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from fastmine.core.saveable import Saveable
+from fastmine.core.protocols import Fittable
+from fastmine.core.saveable import Saveable, is_registered
 from fastmine.core.threads import thread_count
 from fastmine.html import Displayed
 from fastmine.table import Schema, Table, encode, encode_like
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
+
+_UNSAVED_CLASSES: set[type] = set()
 
 
 def all_or_nothing(fit: Method) -> Method:
@@ -30,11 +35,22 @@ def all_or_nothing(fit: Method) -> Method:
     return cast(Method, guarded)
 
 
+def ours(kind: Class) -> Class:
+    """Declares for `is_ours` an estimator that model files do not know, such as a baseline."""
+    _UNSAVED_CLASSES.add(kind)
+    return kind
+
+
 def is_ours(model: Any) -> bool:
     """Whether it is wholly fastmine's: no subclass, and with no other library's model inside."""
-    if not (isinstance(model, BaseEstimator) and type(model).__module__.startswith("fastmine.")):
+    if not (isinstance(model, BaseEstimator) and (is_registered(model) or type(model) in _UNSAVED_CLASSES)):
         return False
-    return all(is_ours(part) for part in model.get_params(deep=False).values() if hasattr(part, "fit"))
+    return all(is_ours(part) for part in model.get_params(deep=False).values() if _is_model(part))
+
+
+def _is_model(parameter: Any) -> bool:
+    is_plain = parameter is None or isinstance(parameter, str | int | float)  # most are, and a protocol is slow to test
+    return not is_plain and isinstance(parameter, Fittable)
 
 
 def takes_prepared(model: Any) -> bool:
@@ -110,3 +126,22 @@ class Estimator(Displayed, Saveable, BaseEstimator):
         `without_text(member, columns)` does the same for an inner model that sees those of the columns.
         """
         return {"schema_": schema}
+
+
+class Transformer(TransformerMixin, Estimator):
+    """It keeps its own record of the choice in `set_output`, as scikit-learn has no public way to read that."""
+
+    _chosen_output: str | None = None
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Makes `transform` give a "pandas" or "polars" frame, or its "default" array. None changes nothing."""
+        super().set_output(transform=transform)
+        if transform is not None:
+            self._chosen_output = transform
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return super().__sklearn_clone__().set_output(transform=self._chosen_output)
+
+    def _gives_frames(self) -> bool:
+        return (self._chosen_output or get_config()["transform_output"]) != "default"

@@ -1,7 +1,7 @@
 """Errors of numeric predictions, also relative to always predicting the mean; and the jackknife of any statistic."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ def _without(data: Any, row: int) -> Any:
 def _measured(measure: Callable[..., Any], y_true: Any, y_pred: Any, weights: Any, baseline: Any) -> tuple[Any, Any]:
     """`measure(errors, weights)` of the model and of the baseline. The weights are above 0, and add up to 1."""
     given = {"y_true": y_true, "y_pred": y_pred, "sample_weight": weights, "baseline": baseline}
-    lengths = {name: len(values) for name, values in given.items() if hasattr(values, "__len__")}
+    lengths = {name: len(values) for name, values in given.items() if isinstance(values, Sized)}
     n_rows = lengths.get("y_true", 0)
     if n_rows == 0 or "y_pred" not in lengths or set(lengths.values()) != {n_rows}:
         raise ValueError(f"y_true and y_pred must hold one value for each row, but the lengths are {lengths}.")

@@ -10,6 +10,8 @@ from typing import Any, BinaryIO
 
 import click
 
+from fastmine.core.protocols import ConvertsToList
+
 _FORMATS = {".csv": ".csv", ".tsv": ".tsv", ".json": ".json", ".jsonl": ".jsonl", ".parquet": ".parquet"}
 _FORMATS |= {".tab": ".tsv", ".ndjson": ".jsonl", ".pq": ".parquet"}
 _COMPRESSIONS = (".gz", ".bz2", ".xz")
@@ -65,7 +67,7 @@ def write_rows(frames: Any, output: Path | None, as_json: bool = False) -> None:
 
 def write_json(value: Any) -> None:
     """NumPy's scalars become plain ones, NaN and infinity null, and other objects their text."""
-    loose = json.dumps(value, default=lambda odd: odd.tolist() if hasattr(odd, "tolist") else str(odd))
+    loose = json.dumps(value, default=lambda odd: odd.tolist() if isinstance(odd, ConvertsToList) else str(odd))
     click.echo(json.dumps(json.loads(loose, parse_constant=lambda _: None), ensure_ascii=False, indent=2))
 
 

@@ -1,4 +1,4 @@
-"""What only some models can do, for `isinstance`. The command line and evaluation take any model.
+"""What only some models and tables can do, for `isinstance`. The command line and evaluation take any library's.
 
 A method that scikit-learn's `available_if` may hide, such as `predict_proba`, has no protocol: from Python 3.12 on,
 `isinstance` would find it even when it is hidden.
@@ -59,6 +59,30 @@ class Plots(Protocol):
 @runtime_checkable
 class Forecasts(Protocol):
     def forecast(self, steps: int, /) -> Any: ...
+
+
+@runtime_checkable
+class HasShape(Protocol):
+    shape: tuple[int, ...]
+
+
+@runtime_checkable
+class ConvertsToList(Protocol):
+    """NumPy's arrays and scalars, and pandas' series."""
+
+    def tolist(self) -> Any: ...
+
+
+@runtime_checkable
+class DaskCollection(Protocol):
+    """As Dask defines it. Its own classes cannot be used, since it need not be installed."""
+
+    def __dask_graph__(self) -> Any: ...
+
+
+@runtime_checkable
+class DaskFrame(DaskCollection, Protocol):
+    def select_dtypes(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 def can_predict(model: Any) -> bool:

@@ -47,6 +47,11 @@ class Saveable:
             Saveable.registry[cls.file_tag] = cls
             Saveable.retired.update(retired_parts or {})
 
+    @classmethod
+    def migrate_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The arguments to build it from, given those in a file. It can tell an earlier release by what they lack."""
+        return fields
+
     def migrate_state(self) -> None:
         """Converts what an earlier release saved. It is called after loading, before any part has been checked."""
 
@@ -55,6 +60,11 @@ class Saveable:
 
         It is called after loading, once each part is known to have the type that the class annotates it with.
         """
+
+
+def is_registered(value: Any) -> bool:
+    """Whether model files know its very class. They do not know a user's subclass."""
+    return isinstance(value, Saveable) and Saveable.registry.get(value.file_tag) is type(value)
 
 
 def has_form(array: Any, dtype: Any, *shape: int) -> bool:

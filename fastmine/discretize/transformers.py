@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin
-from sklearn.utils._set_output import _get_output_config
 
-from fastmine.base import Estimator, all_or_nothing
+from fastmine.base import Transformer, all_or_nothing
 from fastmine.core import parameters, threads
 from fastmine.core.progress import progress
 from fastmine.core.text import one_line
@@ -38,7 +36,7 @@ def interval_labels(column: Column, cuts: np.ndarray) -> list[str]:
     return [f"({low}, {high}]" if high else f"({low}, inf)" for low, high in pairs]
 
 
-class _Discretizer(TransformerMixin, Estimator):
+class _Discretizer(Transformer):
     encode: str
     cut_points_: list[np.ndarray]
 
@@ -75,7 +73,7 @@ class _Discretizer(TransformerMixin, Estimator):
             else:
                 columns[name] = numbers[:, index]
         frame = pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None)
-        return frame.to_numpy() if _get_output_config("transform", self)["dense"] == "default" else frame
+        return frame if self._gives_frames() else frame.to_numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         self._require_fitted()

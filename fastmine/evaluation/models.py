@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import get_tags
 
 import fastmine
+from fastmine.base import ours
 from fastmine.core import parameters
-from fastmine.core.protocols import Fittable, Forecasts, HasParameters, can_predict
+from fastmine.core.protocols import Fittable, Forecasts, HasParameters, HasShape, can_predict
 from fastmine.core.text import flat_repr
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.targets import TASKS, guess_task, raw_vector
@@ -19,6 +20,7 @@ _TASK_OF_TYPE = {"classifier": "classification", "regressor": "regression"}
 _LONGEST_NAME = 60
 
 
+@ours
 class MostFrequent(ClassifierMixin, BaseEstimator):
     """Predicts the commonest class: of its training rows, or by `prior`, which holds the classes and their counts."""
 
@@ -44,6 +46,7 @@ class MostFrequent(ClassifierMixin, BaseEstimator):
         return self.predict(X), np.zeros(len(y), bool)
 
 
+@ours
 class Mean(RegressorMixin, BaseEstimator):
     """Predicts the mean."""
 
@@ -60,6 +63,7 @@ class Mean(RegressorMixin, BaseEstimator):
         return self.mean_ - deviations / (len(y) - 1), abs(deviations) == abs(deviations).max()
 
 
+@ours
 class Forecasting(RegressorMixin, BaseEstimator):
     """A forecaster as a model whose one column is the time step."""
 
@@ -146,7 +150,7 @@ def name_of(model: Any) -> str:
 
 def named(models: Any) -> dict[str, Any]:
     """From a dict, or a list of models or of pairs of name and model. Namesakes are numbered."""
-    if hasattr(models, "shape"):
+    if isinstance(models, HasShape):
         raise parameters.ParameterError("The models come first. For the default ones, call compare(None, X, y).")
     if isinstance(models, Fittable | str) or not isinstance(models, Iterable):
         parameters.refuse("models", models, "a list or a dict of models, or None for the default ones")

@@ -3,13 +3,14 @@
 import copy
 import functools
 import math
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import indexable
 
-from fastmine.core.protocols import gives_probabilities
+from fastmine.core.protocols import HasShape, gives_probabilities
 from fastmine.core.text import table_row
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.columns import factorize, sorted_order
@@ -22,9 +23,9 @@ class EvaluationData:
     """`truth` holds the targets: numbers, or indices into `classes`."""
 
     def __init__(self, X: Any, y: Any, task: str, sample_weight: Any = None) -> None:
-        if not (hasattr(X, "shape") or hasattr(X, "__len__")) or isinstance(X, str):
+        if not isinstance(X, HasShape | Sized) or isinstance(X, str):
             raise TypeError(f"X must be an array or a data frame in memory, not {type(X).__name__}.")
-        self.n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        self.n_rows = X.shape[0] if isinstance(X, HasShape) else len(X)
         self.X, self.y, self.task = indexable(X)[0], raw_vector(y, "y", self.n_rows), task
         if not self.n_rows:
             raise ValueError("X has no rows.")

@@ -20,6 +20,7 @@ from fastmine.forecast.times import as_times
 from fastmine.html import Displayed
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
+from fastmine.table.sources import is_frame
 from fastmine_kernels.forecast.state import ERRORS, FIRST_UNIT, GAP, KNOWN, LEVEL, N_FIELDS, SQUARES, TREND, UNIT
 
 if TYPE_CHECKING:
@@ -246,7 +247,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         form, n_series = self.form_, len(self.states_)
         if isinstance(y, dict) or (form.several and isinstance(y, pd.Series) and n_series > 1):  # one row
             y = pd.DataFrame([y] if isinstance(y, dict) else y.to_frame().T.infer_objects())
-        elif not hasattr(y, "columns") and not isinstance(y, pd.Series):
+        elif not (is_frame(y) or isinstance(y, pd.Series)):
             is_one_row = np.ndim(y) == 0 or (np.ndim(y) == 1 and n_series > 1)
             y = [y] if is_one_row else y
         batch = self._in_order_of_fit(read_series(y))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, SupportsFloat
 
 import joblib
 import numpy as np
@@ -93,7 +93,7 @@ class Problem:
 
     def _numbers(self, name: str, answers: Any, count: int, several: bool) -> np.ndarray:
         numbers = np.asarray(answers)
-        if numbers.dtype == object and all(hasattr(number, "__float__") for number in numbers.flat):
+        if numbers.dtype == object and all(isinstance(number, SupportsFloat) for number in numbers.flat):
             numbers = numbers.astype(np.float64)
         if numbers.dtype.kind in "biuf" and numbers.shape[:1] == (count,) and (several or numbers.size == count):
             return numbers.reshape(count, -1)

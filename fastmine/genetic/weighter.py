@@ -4,12 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
-from fastmine.base import Estimator, all_or_nothing
+from fastmine.base import Transformer, all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.protocols import HasParameters, can_predict, gives_probabilities
 from fastmine.core.saveable import has_form
 from fastmine.core.text import one_line
 from fastmine.genetic.algorithm import GeneticAlgorithm
@@ -20,7 +21,7 @@ from fastmine.table import Table, encode_labels, encode_values
 _STEPS = 10  # of a weight's gene above 0; half as many below it all mean 0, so that columns drop out readily
 
 
-class GeneticFeatureWeighter(TransformerMixin, Estimator):
+class GeneticFeatureWeighter(Transformer):
     """Finds the weights of columns under which `estimator` predicts best, and then predicts with it.
 
     estimator: any classifier or regressor, judged by `cv`-fold cross-validation. The default is nearest neighbours on
@@ -142,7 +143,7 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
         inputs = self._inputs(self._matrix(X), self.estimator_, self.weights_)
         return self.estimator_.predict(inputs)
 
-    @available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), "predict_proba"))
+    @available_if(lambda self: gives_probabilities(getattr(self, "estimator_", self.estimator)))
     def predict_proba(self, X: Any) -> np.ndarray:
         inputs = self._inputs(self._matrix(X), self.estimator_, self.weights_)
         return self.estimator_.predict_proba(inputs)
@@ -166,14 +167,14 @@ class GeneticFeatureWeighter(TransformerMixin, Estimator):
     def check_state(self) -> None:
         if not all(has_form(part, np.float64, self.n_features_in_) for part in (self.weights_, self.spans_)):
             raise ValueError("the weights do not fit the columns")
-        if not hasattr(self.estimator_, "predict"):
+        if not can_predict(self.estimator_):
             raise ValueError("the learner is missing")
 
     def _learner_and_targets(self, y: Any, n_rows: int, n_sampled: int) -> tuple[Any, np.ndarray]:
         task = parameters.choice("task", self.task, ("classification", "regression"))
         if self.estimator is not None:
             if not (
-                hasattr(self.estimator, "get_params")
+                isinstance(self.estimator, HasParameters)
                 and (is_classifier(self.estimator) or is_regressor(self.estimator))
             ):
                 parameters.refuse("estimator", self.estimator, "None, a classifier or a regressor")

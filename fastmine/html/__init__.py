@@ -4,6 +4,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from sklearn import get_config
 
+from fastmine.core.protocols import KnowsIfFitted
 from fastmine.core.text import flat_repr
 from fastmine.html.parts import Html, fragment, heading, join, preformatted
 
@@ -13,11 +14,6 @@ NOTEBOOK_LEAVES, PAGE_LEAVES = 100, 1000  # of a tree
 @runtime_checkable
 class Printable(Protocol):
     def to_text(self) -> str: ...
-
-
-@runtime_checkable
-class Fittable(Protocol):
-    def __sklearn_is_fitted__(self) -> bool: ...
 
 
 class Displayed:
@@ -33,7 +29,7 @@ class Displayed:
     def _repr_html_(self) -> str | None:
         if get_config()["display"] != "diagram":
             return None
-        if isinstance(self, Fittable) and not self.__sklearn_is_fitted__():
+        if isinstance(self, KnowsIfFitted) and not self.__sklearn_is_fitted__():
             from sklearn.utils import estimator_html_repr
 
             return estimator_html_repr(self)

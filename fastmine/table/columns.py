@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fastmine.table.schema import Column, Kind
 from fastmine.table.sources import RawColumn, arrow_text, is_real
-from fastmine.table.spellings import normal_form
+from fastmine.table.spellings import decoded, normal_form
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys("fiu", "number"),
@@ -35,7 +35,7 @@ _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "durati
 def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.ndarray]:
     """Describes and encodes a training column. Categories are those seen, sorted, unless `declared` keeps a list."""
     if is_real(raw.dtype):
-        return Column(name), np.asarray(raw)
+        return Column(name), _as_array(raw)
     if (text := arrow_text(raw)) is not None:
         codes, texts = rank_text(text)
         return Column(name, "category", tuple(texts)), _recode(codes, np.arange(len(texts)), len(texts))
@@ -59,6 +59,10 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     return Column(name, kind, tuple(categories), ordered), _recode(codes, new_codes, len(kept))
 
 
+def _as_array(raw: RawColumn) -> np.ndarray:
+    return raw.to_numpy() if isinstance(raw, pd.Series) else raw  # `np.asarray` is several times slower on a series
+
+
 def rank_text(text: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
     """Each cell's place among the distinct texts, with -1 for a missing value, and those texts, sorted."""
     coded = text.combine_chunks().dictionary_encode()
@@ -79,7 +83,7 @@ def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.nda
     Unless `exact`, text that spells just one category in another way, as LYON does Lyon, counts as that category.
     """
     if column.kind == "number" and is_real(raw.dtype):
-        return np.asarray(raw)
+        return _as_array(raw)
     # Arrow hashes all the categories for each call, which only enough rows repay.
     if column.holds_text and (text := arrow_text(raw)) is not None and len(raw) > len(column.categories) // 4:
         found = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
@@ -125,8 +129,7 @@ def _with_respellings(column: Column, raw: RawColumn, codes: np.ndarray) -> np.n
 
 def _respelt_code(column: Column, value: Any) -> int:
     """The code of the category that an unseen value stands for, or -1."""
-    if isinstance(value, bytes):  # model files up to release 0.3.0 hold bytes as Python prints them
-        return column.codes.get(repr(value), _respelt_code(column, _plain(value)))
+    value = _plain(value) if isinstance(value, bytes) else value
     if isinstance(value, str) and column.codes_by_normal_form:
         return column.codes_by_normal_form.get(normal_form(value), -1)
     return -1
@@ -193,7 +196,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.number | np.bool_ | np.str_):
         value = value.item()
     if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
+        return decoded(value)
     return value if isinstance(value, str | int | float) else str(value)
 
 
@@ -217,7 +220,7 @@ def _recode(codes: np.ndarray, new_codes: np.ndarray, n_categories: int) -> np.n
 
 def _as_numbers(name: str, raw: RawColumn, kind: Kind) -> tuple[np.ndarray, str | None]:
     if is_real(raw.dtype) or raw.dtype == np.bool_:
-        return raw.to_numpy() if isinstance(raw, pd.Series) else raw, None
+        return _as_array(raw), None
     series = pd.Series(raw, copy=False)
     if kind in ("number", "boolean"):
         return series.to_numpy(np.float64, na_value=np.nan), None

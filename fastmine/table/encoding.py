@@ -55,8 +55,9 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
 
 def _threads_for(raws: list[RawColumn], n_threads: int) -> int:
     """Numbers need no work, and categoricals far less than text."""
-    n_categorical = sum(isinstance(raw.dtype, pd.CategoricalDtype) for raw in raws)
-    n_others = sum(not is_real(raw.dtype) for raw in raws) - n_categorical
+    dtypes = [raw.dtype for raw in raws]
+    n_categorical = sum(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes)
+    n_others = sum(not is_real(dtype) for dtype in dtypes) - n_categorical
     return threads.useful_threads(n_threads, len(raws[0]), nanoseconds_each=n_categorical + 10 * n_others)
 
 

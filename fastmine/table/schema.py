@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fastmine.core.saveable import Saveable
-from fastmine.table.spellings import normal_form
+from fastmine.table.spellings import decode_printed_bytes, normal_form
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 _FEW_CATEGORIES = 20
@@ -29,6 +29,14 @@ class Column(Saveable, tag="Column"):
     ordered: bool = False  # the categories were declared to have an order
     timezone: str | None = None
     pooled: bool = False  # rare categories were left out of `categories`, and so count as missing
+    printed_bytes: bool = False  # only from model files up to 0.3.0, which hold the bytes b"red" as the text "b'red'"
+
+    @classmethod
+    def migrate_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "printed_bytes" in fields:
+            return fields
+        categories = fields.get("categories", ())
+        return fields | {"printed_bytes": any(decode_printed_bytes(category) is not None for category in categories)}
 
     @property
     def is_nominal(self) -> bool:
@@ -36,7 +44,12 @@ class Column(Saveable, tag="Column"):
 
     @functools.cached_property
     def codes(self) -> dict[Any, int]:
-        return {category: code for code, category in enumerate(self.categories)}
+        codes = {category: code for code, category in enumerate(self.categories)}
+        if self.printed_bytes:  # the file does not say whether they were bytes or such text, so both must match
+            for code, category in enumerate(self.categories):
+                if (text := decode_printed_bytes(category)) is not None:
+                    codes.setdefault(text, code)
+        return codes
 
     @functools.cached_property
     def codes_by_normal_form(self) -> dict[str, int]:
@@ -44,7 +57,7 @@ class Column(Saveable, tag="Column"):
         found: dict[str, int] = {}
         if len(self.categories) > _MOST_RESPELT:
             return found
-        for code, category in enumerate(self.categories):
+        for category, code in self.codes.items():
             if isinstance(category, str):
                 key = normal_form(category)
                 found[key] = -1 if key in found else code
@@ -104,7 +117,7 @@ class Column(Saveable, tag="Column"):
         return str(moment).removesuffix(" 00:00:00")
 
     def check_state(self) -> None:
-        if self.kind not in get_args(Kind) or len(self.codes) < len(self.categories):
+        if self.kind not in get_args(Kind) or len(set(self.categories)) < len(self.categories):
             raise ValueError(f"column {self.name!r} is malformed")
 
     def seldom_recurs(self, n_rows: float) -> bool:

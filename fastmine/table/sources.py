@@ -1,8 +1,7 @@
 """Arrays, sparse matrices, lists and the frames of any library, opened as a matrix or as named columns."""
 
-import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -14,6 +13,10 @@ from scipy import sparse
 MAX_DENSE_BYTES = 8 << 30  # for the dense form of a sparse matrix
 _SMALL_FRAME_CELLS = 1 << 20  # below this, one copy of a frame costs less than fetching each column
 _ARROW_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_WITH_TAKE = (  # whose `take` gives rows by position
+    *(pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray),
+    *(pa.Table, pa.RecordBatch, pa.Array, pa.ChunkedArray),
+)
 
 RawColumn: TypeAlias = np.ndarray | pd.Series
 
@@ -30,6 +33,13 @@ class RawTable(NamedTuple):
 
 def is_real(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiu"
+
+
+def is_frame(data: Any) -> bool:
+    """Whether it is a data frame in memory, of any library."""
+    if isinstance(data, np.ndarray):
+        return False
+    return isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch) or nw.dependencies.is_into_dataframe(data)
 
 
 def holds_only_reals(frame: pd.DataFrame) -> bool:
@@ -51,7 +61,7 @@ def open_source(X: Any) -> RawTable:
         source = _open_array(_densify(X))
     elif isinstance(X, pa.Table | pa.RecordBatch):
         source = RawTable(X.shape, X.schema.names, lambda index: raw_arrow(X.column(index)))
-    elif not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
+    elif is_frame(X):
         source = _open_narwhals(X)
     else:
         source = _open_array(as_array(X, "X"))
@@ -117,12 +127,14 @@ def _open_pandas(frame: pd.DataFrame) -> RawTable:
     shape = frame.shape
     is_plain = shape[0] * shape[1] <= _SMALL_FRAME_CELLS and holds_only_reals(frame)
     matrix = frame.to_numpy(np.float64) if is_plain else None
+    columns: list[pd.Series] = []
 
-    @functools.cache
-    def columns() -> list[pd.Series]:
-        return [series for _, series in frame.items()]  # a third of the time of `iloc`, which tells on a wide frame
+    def column(index: int) -> RawColumn:
+        if not columns:  # `items` takes a third of the time of `iloc`, which tells on a wide frame
+            columns[:] = [series for _, series in frame.items()]
+        return raw_pandas(columns[index])
 
-    return RawTable(shape, names, lambda index: raw_pandas(columns()[index]), matrix, numbered=names is None)
+    return RawTable(shape, names, column, matrix, numbered=names is None)
 
 
 def _open_narwhals(X: Any) -> RawTable:
@@ -159,19 +171,31 @@ def _densify(matrix: Any) -> np.ndarray:
 
 
 def take_rows(data: Any, rows: np.ndarray) -> Any:
-    """Some rows of a raw table or vector, which stays of its kind."""
-    if type(data) is np.ndarray:
+    """Some rows of a raw table or vector, by position or by a mask. It stays of its kind."""
+    if isinstance(data, np.ndarray):
         return data[rows]
-    from sklearn.utils import _safe_indexing, indexable
-
-    return _safe_indexing(indexable(data)[0], rows)
+    rows = np.asarray(rows)
+    if rows.dtype == np.bool_:
+        rows = np.flatnonzero(rows)
+    if sparse.issparse(data):
+        return data.tocsr()[rows]
+    if isinstance(data, _WITH_TAKE):
+        return data.take(rows)
+    if is_frame(data) or nw.dependencies.is_into_series(data):
+        return nw.from_native(data, eager_only=True, allow_series=True)[rows].to_native()
+    if isinstance(data, Sequence):
+        return [data[row] for row in rows.tolist()]
+    return np.asarray(data)[rows]
 
 
 def take_columns(X: Any, columns: np.ndarray) -> Any:
     """Some columns of a raw table, by position."""
-    from sklearn.utils import _safe_indexing
-
-    return _safe_indexing(_by_columns(X), columns, axis=1)
+    X = _by_columns(X)
+    if isinstance(X, pd.DataFrame):
+        return X.take(columns, axis=1)
+    if is_frame(X):
+        return nw.from_native(X, eager_only=True)[:, columns.tolist()].to_native()
+    return X[:, columns]
 
 
 def shuffle_column(X: Any, column: int, rows: np.ndarray) -> Any:
@@ -191,7 +215,7 @@ def _by_columns(X: Any) -> Any:
         return X.tocsr()
     if isinstance(X, pa.RecordBatch):
         return pa.table(X)
-    if not isinstance(X, np.ndarray) and nw.dependencies.is_into_dataframe(X):
+    if is_frame(X):
         return X
     array = as_array(X, "X")
     return pd.DataFrame(array) if array.dtype.names else array

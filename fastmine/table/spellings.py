@@ -1,8 +1,23 @@
 """Labels, such as Yes and yes, that differ only in the ways in which typists do."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+# Printable ASCII and the escapes that Python writes, between quotes.
+_PRINTED_BYTES = re.compile(r"""b(['"])(?:[ -\[\]-~]|\\[\\'tnr]|\\x[0-9a-f]{2})*\1""")
+
+
+def decoded(data: bytes) -> str:
+    return data.decode(errors="backslashreplace")
+
+
+def decode_printed_bytes(category: object) -> str | None:
+    """The text "red" for "b'red'", and None for whatever is not bytes as Python prints them."""
+    if isinstance(category, str) and _PRINTED_BYTES.fullmatch(category):
+        return decoded(category[2:-1].encode().decode("unicode_escape").encode("latin-1"))
+    return None
 
 
 def normal_form(text: str) -> str:

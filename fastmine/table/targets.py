@@ -19,6 +19,7 @@ from fastmine.table.sources import (
     RawColumn,
     arrow_text,
     as_array,
+    is_frame,
     open_source,
     raw_arrow,
     raw_pandas,
@@ -171,7 +172,7 @@ def raw_vector(data: Any, name: str, n_rows: int | None = None) -> RawColumn:
     elif not isinstance(data, np.ndarray) and nw.dependencies.is_into_series(data):
         raw = raw_series(nw.from_native(data, series_only=True))
     else:
-        raw = data if hasattr(data, "columns") else as_array(data, name)
+        raw = data if is_frame(data) else as_array(data, name)
         if len(raw.shape) == 2 and raw.shape[1] == 1 and name == "y":
             message = "A column-vector y was passed when a 1d array was expected. Its one column is used."
             warnings.warn(message, DataConversionWarning, stacklevel=2)

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from sklearn import clone, config_context
 from sklearn.utils import estimator_checks
 
 import fastmine
@@ -113,6 +114,14 @@ def test_missing_values_and_text_pass_through(kind, mixed, tmp_path):
     assert out["day"].iloc[0] == "(-inf, 2020-01-20 12:00:00]"
     assert kind().fit_transform(X, y)[38].tolist() == [1, "O'Hare", 1]
     assert kind(encode="label").set_output(transform="polars").fit_transform(X, y).row(38)[0] == "(19.5, inf)"
+
+
+def test_the_choice_of_output_outlasts_cloning_and_overrides_the_global_one(mixed):
+    chosen = clone(MDLPDiscretizer(encode="label").set_output(transform="pandas").set_output())
+    assert chosen.fit_transform(*mixed)["size"].dtype == "category"
+    with config_context(transform_output="pandas"):
+        assert MDLPDiscretizer(encode="label").fit_transform(*mixed)["size"].dtype == "category"
+        assert isinstance(chosen.set_output(transform="default").fit_transform(*mixed), np.ndarray)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Models saved by each release must open in every later one, and answer as they did.
 
-`python tests/files/test_released_models.py` saves the models that the current release's folder still lacks.
+`python -m tests.files.test_released_models` saves the models that the current release's folder still lacks.
 """
 
 import json
@@ -13,6 +13,7 @@ from sklearn.base import is_regressor
 
 import fastmine
 from fastmine import forecast
+from tests.contract.model_files import open_up, seal
 
 RELEASES = Path(__file__).parent / "released"
 FORECASTERS = ["MovingAverage", "ExponentialSmoothing", "Brown", "Holt"]
@@ -80,6 +81,31 @@ def test_a_released_incremental_tree_goes_on_learning(path):
     X, classes, _ = table()
     old, new = (model.partial_fit(X[::-1], classes) for model in (fastmine.load(path), fitted(path.stem)))
     assert old.to_text() == new.to_text()
+
+
+def test_categories_that_a_release_kept_as_printed_bytes_match_bytes_and_such_text(tmp_path):
+    towns = ["Évry".encode(), b"it's", b"\xff"]
+    as_bytes, as_text = pd.DataFrame({"town": towns}), pd.DataFrame({"town": list(map(repr, towns))})
+    fastmine.save(fastmine.NaiveBayesClassifier().fit(as_text, [0, 1, 2]), tmp_path / "new.fm")
+    description = open_up((tmp_path / "new.fm").read_bytes())
+    remove_field(description, "printed_bytes")  # which leaves what 0.3.0 saved for either table
+    (tmp_path / "old.fm").write_bytes(seal(description))
+    fastmine.save(fastmine.load(tmp_path / "old.fm"), tmp_path / "again.fm")
+
+    for name in ("old.fm", "again.fm"):
+        model = fastmine.load(tmp_path / name)
+        assert model.predict(as_bytes).tolist() == model.predict(as_text).tolist() == [0, 1, 2]
+        assert len(model.partial_fit(as_bytes, [0, 1, 2]).schema_.columns[0].categories) == 3
+    assert len(set(fastmine.load(tmp_path / "new.fm").predict(as_bytes))) == 1
+
+
+def remove_field(node, field):
+    if isinstance(node, dict):
+        node.pop(field, None)
+        node = list(node.values())
+    if isinstance(node, list):
+        for child in node:
+            remove_field(child, field)
 
 
 def test_the_kept_model_tree_has_effects():

@@ -230,7 +230,7 @@ def test_bytes_are_read_as_text(holder, repeats):
 
 def test_text_that_looks_like_bytes_is_text():
     schema = encode(pd.DataFrame({"a": ["b'day", "b'red'"]})).schema
-    for cells, codes in [(["work"], [NAN]), (["b'day"], [0]), ([b"red"], [1])]:  # the last as old model files need it
+    for cells, codes in [(["work"], [NAN]), (["b'day"], [0]), ([b"red"], [NAN])]:
         np.testing.assert_array_equal(encode_like(schema, pd.DataFrame({"a": pd.Categorical(cells)})).column(0), codes)
 
 

@@ -9,6 +9,8 @@ from typing import Any, Union, get_args, get_origin
 
 import numpy as np
 
+from fastmine.core.protocols import KnowsIfFitted
+
 _ALSO: dict[Any, Any] = {int: Integral, float: Real, bool: bool | np.bool_}
 
 
@@ -17,7 +19,7 @@ def check_declared(value: Any) -> None:
     kind: type = type(value)
     for name, declared in _declarations(kind).items():
         if name not in vars(value):
-            if hasattr(kind, "__sklearn_is_fitted__") and not hasattr(kind, name):
+            if issubclass(kind, KnowsIfFitted) and not hasattr(kind, name):
                 raise ValueError(f"{kind.__name__}.{name} is missing")
         elif not _fits(vars(value)[name], declared) or (name == "classes_" and value.classes_.ndim != 1):
             raise ValueError(f"{kind.__name__}.{name} has the wrong type")

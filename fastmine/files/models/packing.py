@@ -23,11 +23,12 @@ import pandas as pd
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 import fastmine
-from fastmine.core.saveable import RetiredPart, Saveable
+from fastmine.base import Transformer
+from fastmine.core.saveable import RetiredPart, Saveable, is_registered
 from fastmine.files.models.declared import check_declared
 
 _PLAIN = (type(None), bool, int, float, str)
-_OUTPUT_SETTING = "_sklearn_output_config"  # where a transformer keeps the choice of `set_output`
+_OUTPUT_SETTING = "_sklearn_output_config"  # the tag of a transformer's arguments to `set_output`
 _LONGEST_FREE = 1 << 24  # of a range, or a side of an empty array: lengths that cost a file no bytes
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
 
@@ -119,13 +120,13 @@ class Packer:
             return value
         if type(value) is list:
             return [self.pack(item, where) for item in value]
-        if type(value) is np.ndarray or _is_registered(value):
+        if type(value) is np.ndarray or is_registered(value):
             if id(value) in self._packed:
                 return {"same": self._packed[id(value)][0]}
             packed = self._array(value, where) if type(value) is np.ndarray else self._object(value)
             self._packed[id(value)] = len(self._packed), value  # kept alive, so that its id stays its own
             return packed
-        if not hasattr(value, "_fields"):  # a named tuple would come back without its names
+        if type(value) is tuple or not isinstance(value, tuple):  # a named tuple would come back without its names
             for tag, codec in _CODECS.items():
                 if isinstance(value, codec.type):
                     return {tag: [self.pack(part, where) for part in codec.parts(value)]}
@@ -149,6 +150,8 @@ class Packer:
         else:
             given = value.get_params(deep=False)
             fitted = {name: part for name, part in vars(value).items() if _is_state(name)}
+            if isinstance(value, Transformer) and value._chosen_output:
+                fitted[_OUTPUT_SETTING] = {"transform": value._chosen_output}
         owner, tags = type(value).__name__, value.field_tags
         parts = [
             {tags.get(name, name): self.pack(part, f"{owner}.{name}") for name, part in group.items()}
@@ -204,11 +207,14 @@ class Unpacker:
         given, fitted = ({names.get(tag, tag): part for tag, part in group.items()} for group in (given, fitted))
         if unknown := given.keys() - _parameters(kind):
             raise UnknownPartError(f"{name}.{min(unknown)}")
-        if not all(map(_is_state, fitted)):
+        if not all(map(_is_state, fitted.keys() - {_OUTPUT_SETTING})):
             raise ValueError(f"the state of {name} is malformed")
-        value = kind(**{key: self.unpack(part) for key, part in given.items()})
+        value = kind(**kind.migrate_fields({key: self.unpack(part) for key, part in given.items()}))
         for key, part in fitted.items():
-            vars(value)[key] = self.unpack(part)
+            if key == _OUTPUT_SETTING:
+                value.set_output(**self.unpack(part))
+            else:
+                vars(value)[key] = self.unpack(part)
         if dataclasses.is_dataclass(kind) or fitted.keys() - {_OUTPUT_SETTING}:  # an unfitted model has no state
             value.migrate_state()
             check_declared(value)
@@ -221,12 +227,8 @@ def _parameters(kind: type) -> frozenset[str]:
     return frozenset(inspect.signature(kind).parameters)
 
 
-def _is_registered(value: Any) -> bool:
-    return isinstance(value, Saveable) and Saveable.registry.get(value.file_tag) is type(value)
-
-
 def _is_state(attribute: str) -> bool:
-    return attribute == _OUTPUT_SETTING or (attribute.endswith("_") and not attribute.startswith("__"))
+    return attribute.endswith("_") and not attribute.startswith("__")
 
 
 def _saveable_class(name: str) -> Any:
@@ -242,6 +244,6 @@ def _saveable_class(name: str) -> Any:
 
 
 def _describe(value: Any) -> str:
-    if callable(value) and hasattr(value, "__name__"):
-        return f"the callable {value.__name__}"
+    if callable(value) and (name := getattr(value, "__name__", None)):
+        return f"the callable {name}"
     return f"{type(value).__module__.partition('.')[0]}'s {type(value).__name__}"

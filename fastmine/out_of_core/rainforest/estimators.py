@@ -6,6 +6,7 @@ from sklearn.base import is_classifier
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.protocols import DaskCollection, DaskFrame
 from fastmine.engine.binary import TreeParams
 from fastmine.engine.tree import Tree
 from fastmine.files.batches.cluster import DaskSource
@@ -20,11 +21,11 @@ class _RainForest(OutOfCoreTree):
     @all_or_nothing
     def fit_table(self, source: Any, target: str, *, drop_unlabelled: bool = False, **reading: Any) -> Self:
         """Fits the column `target` of a file, with the options of `read_table`, or of a Dask frame, on its cluster."""
-        if not hasattr(source, "__dask_graph__"):
+        if not isinstance(source, DaskCollection):
             return super().fit_table(source, target, drop_unlabelled=drop_unlabelled, **reading)
         if not isinstance(target, str):
             parameters.refuse("target", target, "the name of a column")
-        if reading or not hasattr(source, "select_dtypes"):
+        if reading or not isinstance(source, DaskFrame):
             raise TypeError("Of Dask's collections, fit_table takes a DataFrame, and no options for reading it.")
         parameters.flag("drop_unlabelled", drop_unlabelled)
         with self._resources() as resources:
