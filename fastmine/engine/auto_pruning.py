@@ -15,6 +15,7 @@ from fastmine.table import Table
 from fastmine.table.targets import stratified_folds
 
 _N_FOLDS = 5
+_MIN_ROWS_TO_PRUNE = 30  # with fewer, the folds are too small to tell one alpha from another
 # Limits on the sample.
 _MOST_ROWS = 20_000
 _FEWEST_ROWS = 4_000
@@ -41,7 +42,7 @@ def choose_alpha(
     n_threads: int,
 ) -> float:
     """The `ccp_alpha` for a table of `n_rows`, from a sample of it whose weights are positive."""
-    if sample.n_rows < _N_FOLDS:
+    if sample.n_rows < _MIN_ROWS_TO_PRUNE:
         return 0.0
     folds = stratified_folds(y, _N_FOLDS, np.random.default_rng(0))
     dataset = build_dataset(sample, HISTOGRAM_ITEMS // max(n_classes, 1), n_threads)

@@ -46,12 +46,12 @@ class NodeStats(NamedTuple):
 class NodeSplits(NamedTuple):
     """Each node's test, as `Tree` has it, but with a child named by its position among its siblings, in int32."""
 
-    feature: np.ndarray
-    threshold: np.ndarray
+    feature: np.ndarray  # LEAF in a leaf
+    threshold: np.ndarray  # LEAF in a leaf, and NaN in a node with branches
     missing_child: np.ndarray  # or HEAVIEST: a child without rows if there is one, or else the last of the heaviest
     saw_missing: np.ndarray
     n_branches: np.ndarray  # int32
-    branch_key: np.ndarray  # these two are by branch
+    branch_key: np.ndarray  # category codes, rising within a node; these two hold all nodes' branches end to end
     branch_child: np.ndarray
 
 

@@ -111,7 +111,10 @@ class Cart(TreeEstimator):
     def _fit_encoded(self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:
         self._tree_params(table.n_rows, table.n_columns)  # a wrong parameter is refused before the sort
         dataset = self._dataset(table, n_classes)
-        self._sample_alpha(table, y, weights)
+        if self._pruning() == "auto":
+            used = np.arange(table.n_rows) if weights is None else np.flatnonzero(weights)
+            rows = used[sample_rows(len(used), sample_size(len(used), table.n_columns))]
+            self._choose_alpha(table.with_rows(rows), y[rows], None if weights is None else weights[rows], len(used))
         if weights is not None and not weights.all():
             dataset = dataset.select(weights > 0, self._threads_for(table))
         params = self._tree_params(dataset.n_rows, table.n_columns)
@@ -121,13 +124,6 @@ class Cart(TreeEstimator):
         self.tree_ = self._cut_back(tree)
         self.n_cuts_evaluated_ = n_evaluated
         self.max_features_ = params.n_drawn
-
-    def _sample_alpha(self, table: Table, y: np.ndarray, weights: np.ndarray | None) -> None:
-        """Sets `ccp_alpha_` from a sample of the rows with weight, if `prune` is "auto"."""
-        if self._pruning() == "auto":
-            used = np.arange(table.n_rows) if weights is None else np.flatnonzero(weights)
-            rows = used[sample_rows(len(used), sample_size(len(used), table.n_columns))]
-            self._choose_alpha(table.with_rows(rows), y[rows], None if weights is None else weights[rows], len(used))
 
     def _choose_alpha(self, sample: Table, y: np.ndarray, weights: np.ndarray | None, n_rows: int) -> None:
         params = self._tree_params(sample.n_rows, sample.n_columns)

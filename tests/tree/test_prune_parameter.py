@@ -84,9 +84,9 @@ def test_pruning_enters_searches_folds_and_ensembles(method, loans):
     assert max(member.get_n_leaves() for member in bag.estimators_) < 150
 
 
-@pytest.mark.parametrize("n_rows", [1, 2, 6])
-def test_auto_takes_tiny_tables(n_rows):
-    X, y = np.arange(n_rows)[:, None], np.arange(n_rows) >= n_rows / 2
+@pytest.mark.parametrize("n_rows", [1, 2, 6, 14, 29])
+def test_auto_keeps_the_full_tree_of_a_tiny_table(n_rows):
+    X, y = np.arange(n_rows)[:, None], np.arange(n_rows) % 3 == 0
     assert DecisionTreeClassifier(prune="auto").fit(X, y).score(X, y) == 1
 
 
