@@ -261,7 +261,8 @@ class _Parser:
     def numbers(self, name: str, count: int) -> list[float]:
         plain = self.match(_PLAIN_NUMBERS)  # most rows have no comment, and need not be read token by token
         numbers = []
-        for token in iter(self.token, ";") if plain is None else plain.replace(",", " ").split():
+        tokens = iter(self.token, ";") if plain is None else plain.replace(",", " ").split()
+        for token in tokens:
             try:
                 number = float(token)
             except ValueError:

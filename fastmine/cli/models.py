@@ -4,6 +4,7 @@ import ast
 import contextlib
 import difflib
 import inspect
+import re
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -119,7 +120,8 @@ def headline(estimator: Any) -> str:
     """A fitted model in one line."""
     name = flat_repr(estimator)
     if isinstance(estimator, HasLeaves):
-        return f"{name} with {estimator.get_n_leaves():,} leaves and depth {estimator.get_depth()}"
+        n_leaves = estimator.get_n_leaves()
+        return f"{name} with {n_leaves:,} {'leaf' if n_leaves == 1 else 'leaves'} and depth {estimator.get_depth()}"
     return name
 
 
@@ -168,5 +170,7 @@ def command(name: str | None, as_json: bool) -> None:
         return
     for task, estimator in estimators[name].items():
         click.secho(f"{name}, for {task}: fastmine.{type(estimator).__name__}", bold=True)
-        click.echo(f"\n{inspect.getdoc(estimator)}\n\nDefaults:")
+        # The sections after the parameters are for Python programs.
+        described = re.split(r"\n+(?:Attributes|Examples)\n-+\n", inspect.getdoc(estimator) or "")[0]
+        click.echo(f"\n{described}\n\nDefaults:")
         click.echo("".join(f"  -p {key}={value}\n" for key, value in estimator.get_params(deep=False).items()))

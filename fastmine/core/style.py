@@ -51,7 +51,8 @@ def wrap(text: str, letters: int, most: int) -> list[str]:
     if most == 1:
         return [short(text, letters)]
     for piece in terms(text):
-        for word in [piece] if width(piece) <= letters else re.split(r"(?<![≤>=])(?= )", piece):
+        words = [piece] if width(piece) <= letters else re.split(r"(?<![≤>=])(?= )", piece)
+        for word in words:
             if lines[-1] and width(lines[-1] + word) > letters:
                 lines.append("")
             lines[-1] += word if lines[-1] else short(word.strip(), letters)

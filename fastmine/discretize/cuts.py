@@ -87,7 +87,8 @@ class Cutter:
         batches += list(np.flatnonzero(~coded)[:, None])
 
         def cut_batch(batch: np.ndarray) -> None:
-            for column in self._count(batch) if coded[batch[0]] else self._tally_list(batch[0]):
+            columns = self._count(batch) if coded[batch[0]] else self._tally_list(batch[0])
+            for column in columns:
                 if len(places := rule(column)):
                     points[self.measured[column.number]] = self._points(column, places)
             advance(len(batch))

@@ -177,7 +177,9 @@ class Study(Displayed):
 
         mean_ranks = ranks.mean(axis=1)
         so_far, p_values = 0.0, {}
-        for name in mean_ranks.sort_values(ascending=False).index.drop([self.best] if self.best else []):
+        for name in mean_ranks.sort_values(ascending=False).index:
+            if name == self.best:
+                continue
             remaining = ranks[mean_ranks <= mean_ranks[name]].to_numpy()
             if len(remaining) > 2:
                 differ = (remaining != remaining[0]).any()

@@ -172,7 +172,8 @@ class TextColumn:
         if kind == "number" and n("other mark") == n("word"):
             # A few values such as 1,2 in a file of decimal points are lists, unless they stand among fractions.
             are_lists = self.decimal and self.is_guessed and not n("fraction") and len(self.words) < _MANY
-            for trait in self.counts.keys() & ({"ambiguous mark"} if are_lists else {"ambiguous mark", "other mark"}):
+            doubtful = {"ambiguous mark"} if are_lists else {"ambiguous mark", "other mark"}
+            for trait in self.counts.keys() & doubtful:
                 mark = "." if self.decimal == "," else ","
                 advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
                 raise self._ask(trait, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)

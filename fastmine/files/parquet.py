@@ -52,8 +52,8 @@ class Parquet(TableFormat):
         from_pandas = schema.pandas_metadata or {}
         stated = {column["name"]: column["pandas_type"] for column in from_pandas.get("columns", [])}
         self._ranges: dict[str, range] = {}  # pandas stores an index of evenly spaced numbers by its ends alone
-        for index in from_pandas.get("index_columns", []) if len(parts) == 1 else []:
-            if isinstance(index, dict) and index["name"] not in (None, *fields):
+        for index in from_pandas.get("index_columns", []):
+            if len(parts) == 1 and isinstance(index, dict) and index["name"] not in (None, *fields):
                 numbers = range(index["start"], index["stop"], index["step"])
                 if len(numbers) == self.metadata(part.file.path).num_rows:  # or another program has changed the rows
                     self._ranges[str(index["name"])] = numbers

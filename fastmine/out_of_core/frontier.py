@@ -44,7 +44,7 @@ NODE = np.dtype(
     align=True,
 )
 _TABULATED = 1 << 14  # rows; the entropy of more takes logarithms
-_FINISHED_NODE_BYTES = 200  # in the pieces, the tree and its links
+_FINISHED_NODE_BYTES = 200  # in the chunks, the tree and its links
 _FINISHED_BRANCH_BYTES = 64
 _HISTOGRAM_ITEMS = 1 << 14
 
@@ -254,7 +254,7 @@ class Frontier:
     def tree(self, n_threads: int = 1) -> Tree:
         """The finished tree, which may have more leaves than the parameters' `max_leaves`: see `keep_best_splits`."""
         order = np.lexsort((self.nodes["depth"], self.nodes["start"]))
-        pieces, thresholds, first = [], [], 0
+        chunks, thresholds, first = [], [], 0
         n_named = 0
         for last in [*np.flatnonzero(np.isin(order, list(self._grafts))), len(order)]:
             parts = [(order[first], self._own_part(order[first:last]))] if first < last else []
@@ -262,7 +262,7 @@ class Frontier:
                 parts.append((order[last], self._grafts.pop(order[last])))
             for node, (records, values, branches, cuts) in parts:
                 records["below"] = records["above"] = np.arange(n_named, n_named + len(records))
-                pieces.append(NodeChunk(self.nodes[["start", "depth"]][node].item(), records, values, branches))
+                chunks.append(NodeChunk(self.nodes[["start", "depth"]][node].item(), records, values, branches))
                 thresholds.append(cuts)
                 n_named += len(records)
             first = last + 1
@@ -271,7 +271,7 @@ class Frontier:
         def values_of(columns: np.ndarray, names: np.ndarray) -> np.ndarray:
             return np.where(nominal[columns], names, known.take(names, mode="clip"))
 
-        tree = complete_branches(build_binary_tree(pieces, values_of, nominal, n_threads), self._categories)
+        tree = complete_branches(build_binary_tree(chunks, values_of, nominal, n_threads), self._categories)
         return tree.rescaled(self.weights.unit, self.y_unit, self._power)
 
     def _own_part(self, ids: np.ndarray) -> _Part:

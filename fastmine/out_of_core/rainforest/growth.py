@@ -27,19 +27,19 @@ _PRUNE = "set max_depth or min_samples_leaf"
 _NO_CODE = 2**32 - 1
 
 
-class OpenNodes(NamedTuple):
+class NodeGroup(NamedTuple):
     """Nodes that have yet to be searched."""
 
     ids: np.ndarray
     ranges: np.ndarray  # (nodes, columns, 2): bounds on the codes of the known values
     spreads: np.ndarray  # of a numeric target, from least to greatest
 
-    def part(self, selected: np.ndarray | slice) -> "OpenNodes":
-        return OpenNodes._make(field[selected] for field in self)
+    def part(self, selected: np.ndarray | slice) -> "NodeGroup":
+        return NodeGroup._make(field[selected] for field in self)
 
 
-def concatenated(parts: list[OpenNodes]) -> OpenNodes:
-    return OpenNodes._make(np.concatenate(fields) for fields in zip(*parts, strict=True))
+def concatenated(parts: list[NodeGroup]) -> NodeGroup:
+    return NodeGroup._make(np.concatenate(fields) for fields in zip(*parts, strict=True))
 
 
 class RainForestGrower:
@@ -64,7 +64,7 @@ class RainForestGrower:
             extremes, y_unit = rescaled_for_sums(extremes, np.abs(extremes).max())
         self.frontier = frontier = Frontier(params, schema, spec.n_classes, spec.n_rows, weights, y_unit)
         ranges = np.stack([np.zeros_like(spec.coding.n_codes), np.maximum(spec.coding.n_codes - 1, 0)], axis=1)
-        self._root = OpenNodes(np.zeros(1, np.int64), ranges[None].astype(np.uint32), np.diff(extremes))
+        self._root = NodeGroup(np.zeros(1, np.int64), ranges[None].astype(np.uint32), np.diff(extremes))
         self._least_y = extremes[:1]
 
         n_values = int((spec.coding.n_codes * schema.nominal).max())
@@ -96,7 +96,7 @@ class RainForestGrower:
     def has_whole_groups(self) -> bool:
         return bool(self.sizes(self._root)[0] / _FOR_SETS / _USED <= self.budget.left)
 
-    def sizes(self, nodes: OpenNodes) -> np.ndarray:
+    def sizes(self, nodes: NodeGroup) -> np.ndarray:
         """The bytes that the search of each node takes, with its whole AVC-group."""
         spans = spans_within(np.ones(len(nodes.ids)), max(1, self.budget.left // 8 // self._node_bytes))
         return self._node_bytes + np.concatenate([self._set_bytes(nodes.part(span)).sum(axis=0) for span in spans])
@@ -105,10 +105,10 @@ class RainForestGrower:
         routes = RoutingTable(self._tests[: len(self.frontier.nodes)], self.frontier.branches)
         return NodeQuery(routes, ids, self.frontier.nodes["centre"][ids], self.frontier.y_unit)
 
-    def open_root(self, rows: RowStore, class_counts: np.ndarray) -> OpenNodes:
+    def open_root(self, rows: RowStore, class_counts: np.ndarray) -> NodeGroup:
         return self._open(rows, self._root, self._least_y, np.append(class_counts, self.spec.n_rows)[None])
 
-    def split_level(self, rows: RowStore, nodes: OpenNodes) -> OpenNodes:
+    def split_level(self, rows: RowStore, nodes: NodeGroup) -> NodeGroup:
         """BestSplits nodes, as many at a time as fit, and returns the children that want a search."""
         sizes = self.sizes(nodes)
         start, parts = 0, []
@@ -118,7 +118,7 @@ class RainForestGrower:
             start = stop
         return concatenated(parts)
 
-    def grow_by_reading(self, rows: RowStore, nodes: OpenNodes, advance: Callable[[float], object]) -> None:
+    def grow_by_reading(self, rows: RowStore, nodes: NodeGroup, advance: Callable[[float], object]) -> None:
         while len(nodes.ids):
             work = self.frontier.remaining_work(nodes.ids)
             nodes = self.split_level(rows, nodes)
@@ -128,14 +128,14 @@ class RainForestGrower:
         self.budget.require(self.frontier.nbytes, "the tree", _PRUNE)
         return self.frontier.tree(n_threads)
 
-    def _set_bytes(self, nodes: OpenNodes) -> np.ndarray:
+    def _set_bytes(self, nodes: NodeGroup) -> np.ndarray:
         n_cells = self._plan_sets(nodes)["n_bins"].astype(np.int64) + 1
         return n_cells * (self.n_copies * self.spec.cell_bytes + 6) + _SET_BYTES + 8 * self.frontier.stride
 
-    def _plan_sets(self, nodes: OpenNodes) -> np.ndarray:
+    def _plan_sets(self, nodes: NodeGroup) -> np.ndarray:
         return plan_sets(self.spec, self.frontier.nodes["rows"][nodes.ids], nodes.ranges, self._most_bins)
 
-    def _split(self, rows: RowStore, nodes: OpenNodes) -> OpenNodes:
+    def _split(self, rows: RowStore, nodes: NodeGroup) -> NodeGroup:
         frontier, for_sets = self.frontier, self.bytes_for_sets
         sets, ranges = self._plan_sets(nodes), nodes.ranges.copy()
         search = LevelSearch(frontier, self.spec, rows, self.query(nodes.ids), ranges, self.n_copies, int(for_sets))
@@ -150,10 +150,10 @@ class RainForestGrower:
         for side in (0, 1):  # a child with only missing values gets a range too, which is never used
             at = 2 * cuts + side, tests["column"][cuts]
             ranges[(*at, 1 - side)] = np.clip(tests["code"][cuts], *ranges[at].T)
-        new = OpenNodes(children, ranges, nodes.spreads[was_split].repeat(2))
+        new = NodeGroup(children, ranges, nodes.spreads[was_split].repeat(2))
         return self._open(rows, new, frontier.nodes["centre"][parents].repeat(2), totals)
 
-    def _open(self, rows: RowStore, nodes: OpenNodes, near: np.ndarray, totals: np.ndarray) -> OpenNodes:
+    def _open(self, rows: RowStore, nodes: NodeGroup, near: np.ndarray, totals: np.ndarray) -> NodeGroup:
         """Adds new nodes as leaves, and returns those to search. A numeric target is summed first, about `near`."""
 
         def measure(centres: np.ndarray, scales: np.ndarray) -> TargetSums:

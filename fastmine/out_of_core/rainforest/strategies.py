@@ -18,7 +18,7 @@ from fastmine.files.batches.schema_scan import BatchCollector
 from fastmine.out_of_core.base import GrowthJob
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest.coding import learn_coding, sample_step
-from fastmine.out_of_core.rainforest.growth import OpenNodes, RainForestGrower, concatenated
+from fastmine.out_of_core.rainforest.growth import NodeGroup, RainForestGrower, concatenated
 from fastmine.out_of_core.rainforest.moments import measure_of, subtree_moments, take_moments
 from fastmine.out_of_core.rainforest.rows import BlockSpec, BlockWorkspace
 from fastmine.out_of_core.rainforest.stores import Partition, SourceStore
@@ -133,7 +133,7 @@ class _Partitioner:
         self.grower, self.frontier, self.eager = grower, grower.frontier, eager
         self.n_threads, self.advance = n_threads, advance
 
-    def grow(self, root: Partition, nodes: OpenNodes) -> None:
+    def grow(self, root: Partition, nodes: NodeGroup) -> None:
         stack = [(root, nodes)]
         while stack:
             rows, nodes = stack.pop()
@@ -144,7 +144,7 @@ class _Partitioner:
                 stack += sorted(parts, key=lambda part: -part[0].n_rows)  # small ones first, so that few files wait
             rows.close()
 
-    def _grow_within(self, rows: Partition, nodes: OpenNodes) -> list[OpenNodes]:
+    def _grow_within(self, rows: Partition, nodes: NodeGroup) -> list[NodeGroup]:
         """Grows nodes until they are finished, or should move to the partitions that this returns."""
         grower = self.grower
         while len(nodes.ids):
@@ -173,7 +173,7 @@ class _Partitioner:
             nodes = concatenated([small, children])
         return []
 
-    def _finish_in_memory(self, rows: Partition, nodes: OpenNodes) -> None:
+    def _finish_in_memory(self, rows: Partition, nodes: NodeGroup) -> None:
         frontier, lock = self.frontier, threading.Lock()
         sizes = frontier.nodes["rows"][nodes.ids].astype(np.int64)
         ends = np.cumsum(sizes)
@@ -200,5 +200,5 @@ class _Partitioner:
         self.advance(frontier.remaining_work(nodes.ids))
 
 
-def _merged_to(n_groups: int, groups: list[OpenNodes]) -> list[OpenNodes]:
+def _merged_to(n_groups: int, groups: list[NodeGroup]) -> list[NodeGroup]:
     return [concatenated(groups[span]) for span in threads.spans(len(groups), -(-len(groups) // n_groups))]
