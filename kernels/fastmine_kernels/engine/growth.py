@@ -246,7 +246,7 @@ def _route(
     state.needs_partition = depth < limits.max_depth and max(n_left, n_right) >= limits.min_rows_to_split
 
 
-@kernel()
+@kernel(unrolls=False)
 def grow(
     table: Columns,
     inputs: GrowthInputs,
