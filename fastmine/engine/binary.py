@@ -19,7 +19,7 @@ from fastmine.engine.tree import Tree
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine import growth as kernels
 from fastmine_kernels.engine.building import NODE
-from fastmine_kernels.engine.categories import learn_orders
+from fastmine_kernels.engine.categories import learn_orders, new_root_workspace
 from fastmine_kernels.engine.growth import GrowthInputs, GrowthLimits, SubtreeBuffer
 from fastmine_kernels.engine.search.columns import (
     ColumnSplits,
@@ -106,7 +106,7 @@ def grow_trees(
         grow_depth_first(policy, open_nodes, n_threads)
     else:
         grow_best_first(policy, open_nodes, params.max_leaves, n_threads)
-    chunks, n_evaluated, orders = policy.chunks, policy.evaluated_by_tree(), policy.inputs.categories
+    chunks, n_evaluated, orders = policy.chunks, policy.evaluated_by_tree(), policy.categories
     del policy  # frees its buffers before the tree needs memory
 
     tree = build_binary_tree(chunks, dataset.values, dataset.table.schema.nominal, n_threads)
@@ -225,9 +225,13 @@ class BinaryPolicy(BestFirstPolicy):
         needs_total = weights.size and (self._tally_type is np.int32 or params.min_weight or params.min_gain)
         total_weight = float(weights[0].sum()) if needs_total else n_rows
         n_drawn = min(params.n_drawn or n_columns, n_columns)
-        orders = root_orders or new_orders(
+        self.categories = root_orders or new_orders(
             dataset.table.schema, n_classes, params.shrink_categories, len(seeds), is_averaged=n_drawn < n_columns
         )
+        # The kernel compiles neither the explicit searches nor the search of categories unless it is given them.
+        self._explicit_search = None if params.search == AUTO else params.search
+        is_plain = params.search == AUTO and not info["nominal"].any()  # so an explicit search compiles only once
+        self._searched_categories = None if is_plain else self.categories
         self.inputs = GrowthInputs(
             y=_writable(y),
             weights=weights,
@@ -237,7 +241,6 @@ class BinaryPolicy(BestFirstPolicy):
             terms=self._terms(params.criterion, int(total_weight), min(n_rows, len(y))),
             order=np.full((len(seeds), n_columns), dataset.order),
             seeds=np.array(seeds, np.uint64),
-            categories=orders,
         )
         max_depth = min(params.max_depth or n_rows, params.max_leaves or n_rows, n_rows)
         # The root then finds each column's own best split, and the nodes below take the columns in that order.
@@ -245,7 +248,6 @@ class BinaryPolicy(BestFirstPolicy):
         self._orders_columns = may_order and n_drawn == n_columns > 1 and max_depth > 1
         self.limits = GrowthLimits(
             criterion=params.criterion,
-            search=params.search,
             max_depth=max_depth,
             min_rows_to_split=min(max(params.min_rows_to_split, 2 * params.min_rows), n_rows + 1),
             min_rows=min(params.min_rows, n_rows),
@@ -272,16 +274,14 @@ class BinaryPolicy(BestFirstPolicy):
 
     def learn_categories(self, tree: int, root: slice) -> None:
         """Has a tree's root find out how its ordered columns, and those of many categories, are to be split."""
-        inputs, columns = self.inputs, self.dataset.columns
-        if not inputs.categories.methods[tree].any():
+        inputs, orders = self.inputs, self.categories
+        if not orders.methods[tree].any():
             return
-        rows = columns.rows[root]
-        y = inputs.y.take(rows).astype(np.float64, copy=False)
-        weights = inputs.weights[tree].take(rows).astype(np.float64) if inputs.weights.size else np.ones(len(rows))
-        if not self.n_classes:
-            y -= y[0]
-            y -= (y * weights).sum() / weights.sum()
-        learn_orders(columns, root.start, y, weights, self.n_classes, inputs.categories, tree, inputs.order[tree])
+        labels, values = (inputs.y, np.empty(0)) if self.n_classes else (np.empty(0, np.uint16), inputs.y)
+        weights = inputs.weights[tree].astype(np.float64, copy=False) if inputs.weights.size else np.ones(len(inputs.y))
+        workspace = new_root_workspace(root.stop - root.start, self._max_levels, self._tally_width)
+        columns = self.dataset.columns
+        learn_orders(columns, root.start, labels, values, weights, orders, tree, inputs.order[tree], workspace)
 
     def evaluated_by_tree(self) -> list[int]:
         """The number of splits that each tree has evaluated."""
@@ -332,7 +332,7 @@ class BinaryPolicy(BestFirstPolicy):
         return sum(n_rows * min(math.log2(n_rows), max_depth - depth) for _, n_rows, depth in nodes.stack.tolist())
 
     def new_workspace(self) -> _BinaryWorkspace:
-        shrinks = bool((self.inputs.categories.methods >= SHRUNK).any())
+        shrinks = bool((self.categories.methods >= SHRUNK).any())
         search = new_search_workspace(self.dataset.columns, self._tally_width, self._tally_type, shrinks)
         return _BinaryWorkspace(search, np.empty(0, np.int64))
 
@@ -370,6 +370,8 @@ class BinaryPolicy(BestFirstPolicy):
             workspace.search,
             workspace.spare.view(np.uint32),
             workspace.spare,
+            self._explicit_search,
+            self._searched_categories,
             steps,
             items.start,
             items.stop,

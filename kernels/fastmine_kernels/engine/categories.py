@@ -27,6 +27,21 @@ _CATEGORIES_PER_ROW = 16
 _SHORT_ORDER = 256
 
 
+class RootWorkspace(NamedTuple):
+    """The working memory of `learn_orders`. All but the first are as in `CategoryTallies`."""
+
+    ranks: np.ndarray  # one for each of the root's rows
+    total: np.ndarray
+    tallies: np.ndarray
+    squares: np.ndarray
+    indices: np.ndarray
+
+
+def new_root_workspace(n_rows: int, n_values: int, width: int) -> RootWorkspace:
+    tallies, squares = np.empty((n_values, width)), np.empty((n_values, width))
+    return RootWorkspace(np.empty(n_rows, np.uint32), np.empty(width), tallies, squares, np.empty(n_values, np.int64))
+
+
 class BinaryNodes(NamedTuple):
     """Binary trees in preorder, end to end."""
 
@@ -47,50 +62,74 @@ class BranchLists(NamedTuple):
 def _rank_rows(table: Columns, column: int, start: int, ranks: np.ndarray) -> None:
     """The rank of each row of the node that starts here, by its position."""
     info, rows = table.info[column], table.rows[start : start + len(ranks)]
+    slot = np.uint32(info.slot)
     if info.coded:
         for position in range(len(rows)):
-            ranks[position] = table.codes[rows[position], np.uint32(info.slot)]
+            ranks[position] = table.codes[rows[position], slot]
     elif info.by_row:
         for position in range(len(rows)):
-            ranks[position] = table.lists[info.slot, rows[position]]
+            ranks[position] = table.lists[slot, rows[position]]
     else:
-        for entry in table.lists[info.slot][start : start + len(rows)]:
+        for entry in table.lists[slot][start : start + len(rows)]:
             ranks[position_of(entry)] = rank_of(entry)
 
 
-@kernel(allocates=True, unrolls=False)
+@inline
+def _mean(rows: np.ndarray, y: np.ndarray, weights: np.ndarray, origin: float) -> float:
+    """The weighted mean of `y - origin`."""
+    total = weight = 0.0
+    for row in rows:
+        total += weights[row] * (y[row] - origin)
+        weight += weights[row]
+    return total / weight
+
+
+@kernel(unrolls=False)
 def learn_orders(
     table: Columns,
     start: int,
-    y: np.ndarray,
+    labels: np.ndarray,
+    values: np.ndarray,
     weights: np.ndarray,
-    n_classes: int,
     orders: CategoryOrders,
     tree: int,
     columns: np.ndarray,
+    workspace: RootWorkspace,
 ) -> None:
-    """Tallies the root of one tree, for `learn_order`. `y` and `weights` are float64, by position in the root."""
-    width, ranks = n_classes or 3, np.empty(len(y), np.uint32)
+    """Tallies the root of one tree, for `learn_order`. The targets are `labels` or `values`, and the other is empty.
+
+    Those and the float64 `weights` are by row.
+    """
+    ranks, total, tallies, squares, indices = workspace
+    rows, width, is_numeric = table.rows[start : start + len(ranks)], len(total), len(values) > 0
+    origin = values[rows[0]] if is_numeric else 0.0  # which makes the mean of equal values exact
+    mean = _mean(rows, values, weights, origin) if is_numeric else 0.0
     for column in columns:
         if orders.methods[tree, column] == ANY_SUBSET:
             continue
         info = table.info[column]
-        tallies, squares = np.zeros((info.missing_rank + 1, width)), np.zeros((info.missing_rank + 1, width))
+        for item in range(width):
+            total[item] = 0
+        for rank in range(info.missing_rank + 1):
+            for item in range(width):
+                tallies[rank, item] = squares[rank, item] = 0
         _rank_rows(table, column, start, ranks)
-        for position in range(len(y)):
-            rank, weight = ranks[position], weights[position]
-            if n_classes:
-                tallies[rank, np.uint32(y[position])] += weight
-                squares[rank, np.uint32(y[position])] += weight * weight
-            else:
-                term = weight
+        if is_numeric:
+            for position in range(len(rows)):
+                own, row = ranks[position], rows[position]
+                term = weight = weights[row]
                 for power in range(3):
-                    tallies[rank, power] += term
-                    squares[rank, power] += term * weight
-                    term *= y[position]
+                    tallies[own, power] += term
+                    squares[own, power] += term * weight
+                    term *= values[row] - origin - mean
+        else:
+            for position in range(len(rows)):
+                own, label, weight = ranks[position], labels[rows[position]], weights[rows[position]]
+                tallies[own, label] += weight
+                squares[own, label] += weight * weight
 
-        total, indices, count = np.zeros(width), np.empty(len(tallies), np.int64), 0
-        for rank in range(len(tallies)):
+        count = 0
+        for rank in range(info.missing_rank + 1):
             is_present = False
             for item in range(width):
                 tallies[count, item], squares[count, item] = tallies[rank, item], squares[rank, item]
@@ -99,8 +138,7 @@ def learn_orders(
             indices[count] = table.category_indices[info.first_level + rank]
             if is_present:
                 count += 1
-        root = CategoryTallies(count, width, n_classes == 0, total, tallies, squares, indices)
-        learn_order(root, orders, tree, column)
+        learn_order(CategoryTallies(count, width, is_numeric, total, tallies, squares, indices), orders, tree, column)
 
 
 @inline

@@ -46,7 +46,6 @@ STATE = np.dtype(
 
 class GrowthLimits(NamedTuple):
     criterion: int
-    search: int
     max_depth: int
     min_rows_to_split: int
     min_rows: int
@@ -70,7 +69,6 @@ class GrowthInputs(NamedTuple):
     terms: np.ndarray  # the criterion's term for each count
     order: np.ndarray  # by tree: the columns that may be used; an earlier one wins a tie
     seeds: np.ndarray  # by tree
-    categories: CategoryOrders
 
 
 class SubtreeBuffer(NamedTuple):
@@ -256,6 +254,8 @@ def grow(
     workspace: SearchWorkspace,
     spare_rows: np.ndarray,
     spare_entries: np.ndarray,
+    search: int | None,
+    categories: CategoryOrders | None,
     steps: int,
     first: int,
     last: int,
@@ -263,6 +263,7 @@ def grow(
     """Takes one step or, with `ALL_STEPS`, grows the subtree until it is finished, full or past its budget of cells.
 
     `PARTITION` covers the lists from `first` to `last`. Alone, `SEARCH` covers those drawn columns, `MARK` those rows.
+    `search` is None for the default search, and `categories` if no column is nominal: less is then compiled.
     """
     state, work = subtree.state[0], 0
     while True:
@@ -290,8 +291,8 @@ def grow(
                     group_size,
                     exact_below,
                     workspace,
-                    limits.search,
-                    inputs.categories,
+                    search,
+                    categories,
                     state.tree,
                     subtree.values[state.n_nodes - 1],
                 )

@@ -185,7 +185,7 @@ def _cost_of_median_cut(context: NodeContext, entries: np.ndarray, left: np.ndar
     return cost if is_legal(context, rows, weight) else np.inf
 
 
-def _search_columns(
+def search_columns_explicitly(
     context: NodeContext,
     table: Columns,
     start: int,
@@ -196,11 +196,11 @@ def _search_columns(
     least_limit: float,
     workspace: SearchWorkspace,
     search: int,
-    orders: CategoryOrders,
+    orders: CategoryOrders | None,
     tree: int,
     class_shares: np.ndarray,
 ) -> None:
-    """As `node.search_columns`, for a table whose columns are all listed."""
+    """As `node.search_columns`, for a table whose columns are all listed. Kernels call it through that."""
     stop, reader, left = start + context.rows, workspace.reader, workspace.left
     median_costs, by_median_cost = workspace.column_costs, workspace.column_order[0]
     if search == SKIP:
@@ -237,24 +237,3 @@ def _search_columns(
             search_cuts_explicitly(context, best, entries, edges, offsets, left, search)
         # In column order a later column must win outright; out of order, a tie may still decide.
         limit = max(least_limit, min(limit, best.score + (context.margin if search == SKIP else -context.margin)))
-
-
-def _search_nothing(
-    context: NodeContext,
-    table: Columns,
-    start: int,
-    found: ColumnSplits,
-    first: int,
-    last: int,
-    group: int,
-    least_limit: float,
-    workspace: SearchWorkspace,
-    search: int,
-    orders: CategoryOrders,
-    tree: int,
-    class_shares: np.ndarray,
-) -> None:
-    """Integer tallies serve only the default search, so nothing is compiled for them."""
-
-
-search_columns_explicitly = per_tally(_search_nothing, _search_columns, _search_columns)

@@ -6,8 +6,10 @@ a numeric one and `nominal.py` a nominal one.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numba.core import types
 
 from fastmine_kernels.engine.criteria import GAIN_RATIO, NodeContext
 from fastmine_kernels.engine.search.best import start_search
@@ -23,13 +25,13 @@ from fastmine_kernels.engine.search.columns import (
     tally_blocks,
 )
 from fastmine_kernels.engine.search.cuts import search_cuts
-from fastmine_kernels.engine.search.explicit import AUTO, search_columns_explicitly
+from fastmine_kernels.engine.search.explicit import search_columns_explicitly
 from fastmine_kernels.engine.search.nominal import search_nominal
 from fastmine_kernels.engine.search.scans import is_two_class_gini
 from fastmine_kernels.engine.search.screen import screen_columns, screen_helps
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import rank_of
-from fastmine_kernels.runtime.jit import inline, int64
+from fastmine_kernels.runtime.jit import by_type, inline, int64
 
 _MIN_BLOCK_ROWS = 32
 _FEW_ROWS = 96  # a list this short is scanned whole
@@ -43,8 +45,7 @@ def _block_rows(context: NodeContext) -> int:
     return max(_MIN_BLOCK_ROWS, 2 * context.width, int64(math.sqrt(context.rows)) >> 2)
 
 
-@inline
-def search_columns(
+def _search_columns(
     context: NodeContext,
     table: Columns,
     start: int,
@@ -54,8 +55,8 @@ def search_columns(
     group: int,
     least_limit: float,
     workspace: SearchWorkspace,
-    search: int,
-    orders: CategoryOrders,
+    search: int | None,
+    orders: CategoryOrders | None,
     tree: int,
     class_shares: np.ndarray,
 ) -> None:
@@ -63,13 +64,9 @@ def search_columns(
 
     Each `group` of columns shares its best score as a limit, so that threads can take groups apart and still do the
     same sums. The limit never falls below `least_limit`. A column that cannot beat it gets an infinite score.
-    """
-    if search != AUTO:
-        search_columns_explicitly(
-            context, table, start, found, first, last, group, least_limit, workspace, search, orders, tree, class_shares
-        )
-        return
 
+    `search` is None for the default search, or one of those in `explicit.py`. Only the one asked for is compiled.
+    """
     reader, batch = workspace.reader, workspace.reader.batch[0]
     is_tiny, block_rows = context.rows <= reader.tiny_rows, _block_rows(context)
     is_screened = least_limit < 0 and screen_helps(context)
@@ -126,3 +123,11 @@ def search_columns(
         else:
             search_cuts(context, best, entries, edges, offsets, workspace.block_queue, workspace.left)
         limit = max(least_limit, min(limit, best.score - context.margin))  # a later column must win outright
+
+
+def _choose_search(*argument_types: Any) -> Any:
+    *_, search, _orders, _tree, _class_shares = argument_types
+    return _search_columns if search == types.none else search_columns_explicitly
+
+
+search_columns = by_type(_choose_search, _search_columns, forceinline=True)

@@ -4,15 +4,18 @@ Shrunk means need a second pass over the rows, for tallies with squared weights.
 so that pass is left out whenever even the undiscounted score cannot win.
 """
 
+from typing import Any
+
 import numpy as np
+from numba.core import types
 
 from fastmine_kernels.engine.counting import weight_at
 from fastmine_kernels.engine.criteria import NodeContext, per_tally
 from fastmine_kernels.engine.search.columns import Columns, ColumnSplits
-from fastmine_kernels.engine.search.shrinkage import SHRUNK, CategoryOrders
+from fastmine_kernels.engine.search.shrinkage import SHRUNK
 from fastmine_kernels.engine.search.subsets import SubsetWorkspace, any_subset_may_win, search_subsets
 from fastmine_kernels.engine.sorting import position_of, rank_of
-from fastmine_kernels.runtime.jit import inline
+from fastmine_kernels.runtime.jit import by_type
 
 
 def _add_squared_class(context: NodeContext, squares: np.ndarray, level: int, position: int) -> None:
@@ -29,8 +32,7 @@ def _add_squared_value(context: NodeContext, squares: np.ndarray, level: int, po
 _add_squared = per_tally(_add_squared_class, _add_squared_class, _add_squared_value)
 
 
-@inline
-def search_nominal(
+def _search_nominal(
     context: NodeContext,
     table: Columns,
     start: int,
@@ -40,11 +42,14 @@ def search_nominal(
     offsets: np.ndarray,
     tallies: np.ndarray,
     workspace: SubsetWorkspace,
-    orders: CategoryOrders,
+    orders: Any,
     tree: int,
     class_shares: np.ndarray,
 ) -> None:
-    """Searches `found.columns[turn]`. Each of its values has a tally, and starts among `entries` at its offset."""
+    """Searches `found.columns[turn]`. Each of its values has a tally, and starts among `entries` at its offset.
+
+    `orders` is a `CategoryOrders`, or None if the table has no nominal column. Then none of this is compiled.
+    """
     number, best = found.columns[turn], found.splits[turn]
     column = table.info[number]
     levels, goes_right = found.levels[column.first_level :], found.goes_right[column.first_level :]
@@ -71,3 +76,11 @@ def search_nominal(
                 _add_squared(context, squares, level_of_rank[np.uint64(rank_of(entry))], position_of(entry))
 
     search_subsets(context, best, tallies, orders, tree, number, class_shares, workspace, goes_right)
+
+
+def _choose_search(*argument_types: Any) -> Any:
+    has_no_orders = types.none in argument_types
+    return (lambda *arguments: None) if has_no_orders else _search_nominal
+
+
+search_nominal = by_type(_choose_search, _search_nominal, forceinline=True)
