@@ -13,8 +13,10 @@ _MOST_PROCESSES = 4  # each takes half a gigabyte
 
 def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for tree, y in ((fastmine.DecisionTreeClassifier, classes), (fastmine.DecisionTreeRegressor, values)):
-        tree().fit(X, y).predict(X)
-        tree().fit(X, y, sample_weight=weights)
+        for table in (X, X.select_dtypes("number")):  # without categories, less is compiled
+            tree().fit(table, y).predict(table)
+            tree().fit(table, y, sample_weight=weights)
+        tree(max_depth=2, split_search="all").fit(X, y)
         tree(max_depth=6, ccp_alpha=1e-3).fit(X, y)
         tree(max_leaf_nodes=8).fit(X, y).decision_path(X)
     wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)

@@ -230,8 +230,9 @@ class BinaryPolicy(BestFirstPolicy):
         )
         # The kernel compiles neither the explicit searches nor the search of categories unless it is given them.
         self._explicit_search = None if params.search == AUTO else params.search
-        is_plain = params.search == AUTO and not info["nominal"].any()  # so an explicit search compiles only once
-        self._searched_categories = None if is_plain else self.categories
+        # An explicit search always gets the categories, so that it is compiled only once.
+        needs_categories = params.search != AUTO or info["nominal"].any()
+        self._searched_categories = self.categories if needs_categories else None
         self.inputs = GrowthInputs(
             y=_writable(y),
             weights=weights,
@@ -279,9 +280,9 @@ class BinaryPolicy(BestFirstPolicy):
             return
         labels, values = (inputs.y, np.empty(0)) if self.n_classes else (np.empty(0, np.uint16), inputs.y)
         weights = inputs.weights[tree].astype(np.float64, copy=False) if inputs.weights.size else np.ones(len(inputs.y))
-        workspace = new_root_workspace(root.stop - root.start, self._max_levels, self._tally_width)
-        columns = self.dataset.columns
-        learn_orders(columns, root.start, labels, values, weights, orders, tree, inputs.order[tree], workspace)
+        workspace = new_root_workspace(self._max_levels, self._tally_width)
+        table, columns = self.dataset.columns, inputs.order[tree]
+        learn_orders(table, root.start, root.stop, labels, values, weights, orders, tree, columns, workspace)
 
     def evaluated_by_tree(self) -> list[int]:
         """The number of splits that each tree has evaluated."""

@@ -19,6 +19,7 @@ from fastmine_kernels.engine.search.shrinkage import (
     rounded,
 )
 from fastmine_kernels.engine.sorting import position_of, rank_of
+from fastmine_kernels.runtime.intrinsics import load, store, vector_of
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 
 # A split lists categories that its rows lack only if it has a row for every few that it must consider, which bounds
@@ -30,16 +31,17 @@ _SHORT_ORDER = 256
 class RootWorkspace(NamedTuple):
     """The working memory of `learn_orders`. All but the first are as in `CategoryTallies`."""
 
-    ranks: np.ndarray  # one for each of the root's rows
+    pairs: np.ndarray  # by rank: each item of a tally beside the same with squared weights, so one addition does both
     total: np.ndarray
     tallies: np.ndarray
     squares: np.ndarray
     indices: np.ndarray
 
 
-def new_root_workspace(n_rows: int, n_values: int, width: int) -> RootWorkspace:
+def new_root_workspace(n_values: int, width: int) -> RootWorkspace:
     tallies, squares = np.empty((n_values, width)), np.empty((n_values, width))
-    return RootWorkspace(np.empty(n_rows, np.uint32), np.empty(width), tallies, squares, np.empty(n_values, np.int64))
+    pairs = np.empty(2 * n_values * width)
+    return RootWorkspace(pairs, np.empty(width), tallies, squares, np.empty(n_values, np.int64))
 
 
 class BinaryNodes(NamedTuple):
@@ -59,27 +61,16 @@ class BranchLists(NamedTuple):
 
 
 @inline
-def _rank_rows(table: Columns, column: int, start: int, ranks: np.ndarray) -> None:
-    """The rank of each row of the node that starts here, by its position."""
-    info, rows = table.info[column], table.rows[start : start + len(ranks)]
-    slot = np.uint32(info.slot)
-    if info.coded:
-        for position in range(len(rows)):
-            ranks[position] = table.codes[rows[position], slot]
-    elif info.by_row:
-        for position in range(len(rows)):
-            ranks[position] = table.lists[slot, rows[position]]
-    else:
-        for entry in table.lists[slot][start : start + len(rows)]:
-            ranks[position_of(entry)] = rank_of(entry)
+def _add_pair(pairs: np.ndarray, item: int, term: float, weight: float) -> None:
+    store(pairs, 2 * item, load(pairs, 2 * item, 2) + vector_of((term, term * weight)))
 
 
 @inline
-def _mean(rows: np.ndarray, y: np.ndarray, weights: np.ndarray, origin: float) -> float:
-    """The weighted mean of `y - origin`."""
+def _mean(rows: np.ndarray, values: np.ndarray, weights: np.ndarray, origin: float) -> float:
+    """The weighted mean of `values - origin`."""
     total = weight = 0.0
     for row in rows:
-        total += weights[row] * (y[row] - origin)
+        total += weights[row] * (values[row] - origin)
         weight += weights[row]
     return total / weight
 
@@ -88,6 +79,7 @@ def _mean(rows: np.ndarray, y: np.ndarray, weights: np.ndarray, origin: float) -
 def learn_orders(
     table: Columns,
     start: int,
+    stop: int,
     labels: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
@@ -96,45 +88,48 @@ def learn_orders(
     columns: np.ndarray,
     workspace: RootWorkspace,
 ) -> None:
-    """Tallies the root of one tree, for `learn_order`. The targets are `labels` or `values`, and the other is empty.
+    """Tallies the root of one tree, for `learn_order`.
 
-    Those and the float64 `weights` are by row.
+    The targets are either `labels` or `values`, and the other is empty. They and the float64 `weights` are by row.
     """
-    ranks, total, tallies, squares, indices = workspace
-    rows, width, is_numeric = table.rows[start : start + len(ranks)], len(total), len(values) > 0
+    pairs, total, tallies, squares, indices = workspace
+    rows, width, is_numeric = table.rows[start:stop], len(total), len(values) > 0
     origin = values[rows[0]] if is_numeric else 0.0  # which makes the mean of equal values exact
     mean = _mean(rows, values, weights, origin) if is_numeric else 0.0
     for column in columns:
         if orders.methods[tree, column] == ANY_SUBSET:
             continue
         info = table.info[column]
+        is_coded, by_row, slot = info.coded, info.by_row, np.uint32(info.slot)
+        for item in range(2 * (info.missing_rank + 1) * width):
+            pairs[item] = 0
+        for position in range(len(rows)):
+            row = rows[position]
+            if is_coded:
+                rank = int64(table.codes[row, slot])
+            elif by_row:
+                rank = table.lists[slot, row]
+            else:
+                entry = table.lists[slot, start + position]
+                rank, row = rank_of(entry), rows[position_of(entry)]
+            term = weight = weights[row]
+            if is_numeric:
+                for power in range(3):
+                    _add_pair(pairs, rank * width + power, term, weight)
+                    term *= values[row] - origin - mean
+            else:
+                _add_pair(pairs, rank * width + labels[row], term, weight)
+
+        count = 0  # of the categories present
         for item in range(width):
             total[item] = 0
         for rank in range(info.missing_rank + 1):
-            for item in range(width):
-                tallies[rank, item] = squares[rank, item] = 0
-        _rank_rows(table, column, start, ranks)
-        if is_numeric:
-            for position in range(len(rows)):
-                own, row = ranks[position], rows[position]
-                term = weight = weights[row]
-                for power in range(3):
-                    tallies[own, power] += term
-                    squares[own, power] += term * weight
-                    term *= values[row] - origin - mean
-        else:
-            for position in range(len(rows)):
-                own, label, weight = ranks[position], labels[rows[position]], weights[rows[position]]
-                tallies[own, label] += weight
-                squares[own, label] += weight * weight
-
-        count = 0
-        for rank in range(info.missing_rank + 1):
             is_present = False
             for item in range(width):
-                tallies[count, item], squares[count, item] = tallies[rank, item], squares[rank, item]
-                total[item] += tallies[rank, item]
-                is_present |= tallies[rank, item] != 0
+                pair = 2 * (rank * width + item)
+                tallies[count, item], squares[count, item] = pairs[pair], pairs[pair + 1]
+                total[item] += pairs[pair]
+                is_present |= pairs[pair] != 0
             indices[count] = table.category_indices[info.first_level + rank]
             if is_present:
                 count += 1

@@ -263,7 +263,7 @@ def grow(
     """Takes one step or, with `ALL_STEPS`, grows the subtree until it is finished, full or past its budget of cells.
 
     `PARTITION` covers the lists from `first` to `last`. Alone, `SEARCH` covers those drawn columns, `MARK` those rows.
-    `search` is None for the default search, and `categories` if no column is nominal: less is then compiled.
+    `search` is None for the default search, and `categories` if no column is nominal. Less is then compiled.
     """
     state, work = subtree.state[0], 0
     while True:

@@ -200,7 +200,7 @@ def search_columns_explicitly(
     tree: int,
     class_shares: np.ndarray,
 ) -> None:
-    """As `node.search_columns`, for a table whose columns are all listed. Kernels call it through that."""
+    """As `node.search_columns`, for a table whose columns are all listed. Kernels call it by that name."""
     stop, reader, left = start + context.rows, workspace.reader, workspace.left
     median_costs, by_median_cost = workspace.column_costs, workspace.column_order[0]
     if search == SKIP:
