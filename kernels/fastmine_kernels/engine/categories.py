@@ -66,6 +66,22 @@ def _add_pair(pairs: np.ndarray, item: int, term: float, weight: float) -> None:
 
 
 @inline
+def _add_row(
+    targets: tuple[np.ndarray, np.ndarray, np.ndarray, float, float], pairs: np.ndarray, first: int, row: int
+) -> None:
+    """Adds a row to the tally that starts at this item."""
+    labels, values, weights, origin, mean = targets
+    weight = weights[row]
+    if len(labels):
+        _add_pair(pairs, first + labels[row], weight, weight)
+    else:
+        centred = values[row] - origin - mean
+        _add_pair(pairs, first, weight, weight)
+        _add_pair(pairs, first + 1, weight * centred, weight)
+        _add_pair(pairs, first + 2, weight * centred * centred, weight)
+
+
+@inline
 def _mean(rows: np.ndarray, values: np.ndarray, weights: np.ndarray, origin: float) -> float:
     """The weighted mean of `values - origin`."""
     total = weight = 0.0
@@ -96,29 +112,23 @@ def learn_orders(
     rows, width, is_numeric = table.rows[start:stop], len(total), len(values) > 0
     origin = values[rows[0]] if is_numeric else 0.0  # which makes the mean of equal values exact
     mean = _mean(rows, values, weights, origin) if is_numeric else 0.0
+    targets = labels, values, weights, origin, mean
     for column in columns:
         if orders.methods[tree, column] == ANY_SUBSET:
             continue
         info = table.info[column]
-        is_coded, by_row, slot = info.coded, info.by_row, np.uint32(info.slot)
+        slot = np.uint32(info.slot)
         for item in range(2 * (info.missing_rank + 1) * width):
             pairs[item] = 0
-        for position in range(len(rows)):
-            row = rows[position]
-            if is_coded:
-                rank = int64(table.codes[row, slot])
-            elif by_row:
-                rank = table.lists[slot, row]
-            else:
-                entry = table.lists[slot, start + position]
-                rank, row = rank_of(entry), rows[position_of(entry)]
-            term = weight = weights[row]
-            if is_numeric:
-                for power in range(3):
-                    _add_pair(pairs, rank * width + power, term, weight)
-                    term *= values[row] - origin - mean
-            else:
-                _add_pair(pairs, rank * width + labels[row], term, weight)
+        if info.coded:
+            for row in rows:
+                _add_row(targets, pairs, table.codes[row, slot] * width, row)
+        elif info.by_row:
+            for row in rows:
+                _add_row(targets, pairs, table.lists[slot, row] * width, row)
+        else:
+            for entry in table.lists[slot][start:stop]:
+                _add_row(targets, pairs, rank_of(entry) * width, rows[position_of(entry)])
 
         count = 0  # of the categories present
         for item in range(width):
