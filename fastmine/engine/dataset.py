@@ -167,7 +167,7 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
     info = np.zeros(table.n_columns, COLUMN)
     n_values = np.empty(len(listed), np.int64)
     batches = threads.spans(len(listed), BLOCK_CELLS // n_rows)
-    finite = threads.run(lambda batch: _sort(table, listed[batch], lists[batch], n_values[batch]), batches, n_threads)
+    finite = threads.run(lambda batch: sort_columns(lists[batch], n_values[batch]), batches, n_threads)
     if not all(finite) or np.isinf(levels).any():
         for rows in table.row_spans():
             table.block(rows)  # raises, naming the cell
@@ -235,13 +235,6 @@ def _order_levels(levels: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> 
     code_of = np.zeros((len(coded), values.shape[1] + 1), np.uint16)
     np.put_along_axis(code_of, order + 1, np.arange(values.shape[1], dtype=np.uint16), axis=1)
     return code_of, np.take_along_axis(values, order, axis=1)
-
-
-def _sort(table: Table, columns: np.ndarray, lists: np.ndarray, n_values: np.ndarray) -> bool:
-    if table.presort is None:
-        return sort_columns(lists, n_values)
-    table.presort.follow(table.presort.columns[columns], lists, n_values)
-    return all(sort_columns(lists[at : at + 1], n_values[at : at + 1]) for at in np.flatnonzero(n_values < 0))
 
 
 def sort_columns(lists: np.ndarray, n_values: np.ndarray) -> bool:

@@ -85,8 +85,7 @@ class TrainingSet:
     def split_table(self) -> Table:
         """The split columns as a table of numbers, for the engine to sort."""
         schema = Schema(tuple(Column(str(index)) for index in range(len(self.columns))), named=False)
-        presort = self.table.presort and self.table.presort.of(np.array([each.column for each in self.columns]))
-        return Table(schema, self.table.n_rows, [each.values for each in self.columns], presort=presort)
+        return Table(schema, self.table.n_rows, [each.values for each in self.columns])
 
     def term_units(self, terms: list[EquationTerm]) -> np.ndarray:
         """What each term is divided by in the design matrix."""

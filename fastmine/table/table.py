@@ -1,8 +1,6 @@
 """The encoded table: numbers throughout, NaN for a missing value, and no copy of columns that were numbers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,16 +12,6 @@ BLOCK_CELLS = 1 << 17  # a block of float64 this large stays in a core's cache
 _EVERYTHING = slice(None)
 
 
-class Presort(NamedTuple):
-    """Spares a sample its sort, by following that of the table that it was drawn from."""
-
-    follow: Callable[[np.ndarray, np.ndarray, np.ndarray], None]
-    columns: np.ndarray  # where the sample's stand in that table
-
-    def of(self, chosen: np.ndarray) -> "Presort":
-        return Presort(self.follow, self.columns[chosen])
-
-
 @dataclass(frozen=True)
 class Table:
     """Read it through `block` or `matrix`, which give float64 and refuse infinities."""
@@ -31,7 +19,6 @@ class Table:
     schema: Schema
     n_rows: int
     storage: np.ndarray | list[np.ndarray]  # a matrix or a list of columns, of any real dtypes and strides
-    presort: Presort | None = field(default=None, kw_only=True)
 
     @property
     def n_columns(self) -> int:
@@ -85,9 +72,7 @@ class Table:
 
     def with_columns(self, chosen: np.ndarray) -> "Table":
         schema = Schema(tuple(self.schema.columns[index] for index in chosen), self.schema.named)
-        return Table(
-            schema, self.n_rows, list(map(self.column, chosen)), presort=self.presort and self.presort.of(chosen)
-        )
+        return Table(schema, self.n_rows, list(map(self.column, chosen)))
 
     def cells(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The value at each pair of row and column, unchecked."""

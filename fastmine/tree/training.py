@@ -1,20 +1,15 @@
-"""The trainer of any tree in memory, whose samples share the table's encoding and the order of its columns."""
+"""The trainer of any tree in memory, whose samples share the table's encoding."""
 
-import functools
-import threading
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fastmine.engine.dataset import sort_columns
 from fastmine.engine.training import Trainer, TrainingData, class_numbers
 from fastmine.table import Column, Schema, Table
 from fastmine.table.columns import learn_column
 from fastmine.table.sources import open_source
-from fastmine.table.table import Presort
-from fastmine_kernels.engine import selection
 
 
 class TreeTrainer(Trainer):
@@ -35,8 +30,6 @@ class TreeTrainer(Trainer):
                     self._drops_unseen[index] = False
             table = Table(Schema(tuple(columns), table.schema.named), table.n_rows, cells)
         self._table = table
-        self._orders: dict[int, np.ndarray] = {}
-        self._lock = threading.Lock()
 
     def predict(self, member: Any) -> np.ndarray:
         if self.data.classes is None:
@@ -44,10 +37,8 @@ class TreeTrainer(Trainer):
         return member._predict_as(self.data.table, class_numbers(self.data.classes, member.classes_))
 
     def _inputs(self, rows: np.ndarray, columns: np.ndarray | None) -> Table:
-        """Rows may repeat. Unless they are in order, the learner will have to sort them."""
         table = self._table
         chosen = np.arange(table.n_columns) if columns is None else columns
-        starts = np.append(0, np.bincount(rows, minlength=table.n_rows).cumsum()).astype(np.uint32)
         table = (table if columns is None else table.with_columns(columns)).with_rows(rows)
         described, cells = list(table.schema.columns), table.storage
         if self._drops_unseen.any():
@@ -59,19 +50,7 @@ class TreeTrainer(Trainer):
         schema = table.schema
         if tuple(described) != schema.columns:
             schema = Schema(tuple(described), schema.named)
-        return Table(schema, len(rows), cells, presort=Presort(functools.partial(self._follow, starts), chosen))
-
-    def _follow(self, starts: np.ndarray, columns: np.ndarray, lists: np.ndarray, n_values: np.ndarray) -> None:
-        """Sorts a sample's columns by the order of the whole table's, each of which is found once."""
-        with self._lock:
-            new = [column for column in dict.fromkeys(columns.tolist()) if column not in self._orders]
-            if new:
-                entries = np.array(list(map(self._table.column, new)), np.float64).view(np.int64)
-                sort_columns(entries, np.empty(len(new), np.int64))
-                self._orders.update(zip(new, entries.astype(np.uint32), strict=True))
-        spare = np.empty(lists.shape[1] + selection.SPARE, np.int64)
-        for slot, column in enumerate(columns.tolist()):
-            n_values[slot] = selection.follow_order(self._orders[column], starts, lists[slot], spare)
+        return Table(schema, len(rows), cells)
 
 
 def _without_unseen(column: Column, codes: np.ndarray) -> tuple[Column, np.ndarray]:

@@ -9,8 +9,6 @@ import numpy as np
 from fastmine_kernels.engine.sorting import GOES_RIGHT, position_of, rank_of
 from fastmine_kernels.runtime.jit import int64, kernel, reads, writes
 
-SPARE = 4  # entries that `follow_order` may write past a list's end
-
 
 @kernel(reads(np.bool_, 2), reads(np.uint32), writes(np.uint32, 2), writes(np.uint32, 2))
 def route_chosen(chosen: np.ndarray, rows: np.ndarray, destinations: np.ndarray, kept: np.ndarray) -> None:
@@ -37,38 +35,6 @@ def keep_left(lists: np.ndarray, destinations: np.ndarray, kept: np.ndarray) -> 
                 destination = int64(routes[position_of(entries[index])])
                 own[n_kept] = (entries[index] & ~0xFFFFFFFF) | destination
                 n_kept += np.uint64(1 - (destination >> 31))
-
-
-@kernel(reads(np.uint32), reads(np.uint32), writes(np.int64), writes(np.int64))
-def follow_order(order: np.ndarray, starts: np.ndarray, entries: np.ndarray, spare: np.ndarray) -> int:
-    """Turns the bits of a sample's values into their sorted list, given the `order` of the whole table's rows.
-
-    A row's copies lie from its item of `starts` to the next. Returns the number of distinct values; or -1, with
-    `entries` as they were, if the values are not in that order.
-    """
-    n_entries, values = np.uint64(0), entries.view(np.float64)
-    for row in order:
-        first, count = int64(starts[row]), starts[row + np.uint64(1)] - starts[row]
-        for copy in range(SPARE):  # whatever the count, so that there is no branch to guess
-            spare[n_entries + np.uint64(copy)] = first + copy
-        for copy in range(SPARE, int64(count)):
-            spare[n_entries + np.uint64(copy)] = first + copy
-        n_entries += count
-    rank, is_sorted = 0, True
-    last, before = -1, values[spare[0]]  # the previous entry's position and value
-    for index in range(len(entries)):
-        position = spare[index]
-        value = values[np.uint64(position)]
-        rises = (before == before) & (not value <= before)
-        is_sorted &= rises | (((value == before) | (value != value)) & (position > last))
-        rank += rises
-        spare[index] = rank << 32 | position
-        last, before = position, value
-    if not is_sorted:
-        return -1
-    for index in range(len(entries)):
-        entries[index] = spare[index]
-    return rank if np.isnan(before) else rank + 1
 
 
 @kernel(reads(np.int64), writes(np.uint32))
