@@ -46,7 +46,7 @@ def test_members_are_those_of_their_raw_samples(learner, max_features):
     "learner",
     [*LEARNERS, fm.C45Classifier(min_gap=0.01), fm.ID4Classifier(), fm.ID5RClassifier(), fm.ModelTreeRegressor()],
 )
-def test_trees_share_one_sort_and_one_kernel(learner, n_rows, tmp_path):
+def test_members_equal_single_fits_and_share_one_kernel(learner, n_rows, tmp_path):
     X, labels, values = awkward(1, n_rows)
     numeric = isinstance(learner, fm.ModelTreeRegressor)
     y = values if numeric else pd.Categorical(labels, ["mid", "never", "low", "high", "alone"])
@@ -67,11 +67,11 @@ def test_trees_share_one_sort_and_one_kernel(learner, n_rows, tmp_path):
         np.testing.assert_array_equal(members.total(*query, mask), expected)
 
 
-@pytest.mark.parametrize("learner", [*LEARNERS, fm.ModelTreeRegressor()])
+@pytest.mark.parametrize("learner", [fm.DecisionTreeClassifier(), fm.DecisionTreeRegressor()])
 def test_columns_are_sorted_no_more_often_for_more_members(learner, monkeypatch):
     calls, pack_keys, counts = [], ranked.sorting.pack_keys, []
     monkeypatch.setattr(ranked.sorting, "pack_keys", lambda *arguments: calls.append(1) or pack_keys(*arguments))
-    numeric = isinstance(learner, fm.ModelTreeRegressor)
+    numeric = isinstance(learner, fm.DecisionTreeRegressor)
     for n_members in (1, 4):
         model = (fm.BaggingRegressor if numeric else fm.BaggingClassifier)(learner, n_members, random_state=0)
         model.fit(X[["tied", "tailed", "day", "flag"]], VALUES if numeric else LABELS)

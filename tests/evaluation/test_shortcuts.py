@@ -71,7 +71,7 @@ def test_trees_that_share_a_ranking(model, seed, n_rows):
 
 @pytest.mark.parametrize("model", [fm.C45Classifier(), fm.ID3Classifier(), fm.ID4Classifier(), fm.ModelTreeRegressor()])
 @pytest.mark.parametrize("options", [{"method": "kfold", "folds": 3}, {"method": "bootstrap", "repeats": 2}])
-def test_other_trees_that_share_a_sort(model, options):
+def test_other_trees_that_share_an_encoding(model, options):
     assert_equals_refitting(model, *awkward(2, 1100), **options)
 
 
