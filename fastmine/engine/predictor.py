@@ -98,22 +98,36 @@ class Predictor:
 
         `finish` turns a block's totals into its answers, so that the totals of all rows are never held at once.
         """
-        return self._add_up(table, n_threads, finish, mask, self._same_columns, self.n_outputs)
+        return self._add_up(table, n_threads, finish, mask, self._same_columns, np.zeros(self.n_outputs))
+
+    def accumulate(self, table: Table, n_threads: int, start: np.ndarray, finish: Transform = np.asarray) -> np.ndarray:
+        """A boosted sum: from `start`, tree i adds its one value to column `i % len(start)`, in the trees' order.
+
+        `finish` turns a block of these sums into its answers, and may overwrite it.
+        """
+        return self._add_up(table, n_threads, finish, None, np.arange(len(self.trees)) % len(start), start)
 
     def combine(self, table: Table, n_threads: int, finish: Transform) -> np.ndarray:
         """What `finish` makes, block by block, of the trees' outputs side by side."""
         width = len(self.trees) * self.n_outputs
-        return self._add_up(table, n_threads, finish, None, np.arange(0, width, self.n_outputs), width)
+        return self._add_up(table, n_threads, finish, None, np.arange(0, width, self.n_outputs), np.zeros(width))
 
     def _add_up(
-        self, table: Table, n_threads: int, finish: Transform, mask: np.ndarray | None, offsets: np.ndarray, width: int
+        self,
+        table: Table,
+        n_threads: int,
+        finish: Transform,
+        mask: np.ndarray | None,
+        offsets: np.ndarray,
+        start: np.ndarray,
     ) -> np.ndarray:
-        """Each tree adds its outputs to an array of `width` columns, from its own offset on."""
-        binary, n_trees = self._binary_forest, len(self.trees)
+        """Each tree adds its outputs to a copy of `start` for each row, from its own offset on."""
+        binary, n_trees, width = self._binary_forest, len(self.trees), len(start)
         nodes = None if binary else self._nodes
 
         def answer(rows: slice) -> np.ndarray:
-            out = np.zeros((rows.stop - rows.start, width))
+            out = np.empty((rows.stop - rows.start, width))
+            out[:] = start
             included = _NO_MASK if mask is None else mask[:, rows]
             if binary:
                 binary.add_values(table, rows, included, offsets, out)
