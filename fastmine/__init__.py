@@ -26,6 +26,7 @@ _NAMES: dict[str, tuple[str, ...]] = {
     "ensemble.bagging": ("BaggingClassifier", "BaggingRegressor"),
     "ensemble.forest": ("RandomForestClassifier", "RandomForestRegressor"),
     "ensemble.boosting": ("AdaBoostClassifier", "AdaBoostRegressor"),
+    "boosting.estimators": ("HistGradientBoostingClassifier", "HistGradientBoostingRegressor"),
     "files.models.format": ("load", "save"),
     "files.tables": ("read_table",),
     "neighbors": ("KNeighborsClassifier", "KNeighborsRegressor", "NearestNeighbors"),

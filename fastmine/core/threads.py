@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import ctypes
 import functools
 import os
 import sys
@@ -18,6 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _MAX_THREADS = 256
+_REST_SECONDS = 1e-4
 _NANOSECONDS_PER_THREAD = 500_000  # with less work each, waking threads and sharing the GIL cost more than they save
 
 
@@ -151,6 +153,39 @@ def run_aside(task: Callable[[], Result]) -> Result:
     while not wait([future], 0.05).done:  # an endless wait ignores Ctrl-C on Windows, and under Polars' handler
         heed_interrupt()
     return future.result()
+
+
+@contextlib.contextmanager
+def assisting(task: Callable[[int], object], n_threads: int, dismiss: Callable[[], object]) -> Iterator[None]:
+    """Meanwhile, threads 1 to `n_threads - 1` call `task(thread)` again and again. `dismiss` must end those calls.
+
+    The task should return when it has found no work for a while. No work may depend on the threads, as none may start.
+    """
+    dismissed, helpers = threading.Event(), []
+
+    def assist(thread: int) -> None:
+        while not dismissed.wait(_REST_SECONDS):
+            task(thread)
+
+    try:
+        with contextlib.suppress(RuntimeError):
+            for thread in range(1, n_threads):
+                helpers.append(_pool().submit(assist, thread))
+        yield
+    finally:
+        dismissed.set()
+        dismiss()
+        _join(helpers)
+
+
+@functools.cache
+def yield_address() -> int:
+    """Of the system's function that offers the processor to another thread, for kernels that wait."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def heed_interrupt() -> None:

@@ -12,12 +12,13 @@ from sklearn.utils import get_tags
 from fastmine.base import Estimator
 from fastmine.core import parameters
 from fastmine.core.protocols import Fittable, HasLeaves, HasParameters, HasTags, can_predict
-from fastmine.core.style import counted, largest
-from fastmine.core.text import flat_repr, one_line
+from fastmine.core.style import counted
+from fastmine.core.text import flat_repr
 from fastmine.core.threads import thread_count
 from fastmine.engine.training import TrainingData
 from fastmine.ensemble.members import Members
 from fastmine.html import parts as html
+from fastmine.html.importances import importance_lines, importance_table
 from fastmine.html.parts import Html
 from fastmine.table import Schema, Table, encode_labels, encode_values
 from fastmine.table.targets import raw_vector
@@ -27,7 +28,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MAX_MEMBERS = 1 << 20
-_COLUMNS_SHOWN = 20
 
 
 class Ensemble(Estimator, field_tags={"members_": "committee_"}):
@@ -86,11 +86,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
             lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
         lines += self._score_lines()
         if (importances := self._importances_if_any()) is not None:
-            order = np.argsort(-importances, kind="stable")
-            lines.append("Importance:")
-            lines += [f"  {importances[at]:6.1%}  {one_line(self.schema_.names[at])}" for at in order[:_COLUMNS_SHOWN]]
-            if len(rest := order[_COLUMNS_SHOWN:]):
-                lines.append(f"  {importances[rest].sum():6.1%}  ({len(rest):,} more)")
+            lines += importance_lines(self.schema_.names, importances)
         return "\n".join(lines)
 
     def plot(self, max_columns: int = 20, ax: Any = None) -> "Figure":
@@ -177,9 +173,7 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
         size = html.note(counted(len(self), "member"))
         if (shares := self._importances_if_any()) is None:
             return size
-        names, scale = self.schema_.names, shares.max() or 1
-        rows = [[names[at], html.share_bar(shares[at] / scale), f"{shares[at]:.1%}"] for at in largest(shares, 20)]
-        return html.join(size, html.table(["column", "importance", ""], rows, (0, 1), len(shares)))
+        return html.join(size, importance_table(self.schema_.names, shares))
 
 
 def _first_row(X: Any) -> Any:

@@ -1,8 +1,5 @@
 """A run in progress: its arrays, how it is driven in short calls, and its checkpoint."""
 
-import ctypes
-import functools
-import sys
 import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -26,16 +23,6 @@ if TYPE_CHECKING:
 _SECONDS_PER_CALL = 0.1  # between returns to Python, where Ctrl-C takes effect
 _SECONDS_WORTH_THREADS = 12e-6  # for a generation
 _HISTORY = pd.Index(["best", "violation", "population_best", "population_mean"])
-
-
-@functools.cache
-def _pause() -> int:
-    """The address of the system's function that offers the processor to another thread."""
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 @dataclass(frozen=True)
@@ -151,7 +138,8 @@ class Evolution:
     def _evolve(self, compiled: int, limit: int, n_threads: int, *, leads: bool) -> None:
         shares = 2 * n_threads - 1
         max_claim = (limit - int(self.run.counters[loop.CLAIMED])) // shares
-        arguments = self.plan, self.run, compiled, self.problem.encoding.width, _pause(), shares, max_claim, limit
+        pause = threads.yield_address()
+        arguments = self.plan, self.run, compiled, self.problem.encoding.width, pause, shares, max_claim, limit
         threads.run(lambda thread: loop.evolve(*arguments, leads and thread == 0), range(n_threads), n_threads)
 
     def _decode(self, slots: np.ndarray) -> np.ndarray:

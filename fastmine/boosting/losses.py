@@ -1,0 +1,91 @@
+"""The losses: where each starts, the scale that it is worked in, and the link from raw predictions to answers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from fastmine.boosting.summary import Summary
+from fastmine_kernels.boosting import losses as kernels
+
+_LEAST_SHARE = 1e-15  # of a class
+# Where a class is rare or a mean is small, hessians are tiny, and a whole Newton step would overshoot wildly.
+_MAX_LOG_STEP = 10.0
+
+
+class Objective(NamedTuple):
+    """A loss on one table. Kernels work on targets times `y_scale`, a power of two that brings them near 1."""
+
+    code: int
+    baseline: np.ndarray  # by output
+    y_scale: float = 1.0
+    quantile: float = 0.5
+    loss_unit: float = 1.0  # these three are the user's amounts for 1 in the kernels
+    step_unit: float = 1.0
+    hessian_unit: float = 1.0
+    typical_hessian: float = 1.0  # in the kernels' terms
+    max_step: float = math.inf
+
+
+def class_objective(class_weights: np.ndarray) -> Objective:
+    """From the total weight of each class."""
+    logs = np.log(np.maximum(class_weights / class_weights.sum(), _LEAST_SHARE))
+    if len(logs) <= 2:
+        log_odds = logs[1] - logs[0] if len(logs) == 2 else math.log(_LEAST_SHARE)
+        return Objective(kernels.BINOMIAL, np.array([log_odds]), max_step=_MAX_LOG_STEP)
+    return Objective(kernels.MULTINOMIAL, logs - logs.mean(), max_step=_MAX_LOG_STEP)
+
+
+def numeric_objective(loss: str, quantile: float, summary: Summary, total_weight: float) -> Objective:
+    """The summary's centre is the sample's quantile."""
+    least, greatest, mean = summary.least_y, summary.greatest_y, summary.mean_y(total_weight)
+    check_targets(loss, least, greatest)
+    if loss == "gamma":
+        return Objective(kernels.GAMMA, np.log([mean]), max_step=_MAX_LOG_STEP)
+    if loss == "poisson":
+        unit = power_of_two_above(greatest)
+        return Objective(
+            kernels.POISSON,
+            np.log([mean]),
+            1 / unit,
+            loss_unit=unit,
+            hessian_unit=unit,
+            typical_hessian=mean / unit,
+            max_step=_MAX_LOG_STEP,
+        )
+    unit = power_of_two_above(greatest / 2 - least / 2)
+    if loss == "squared_error":
+        return Objective(kernels.SQUARED_ERROR, np.array([mean]), 1 / unit, loss_unit=unit * unit, step_unit=unit)
+    loss_unit = 2 * unit if loss == "absolute_error" else unit
+    return Objective(kernels.PINBALL, np.array([summary.centre]), 1 / unit, quantile, loss_unit, step_unit=unit)
+
+
+def check_targets(loss: str, least: float, greatest: float) -> None:
+    if loss == "gamma" and least <= 0:
+        raise ValueError(f"loss='gamma' needs a y above 0, but y goes down to {least:g}. Try loss='poisson'.")
+    if loss == "poisson" and (least < 0 or greatest <= 0):
+        raise ValueError(
+            f"loss='poisson' needs a y of at least 0 that is not all 0, but y runs from {least:g} to {greatest:g}. "
+            "Try loss='squared_error'."
+        )
+
+
+def power_of_two_above(value: float) -> float:
+    """Within a range where its reciprocal is a normal number too. It is 1 for 0."""
+    return math.ldexp(1.0, min(max(math.frexp(value)[1], -1000), 1000))
+
+
+def link_of(loss: str, n_outputs: int) -> str:
+    if loss == "log_loss":
+        return "softmax" if n_outputs > 1 else "logit"
+    return "log" if loss in ("poisson", "gamma") else "identity"
+
+
+def inverse_link(link: str, raw: np.ndarray) -> np.ndarray:
+    """From (rows, outputs) of raw predictions, a number for each row or (rows, classes) of probabilities."""
+    if link == "softmax":
+        return special.softmax(raw, axis=1)
+    if link == "logit":
+        return special.expit(raw * [-1, 1])
+    return np.exp(raw[:, 0]) if link == "log" else raw[:, 0]

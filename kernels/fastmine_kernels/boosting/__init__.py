@@ -1,0 +1,1 @@
+"""Gradient boosting on binned rows. `layout.py` defines the arrays that the other modules work on."""
