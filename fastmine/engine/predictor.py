@@ -9,6 +9,7 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.binary_forest import BinaryForest, pack_binary_forest
+from fastmine.engine.binned_forest import BinnedForest, pack_binned_forest
 from fastmine.table import Schema, Table
 from fastmine.table.table import rows_of
 from fastmine_kernels.engine import prediction
@@ -122,14 +123,19 @@ class Predictor:
         start: np.ndarray,
     ) -> np.ndarray:
         """Each tree adds its outputs to a copy of `start` for each row, from its own offset on."""
-        binary, n_trees, width = self._binary_forest, len(self.trees), len(start)
-        nodes = None if binary else self._nodes
+        n_trees, width = len(self.trees), len(start)
+        # The first layout that suits the trees. A mask leaves out most rows, which the binned one cannot skip.
+        binned = self._binned_forest if mask is None else None
+        binary = None if binned else self._binary_forest
+        nodes = None if binned or binary else self._nodes
 
         def answer(rows: slice) -> np.ndarray:
             out = np.empty((rows.stop - rows.start, width))
             out[:] = start
             included = _NO_MASK if mask is None else mask[:, rows]
-            if binary:
+            if binned:
+                binned.add_values(table, rows, offsets, out)
+            elif binary:
                 binary.add_values(table, rows, included, offsets, out)
             elif nodes:
                 block = np.ascontiguousarray(table.block(rows))
@@ -141,8 +147,9 @@ class Predictor:
 
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
         cached_rows = _BLOCK_CELLS // max(table.n_columns, 2 * width)
-        most_rows = binary.block_rows(cached_rows) if binary else min(cached_rows // 2, _BLOCK_LEAVES // n_trees)
-        n_threads = threads.useful_threads(n_threads, table.n_rows * n_trees, nanoseconds_each=60)
+        layout = binned or binary
+        most_rows = layout.block_rows(cached_rows) if layout else min(cached_rows // 2, _BLOCK_LEAVES // n_trees)
+        n_threads = threads.useful_threads(n_threads, table.n_rows * n_trees, nanoseconds_each=2 if binned else 60)
         n_blocks = n_threads * -(-table.n_rows // (max(1, most_rows) * n_threads))
         if n_blocks == 1:
             return answer(slice(0, table.n_rows))
@@ -160,6 +167,12 @@ class Predictor:
         self, block: np.ndarray, leaves: np.ndarray, mask: np.ndarray, offsets: np.ndarray, out: np.ndarray
     ) -> None:
         prediction.add_values(block, leaves, mask, self._nodes, self._values, offsets, out)
+
+    @functools.cached_property
+    def _binned_forest(self) -> BinnedForest | None:
+        if self.schema is None or self.leaf_models:
+            return None
+        return pack_binned_forest(self.trees, self.schema, self.votes)
 
     @functools.cached_property
     def _binary_forest(self) -> BinaryForest | None:
