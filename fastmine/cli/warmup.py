@@ -30,8 +30,11 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.BaggingClassifier(n_estimators=1).fit(X, classes).predict(X)
     fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes).predict(X)
-    wide = values.to_numpy()[:100, None].repeat(40, axis=1)
-    fastmine.AdaBoostClassifier(n_estimators=2).fit(wide, classes[:100]).predict(wide)  # reads few of the columns
+    wide = values.to_numpy("float32")[:1000, None].repeat(40, axis=1)
+    wide[:, 1:] = 0  # so that few of the columns are read
+    for n_rows in (100, 1000):  # small trees and large ones have layouts of their own
+        fastmine.BaggingRegressor(n_estimators=1).fit(wide[:n_rows], values[:n_rows]).predict(wide)
+    fastmine.BaggingRegressor(n_estimators=1).fit(X[:200], X["elevel"][:200].factorize()[0]).predict(X[:200])
     fastmine.BaggingClassifier(fastmine.ID3Classifier(), 1).fit(X, classes).predict(X)
     fastmine.BaggingRegressor(fastmine.ModelTreeRegressor("m5"), 1).fit(X[:200], values[:200]).predict(X[:200])
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)

@@ -36,7 +36,8 @@ _NO_MASK = np.empty((0, 0), bool)
 class Predictor:
     """Trees that have the same columns, categories and outputs, packed on first use for the prediction kernels.
 
-    schema: that of the tables to come. With it, sums over binary trees take the quicker `BinaryForest`.
+    schema: that of the tables to come. With it, sums over binary trees take a quicker layout: a `BinnedForest` if the
+        trees are small, or else a `BinaryForest`.
     votes: by tree. If given, a tree puts out its vote for its heaviest class, and not its shares of the classes.
     leaf_models: what the leaves hold, if that is not a constant. Nodes are numbered on from one tree to the next.
     n_threads: for packing.
