@@ -34,7 +34,7 @@ def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     wide[:, 1:] = 0  # so that few of the columns are read
     for n_rows in (100, 1000):  # small trees and large ones have layouts of their own
         fastmine.BaggingRegressor(n_estimators=1).fit(wide[:n_rows], values[:n_rows]).predict(wide)
-    fastmine.BaggingRegressor(n_estimators=1).fit(X[:200], X["elevel"][:200].factorize()[0]).predict(X[:200])
+    fastmine.BaggingRegressor(n_estimators=1).fit(X[["elevel"]], values).predict(X)
     fastmine.BaggingClassifier(fastmine.ID3Classifier(), 1).fit(X, classes).predict(X)
     fastmine.BaggingRegressor(fastmine.ModelTreeRegressor("m5"), 1).fit(X[:200], values[:200]).predict(X[:200])
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)

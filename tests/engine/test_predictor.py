@@ -37,7 +37,8 @@ def in_layout(layout, trees, schema, **options):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_adds_or_lines_up_binary_trees(layout):
     single_leaf = fm.DecisionTreeClassifier(min_samples_split=1000)
-    models, trees, table = fitted(fm.DecisionTreeClassifier(), single_leaf, fm.DecisionTreeClassifier(max_depth=3))
+    deep = fm.DecisionTreeClassifier(max_leaf_nodes=200)
+    models, trees, table = fitted(deep, single_leaf, fm.DecisionTreeClassifier(max_depth=3))
     predictor = in_layout(layout, trees, table.schema)
     alone = [model.predict_proba(NEW) for model in models]
     np.testing.assert_array_equal(predictor.total(table, 2), sum(alone))
@@ -59,7 +60,7 @@ def assert_boosted_sums(models, new, start):
             np.testing.assert_array_equal(predictor.accumulate(table, 2, start), expected[:n_rows])
 
 
-@pytest.mark.parametrize(("seed", "n_leaves"), enumerate([2, 31, 129, 256]))
+@pytest.mark.parametrize(("seed", "n_leaves"), [(0, 2), (1, 31), (2, 129), (3, 256)])
 def test_a_boosted_sum_takes_missing_values_and_many_thresholds_and_categories(seed, n_leaves):
     rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"x": rng.normal(size=3000), "count": rng.integers(20, size=3000), "constant": 1.0})

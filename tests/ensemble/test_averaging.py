@@ -25,12 +25,20 @@ def outputs(model, X):
     return model.predict_proba(X) if hasattr(model, "predict_proba") else model.predict(X)
 
 
+@pytest.fixture(params=["binned", "binary"])
+def either_layout(request, monkeypatch):
+    """Small trees are binned, so this makes them stand in for large ones too."""
+    if request.param == "binary":
+        monkeypatch.setattr("fastmine.engine.predictor.pack_binned_forest", lambda *_: None)
+
+
 def counts_of(model, n_rows):
     return [np.bincount(rows, minlength=n_rows) for rows in model.estimators_samples_]
 
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.usefixtures("either_layout")
 def test_one_kernel_gives_the_mean_of_the_members(seed):
     X, y, weights = made_table(seed, [40, 700, 2500][seed % 3])
     y = y.codes + np.sin(np.arange(len(y))) if seed % 4 == 3 else y
@@ -49,6 +57,7 @@ def test_one_kernel_gives_the_mean_of_the_members(seed):
 
 
 @pytest.mark.kernels
+@pytest.mark.usefixtures("either_layout")
 def test_the_kernel_separates_neighbouring_and_extreme_values():
     x = np.array([-1.7e308, -1, -5e-324, 0.0, 5e-324, 1 + 2**-52, 1 + 2**-51, 1e308, 1.7e308, np.nan])[:, None]
     model = RandomForestRegressor(1, bootstrap=False).fit(x, np.arange(10.0))
@@ -101,6 +110,7 @@ def test_many_classes_get_the_mean_of_the_members():
 
 
 @pytest.mark.kernels
+@pytest.mark.usefixtures("either_layout")
 def test_columns_that_no_tree_tests_are_skipped_but_checked():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 200))).add_prefix("x")
     X["x150"] = np.where(X["x150"] > 0, "up", "down")
@@ -116,6 +126,7 @@ def test_columns_that_no_tree_tests_are_skipped_but_checked():
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.usefixtures("either_layout")
 def test_few_columns_of_a_wide_array_are_read_and_all_are_checked(order):
     X = np.random.default_rng(0).random((200, 80)).copy(order)
     model = BaggingClassifier(n_estimators=3, random_state=0).fit(X, (X[:, 70] > 0.5) & (X[:, 9] > 0.2))
