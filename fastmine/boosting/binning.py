@@ -49,7 +49,7 @@ def _edges_of(sorted_columns: np.ndarray, max_bins: int) -> tuple[np.ndarray, np
     below, above = np.full((2, len(sorted_columns), BYTE_BINS), np.nan)
     n_distinct = np.empty(len(sorted_columns), np.int64)
     kernels.divide_evenly(sorted_columns, max_bins, below, above, n_distinct)
-    return midpoints(below, above), n_distinct
+    return midpoints(below, above) + 0.0, n_distinct  # the search must not meet -0.0
 
 
 def learn_binning(

@@ -108,7 +108,7 @@ def new_rows(
         first_row=rows.start,
         stripe=stripe,
         part_starts=np.append(0, part_sizes.cumsum()).astype(np.int64),
-        by_row=allocate((n_rows + 8, stride), np.uint8)[:n_rows],
+        by_row=allocate((n_rows + 64 // stride + 1, stride), np.uint8)[:n_rows],
         by_bundle=allocate((n_bytes, n_rows), np.uint8),
         wide=allocate((len(layout.first_columns) - 1 - n_bytes, n_rows), np.uint16),
         y=allocate((n_rows,), np.float64),
@@ -116,7 +116,8 @@ def new_rows(
         held_out=allocate((n_rows,), np.bool_),
         raw=allocate((n_outputs, n_rows), np.float64),
         gradients=allocate((n_outputs, 2 * n_rows), np.float32),
-        lists=allocate((2, n_rows), np.uint32),
+        listed=allocate((n_rows,), np.uint32),
+        spare=allocate((n_rows,), np.uint32),
         ranges=allocate((n_nodes, n_parts, 2, 2), np.int64),
     )
 
@@ -126,7 +127,7 @@ def new_counting_workspace(*copies: int) -> histograms.CountingWorkspace:
     return histograms.CountingWorkspace(
         cells=aligned((*copies, n_cells), np.int64, np.zeros),
         sums=aligned((*copies, n_cells), np.int64),
-        codes=aligned((*copies, histograms.PANEL // 8, 8 * tile + 64), np.uint8),  # the gap spreads them over the cache
+        codes=aligned((*copies, histograms.PANEL // 8, histograms.PITCH), np.uint8),
         gathered=aligned((*copies, 2 * tile), np.float32),
         pairs=aligned((*copies, 2 * tile), np.int64),
     )

@@ -5,6 +5,7 @@ from numba.core import types
 
 from fastmine_kernels.boosting.layout import COLUMN
 from fastmine_kernels.runtime import streams
+from fastmine_kernels.runtime.elementary import bits_of
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
 TILE_ROWS = 256
@@ -77,10 +78,10 @@ def _search_edges(values: np.ndarray, edges: np.ndarray, n_bins: int, bins: np.n
     while step:
         upper = edges[step - 1 :]
         for row in range(len(values)):
-            bins[row] += step * (upper[bins[row]] < values[row])
+            bins[row] += step & (bits_of(upper[bins[row]] - values[row]) >> 63)  # a comparison would become a branch
         step >>= 1
     for row in range(len(values)):
-        bins[row] += values[row] == values[row]
+        bins[row] = bins[row] + 1 if values[row] == values[row] else 0
 
 
 @kernel(

@@ -16,34 +16,45 @@ from fastmine_kernels.runtime.intrinsics import load, prefetch, store, zeros_lik
 from fastmine_kernels.runtime.jit import helper, inline, int64
 
 GRADIENT_BITS, HESSIAN_BITS = 34, 30  # the most that one row may take
-TILE_ROWS = 2048
+TILE_ROWS = 1024
+PITCH = 8 * TILE_ROWS + 64  # of a word of a tile; the gap spreads the words over the cache
 PANEL = 64  # the bundles that are gathered together: one cache line of a row
 _COUNT_BITS = 16
 _MAX_COUNT = (1 << _COUNT_BITS) - 1
-_AHEAD = 24  # rows that are fetched before they are needed
+_BURST_ROWS = 32  # counted between two bursts of fetches
 
 
 class CountingWorkspace(NamedTuple):
     cells: np.ndarray  # 2 * PANEL * BYTE_BINS zeros
     sums: np.ndarray  # as many again
-    codes: np.ndarray  # (PANEL // 8, 8 * TILE_ROWS): eight bundles of each row
+    codes: np.ndarray  # (PANEL // 8, PITCH): eight bundles of each row
     gathered: np.ndarray  # 2 * TILE_ROWS float32
     pairs: np.ndarray  # the same in units, as they are added to cells
 
 
 @inline
-def _gather(rows: Rows, tile: np.ndarray, output: int, bundle: int, n_words: int, work: CountingWorkspace) -> None:
-    """Copies the tile's gradients, and `8 * n_words` bundles of its codes."""
-    gradients, stride, pitch = rows.gradients[output], rows.by_row.shape[1], work.codes.shape[1]
+def _copy_rows(
+    by_row: np.ndarray, gradients: np.ndarray, tile: np.ndarray, bundle: int, n_words: int, work: CountingWorkspace
+) -> None:
+    stride = by_row.shape[1]
     for index in range(len(tile)):
-        later = int64(tile[np.uint64(min(index + _AHEAD, len(tile) - 1))])
-        prefetch(gradients, 2 * later)
-        prefetch(rows.by_row, later * stride + bundle)
-        prefetch(rows.by_row, later * stride + bundle + 8 * n_words - 1)
         row = int64(tile[index])
         store(work.gathered, 2 * index, load(gradients, 2 * row, 2))
         for word in range(n_words):
-            store(work.codes, word * pitch + 8 * index, load(rows.by_row, row * stride + bundle + 8 * word, 8))
+            store(work.codes, word * PITCH + 8 * index, load(by_row, row * stride + bundle + 8 * word, 8))
+
+
+@inline
+def _gather(
+    by_row: np.ndarray, gradients: np.ndarray, tile: np.ndarray, bundle: int, n_bundles: int, work: CountingWorkspace
+) -> None:
+    """Copies the tile's gradients, and its codes in words of eight. Each number is a constant, to unroll its loop."""
+    if n_bundles <= 16:
+        _copy_rows(by_row, gradients, tile, bundle, 2, work)
+    elif n_bundles <= 32:
+        _copy_rows(by_row, gradients, tile, bundle, 4, work)
+    else:
+        _copy_rows(by_row, gradients, tile, bundle, 8, work)
 
 
 @inline
@@ -60,8 +71,8 @@ def _quantize(n_rows: int, settings: np.void, gathered: np.ndarray, pairs: np.nd
 
 
 @inline
-def _add_codes(n_rows: int, codes: np.ndarray, pairs: np.ndarray, cells: np.ndarray, n_bundles: int) -> None:
-    for row in range(n_rows):
+def _add_codes(start: int, stop: int, codes: np.ndarray, pairs: np.ndarray, cells: np.ndarray, n_bundles: int) -> None:
+    for row in range(start, stop):
         pair = load(pairs, 2 * row, 2)
         for bundle in range(n_bundles):
             cell = 2 * (BYTE_BINS * bundle + codes[np.uint64(8 * row + bundle)])
@@ -69,17 +80,34 @@ def _add_codes(n_rows: int, codes: np.ndarray, pairs: np.ndarray, cells: np.ndar
 
 
 @inline
-def _add_panel(n_rows: int, n_bundles: int, work: CountingWorkspace) -> None:
+def _add_panel(
+    by_row: np.ndarray,
+    gradients: np.ndarray,
+    n_rows: int,
+    next_tile: np.ndarray,
+    bundles: tuple[int, int],
+    work: CountingWorkspace,
+) -> None:
+    """Meanwhile it fetches the next tile, a few rows at a time, so that memory and arithmetic work side by side."""
+    n_bundles, stride, n_fetched = bundles[1] - bundles[0], by_row.shape[1], 0
+    burst = 4 * _BURST_ROWS // n_bundles + 1
     for first in range(0, n_bundles, 4):
         codes, cells = work.codes[first // 8][first % 8 :], work.cells[2 * BYTE_BINS * first :]
-        if n_bundles - first >= 4:  # each number is a constant, so that its loop is unrolled
-            _add_codes(n_rows, codes, work.pairs, cells, 4)
-        elif n_bundles - first == 3:
-            _add_codes(n_rows, codes, work.pairs, cells, 3)
-        elif n_bundles - first == 2:
-            _add_codes(n_rows, codes, work.pairs, cells, 2)
-        else:
-            _add_codes(n_rows, codes, work.pairs, cells, 1)
+        for start in range(0, n_rows, _BURST_ROWS):
+            for row in next_tile[n_fetched : n_fetched + burst]:
+                prefetch(gradients, 2 * int64(row))
+                prefetch(by_row, row * stride + bundles[0])
+                prefetch(by_row, row * stride + bundles[1] - 1)
+            n_fetched += burst
+            stop = min(start + _BURST_ROWS, n_rows)
+            if n_bundles - first >= 4:  # constants again
+                _add_codes(start, stop, codes, work.pairs, cells, 4)
+            elif n_bundles - first == 3:
+                _add_codes(start, stop, codes, work.pairs, cells, 3)
+            elif n_bundles - first == 2:
+                _add_codes(start, stop, codes, work.pairs, cells, 2)
+            else:
+                _add_codes(start, stop, codes, work.pairs, cells, 1)
 
 
 @inline
@@ -140,7 +168,6 @@ def count_panel(
     rows: Rows,
     parts: tuple[int, int],
     node: int,
-    depth: int,
     layout: Layout,
     bundles: tuple[int, int],
     settings: np.void,
@@ -151,19 +178,19 @@ def count_panel(
     """Counts the node's rows in a range of parts. Unless it `adds`, it overwrites the panel's sums."""
     first, last = bundles
     is_wide = first >= layout.n_byte_bundles
-    first_byte, n_words = (0, 0) if is_wide else (first, (last - first + 7) // 8)
+    gradients = rows.gradients[settings["output"]]
     part, done = parts[0], 0  # the place of the next tile
     while part < parts[1]:
         n_counted = squares = 0
         while part < parts[1] and n_counted + TILE_ROWS <= _MAX_COUNT:
-            listed = rows.lists[depth % 2][range_of(rows, node, part, LEARNT)]
+            listed = rows.listed[range_of(rows, node, part, LEARNT)]
             tile = listed[done : done + TILE_ROWS]
-            _gather(rows, tile, settings["output"], first_byte, n_words, work)
+            _gather(rows.by_row, gradients, tile, 0 if is_wide else first, last - first, work)
             squares += _quantize(len(tile), settings, work.gathered, work.pairs)
             if is_wide:
                 _add_wide(tile, rows.wide[first - layout.n_byte_bundles], work.pairs, work.cells)
             else:
-                _add_panel(len(tile), last - first, work)
+                _add_panel(rows.by_row, gradients, len(tile), listed[done + TILE_ROWS :][:TILE_ROWS], bundles, work)
             n_counted += len(tile)
             done += len(tile)
             if done == len(listed):

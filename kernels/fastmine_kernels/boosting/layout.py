@@ -99,14 +99,14 @@ class Layout(NamedTuple):
 class Rows(NamedTuple):
     """Consecutive rows of the table. They are dealt out among *parts* in stripes, so that sorted rows share evenly.
 
-    A part lists its rows node by node in `lists[depth % 2]`: those that the tree learns from, and apart from them the
+    A part lists its rows node by node in `listed`: those that the tree learns from, and apart from them the
     others, which are held out or not sampled. `ranges[node, part]` holds the start and stop of each kind.
     """
 
     first_row: int  # in the table
     stripe: int
-    part_starts: np.ndarray  # in `lists`, and one more
-    by_row: np.ndarray  # (rows, bytes) of codes, to count; 8 bytes past its end can be read
+    part_starts: np.ndarray  # in `listed`, and one more
+    by_row: np.ndarray  # (rows, bytes) of codes, to count; 64 bytes past its end can be read
     by_bundle: np.ndarray  # the same as (bundles, rows), to partition
     wide: np.ndarray  # (bundles of two bytes, rows)
     y: np.ndarray
@@ -114,7 +114,8 @@ class Rows(NamedTuple):
     held_out: np.ndarray
     raw: np.ndarray  # (outputs, rows): the prediction so far
     gradients: np.ndarray  # (outputs, 2 * rows) of float32: a gradient, then a hessian
-    lists: np.ndarray
+    listed: np.ndarray
+    spare: np.ndarray  # as long, for a partition to work in
     ranges: np.ndarray  # (nodes, parts, 2 kinds, 2)
 
 

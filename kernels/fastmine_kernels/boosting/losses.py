@@ -41,8 +41,9 @@ def _one_output(
             gradient[row], hessian[row], loss[row] = 1 - ratio, ratio, raw[row] + ratio
     else:
         for row in range(len(y)):
-            sign = 1 - 2 * y[row]
-            odds = exp(sign * raw[row])  # of the wrong class
+            loss[row] = exp((1 - 2 * y[row]) * raw[row])
+        for row in range(len(y)):
+            sign, odds = 1 - 2 * y[row], loss[row]  # of the wrong class
             right = 1 / (1 + odds)
             gradient[row], hessian[row], loss[row] = sign * odds * right, odds * right * right, 1 + odds
         if settings["sums_loss"]:

@@ -102,8 +102,7 @@ def _run_task(rows: Rows, layout: Layout, tree: GrowingTree, team: Team, task: i
         if step == _SEARCH and by_rows:
             _add_partials(team.partials, layout.columns[columns[0]].start, layout.columns[columns[1]].start, histogram)
         else:
-            depth = nodes[counted].depth
-            count_panel(rows, parts, counted, depth, layout, (first, last), settings, work, histogram, False)
+            count_panel(rows, parts, counted, layout, (first, last), settings, work, histogram, False)
         if step == _SEARCH:
             growth.search_columns(tree, layout, parent, columns, _search_workspace(team, task))
         first = last

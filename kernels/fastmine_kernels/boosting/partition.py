@@ -1,13 +1,13 @@
 """The lists of each node's rows, which `layout.Rows` describes.
 
-A split copies a node's rows to the other list: those that go left from the front of its range, and the rest from the
-back. So a node's rows rise or fall in long runs, which the processor can fetch ahead. Rows that the tree does not
-learn from are divided too, so that every row ends in a leaf and no tree need be walked.
+A split divides a node's range in place, and keeps the rows in order, so that the processor can fetch them ahead.
+Rows that the tree does not learn from are divided too, so that every row ends in a leaf and no tree need be walked.
 """
 
 import numpy as np
 
 from fastmine_kernels.boosting.layout import NO_NODE, Layout, Rows
+from fastmine_kernels.runtime.intrinsics import load, popcount, store_chosen
 from fastmine_kernels.runtime.jit import helper, inline, int64
 from fastmine_kernels.runtime.streams import draw, uniform
 
@@ -23,7 +23,7 @@ def range_of(rows: Rows, node: int, part: int, kind: int) -> slice:
 def list_root(rows: Rows, part: int, settings: np.void) -> None:
     """Whether a row is sampled depends only on its number in the table."""
     first, last = rows.part_starts[part], rows.part_starts[part + 1]
-    listed, front, back = rows.lists[0], np.uint64(first), np.uint64(last)
+    listed, front, back = rows.listed, np.uint64(first), np.uint64(last)
     n_rows, n_parts = len(rows.y), len(rows.part_starts) - 1
     subsample, key = settings["subsample"], settings["sample_key"]
     for stripe in range(part * rows.stripe, n_rows, n_parts * rows.stripe):
@@ -40,15 +40,24 @@ def list_root(rows: Rows, part: int, settings: np.void) -> None:
 
 
 @inline
-def _divide(source: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, target: np.ndarray) -> int:
-    """Returns the number that go left. Each row is written to both ends, which spares a branch."""
-    n_left, last = np.uint64(0), np.uint64(len(source) - 1)
-    for index in range(len(source)):
-        row = source[index]
-        is_left = goes_left[codes[row]]
-        target[n_left] = target[last - np.uint64(index) + n_left] = row
-        n_left += np.uint64(is_left)
-    return int64(n_left)
+def _divide(listed: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, right: np.ndarray) -> int:
+    """Returns the number that go left. Eight rows at a time are written to both sides, which spares a branch."""
+    n_left, n_whole = 0, len(listed) & -8
+    for start in range(0, n_whole, 8):
+        lefts = 0
+        for lane in range(8):
+            lefts += int64(goes_left[codes[listed[np.uint64(start + lane)]]]) << lane
+        eight = load(listed, start, 8)
+        store_chosen(listed, n_left, eight, lefts)
+        store_chosen(right, start - n_left, eight, ~lefts)
+        n_left += popcount(lefts)
+    for index in range(n_whole, len(listed)):
+        listed[n_left] = right[index - n_left] = row = listed[index]
+        n_left += goes_left[codes[row]]
+    rest = listed[n_left:]
+    for index in range(len(rest)):
+        rest[index] = right[index]
+    return n_left
 
 
 @helper
@@ -58,13 +67,13 @@ def partition(rows: Rows, part: int, layout: Layout, nodes: np.ndarray, parent: 
     bundle = layout.columns[node.column].bundle
     for kind in range(2):
         start, stop = rows.ranges[parent, part, kind, 0], rows.ranges[parent, part, kind, 1]
-        source, target = rows.lists[node.depth % 2][start:stop], rows.lists[(node.depth + 1) % 2][start:]
+        listed, right = rows.listed[start:stop], rows.spare[rows.part_starts[part] :]
         if bundle < layout.n_byte_bundles:
-            middle = start + _divide(source, rows.by_bundle[bundle], goes_left, target)
+            middle = start + _divide(listed, rows.by_bundle[bundle], goes_left, right)
         else:
-            middle = start + _divide(source, rows.wide[bundle - layout.n_byte_bundles], goes_left, target)
-        left, right = rows.ranges[node.left, part, kind], rows.ranges[node.left + 1, part, kind]
-        left[0], left[1], right[0], right[1] = start, middle, middle, stop
+            middle = start + _divide(listed, rows.wide[bundle - layout.n_byte_bundles], goes_left, right)
+        first, second = rows.ranges[node.left, part, kind], rows.ranges[node.left + 1, part, kind]
+        first[0], first[1], second[0], second[1] = start, middle, middle, stop
 
 
 @helper
@@ -76,5 +85,5 @@ def add_values(rows: Rows, part: int, output: int, nodes: np.ndarray, values: np
         if node.left == NO_NODE:
             value = values[node.position]
             for kind in range(2):
-                for row in rows.lists[node.depth % 2][range_of(rows, index, part, kind)]:
+                for row in rows.listed[range_of(rows, index, part, kind)]:
                     raw[row] += value

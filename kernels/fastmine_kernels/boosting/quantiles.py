@@ -29,7 +29,7 @@ def count_residuals(
         if node.left != NO_NODE:
             continue
         prefix, own = prefixes[node.position], sums[node.position]
-        for row in rows.lists[node.depth % 2][range_of(rows, index, part, LEARNT)]:
+        for row in rows.listed[range_of(rows, index, part, LEARNT)]:
             at = np.uint64(2 * row)
             if shift == FIRST_SHIFT:
                 pairs[at] = y[row] * y_scale - raw[row] * y_scale
