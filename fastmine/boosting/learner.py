@@ -123,11 +123,11 @@ def new_rows(
 
 
 def new_counting_workspace(*copies: int) -> histograms.CountingWorkspace:
-    n_cells, tile = 2 * histograms.PANEL * BYTE_BINS, histograms.TILE_ROWS
+    n_cells, tile = histograms.PANEL * histograms.BUNDLE_PITCH, histograms.TILE_ROWS
     return histograms.CountingWorkspace(
         cells=aligned((*copies, n_cells), np.int64, np.zeros),
         sums=aligned((*copies, n_cells), np.int64),
-        codes=aligned((*copies, histograms.PANEL // 8, histograms.PITCH), np.uint8),
+        codes=aligned((*copies, histograms.PANEL // 8, histograms.WORD_PITCH), np.uint8),
         gathered=aligned((*copies, 2 * tile), np.float32),
         pairs=aligned((*copies, 2 * tile), np.int64),
     )

@@ -2,7 +2,7 @@
 
 While rows are counted, a code's *cell* is two int64: the gradient, and the hessian with the count in its lowest bits.
 So a row costs one vector addition for each bundle. Rows are gathered a tile at a time, and a pass over the tile serves
-four bundles, whose cells stay in the nearest cache. The cells are emptied into the histogram before they can overflow.
+eight bundles, whose cells stay in the nearest cache. The cells are emptied into the histogram before they can overflow.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,9 @@ from fastmine_kernels.runtime.jit import helper, inline, int64
 
 GRADIENT_BITS, HESSIAN_BITS = 34, 30  # the most that one row may take
 TILE_ROWS = 1024
-PITCH = 8 * TILE_ROWS + 64  # of a word of a tile; the gap spreads the words over the cache
+# The gaps in these two keep addresses from agreeing in their low bits, which the processor would take for a conflict.
+WORD_PITCH = 8 * TILE_ROWS + 64
+BUNDLE_PITCH = 2 * BYTE_BINS + 8
 PANEL = 64  # the bundles that are gathered together: one cache line of a row
 _COUNT_BITS = 16
 _MAX_COUNT = (1 << _COUNT_BITS) - 1
@@ -25,9 +27,9 @@ _BURST_ROWS = 32  # counted between two bursts of fetches
 
 
 class CountingWorkspace(NamedTuple):
-    cells: np.ndarray  # 2 * PANEL * BYTE_BINS zeros
+    cells: np.ndarray  # PANEL * BUNDLE_PITCH zeros
     sums: np.ndarray  # as many again
-    codes: np.ndarray  # (PANEL // 8, PITCH): eight bundles of each row
+    codes: np.ndarray  # (PANEL // 8, WORD_PITCH): eight bundles of each row
     gathered: np.ndarray  # 2 * TILE_ROWS float32
     pairs: np.ndarray  # the same in units, as they are added to cells
 
@@ -41,7 +43,7 @@ def _copy_rows(
         row = int64(tile[index])
         store(work.gathered, 2 * index, load(gradients, 2 * row, 2))
         for word in range(n_words):
-            store(work.codes, word * PITCH + 8 * index, load(by_row, row * stride + bundle + 8 * word, 8))
+            store(work.codes, word * WORD_PITCH + 8 * index, load(by_row, row * stride + bundle + 8 * word, 8))
 
 
 @inline
@@ -71,12 +73,13 @@ def _quantize(n_rows: int, settings: np.void, gathered: np.ndarray, pairs: np.nd
 
 
 @inline
-def _add_codes(start: int, stop: int, codes: np.ndarray, pairs: np.ndarray, cells: np.ndarray, n_bundles: int) -> None:
+def _add_words(start: int, stop: int, words: np.ndarray, pairs: np.ndarray, cells: np.ndarray, n_bundles: int) -> None:
     for row in range(start, stop):
-        pair = load(pairs, 2 * row, 2)
-        for bundle in range(n_bundles):
-            cell = 2 * (BYTE_BINS * bundle + codes[np.uint64(8 * row + bundle)])
-            store(cells, cell, load(cells, cell, 2) + pair)
+        word, pair = words[np.uint64(row)], load(pairs, 2 * row, 2)
+        for bundle in range(8):
+            if bundle < n_bundles:
+                cell = BUNDLE_PITCH * bundle + 2 * (word >> 8 * bundle & 255)
+                store(cells, cell, load(cells, cell, 2) + pair)
 
 
 @inline
@@ -90,9 +93,9 @@ def _add_panel(
 ) -> None:
     """Meanwhile it fetches the next tile, a few rows at a time, so that memory and arithmetic work side by side."""
     n_bundles, stride, n_fetched = bundles[1] - bundles[0], by_row.shape[1], 0
-    burst = 4 * _BURST_ROWS // n_bundles + 1
-    for first in range(0, n_bundles, 4):
-        codes, cells = work.codes[first // 8][first % 8 :], work.cells[2 * BYTE_BINS * first :]
+    burst = 8 * _BURST_ROWS // n_bundles + 1
+    for first in range(0, n_bundles, 8):
+        words, cells = work.codes[first // 8].view(np.int64), work.cells[BUNDLE_PITCH * first :]
         for start in range(0, n_rows, _BURST_ROWS):
             for row in next_tile[n_fetched : n_fetched + burst]:
                 prefetch(gradients, 2 * int64(row))
@@ -100,14 +103,10 @@ def _add_panel(
                 prefetch(by_row, row * stride + bundles[1] - 1)
             n_fetched += burst
             stop = min(start + _BURST_ROWS, n_rows)
-            if n_bundles - first >= 4:  # constants again
-                _add_codes(start, stop, codes, work.pairs, cells, 4)
-            elif n_bundles - first == 3:
-                _add_codes(start, stop, codes, work.pairs, cells, 3)
-            elif n_bundles - first == 2:
-                _add_codes(start, stop, codes, work.pairs, cells, 2)
+            if n_bundles - first >= 8:  # as a constant, it spares the tests in the loop
+                _add_words(start, stop, words, work.pairs, cells, 8)
             else:
-                _add_codes(start, stop, codes, work.pairs, cells, 1)
+                _add_words(start, stop, words, work.pairs, cells, n_bundles - first)
 
 
 @inline
@@ -145,7 +144,7 @@ def _empty_cells(
     for index in range(layout.first_columns[first], layout.first_columns[last]):
         column = layout.columns[index]
         n_bins, sums = column.n_bins, work.sums
-        _running_sums(work.cells[2 * BYTE_BINS * (column.bundle - first) :], n_bins, column.multiplier, sums)
+        _running_sums(work.cells[BUNDLE_PITCH * (column.bundle - first) :], n_bins, column.multiplier, sums)
         gradients = histogram[column.start :]
         hessians, counts = gradients[n_bins:], gradients[2 * n_bins :]
         for at in range(n_bins):
