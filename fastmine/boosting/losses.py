@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from fastmine.boosting.summary import Summary
 from fastmine_kernels.boosting import losses as kernels
+from fastmine_kernels.boosting.links import fill_probabilities
 
 _LEAST_SHARE = 1e-15  # of a class
 # Where a class is rare or a mean is small, hessians are tiny, and a whole Newton step would overshoot wildly.
@@ -84,8 +84,8 @@ def link_of(loss: str, n_outputs: int) -> str:
 
 def inverse_link(link: str, raw: np.ndarray) -> np.ndarray:
     """From (rows, outputs) of raw predictions, a number for each row or (rows, classes) of probabilities."""
-    if link == "softmax":
-        return special.softmax(raw, axis=1)
-    if link == "logit":
-        return special.expit(raw * [-1, 1])
+    if link in ("logit", "softmax"):
+        probabilities = np.empty((len(raw), max(2, raw.shape[1])))
+        fill_probabilities(raw, probabilities)
+        return probabilities
     return np.exp(raw[:, 0]) if link == "log" else raw[:, 0]

@@ -58,6 +58,7 @@ def pack_binned_forest(trees: Sequence["Tree"], schema: Schema, votes: np.ndarra
     roots = _starts(sizes)
     own_roots, leaves_before = roots.repeat(sizes)[nodes], _starts(is_leaf)
     splits = np.empty(len(nodes), kernels.BINNED_SPLIT)
+    # Leaf numbers past 127 wrap around in a signed byte. That is harmless, as they are only tested for equality.
     splits["first_leaf"] = leaves_before[nodes] - leaves_before[own_roots]
     splits["right_leaf"] = leaves_before[right_children] - leaves_before[own_roots]
     missing_right = np.concatenate([tree.missing_child for tree in trees])[nodes] + own_roots == right_children
@@ -77,6 +78,7 @@ def pack_binned_forest(trees: Sequence["Tree"], schema: Schema, votes: np.ndarra
     thresholds = aligned((tables.max(initial=-1) + 1, THRESHOLDS_PER_BYTE + 1), np.float64)
     thresholds[:] = np.inf
     thresholds[tables, ranks[~is_nominal] % THRESHOLDS_PER_BYTE] = threshold[~is_nominal]
+
     subsets = np.zeros(n_subset_bytes, np.int8)
     first_splits = np.append(np.searchsorted(nodes, roots), len(nodes))
     if n_subset_bytes:

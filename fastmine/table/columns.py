@@ -29,6 +29,7 @@ _KIND_OF_OBJECTS: dict[str, Kind] = {
     "boolean": "boolean",
 }
 _FIRST_ROWS = 4096  # which mostly show every declared category
+_QUICKLY_HASHED = 2000  # categories that Arrow hashes in the time that pandas takes to start numbering a column
 _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "duration": "durations", "category": "text"}
 
 
@@ -84,8 +85,9 @@ def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.nda
     """
     if column.kind == "number" and is_real(raw.dtype):
         return _as_array(raw)
-    # Arrow hashes all the categories for each call, which only enough rows repay.
-    if column.holds_text and (text := arrow_text(raw)) is not None and len(raw) > len(column.categories) // 4:
+    # Arrow hashes all the categories for each call, which only enough rows repay if the categories are many.
+    suits_arrow = column.holds_text and len(column.categories) < _QUICKLY_HASHED + 4 * len(raw)
+    if suits_arrow and (text := arrow_text(raw)) is not None:
         found = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
         codes = found.to_numpy().astype(_code_type(len(column.categories)))  # a null becomes NaN
         return codes if exact else _with_respellings(column, raw, codes)

@@ -8,6 +8,8 @@ splits come in preorder, so a row is at a split if it holds that split's first l
 first leaf on the right. No step depends on a row's path, as in V-QuickScorer (Lucchese and others, 2016).
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fastmine_kernels.runtime.comparisons import count_greater, where_equal, where_greater
@@ -15,12 +17,12 @@ from fastmine_kernels.runtime.intrinsics import load, splat, store, vector_of
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
 TILE_ROWS = 128
+_PART_ROWS = 32  # of a tile
 MAX_LEAVES = 256
 THRESHOLDS_PER_BYTE = 255
 SUBSETS_PER_BYTE = 7  # bytes compare as signed, so the top bit stays clear
 LOWEST_BIN, _HIGHEST_BIN = -128, 127
 _LINE = 8  # thresholds that are compared with one number at once
-_SEARCH_ROWS = 32  # numbers that are compared with one threshold at once
 
 # A row goes right if `bins[byte, row] & mask > key`.
 BINNED_SPLIT = np.dtype(
@@ -73,11 +75,11 @@ def fill_subsets(
 @inline
 def _bin_numbers(numbers: np.ndarray, n_rows: int, thresholds: np.ndarray, lines: np.ndarray, bins: np.ndarray) -> None:
     """Ranks numbers in a table of thresholds: first among the ends of its lines of eight, and then within one line."""
-    for row in range(0, n_rows, _SEARCH_ROWS):
-        own, n_passed = load(numbers, row, _SEARCH_ROWS), splat(0, _SEARCH_ROWS)
+    for row in range(0, n_rows, _PART_ROWS):
+        own, n_passed = load(numbers, row, _PART_ROWS), splat(0, _PART_ROWS)
         end = np.uint64(_LINE - 1)
         while thresholds[end] < np.inf:
-            n_passed = where_greater(own, splat(thresholds[end], _SEARCH_ROWS), n_passed + 1, n_passed)
+            n_passed = where_greater(own, splat(thresholds[end], _PART_ROWS), n_passed + 1, n_passed)
             end += np.uint64(_LINE)
         store(lines, row, n_passed)
     for row in range(n_rows):
@@ -98,15 +100,30 @@ def _bin_categories(codes: np.ndarray, n_codes: int, subsets: np.ndarray, starts
             own_bins[row] = own_subsets[np.uint64(starts[row])]
 
 
+def _leaf_finder(lanes: int) -> Callable[..., None]:
+    @inline
+    def find_leaves(splits: np.ndarray, bins: np.ndarray, first_row: int, leaves: np.ndarray) -> None:
+        """The leaves of one tree that a vector of rows reaches."""
+        reached = splat(np.int8(0), lanes)
+        for split in splits:
+            tested = load(bins, split.byte * TILE_ROWS + first_row, lanes) & split.mask
+            moved = where_greater(tested, splat(split.key, lanes), splat(split.right_leaf, lanes), reached)
+            reached = where_equal(reached, splat(split.first_leaf, lanes), moved, reached)
+        store(leaves, first_row, reached)
+
+    return find_leaves
+
+
+_find_for_tile, _find_for_part = _leaf_finder(TILE_ROWS), _leaf_finder(_PART_ROWS)
+
+
 @inline
-def _find_leaves(splits: np.ndarray, bins: np.ndarray, leaves: np.ndarray) -> None:
-    """The leaf of one tree that each row of the tile reaches."""
-    reached = splat(np.int8(0), TILE_ROWS)
-    for split in splits:
-        tested = load(bins, split.byte * TILE_ROWS, TILE_ROWS) & split.mask
-        moved = where_greater(tested, splat(split.key, TILE_ROWS), splat(split.right_leaf, TILE_ROWS), reached)
-        reached = where_equal(reached, splat(split.first_leaf, TILE_ROWS), moved, reached)
-    store(leaves, 0, reached)
+def _find_leaves(splits: np.ndarray, bins: np.ndarray, n_rows: int, leaves: np.ndarray) -> None:
+    if n_rows == TILE_ROWS:
+        _find_for_tile(splits, bins, 0, leaves)
+        return
+    for first_row in range(0, n_rows, _PART_ROWS):  # the rows that are left at the end of a block
+        _find_for_part(splits, bins, first_row, leaves)
 
 
 @inline
@@ -157,7 +174,7 @@ def _add_values(
                 sums[output, row] = totals[row, output]
         for tree in range(len(first_splits) - 1):
             first = first_splits[tree]
-            _find_leaves(splits[first : first_splits[tree + 1]], bins, leaves)
+            _find_leaves(splits[first : first_splits[tree + 1]], bins, n_rows, leaves)
             for output in range(len(values)):
                 _add_leaves(values[output, first + tree :], leaves, n_rows, sums[offsets[tree] + output])
         for output in range(len(sums)):
