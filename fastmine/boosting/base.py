@@ -9,7 +9,7 @@ import numpy as np
 from fastmine.base import Estimator
 from fastmine.core.saveable import has_form
 from fastmine.core.style import counted, number
-from fastmine.core.threads import thread_count
+from fastmine.core.threads import spans, thread_count
 from fastmine.engine.predictor import Predictor, Transform
 from fastmine.engine.tree import Tree
 from fastmine.html import parts as html
@@ -18,6 +18,8 @@ from fastmine.html.parts import Html
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_STAGED_TREES = 16  # that answer together for staged predictions, and so share the binning of the rows
 
 
 class BoostedTrees(Estimator):
@@ -121,14 +123,15 @@ class BoostedTrees(Estimator):
         return self._predictor.accumulate(table, thread_count(self.n_jobs), self.baseline_, finish)
 
     def _staged_raw(self, X: Any, finish: Transform) -> Iterator[np.ndarray]:
-        table, n_threads = self._query_table(X), thread_count(self.n_jobs)
+        table, n_threads, n_outputs = self._query_table(X), thread_count(self.n_jobs), len(self.baseline_)
 
-        def add_iteration(raw: np.ndarray, first: int) -> np.ndarray:
-            trees = self.trees_[first : first + raw.shape[1]]
-            return raw + Predictor(trees, self.schema_).combine(table, n_threads, np.asarray)
+        def iterations() -> Iterator[np.ndarray]:
+            """The values that each adds."""
+            for span in spans(len(self.trees_), n_outputs * max(1, _STAGED_TREES // n_outputs)):
+                values = Predictor(self.trees_[span], self.schema_).combine(table, n_threads, np.asarray)
+                yield from np.hsplit(values, values.shape[1] // n_outputs)
 
-        start = self.baseline_[None]
-        stages = itertools.accumulate(range(0, len(self.trees_), start.shape[1]), add_iteration, initial=start)
+        stages = itertools.accumulate(iterations(), initial=self.baseline_[None])
         return (finish(raw.copy()) for raw in itertools.islice(stages, 1, None))
 
     def _used_columns(self) -> np.ndarray:
