@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastmine.base import Estimator
 from fastmine.core.saveable import has_form
 from fastmine.core.style import counted, number
 from fastmine.core.threads import spans, thread_count
 from fastmine.engine.predictor import Predictor, Transform
 from fastmine.engine.tree import Tree
+from fastmine.export.tree_ensemble import ExportableEnsemble, TreeEnsemble
 from fastmine.html import parts as html
 from fastmine.html.importances import importance_lines, importance_table
 from fastmine.html.parts import Html
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _STAGED_TREES = 16  # that answer together for staged predictions, and so share the binning of the rows
 
 
-class BoostedTrees(Estimator):
+class BoostedTrees(ExportableEnsemble):
     """Tree i adds to column `i % n_trees_per_iteration_` of the raw prediction, which starts at `baseline_`."""
 
     trees_: tuple[Tree, ...]
@@ -138,6 +138,10 @@ class BoostedTrees(Estimator):
         if self.warm_start:
             return super()._used_columns()
         return self.schema_.mask_of(np.concatenate([tree.feature for tree in self.trees_]))
+
+    def _tree_ensemble(self) -> TreeEnsemble:
+        classes = getattr(self, "classes_", None)
+        return TreeEnsemble(self.schema_, self.trees_, classes, baseline=self.baseline_, link=self.link_)
 
     def _score_name(self) -> str:
         if self.scoring == "loss":

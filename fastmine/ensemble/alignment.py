@@ -6,14 +6,29 @@ of its columns among the ensemble's.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from fastmine.engine.predictor import LeafModels
+from fastmine.engine.training import class_numbers
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.model_tree.equations import Equations, EquationTerm, pack_terms
 from fastmine.table import Column, Schema
 from fastmine_kernels.ensemble.equations import add_equations
+
+
+def aligned_trees(
+    members: Sequence[Any], places: Sequence[np.ndarray], schema: Schema, classes: np.ndarray | None
+) -> tuple[Schema, list[Tree]]:
+    """The schema that the members have in common, and their trees on it, with the ensemble's classes."""
+    schema, trees = common_schema(schema, [member.schema_ for member in members], places), []
+    for member, own_places in zip(members, places, strict=True):
+        tree = align_columns(member.tree_, member.schema_, own_places, schema)
+        if classes is not None and not np.array_equal(member.classes_, classes):
+            tree = align_classes(tree, class_numbers(classes, member.classes_), len(classes))
+        trees.append(tree)
+    return schema, trees
 
 
 def common_schema(schema: Schema, own_schemas: Sequence[Schema], places: Sequence[np.ndarray]) -> Schema:
@@ -64,14 +79,21 @@ def align_classes(tree: Tree, labels: np.ndarray, n_classes: int) -> Tree:
     return replace(tree, value=value, tie_order=tie_order)
 
 
+def align_equations(own: Equations, places: np.ndarray, schema: Schema) -> Equations:
+    terms = []
+    for term in own.terms:
+        place = int(places[term.column])
+        terms.append(_align_term(term, own.schema.columns[term.column], place, schema.columns[place]))
+    return replace(own, schema=schema, terms=tuple(terms))
+
+
 def leaf_equations(equations: Sequence[Equations], places: Sequence[np.ndarray], schema: Schema) -> LeafModels:
     """The equations of some model trees, end to end."""
-    terms, term_start = [], [0]
+    terms: list[EquationTerm] = []
+    term_start = [0]
     for own, own_places in zip(equations, places, strict=True):
         own.check_state()
-        for term in own.terms:
-            place = int(own_places[term.column])
-            terms.append(_align_term(term, own.schema.columns[term.column], place, schema.columns[place]))
+        terms += align_equations(own, own_places, schema).terms
         term_start.append(len(terms))
     n_nodes, widths = np.transpose([own.coefficients.shape for own in equations])
     packed = (

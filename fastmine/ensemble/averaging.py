@@ -23,7 +23,6 @@ from fastmine.table import Schema, Table, encode_labels, encode_values, encode_w
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
-from fastmine.tree.base import TreeEstimator
 
 # A sample may have as many rows as the larger of these allows.
 _MOST_DRAWS = 10_000_000
@@ -163,14 +162,6 @@ class Averaging(Ensemble):
     def _member_weights(self, data: TrainingData, counts: np.ndarray) -> np.ndarray:
         """A member's weights, from how often each row was drawn."""
         return counts
-
-    def to_onnx(self) -> Any:
-        """An `onnx.ModelProto` that predicts as this ensemble of trees does, in float64. It needs the "onnx" extra."""
-        from fastmine.export.onnx import forest_onnx
-
-        if not isinstance(first := self.estimators_[0], TreeEstimator):
-            raise ValueError(f"Only fastmine's trees export to ONNX, and this ensemble holds a {type(first).__name__}.")
-        return forest_onnx(self, list(map(self._members().columns_of, range(len(self)))))
 
     def _column_draws(self, n_columns: int) -> Callable[[int], np.ndarray | None]:
         """A function from a member's seed to its columns."""

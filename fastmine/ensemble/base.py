@@ -16,7 +16,9 @@ from fastmine.core.style import counted
 from fastmine.core.text import flat_repr
 from fastmine.core.threads import thread_count
 from fastmine.engine.training import TrainingData
+from fastmine.ensemble.export import tree_ensemble
 from fastmine.ensemble.members import Members
+from fastmine.export.tree_ensemble import ExportableEnsemble, TreeEnsemble
 from fastmine.html import parts as html
 from fastmine.html.importances import importance_lines, importance_table
 from fastmine.html.parts import Html
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 MAX_MEMBERS = 1 << 20
 
 
-class Ensemble(Estimator, field_tags={"members_": "committee_"}):
+class Ensemble(ExportableEnsemble, field_tags={"members_": "committee_"}):
     members_: Members
     n_estimators: int
     random_state: Any
@@ -109,6 +111,9 @@ class Ensemble(Estimator, field_tags={"members_": "committee_"}):
     def _members(self) -> Members:
         self._require_fitted()
         return self.members_
+
+    def _tree_ensemble(self) -> TreeEnsemble:
+        return tree_ensemble(self.members_)
 
     def _score_lines(self) -> list[str]:
         return []

@@ -197,13 +197,7 @@ class Members(Saveable, tag="Committee"):
         if 0 < len(equations) < len(members) or size > MAX_SIZE:
             return None
         places = list(map(self.columns_of, indices))
-        schema = alignment.common_schema(self.schema, [member.schema_ for member in members], places)
-        trees = []
-        for member, own_places in zip(members, places, strict=True):
-            tree = alignment.align_columns(member.tree_, member.schema_, own_places, schema)
-            if self.classes is not None and not np.array_equal(member.classes_, self.classes):
-                tree = alignment.align_classes(tree, class_numbers(self.classes, member.classes_), self._width)
-            trees.append(tree)
+        schema, trees = alignment.aligned_trees(members, places, self.schema, self.classes)
         return Predictor(
             trees,
             schema,

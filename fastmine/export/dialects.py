@@ -8,6 +8,7 @@ from typing import ClassVar
 from fastmine.core import parameters
 from fastmine.table import Column
 
+_LONG = 20_000  # bytes
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
@@ -20,6 +21,8 @@ class Dialect:
     limit: str
     most_bytes = 10**9  # of a statement: SQLite's SQLITE_MAX_SQL_LENGTH, and a little below PostgreSQL's message
     greatest, least = "greatest", "least"
+    most_leaves: int  # in an ensemble
+    leaf_limit: str
     fence = ""  # ends a subquery, so that its columns are not copied to each place that uses them
     advice = ""  # a comment above a long expression
     has_lists = False
@@ -51,6 +54,23 @@ class Dialect:
         """A number whose last bit decides."""
         return self.number(value)
 
+    def item(self, values: list[float], place: str) -> str:
+        """The one of some numbers that stands at a place, counted from 1."""
+        raise NotImplementedError
+
+    def pairs(self, firsts: list[str], seconds: list[str]) -> str:
+        """A query whose rows are pairs of values, named column1 and column2."""
+        return "VALUES\n" + ",\n".join(f"({first}, {second})" for first, second in zip(firsts, seconds, strict=True))
+
+    def finished(self, text: str) -> str:
+        """A whole model's SQL, with any advice. Raises if it is too long."""
+        if (size := len(text.encode())) > self.most_bytes:
+            raise ValueError(
+                f"This model is too long for {self.title}: its SQL has {size:,} bytes, and the limit is "
+                f"{self.most_bytes:,}. Fit a smaller model."
+            )
+        return text if size < _LONG else self.advice + text
+
     def read(self, column: Column, kind: str) -> str:
         if not column.name or "\0" in column.name:
             raise ValueError(f"SQL cannot name the column {column.name!r}. Rename it, and fit again.")
@@ -64,7 +84,9 @@ class Dialect:
 class SQLite(Dialect):
     title, most_pending, most_height = "SQLite", 85, 950
     limit = "its parser's stack holds 100 symbols before version 3.46"
+    most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     greatest, least = "max", "min"
+    fence = " LIMIT 1 OFFSET 0"
     readings: ClassVar = {
         **dict.fromkeys(["text", "padded text"], "{} COLLATE BINARY"),
         "folded text": "lower(trim({}))",
@@ -85,6 +107,13 @@ class SQLite(Dialect):
         text = f"{value:.17g}"
         return f"{text}.0" if text.lstrip("-").isdigit() else text
 
+    def item(self, values: list[float], place: str) -> str:
+        """It has no arrays, so the numbers are fields of one width in a text."""
+        texts = list(map(self.number, values))
+        width = max(map(len, texts))
+        fields = "".join(text.ljust(width) for text in texts)
+        return f"CAST(substr('{fields}', {place} * {width} - {width - 1}, {width}) AS REAL)"
+
     def threshold(self, value: float) -> str:
         """As arithmetic on whole numbers, which every build of SQLite does alike."""
         short = Decimal(repr(float(value)))
@@ -103,6 +132,7 @@ class SQLite(Dialect):
 class DuckDB(Dialect):
     title, most_pending, most_height = "DuckDB", 9_000, 950
     limit = "its max_expression_depth is 1,000"
+    most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     has_lists = True  # which it plans faster than a long subquery
     readings: ClassVar = {
         **dict.fromkeys(["text", "padded text"], 'CAST({} AS TEXT) COLLATE "C"'),
@@ -123,10 +153,18 @@ class DuckDB(Dialect):
         text = repr(float(value))
         return text if "e" in text else f"{text.removesuffix('.0')}e0"
 
+    def item(self, values: list[float], place: str) -> str:
+        return f"CAST('{values}' AS DOUBLE[])[{place}]"
+
+    def pairs(self, firsts: list[str], seconds: list[str]) -> str:
+        listed = ",\n".join(firsts)
+        return f"SELECT unnest([\n{listed}]) AS column1, unnest([{', '.join(seconds)}]) AS column2"
+
 
 class PostgreSQL(Dialect):
     title, most_pending, most_height = "PostgreSQL", 9_000, 3_500
     limit = "its max_stack_depth of 2 MB holds about 4,000 operators"
+    most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     advice = "/* Run SET jit = off first, or PostgreSQL may spend minutes compiling this. */\n"
     fence, same_names = " OFFSET 0", "has the same first 63 bytes"
     readings: ClassVar = {
@@ -151,6 +189,9 @@ class PostgreSQL(Dialect):
 
     def number(self, value: float) -> str:
         return f"{self.threshold(value)}::float8"
+
+    def item(self, values: list[float], place: str) -> str:
+        return f"('{{{', '.join(map(self.threshold, values))}}}'::float8[])[{place}]"
 
     def threshold(self, value: float) -> str:
         return repr(float(value)).removesuffix(".0")

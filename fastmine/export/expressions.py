@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from fastmine.table import Column, Schema
 from fastmine.table.spellings import normal_form
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
+_CHAIN = 500  # terms that are added strictly in order
+_MOST_NAMES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
+_FEW_ITEMS = 2
 CASE_PENDING = 6  # CASE, its operand, the earlier branches, WHEN, the test, THEN
 
 
@@ -29,11 +32,16 @@ _PLAIN, _DATE = Sql("", 12, 26), Sql("", 24, 30)
 
 
 class SqlWriter:
+    outside = 0  # symbols that the parser may already hold when it reaches a tree
+
     def __init__(self, schema: Schema, dialect: Dialect) -> None:
         self.schema, self.dialect = schema, dialect
         self._cells: dict[tuple[int, str | None], Sql] = {}
         self._kinds = list(map(_kind, schema.columns))
         self._spellings = Counter(map(dialect.name_key, schema.names))
+        self._numbers, self._stem = itertools.count(), "p_"
+        while any(name.lower().startswith(self._stem) for name in schema.names):  # a name would hide the column
+            self._stem += "_"
 
     def around(self, text: str, parts: Sequence[Sql], pending: int, height: int = 2) -> Sql:
         """Text that nests some parts `pending` symbols and `height` operators deeper. Raises if that is too deep."""
@@ -60,6 +68,64 @@ class SqlWriter:
                 for group in groups
             ]
         return parts[0]
+
+    def total(self, terms: list[Sql]) -> Sql:
+        """A sum from left to right, which rounds as `predict` does and so breaks ties alike.
+
+        A longer sum than a database can nest is added in parts.
+        """
+        if len(terms) == 1:
+            return terms[0]
+        if self.dialect.has_lists:
+            listed = ",\n".join(term.text for term in terms)
+            return self.around(f"list_sum([{listed}])", terms, 6)
+        if len(terms) > _CHAIN:
+            parts = [self.total(terms[start : start + _CHAIN]) for start in range(0, len(terms), _CHAIN)]
+            return self.joined(parts, "\n+ ")
+        return self.around("(" + "\n+ ".join(term.text for term in terms) + ")", terms, 3, len(terms))
+
+    def greatest(self, parts: list[Sql]) -> Sql:
+        return self.joined(parts, ", ", f"{self.dialect.greatest}(")
+
+    def clipped(self, value: Sql, low: float, high: float) -> Sql:
+        for function, bound in (self.dialect.greatest, low), (self.dialect.least, high):
+            if math.isfinite(bound):
+                value = self.fill(function + "({}, {})", value, self.number(bound), pending=3)
+        return value
+
+    def new_name(self) -> Sql:
+        return Sql(f"{self._stem}{next(self._numbers)}")
+
+    def let(self, values: list[Sql], body: Callable[[list[Sql]], Sql], what: str) -> Sql:
+        """What `body` makes of names for some numbers, so that each is written and worked out only once.
+
+        what: the things that the numbers stand for, in case they are too many.
+        """
+        if not self.dialect.has_lists:
+            names = [self.new_name() for _ in values]
+            return self.subquery(list(zip(names, values, strict=True)), body(names), what)
+        name, listed = self.new_name().text, ",\n".join(value.text for value in values)
+        result = body([Sql(f"{name}[{place + 1}]") for place in range(len(values))])
+        return self.around(f"[{result.text} FOR {name} IN [[\n{listed}]]][1]", [result, *values], 8, 6)
+
+    def subquery(self, named: list[tuple[Sql, Sql]], body: Sql, what: str) -> Sql:
+        """`body`, with the given pairs of a name and its value."""
+        if len(named) > _MOST_NAMES:
+            raise ValueError(
+                f"This model is too wide for {self.dialect.title}: it needs a subquery with {len(named):,} {what}, "
+                f"and the limit is {_MOST_NAMES:,}. Fit a model with fewer {what}."
+            )
+        listed = ",\n".join(f"{value.text} AS {name.text}" for name, value in named)
+        text = f"(SELECT {body.text}\nFROM (SELECT\n{listed}{self.dialect.fence}) AS named)"
+        deeper = [value._replace(pending=value.pending + 6) for _, value in named]
+        return self.around(text, [body, *deeper], 5, 4)
+
+    def item(self, values: np.ndarray, place: Sql) -> Sql:
+        """The one of some numbers that stands at a place, counted from 1."""
+        if len(nonzero := np.flatnonzero(values)) > _FEW_ITEMS:
+            return self.around(self.dialect.item(values.tolist(), place.text), [place], 8, 5)
+        branches = [(place._replace(text=f"{place.text} = {at + 1}"), self.number(values[at])) for at in nonzero]
+        return self.case(branches, self.number(0))
 
     def case(self, branches: Sequence[tuple[Sql, Sql]], otherwise: Sql, *, tall: bool = False) -> Sql:
         if not branches:
@@ -107,6 +173,17 @@ class SqlWriter:
             return self._text_among(index, list(map(str, categories)))
         return self._number_among(index, categories)
 
+    def category_number(self, index: int) -> Sql:
+        """The place of a cell's category, from 1. A missing value or an unseen category comes after the last."""
+        count = len(self.schema.columns[index].categories)
+        branches = [(self.is_among(index, [code]), self.literal(code + 1)) for code in range(count)]
+        return self.case(branches, self.literal(count + 1))
+
+    def interval(self, index: int, cuts: np.ndarray, answers: list[Sql], if_missing: Sql) -> Sql:
+        """The answer for the interval that a number lies in. Each interval includes its upper end."""
+        tests = [self.test(Condition(index, high=cut)) for cut in [*cuts.tolist(), math.inf]]
+        return self.case(list(zip(tests, answers, strict=True)), if_missing)
+
     def test(self, condition: Condition) -> Sql:
         """True for the rows that pass, and false or NULL for the rest. It can stand beside an AND."""
         index, low, high, codes, missing, others = condition
@@ -137,9 +214,7 @@ class SqlWriter:
 
     def equation(self, equation: Equation) -> Sql:
         total = self.added(self.number(equation.intercept), equation.summands)
-        for function, bound in (self.dialect.greatest, equation.low), (self.dialect.least, equation.high):
-            if math.isfinite(bound):
-                total = self.fill(function + "({}, {})", total, self.number(bound), pending=3)
+        total = self.clipped(total, equation.low, equation.high)
         return self.fill("exp({})", total, pending=3) if equation.exponential else total
 
     def _cell_for(self, index: int, numbers: Sequence[Any]) -> Sql:

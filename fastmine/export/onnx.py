@@ -1,181 +1,107 @@
-"""Trees, and means of trees, as ONNX graphs in float64.
+"""Trees and their ensembles as ONNX graphs in float64.
 
 ONNX's tree operator answers in float32, so it only finds each row's leaf. The answers are looked up after it.
 """
 
 import functools
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from sklearn.base import is_classifier
 
-from fastmine import __version__
-from fastmine.core.extras import require
 from fastmine.engine.tree import LEAF, TIE, Tree
 from fastmine.export.cuts import threshold_tree
+from fastmine.export.onnx_graph import OnnxGraph
+from fastmine.export.tree_ensemble import TreeEnsemble
 from fastmine.export.tree_text import branch_conditions
 from fastmine.files.models.unused_text import without_unused_text
-from fastmine.table import Column, Schema
-
-_IR_VERSION, _OPSETS = 9, {"": 18, "ai.onnx.ml": 4}
-_ML_OPERATORS = ("LabelEncoder", "TreeEnsembleRegressor")
-_OUTPUTS = ("label", "probabilities", "prediction")
-_MOST_BYTES = 2**31 - 1
-
-
-class _OnnxGraph:
-    """Values go by name. An array, given as an operand, becomes a constant."""
-
-    def __init__(self, schema: Schema) -> None:
-        self.onnx, self.schema = require("onnx", "onnx"), schema
-        self.model = self.onnx.helper.make_model(
-            self.onnx.helper.make_graph([], "fastmine", [], []),
-            ir_version=_IR_VERSION,
-            opset_imports=[self.onnx.helper.make_opsetid(*opset) for opset in _OPSETS.items()],
-            producer_name="fastmine",
-            producer_version=__version__,
-        )
-        self.graph, self.n_bytes = self.model.graph, 0
-        self.taken = {"", *_OUTPUTS, *schema.names}
-        self.matrix = functools.cache(self._matrix)
-        self.inputs = [self.new_name(name) if name in ("", *_OUTPUTS) else name for name in schema.names]
-        if schema.all_numbers:
-            self.graph.input.append(self.declared("X", np.float64, len(schema.columns)))
-        else:
-            for name, column in zip(self.inputs, schema.columns, strict=True):
-                self.graph.input.append(self.declared(name, object if _takes_text(column) else np.float64))
-
-    def new_name(self, name: str) -> str:
-        while name in self.taken:
-            name += "_"
-        self.taken.add(name)
-        return name
-
-    def declared(self, name: str, dtype: Any, *shape: int) -> Any:
-        helper = self.onnx.helper
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *shape])
-
-    def tensor(self, array: Any, name: str | None = None) -> Any:
-        return self.onnx.numpy_helper.from_array(np.asarray(array), name)
-
-    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
-        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
-        result = self.new_name(f"{operator}{len(self.graph.node)}")
-        domain = "ai.onnx.ml" if operator in _ML_OPERATORS else ""
-        node = self.graph.node.add(op_type=operator, input=names, output=[result], domain=domain)
-        for name, value in attributes.items():
-            if not isinstance(value, np.ndarray):
-                node.attribute.append(self.onnx.helper.make_attribute(name, value))
-            elif value.dtype.kind in "ib":  # the helper is slow on arrays, as it examines each item
-                node.attribute.add(name=name, type="INTS", ints=value.astype(np.int64).tolist())
-            else:
-                node.attribute.add(name=name, type="STRINGS", strings=value.tolist())
-        self._count(node)
-        return result
-
-    def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
-        self.graph.node.add(op_type="Identity", input=[value], output=[name])
-        self.graph.output.append(self.declared(name, dtype, *shape))
-
-    def cast(self, value: str, kind: str) -> str:
-        return self("Cast", value, to=getattr(self.onnx.TensorProto, kind))
-
-    def _constant(self, array: Any) -> str:
-        self.graph.initializer.append(self.tensor(array, self.new_name(f"constant{len(self.graph.initializer)}")))
-        self._count(self.graph.initializer[-1])
-        return self.graph.initializer[-1].name
-
-    def _count(self, part: Any) -> None:
-        self.n_bytes += part.ByteSize() + 8
-        if self.n_bytes > _MOST_BYTES:
-            raise ValueError("An ONNX file holds at most 2 GB, and this model needs more. Fit fewer or smaller trees.")
-
-    def _matrix(self, positions: tuple[int, ...], columns: tuple[Column, ...]) -> str:
-        """Some of the inputs, encoded as a tree with those columns has them."""
-        if self.schema.all_numbers:
-            whole = positions == tuple(range(len(self.inputs)))
-            return "X" if whole else self("Gather", "X", np.array(positions), axis=1)
-        return self(
-            "Concat", *(self("Unsqueeze", part, [1]) for part in map(self._encoded, positions, columns)), axis=1
-        )
-
-    def _encoded(self, position: int, column: Column) -> str:
-        given, as_text = self.inputs[position], _takes_text(self.schema.columns[position])
-        if not (column.is_nominal and self.schema.nominal[position]):
-            return given
-        if as_text:  # with no categories it still needs a key
-            keys = {"keys_strings": [str(category) for category in column.categories] or [""]}
-        elif large := [one for one in column.categories if isinstance(one, int) and abs(one) >= 2**53]:
-            raise ValueError(
-                f"ONNX takes the categories of {column.name!r} as float64, which cannot tell {large[0]} from its "
-                "neighbours. Make them text, and fit again."
-            )
-        else:
-            keys = {"keys_tensor": self.tensor(np.array(column.categories or [0], np.float64))}
-        codes = np.arange(len(column.categories), dtype=np.float64) if column.categories else [np.nan]
-        return self(
-            "LabelEncoder", given, **keys, values_tensor=self.tensor(codes), default_tensor=self.tensor([np.nan])
-        )
-
-
-def _takes_text(column: Column) -> bool:
-    return column.is_nominal and (column.holds_text or not column.categories)
-
-
-def _classes_of(model: Any) -> np.ndarray | None:
-    return model.classes_ if is_classifier(model) else None
 
 
 def tree_onnx(model: Any) -> Any:
     model = without_unused_text(model)
-    graph, classes = _OnnxGraph(model.schema_), _classes_of(model)
-    answers = _answers(graph, model, np.arange(len(model.schema_.columns)), classes)
-    return _finished(graph, answers, classes, TIE, model.tree_.tie_order)
+    graph, exported = OnnxGraph(model.schema_), model._export_model()
+    answers = _answers(graph, model.tree_, None if exported.equation is None else model.equations_)
+    best = None if exported.classes is None else _best_class(graph, model.tree_, answers)
+    return _finished(graph, answers, exported.classes, best)
 
 
-def forest_onnx(forest: Any, columns: Sequence[np.ndarray]) -> Any:
-    """The mean of a forest's trees, each of which sees some of its columns. They are added in their order."""
-    forest = without_unused_text(forest)
-    graph, classes = _OnnxGraph(forest.schema_), _classes_of(forest)
-    answers = (_answers(graph, tree, own, classes) for tree, own in zip(forest.estimators_, columns, strict=True))
-    total = functools.reduce(lambda total, answer: graph("Add", total, answer), answers)
-    return _finished(graph, graph("Div", total, float(len(columns))), classes, 0.0, None)
+def ensemble_onnx(model: TreeEnsemble) -> Any:
+    """The trees are added in their order, so that sums round as in `predict`."""
+    graph = OnnxGraph(model.schema)
+    answers = [_answers(graph, tree, model.equations_of(index)) for index, tree in enumerate(model.trees)]
+    if model.baseline is not None:
+        return _boosted(graph, model, model.baseline, answers)
+    if model.votes is not None and model.classes is None:
+        return _finished(graph, _weighted_median(graph, answers, model.votes), None, None)
+    if model.votes is not None:
+        classes = np.arange(len(np.asarray(model.classes)))
+        for index, (tree, vote) in enumerate(zip(model.trees, model.votes, strict=True)):
+            best = graph("Unsqueeze", _best_class(graph, tree, answers[index]), [1])
+            answers[index] = graph("Where", graph("Equal", best, classes), vote, 0.0)
+    mean = graph("Div", _total(graph, answers), model.total_weight)
+    shown = mean if model.votes is None else graph("Softmax", graph("Mul", mean, model.vote_scale), axis=1)
+    return _finished(graph, shown, model.classes, None if model.classes is None else _first_greatest(graph, mean))
 
 
-def _finished(graph: _OnnxGraph, answers: str, classes: np.ndarray | None, tie: float, order: np.ndarray | None) -> Any:
+def _total(graph: OnnxGraph, terms: list[Any]) -> str:
+    return functools.reduce(lambda total, term: graph("Add", total, term), terms)
+
+
+def _boosted(graph: OnnxGraph, model: TreeEnsemble, baseline: np.ndarray, answers: list[str]) -> Any:
+    sums = [_total(graph, [start, *answers[column :: len(baseline)]]) for column, start in enumerate(baseline)]
+    raw = graph("Concat", *sums, axis=1)
+    if model.classes is None:
+        return _finished(graph, graph("Exp", raw) if model.link == "log" else raw, None, None)
+    if model.link == "logit":  # the first class scores 0
+        raw = graph("Mul", raw, np.arange(len(model.classes), dtype=np.float64))
+    return _finished(graph, graph("Softmax", raw, axis=1), model.classes, _first_greatest(graph, raw))
+
+
+def _weighted_median(graph: OnnxGraph, answers: list[str], votes: np.ndarray) -> str:
+    together = graph("Concat", *answers, axis=1)
+    rising, order = graph.sort_rows(together, len(answers))
+    reached = graph("CumSum", graph("Gather", votes, order), 1)
+    has_half = graph("GreaterOrEqual", reached, graph("Div", graph("ReduceMax", reached, [1]), 2.0))
+    return graph("GatherElements", rising, graph("ArgMax", graph.cast(has_half, "INT32"), axis=1), axis=1)
+
+
+def _first_greatest(graph: OnnxGraph, scores: str, tie: float = 0.0) -> str:
+    are_greatest = graph("GreaterOrEqual", scores, graph("Sub", graph("ReduceMax", scores, [1]), tie))
+    return graph("ArgMax", graph.cast(are_greatest, "INT32"), axis=1, keepdims=0)
+
+
+def _best_class(graph: OnnxGraph, tree: Tree, shares: str) -> str:
+    """The number of the class that a tree predicts."""
+    if tree.tie_order is None:
+        return _first_greatest(graph, shares, TIE)
+    order = tree.tie_order.astype(np.int64)
+    return graph("Gather", order, _first_greatest(graph, graph("Gather", shares, order, axis=1), TIE))
+
+
+def _finished(graph: OnnxGraph, answers: str, classes: np.ndarray | None, best: str | None) -> Any:
     if classes is None:
         graph.output("prediction", graph("Reshape", answers, [-1]), np.float64)
         return graph.model
     labels = np.array(classes.tolist()) if classes.dtype == object else classes
     if labels.dtype.kind not in "biuf":
         labels = np.array([str(label) for label in classes], object)
-    ranked = answers if order is None else graph("Gather", answers, order, axis=1)
-    are_heaviest = graph("GreaterOrEqual", ranked, graph("Sub", graph("ReduceMax", ranked, [1]), tie))
-    first = graph("ArgMax", graph.cast(are_heaviest, "INT32"), axis=1, keepdims=0)
-    graph.output("label", graph("Gather", labels if order is None else labels[order], first), labels.dtype)
+    graph.output("label", graph("Gather", labels, best), labels.dtype)
     graph.output("probabilities", answers, np.float64, len(classes))
     return graph.model
 
 
-def _answers(graph: _OnnxGraph, model: Any, positions: np.ndarray, classes: np.ndarray | None) -> str:
+def _answers(graph: OnnxGraph, tree: Tree, equations: Any) -> str:
     """(rows, classes) of one tree's probabilities, or (rows, 1) of its numbers."""
-    tree, X = model.tree_, graph.matrix(tuple(positions.tolist()), model.schema_.columns)
-    values = tree.value[:, 0]
-    if classes is not None:  # a member of an ensemble may know other classes
-        places = pd.Index(model.classes_).get_indexer(classes)
-        values = np.where(places >= 0, values[:, places], 0.0)
+    X, values = graph.matrix, tree.value[:, 0]
     if tree.spreads_missing and tree.node_count > 1:
         return _divided_probabilities(graph, tree, X, values)
     is_leaf, leaves = tree.feature == LEAF, _leaves(graph, tree, X)
-    if model._export_model().equation is not None:
-        return _equations(graph, model.equations_, X, leaves, is_leaf)
+    if equations is not None:
+        return _equations(graph, equations, X, leaves, is_leaf)
     return graph("Gather", values[is_leaf], leaves)
 
 
-def _leaves(graph: _OnnxGraph, tree: Tree, X: str) -> str:
+def _leaves(graph: OnnxGraph, tree: Tree, X: str) -> str:
     """The place of each row's leaf among the leaves."""
     cuts, leaves = threshold_tree(tree), np.flatnonzero(tree.feature == LEAF)
     places = graph(
@@ -198,7 +124,7 @@ def _leaves(graph: _OnnxGraph, tree: Tree, X: str) -> str:
     return graph("Reshape", graph.cast(places, "INT64"), [-1])
 
 
-def _equations(graph: _OnnxGraph, equations: Any, X: str, leaves: str, is_leaf: np.ndarray) -> str:
+def _equations(graph: OnnxGraph, equations: Any, X: str, leaves: str, is_leaf: np.ndarray) -> str:
     coefficients, bounds = equations.coefficients[is_leaf].T, equations.bounds[is_leaf].T
     total = graph("Gather", coefficients[0], leaves)
     for term, slopes in zip(equations.terms, coefficients[1:], strict=True):
@@ -217,7 +143,7 @@ def _equations(graph: _OnnxGraph, equations: Any, X: str, leaves: str, is_leaf: 
     return graph("Unsqueeze", total, [1])
 
 
-def _divided_probabilities(graph: _OnnxGraph, tree: Tree, X: str, values: np.ndarray) -> str:
+def _divided_probabilities(graph: OnnxGraph, tree: Tree, X: str, values: np.ndarray) -> str:
     """For a tree that divides rows with missing values: each row's share in every node, a level at a time."""
     ranges, weight = np.empty((tree.node_count, 2)), tree.weighted_n_node_samples
     for node in np.flatnonzero(tree.feature != LEAF).tolist():

@@ -6,34 +6,48 @@ from typing import Any
 
 import numpy as np
 
-from fastmine.core import parameters
 from fastmine.engine.tree import LEAF, TIE, Tree
 from fastmine.export.conditions import Condition
 from fastmine.export.dialects import find_dialect
 from fastmine.export.equation import Equation
 from fastmine.export.expressions import CASE_PENDING, Sql, SqlWriter
 from fastmine.export.model import ExportModel
+from fastmine.export.scores import best_label, find_class
 from fastmine.export.tree_text import branch_conditions
 
 _DIVIDED = -1  # the leaf of a row that is divided among branches
-_LONG = 20_000  # bytes
-_MOST_CLASSES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
 
 
 def model_sql(model: ExportModel, dialect: str, probability_of: Any) -> str:
-    database = find_dialect(dialect)
-    wanted = None if probability_of is None else _find_class(model, probability_of)
-    text = _expression(SqlWriter(model.schema, database), model, wanted)
-    if (size := len(text.encode())) > database.most_bytes:
-        raise ValueError(
-            f"This model is too long for {database.title}: its SQL has {size:,} bytes, and the limit is "
-            f"{database.most_bytes:,}. Fit a smaller model."
-        )
-    return text if size < _LONG else database.advice + text
+    database, wanted = find_dialect(dialect), find_class(model.classes, probability_of)
+    return database.finished(_expression(SqlWriter(model.schema, database), model, wanted))
+
+
+def tree_label(writer: SqlWriter, tree: Tree, labels: list[Sql]) -> Sql:
+    """The one of `labels` that stands for the class that a tree predicts."""
+    whole = tree_cases(writer, tree, lambda leaf: labels[tree.best_class[leaf]])
+    if not tree.spreads_missing or tree.node_count == 1:
+        return whole
+    order = range(len(labels)) if tree.tie_order is None else tree.tie_order.tolist()
+    scores = [(labels[label], _divided_probability(writer, tree, label)) for label in order]
+    return writer.fill("COALESCE({},\n{})", whole, best_label(writer, scores, TIE), pending=5)
+
+
+def tree_value(
+    writer: SqlWriter, tree: Tree, column: int = 0, equation: Callable[[int], Equation] | None = None
+) -> Sql:
+    """A tree's number, or its probability of the class in `column`. A model tree has an `equation` for each leaf."""
+    if equation is not None and any(part.shared for part in equation(0).summands):
+        return _sharing_summands(writer, tree, equation)
+    if equation is not None:
+        return tree_cases(writer, tree, lambda leaf: writer.equation(equation(leaf)))
+    whole = tree_cases(writer, tree, lambda leaf: writer.number(tree.value[leaf, 0, column]))
+    if not tree.spreads_missing or tree.node_count == 1:
+        return whole
+    return writer.fill("COALESCE({},\n{})", whole, _divided_probability(writer, tree, column), pending=5)
 
 
 def _expression(writer: SqlWriter, model: ExportModel, wanted: int | None) -> str:
-    tree = model.tree
     labels = [] if model.classes is None else list(map(writer.literal, model.classes))
 
     def answer(outcome: int) -> Sql:
@@ -43,26 +57,17 @@ def _expression(writer: SqlWriter, model: ExportModel, wanted: int | None) -> st
             return labels[model.best[outcome]]
         return writer.number(model.values[outcome, wanted or 0])
 
-    if tree is not None and tree.spreads_missing and tree.node_count > 1:
-        if wanted is None:
-            order = range(len(labels)) if tree.tie_order is None else tree.tie_order.tolist()
-            divided = _best_label(
-                writer, [(labels[label], _divided_probability(writer, tree, label)) for label in order], TIE
-            )
-        else:
-            divided = _divided_probability(writer, tree, wanted)
-        return writer.fill("COALESCE({},\n{})", _cases(writer, tree, answer), divided, pending=5).text
-    if tree is not None and model.equation is not None and any(part.shared for part in model.equation(0).summands):
-        return _sharing_summands(writer, tree, model.equation).text
-    if tree is not None:
-        return _cases(writer, tree, answer).text
+    if model.tree is not None and labels and wanted is None:
+        return tree_label(writer, model.tree, labels).text
+    if model.tree is not None:
+        return tree_value(writer, model.tree, wanted or 0, model.equation).text
     tests = {rule: _all_of(writer, conditions) for rule, conditions in model.rules.items()}
     if model.votes is None:
         *rules, default = tests
         return writer.case([(tests[rule], answer(rule)) for rule in rules], answer(default), tall=True).text
     if wanted is None:
         totals = [_votes(writer, tests, votes) for votes in model.votes.T]
-        return _best_label(writer, list(zip(labels, totals, strict=True)), 0).text
+        return best_label(writer, list(zip(labels, totals, strict=True))).text
     totals = [_votes(writer, tests, votes) for votes in (model.votes[:, wanted], model.votes.sum(axis=1))]
     return writer.joined(totals, " / ").text
 
@@ -76,21 +81,11 @@ def _sharing_summands(writer: SqlWriter, tree: Tree, equation: Callable[[int], E
         return writer.added(writer.number(equation(leaf).intercept), summands)
 
     shared = [summand for summand in equation(0).summands if summand.shared]
-    total = writer.added(_cases(writer, tree, own, 9), shared)
-    low = _cases(writer, tree, lambda leaf: writer.number(equation(leaf).low), 8)
-    high = _cases(writer, tree, lambda leaf: writer.number(equation(leaf).high))
+    total = writer.added(tree_cases(writer, tree, own, 9), shared)
+    low = tree_cases(writer, tree, lambda leaf: writer.number(equation(leaf).low), 8)
+    high = tree_cases(writer, tree, lambda leaf: writer.number(equation(leaf).high))
     total = writer.fill(writer.dialect.greatest + "({}, {})", total, low._replace(pending=low.pending + 2), pending=3)
     return writer.fill(writer.dialect.least + "({}, {})", total, high._replace(pending=high.pending + 2), pending=3)
-
-
-def _find_class(model: ExportModel, label: Any) -> int:
-    if model.classes is None:
-        raise ValueError("probability_of is for classifiers, and this model predicts numbers.")
-    names = [str(name) for name in model.classes]
-    found = [index for index, name in enumerate(model.classes) if name == label or names[index] == label]
-    if not found:
-        parameters.refuse("probability_of", label, f"a class, such as {' or '.join(map(repr, names[:3]))}")
-    return found[0]
 
 
 def _all_of(writer: SqlWriter, conditions: list[Condition]) -> Sql:
@@ -101,39 +96,6 @@ def _votes(writer: SqlWriter, tests: dict[int, Sql], votes: np.ndarray) -> Sql:
     zero = writer.number(0)
     cast = [writer.case([(test, writer.number(votes[rule]))], zero) for rule, test in tests.items() if votes[rule]]
     return writer.joined(cast or [zero], "\n  + ")
-
-
-def _best_label(writer: SqlWriter, scores: list[tuple[Sql, Sql]], tolerance: float) -> Sql:
-    """The first label whose score is within `tolerance` of the greatest. Each score is written once."""
-    labels, totals = zip(*scores, strict=True)
-    if len(scores) == 1:
-        return labels[0]
-    margin = writer.number(tolerance)
-    if len(scores) == 2:
-        return writer.fill(
-            "CASE WHEN {} - {} > {} THEN {} ELSE {} END", totals[1], margin, totals[0], *labels[::-1], pending=5
-        )
-    if len(scores) > _MOST_CLASSES:
-        raise ValueError(f"SQL can weigh at most {_MOST_CLASSES:,} classes, and this model has {len(scores):,}.")
-    taken = [name.lower() for name in writer.schema.names]  # an alias would hide a column of the same name
-    stem = "p_"
-    while any(name.startswith(stem) for name in taken):
-        stem += "_"
-    if writer.dialect.has_lists:
-        near_top = f"[{stem}one >= list_max({stem}all) - {margin.text} FOR {stem}one IN {stem}all]"
-        named, listed = ", ".join(label.text for label in labels), ",\n".join(total.text for total in totals)
-        text = f"[[{named}][list_position({near_top}, TRUE)] FOR {stem}all IN [[\n{listed}]]][1]"
-        return writer.around(text, totals, 19, 10)
-    names = [Sql(f"{stem}{place}") for place in range(len(scores))]
-    greatest = writer.joined(names, ", ", f"{writer.dialect.greatest}(")
-    branches = [(Sql(f"{name.text} >= {stem}top"), label) for name, label in zip(names, labels, strict=True)]
-    listed = ",\n".join(f"{total.text} AS {name.text}" for total, name in zip(totals, names, strict=True))
-    fence = writer.dialect.fence
-    text = (
-        f"(SELECT {writer.case(branches[:-1], labels[-1]).text} FROM (SELECT *, {greatest.text} - {margin.text} "
-        f"AS {stem}top FROM (SELECT\n{listed}{fence}) AS scores{fence}) AS topped)"
-    )
-    return writer.around(text, [*totals, greatest], 19, 10)
 
 
 def _branch_tests(writer: SqlWriter, tree: Tree, node: int) -> dict[int, Sql]:
@@ -159,7 +121,7 @@ def _nestings(tree: Tree) -> list[int]:
     return [*nesting, 0]  # the last is that of _DIVIDED
 
 
-def _cases(writer: SqlWriter, tree: Tree, answer: Callable[[int], Sql], outside: int = 5) -> Sql:
+def tree_cases(writer: SqlWriter, tree: Tree, answer: Callable[[int], Sql], outside: int = 5) -> Sql:
     """A tree of any depth as CASEs that nest at most log2(leaves) deep, which also bounds the recursion.
 
     Where even that is too deep for the parser, a CASE is merged into the one around it, by repeating its test.
@@ -170,6 +132,7 @@ def _cases(writer: SqlWriter, tree: Tree, answer: Callable[[int], Sql], outside:
         return answers[0]
     parts = [*answers.values(), *map(writer.cell, np.unique(tree.feature[tree.feature != LEAF]).tolist())]
     available = writer.dialect.most_pending - max(part.pending for part in parts) - outside - 2  # for an AND
+    available -= writer.outside
     nesting, lines = _nestings(tree), ["CASE"]
     most_levels = min(max(available // CASE_PENDING, 1), nesting[0])
 
