@@ -1,7 +1,6 @@
 import functools
 
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn.base import is_classifier
 

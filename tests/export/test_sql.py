@@ -146,8 +146,8 @@ def test_deep_bushy_and_wide_models_run(database):
 
 def test_a_deep_c45_tree_runs_and_one_too_deep_is_refused(database):
     rows = pd.DataFrame({"x": [np.nan, np.nan, 0, 20, 1e6]})
-    assert_agrees(database, ladder(np.arange(103) + 0.5, fm.C45Classifier()), rows)
-    too_deep = {"sqlite": 106, "duckdb": 510, "postgresql": 1930}[database.dialect]
+    assert_agrees(database, ladder(np.arange(123) + 0.5, fm.C45Classifier()), rows)
+    too_deep = {"sqlite": 124, "duckdb": 510, "postgresql": 1930}[database.dialect]
     with pytest.raises(ValueError, match=f"(?i)too deep for {database.dialect}: its .*[0-9]00"):
         ladder(np.arange(too_deep) + 0.5, fm.C45Classifier()).to_sql(database.dialect)
 
