@@ -11,8 +11,10 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.engine.builder import NodeChunk, build_binary_tree, separate_trees
 from fastmine.engine.categories import complete_branches, new_orders
+from fastmine.engine.constraints import check_two_classes
 from fastmine.engine.dataset import MAX_ROWS, Dataset
 from fastmine.engine.grower import BestFirstPolicy, OpenNodes, Step, grow_best_first, grow_depth_first
+from fastmine.engine.ordered_cuts import as_numbers, cuts_to_branches
 from fastmine.engine.pruning import keep_best_splits
 from fastmine.engine.ties import WEAK_GAIN, column_order
 from fastmine.engine.tree import Tree
@@ -28,7 +30,8 @@ from fastmine_kernels.engine.search.columns import (
     new_search_workspace,
 )
 from fastmine_kernels.engine.search.explicit import ALL, AUTO, BOUNDARY, SKIP
-from fastmine_kernels.engine.search.shrinkage import SHRUNK, CategoryOrders
+from fastmine_kernels.engine.search.monotonic import BOUNDS, Constraints
+from fastmine_kernels.engine.search.shrinkage import ANY_SUBSET, SHRUNK, CategoryOrders
 from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, MARK, OPEN, OPEN_NODE, PARTITION, ROUTE, SEARCH
 
 SEARCHES = {"auto": AUTO, "all": ALL, "boundary": BOUNDARY, "skip": SKIP}
@@ -57,6 +60,7 @@ class TreeParams:
     shrink_categories: bool = False
     ties_by_root_gain: bool = False  # or else the first column wins a tie
     float_weights: bool = False  # even if they are equal, so that boosting compiles one search for all its rounds
+    monotonic: tuple[int, ...] | None = None  # a sign for each of the table's columns; only for the default search
 
 
 def grow_tree(
@@ -96,6 +100,12 @@ def grow_trees(
         means, shrinkages = root_orders.means / y_unit, root_orders.shrinkages * weight_unit
         root_orders = root_orders._replace(means=means, shrinkages=shrinkages)
 
+    schema, cuts_categories = dataset.table.schema, False
+    if params.monotonic is not None:
+        check_two_classes(n_classes)
+        constrained = np.array(params.monotonic, bool)
+        dataset, cuts_categories = as_numbers(dataset, constrained), schema.nominal[constrained].any()
+
     policy = BinaryPolicy(dataset, y, weights, n_classes, params, n_threads, seeds, root_orders)
     roots = dataset.roots
     if root_orders is None:
@@ -109,13 +119,16 @@ def grow_trees(
     chunks, n_evaluated, orders = policy.chunks, policy.evaluated_by_tree(), policy.categories
     del policy  # frees its buffers before the tree needs memory
 
-    tree = build_binary_tree(chunks, dataset.values, dataset.table.schema.nominal, n_threads)
+    tree = build_binary_tree(chunks, dataset.values, schema.nominal, n_threads)
     if params.max_leaves is not None:
         tree = keep_best_splits(tree, params.max_leaves - 1)
     if root_orders is None:
         tree = complete_branches(tree, orders)
     tree = tree.rescaled(weight_unit, y_unit, power)
-    return list(zip(separate_trees(tree) if dataset.stacked_rows else [tree], n_evaluated, strict=True))
+    trees = separate_trees(tree) if dataset.stacked_rows else [tree]
+    if cuts_categories:
+        trees = [cuts_to_branches(one, schema) for one in trees]
+    return list(zip(trees, n_evaluated, strict=True))
 
 
 def _kernel_weights(
@@ -228,6 +241,7 @@ class BinaryPolicy(BestFirstPolicy):
         self.categories = root_orders or new_orders(
             dataset.table.schema, n_classes, params.shrink_categories, len(seeds), is_averaged=n_drawn < n_columns
         )
+        self._constraints = None if params.monotonic is None else self._constrain(params.monotonic)
         # The kernel compiles neither the explicit searches nor the search of categories unless it is given them.
         self._explicit_search = None if params.search == AUTO else params.search
         # An explicit search always gets the categories, so that it is compiled only once.
@@ -260,6 +274,12 @@ class BinaryPolicy(BestFirstPolicy):
             group_size=n_columns if params.search == SKIP else math.ceil(n_drawn / _MAX_GROUPS),
             exact_above=WEAK_GAIN if self._orders_columns else 1.0,
         )
+
+    def _constrain(self, monotonic: tuple[int, ...]) -> Constraints:
+        signs, bounds = np.array(monotonic, np.int8), np.empty(self.dataset.n_rows, BOUNDS)
+        bounds[[start for start, _ in self.dataset.roots]] = -math.inf, math.inf, 0.0
+        self.categories.methods[:, signs != 0] = ANY_SUBSET  # they are cut as numbers, so the root has nothing to learn
+        return Constraints(signs, bounds)
 
     def _terms(self, criterion: int, total_weight: int, n_rows: int) -> np.ndarray:
         """The criterion's term for each count that a tally can hold, where looking it up is quicker."""
@@ -373,6 +393,7 @@ class BinaryPolicy(BestFirstPolicy):
             workspace.spare,
             self._explicit_search,
             self._searched_categories,
+            self._constraints,
             steps,
             items.start,
             items.stop,

@@ -41,6 +41,13 @@ def check_two_classes(n_classes: int) -> None:
         )
 
 
+def keep_constraints_on(member: Any, columns: np.ndarray, schema: Schema) -> None:
+    """Narrows the `monotonic_cst`, if it has one, of a member of an ensemble that sees only some of the columns."""
+    if (given := getattr(member, "monotonic_cst", None)) is not None:
+        signs = monotonic_signs(given, schema)
+        member.monotonic_cst = None if signs is None else signs[columns].tolist()
+
+
 def _by_position(monotonic_cst: Any, schema: Schema) -> dict[int, Any]:
     if isinstance(monotonic_cst, Mapping):
         return {_position(key, schema): sign for key, sign in monotonic_cst.items()}

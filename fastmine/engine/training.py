@@ -17,6 +17,7 @@ from sklearn.utils.validation import has_fit_parameter
 from fastmine.base import Estimator, is_ours
 from fastmine.core import threads
 from fastmine.core.progress import Advance
+from fastmine.engine.constraints import keep_constraints_on
 from fastmine.table import Table
 from fastmine.table.prepared import PreparedColumn
 from fastmine.table.sources import RawColumn
@@ -66,6 +67,8 @@ class Trainer(ABC):
         columns = sample.columns
         if columns is not None:
             columns = np.sort(columns) if len(columns) < self.data.table.n_columns else None
+        if columns is not None:
+            keep_constraints_on(member, columns, self.data.table.schema)
         extra: dict[str, Any] = {"sample_weight": weights.astype(np.float64)} if self.takes_weights else {}
         member.fit(self._inputs(rows, columns), self._targets.take(rows), **extra)
         return member

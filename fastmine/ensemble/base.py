@@ -147,7 +147,8 @@ class Ensemble(ExportableEnsemble, field_tags={"members_": "committee_"}):
         if sparse.issparse(X) and not isinstance(self._learner(), TreeEstimator):
             table = _without_cells(self._training_table(_first_row(X)), X)
         else:
-            table = self._training_table(X)
+            # A constraint on ordered categories also holds for those that no training row has.
+            table = self._training_table(X, declared=getattr(self._learner(), "monotonic_cst", None) is not None)
         y = raw_vector(y, "y", table.n_rows)
         if is_regressor(self):
             return TrainingData(X, table, encode_values(y, table.n_rows), None, y)

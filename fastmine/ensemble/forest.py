@@ -56,6 +56,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
     """The mean probabilities of exact classification trees, each grown on a bootstrap sample of a raw table.
 
     Parameters mean what they do in scikit-learn. `criterion` takes all that `DecisionTreeClassifier` does.
+    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -82,7 +83,7 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
         max_samples: int | float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: Any = None,
         shrink_categories: bool = True,
     ) -> None:
         self._keep_parameters(locals())
@@ -115,6 +116,7 @@ class RandomForestRegressor(AveragingRegressor, _Forest):
     """The mean of exact regression trees, each grown on a bootstrap sample of a raw table.
 
     Parameters mean what they do in scikit-learn. `criterion` is "squared_error" or "sdr".
+    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
     n_jobs: the number of threads; None means all cores.
     """
 
@@ -140,7 +142,7 @@ class RandomForestRegressor(AveragingRegressor, _Forest):
         warm_start: bool = False,
         ccp_alpha: float = 0.0,
         max_samples: int | float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: Any = None,
         shrink_categories: bool = True,
     ) -> None:
         self._keep_parameters(locals())

@@ -128,6 +128,9 @@ class OutOfCoreTree(Cart):
     def _tree_params(self, n_rows: int, n_columns: int) -> TreeParams:
         if self.max_features is not None:
             parameters.refuse("max_features", self.max_features, "None: beyond memory, each node searches every column")
+        if self.monotonic_cst is not None:
+            wanted = "None beyond memory (DecisionTreeClassifier and DecisionTreeRegressor take constraints)"
+            parameters.refuse("monotonic_cst", self.monotonic_cst, wanted)
         return super()._tree_params(n_rows, n_columns)
 
     def _finish(self, tree: Tree, traffic: Traffic) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from fastmine.reference import categories, criteria
 
 _TIE = 1e-11
+_UNBOUNDED = -np.inf, np.inf
 
 
 class Split(NamedTuple):
@@ -24,6 +25,7 @@ class Node:
     depth: int
     split: Split | None = None
     children: list["Node"] = field(default_factory=list)
+    bounds: tuple[float, float] = _UNBOUNDED  # that monotonic constraints clip its mean to
 
     def preorder(self) -> Iterator["Node"]:
         stack = [self]
@@ -35,10 +37,11 @@ class Node:
 
 @dataclass(frozen=True)
 class Columns:
-    """Which columns hold categories, and of what kind."""
+    """Which columns hold categories, and of what kind; and which are monotonic."""
 
     nominal: Collection[int] = ()
     shrunk: dict[int, categories.RootMeans | None] = field(default_factory=dict)
+    signs: dict[int, int] = field(default_factory=dict)
 
 
 def candidates(values: np.ndarray, nominal: bool) -> Iterator[np.ndarray]:
@@ -65,8 +68,25 @@ def _tie(criterion: str, y: np.ndarray, w: np.ndarray) -> float:
     return _TIE * (criteria.impurity(criterion, y, w) if criterion in criteria.NUMERIC else 1)
 
 
+def _side_means(y: np.ndarray, w: np.ndarray, left: np.ndarray) -> list[float]:
+    return [float(np.average(y[side], weights=w[side])) for side in (left, ~left)]
+
+
+def _is_monotonic(y: np.ndarray, w: np.ndarray, left: np.ndarray, sign: int, bounds: tuple[float, float]) -> bool:
+    """Whether the sides' means are in order, and within the node's bounds. Classes are 0 and 1."""
+    low, high = _side_means(y, w, left)[::sign]
+    return bool((np.diff([bounds[0], low, high, bounds[1]]) >= -_TIE * y.std()).all())
+
+
 def column_splits(
-    X: np.ndarray, y: np.ndarray, w: np.ndarray, criterion: str, columns: Columns, min_rows: int, min_weight: float
+    X: np.ndarray,
+    y: np.ndarray,
+    w: np.ndarray,
+    criterion: str,
+    columns: Columns,
+    min_rows: int,
+    min_weight: float,
+    bounds: tuple[float, float] = _UNBOUNDED,
 ) -> list[Split]:
     """The best split of each column that has one."""
 
@@ -77,6 +97,8 @@ def column_splits(
         for left in lefts:
             parts = left, ~left
             if all(part.sum() >= min_rows and w[part].sum() >= min_weight * (1 - _TIE) for part in parts):
+                if column in columns.signs and not _is_monotonic(y, w, left, columns.signs[column], bounds):
+                    continue
                 gain = criteria.gain(criterion, y, w, parts)
                 merit = 1 - criteria.distance(y, w, parts) if criterion == "distance" else gain
                 splits.append(Split(column, left, gain, discount * merit))
@@ -120,9 +142,10 @@ def best_split(
     min_rows: int = 1,
     min_weight: float = 0.0,
     order: Sequence[int] | None = None,
+    bounds: tuple[float, float] = _UNBOUNDED,
 ) -> Split | None:
     """Of tied columns, the first in `order` wins."""
-    winners, tie = column_splits(X, y, w, criterion, columns, min_rows, min_weight), _tie(criterion, y, w)
+    winners, tie = column_splits(X, y, w, criterion, columns, min_rows, min_weight, bounds), _tie(criterion, y, w)
     if order is not None:
         winners.sort(key=lambda split: order.index(split.column))
     if winners and criterion == "gain_ratio":
@@ -159,12 +182,14 @@ def grow(
     min_weight_fraction_leaf: float = 0.0,
     min_impurity_decrease: float = 0.0,
     shrink_categories: bool = True,
+    monotonic_cst: Sequence[int] = (),
 ) -> Node:
     """Grows best first, which is the same as any other order unless the leaves are limited."""
     weights = np.ones(len(y)) if w is None else w
     total, used = weights.sum(), np.flatnonzero(weights > 0)
     limits = min_samples_leaf, min_weight_fraction_leaf * total
     columns = describe_columns(X[used], y[used], weights[used], criterion, nominal, shrink_categories)
+    columns.signs.update({column: sign for column, sign in enumerate(monotonic_cst) if sign})
 
     # The tie rule: columns go in order of their merit at the root.
     order, at_root = [], column_splits(X[used], y[used], weights[used], criterion, columns, *limits)
@@ -178,11 +203,11 @@ def grow(
     def worth(node: Node) -> float:
         return weights[node.rows].sum() / total * node.split.gain if node.split else -np.inf
 
-    def new_node(rows: np.ndarray, depth: int) -> Node:
-        node = Node(rows, depth)
+    def new_node(rows: np.ndarray, depth: int, bounds: tuple[float, float] = _UNBOUNDED) -> Node:
+        node = Node(rows, depth, bounds=bounds)
         if depth != max_depth and len(rows) >= min_samples_split and (y[rows] != y[rows[0]]).any():
             node.split = best_split(
-                X[rows], y[rows], weights[rows], criterion, columns, *limits, order if depth else None
+                X[rows], y[rows], weights[rows], criterion, columns, *limits, order if depth else None, bounds
             )
         if min_impurity_decrease and worth(node) < min_impurity_decrease * (1 - _TIE):
             node.split = None
@@ -196,7 +221,12 @@ def grow(
         node = leaves[place]
         if node.split is None:
             break
-        node.children = [new_node(node.rows[side], node.depth + 1) for side in (node.split.left, ~node.split.left)]
+        left, bounds = node.split.left, [node.bounds, node.bounds]
+        if sign := columns.signs.get(node.split.column):
+            middle = sum(_side_means(y[node.rows], weights[node.rows], left)) / 2
+            bounds = [(node.bounds[0], middle), (middle, node.bounds[1])][::sign]
+        sides = zip((left, ~left), bounds, strict=True)
+        node.children = [new_node(node.rows[side], node.depth + 1, own) for side, own in sides]
         leaves[place : place + 1] = node.children
     for leaf in leaves:
         leaf.split = None

@@ -12,6 +12,7 @@ from fastmine.core import parameters
 from fastmine.core.threads import thread_count, useful_threads
 from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree
+from fastmine.engine.constraints import monotonic_signs
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset, check_classes
 from fastmine.engine.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
 from fastmine.engine.training import Trainer, TrainingData
@@ -46,7 +47,7 @@ class Cart(TreeEstimator):
     max_leaf_nodes: int | None
     min_impurity_decrease: float
     ccp_alpha: float
-    monotonic_cst: None
+    monotonic_cst: Any
     shrink_categories: bool
     prune: str | bool | None
 
@@ -67,6 +68,11 @@ class Cart(TreeEstimator):
             return model.set_params(ccp_alpha=max(self.ccp_alpha, options["alpha"]))
         return model.set_params(prune=method if method in self._pruning_methods() else "auto")
 
+    @property
+    def _keeps_declared(self) -> bool:
+        """A constraint on ordered categories also holds for those that no training row has."""
+        return self.monotonic_cst is not None
+
     def _pruning_methods(self) -> tuple[str, ...]:
         methods = "auto", *self._pruning_with_rows
         return methods + _PRUNING_BY_COUNTS if is_classifier(self) else methods
@@ -86,7 +92,7 @@ class Cart(TreeEstimator):
             fitted = fit_and_prune(clone(self).set_params(prune=None), method, PruningRows(X, y, sample_weight))
             self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         else:
-            table = self._training_table(X)
+            table = self._training_table(X, declared=self._keeps_declared)
             self._fit_encoded(table, *self._targets(y, sample_weight, table.n_rows))
         return self
 
@@ -145,8 +151,6 @@ class Cart(TreeEstimator):
         parameters.choice("splitter", self.splitter, ["best"])
         parameters.number("ccp_alpha", self.ccp_alpha, 0)
         self._pruning()
-        if self.monotonic_cst is not None:
-            parameters.refuse("monotonic_cst", self.monotonic_cst, "None: monotonic constraints are not supported")
         criterion = self._criteria[parameters.choice("criterion", self.criterion, self._criteria)]
         search = SEARCHES[parameters.choice("split_search", self.split_search, self._searches)]
         if search == explicit.SKIP and criterion not in (criteria.ENTROPY, criteria.GAIN_RATIO):
@@ -154,6 +158,9 @@ class Cart(TreeEstimator):
                 f"split_search='skip' rests on a bound on entropy, which does not cover criterion={self.criterion!r}. "
                 "Use criterion='entropy' or 'gain_ratio', or another split_search."
             )
+        signs = None if self.monotonic_cst is None else monotonic_signs(self.monotonic_cst, self.schema_)
+        if signs is not None and search != explicit.AUTO:
+            parameters.refuse("split_search", self.split_search, "'auto' with monotonic_cst")
         n_drawn = columns_per_node(self.max_features, n_columns)
         return TreeParams(
             criterion=criterion,
@@ -168,6 +175,7 @@ class Cart(TreeEstimator):
             seed=parameters.seed(self.random_state),
             shrink_categories=parameters.flag("shrink_categories", self.shrink_categories),
             ties_by_root_gain=True,
+            monotonic=None if signs is None else tuple(signs.tolist()),
         )
 
 
@@ -206,6 +214,7 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
 
     criterion: "gini", "entropy" (or "log_loss"), "gain_ratio" or "distance".
     split_search: "auto", "all", "boundary" or "skip". All give the same tree; `n_cuts_evaluated_` tells them apart.
+    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
     shrink_categories: discount what a column of over ten categories gains by chance. False gives the textbook's split.
     prune: None, "auto" (cost-complexity, cross-validated on a sample), or a method of `pruned`.
     n_jobs: the number of threads; None means all cores.
@@ -236,7 +245,7 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
         min_impurity_decrease: float = 0.0,
         class_weight: Any = None,
         ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
+        monotonic_cst: Any = None,
         shrink_categories: bool = True,
         prune: str | bool | None = None,
         n_jobs: int | None = None,
@@ -266,6 +275,7 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
 
     criterion: "squared_error", or "sdr" for the reduction in standard deviation.
     split_search: "auto" or "all". Both give the same tree; `n_cuts_evaluated_` tells them apart.
+    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
     shrink_categories: discount what a column of over ten categories gains by chance. False gives the textbook's split.
     prune: None, "auto" (cost-complexity, cross-validated on a sample), or a method of `pruned`.
     n_jobs: the number of threads; None means all cores.
@@ -289,7 +299,7 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
+        monotonic_cst: Any = None,
         shrink_categories: bool = True,
         prune: str | bool | None = None,
         n_jobs: int | None = None,

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from fastmine.core import threads
 from fastmine.core.progress import Advance
 from fastmine.engine.binary import grow_trees
+from fastmine.engine.constraints import keep_constraints_on
 from fastmine.engine.dataset import Dataset
 from fastmine.engine.training import Sample, TrainingData
 from fastmine.engine.tree import LEAF
@@ -109,6 +110,7 @@ class CartTrainer(TreeTrainer):
             feature = np.where(tree.feature == LEAF, LEAF, np.searchsorted(seen, tree.feature)).astype(np.int32)
             member.tree_ = replace(tree, feature=feature, nominal=tree.nominal[seen])
             member.schema_ = table.with_columns(seen).schema
+            keep_constraints_on(member, seen, table.schema)
         return members, dataset
 
     def _member(self, seed: int) -> Any:

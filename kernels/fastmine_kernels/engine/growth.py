@@ -13,6 +13,7 @@ from fastmine_kernels.engine.building import HEAVIEST
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
 from fastmine_kernels.engine.search.best import choose
 from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace
+from fastmine_kernels.engine.search.monotonic import Constraints, bound_children, clip_value
 from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import partition, position_of, rank_of, route
@@ -219,6 +220,7 @@ def _route(
     subtree: SubtreeBuffer,
     found: ColumnSplits,
     spare: np.ndarray,
+    constraints: Constraints | None,
 ) -> None:
     """Partitions the marked rows, turns the marks into destinations, and pushes the children."""
     state = subtree.state[0]
@@ -235,6 +237,7 @@ def _route(
         high = column.missing_rank - 1 if split.place & 1 else column.missing_rank
     n_right = route(rows, marks, low, high, spare)
     n_left = len(rows) - n_right
+    bound_children(constraints, found.columns[state.winner], start, rows, n_left, inputs.y, inputs.weights[state.tree])
 
     depth = subtree.nodes[state.n_nodes - 1].depth + 1
     right, left = subtree.stack[state.n_open], subtree.stack[state.n_open + 1]  # the left one on top
@@ -256,6 +259,7 @@ def grow(
     spare_entries: np.ndarray,
     search: int | None,
     categories: CategoryOrders | None,
+    constraints: Constraints | None,
     steps: int,
     first: int,
     last: int,
@@ -263,12 +267,14 @@ def grow(
     """Takes one step or, with `ALL_STEPS`, grows the subtree until it is finished, full or past its budget of cells.
 
     `PARTITION` covers the lists from `first` to `last`. Alone, `SEARCH` covers those drawn columns, `MARK` those rows.
-    `search` is None for the default search, and `categories` if no column is nominal. Less is then compiled.
+    `search` is None for the default search, `categories` if no column is nominal, and `constraints` if none is
+    monotonic. Less is then compiled.
     """
     state, work = subtree.state[0], 0
     while True:
         if steps & OPEN:
             _open(table, inputs, limits, subtree, found, workspace)
+            clip_value(constraints, state.start, subtree.values[state.n_nodes - 1])
         if steps & (SEARCH | CHOOSE) and state.needs_search:
             context = _context(inputs, limits, state, subtree.total)
             group_size = limits.group_size if state.rows >= limits.large_rows else len(found.columns)
@@ -295,6 +301,7 @@ def grow(
                     categories,
                     state.tree,
                     subtree.values[state.n_nodes - 1],
+                    constraints,
                 )
                 if steps == SEARCH:
                     return
@@ -315,7 +322,7 @@ def grow(
         if steps & MARK and state.winner >= 0:
             _mark(table, inputs, subtree, found, first, last if steps == MARK else state.rows)
         if steps & ROUTE and state.winner >= 0:
-            _route(table, inputs, limits, subtree, found, spare_rows)
+            _route(table, inputs, limits, subtree, found, spare_rows, constraints)
         if steps & PARTITION and state.needs_partition:
             start, stop = state.start, state.start + state.rows
             for slot in range(first, last):

@@ -199,6 +199,7 @@ def search_columns_explicitly(
     orders: CategoryOrders | None,
     tree: int,
     class_shares: np.ndarray,
+    constraints: None,
 ) -> None:
     """As `node.search_columns`, for a table whose columns are all listed. Kernels call it by that name."""
     stop, reader, left = start + context.rows, workspace.reader, workspace.left

@@ -26,6 +26,7 @@ from fastmine_kernels.engine.search.columns import (
 )
 from fastmine_kernels.engine.search.cuts import search_cuts
 from fastmine_kernels.engine.search.explicit import search_columns_explicitly
+from fastmine_kernels.engine.search.monotonic import Constraints, has_constraints, search_monotonic_cuts
 from fastmine_kernels.engine.search.nominal import search_nominal
 from fastmine_kernels.engine.search.scans import is_two_class_gini
 from fastmine_kernels.engine.search.screen import screen_columns, screen_helps
@@ -59,6 +60,7 @@ def _search_columns(
     orders: CategoryOrders | None,
     tree: int,
     class_shares: np.ndarray,
+    constraints: Constraints | None,
 ) -> None:
     """Fills in `found.splits` for `found.columns[first:last]`, in the node whose rows begin at `start`.
 
@@ -67,7 +69,7 @@ def _search_columns(
 
     `search` is None for the default search, or one of those in `explicit.py`. Only the one asked for is compiled.
     """
-    reader, batch = workspace.reader, workspace.reader.batch[0]
+    reader, batch, left = workspace.reader, workspace.reader.batch[0], workspace.left
     is_tiny, block_rows = context.rows <= reader.tiny_rows, _block_rows(context)
     is_screened = least_limit < 0 and screen_helps(context)
     next_unscreened, screened_cost = first, np.inf  # a cost that some screened column reaches
@@ -95,7 +97,8 @@ def _search_columns(
                 n_passed, cost = screen_columns(
                     context, table, start, remaining, reader, workspace.screen_lanes, floors
                 )
-                screened_cost = min(screened_cost, cost)
+                if not has_constraints(constraints):  # or else the cut of that cost may be illegal
+                    screened_cost = min(screened_cost, cost)
                 if not column.coded:
                     next_unscreened = turn + n_passed
             if floors[0] > min(limit, screened_cost + 2 * context.margin) and skip_column(column, batch, is_tiny):
@@ -120,13 +123,13 @@ def _search_columns(
             search_nominal(
                 context, table, start, found, turn, entries, offsets, tallies, subsets, orders, tree, class_shares
             )
-        else:
-            search_cuts(context, best, entries, edges, offsets, workspace.block_queue, workspace.left)
+        elif not search_monotonic_cuts(constraints, number, start, context, best, entries, edges, offsets, left):
+            search_cuts(context, best, entries, edges, offsets, workspace.block_queue, left)
         limit = max(least_limit, min(limit, best.score - context.margin))  # a later column must win outright
 
 
 def _choose_search(*argument_types: Any) -> Any:
-    *_, search, _orders, _tree, _class_shares = argument_types
+    *_, search, _orders, _tree, _class_shares, _constraints = argument_types
     return _search_columns if search == types.none else search_columns_explicitly
 
 
