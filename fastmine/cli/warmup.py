@@ -17,6 +17,7 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
             tree().fit(table, y).predict(table)
             tree().fit(table, y, sample_weight=weights)
         tree(max_depth=2, split_search="all").fit(X, y)
+        tree(max_depth=2, monotonic_cst={"age": 1}).fit(X, y)
         tree(max_depth=6, ccp_alpha=1e-3).fit(X, y)
         tree(max_leaf_nodes=8).fit(X, y).decision_path(X)
     wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)

@@ -168,9 +168,14 @@ def _kernel_targets(
     return y, params, unit, power
 
 
+def _is_plain_search(params: TreeParams) -> bool:
+    """Any other always gets float tallies and the categories, so that it is compiled only once for each task."""
+    return params.search == AUTO and params.monotonic is None
+
+
 def _takes_repeats(n_classes: int, params: TreeParams) -> bool:
     """Whether weights may be tallied as integers. Those tallies cannot count distinct rows, or search explicitly."""
-    return n_classes > 0 and params.search == AUTO and params.min_rows == 1
+    return n_classes > 0 and _is_plain_search(params) and params.min_rows == 1
 
 
 def _are_repeats(weights: np.ndarray) -> bool:
@@ -227,7 +232,7 @@ class BinaryPolicy(BestFirstPolicy):
         self._lock = threading.Lock()
 
         if weights is None:
-            weights = np.empty(0, np.uint8 if n_classes and params.search == AUTO else np.float64)
+            weights = np.empty(0, np.uint8 if n_classes and _is_plain_search(params) else np.float64)
         weights = np.atleast_2d(_writable(weights))
         self._tally_type = np.int32 if weights.dtype == np.uint8 else np.float64
         self._tally_width = n_classes or 3
@@ -244,8 +249,7 @@ class BinaryPolicy(BestFirstPolicy):
         self._constraints = None if params.monotonic is None else self._constrain(params.monotonic)
         # The kernel compiles neither the explicit searches nor the search of categories unless it is given them.
         self._explicit_search = None if params.search == AUTO else params.search
-        # An explicit search always gets the categories, so that it is compiled only once.
-        needs_categories = params.search != AUTO or info["nominal"].any()
+        needs_categories = not _is_plain_search(params) or info["nominal"].any()
         self._searched_categories = self.categories if needs_categories else None
         self.inputs = GrowthInputs(
             y=_writable(y),

@@ -128,6 +128,25 @@ def test_many_and_ordered_categories_split_as_in_the_reference(criterion, seed):
     assert 1 in model.tree_.feature
 
 
+@pytest.mark.usefixtures("_small_tables_take_every_path")
+@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize("seed", range(6))
+def test_monotonic_trees_are_the_reference_node_for_node(criterion, seed):
+    frame, X, y, weights = problem(seed + 10 * CRITERIA.index(criterion), criterion, 170, n_nominal=1)
+    frame[3] = frame[3].cat.as_ordered()
+    y = y if criterion in criteria.NUMERIC else (y > np.median(y) - 0.5 * (y.max() == np.median(y))).astype(int)
+    signs = np.random.default_rng(seed).permutation([1, -1, 0, (-1) ** seed]).tolist()
+    signs[3] = signs[3] or 1
+    limits = {"max_depth": 5, "monotonic_cst": signs} | LIMITS[seed]
+    expected = list(reference.grow(X, y, weights, criterion=criterion, **limits).preorder())
+    model = estimator(criterion, **limits).fit(frame, y, weights)
+    assert model.tree_.feature.tolist() == [node.split.column if node.split else -2 for node in expected]
+    assert [rows.tolist() for rows in rows_by_node(model, frame, weights)] == [n.rows.tolist() for n in expected]
+    w = np.ones(len(y)) if weights is None else weights
+    values = [np.clip(np.average(y[node.rows], weights=w[node.rows]), *node.bounds) for node in expected]
+    np.testing.assert_allclose(model.tree_.value[:, 0, -1], values, atol=1e-12)
+
+
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
 def test_without_shrinking_many_categories_reach_the_textbook_optimum(criterion):
     rng = np.random.default_rng(0)

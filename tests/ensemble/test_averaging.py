@@ -278,7 +278,7 @@ def test_apply_and_decision_path_follow_the_trees():
         (RandomForestClassifier(bootstrap=False, oob_score=True), "bootstrap=True"),
         (RandomForestClassifier(bootstrap=False, max_samples=0.5), "max_samples"),
         (RandomForestClassifier(max_samples=1e12), "max_samples"),
-        (RandomForestClassifier(monotonic_cst=[1]), "monotonic_cst"),
+        (RandomForestClassifier(monotonic_cst=[2]), "monotonic_cst"),
         (BaggingClassifier(max_features=2), "max_features"),
         (BaggingClassifier(max_samples=9, bootstrap=False), "max_samples"),
         (BaggingClassifier(fastmine.LinearRegression()), "a classifier"),

@@ -309,7 +309,7 @@ def test_a_very_deep_tree_can_be_printed_saved_and_pickled(tmp_path):
         (DecisionTreeRegressor, {"split_search": "boundary"}),
         (DecisionTreeRegressor, {"criterion": "absolute_error"}),
         (DecisionTreeRegressor, {"splitter": "random"}),
-        (DecisionTreeRegressor, {"monotonic_cst": [1]}),
+        (DecisionTreeRegressor, {"monotonic_cst": [2]}),
         (DecisionTreeRegressor, {"max_depth": 0}),
         (DecisionTreeRegressor, {"min_samples_split": 1}),
         (DecisionTreeRegressor, {"min_samples_leaf": 1.0}),
