@@ -15,14 +15,17 @@ from fastmine.export.tree_ensemble import ExportableEnsemble, TreeEnsemble
 from fastmine.html import parts as html
 from fastmine.html.importances import importance_lines, importance_table
 from fastmine.html.parts import Html
+from fastmine.reasons.base import ExplainedByShapleyValues
+from fastmine.reasons.tree_sum import TreeSum
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _STAGED_TREES = 16  # that answer together for staged predictions, and so share the binning of the rows
+_RAW_UNITS = {"identity": "prediction", "log": "log prediction", "logit": "log-odds", "softmax": "raw score"}
 
 
-class BoostedTrees(ExportableEnsemble):
+class BoostedTrees(ExportableEnsemble, ExplainedByShapleyValues):
     """Tree i adds to column `i % n_trees_per_iteration_` of the raw prediction, which starts at `baseline_`."""
 
     trees_: tuple[Tree, ...]
@@ -116,6 +119,9 @@ class BoostedTrees(ExportableEnsemble):
         if packed is None or packed.trees is not self.trees_ or packed.schema is not self.schema_:
             packed = self._packed = Predictor(self.trees_, self.schema_)
         return packed
+
+    def _tree_sum(self) -> TreeSum:
+        return TreeSum(self._predictor, self.baseline_, 1.0, _RAW_UNITS[self.link_], len(self.baseline_) > 1)
 
     def _map_raw(self, X: Any, finish: Transform) -> np.ndarray:
         """What `finish` makes of (rows, outputs) of raw predictions."""

@@ -10,6 +10,7 @@ from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.binary_forest import BinaryForest, pack_binary_forest
 from fastmine.engine.binned_forest import BinnedForest, pack_binned_forest
+from fastmine.engine.shapley import TreeShapley
 from fastmine.table import Schema, Table
 from fastmine.table.table import rows_of
 from fastmine_kernels.engine import prediction
@@ -113,6 +114,11 @@ class Predictor:
         """What `finish` makes, block by block, of the trees' outputs side by side."""
         width = len(self.trees) * self.n_outputs
         return self._add_up(table, n_threads, finish, None, np.arange(0, width, self.n_outputs), np.zeros(width))
+
+    @functools.cached_property
+    def shapley(self) -> TreeShapley:
+        """For trees without `leaf_models`."""
+        return TreeShapley(self._nodes, self._values)
 
     def _add_up(
         self,

@@ -22,6 +22,8 @@ from fastmine.export.tree_ensemble import ExportableEnsemble, TreeEnsemble
 from fastmine.html import parts as html
 from fastmine.html.importances import importance_lines, importance_table
 from fastmine.html.parts import Html
+from fastmine.reasons.base import ExplainedByShapleyValues
+from fastmine.reasons.tree_sum import TreeSum, refuse
 from fastmine.table import Schema, Table, encode_labels, encode_values
 from fastmine.table.targets import raw_vector
 from fastmine.tree.base import TreeEstimator
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
 MAX_MEMBERS = 1 << 20
 
 
-class Ensemble(ExportableEnsemble, field_tags={"members_": "committee_"}):
+class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"members_": "committee_"}):
     members_: Members
     n_estimators: int
     random_state: Any
@@ -114,6 +116,13 @@ class Ensemble(ExportableEnsemble, field_tags={"members_": "committee_"}):
 
     def _tree_ensemble(self) -> TreeEnsemble:
         return tree_ensemble(self.members_)
+
+    def _tree_sum(self) -> TreeSum:
+        predictor = self.members_._predictor
+        if predictor is None or predictor.leaf_models:
+            kind = type(self.estimators_[0])
+            refuse(self, f"its members are {kind.__module__.partition('.')[0]}'s {kind.__name__}")
+        return TreeSum.mean_of(predictor, self.members_.classes is not None)
 
     def _score_lines(self) -> list[str]:
         return []

@@ -18,6 +18,7 @@ from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import trainer_for
+from fastmine.reasons.tree_sum import TreeSum, refuse
 from fastmine.table import encode_weights
 from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
@@ -165,6 +166,15 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
             scale = total / (right_weight * shrink + wrong_weight)
             reweigh(weights, wrong, shrink * scale, scale, _LEAST_SHARE * total)
 
+    def _tree_sum(self) -> TreeSum:
+        """`decision_function`, which is linear in a class's share of the votes."""
+        predictor, n_classes = super()._tree_sum().predictor, len(self.classes_)
+        if any(tree.spreads_missing for tree in predictor.trees):
+            refuse(self, "a C4.5 tree votes only after it has mixed the leaves among which it divides a row")
+        n_rivals = max(1, n_classes - 1)
+        start, slope = ([-2.0], 4) if n_classes == 2 else ([-1 / n_rivals] * n_classes, 1 + 1 / n_rivals)
+        return TreeSum(predictor, np.array(start), slope / self._votes.sum(), "margin", n_classes != 2)
+
     def _shares(self, X: Any, finish: Transform) -> np.ndarray:
         votes = np.cumsum(self._votes)[-1]
         return self.members_.total(*self._query(X), finish=lambda total: finish(np.divide(total, votes, out=total)))
@@ -223,6 +233,9 @@ class AdaBoostRegressor(RegressorMixin, _Boosting):
         from sklearn.metrics import r2_score  # slow to import
 
         return (r2_score(y, predicted, sample_weight=sample_weight) for predicted in self.staged_predict(X))
+
+    def _tree_sum(self) -> TreeSum:
+        refuse(self, "it predicts the median of its members")
 
     def _learner(self) -> Any:
         return self._given_or(self.estimator, DecisionTreeRegressor(max_depth=3))

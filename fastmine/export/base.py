@@ -7,7 +7,7 @@ import pandas as pd
 from fastmine.base import Estimator
 from fastmine.core import parameters
 from fastmine.export.dot import model_dot
-from fastmine.export.explanation import Explanation, explain, one_row
+from fastmine.export.explanation import Explanation, explain, one_row, require_one_row
 from fastmine.export.model import ExportModel
 from fastmine.export.rules import rule_frame
 from fastmine.export.sql import model_sql
@@ -38,8 +38,7 @@ class Exportable(Estimator):
         """The reasons for the prediction of one row: a dict, a series, a list, or a table of one row."""
         model, X = self._fitted_export_model(), one_row(row)
         table = self._query_table(X)
-        if table.n_rows != 1:
-            raise ValueError(f"explain takes one row, and this table has {table.n_rows:,}. Pass X[:1], for example.")
+        require_one_row(table)
         return explain(self, model, X, table.block(slice(None))[0])
 
     def _export_model(self) -> ExportModel:

@@ -15,7 +15,7 @@ from fastmine.export.conditions import merged
 from fastmine.export.equation import Equation
 from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import branch_conditions, indentation
-from fastmine.table import Column
+from fastmine.table import Column, Table
 
 
 class _PathStep(NamedTuple):
@@ -31,7 +31,8 @@ class Explanation:
 
     steps: a line for each branch taken or rule passed, by node or rule: the `condition`, the row's `value`, the `share`
         of the row that went there, and the `prediction`, `support` and `confidence` of the training rows there.
-    baseline, effects: for an equation, its value on a typical row, and what each column or term adds to that.
+    baseline, effects: for an equation, its value on a typical row, and what each column or term adds to that. For an
+        ensemble, which has no steps, the expected value and the Shapley values of the predicted class or number.
     """
 
     prediction: Any
@@ -46,7 +47,9 @@ class Explanation:
 
     def to_dict(self) -> dict[str, Any]:
         """The same in plain lists and dicts, without the parts that this model lacks."""
-        facts = {"prediction": self.prediction, "steps": self.steps.reset_index().to_dict("records")}
+        facts = {"prediction": self.prediction}
+        if len(self.steps):
+            facts["steps"] = self.steps.reset_index().to_dict("records")
         if self.probabilities is not None:
             facts["probabilities"] = self.probabilities.rename(str).to_dict()
         if self.effects is not None:
@@ -63,20 +66,29 @@ def one_row(row: Any) -> Any:
     return row[None] if isinstance(row, np.ndarray) and row.ndim == 1 and not row.dtype.names else row
 
 
-def explain(estimator: Any, model: ExportModel, X: Any, row: np.ndarray) -> Explanation:
-    """`row` is X, encoded. The answers are the estimator's own."""
-    steps = list(_rule_steps(model, row) if model.tree is None else _tree_steps(model, model.tree, row))
-    probabilities = baseline = effects = None
+def require_one_row(table: Table) -> None:
+    if table.n_rows != 1:
+        raise ValueError(f"explain takes one row, and this table has {table.n_rows:,}. Pass X[:1], for example.")
+
+
+def headline(estimator: Any, X: Any, classes: np.ndarray | None) -> tuple[Any, pd.Series | None, str]:
+    """A row's prediction, its probabilities if there are classes, and a line that says so."""
     prediction = estimator.predict(X)[0]
     if isinstance(prediction, np.number | np.bool_ | np.str_):
         prediction = prediction.item()
-    if model.classes is None:
-        lines = [f"Prediction: {prediction:.15g}"]
-    else:
-        probabilities = pd.Series(estimator.predict_proba(X)[0], model.classes, name="probability")
-        chance = probabilities.to_numpy()[model.classes == prediction][0]
-        lines = [f"Prediction: {one_line(str(prediction))}, with probability {chance:.3g}"]
-    lines += [_step_text(model, step) for step in steps]
+    if classes is None:
+        return prediction, None, f"Prediction: {prediction:.15g}"
+    probabilities = pd.Series(estimator.predict_proba(X)[0], classes, name="probability")
+    chance = probabilities.to_numpy()[classes == prediction][0]
+    return prediction, probabilities, f"Prediction: {one_line(str(prediction))}, with probability {chance:.3g}"
+
+
+def explain(estimator: Any, model: ExportModel, X: Any, row: np.ndarray) -> Explanation:
+    """`row` is X, encoded. The answers are the estimator's own."""
+    steps = list(_rule_steps(model, row) if model.tree is None else _tree_steps(model, model.tree, row))
+    baseline = effects = None
+    prediction, probabilities, first_line = headline(estimator, X, model.classes)
+    lines = [first_line, *(_step_text(model, step) for step in steps)]
     if model.equation is not None:
         lines[-1:] = screen_lines(lines[-1])
         equation = model.equation(steps[-1].outcome)
@@ -98,7 +110,7 @@ def _frame(model: ExportModel, steps: list[_PathStep]) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(outcomes, name="rule" if model.tree is None else "node"))
 
 
-def _value_text(column: Column, value: float) -> str:
+def value_text(column: Column, value: float) -> str:
     if math.isnan(value):
         return "missing or unseen" if column.is_nominal else "missing"
     return repr(float(value)).removesuffix(".0") if column.kind == "number" else one_line(column.describe(value))
@@ -112,7 +124,7 @@ def _tree_steps(model: ExportModel, tree: Tree, row: np.ndarray) -> Iterator[_Pa
         yield step
         if (column := tree.feature[step.outcome]) == LEAF:
             continue
-        tests, value = branch_conditions(tree, step.outcome), _value_text(model.schema.columns[column], row[column])
+        tests, value = branch_conditions(tree, step.outcome), value_text(model.schema.columns[column], row[column])
         shares = {child: 1.0 for child, test in tests.items() if test.passes(row[column])}
         if not shares and tree.spreads_missing:
             shares = {child: weights[child] / weights[step.outcome] for child in tests if weights[child] > 0}
@@ -131,7 +143,7 @@ def _rule_steps(model: ExportModel, row: np.ndarray) -> Iterator[_PathStep]:
     strengths = np.ones(1) if model.votes is None else model.votes[passed].sum(axis=1)
     for rule, share in zip(passed, strengths / strengths.sum(), strict=False):
         tests = [
-            (test.text(model.schema), _value_text(model.schema.columns[test.column], row[test.column]))
+            (test.text(model.schema), value_text(model.schema.columns[test.column], row[test.column]))
             for test in merged(model.rules[rule])
         ]
         yield _PathStep(rule, tests or [("otherwise" if len(model.rules) > 1 else "all rows", "")], share)
@@ -159,7 +171,7 @@ def _effects(equation: Equation, row: np.ndarray) -> tuple[float, pd.Series]:
 def _effect_lines(
     model: ExportModel, equation: Equation, baseline: float, effects: pd.Series, row: np.ndarray
 ) -> list[str]:
-    values = {column.name: f" [{_value_text(column, row[at])}]" for at, column in enumerate(model.schema.columns)}
+    values = {column.name: f" [{value_text(column, row[at])}]" for at, column in enumerate(model.schema.columns)}
     lines = [f"  {baseline:12.6g}  for a typical row"]
     lines += [f"  {effect:+12.6g}  {one_line(name)}{values.get(name, '')}" for name, effect in effects.items()]
     total = baseline + effects.sum()

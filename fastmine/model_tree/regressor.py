@@ -17,6 +17,7 @@ from fastmine.model_tree.equations import Equations
 from fastmine.model_tree.m5 import fit_m5
 from fastmine.model_tree.text import equation_text, notes_on_effects, notes_on_limits, notes_on_missing
 from fastmine.model_tree.training import ModelTreeParams
+from fastmine.reasons.tree_sum import TreeSum, refuse
 from fastmine.table import Schema, Table, encode_values
 from fastmine.tree.base import TreeRegressor
 
@@ -142,6 +143,9 @@ class ModelTreeRegressor(TreeRegressor):
         return dataclasses.replace(
             super()._export_model(), equation=self.equations_.exported, equation_text=self._equation
         )
+
+    def _tree_sum(self) -> TreeSum:
+        refuse(self, "its leaves hold equations, whose terms explain(row) lists")
 
     def _describe_leaf(self, node: int) -> str:
         return f"{self._equation(node)} ({self._size_of(node)})"

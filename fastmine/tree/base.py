@@ -22,13 +22,15 @@ from fastmine.export.conditions import class_text
 from fastmine.export.model import ExportModel
 from fastmine.export.tree_text import tree_text
 from fastmine.html.parts import Html
+from fastmine.reasons.base import HasShapleyValues
+from fastmine.reasons.tree_sum import TreeSum
 from fastmine.tree.training import TreeTrainer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class TreeEstimator(Exportable):
+class TreeEstimator(Exportable, HasShapleyValues):
     _takes_tables: ClassVar[bool] = True  # its `fit` and `predict` take a `Table` for `X`
 
     tree_: Tree
@@ -107,6 +109,9 @@ class TreeEstimator(Exportable):
     def _fitted_tree(self) -> Tree:
         self._require_fitted()
         return self.tree_
+
+    def _tree_sum(self) -> TreeSum:
+        return TreeSum.mean_of(self.tree_._predictor, isinstance(self, ClassifierMixin))
 
     def _map_leaves(self, X: Any, of_leaves: Transform, of_values: Transform | None = None) -> np.ndarray:
         return self._fitted_tree().map_leaves(self._query_table(X), of_leaves, thread_count(self.n_jobs), of_values)

@@ -1,0 +1,1 @@
+"""Shapley values of trees and their ensembles: as numbers, in words and as a picture."""

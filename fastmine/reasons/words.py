@@ -1,0 +1,58 @@
+"""Shapley values as the reasons for a prediction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from fastmine.core.style import counted, largest
+from fastmine.core.text import one_line
+from fastmine.export.explanation import Explanation, headline, value_text
+from fastmine.reasons.tree_sum import TreeSum
+from fastmine.table import Table
+
+_MOST_LINES = 8
+
+
+def toward_prediction(model: Any, X: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The (rows, columns) values of each row's predicted class or number, and the expected value that they add to."""
+    expected = model.expected_value_
+    if not is_classifier(model):
+        return values, expected.repeat(len(values))
+    best = pd.Index(model.classes_).get_indexer(model.predict(X))
+    if values.ndim == 3:
+        return values[np.arange(len(best)), :, best], expected[best]
+    signs = 2.0 * best - 1  # what speaks for the second class speaks against the first
+    return values * signs[:, None] + 0.0, expected * signs  # adding 0 turns -0 into 0
+
+
+def top_reasons(names: Sequence[str], effects: np.ndarray, n_reasons: int, index: Any) -> pd.DataFrame:
+    sizes, rows, columns = np.abs(effects), np.arange(len(effects)), {}
+    for rank in range(1, min(n_reasons, len(names)) + 1):
+        best = sizes.argmax(axis=1)
+        matters = sizes[rows, best] > 0
+        columns[f"reason_{rank}"] = np.where(matters, np.array(names, object)[best], None)
+        columns[f"effect_{rank}"] = np.where(matters, effects[rows, best], np.nan)
+        sizes[rows, best] = 0
+    return pd.DataFrame(columns, index)
+
+
+def explain(model: Any, total: TreeSum, X: Any, table: Table, values: np.ndarray) -> Explanation:
+    prediction, probabilities, first_line = headline(model, X, model.classes_ if is_classifier(model) else None)
+    [effects], [baseline] = toward_prediction(model, X, values)
+    order = largest(np.abs(effects), len(effects))
+    shown, rest = np.split(order[effects[order] != 0], [_MOST_LINES])
+    columns, row = table.schema.columns, table.block(slice(None))[0]
+    subject = total.unit if probabilities is None else f"{total.unit} of {one_line(str(prediction))}"
+
+    lines = [first_line, f"  {baseline:12.6g}  is the average {subject}"]
+    for at in shown:
+        name, value = one_line(columns[at].name), value_text(columns[at], row[at])
+        lines.append(f"  {effects[at]:+12.6g}  as {name} is {value}")
+    if len(rest):
+        lines.append(f"  {effects[rest].sum():+12.6g}  from {counted(len(rest), 'other column')}")
+    lines.append(f"  {baseline + effects.sum():12.6g}  is this row's {subject}")
+    by_name = pd.Series(effects, table.schema.names, name="effect").iloc[order]
+    return Explanation(prediction, probabilities, pd.DataFrame(), float(baseline), by_name, lines)
