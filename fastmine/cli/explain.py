@@ -32,8 +32,8 @@ def command(model: Path, file: str, rows: tuple[int, ...], as_json: bool, readin
     gives_reasons = models.is_fitted_to_table(estimator) and isinstance(estimator, Explains)
     if not gives_reasons:
         raise ValueError(
-            f"{model} holds a {type(estimator).__name__}, and only a fitted tree, rule list, equation or naive Bayes "
-            "model gives reasons."
+            f"{model} holds a {type(estimator).__name__}, and only a fitted tree, ensemble of trees, rule list, "
+            "equation or naive Bayes model gives reasons."
         )
     chosen = dict(_chosen_rows(estimator.schema_, Path(file).expanduser(), rows, reading))
     found = {number: _reasons(estimator, chosen[number]) for number in rows or chosen}

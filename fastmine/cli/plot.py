@@ -5,12 +5,14 @@ from typing import Any
 import click
 
 import fastmine
+from fastmine.cli import tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import FILE, check_output, opened
 from fastmine.core.extras import require
-from fastmine.core.protocols import HasLeaves, KnowsIfFitted, Plots
+from fastmine.core.protocols import GivesShapleyValues, HasLeaves, KnowsIfFitted, Plots
 
 _PICTURES, _PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
+_MEMORY = "1GB"  # a larger file is read in batches
 
 
 def option(what: str) -> Any:
@@ -61,7 +63,9 @@ def write_page(path: Path, page: str) -> None:
 @model_argument
 @click.option("-o", "--output", required=True, type=FILE, help="A .png, .svg, .pdf or .html file.")
 @click.option("--max-leaves", type=click.IntRange(1), metavar="N", help="Of a tree: 50, or 1,000 on a web page.")
-def command(model: Path, output: Path, max_leaves: int | None) -> None:
+@click.option("--reasons", "rows", metavar="FILE", help="Draw the Shapley values of this file's rows instead.")
+@tables.reads_table
+def command(model: Path, output: Path, max_leaves: int | None, rows: str | None, reading: dict[str, Any]) -> None:
     """Draw a saved model, as a picture or a web page.
 
     Trees, ensembles, networks and forecasters have pictures. Every model has a page, on which a tree folds and unfolds.
@@ -70,11 +74,12 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
     \b
       fastmine plot loans.fm -o loans.svg --max-leaves 20
       fastmine plot loans.fm -o loans.html
+      fastmine plot loans.fm -o reasons.png --reasons applicants.csv
     """
     from fastmine.html import PAGE_LEAVES, model_html
     from fastmine.html.parts import page
 
-    _check_name(output, _PICTURES + _PAGES, (model,))
+    _check_name(output, _PICTURES if rows else _PICTURES + _PAGES, (model, rows))
     is_page = output.suffix.lower() in _PAGES
     check(None if is_page else output)
     estimator = fastmine.load(model)
@@ -83,6 +88,11 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
         raise ValueError(f"{model} holds a {name} that is not fitted.")
     if max_leaves and not isinstance(estimator, HasLeaves):
         raise click.UsageError(f"--max-leaves is for trees, and this is a {name}.")
+    if rows:
+        if max_leaves:
+            raise click.UsageError("--max-leaves is for the picture of a tree, so it cannot go with --reasons.")
+        _write_reasons(output, estimator, rows, reading)
+        return
     if is_page:
         write_page(output, page(model.name, model_html(estimator, max_leaves or PAGE_LEAVES)))
         return
@@ -90,3 +100,22 @@ def command(model: Path, output: Path, max_leaves: int | None) -> None:
     if "X" in inspect.signature(estimator.plot).parameters:
         raise click.UsageError(f"The picture of a {name} needs its rows. Give --plot to fit or discretize.")
     write(output, estimator, **({"max_leaves": max_leaves} if max_leaves else {}))
+
+
+def _write_reasons(picture: Path, estimator: Any, file: str, reading: dict[str, Any]) -> None:
+    """Draws a sample of the whole file, which may be sorted and too large for memory."""
+    import numpy as np
+    import pandas as pd
+
+    from fastmine.files.batches.memory import Budget
+    from fastmine.files.batches.queries import query_frames
+    from fastmine.plot.style import save
+    from fastmine.reasons.plot import MOST_ROWS
+
+    if not isinstance(estimator, GivesShapleyValues):
+        raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(estimator).__name__}.")
+    sample, generator = None, np.random.default_rng(0)
+    for X, _ in query_frames(estimator.schema_, file, Budget(_MEMORY), reading):
+        drawn = X.set_axis(generator.random(len(X)))  # the rows with the least of these numbers are kept
+        sample = pd.concat([sample, drawn]).sort_index().iloc[:MOST_ROWS]
+    save(estimator.plot_shap(sample), picture)

@@ -8,7 +8,7 @@ import fastmine
 from fastmine.cli import models, tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import check_output, write_rows, writes_rows
-from fastmine.core.protocols import can_predict, gives_probabilities
+from fastmine.core.protocols import GivesShapleyValues, can_predict, gives_probabilities
 
 
 @click.command()
@@ -16,6 +16,7 @@ from fastmine.core.protocols import can_predict, gives_probabilities
 @click.argument("file")
 @writes_rows
 @click.option("--probabilities", is_flag=True, help="Add a column for the probability of each class.")
+@click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that matter most to each row.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column, such as an id. Repeatable.")
 @click.option("--memory-limit", default="1GB", metavar="SIZE", help="A large file is read in batches that fit in this.")
 @tables.reads_table
@@ -25,6 +26,7 @@ def command(
     output: Path | None,
     as_json: bool,
     probabilities: bool,
+    reasons: int | None,
     keep: tuple[str, ...],
     memory_limit: str,
     reading: dict[str, Any],
@@ -36,6 +38,7 @@ def command(
     \b
       fastmine predict loans.fm applicants.csv > predictions.csv
       fastmine predict loans.fm applicants.csv --probabilities --keep id -o predictions.csv
+      fastmine predict loans.fm applicants.csv --reasons 3
     """
     import pandas as pd
 
@@ -48,17 +51,25 @@ def command(
         raise ValueError(f"{model} holds a {type(estimator).__name__}, which is not fitted or does not predict rows.")
     if probabilities and not gives_probabilities(estimator):
         raise click.UsageError(f"A {type(estimator).__name__} gives no probabilities.")
+    if reasons and not isinstance(estimator, GivesShapleyValues):
+        raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(estimator).__name__}.")
 
     def answer(X: Any, kept: Any) -> Any:
         results = {"prediction": estimator.predict(X)}
         if probabilities:
             shares = estimator.predict_proba(X).T
             results |= {f"P({label})": share for label, share in zip(estimator.classes_, shares, strict=True)}
+        if reasons:
+            results |= {name: column.to_numpy() for name, column in estimator.top_reasons(X, reasons).items()}
         if clash := results.keys() & set(kept.columns):
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)
 
     n_classes = len(models.classes_of(estimator))
     n_outputs = 1 + (n_classes if probabilities else 0)
-    batches = query_frames(estimator.schema_, file, Budget(memory_limit), reading, keep, None, n_outputs, n_classes)
+    n_scores = n_classes
+    if reasons:  # each column has a Shapley value for each class
+        n_outputs += 2 * min(reasons, estimator.n_features_in_)
+        n_scores += estimator.n_features_in_ * max(1, n_classes)
+    batches = query_frames(estimator.schema_, file, Budget(memory_limit), reading, keep, None, n_outputs, n_scores)
     write_rows(itertools.starmap(answer, batches), output, as_json)

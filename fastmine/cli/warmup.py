@@ -20,6 +20,7 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree(max_depth=2, monotonic_cst={"age": 1}).fit(X, y)
         tree(max_depth=6, ccp_alpha=1e-3).fit(X, y)
         tree(max_leaf_nodes=8).fit(X, y).decision_path(X)
+        tree(max_depth=2).fit(X, y).shap_values(X[:1])
     wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)
     fastmine.DecisionTreeRegressor().fit(wide, values[:100]).predict(wide)
     fastmine.DecisionTreeClassifier(max_depth=1).fit(X, classes, weights > weights.mean())  # leaves rows out

@@ -47,6 +47,15 @@ class Explains(Protocol):
 
 
 @runtime_checkable
+class GivesShapleyValues(Protocol):
+    def shap_values(self, X: Any, /) -> Any: ...
+
+    def top_reasons(self, X: Any, n_reasons: int = ..., /) -> Any: ...
+
+    def plot_shap(self, X: Any, /) -> Any: ...
+
+
+@runtime_checkable
 class HasSummary(Protocol):
     def summary(self) -> Any: ...
 

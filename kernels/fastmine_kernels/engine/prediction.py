@@ -60,7 +60,7 @@ class NodeValues(NamedTuple):
     tie_orders: np.ndarray  # (trees, classes)
 
 
-_PACKED_NODES = types.NamedTuple(
+PACKED_NODES = types.NamedTuple(
     [
         *map(reads, (np.int64, SPLIT, np.uint64)),
         types.boolean,
@@ -68,7 +68,7 @@ _PACKED_NODES = types.NamedTuple(
     ],
     PackedNodes,
 )
-_NODE_VALUES = types.NamedTuple(
+NODE_VALUES = types.NamedTuple(
     [reads(np.float64, 2), *map(reads, (np.float64, np.int32, np.float64, np.int64)), reads(np.int64, 2)], NodeValues
 )
 
@@ -163,7 +163,7 @@ def _find_branch(keys: np.ndarray, value: float, exact: bool) -> int:
 
 
 @inline
-def _next_node(nodes: PackedNodes, node: np.uint64, block: np.ndarray, row: int) -> int:
+def next_node(nodes: PackedNodes, node: np.uint64, block: np.ndarray, row: int) -> int:
     """Where a row goes from a split: to another split, or to `~node` of the node at which it stops."""
     split = nodes.splits[node]
     value = np.float64(block[np.uint64(row), split.feature])
@@ -201,7 +201,7 @@ def _find_leaves(block: np.ndarray, nodes: PackedNodes, leaves: np.ndarray) -> N
             while n_active:
                 signs = 0
                 for lane in range(n_active):
-                    child = _next_node(nodes, np.uint64(current[lane]), tile, rows[lane])
+                    child = next_node(nodes, np.uint64(current[lane]), tile, rows[lane])
                     current[lane] = child
                     signs |= child
                 if signs < 0:  # rows that have stopped leave in a pass of their own, so that no store above has to wait
@@ -216,7 +216,7 @@ def _find_leaves(block: np.ndarray, nodes: PackedNodes, leaves: np.ndarray) -> N
 
 # One tree reads a block as it lies. For many trees a contiguous copy pays, since it saves a multiplication a step.
 find_leaves, find_leaves_float32, find_leaves_contiguous = (
-    kernel(block, _PACKED_NODES, writes(np.int64, 2), allocates=True)(_find_leaves)
+    kernel(block, PACKED_NODES, writes(np.int64, 2), allocates=True)(_find_leaves)
     for block in (reads(np.float64, 2, "A"), reads(np.float32, 2, "A"), reads(np.float64, 2))
 )
 
@@ -258,7 +258,7 @@ def _divide_row(
         if nodes.feature[node] >= 0:
             following = int64(node)
             while following >= 0:
-                following = _next_node(nodes, np.uint64(following), block, row)
+                following = next_node(nodes, np.uint64(following), block, row)
             node = np.uint64(~following)
 
 
@@ -288,8 +288,8 @@ def _heaviest_class(shares: np.ndarray, tie_order: np.ndarray) -> int:
     reads(np.float64, 2),
     reads(np.int64, 2),
     reads(np.bool_, 2, "A"),
-    _PACKED_NODES,
-    _NODE_VALUES,
+    PACKED_NODES,
+    NODE_VALUES,
     reads(np.int64),
     writes(np.float64, 2),
     allocates=True,

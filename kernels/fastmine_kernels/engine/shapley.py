@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.engine.prediction import _NODE_VALUES, _PACKED_NODES, NodeValues, PackedNodes, _next_node
+from fastmine_kernels.engine.prediction import NODE_VALUES, PACKED_NODES, NodeValues, PackedNodes, next_node
 from fastmine_kernels.runtime.intrinsics import larger, load, multiply_add, smaller, splat, store
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
@@ -66,8 +66,8 @@ def _leaf_value(by_node: NodeValues, tree: int, leaf: int, output: int) -> float
 
 
 @kernel(
-    _PACKED_NODES,
-    _NODE_VALUES,
+    PACKED_NODES,
+    NODE_VALUES,
     writes(np.float64),
     writes(np.int64),
     writes(np.float64, 2),
@@ -131,9 +131,9 @@ def _route(nodes: PackedNodes, node: int, tile: np.ndarray, cells: np.ndarray, c
             child[row] = side if values[row] == values[row] else missing
         return
     for row in range(len(tile)):
-        following = int64(_next_node(nodes, np.uint64(node), tile, row))
+        following = int64(next_node(nodes, np.uint64(node), tile, row))
         while following >= len(nodes.feature):  # a search among the node's intervals
-            following = int64(_next_node(nodes, np.uint64(following), tile, row))
+            following = int64(next_node(nodes, np.uint64(following), tile, row))
         child[row] = _node_of(following)
 
 
@@ -200,8 +200,8 @@ def _add_branch(
 
 @kernel(
     reads(np.float64, 2),
-    _PACKED_NODES,
-    _NODE_VALUES,
+    PACKED_NODES,
+    NODE_VALUES,
     reads(np.float64),
     reads(np.float64),
     reads(np.float64),
