@@ -110,7 +110,7 @@ def _write_reasons(picture: Path, estimator: Any, file: str, reading: dict[str, 
     from fastmine.files.batches.memory import Budget
     from fastmine.files.batches.queries import query_frames
     from fastmine.plot.style import save
-    from fastmine.reasons.plot import MOST_ROWS
+    from fastmine.reasons.summary import MOST_ROWS
 
     if not isinstance(estimator, GivesShapleyValues):
         raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(estimator).__name__}.")

@@ -16,9 +16,12 @@ from fastmine.evaluation.models import ready
 from fastmine.export.base import Exportable
 from fastmine.html import PAGE_LEAVES, model_html
 from fastmine.html.parts import Html, join, note, page, tag
+from fastmine.reasons.base import ExplainedByShapleyValues
+from fastmine.reasons.summary import summarize, summary_html
 
 _BASELINE = "baseline"
 _MOST_DETAILED = 20  # models whose errors are shown
+_MOST_COLUMNS = 12  # whose effects are shown
 _READABLE = (Exportable, NaiveBayesClassifier | BayesianNetworkClassifier)  # in order of preference
 
 
@@ -62,6 +65,7 @@ def _sections(comparison: Comparison, models: Mapping[str, Any], rows: Any, seed
             evaluation.ranking_html(comparison),
         ],
         [tag(level, "Errors"), note("On rows that the models had not seen."), errors],
+        _reasons(comparison, models, rows, seed, level),
         [tag(level, "The best readable model"), _readable(comparison, models, rows, seed)],
     )
 
@@ -80,6 +84,21 @@ def _finding(comparison: Comparison) -> Html:
         if _BASELINE in comparison.evaluations
         else None,
         f". Not shown to be worse: {', '.join(close)}." if close else ". Every other model is worse.",
+    )
+
+
+def _reasons(comparison: Comparison, models: Mapping[str, Any], rows: Any, seed: int, level: str) -> Html | None:
+    """What drives the best model, if that is an ensemble with Shapley values."""
+    best = comparison.best
+    if best is None or not isinstance(models.get(best), ExplainedByShapleyValues):
+        return None
+    model = ready(models[best], comparison.task, seed).fit(*rows[:2])
+    if not hasattr(model, "expected_value_"):
+        return None
+    return join(
+        tag(level, "The best model's reasons"),
+        tag("p", tag("b", short(best, 60)), " is fitted here to all the rows."),
+        summary_html(summarize(model, rows[0], _MOST_COLUMNS, None)),
     )
 
 

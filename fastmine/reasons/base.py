@@ -10,6 +10,7 @@ from fastmine.core import parameters
 from fastmine.core.threads import thread_count
 from fastmine.export.explanation import Explanation, one_row, require_one_row
 from fastmine.reasons import words
+from fastmine.reasons.summary import summarize
 from fastmine.reasons.tree_sum import TreeSum
 from fastmine.table import Table, encode_like
 
@@ -96,7 +97,7 @@ class HasShapleyValues(Estimator):
         """
         from fastmine.reasons.plot import draw
 
-        return draw(self, X, max_columns, label, ax)
+        return draw(type(self).__name__, summarize(self, X, max_columns, label), ax)
 
     def _shapley_values(self, X: Any) -> tuple[Table, np.ndarray]:
         self._require_fitted()

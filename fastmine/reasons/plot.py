@@ -1,70 +1,49 @@
 """The summary of Shapley values: a swarm of dots for each column."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 import pandas as pd
 
-from fastmine.core import parameters
-from fastmine.core.style import counted, largest, positions_of
 from fastmine.plot import style
 from fastmine.plot.marks import as_numbers, as_rows, inches, titled
+from fastmine.reasons.summary import ColumnEffects, Summary
 from fastmine.table import Column
-from fastmine.table.sources import take_rows
 
 from matplotlib import colors, lines
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-if TYPE_CHECKING:
-    from fastmine.reasons.base import HasShapleyValues
-
-MOST_ROWS = 1000
 _N_BINS = 100  # across the picture; dots in one bin are spread out vertically
 _SHADES = colors.LinearSegmentedColormap.from_list("", [style.BLUE, "#b79ac9", style.RED])
 _CATEGORY, _MISSING = "#3d9c7a", style.RULE
 
 
 @style.styled
-def draw(model: "HasShapleyValues", X: Any, max_columns: int, label: Any, ax: Axes | None) -> Figure:
-    max_columns, n_rows = parameters.integer("max_columns", max_columns, 1), model._query_table(X).n_rows
-    if n_rows > MOST_ROWS:
-        X = take_rows(X, np.sort(np.random.default_rng(0).choice(n_rows, MOST_ROWS, replace=False)))
-    table, values = model._shapley_values(X)
-    values, subject = _of_class(model, values, label)
-    shown, cells = largest(np.abs(values).mean(axis=0), max_columns), table.block(slice(None))
-    columns = [table.schema.columns[at] for at in shown]
-    names = [style.label(column.name) for column in columns]
-
+def draw(title: str, summary: Summary, ax: Axes | None) -> Figure:
+    shown = summary.columns
+    names = [style.label(one.column.name) for one in shown]
     figure, ax = style.canvas(ax, 5.6 + max(inches(name, 8.5) for name in names), 1.5 + 0.36 * len(shown))
-    bin_width = np.ptp(values[:, shown]) / _N_BINS or 1
+    bin_width = np.ptp([one.effects for one in shown]) / _N_BINS or 1
     ax.axvline(0, color=style.MUTED, linewidth=0.8)
-    for line, (at, column) in enumerate(zip(shown, columns, strict=True)):
-        heights, shades = line + _swarm(values[:, at] / bin_width), _shades(column, cells[:, at])
-        ax.scatter(values[:, at], heights, 9, shades, linewidths=0, rasterized=True, zorder=3)
+    for line, one in enumerate(shown):
+        heights, shades = line + _swarm(one.effects / bin_width), _shades(one.column, one.cells)
+        ax.scatter(one.effects, heights, 9, shades, linewidths=0, rasterized=True, zorder=3)
+        if one.column.is_nominal:
+            _name_categories(ax, line, one)
     as_rows(ax, names)
     as_numbers(ax.xaxis)
-    ax.set_xlabel(f"effect on the {subject}")
-    _add_key(ax, any(column.is_nominal for column in columns), bool(np.isnan(cells[:, shown]).any()))
-    rest = f"; the top {len(shown)} of {table.n_columns:,} columns" if len(shown) < table.n_columns else ""
-    titled(ax, type(model).__name__, f"Shapley values of {counted(table.n_rows, 'row')}{rest}")
+    ax.set_xlabel(f"effect on the {style.label(summary.subject, 60)}")
+    _add_key(ax, any(one.column.is_nominal for one in shown), any(np.isnan(one.cells).any() for one in shown))
+    titled(ax, title, summary.note)
     return figure
 
 
-def _of_class(model: Any, values: np.ndarray, label: Any) -> tuple[np.ndarray, str]:
-    """The (rows, columns) values to draw, and what they change."""
-    unit, classes = model._tree_sum().unit, getattr(model, "classes_", None)
-    if classes is None:
-        if label is not None:
-            parameters.refuse("label", label, "None for a regressor")
-        return values, unit
-    if values.ndim == 2:
-        values = np.stack([-values, values], axis=2)
-    if label is not None:
-        index = positions_of("label", [label], classes.tolist())[0]
-    else:
-        index = 1 if len(classes) == 2 else int(np.abs(values).sum(axis=(0, 1)).argmax())
-    return values[:, :, index], f"{unit} of {style.label(classes[index])}"
+def _name_categories(ax: Axes, line: int, one: ColumnEffects) -> None:
+    """Those with the lowest and the highest effects, each on its outer side."""
+    for sign, side in ((-1, "right"), (1, "left")):
+        code, effect = one.extreme(sign)
+        if sign * effect > 0 and not np.isnan(code):
+            name, place = style.label(one.column.describe(code), 16), (effect, line)
+            ax.annotate(name, place, (4 * sign, 4), textcoords="offset points", ha=side, size=7.5, color=style.MUTED)
 
 
 def _swarm(positions: np.ndarray) -> np.ndarray:

@@ -21,7 +21,8 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.engine.prediction import NODE_VALUES, PACKED_NODES, NodeValues, PackedNodes, next_node
-from fastmine_kernels.runtime.intrinsics import larger, load, multiply_add, smaller, splat, store
+from fastmine_kernels.runtime.comparisons import where_equal
+from fastmine_kernels.runtime.intrinsics import load, multiply_add, splat, store
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
 LANES = 16
@@ -141,10 +142,11 @@ def _route(nodes: PackedNodes, node: int, tile: np.ndarray, cells: np.ndarray, c
 def _open_split(work: Workspace, level: int, node: int, column: int, points: np.ndarray, weights: np.ndarray) -> None:
     width, earlier = work.cells.shape[1], work.last_test[column]
     work.path[level].node, work.path[level].earlier, work.last_test[column] = node, earlier, level
+    here, zero = splat(float(node), LANES), splat(0.0, LANES)
     for at in range(0, width, LANES):
         # Knowing that a divided row lacks the value changes nothing, just as if it had failed an earlier test.
-        undivided = smaller(load(work.child, level * width + at, LANES) - float(node), 1.0)
-        store(work.arrives, level * width + at, undivided * load(work.passes, earlier * width + at, LANES))
+        child, passes = load(work.child, level * width + at, LANES), load(work.passes, earlier * width + at, LANES)
+        store(work.arrives, level * width + at, where_equal(child, here, zero, passes))
     cover = work.path[earlier].cover
     for point in range(len(points)):
         inverse = 1 / (points[point] + (1 - points[point]) * cover)
@@ -156,11 +158,12 @@ def _open_split(work: Workspace, level: int, node: int, column: int, points: np.
 def _take_branch(work: Workspace, level: int, node: int, share: float) -> None:
     width = work.cells.shape[1]
     work.path[level].cover = share * work.path[work.path[level].earlier].cover
+    here, zero = splat(float(node), LANES), splat(0.0, LANES)
     for at in range(level * width, (level + 1) * width, LANES):
-        chosen = larger(-abs(load(work.child, at, LANES) - float(node)) + 1.0, 0.0)  # 1 where the two are equal
         arrives = load(work.arrives, at, LANES)
-        store(work.passes, at, arrives * chosen)
-        store(work.gap, at, arrives * (chosen - share))
+        passes = where_equal(load(work.child, at, LANES), here, arrives, zero)
+        store(work.passes, at, passes)
+        store(work.gap, at, multiply_add(arrives, -share, passes))
 
 
 @inline
