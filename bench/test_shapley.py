@@ -1,5 +1,8 @@
 """Shapley values of boosted trees and of a full-depth forest."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -78,3 +81,12 @@ def test_shap_gives_the_same_values_for_the_same_trees(kind):
     ]
     theirs = shap.TreeExplainer({"trees": described}).shap_values(X[:20], check_additivity=False)
     np.testing.assert_allclose(model.shap_values(X[:20]), theirs, atol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore")  # matplotlib cannot show a figure without a screen
+def test_the_manuals_example_draws_in_shap():
+    pytest.importorskip("shap")
+    pytest.importorskip("matplotlib").use("agg")
+    page = (Path(__file__).parent.parent / "docs/reasons.md").read_text("utf-8")
+    fit, *_, draw = re.findall(r"^```(?:python|py)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
+    exec(fit + draw, {})

@@ -60,7 +60,7 @@ def command(
             shares = estimator.predict_proba(X).T
             results |= {f"P({label})": share for label, share in zip(estimator.classes_, shares, strict=True)}
         if reasons:
-            results |= {name: column.to_numpy() for name, column in estimator.top_reasons(X, reasons).items()}
+            results |= {name: column.array for name, column in estimator.top_reasons(X, reasons).items()}
         if clash := results.keys() & set(kept.columns):
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)

@@ -30,10 +30,11 @@ def toward_prediction(model: Any, X: Any, values: np.ndarray) -> tuple[np.ndarra
 
 def top_reasons(names: Sequence[str], effects: np.ndarray, n_reasons: int, index: Any) -> pd.DataFrame:
     sizes, rows, columns = np.abs(effects), np.arange(len(effects)), {}
+    texts = pd.array(list(names), "string")  # so that a batch without reasons has the same type
     for rank in range(1, min(n_reasons, len(names)) + 1):
         best = sizes.argmax(axis=1)
         matters = sizes[rows, best] > 0
-        columns[f"reason_{rank}"] = np.where(matters, np.array(names, object)[best], None)
+        columns[f"reason_{rank}"] = texts.take(np.where(matters, best, -1), allow_fill=True)
         columns[f"effect_{rank}"] = np.where(matters, effects[rows, best], np.nan)
         sizes[rows, best] = 0
     return pd.DataFrame(columns, index)

@@ -53,6 +53,14 @@ def test_the_page_holds_the_ranking_the_errors_and_the_best_tree(table):
     assert YES in texts(card, ".//details/div/details//span[@class='answer']")
 
 
+def test_the_best_ensemble_gives_its_reasons(table):
+    compare(table, "-t", TARGET, "-mforest:n_estimators=5", "--report", page := table.with_suffix(".html"))
+    [reasons] = [found for found in body_of(page).iter("table") if "mean size" in texts(found, ".//th")]
+    (name, _, lowered, _, raised), (other, *_) = (texts(row, "td") for row in reasons.find("tbody"))
+    assert (name, other) == ("age", "income")
+    assert float(raised.split(":")[0]) < 40 < float(lowered.split(":")[0])  # the second class is "no"
+
+
 def test_the_page_asks_for_nothing_and_names_no_folder(table):
     table.with_name("other.parquet").write_bytes(table.read_bytes())
     compare(
