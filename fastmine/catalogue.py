@@ -39,6 +39,11 @@ MODELS = {
     "chaid": Model("a tree of merged categories and significant splits", "CHAIDClassifier"),
     "prism": Model("rules that each cover one class", "PrismClassifier"),
     "model-tree": Model("a regression tree with an equation in each leaf", regressor="ModelTreeRegressor"),
+    "boosting": Model(
+        "gradient-boosted trees, usually the most accurate",
+        "HistGradientBoostingClassifier",
+        "HistGradientBoostingRegressor",
+    ),
     "forest": Model("a random forest of exact trees", "RandomForestClassifier", "RandomForestRegressor"),
     "bagging": Model("the mean of trees, or of -p estimator=MODEL", "BaggingClassifier", "BaggingRegressor"),
     "adaboost": Model("boosted small trees, or -p estimator=MODEL", "AdaBoostClassifier", "AdaBoostRegressor"),
@@ -56,8 +61,8 @@ MODELS = {
 }
 FORECASTERS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
 _USUAL = {
-    "classification": ("tree", "c45", "naive-bayes", "knn", "forest", "adaboost"),
-    "regression": ("tree", "model-tree", "linear", "knn", "forest"),
+    "classification": ("tree", "c45", "naive-bayes", "knn", "forest", "adaboost", "boosting"),
+    "regression": ("tree", "model-tree", "linear", "knn", "forest", "boosting"),
 }
 
 

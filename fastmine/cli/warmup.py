@@ -29,6 +29,11 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.DecisionTreeRegressor(max_depth=4).fit(many_categories, values)
 
 
+def _boosting(X: Any, classes: Any, values: Any, weights: Any) -> None:
+    fastmine.HistGradientBoostingClassifier(max_iter=10).fit(X, classes).predict_proba(X)
+    fastmine.HistGradientBoostingRegressor("absolute_error", max_iter=1).fit(X, values).predict(X[:1])
+
+
 def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.BaggingClassifier(n_estimators=1).fit(X, classes).predict(X)
     fastmine.AdaBoostClassifier(n_estimators=2).fit(X, classes).predict(X)
@@ -148,6 +153,7 @@ FAMILIES: dict[str, Callable[[Any, Any, Any, Any], object]] = {
     "discretizers": _discretizers,
     "linear": _linear,
     "forecast": _forecast,
+    "boosting": _boosting,
     "ensembles": _ensembles,
     "pruning": _pruning,
 }

@@ -141,6 +141,7 @@ STATES = NO_TARGET | {
 }
 NUMBERS = ("size", "age", "depth")
 FEW = {"n_estimators": 4}
+SMALL_BOOSTING = {"max_iter": 5, "learning_rate": 0.5, "min_samples_leaf": 10}
 
 SUBJECTS = [
     Subject("DecisionTreeClassifier"),
@@ -179,6 +180,8 @@ SUBJECTS = [
     Subject("RandomForestRegressor", FEW, DRAWS_ROWS),
     Subject("AdaBoostClassifier", {"n_estimators": 6}),
     Subject("AdaBoostRegressor", {"n_estimators": 6}, DRAWS_ROWS),
+    Subject("HistGradientBoostingClassifier", SMALL_BOOSTING),
+    Subject("HistGradientBoostingRegressor", SMALL_BOOSTING),
     Network("BayesianNetwork", exempt=STATES, columns=("town", "grade", "member")),
     Forecaster("MovingAverage", exempt=SERIES, columns=NUMBERS),
     Forecaster("ExponentialSmoothing", exempt=SERIES, columns=NUMBERS),
