@@ -85,7 +85,7 @@ class BoostedTrees(ExportableEnsemble, ExplainedByShapleyValues):
 
         if not self.do_early_stopping_:
             raise ValueError("Scores are kept only for early stopping. Fit with early_stopping=True to draw them.")
-        return draw(self._score_name(), *map(self._as_shown, (self.train_score_, self.validation_score_)), ax)
+        return draw(self._score_name(), self._as_shown(self.train_score_), self._as_shown(self.validation_score_), ax)
 
     def check_state(self) -> None:
         n_outputs = len(self.baseline_)

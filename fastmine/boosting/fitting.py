@@ -185,12 +185,11 @@ class GradientBoosting(BoostedTrees):
             sets.append((held_out, validation or data.with_rows(held_out)))
 
         def score_on(chosen: np.ndarray, part: LabelledRows) -> float:
-            answering = copy.copy(self)
-            vars(answering)["_map_raw"] = _answering_from(rows.raw[:, chosen].T)
+            answering: Any = copy.copy(self)
+            answering._map_raw = _answering_from(rows.raw[:, chosen].T)
             weighing = {} if part.weights is None else {"sample_weight": part.weights}
-            return float(
-                score(answering, part.table, self.classes_[part.y] if is_classifier(self) else part.y, **weighing)
-            )
+            y = self.classes_[part.y] if is_classifier(self) else part.y
+            return float(score(answering, part.table, y, **weighing))
 
         return lambda: [score_on(*each) for each in sets]
 

@@ -34,7 +34,8 @@ def class_objective(class_weights: np.ndarray) -> Objective:
     if len(logs) <= 2:
         log_odds = logs[1] - logs[0] if len(logs) == 2 else math.log(_LEAST_SHARE)
         return Objective(kernels.BINOMIAL, np.array([log_odds]), max_step=_MAX_LOG_STEP)
-    return Objective(kernels.MULTINOMIAL, logs - logs.mean(), max_step=_MAX_LOG_STEP)
+    # All classes step at once, so each takes less than its own Newton step, as in Friedman's paper and LightGBM.
+    return Objective(kernels.MULTINOMIAL, logs - logs.mean(), step_unit=1 - 1 / len(logs), max_step=_MAX_LOG_STEP)
 
 
 def numeric_objective(loss: str, quantile: float, summary: Summary, total_weight: float) -> Objective:
@@ -72,8 +73,8 @@ def check_targets(loss: str, least: float, greatest: float) -> None:
 
 
 def power_of_two_above(value: float) -> float:
-    """Within a range where its reciprocal is a normal number too. It is 1 for 0."""
-    return math.ldexp(1.0, min(max(math.frexp(value)[1], -1000), 1000))
+    """The least that is not below the value, within a range where its reciprocal is normal too. It is 1 for 0."""
+    return math.ldexp(1.0, min(max(math.frexp(math.nextafter(value, 0))[1], -1000), 1000))
 
 
 def link_of(loss: str, n_outputs: int) -> str:

@@ -12,6 +12,7 @@ from fastmine.table import Schema, Table
 from fastmine.table.columns import learn_column
 
 _UNLIMITED = 1 << 62
+_MAX_LEARNING_RATE = 1e10
 _MAX_INTERACTING = {"no_interactions": 1, "pairwise": 2}
 _ROWS_TO_STOP_EARLY = 10_000
 
@@ -47,13 +48,15 @@ def check_params(model: Any, losses: tuple[str, ...]) -> BoostingParams:
     elif model.validation_fraction is not None:
         parameters.number("validation_fraction", model.validation_fraction, 0, 1, strict=True)
     parameters.flag("warm_start", model.warm_start)
-    if not (model.scoring is None or isinstance(model.scoring, str) or callable(model.scoring)):
+    if not (model.scoring is None or callable(model.scoring) or _names_score(model.scoring)):
         parameters.refuse("scoring", model.scoring, "'loss', the name of a scorer, a function or None")
     loss = parameters.choice("loss", model.loss, losses)
+    if (quantile := model.get_params().get("quantile")) is not None or loss == "quantile":
+        parameters.number("quantile", quantile, 0, 1, strict=True)
     return BoostingParams(
         loss=loss,
-        quantile=parameters.number("quantile", model.quantile, 0, 1, strict=True) if loss == "quantile" else 0.5,
-        learning_rate=parameters.number("learning_rate", model.learning_rate, 0, strict=True),
+        quantile=float(quantile) if loss == "quantile" else 0.5,
+        learning_rate=parameters.number("learning_rate", model.learning_rate, 0, _MAX_LEARNING_RATE, strict=True),
         max_iter=parameters.capacity("max_iter", model.max_iter, 1),
         max_leaf_nodes=_limit("max_leaf_nodes", model.max_leaf_nodes, 2),
         max_depth=_limit("max_depth", model.max_depth, 1),
@@ -66,6 +69,14 @@ def check_params(model: Any, losses: tuple[str, ...]) -> BoostingParams:
         tol=parameters.number("tol", model.tol, 0),
         verbose=bool(model.verbose) and (model.verbose is True or parameters.integer("verbose", model.verbose, 0) > 0),
     )
+
+
+def _names_score(scoring: Any) -> bool:
+    if not isinstance(scoring, str) or scoring == "loss":
+        return isinstance(scoring, str)
+    from sklearn.metrics import get_scorer_names
+
+    return scoring in get_scorer_names()
 
 
 def _limit(name: str, value: Any, least: int) -> int:
@@ -86,7 +97,7 @@ def with_constraints(params: BoostingParams, model: Any, schema: Schema, n_class
     if isinstance(given, str) and given in _MAX_INTERACTING:
         return params._replace(monotonic=monotonic, interactions=sets, max_interacting=_MAX_INTERACTING[given])
     if given is not None:
-        if not (_is_list(given) and all(map(_is_list, given))):
+        if not (_is_list(given) and all(_is_list(members) and len(list(members)) for members in given)):
             parameters.refuse("interaction_cst", given, "None, 'pairwise', 'no_interactions' or lists of columns")
         masks = [_mask_of("interaction_cst", members, schema) for members in given]
         sets = np.array([*masks, ~np.any([np.zeros(len(schema.columns), bool), *masks], axis=0)])

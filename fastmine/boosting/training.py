@@ -100,7 +100,9 @@ class Booster:
         values = tree.nodes[:, VALUE]
         tree.nodes[:, GAIN] *= hessian_scale / gradient_scale**2
         tree.nodes[0, COUNT] = max(tree.nodes[0, COUNT], 1)  # a sample may be empty
-        if objective.code == losses.PINBALL:
+        if len(values) == 1:  # as in scikit-learn, a tree without a split adds nothing
+            values[:] = 0
+        elif objective.code == losses.PINBALL:
             set_leaf_values(tree.nodes, self._leaf_quantiles(len(values)), self.params.monotonic)
         else:
             values *= hessian_scale / gradient_scale

@@ -161,6 +161,9 @@ def assisting(task: Callable[[int], object], n_threads: int, dismiss: Callable[[
 
     The task should return when it has found no work for a while. No work may depend on the threads, as none may start.
     """
+    if n_threads == 1:
+        yield
+        return
     dismissed, helpers = threading.Event(), []
 
     def assist(thread: int) -> None:

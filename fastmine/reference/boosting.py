@@ -43,7 +43,9 @@ def boost(X: np.ndarray, y: np.ndarray, weights: np.ndarray, n_iterations: int, 
                     step = _quantile(y[leaf.rows] - raw[leaf.rows, 0], weights[leaf.rows], settings.quantile)
                 elif settings.loss != "squared_error":
                     step = min(max(step, -_MAX_LOG_STEP), _MAX_LOG_STEP)
-                raw[leaf.rows, output] += settings.learning_rate * step
+                if raw.shape[1] > 1:
+                    step *= 1 - 1 / raw.shape[1]
+                raw[leaf.rows, output] += settings.learning_rate * step * (len(leaf.rows) < len(y))
     return raw
 
 
@@ -133,7 +135,7 @@ def _shrunk(x: np.ndarray, g: np.ndarray, h: np.ndarray) -> tuple[np.ndarray, np
     categories = np.unique(x, return_inverse=True)[1]
     hessians, mean = np.bincount(categories, h), g.sum() / h.sum()
     residuals, freedom = np.bincount(categories, g) - hessians * mean, len(hessians) - 1
-    noise = np.square(g - g.mean()).sum() / h.sum()
+    noise = np.square(g - g.mean()).sum() / h.sum() * (1 - min(0.5, 15 / max(freedom, 1)))
     excess = (residuals**2 / hessians).sum() - noise * (freedom + np.sqrt(2 * freedom))
     if not freedom or excess <= 0:
         return np.zeros(len(x)), g

@@ -111,7 +111,8 @@ def test_a_rare_class_gets_sound_probabilities():
     table = rng.normal(size=(60_000, 5))
     y = rng.random(60_000) < 1 / (1 + np.exp(8 - 1.5 * table[:, 0]))
     shares = Classifier(random_state=0).fit(table[:30_000], y[:30_000]).predict_proba(table[30_000:])
-    assert log_loss(y[30_000:], shares) < log_loss(y[30_000:], np.full(30_000, y.mean()))
+    assert log_loss(y[30_000:], shares) < 0.009  # whole Newton steps give several times as much
+    assert roc_auc_score(y[30_000:], shares[:, 1]) > 0.7
 
 
 def test_one_huge_target_leaves_the_others_their_precision():

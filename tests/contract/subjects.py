@@ -141,7 +141,7 @@ STATES = NO_TARGET | {
 }
 NUMBERS = ("size", "age", "depth")
 FEW = {"n_estimators": 4}
-SMALL_BOOSTING = {"max_iter": 5, "learning_rate": 0.5, "min_samples_leaf": 10}
+SMALL_BOOSTING = {"max_iter": 5, "learning_rate": 0.5}
 
 SUBJECTS = [
     Subject("DecisionTreeClassifier"),

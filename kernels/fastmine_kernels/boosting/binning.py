@@ -12,11 +12,11 @@ TILE_ROWS = 256
 
 
 @kernel(types.int64, types.int64, types.uint64, types.int64, writes(np.int64))
-def draw_evenly(n_rows: int, n_drawn: int, key: np.uint64, first: int, drawn: np.ndarray) -> None:
+def draw_evenly(n_rows: int, n_drawn: int, key: int, first: int, drawn: np.ndarray) -> None:
     """One random row from each of `n_drawn` equal stretches of the table, starting with stretch `first`."""
     for index in range(len(drawn)):
         start, stop = (first + index) * n_rows // n_drawn, (first + index + 1) * n_rows // n_drawn
-        drawn[index] = start + streams.below(streams.draw(key, first + index), stop - start)
+        drawn[index] = start + streams.below(streams.draw(np.uint64(key), first + index), stop - start)
 
 
 @inline

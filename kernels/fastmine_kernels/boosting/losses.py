@@ -90,8 +90,8 @@ def _store(gradient: np.ndarray, hessian: np.ndarray, held_out: np.ndarray, out:
         own_gradient = np.float32(0.0 if held_out[row] else gradient[row])
         own_hessian = np.float32(0.0 if held_out[row] else hessian[row])
         out[2 * row], out[2 * row + 1] = own_gradient, own_hessian
-        most_gradient = max(most_gradient, bits_of(abs(own_gradient)))
-        most_hessian = max(most_hessian, bits_of(own_hessian))
+        most_gradient = max(most_gradient, bits_of(np.float64(abs(own_gradient))))
+        most_hessian = max(most_hessian, bits_of(np.float64(own_hessian)))
     most[0], most[1] = most_gradient, most_hessian
 
 

@@ -13,11 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.runtime.elementary import bits_of, clip, from_bits
-from fastmine_kernels.runtime.jit import helper, inline
+from fastmine_kernels.runtime.jit import helper, inline, int64
 
 N_BUCKETS = 256
 _MISSING_RIGHT, _MISSING_LEFT, _NO_MISSING = range(3)
 _STANDARD_ERRORS = 1.0  # taken off the evidence that the categories differ
+# A numeric column's best cut gains by chance too. To compete with it, up to so many categories have half their noise
+# overlooked, and more have as much in all.
+_FEW_CATEGORIES = 30
 
 
 class SearchWorkspace(NamedTuple):
@@ -89,6 +92,7 @@ def _prior_hessian(sums: np.ndarray, n_bins: int, square_unit: float) -> float:
         squared_hessians += own * own
     noise = max(sums[3 * n_bins] * square_unit - gradient * gradient / count, 0.0) / hessian
     freedom = n_present - 1
+    noise *= 1 - 0.5 * _FEW_CATEGORIES / max(freedom, _FEW_CATEGORIES)
     excess = between - noise * (freedom + _STANDARD_ERRORS * np.sqrt(2.0 * freedom))
     return noise * (hessian - squared_hessians / hessian) / excess if freedom and excess > 0 else np.inf
 
@@ -129,12 +133,12 @@ def search_column(
     histogram: np.ndarray, column: np.void, node: np.void, settings: np.void, work: SearchWorkspace, finds_bin: bool
 ) -> float:
     """The best gain, or 0. If it `finds_bin`, it notes in the node the last bin or bucket that goes left."""
-    sums, n_bins = histogram[column["start"] :], np.int64(column["n_bins"])
+    sums, n_bins = histogram[column["start"] :], int64(column["n_bins"])
     has_missing = sums[2 * n_bins] > 0
     if column["nominal"]:
         if not _fill_buckets(sums, n_bins, settings, work):
             return 0.0
-        sums, n_bins, has_missing = work.by_bucket, np.int64(N_BUCKETS), False
+        sums, n_bins, has_missing = work.by_bucket, N_BUCKETS, False
     best = 0.0
     first, last = (_MISSING_RIGHT, _MISSING_LEFT) if has_missing else (_NO_MISSING, _NO_MISSING)
     for side in range(first, last + 1):
