@@ -44,6 +44,7 @@ def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.BaggingRegressor(n_estimators=1).fit(X[["elevel"]], values).predict(X)
     fastmine.BaggingClassifier(fastmine.ID3Classifier(), 1).fit(X, classes).predict(X)
     fastmine.BaggingRegressor(fastmine.ModelTreeRegressor("m5"), 1).fit(X[:200], values[:200]).predict(X[:200])
+    fastmine.BaggingRegressor().fit(X[:200], values[:200]).predict_interval(X[:1])
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)
     for forest, y in ((fastmine.RandomForestClassifier, classes), (fastmine.RandomForestRegressor, values)):
         forest(2).fit(X, y).predict(X)

@@ -16,6 +16,7 @@ from fastmine.core.progress import progress
 from fastmine.engine.predictor import Transform
 from fastmine.engine.training import Sample, TrainingData
 from fastmine.ensemble.base import Ensemble
+from fastmine.ensemble.intervals import Calibration, calibrate, calibration_rows, can_calibrate
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import trainer_for
@@ -89,10 +90,17 @@ class Averaging(Ensemble):
         if takes_all_rows and weights is not None and not trainer.takes_weights:
             raise ValueError(f"{type(learner).__name__} takes no sample_weight. Set bootstrap=True to draw by weight.")
 
+        # For prediction intervals, a regressor notes which of a few rows each sample leaves out.
+        watched = calibration_rows(sampler) if data.classes is None and not takes_all_rows else None
+        draws: dict[int, np.ndarray] = {}
+
         def sample_for(seed: int) -> Sample:
             if takes_all_rows and weights is not None:
                 return Sample(seed, weights, columns_for(seed))
-            return Sample(seed, self._member_weights(data, sampler.counts(seed)), columns_for(seed))
+            counts = sampler.counts(seed)
+            if watched is not None:
+                draws[seed] = counts.take(watched)
+            return Sample(seed, self._member_weights(data, counts), columns_for(seed))
 
         with progress("fitting members", len(new_seeds), verbose=bool(self.verbose)) as advance:
             members += tuple(trainer.fit_all(sample_for, new_seeds, advance))
@@ -103,6 +111,13 @@ class Averaging(Ensemble):
         sees_all = all(len(own) == n_columns for own in columns)
         self.seeds_ = np.array(seeds + new_seeds, np.int64)
         self.members_ = Members(members, self.schema_, data.classes, None if sees_all else tuple(columns))
+        if watched is not None and can_calibrate(self.members_):
+            draws.update({seed: sampler.counts(seed).take(watched) for seed in seeds})  # of a warm start
+            left_out = np.array([draws[seed] for seed in seeds + new_seeds]) == 0
+            table, own_weights = data.table.with_rows(watched), None if weights is None else weights[watched]
+            self.calibration_ = calibrate(
+                self.members_, table, data.y[watched], own_weights, left_out, trainer.n_threads
+            )
         if wants_oob:
             outputs = self._out_of_bag(X, data.table, self._left_out())
             self.oob_score_ = self._oob_score(data.y, outputs)
@@ -247,8 +262,44 @@ class AveragingClassifier(ClassifierMixin, Averaging):
 
 
 class AveragingRegressor(RegressorMixin, Averaging):
+    calibration_: Calibration | None = None
+
     def predict(self, X: Any) -> np.ndarray:
         return self._mean(X)[:, 0]
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> pd.DataFrame:
+        """Each row's `prediction`, and the `lower` and `upper` bounds of a new target there.
+
+        Parameters
+        ----------
+        X : table
+            The rows to predict.
+        level : float, default=0.95
+            The share of new rows, drawn as the training rows were, whose targets should lie within their bounds.
+
+        Examples
+        --------
+        >>> from fastmine import RandomForestRegressor
+        >>> X, y = [[row] for row in range(60)], [row + row % 7 for row in range(60)]
+        >>> list(RandomForestRegressor(random_state=0).fit(X, y).predict_interval([[30]], level=0.9))
+        ['prediction', 'lower', 'upper']
+        """
+        level = parameters.number("level", level, 0, 1, strict=True)
+        if not can_calibrate(self._members()):
+            raise ValueError(
+                "predict_interval needs members that are fastmine's DecisionTreeRegressor, without prune, and that "
+                "each see every column. Use the default estimator and max_features, or RandomForestRegressor."
+            )
+        if self.calibration_ is None:
+            raise ValueError(
+                "predict_interval needs out-of-bag errors, and this model has none: too few rows were left out of its "
+                "samples, or it was fitted before fastmine 0.4.0. Fit it again, with bootstrap=True and enough members."
+            )
+        X, table, n_threads = self._query(X)
+        predicted = self.members_.total(X, table, n_threads) / len(self)
+        bounds = predicted + self.calibration_.bounds(self.members_, table, level, n_threads)
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(np.hstack([predicted, bounds]), index, ["prediction", "lower", "upper"], copy=False)
 
     def _keep_oob(self, outputs: np.ndarray) -> None:
         self.oob_prediction_ = outputs[:, 0]

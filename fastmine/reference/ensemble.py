@@ -25,3 +25,20 @@ def boost(
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
     """The least value that has half the weight at or below it."""
     return min(value for value in values if weights[values <= value].sum() >= weights.sum() / 2)
+
+
+def interval(
+    training: np.ndarray, y: np.ndarray, left_out: np.ndarray, new: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """A forest's bounds for new rows. `training` and `new` hold the mean and variance of each (tree, row)'s leaf."""
+
+    def mean_and_spread(leaves: np.ndarray) -> tuple[float, float]:
+        return leaves[:, 0].mean(), np.sqrt(leaves[:, 0].var(ddof=1) + leaves[:, 1].mean())
+
+    rows = np.flatnonzero(left_out.sum(axis=0) >= 2)
+    means, spreads = np.transpose([mean_and_spread(training[left_out[:, row], row]) for row in rows])
+    floor = spreads.mean() * (0.2 + 25 / len(training))
+    errors = (y[rows] - means) / (spreads + floor)
+    low, high = np.quantile(errors, [(1 - level) / 2, (1 + level) / 2], method="weibull")
+    means, spreads = np.transpose([mean_and_spread(new[:, row]) for row in range(new.shape[1])])
+    return means + low * (spreads + floor), means + high * (spreads + floor)
