@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 import sklearn.tree
 from sklearn.datasets import load_iris
@@ -43,6 +44,23 @@ def test_fit_large(measure, shrink, workload, depth, contestant):
 @pytest.mark.parametrize("workload", ["adult", "letter", "shuttle"])
 def test_fit_small(measure, workload, contestant):
     race(measure, contestant, getattr(workloads, workload)(), None)
+
+
+@pytest.mark.table("tree-monotonic", packages=("scikit-learn",), against={"scikit-learn": ["scikit-learn"]})
+@pytest.mark.parametrize("contestant", LIBRARIES)
+@pytest.mark.parametrize("constrained", ["2 of 20 columns", "all 20 columns"])
+@pytest.mark.parametrize("task", ["Classifier", "Regressor"])
+def test_monotonic(measure, shrink, task, constrained, contestant):
+    rng, n_rows = np.random.default_rng(0), 100_000 // shrink
+    X = rng.normal(size=(2 * n_rows, 20)).astype(np.float32)
+    y = X[:, 0] + np.sin(3 * X[:, 0]) - X[:, 1] + X[:, 2] * X[:, 3] + rng.normal(size=len(X))
+    y = y > 0 if task == "Classifier" else y
+    signs = [1, -1] * 10 if constrained.startswith("all") else [1, -1] + [0] * 18
+    model = getattr(LIBRARIES[contestant], "DecisionTree" + task)(monotonic_cst=signs, random_state=0)
+    measure(lambda: model.fit(X[:n_rows], y[:n_rows]))
+    measure.answer(leaves=int(model.get_n_leaves()), score=(score := model.score(X[n_rows:], y[n_rows:])))
+    if contestant == "fastmine" and (peer := measure.of("scikit-learn")):
+        assert score > peer["score"] - 0.03
 
 
 @pytest.mark.table("tree-reference", against={"the reference": ["reference"]})

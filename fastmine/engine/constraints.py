@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fastmine.core import parameters
 from fastmine.core.parameters import ParameterError
@@ -49,7 +50,7 @@ def keep_constraints_on(member: Any, columns: np.ndarray, schema: Schema) -> Non
 
 
 def _by_position(monotonic_cst: Any, schema: Schema) -> dict[int, Any]:
-    if isinstance(monotonic_cst, Mapping):
+    if isinstance(monotonic_cst, Mapping | pd.Series):
         return {_position(key, schema): sign for key, sign in monotonic_cst.items()}
     signs = np.asarray(monotonic_cst, dtype=object)
     if signs.ndim != 1:

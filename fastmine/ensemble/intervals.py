@@ -24,6 +24,7 @@ from fastmine_kernels.ensemble.moments import add_moments
 
 _USUAL_ROWS, _MOST_ROWS = 1000, 2000  # these fix a 90% interval's coverage to standard errors of 0.9% and 0.7%
 _FEWEST_ROWS = 5
+_FLOORS = 0.05 * 3.0 ** np.arange(5)  # to choose from, in mean spreads
 _JOINED_NODES = 1 << 15  # smaller trees share a call of the kernel
 _MOST_TASKS = 16  # whatever the number of threads, which then changes no sum
 _BLOCK_CELLS = 1 << 20
@@ -94,9 +95,9 @@ def calibrate(
     block = table.block(slice(None))
     with np.errstate(all="ignore"):
         means, spreads = _means_and_spreads(members.members, block, left_out, centre, unit, n_threads)
-        # The fewer the trees, the less their spread can be trusted. These numbers did best on 15 real tables.
-        floor = max(float(spreads[usable].mean()) * (0.2 + 25 / len(left_out)), 1e-12)
-        errors = (((y - centre) / unit - means) / (spreads + floor))[usable]
+        errors, spreads = ((y - centre) / unit - means)[usable], spreads[usable]
+        floor = _choose_floor(errors, spreads, len(left_out))
+        errors /= spreads + floor
     if not (np.isfinite(errors).all() and math.isfinite(floor)):  # the leaves' variances have overflowed
         return None
     order = errors.argsort()
@@ -104,6 +105,15 @@ def calibrate(
     counts /= counts.mean()
     shares = (counts.cumsum() - counts / 2 + 0.5) / (len(counts) + 1)  # i / (n + 1), if the weights are equal
     return Calibration(centre, unit, floor, errors[order], shares)
+
+
+def _choose_floor(errors: np.ndarray, spreads: np.ndarray, n_members: int) -> float:
+    """The floor under which the errors are likeliest, as Laplace noise. It is high if the spreads foretell little."""
+    # A few out-of-bag trees give a much noisier spread than all do, so a small ensemble must not lean on it.
+    floors = np.maximum(np.maximum(_FLOORS, 300 / n_members**2) * spreads.mean(), 1e-12)
+    scales = spreads + floors[:, None]
+    losses = np.log(scales).mean(axis=1) + np.log((np.abs(errors) / scales).mean(axis=1))
+    return float(floors[losses.argmin()])
 
 
 def _means_and_spreads(

@@ -37,7 +37,8 @@ def interval(
 
     rows = np.flatnonzero(left_out.sum(axis=0) >= 2)
     means, spreads = np.transpose([mean_and_spread(training[left_out[:, row], row]) for row in rows])
-    floor = spreads.mean() * (0.2 + 25 / len(training))
+    floors = [max(share, 300 / len(training) ** 2) * spreads.mean() for share in (0.05, 0.15, 0.45, 1.35, 4.05)]
+    floor = min(floors, key=lambda f: np.log((spreads + f) * np.mean(abs(y[rows] - means) / (spreads + f))).sum())
     errors = (y[rows] - means) / (spreads + floor)
     low, high = np.quantile(errors, [(1 - level) / 2, (1 + level) / 2], method="weibull")
     means, spreads = np.transpose([mean_and_spread(new[:, row]) for row in range(new.shape[1])])

@@ -1,5 +1,7 @@
 """`predict_interval` of regression forests and bagged trees."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -79,6 +81,12 @@ def test_rows_without_weight_do_not_widen_the_intervals():
     weighted = RandomForestRegressor(20, random_state=0).fit(X, np.where(kept, y, 1e6), kept)
     alone = RandomForestRegressor(20, random_state=0).fit(X[kept], y[kept])
     pd.testing.assert_frame_equal(weighted.predict_interval(X), alone.predict_interval(X))
+
+
+def test_a_forest_saved_before_there_were_intervals_asks_to_be_fitted_again():
+    model = fastmine.load(Path(__file__).parents[1] / "files/released/0.3.0/RandomForestRegressor.fm")
+    with pytest.raises(ValueError, match=r"fitted before fastmine 0\.4\.0\. Fit it again"):
+        model.predict_interval(table(5)[0])
 
 
 def test_a_constant_target_has_no_width():
