@@ -9,7 +9,7 @@ import click
 
 import fastmine
 from fastmine.catalogue import default_models
-from fastmine.cli import models, output, plot, row_ids, tables
+from fastmine.cli import decisions, models, output, plot, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
 from fastmine.core.protocols import Fittable, HasParameters
@@ -43,7 +43,9 @@ METHODS = (
 @click.option("--repeats", type=int, metavar="N", help="The number of repeats or samples.")
 @click.option("--test-size", type=float, metavar="SIZE", help="The share, or the number, of rows in a test.")
 @click.option("--group", metavar="COLUMN", help="Keep rows with the same value together. It is not an input.")
-@click.option("--scoring", metavar="NAME", help="The score to rank by; accuracy or RMSE by default.")
+@click.option("--scoring", metavar="NAME", help="The score to rank by; accuracy, AUC if a class is rare, or RMSE.")
+@decisions.positive_option
+@decisions.cost_option
 @task_option
 @drop_option
 @row_ids.use_option
@@ -57,6 +59,7 @@ METHODS = (
     "--report", type=output.FILE, help="Write the ranking, errors and best readable model to this .html file."
 )
 @plot.option("the ranking")
+@decisions.curve_option
 @tables.reads_table
 def command(
     files: tuple[str, ...],
@@ -73,6 +76,7 @@ def command(
     as_json: bool,
     report: Path | None,
     picture: Path | None,
+    curve: str | None,
     reading: dict[str, Any],
     **options: Any,
 ) -> None:
@@ -89,6 +93,9 @@ def command(
         raise click.UsageError(f"Give --target once, or once for each of the {len(files)} file(s).")
     if scheduler and backend == "loky":
         raise click.UsageError("--scheduler names a Dask cluster, so it cannot go with --backend loky.")
+    if curve and len(files) > 1:
+        raise click.UsageError("--curve draws the models of one file. For several, --report has the curves of each.")
+    decisions.check_curve(curve, picture)
     plot.check(picture, *files)
     plot.check_page(report, *files)
     makers = {text: _parse(text) for text in wanted}
@@ -119,7 +126,7 @@ def command(
         click.echo(result.to_text())
     if len(result.errors) >= len(result.table) - 1:
         raise click.ClickException("Every model failed.")
-    plot.write(picture, result)
+    plot.write(picture, result, curve=curve)
     if report:
         from fastmine.evaluation.report import report as report_page
 

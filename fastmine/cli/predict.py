@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import models, tables
+from fastmine.cli import decisions, models, tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import check_output, write_rows, writes_rows
 from fastmine.core.protocols import GivesShapleyValues, can_predict, gives_probabilities
@@ -17,6 +17,8 @@ from fastmine.core.protocols import GivesShapleyValues, can_predict, gives_proba
 @writes_rows
 @click.option("--probabilities", is_flag=True, help="Add a column for the probability of each class.")
 @click.option("--reasons", type=click.IntRange(1), metavar="N", help="Add the N columns that matter most to each row.")
+@decisions.threshold_option
+@decisions.positive_option
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy a column, such as an id. Repeatable.")
 @click.option("--memory-limit", default="1GB", metavar="SIZE", help="A large file is read in batches that fit in this.")
 @tables.reads_table
@@ -27,6 +29,8 @@ def command(
     as_json: bool,
     probabilities: bool,
     reasons: int | None,
+    threshold: float | None,
+    positive_class: str | None,
     keep: tuple[str, ...],
     memory_limit: str,
     reading: dict[str, Any],
@@ -53,9 +57,12 @@ def command(
         raise click.UsageError(f"A {type(estimator).__name__} gives no probabilities.")
     if reasons and not isinstance(estimator, GivesShapleyValues):
         raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(estimator).__name__}.")
+    if positive_class is not None and threshold is None:
+        raise click.UsageError("--positive names the class of a --threshold. Give both, or neither.")
+    predict = decisions.predictor(estimator, threshold, positive_class)
 
     def answer(X: Any, kept: Any) -> Any:
-        results = {"prediction": estimator.predict(X)}
+        results = {"prediction": predict(X)}
         if probabilities:
             shares = estimator.predict_proba(X).T
             results |= {f"P({label})": share for label, share in zip(estimator.classes_, shares, strict=True)}

@@ -13,10 +13,10 @@ from fastmine.core.style import chance
 from fastmine.core.text import aligned, interval_name, one_line
 from fastmine.evaluation import estimates, text
 from fastmine.evaluation import models as model_tools
-from fastmine.evaluation.evaluate import Evaluation, RawData, plan_jobs
+from fastmine.evaluation.decisions import DecisionOptions
+from fastmine.evaluation.evaluate import Evaluation, MissingScoreError, RawData, plan_jobs
 from fastmine.evaluation.folds import coarser
 from fastmine.evaluation.running import EvaluationJob, FoldResults, run_jobs
-from fastmine.evaluation.scorers import positive_class
 from fastmine.html import Displayed
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class Comparison(Displayed):
 
     table: a line for each model, the best first and those that failed last.
     best: the name of the first, or None if all failed.
-    positive_class: the class that was chosen for a scorer such as F1, or None.
+    positive_class: of two classes, the one that precision, recall and the curves are about, or None.
     evaluations, errors: by name, for the models that ran and for those that failed.
     """
 
@@ -48,14 +48,17 @@ class Comparison(Displayed):
         self.method = self.folds.description
         self.scoring, self.level = scoring, level
         self.higher_is_better = estimates.higher_is_better(scoring)
-        self.positive_class = positive_class(jobs[0].scorer)
+        self.positive_class = jobs[0].positive_class
         self.errors: dict[str, str] = {}
         ran = []
         for job, outcome in zip(jobs, outcomes, strict=True):
             if isinstance(outcome, Exception):
                 self.errors[job.name] = f"{type(outcome).__name__}: {outcome}"
             else:
-                ran.append(Evaluation(job, outcome, scoring, level))
+                try:
+                    ran.append(Evaluation(job, outcome, scoring, level))
+                except MissingScoreError as error:
+                    self.errors[job.name] = str(error)
         ran.sort(key=lambda one: one.score, reverse=self.higher_is_better)
         self.evaluations = {one.model: one for one in ran}
         self.best = ran[0].model if ran else None
@@ -78,7 +81,7 @@ class Comparison(Displayed):
             lines.append([text.count(line.rank), line.Index, *scores, line.verdict, *costs])
         title = f"{self.method[0].upper()}{self.method[1:]} on {self.folds.n_rows:,} rows"
         title += text.positive_class(self.positive_class)
-        return "\n\n".join([title, aligned(lines, left=(1, 5)), *_failures(self.errors)])
+        return "\n\n".join([title, aligned(lines, left=(1, 5)), *text.advice(self), *_failures(self.errors)])
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""
@@ -87,12 +90,15 @@ class Comparison(Displayed):
         for line in lines:
             evaluation = self.evaluations.get(line["model"])
             line["scores"] = evaluation and evaluation.scores.to_dict("index")
+            line["threshold"] = evaluation and evaluation.threshold
         return text.plain({name: getattr(self, name) for name in names} | {"rows": self.folds.n_rows, "models": lines})
 
-    def plot(self, ax: Any = None) -> "Figure":
-        """Each model's score and interval, coloured by its verdict."""
-        from fastmine.evaluation.plot import draw_comparison
+    def plot(self, ax: Any = None, *, curve: str | None = None) -> "Figure":
+        """Each model's score and interval, coloured by its verdict; or a `curve`, as in `Evaluation.plot`."""
+        from fastmine.evaluation.plot import draw_comparison, draw_curves
 
+        if curve is not None:
+            return draw_curves(list(self.evaluations.values()), curve, ax)
         return draw_comparison(self, ax)
 
     def _html(self) -> str:
@@ -211,6 +217,8 @@ def compare(
     groups: Any = None,
     sample_weight: Any = None,
     scoring: Any = None,
+    positive_class: Any = None,
+    costs: Any = None,
     probabilities: bool = False,
     level: float = 0.95,
     task: str | None = None,
@@ -231,10 +239,10 @@ def compare(
     models, task = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     method = list(method) if isinstance(method, Iterator) else method
-    plans = {}
+    plans, wanted = {}, DecisionOptions(positive_class, costs, ranks=True)
     for name, given in data_sets.items():
         try:
-            plans[name], main = plan_jobs(models, given, method, options, scoring, probabilities, task, seed)
+            plans[name], main = plan_jobs(models, given, method, options, scoring, probabilities, task, seed, wanted)
         except (ValueError, TypeError) as error:
             if several:
                 error.args = (f"In the data set {name!r}: {error}",)

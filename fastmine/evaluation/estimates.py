@@ -15,15 +15,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fastmine.evaluation import measures
 from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.running import EvaluationJob, FoldResults
 from fastmine.evaluation.scorers import has_rare_class
 
 NAMES = {"classification": ("accuracy", "error"), "regression": ("MAE", "MSE", "RMSE", "RSE", "RAE")}
 _SHARES = NAMES["classification"]
-_LOSSES = ("error", *NAMES["regression"])
+_LOSSES = ("error", *NAMES["regression"], *measures.OF_PROBABILITIES)
 _RANGES = {  # of scikit-learn's scorers, by how their names begin
     ("roc_auc", "f1", "precision", "recall", "jaccard", "balanced_accuracy", "average_precision", "top_k"): (0.0, 1.0),
+    ("AUC", "F1"): (0.0, 1.0),
     ("r2", "d2_", "explained_variance", "matthews"): (-math.inf, 1.0),
     ("neg_",): (-math.inf, 0.0),
 }
@@ -46,7 +48,7 @@ class StandardError(NamedTuple):
 
 
 def higher_is_better(name: str) -> bool:
-    return name not in _LOSSES
+    return name not in (*_LOSSES, *measures.OF_COSTS)
 
 
 def estimate(job: EvaluationJob, outcome: FoldResults, scoring: str) -> list[Estimate]:
@@ -65,6 +67,38 @@ def estimate(job: EvaluationJob, outcome: FoldResults, scoring: str) -> list[Est
         if job.pools_predictions:
             has_interval = not has_rare_class(folds, job.data.labels)
             own = replace(own, of_folds=np.full(len(folds), np.nan), has_interval=has_interval)
+        found.append(own)
+    return found
+
+
+def answers_of(job: EvaluationJob, outcome: FoldResults) -> measures.Answers:
+    """Of a job with a decision: for the tested rows, and then for any training rows."""
+    assert job.decision is not None
+    folds, data, positive = job.folds, job.data, job.decision.positive
+    rows = np.append(folds.tested, np.arange(data.n_rows)) if folds.training_share else folds.tested
+    scores, predicted = np.concatenate(outcome.positive_scores), outcome.predictions == positive
+    sizes = list(map(len, outcome.positive_scores))
+    decided = scores >= np.repeat(outcome.thresholds, sizes) if outcome.thresholds else predicted
+    weights = np.ones(len(rows)) if data.weights is None else data.weights[rows] / data.weights.max()
+    return measures.Answers(data.truth[rows] == positive, predicted, scores, weights, decided)
+
+
+def estimate_decision(job: EvaluationJob, answers: measures.Answers, probabilities: bool) -> list[Estimate]:
+    """The measures of two classes."""
+    assert job.decision is not None
+    folds, n_tests, costs = job.folds, len(job.folds.tested), job.decision.costs
+    tested = measures.measure(answers.take(slice(n_tests)), folds.starts, probabilities, costs)
+    training = {}
+    if folds.training_share:
+        everything = np.array([0, job.data.n_rows])
+        training = measures.measure(answers.take(slice(n_tests, None)), everything, probabilities, costs)
+    found, is_rare = [], has_rare_class(folds, job.data.labels)
+    for name, (parts, of_folds) in tested.items():
+        terms = np.append(parts, training[name].parts) if training else parts
+        means = _Means(terms[None], np.arange(len(parts) + 1), None, folds.training_share)
+        own = replace(means.estimate(name, lambda means: means[0]), of_folds=of_folds)
+        if is_rare:  # a handful of rows cannot show how far off it may be
+            own = replace(own, without_fold=own.without_fold * np.nan, has_interval=False)
         found.append(own)
     return found
 

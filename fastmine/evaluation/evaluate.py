@@ -10,8 +10,9 @@ import pandas as pd
 
 from fastmine.core import parameters
 from fastmine.core.text import aligned, interval_name
-from fastmine.evaluation import estimates, text
-from fastmine.evaluation.folds import make_folds
+from fastmine.evaluation import decisions, estimates, measures, text
+from fastmine.evaluation.decisions import Decision, DecisionOptions
+from fastmine.evaluation.folds import Folds, make_folds
 from fastmine.evaluation.models import (
     Forecasting,
     MostFrequent,
@@ -23,7 +24,7 @@ from fastmine.evaluation.models import (
 )
 from fastmine.evaluation.rows import EvaluationData, number_groups
 from fastmine.evaluation.running import EvaluationJob, FoldResults, run_jobs
-from fastmine.evaluation.scorers import check_scorer, positive_class, with_positive_class
+from fastmine.evaluation.scorers import check_scorer, lacks_a_class, with_positive_class
 from fastmine.html import Displayed
 
 if TYPE_CHECKING:
@@ -33,12 +34,17 @@ _MOST_PRINTED_CLASSES = 30
 _MOST_CONFUSED_CLASSES = 5000
 
 
+class MissingScoreError(ValueError):
+    """The main score cannot be had from a model's answers."""
+
+
 class Evaluation(Displayed):
     """A model's scores, their intervals, and the predictions behind them.
 
     model, method: their names. folds: yields each fold's training and test rows.
     scoring, score: the main score's name and value. higher_is_better: for that score.
-    positive_class: the class that was chosen for a scorer such as F1, or None.
+    positive_class: of two classes, the one that precision, recall and the curves are about, or None.
+    threshold: with costs, the least probability at which to predict the positive class; otherwise None.
     fit_seconds, predict_seconds: the medians over the folds.
     size_bytes, n_leaves: the first fold's model's, or None.
     """
@@ -46,7 +52,7 @@ class Evaluation(Displayed):
     def __init__(self, job: EvaluationJob, outcome: FoldResults, scoring: str, level: float) -> None:
         self.model, self.task = job.name, job.data.task
         self.folds, self.method = job.folds, job.folds.description
-        self.scoring, self.level, self.positive_class = scoring, level, positive_class(job.scorer)
+        self.scoring, self.level, self.positive_class = scoring, level, job.positive_class
         self.fit_seconds = statistics.median(outcome.fit_seconds)
         self.predict_seconds = statistics.median(outcome.predict_seconds)
         self.size_bytes, self.n_leaves = outcome.size_bytes, outcome.n_leaves
@@ -54,7 +60,22 @@ class Evaluation(Displayed):
         self._predicted = outcome.predictions[: len(self._actual)]
         self._probabilities = outcome.probabilities if job.keeps_probabilities else None
         found = estimates.estimate(job, outcome, scoring)
-        self._main = next(score for score in found if score.name == scoring)
+        self._answers: measures.Answers | None = None
+        self._has_probabilities, self.threshold = outcome.has_probabilities, None
+        self._rare_share = decisions.rare_share(job.data)
+        if job.decision is not None:
+            answers = estimates.answers_of(job, outcome)
+            taken = {score.name for score in found}  # by a scorer, such as "recall"
+            more = estimates.estimate_decision(job, answers, outcome.has_probabilities)
+            found += [score for score in more if score.name not in taken]
+            self._answers = tested = answers.take(slice(len(self._actual)))
+            if (costs := job.decision.costs) is not None:
+                self.threshold = decisions.best_threshold(tested.actual, tested.scores, tested.weights, costs)
+        self._estimates = {score.name: score for score in found}
+        if scoring not in self._estimates:
+            needed = "predict_proba" if scoring in measures.OF_PROBABILITIES else "tested rows of both classes"
+            raise MissingScoreError(f"{scoring} needs {needed}, which {job.name} lacks. Choose another scoring.")
+        self._main = self._estimates[scoring]
         self._of_folds = {score.name: score.of_folds for score in found}
         self.scores = estimates.summarize(found, job.folds, level)
         self.score = float(self.scores.at[scoring, "estimate"])
@@ -103,21 +124,36 @@ class Evaluation(Displayed):
         parts = [title, aligned(lines, left=[0])]
         if (confusion := self._confusion_up_to(_MOST_PRINTED_CLASSES)) is not None:
             parts.append(aligned([["actual \\ predicted", *confusion.columns], *confusion.itertuples()], left=[0]))
+        if self.threshold is not None:
+            parts.append(text.threshold(self.positive_class, self.threshold, self._has_probabilities))
+        elif self._rare_share is not None and self._answers is None and self.scoring == "accuracy":
+            parts.append(f"One class has only {self._rare_share:.1%} of the rows. For a better measure: scoring='AUC'")
         return "\n\n".join(parts)
 
     def to_dict(self) -> dict[str, Any]:
         """All but the predictions and the folds, ready for `json.dumps`."""
-        names = ("model", "task", "method", "level", "scoring", "positive_class", "score")
+        names = ("model", "task", "method", "level", "scoring", "positive_class", "threshold", "score")
         costs = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
         found = {name: getattr(self, name) for name in (*names, *costs)} | {"scores": self.scores.to_dict("index")}
         if (confusion := self._confusion_up_to(_MOST_CONFUSED_CLASSES)) is not None:
             found |= {"classes": confusion.index.tolist(), "confusion": confusion.to_numpy().tolist()}
         return text.plain(found)
 
-    def plot(self, ax: Any = None) -> "Figure":
-        """The confusion matrix or, for numbers, the predictions against the actual values."""
-        from fastmine.evaluation.plot import draw_evaluation
+    def curve(self, kind: str) -> pd.DataFrame:
+        """The points of the "roc", "precision-recall", "lift" or "calibration" curve."""
+        from fastmine.evaluation.curves import curve_table
 
+        return curve_table(self, kind)
+
+    def plot(self, ax: Any = None, *, curve: str | None = None) -> "Figure":
+        """The confusion matrix or, for numbers, the predictions against the actual values.
+
+        curve: draws "roc", "precision-recall", "lift", "calibration" or "all" instead.
+        """
+        from fastmine.evaluation.plot import draw_curves, draw_evaluation
+
+        if curve is not None:
+            return draw_curves([self], curve, ax)
         return draw_evaluation(self, ax)
 
     def _html(self) -> str:
@@ -144,6 +180,8 @@ def evaluate(
     groups: Any = None,
     sample_weight: Any = None,
     scoring: Any = None,
+    positive_class: Any = None,
+    costs: Any = None,
     probabilities: bool = False,
     level: float = 0.95,
     task: str | None = None,
@@ -161,6 +199,11 @@ def evaluate(
     sample_weight: weights the rows in fitting and in the scores.
     probabilities: whether to keep each prediction's class probabilities.
     scoring: the main score: "accuracy", "error", "RMSE", "MAE", "MSE", "RSE", "RAE" or a scikit-learn scorer.
+        For two classes also "AUC", "log_loss", "Brier", "F1" or "cost".
+    positive_class: of two classes; by default the rarer. With it, `costs`, `probabilities` or one of those scores, the
+        result has all the measures and curves of two classes.
+    costs: a dict of what it costs to miss each class, or a 2 x 2 matrix by actual and predicted class. The main score
+        is then the cost of a row, at a threshold that each fold chooses within its training rows.
     level: the confidence of the intervals.
     task: "classification" or "regression", for a model that does not say.
     random_state: seeds the folds, and a model whose own is None.
@@ -169,9 +212,8 @@ def evaluate(
     level = parameters.number("level", level, 0, 1, strict=True)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     models, seed = {name_of(model): model}, parameters.seed(random_state)
-    [job], name = plan_jobs(
-        models, RawData(X, y, groups, sample_weight), method, options, scoring, probabilities, task, seed
-    )
+    given, wanted = RawData(X, y, groups, sample_weight), DecisionOptions(positive_class, costs)
+    [job], name = plan_jobs(models, given, method, options, scoring, probabilities, task, seed, wanted)
     [outcome] = run_jobs([job], n_jobs, backend)
     if isinstance(outcome, Exception):
         raise outcome
@@ -196,6 +238,7 @@ def plan_jobs(
     probabilities: bool,
     task: str | None,
     seed: int,
+    wanted: DecisionOptions,
 ) -> tuple[list[EvaluationJob], str]:
     """A job for each model, all with the same folds, and the name of the main score."""
     X, y, groups, sample_weight = given
@@ -208,18 +251,49 @@ def plan_jobs(
     data = EvaluationData(X, y, choose_task(task, models.values(), y), sample_weight)
     if parameters.flag("probabilities", probabilities) and data.classes is None:
         parameters.refuse("probabilities", probabilities, "False, as the target holds numbers")
-    name, scorer = _scorer(scoring, data.task)
-    scorer = scorer and with_positive_class(scorer, data)
     numbered = None if groups is None else number_groups(groups, data.n_rows)
     folds = make_folds(method, data.X, data.y, data.labels, numbered, seed, **options)
     if data.weights is not None and not data.weights[folds.tested].any():
         raise ValueError("Every row that is tested has a sample_weight of 0.")
+    name, scorer = _scorer(_default_scoring(data, folds, wanted) if scoring is None else scoring, data.task)
+    if name in measures.OF_COSTS and scorer is None and wanted.costs is None:
+        raise parameters.ParameterError(f"The score {name!r} needs costs, such as costs={{'yes': 10, 'no': 1}}.")
+    # Leaving one out, they would cost the models their shortcuts. A scorer of the user's has its own positive class.
+    is_welcome = (probabilities or (wanted.ranks and not folds.leaves_one_out)) and not callable(scoring)
+    decision = None
+    if wanted.given or (name in measures.NAMES and scorer is None) or (is_welcome and _has_two_classes(data)):
+        decision = _decision(data, wanted, name if scorer else "")
+    scorer = scorer and with_positive_class(scorer, data, decision.positive if decision and wanted.given else None)
     if folds.leaves_one_out and data.classes is not None:
         # Among classes of equal size, the class of the row that is left out is always the rarest.
         fixed = MostFrequent((data.classes, np.bincount(data.truth, data.weights)))
         models = {own: fixed if is_trivial(model) else model for own, model in models.items()}
-    jobs = [EvaluationJob(own, model, data, folds, scorer, seed, bool(probabilities)) for own, model in models.items()]
+    jobs = [
+        EvaluationJob(own, model, data, folds, scorer, seed, bool(probabilities), decision)
+        for own, model in models.items()
+    ]
     return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
+
+
+def _has_two_classes(data: EvaluationData) -> bool:
+    return data.classes is not None and len(data.classes) == 2
+
+
+def _default_scoring(data: EvaluationData, folds: Folds, wanted: DecisionOptions) -> str | None:
+    if wanted.costs is not None and _has_two_classes(data):
+        return "cost"
+    if not wanted.ranks or decisions.rare_share(data) is None or len(np.unique(data.truth[folds.tested])) < 2:
+        return None
+    # Pooled over folds that lack a class, AUC would mostly compare the scales of different models.
+    return "balanced_accuracy" if lacks_a_class(folds, data.truth) else "AUC"
+
+
+def _decision(data: EvaluationData, wanted: DecisionOptions, scorer_name: str) -> Decision:
+    """The rarer class is positive, unless a scorer of scikit-learn's such as "f1" takes the label 1."""
+    labels = [] if data.classes is None else data.classes.tolist()
+    takes_one = scorer_name in ("f1", "precision", "recall", "average_precision", "jaccard") and 1 in labels
+    default = labels.index(1) if takes_one else decisions.rarer_class(data)
+    return decisions.make_decision(data.classes, default, wanted.positive_class, wanted.costs)
 
 
 def _scorer(scoring: Any, task: str) -> tuple[str, Callable[..., float] | None]:
@@ -237,6 +311,10 @@ def _scorer(scoring: Any, task: str) -> tuple[str, Callable[..., float] | None]:
 
     from sklearn.metrics import get_scorer, get_scorer_names
 
+    if task == "classification" and isinstance(scoring, str) and scoring not in get_scorer_names():
+        built_in |= {name.lower(): name for name in measures.NAMES}
+        if scoring.lower() in built_in:
+            return built_in[scoring.lower()], None
     if scoring not in get_scorer_names() or scoring == "accuracy":
         wanted = f"{', '.join(map(repr, built_in.values()))}, or a scikit-learn scorer or its name, for {task}"
         parameters.refuse("scoring", scoring, wanted)

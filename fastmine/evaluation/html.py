@@ -9,6 +9,7 @@ from fastmine.core.style import COLOURS, VERDICT_COLOURS, chance, counted, short
 from fastmine.core.text import interval_name
 from fastmine.evaluation import text
 from fastmine.evaluation.confusion import commonest_classes
+from fastmine.evaluation.curves_html import curves_html
 from fastmine.evaluation.scatter import against_actual
 from fastmine.html.parts import MOST_ROWS, Html, frame_table, heading, join, note, table, tag
 
@@ -16,14 +17,19 @@ _MOST_CLASSES = 26
 
 
 def evaluation_html(evaluation: Any) -> Html:
-    return join(heading(evaluation.model, method_of(evaluation)), errors_html(evaluation))
+    return join(heading(evaluation.model, method_of(evaluation)), errors_html(evaluation), curves_html([evaluation]))
 
 
 def errors_html(evaluation: Any) -> Html:
     rows = [[s.Index, text.figure(s.estimate), text.interval(s.lower, s.upper)] for s in evaluation.scores.itertuples()]
     scores = table(["", "estimate", interval_name(evaluation.level)], rows)
     if evaluation.task == "classification":
-        return tag("div.beside", scores, tag("div", _confusion(evaluation)))
+        advice = None
+        if evaluation.threshold is not None:
+            advice = note(
+                text.threshold(evaluation.positive_class, evaluation.threshold, evaluation._has_probabilities)
+            )
+        return tag("div.beside", scores, tag("div", _confusion(evaluation), advice))
     return tag("div.beside", scores, against_actual(evaluation._actual, evaluation._predicted))
 
 
@@ -49,7 +55,11 @@ def ranking_html(comparison: Any) -> Html:
     ]
     interval = interval_name(comparison.level)
     head = ["", "model", comparison.scoring, "", interval, "verdict", "p-value", "fit", "predict", "size"]
-    return join(table(head, rows, (1, 5), len(comparison.table)), _failures(comparison.errors))
+    return join(
+        table(head, rows, (1, 5), len(comparison.table)),
+        [*map(note, text.advice(comparison))],
+        _failures(comparison.errors),
+    )
 
 
 def study_html(study: Any, name_of: Callable[[str], str] = str) -> Html:

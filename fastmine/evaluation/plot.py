@@ -7,10 +7,10 @@ import pandas as pd
 
 from fastmine.core.style import VERDICT_COLOURS, counted
 from fastmine.core.text import interval_name
-from fastmine.evaluation import text
+from fastmine.evaluation import curves, text
 from fastmine.evaluation.confusion import Confusion, commonest_classes
 from fastmine.plot.marks import against_actual, as_rows, inches, tint, titled
-from fastmine.plot.style import BLUE, INK, MUTED, RED, canvas, label, styled, with_commas
+from fastmine.plot.style import BLUE, INK, MUTED, RED, canvas, label, legend, panels, styled, with_commas
 
 from matplotlib import colors, lines
 from matplotlib.axes import Axes
@@ -62,6 +62,31 @@ def _confusion(confusion: Confusion, ax: Axes | None) -> tuple[Figure, Axes]:
     ax.spines["bottom"].set_visible(False)
     ax.tick_params(length=0)
     return figure, ax
+
+
+@styled
+def draw_curves(evaluations: list[Any], kind: str, ax: Axes | None) -> Figure:
+    if kind == "all" and ax is not None:
+        raise ValueError("All the curves need a figure of their own. Leave out ax, or name one curve.")
+    charts = curves.charts(evaluations, kind)
+    if kind == "all":
+        figure, axes = panels(len(charts), 4.6, 3.9, across=2)
+    else:
+        figure, ax = canvas(ax, 5.6, 4.8)
+        axes = [ax]
+    for chart, own in zip(charts, axes, strict=False):
+        _draw_chart(chart, own, label(evaluations[0].positive_class, 20))
+    return figure
+
+
+def _draw_chart(chart: curves.Chart, ax: Axes, positive: str) -> None:
+    ax.plot([0, 1], chart.guide, color=MUTED, linestyle="--", linewidth=1)
+    style: Any = {"linewidth": 1.6, "marker": "o" if chart.has_dots else "", "markersize": 3.5, "clip_on": False}
+    drawn = [ax.plot(line.x, line.y, color=line.colour, **style)[0] for line in reversed(chart.lines)]  # best on top
+    ax.set(xlim=(0, 1), ylim=(0, chart.top), xlabel=chart.kind.x, ylabel=chart.kind.y)
+    legend(ax, drawn[::-1], [f"{line.figure} {line.name}".strip() for line in chart.lines], loc="best")
+    measure = f"; with {chart.kind.measure}" if chart.kind.measure else ""
+    titled(ax, chart.kind.title, f"{positive} is positive{measure}")
 
 
 @styled

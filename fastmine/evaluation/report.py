@@ -12,6 +12,7 @@ from fastmine.core.style import counted, short
 from fastmine.evaluation import html as evaluation
 from fastmine.evaluation import text
 from fastmine.evaluation.compare import Comparison, Study
+from fastmine.evaluation.curves_html import curves_html
 from fastmine.evaluation.models import ready
 from fastmine.export.base import Exportable
 from fastmine.html import PAGE_LEAVES, model_html
@@ -55,6 +56,7 @@ def _sections(comparison: Comparison, models: Mapping[str, Any], rows: Any, seed
         tag("details.more", tag("summary", short(one.model, 60)), evaluation.errors_html(one), open=not rank and "open")
         for rank, one in enumerate(evaluations)
     ]
+    curves = curves_html(evaluations)
     verdicts = "Each model is tested against the best, on the same folds."
     return join(
         tag("p.lead", _finding(comparison)),
@@ -64,6 +66,7 @@ def _sections(comparison: Comparison, models: Mapping[str, Any], rows: Any, seed
             note(f"{evaluation.ranked_by(comparison)}. {verdicts}"),
             evaluation.ranking_html(comparison),
         ],
+        [tag(level, "Curves"), curves] if curves else None,
         [tag(level, "Errors"), note("On rows that the models had not seen."), errors],
         _reasons(comparison, models, rows, seed, level),
         [tag(level, "The best readable model"), _readable(comparison, models, rows, seed)],

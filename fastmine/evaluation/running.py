@@ -17,7 +17,7 @@ from fastmine.core import extras, threads
 from fastmine.core.progress import progress
 from fastmine.core.protocols import HasLeaves
 from fastmine.engine.training import TrainingData
-from fastmine.evaluation import scorers, shortcuts
+from fastmine.evaluation import decisions, scorers, shortcuts
 from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.models import ready, weight_keyword
 from fastmine.evaluation.rows import EvaluationData
@@ -35,6 +35,7 @@ class EvaluationJob(NamedTuple):
     scorer: Callable[..., float] | None
     seed: int
     keeps_probabilities: bool
+    decision: decisions.Decision | None = None  # if the measures of two classes are wanted
 
     @property
     def pools_predictions(self) -> bool:
@@ -43,6 +44,12 @@ class EvaluationJob(NamedTuple):
     @property
     def asks_probabilities(self) -> bool:
         return self.keeps_probabilities or (scorers.needs_probabilities(self.scorer) and self.pools_predictions)
+
+    @property
+    def positive_class(self) -> Any:
+        if self.decision is None or self.data.classes is None:
+            return scorers.positive_class(self.scorer)
+        return scorers.plain_label(self.data.classes[self.decision.positive])
 
     @property
     def n_fits(self) -> int:
@@ -57,7 +64,7 @@ class EvaluationJob(NamedTuple):
     def needs_one_fit(self) -> bool:
         if not (self.folds.leaves_one_out and shortcuts.leaves_one_out(self.model) and self.data.allows_shortcuts):
             return False
-        return (self.scorer is None or self.pools_predictions) and not self.asks_probabilities
+        return (self.scorer is None or self.pools_predictions) and not self.asks_probabilities and self.decision is None
 
 
 @dataclass
@@ -71,6 +78,9 @@ class FoldResults:
     probabilities: list[np.ndarray] = field(default_factory=list)  # each fit's, if asked for
     size_bytes: int | None = None  # these two are the first model's
     n_leaves: int | None = None
+    positive_scores: list[np.ndarray] = field(default_factory=list)  # each fit's, for a decision between two classes
+    thresholds: list[float] = field(default_factory=list)  # each fit's, for a decision with costs
+    has_probabilities: bool = False  # whether those scores are probabilities
 
 
 def run_jobs(jobs: list[EvaluationJob], n_jobs: int | None, backend: str | None) -> list[FoldResults | Exception]:
@@ -160,6 +170,10 @@ def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int) -> FoldResul
     scorer = None if job.pools_predictions else job.scorer
     asks_probabilities = job.asks_probabilities
 
+    def scores_of(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        assert job.decision is not None
+        return decisions.positive_scores(fitted_to(train), inputs(test), len(test), data, job.decision.positive)
+
     def try_fold(fit: int) -> FoldResults:
         train, test = job.rows(fit)
         start = time.perf_counter()
@@ -174,11 +188,23 @@ def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int) -> FoldResul
             predictions = data.encode_predictions(predictions, len(test))
             scores = [scorers.of_fold(scorer, model, data, test)] if scorer else []
             shares = [data.encode_probabilities(model, X, len(test))] if asks_probabilities else []
+            found = FoldResults(predictions, [fit_seconds], [predict_seconds], scores, shares, *sizes)
+            if decision := job.decision:
+                found.positive_scores = [
+                    shares[0][:, decision.positive].clip(0, 1)
+                    if shares
+                    else decisions.positive_scores(model, X, len(test), data, decision.positive)
+                ]
+                found.has_probabilities = decisions.has_probabilities(model)
+            if decision and decision.costs is not None:
+                found.thresholds = [
+                    decisions.inner_threshold(scores_of, train, data, job.folds.groups, decision, job.seed)
+                ]
         except Exception as error:
             error.add_note(f"While evaluating {job.name} on fold {fit}. Any row number counts that fold's rows.")
             raise
         advance(1)
-        return FoldResults(predictions, [fit_seconds], [predict_seconds], scores, shares, *sizes)
+        return found
 
     # With far fewer fits than threads, the threads do more good inside each fit.
     if 3 * len(fits) <= n_threads:
@@ -216,6 +242,9 @@ def _joined(parts: list[FoldResults]) -> FoldResults:
         [shares for part in parts for shares in part.probabilities],
         parts[0].size_bytes,
         parts[0].n_leaves,
+        [scores for part in parts for scores in part.positive_scores],
+        [threshold for part in parts for threshold in part.thresholds],
+        all(part.has_probabilities for part in parts),
     )
 
 

@@ -27,7 +27,7 @@ def against_actual(actual: np.ndarray, predicted: np.ndarray) -> Html | None:
         marks.append(
             tag("path", d=cells, style=f"stroke:{COLOURS[0]};stroke-width:{_CELL};opacity:{0.1 + 0.18 * shade:.2f}")
         )
-    ticks = {f"{tick:,.12g}": (tick - low) / (high - low) * _SIDE for tick in _ticks(low, high)}
+    ticks = {f"{tick:,.12g}": (tick - low) / (high - low) * _SIDE for tick in round_ticks(low, high)}
     left = 30 + 7 * max(map(len, ticks), default=0)
     for text, place in ticks.items():
         marks.insert(0, tag("path.grid", d=f"M{place:.1f} 0v{_SIDE}M0 {_SIDE - place:.1f}h{_SIDE}"))
@@ -43,7 +43,7 @@ def against_actual(actual: np.ndarray, predicted: np.ndarray) -> Html | None:
     return tag("svg", title, marks, viewBox=f"{-left} -10 {width} {_SIDE + 48}", width=width, role="img")
 
 
-def _ticks(low: float, high: float) -> np.ndarray:
+def round_ticks(low: float, high: float) -> np.ndarray:
     """Two to four round numbers."""
     unit = 10 ** np.floor(np.log10((high - low) / 4))
     step = next(unit * factor for factor in (1, 2, 5, 10, 20) if (high - low) / (unit * factor) < 4)

@@ -11,11 +11,12 @@ from sklearn.utils.metaestimators import available_if
 
 from fastmine.core import parameters
 from fastmine.core.protocols import gives_probabilities
+from fastmine.evaluation.decisions import rarer_class
 from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.rows import EvaluationData
 
 Scorer = Callable[..., float]
-_MOST_BLOCKS = 30  # of folds, each of which costs a pass over all predictions
+MOST_BLOCKS = 30  # of folds, each of which costs a pass over all predictions
 _FEWEST_ROWS_OF_A_CLASS = 5
 
 
@@ -29,19 +30,21 @@ def needs_probabilities(scorer: Scorer | None) -> bool:
     return "predict_proba" in getattr(scorer, "_response_method", ())
 
 
-def with_positive_class(scorer: Scorer, data: EvaluationData) -> Scorer:
-    """A scorer such as F1 takes the label 1 for the positive class. Where there is none, it gets the rarer class."""
+def with_positive_class(scorer: Scorer, data: EvaluationData, chosen: int | None = None) -> Scorer:
+    """A scorer such as F1 takes the label 1 for the positive class. It gets the chosen one, or the rarer if it must."""
     if data.classes is None or len(data.classes) != 2 or not _asks_only_answers(scorer):
         return scorer
-    rarer = int(np.count_nonzero(data.truth) <= data.n_rows / 2)
-    relabelled = _Relabelled(scorer, data.classes[rarer])
-    return relabelled if not _takes(scorer, data.classes) and _takes(relabelled, data.classes) else scorer
+    relabelled = _Relabelled(scorer, data.classes[rarer_class(data) if chosen is None else chosen])
+    is_needed = chosen is not None or not _takes(scorer, data.classes)
+    return relabelled if is_needed and _takes(relabelled, data.classes) else scorer
 
 
 def positive_class(scorer: Scorer | None) -> Any:
-    if not isinstance(scorer, _Relabelled):
-        return None
-    return scorer.positive.item() if isinstance(scorer.positive, np.str_ | np.number) else scorer.positive
+    return plain_label(scorer.positive) if isinstance(scorer, _Relabelled) else None
+
+
+def plain_label(label: Any) -> Any:
+    return label.item() if isinstance(label, np.str_ | np.number | np.bool_) else label
 
 
 def _takes(scorer: Scorer, classes: np.ndarray) -> bool:
@@ -65,6 +68,10 @@ def needs_pooling(scorer: Scorer | None, folds: Folds, labels: np.ndarray | None
         return False
     if labels is None:
         return bool(folds.sizes.min() == 1)
+    return lacks_a_class(folds, labels)
+
+
+def lacks_a_class(folds: Folds, labels: np.ndarray) -> bool:
     n_classes = len(np.unique(labels[folds.tested]))
     return any(len(np.unique(labels[folds.test(fold)])) < n_classes for fold in range(len(folds)))
 
@@ -96,7 +103,7 @@ def pooled_scores(scorer: Scorer, data: EvaluationData, folds: Folds, answers: n
         return apply(scorer, identity, answers, data.targets(rows), data, rows)
 
     tested, training = np.split(answers, [len(folds.tested)])
-    whole, n_blocks = score(tested, folds.tested), min(len(folds), _MOST_BLOCKS)
+    whole, n_blocks = score(tested, folds.tested), min(len(folds), MOST_BLOCKS)
     blocks = np.repeat(np.arange(len(folds)) % n_blocks, folds.sizes)
     truth, is_rare = data.truth[folds.tested], has_rare_class(folds, data.labels)
     right = truth if answers.ndim == 1 else truth[:, None] == np.arange(answers.shape[1])

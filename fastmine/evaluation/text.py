@@ -46,3 +46,23 @@ def plain(value: Any) -> Any:
 def positive_class(label: Any) -> str:
     """The end of a title."""
     return "" if label is None else f", with {label!r} as the positive class"
+
+
+def threshold(label: Any, value: float, is_probability: bool) -> str:
+    if value == math.inf:
+        return f"It costs least never to predict {label!r}."
+    score = "probability" if is_probability else "score"
+    return f"It costs least to predict {label!r} where its {score} is at least {value:.6g}."
+
+
+def advice(comparison: Any) -> list[str]:
+    """Why a comparison is not ranked by accuracy, or the best model's threshold."""
+    best = comparison.evaluations.get(comparison.best)
+    if best is not None and best.threshold is not None:
+        return [f"With {best.model}: {threshold(best.positive_class, best.threshold, best._has_probabilities)}"]
+    if best is None or best._rare_share is None or best.scoring not in ("AUC", "balanced_accuracy"):
+        return []
+    return [
+        f"Ranked by {best.scoring}, on which guessing scores 0.5: one class has only {best._rare_share:.1%} of the "
+        "rows, so accuracy hardly tells models apart."
+    ]
