@@ -1,6 +1,19 @@
-"""Moving averages and exponential smoothing, for one series or thousands."""
+"""Moving averages and exponential smoothing, with or without seasons, for one series or thousands."""
 
+from fastmine.forecast.auto import AutoSmoothing
 from fastmine.forecast.averages import MovingAverage, moving_average
+from fastmine.forecast.holt_winters import HoltWinters
+from fastmine.forecast.naive import SeasonalNaive
 from fastmine.forecast.smoothing import Brown, ExponentialSmoothing, Holt, exponential_average
 
-__all__ = ["Brown", "ExponentialSmoothing", "Holt", "MovingAverage", "exponential_average", "moving_average"]
+__all__ = [
+    "AutoSmoothing",
+    "Brown",
+    "ExponentialSmoothing",
+    "Holt",
+    "HoltWinters",
+    "MovingAverage",
+    "SeasonalNaive",
+    "exponential_average",
+    "moving_average",
+]

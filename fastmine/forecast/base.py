@@ -54,6 +54,19 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         """The parameters of each series, by name."""
         raise NotImplementedError
 
+    def _forecasts(self, steps: int) -> np.ndarray:
+        """A row for each series."""
+        return self._levels()[:, None] + self.states_[:, TREND, None] * np.arange(1, steps + 1)
+
+    def _errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The root of each series' sum of squared one-step errors, and its degrees of freedom."""
+        states = self.states_
+        return states[:, UNIT] * np.sqrt(states[:, SQUARES]), states[:, ERRORS] - self.n_fitted_
+
+    def _notes(self) -> list[str]:
+        """Sentences to print below the summary."""
+        return []
+
     def _variances(self, j: np.ndarray) -> np.ndarray:
         """Of each series' forecasts `j` steps after its next, as multiples of the one-step variance."""
         # An error j steps before the forecast's time has moved it by (level gain + j * trend gain) times itself.
@@ -117,11 +130,11 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         """The `forecast` and its `lower` and `upper` bounds, by time, or for several series by series and time."""
         points, states = self._point_forecasts(steps), self.states_
         level = parameters.number("level", level, 0, 1, strict=True)
-        variances = self._variances((states[:, GAP] - self._lags())[:, None] + np.arange(steps))
-        df = states[:, ERRORS] - self.n_fitted_
+        variances = self._variances(self._steps_ahead(steps))
+        sizes, df = self._errors()
         df = np.where(df > 0, df, np.nan)
         distinct, which = np.unique(df, return_inverse=True)
-        deviations = states[:, UNIT] * np.sqrt(states[:, SQUARES] / df)
+        deviations = sizes / np.sqrt(df)
         margins = (-special.stdtrit(distinct, (1 - level) / 2)[which] * deviations)[:, None] * np.sqrt(variances)
         times, positions = self._future(steps)
         index = times[:steps]
@@ -144,7 +157,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         if lags.min() < lags.max():
             summary["end"] = self.clock_.around(int(lags.max()) + 1, 0).take(lags.max() - lags)
         table = summary.to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
-        return f"{type(self).__name__}, up to {self.clock_.before(int(lags.min()))}\n{table}"
+        return "\n".join([f"{type(self).__name__}, up to {self.clock_.before(int(lags.min()))}", table, *self._notes()])
 
     def plot(
         self, y: Any = None, steps: int = 12, level: float = 0.95, *, series: Any = None, ax: Any = None
@@ -180,6 +193,11 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         ):
             raise ValueError("the state of the forecaster is malformed")
 
+    def _check_gaps(self) -> None:
+        """For kernels that count their way through a gap."""
+        if not all_within(self.states_[:, GAP], 0, MAX_FORECASTS):
+            raise ValueError("the gaps of the forecaster are malformed")
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "states_")
 
@@ -201,6 +219,10 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
     def _lags(self) -> np.ndarray:
         return np.zeros(len(self.states_), np.int64) if self.lags_ is None else self.lags_
+
+    def _steps_ahead(self, steps: int) -> np.ndarray:
+        """For each series' forecasts, how many steps lie between its last known value and them."""
+        return (self.states_[:, GAP].astype(np.int64) - self._lags())[:, None] + np.arange(steps)
 
     def _levels(self) -> np.ndarray:
         """At each series' end. The states have moved on by their trend since."""
@@ -271,10 +293,11 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         self._require_fitted()
         if parameters.integer("steps", steps, 1) * len(self.states_) > MAX_FORECASTS:
             parameters.refuse("steps", steps, f"so few that all series make at most {MAX_FORECASTS:,} forecasts")
-        return self._levels()[:, None] + self.states_[:, TREND, None] * np.arange(1, steps + 1)
+        return self._forecasts(steps)
 
     def _html_body(self, max_leaves: int) -> Html:
-        return html.join(html.note(f"up to {self.clock_.last}"), html.frame_table(self.summary()))
+        table = html.frame_table(self.summary())
+        return html.join(html.note(f"up to {self.clock_.last}"), table, *map(html.note, self._notes()))
 
 
 def _initial_states(n_series: int) -> np.ndarray:

@@ -1,0 +1,103 @@
+"""The models that a seasonal forecaster may try, and the choice among them by AICc."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine.core import threads
+from fastmine.forecast.series import TASK_CELLS, SeriesBatch
+from fastmine_kernels.forecast import seasonal
+from fastmine_kernels.forecast.likelihood import BETA, GAMMA, N_CONSTANTS, PHI, START_TERMS
+from fastmine_kernels.forecast.seasonal_fitting import fit_seasonal
+
+_SEARCH_COST = 16  # of fitting a value, beside smoothing it
+_TRENDS = {seasonal.NO_TREND: "no trend", seasonal.LINEAR: "linear trend", seasonal.DAMPED: "damped trend"}
+_TREND_ONLY = {
+    seasonal.NO_TREND: "ExponentialSmoothing",
+    seasonal.BROWN: "Brown",
+    seasonal.LINEAR: "Holt",
+    seasonal.DAMPED: "Holt, damped trend",
+}
+
+
+class Candidate(NamedTuple):
+    """A model, as the kernels take it. Relative errors are in proportion to the forecasts; a factor implies them."""
+
+    trend: int
+    season_length: int = 1
+    multiplies: bool = False
+    relative: bool = False
+
+    def describe(self) -> str:
+        errors = ", relative errors" if self.relative and not self.multiplies else ""
+        if self.season_length == 1:
+            return _TREND_ONLY[self.trend] + errors
+        season = f"{'multiplicative' if self.multiplies else 'additive'} season of {self.season_length}"
+        return f"HoltWinters, {_TRENDS[self.trend]}, {season}{errors}"
+
+    def constants(self, given: np.ndarray) -> np.ndarray:
+        """alpha, beta, gamma and phi: as given, as this model holds them, or NaN if they are to be fitted."""
+        constants = given.copy()
+        if self.trend in (seasonal.NO_TREND, seasonal.BROWN):
+            constants[BETA] = 0
+        if self.season_length == 1:
+            constants[GAMMA] = 0
+        if self.trend != seasonal.DAMPED:
+            constants[PHI] = 1
+        return constants
+
+    def n_parameters(self, given: np.ndarray) -> int:
+        """The fitted constants and start. The level stands for one of the seasonal terms."""
+        return int(np.isnan(self.constants(given)).sum()) + (self.trend != seasonal.NO_TREND) + self.season_length
+
+
+class Choice(NamedTuple):
+    """A row for each series. `aicc` is infinite if the series is too short for it, and NaN if no model could be fitted."""
+
+    models: np.ndarray
+    points: np.ndarray  # see fastmine_kernels.forecast.likelihood
+    n_parameters: np.ndarray
+    aicc: np.ndarray
+
+
+def choose(batch: SeriesBatch, candidates: Sequence[Candidate], given: np.ndarray, n_threads: int) -> Choice:
+    """Fits each candidate to each series, and keeps that of least AICc; of equals, the first."""
+    n_series, n_times = batch.values.shape
+    models = np.array(candidates, np.int64)
+    points = [np.zeros((n_series, START_TERMS + one.season_length)) for one in candidates]
+    deviances = np.full((len(candidates), n_series), np.nan)
+
+    def fit(part: tuple[int, slice]) -> bool:
+        at, series = part
+        constants = candidates[at].constants(given)
+        return fit_seasonal(batch.part(series), models[at], constants, points[at][series], deviances[at, series])
+
+    groups = threads.spans(n_series, TASK_CELLS // _SEARCH_COST // n_times)
+    batch.run_parts("fitting", fit, [(at, series) for series in groups for at in range(len(models))], n_threads)
+
+    n_parameters = np.array([one.n_parameters(given) for one in candidates])
+    aicc = _aicc(deviances, n_parameters[:, None] + 1, n_times - np.isnan(batch.values).sum(axis=1))
+    best = np.argsort(aicc, axis=0, kind="stable")[0]  # which puts NaN after infinity
+    kept = np.zeros((n_series, START_TERMS + models[best, seasonal.SEASON_LENGTH].max()))
+    for at in np.unique(best):
+        kept[best == at, : points[at].shape[1]] = points[at][best == at]
+    return Choice(models[best], kept, n_parameters[best], aicc[best, np.arange(n_series)])
+
+
+def all_candidates(season_lengths: Sequence[int]) -> list[Candidate]:
+    """The simplest first."""
+    trends = seasonal.NO_TREND, seasonal.LINEAR, seasonal.DAMPED
+    found = [Candidate(trend, relative=relative) for trend in _TREND_ONLY for relative in (False, True)]
+    forms = (False, False), (False, True), (True, True)
+    return found + [Candidate(trend, length, *form) for length in season_lengths for trend in trends for form in forms]
+
+
+def none_given() -> np.ndarray:
+    return np.full(N_CONSTANTS, np.nan)
+
+
+def _aicc(deviances: np.ndarray, k: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """Hurvich and Tsai's (1989), for k parameters, of which the variance is one, and n values."""
+    with np.errstate(divide="ignore"):
+        return deviances + n * (1 + np.log(2 * np.pi)) + 2 * k + 2 * k * (k + 1) / np.maximum(n - k - 1, 0)
