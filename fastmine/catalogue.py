@@ -59,7 +59,15 @@ MODELS = {
     "formula": Model("a formula found by genetic programming", regressor="SymbolicRegressor"),
     "weighted-knn": Model("nearest neighbours, on evolved weights", "GeneticFeatureWeighter", "GeneticFeatureWeighter"),
 }
-FORECASTERS = {"average": "MovingAverage", "smoothing": "ExponentialSmoothing", "brown": "Brown", "holt": "Holt"}
+FORECASTERS = {
+    "average": "MovingAverage",
+    "smoothing": "ExponentialSmoothing",
+    "brown": "Brown",
+    "holt": "Holt",
+    "holt-winters": "HoltWinters",
+    "seasonal-naive": "SeasonalNaive",
+    "auto": "AutoSmoothing",
+}
 _USUAL = {
     "classification": ("tree", "c45", "naive-bayes", "knn", "forest", "adaboost", "boosting"),
     "regression": ("tree", "model-tree", "linear", "knn", "forest", "boosting"),
@@ -71,5 +79,7 @@ def default_models(task: str) -> dict[str, Any]:
     return {name: MODELS[name].make(task) for name in _USUAL[task]}
 
 
-def default_forecasters() -> dict[str, Any]:
-    return {name: getattr(fastmine.forecast, kind)() for name, kind in FORECASTERS.items()}
+def default_forecasters(has_season: bool) -> dict[str, Any]:
+    """All but the seasonal baseline."""
+    names = ["average", "smoothing", "brown", "holt", *(["holt-winters"] if has_season else []), "auto"]
+    return {name: getattr(fastmine.forecast, FORECASTERS[name])() for name in names}

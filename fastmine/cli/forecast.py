@@ -23,7 +23,7 @@ _MOST_PRINTED = 10  # of the summaries, if the series have several steps
     help="Dates or whole numbers; by default the column of dates, if any. A second names the time of day.",
 )
 @click.option("--by", metavar="COLUMN", help="The column that says which series a row belongs to.")
-@click.option("-m", "--model", type=click.Choice(list(FORECASTERS), False), default="holt", show_default=True)
+@click.option("-m", "--model", type=click.Choice(list(FORECASTERS), False), default="auto", show_default=True)
 @settings_option
 @click.option("-n", "--steps", type=click.IntRange(1), default=1, show_default=True, help="How far to forecast.")
 @click.option(
@@ -53,6 +53,7 @@ def command(
 
     \b
       fastmine forecast sales.csv --target units --steps 12
+      fastmine forecast visits.csv -m holt-winters -p season_length=7 -p damped=true
       fastmine forecast shops.csv -t units --time week --by shop -m average -p window=4
     """
     import pandas as pd

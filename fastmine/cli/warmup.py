@@ -106,6 +106,8 @@ def _forecast(X: Any, classes: Any, values: Any, weights: Any) -> None:
         fastmine.forecast.exponential_average(series, 0.5)
     fastmine.forecast.MovingAverage().fit(weights)
     fastmine.forecast.Holt().fit(weights)
+    fastmine.forecast.AutoSmoothing().fit(weights).forecast()
+    fastmine.forecast.SeasonalNaive(2).fit(weights)
 
 
 def _c45(X: Any, classes: Any, values: Any, weights: Any) -> None:

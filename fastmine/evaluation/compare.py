@@ -16,6 +16,7 @@ from fastmine.evaluation import models as model_tools
 from fastmine.evaluation.decisions import DecisionOptions
 from fastmine.evaluation.evaluate import Evaluation, MissingScoreError, RawData, plan_jobs
 from fastmine.evaluation.folds import coarser
+from fastmine.evaluation.many_series import compare_series, is_for_many_series
 from fastmine.evaluation.running import EvaluationJob, FoldResults, run_jobs
 from fastmine.html import Displayed
 
@@ -230,12 +231,16 @@ def compare(
 
     models: a list or a dict of anyone's models, or None for fastmine's usual ones.
     X: a table; or, without `y`, a dict or a list of data sets, each (X, y) or (X, y, groups, sample_weight).
+    y: without `X`, a series to forecast, or a table with a column for each, which gives a `SeriesComparison`.
     The other parameters are those of `evaluate`.
     """
     level, seed = parameters.number("level", level, 0, 1, strict=True), parameters.seed(random_state)
     several = y is None and _are_data_sets(X)
-    data_sets = _data_sets(X, groups, sample_weight) if several else {"": RawData(X, y, groups, sample_weight)}
     models = None if models is None else model_tools.named(models)
+    if not several and is_for_many_series(models, X, y, scoring):
+        unused = {"repeats": repeats, "groups": groups, "sample_weight": sample_weight, "backend": backend}
+        return compare_series(models, X if y is None else y, method, folds, test_size, scoring, level, n_jobs, unused)
+    data_sets = _data_sets(X, groups, sample_weight) if several else {"": RawData(X, y, groups, sample_weight)}
     models, task = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     method = list(method) if isinstance(method, Iterator) else method
@@ -288,7 +293,7 @@ def _with_baseline(
     while name in (models or ()):
         name = f"trivial {name}"
     if models is None and all(X is None and y is not None for X, y in data):
-        models = catalogue.default_forecasters()
+        models = model_tools.usual_forecasters([y for _, y in data])
     if models and any(map(model_tools.is_forecaster, models.values())):
         return {name: fastmine.forecast.MovingAverage(1)} | models, "regression"
     task, *others = {model_tools.choose_task(task, (models or {}).values(), y) for _, y in data}

@@ -245,8 +245,8 @@ def plan_jobs(
     if any(map(is_forecaster, models.values())):
         if (X is None) == (y is None) or not all(map(is_forecaster, models.values())):
             raise ValueError("Forecasters take one series and no X, so they can be compared only with each other.")
-        X, y = known_steps(X if y is None else y)
-        models = {name: Forecasting(model) for name, model in models.items()}
+        X, y, clock = known_steps(X if y is None else y)
+        models = {name: Forecasting(model, clock) for name, model in models.items()}
         method = "rolling" if isinstance(method, str) and method == "auto" else method
     data = EvaluationData(X, y, choose_task(task, models.values(), y), sample_weight)
     if parameters.flag("probabilities", probabilities) and data.classes is None:

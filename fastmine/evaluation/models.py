@@ -5,10 +5,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils import get_tags
 
 import fastmine
+from fastmine import catalogue
 from fastmine.base import ours
 from fastmine.core import parameters
 from fastmine.core.protocols import Fittable, Forecasts, HasParameters, HasShape, can_predict
@@ -65,16 +67,20 @@ class Mean(RegressorMixin, BaseEstimator):
 
 @ours
 class Forecasting(RegressorMixin, BaseEstimator):
-    """A forecaster as a model whose one column is the time step."""
+    """A forecaster as a model whose one column is the time step. The series' `clock` tells it the season."""
 
-    def __init__(self, forecaster: Any) -> None:
+    def __init__(self, forecaster: Any, clock: Any = None) -> None:
         self.forecaster = forecaster
+        self.clock = clock
 
     def fit(self, X: np.ndarray, y: np.ndarray) -> Self:
         series = np.full(X.max() + 1, np.nan)
         series[X[:, 0]] = y
         self.fitted_, self.next_ = clone(self.forecaster, safe=False), len(series)
-        self.fitted_.fit(series)
+        is_seasonal = isinstance(self.fitted_, fastmine.forecast.base.Forecaster) and hasattr(
+            self.fitted_, "season_length"
+        )
+        self.fitted_.fit(pd.Series(series, self.clock.around(len(series), 0)) if is_seasonal and self.clock else series)
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:
@@ -92,13 +98,23 @@ def is_forecaster(model: Any) -> bool:
     return isinstance(model, Forecasts) and not can_predict(model)
 
 
-def known_steps(series: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The time steps of a series' known values, as a column, and those values. A date that it skips is a step."""
-    values = fastmine.forecast.MovingAverage(1)._fit(series)[0].values
+def known_steps(series: Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The time steps of a series' known values, as a column; those values; and its clock. A skipped date is a step."""
+    last_value = fastmine.forecast.MovingAverage(1)
+    values = last_value._fit(series)[0].values
     if len(values) > 1:
-        raise ValueError(f"y holds {len(values)} series. Evaluate one at a time, or give each as a data set.")
+        raise ValueError(f"y holds {len(values)} series. Evaluate one at a time, or give them all to compare.")
     steps = np.flatnonzero(~np.isnan(values[0]))
-    return steps[:, None], values[0][steps]
+    return steps[:, None], values[0][steps], last_value.clock_
+
+
+def usual_forecasters(all_series: list[Any]) -> dict[str, Any]:
+    """With the seasonal ones if the dates of every series tell a season."""
+    from fastmine.forecast.seasons import season_lengths
+
+    has_season = all(season_lengths(None, fastmine.forecast.base.timed_series(y)[1]) for y in all_series)
+    baseline = {"seasonal-naive": fastmine.forecast.SeasonalNaive()} if has_season else {}
+    return baseline | catalogue.default_forecasters(has_season)
 
 
 def declared_task(model: Any) -> str | None:

@@ -91,13 +91,18 @@ def _draw_chart(chart: curves.Chart, ax: Axes, positive: str) -> None:
 
 @styled
 def draw_comparison(comparison: Any, ax: Axes | None) -> Figure:
+    return draw_scores(comparison, f"{label(comparison.method, 60)} on {counted(comparison.folds.n_rows, 'row')}", ax)
+
+
+@styled
+def draw_scores(comparison: Any, note: str, ax: Axes | None) -> Figure:
     table = comparison.table.iloc[:_MOST_MODELS]
     figure, ax = _ranking(table, table["score"], ax)
     colours = [VERDICT_COLOURS[verdict] for verdict in table["verdict"]]
     ax.hlines(range(len(table)), table["lower"], table["upper"], colours, linewidth=2, gid="intervals")
     better = "higher" if comparison.higher_is_better else "lower"
     title = f"Ranked by {label(comparison.scoring)}, with {interval_name(comparison.level)}s; {better} is better"
-    titled(ax, title, f"{label(comparison.method, 60)} on {counted(comparison.folds.n_rows, 'row')}{_rest(comparison)}")
+    titled(ax, title, note + _rest(comparison))
     return figure
 
 

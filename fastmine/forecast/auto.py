@@ -2,7 +2,7 @@
 
 from fastmine.forecast.candidates import all_candidates, choose, none_given
 from fastmine.forecast.seasonal import SeasonalSmoother
-from fastmine.forecast.seasons import season_lengths, why_no_season
+from fastmine.forecast.seasons import season_lengths
 from fastmine.forecast.series import SeriesBatch
 from fastmine_kernels.forecast.seasonal import SEASON_LENGTH
 from fastmine_kernels.forecast.state import KNOWN
@@ -55,9 +55,11 @@ class AutoSmoothing(SeasonalSmoother):
     def _notes(self) -> list[str]:
         lengths = season_lengths(self.season_length, self.clock_)
         if not lengths and isinstance(self.clock_.last, int):
-            return [f"No season was tried, as {why_no_season(self.clock_)}. If there is one, give season_length."]
+            return ["No season was tried, as the series has no dates. If there is one, give season_length."]
         if not lengths or lengths == (1,):
             return []
         is_short = (self.models_[:, SEASON_LENGTH] == 1) & (self.states_[:, KNOWN] < 2 * lengths[0])
-        which = f"{is_short.sum():,} of the series" if self.form_.several else "the series"
-        return [f"A season of {lengths[0]} needs {2 * lengths[0]} values, more than {which} had."] * int(is_short.any())
+        if not is_short.any():
+            return []
+        which = f"{is_short.sum():,} of the series" if len(is_short) > 1 else "the series"
+        return [f"A season of {lengths[0]:,} needs {2 * lengths[0]:,} values, more than {which} had."]

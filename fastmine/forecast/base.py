@@ -157,7 +157,8 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         if lags.min() < lags.max():
             summary["end"] = self.clock_.around(int(lags.max()) + 1, 0).take(lags.max() - lags)
         table = summary.to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
-        return "\n".join([f"{type(self).__name__}, up to {self.clock_.before(int(lags.min()))}", table, *self._notes()])
+        title = f"{type(self).__name__}, up to {self.clock_.before(int(lags.min()))}"
+        return "\n".join([title, table, *self._notes()])
 
     def plot(
         self, y: Any = None, steps: int = 12, level: float = 0.95, *, series: Any = None, ax: Any = None
@@ -240,13 +241,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
     def _fit(self, y: Any) -> tuple[SeriesBatch, np.ndarray]:
         origin = parameters.choice("origin", self.origin, ("series", "table"))
-        batch, n_threads = read_series(y), thread_count(self.n_jobs)
-        times = None if batch.index is None else as_times(batch.index)
-        if times is None:
-            self.clock_ = Clock(batch.values.shape[1] - 1)
-        else:
-            self.clock_, all_times = find_clock(_in_order(times))
-            batch = _with_gaps(batch, times, all_times)
+        (batch, self.clock_), n_threads = timed_series(y), thread_count(self.n_jobs)
         self.form_ = batch.form
         self.states_ = _initial_states(len(batch.values))
         forecasts = np.empty(batch.values.shape)
@@ -298,6 +293,16 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
     def _html_body(self, max_leaves: int) -> Html:
         table = html.frame_table(self.summary())
         return html.join(html.note(f"up to {self.clock_.last}"), table, *map(html.note, self._notes()))
+
+
+def timed_series(y: Any) -> tuple[SeriesBatch, Clock]:
+    """The series in order of time, with a gap at each time that they skip, and their clock."""
+    batch = read_series(y)
+    times = None if batch.index is None else as_times(batch.index)
+    if times is None:
+        return batch, Clock(batch.values.shape[1] - 1)
+    clock, all_times = find_clock(_in_order(times))
+    return _with_gaps(batch, times, all_times), clock
 
 
 def _initial_states(n_series: int) -> np.ndarray:

@@ -53,7 +53,7 @@ class Candidate(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """A row for each series. `aicc` is infinite if the series is too short for it, and NaN if no model could be fitted."""
+    """A row for each series. `aicc` is infinite without more values than parameters, and NaN if no model fits."""
 
     models: np.ndarray
     points: np.ndarray  # see fastmine_kernels.forecast.likelihood
@@ -65,7 +65,8 @@ def choose(batch: SeriesBatch, candidates: Sequence[Candidate], given: np.ndarra
     """Fits each candidate to each series, and keeps that of least AICc; of equals, the first."""
     n_series, n_times = batch.values.shape
     models = np.array(candidates, np.int64)
-    points = [np.zeros((n_series, START_TERMS + one.season_length)) for one in candidates]
+    # A season longer than the series is never fitted, and needs no room.
+    points = [np.zeros((n_series, START_TERMS + min(one.season_length, n_times))) for one in candidates]
     deviances = np.full((len(candidates), n_series), np.nan)
 
     def fit(part: tuple[int, slice]) -> bool:
@@ -77,12 +78,15 @@ def choose(batch: SeriesBatch, candidates: Sequence[Candidate], given: np.ndarra
     batch.run_parts("fitting", fit, [(at, series) for series in groups for at in range(len(models))], n_threads)
 
     n_parameters = np.array([one.n_parameters(given) for one in candidates])
-    aicc = _aicc(deviances, n_parameters[:, None] + 1, n_times - np.isnan(batch.values).sum(axis=1))
-    best = np.argsort(aicc, axis=0, kind="stable")[0]  # which puts NaN after infinity
-    kept = np.zeros((n_series, START_TERMS + models[best, seasonal.SEASON_LENGTH].max()))
+    n_known = n_times - np.isnan(batch.values).sum(axis=1)
+    # phi is not charged for. It is held to a narrow range, and one-step errors hardly show what it gains far ahead.
+    charged = n_parameters - ((models[:, seasonal.TREND_KIND] == seasonal.DAMPED) & np.isnan(given[PHI]))
+    best = np.argsort(_aicc(deviances, charged[:, None], n_known), axis=0, kind="stable")[0]  # NaN sorts last
+    aicc = _aicc(deviances[best, np.arange(n_series)], n_parameters[best], n_known)
+    kept = np.zeros((n_series, START_TERMS + min(models[best, seasonal.SEASON_LENGTH].max(), n_times)))
     for at in np.unique(best):
         kept[best == at, : points[at].shape[1]] = points[at][best == at]
-    return Choice(models[best], kept, n_parameters[best], aicc[best, np.arange(n_series)])
+    return Choice(models[best], kept, n_parameters[best], aicc)
 
 
 def all_candidates(season_lengths: Sequence[int]) -> list[Candidate]:
@@ -97,7 +101,8 @@ def none_given() -> np.ndarray:
     return np.full(N_CONSTANTS, np.nan)
 
 
-def _aicc(deviances: np.ndarray, k: np.ndarray, n: np.ndarray) -> np.ndarray:
-    """Hurvich and Tsai's (1989), for k parameters, of which the variance is one, and n values."""
-    with np.errstate(divide="ignore"):
-        return deviances + n * (1 + np.log(2 * np.pi)) + 2 * k + 2 * k * (k + 1) / np.maximum(n - k - 1, 0)
+def _aicc(deviances: np.ndarray, n_parameters: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """Hurvich and Tsai's (1989), for n values. Its divisor stops at 1, so that a few values on a line show a trend."""
+    k = n_parameters + 1  # with the variance
+    penalty = np.where(n > n_parameters, 2 * k + 2 * k * (k + 1) / np.maximum(n - k - 1, 1), np.inf)
+    return deviances + n * (1 + np.log(2 * np.pi)) + penalty

@@ -5,7 +5,7 @@ import numpy as np
 from fastmine.core import parameters
 from fastmine.forecast.candidates import Candidate, choose
 from fastmine.forecast.seasonal import SeasonalSmoother
-from fastmine.forecast.seasons import required_season_length
+from fastmine.forecast.seasons import required_season_lengths
 from fastmine.forecast.series import SeriesBatch
 from fastmine_kernels.forecast.seasonal import DAMPED, LINEAR, NO_TREND
 
@@ -22,7 +22,8 @@ class HoltWinters(SeasonalSmoother):
     alpha, beta, gamma : float or None
         From 0 to 1, for the level, the trend and the season, as in statsmodels' `ExponentialSmoothing`.
     season_length : int or None
-        Steps in a season. None takes it from the dates: 12 for months, 7 for days, and so on. 1 means no season.
+        Steps in a season. None takes it from the dates: 12 for months, 7 for days, 24 or 168 for hours, and so on.
+        1 means no season.
     seasonal : "auto", "additive" or "multiplicative"
         Whether the terms are added to the level or multiply it, which needs positive values. "auto" chooses for each
         series by AICc.
@@ -82,15 +83,19 @@ class HoltWinters(SeasonalSmoother):
         constants = {"alpha": self.alpha, "beta": self.beta, "gamma": self.gamma, "phi": self.phi}
         given = [np.nan if value is None else parameters.number(name, value, 0, 1) for name, value in constants.items()]
         forms = _MULTIPLIES[parameters.choice("seasonal", self.seasonal, tuple(_MULTIPLIES))]
-        trend, length = self._trend_kind(), required_season_length(self.season_length, self.clock_)
-        if length == 1 and self.gamma is not None:
+        trend, lengths = self._trend_kind(), required_season_lengths(self.season_length, self.clock_)
+        if lengths == (1,) and self.gamma is not None:
             parameters.refuse("gamma", self.gamma, "None, as season_length is 1")
         # Seasons that grow with the level come with errors that do.
-        candidates = [Candidate(trend, length, multiplies and length > 1, multiplies) for multiplies in forms]
+        candidates = [
+            Candidate(trend, length, multiplies and length > 1, multiplies)
+            for length in lengths
+            for multiplies in forms
+        ]
         choice = choose(batch, candidates, np.array(given), n_threads)
         if (failed := np.isnan(choice.aicc)).any():
             series = int(failed.argmax())
-            raise ValueError(f"{batch.form.describe(series)} {self._why_no_fit(batch.values[series], length)}")
+            raise ValueError(f"{batch.form.describe(series)} {self._why_no_fit(batch.values[series], lengths[0])}")
         self._adopt(choice)
 
     def _trend_kind(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastmine.core.saveable import has_form
 from fastmine.forecast.base import MAX_FORECASTS, Forecaster
-from fastmine.forecast.seasons import required_season_length
+from fastmine.forecast.seasons import required_season_lengths
 from fastmine.forecast.series import SeriesBatch
 from fastmine_kernels.forecast.seasonal import repeat_seasons
 from fastmine_kernels.forecast.state import LEVEL
@@ -47,7 +47,7 @@ class SeasonalNaive(Forecaster):
         return self.seasons_.shape[1]
 
     def _fit_parameters(self, batch: SeriesBatch, n_threads: int) -> None:
-        shape = len(batch.values), required_season_length(self.season_length, self.clock_)
+        shape = len(batch.values), required_season_lengths(self.season_length, self.clock_)[0]
         if shape[0] * shape[1] > max(MAX_FORECASTS, batch.values.size):
             raise ValueError(f"A season of {shape[1]:,} is far longer than the series. Give a shorter season_length.")
         self.seasons_, self.ages_ = np.full(shape, np.nan), np.zeros(shape)
@@ -74,7 +74,7 @@ class SeasonalNaive(Forecaster):
 
     def check_state(self) -> None:
         super().check_state()
-        shape = len(self.states_), max(self.seasons_.shape[-1:] + (1,))
+        shape = len(self.states_), max((1, *self.seasons_.shape[-1:]))
         if not (has_form(self.seasons_, np.float64, *shape) and has_form(self.ages_, np.float64, *shape)):
             raise ValueError("the seasons of the forecaster are malformed")
         self._check_gaps()

@@ -115,7 +115,7 @@ class SeasonalSmoother(Forecaster):
 
     def check_state(self) -> None:
         super().check_state()
-        n_series, longest = len(self.states_), max(self.seasons_.shape[-1:] + (1,))
+        n_series, longest = len(self.states_), max((1, *self.seasons_.shape[-1:]))
         if not (
             has_form(self.models_, np.int64, n_series, len(Candidate._fields))
             and has_form(self.constants_, np.float64, n_series, N_CONSTANTS)

@@ -40,7 +40,7 @@ def test_each_series_goes_on_from_its_own_end_by_its_own_step(forecast, spans):
 
 
 def test_columns_of_unequal_length_count_their_own_steps(forecast):
-    assert forecast("a,b\n1,5\n2,7\n3,\n", "-n 2") == [["a", 1, 4], ["a", 2, 5], ["b", 1, 9], ["b", 2, 11]]
+    assert forecast("a,b\n1,5\n2,7\n3,\n", "-n 2 -m holt") == [["a", 1, 4], ["a", 2, 5], ["b", 1, 9], ["b", 2, 11]]
 
 
 @pytest.mark.parametrize(("zone", "offset"), [("America/Chicago", "-05:00"), ("Europe/Paris", "+02:00")])
@@ -71,3 +71,8 @@ def test_years_and_months_are_found_under_any_name(forecast):
     assert forecast("Jahr,v\n2003,3\n2002,2\n2001,1\n") == [["v", 2004, 4]]
     assert forecast("mois,v\n202402,4\n202401,3\n202312,2\n202311,1\n") == [["v", "2024-03", 5]]
     assert [row[0] for row in forecast("sold,v\n1900,1\n1950,2\n2000,3\n")] == ["sold", "v"]
+
+
+def test_the_default_finds_the_season_in_the_dates(forecast):
+    sales = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=16, freq="QS"), "units": [5, 9, 7, 1] * 4})
+    assert [row[-1] for row in forecast(sales.to_csv(index=False), "-n 4")] == [5, 9, 7, 1]

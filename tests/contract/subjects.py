@@ -187,6 +187,9 @@ SUBJECTS = [
     Forecaster("ExponentialSmoothing", exempt=SERIES, columns=NUMBERS),
     Forecaster("Brown", exempt=SERIES, columns=NUMBERS),
     Forecaster("Holt", exempt=SERIES, columns=NUMBERS),
+    Forecaster("HoltWinters", {"season_length": 4}, exempt=SERIES, columns=NUMBERS),
+    Forecaster("SeasonalNaive", {"season_length": 4}, exempt=SERIES, columns=NUMBERS),
+    Forecaster("AutoSmoothing", {"season_length": 4}, exempt=SERIES, columns=NUMBERS),
 ]
 
 

@@ -192,7 +192,7 @@ def test_leaving_one_out_does_not_wrong_the_baseline():
 def test_forecasters_face_the_last_value():
     series = np.arange(80) + np.random.default_rng(5).normal(size=80)
     table = fm.compare(y=series).table
-    assert table.index[0] in ("holt", "brown")
+    assert table.index[0] in ("holt", "brown", "auto")
     assert table["verdict"]["baseline"] == "worse"
 
 

@@ -16,7 +16,8 @@ from fastmine import forecast
 from tests.contract.model_files import open_up, seal
 
 RELEASES = Path(__file__).parent / "released"
-FORECASTERS = ["MovingAverage", "ExponentialSmoothing", "Brown", "Holt"]
+SEASONAL = ["HoltWinters", "SeasonalNaive", "AutoSmoothing"]
+FORECASTERS = ["MovingAverage", "ExponentialSmoothing", "Brown", "Holt", *SEASONAL]
 WITH_EFFECTS = "ModelTreeRegressor-with-effects"
 KINDS = [*(name for name in fastmine.__all__ if name[0].isupper()), *FORECASTERS, WITH_EFFECTS]
 
@@ -47,6 +48,8 @@ def fitted(kind):
     X, classes, numbers = table()
     if kind == WITH_EFFECTS:
         return fastmine.ModelTreeRegressor().fit(*shops())
+    if kind in SEASONAL:
+        return getattr(forecast, kind)(season_length=3).fit(numbers)
     if kind in FORECASTERS:
         return getattr(forecast, kind)().fit(numbers)
     if kind == "BayesianNetwork":

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba import boolean, float64, int64
 
+from fastmine_kernels.forecast.state import TINY
 from fastmine_kernels.runtime.intrinsics import fma, keep_rolled, load, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
@@ -34,7 +35,6 @@ _NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
 _N_TRIALS = len(_U_GRID) * len(_V_GRID)
 _N_STARTS = 4
 _MAX_STEPS = 40
-_TINY = 1e-100  # a floor for terms that decay, as arithmetic on subnormal numbers is slow
 
 
 @inline
@@ -79,8 +79,8 @@ def _error_products(values: np.ndarray, sums: np.ndarray) -> None:
         keep_rolled()
         if value == value:
             e, e_forecast, e_trend = _advance(value, e_forecast, e_trend, gain, trend_gain)
-            p, p_forecast, p_trend = _advance(_TINY, p_forecast, p_trend, gain, trend_gain)
-            q, q_forecast, q_trend = _advance(_TINY, q_forecast, q_trend, gain, trend_gain)
+            p, p_forecast, p_trend = _advance(TINY, p_forecast, p_trend, gain, trend_gain)
+            q, q_forecast, q_trend = _advance(TINY, q_forecast, q_trend, gain, trend_gain)
             ee, ep, eq, pp, pq, qq = (
                 fma(e, e, ee),
                 fma(e, p, ep),
@@ -236,12 +236,12 @@ def _variance_growth(
     n_u, n_v = _grid_shape(alpha, beta)
     n_errors = n_known - 2 if fit_start and method != SINGLE else n_known - 1
     n_constants = (1 if n_u > 1 else 0) + (1 if n_v > 1 else 0)
-    least = best[_SSE] + _TINY
+    least = best[_SSE] + TINY
     precision = (n_errors - n_constants) / least
     total = c0 = c1 = c2 = c3 = 0.0
     for index in range(n_u * n_v):
         trial = grid[index]
-        ratio = (trial[_SSE] + _TINY) / least
+        ratio = (trial[_SSE] + TINY) / least
         weight = (
             _U_CELLS[index // n_v] * _V_CELLS[index % n_v] * np.sqrt(trial[_DETERMINANT] * ratio ** float(-n_errors))
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.forecast.seasonal import BROWN, combine, corrections, next_place
+from fastmine_kernels.forecast.state import TINY
 from fastmine_kernels.runtime.intrinsics import load, multiply_add, splat, store
 from fastmine_kernels.runtime.jit import helper, inline
 
@@ -29,8 +30,8 @@ class Problem(NamedTuple):
     terms: np.ndarray  # the rest is workspace: a season,
     notes: np.ndarray  # what `loss` leaves for `normal_equations`,
     slopes: np.ndarray  # LANES derivatives of each item of a point,
-    jacobian: np.ndarray  # and those of each step's error
-    errors: np.ndarray
+    errors: np.ndarray  # each step's error,
+    jacobian: np.ndarray  # and its derivatives
 
 
 @inline
@@ -55,7 +56,7 @@ def loss(problem: Problem, point: np.ndarray) -> float:
         value, term = values[at], terms[place]
         level += phi * trend
         notes[at, 0], notes[at, 1], notes[at, 2] = level, trend, term
-        trend *= phi
+        trend = phi * trend + TINY
         error = 0.0
         if not np.isnan(value):
             forecast = combine(level, term, multiplies)
@@ -99,7 +100,7 @@ def _differentiate(problem: Problem, point: np.ndarray, first: int) -> None:
     d_logarithm, place, width = splat(0.0, LANES), 0, problem.jacobian.shape[1]
     for at in range(len(values)):
         value, level, trend, term = values[at], notes[at, 0], notes[at, 1], notes[at, 2]
-        d_trend = multiply_add(d_trend, phi, d_phi * trend)
+        d_trend = multiply_add(d_trend, phi, d_phi * trend + TINY)
         d_level = d_level + d_trend
         row = splat(0.0, LANES)
         if not np.isnan(value):

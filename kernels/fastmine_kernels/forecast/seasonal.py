@@ -119,16 +119,14 @@ def project(
         carried, decay = _damped_sum(phi, float(length)), phi ** float(length)
         level_variance = covariance = trend_variance = 0.0
         moments[:] = 0.0
+        # Whatever trend was fitted, so many values fix a slope only this well: of a random walk, and of a noisy line.
+        slope_variance = level_gain**2 / state[KNOWN] + 12 / state[KNOWN] ** 3
         for step in range(skipped[index] + forecasts.shape[1]):
             trend *= phi
             level += trend
             term, own = seasons[index, step % length], moments[step % length]
             forecast = combine(level, term, multiplies)
             noise = (forecast / state[UNIT]) ** 2 if models[index, RELATIVE] else 1.0
-            if step == 0 and models[index, TREND_KIND] != NO_TREND:
-                # The doubt about a slope that was measured on so many values: of a random walk, and of a noisy line.
-                trend_variance = noise * (level_gain**2 / state[KNOWN] + 12 / state[KNOWN] ** 3)
-                trend_variance /= term**2 if multiplies else 1.0
 
             covariance, trend_variance = phi * covariance, phi * phi * trend_variance
             level_variance += 2 * covariance + trend_variance
@@ -140,7 +138,7 @@ def project(
             if step >= skipped[index]:
                 inherited = by_level**2 * level_variance + 2 * by_level * by_term * own[1] + by_term**2 * own[0]
                 forecasts[index, step - skipped[index]] = forecast
-                variances[index, step - skipped[index]] = noise + inherited
+                variances[index, step - skipped[index]] = noise * (1 + slope_variance * (step + 1) ** 2) + inherited
 
             to_level, to_trend = level_gain / by_level, trend_gain / by_level
             to_term = season_gain / by_term if by_term > 0 else 0.0

@@ -33,6 +33,8 @@ from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 LONGEST_REFINED_SEASON, LONGEST_REFINED_SERIES = 24, 5000
 LOWER, UPPER = np.array([1e-4, 0.0, 0.0, 0.8]), np.array([1.0, 1.0, 1.0, 0.98])
 _STARTS = np.array([[0.2, 0.1, 0.1, 0.95], [0.7, 0.1, 0.3, 0.9], [0.03, 0.1, 0.02, 0.97]])
+# Within a longer season, a trend that turned faster than once a season would follow its swings and carry them on.
+_LONGEST_WITH_FREE_TREND = 12
 _MAX_STEPS = 40
 _TOLERANCE = 1e-3  # of the deviance, in which a parameter must gain 2 to be worth having
 _LEAST_LOSS = 1e-26  # what rounding leaves of an exact fit
@@ -63,7 +65,7 @@ def _propose(search: _Search, point: np.ndarray, n_items: int, has_trend: bool, 
     for item in range(n_items):
         for first in range(0, item + 1, LANES):
             store(matrix, item * width + first, load(search.products, item * width + first, LANES))
-        matrix[item, item] = matrix[item, item] * (1 + damping) + 1e-200
+        matrix[item, item] = matrix[item, item] * (1 + damping) + 1e-60  # an item may have no effect at all
         step[item] = 0.0
     if not has_trend:
         matrix[START_TREND, START_TREND] = np.inf  # which holds it still
@@ -179,6 +181,8 @@ def fit_seasonal(
         lower[item], upper[item] = (LOWER[item], UPPER[item]) if np.isnan(given[item]) else (given[item], given[item])
     if np.isnan(given[ALPHA]) and not fits_gamma:
         upper[ALPHA] = max(lower[ALPHA], 1 - given[GAMMA])
+    if np.isnan(given[BETA]) and length > _LONGEST_WITH_FREE_TREND:
+        upper[BETA] = 1 / length
 
     n_items = START_TERMS + length
     width = -(-n_items // LANES) * LANES if length <= LONGEST_REFINED_SEASON else LANES
@@ -205,7 +209,7 @@ def fit_seasonal(
             scaled[at] = series[index, first + at] / size
         kind = model[TREND_KIND]
         problem = Problem(
-            scaled[:span], n_known, kind, multiplies, relative, fits_gamma, terms, notes, slopes, jacobian, errors
+            scaled[:span], n_known, kind, multiplies, relative, fits_gamma, terms, notes, slopes, errors, jacobian
         )
         least = _fit(problem, search, workspace, point, points[index])
         if least < np.inf:

@@ -10,6 +10,7 @@ ERRORS, UNIT, SQUARES = 4, 5, 6  # how many one-step errors, a bound on them, an
 N_FIELDS = 7
 
 FIRST_UNIT = 1e-300
+TINY = 1e-100  # a floor for terms that decay, as arithmetic on subnormal numbers is slow
 
 
 @inline
