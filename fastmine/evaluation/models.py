@@ -77,10 +77,9 @@ class Forecasting(RegressorMixin, BaseEstimator):
         series = np.full(X.max() + 1, np.nan)
         series[X[:, 0]] = y
         self.fitted_, self.next_ = clone(self.forecaster, safe=False), len(series)
-        is_seasonal = isinstance(self.fitted_, fastmine.forecast.base.Forecaster) and hasattr(
-            self.fitted_, "season_length"
-        )
-        self.fitted_.fit(pd.Series(series, self.clock.around(len(series), 0)) if is_seasonal and self.clock else series)
+        is_ours = isinstance(self.fitted_, fastmine.forecast.base.Forecaster)
+        needs_dates = is_ours and hasattr(self.fitted_, "season_length") and self.clock is not None
+        self.fitted_.fit(pd.Series(series, self.clock.around(len(series), 0)) if needs_dates else series)
         return self
 
     def predict(self, X: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ def test_hours_in_a_column_of_their_own_get_advice(forecast):
 
 
 def test_years_and_months_are_found_under_any_name(forecast):
-    assert forecast("Jahr,v\n2003,3\n2002,2\n2001,1\n") == [["v", 2004, 4]]
+    assert forecast("Jahr,v\n2003,3\n2002,2\n2001,1\n", "-m holt") == [["v", 2004, 4]]
     assert forecast("mois,v\n202402,4\n202401,3\n202312,2\n202311,1\n") == [["v", "2024-03", 5]]
     assert [row[0] for row in forecast("sold,v\n1900,1\n1950,2\n2000,3\n")] == ["sold", "v"]
 

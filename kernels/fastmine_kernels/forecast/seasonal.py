@@ -121,6 +121,7 @@ def project(
         moments[:] = 0.0
         # Whatever trend was fitted, so many values fix a slope only this well: of a random walk, and of a noisy line.
         slope_variance = level_gain**2 / state[KNOWN] + 12 / state[KNOWN] ** 3
+        trend_gain = max(trend_gain, 2 * level_gain / state[KNOWN])  # nor can they tell a smaller gain from none
         for step in range(skipped[index] + forecasts.shape[1]):
             trend *= phi
             level += trend
