@@ -10,6 +10,7 @@ from fastmine.cli.options import settings_option
 from fastmine.cli.output import check_output, write_rows, writes_rows
 
 _MOST_PRINTED = 10  # of the summaries, if the series have several steps
+_HOLT_SETTINGS = ("alpha", "beta", "start")
 
 
 @click.command()
@@ -23,7 +24,12 @@ _MOST_PRINTED = 10  # of the summaries, if the series have several steps
     help="Dates or whole numbers; by default the column of dates, if any. A second names the time of day.",
 )
 @click.option("--by", metavar="COLUMN", help="The column that says which series a row belongs to.")
-@click.option("-m", "--model", type=click.Choice(list(FORECASTERS), False), default="auto", show_default=True)
+@click.option(
+    "-m",
+    "--model",
+    type=click.Choice(list(FORECASTERS), False),
+    help="By default auto, which chooses for each series; holt if -p sets alpha, beta or start.",
+)
 @settings_option
 @click.option("-n", "--steps", type=click.IntRange(1), default=1, show_default=True, help="How far to forecast.")
 @click.option(
@@ -40,7 +46,7 @@ def command(
     targets: tuple[str, ...],
     times: tuple[str, ...],
     by: str | None,
-    model: str,
+    model: str | None,
     settings: tuple[str, ...],
     steps: int,
     level: float,
@@ -66,6 +72,8 @@ def command(
         raise click.UsageError("Give --time once, or twice for a date and a time of day.")
     check_output(output, [file])
     plot.check(picture, file, output)
+    sets_holt = any(setting.partition("=")[0].strip() in _HOLT_SETTINGS for setting in settings)
+    model = model or ("holt" if sets_holt else "auto")
     forecaster = models.configure(getattr(fastmine.forecast, FORECASTERS[model])(), settings)
     frame = tables.read_rows(file, **reading)
     names = list(frame.columns)

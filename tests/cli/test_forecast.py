@@ -76,3 +76,7 @@ def test_years_and_months_are_found_under_any_name(forecast):
 def test_the_default_finds_the_season_in_the_dates(forecast):
     sales = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=16, freq="QS"), "units": [5, 9, 7, 1] * 4})
     assert [row[-1] for row in forecast(sales.to_csv(index=False), "-n 4")] == [5, 9, 7, 1]
+
+
+def test_holts_constants_need_no_model(forecast):
+    assert forecast("v\n1\n2\n4\n", "-p alpha=1 -p beta=1") == [["v", 1, 6]]

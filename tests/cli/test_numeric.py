@@ -37,7 +37,7 @@ def run(tmp_path, monkeypatch):
     ],
 )
 def test_forecast(run, text, options, expected):
-    result = run(text, f"forecast data.csv {options}")
+    result = run(text, f"forecast data.csv -m holt {options}")
     assert [line.rsplit(",", 2)[0] for line in result.stdout.splitlines()] == expected, result.output
 
 
@@ -51,7 +51,7 @@ def test_forecast(run, text, options, expected):
         ("a,v\nsoon,1\nlate,2\n", "--time a", "dates or whole numbers"),
         ("a,v\nx,1\ny,2\n", "-t a", "must hold numbers"),
         ("a,v\nx,1\ny,2\n", "--by a", "needs a column of times"),
-        ("a,v\nx,1\ny,2\n", "-p alfa=1", "Did you mean alpha"),
+        ("a,v\nx,1\ny,2\n", "-m holt -p alfa=1", "Did you mean alpha"),
     ],
 )
 def test_forecast_names_mistakes(run, text, options, message):
