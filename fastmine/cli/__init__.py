@@ -28,6 +28,7 @@ COMMANDS = (
     "network",
     "plot",
     "predict",
+    "score",
     "show",
     "warmup",
 )

@@ -34,6 +34,10 @@ def _split(frame: Any, target: str, drop_unlabelled: bool) -> tuple[Any, Any]:
     y = frame.pop(find_column(target, list(frame.columns)))
     if frame.columns.empty:
         raise ValueError(f"There is no column besides the target {y.name!r}. If there should be, give --separator.")
+    return labelled_rows(frame, y, drop_unlabelled)
+
+
+def labelled_rows(frame: Any, y: Any, drop_unlabelled: bool) -> tuple[Any, Any]:
     unlabelled = y.isna().to_numpy()
     if unlabelled.all():
         raise ValueError(f"The target {y.name!r} is missing in every row.")

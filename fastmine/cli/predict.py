@@ -67,7 +67,10 @@ def command(
             shares = estimator.predict_proba(X).T
             results |= {f"P({label})": share for label, share in zip(estimator.classes_, shares, strict=True)}
         if reasons:
-            results |= {name: column.array for name, column in estimator.top_reasons(X, reasons).items()}
+            found = estimator.top_reasons(X, reasons)
+            if threshold is not None:  # an effect for one of two classes is against the other
+                found.loc[results["prediction"] != estimator.predict(X), found.columns[1::2]] *= -1
+            results |= {name: column.array for name, column in found.items()}
         if clash := results.keys() & set(kept.columns):
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)

@@ -89,7 +89,7 @@ def _points(evaluation: Any, kind: str) -> tuple[np.ndarray, np.ndarray]:
             raise ValueError(f"A calibration curve needs probabilities, which {evaluation.model} does not give.")
         return _calibration(evaluation._answers)
     # As with AUC, the folds' curves are averaged, since each fold's model has a scale of its own.
-    folds = separate_folds(evaluation._answers, evaluation.folds.starts) or [evaluation._answers]
+    folds = separate_folds(evaluation._answers, evaluation.folds) or [evaluation._answers]
     x = _STEPS if kind == "roc" else _STEPS[2:]
     y = np.mean([_heights(fold, kind, x) for fold in folds], axis=0)
     return (np.append(0, x), np.append(0, y)) if kind == "roc" else (x, y)

@@ -87,10 +87,12 @@ def estimate_decision(job: EvaluationJob, answers: measures.Answers, probabiliti
     """The measures of two classes."""
     assert job.decision is not None
     folds, n_tests, costs = job.folds, len(job.folds.tested), job.decision.costs
-    tested = measures.measure(answers.take(slice(n_tests)), folds.starts, probabilities, costs)
+    tested = measures.measure(answers.take(slice(n_tests)), folds, probabilities, costs)
+    if folds.has_one_model:  # no threshold was chosen, so it is the same as the cost
+        tested.pop("untuned_cost", None)
     training = {}
     if folds.training_share:
-        everything = np.array([0, job.data.n_rows])
+        everything = Folds("training", folds.n_rows, np.arange(folds.n_rows), np.array([0, folds.n_rows]))
         training = measures.measure(answers.take(slice(n_tests, None)), everything, probabilities, costs)
     found, is_rare = [], has_rare_class(folds, job.data.labels)
     for name, (parts, of_folds) in tested.items():

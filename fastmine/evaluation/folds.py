@@ -33,6 +33,7 @@ class Folds:
     groups: np.ndarray | None = None  # each row's, numbered from 0
     training_share: float = 0.0  # of an estimate, which comes from a model's own training rows
     jackknife: bool = False
+    has_one_model = False  # whether the folds are only parts of one model's test
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.scorers import MOST_BLOCKS
 
 OF_RANKS = ("AUC", "average_precision")
@@ -41,13 +42,13 @@ class Measure(NamedTuple):
     of_folds: np.ndarray  # each fold's own; NaN if it has none
 
 
-def measure(answers: Answers, starts: np.ndarray, probabilities: bool, costs: np.ndarray | None) -> dict[str, Measure]:
-    """Each measure that can be had. The folds' answers lie end to end, and begin at `starts`."""
-    n_folds = len(starts) - 1
+def measure(answers: Answers, folds: Folds, probabilities: bool, costs: np.ndarray | None) -> dict[str, Measure]:
+    """Each measure that can be had. The folds' answers lie end to end."""
+    n_folds = len(folds)
     n_blocks = min(n_folds, MOST_BLOCKS)
-    blocks = np.repeat(np.arange(n_folds) % n_blocks, np.diff(starts))
+    blocks = np.repeat(np.arange(n_folds) % n_blocks, folds.sizes)
     parts = [answers.take(blocks == block) for block in range(n_blocks)]
-    found = _of_ranks(answers, starts, blocks) if answers.has_both_classes else {}
+    found = _of_ranks(answers, folds, blocks) if answers.has_both_classes else {}
     if probabilities:
         found |= _pooled(OF_PROBABILITIES, [_losses(part) for part in parts], _means, n_folds)
     found |= _pooled(OF_CLASSES, [_cells(part, part.predicted) for part in parts], _of_classes, n_folds)
@@ -56,28 +57,32 @@ def measure(answers: Answers, starts: np.ndarray, probabilities: bool, costs: np
     return found
 
 
-def separate_folds(answers: Answers, starts: np.ndarray) -> list[Answers] | None:
-    """Each fold's answers, if each has both classes and so can be judged alone."""
-    folds = []
-    for start, stop in itertools.pairwise(starts):
-        folds.append(answers.take(slice(start, stop)))
-        if not folds[-1].has_both_classes:
+def separate_folds(answers: Answers, folds: Folds) -> list[Answers] | None:
+    """Each fold's answers, if each has its own model and both classes, and so is judged alone."""
+    if folds.has_one_model:
+        return None
+    parts = []
+    for start, stop in itertools.pairwise(folds.starts):
+        parts.append(answers.take(slice(start, stop)))
+        if not parts[-1].has_both_classes:
             return None
-    return folds
+    return parts
 
 
-def _of_ranks(answers: Answers, starts: np.ndarray, blocks: np.ndarray) -> dict[str, Measure]:
+def _of_ranks(answers: Answers, folds: Folds, blocks: np.ndarray) -> dict[str, Measure]:
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     def both(part: Answers) -> np.ndarray:
         metrics = roc_auc_score, average_precision_score
         return np.array([metric(part.actual, part.scores, sample_weight=part.weights) for metric in metrics])
 
-    if folds := separate_folds(answers, starts):
-        return {name: Measure(own, own) for name, own in zip(OF_RANKS, np.transpose([*map(both, folds)]), strict=True)}
+    if separate := separate_folds(answers, folds):
+        return {
+            name: Measure(own, own) for name, own in zip(OF_RANKS, np.transpose([*map(both, separate)]), strict=True)
+        }
     whole, rests = both(answers), (answers.take(blocks != block) for block in range(blocks.max() + 1))
     parts = _pseudo_values(whole, np.array([both(rest) if rest.has_both_classes else whole for rest in rests]))
-    return {name: Measure(own, np.full(len(starts) - 1, np.nan)) for name, own in zip(OF_RANKS, parts.T, strict=True)}
+    return {name: Measure(own, np.full(len(folds), np.nan)) for name, own in zip(OF_RANKS, parts.T, strict=True)}
 
 
 def _pooled(
