@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.metaestimators import available_if
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
@@ -24,6 +25,7 @@ from fastmine.table import Schema, Table, encode_labels, encode_values, encode_w
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import open_source, shuffle_column
 from fastmine.table.targets import frequencies
+from fastmine.tree.cart import DecisionTreeRegressor
 
 # A sample may have as many rows as the larger of these allows.
 _MOST_DRAWS = 10_000_000
@@ -267,6 +269,10 @@ class AveragingRegressor(RegressorMixin, Averaging):
     def predict(self, X: Any) -> np.ndarray:
         return self._mean(X)[:, 0]
 
+    def _bags_cart(self) -> bool:
+        return type(getattr(self, "estimator", None)) in (type(None), DecisionTreeRegressor)
+
+    @available_if(_bags_cart)
     def predict_interval(self, X: Any, level: float = 0.95) -> pd.DataFrame:
         """Each row's `prediction`, and the `lower` and `upper` bounds of a new target there.
 

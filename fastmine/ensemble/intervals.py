@@ -126,7 +126,7 @@ def _means_and_spreads(
     def add_up(task: int) -> np.ndarray:
         sums, under_way = np.zeros((len(block), 4)), np.empty((2, len(block) + 1), np.int64)
         for batch in batches[task::_MOST_TASKS]:
-            add_moments(block, mask[batch], *_joined(members[batch]), scaling, under_way, sums)
+            add_moments(block, mask[batch], scaling, under_way, sums, *_joined(members[batch]))
         return sums
 
     n_threads = threads.useful_threads(n_threads, mask.size, nanoseconds_each=30)

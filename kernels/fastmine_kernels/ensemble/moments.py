@@ -25,14 +25,16 @@ def _find(keys: np.ndarray, low: int, end: int, key: float) -> int:
 
 
 @kernel(
-    *(reads(np.float64, 2), reads(np.bool_, 2), _LONGS),
-    *(_INTS, _FLOATS, _INTS, _INTS, _LONGS, _FLOATS, _INTS, _FLOATS, _FLOATS),
-    *(reads(np.float64), writes(np.int64, 2), writes(np.float64, 2)),
+    *(reads(np.float64, 2), reads(np.bool_, 2), _FLOATS, writes(np.int64, 2), writes(np.float64, 2)),
+    *(_LONGS, _INTS, _FLOATS, _INTS, _INTS, _LONGS, _FLOATS, _INTS, _FLOATS, _FLOATS),
     unrolls=False,
 )
 def add_moments(
     block: np.ndarray,
     mask: np.ndarray,
+    scaling: np.ndarray,
+    under_way: np.ndarray,
+    sums: np.ndarray,
     roots: np.ndarray,
     feature: np.ndarray,
     threshold: np.ndarray,
@@ -43,9 +45,6 @@ def add_moments(
     branch_child: np.ndarray,
     value: np.ndarray,
     variance: np.ndarray,
-    scaling: np.ndarray,
-    under_way: np.ndarray,
-    sums: np.ndarray,
 ) -> None:
     """For each tree and row that `mask` marks, adds to the row's `sums` 1, the leaf's value, its square and variance.
 
@@ -55,9 +54,9 @@ def add_moments(
     rows, nodes, first_branch, per_unit = under_way[0], under_way[1], 0, 1 / scaling[1]
     for tree in range(len(roots)):
         root, n_rows = roots[tree], 0
-        for row in range(len(block)):
-            rows[n_rows], nodes[row] = row, root
-            n_rows += mask[tree, row] & (feature[root] != LEAF)
+        for index in range(len(block)):
+            rows[n_rows], nodes[index] = index, root
+            n_rows += mask[tree, index] & (feature[root] != LEAF)
         while n_rows:  # all rows take a step in turn, so that none waits for its own last one
             n_kept = 0
             for index in range(n_rows):
@@ -73,9 +72,9 @@ def add_moments(
                 rows[n_kept], nodes[row] = row, child
                 n_kept += feature[np.uint64(child)] != LEAF
             n_rows = n_kept
-        for row in range(len(block)):
-            rows[n_rows] = row
-            n_rows += mask[tree, row]
+        for index in range(len(block)):
+            rows[n_rows] = index
+            n_rows += mask[tree, index]
         for row in rows[:n_rows]:
             leaf, own = np.uint64(nodes[row]), sums[row]
             standardised = (value[leaf] - scaling[0]) * per_unit
