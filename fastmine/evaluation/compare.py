@@ -65,7 +65,7 @@ class Comparison(Displayed):
         self.best = ran[0].model if ran else None
 
         lines = {
-            one.model: {"score": one.score, **one.scores.loc[scoring, ["lower", "upper"]]}
+            one.model: {"score": one.score, "lower": one._main_line["lower"], "upper": one._main_line["upper"]}
             | {name: getattr(one, name) for name in _COSTS}
             for one in ran
         }

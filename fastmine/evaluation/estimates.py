@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from fastmine.evaluation import measures
@@ -83,10 +82,11 @@ def answers_of(job: EvaluationJob, outcome: FoldResults) -> measures.Answers:
     return measures.Answers(data.truth[rows] == positive, predicted, scores, weights, decided)
 
 
-def estimate_decision(job: EvaluationJob, answers: measures.Answers, probabilities: bool) -> list[Estimate]:
+def estimate_decision(
+    answers: measures.Answers, folds: Folds, labels: np.ndarray, probabilities: bool, costs: np.ndarray | None
+) -> list[Estimate]:
     """The measures of two classes."""
-    assert job.decision is not None
-    folds, n_tests, costs = job.folds, len(job.folds.tested), job.decision.costs
+    n_tests = len(folds.tested)
     tested = measures.measure(answers.take(slice(n_tests)), folds, probabilities, costs)
     if folds.has_one_model:  # no threshold was chosen, so it is the same as the cost
         tested.pop("untuned_cost", None)
@@ -94,7 +94,7 @@ def estimate_decision(job: EvaluationJob, answers: measures.Answers, probabiliti
     if folds.training_share:
         everything = Folds("training", folds.n_rows, np.arange(folds.n_rows), np.array([0, folds.n_rows]))
         training = measures.measure(answers.take(slice(n_tests, None)), everything, probabilities, costs)
-    found, is_rare = [], has_rare_class(folds, job.data.labels)
+    found, is_rare = [], has_rare_class(folds, labels)
     for name, (parts, of_folds) in tested.items():
         terms = np.append(parts, training[name].parts) if training else parts
         means = _Means(terms[None], np.arange(len(parts) + 1), None, folds.training_share)
@@ -206,24 +206,21 @@ def _standard_error(
     return StandardError(max(by_fold, by_unit) / (1 - folds.training_share) if count else math.nan, count - 1)
 
 
-def summarize(found: list[Estimate], folds: Folds, level: float) -> pd.DataFrame:
-    """A line for each score."""
-    lines = {}
-    for score in found:
-        value, error = score.value, _standard_error(score.without_fold, score.without_unit, folds, not folds.jackknife)
-        if not score.has_interval:
-            error = error._replace(size=math.nan)
-        extras = {}
-        if folds.jackknife:
-            bias = (len(folds) - 1) * float(np.mean(score.without_fold - value)) if math.isfinite(value) else 0.0
-            if score.name not in ("RMSE", "RSE", "RAE") or not math.isfinite(bias):  # a mean has no bias
-                bias = 0.0
-            extras["bias"] = bias
-            if bias:
-                value = max(value - bias, 0.0)
-        lower, upper = _interval(score, value, error, level)
-        lines[score.name] = {"estimate": value, "lower": lower, "upper": upper, "std_error": error.size} | extras
-    return pd.DataFrame.from_dict(lines, orient="index")
+def summary_line(score: Estimate, folds: Folds, level: float) -> dict[str, float]:
+    """The estimate, its interval and its standard error."""
+    value, error = score.value, _standard_error(score.without_fold, score.without_unit, folds, not folds.jackknife)
+    if not score.has_interval:
+        error = error._replace(size=math.nan)
+    extras = {}
+    if folds.jackknife:
+        bias = (len(folds) - 1) * float(np.mean(score.without_fold - value)) if math.isfinite(value) else 0.0
+        if score.name not in ("RMSE", "RSE", "RAE") or not math.isfinite(bias):  # a mean has no bias
+            bias = 0.0
+        extras["bias"] = bias
+        if bias:
+            value = max(value - bias, 0.0)
+    lower, upper = _interval(score, value, error, level)
+    return {"estimate": value, "lower": lower, "upper": upper, "std_error": error.size} | extras
 
 
 def _interval(score: Estimate, value: float, error: StandardError, level: float) -> tuple[float, float]:

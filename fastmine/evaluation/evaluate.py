@@ -59,32 +59,41 @@ class Evaluation(Displayed):
         self._classes, self._actual = job.data.classes, job.data.truth[job.folds.tested]
         self._predicted = outcome.predictions[: len(self._actual)]
         self._probabilities = outcome.probabilities if job.keeps_probabilities else None
-        found = estimates.estimate(job, outcome, scoring)
+        self._has_probabilities, self._rare_share = outcome.has_probabilities, decisions.rare_share(job.data)
         self._answers: measures.Answers | None = None
-        self._has_probabilities, self.threshold = outcome.has_probabilities, None
-        self._rare_share = decisions.rare_share(job.data)
+        self.threshold: float | None = None
+        self._basic = {score.name: score for score in estimates.estimate(job, outcome, scoring)}
         if job.decision is not None:
-            answers = estimates.answers_of(job, outcome)
-            taken = {score.name for score in found}  # by a scorer, such as "recall"
-            more = estimates.estimate_decision(job, answers, outcome.has_probabilities)
-            found += [score for score in more if score.name not in taken]
+            answers, costs = estimates.answers_of(job, outcome), job.decision.costs
+            self._measure = functools.partial(
+                estimates.estimate_decision, answers, job.folds, job.data.truth, outcome.has_probabilities, costs
+            )
             self._answers = tested = answers.take(slice(len(self._actual)))
-            if (costs := job.decision.costs) is not None:
+            if costs is not None:
                 self.threshold = decisions.best_threshold(tested.actual, tested.scores, tested.weights, costs)
-        self._estimates = {score.name: score for score in found}
-        if scoring not in self._estimates:
+        if (main := self._basic.get(scoring) or self._estimates.get(scoring)) is None:
             needed = "predict_proba" if scoring in measures.OF_PROBABILITIES else "tested rows of both classes"
             raise MissingScoreError(f"{scoring} needs {needed}, which {job.name} lacks. Choose another scoring.")
-        self._main = self._estimates[scoring]
-        self._of_folds = {score.name: score.of_folds for score in found}
-        self.scores = estimates.summarize(found, job.folds, level)
-        self.score = float(self.scores.at[scoring, "estimate"])
+        self._main, self._main_line = main, estimates.summary_line(main, job.folds, level)
+        self.score = float(self._main_line["estimate"])
         self.higher_is_better = estimates.higher_is_better(scoring)
+
+    @functools.cached_property
+    def _estimates(self) -> dict[str, estimates.Estimate]:
+        """The measures of two classes sort the rows, so they wait until they are read. A scorer keeps its name."""
+        more = [] if self._answers is None else self._measure()
+        return self._basic | {score.name: score for score in more if score.name not in self._basic}
+
+    @functools.cached_property
+    def scores(self) -> pd.DataFrame:
+        """A line for each measure: its `estimate`, the `lower` and `upper` end of its interval, and `std_error`."""
+        lines = {name: estimates.summary_line(own, self.folds, self.level) for name, own in self._estimates.items()}
+        return pd.DataFrame.from_dict(lines, orient="index")
 
     @functools.cached_property
     def fold_scores(self) -> pd.DataFrame:
         """Each fold's own scores."""
-        return pd.DataFrame(self._of_folds).rename_axis("fold")
+        return pd.DataFrame({name: own.of_folds for name, own in self._estimates.items()}).rename_axis("fold")
 
     @functools.cached_property
     def predictions(self) -> pd.DataFrame:
