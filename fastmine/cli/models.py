@@ -12,7 +12,7 @@ import click
 
 from fastmine.catalogue import MODELS
 from fastmine.cli.output import json_option, write_json
-from fastmine.core.protocols import HasLeaves
+from fastmine.core.protocols import GivesShapleyValues, HasLeaves
 from fastmine.core.text import flat_repr
 
 TASKS = ("classification", "regression")
@@ -100,6 +100,11 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
         value = _member(estimator, text.strip()) if key == "estimator" else _value(text.strip())
         estimator.set_params(**{key: value})
     return estimator
+
+
+def check_reasons(model: Any) -> None:
+    if not isinstance(model, GivesShapleyValues):
+        raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(model).__name__}.")
 
 
 def is_fitted_to_table(model: Any) -> bool:

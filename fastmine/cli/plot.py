@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.cli import tables
+from fastmine.cli import models, tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import FILE, check_output, opened
 from fastmine.core.extras import require
-from fastmine.core.protocols import GivesShapleyValues, HasLeaves, KnowsIfFitted, Plots
+from fastmine.core.protocols import HasLeaves, KnowsIfFitted, Plots
 
 _PICTURES, _PAGES = (".png", ".svg", ".pdf"), (".html", ".htm")
 _MEMORY = "1GB"  # a larger file is read in batches
@@ -112,8 +112,7 @@ def _write_reasons(picture: Path, estimator: Any, file: str, reading: dict[str, 
     from fastmine.plot.style import save
     from fastmine.reasons.summary import MOST_ROWS
 
-    if not isinstance(estimator, GivesShapleyValues):
-        raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(estimator).__name__}.")
+    models.check_reasons(estimator)
     sample, generator = None, np.random.default_rng(0)
     for X, _ in query_frames(estimator.schema_, file, Budget(_MEMORY), reading):
         drawn = X.set_axis(generator.random(len(X)))  # the rows with the least of these numbers are kept

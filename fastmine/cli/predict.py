@@ -8,7 +8,7 @@ import fastmine
 from fastmine.cli import decisions, models, tables
 from fastmine.cli.options import model_argument
 from fastmine.cli.output import check_output, write_rows, writes_rows
-from fastmine.core.protocols import GivesShapleyValues, can_predict, gives_probabilities
+from fastmine.core.protocols import can_predict, gives_probabilities
 
 
 @click.command()
@@ -55,8 +55,8 @@ def command(
         raise ValueError(f"{model} holds a {type(estimator).__name__}, which is not fitted or does not predict rows.")
     if probabilities and not gives_probabilities(estimator):
         raise click.UsageError(f"A {type(estimator).__name__} gives no probabilities.")
-    if reasons and not isinstance(estimator, GivesShapleyValues):
-        raise click.UsageError(f"--reasons is for trees and their ensembles, and this is a {type(estimator).__name__}.")
+    if reasons:
+        models.check_reasons(estimator)
     if positive_class is not None and threshold is None:
         raise click.UsageError("--positive names the class of a --threshold. Give both, or neither.")
     predict = decisions.predictor(estimator, threshold, positive_class)
@@ -67,10 +67,8 @@ def command(
             shares = estimator.predict_proba(X).T
             results |= {f"P({label})": share for label, share in zip(estimator.classes_, shares, strict=True)}
         if reasons:
-            found = estimator.top_reasons(X, reasons)
-            if threshold is not None:  # an effect for one of two classes is against the other
-                found.loc[results["prediction"] != estimator.predict(X), found.columns[1::2]] *= -1
-            results |= {name: column.array for name, column in found.items()}
+            label = results["prediction"] if n_classes else None  # a threshold may overrule the model's own class
+            results |= {name: column.array for name, column in estimator.top_reasons(X, reasons, label).items()}
         if clash := results.keys() & set(kept.columns):
             raise click.UsageError(f"--keep cannot copy {min(clash)!r}, as the output has a column of that name.")
         return pd.DataFrame(dict(kept.items()) | results)

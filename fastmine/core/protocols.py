@@ -50,10 +50,6 @@ class Explains(Protocol):
 class GivesShapleyValues(Protocol):
     def shap_values(self, X: Any, /) -> Any: ...
 
-    def top_reasons(self, X: Any, n_reasons: int = ..., /) -> Any: ...
-
-    def plot_shap(self, X: Any, /) -> Any: ...
-
 
 @runtime_checkable
 class HasSummary(Protocol):

@@ -16,6 +16,7 @@ from fastmine_kernels.runtime.alignment import aligned
 _TILE_ROWS = 128
 _WORKSPACE_CELLS = 1 << 21  # for each thread, unless one vector of rows needs more
 _CALL_STEPS = 1 << 19  # nodes times points times outputs in a call of the kernel, so that Ctrl-C takes effect soon
+_TREE_STEPS = 1 << 29  # the same times rows, for a tree that is too large for that: a call takes whole trees
 _MOST_TILES = 8  # in a task, which has one workspace
 
 
@@ -38,7 +39,7 @@ class TreeShapley:
         self._rules, self._most_points = np.column_stack([stops - n_points, stops]), int(counts[-1])
 
         steps = np.diff(nodes.roots, append=n_nodes) * n_points * self._n_outputs
-        self._n_steps = int(steps.sum())
+        self._n_steps, self._most_steps = int(steps.sum()), int(steps.max())
         firsts = np.flatnonzero(np.diff(steps.cumsum() // _CALL_STEPS, prepend=-1))
         self._calls = list(itertools.pairwise([*firsts.tolist(), n_trees]))
 
@@ -81,7 +82,7 @@ class TreeShapley:
     def _tile_rows(self, n_rows: int, n_sums: int) -> int:
         by_column, by_level = 1 + n_sums, (1 + self._n_outputs) * self._most_points + 4
         cells_per_row = len(self._nodes.nominal) * by_column + self._n_levels * by_level
-        wanted = min(n_rows, _TILE_ROWS, max(1, _WORKSPACE_CELLS // cells_per_row))
+        wanted = max(1, min(n_rows, _TILE_ROWS, _WORKSPACE_CELLS // cells_per_row, _TREE_STEPS // self._most_steps))
         return LANES * -(-wanted // LANES)
 
     def _workspace(self, n_rows: int, n_sums: int) -> Workspace:
@@ -98,6 +99,7 @@ class TreeShapley:
             gap=gap,
             known=np.empty((n_levels, n_points)),
             weight=np.empty((n_levels, n_points)),
+            has_mean=np.empty((n_levels, self._n_outputs), bool),
             path=np.empty(n_levels, shapley.LEVEL),
             last_test=np.zeros(n_columns, np.int64),
         )

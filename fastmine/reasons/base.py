@@ -51,7 +51,7 @@ class HasShapleyValues(Estimator):
         self._require_fitted()
         return self._tree_sum().expected()
 
-    def top_reasons(self, X: Any, n_reasons: int = 3) -> pd.DataFrame:
+    def top_reasons(self, X: Any, n_reasons: int = 3, label: Any = None) -> pd.DataFrame:
         """The columns with the largest Shapley values in each row, for or against its predicted class or number.
 
         Parameters
@@ -60,6 +60,8 @@ class HasShapleyValues(Estimator):
             Raw rows, as for `predict`.
         n_reasons : int, default=3
             How many, if the model has so many columns.
+        label : class, or a class for each row, default=None
+            Whose values to give. None is each row's predicted class.
 
         Returns
         -------
@@ -76,7 +78,7 @@ class HasShapleyValues(Estimator):
         0       x0      10.0
         """
         n_reasons = parameters.integer("n_reasons", n_reasons, 1)
-        effects, _ = words.toward_prediction(self, X, self.shap_values(X))
+        effects, _ = words.of_label(self, X, self.shap_values(X), label)
         return words.top_reasons(
             self.schema_.names, effects, n_reasons, X.index if isinstance(X, pd.DataFrame) else None
         )

@@ -4,12 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from fastmine.core import parameters
-from fastmine.core.style import COLOURS, counted, largest, number, positions_of, short
+from fastmine.core.style import COLOURS, counted, largest, number, short
 from fastmine.export.explanation import value_text
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
+from fastmine.reasons.words import of_label
 from fastmine.table import Column
 from fastmine.table.sources import take_rows
 
@@ -44,27 +46,16 @@ def summarize(model: Any, X: Any, max_columns: int, label: Any) -> Summary:
     if n_rows > MOST_ROWS:
         X = take_rows(X, np.sort(np.random.default_rng(0).choice(n_rows, MOST_ROWS, replace=False)))
     table, values = model._shapley_values(X)
-    values, subject = _of_class(model, values, label)
+    subject = model._tree_sum().unit
+    if is_classifier(model):
+        if label is None:
+            label = model.classes_[1 if len(model.classes_) == 2 else np.abs(values).sum(axis=(0, 1)).argmax()]
+        subject += f" of {short(label)}"
+    values, _ = of_label(model, X, values, label)
     shown, cells = largest(np.abs(values).mean(axis=0), max_columns), table.block(slice(None))
     rest = f"; the top {len(shown)} of {table.n_columns:,} columns" if len(shown) < table.n_columns else ""
     columns = [ColumnEffects(table.schema.columns[at], cells[:, at], values[:, at]) for at in shown]
     return Summary(columns, subject, f"Shapley values of {counted(table.n_rows, 'row')}{rest}")
-
-
-def _of_class(model: Any, values: np.ndarray, label: Any) -> tuple[np.ndarray, str]:
-    """The (rows, columns) values to show, and what they change."""
-    unit, classes = model._tree_sum().unit, getattr(model, "classes_", None)
-    if classes is None:
-        if label is not None:
-            parameters.refuse("label", label, "None for a regressor")
-        return values, unit
-    if values.ndim == 2:
-        values = np.stack([-values, values], axis=2)
-    if label is not None:
-        index = positions_of("label", [label], classes.tolist())[0]
-    else:
-        index = 1 if len(classes) == 2 else int(np.abs(values).sum(axis=(0, 1)).argmax())
-    return values[:, :, index], f"{unit} of {short(classes[index])}"
 
 
 def summary_html(summary: Summary) -> Html:

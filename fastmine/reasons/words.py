@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from fastmine.core import parameters
 from fastmine.core.style import counted, largest
 from fastmine.core.text import one_line
 from fastmine.export.explanation import Explanation, headline, value_text
@@ -16,12 +17,17 @@ from fastmine.table import Table
 _MOST_LINES = 8
 
 
-def toward_prediction(model: Any, X: Any, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (rows, columns) values of each row's predicted class or number, and the expected value that they add to."""
+def of_label(model: Any, X: Any, values: np.ndarray, label: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The (rows, columns) values of a class, by default the predicted one, and the expected value that they add to."""
     expected = model.expected_value_
     if not is_classifier(model):
+        if label is not None:
+            parameters.refuse("label", label, "None for a regressor")
         return values, expected.repeat(len(values))
-    best = pd.Index(model.classes_).get_indexer(model.predict(X))
+    labels = np.atleast_1d(model.predict(X) if label is None else label)
+    if labels.shape not in ((1,), (len(values),)) or (best := pd.Index(model.classes_).get_indexer(labels)).min() < 0:
+        parameters.refuse("label", label, "one of classes_, or one of them for each row")
+    best = np.broadcast_to(best, len(values))
     if values.ndim == 3:
         return values[np.arange(len(best)), :, best], expected[best]
     signs = 2.0 * best - 1  # what speaks for the second class speaks against the first
@@ -42,7 +48,7 @@ def top_reasons(names: Sequence[str], effects: np.ndarray, n_reasons: int, index
 
 def explain(model: Any, total: TreeSum, X: Any, table: Table, values: np.ndarray) -> Explanation:
     prediction, probabilities, first_line = headline(model, X, model.classes_ if is_classifier(model) else None)
-    [effects], [baseline] = toward_prediction(model, X, values)
+    [effects], [baseline] = of_label(model, X, values, None)
     order = largest(np.abs(effects), len(effects))
     shown, rest = np.split(order[effects[order] != 0], [_MOST_LINES])
     columns, row = table.schema.columns, table.block(slice(None))[0]

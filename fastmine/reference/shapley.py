@@ -28,7 +28,7 @@ def expectation(tree: Any, row: np.ndarray, known: Collection[int], node: int = 
     if column in known and (child := own_child(tree, node, row[column])) is not None:
         return expectation(tree, row, known, child)
     weights = tree.weighted_n_node_samples[children]
-    means = [expectation(tree, row, known, child) for child in children]
+    means = [expectation(tree, row, known, child) for child in children.tolist()]
     return np.average(means, axis=0, weights=weights if weights.any() else None)
 
 

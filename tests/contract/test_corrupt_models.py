@@ -37,6 +37,10 @@ def use_all(model, subject, X, y):
     uses = [lambda: subject.answer(model, X), lambda: getattr(model, "feature_importances_", None)]
     uses += [getattr(model, name) for name in SHOWS if hasattr(model, name)]
     given = dict.fromkeys(READS, (X,)) | {"explain": (X[:1],), "sample": (5,), "partial_fit": (X, y)}
+    if hasattr(model, "expected_value_"):
+        given["shap_values"] = (X[:3],)
+    elif hasattr(model, "estimators_"):  # an ensemble explains itself by Shapley values, and this one has none
+        del given["explain"]
     uses += [functools.partial(getattr(model, name), *given[name]) for name in given if hasattr(model, name)]
     if hasattr(model, "pruned") and not isinstance(model, fastmine.ModelTreeRegressor):
         uses += [lambda: model.pruned("cost_complexity", alpha=0.01), lambda: model.pruned("reduced_error", X, y)]

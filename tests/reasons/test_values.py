@@ -93,6 +93,13 @@ def test_values_add_up_to_the_output(learner, method, n_classes):
     np.testing.assert_allclose(values.sum(axis=1) + model.expected_value_, output, atol=1e-12)
 
 
+def test_values_add_up_where_constraints_clip_the_nodes():
+    model, X = fitted(fastmine.RandomForestClassifier(3, monotonic_cst={"a": -1}, random_state=0), 0, 2), queries(0, 50)
+    np.testing.assert_allclose(
+        model.shap_values(X).sum(axis=1) + model.expected_value_, model.predict_proba(X), atol=1e-12
+    )
+
+
 def test_a_bagged_model_has_the_mean_of_its_members_values():
     model, X = fitted(fastmine.BaggingRegressor(n_estimators=4, max_features=2, random_state=0), 0), queries(0, 20)
     total = np.zeros(X.shape)

@@ -90,6 +90,16 @@ def test_the_commands_give_the_same_reasons(loans, forest, tmp_path):
     assert "Shapley values of 1,000 rows" in picture.read_text()
 
 
+def test_reasons_follow_the_class_that_a_threshold_chooses(loans, tmp_path):
+    model, X = fastmine.AdaBoostClassifier(n_estimators=3).fit(*loans), loans[0][:20]
+    X.to_csv(rows := tmp_path / "rows.csv", index=False)
+    fastmine.save(model, path := tmp_path / "model.fm")
+    run("predict", path, rows, "--reasons=1", "--threshold=0.01", "--positive=yes", "-o", out := tmp_path / "out.csv")
+    assert "no" in model.predict(X)
+    np.testing.assert_allclose(pd.read_csv(out)["effect_1"], model.top_reasons(X, 1, "yes")["effect_1"])
+    np.testing.assert_allclose(pd.read_csv(out)["effect_1"], -model.top_reasons(X, 1, "no")["effect_1"])
+
+
 def test_the_commands_refuse_other_models(loans, tmp_path):
     loans[0].to_csv(rows := tmp_path / "rows.csv", index=False)
     fastmine.save(fastmine.NaiveBayesClassifier().fit(*loans), model := tmp_path / "bayes.fm")

@@ -50,12 +50,19 @@ class Workspace(NamedTuple):
     gap: np.ndarray  # (levels, rows)
     known: np.ndarray  # (levels, points)
     weight: np.ndarray  # (levels, points): the point's weight, times the slope of `known` in t
+    has_mean: np.ndarray  # (levels, outputs of a tree): if not, the mean is 0 so far, whatever `mean` holds
     path: np.ndarray  # a LEVEL for each level
     last_test: np.ndarray  # by column, the level of the path's last split on it; zeros between calls
 
 
 _WORKSPACE = types.NamedTuple(
-    [*(writes(np.float64, ndim) for ndim in (2, 3, 3, 4, 2, 2, 2, 2, 2, 2)), writes(LEVEL), writes(np.int64)], Workspace
+    [
+        *(writes(np.float64, ndim) for ndim in (2, 3, 3, 4, 2, 2, 2, 2, 2, 2)),
+        writes(np.bool_, 2),
+        writes(LEVEL),
+        writes(np.int64),
+    ],
+    Workspace,
 )
 
 
@@ -142,6 +149,8 @@ def _route(nodes: PackedNodes, node: int, tile: np.ndarray, cells: np.ndarray, c
 def _open_split(work: Workspace, level: int, node: int, column: int, points: np.ndarray, weights: np.ndarray) -> None:
     width, earlier = work.cells.shape[1], work.last_test[column]
     work.path[level].node, work.path[level].earlier, work.last_test[column] = node, earlier, level
+    for output in range(work.has_mean.shape[1]):
+        work.has_mean[level, output] = False
     here, zero = splat(float(node), LANES), splat(0.0, LANES)
     for at in range(0, width, LANES):
         # Knowing that a divided row lacks the value changes nothing, just as if it had failed an earlier test.
@@ -179,23 +188,24 @@ def _descend(work: Workspace, level: int, share: float, n_points: int) -> None:
 
 @inline
 def _add_branch(
-    work: Workspace, level: int, share: float, n_points: int, output: int, total: int, first: bool, value: float
+    work: Workspace, level: int, share: float, n_points: int, output: int, total: int, is_leaf: bool, value: float
 ) -> None:
     """Adds a finished child to its parent's mean, and to the values in `sums` from the flat index `total` on.
 
-    `value` is that of a leaf, or NaN for a split, whose mean lies one level down.
+    A leaf has a `value`, and a split's mean lies one level down.
     """
     _, n_outputs, most_points, width = work.mean.shape
-    size = most_points * width
+    size, has_mean = most_points * width, work.has_mean[level, output]
+    work.has_mean[level, output] = True
     for lane in range(0, width, LANES):
         gap, integral = load(work.gap, level * width + lane, LANES), splat(0.0, LANES)
         reach_at, mean_at = level * size + lane, (level * n_outputs + output) * size + lane
         for point in range(n_points):
-            below = splat(value, LANES) if value == value else load(work.mean, mean_at + n_outputs * size, LANES)
+            below = splat(value, LANES) if is_leaf else load(work.mean, mean_at + n_outputs * size, LANES)
             reach = load(work.reach, reach_at, LANES) * work.weight[level, np.uint64(point)]
             integral = multiply_add(reach, below, integral)
             taken = multiply_add(gap, work.known[level, np.uint64(point)], share)
-            before = splat(0.0, LANES) if first else load(work.mean, mean_at, LANES)
+            before = load(work.mean, mean_at, LANES) if has_mean else splat(0.0, LANES)
             store(work.mean, mean_at, multiply_add(taken, below, before))
             reach_at, mean_at = reach_at + width, mean_at + width
         store(work.sums, total + lane, multiply_add(gap, integral, load(work.sums, total + lane, LANES)))
@@ -250,9 +260,10 @@ def add_trees(
                 parent = work.path[level].node
                 column, is_leaf = nodes.feature[parent], nodes.feature[node] < 0
                 for output in range(n_outputs):
-                    value = _leaf_value(by_node, tree, node, skipped + output) if is_leaf else np.nan
-                    total = (column * n_sums + offset + output) * width
-                    _add_branch(work, level, share[node], n_points, output, total, node == parent + 1, value)
+                    value = _leaf_value(by_node, tree, node, skipped + output) if is_leaf else 0.0
+                    if value != 0 if is_leaf else work.has_mean[level + 1, output]:  # most subtrees lack most classes
+                        total = (column * n_sums + offset + output) * width
+                        _add_branch(work, level, share[node], n_points, output, total, is_leaf, value)
                 if ends[node] < ends[parent]:
                     break
                 work.last_test[column] = work.path[level].earlier
