@@ -25,9 +25,11 @@ def of_label(model: Any, X: Any, values: np.ndarray, label: Any) -> tuple[np.nda
             parameters.refuse("label", label, "None for a regressor")
         return values, expected.repeat(len(values))
     labels = np.atleast_1d(model.predict(X) if label is None else label)
-    if labels.shape not in ((1,), (len(values),)) or (best := pd.Index(model.classes_).get_indexer(labels)).min() < 0:
-        parameters.refuse("label", label, "one of classes_, or one of them for each row")
-    best = np.broadcast_to(best, len(values))
+    if labels.shape not in ((1,), (len(values),)):
+        raise ValueError(f"label has shape {labels.shape}. Pass one class, or one for each of {len(values):,} rows.")
+    best = np.broadcast_to(pd.Index(model.classes_).get_indexer(labels), len(values))
+    if best.min() < 0:
+        parameters.refuse("label", labels.tolist()[best.argmin()], "one of the model's classes_")
     if values.ndim == 3:
         return values[np.arange(len(best)), :, best], expected[best]
     signs = 2.0 * best - 1  # what speaks for the second class speaks against the first
