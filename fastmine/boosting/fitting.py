@@ -23,7 +23,7 @@ from fastmine.boosting.trees import build_trees
 from fastmine.core import parameters
 from fastmine.core.threads import thread_count
 from fastmine.engine.dataset import check_classes
-from fastmine.engine.predictor import Transform
+from fastmine.engine.predictor import Predictor, Transform
 from fastmine.table import encode_labels, encode_like, encode_values, encode_weights
 from fastmine_kernels.boosting.layout import Rows
 
@@ -130,6 +130,7 @@ class GradientBoosting(BoostedTrees):
 
     def _adopt(self, booster: Booster, scores: list[list[float]] | None, earlier: Self | None = None) -> None:
         self.trees_ = (*(earlier.trees_ if earlier else ()), *build_trees(booster.trees, self.schema_.nominal))
+        self._packed = Predictor(self.trees_, self.schema_)
         self.train_score_ = np.array([own[0] for own in scores or ()], np.float64)
         has_validation = bool(scores and len(scores[0]) == len(scores[-1]) == 2)
         self.validation_score_ = np.array([own[-1] for own in scores or () if has_validation], np.float64)

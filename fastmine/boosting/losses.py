@@ -12,6 +12,8 @@ from fastmine_kernels.boosting.links import fill_probabilities
 _LEAST_SHARE = 1e-15  # of a class
 # Where a class is rare or a mean is small, hessians are tiny, and a whole Newton step would overshoot wildly.
 _MAX_LOG_STEP = 10.0
+# Without an L2 penalty, the trees of a rare class spend their splits on its single rows. It comes in between these.
+_RARE_SHARES = 0.01, 0.02
 
 
 class Objective(NamedTuple):
@@ -26,16 +28,20 @@ class Objective(NamedTuple):
     hessian_unit: float = 1.0
     typical_hessian: float = 1.0  # in the kernels' terms
     max_step: float = math.inf
+    least_l2: np.ndarray | float = 0.0  # by output, in typical rows' weights
 
 
 def class_objective(class_weights: np.ndarray) -> Objective:
     """From the total weight of each class."""
-    logs = np.log(np.maximum(class_weights / class_weights.sum(), _LEAST_SHARE))
+    shares = class_weights / class_weights.sum()
+    logs = np.log(np.maximum(shares, _LEAST_SHARE))
+    least_l2 = np.interp(shares * len(shares) / 2, _RARE_SHARES, [1.0, 0.0])  # among many, a small share is not rare
     if len(logs) <= 2:
         log_odds = logs[1] - logs[0] if len(logs) == 2 else math.log(_LEAST_SHARE)
-        return Objective(kernels.BINOMIAL, np.array([log_odds]), max_step=_MAX_LOG_STEP)
+        return Objective(kernels.BINOMIAL, np.array([log_odds]), max_step=_MAX_LOG_STEP, least_l2=least_l2.max())
     # All classes step at once, so each takes less than its own Newton step, as in Friedman's paper and LightGBM.
-    return Objective(kernels.MULTINOMIAL, logs - logs.mean(), step_unit=1 - 1 / len(logs), max_step=_MAX_LOG_STEP)
+    step = 1 - 1 / len(logs)
+    return Objective(kernels.MULTINOMIAL, logs - logs.mean(), step_unit=step, max_step=_MAX_LOG_STEP, least_l2=least_l2)
 
 
 def numeric_objective(loss: str, quantile: float, summary: Summary, total_weight: float) -> Objective:

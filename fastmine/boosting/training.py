@@ -41,8 +41,10 @@ class Booster:
         settings["y_scale"], settings["weight_scale"] = objective.y_scale, weight_scale
         settings["subsample"] = params.subsample
         self._weight_sums = learner.sum_weights() * WEIGHT_UNIT
-        self._l2 = params.l2_regularization * weight_scale / objective.hessian_unit
-        self._min_hessian = _MIN_HESSIAN * objective.typical_hessian * self._weight_sums.sum() / n_rows
+        typical_weight = self._weight_sums.sum() / n_rows
+        l2 = np.full(len(objective.baseline), params.l2_regularization * weight_scale / objective.hessian_unit)
+        self._l2 = np.maximum(l2, objective.least_l2 * typical_weight).tolist()
+        self._min_hessian = _MIN_HESSIAN * objective.typical_hessian * typical_weight
         self._gradient_bits = min(GRADIENT_BITS, _EXACT_BITS - n_rows.bit_length())
         self._hessian_bits = min(HESSIAN_BITS, self._gradient_bits)
 
@@ -92,7 +94,8 @@ class Booster:
         for_rows, for_tree = self._row_settings, learner.tree.settings[0]
         for_rows["output"], for_rows["square_scale"] = output, 2.0**-self._gradient_bits
         for_rows["gradient_scale"], for_rows["hessian_scale"] = gradient_scale, hessian_scale
-        for_tree["l2"], for_tree["min_hessian"] = min(self._l2 * hessian_scale, 1e60), self._min_hessian * hessian_scale
+        for_tree["l2"] = min(self._l2[output] * hessian_scale, 1e60)  # or its cube would overflow
+        for_tree["min_hessian"] = self._min_hessian * hessian_scale
         for_tree["square_unit"] = 2.0**self._gradient_bits
         learner.grow()
 
