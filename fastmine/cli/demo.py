@@ -11,7 +11,7 @@ _FLIPPED = 0.05
 @click.command()
 @click.option("--rows", type=click.IntRange(100), default=1_000_000, show_default=True, help="Rows to generate.")
 def command(rows: int) -> None:
-    """Grow trees on a real table and a million generated rows.
+    """Grow and boost trees on a million generated rows.
 
     It needs no file and no network.
 
@@ -27,6 +27,7 @@ def command(rows: int) -> None:
     X = X.round(2)  # money to the cent
     start = time.perf_counter()
     fastmine.DecisionTreeClassifier(criterion="entropy").fit(X[:20_000], y[:20_000]).predict(X[:20_000])
+    fastmine.HistGradientBoostingClassifier(max_iter=1).fit(X[:20_000], y[:20_000])
     click.echo(f"Start-up took {time.perf_counter() - start:.1f} s. Only the first run on a machine compiles.")
 
     tumours = load_breast_cancer(as_frame=True)
@@ -37,6 +38,9 @@ def command(rows: int) -> None:
     click.secho(f"\nGenerated loan applicants (Agrawal's function 7, {_FLIPPED:.0%} of labels flipped)", bold=True)
     _grow(12, X[:rows], X[rows:], y[:rows], y[rows:])
     click.echo(f"The flipped labels allow about {1 - _FLIPPED:.0%} at best. Threads used: {thread_count(None)}.")
+
+    click.secho("\nGradient boosting on the same rows", bold=True)
+    _boost(X[:rows], X[rows:], y[:rows], y[rows:])
     click.echo("\nNow with your own table: fastmine fit FILE --target COLUMN -o model.fm")
 
 
@@ -50,3 +54,11 @@ def _grow(depth: int, X: Any, X_test: Any, y: Any, y_test: Any) -> None:
         f"{tree.get_n_leaves():,} leaves, depth {tree.get_depth()}.\n"
         f"Held-out accuracy: {tree.score(X_test, y_test):.1%} on {len(X_test):,} rows."
     )
+
+
+def _boost(X: Any, X_test: Any, y: Any, y_test: Any) -> None:
+    start = time.perf_counter()
+    model = fastmine.HistGradientBoostingClassifier(random_state=0).fit(X, y)
+    seconds = time.perf_counter() - start
+    click.echo(model.to_text())
+    click.echo(f"Fitted in {seconds:.2f} s. Held-out accuracy: {model.score(X_test, y_test):.1%}.")

@@ -1,6 +1,6 @@
 """Models saved by each release must open in every later one, and answer as they did.
 
-`python -m tests.files.test_released_models` saves the models that the current release's folder still lacks.
+`python -m tests.files.test_released_models` saves a model of each kind that no folder has yet.
 """
 
 import json
@@ -124,7 +124,7 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     record = folder / "answers.json"
     known = json.loads(record.read_text()) if record.exists() else {}
-    for kind in sorted(set(KINDS) - set(known)):
+    for kind in sorted(set(KINDS) - {path.stem for path in RELEASES.glob("*/*.fm")}):
         model = fitted(kind)
         fastmine.save(model, folder / f"{kind}.fm")
         known[kind] = answers(kind, model)
