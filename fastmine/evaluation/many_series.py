@@ -169,6 +169,6 @@ def _season_length(models: dict[str, Any], backtest: "Backtest") -> int:
     """That which the models were given, if they agree; or else that of the dates, or 1."""
     from fastmine.forecast.seasons import season_lengths
 
-    given = [getattr(model, "season_length", None) for model in models.values()]
+    given = [getattr(model, "season_length", 1) for model in models.values()]
     distinct = {length for length in given if parameters.is_integer(length) and length > 1}
     return (*season_lengths(distinct.pop() if len(distinct) == 1 else None, backtest.clock), 1)[0]

@@ -12,6 +12,9 @@ from fastmine_kernels.forecast.likelihood import BETA, GAMMA, N_CONSTANTS, PHI, 
 from fastmine_kernels.forecast.seasonal_fitting import fit_seasonal
 
 _SEARCH_COST = 16  # of fitting a value, beside smoothing it
+# Normal errors of over half the forecast would often give negative values. A positive series that has such errors is
+# skewed instead, and their likelihood would reward fitting a season to its spikes.
+_LARGEST_RELATIVE_ERROR = 0.5
 _TRENDS = {seasonal.NO_TREND: "no trend", seasonal.LINEAR: "linear trend", seasonal.DAMPED: "damped trend"}
 _TREND_ONLY = {
     seasonal.NO_TREND: "ExponentialSmoothing",
@@ -68,11 +71,12 @@ def choose(batch: SeriesBatch, candidates: Sequence[Candidate], given: np.ndarra
     # A season longer than the series is never fitted, and needs no room.
     points = [np.zeros((n_series, START_TERMS + min(one.season_length, n_times))) for one in candidates]
     deviances = np.full((len(candidates), n_series), np.nan)
+    limit = np.inf if all(one.relative for one in candidates) else _LARGEST_RELATIVE_ERROR
 
     def fit(part: tuple[int, slice]) -> bool:
         at, series = part
-        constants = candidates[at].constants(given)
-        return fit_seasonal(batch.part(series), models[at], constants, points[at][series], deviances[at, series])
+        values, constants = batch.part(series), candidates[at].constants(given)
+        return fit_seasonal(values, models[at], constants, limit, points[at][series], deviances[at, series])
 
     groups = threads.spans(n_series, TASK_CELLS // _SEARCH_COST // n_times)
     batch.run_parts("fitting", fit, [(at, series) for series in groups for at in range(len(models))], n_threads)

@@ -193,6 +193,11 @@ def test_a_zero_that_comes_later_leaves_the_factors_positive():
     assert np.isfinite(model.update([0] * 9).update(simulate(8, 8)).forecast_interval(4)).all(axis=None)
 
 
+def test_spikes_are_not_taken_for_a_season():
+    y = np.random.default_rng(0).lognormal(sigma=1.5, size=(60, 40))
+    assert (AutoSmoothing(12).fit(y).season_length_ > 1).mean() < 0.1
+
+
 def test_it_says_why_it_tried_no_season():
     y = simulate(9, 20)
     assert "no dates" in AutoSmoothing().fit(y).to_text()

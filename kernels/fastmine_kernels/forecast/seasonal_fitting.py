@@ -7,6 +7,7 @@ vector of derivatives. The best result is then refined with the terms set free.
 from typing import NamedTuple
 
 import numpy as np
+from numba import float64
 
 from fastmine_kernels.forecast.decomposition import guess_line, guess_season
 from fastmine_kernels.forecast.likelihood import (
@@ -145,6 +146,15 @@ def _fit(problem: Problem, search: _Search, workspace: np.ndarray, point: np.nda
     return least
 
 
+@inline
+def _root_mean_square(problem: Problem, point: np.ndarray) -> float:
+    loss(problem, point)
+    squares = 0.0
+    for error in problem.errors[: len(problem.values)]:
+        squares += error * error
+    return np.sqrt(squares / problem.n_known)
+
+
 @helper
 def _restore_units(problem: Problem, size: float, point: np.ndarray) -> None:
     """Also makes the terms average 0, or as factors 1, which changes no forecast."""
@@ -162,18 +172,19 @@ def _restore_units(problem: Problem, size: float, point: np.ndarray) -> None:
     reads(np.float64, 2),
     reads(np.int64),
     reads(np.float64),
+    float64,
     writes(np.float64, 2),
     writes(np.float64),
     allocates=True,
     unrolls=False,
 )
 def fit_seasonal(
-    series: np.ndarray, model: np.ndarray, given: np.ndarray, points: np.ndarray, deviances: np.ndarray
+    series: np.ndarray, model: np.ndarray, given: np.ndarray, limit: float, points: np.ndarray, deviances: np.ndarray
 ) -> bool:
     """Fits the start, and each constant that is NaN in `given`. Returns False at an infinity.
 
-    A deviance is n log(loss). It is left alone for a series that spans less than two seasons, or is not positive where
-    the model needs that.
+    A deviance is n log(loss). It is left alone for a series that spans less than two seasons. So it is if the errors
+    are relative, and either the series is not positive or their root mean square passes `limit`.
     """
     n_times, length, fits_gamma = series.shape[1], model[SEASON_LENGTH], np.isnan(given[GAMMA])
     lower, upper = np.empty(N_CONSTANTS), np.empty(N_CONSTANTS)
@@ -212,7 +223,7 @@ def fit_seasonal(
             scaled[:span], n_known, kind, multiplies, relative, fits_gamma, terms, notes, slopes, errors, jacobian
         )
         least = _fit(problem, search, workspace, point, points[index])
-        if least < np.inf:
+        if least < np.inf and not (relative and _root_mean_square(problem, points[index]) > limit):
             deviances[index] = n_known * (np.log(least) + 2 * np.log(size))
             _restore_units(problem, size, points[index])
     return True
