@@ -72,4 +72,4 @@ def _training_counts(model: Any) -> Any:
     """The classes' sizes or shares, if the model has kept them."""
     if getattr(model, "class_weight", None) is not None:
         return None
-    return model.tree_.value[0] if hasattr(model, "tree_") else getattr(model, "class_count_", None)
+    return model.tree_.value[0].ravel() if hasattr(model, "tree_") else getattr(model, "class_count_", None)

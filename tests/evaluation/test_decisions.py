@@ -130,3 +130,12 @@ def test_score_takes_numbers_and_names_a_wrong_target(tmp_path, monkeypatch):
     assert "--target" in run("score numbers.fm loans.csv", 2)
     fastmine.save(fastmine.NaiveBayesClassifier().fit(X, np.char.upper(y)), "classes.fm")
     assert "none of the model's classes" in run("score classes.fm loans.csv -t outcome", 1)
+
+
+@pytest.mark.parametrize("model", [fastmine.DecisionTreeClassifier(max_depth=2), fastmine.NaiveBayesClassifier()])
+def test_a_threshold_is_for_the_rarer_class_by_default(tmp_path, monkeypatch, model):
+    monkeypatch.chdir(tmp_path)
+    X.to_csv("loans.csv", index=False)
+    fastmine.save(model.fit(X, y), "model.fm")
+    line = "predict model.fm loans.csv --threshold 0.1"
+    assert run(line) == run(f"{line} --positive bad") != run(f"{line} --positive good")

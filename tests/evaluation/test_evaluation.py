@@ -186,7 +186,9 @@ def test_two_rare_rows_or_three_groups_prove_nothing():
     table = fm.compare([fm.DecisionTreeClassifier()], y[:, None], y, scoring="balanced_accuracy").table
     assert (table["score"].round(9).tolist(), table["verdict"]["baseline"]) == ([1, 0.5], "not shown worse")
     y = np.arange(60) < 3
-    table = fm.compare([fm.DecisionTreeClassifier()], y[:, None], y, 3, groups=np.arange(60) % 3).table
+    table = fm.compare(
+        [fm.DecisionTreeClassifier()], y[:, None], y, 3, groups=np.arange(60) % 3, scoring="accuracy"
+    ).table
     assert table["p_value"]["baseline"] == 0.25
 
 
