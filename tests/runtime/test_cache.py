@@ -2,6 +2,7 @@
 
 import ast
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 import fastmine_kernels
 from fastmine_kernels.runtime import cache
+from fastmine_kernels.runtime.processors import AVX2, AVX512
 
 SAMPLES = """
 from fastmine_kernels.callee import step
@@ -127,6 +129,22 @@ def test_a_cache_that_has_become_read_only_is_still_read(package, refused):
     package.run()
     (package.root / "sitecustomize.py").write_text(READ_ONLY.format(refused))
     assert package.run(PYTHONPATH=str(package.root), XDG_CACHE_HOME=str(package.root)) == ("3", False)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="wheels hold code for x86-64 only")
+def test_shipped_code_serves_only_the_processors_and_sources_that_it_fits(package):
+    def compiling_for(name, features):
+        return {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "NUMBA_CACHE_DIR": str(package.root / name)}
+
+    only_compiled = "stepped.compile('(int64[::1], int64)') is not None"  # so the test runs on any x86-64 processor
+    assert package.run(only_compiled, **compiling_for(*AVX2)) == ("True", True)
+    [path] = package.root.glob(f"{AVX2.name}/*/*.nbc")
+    path.parent.rename(package.folder / "compiled")
+
+    assert package.run(only_compiled, **compiling_for("skylake-avx512", AVX512.features)) == ("True", False)
+    assert package.run(only_compiled, **compiling_for("x86-64", AVX2.features.replace("+fma", "-fma")))[1]
+    (package.folder / "callee.py").write_text(CALLEE.replace("+ 1", "+ 5"))
+    assert package.run() == ("7", True)
 
 
 def test_unoptimised_code_is_not_served_to_later_processes(package):

@@ -1,37 +1,46 @@
 """A cache of compiled kernels that cannot serve stale or mismatched code.
 
 Numba's own stamps only the function's file, ignores the bounds-check flag, and numbers its files in a way that two
-processes can race on. Here a file's name is a digest of everything that its machine code depends on.
+processes can race on. Here a file's name is a digest of everything that its machine code depends on. So a wheel can
+hold such files too: those that do not fit this processor, Python, Numba or source are never asked for.
 """
 
 import contextlib
 import functools
 import hashlib
+import importlib.machinery
 import os
 import pickle
 import re
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from numba.core import caching, serialize
 from numba.core.runtime import rtsys
+
+from fastmine_kernels.runtime.processors import levels_within
+
+_ROOT = Path(__file__).parents[1]
+_SHIPPED_FOLDER = _ROOT / "compiled"  # only in the wheel that .ci/wheel builds
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:20]
 
 
-def _read_sources() -> dict[str, bytes]:
-    root = Path(__file__).parents[1]
-    modules = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
-    return {name.removesuffix(".__init__"): path.read_bytes() for name, path in modules.items()}
+def _module_name(path: Path) -> str:
+    return ".".join(path.relative_to(_ROOT.parent).with_suffix("").parts).removesuffix(".__init__")
 
 
-_SOURCES = _read_sources()  # at import, so that they are the code that this process runs
+_PATHS = {_module_name(path): path for path in _ROOT.rglob("*.py")}
+_SOURCES = {
+    name: path.read_bytes() for name, path in _PATHS.items()
+}  # now, so they are the code that this process runs
 _IMPORT = re.compile(rb"^from (fastmine_kernels[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)  # the one form in use
 
 
@@ -44,14 +53,22 @@ def imported_by(module: str) -> set[str]:
     return {name.decode() for name in names} & _SOURCES.keys()
 
 
-@functools.cache
-def _sources_digest(module: str) -> str:
-    """Of a module and all that its imports reach, so that an edit to one family leaves the others compiled."""
+def _reached_from(module: str) -> list[str]:
+    """A module and all that its imports reach, so that an edit to one family leaves the others compiled."""
     reached, fresh = set[str](), {module} if module in _SOURCES else set(_SOURCES)
     while fresh:
         reached |= fresh
         fresh = set().union(*map(imported_by, fresh)) - reached
-    return _digest(b"\0".join(_SOURCES[name] for name in sorted(reached)))
+    return sorted(reached)
+
+
+@functools.cache
+def _sources_digest(module: str) -> str:
+    return _digest(b"\0".join(_SOURCES[name] for name in _reached_from(module)))
+
+
+def _was_edited(module: str) -> bool:
+    return any(_PATHS[name].read_bytes() != _SOURCES[name] for name in _reached_from(module))
 
 
 @functools.cache
@@ -61,9 +78,10 @@ def _announce_compilation() -> None:
 
 
 def _compiler_settings() -> list[Any]:
-    """Numba's settings that change the machine code, other than the processor."""
+    """The versions and settings that change the machine code, other than the processor."""
+    python = importlib.machinery.EXTENSION_SUFFIXES[0]  # names its binary interface, which a patch release keeps
     names = ("BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE", "DEBUGINFO_DEFAULT")
-    return [getattr(numba.config, name) for name in names]
+    return [python, numba.__version__, llvmlite.__version__, *(getattr(numba.config, name) for name in names)]
 
 
 class _KeyedFiles:
@@ -77,14 +95,22 @@ class _KeyedFiles:
         self.stem = f"{function.__module__}.{function.__name__}"
 
     def _name(self, key: tuple[Any, ...]) -> str:
-        build = (key, numba.__version__, sys.version, _compiler_settings())  # key: signature, processor, closure
+        build = (key, _compiler_settings())
         return f"{self.stem}-{_sources_digest(self.module)}-{_digest(repr(build).encode())}.nbc"
 
+    def _candidates(self, key: tuple[Any, ...]) -> Iterator[Path]:
+        """Code for this very processor comes first, then the wheel's for the highest level that it reaches."""
+        yield self.folder / self._name(key)
+        if not numba.config.CACHE_DIR:
+            yield self.installed_folder / self._name(key)
+        signature, (system, _, features), function = key
+        for level in levels_within(features):
+            yield _SHIPPED_FOLDER / self._name((signature, (system, *level), function))
+
     def load(self, key: tuple[Any, ...]) -> Any:
-        folders = [self.folder] if numba.config.CACHE_DIR else [self.folder, self.installed_folder]
-        for folder in folders:
+        for path in self._candidates(key):
             with contextlib.suppress(OSError):
-                checksum, _, payload = (folder / self._name(key)).read_bytes().partition(b"\n")
+                checksum, _, payload = path.read_bytes().partition(b"\n")
                 if checksum == _digest(payload).encode():
                     return pickle.loads(payload)
         return None
@@ -133,7 +159,7 @@ class _ContentCache(caching.FunctionCache):
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # a full or read-only disk costs the next process a compilation, no more
-            if _read_sources() == _SOURCES:  # or a module imported since an edit would be filed under the old digest
+            if not _was_edited(self._cache_file.module):  # or code imported since would be filed under the old digest
                 super().save_overload(signature, compiled)
 
 
