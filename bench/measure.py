@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from numba.core import event
 
-_SLOW = 1.5  # seconds; beside so many, the cost of a first call is lost in the noise
+_SLOW = 10  # seconds; beside so many, the cost of a first call is lost in the noise
 _ENOUGH_ROUNDS = 20
 
 
@@ -45,12 +45,12 @@ class Measure:
     def __call__(self, work, *, compiles=False):
         """Times `work()`, warm, and returns its value.
 
-        A slow call is timed once, by its first run, unless Numba compiles then or the caller says that it `compiles`.
+        Every contestant's first call is discarded, unless it is very slow and nothing compiles during it.
         """
         budget = self.request.config.getoption("seconds")
         wait_for_calm()
         seconds, value, compiled = first_call(work)
-        if compiles or compiled or (self.case.contestant.startswith("fastmine") and seconds < _SLOW):
+        if compiles or compiled or seconds < _SLOW:
             seconds, value = timed(work)
         if seconds < budget:
             benchmark, affordable = self.request.getfixturevalue("benchmark"), int(budget / seconds)

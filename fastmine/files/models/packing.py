@@ -8,7 +8,6 @@ cannot run code or claim more memory than it has bytes for.
 import dataclasses
 import datetime as dt
 import functools
-import importlib
 import inspect
 import math
 import pathlib
@@ -234,10 +233,10 @@ def _is_state(attribute: str) -> bool:
 def _saveable_class(name: str) -> Any:
     if name in Saveable.registry:
         return Saveable.registry[name]
-    likeliest = [fastmine._HOMES[name]] if name in fastmine._HOMES else []
-    for module in (*likeliest, *fastmine._NAMES, *fastmine._SUBMODULES):
+    public = dir(fastmine)
+    for public_name in [name] if name in public else ["forecast", *public]:
         if name not in Saveable.registry:
-            importlib.import_module(f"fastmine.{module}")
+            getattr(fastmine, public_name)  # imports it
     if name not in Saveable.registry:
         raise UnknownPartError(f"a {name}")
     return Saveable.registry[name]

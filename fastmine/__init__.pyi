@@ -1,0 +1,50 @@
+# The public names. Editors and type checkers read this file, and lazy-loader imports each name on first use.
+
+from . import datasets as datasets
+from . import forecast as forecast
+from . import genetic as genetic
+from . import linear as linear
+from . import metrics as metrics
+from . import reference as reference
+from .bayes.classifier import BayesianNetworkClassifier as BayesianNetworkClassifier
+from .bayes.naive import NaiveBayesClassifier as NaiveBayesClassifier
+from .bayes.network import BayesianNetwork as BayesianNetwork
+from .boosting.estimators import HistGradientBoostingClassifier as HistGradientBoostingClassifier
+from .boosting.estimators import HistGradientBoostingRegressor as HistGradientBoostingRegressor
+from .discretize.transformers import BayesDiscretizer as BayesDiscretizer
+from .discretize.transformers import MDLPDiscretizer as MDLPDiscretizer
+from .ensemble.bagging import BaggingClassifier as BaggingClassifier
+from .ensemble.bagging import BaggingRegressor as BaggingRegressor
+from .ensemble.boosting import AdaBoostClassifier as AdaBoostClassifier
+from .ensemble.boosting import AdaBoostRegressor as AdaBoostRegressor
+from .ensemble.forest import RandomForestClassifier as RandomForestClassifier
+from .ensemble.forest import RandomForestRegressor as RandomForestRegressor
+from .evaluation.compare import compare as compare
+from .evaluation.evaluate import evaluate as evaluate
+from .files.models.format import load as load
+from .files.models.format import save as save
+from .files.tables import read_table as read_table
+from .genetic.rule_list import GeneticRuleClassifier as GeneticRuleClassifier
+from .genetic.symbolic import SymbolicRegressor as SymbolicRegressor
+from .genetic.system import ClassifierSystem as ClassifierSystem
+from .genetic.weighter import GeneticFeatureWeighter as GeneticFeatureWeighter
+from .linear import CurveRegression as CurveRegression
+from .linear import LinearRegression as LinearRegression
+from .model_tree.regressor import ModelTreeRegressor as ModelTreeRegressor
+from .neighbors import KNeighborsClassifier as KNeighborsClassifier
+from .neighbors import KNeighborsRegressor as KNeighborsRegressor
+from .neighbors import NearestNeighbors as NearestNeighbors
+from .out_of_core.rainforest.estimators import RainForestClassifier as RainForestClassifier
+from .out_of_core.rainforest.estimators import RainForestRegressor as RainForestRegressor
+from .out_of_core.sliq import SLIQClassifier as SLIQClassifier
+from .out_of_core.sprint import SPRINTClassifier as SPRINTClassifier
+from .rules.prism import PrismClassifier as PrismClassifier
+from .tree.c45 import C45Classifier as C45Classifier
+from .tree.cart import DecisionTreeClassifier as DecisionTreeClassifier
+from .tree.cart import DecisionTreeRegressor as DecisionTreeRegressor
+from .tree.incremental import ID4Classifier as ID4Classifier
+from .tree.incremental import ID5RClassifier as ID5RClassifier
+from .tree.multiway import CHAIDClassifier as CHAIDClassifier
+from .tree.multiway import ID3Classifier as ID3Classifier
+
+__version__: str
