@@ -16,11 +16,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fastmine.base import Estimator, is_ours
 from fastmine.core import threads
-from fastmine.core.progress import Advance
 from fastmine.engine.constraints import keep_constraints_on
 from fastmine.table import Table
 from fastmine.table.prepared import PreparedColumn
 from fastmine.table.sources import RawColumn
+
+Keep = Callable[[int, list[Any]], None]  # takes consecutive members, after the index of the first
 
 
 class TrainingData(NamedTuple):
@@ -73,17 +74,15 @@ class Trainer(ABC):
         member.fit(self._inputs(rows, columns), self._targets.take(rows), **extra)
         return member
 
-    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
-        """A member for each seed."""
+    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], keep: Keep) -> None:
+        """Fits a member for each seed. Threads hand them to `keep` as soon as they are fitted, in any order."""
 
-        def fit(seed: int) -> Any:
-            member = self.fit(sample_for(seed))
-            advance(1)
-            return member
+        def fit(index: int) -> None:
+            keep(index, [self.fit(sample_for(seeds[index]))])
 
         # On a tiny table a member's time goes on Python, which threads only fight over.
         n_cells = self.data.table.n_rows * self.data.table.n_columns
-        return threads.run(fit, seeds, threads.useful_threads(self.n_threads, n_cells, nanoseconds_each=120))
+        threads.run(fit, range(len(seeds)), threads.useful_threads(self.n_threads, n_cells, nanoseconds_each=120))
 
     def fit_and_mark(self, sample: Sample) -> tuple[Any, np.ndarray]:
         """A classifier, and which of the training rows it gets wrong."""

@@ -105,7 +105,14 @@ class Averaging(Ensemble):
             return Sample(seed, self._member_weights(data, counts), columns_for(seed))
 
         with progress("fitting members", len(new_seeds), verbose=bool(self.verbose)) as advance:
-            members += tuple(trainer.fit_all(sample_for, new_seeds, advance))
+            batches: dict[int, list[Any]] = {}
+
+            def keep(first: int, fitted: list[Any]) -> None:
+                batches[first] = fitted
+                advance(len(fitted))
+
+            trainer.fit_all(sample_for, new_seeds, keep)
+        members += tuple(member for first in sorted(batches) for member in batches[first])
         every = np.arange(n_columns)
         columns += [
             every if own is None or len(own) == n_columns else np.sort(own) for own in map(columns_for, new_seeds)

@@ -9,8 +9,7 @@ import joblib
 import numpy as np
 
 from fastmine.base import Estimator, is_ours, takes_prepared
-from fastmine.core.progress import Advance
-from fastmine.engine.training import Sample, Trainer, TrainingData, class_numbers
+from fastmine.engine.training import Keep, Sample, Trainer, TrainingData, class_numbers
 from fastmine.ensemble.members import member_columns
 from fastmine.table.prepared import Prepared
 from fastmine.table.sources import take_rows
@@ -27,18 +26,17 @@ def trainer_for(learner: Any, data: TrainingData, n_jobs: int | None) -> Trainer
 class RawTrainer(Trainer):
     """For any learner, through its public methods."""
 
-    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
+    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], keep: Keep) -> None:
         if isinstance(self.learner, Estimator):
-            return super().fit_all(sample_for, seeds, advance)
+            super().fit_all(sample_for, seeds, keep)
+            return
         # Another library's learner may hold the GIL, or share a generator among threads.
         start = time.perf_counter()
-        members = super().fit_all(sample_for, seeds[:1], advance)
+        super().fit_all(sample_for, seeds[:1], keep)
         slow = (time.perf_counter() - start) * len(seeds) > _SECONDS_WORTH_PROCESSES
         jobs = (joblib.delayed(self.fit)(sample_for(seed)) for seed in seeds[1:])
-        for member in joblib.Parallel(self.n_threads if slow else 1, return_as="generator")(jobs):
-            members.append(member)
-            advance(1)
-        return members
+        for index, member in enumerate(joblib.Parallel(self.n_threads if slow else 1, return_as="generator")(jobs), 1):
+            keep(index, [member])
 
     def predict(self, member: Any) -> np.ndarray:
         predicted = member.predict(self._all_rows)

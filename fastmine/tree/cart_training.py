@@ -10,11 +10,10 @@ import numpy as np
 from sklearn.base import clone
 
 from fastmine.core import threads
-from fastmine.core.progress import Advance
 from fastmine.engine.binary import grow_trees
 from fastmine.engine.constraints import keep_constraints_on
 from fastmine.engine.dataset import Dataset
-from fastmine.engine.training import Sample, TrainingData
+from fastmine.engine.training import Keep, Sample, TrainingData
 from fastmine.engine.tree import LEAF
 from fastmine.table import encode_weights
 from fastmine.tree.training import TreeTrainer
@@ -56,23 +55,22 @@ class CartTrainer(TreeTrainer):
     def fit(self, sample: Sample) -> Any:
         return self._fit_together([sample])[0][0]
 
-    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], advance: Advance) -> list[Any]:
+    def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], keep: Keep) -> None:
         table = self.data.table
         n_cells = table.n_rows * max(table.n_columns, self._n_classes)
         most_stacked = _STACK_CELLS // n_cells
         if not (most_stacked > 1 and len(seeds) and self._can_stack([sample_for(seeds[0])])):
-            return super().fit_all(sample_for, seeds, advance)
+            super().fit_all(sample_for, seeds, keep)
+            return
 
-        def fit(batch: slice) -> list[Any]:
+        def fit(batch: slice) -> None:
             samples = list(map(sample_for, seeds[batch]))
             members = self._fit_together(samples)[0] if self._can_stack(samples) else list(map(self.fit, samples))
-            advance(len(members))
-            return members
+            keep(batch.start, members)
 
         n_threads = threads.useful_threads(self.n_threads, n_cells * len(seeds), nanoseconds_each=15)
         n_batches = n_threads * math.ceil(len(seeds) / (most_stacked * n_threads))
-        batches = threads.run(fit, threads.spans(len(seeds), math.ceil(len(seeds) / n_batches)), n_threads)
-        return [member for batch in batches for member in batch]
+        threads.run(fit, threads.spans(len(seeds), math.ceil(len(seeds) / n_batches)), n_threads)
 
     def fit_and_mark(self, sample: Sample) -> tuple[Any, np.ndarray]:
         [member], used = self._fit_together([sample], float_weights=True)
