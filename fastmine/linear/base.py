@@ -1,6 +1,5 @@
 """What straight and curved regressions share: prediction, intervals and tests, from a solution."""
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from fastmine.export.model import ExportModel
 from fastmine.html.parts import Html
 from fastmine.linear.intervals import missing_variances, unseen_categories
 from fastmine.linear.missing.imputer import Imputer
+from fastmine.linear.notes import dependence_notes, ignored_notes, listed, warn_of_dependence
 from fastmine.linear.prediction import Impute, evaluate, leverages
-from fastmine.linear.printing import Term, readable_origin
+from fastmine.linear.printing import NEW_LINE, Term, on_one_line_if_short, readable_origin
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.summands import summands_of
 from fastmine.linear.summary import Summary, summarize, t_quantile
@@ -25,13 +25,6 @@ from fastmine.table import Table, encode_weights
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MAX_NAMED = 10
-_LINE_WIDTH = 100
-_NEW_LINE = "\n    "
-
-
-class DependentColumnWarning(UserWarning):
-    """A column is constant, or a combination of earlier ones, so its coefficient was set to zero."""
 
 
 class LeastSquares(RegressorMixin, Exportable):
@@ -62,18 +55,10 @@ class LeastSquares(RegressorMixin, Exportable):
         return highs - lows
 
     def _like_coef(self, by_term: np.ndarray, by_column: np.ndarray | None = None) -> np.ndarray:
-        """`by_term`, with an entry from `by_column`, or a zero, for each column that has no term.
-
-        scikit-learn's selectors take entry i of `coef_` for column i, and refuse only if the lengths differ. With at
-        least one entry for each column, equal lengths mean that they are right.
-        """
         sums = self.solution_.sums
-        if sums.means_for_missing:  # the `coef_` in such an old model file has no such entries
+        if sums.means_for_missing:  # the `coef_` in such an old model file has no entries for columns without terms
             return by_term.copy()
-        empty = np.flatnonzero(sums.terms.counts == 0)
-        if not len(empty):
-            return by_term.copy()
-        return np.insert(by_term, sums.terms.firsts[empty], 0 if by_column is None else by_column[empty])
+        return sums.terms.for_every_column(by_term, by_column)
 
     def _sources(self) -> np.ndarray:
         """For each column of the design, the user's column that it comes from."""
@@ -170,9 +155,7 @@ class LeastSquares(RegressorMixin, Exportable):
         """The equation, in the names and units of the training table."""
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
-        wrapped = self._equation(digits, _NEW_LINE)
-        flat = wrapped.replace(_NEW_LINE, " ")
-        return flat if len(flat) <= _LINE_WIDTH else wrapped
+        return on_one_line_if_short(self._equation(digits, NEW_LINE))
 
     def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
         """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""
@@ -238,18 +221,16 @@ class LeastSquares(RegressorMixin, Exportable):
 
     def _notes(self) -> list[str]:
         sums, missing = self.solution_.sums, self.solution_.missing
-        notes = _dependence(self.solution_)
+        notes = dependence_notes(sums.terms.names, self.solution_.dependent)
         filled = np.flatnonzero(sums.squares[sums.terms.missing_slots])
         if sums.means_for_missing and len(filled):
-            names = _listed([sums.schema.names[index] for index in filled])
+            names = listed([sums.schema.names[index] for index in filled])
             notes.append(f"Missing values were filled with the mean, which the tests take as data: {names}.")
         if missing is not None:
             sources = np.unique(self._sources()[missing.counts.diagonal() > 0])
-            names = _listed([self.schema_.names[index] for index in sources])
+            names = listed([self.schema_.names[index] for index in sources])
             notes.append(f"Missing numbers were imputed from the other columns, and the tests allow for that: {names}.")
-        if self.solution_.ignored:
-            notes.append(f"Left out, for having many categories that explain little: {_listed(self.ignored_)}.")
-        return notes
+        return notes + ignored_notes(self.solution_.ignored)
 
     def _html_body(self, max_leaves: int) -> Html:
         return self.summary()._html()
@@ -269,20 +250,6 @@ def check_solution(solution: LinearSolution) -> None:
             what = f"The coefficient of {solution.sums.terms.names[lost[0]]!r}" if len(lost) else "The equation"
             raise ValueError(f"{what} overflows. Divide y by a constant, or give the smallest columns a finer unit.")
     if solution.dependent:
-        warnings.warn(" ".join(_dependence(solution, _MAX_NAMED)), DependentColumnWarning, stacklevel=4)
+        warn_of_dependence(solution.sums.terms.names, solution.dependent)
 
 
-def _dependence(solution: LinearSolution, most: int | None = None) -> list[str]:
-    names, found = solution.sums.terms.names, list(solution.dependent.items())
-    sentences = []
-    for term, others in found[:most]:
-        cause = f"a combination of {_listed(names[others])}" if others else "constant"
-        sentences.append(f"{names[term]!r} is {cause}, so it has no coefficient.")
-    if len(sentences) < len(found):
-        sentences.append(f"See dependent_ for {len(found) - len(sentences)} more.")
-    return sentences
-
-
-def _listed(names: Any) -> str:
-    rest = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + rest

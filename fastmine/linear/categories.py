@@ -1,9 +1,10 @@
 """Which categories get a coefficient. Identifiers and free text would spend one on each row, and learn only noise."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from fastmine.linear.normal_equations import least_squares
 from fastmine.linear.prediction import evaluate
@@ -32,17 +33,22 @@ def _high_cardinality_counts(table: Table, weights: np.ndarray | None, n_rows: i
 
 
 def _is_high_cardinality(counts: np.ndarray, n_rows: int) -> bool:
-    """Whether a column has so many categories that it gets coefficients only if it passes an F test."""
+    """Whether a column has so many categories that it gets coefficients only if it passes a test."""
     n_seen = int(np.count_nonzero(counts))
     return n_seen > _FEW and (n_seen > min(n_rows / _ENOUGH_ROWS, _VERY_MANY) or _mostly_unique(counts))
 
 
 def choose_categories(
-    table: Table, y: np.ndarray, weights: np.ndarray | None, earlier: LinearSolution | None, n_threads: int
+    table: Table,
+    weights: np.ndarray | None,
+    find_useless: Callable[[Table, list[int]], list[int]],
+    earlier: LinearSolution | None = None,
+    max_terms: int = MAX_TERMS,
 ) -> tuple[Table, tuple[str, ...]]:
     """The table without the categories that get no coefficient, and the names of the columns that have none left.
 
     Rows of those categories count as missing, as do those of unseen ones. Those of `earlier` rows stay.
+    `find_useless` tests some columns against the target.
     """
     if not table.schema.nominal.any():
         return table, ()
@@ -63,13 +69,13 @@ def choose_categories(
             found[found == 1] = 0
     repeated = _with_categories(table, {at: (found > 0) | old[at] for at, found in counts.items()})
     untested = [at for at in counts if not old[at].any()]
-    useless = _useless(repeated, y, weights, untested, n_threads) if untested else []
+    useless = find_useless(repeated, untested) if untested else []
     for at in useless:
         counts[at][:] = 0
 
-    # If there is no n_free for all, the most frequent stay. Equally frequent ones stay or go together.
+    # If there is no room for all, the most frequent stay. Equally frequent ones stay or go together.
     columns = enumerate(table.schema.columns)
-    n_free = MAX_TERMS - sum(old[at].sum() if at in counts else len(column.categories) or 1 for at, column in columns)
+    n_free = max_terms - sum(old[at].sum() if at in counts else len(column.categories) or 1 for at, column in columns)
     frequencies = np.sort(np.concatenate([found[~old[at]] for at, found in counts.items()]))[::-1]
     least = frequencies[max(n_free, 0)] if len(frequencies) > n_free else 0
     kept = {at: (found > least) | old[at] for at, found in counts.items()}
@@ -102,7 +108,21 @@ def _with_categories(table: Table, kept: dict[int, np.ndarray]) -> Table:
     return encode_like(Schema(tuple(columns), table.schema.named), table)
 
 
-def _useless(table: Table, y: np.ndarray, weights: np.ndarray | None, columns: list[int], n_threads: int) -> list[int]:
+def useless_for_classes(labels: np.ndarray, table: Table, columns: list[int]) -> list[int]:
+    """Those of the columns whose categories have the classes in shares that chance explains, by Pearson's test."""
+    class_sizes, useless = np.bincount(labels), []
+    for index in columns:
+        codes = _codes(table, index, None)
+        sizes, cells = np.bincount(codes), sparse.csr_array((np.ones(len(codes)), (codes, labels))).tocoo()
+        statistic = len(codes) * ((cells.data**2 / sizes[cells.row] / class_sizes[cells.col]).sum() - 1)
+        if not special.chdtrc((np.count_nonzero(sizes) - 1) * (len(class_sizes) - 1) or np.nan, statistic) < _MAX_P:
+            useless.append(index)
+    return useless
+
+
+def useless_for_numbers(
+    y: np.ndarray, weights: np.ndarray | None, n_threads: int, table: Table, columns: list[int]
+) -> list[int]:
     """Those of the columns that explain too little of what the other columns leave, by an analysis of variance."""
     rest = _with_categories(table, {index: np.zeros(0, bool) for index in columns})
     _, solution = least_squares(rest, y, weights, n_threads)

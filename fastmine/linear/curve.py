@@ -1,6 +1,7 @@
 """Curves that are linear in powers or logarithms."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from fastmine.core import parameters, threads
 from fastmine.core.text import table_row
 from fastmine.export.equation import Step, less
 from fastmine.linear.base import LeastSquares, check_solution, target_name
-from fastmine.linear.categories import choose_categories
+from fastmine.linear.categories import choose_categories, useless_for_numbers
 from fastmine.linear.fitting import fit_table
 from fastmine.linear.missing.weighting import with_imputation_error
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
@@ -101,7 +102,8 @@ class CurveRegression(LeastSquares):
         values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
         values = self._to_linear(values)
         n_threads = threads.thread_count(self.n_jobs)
-        table, ignored = choose_categories(table, values, weights, None, n_threads)
+        find_useless = functools.partial(useless_for_numbers, values, weights, n_threads)
+        table, ignored = choose_categories(table, weights, find_useless)
         self.schema_ = table.schema
         self.centres_, self.spreads_ = self._choose_units(table, weights)
         _, solution = fit_table(self._design(table), values, weights, n_threads, tolerance=self._tolerance(table))

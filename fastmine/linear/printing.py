@@ -6,6 +6,8 @@ from typing import NamedTuple
 from fastmine.core.text import signed_sum
 from fastmine.table import Column
 
+NEW_LINE = "\n    "
+_LINE_WIDTH = 100
 _DAY = 86400.0
 
 
@@ -25,6 +27,12 @@ def format_equation(target: str, intercept: float, terms: Iterable[Term], digits
     parts = [(intercept, "")] + [_in_user_units(term) for term in terms]
     parts = [part for part in parts if part[0] != 0] or [(0.0, "")]
     return f"{target} = {signed_sum(parts, digits, separator)}"
+
+
+def on_one_line_if_short(wrapped: str) -> str:
+    """Of an equation whose separator is `NEW_LINE`."""
+    flat = wrapped.replace(NEW_LINE, " ")
+    return flat if len(flat) <= _LINE_WIDTH else wrapped
 
 
 def readable_origin(column: Column, value: float) -> float:

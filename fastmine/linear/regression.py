@@ -1,6 +1,7 @@
 """Simple and multiple linear regression."""
 
 import dataclasses
+import functools
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastmine.core import parameters
 from fastmine.core.threads import thread_count
 from fastmine.linear import selection
 from fastmine.linear.base import LeastSquares, check_solution, target_name
-from fastmine.linear.categories import choose_categories, has_high_cardinality
+from fastmine.linear.categories import choose_categories, has_high_cardinality, useless_for_numbers
 from fastmine.linear.fitting import fit_table
 from fastmine.linear.missing.weighting import with_imputation_error
 from fastmine.linear.normal_equations import NormalEquations
@@ -133,7 +134,8 @@ class LinearRegression(LeastSquares):
         n_threads = thread_count(self.n_jobs)
         ignored: tuple[str, ...] = ()
         if not self.all_categories:
-            table, ignored = choose_categories(table, y, weights, earlier, n_threads)
+            find_useless = functools.partial(useless_for_numbers, y, weights, n_threads)
+            table, ignored = choose_categories(table, weights, find_useless, earlier)
         equations, whole = fit_table(table, y, weights, n_threads, intercept, tolerance, earlier)
         sums, solution, dropped = equations.sums, whole, []
         if self.positive:

@@ -39,7 +39,7 @@ def sum_products(
     """
     terms = terms_of(table.schema)
     used_rows = None if weights is None else np.flatnonzero(weights)
-    origins, scales, rounded = _choose_units(table, y, used_rows, intercept)
+    origins, scales, rounded = sample_units(table, y, used_rows, intercept)
     root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
     n_rows = table.n_rows if used_rows is None else len(used_rows)
     if earlier is not None:
@@ -51,8 +51,7 @@ def sum_products(
         origins, scales, root_scale, rounded = like.origins, like.scales, like.root_scale, like.float32_columns
 
     rows = table, y, _NO_WEIGHTS if weights is None else weights, (root_scale, origins, scales)
-    is_wide = table.n_columns >= _WIDE_COLUMNS and not (precise or terms.any_nominal)
-    triangles = wide.sum_products(*rows, n_threads) if is_wide else None
+    triangles = wide.sum_products(*rows, n_threads) if _is_wide(table) and not precise else None
     parts = [(np.arange(len(high)), high, low) for high, low in triangles or ()]
     parts = parts or _sum_shares(*rows, terms, precise, n_threads)
     if earlier is not None:
@@ -63,6 +62,22 @@ def sum_products(
     return ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
 
 
+def slot_products(
+    table: Table, terms: Terms, weights: np.ndarray, origins: np.ndarray, scales: np.ndarray, n_threads: int
+) -> np.ndarray:
+    """X'WX over all the slots, as a whole matrix in plain precision. There is no target, so its line means nothing."""
+    rows = table, weights, weights, (1.0, np.append(origins, 0.0), np.append(scales, 1.0))
+    triangles = wide.sum_products(*rows, n_threads) if _is_wide(table) else None
+    total = np.zeros((terms.n_slots, terms.n_slots))
+    for *_, high, _ in triangles or _sum_shares(*rows, terms, False, n_threads):
+        total[: len(high), : len(high)] += high
+    return np.where(np.tri(len(total), dtype=bool), total, total.T)
+
+
+def _is_wide(table: Table) -> bool:
+    return table.n_columns >= _WIDE_COLUMNS and not table.schema.nominal.any()
+
+
 def no_ranges(n_columns: int) -> np.ndarray:
     """The ranges of columns without values, for `widen_ranges`."""
     ranges = np.empty((n_columns, 2))
@@ -70,7 +85,7 @@ def no_ranges(n_columns: int) -> np.ndarray:
     return ranges
 
 
-def _choose_units(
+def sample_units(
     table: Table, y: np.ndarray, used_rows: np.ndarray | None, intercept: bool
 ) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
     """Origins, scales and the columns of float32, from a sample of rows. The units need only be of the right order."""

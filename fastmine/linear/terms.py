@@ -13,15 +13,15 @@ MAX_TERMS = 4096  # the sums take the square of this in memory, and solving them
 class Terms:
     """The terms, and their slots: where the kernel sums their products (see `fastmine_kernels.linear.products`).
 
-    The nominal columns marked in `missing_level` get one more term, their last, for the rows where they are missing.
+    The columns marked in `missing_level` get one more term, their last, for the rows where they are missing.
     """
 
-    def __init__(self, schema: Schema, missing_level: np.ndarray | None = None) -> None:
+    def __init__(self, schema: Schema, missing_level: np.ndarray | None = None, *, limited: bool = True) -> None:
         self.schema = schema
         nominal = schema.nominal
         n_categories = np.array([len(column.categories) for column in schema.columns])
         counts = np.where(nominal, n_categories, 1)
-        if counts.sum() > MAX_TERMS:
+        if limited and counts.sum() > MAX_TERMS:
             widest = schema.columns[counts.argmax()]
             cause = f": {widest.name!r} alone has {counts.max():,} categories" if counts.max() > 1 else ""
             raise ValueError(
@@ -36,7 +36,7 @@ class Terms:
         self.nominal = nominal[self.columns]
         self.any_nominal = bool(nominal.any())
         self.codes = np.arange(len(self.columns)) - self.firsts[self.columns]
-        self.is_missing_level = self.nominal & (self.codes == n_categories[self.columns])
+        self.is_missing_level = self.missing_level[self.columns] & (self.codes == counts[self.columns] - 1)
 
         n_dense = 2 + int(np.count_nonzero(~nominal))  # with the constant and the target
         self.n_dense = n_dense + -n_dense % 4
@@ -50,6 +50,17 @@ class Terms:
 
     def __len__(self) -> int:
         return len(self.columns)
+
+    def for_every_column(self, by_term: np.ndarray, by_column: np.ndarray | None = None) -> np.ndarray:
+        """`by_term`, with an entry from `by_column`, or a zero, for each column that has no term.
+
+        scikit-learn's selectors take entry i of `coef_` for column i, and refuse only if the lengths differ. With at
+        least one entry for each column, equal lengths mean that they are right.
+        """
+        empty = np.flatnonzero(self.counts == 0)
+        if not len(empty):
+            return by_term.copy()
+        return np.insert(by_term, self.firsts[empty], 0 if by_column is None else by_column[empty], axis=-1)
 
     @functools.cached_property
     def names(self) -> np.ndarray:

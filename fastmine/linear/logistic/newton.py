@@ -1,0 +1,144 @@
+"""Finds the least loss, with as few passes over the rows as will do.
+
+A Hessian costs several passes for the gradient, so one is kept while it serves. L-BFGS (Nocedal, 1980) corrects it
+from the steps since, and a new one is made once slow steps have cost as much as it would. A long table starts from the
+solution and the Hessian of a sample, and then each step gains one or two digits.
+"""
+
+import collections
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastmine.core.progress import Advance
+from fastmine.linear.logistic.hessians import Hessian, Objective
+from fastmine_kernels.linear.products import ONE
+
+_MEMORY = 12  # steps that correct the Hessian
+_FAST = 0.02  # a step that leaves less than this share of the expected gain shows that the Hessian still serves
+_MAX_PATIENCE = 40  # slow steps with one Hessian
+_MAX_HALVINGS = 60
+_MAX_STEP = 30.0  # in a coefficient of standard units, as a share of 1 + the largest so far
+_ROUNDING = 1e-12  # of the loss
+_SAMPLE_SHARE, _SAMPLE_ROWS, _SAMPLE_ROWS_EACH = 24, 8000, 200  # one row in so many; at least; for each coefficient
+_SAMPLE_TOLERANCE = 1e-4
+
+
+class Point(NamedTuple):
+    coefficients: np.ndarray
+    loss: float  # with the penalty
+    gradient: np.ndarray
+
+
+class Minimum(NamedTuple):
+    coefficients: np.ndarray
+    loss: float  # with the penalty
+    hessian: Hessian  # at the minimum only if the objective `needs_exact`
+    n_rounds: int
+    converged: bool
+
+
+def minimize(
+    objective: Objective,
+    tolerance: float,
+    max_rounds: int,
+    advance: Advance,
+    inspect: Callable[[Point, np.ndarray], None] | None = None,
+) -> Minimum:
+    """Stops once a step would gain less than the share `tolerance` of the loss. A round is the steps with one Hessian.
+
+    `inspect` sees each step that comes from a new Hessian.
+    """
+    start, hessian = _start(objective)
+    fitted = np.empty((objective.rows.n_scores, objective.rows.table.n_rows))
+    point, is_exact = _evaluate(objective, start, fitted), objective.has_exact_hessian
+    history: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=_MEMORY)
+    for n_rounds in range(1, max_rounds + 1):
+        is_new = hessian is None or n_rounds > 1
+        hessian = objective.hessian(fitted) if hessian is None or is_new else hessian
+        if is_exact:
+            history.clear()
+        patience = min(hessian.cost if is_exact else max(hessian.cost, 2 ** min(n_rounds, 9)), _MAX_PATIENCE)
+        last_gain = np.inf
+        while True:
+            step = _direction(point.gradient, hessian, history, rescales=not is_exact)
+            gain = -float(np.vdot(step, point.gradient))  # twice what the step is expected to gain
+            if is_new and inspect:
+                inspect(point, step)
+            if gain <= tolerance * (point.loss + 1e-3):
+                if is_new or not objective.needs_exact:
+                    return Minimum(point.coefficients + step, point.loss - gain / 2, hessian, n_rounds, True)
+                break
+            patience -= gain > _FAST * last_gain
+            if patience < 0 and not is_new:
+                break
+            moved = _search_line(objective, point, step, gain, fitted)
+            if moved is None:  # rounding hides any further gain, unless the Hessian misled
+                if is_new and not history:
+                    return Minimum(point.coefficients, point.loss, hessian, n_rounds, gain < 1e-8 * point.loss)
+                history.clear()
+                break
+            change, turn = moved.coefficients - point.coefficients, moved.gradient - point.gradient
+            if (curvature := float(np.vdot(change, turn))) > 0:
+                history.append((change, turn, curvature))
+            point, last_gain, is_new = moved, gain, False
+        advance(1)
+    assert hessian is not None
+    return Minimum(point.coefficients, point.loss, hessian, max_rounds, False)
+
+
+def _start(objective: Objective) -> tuple[np.ndarray, Hessian | None]:
+    """The classes' shares, or the solution of a sample with its Hessian."""
+    rows = objective.rows
+    size = max(rows.table.n_rows // _SAMPLE_SHARE, _SAMPLE_ROWS, _SAMPLE_ROWS_EACH * objective.size)
+    if rows.table.n_rows >= 4 * size:
+        # The added penalty is that of a sampled row. It keeps what the sample hardly sees near zero.
+        added = (objective.slots != ONE) * rows.table.n_rows / size / 4
+        sample = replace(objective, rows=rows.sample(size), penalties=objective.penalties + added)
+        sample = replace(sample, needs_exact=objective.has_exact_hessian)  # for a Hessian at its minimum
+        found = minimize(sample, _SAMPLE_TOLERANCE, 10, lambda _: None)
+        return found.coefficients, found.hessian
+    start, logs = np.zeros((rows.n_scores, len(objective.slots))), np.log(rows.class_weights)
+    start[:, objective.slots == ONE] = logs[1] - logs[0] if rows.n_scores == 1 else (logs - logs.mean())[:, None]
+    return start, None
+
+
+def _evaluate(objective: Objective, coefficients: np.ndarray, fitted: np.ndarray) -> Point:
+    loss, gradient = objective.rows.loss_and_gradient(objective.on_all_slots(coefficients), fitted)
+    pull = objective.penalties * coefficients
+    gradient = gradient[:, objective.slots] + pull
+    if len(gradient) > 1:
+        gradient -= gradient.mean(axis=0)  # which is rounding
+    return Point(coefficients, loss + float(np.vdot(pull, coefficients)) / 2, gradient)
+
+
+def _direction(gradient: np.ndarray, hessian: Hessian, history: collections.deque, rescales: bool) -> np.ndarray:
+    """Newton's step, by the two loops of L-BFGS. The parts of a Hessian may have the wrong size as a whole."""
+    step, shares = -gradient, []
+    for change, turn, curvature in reversed(history):
+        shares.append(np.vdot(change, step) / curvature)
+        step -= shares[-1] * turn
+    step = hessian.solve(step)
+    if rescales and history:
+        _, turn, curvature = history[-1]
+        step *= curvature / np.vdot(turn, hessian.solve(turn))
+    for (change, turn, curvature), share in zip(history, reversed(shares), strict=True):
+        step += (share - np.vdot(turn, step) / curvature) * change
+    return step
+
+
+def _search_line(objective: Objective, point: Point, step: np.ndarray, gain: float, fitted: np.ndarray) -> Point | None:
+    """The first of ever shorter steps that lowers the loss. Where rounding hides that, the slope tells it."""
+    length = min(1.0, _MAX_STEP * (1 + abs(point.coefficients).max()) / abs(step).max())
+    for _ in range(_MAX_HALVINGS):
+        moved = _evaluate(objective, point.coefficients + length * step, fitted)
+        rise, slope = moved.loss - point.loss, np.vdot(moved.gradient, step)
+        if rise < -1e-4 * length * gain or (rise <= _ROUNDING * (point.loss + 1) and abs(slope) < 0.9 * gain):
+            return moved
+        length *= max(0.1, min(0.5, length * gain / 2 / (abs(rise) + length * gain)))  # a parabola's lowest point
+        if length * gain < 1e-20 * point.loss:
+            break
+    _evaluate(objective, point.coefficients, fitted)
+    return None

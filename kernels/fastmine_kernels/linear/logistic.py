@@ -1,0 +1,291 @@
+"""The passes of logistic regression over the rows: moments, scores, and the log loss with its gradient.
+
+Coefficients have a row for each score (one for two classes, else one for each class) and a column for each slot of
+`products`. Rows are taken in batches that stay in the cache from their scores to their gradient, so that a pass reads
+the table once. A batch holds its standardised numbers term by term, and its indicators as a list of (row, slot).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64
+
+from fastmine_kernels.linear.blocks import four_rows, prefetch_next_column
+from fastmine_kernels.linear.products import ONE
+from fastmine_kernels.runtime.elementary import exp, log
+from fastmine_kernels.runtime.intrinsics import keep_rolled, lane_sum, load, multiply_add, prefetch, splat, store
+from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
+
+BATCH = 64
+_PITCH = BATCH + 8  # a power of two would put every term in the same cache set
+# The block; each column's origin, scale, line and slot for missing values; the number of dense slots.
+_ROWS = reads(np.float64, 2, "A"), reads(np.float64), reads(np.float64), reads(np.int64), reads(np.int64), int64
+
+
+class Batch(NamedTuple):
+    terms: np.ndarray  # a line for each dense slot, and then a spare one for each nominal column
+    rows: np.ndarray  # of the indicators that are set
+    slots: np.ndarray
+
+
+@helper
+def _start(batch: Batch) -> None:
+    for line in range(len(batch.terms)):
+        for row in range(0, BATCH, 4):
+            store(batch.terms[line], row, splat(1.0 if line == ONE else 0.0, 4))
+
+
+@helper
+def _standardize(
+    block: np.ndarray, origins: np.ndarray, scales: np.ndarray, lines: np.ndarray, terms: np.ndarray
+) -> bool:
+    """Returns whether any value may be missing. The rows that pad a short batch become zeros."""
+    n_rows, n_columns = block.shape
+    by_rows, n_whole, total = abs(block.strides[1]) < abs(block.strides[0]), n_rows & -8, splat(0.0, 4)
+    for start in range(0, n_whole if by_rows else 0, 8):
+        ahead = (start + 32) * (block.strides[0] >> 3)
+        for at in range(n_columns):
+            column = np.uint64(at)
+            prefetch(block, ahead + 8 * at)
+            upper = (four_rows(block, start, at) - origins[column]) * scales[column]
+            lower = (four_rows(block, start + 4, at) - origins[column]) * scales[column]
+            store(terms, lines[column] * _PITCH + start, upper)
+            store(terms, lines[column] * _PITCH + start + 4, lower)
+            total = total + (upper + lower)
+    for at in range(n_columns if n_rows < BATCH or not by_rows else 0):
+        values, term, origin, scale = block[:, at], terms[lines[at]], origins[at], scales[at]
+        for row in range(0, 0 if by_rows else n_whole, 8):
+            prefetch_next_column(values, row, block)
+            upper, lower = (four_rows(block, row, at) - origin) * scale, (four_rows(block, row + 4, at) - origin) * scale
+            store(term, row, upper)
+            store(term, row + 4, lower)
+            total = total + (upper + lower)
+        for row in range(n_whole, BATCH):
+            term[row] = (values[row] - origin) * scale if row < n_rows else 0.0
+    return n_rows < BATCH or np.isnan(lane_sum(total))
+
+
+@helper
+def _list_indicators(
+    batch: Batch, n_rows: int, lines: np.ndarray, missing_slots: np.ndarray, n_dense: int, any_missing: bool
+) -> int:
+    """Returns their number. A missing number becomes zero, which is its origin."""
+    count = 0
+    for column in range(len(lines)):
+        values, missing_slot = batch.terms[lines[column]], missing_slots[column]
+        if lines[column] >= n_dense:
+            for row in range(n_rows):
+                code = int(values[row] if values[row] >= 0 else -1.0)
+                batch.rows[count + row], batch.slots[count + row] = row, missing_slot + 1 + code
+            count += n_rows
+        elif any_missing:
+            total = splat(0.0, 4)
+            for row in range(0, BATCH, 4):
+                total = total + load(values, row, 4)
+            for row in range(n_rows if np.isnan(lane_sum(total)) else 0):
+                is_missing = np.isnan(values[row])
+                batch.rows[count], batch.slots[count] = row, missing_slot
+                values[row] = 0.0 if is_missing else values[row]
+                count += is_missing
+    return count
+
+
+@helper
+def _score(batch: Batch, n_indicators: int, n_dense: int, coefficients: np.ndarray, scores: np.ndarray) -> None:
+    terms = batch.terms
+    for start in range(0, BATCH, 32):
+        a = b = c = d = e = f = g = h = splat(0.0, 4)
+        for slot in range(n_dense):
+            keep_rolled()
+            at, u = slot * _PITCH + start, splat(coefficients[np.uint64(slot)], 4)
+            a, b = multiply_add(u, load(terms, at, 4), a), multiply_add(u, load(terms, at + 4, 4), b)
+            c, d = multiply_add(u, load(terms, at + 8, 4), c), multiply_add(u, load(terms, at + 12, 4), d)
+            e, f = multiply_add(u, load(terms, at + 16, 4), e), multiply_add(u, load(terms, at + 20, 4), f)
+            g, h = multiply_add(u, load(terms, at + 24, 4), g), multiply_add(u, load(terms, at + 28, 4), h)
+        for index, part in enumerate((a, b, c, d, e, f, g, h)):
+            store(scores, start + 4 * index, part)
+    for index in range(n_indicators):
+        scores[batch.rows[index]] += coefficients[batch.slots[index]]
+
+
+@helper
+def _add_products(batch: Batch, n_indicators: int, n_dense: int, factors: np.ndarray, sums: np.ndarray) -> None:
+    """Adds each term times the rows' `factors`. A dense slot has four sums, one a lane, at the end of `sums`."""
+    terms, first = batch.terms, len(sums) - 4 * n_dense
+    for slot in range(0, n_dense, 4):
+        a = b = c = d = splat(0.0, 4)
+        for row in range(0, BATCH, 4):
+            at, u = slot * _PITCH + row, load(factors, row, 4)
+            a, b = multiply_add(u, load(terms, at, 4), a), multiply_add(u, load(terms, at + _PITCH, 4), b)
+            c = multiply_add(u, load(terms, at + 2 * _PITCH, 4), c)
+            d = multiply_add(u, load(terms, at + 3 * _PITCH, 4), d)
+        for index, part in enumerate((a, b, c, d)):
+            at = first + 4 * (slot + index)
+            store(sums, at, load(sums, at, 4) + part)
+    for index in range(n_indicators):
+        sums[batch.slots[index]] += factors[batch.rows[index]]
+
+
+@helper
+def _logistic(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, losses: np.ndarray, out: np.ndarray) -> None:
+    """Replaces the scores with the derivatives of their losses. `out` gets p * (1 - p)."""
+    for row in range(len(labels)):
+        sign = 1.0 - 2.0 * labels[row]
+        against = sign * scores[row]  # the log odds of the wrong class
+        odds = exp(-abs(against))
+        likelier = 1 / (1 + odds)
+        losses[row] += weights[row] * ((against if against > 0 else 0.0) + log(1 + odds))
+        scores[row] = weights[row] * sign * (likelier if against > 0 else odds * likelier)
+        out[row] = odds * likelier * likelier
+
+
+@helper
+def _softmax(
+    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, losses: np.ndarray, work: np.ndarray
+) -> None:
+    """Replaces the scores with probabilities."""
+    tops, totals, n_rows = work[0], work[1], len(labels)
+    for row in range(n_rows):
+        tops[row], totals[row] = scores[0, row], 0.0
+    for own in scores:
+        for row in range(n_rows):
+            tops[row] = own[row] if own[row] > tops[row] else tops[row]
+    for row in range(n_rows):
+        losses[row] += weights[row] * (tops[row] - scores[labels[row], row])
+    for own in scores:
+        for row in range(n_rows):
+            own[row] = exp(max(own[row] - tops[row], -200.0))  # products of smaller ones would be slow subnormals
+            totals[row] += own[row]
+    for row in range(n_rows):
+        losses[row] += weights[row] * log(totals[row])
+        totals[row] = 1 / totals[row]
+    for own in scores:
+        for row in range(n_rows):
+            own[row] *= totals[row]
+
+
+@inline
+def _copy_weights(weights: np.ndarray, start: int, n_rows: int, out: np.ndarray) -> None:
+    for row in range(BATCH):
+        out[row] = 1.0 if row < n_rows else 0.0
+    for row, weight in enumerate(weights[start : start + n_rows]):
+        out[row] = weight
+
+
+@kernel(
+    *_ROWS,
+    *(reads(np.int32), reads(np.float64), writes(np.float64, 2), writes(np.float64, 2)),
+    allocates=True,
+    unrolls=False,
+)
+def add_moments(
+    block: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    lines: np.ndarray,
+    missing_slots: np.ndarray,
+    n_dense: int,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    moments: np.ndarray,
+    by_class: np.ndarray,
+) -> None:
+    """Adds each dense slot's weighted sum and sum of squares, and each indicator's weight in each class."""
+    size = len(lines) * BATCH
+    batch = Batch(np.empty((len(lines) + 5, _PITCH)), np.empty(size, np.uint32), np.empty(size, np.uint32))
+    own_weights = np.empty(BATCH)
+    _start(batch)
+    for start in range(0, len(block), BATCH):
+        rows = block[start : start + BATCH]
+        any_missing = _standardize(rows, origins, scales, lines, batch.terms)
+        _copy_weights(weights, start, len(rows), own_weights)
+        for index in range(_list_indicators(batch, len(rows), lines, missing_slots, n_dense, any_missing)):
+            by_class[labels[start + batch.rows[index]], batch.slots[index]] += own_weights[batch.rows[index]]
+        for slot in range(n_dense):
+            total = squares = splat(0.0, 4)
+            for row in range(0, BATCH, 4):
+                values = load(batch.terms, slot * _PITCH + row, 4)
+                weighted = values * load(own_weights, row, 4)
+                total, squares = total + weighted, multiply_add(weighted, values, squares)
+            moments[0, slot] += lane_sum(total)
+            moments[1, slot] += lane_sum(squares)
+
+
+@kernel(*_ROWS, reads(np.float64, 2), writes(np.float64, 2), allocates=True, unrolls=False)
+def find_scores(
+    block: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    lines: np.ndarray,
+    missing_slots: np.ndarray,
+    n_dense: int,
+    coefficients: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`out` has a row for each of the block's, and a column for each score."""
+    size = len(lines) * BATCH
+    batch = Batch(np.empty((len(lines) + 5, _PITCH)), np.empty(size, np.uint32), np.empty(size, np.uint32))
+    scores = np.empty(BATCH)
+    _start(batch)
+    for start in range(0, len(block), BATCH):
+        rows = block[start : start + BATCH]
+        any_missing = _standardize(rows, origins, scales, lines, batch.terms)
+        n_indicators = _list_indicators(batch, len(rows), lines, missing_slots, n_dense, any_missing)
+        for output in range(len(coefficients)):
+            _score(batch, n_indicators, n_dense, coefficients[output], scores)
+            for row in range(len(rows)):
+                out[start + row, output] = scores[row]
+
+
+@kernel(
+    *_ROWS,
+    *(reads(np.int32), reads(np.float64), reads(np.float64, 2), writes(np.float64, 2), int64, writes(np.float64, 2)),
+    allocates=True,
+    unrolls=False,
+)
+def add_gradient(
+    block: np.ndarray,
+    origins: np.ndarray,
+    scales: np.ndarray,
+    lines: np.ndarray,
+    missing_slots: np.ndarray,
+    n_dense: int,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    coefficients: np.ndarray,
+    gradient: np.ndarray,
+    first_row: int,
+    fitted: np.ndarray,
+) -> float:
+    """Returns the log loss. `weights` may be empty. `gradient` has the columns that `_add_products` describes.
+
+    From its column `first_row` on, `fitted` gets each class's probabilities, or with two classes p * (1 - p).
+    """
+    size, n_outputs = len(lines) * BATCH, len(coefficients)
+    batch = Batch(np.empty((len(lines) + 5, _PITCH)), np.empty(size, np.uint32), np.empty(size, np.uint32))
+    scores, work, own_weights, losses = np.empty((n_outputs, BATCH)), np.empty((2, BATCH)), np.empty(BATCH), np.zeros(BATCH)
+    _start(batch)
+    for start in range(0, len(block), BATCH):
+        rows, own_labels = block[start : start + BATCH], labels[start : start + BATCH]
+        any_missing = _standardize(rows, origins, scales, lines, batch.terms)
+        n_indicators = _list_indicators(batch, len(rows), lines, missing_slots, n_dense, any_missing)
+        _copy_weights(weights, start, len(rows), own_weights)
+        for output in range(n_outputs):
+            _score(batch, n_indicators, n_dense, coefficients[output], scores[output])
+        if n_outputs > 1:
+            _softmax(scores, own_labels, own_weights, losses, work)
+        for output in range(n_outputs):
+            own, out = scores[output], fitted[output][first_row + start :]
+            if n_outputs == 1:
+                _logistic(own, own_labels, own_weights, losses, out)
+            else:
+                for row in range(len(rows)):
+                    out[row] = own[row]
+                    own[row] = own_weights[row] * (own[row] - (own_labels[row] == output))
+            for row in range(len(rows), BATCH):
+                own[row] = 0.0
+            _add_products(batch, n_indicators, n_dense, own, gradient[output])
+    loss = 0.0
+    for part in losses:
+        loss += part
+    return loss
