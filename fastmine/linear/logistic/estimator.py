@@ -28,7 +28,6 @@ from fastmine.table.targets import class_weights
 from fastmine_kernels.linear.products import ONE
 
 _SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")  # "liblinear" also penalises the intercept
-_LEAST_TOLERANCE = 1e-20
 
 
 class LogisticRegression(ClassifierMixin, Exportable):
@@ -44,7 +43,7 @@ class LogisticRegression(ClassifierMixin, Exportable):
     C : float
         The inverse of the penalty's strength. With `np.inf` there is none, and `summary` has tests.
     tol : float
-        The fit ends once a step would lower the loss by less than `tol ** 3` of it.
+        The last step moves no standardised column's coefficient by this much, or gains under `tol ** 3` of the loss.
     fit_intercept : bool
     class_weight : "balanced", dict or None
     max_iter : int
@@ -257,7 +256,7 @@ class LogisticRegression(ClassifierMixin, Exportable):
             scale=parameters.choice("scale", self.scale, ("auto", "standard", None)),
             all_categories=parameters.flag("all_categories", self.all_categories),
             robust=is_robust(self.cov_type),
-            tolerance=max(min(parameters.number("tol", self.tol, 0), 0.1) ** 3, _LEAST_TOLERANCE),
+            tolerance=min(parameters.number("tol", self.tol, 0), 0.1),
             max_iter=parameters.integer("max_iter", self.max_iter, 1),
             verbose=self.verbose is True or bool(parameters.integer("verbose", self.verbose or 0, 0)),
         )

@@ -17,13 +17,13 @@ from fastmine.linear.logistic.hessians import Hessian, Objective
 from fastmine_kernels.linear.products import ONE
 
 _MEMORY = 12  # steps that correct the Hessian
-_FAST = 0.02  # a step that leaves less than this share of the expected gain shows that the Hessian still serves
+_FAST = 0.01  # a step that leaves less than this share of the expected gain shows that the Hessian still serves
 _MAX_PATIENCE = 40  # slow steps with one Hessian
 _MAX_HALVINGS = 60
 _MAX_STEP = 30.0  # in a coefficient of standard units, as a share of 1 + the largest so far
-_ROUNDING = 1e-12  # of the loss
-_SAMPLE_SHARE, _SAMPLE_ROWS, _SAMPLE_ROWS_EACH = 24, 8000, 200  # one row in so many; at least; for each coefficient
-_SAMPLE_TOLERANCE = 1e-4
+_ROUNDING, _LEAST_GAIN = 1e-12, 1e-20  # of the loss
+_SAMPLE_SHARE, _SAMPLE_ROWS, _SAMPLE_ROWS_EACH = 20, 8000, 200  # one row in so many; at least; for each coefficient
+_SAMPLE_TOLERANCE = 0.03
 
 
 class Point(NamedTuple):
@@ -47,13 +47,15 @@ def minimize(
     advance: Advance,
     inspect: Callable[[Point, np.ndarray], None] | None = None,
 ) -> Minimum:
-    """Stops once a step would gain less than the share `tolerance` of the loss. A round is the steps with one Hessian.
+    """A round is the steps with one Hessian. `inspect` sees each step that comes from a new one.
 
-    `inspect` sees each step that comes from a new Hessian.
+    It ends with a step that gains less than `tolerance ** 3` of the loss. On a long table, where passes are dear, it
+    also ends with one that moves no coefficient by `tolerance`, if the step after that would be far shorter still.
     """
     start, hessian = _start(objective)
     fitted = np.empty((objective.rows.n_scores, objective.rows.table.n_rows))
     point, is_exact = _evaluate(objective, start, fitted), objective.has_exact_hessian
+    is_long = hessian is not None
     history: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=_MEMORY)
     for n_rounds in range(1, max_rounds + 1):
         is_new = hessian is None or n_rounds > 1
@@ -67,12 +69,13 @@ def minimize(
             gain = -float(np.vdot(step, point.gradient))  # twice what the step is expected to gain
             if is_new and inspect:
                 inspect(point, step)
-            if gain <= tolerance * (point.loss + 1e-3):
-                if is_new or not objective.needs_exact:
-                    return Minimum(point.coefficients + step, point.loss - gain / 2, hessian, n_rounds, True)
-                break
+            is_short = is_long and is_exact and gain < _FAST * last_gain and abs(step).max() < tolerance
+            is_short &= is_new or last_gain < np.inf
+            is_last = is_short or gain <= max(tolerance**3, _LEAST_GAIN) * (point.loss + 1e-3)
+            if is_last and (is_new or not objective.needs_exact):
+                return Minimum(point.coefficients + step, point.loss - gain / 2, hessian, n_rounds, True)
             patience -= gain > _FAST * last_gain
-            if patience < 0 and not is_new:
+            if patience < 0 and not (is_new or is_last):
                 break
             moved = _search_line(objective, point, step, gain, fitted)
             if moved is None:  # rounding hides any further gain, unless the Hessian misled
@@ -84,6 +87,8 @@ def minimize(
             if (curvature := float(np.vdot(change, turn))) > 0:
                 history.append((change, turn, curvature))
             point, last_gain, is_new = moved, gain, False
+            if is_last:  # but the standard errors need the Hessian from here
+                break
         advance(1)
     assert hessian is not None
     return Minimum(point.coefficients, point.loss, hessian, max_rounds, False)
@@ -138,7 +143,7 @@ def _search_line(objective: Objective, point: Point, step: np.ndarray, gain: flo
         if rise < -1e-4 * length * gain or (rise <= _ROUNDING * (point.loss + 1) and abs(slope) < 0.9 * gain):
             return moved
         length *= max(0.1, min(0.5, length * gain / 2 / (abs(rise) + length * gain)))  # a parabola's lowest point
-        if length * gain < 1e-20 * point.loss:
+        if length * gain < _LEAST_GAIN * point.loss:
             break
     _evaluate(objective, point.coefficients, fitted)
     return None

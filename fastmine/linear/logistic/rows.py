@@ -133,13 +133,13 @@ class Rows:
         terms = self.terms
 
         def add_blocks(blocks: list[slice]) -> tuple[np.ndarray, np.ndarray]:
-            sums, by_class = np.zeros((2, terms.n_dense)), np.zeros((len(self.class_weights), terms.n_slots))
+            sums, by_class = np.zeros((2, 4 * terms.n_dense)), np.zeros((len(self.class_weights), terms.n_slots))
             for rows in blocks:
                 threads.heed_interrupt()
                 add_moments(*self._arguments(rows), sums, by_class)
                 if not sums[1].max() < MAX_SQUARES:
                     self.table.block(rows)  # names any infinity
-                    name = terms.names[terms.slots == np.argmin(sums[1] < MAX_SQUARES)][0]
+                    name = terms.names[terms.slots == np.argmin(sums[1] < MAX_SQUARES) // 4][0]
                     raise ValueError(
                         f"Some values of {name!r} are over 1e140 times its typical one. "
                         "If they stand for missing, use NaN."
@@ -147,7 +147,7 @@ class Rows:
             return sums, by_class
 
         sums, by_class = zip(*self._run(add_blocks), strict=True)
-        return functools.reduce(np.add, sums), functools.reduce(np.add, by_class)
+        return functools.reduce(np.add, sums).reshape(2, -1, 4).sum(axis=2), functools.reduce(np.add, by_class)
 
     def _arguments(self, rows: slice) -> tuple[np.ndarray, ...]:
         weights = _NO_WEIGHTS if self.weights is None else self.weights[rows]

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
-from fastmine_kernels.linear.blocks import four_rows, prefetch_next_column
 from fastmine_kernels.linear.products import ONE
 from fastmine_kernels.runtime.elementary import exp, log
 from fastmine_kernels.runtime.intrinsics import keep_rolled, lane_sum, load, multiply_add, prefetch, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
+from fastmine_kernels.runtime.transposing import transposed
 
 BATCH = 64
 _PITCH = BATCH + 8  # a power of two would put every term in the same cache set
@@ -41,28 +41,32 @@ def _standardize(
 ) -> bool:
     """Returns whether any value may be missing. The rows that pad a short batch become zeros."""
     n_rows, n_columns = block.shape
-    by_rows, n_whole, total = abs(block.strides[1]) < abs(block.strides[0]), n_rows & -8, splat(0.0, 4)
-    for start in range(0, n_whole if by_rows else 0, 8):
-        ahead = (start + 32) * (block.strides[0] >> 3)
-        for at in range(n_columns):
-            column = np.uint64(at)
-            prefetch(block, ahead + 8 * at)
-            upper = (four_rows(block, start, at) - origins[column]) * scales[column]
-            lower = (four_rows(block, start + 4, at) - origins[column]) * scales[column]
-            store(terms, lines[column] * _PITCH + start, upper)
-            store(terms, lines[column] * _PITCH + start + 4, lower)
-            total = total + (upper + lower)
-    for at in range(n_columns if n_rows < BATCH or not by_rows else 0):
-        values, term, origin, scale = block[:, at], terms[lines[at]], origins[at], scales[at]
-        for row in range(0, 0 if by_rows else n_whole, 8):
-            prefetch_next_column(values, row, block)
-            upper, lower = (four_rows(block, row, at) - origin) * scale, (four_rows(block, row + 4, at) - origin) * scale
-            store(term, row, upper)
-            store(term, row + 4, lower)
-            total = total + (upper + lower)
-        for row in range(n_whole, BATCH):
-            term[row] = (values[row] - origin) * scale if row < n_rows else 0.0
-    return n_rows < BATCH or np.isnan(lane_sum(total))
+    n_whole, total, pitch = n_rows & -8, splat(0.0, 4), block.strides[0] >> 3
+    by_rows = block.strides[1] == 8 and n_columns >= 4
+    for start in range(0, n_whole if by_rows else 0, 4):
+        for next_left in range(0, n_columns, 4):
+            left = min(next_left, n_columns - 4)  # the last tile may overlap the one before
+            at, origin, scale = start * pitch + left, load(origins, left, 4), load(scales, left, 4)
+            prefetch(block, (start + BATCH) * pitch + 4 * next_left)
+            prefetch(block, (start + BATCH) * pitch + 4 * next_left + 8)
+            a, b = (load(block, at, 4) - origin) * scale, (load(block, at + pitch, 4) - origin) * scale
+            c, d = (load(block, at + 2 * pitch, 4) - origin) * scale, (load(block, at + 3 * pitch, 4) - origin) * scale
+            total = total + ((a + b) + (c + d))
+            for index, part in enumerate(transposed(a, b, c, d)):
+                store(terms, lines[np.uint64(left + index)] * _PITCH + start, part)
+    n_done = n_whole if by_rows or pitch == 1 else 0
+    for column in range(0 if by_rows and n_rows == BATCH else n_columns):
+        values, term = block[:, column], terms[lines[column]]
+        for row in range(0, 0 if by_rows else n_done, 8):
+            prefetch(values, row + BATCH)
+            a = (load(values, row, 4) - origins[column]) * scales[column]
+            b = (load(values, row + 4, 4) - origins[column]) * scales[column]
+            store(term, row, a)
+            store(term, row + 4, b)
+            total = total + (a + b)
+        for row in range(n_done, BATCH):
+            term[row] = (values[row] - origins[column]) * scales[column] if row < n_rows else 0.0
+    return n_done < BATCH or np.isnan(lane_sum(total))
 
 
 @helper
@@ -176,7 +180,6 @@ def _copy_weights(weights: np.ndarray, start: int, n_rows: int, out: np.ndarray)
     *_ROWS,
     *(reads(np.int32), reads(np.float64), writes(np.float64, 2), writes(np.float64, 2)),
     allocates=True,
-    unrolls=False,
 )
 def add_moments(
     block: np.ndarray,
@@ -190,7 +193,7 @@ def add_moments(
     moments: np.ndarray,
     by_class: np.ndarray,
 ) -> None:
-    """Adds each dense slot's weighted sum and sum of squares, and each indicator's weight in each class."""
+    """Adds each dense slot's weighted sum and sum of squares, by lane, and each indicator's weight in each class."""
     size = len(lines) * BATCH
     batch = Batch(np.empty((len(lines) + 5, _PITCH)), np.empty(size, np.uint32), np.empty(size, np.uint32))
     own_weights = np.empty(BATCH)
@@ -201,17 +204,14 @@ def add_moments(
         _copy_weights(weights, start, len(rows), own_weights)
         for index in range(_list_indicators(batch, len(rows), lines, missing_slots, n_dense, any_missing)):
             by_class[labels[start + batch.rows[index]], batch.slots[index]] += own_weights[batch.rows[index]]
+        _add_products(batch, 0, n_dense, own_weights, moments[0])
         for slot in range(n_dense):
-            total = squares = splat(0.0, 4)
-            for row in range(0, BATCH, 4):
-                values = load(batch.terms, slot * _PITCH + row, 4)
-                weighted = values * load(own_weights, row, 4)
-                total, squares = total + weighted, multiply_add(weighted, values, squares)
-            moments[0, slot] += lane_sum(total)
-            moments[1, slot] += lane_sum(squares)
+            for at in range(slot * _PITCH, slot * _PITCH + BATCH, 4):
+                store(batch.terms, at, load(batch.terms, at, 4) * load(batch.terms, at, 4))
+        _add_products(batch, 0, n_dense, own_weights, moments[1])
 
 
-@kernel(*_ROWS, reads(np.float64, 2), writes(np.float64, 2), allocates=True, unrolls=False)
+@kernel(*_ROWS, reads(np.float64, 2), writes(np.float64, 2), allocates=True)
 def find_scores(
     block: np.ndarray,
     origins: np.ndarray,
@@ -241,7 +241,6 @@ def find_scores(
     *_ROWS,
     *(reads(np.int32), reads(np.float64), reads(np.float64, 2), writes(np.float64, 2), int64, writes(np.float64, 2)),
     allocates=True,
-    unrolls=False,
 )
 def add_gradient(
     block: np.ndarray,
