@@ -53,6 +53,7 @@ MODELS = {
         "nearest neighbours, on scaled columns", "KNeighborsClassifier", "KNeighborsRegressor", {"scale": "standard"}
     ),
     "linear": Model("least squares, with its tests", regressor="LinearRegression"),
+    "logistic": Model("logistic regression, on scaled columns", "LogisticRegression", settings={"scale": "standard"}),
     "curve": Model("a polynomial, power, exponential or logarithmic curve", regressor="CurveRegression"),
     "genetic-rules": Model("a short, evolved list of IF-THEN rules", "GeneticRuleClassifier"),
     "classifier-system": Model("a population of evolved rules that vote", "ClassifierSystem"),
@@ -69,7 +70,7 @@ FORECASTERS = {
     "auto": "AutoSmoothing",
 }
 _USUAL = {
-    "classification": ("tree", "c45", "naive-bayes", "knn", "forest", "adaboost", "boosting"),
+    "classification": ("tree", "c45", "naive-bayes", "logistic", "knn", "forest", "adaboost", "boosting"),
     "regression": ("tree", "model-tree", "linear", "knn", "forest", "boosting"),
 }
 

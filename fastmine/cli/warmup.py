@@ -94,6 +94,7 @@ def _linear(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
     incomplete = X.assign(salary=X["salary"].where(X["age"] > 25))
     fastmine.LinearRegression().fit(incomplete, values).partial_fit(incomplete, values).predict(incomplete)
+    fastmine.LogisticRegression().fit(incomplete, classes).predict(incomplete)
     wide = np.random.default_rng(0).random((4000, 151))
     for numbers in (wide[:, 1:].copy(), wide[:, 1:9].astype(np.float32)):
         fastmine.LinearRegression().fit(numbers, wide[:, 0]).predict_interval(numbers)

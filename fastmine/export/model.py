@@ -34,6 +34,7 @@ class ExportModel:
     votes: np.ndarray | None = None  # (rules, classes), if all the rules that a row passes vote
     equation: Callable[[int], Equation] | None = None
     equation_text: EquationText | None = None
+    scores: list[Equation] = field(default_factory=list)  # of a linear classifier: one logit, or one for each class
 
     @classmethod
     def of_rules(

@@ -12,7 +12,7 @@ from fastmine.export.dialects import find_dialect
 from fastmine.export.equation import Equation
 from fastmine.export.expressions import CASE_PENDING, Sql, SqlWriter
 from fastmine.export.model import ExportModel
-from fastmine.export.scores import best_label, find_class
+from fastmine.export.scores import best_label, find_class, linked_sql
 from fastmine.export.tree_text import branch_conditions
 
 _DIVIDED = -1  # the leaf of a row that is divided among branches
@@ -49,6 +49,9 @@ def tree_value(
 
 def _expression(writer: SqlWriter, model: ExportModel, wanted: int | None) -> str:
     labels = [] if model.classes is None else list(map(writer.literal, model.classes))
+    if model.scores:
+        link = "logit" if len(model.scores) == 1 else "softmax"
+        return linked_sql(writer, list(map(writer.equation, model.scores)), link, labels, wanted).text
 
     def answer(outcome: int) -> Sql:
         if model.equation is not None:

@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-
 class LeastSquares(RegressorMixin, Exportable):
     solution_: LinearSolution
     target_name_: str
@@ -251,5 +250,3 @@ def check_solution(solution: LinearSolution) -> None:
             raise ValueError(f"{what} overflows. Divide y by a constant, or give the smallest columns a finer unit.")
     if solution.dependent:
         warn_of_dependence(solution.sums.terms.names, solution.dependent)
-
-

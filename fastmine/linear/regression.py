@@ -16,6 +16,7 @@ from fastmine.linear.fitting import fit_table
 from fastmine.linear.missing.weighting import with_imputation_error
 from fastmine.linear.normal_equations import NormalEquations
 from fastmine.linear.printing import format_equation
+from fastmine.linear.robust import is_robust, with_robust_errors
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.streaming import MAX_KEPT_ROWS, KeptRows, widen
 from fastmine.table import Table, encode, encode_like, encode_values, encode_weights
@@ -46,6 +47,9 @@ class LinearRegression(LeastSquares):
     all_categories : bool
         Give every category a coefficient. Otherwise a column with few rows for each of its many categories, such as an
         identifier, is left out unless it explains enough.
+    cov_type : "nonrobust" or "HC3"
+        With "HC3", the tests in `summary` hold even if the errors' variance differs from row to row. It reads the rows
+        twice, so it is not for `partial_fit`, and no number may be missing.
 
     Examples
     --------
@@ -68,6 +72,7 @@ class LinearRegression(LeastSquares):
         positive: bool = False,
         eliminate: str | float | None = None,
         all_categories: bool = False,
+        cov_type: str = "nonrobust",
     ) -> None:
         self.fit_intercept = fit_intercept
         self.copy_X = copy_X
@@ -76,6 +81,7 @@ class LinearRegression(LeastSquares):
         self.positive = positive
         self.eliminate = eliminate
         self.all_categories = all_categories
+        self.cov_type = cov_type
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -92,6 +98,8 @@ class LinearRegression(LeastSquares):
         With missing numbers, or many categories, it keeps the first 10,000 rows to be so. After those it keeps none,
         and differs from `fit` by a part of its standard errors.
         """
+        if is_robust(self.cov_type):
+            parameters.refuse("cov_type", self.cov_type, "'nonrobust' for partial_fit, which reads each row only once")
         n_threads, kept = thread_count(self.n_jobs), self.kept_rows_
         table, earlier = encode(X, n_threads), None
         if self.__sklearn_is_fitted__():
@@ -150,6 +158,8 @@ class LinearRegression(LeastSquares):
         if solution.ignored != ignored:
             solution = dataclasses.replace(solution, ignored=ignored)
         check_solution(solution)
+        if is_robust(self.cov_type):
+            solution = with_robust_errors(solution, table, y, weights, n_threads)
         self.schema_, self.solution_ = table.schema, solution
         self.intercept_, self.coef_ = solution.intercept, self._like_coef(solution.coefficients)
         self.eliminated_ = [table.schema.names[column] for column in dropped]
@@ -185,6 +195,8 @@ class LinearRegression(LeastSquares):
 
     def _notes(self) -> list[str]:
         notes = [f"Eliminated, in turn: {', '.join(map(repr, self.eliminated_))}."] if self.eliminated_ else []
+        if self.solution_.robust is not None:
+            notes.append("The standard errors and the F test are robust (HC3).")
         if self.eliminated_ or self.positive:
             notes.append("The terms were chosen on the same rows, so the p-values are too small.")
         return super()._notes() + notes

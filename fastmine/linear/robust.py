@@ -4,6 +4,7 @@ Leaving a row out would move the estimates by its residual over 1 - leverage. Th
 of those moves. Here a row may have several equations, and then its weight and its leverage are small matrices.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -13,7 +14,9 @@ import numpy as np
 
 from fastmine.core import parameters, threads
 from fastmine.core.progress import progress
+from fastmine.linear.prediction import evaluate
 from fastmine.linear.scores import Standardizer
+from fastmine.linear.solution import LinearSolution
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 
@@ -24,6 +27,32 @@ _ALONE = 1e-9  # with a leverage this near to 1, a row decides some coefficient 
 def is_robust(cov_type: Any) -> bool:
     """Reads an estimator's parameter of that name."""
     return bool(parameters.choice("cov_type", cov_type, ("nonrobust", "HC3")) == "HC3")
+
+
+def with_robust_errors(
+    solution: LinearSolution, table: Table, y: np.ndarray, weights: np.ndarray | None, n_threads: int
+) -> LinearSolution:
+    """Of least squares, from the rows that it was fitted to."""
+    sums = solution.sums
+    if solution.missing or sums.any_incomplete:
+        gaps = solution.missing.counts.diagonal() if solution.missing else sums.incomplete
+        raise ValueError(
+            f"cov_type='HC3' needs every number, but {sums.schema.names[int(np.argmax(gaps))]!r} has missing ones. "
+            "Drop those rows or that column, or use cov_type='nonrobust'."
+        )
+    if not len(solution.estimates) or solution.df_residual <= 0:
+        return solution
+    scaled = np.broadcast_to(1.0 if weights is None else weights, len(y)) * sums.root_scale * sums.root_scale
+    residuals = (y - evaluate(solution, table, n_threads)) * sums.scales[-1] * scaled
+    root = np.zeros((1, sums.terms.n_slots, len(solution.root)))
+    root[0, sums.terms.all_slots[solution.lines]] = solution.root
+    standardizer = Standardizer(sums.terms, sums.origins[:-1], sums.scales[:-1])
+
+    def residuals_and_weights(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        return residuals[rows, None], scaled[rows, None, None]
+
+    factor = hc3_factor(table, standardizer, root, residuals_and_weights, solution.variance, n_threads)
+    return dataclasses.replace(solution, robust=factor)
 
 
 def hc3_factor(

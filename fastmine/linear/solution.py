@@ -38,6 +38,7 @@ class LinearSolution(Saveable, tag="LinearSolution"):
     dependent: dict[int, list[int]]  # the terms that were left out, each with those that it is a combination of
     missing: MissingNumbers | None = None  # if any were imputed in training
     ignored: tuple[str, ...] = ()  # columns of many categories that were left out
+    robust: np.ndarray | None = None  # if it was asked for, `root @ robust` is a root of the HC3 covariance
 
     @property
     def first_slope(self) -> int:
@@ -118,9 +119,10 @@ class LinearSolution(Saveable, tag="LinearSolution"):
 
     def user_root(self) -> np.ndarray:
         """The covariance's root in the user's units, with a line for `base` and one for every term."""
-        sums, root = self.sums, self.on_all_lines(self.root)
+        sums = self.sums
+        root = self.on_all_lines(self.root if self.robust is None else self.root @ self.robust)
         root[1:] *= sums.scales[sums.terms.columns, None]
-        root *= np.sqrt(self.variance) / sums.scales[-1]
+        root *= (np.sqrt(self.variance) if self.robust is None else 1.0) / sums.scales[-1]
         return root
 
     def find_leverages(self, block: np.ndarray, out: np.ndarray) -> None:
@@ -150,6 +152,7 @@ class LinearSolution(Saveable, tag="LinearSolution"):
             has_form(self.means, np.float64, n_terms)
             and all(has_form(part, np.float64, size) for part in (self.estimates, self.effects))
             and has_form(self.root, np.float64, size, size)
+            and (self.robust is None or has_form(self.robust, np.float64, size, size))
             and has_form(self.kept, np.int64, len(self.kept))
             and all_within(np.array([*self.kept, *left_out]), 0, n_terms)
             and (self.missing is None or self.missing.matches(self.sums))

@@ -84,6 +84,10 @@ def summarize(
     means = np.where(dfs > 0, squares / dfs, np.nan)
     unit = 1 / sums.scales[-1] / sums.root_scale
     anova = {"df": dfs, "sum_squares": squares * unit * unit, "mean_square": means * unit * unit}
+    f = means[0] / means[1]
+    if solution.robust is not None and np.isfinite(f):  # Wald's test that all slopes are zero
+        slopes = slice(solution.first_slope, None)
+        f = np.square(np.linalg.lstsq(solution.robust[slopes], solution.effects[slopes])[0]).sum() / dfs[0]
     return Summary(
         equation=equation,
         coefficients=pd.DataFrame(np.array(tests).T, names, _TESTS.view(), copy=False),
@@ -93,8 +97,8 @@ def summarize(
         residual_std=float(np.sqrt(means[1]) * unit),
         r2=float(squares[0] / squares[2]),
         adjusted_r2=float(1 - means[1] / means[2]),
-        f_statistic=float(means[0] / means[1]),
-        f_p_value=float(special.fdtrc(dfs[0], df, means[0] / means[1])),
+        f_statistic=float(f),
+        f_p_value=float(special.fdtrc(dfs[0], df, f)),
         notes=tuple(notes),
         _anova=anova,
     )

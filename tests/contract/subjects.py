@@ -162,6 +162,7 @@ SUBJECTS = [
     Subject("ModelTreeRegressor", {"method": "m5"}, variant="m5"),
     Subject("ModelTreeRegressor", {"method": "m5p"}, variant="m5p"),
     Subject("LinearRegression"),
+    Subject("LogisticRegression"),
     Subject("CurveRegression", columns=NUMBERS, exempt={"categories": "a curve is a function of numbers"}),
     Subject("NearestNeighbors", exempt=NO_TARGET | DISTANCES),
     Subject("KNeighborsClassifier", exempt=DISTANCES),

@@ -28,7 +28,9 @@ def equation_of(solution: LogisticSolution, coefficients: np.ndarray) -> Equatio
     return Equation(float(coefficients[ONE]), summands)
 
 
-def equation_text(solution: LogisticSolution, coefficients: np.ndarray, target: str, digits: int, separator: str) -> str:
+def equation_text(
+    solution: LogisticSolution, coefficients: np.ndarray, target: str, digits: int, separator: str
+) -> str:
     terms, intercept, printed = solution.terms, float(coefficients[ONE]), []
     for term, (index, slot) in enumerate(zip(terms.columns.tolist(), terms.slots.tolist(), strict=True)):
         column, origin, scale = solution.schema.columns[index], solution.origins[index], solution.scales[index]

@@ -12,7 +12,7 @@ from fastmine.core import parameters
 from fastmine.core.text import one_line
 from fastmine.core.threads import thread_count
 from fastmine.export.base import Exportable
-from fastmine.export.explanation import Explanation, explain, one_row
+from fastmine.export.explanation import Explanation, explain, one_row, require_one_row
 from fastmine.export.model import ExportModel
 from fastmine.html.parts import Html
 from fastmine.linear.base import target_name
@@ -133,7 +133,12 @@ class LogisticRegression(ClassifierMixin, Exportable):
         if weights is not None and not weights.all():
             used = np.flatnonzero(weights)
             present, labels = np.unique(labels[used], return_inverse=True)
-            table, classes, labels, weights = table.with_rows(used), classes[present], labels.astype(np.int32), weights[used]
+            table, classes, labels, weights = (
+                table.with_rows(used),
+                classes[present],
+                labels.astype(np.int32),
+                weights[used],
+            )
         if len(classes) < 2:
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}, in the rows with weight. Logistic regression needs two."
@@ -207,10 +212,27 @@ class LogisticRegression(ClassifierMixin, Exportable):
         texts = [self._log_odds(label, 0, digits, NEW_LINE)[1] for label in range(1, len(self.classes_))]
         return "\n".join(map(on_one_line_if_short, texts))
 
+    def explain(self, row: Any) -> Explanation:
+        """What each column of one row adds to the log odds of the predicted class, against the next likeliest."""
+        X = one_row(row)
+        table = self._query_table(X)
+        require_one_row(table)
+        label, other = np.argsort(-self.predict_log_proba(table)[0], kind="stable")[:2].tolist()
+        coefficients, text = self._log_odds(label, other)
+        equation = equation_of(self.solution_, coefficients)
+        model = ExportModel.of_equation(self.schema_, equation, one_line(text), self.solution_.weight)
+        return explain(self, dataclasses.replace(model, classes=self.classes_), X, table.block(slice(None))[0])
+
+    def _export_model(self) -> ExportModel:
+        scores = [equation_of(self.solution_, own) for own in self.solution_.coefficients]
+        text = "; ".join(self._log_odds(label, 0)[1] for label in range(1, len(self.classes_)))
+        model = ExportModel.of_equation(self.schema_, scores[0], one_line(text), self.solution_.weight)
+        return dataclasses.replace(model, classes=self.classes_, scores=scores)
+
     def _log_odds(self, label: int, other: int, digits: int = 6, separator: str = " ") -> tuple[np.ndarray, str]:
         """Their coefficients for one class against another, and their equation as text."""
         rows, is_binary = self.solution_.coefficients, len(self.classes_) == 2
-        coefficients = rows[0] if is_binary else rows[label] - rows[other]
+        coefficients = (label - other) * rows[0] if is_binary else rows[label] - rows[other]
         against = "" if is_binary else f" against {self.classes_[other]}"
         target = f"log odds({self.target_name_} = {self.classes_[label]}{against})"
         return coefficients, equation_text(self.solution_, coefficients, target, digits, separator)
@@ -260,7 +282,7 @@ class LogisticRegression(ClassifierMixin, Exportable):
             max_iter=parameters.integer("max_iter", self.max_iter, 1),
             verbose=self.verbose is True or bool(parameters.integer("verbose", self.verbose or 0, 0)),
         )
-        if settings.robust and settings.C < np.inf:
+        if settings.robust and np.inf > settings.C:
             parameters.refuse("C", self.C, "inf when cov_type is 'HC3', as a penalised model has no standard errors")
         return settings
 

@@ -83,7 +83,9 @@ def _separates_alone(rows: Rows, index: int) -> bool:
 def _absences(objective: Objective, classes: np.ndarray, columns: list[int]) -> str:
     """Such as ` (no row with town=Ely is 'yes')`."""
     terms, by_class = objective.rows.terms, objective.moments.by_class[:, objective.rows.terms.slots]
-    lacking = np.flatnonzero(terms.nominal & np.isin(terms.columns, columns) & by_class.any(axis=0) & ~by_class.all(axis=0))
+    lacking = np.flatnonzero(
+        terms.nominal & np.isin(terms.columns, columns) & by_class.any(axis=0) & ~by_class.all(axis=0)
+    )
     facts = [
         f"no row with {terms.names[term]} is {classes.tolist()[by_class[:, term].argmin()]!r}"
         for term in lacking[:_MAX_CATEGORIES]

@@ -47,7 +47,7 @@ def fit_rows(
     n_threads: int,
 ) -> tuple[LogisticSolution, int]:
     """And the number of rounds. The user's weights are `unit` times these, which are positive and average about 1."""
-    is_penalised, ignored = settings.C < np.inf, ()
+    is_penalised, ignored = np.inf > settings.C, ()
     if not settings.all_categories:
         max_terms = max(MAX_TERMS, _MAX_COEFFICIENTS // len(classes))
         table, ignored = choose_categories(table, None, functools.partial(useless_for_classes, labels), None, max_terms)

@@ -103,7 +103,10 @@ class BlockHessian:
 
     def __init__(self, objective: Objective, fitted: np.ndarray) -> None:
         rows, terms, n_scores = objective.rows, objective.rows.terms, len(fitted)
-        order, limit = np.argsort(terms.counts, kind="stable"), min(_MAX_BLOCK, math.isqrt(_MAX_BLOCK_CELLS // n_scores))
+        order, limit = (
+            np.argsort(terms.counts, kind="stable"),
+            min(_MAX_BLOCK, math.isqrt(_MAX_BLOCK_CELLS // n_scores)),
+        )
         narrow = np.sort(order[: max(1, np.searchsorted(terms.counts[order].cumsum(), limit, "right"))])
         if terms.counts[narrow].sum() > limit or np.count_nonzero(terms.counts == 1) > limit:
             narrow = narrow[:0]  # a block for some of many like columns would be of little help

@@ -65,7 +65,7 @@ class Rows:
         with np.errstate(over="ignore"):
             origins[numeric] += shifts / scales[numeric]
             scales[numeric] *= factors
-        if len(extreme := np.flatnonzero(~((1 / _MAX_SCALE < scales) & (scales < _MAX_SCALE)))):
+        if len(extreme := np.flatnonzero(~((scales > 1 / _MAX_SCALE) & (scales < _MAX_SCALE)))):
             name = table.schema.names[extreme[0]]
             raise ValueError(f"The values of {name!r} are too large or too small to fit. Give them another unit.")
 

@@ -144,9 +144,7 @@ def _logistic(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, losse
 
 
 @helper
-def _softmax(
-    scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, losses: np.ndarray, work: np.ndarray
-) -> None:
+def _softmax(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, losses: np.ndarray, work: np.ndarray) -> None:
     """Replaces the scores with probabilities."""
     tops, totals, n_rows = work[0], work[1], len(labels)
     for row in range(n_rows):
@@ -262,7 +260,12 @@ def add_gradient(
     """
     size, n_outputs = len(lines) * BATCH, len(coefficients)
     batch = Batch(np.empty((len(lines) + 5, _PITCH)), np.empty(size, np.uint32), np.empty(size, np.uint32))
-    scores, work, own_weights, losses = np.empty((n_outputs, BATCH)), np.empty((2, BATCH)), np.empty(BATCH), np.zeros(BATCH)
+    scores, work, own_weights, losses = (
+        np.empty((n_outputs, BATCH)),
+        np.empty((2, BATCH)),
+        np.empty(BATCH),
+        np.zeros(BATCH),
+    )
     _start(batch)
     for start in range(0, len(block), BATCH):
         rows, own_labels = block[start : start + BATCH], labels[start : start + BATCH]
