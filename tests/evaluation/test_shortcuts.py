@@ -10,7 +10,7 @@ import fastmine as fm
 from fastmine.evaluation import models, running
 from fastmine.table.sources import take_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.DependentColumnWarning")
 
 
 def awkward(seed, n_rows, missing=True):

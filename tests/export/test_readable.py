@@ -15,7 +15,7 @@ from fastmine.core.text import one_line
 from fastmine.export.conditions import Condition
 from tests.export.cases import AWKWARD, MODELS, REGRESSORS, TOWNS, TREES, X, fitted, hard_rows, ladder
 
-pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.DependentColumnWarning")
 
 SMALL = pd.DataFrame({"age": [10, 20, 30, 40, 50, 60, np.nan, np.nan], "town": list("aaaaaaaa")})
 

@@ -13,7 +13,7 @@ from fastmine.genetic.formula import FUNCTIONS, Formula, FormulaInputs
 from tests.export import databases
 from tests.export.cases import AWKWARD, MODELS, NUMBERS, X, complete, fitted, hard_rows, ladder
 
-pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.base.DependentColumnWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::fastmine.linear.DependentColumnWarning")
 
 
 def assert_agrees(database, model, rows, exactly=True):
