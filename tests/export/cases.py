@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 import fastmine as fm
 from fastmine.engine.tree import LEAF, Tree, link_nodes
@@ -47,6 +48,7 @@ CLASSIFIERS = {
     "id4": fm.ID4Classifier(),
     "id5r": fm.ID5RClassifier(),
     "prism": fm.PrismClassifier(),
+    "logistic": fm.LogisticRegression(),
     "genetic": fm.GeneticRuleClassifier(generations=20, population_size=60, parsimony=0.02, random_state=0),
     "system": fm.ClassifierSystem(population_size=200, n_steps=8000, bins=2, accuracy_power=2, random_state=0),
 }
@@ -60,16 +62,17 @@ REGRESSORS = {
     "exponential": fm.CurveRegression("exponential"),
     "formula": fm.SymbolicRegressor(population_size=200, generations=10, parsimony=0, random_state=0),
 }
-MODELS = [*CLASSIFIERS, "c45 of two", "pruned", *REGRESSORS]
-TREES = [name for name in MODELS if hasattr((CLASSIFIERS | REGRESSORS).get(name, CLASSIFIERS["cart"]), "get_depth")]
+MODELS = [*CLASSIFIERS, "c45 of two", "logistic of two", "pruned", *REGRESSORS]
+TREES = [name for name, model in (CLASSIFIERS | REGRESSORS).items() if hasattr(model, "get_depth")]
+TREES += ["c45 of two", "pruned"]
 
 
 @functools.cache
 def fitted(name):
     if name == "pruned":
         return fitted("id3").pruned("pessimistic")
-    if name == "c45 of two":
-        return fm.C45Classifier().fit(X, np.median(NUMBERS) < NUMBERS)
+    if name.endswith(" of two"):
+        return clone(CLASSIFIERS[name.removesuffix(" of two")]).fit(X, np.median(NUMBERS) < NUMBERS)
     return CLASSIFIERS[name].fit(X, LABELS) if name in CLASSIFIERS else REGRESSORS[name].fit(X, NUMBERS)
 
 

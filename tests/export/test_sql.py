@@ -35,7 +35,7 @@ def test_sql_agrees_with_predict(database, name):
     assert_agrees(database, model, rows, hasattr(model, "classes_") or name == "cart numbers")
 
 
-@pytest.mark.parametrize("name", ["cart", "c45", "prism", "genetic", "system"])
+@pytest.mark.parametrize("name", ["cart", "c45", "prism", "genetic", "system", "logistic", "logistic of two"])
 def test_sql_gives_probabilities(database, name):
     model = fitted(name)
     rows = hard_rows(model)

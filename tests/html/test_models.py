@@ -17,7 +17,7 @@ X = pd.DataFrame({NAME: np.arange(1.0, 61), "kind": [VALUE, "two\nlines"] * 30})
 KINDS = [
     *("DecisionTreeClassifier", "DecisionTreeRegressor", "C45Classifier", "ModelTreeRegressor", "PrismClassifier"),
     *("LinearRegression", "MDLPDiscretizer", "NaiveBayesClassifier", "BayesianNetworkClassifier"),
-    "KNeighborsClassifier",
+    *("KNeighborsClassifier", "LogisticRegression"),
 ]
 
 
