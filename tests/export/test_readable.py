@@ -74,7 +74,10 @@ def test_an_explanation_accounts_for_the_prediction(name):
     for place, predicted in enumerate(model.predict(rows)):
         found = model.explain(row := rows.iloc[[place]])
         assert found.prediction == predicted
-        if found.effects is not None:
+        if name.startswith("logistic"):
+            logs = np.sort(model.predict_log_proba(row)[0])
+            assert found.baseline + found.effects.sum() == pytest.approx(logs[-1] - logs[-2])
+        elif found.effects is not None:
             total = found.baseline + found.effects.sum()
             bounds = model.equations_.bounds[model.apply(row)[0]] if name in TREES else (None, None)
             assert predicted == pytest.approx(np.exp(total) if name == "exponential" else np.clip(total, *bounds))

@@ -131,16 +131,6 @@ def test_an_id_is_left_out_and_thousands_of_telling_categories_stay():
     assert model.score(frame[25_000:], y[25_000:]) > 0.68
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_an_explanation_adds_up_to_the_log_odds_of_the_prediction(n_classes):
-    X, y = numbers(100, 3, n_classes)
-    X[::7, 1] = np.nan
-    model = LogisticRegression().fit(X, y)
-    for row in X[:8]:
-        found, logs = model.explain(row), np.sort(model.predict_log_proba([row])[0])
-        assert found.baseline + found.effects.sum() == pytest.approx(logs[-1] - logs[-2])
-
-
 @pytest.mark.parametrize(
     "options", [{"l1_ratio": 1}, {"penalty": "l1"}, {"solver": "liblinear"}, {"dual": True}, {"cov_type": "HC3"}]
 )
