@@ -1,7 +1,6 @@
 """Several equations at once on the rows of a table, each with a coefficient for every slot of `terms`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ class Standardizer:
     scales: np.ndarray
 
     @property
-    def arguments(self) -> tuple[Any, ...]:
+    def arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
         """What the kernels take after a block of rows."""
         return self.origins, self.scales, self.terms.lines, self.terms.missing_slots, self.terms.n_dense
 

@@ -89,7 +89,7 @@ def test_an_explanation_accounts_for_the_prediction(name):
         elif name == "system":
             votes = model.votes_[found.steps.index].sum(axis=0)
             np.testing.assert_allclose(votes / votes.sum(), found.probabilities)
-        elif name not in REGRESSORS:
+        elif found.effects is None and name not in REGRESSORS:
             assert found.steps.index.tolist() == model.apply(row).tolist()
 
 

@@ -19,7 +19,7 @@ def equation_of(solution: LogisticSolution, coefficients: np.ndarray) -> Equatio
         steps: tuple[Step, ...]
         if column.is_nominal:
             values = coefficients[missing_slot + 1 :][: len(column.categories)]
-            steps, is_used = (Lookup(index, values.tolist(), if_missing),), values.any()
+            steps, is_used = (Lookup(index, values.tolist(), if_missing),), bool(values.any())
         else:
             slope = float(coefficients[terms.lines[index]] * solution.scales[index])
             steps, is_used = (slope, Cell(index), *less(solution.origins[index]), "mul", if_missing, "fill"), slope != 0

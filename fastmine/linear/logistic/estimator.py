@@ -133,16 +133,10 @@ class LogisticRegression(ClassifierMixin, Exportable):
         if weights is not None and not weights.all():
             used = np.flatnonzero(weights)
             present, labels = np.unique(labels[used], return_inverse=True)
-            table, classes, labels, weights = (
-                table.with_rows(used),
-                classes[present],
-                labels.astype(np.int32),
-                weights[used],
-            )
+            table, weights = table.with_rows(used), weights[used]
+            classes, labels = classes[present], labels.astype(np.int32)
         if len(classes) < 2:
-            raise ValueError(
-                f"y has only one class, {classes.tolist()[0]!r}, in the rows with weight. Logistic regression needs two."
-            )
+            raise ValueError(f"y has only one class, {classes.tolist()[0]!r}, in the rows with weight. It needs two.")
         solution, n_rounds = fit_rows(table, classes, labels, weights, unit, settings, thread_count(self.n_jobs))
         if solution.dependent:
             warn_of_dependence(solution.terms.names, solution.dependent)

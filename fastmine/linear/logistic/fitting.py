@@ -47,7 +47,9 @@ def fit_rows(
     n_threads: int,
 ) -> tuple[LogisticSolution, int]:
     """And the number of rounds. The user's weights are `unit` times these, which are positive and average about 1."""
-    is_penalised, ignored = np.inf > settings.C, ()
+    is_penalised = np.inf > settings.C
+    ignored: tuple[str, ...] = ()
+    dependent: dict[int, list[int]] = {}
     if not settings.all_categories:
         max_terms = max(MAX_TERMS, _MAX_COEFFICIENTS // len(classes))
         table, ignored = choose_categories(table, None, functools.partial(useless_for_classes, labels), None, max_terms)
@@ -61,7 +63,7 @@ def fit_rows(
         if is_penalised:
             is_raw = has_missing.any() or not table.schema.all_numbers
             scaled = settings.scale == "standard" or (settings.scale == "auto" and is_raw)
-            objective, dependent = _penalised(rows, moments, terms, settings, unit, bool(scaled)), {}
+            objective = _penalised(rows, moments, terms, settings, unit, bool(scaled))
         else:
             objective, dependent = _unpenalised(rows, moments, terms, settings.intercept)
         inspect = None if is_penalised else functools.partial(refuse_separation, objective, classes)

@@ -91,7 +91,7 @@ class Rows:
             loss, sums = 0.0, np.zeros((self.n_scores, n_slots + 4 * n_dense))
             for rows in blocks:
                 threads.heed_interrupt()
-                loss += add_gradient(*self._arguments(rows), coefficients, sums, rows.start, fitted)
+                loss += add_gradient(*self._inputs(rows), *self._targets(rows), coefficients, sums, rows.start, fitted)
             return loss, sums
 
         losses, parts = zip(*self._run(add_blocks), strict=True)
@@ -136,7 +136,7 @@ class Rows:
             sums, by_class = np.zeros((2, 4 * terms.n_dense)), np.zeros((len(self.class_weights), terms.n_slots))
             for rows in blocks:
                 threads.heed_interrupt()
-                add_moments(*self._arguments(rows), sums, by_class)
+                add_moments(*self._inputs(rows), *self._targets(rows), sums, by_class)
                 if not sums[1].max() < MAX_SQUARES:
                     self.table.block(rows)  # names any infinity
                     name = terms.names[terms.slots == np.argmin(sums[1] < MAX_SQUARES) // 4][0]
@@ -149,9 +149,11 @@ class Rows:
         sums, by_class = zip(*self._run(add_blocks), strict=True)
         return functools.reduce(np.add, sums).reshape(2, -1, 4).sum(axis=2), functools.reduce(np.add, by_class)
 
-    def _arguments(self, rows: slice) -> tuple[np.ndarray, ...]:
-        weights = _NO_WEIGHTS if self.weights is None else self.weights[rows]
-        return self.table.block(rows, check=False), *self.standardizer.arguments, self.labels[rows], weights
+    def _inputs(self, rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+        return self.table.block(rows, check=False), *self.standardizer.arguments
+
+    def _targets(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        return self.labels[rows], _NO_WEIGHTS if self.weights is None else self.weights[rows]
 
     def _run(self, task: Callable[[list[slice]], Sums]) -> list[Sums]:
         """Each task has a share of the blocks, which does not depend on the thread count."""
