@@ -30,6 +30,7 @@ from .genetic.system import ClassifierSystem as ClassifierSystem
 from .genetic.weighter import GeneticFeatureWeighter as GeneticFeatureWeighter
 from .linear import CurveRegression as CurveRegression
 from .linear import LinearRegression as LinearRegression
+from .linear import LogisticRegression as LogisticRegression
 from .model_tree.regressor import ModelTreeRegressor as ModelTreeRegressor
 from .neighbors import KNeighborsClassifier as KNeighborsClassifier
 from .neighbors import KNeighborsRegressor as KNeighborsRegressor

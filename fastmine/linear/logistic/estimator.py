@@ -1,7 +1,7 @@
 """Binary and multinomial logistic regression."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import special
@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.text import one_line
 from fastmine.core.threads import thread_count
 from fastmine.export.base import Exportable
@@ -30,6 +31,7 @@ from fastmine_kernels.linear.products import ONE
 _SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")  # "liblinear" also penalises the intercept
 
 
+@fill_doc()
 class LogisticRegression(ClassifierMixin, Exportable):
     """Logistic regression with an L2 penalty, or without one and with its tests.
 
@@ -38,40 +40,51 @@ class LogisticRegression(ClassifierMixin, Exportable):
 
     Parameters
     ----------
-    penalty : "l2" or None
+    penalty : "l2" or None, default="l2"
         None is the same as an infinite `C`.
-    C : float
+    C : float, default=1.0
         The inverse of the penalty's strength. With `np.inf` there is none, and `summary` has tests.
-    tol : float
+    l1_ratio : float, default=0.0
+        Only 0 is supported, which is the L2 penalty.
+    dual : bool, default=False
+        Only False is supported.
+    tol : float, default=1e-4
         The last step moves no standardised column's coefficient by this much, or gains under `tol ** 3` of the loss.
-    fit_intercept : bool
-    class_weight : "balanced", dict or None
-    max_iter : int
+    fit_intercept : bool, default=True
+        Whether there is an intercept. It has no penalty.
+    intercept_scaling : float, default=1
+        Only 1 is supported.
+    {class_weight}
+    random_state : int, RandomState or None, default=None
+        Changes nothing, as nothing is drawn.
+    solver : {"lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"}, default="lbfgs"
+        Changes nothing, as the loss has one minimum.
+    max_iter : int, default=100
         The most Hessians to make. Each serves for several steps.
-    verbose : int
+    verbose : int, default=0
         Show the progress bar, even without a terminal.
-    n_jobs : int or None
-        Threads; None is all cores.
-    scale : "auto", "standard" or None
+    warm_start : bool, default=False
+        Changes nothing, as the loss has one minimum.
+    {n_jobs}
+    scale : "auto", "standard" or None, default="auto"
         "standard" penalises the coefficients of standardised columns, so that units do not matter. "auto" does so
         unless the table is all numbers without a missing one, which keep their units as in scikit-learn.
-    all_categories : bool
+    all_categories : bool, default=False
         Give every category a coefficient. Otherwise a column with few rows for each of its many categories, such as an
         identifier, is left out unless it tells about the class.
-    cov_type : "nonrobust" or "HC3"
+    cov_type : "nonrobust" or "HC3", default="nonrobust"
         The standard errors in `summary`.
-    solver, random_state, warm_start
-        As in scikit-learn, less "liblinear". The loss has one minimum, so none of them changes the model.
-    l1_ratio, dual, intercept_scaling
-        Only their defaults are supported.
 
     Attributes
     ----------
-    classes_ : ndarray
+    {classes_}
     coef_ : ndarray of shape (1, n_terms) or (n_classes, n_terms)
         In the columns' own units. `terms_` names the entries.
     intercept_ : ndarray of shape (1,) or (n_classes,)
+        One for each row of `coef_`.
     n_iter_ : ndarray of shape (1,)
+        The number of Hessians that were used.
+    {columns_}
 
     Examples
     --------
@@ -87,7 +100,7 @@ class LogisticRegression(ClassifierMixin, Exportable):
 
     def __init__(
         self,
-        penalty: str | None = "l2",
+        penalty: Literal["l2"] | None = "l2",
         *,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
@@ -97,14 +110,14 @@ class LogisticRegression(ClassifierMixin, Exportable):
         intercept_scaling: float = 1,
         class_weight: Any = None,
         random_state: Any = None,
-        solver: str = "lbfgs",
+        solver: Literal["lbfgs", "newton-cg", "newton-cholesky", "sag", "saga"] = "lbfgs",
         max_iter: int = 100,
         verbose: int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
-        scale: str | None = "auto",
+        scale: Literal["auto", "standard"] | None = "auto",
         all_categories: bool = False,
-        cov_type: str = "nonrobust",
+        cov_type: Literal["nonrobust", "HC3"] = "nonrobust",
     ) -> None:
         self.penalty = penalty
         self.C = C
@@ -126,7 +139,10 @@ class LogisticRegression(ClassifierMixin, Exportable):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row of weight 2 counts as two rows. Without a penalty, separated classes raise a `SeparationError`."""
+        """A row of weight 2 counts as two rows. Without a penalty, separated classes raise a `SeparationError`.
+
+        {weighted_fit}
+        """
         settings, table = self._settings(), self._training_table(X)
         classes, labels = encode_labels(y, table.n_rows)
         weights, unit = self._weights(sample_weight, classes, labels)
@@ -174,25 +190,58 @@ class LogisticRegression(ClassifierMixin, Exportable):
         return list(self.solution_.ignored)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """With two classes, the log odds of the second. Otherwise a score for each class."""
+        """With two classes, the log odds of the second. Otherwise a score for each class.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            The scores.
+        """
         table, solution = self._query_table(X), self.solution_
         scores = solution.standardizer.scores(table, solution.coefficients, thread_count(self.n_jobs))
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class.
+
+        {predict}
+        """
         scores = self.decision_function(X)
         return self.classes_.take((scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1))
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class.
+
+        {predict_proba}
+        """
         scores = self.decision_function(X)
         return special.expit(np.outer(scores, [-1, 1])) if scores.ndim == 1 else special.softmax(scores, axis=1)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of each class's probability.
+
+        {predict_proba}
+        """
         scores = self.decision_function(X)
         return special.log_expit(np.outer(scores, [-1, 1])) if scores.ndim == 1 else special.log_softmax(scores, axis=1)
 
     def summary(self, level: float = 0.95) -> LogisticSummary:
-        """The coefficients, odds ratios and deviance. Without a penalty, also z tests and intervals."""
+        """The coefficients, odds ratios and deviance. Without a penalty, also z tests and intervals.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence level of the intervals.
+
+        Returns
+        -------
+        LogisticSummary
+            It prints as a table, and has each figure as an attribute.
+        """
         self._require_fitted()
         level = parameters.number("level", level, 0, 1, strict=True)
         first = f"{self.target_name_} = {self.classes_[0]}"
@@ -200,14 +249,36 @@ class LogisticRegression(ClassifierMixin, Exportable):
         return summarize(self.solution_, self.classes_, title, level)
 
     def to_text(self, digits: int = 6) -> str:
-        """The log odds of each later class against the first, in the names and units of the training table."""
+        """The log odds of each later class against the first, in the names and units of the training table.
+
+        Parameters
+        ----------
+        digits : int, default=6
+            Significant digits of each coefficient.
+
+        Returns
+        -------
+        str
+            An equation for each class but the first.
+        """
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
         texts = [self._log_odds(label, 0, digits, NEW_LINE)[1] for label in range(1, len(self.classes_))]
         return "\n".join(map(on_one_line_if_short, texts))
 
     def explain(self, row: Any) -> Explanation:
-        """What each column of one row adds to the log odds of the predicted class, against the next likeliest."""
+        """What each column of one row adds to the log odds of the predicted class, against the next likeliest.
+
+        Parameters
+        ----------
+        row : dict, Series, array-like or frame
+            One row with the training columns.
+
+        Returns
+        -------
+        Explanation
+            Its `baseline` and `effects` add up to those log odds.
+        """
         X = one_row(row)
         table = self._query_table(X)
         require_one_row(table)
