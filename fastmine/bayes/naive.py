@@ -12,6 +12,7 @@ from fastmine.base import Estimator, all_or_nothing
 from fastmine.bayes.leave_one_out import leave_one_out_classes
 from fastmine.bayes.mixed import NaiveModel
 from fastmine.bayes.multinomial import CountRows, MultinomialModel
+from fastmine.bayes.sql import naive_bayes_sql
 from fastmine.bayes.states import listing
 from fastmine.bayes.tallies import Tallies, natural_levels
 from fastmine.core import parameters
@@ -258,6 +259,14 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
                 spread = Column(column.name, "number" if column.kind == "number" else "duration")
                 lines += [["  mean", *map(column.describe, means)], ["  sd", *map(spread.describe, np.sqrt(variances))]]
         return aligned(lines)
+
+    def to_sql(self, dialect: str = "sqlite", *, probability_of: Any = None) -> str:
+        """One SQL expression over the training columns that gives `predict`, or the probability of one class.
+
+        dialect: "sqlite", "duckdb" or "postgresql".
+        """
+        self._require_fitted()
+        return naive_bayes_sql(self, dialect, probability_of)
 
     def check_state(self) -> None:
         if isinstance(self.model_, MultinomialModel):

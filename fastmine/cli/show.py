@@ -92,6 +92,8 @@ def _render(estimator: Any, form: str, options: dict[str, Any]) -> Any:
         raise click.UsageError(f"A {name} has no {form} format. It has: {', '.join(methods)}.")
     accepted = set(inspect.signature(method).parameters) if method else set()
     for option in options.keys() - accepted:
+        if option == "probability_of" and form == "sql":
+            raise click.UsageError(f"A {name} has no probabilities. Leave out --probability-of.")
         if option != "max_depth":
             raise click.UsageError(f"--{option.replace('_', '-')} is for --format sql.")
         raise click.UsageError(f"--max-depth is for trees as text or dot, and this is a {name} as {form}.")

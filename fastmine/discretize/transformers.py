@@ -15,6 +15,8 @@ from fastmine.discretize.coding import Coder, check_cuts
 from fastmine.discretize.cuts import MAX_INTERVALS, Cutter
 from fastmine.discretize.densities import bayes_cuts
 from fastmine.engine.binary import SEARCHES
+from fastmine.export.dialects import find_dialect
+from fastmine.export.expressions import Sql, SqlWriter
 from fastmine.html import parts as html
 from fastmine.html.parts import Html
 from fastmine.table import Column, Table, encode_labels, encode_weights
@@ -88,6 +90,22 @@ class _Discretizer(Transformer):
         """The intervals, a column a line."""
         pairs = zip(self.labels_, self.schema_.names, strict=True)
         return "\n".join(f"{one_line(name)}: {' '.join(labels) or 'unchanged'}" for labels, name in pairs)
+
+    def to_sql(self, dialect: str = "sqlite") -> str:
+        """What goes between SELECT and FROM to give the columns of `transform`, under their own names.
+
+        dialect: "sqlite", "duckdb" or "postgresql".
+        """
+        labels, database = self.labels_, find_dialect(dialect)
+        as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"
+        writer, columns = SqlWriter(self.schema_, database), []
+        for index, column in enumerate(self.schema_.columns):
+            value = name = database.column_name(column)
+            if labels[index]:
+                answers = list(map(writer.literal, labels[index] if as_labels else range(len(labels[index]))))
+                value = writer.interval(index, self.cut_points_[index], answers, Sql("NULL")).text
+            columns.append(f"{value} AS {name}")
+        return database.finished(",\n".join(columns))
 
     def plot(self, X: Any, y: Any, columns: Any = None) -> "Figure":
         """The cut points over histograms of the classes, in the named `columns` or else in up to twelve."""

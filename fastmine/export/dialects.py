@@ -71,14 +71,17 @@ class Dialect:
             )
         return text if size < _LONG else self.advice + text
 
-    def read(self, column: Column, kind: str) -> str:
+    def column_name(self, column: Column) -> str:
         if not column.name or "\0" in column.name:
             raise ValueError(f"SQL cannot name the column {column.name!r}. Rename it, and fit again.")
+        return self.name(column.name)
+
+    def read(self, column: Column, kind: str) -> str:
         if kind not in self.readings:
             raise ValueError(
                 f"{self.title} has no type for the {kind}s in {column.name!r}. Make them numbers, and fit again."
             )
-        return self.readings[kind].format(self.name(column.name))
+        return self.readings[kind].format(self.column_name(column))
 
 
 class SQLite(Dialect):

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.export.dialects import Dialect, find_dialect
-from fastmine.export.expressions import Sql
+from fastmine.export.expressions import Sql, check_width
 from fastmine.export.scores import best_label, find_class, linked_sql
 from fastmine.export.shared_cells import SharedCellWriter
 from fastmine.export.sql import tree_cases, tree_label, tree_value
@@ -62,6 +62,7 @@ def _weigh_classes(writer: SharedCellWriter, model: TreeEnsemble, labels: list[S
         return linked_sql(writer, scores, "softmax", labels, wanted)
 
     classes = range(len(labels))
+    check_width(len(model.trees), "trees", writer.dialect)
     if model.votes is not None:
         numbers = [writer.literal(label + 1) for label in classes]
         choices = [tree_label(writer, tree, numbers) for tree in model.trees]

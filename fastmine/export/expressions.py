@@ -101,6 +101,7 @@ class SqlWriter:
 
         what: the things that the numbers stand for, in case they are too many.
         """
+        check_width(len(values), what, self.dialect)
         if not self.dialect.has_lists:
             names = [self.new_name() for _ in values]
             return self.subquery(list(zip(names, values, strict=True)), body(names), what)
@@ -110,11 +111,7 @@ class SqlWriter:
 
     def subquery(self, named: list[tuple[Sql, Sql]], body: Sql, what: str) -> Sql:
         """`body`, with the given pairs of a name and its value."""
-        if len(named) > _MOST_NAMES:
-            raise ValueError(
-                f"This model is too wide for {self.dialect.title}: it needs a subquery with {len(named):,} {what}, "
-                f"and the limit is {_MOST_NAMES:,}. Fit a model with fewer {what}."
-            )
+        check_width(len(named), what, self.dialect)
         listed = ",\n".join(f"{value.text} AS {name.text}" for name, value in named)
         text = f"(SELECT {body.text}\nFROM (SELECT\n{listed}{self.dialect.fence}) AS named)"
         deeper = [value._replace(pending=value.pending + 6) for _, value in named]
@@ -248,6 +245,14 @@ class SqlWriter:
 
     def _apply(self, operation: Operation, *operands: Sql) -> Sql:
         return self.fill(operation.sql, *operands, pending=operation.pending)
+
+
+def check_width(count: int, what: str, dialect: Dialect) -> None:
+    if count > _MOST_NAMES:
+        raise ValueError(
+            f"This model is too wide for {dialect.title}: its SQL needs a subquery with {count:,} {what}, and the "
+            f"limit is {_MOST_NAMES:,}. Fit a model with fewer {what}."
+        )
 
 
 def _among(cell: Sql, literals: list[str]) -> Sql:

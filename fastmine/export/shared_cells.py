@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from fastmine.export.dialects import Dialect
 from fastmine.export.expressions import Sql, SqlWriter
 from fastmine.table import Schema
@@ -26,6 +28,13 @@ class SharedCellWriter(SqlWriter):
             value = self.plain.category_number(index) if is_nominal else self.plain.cell(index, reading)
             self._shared[index, reading] = self.new_name(), value
         return self._shared[index, reading][0]
+
+    def interval_number(self, index: int, cuts: np.ndarray) -> Sql:
+        """The interval that a number lies in, from 1, or one past the last if it is missing."""
+        if (index, "interval") not in self._shared:
+            *numbers, last = map(self.literal, range(1, len(cuts) + 3))
+            self._shared[index, "interval"] = self.new_name(), self.plain.interval(index, cuts, numbers, last)
+        return self._shared[index, "interval"][0]
 
     def is_among(self, index: int, codes: Sequence[int]) -> Sql:
         if not codes:

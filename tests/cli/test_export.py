@@ -37,10 +37,24 @@ def test_show_writes_each_format(rows):
     assert connection.execute(f"SELECT sum({Path('tree.sql').read_text('utf-8')}) FROM cases").fetchone() == (8,)
 
 
+def test_show_exports_ensembles_and_discretisers(rows):
+    boosted, cutter = (
+        fastmine.HistGradientBoostingClassifier(max_iter=2, min_samples_leaf=2),
+        fastmine.MDLPDiscretizer(),
+    )
+    for model in boosted, cutter:
+        fastmine.save(model.fit(rows, rows["age"] > 9), "model.fm")
+        assert run("show model.fm --dialect postgresql").stdout == model.to_sql("postgresql") + "\n"
+    assert "MDLPDiscretizer has no probabilities" in run("show model.fm --probability-of yes", 2).output
+    fastmine.save(boosted, "model.fm")
+    run("show model.fm -o model.onnx")
+    assert onnx.load("model.onnx") == boosted.to_onnx()
+
+
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
-        ("show bayes.fm --format sql -o kept.sql", 2, "NaiveBayesClassifier has no sql format"),
+        ("show bayes.fm --format dot", 2, "NaiveBayesClassifier has no dot format. It has: text, sql"),
         ("show tree.fm --dialect oracle -o kept.sql", 1, "postgresql"),
         ("show tree.fm --format dot -o kept.sql", 2, "does not go with"),
         ("show tree.fm --format dot --dialect duckdb", 2, "is for --format sql"),

@@ -31,9 +31,12 @@ def cells(values, nan):
 
 class Database:
     def select(self, expression, frame):
+        return [row[0] for row in self.select_rows(expression, frame)]
+
+    def select_rows(self, columns, frame):
         self.connection.execute("DROP TABLE IF EXISTS cases")
         self.load(frame.assign(place=range(len(frame))))
-        return [row[0] for row in self.connection.execute(f"SELECT {expression} FROM cases ORDER BY place").fetchall()]
+        return self.connection.execute(f"SELECT {columns} FROM cases ORDER BY place").fetchall()
 
 
 class SQLite(Database):
