@@ -19,6 +19,7 @@ class Dialect:
     most_pending: int  # symbols on the parser's stack
     most_height: int  # operators and brackets above a value
     limit: str
+    most_terms = 1600  # that are added strictly in order
     most_bytes = 10**9  # of a statement: SQLite's SQLITE_MAX_SQL_LENGTH, and a little below PostgreSQL's message
     greatest, least = "greatest", "least"
     most_leaves: int  # in an ensemble
@@ -87,6 +88,7 @@ class Dialect:
 class SQLite(Dialect):
     title, most_pending, most_height = "SQLite", 85, 950
     limit = "its parser's stack holds 100 symbols before version 3.46"
+    most_terms = 200  # it counts an expression's height again for each subquery around it
     most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     greatest, least = "max", "min"
     fence = " LIMIT 1 OFFSET 0"

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,6 @@ from fastmine.table import Column, Schema
 from fastmine.table.spellings import normal_form
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
-_CHAIN = 500  # terms that are added strictly in order
 _MOST_NAMES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664
 _FEW_ITEMS = 2
 CASE_PENDING = 6  # CASE, its operand, the earlier branches, WHEN, the test, THEN
@@ -79,8 +78,8 @@ class SqlWriter:
         if self.dialect.has_lists:
             listed = ",\n".join(term.text for term in terms)
             return self.around(f"list_sum([{listed}])", terms, 6)
-        if len(terms) > _CHAIN:
-            parts = [self.total(terms[start : start + _CHAIN]) for start in range(0, len(terms), _CHAIN)]
+        if len(terms) > (size := self.dialect.most_terms):
+            parts = [self.total(terms[start : start + size]) for start in range(0, len(terms), size)]
             return self.joined(parts, "\n+ ")
         return self.around("(" + "\n+ ".join(term.text for term in terms) + ")", terms, 3, len(terms))
 
@@ -162,19 +161,22 @@ class SqlWriter:
 
     def is_among(self, index: int, codes: Sequence[int]) -> Sql:
         """Whether a column holds one of some categories. For a missing value it is NULL."""
-        if not codes:
-            return Sql("FALSE")
-        column = self.schema.columns[index]
-        categories = [column.categories[code] for code in codes]
-        if column.holds_text:
-            return self._text_among(index, list(map(str, categories)))
-        return self._number_among(index, categories)
+        categories = self.schema.columns[index].categories
+        literals: dict[Sql, list[str]] = {}
+        for cell, literal in self._matches(index, [categories[code] for code in codes]):
+            literals.setdefault(cell, []).append(literal)
+        return self.joined([_among(*pair) for pair in literals.items()] or [Sql("FALSE")], " OR ")
 
     def category_number(self, index: int) -> Sql:
         """The place of a cell's category, from 1. A missing value or an unseen category comes after the last."""
-        count = len(self.schema.columns[index].categories)
-        branches = [(self.is_among(index, [code]), self.literal(code + 1)) for code in range(count)]
-        return self.case(branches, self.literal(count + 1))
+        categories = self.schema.columns[index].categories
+        branches: dict[Sql, list[str]] = {}
+        for place, (cell, literal) in enumerate(self._matches(index, categories), 1):
+            branches.setdefault(cell, []).append(f"WHEN {literal} THEN {place}")
+        number = self.literal(len(categories) + 1)
+        for cell, own in branches.items():  # this form of CASE reads its cell only once
+            number = self.around(f"CASE {cell.text} {' '.join(own)} ELSE {number.text} END", [cell, number], 4)
+        return number
 
     def interval(self, index: int, cuts: np.ndarray, answers: list[Sql], if_missing: Sql) -> Sql:
         """The answer for the interval that a number lies in. Each interval includes its upper end."""
@@ -219,19 +221,22 @@ class SqlWriter:
         is_decimal = self._kinds[index] == "number" and not all(map(_has_few_bits, numbers))
         return self.cell(index, "decimal" if is_decimal else None)
 
-    def _number_among(self, index: int, categories: list[Any]) -> Sql:
-        literals = [self.dialect.threshold(one) if isinstance(one, float) else str(int(one)) for one in categories]
-        return _among(self._cell_for(index, categories), literals)
+    def _matches(self, index: int, categories: Sequence[Any]) -> Iterator[tuple[Sql, str]]:
+        """For each category, a reading of the column and the literal that it then equals.
 
-    def _text_among(self, index: int, texts: list[str]) -> Sql:
-        """Like `predict`, it ignores letter case and outer spaces, except where those tell two categories apart."""
-        column, tests = self.schema.columns[index], []
-        is_loose = [column.codes_by_normal_form.get(normal_form(text), -1) >= 0 for text in texts]
-        if loose := list(itertools.compress(texts, is_loose)):
-            tests.append(_among(self.cell(index, "folded text"), list(map(self.dialect.folded, loose))))
-        if exact := [text for text, matches in zip(texts, is_loose, strict=True) if not matches]:
-            tests.append(_among(self.cell(index), list(map(self.dialect.text, exact))))
-        return self.joined(tests, " OR ")
+        Like `predict`, it ignores letter case and outer spaces, except where those tell two categories apart.
+        """
+        column = self.schema.columns[index]
+        if column.holds_text:
+            for text in map(str, categories):
+                if column.codes_by_normal_form.get(normal_form(text), -1) >= 0:
+                    yield self.cell(index, "folded text"), self.dialect.folded(text)
+                else:
+                    yield self.cell(index), self.dialect.text(text)
+        elif len(categories):
+            cell = self._cell_for(index, categories)
+            for one in categories:
+                yield cell, self.dialect.threshold(one) if isinstance(one, float) else str(int(one))
 
     def _load(self, step: float | Cell | Lookup) -> Sql:
         if not isinstance(step, Lookup):

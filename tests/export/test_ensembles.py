@@ -18,6 +18,8 @@ ENSEMBLES = {
     "boosting of two": fm.HistGradientBoostingClassifier(max_iter=4),
     "boosting numbers": fm.HistGradientBoostingRegressor(max_iter=4),
     "poisson": fm.HistGradientBoostingRegressor(loss="poisson", max_iter=3),
+    "gamma": fm.HistGradientBoostingRegressor(loss="gamma", max_iter=2),
+    "quantile": fm.HistGradientBoostingRegressor(loss="quantile", quantile=0.9, max_iter=2),
     "forest": fm.RandomForestClassifier(4, max_leaf_nodes=60),
     "forest of two": fm.RandomForestClassifier(4),
     "forest numbers": fm.RandomForestRegressor(3, max_depth=6),
@@ -100,6 +102,8 @@ def test_more_trees_than_a_plain_sum_can_have(database):
     table = X[["real"]]
     model = fm.HistGradientBoostingRegressor(max_iter=1100, max_leaf_nodes=2).fit(table, NUMBERS)
     assert_sql_agrees(database, model, table[:20])
+    forest = fm.RandomForestClassifier(450, max_depth=1, random_state=0).fit(table, np.median(NUMBERS) < NUMBERS)
+    assert_sql_agrees(database, forest, table[:20])
 
 
 def test_each_tree_is_written_once():
