@@ -1,5 +1,6 @@
 """Shapley values as the reasons for a prediction."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,12 +57,20 @@ def explain(model: Any, total: TreeSum, X: Any, table: Table, values: np.ndarray
     columns, row = table.schema.columns, table.block(slice(None))[0]
     subject = total.unit if probabilities is None else f"{total.unit} of {one_line(str(prediction))}"
 
-    lines = [first_line, f"  {baseline:12.6g}  is the average {subject}"]
+    form = _number_format(np.abs(effects).max() or abs(baseline))
+    terms = [(f"{baseline:z{form}}", f"is the average {subject}")]
     for at in shown:
         name, value = one_line(columns[at].name), value_text(columns[at], row[at])
-        lines.append(f"  {effects[at]:+12.6g}  as {name} is {value}")
+        terms.append((f"{effects[at]:+{form}}", f"as {name} is {value}"))
     if len(rest):
-        lines.append(f"  {effects[rest].sum():+12.6g}  from {counted(len(rest), 'other column')}")
-    lines.append(f"  {baseline + effects.sum():12.6g}  is this row's {subject}")
+        terms.append((f"{effects[rest].sum():+{form}}", f"from {counted(len(rest), 'other column')}"))
+    terms.append((f"{baseline + effects.sum():z{form}}", f"is this row's {subject}"))
+    width = max(len(amount) for amount, _ in terms)
+    lines = [first_line, *(f"  {amount:>{width}}  {reason}" for amount, reason in terms)]
     by_name = pd.Series(effects, table.schema.names, name="effect").iloc[order]
     return Explanation(prediction, probabilities, pd.DataFrame(), float(baseline), by_name, lines)
+
+
+def _number_format(size: float) -> str:
+    """As many decimals as show three digits of `size`. All the terms get them, so that they read as a sum."""
+    return f",.{max(0, 2 - math.floor(math.log10(size)))}f" if 1e-6 <= size < 1e12 else ".6g"

@@ -108,8 +108,9 @@ def test_more_trees_than_a_plain_sum_can_have(database):
 
 def test_each_tree_is_written_once():
     model = fitted("boosting")
-    leaf = SQLite().number(model.trees_[0].value[-1, 0, 0])
-    assert model.to_sql().count(leaf) == model.to_sql(probability_of="<high>").count(leaf) == 1
+    values = np.concatenate([tree.value[tree.feature < 0, 0, 0] for tree in model.trees_])
+    leaf, n_alike = SQLite().number(values[-1]), np.count_nonzero(values == values[-1])
+    assert model.to_sql().count(leaf) == model.to_sql(probability_of="<high>").count(leaf) == n_alike
     assert "exp(" not in model.to_sql()  # some builds of SQLite lack it
 
 

@@ -34,10 +34,10 @@ def test_an_explanation_reads_as_a_sum():
     forest = fastmine.RandomForestRegressor(2, bootstrap=False).fit(X, [0, 2, 10, 12])
     assert [" ".join(line.split()) for line in str(forest.explain(X.iloc[2])).splitlines()] == [
         "Prediction: 10",
-        "6 is the average prediction",
-        "+5 as age is 60",
-        "-1 as town is Ely",
-        "10 is this row's prediction",
+        "6.00 is the average prediction",
+        "+5.00 as age is 60",
+        "-1.00 as town is Ely",
+        "10.00 is this row's prediction",
     ]
     with pytest.raises(ValueError, match="one row"):
         forest.explain(X)
@@ -46,7 +46,7 @@ def test_an_explanation_reads_as_a_sum():
 def test_the_smaller_effects_are_summed():
     X = np.random.default_rng(0).random((200, 11))
     explanation = fastmine.RandomForestRegressor(3, random_state=0).fit(X, X.sum(axis=1)).explain(X[0])
-    assert f"{explanation.effects.iloc[8:].sum():+.6g}  from 3 other columns" in str(explanation)
+    assert f"{explanation.effects.iloc[8:].sum():+.3f}  from 3 other columns" in str(explanation)
 
 
 @pytest.mark.parametrize("learner", [fastmine.HistGradientBoostingClassifier, fastmine.AdaBoostClassifier])
