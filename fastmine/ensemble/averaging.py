@@ -311,6 +311,7 @@ class AveragingRegressor(RegressorMixin, Averaging):
         X, table, n_threads = self._query(X)
         predicted = self.members_.total(X, table, n_threads) / len(self)
         bounds = predicted + self.calibration_.bounds(self.members_, table, level, n_threads)
+        bounds = np.maximum(bounds, np.minimum(predicted, self.calibration_.least))
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(np.hstack([predicted, bounds]), index, ["prediction", "lower", "upper"], copy=False)
 

@@ -41,6 +41,11 @@ class Calibration(Saveable, tag="IntervalCalibration"):
     errors: np.ndarray  # in spreads, ascending
     shares: np.ndarray  # of new errors that are expected below each
 
+    @property
+    def least(self) -> float:
+        """The lowest bound that makes sense. Targets that are never negative are prices, counts or the like."""
+        return 0.0 if self.centre >= self.unit else -math.inf
+
     def bounds(self, members: Members, table: Table, level: float, n_threads: int) -> np.ndarray:
         """How far each row's lower and upper bound lie from its prediction."""
 

@@ -108,3 +108,10 @@ def test_what_has_no_interval_says_why(model, level, message):
     X, y = table(40)
     with pytest.raises(ValueError, match=message):
         model.fit(X, y).predict_interval(X, level)
+
+
+def test_a_target_that_is_never_negative_gets_no_negative_bound():
+    X, y = table(300)
+    wages = np.exp(2 * y)
+    assert RandomForestRegressor(30, random_state=0).fit(X, wages).predict_interval(X)["lower"].min() == 0
+    assert RandomForestRegressor(30, random_state=0).fit(X, y).predict_interval(X)["lower"].min() < y.min() < 0
