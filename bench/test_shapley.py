@@ -89,4 +89,5 @@ def test_the_manuals_example_draws_in_shap():
     pytest.importorskip("matplotlib").use("agg")
     page = (Path(__file__).parent.parent / "docs/reasons.md").read_text("utf-8")
     fit, *_, draw = re.findall(r"^```(?:python|py)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL)
-    exec(fit + draw, {})
+    spoil = "X['car'] = X['car'].astype('string').mask(X.index % 5 == 0)\n"
+    exec(f"{fit}{spoil}{draw}shap.plots.scatter(explanation[:, 'car'], color=explanation)", {})

@@ -29,6 +29,7 @@ def draw(title: str, summary: Summary, ax: Axes | None) -> Figure:
         ax.scatter(one.effects, heights, 9, shades, linewidths=0, rasterized=True, zorder=3)
         if one.column.is_nominal:
             _name_categories(ax, line, one)
+            ax.margins(x=0.15)  # room for the names
     as_rows(ax, names)
     as_numbers(ax.xaxis)
     ax.set_xlabel(f"effect on the {style.label(summary.subject, 60)}")

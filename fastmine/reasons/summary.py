@@ -75,4 +75,6 @@ def summary_html(summary: Summary) -> Html:
 
 
 def _cell_text(column: Column, cell: float) -> str:
-    return number(cell) if column.kind == "number" and not np.isnan(cell) else short(value_text(column, cell), 24)
+    if column.kind == "number" and not np.isnan(cell):
+        return number(cell).replace(",", "")  # it may be a year
+    return short(value_text(column, cell), 24)
