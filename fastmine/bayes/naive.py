@@ -263,7 +263,12 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
     def to_sql(self, dialect: str = "sqlite", *, probability_of: Any = None) -> str:
         """One SQL expression over the training columns that gives `predict`, or the probability of one class.
 
-        dialect: "sqlite", "duckdb" or "postgresql".
+        Parameters
+        ----------
+        dialect : {"sqlite", "duckdb", "postgresql"}
+            The database that will run it.
+        probability_of : class label, optional
+            The class whose column of `predict_proba` is wanted.
         """
         self._require_fitted()
         return naive_bayes_sql(self, dialect, probability_of)

@@ -94,7 +94,10 @@ class _Discretizer(Transformer):
     def to_sql(self, dialect: str = "sqlite") -> str:
         """What goes between SELECT and FROM to give the columns of `transform`, under their own names.
 
-        dialect: "sqlite", "duckdb" or "postgresql".
+        Parameters
+        ----------
+        dialect : {"sqlite", "duckdb", "postgresql"}
+            The database that will run it.
         """
         labels, database = self.labels_, find_dialect(dialect)
         as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"

@@ -22,8 +22,7 @@ class Dialect:
     most_terms = 1600  # that are added strictly in order
     most_bytes = 10**9  # of a statement: SQLite's SQLITE_MAX_SQL_LENGTH, and a little below PostgreSQL's message
     greatest, least = "greatest", "least"
-    most_leaves: int  # in an ensemble
-    leaf_limit: str
+    most_leaves = 500_000  # in an ensemble; to plan so many, DuckDB takes 5 GB and PostgreSQL half of that
     fence = ""  # ends a subquery, so that its columns are not copied to each place that uses them
     advice = ""  # a comment above a long expression
     has_lists = False
@@ -89,7 +88,6 @@ class SQLite(Dialect):
     title, most_pending, most_height = "SQLite", 85, 950
     limit = "its parser's stack holds 100 symbols before version 3.46"
     most_terms = 200  # it counts an expression's height again for each subquery around it
-    most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     greatest, least = "max", "min"
     fence = " LIMIT 1 OFFSET 0"
     readings: ClassVar = {
@@ -137,7 +135,6 @@ class SQLite(Dialect):
 class DuckDB(Dialect):
     title, most_pending, most_height = "DuckDB", 9_000, 950
     limit = "its max_expression_depth is 1,000"
-    most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     has_lists = True  # which it plans faster than a long subquery
     readings: ClassVar = {
         **dict.fromkeys(["text", "padded text"], 'CAST({} AS TEXT) COLLATE "C"'),
@@ -169,7 +166,6 @@ class DuckDB(Dialect):
 class PostgreSQL(Dialect):
     title, most_pending, most_height = "PostgreSQL", 9_000, 3_500
     limit = "its max_stack_depth of 2 MB holds about 4,000 operators"
-    most_leaves, leaf_limit = 1_000_000, "it would take too long to prepare"
     advice = "/* Run SET jit = off first, or PostgreSQL may spend minutes compiling this. */\n"
     fence, same_names = " OFFSET 0", "has the same first 63 bytes"
     readings: ClassVar = {

@@ -26,7 +26,8 @@ def _check_size(model: TreeEnsemble, database: Dialect) -> None:
     if n_leaves > database.most_leaves:
         raise ValueError(
             f"This model is too large for {database.title}: its trees have {n_leaves:,} leaves, and the limit is "
-            f"{database.most_leaves:,}, as {database.leaf_limit}. Fit fewer trees, set max_leaf_nodes, or use ONNX."
+            f"{database.most_leaves:,}, as preparing more takes minutes and gigabytes. Fit fewer trees, set "
+            "max_leaf_nodes, or use ONNX."
         )
 
 

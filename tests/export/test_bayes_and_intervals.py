@@ -43,7 +43,7 @@ def test_too_many_columns_are_refused():
 @pytest.mark.parametrize("cutter", [fm.MDLPDiscretizer(), fm.BayesDiscretizer(encode="label", merge=False)])
 def test_discretisers(database, cutter):
     cuts = cutter.set_output(transform="pandas").fit(X, LABELS).cut_points_[0]
-    table = rows().copy()
+    table = rows().astype({"code": "Int64"})  # as a categorical, pandas would give it to SQLite as text
     table.iloc[: 2 * len(cuts), 0] = [*cuts, *np.nextafter(cuts, np.inf)]
     expected = cutter.transform(table).astype(object)
     expected = expected.where(expected.notna(), None).to_numpy().tolist()
