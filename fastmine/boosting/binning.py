@@ -10,7 +10,7 @@ from fastmine.engine.builder import midpoints
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.boosting import binning as kernels
-from fastmine_kernels.boosting.layout import BYTE_BINS, COLUMN, MAX_BINS, Layout, Rows
+from fastmine_kernels.boosting.layout import BYTE_BINS, COLUMN, MAX_BINS, Layout
 
 _FEW_CATEGORIES = 10  # of so few, each gets a bin however rare it is
 _MIN_CATEGORY_ROWS = 3  # for a bin of its own; a rarer category counts as missing
@@ -24,12 +24,12 @@ class Binning(NamedTuple):
     category_starts: np.ndarray
     category_bins: np.ndarray
 
-    def encode(self, block: np.ndarray, rows: Rows, start: int) -> None:
-        """Writes the codes of a (rows, columns) block into `rows`, from `start` on."""
+    def encode(
+        self, block: np.ndarray, start: int, by_row: np.ndarray, by_bundle: np.ndarray, wide: np.ndarray
+    ) -> None:
+        """Writes the codes of a (rows, columns) block into these arrays of `Rows`, from `start` on."""
         workspaces = np.empty(kernels.TILE_ROWS), np.empty(kernels.TILE_ROWS, np.uint16)
-        kernels.encode_rows(
-            block, self.layout.columns, *self[1:], start, rows.by_row, rows.by_bundle, rows.wide, *workspaces
-        )
+        kernels.encode_rows(block, self.layout.columns, *self[1:], start, by_row, by_bundle, wide, *workspaces)
 
 
 def sample_edges(sample: Table, max_bins: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:

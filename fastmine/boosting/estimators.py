@@ -49,6 +49,11 @@ _SHARED_PARAMETERS = """learning_rate : float, default=0.1
         Above 0, shows the progress even without a terminal.
     random_state : int, generator or None, default=None
         Seeds the rows that are held out, `subsample` and `max_features`.
+    memory_limit : int, str or None, default=None
+        The most that a fit may hold, such as "256MB", which never changes the model. None means 1 GB for `fit_table`
+        and `predict_table`, and no limit for `fit`.
+    scratch_dir : path or None, default=None
+        Where the rows go that do not fit within the limit. None means a temporary folder on a disk.
     n_jobs : int or None, default=None
         The number of threads, which never changes the model. None means all cores."""
 
@@ -67,7 +72,9 @@ _SHARED_ATTRIBUTES = """n_iter_ : int
     train_score_, validation_score_ : ndarray of shape (n_iter_ + 1,)
         The scores before the first iteration and after each. They are empty if those rows were not scored.
     is_categorical_ : ndarray of bool, or None
-        Which columns are categories, if any are."""
+        Which columns are categories, if any are.
+    traffic_ : dict
+        After a fit within a limit: the `passes` over the rows, the `bytes_read`, `bytes_written` and `bytes_sent`."""
 
 
 class HistGradientBoostingClassifier(ClassifierMixin, GradientBoosting):
@@ -126,6 +133,8 @@ class HistGradientBoostingClassifier(ClassifierMixin, GradientBoosting):
         verbose: int = 0,
         random_state: Any = None,
         class_weight: Any = None,
+        memory_limit: int | str | None = None,
+        scratch_dir: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
@@ -228,6 +237,8 @@ class HistGradientBoostingRegressor(RegressorMixin, GradientBoosting):
         tol: float = 1e-7,
         verbose: int = 0,
         random_state: Any = None,
+        memory_limit: int | str | None = None,
+        scratch_dir: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())

@@ -1,8 +1,8 @@
-"""Fits a boosting model to a table in memory."""
+"""Fits a boosting model to a table in memory, in a file or on a cluster."""
 
+import contextlib
 import copy
-import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -12,22 +12,30 @@ from sklearn.base import is_classifier
 from fastmine.base import all_or_nothing
 from fastmine.boosting import params as checks
 from fastmine.boosting.base import BoostedTrees
-from fastmine.boosting.learner import MAX_ROWS, TreeSize
+from fastmine.boosting.learner import MAX_ROWS
 from fastmine.boosting.losses import check_targets, link_of, power_of_two_above
-from fastmine.boosting.memory import MemoryLearner
+from fastmine.boosting.memory import TableRows
 from fastmine.boosting.params import BoostingParams
-from fastmine.boosting.planning import LabelledRows, plan_fit
-from fastmine.boosting.summary import draw_evenly, sample_rows, summarize
-from fastmine.boosting.training import Booster, Scorer
-from fastmine.boosting.trees import build_trees
+from fastmine.boosting.planning import Job, LabelledRows, TrainingRows, plan_fit
+from fastmine.boosting.scoring import Scorer
+from fastmine.boosting.sources import SourceRows, schema_with_categories
+from fastmine.boosting.training import Booster
+from fastmine.boosting.trees import ListedTree, build_trees
 from fastmine.core import parameters
 from fastmine.core.threads import thread_count
 from fastmine.engine.dataset import check_classes
-from fastmine.engine.predictor import Predictor, Transform
-from fastmine.table import encode_labels, encode_like, encode_values, encode_weights
-from fastmine_kernels.boosting.layout import Rows
+from fastmine.engine.predictor import Predictor
+from fastmine.files.batches.cluster import DaskSource
+from fastmine.files.batches.opening import open_source
+from fastmine.files.batches.queries import predictions
+from fastmine.files.batches.resources import Resources, open_resources
+from fastmine.files.batches.sources import FileSource, TableSource
+from fastmine.files.batches.weighing import Weighing
+from fastmine.files.errors import find_column
+from fastmine.table import Schema, encode_labels, encode_like, encode_values, encode_weights
+from fastmine.table.targets import class_weights
 
-_SCORED_TRAINING_ROWS = 10_000
+_FILE_MEMORY_LIMIT = "1GB"
 
 
 class GradientBoosting(BoostedTrees):
@@ -37,6 +45,8 @@ class GradientBoosting(BoostedTrees):
     categorical_features: Any
     validation_fraction: Any
     random_state: Any
+    memory_limit: int | str | None
+    scratch_dir: Any
 
     def fit(
         self,
@@ -67,69 +77,155 @@ class GradientBoosting(BoostedTrees):
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("Give both X_val and y_val, or neither.")
-        params = checks.check_params(self, self._losses)
-        earlier = copy.copy(self) if self.warm_start and self.__sklearn_is_fitted__() else None
-        return self._fit(
-            params, earlier, (X, y, sample_weight), None if X_val is None else (X_val, y_val, sample_weight_val)
-        )
+        given_val = None if X_val is None else (X_val, y_val, sample_weight_val)
+        return self._fit(self._checked_params(), self._earlier(), (X, y, sample_weight), given_val)
+
+    def fit_table(
+        self,
+        source: Any,
+        target: str,
+        *,
+        sample_weight: str | None = None,
+        drop_unlabelled: bool = False,
+        **reading: Any,
+    ) -> Self:
+        """Gives the model of `fit`, to the bit, from a table that is never in memory as a whole.
+
+        Parameters
+        ----------
+        source : path or Dask frame
+            A Parquet file or folder, a CSV file, or a frame whose rows stay on the workers of the current client.
+        target : str
+            The column to predict.
+        sample_weight : str, optional
+            The column of the rows' weights.
+        drop_unlabelled : bool, default=False
+            Whether to leave out the rows without a target, which are otherwise an error.
+        **reading
+            The options of `read_table`, for a file.
+
+        Returns
+        -------
+        self
+        """
+        if not (sample_weight is None or isinstance(sample_weight, str)):
+            parameters.refuse("sample_weight", sample_weight, "None or the name of a column")
+        with self._resources() as resources:
+            rows = open_source(source, target, is_classifier(self), resources, drop_unlabelled, reading)
+            return self._fit_source(self._earlier(), rows, resources, sample_weight)
+
+    def predict_table(self, source: Any, *, probabilities: bool = False, **reading: Any) -> Iterator[np.ndarray]:
+        """Yields the predictions for a file or a Dask frame in the order of its rows, a batch at a time.
+
+        Parameters
+        ----------
+        source : path or Dask frame
+            A file is read within `memory_limit`.
+        probabilities : bool, default=False
+            Whether a classifier gives `predict_proba` in place of `predict`.
+        **reading
+            The options of `read_table`, for a file.
+        """
+        self._require_fitted()
+        return predictions(self, source, probabilities, self._file_memory_limit, reading, len(self.baseline_))
+
+    @property
+    def _file_memory_limit(self) -> int | str:
+        return _FILE_MEMORY_LIMIT if self.memory_limit is None else self.memory_limit
+
+    def _checked_params(self) -> BoostingParams:
+        return checks.check_params(self, self._losses)
+
+    def _earlier(self) -> Self | None:
+        return copy.copy(self) if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _resources(self) -> contextlib.AbstractContextManager[Resources]:
+        self._checked_params()  # a wrong one must not wait for a pass over the data
+        return open_resources(self._file_memory_limit, self.scratch_dir, self.n_jobs)
 
     @all_or_nothing
     def _fit(self, params: BoostingParams, earlier: Self | None, given: tuple[Any, ...], given_val: Any) -> Self:
-        n_threads = thread_count(self.n_jobs)
         data = self._training_rows(earlier, *given)
         validation = None if given_val is None else self._validation_rows(params, *given_val)
+        if self.memory_limit is None:
+            self._boost(params, earlier, TableRows(data, validation, thread_count(self.n_jobs)))
+            return self
+        with self._resources() as resources:
+            classes = self.classes_ if self._n_classes else None
+            source = TableSource(data.table, data.y, classes, resources, data.weights)
+            self._boost(params, earlier, SourceRows(source, resources, validation))
+            self.traffic_ = dict(resources.traffic.counts)
+        return self
+
+    @all_or_nothing
+    def _fit_source(
+        self, earlier: Self | None, source: FileSource | DaskSource, resources: Resources, weight: str | None = None
+    ) -> Self:
+        if weight is not None:
+            weight = find_column(weight, source.schema.names)
+            source.schema = Schema(tuple(column for column in source.schema.columns if column.name != weight), True)
+            if not source.schema.columns:
+                raise ValueError("The table has no column besides the target and the weights.")
+        if not earlier:
+            source.schema = schema_with_categories(source, self.categorical_features, resources.budget)
+        elif sorted(earlier.schema_.names) == sorted(source.schema.names):
+            source.schema = earlier.schema_
+        else:
+            raise ValueError("warm_start needs the columns of the last fit. Set it to False.")
+        self.schema_, by_class = source.schema, None
+        if source.classes is not None:
+            self.classes_ = source.classes
+            if self.class_weight is not None:
+                by_class = class_weights(self.class_weight, source.classes, source.class_counts)
+        if weight is not None or by_class is not None:
+            source.weigh(Weighing(source.target, weight, source.classes, by_class))
+        self._boost(self._checked_params(), earlier, SourceRows(source, resources))
+        self.traffic_ = dict(resources.traffic.counts)
+        return self
+
+    def _boost(self, params: BoostingParams, earlier: Self | None, rows: TrainingRows) -> None:
+        n_threads, n_rows, validation = thread_count(self.n_jobs), rows.n_rows, rows.validation
         params = checks.with_constraints(params, self, self.schema_, self._n_classes)
-        n_rows, parts = len(data.y), [data] if validation is None else [data, validation]
         stops_early = checks.stops_early(self, n_rows, validation is not None)
-        n_all_rows = sum(len(part.y) for part in parts)
+        n_drawn = checks.n_held_out(self.validation_fraction, n_rows) if stops_early and not validation else 0
+        n_all_rows = n_rows + (len(validation.y) if validation else 0)
         if n_all_rows > MAX_ROWS:
             raise ValueError(f"X has {n_all_rows:,} rows, and boosting takes at most {MAX_ROWS:,}.")
         self.seed_ = earlier.seed_ if earlier else parameters.seed(self.random_state)
 
-        weight_scale = 1 / power_of_two_above(
-            max(1.0 if part.weights is None else part.weights.max() for part in parts)
-        )
-        weights = None if data.weights is None else data.weights / power_of_two_above(data.weights.max())
-        labels = data.y if is_classifier(self) else np.zeros(n_rows, np.uint8)
-        binning, objective = plan_fit(
-            params,
-            data.with_rows(sample_rows(n_rows, data.table.n_columns)),
-            functools.partial(summarize, data.table, data.y, weights, n_threads=n_threads),
-            np.bincount(labels, weights, self._n_classes),
-            n_threads,
-        )
+        binning, objective = plan_fit(params, rows, self._n_classes, n_threads)
         self.baseline_, self.link_ = objective.baseline, link_of(params.loss, len(objective.baseline))
         if earlier:
             self._check_continues(earlier, params)
             self.baseline_ = earlier.baseline_
 
-        is_weighted = any(part.weights is not None for part in parts)
-        size = TreeSize.of(params, n_rows)
-        learner = MemoryLearner(binning, params, size, n_all_rows, len(self.baseline_), is_weighted, n_threads)
-        rows = learner.rows
-        for start, part in zip((0, n_rows), parts, strict=False):
-            span = slice(start, start + len(part.y))
-            learner.encode(part.table, start, n_threads)
-            rows.y[span], rows.held_out[span] = part.y, start > 0
-            rows.weights[span] = 1.0 if part.weights is None else part.weights
-            rows.raw[:, span] = earlier._map_raw(part.table, np.asarray).T if earlier else self.baseline_[:, None]
-        if stops_early and validation is None:
-            rows.held_out[draw_evenly(n_rows, checks.n_held_out(self.validation_fraction, n_rows), self.seed_)] = True
-
+        weights = [rows.greatest_weight, *([validation.greatest_weight] if validation else [])]
+        job = Job(
+            self.schema_,
+            binning,
+            params,
+            n_rows,
+            n_all_rows,
+            n_drawn,
+            self.seed_,
+            any(weights),
+            self.baseline_,
+            Predictor(earlier.trees_, self.schema_) if earlier else None,
+        )
         scores = (earlier._scores() if earlier else []) if stops_early else None
-        scorer = self._scorer(data, validation, rows) if stops_early and self.scoring != "loss" else None
-        booster = Booster(learner, objective, params, n_all_rows, weight_scale, self.seed_)
-        with learner.team_assembled():
+        scorer = Scorer(self, rows, job, n_threads) if stops_early and self.scoring != "loss" else None
+        weight_scale = 1 / power_of_two_above(max(weight or 1.0 for weight in weights))
+        with rows.learner(job) as learner:
+            booster = Booster(learner, objective, params, n_all_rows, weight_scale, self.seed_)
             booster.run(earlier.n_iter_ if earlier else 0, scores, scorer)
-        self._adopt(booster, scores, earlier)
-        return self
+        self._adopt(booster.trees, scores, earlier)
 
     @property
     def _n_classes(self) -> int:
         return len(self.classes_) if is_classifier(self) else 0
 
-    def _adopt(self, booster: Booster, scores: list[list[float]] | None, earlier: Self | None = None) -> None:
-        self.trees_ = (*(earlier.trees_ if earlier else ()), *build_trees(booster.trees, self.schema_.nominal))
+    def _adopt(self, trees: list[ListedTree], scores: list[list[float]] | None, earlier: Self | None) -> None:
+        self.trees_ = (*(earlier.trees_ if earlier else ()), *build_trees(trees, self.schema_.nominal))
         self._packed = Predictor(self.trees_, self.schema_)
         self.train_score_ = np.array([own[0] for own in scores or ()], np.float64)
         has_validation = bool(scores and len(scores[0]) == len(scores[-1]) == 2)
@@ -173,30 +269,6 @@ class GradientBoosting(BoostedTrees):
         labels = known[labels]
         weights = encode_weights(sample_weight, table.n_rows, self.class_weight, (self.classes_, labels))
         return _with_weight(LabelledRows(table, labels, weights))
-
-    def _scorer(self, data: LabelledRows, validation: LabelledRows | None, rows: Rows) -> Scorer:
-        """Calls `scoring` on a copy of the model that answers from the raw predictions so far."""
-        from sklearn.metrics import check_scoring
-
-        score = check_scoring(self, self.scoring)
-        training, held_out = np.flatnonzero(~rows.held_out), np.flatnonzero(rows.held_out)
-        training = training[draw_evenly(len(training), min(len(training), _SCORED_TRAINING_ROWS), self.seed_)]
-        sets = [(training, data.with_rows(training))]
-        if len(held_out):
-            sets.append((held_out, validation or data.with_rows(held_out)))
-
-        def score_on(chosen: np.ndarray, part: LabelledRows) -> float:
-            answering: Any = copy.copy(self)
-            answering._map_raw = _answering_from(rows.raw[:, chosen].T)
-            weighing = {} if part.weights is None else {"sample_weight": part.weights}
-            y = self.classes_[part.y] if is_classifier(self) else part.y
-            return float(score(answering, part.table, y, **weighing))
-
-        return lambda: [score_on(*each) for each in sets]
-
-
-def _answering_from(raw: np.ndarray) -> Callable[[Any, Transform], np.ndarray]:
-    return lambda _, finish: finish(raw.copy())
 
 
 def _with_weight(rows: LabelledRows) -> LabelledRows:

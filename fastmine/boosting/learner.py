@@ -1,12 +1,12 @@
 """What grows the trees on the binned rows, and the arrays that any such learner needs."""
 
-from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from fastmine.boosting.binning import Binning
 from fastmine.boosting.params import BoostingParams
+from fastmine.boosting.trees import ListedTree
 from fastmine_kernels.boosting import histograms, losses, splits
 from fastmine_kernels.boosting.layout import (
     BYTE_BINS,
@@ -23,8 +23,6 @@ MAX_ROWS = 2**31 - 1
 _STRIPE_ROWS = 4096
 _WEIGHT_BITS = 30
 WEIGHT_UNIT = 2.0**-_WEIGHT_BITS
-
-Allocate = Callable[[tuple[int, ...], type], np.ndarray]
 
 
 class TreeLearner(Protocol):
@@ -46,8 +44,8 @@ class TreeLearner(Protocol):
     def count_residuals(self, prefixes: np.ndarray, shift: int) -> np.ndarray:
         """The `sums` of the kernel of this name."""
 
-    def add_values(self, values: np.ndarray) -> None:
-        """Adds `tree` to the raw predictions, with these values in preorder."""
+    def add_tree(self, listed: ListedTree) -> None:
+        """Adds `tree` to the raw predictions, with the values that it has as `listed`."""
 
 
 class TreeSize(NamedTuple):
@@ -88,37 +86,29 @@ def new_tree(layout: Layout, params: BoostingParams, size: TreeSize, spare_split
     )
 
 
-def new_rows(
-    layout: Layout,
-    rows: slice,
-    n_outputs: int,
-    is_weighted: bool,
-    n_nodes: int,
-    n_parts: int = 1,
-    allocate: Allocate = aligned,
-) -> Rows:
-    """For a span of the table's rows. The caller fills in the codes, `y`, `weights`, `held_out` and `raw`."""
-    n_rows, n_bytes = rows.stop - rows.start, layout.n_byte_bundles
+def new_rows(layout: Layout, n_rows: int, n_outputs: int, is_weighted: bool, n_nodes: int, n_parts: int) -> Rows:
+    """For the whole table. The caller fills in the codes, `y`, `weights`, `held_out` and `raw`."""
+    n_bytes = layout.n_byte_bundles
     whole = 1 << (n_bytes - 1).bit_length()
     stride = whole if 3 * whole < 4 * n_bytes and whole <= 64 else max(n_bytes, 1)  # then no row straddles two lines
     stripe = min(_STRIPE_ROWS, -(-n_rows // n_parts))
     stripes = np.diff(np.arange(0, n_rows, stripe), append=n_rows)
     part_sizes = np.bincount(np.arange(len(stripes)) % n_parts, stripes, n_parts)
     return Rows(
-        first_row=rows.start,
+        first_row=0,
         stripe=stripe,
         part_starts=np.append(0, part_sizes.cumsum()).astype(np.int64),
-        by_row=allocate((n_rows + 64 // stride + 1, stride), np.uint8)[:n_rows],
-        by_bundle=allocate((n_bytes, n_rows), np.uint8),
-        wide=allocate((len(layout.first_columns) - 1 - n_bytes, n_rows), np.uint16),
-        y=allocate((n_rows,), np.float64),
-        weights=allocate((n_rows if is_weighted else 0,), np.float64),
-        held_out=allocate((n_rows,), np.bool_),
-        raw=allocate((n_outputs, n_rows), np.float64),
-        gradients=allocate((n_outputs, 2 * n_rows), np.float32),
-        listed=allocate((n_rows,), np.uint32),
-        spare=allocate((n_rows,), np.uint32),
-        ranges=allocate((n_nodes, n_parts, 2, 2), np.int64),
+        by_row=aligned((n_rows + 64 // stride + 1, stride), np.uint8)[:n_rows],
+        by_bundle=aligned((n_bytes, n_rows), np.uint8),
+        wide=aligned((len(layout.first_columns) - 1 - n_bytes, n_rows), np.uint16),
+        y=aligned((n_rows,), np.float64),
+        weights=aligned((n_rows if is_weighted else 0,), np.float64),
+        held_out=aligned((n_rows,), np.bool_),
+        raw=aligned((n_outputs, n_rows), np.float64),
+        gradients=aligned((n_outputs, 2 * n_rows), np.float32),
+        listed=aligned((n_rows,), np.uint32),
+        spare=aligned((n_rows,), np.uint32),
+        ranges=aligned((n_nodes, n_parts, 2, 2), np.int64),
     )
 
 

@@ -44,9 +44,9 @@ def class_objective(class_weights: np.ndarray) -> Objective:
     return Objective(kernels.MULTINOMIAL, logs - logs.mean(), step_unit=step, max_step=_MAX_LOG_STEP, least_l2=least_l2)
 
 
-def numeric_objective(loss: str, quantile: float, summary: Summary, total_weight: float) -> Objective:
+def numeric_objective(loss: str, quantile: float, summary: Summary) -> Objective:
     """The summary's centre is the sample's quantile."""
-    least, greatest, mean = summary.least_y, summary.greatest_y, summary.mean_y(total_weight)
+    least, greatest, mean = summary.least_y, summary.greatest_y, summary.mean_y()
     check_targets(loss, least, greatest)
     if loss == "gamma":
         return Objective(kernels.GAMMA, np.log([mean]), max_step=_MAX_LOG_STEP)

@@ -1,51 +1,70 @@
 """The tree learner for rows in memory."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from fastmine.boosting import learner
-from fastmine.boosting.binning import Binning
-from fastmine.boosting.learner import TreeSize
-from fastmine.boosting.params import BoostingParams
+from fastmine.boosting.planning import Job, LabelledRows
+from fastmine.boosting.summary import Summary, summarize
+from fastmine.boosting.trees import ListedTree
 from fastmine.core import threads
-from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.boosting import parallel, quantiles
 from fastmine_kernels.boosting.layout import ROW_SETTINGS, Layout
+from fastmine_kernels.boosting.preorder import VALUE
 from fastmine_kernels.runtime.alignment import aligned
 
 _SHARED_ROWS_PER_THREAD = 2048  # with fewer, adding up the threads' histograms costs more than it saves
 _BUNDLES_PER_THREAD = 32  # with so many, a thread gathers as efficiently for its columns as it would for all
 
 
+class TableRows:
+    """`TrainingRows` in memory, without a limit."""
+
+    def __init__(self, data: LabelledRows, validation: LabelledRows | None, n_threads: int) -> None:
+        self._data, self.validation, self._n_threads = data, validation, n_threads
+        self.schema, self.n_rows, self.greatest_weight = data.table.schema, len(data.y), data.greatest_weight
+
+    def take(self, rows: np.ndarray) -> LabelledRows:
+        return self._data.with_rows(rows)
+
+    def samples(self, rows: np.ndarray) -> list[LabelledRows]:
+        return [self.take(rows)]
+
+    def summarize(self, empty: Callable[[], Summary]) -> Summary:
+        return summarize(*self._data, empty, self._n_threads)
+
+    @contextlib.contextmanager
+    def learner(self, job: Job) -> Iterator["MemoryLearner"]:
+        filled = MemoryLearner(job, self._n_threads)
+        for start, part in ((0, self._data), (self.n_rows, self.validation)):
+            if part:
+                filled.put(start, part, self._n_threads)
+        with filled.team_assembled():
+            yield filled
+
+
 class MemoryLearner:
-    """A `TreeLearner`. The caller fills in its `rows`, and then works within `team_assembled`."""
+    """A `TreeLearner`. The caller `put`s the rows, and then works within `team_assembled`."""
 
-    def __init__(
-        self,
-        binning: Binning,
-        params: BoostingParams,
-        size: TreeSize,
-        n_rows: int,
-        n_outputs: int,
-        is_weighted: bool,
-        n_threads: int,
-    ) -> None:
-        layout = binning.layout
+    def __init__(self, job: Job, n_threads: int) -> None:
+        layout, n_rows, n_outputs = job.binning.layout, job.n_all_rows, len(job.baseline)
         n_cells = n_rows * len(layout.first_columns) + 20 * layout.columns["start"][-1]
-        self.binning, self.n_threads = binning, threads.useful_threads(n_threads, n_cells, nanoseconds_each=4)
-        self.tree, self.settings = learner.new_tree(layout, params, size), np.zeros(1, ROW_SETTINGS)
+        self.binning, self.n_threads = job.binning, threads.useful_threads(n_threads, n_cells, nanoseconds_each=4)
+        self.tree, self.settings = learner.new_tree(layout, job.params, job.tree_size), np.zeros(1, ROW_SETTINGS)
         n_nodes = len(self.tree.nodes)
-        self.rows = learner.new_rows(layout, slice(0, n_rows), n_outputs, is_weighted, n_nodes, self.n_threads)
-        self._team = _new_team(layout, self.settings, n_nodes, n_outputs, self.n_threads)
+        self.rows = learner.new_rows(layout, n_rows, n_outputs, job.is_weighted, n_nodes, self.n_threads)
+        self._job, self._team = job, _new_team(layout, self.settings, n_nodes, n_outputs, self.n_threads)
 
-    def encode(self, table: Table, start: int, n_threads: int) -> None:
-        spans = table.row_spans(2 * BLOCK_CELLS)
-        threads.run(
-            lambda rows: self.binning.encode(table.block(rows), self.rows, start + rows.start), spans, n_threads
-        )
+    def put(self, start: int, part: LabelledRows, n_threads: int) -> None:
+        rows, table, span = self.rows, part.table, slice(start, start + len(part.y))
+        codes, spans = (rows.by_row, rows.by_bundle, rows.wide), table.row_spans(2 * BLOCK_CELLS)
+        threads.run(lambda some: self.binning.encode(table.block(some), start + some.start, *codes), spans, n_threads)
+        rows.y[span], rows.held_out[span] = part.y, self._job.held_out(span)
+        rows.weights[span] = 1.0 if part.weights is None else part.weights
+        rows.raw[:, span] = self._job.first_raw(table, n_threads)
 
     @contextlib.contextmanager
     def team_assembled(self) -> Iterator[None]:
@@ -75,8 +94,8 @@ class MemoryLearner:
         )
         return sums.sum(axis=0)
 
-    def add_values(self, values: np.ndarray) -> None:
-        self._team.values[: len(values)] = values
+    def add_tree(self, listed: ListedTree) -> None:
+        self._team.values[: len(listed.nodes)] = listed.nodes[:, VALUE]
         self._work(0, parallel.ADD_VALUES)
 
     def _work(self, thread: int, request: int = 0) -> bool:

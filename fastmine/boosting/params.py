@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastmine.core import parameters
 from fastmine.engine.constraints import monotonic_signs
-from fastmine.table import Schema, Table
+from fastmine.table import Column, Schema, Table
 from fastmine.table.columns import learn_column
 
 _UNLIMITED = 1 << 62
@@ -123,28 +123,40 @@ def _mask_of(name: str, columns: Iterable[Any], schema: Schema) -> np.ndarray:
 
 
 def with_categories(table: Table, categorical_features: Any) -> Table:
-    """The table in which the chosen numeric columns are categories too. A negative number then counts as missing."""
-    if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
+    """The table in which the chosen numeric columns are categories too."""
+    if not (chosen := coded_columns(table.schema, categorical_features)):
         return table
+    columns, cells = list(table.schema.columns), list(map(table.column, range(table.n_columns)))
+    for index in chosen:
+        values = table.block(slice(None), slice(index, index + 1))[:, 0]
+        columns[index], cells[index] = as_categories(columns[index], values)
+    return Table(Schema(tuple(columns), table.schema.named), table.n_rows, cells)
+
+
+def as_categories(column: Column, values: np.ndarray) -> tuple[Column, np.ndarray]:
+    """A negative number counts as missing."""
+    return learn_column(column.name, pd.Series(np.where(values >= 0, values, np.nan), dtype="category"), False)
+
+
+def coded_columns(schema: Schema, categorical_features: Any) -> list[int]:
+    """The columns of numbers that are to be taken as categories."""
+    if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
+        return []
     if not _is_list(categorical_features):
         parameters.refuse("categorical_features", categorical_features, "'from_dtype', None, a mask, or columns")
-    given = list(categorical_features)
+    given, columns = list(categorical_features), schema.columns
     if given and all(isinstance(item, bool | np.bool_) for item in given):
-        if len(given) != table.n_columns:
-            parameters.refuse("categorical_features", categorical_features, f"a mask of {table.n_columns} columns")
+        if len(given) != len(columns):
+            parameters.refuse("categorical_features", categorical_features, f"a mask of {len(columns)} columns")
         given = np.flatnonzero(given).tolist()
-    columns, cells = list(table.schema.columns), list(map(table.column, range(table.n_columns)))
-    for index in np.flatnonzero(_mask_of("categorical_features", given, table.schema)).tolist():
-        if columns[index].kind == "number":
-            values = table.block(slice(None), slice(index, index + 1))[:, 0]
-            known = np.where(values >= 0, values, np.nan)
-            columns[index], cells[index] = learn_column(columns[index].name, pd.Series(known, dtype="category"), False)
-        elif columns[index].kind not in ("category", "boolean"):
+    chosen = np.flatnonzero(_mask_of("categorical_features", given, schema)).tolist()
+    for index in chosen:
+        if columns[index].kind not in ("number", "category", "boolean"):
             raise parameters.ParameterError(
                 f"categorical_features names {columns[index].name!r}, a column of {columns[index].kind}s. "
                 "Convert it to text first."
             )
-    return Table(Schema(tuple(columns), table.schema.named), table.n_rows, cells)
+    return [index for index in chosen if columns[index].kind == "number"]
 
 
 def stops_early(model: Any, n_rows: int, has_validation_rows: bool) -> bool:

@@ -1,11 +1,13 @@
 """What boosting must know of the whole table before it bins a row."""
 
 import functools
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.files.batches.schema_scan import Batch
 from fastmine.table import Schema, Table
 from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.boosting import binning as kernels
@@ -15,6 +17,7 @@ _SAMPLE_CELLS = 1 << 21
 _FEWEST_SAMPLED, _MOST_SAMPLED = 10_000, 200_000
 _LEAST_EXPONENT, _N_EXPONENTS = -1074, 2100  # of a float64
 _MANTISSA_BITS = 30
+_WEIGHT_UNITS = 1 << 30  # coarse ones in a weight of 1, and fine ones in a coarse one
 
 
 def draw_evenly(n_rows: int, n_drawn: int, key: int, within: slice | None = None) -> np.ndarray:
@@ -36,10 +39,21 @@ class Summary:
     """Takes blocks of rows in any order, or other summaries, and ends up the same.
 
     `few_valued` marks the numeric columns whose distinct values it collects, unless they are over `max_bins`.
-    A numeric target is summed about `centre`, which is None for classes.
+    A numeric target is summed about `centre`, which is None for classes. `weight_scale` brings weights to 1 or less.
     """
 
-    def __init__(self, schema: Schema, few_valued: np.ndarray, max_bins: int, centre: float | None) -> None:
+    def __init__(
+        self,
+        schema: Schema,
+        few_valued: np.ndarray,
+        max_bins: int,
+        centre: float | None,
+        n_classes: int,
+        weight_scale: float,
+    ) -> None:
+        self.columns = np.flatnonzero(few_valued | schema.nominal).tolist() or [0]  # it reads no others
+        self._weight_scale = weight_scale
+        self._weight_sums = np.zeros((2, max(n_classes, 1)), np.int64)  # in a coarse unit, and the rest in a fine one
         self.category_counts = {
             int(index): np.zeros(len(schema.columns[index].categories), np.int64)
             for index in np.flatnonzero(schema.nominal)
@@ -51,7 +65,9 @@ class Summary:
         self._buckets = np.zeros((len(few_valued), 4 << max_bins.bit_length()), np.uint16)
 
     def add(self, block: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
-        """`block` is (rows, columns), of at most 2**22 rows. The weights are at most 1."""
+        """`block` is (rows, columns), of at most 2**22 rows."""
+        weights = None if weights is None else weights * self._weight_scale
+        self._add_weights(y, weights)
         self._add_levels(block)
         for index, counts in self.category_counts.items():
             codes = block[:, index]
@@ -63,7 +79,14 @@ class Summary:
             rounded = np.rint(mantissas * 2.0**_MANTISSA_BITS)
             self._y_sums += np.bincount(exponents - _LEAST_EXPONENT, rounded, _N_EXPONENTS).astype(np.int64)
 
+    def add_batch(self, batch: Batch) -> None:
+        """It holds only the `columns`."""
+        X = np.empty((len(self._n_levels), len(batch.y)))
+        X[self.columns] = batch.X
+        self.add(X.T, batch.y, batch.weights)
+
     def merge(self, other: Self) -> Self:
+        self._weight_sums += other._weight_sums
         self._n_levels[other._n_levels < 0] = -1
         self._add_levels(other._levels[:, 1:].T)
         for index, counts in self.category_counts.items():
@@ -78,10 +101,25 @@ class Summary:
         is_few = (self._n_levels >= 0) & np.isnan(values[:, -1])
         return np.flatnonzero(is_few), values[is_few]
 
-    def mean_y(self, total_weight: float) -> float:
+    def class_weights(self) -> np.ndarray:
+        """Numbers are one class."""
+        coarse, fine = self._weight_sums
+        return (coarse + fine / _WEIGHT_UNITS) / _WEIGHT_UNITS
+
+    def mean_y(self) -> float:
         exponents = np.arange(_N_EXPONENTS) + _LEAST_EXPONENT - _MANTISSA_BITS
-        half = np.ldexp(self._y_sums / total_weight, exponents).sum()
+        half = np.ldexp(self._y_sums / self.class_weights()[0], exponents).sum()
         return float(((self.centre or 0.0) / 2 + half) * 2)
+
+    def _add_weights(self, y: np.ndarray, weights: np.ndarray | None) -> None:
+        n_classes = self._weight_sums.shape[1]
+        if weights is None:
+            self._weight_sums[0] += _WEIGHT_UNITS * (np.bincount(y, minlength=n_classes) if n_classes > 1 else len(y))
+            return
+        units = weights * _WEIGHT_UNITS
+        coarse = np.floor(units)
+        for sums, whole in zip(self._weight_sums, (coarse, np.rint((units - coarse) * _WEIGHT_UNITS)), strict=True):
+            sums += (np.bincount(y, whole, n_classes) if n_classes > 1 else whole.sum()).astype(np.int64)
 
     def _add_levels(self, block: np.ndarray) -> None:
         if (self._n_levels >= 0).any():
@@ -90,7 +128,7 @@ class Summary:
 
 
 def summarize(
-    table: Table, y: np.ndarray, weights: np.ndarray | None, empty: functools.partial[Summary], n_threads: int
+    table: Table, y: np.ndarray, weights: np.ndarray | None, empty: Callable[[], Summary], n_threads: int
 ) -> Summary:
     def of_share(share: slice) -> Summary:
         summary = empty()

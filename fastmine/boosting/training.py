@@ -19,7 +19,7 @@ from fastmine_kernels.boosting.quantiles import FIRST_SHIFT
 _MIN_HESSIAN = 1e-3  # of a leaf, in typical rows' weights
 _EXACT_BITS = 53
 
-Scorer = Callable[[], list[float]]  # of the raw predictions so far: on training rows, and on those held out if any
+Scorer = Callable[[list[ListedTree]], list[float]]  # of the trees so far: on training rows, and on any held out
 
 
 class Booster:
@@ -58,7 +58,7 @@ class Booster:
             for iteration in range(first_iteration, params.max_iter + (scores is not None)):
                 totals = self.learner.compute_gradients()
                 if scores is not None and (iteration > first_iteration or not scores):
-                    scores.append(scorer() if scorer else self._scores(totals[-2:]))
+                    scores.append(scorer(self.trees) if scorer else self._scores(totals[-2:]))
                     if iteration == params.max_iter or _has_stalled(scores, params.n_iter_no_change, tol):
                         break
                 if iteration < params.max_iter:
@@ -112,7 +112,7 @@ class Booster:
             if objective.max_step < math.inf:
                 values.clip(-objective.max_step, objective.max_step, out=values)
         values *= self.params.learning_rate * objective.step_unit
-        learner.add_values(values)
+        learner.add_tree(tree)
         self.trees.append(tree)
 
     def _leaf_quantiles(self, n_nodes: int) -> np.ndarray:

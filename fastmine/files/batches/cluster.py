@@ -5,23 +5,34 @@ its shards again, so what a shard remembers between questions may only save time
 """
 
 import contextlib
+import copy
+import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from fastmine.core import extras, threads
+from fastmine.core.protocols import DaskFrame
 from fastmine.files.batches.memory import spans_within
 from fastmine.files.batches.resources import Resources
-from fastmine.files.batches.schema_scan import Batch, SchemaScan, encode_frame
+from fastmine.files.batches.schema_scan import Accumulated, Batch, SchemaScan, encode_frame
+from fastmine.files.batches.weighing import Weighing, greatest_weight
 from fastmine.files.batches.wire import pack, unpack
 from fastmine.files.errors import find_column
 from fastmine.table import Schema
 
 _GATHERED_TOGETHER = 8  # answers
+_BATCH_CELLS = 1 << 19
+
+
+class Partition(NamedTuple):
+    first_row: int  # in the table, of the rows that are not left out
+    n_rows: int
+    frame: pd.DataFrame
 
 
 class PartitionEncoder(NamedTuple):
@@ -31,13 +42,19 @@ class PartitionEncoder(NamedTuple):
     drop_unlabelled: bool
     schema: Schema
     classes: np.ndarray | None
+    weighing: Weighing | None
 
-    def batches(self, frame: pd.DataFrame, batch_rows: int, step: int = 1) -> Iterator[Batch]:
+    def kept(self, frame: pd.DataFrame) -> pd.DataFrame:
+        frame = _labelled(frame, self.target, self.drop_unlabelled)
+        return self.weighing.kept(frame) if self.weighing else frame
+
+    def batches(self, frame: pd.DataFrame, batch_rows: int = 0, step: int = 1, first_row: int = 0) -> Iterator[Batch]:
         """Of every `step`-th row. Each batch overwrites the last."""
-        frame = _labelled(frame, self.target, self.drop_unlabelled).iloc[::step]
+        frame, batch_rows = self.kept(frame).iloc[::step], batch_rows or _BATCH_CELLS // len(self.schema.columns) + 1
         buffer = np.empty(min(len(frame), batch_rows) * len(self.schema.columns))
+        encoding = self.schema, self.target, self.classes, buffer, False, self.weighing
         for rows in threads.spans(len(frame), batch_rows):
-            yield encode_frame(frame.iloc[rows], rows.start, self.schema, self.target, self.classes, buffer)
+            yield encode_frame(frame.iloc[rows], first_row + rows.start, *encoding)
 
 
 class Shard:
@@ -46,10 +63,11 @@ class Shard:
     context: Any = None  # what several questions share, which is sent only once
     context_number = question_number = -1
 
-    def __init__(self, encoder: PartitionEncoder, settings: Any, n_threads: int, frames: Sequence[pd.DataFrame]):
+    def __init__(self, encoder: PartitionEncoder, settings: Any, n_threads: int, partitions: Sequence[Partition]):
         raise NotImplementedError
 
     def answer(self, question: Any) -> Any:
+        """Or None, to be asked again with the context as it is by now."""
         raise NotImplementedError
 
     def forget(self) -> None:
@@ -59,20 +77,17 @@ class Shard:
 class DaskSource:
     """A Dask frame, with the schema and the classes that `encode` would give. Opening it takes a pass."""
 
+    greatest_weight: float | None = None  # if the rows have weights
+    _weighing: Weighing | None = None
+
     def __init__(
         self, frame: Any, target: str, for_classes: bool, resources: Resources, drop_unlabelled: bool = False
     ) -> None:
-        try:
-            self.client = extras.require("distributed", "dask").get_client()
-        except ValueError:
-            raise ValueError(
-                "A Dask frame needs a client. Start one first, with dask.distributed.Client(), "
-                "or pass the path of the files instead."
-            ) from None
-        names = list(map(str, frame.columns))
+        self.client, names = _client(), list(map(str, frame.columns))
         if len(set(names)) < len(names) or len(names) < 2:
             raise ValueError("The Dask frame needs a column besides the target, and no two with the same name.")
-        target = find_column(target, names)
+        self.target = target = find_column(target, names)
+        self.drop_unlabelled = drop_unlabelled
         self.budget, self.traffic = resources.budget, resources.traffic
         self._parts = self.client.compute(frame.to_delayed())
         self.part_sizes: list[int] = []
@@ -89,10 +104,45 @@ class DaskSource:
         self.budget.hold(whole.nbytes, "the categories")
         self.n_rows, self.schema = whole.n_rows, whole.schema()
         self.classes, self.class_counts = whole.classes, whole.class_counts
-        self._encoder = PartitionEncoder(target, drop_unlabelled, self.schema, self.classes)
+
+    @property
+    def n_copies(self) -> int:
+        """The most copies of an answer in one process: one for each thread, or those gathered and their sum."""
+        return max([_GATHERED_TOGETHER + 1, *self.client.nthreads().values()])
+
+    def with_schema(self, schema: Schema) -> Self:
+        """The same rows, with only the columns that the schema names."""
+        narrowed = copy.copy(self)
+        narrowed.schema = schema
+        return narrowed
+
+    def weigh(self, weighing: Weighing) -> None:
+        """From now on the rows have weights, and those of weight 0 are left out."""
+        packed = pack(self._encoder._replace(weighing=weighing))
+        futures = [self.client.submit(_measure, part, packed, pure=False) for part in self._parts]
+        sizes, greatest = zip(*(unpack(each) for answers in _gather(self, futures) for each in answers), strict=True)
+        self._weighing, self.greatest_weight = weighing, greatest_weight(greatest)
+        self.n_rows, self.part_sizes = sum(sizes), list(sizes)
+
+    def reduce(self, empty: Callable[[], Accumulated]) -> Accumulated:
+        """Each worker adds its batches to what `empty` makes, and those are merged here."""
+        packed, n_threads = pack((self._encoder, empty)), self.client.nthreads()
+        futures = [
+            _submit(self, worker, _accumulate, packed, *(self._parts[index] for index in indices[thread::n_tasks]))
+            for worker, indices in self._parts_by_worker().items()
+            for n_tasks in [min(len(indices), n_threads.get(worker, 1))]
+            for thread in range(n_tasks)
+        ]
+        self.traffic.add(passes=1)
+        accumulators = (unpack(answer) for answers in _gather(self, futures) for answer in answers)
+        return functools.reduce(lambda total, other: total.merge(other), accumulators)
 
     def take_rows(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The (columns, rows) and the targets of the rows with these ascending numbers."""
+        """The (columns, rows) and the targets that `take` gives."""
+        return self.take(rows)[1:3]
+
+    def take(self, rows: np.ndarray) -> Batch:
+        """The rows with these ascending numbers."""
         starts, encoder = np.cumsum([0, *self.part_sizes]), pack(self._encoder)
         by_part = np.split(rows, np.searchsorted(rows, starts[1:-1]))
         futures = [
@@ -100,8 +150,8 @@ class DaskSource:
             for part, chosen, start in zip(self._parts, by_part, starts[:-1], strict=True)
             if len(chosen)
         ]
-        X, y = zip(*(unpack(answer) for answers in _gather(self, futures) for answer in answers), strict=True)
-        return np.concatenate(X, axis=1), np.concatenate(y)
+        _, X, y, weights = zip(*(unpack(each) for answers in _gather(self, futures) for each in answers), strict=True)
+        return Batch(0, np.concatenate(X, axis=1), np.concatenate(y), self._weighing and np.concatenate(weights))
 
     def sample(self, step: int) -> np.ndarray:
         """The (columns, rows) of every `step`-th row of each partition, in no fixed order."""
@@ -117,17 +167,25 @@ class DaskSource:
     def shards(self, kind: type[Shard], settings: Any, row_bytes: int) -> Iterator["Shards"]:
         """Turns the partitions, where they are, into shards of at most the memory limit, and lets go of them."""
         n_threads, packed = self.client.nthreads(), pack((kind, self._encoder, settings))
-        workers = {}
+        workers, extents = (
+            {},
+            list(zip(itertools.accumulate(self.part_sizes, initial=0), self.part_sizes, strict=False)),
+        )
         try:
             for worker, indices in self._parts_by_worker().items():
                 for span in spans_within(np.take(self.part_sizes, indices) * row_bytes, self.budget.limit):
-                    parts = (self._parts[index] for index in indices[span])
-                    workers[_submit(self, worker, _build_shard, packed, n_threads.get(worker, 1), *parts)] = worker
+                    parts, places = zip(*((self._parts[index], extents[index]) for index in indices[span]), strict=True)
+                    shard = _submit(self, worker, _build_shard, packed, n_threads.get(worker, 1), pack(places), *parts)
+                    workers[shard] = worker
             self.traffic.add(passes=2)
-            self._parts = []
+            self._parts.clear()  # for its copies too
             yield Shards(self, workers, max(n_threads.values(), default=1))
         finally:
             self.client.cancel(list(workers))
+
+    @property
+    def _encoder(self) -> PartitionEncoder:
+        return PartitionEncoder(self.target, self.drop_unlabelled, self.schema, self.classes, self._weighing)
 
     def _parts_by_worker(self) -> dict[str, list[int]]:
         """The indices of the partitions that have rows, by the least loaded worker that holds them."""
@@ -139,6 +197,25 @@ class DaskSource:
                 indices[worker].append(index)
                 loads[worker] += self.part_sizes[index]
         return indices
+
+
+def check_frame(source: Any, reading: dict[str, Any]) -> None:
+    if reading or not isinstance(source, DaskFrame):
+        raise TypeError("Of Dask's collections, the source may be a DataFrame, with no options for reading it.")
+
+
+def predict_partitions(predict: Callable[[Any], np.ndarray], schema: Schema, frame: Any) -> Iterator[np.ndarray]:
+    """The workers predict a few partitions at a time, and only the answers travel."""
+    client = _client()
+    parts, names = frame.to_delayed(), schema.names if schema.named else None
+
+    def answers() -> Iterator[bytes]:
+        model = client.submit(lambda: (predict, names), pure=False)  # it is sent once
+        for span in threads.spans(len(parts), 2 * sum(client.nthreads().values())):
+            for future in client.map(_predict, client.compute(parts[span]), model=model, pure=False):
+                yield future.result()
+
+    return (unpack(answer) for answer in answers() if answer)
 
 
 class Shards:
@@ -171,6 +248,16 @@ class Shards:
             waiting = [shard for shard, done in zip(waiting, answered, strict=True) if not done]
             sends_context = True  # those were built again, and lack it
         return total[0]
+
+
+def _client() -> Any:
+    try:
+        return extras.require("distributed", "dask").get_client()
+    except ValueError:
+        raise ValueError(
+            "A Dask frame needs a client. Start one first, with dask.distributed.Client(), "
+            "or pass the path of the files instead."
+        ) from None
 
 
 def _submit(source: DaskSource, worker: str, task: Callable[..., Any], *arguments: Any) -> Any:
@@ -207,14 +294,35 @@ def _sample(packed: bytes, step: int, *frames: pd.DataFrame) -> bytes:
 
 def _take_rows(frame: pd.DataFrame, rows: np.ndarray, packed: bytes) -> bytes:
     encoder = unpack(packed)
-    chosen = _labelled(frame, encoder.target, encoder.drop_unlabelled).iloc[rows]
-    [batch] = encoder.batches(chosen, len(rows))
-    return pack([batch.X, batch.y])
+    [batch] = encoder.batches(encoder.kept(frame).iloc[rows], len(rows))
+    return pack(batch)
 
 
-def _build_shard(packed: bytes, n_threads: int, *frames: pd.DataFrame) -> Shard:
+def _measure(frame: pd.DataFrame, packed: bytes) -> bytes:
+    encoder = unpack(packed)
+    return pack(encoder.weighing.measure(_labelled(frame, encoder.target, encoder.drop_unlabelled)))
+
+
+def _accumulate(packed: bytes, *frames: pd.DataFrame) -> bytes:
+    encoder, empty = unpack(packed)
+    accumulator = empty()
+    for frame in frames:
+        for batch in encoder.batches(frame):
+            accumulator.add_batch(batch)
+    return pack(accumulator)
+
+
+def _predict(frame: pd.DataFrame, model: tuple[Callable[[Any], np.ndarray], list[str] | None]) -> bytes:
+    predict, names = model
+    if names:
+        frame = frame.rename(columns=str).filter(names)
+    return pack(predict(frame)) if len(frame) else b""
+
+
+def _build_shard(packed: bytes, n_threads: int, places: bytes, *frames: pd.DataFrame) -> Shard:
     kind, encoder, settings = unpack(packed)
-    return kind(encoder, settings, n_threads, frames)
+    partitions = [Partition(first, size, frame) for (first, size), frame in zip(unpack(places), frames, strict=True)]
+    return kind(encoder, settings, n_threads, partitions)
 
 
 def _answer(shard: Shard, context_number: int, context: bytes | None, number: int, question: bytes) -> bytes:
@@ -226,4 +334,5 @@ def _answer(shard: Shard, context_number: int, context: bytes | None, number: in
     if number <= shard.question_number:  # Dask is repeating a question, and what was kept belongs to a later one
         shard.forget()
     shard.question_number = number
-    return pack(shard.answer(unpack(question)))
+    answer = shard.answer(unpack(question))
+    return b"" if answer is None else pack(answer)

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
+from fastmine.core import parameters
 from fastmine.core.progress import progress
+from fastmine.core.protocols import DaskCollection
 from fastmine.core.threads import spans
-from fastmine.files.batches.frames import ParquetFrames, frames_in_order, open_table, text_frames
+from fastmine.files.batches.cluster import check_frame, predict_partitions
+from fastmine.files.batches.frames import ParquetFrames, as_path, frames_in_order, open_table, text_frames
 from fastmine.files.batches.memory import Budget
 from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.delimited import Delimited
@@ -22,6 +26,21 @@ from fastmine.table.sources import raw_pandas
 _WHOLE_SHARE = 1 / 64  # of the limit; a text file this small is parsed once, not twice
 _ANSWER_BYTES = 256  # of the limit, for each number in a batch's answers, which may be written as text
 _SCORE_BYTES = 64  # and for each class of each row
+
+
+def predictions(
+    model: Any, source: Any, probabilities: bool, memory_limit: int | str, reading: dict[str, Any], n_scores: int = 0
+) -> Iterator[np.ndarray]:
+    """What a fitted model's `predict_table` yields. For each row, the model works out `n_scores` numbers."""
+    if parameters.flag("probabilities", probabilities) and not is_classifier(model):
+        parameters.refuse("probabilities", probabilities, "False, as a regressor gives none")
+    predict = model.predict_proba if probabilities else model.predict
+    if isinstance(source, DaskCollection):
+        check_frame(source, reading)
+        return predict_partitions(predict, model.schema_, source)
+    path, budget, n_outputs = as_path(source), Budget(memory_limit), len(model.classes_) if probabilities else 1
+    batches = query_frames(model.schema_, path, budget, reading, (), model.scratch_dir, n_outputs, n_scores)
+    return (predict(X) for X, _ in batches)
 
 
 def query_frames(

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
 from fastmine.core.text import file_row
+from fastmine.files.batches.weighing import Weighing, class_indices
 from fastmine.table import Schema, encode_labels, encode_values
 from fastmine.table.columns import encode_column, kind_of, learn_column
 from fastmine.table.sources import is_real, raw_pandas
@@ -24,6 +25,18 @@ class Batch(NamedTuple):
     first_row: int
     X: np.ndarray  # (columns, rows) of float64; a missing value is NaN, and a category is its index
     y: np.ndarray  # uint16 indices of classes, or float64 values
+    weights: np.ndarray | None = None  # all above 0
+
+
+class Accumulator(Protocol):
+    """It ends up the same in whatever order it takes batches, and others of its kind."""
+
+    def add_batch(self, batch: Batch) -> None: ...
+
+    def merge(self, other: Self) -> Self: ...
+
+
+Accumulated = TypeVar("Accumulated", bound=Accumulator)
 
 
 class BatchCollector:
@@ -134,6 +147,7 @@ def encode_frame(
     classes: np.ndarray | None,
     buffer: np.ndarray,
     is_whole: bool = False,
+    weighing: Weighing | None = None,
 ) -> Batch:
     """A frame as numbers, which take the start of `buffer`, a float64 vector.
 
@@ -147,7 +161,7 @@ def encode_frame(
         plain[:] = [c.kind == "number" and is_real(dtype) for c, dtype in zip(schema.columns, dtypes, strict=True)]
         X[plain] = frame.take(places[plain], axis=1).to_numpy(np.float64).T
     for place in np.flatnonzero(~plain).tolist():
-        X[place] = encode_column(schema.columns[place], raw_pandas(frame[schema.columns[place].name]))
+        X[place] = encode_column(schema.columns[place], raw_pandas(frame[schema.columns[place].name]), exact=True)
     if (infinite := np.isinf(X)).any():
         place, row = divmod(int(infinite.argmax()), len(frame))
         where = f" in {file_row(first_row + row)}" if is_whole else ""
@@ -155,10 +169,5 @@ def encode_frame(
             f"Column {schema.columns[place].name!r} holds infinity{where}. "
             "Replace it with a finite number, or leave the cell empty."
         )
-    if classes is None:
-        return Batch(first_row, X, encode_values(frame[target], len(frame)))
-    found, labels = encode_labels(frame[target], len(frame), partial=True)
-    places = np.minimum(np.searchsorted(classes, found), len(classes) - 1)
-    if (classes[places] != found).any():
-        raise ValueError("The table changed while it was being read.")
-    return Batch(first_row, X, places.astype(np.uint16).take(labels))
+    y = encode_values(frame[target], len(frame)) if classes is None else class_indices(frame[target], classes)
+    return Batch(first_row, X, y, weighing and weighing.weights(frame))

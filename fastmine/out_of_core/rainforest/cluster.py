@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.binary import TreeParams
 from fastmine.engine.tree import Tree
-from fastmine.files.batches.cluster import DaskSource, PartitionEncoder, Shard, Shards
+from fastmine.files.batches.cluster import DaskSource, Partition, PartitionEncoder, Shard, Shards
 from fastmine.out_of_core.rainforest.coding import learn_coding, sample_step
 from fastmine.out_of_core.rainforest.growth import RainForestGrower
 from fastmine.out_of_core.rainforest.rows import (
@@ -75,18 +74,18 @@ class ClusterStore:
 
 class _CodedShard(Shard):
     def __init__(
-        self, encoder: PartitionEncoder, spec: BlockSpec, n_threads: int, frames: Sequence[pd.DataFrame]
+        self, encoder: PartitionEncoder, spec: BlockSpec, n_threads: int, partitions: Sequence[Partition]
     ) -> None:
         workspaces: dict[int, BlockWorkspace] = {}
 
-        def code(frame: pd.DataFrame) -> list[CodedBlock]:
-            thread = threading.get_ident()
+        def code(partition: Partition) -> list[CodedBlock]:
+            frame, thread = partition.frame, threading.get_ident()
             if thread not in workspaces:
                 workspaces[thread] = BlockWorkspace(spec)
             coded = (workspaces[thread].code(batch.X, batch.y) for batch in encoder.batches(frame, spec.block_rows))
             return list(_copied(coded, len(frame) * spec.row_bytes * 33 // 32))
 
-        self._hold(spec, n_threads, list(itertools.chain.from_iterable(threads.run(code, frames, n_threads))))
+        self._hold(spec, n_threads, list(itertools.chain.from_iterable(threads.run(code, partitions, n_threads))))
 
     def answer(self, question: tuple[Callable[..., Any], tuple[Any, ...]]) -> Any:
         method, arguments = question

@@ -60,20 +60,24 @@ def _divide(listed: np.ndarray, codes: np.ndarray, goes_left: np.ndarray, right:
     return n_left
 
 
-@helper
-def partition(rows: Rows, part: int, layout: Layout, nodes: np.ndarray, parent: int, goes_left: np.ndarray) -> None:
-    """`goes_left` is by the code of the split's bundle."""
-    node = nodes[parent]
-    bundle = layout.columns[node.column].bundle
+@inline
+def divide_node(rows: Rows, part: int, parent: int, left: int, codes: np.ndarray, goes_left: np.ndarray) -> None:
+    """`goes_left` is by the `codes` of the split's bundle."""
     for kind in range(2):
         start, stop = rows.ranges[parent, part, kind, 0], rows.ranges[parent, part, kind, 1]
-        listed, right = rows.listed[start:stop], rows.spare[rows.part_starts[part] :]
-        if bundle < layout.n_byte_bundles:
-            middle = start + _divide(listed, rows.by_bundle[bundle], goes_left, right)
-        else:
-            middle = start + _divide(listed, rows.wide[bundle - layout.n_byte_bundles], goes_left, right)
-        first, second = rows.ranges[node.left, part, kind], rows.ranges[node.left + 1, part, kind]
+        middle = start + _divide(rows.listed[start:stop], codes, goes_left, rows.spare[rows.part_starts[part] :])
+        first, second = rows.ranges[left, part, kind], rows.ranges[left + 1, part, kind]
         first[0], first[1], second[0], second[1] = start, middle, middle, stop
+
+
+@helper
+def partition(rows: Rows, part: int, layout: Layout, nodes: np.ndarray, parent: int, goes_left: np.ndarray) -> None:
+    node = nodes[parent]
+    bundle = layout.columns[node.column].bundle
+    if bundle < layout.n_byte_bundles:
+        divide_node(rows, part, parent, node.left, rows.by_bundle[bundle], goes_left)
+    else:
+        divide_node(rows, part, parent, node.left, rows.wide[bundle - layout.n_byte_bundles], goes_left)
 
 
 @helper
