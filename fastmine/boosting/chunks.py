@@ -142,10 +142,11 @@ class Chunk:
         self._start, self._size = start, size = int(store.starts[index]), int(store.sizes[index])
         self._valid: set[tuple[str, int]] = set()
         self._changed: set[tuple[str, int]] = set()
-        self._lines = lines = {}
+        lines: dict[str, np.ndarray] = {}
         for name, array in store.arrays.items():
             items = array.memory[array.place(start, size) :] if start < array.n_held else buffers[name]
             lines[name] = items[: array.n_lines * size * array.width].reshape(array.n_lines, size * array.width)
+        self._lines = lines
         self.rows = Rows(
             first_row=int(store.first_rows[index]),
             stripe=size,

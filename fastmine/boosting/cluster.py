@@ -1,10 +1,9 @@
 """Boosting on Dask. A shard holds its rows as chunks, and one that was built again repeats the passes so far."""
 
 import contextlib
-import copy
+import pickle
 import threading
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,6 +35,11 @@ def cluster_learner(source: DaskSource, job: Job) -> Iterator[PassLearner]:
 
 
 class _BinnedShard(Shard):
+    _runner: PassRunner
+    _lock: threading.Lock
+    _n_passes: int
+    _answer: np.ndarray | None  # to the last of them
+
     def __init__(
         self, encoder: PartitionEncoder, settings: tuple[Job, int], n_threads: int, partitions: Sequence[Partition]
     ) -> None:
@@ -49,7 +53,7 @@ class _BinnedShard(Shard):
                 store.put(batch)
 
         threads.run(put, partitions, n_threads)
-        self.__setstate__((store, n_threads, 0, None))
+        self._hold(store, n_threads, 0, None)
 
     def answer(self, question: tuple[int, bytes]) -> np.ndarray | None:
         number, packed = question
@@ -71,10 +75,13 @@ class _BinnedShard(Shard):
     def __sizeof__(self) -> int:
         return sum(array.memory.nbytes for array in self._runner.store.arrays.values())
 
-    def __getstate__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> bytes:
         with self._lock:  # Dask may spill or send a shard while it works, and so needs a copy from between two passes
-            return copy.deepcopy(self._runner.store), self._runner.n_threads, self._n_passes, self._answer
+            return pickle.dumps((self._runner.store, self._runner.n_threads, self._n_passes, self._answer), protocol=4)
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        store, n_threads, self._n_passes, self._answer = state
+    def __setstate__(self, state: bytes) -> None:
+        self._hold(*pickle.loads(state))
+
+    def _hold(self, store: ChunkStore, n_threads: int, n_passes: int, answer: np.ndarray | None) -> None:
         self._runner, self._lock = PassRunner(store, n_threads), threading.Lock()
+        self._n_passes, self._answer = n_passes, answer

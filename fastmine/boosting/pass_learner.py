@@ -90,7 +90,7 @@ class PassLearner:
         return self.tree.nodes[: self.tree.progress["n_nodes"][0]].copy()
 
     def _likely_splits(self) -> np.ndarray:
-        """The leaves that growth would reach if no unknown node came first, starting with the one that it waits for."""
+        """The leaves that growth is likely to reach, starting with the one that it waits for."""
         tree, nodes = self.tree, self._nodes()
         n_left, settings = int(tree.progress["splits_left"][0]), tree.settings[0]
         n_unjoined = len(nodes) // 2 - (int(settings["max_splits"]) - n_left)
@@ -103,15 +103,12 @@ class PassLearner:
             n_left -= 1
             if lefts[node] == NO_NODE:
                 chosen.append(node)
-                n_left -= EXTRA
+                n_left -= bool(settings["is_best_first"])  # most take one more split below them
                 continue
             for child in (lefts[node], lefts[node] + 1):
                 if gains[child] > 0:
                     heapq.heappush(heap, (ranks[child], next(order), child))
         return np.array(chosen, np.int64)
-
-
-EXTRA = 0
 
 
 def histogram_bytes(job: Job) -> int:

@@ -17,7 +17,8 @@ from fastmine.engine.tree import Tree
 from fastmine.files.batches.cluster import DaskSource
 from fastmine.files.batches.frames import Frames, as_path, open_frames
 from fastmine.files.batches.memory import Budget
-from fastmine.files.batches.queries import query_frames
+from fastmine.files.batches.opening import check_target
+from fastmine.files.batches.queries import predictions
 from fastmine.files.batches.resources import Resources, open_resources
 from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.batches.sources import BatchSource, FileSource, TableSource
@@ -73,9 +74,7 @@ class OutOfCoreTree(Cart):
     @all_or_nothing
     def fit_table(self, source: Any, target: str, *, drop_unlabelled: bool = False, **reading: Any) -> Self:
         """Fits the column `target` of a Parquet file or folder, or of a CSV file, with the options of `read_table`."""
-        if not isinstance(target, str):
-            parameters.refuse("target", target, "the name of a column")
-        parameters.flag("drop_unlabelled", drop_unlabelled)
+        check_target(target, drop_unlabelled)
         with open_training_file(self, as_path(source), reading) as file:
             file.fit(self, target, drop_unlabelled)
         return self
@@ -83,12 +82,7 @@ class OutOfCoreTree(Cart):
     def predict_table(self, source: Any, *, probabilities: bool = False, **reading: Any) -> Iterator[np.ndarray]:
         """Yields the predictions for a file in the order of its rows, a batch at a time, within the memory limit."""
         self._require_fitted()
-        if parameters.flag("probabilities", probabilities) and not is_classifier(self):
-            parameters.refuse("probabilities", probabilities, "False, as a regressor gives none")
-        predict = self.predict_proba if probabilities else self.predict
-        budget, n_outputs = Budget(self.memory_limit), self.tree_.max_n_classes if probabilities else 1
-        batches = query_frames(self.schema_, as_path(source), budget, reading, (), self.scratch_dir, n_outputs)
-        return (predict(X) for X, _ in batches)
+        return predictions(self, source, probabilities, self.memory_limit, reading)
 
     def _grow_from(self, job: GrowthJob) -> Tree:
         """The tree before `max_leaf_nodes` and pruning cut it back."""

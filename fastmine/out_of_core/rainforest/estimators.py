@@ -6,10 +6,10 @@ from sklearn.base import is_classifier
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
-from fastmine.core.protocols import DaskCollection, DaskFrame
+from fastmine.core.protocols import DaskCollection
 from fastmine.engine.binary import TreeParams
 from fastmine.engine.tree import Tree
-from fastmine.files.batches.cluster import DaskSource
+from fastmine.files.batches.opening import open_cluster
 from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier, OutOfCoreRegressor, OutOfCoreTree
 from fastmine.out_of_core.rainforest import strategies
 from fastmine.out_of_core.rainforest.cluster import grow_on_cluster
@@ -23,15 +23,10 @@ class _RainForest(OutOfCoreTree):
         """Fits the column `target` of a file, with the options of `read_table`, or of a Dask frame, on its cluster."""
         if not isinstance(source, DaskCollection):
             return super().fit_table(source, target, drop_unlabelled=drop_unlabelled, **reading)
-        if not isinstance(target, str):
-            parameters.refuse("target", target, "the name of a column")
-        if reading or not isinstance(source, DaskFrame):
-            raise TypeError("Of Dask's collections, fit_table takes a DataFrame, and no options for reading it.")
-        parameters.flag("drop_unlabelled", drop_unlabelled)
         with self._resources() as resources:
             if self.strategy not in ("auto", "read"):
                 parameters.refuse("strategy", self.strategy, "'auto' or 'read': on a cluster, rows stay where they are")
-            rows = DaskSource(source, target, is_classifier(self), resources, drop_unlabelled)
+            rows = open_cluster(source, target, is_classifier(self), resources, drop_unlabelled, reading)
             params, weights = self._prepare(rows, resources.budget)
             tree, self.n_cuts_evaluated_ = grow_on_cluster(rows, params, weights, resources.n_threads)
             self.strategy_ = "read"

@@ -42,7 +42,7 @@ def fit_shortcut(name: str, path: Path, limit: int, n_threads: int, max_depth: i
             sample, _ = _sample(source, min(n_rows, _BINNING_ROWS))
             edges = np.quantile(sample, np.arange(1, _BINS) / _BINS, axis=0).T
             codes, y = np.empty((len(edges), source.n_rows), np.uint8), np.empty(source.n_rows, np.uint16)
-            for first, X, labels in source.batches():
+            for first, X, labels, _ in source.batches():
                 codes[:, first : first + len(labels)], y[first : first + len(labels)] = _binned(X, edges), labels
             trees = [grow(codes.T, y)]
     classes = np.asarray(source.classes)
