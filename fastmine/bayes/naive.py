@@ -364,6 +364,8 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 
     def _next_batch(self, X: Any) -> Table:
         """Encodes a batch with the columns so far, widened by its new categories."""
+        if isinstance(X, Table):
+            return encode_like(self.schema_, X)
         n_threads, owner, tallies = thread_count(self.n_jobs), type(self).__name__, self._mixed_model().tallies
         source, columns = open_source(X), list(self.schema_.columns)
         for index, position in enumerate(match_columns(self.schema_, source, owner)):

@@ -271,5 +271,11 @@ class GradientBoosting(BoostedTrees):
         return _with_weight(LabelledRows(table, labels, weights))
 
 
+def fit_source(model: GradientBoosting, source: FileSource, resources: Resources) -> None:
+    """`fit_table`, for a caller that has opened the file itself."""
+    model._checked_params()
+    model._fit_source(None, source, resources)
+
+
 def _with_weight(rows: LabelledRows) -> LabelledRows:
     return rows if rows.weights is None else rows.with_rows(np.flatnonzero(rows.weights))

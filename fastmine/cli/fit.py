@@ -33,7 +33,7 @@ from fastmine.cli.output import FILE, check_output, json_option, write_json
 @drop_option
 @row_ids.use_option
 @drop_unlabelled_option
-@click.option("--memory-limit", metavar="SIZE", help="Grow the same tree within this, such as 256MB, from any file.")
+@click.option("--memory-limit", metavar="SIZE", help="Learn within this, such as 256MB, from a file of any size.")
 @plot.option("the model")
 @json_option
 @tables.reads_table
@@ -60,7 +60,7 @@ def command(
     \b
       fastmine fit loans.csv --target repaid -o loans.fm
       fastmine fit houses.parquet -t price -p max_depth=8 -p min_samples_leaf=20 -o houses.fm
-      fastmine fit loans.csv -t repaid -m sprint --memory-limit 256MB -o loans.fm
+      fastmine fit loans.csv -t repaid -m boosting --memory-limit 256MB -o loans.fm
     """
     from fastmine.files.models.format import is_model_file
 

@@ -42,14 +42,13 @@ def tasks_of(name: str) -> list[str]:
     return [task for task, kind in zip(TASKS, (MODELS[name].classifier, MODELS[name].regressor), strict=True) if kind]
 
 
-def check_settings(name: str, task: str | None, settings: Collection[str]) -> None:
-    """Refuses, before a long read, settings that suit the model in none of its tasks."""
+def check_settings(name: str, task: str | None, settings: Collection[str]) -> Any:
+    """Refuses, before a long read, settings that suit the model in none of its tasks. Returns it in one that suits."""
     *others, last = [task] if task else tasks_of(name)[::-1]
     for other in others:
         with contextlib.suppress(click.UsageError):
-            build(name, other, settings)
-            return
-    build(name, last, settings)
+            return build(name, other, settings)
+    return build(name, last, settings)
 
 
 def listing() -> str:

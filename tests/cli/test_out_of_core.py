@@ -51,6 +51,8 @@ def test_fit_and_predict_within_a_limit(model):
         ("fit a.parquet -t group -m sliq --memory-limit 9KB -o m.fm", 1, "Raise it to at least"),
         ("fit a.parquet -t group -m knn --memory-limit 1GB -o m.fm", 2, "but not knn"),
         ("fit a.parquet -t group -m sliq --prune reduced_error -o m.fm", 2, "needs the rows in memory"),
+        ("fit a.parquet -t group -m boosting --memory-limit 1GB --prune mdl -o m.fm", 2, "which boosting is not"),
+        ("fit a.parquet -t loan -m linear --memory-limit 400KB -o m.fm", 1, "Raise it to at least"),
         ("generate -n many -o b.csv", 2, "is no count"),
         ("generate -o b.txt", 1, "must end in .parquet or .csv"),
         ("experiment --columns 3 -o study", 1, "at least 9"),
@@ -93,3 +95,40 @@ def test_a_limit_alone_picks_rainforest_and_the_task(target, task):
     run(f"fit a.parquet -t {target} -p max_depth=3 -o whole.fm")
     assert task in run(f"fit a.parquet -t {target} -p max_depth=3 --memory-limit 8MB -o streamed.fm").output
     assert fastmine.load("streamed.fm").to_text() == fastmine.load("whole.fm").to_text()
+
+
+@pytest.mark.parametrize(
+    ("target", "setting"), [("elevel", "subsample=0.8"), ("loan", "loss=quantile -p quantile=0.3")]
+)
+def test_boosting_within_a_limit(target, setting):
+    X, _ = fastmine.datasets.make_agrawal(3000, random_state=0)
+    X.assign(id=range(3000), **{target: X[target].mask(X.index % 10 == 0)}).to_csv("a.csv", index=False)
+    options = f"a.csv -t {target} -m boosting -p max_iter=3 -p random_state=0 -p {setting} --drop-unlabelled"
+    run(f"fit {options} -o whole.fm")
+    output = run(f"fit {options} --memory-limit 16MB -o streamed.fm").output
+    assert "Left out the column 'id'" in output
+    assert "Left out 300 row(s)" in output
+    assert run("predict streamed.fm a.csv").stdout == run("predict whole.fm a.csv").stdout
+
+
+@pytest.mark.parametrize("n_rows", [500, 50_000])
+@pytest.mark.parametrize(("model", "target"), [("naive-bayes", "group"), ("linear", "loan")])
+def test_partial_fit_within_a_limit(model, target, n_rows):
+    """The file is sorted by its classes, and its last row has a category of its own."""
+    X, y = fastmine.datasets.make_agrawal(n_rows, random_state=0)
+    frame = X.assign(group=y, car="make " + X["car"].astype(str)).sort_values(["group", "car"], ignore_index=True)
+    frame.loc[n_rows - 1, "car"] = "antique"
+    frame.to_parquet("a.parquet", row_group_size=4000)
+    run(f"fit a.parquet -t {target} -m {model} -o whole.fm")
+    assert "Warning" not in run(f"fit a.parquet -t {target} -m {model} --memory-limit 16MB -o streamed.fm").output
+    streamed, whole, X = fastmine.load("streamed.fm"), fastmine.load("whole.fm"), frame.drop(columns=target)
+    assert streamed.to_text() == whole.to_text()
+    method = "predict" if model == "linear" else "predict_proba"
+    np.testing.assert_allclose(getattr(streamed, method)(X), getattr(whole, method)(X), rtol=1e-9)
+
+
+def test_intervals_are_chosen_from_all_of_a_sorted_file():
+    x = np.arange(60_000) / 1000
+    pd.DataFrame({"x": x, "y": np.where(x // 10 % 2, "odd", "even")}).to_parquet("a.parquet", row_group_size=4000)
+    run("fit a.parquet -t y -m naive-bayes -p numeric=mdl --memory-limit 8MB -o m.fm")
+    np.testing.assert_allclose(fastmine.load("m.fm").cut_points_[0], [10, 20, 30, 40, 50], atol=0.05)

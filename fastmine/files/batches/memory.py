@@ -31,7 +31,8 @@ def parse_size(size: Any, name: str = "memory_limit") -> int:
 
 def size_text(n_bytes: float) -> str:
     """A size that `parse_size` reads as no less."""
-    prefix = next((prefix for prefix in "TGMK" if n_bytes >= 10 * _UNITS[prefix] or n_bytes % _UNITS[prefix] == 0), "")
+    fitting = (prefix for prefix in "TGMK" if n_bytes >= 10 * _UNITS[prefix] or n_bytes % _UNITS[prefix] == 0)
+    prefix = next(fitting, "") if n_bytes else ""
     return f"{math.ceil(n_bytes / _UNITS[prefix])}{prefix}B"
 
 
