@@ -21,6 +21,7 @@ from .ensemble.forest import RandomForestClassifier as RandomForestClassifier
 from .ensemble.forest import RandomForestRegressor as RandomForestRegressor
 from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.study import load_study as load_study
 from .files.models.format import load as load
 from .files.models.format import save as save
 from .files.tables import read_table as read_table

@@ -1,6 +1,7 @@
 import contextlib
-import pkgutil
+import json
 import re
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,15 @@ import click
 
 import fastmine
 from fastmine.catalogue import default_models
-from fastmine.cli import decisions, models, output, plot, row_ids, tables
+from fastmine.cli import decisions, foreign, models, output, plot, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
-from fastmine.core.protocols import Fittable, HasParameters
 
 METHODS = (
     *("auto", "holdout", "subsampling", "kfold", "stratified", "repeated"),
     *("leave-one-out", "bootstrap", "bootstrap632", "jackknife", "rolling"),
 )
+_TABLES = {".tex": "to_latex", ".md": "to_markdown", ".csv": "to_csv"}
 
 
 @click.command(epilog=models.listing())
@@ -43,7 +44,12 @@ METHODS = (
 @click.option("--repeats", type=int, metavar="N", help="The number of repeats or samples.")
 @click.option("--test-size", type=float, metavar="SIZE", help="The share, or the number, of rows in a test.")
 @click.option("--group", metavar="COLUMN", help="Keep rows with the same value together. It is not an input.")
-@click.option("--scoring", metavar="NAME", help="The score to rank by; accuracy, AUC if a class is rare, or RMSE.")
+@click.option(
+    "--scoring",
+    metavar="NAME[,...]",
+    multiple=True,
+    help="The score to rank by: accuracy, AUC if a class is rare, or RMSE. Any more are shown beside it.",
+)
 @decisions.positive_option
 @decisions.cost_option
 @task_option
@@ -54,7 +60,10 @@ METHODS = (
 @click.option("--jobs", "n_jobs", type=int, metavar="N", help="The number of threads or workers; all cores by default.")
 @click.option("--backend", type=click.Choice(["loky", "dask"]), help="Run the folds in other processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the folds on this Dask cluster.")
+@click.option("--checkpoint", type=output.FILE, help="Keep finished folds in this file, and resume from it.")
 @output.json_option
+@click.option("--table", type=output.FILE, help="Write the scores to this .tex, .md or .csv file.")
+@click.option("--save", type=output.FILE, help="Write the JSON to this .json file.")
 @click.option(
     "--report", type=output.FILE, help="Write the ranking, errors and best readable model to this .html file."
 )
@@ -65,6 +74,7 @@ def command(
     files: tuple[str, ...],
     targets: tuple[str, ...],
     wanted: tuple[str, ...],
+    scoring: tuple[str, ...],
     test_size: float | None,
     group: str | None,
     task: str | None,
@@ -74,6 +84,8 @@ def command(
     backend: str | None,
     scheduler: str | None,
     as_json: bool,
+    table: Path | None,
+    save: Path | None,
     report: Path | None,
     picture: Path | None,
     curve: str | None,
@@ -85,6 +97,7 @@ def command(
     \b
       fastmine compare loans.csv --target repaid --report loans.html
       fastmine compare houses.parquet -t price -m linear -m tree:max_depth=4 --json
+      fastmine compare loans.csv early.csv -t repaid -m tree -m c45 -m forest --table scores.tex
     """
     from fastmine.files.errors import find_column
     from fastmine.linear import DependentColumnWarning
@@ -98,13 +111,24 @@ def command(
     decisions.check_curve(curve, picture)
     plot.check(picture, *files)
     plot.check_page(report, *files)
+    plot.check_name(table, tuple(_TABLES), files)
+    plot.check_name(save, (".json",), files)
+    if (checkpoint := options["checkpoint"]) and checkpoint.resolve() in (
+        one.resolve() for one in (table, save, report, picture) if one
+    ):
+        raise click.UsageError(f"An output would overwrite the checkpoint {checkpoint}. Choose another name.")
+    output.check_output(checkpoint, files)
+    options["scoring"] = [name.strip() for names in scoring for name in names.split(",")] or None
     makers = {text: _parse(text) for text in wanted}
+    for name, settings in makers.values():
+        if "." in name and (unchecked := foreign.unlisted(name, settings)):
+            click.echo(f"{name} does not list {', '.join(unchecked)}, so the spelling is not checked.", err=True)
     data_sets, tasks = {}, set()
     for file, target in zip(files, targets * len(files), strict=False):
         X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
         groups = None if group is None else X.pop(find_column(group, list(X.columns)))
         X = row_ids.without_row_ids(X, use)
-        own_task, reason = (task, "as asked") if task else _choose_task([name for name, _ in makers.values()], y)
+        own_task, reason = (task, "as asked") if task else _choose_task(list(makers.values()), y)
         data_sets[f"{file} ({y.name})" if files.count(file) > 1 else file] = X, as_target(y, own_task), groups
         tasks.add(own_task)
         click.echo(f"Read {len(X):,} rows of {file}. Target {y.name!r}: {own_task} ({reason}).", err=True)
@@ -118,7 +142,8 @@ def command(
     options["test_size"] = int(test_size) if test_size and test_size.is_integer() else test_size
     backend = "dask" if scheduler else backend
     warnings.simplefilter("ignore", DependentColumnWarning)  # every fold would warn, of coefficients that nobody sees
-    with _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext():
+    cluster = _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext()
+    with cluster, contextlib.redirect_stdout(sys.stderr):  # what other libraries print is no part of the result
         result = fastmine.compare(chosen or None, task=task, backend=backend, **options)
     if as_json:
         output.write_json(result.to_dict())
@@ -126,6 +151,10 @@ def command(
         click.echo(result.to_text())
     if len(result.errors) >= len(result.table) - 1:
         raise click.ClickException("Every model failed.")
+    if save:
+        plot.write_page(save, json.dumps(result.to_dict(), indent=2))
+    if table:
+        plot.write_page(table, getattr(result, _TABLES[table.suffix.lower()])())
     plot.write(picture, result, curve=curve)
     if report:
         from fastmine.evaluation.report import report as report_page
@@ -141,14 +170,17 @@ def _parse(text: str) -> tuple[str, list[str]]:
     return name, re.split(r",(?=\s*[\w-]+\s*=)", settings) if settings else []
 
 
-def _choose_task(names: list[str], y: Any) -> tuple[str, str]:
+def _choose_task(makers: list[tuple[str, list[str]]], y: Any) -> tuple[str, str]:
     """The target decides, unless it holds numbers and none of the models does its task."""
     from fastmine.evaluation.models import declared_task
 
     by_target = models.choose_task("tree", y)
     if y.dtype.kind not in "fiu":
         return by_target
-    own = {declared_task(_foreign(name)) if "." in name else models.only_task(name) for name in names}
+    own = {
+        declared_task(foreign.build(name, settings)) if "." in name else models.only_task(name)
+        for name, settings in makers
+    }
     overruled = len(own) == 1 and not own & {None, by_target[0]}
     return (str(own.pop()), "the models do nothing else") if overruled else by_target
 
@@ -156,20 +188,7 @@ def _choose_task(names: list[str], y: Any) -> tuple[str, str]:
 def _build(name: str, settings: list[str], task: str) -> Any:
     if "." not in name:
         return models.build(name, models.only_task(name) or task, settings)  # one for the other task is shown failing
-    return models.configure(_foreign(name), settings) if settings else _foreign(name)
-
-
-def _foreign(name: str) -> Any:
-    try:
-        found = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise click.UsageError(f"The model {name} cannot be imported: {error}.") from error
-    if not (isinstance(found, type) and issubclass(found, Fittable) and issubclass(found, HasParameters)):
-        raise click.UsageError(f"{name} is not a class of models in scikit-learn's style.")
-    try:
-        return found()
-    except TypeError as error:
-        raise click.UsageError(f"{name} has parameters without defaults. Use fastmine.compare in Python.") from error
+    return foreign.build(name, settings)
 
 
 def _dask_client(scheduler: str | None, n_jobs: int | None) -> Any:

@@ -96,7 +96,7 @@ def configure(estimator: Any, settings: Iterable[str]) -> Any:
             raise click.UsageError(f"--param takes NAME=VALUE, such as max_depth=3, not {setting!r}.")
         if key not in known:
             raise click.UsageError(f"{type(estimator).__name__} has no parameter {key!r}. {suggestion(key, known)}")
-        value = _member(estimator, text.strip()) if key == "estimator" else _value(text.strip())
+        value = _member(estimator, text.strip()) if key == "estimator" else value_of(text.strip())
         estimator.set_params(**{key: value})
     return estimator
 
@@ -142,7 +142,7 @@ def _key(setting: str) -> str:
     return setting.partition("=")[0].strip().replace("-", "_")
 
 
-def _value(text: str) -> Any:
+def value_of(text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):

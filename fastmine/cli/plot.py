@@ -23,16 +23,17 @@ def option(what: str) -> Any:
 def check(picture: Path | None, *others: str | Path | None) -> None:
     """Refuses, before any long work, a picture that cannot be made or would replace one of the other files."""
     if picture:
-        _check_name(picture, _PICTURES, others)
+        check_name(picture, _PICTURES, others)
         require("matplotlib", "plot").use("agg")  # which opens no window
 
 
 def check_page(page: Path | None, *others: str | Path | None) -> None:
-    if page:
-        _check_name(page, _PAGES, others)
+    check_name(page, _PAGES, others)
 
 
-def _check_name(path: Path, endings: tuple[str, ...], others: tuple[str | Path | None, ...]) -> None:
+def check_name(path: Path | None, endings: tuple[str, ...], others: tuple[str | Path | None, ...]) -> None:
+    if path is None:
+        return
     if path.suffix.lower() not in endings:
         raise click.UsageError(f"The name {path} must end in {' or '.join(endings)}.")
     if path.resolve() in (Path(other).resolve() for other in others if other):
@@ -79,7 +80,7 @@ def command(model: Path, output: Path, max_leaves: int | None, rows: str | None,
     from fastmine.html import PAGE_LEAVES, model_html
     from fastmine.html.parts import page
 
-    _check_name(output, _PICTURES if rows else _PICTURES + _PAGES, (model, rows))
+    check_name(output, _PICTURES if rows else _PICTURES + _PAGES, (model, rows))
     is_page = output.suffix.lower() in _PAGES
     check(None if is_page else output)
     estimator = fastmine.load(model)

@@ -50,8 +50,8 @@ def higher_is_better(name: str) -> bool:
     return name not in (*_LOSSES, *measures.OF_COSTS)
 
 
-def estimate(job: EvaluationJob, outcome: FoldResults, scoring: str) -> list[Estimate]:
-    """The built-in scores, and the scorer's if there is one."""
+def estimate(job: EvaluationJob, outcome: FoldResults) -> list[Estimate]:
+    """The built-in scores, and those of the scorers."""
     folds, truth, n_tests = job.folds, job.data.truth, len(job.folds.tested)
     rows = np.append(folds.tested, np.arange(len(truth))) if folds.training_share else folds.tested
     weights = None if job.data.weights is None else job.data.weights[rows] / job.data.weights.max()
@@ -59,11 +59,11 @@ def estimate(job: EvaluationJob, outcome: FoldResults, scoring: str) -> list[Est
     units = folds.tested if folds.groups is None else folds.groups[folds.tested]
     means = _Means(terms, folds.starts, units, folds.training_share, weights)
     found = [means.estimate(name, formulas[name]) for name in NAMES[job.data.task]]
-    if job.scorer is not None:
-        n_test_scores = len(outcome.scores) - 1 if folds.training_share else len(outcome.scores)
-        starts = np.arange(n_test_scores + 1)
-        own = _Means(np.array([outcome.scores]), starts, None, folds.training_share).estimate(scoring, lambda m: m[0])
-        if job.pools_predictions:
+    for name in job.scorers:
+        scores = outcome.scores[name]
+        starts = np.arange(len(scores) if folds.training_share else len(scores) + 1)
+        own = _Means(np.array([scores]), starts, None, folds.training_share).estimate(name, lambda means: means[0])
+        if name in job.pooled:
             has_interval = not has_rare_class(folds, job.data.labels)
             own = replace(own, of_folds=np.full(len(folds), np.nan), has_interval=has_interval)
         found.append(own)
@@ -261,7 +261,11 @@ def against_best(names: list[str], p_value: Callable[[str, str], float]) -> dict
     The best was picked after seeing the scores, so any pair might have been tested: Holm's method allows for all.
     """
     pairs = [(first, second) for place, first in enumerate(names) for second in names[place + 1 :]]
-    plain = np.array([p_value(*pair) for pair in pairs])
-    order, adjusted = np.argsort(plain), np.empty(len(pairs))
-    adjusted[order] = np.minimum(np.maximum.accumulate(plain[order] * np.arange(len(pairs), 0, -1)), 1)
+    adjusted = holm(np.array([p_value(*pair) for pair in pairs]))
     return dict(zip(names[1:], adjusted.tolist(), strict=False))
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    adjusted[order] = np.minimum(np.maximum.accumulate(p_values[order] * np.arange(len(p_values), 0, -1)), 1)
+    return adjusted

@@ -1,8 +1,9 @@
 """`evaluate`: how well one model predicts rows that it has not seen."""
 
+import copy
 import functools
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,12 +48,13 @@ class Evaluation(Displayed):
     threshold: with costs, the least probability at which to predict the positive class; otherwise None.
     fit_seconds, predict_seconds: the medians over the folds.
     size_bytes, n_leaves: the first fold's model's, or None.
+    preparation: what the table went through in each fold before another library's model took it, or None.
     """
 
     def __init__(self, job: EvaluationJob, outcome: FoldResults, scoring: str, level: float) -> None:
         self.model, self.task = job.name, job.data.task
         self.folds, self.method = job.folds, job.folds.description
-        self.scoring, self.level, self.positive_class = scoring, level, job.positive_class
+        self.level, self.positive_class, self.preparation = level, job.positive_class, outcome.preparation
         self.fit_seconds = statistics.median(outcome.fit_seconds)
         self.predict_seconds = statistics.median(outcome.predict_seconds)
         self.size_bytes, self.n_leaves = outcome.size_bytes, outcome.n_leaves
@@ -62,7 +64,7 @@ class Evaluation(Displayed):
         self._has_probabilities, self._rare_share = outcome.has_probabilities, decisions.rare_share(job.data)
         self._answers: measures.Answers | None = None
         self.threshold: float | None = None
-        self._basic = {score.name: score for score in estimates.estimate(job, outcome, scoring)}
+        self._basic = {score.name: score for score in estimates.estimate(job, outcome)}
         if job.decision is not None:
             answers, costs = estimates.answers_of(job, outcome), job.decision.costs
             self._measure = functools.partial(
@@ -71,12 +73,23 @@ class Evaluation(Displayed):
             self._answers = tested = answers.take(slice(len(self._actual)))
             if costs is not None:
                 self.threshold = decisions.best_threshold(tested.actual, tested.scores, tested.weights, costs)
+        self._choose(scoring)
+
+    def _choose(self, scoring: str) -> None:
         if (main := self._basic.get(scoring) or self._estimates.get(scoring)) is None:
             needed = "predict_proba" if scoring in measures.OF_PROBABILITIES else "tested rows of both classes"
-            raise MissingScoreError(f"{scoring} needs {needed}, which {job.name} lacks. Choose another scoring.")
-        self._main, self._main_line = main, estimates.summary_line(main, job.folds, level)
-        self.score = float(self._main_line["estimate"])
+            raise MissingScoreError(f"{scoring} needs {needed}, which {self.model} lacks. Choose another scoring.")
+        self._main, self._main_line = main, estimates.summary_line(main, self.folds, self.level)
+        self.scoring, self.score = scoring, float(self._main_line["estimate"])
         self.higher_is_better = estimates.higher_is_better(scoring)
+
+    def _scored_by(self, scoring: str) -> "Evaluation":
+        """The same run, with another of its measures as the main score."""
+        if scoring not in self._basic:
+            _ = self._estimates  # worked out here, so that every copy shares them
+        other = copy.copy(self)
+        other._choose(scoring)
+        return other
 
     @functools.cached_property
     def _estimates(self) -> dict[str, estimates.Estimate]:
@@ -137,11 +150,11 @@ class Evaluation(Displayed):
             parts.append(text.threshold(self.positive_class, self.threshold, self._has_probabilities))
         elif self._rare_share is not None and self._answers is None and self.scoring == "accuracy":
             parts.append(f"One class has only {self._rare_share:.1%} of the rows. For a better measure: scoring='AUC'")
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, *text.prepared({self.model: self.preparation})])
 
     def to_dict(self) -> dict[str, Any]:
         """All but the predictions and the folds, ready for `json.dumps`."""
-        names = ("model", "task", "method", "level", "scoring", "positive_class", "threshold", "score")
+        names = ("model", "task", "method", "level", "scoring", "positive_class", "threshold", "score", "preparation")
         costs = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
         found = {name: getattr(self, name) for name in (*names, *costs)} | {"scores": self.scores.to_dict("index")}
         if (confusion := self._confusion_up_to(_MOST_CONFUSED_CLASSES)) is not None:
@@ -208,7 +221,8 @@ def evaluate(
     sample_weight: weights the rows in fitting and in the scores.
     probabilities: whether to keep each prediction's class probabilities.
     scoring: the main score: "accuracy", "error", "RMSE", "MAE", "MSE", "RSE", "RAE" or a scikit-learn scorer.
-        For two classes also "AUC", "log_loss", "Brier", "F1" or "cost".
+        For two classes also "AUC", "log_loss", "Brier", "F1" or "cost". With a list of them, or a dict of scorers by
+        name, one run gives all, and the first is the main one.
     positive_class: of two classes; by default the rarer. With it, `costs`, `probabilities` or one of those scores, the
         result has all the measures and curves of two classes.
     costs: a dict of what it costs to miss each class, or a 2 x 2 matrix by actual and predicted class. The main score
@@ -222,7 +236,7 @@ def evaluate(
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     models, seed = {name_of(model): model}, parameters.seed(random_state)
     given, wanted = RawData(X, y, groups, sample_weight), DecisionOptions(positive_class, costs)
-    [job], name = plan_jobs(models, given, method, options, scoring, probabilities, task, seed, wanted)
+    [job], [name, *_] = plan_jobs(models, given, method, options, scoring, probabilities, task, seed, wanted)
     [outcome] = run_jobs([job], n_jobs, backend)
     if isinstance(outcome, Exception):
         raise outcome
@@ -248,8 +262,8 @@ def plan_jobs(
     task: str | None,
     seed: int,
     wanted: DecisionOptions,
-) -> tuple[list[EvaluationJob], str]:
-    """A job for each model, all with the same folds, and the name of the main score."""
+) -> tuple[list[EvaluationJob], list[str]]:
+    """A job for each model, all with the same folds, and the names of the scores, the main one first."""
     X, y, groups, sample_weight = given
     if any(map(is_forecaster, models.values())):
         if (X is None) == (y is None) or not all(map(is_forecaster, models.values())):
@@ -264,24 +278,26 @@ def plan_jobs(
     folds = make_folds(method, data.X, data.y, data.labels, numbered, seed, **options)
     if data.weights is not None and not data.weights[folds.tested].any():
         raise ValueError("Every row that is tested has a sample_weight of 0.")
-    name, scorer = _scorer(_default_scoring(data, folds, wanted) if scoring is None else scoring, data.task)
-    if name in measures.OF_COSTS and scorer is None and wanted.costs is None:
+    asked, has_own_scorer = _scorers(_default_scoring(data, folds, wanted) if scoring is None else scoring, data.task)
+    built_in = {name for name, scorer in asked.items() if scorer is None}
+    if (name := min(built_in.intersection(measures.OF_COSTS), default=None)) and wanted.costs is None:
         raise parameters.ParameterError(f"The score {name!r} needs costs, such as costs={{'yes': 10, 'no': 1}}.")
     # Leaving one out, they would cost the models their shortcuts. A scorer of the user's has its own positive class.
-    is_welcome = (probabilities or (wanted.ranks and not folds.leaves_one_out)) and not callable(scoring)
+    is_welcome = (probabilities or (wanted.ranks and not folds.leaves_one_out)) and not has_own_scorer
     decision = None
-    if wanted.given or (name in measures.NAMES and scorer is None) or (is_welcome and _has_two_classes(data)):
-        decision = _decision(data, wanted, name if scorer else "")
-    scorer = scorer and with_positive_class(scorer, data, decision.positive if decision and wanted.given else None)
+    if wanted.given or built_in.intersection(measures.NAMES) or (is_welcome and _has_two_classes(data)):
+        decision = _decision(data, wanted, asked.keys() - built_in)
+    positive = decision.positive if decision and wanted.given else None
+    scorers = {name: with_positive_class(scorer, data, positive) for name, scorer in asked.items() if scorer}
     if folds.leaves_one_out and data.classes is not None:
         # Among classes of equal size, the class of the row that is left out is always the rarest.
         fixed = MostFrequent((data.classes, np.bincount(data.truth, data.weights)))
         models = {own: fixed if is_trivial(model) else model for own, model in models.items()}
     jobs = [
-        EvaluationJob(own, model, data, folds, scorer, seed, bool(probabilities), decision)
+        EvaluationJob(own, model, data, folds, scorers, seed, bool(probabilities), decision)
         for own, model in models.items()
     ]
-    return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], name
+    return [job._replace(data=data.without_inputs()) if is_trivial(job.model) else job for job in jobs], list(asked)
 
 
 def _has_two_classes(data: EvaluationData) -> bool:
@@ -297,16 +313,34 @@ def _default_scoring(data: EvaluationData, folds: Folds, wanted: DecisionOptions
     return "balanced_accuracy" if lacks_a_class(folds, data.truth) else "AUC"
 
 
-def _decision(data: EvaluationData, wanted: DecisionOptions, scorer_name: str) -> Decision:
+def _decision(data: EvaluationData, wanted: DecisionOptions, scorer_names: set[str]) -> Decision:
     """The rarer class is positive, unless a scorer of scikit-learn's such as "f1" takes the label 1."""
     labels = [] if data.classes is None else data.classes.tolist()
-    takes_one = scorer_name in ("f1", "precision", "recall", "average_precision", "jaccard") and 1 in labels
+    takes_one = scorer_names & {"f1", "precision", "recall", "average_precision", "jaccard"} and 1 in labels
     default = labels.index(1) if takes_one else decisions.rarer_class(data)
     return decisions.make_decision(data.classes, default, wanted.positive_class, wanted.costs)
 
 
+def _scorers(scoring: Any, task: str) -> tuple[dict[str, Callable[..., float] | None], bool]:
+    """One score or several, by name; and whether any is a function of the user's."""
+    several = scoring.values() if isinstance(scoring, Mapping) else scoring
+    given = list(several) if isinstance(scoring, Mapping | list | tuple) else [scoring]
+    if not given:
+        parameters.refuse("scoring", scoring, "at least one score")
+    found = [_scorer(one, task) for one in given]
+    for at, name in enumerate(map(str, scoring if isinstance(scoring, Mapping) else ())):
+        own, scorer = found[at]
+        # The name of a built-in measure tells whether higher is better, so no other may take it or leave it.
+        if name != own and (scorer is None or name in (*estimates.NAMES[task], *measures.NAMES)):
+            raise parameters.ParameterError(f"{name!r} cannot name {own!r}, as built-in scores keep their names.")
+        found[at] = name, scorer
+    if len(dict(found)) < len(found):
+        raise parameters.ParameterError("Two of the scores have the same name. Give each once, or name them in a dict.")
+    return dict(found), any(map(callable, given))
+
+
 def _scorer(scoring: Any, task: str) -> tuple[str, Callable[..., float] | None]:
-    """The main score's name, and its function unless it is built in."""
+    """A score's name, and its function unless it is built in."""
     if scoring is None:
         return "accuracy" if task == "classification" else "RMSE", None
     built_in = {name.lower(): name for name in estimates.NAMES[task]}

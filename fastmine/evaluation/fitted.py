@@ -24,7 +24,7 @@ def evaluate_answers(
     """`predictions` are encoded as `data.truth` is. `scores` are the probabilities of the positive class, if any."""
     order = np.random.default_rng(0).permutation(data.n_rows)
     starts = np.linspace(0, data.n_rows, min(_PARTS, data.n_rows) + 1).astype(np.intp)
-    job = EvaluationJob(name, None, data, _Parts("tested", data.n_rows, order, starts), None, 0, False, decision)
+    job = EvaluationJob(name, None, data, _Parts("tested", data.n_rows, order, starts), {}, 0, False, decision)
     outcome = FoldResults(predictions[order], [np.nan], [np.nan], has_probabilities=scores is not None)
     if decision is not None:
         outcome.positive_scores = [(1.0 * (predictions == decision.positive) if scores is None else scores)[order]]

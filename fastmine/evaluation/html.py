@@ -17,7 +17,10 @@ _MOST_CLASSES = 26
 
 
 def evaluation_html(evaluation: Any) -> Html:
-    return join(heading(evaluation.model, method_of(evaluation)), errors_html(evaluation), curves_html([evaluation]))
+    prepared = [*map(note, text.prepared({evaluation.model: evaluation.preparation}))]
+    return join(
+        heading(evaluation.model, method_of(evaluation)), errors_html(evaluation), curves_html([evaluation]), prepared
+    )
 
 
 def errors_html(evaluation: Any) -> Html:
@@ -57,26 +60,24 @@ def ranking_html(comparison: Any) -> Html:
     head = ["", "model", comparison.scoring, "", interval, "verdict", "p-value", "fit", "predict", "size"]
     return join(
         table(head, rows, (1, 5), len(comparison.table)),
-        [*map(note, text.advice(comparison))],
+        frame_table(comparison._result_table().scores, 4) if len(comparison._asked) > 1 else None,
+        [*map(note, [*text.advice(comparison), *text.prepared(comparison.preparations)])],
         _failures(comparison.errors),
     )
 
 
 def study_html(study: Any, name_of: Callable[[str], str] = str) -> Html:
+    head, *lines = study._summary_cells()
     rows = [
-        [
-            *_standing(line),
-            text.figure(line.mean_rank),
-            text.count(line.wins),
-            _verdict(line),
-            chance(line.p_value),
-        ]
-        for line in study.table.itertuples()
+        [*_standing(line), *cells[2:-1], _verdict(line)]
+        for line, cells in zip(study.table.itertuples(), lines, strict=True)
     ]
     return join(
         heading(ranked_by(study), f"Over {counted(len(study.comparisons), 'data set')}"),
-        table(["", "model", "mean rank", "wins", "verdict", "p-value"], rows, (1, 4)),
+        table([*head[:-1], "verdict"], rows, (1, len(head) - 1)),
+        [*map(note, study._findings())],
         frame_table(study.scores.rename(columns=name_of), 4),
+        [*map(note, study._preparation_notes(name_of))],
         _failures(study.errors),
     )
 

@@ -106,18 +106,6 @@ def draw_scores(comparison: Any, note: str, ax: Axes | None) -> Figure:
     return figure
 
 
-@styled
-def draw_study(study: Any, ax: Axes | None) -> Figure:
-    table = study.table.iloc[:_MOST_MODELS]
-    figure, ax = _ranking(table, table["mean_rank"], ax)
-    ranks = study.scores.drop(list(study.errors)).rank(ascending=not study.higher_is_better).reindex(table.index)
-    ax.hlines(range(len(table)), ranks.min(axis=1), ranks.max(axis=1), "#c9ced5", linewidth=1.2)
-    ax.locator_params(axis="x", integer=True)
-    note = f"with the range over {counted(len(study.comparisons), 'data set')}{_rest(study)}"
-    titled(ax, f"Mean rank by {label(study.scoring)}; 1 is best", note)
-    return figure
-
-
 def _rest(result: Any) -> str:
     return f"; the first {_MOST_MODELS} of {len(result.table):,}" if len(result.table) > _MOST_MODELS else ""
 

@@ -11,9 +11,10 @@ from fastmine.core.protocols import HasLeaves
 from fastmine.core.style import counted, short
 from fastmine.evaluation import html as evaluation
 from fastmine.evaluation import text
-from fastmine.evaluation.compare import Comparison, Study
+from fastmine.evaluation.comparison import Comparison
 from fastmine.evaluation.curves_html import curves_html
 from fastmine.evaluation.models import ready
+from fastmine.evaluation.study import Study
 from fastmine.export.base import Exportable
 from fastmine.html import PAGE_LEAVES, model_html
 from fastmine.html.parts import Html, join, note, page, tag
@@ -35,6 +36,7 @@ def report(result: Comparison | Study, models: Mapping[str, Any], data: Mapping[
         title = f"Models for {counted(len(data), 'data set')}"
         body = [tag("h1", title), evaluation.study_html(result, names.__getitem__)]
         for name, one in result.comparisons.items():
+            assert isinstance(one, Comparison)
             body += [
                 tag("h2.apart", _title(names[name], data[name][1])),
                 _sections(one, models, data[name], seed, "h3"),

@@ -12,6 +12,7 @@ from sklearn.utils import indexable
 
 from fastmine.core.protocols import HasShape, gives_probabilities
 from fastmine.core.text import table_row
+from fastmine.evaluation.fingerprint import fingerprint
 from fastmine.table import encode_labels, encode_values, encode_weights
 from fastmine.table.columns import factorize, sorted_order
 from fastmine.table.prepared import Prepared, PreparedColumn
@@ -67,6 +68,10 @@ class EvaluationData:
     @functools.cached_property
     def numbered_y(self) -> PreparedColumn:
         return PreparedColumn("y", self.y)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.X, self.y, self.task, self.weights)
 
     @property
     def n_cells(self) -> int:

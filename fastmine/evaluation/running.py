@@ -4,6 +4,8 @@ import contextlib
 import copy
 import pickle
 import time
+import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +19,9 @@ from fastmine.core import extras, threads
 from fastmine.core.progress import progress
 from fastmine.core.protocols import HasLeaves
 from fastmine.engine.training import TrainingData
-from fastmine.evaluation import decisions, scorers, shortcuts
+from fastmine.evaluation import decisions, preparation, scorers, shortcuts
+from fastmine.evaluation.checkpoint import Checkpoint, CheckpointError
+from fastmine.evaluation.fingerprint import fingerprint
 from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.models import ready, weight_keyword
 from fastmine.evaluation.rows import EvaluationData
@@ -32,23 +36,24 @@ class EvaluationJob(NamedTuple):
     model: Any
     data: EvaluationData
     folds: Folds
-    scorer: Callable[..., float] | None
+    scorers: dict[str, Callable[..., float]]  # of the measures that are not built in
     seed: int
     keeps_probabilities: bool
     decision: decisions.Decision | None = None  # if the measures of two classes are wanted
 
     @property
-    def pools_predictions(self) -> bool:
-        return scorers.needs_pooling(self.scorer, self.folds, self.data.labels)
+    def pooled(self) -> list[str]:
+        """The scorers that are given all predictions together."""
+        return [name for name, one in self.scorers.items() if scorers.needs_pooling(one, self.folds, self.data.labels)]
 
     @property
     def asks_probabilities(self) -> bool:
-        return self.keeps_probabilities or (scorers.needs_probabilities(self.scorer) and self.pools_predictions)
+        return self.keeps_probabilities or any(scorers.needs_probabilities(self.scorers[name]) for name in self.pooled)
 
     @property
     def positive_class(self) -> Any:
         if self.decision is None or self.data.classes is None:
-            return scorers.positive_class(self.scorer)
+            return next((one for one in map(scorers.positive_class, self.scorers.values()) if one is not None), None)
         return scorers.plain_label(self.data.classes[self.decision.positive])
 
     @property
@@ -64,7 +69,7 @@ class EvaluationJob(NamedTuple):
     def needs_one_fit(self) -> bool:
         if not (self.folds.leaves_one_out and shortcuts.leaves_one_out(self.model) and self.data.allows_shortcuts):
             return False
-        return (self.scorer is None or self.pools_predictions) and not self.asks_probabilities and self.decision is None
+        return len(self.pooled) == len(self.scorers) and not self.asks_probabilities and self.decision is None
 
 
 @dataclass
@@ -74,68 +79,148 @@ class FoldResults:
     predictions: np.ndarray  # encoded, end to end
     fit_seconds: list[float]
     predict_seconds: list[float]
-    scores: list[float] = field(default_factory=list)  # the scorer's
+    scores: dict[str, list[float]] = field(default_factory=dict)  # each scorer's
     probabilities: list[np.ndarray] = field(default_factory=list)  # each fit's, if asked for
     size_bytes: int | None = None  # these two are the first model's
     n_leaves: int | None = None
     positive_scores: list[np.ndarray] = field(default_factory=list)  # each fit's, for a decision between two classes
     thresholds: list[float] = field(default_factory=list)  # each fit's, for a decision with costs
     has_probabilities: bool = False  # whether those scores are probabilities
+    preparation: str | None = None  # what the table went through for another library's model
 
 
-def run_jobs(jobs: list[EvaluationJob], n_jobs: int | None, backend: str | None) -> list[FoldResults | Exception]:
-    """The outcome of each job, or the error of its first fit that failed."""
-    n_threads = threads.thread_count(n_jobs)
+class _Run:
+    """A job and its finished fits. With a checkpoint, it starts from those that are there, and adds its own."""
+
+    def __init__(self, job: EvaluationJob, checkpoint: Checkpoint | None) -> None:
+        self.job, self.checkpoint = job, checkpoint
+        self.parts: dict[range, FoldResults] = {}
+        self.error: Exception | None = None
+        if checkpoint is not None:
+            try:
+                self.key = _fingerprint(job)
+            except ValueError as error:
+                self.checkpoint = None
+                warnings.warn(f"{job.name} is not kept, as a change to it would go unseen: {error}", stacklevel=2)
+            else:
+                self.parts = {fits: FoldResults(**fields) for fits, fields in checkpoint.read(self.key).items()}
+
+    @property
+    def missing(self) -> Sequence[int]:
+        everything = range(self.job.n_fits)
+        return sorted(set(everything).difference(*self.parts)) if self.parts else everything
+
+    def keep(self, fits: range, results: FoldResults) -> None:
+        if self.checkpoint is not None:
+            self.checkpoint.write(self.key, fits, vars(results))
+        self.parts[fits] = results
+
+    def outcome(self) -> FoldResults | Exception:
+        if self.error is not None:
+            return self.error
+        results = _joined([self.parts[fits] for fits in sorted(self.parts, key=lambda fits: fits.start)])
+        results.preparation = preparation.description(self.job.model)
+        return _scored(self.job, results)
+
+
+def _fingerprint(job: EvaluationJob) -> str:
+    """Of all that decides a fit's results. The job's name does not."""
+    try:
+        model = ready(job.model, job.data.task, job.seed)
+    except Exception:  # it fails again when it runs, and is reported then
+        return ""
+    folds = job.folds.tested, job.folds.starts, job.folds.trains, job.folds.groups
+    return fingerprint(model, job.data.fingerprint, folds, job.scorers, job.seed, job.keeps_probabilities, job.decision)
+
+
+def run_jobs(
+    jobs: list[EvaluationJob], n_jobs: int | None, backend: str | None, checkpoint: Checkpoint | None = None
+) -> list[FoldResults | Exception]:
+    """The outcome of each job, or the error of its first fit that failed.
+
+    Another library's model that refuses the table is run again behind each preparation, until it takes one.
+    """
+    runs = [_Run(job, checkpoint) for job in jobs]
+    _finish(runs, n_jobs, backend)
+    untried = {
+        at: preparation.preparations(run.job.model, run.job.data)
+        for at, run in enumerate(runs)
+        if preparation.may_be_refusal(run.error)
+    }
+    while again := [at for at, ways in untried.items() if ways and preparation.may_be_refusal(runs[at].error)]:
+        for at in again:
+            runs[at] = _Run(jobs[at]._replace(model=untried[at].pop(0)), checkpoint)
+        _finish([runs[at] for at in again], n_jobs, backend)
+    return [run.outcome() for run in runs]
+
+
+def _finish(runs: list[_Run], n_jobs: int | None, backend: str | None) -> None:
+    n_threads, runs = threads.thread_count(n_jobs), [run for run in runs if run.missing]
     if backend == "dask":
         extras.require("distributed", "dask")
     with joblib.parallel_config(backend) if backend is not None else contextlib.nullcontext():
         has_workers = not getattr(joblib.parallel.get_active_backend(prefer="threads")[0], "uses_threads", False)
         # Others' models may share a random generator or other state, so they get processes, and only on request.
-        on_workers = [has_workers or (n_jobs is not None and n_threads > 1 and not is_ours(job.model)) for job in jobs]
-        sent = iter(_on_workers([job for job, is_sent in zip(jobs, on_workers, strict=True) if is_sent], n_jobs))
-    outcomes = [
-        next(sent) if is_sent else _attempt(job, range(job.n_fits), n_threads if is_ours(job.model) else 1, n_jobs)
-        for job, is_sent in zip(jobs, on_workers, strict=True)
-    ]
-    return list(map(_scored, jobs, outcomes))
+        wants_workers = n_jobs is not None and n_threads > 1
+        if sent := [run for run in runs if has_workers or (wants_workers and not is_ours(run.job.model))]:
+            _on_workers(sent, n_jobs)
+    for run in runs:
+        if run not in sent:
+            run.error = _attempt(run, run.missing, n_threads if is_ours(run.job.model) else 1, n_jobs)
 
 
-def _on_workers(jobs: list[EvaluationJob], n_jobs: int | None) -> list[FoldResults | Exception]:
-    if not jobs:
-        return []
-    n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
+def _on_workers(runs: list[_Run], n_jobs: int | None) -> None:
+    backend, configured = joblib.parallel.get_active_backend()
+    n_jobs = n_jobs or configured or -1
     n_workers = max(1, joblib.effective_n_jobs(n_jobs))
-    shares = [
-        threads.spans(job.n_fits, job.n_fits if job.needs_one_fit else -(-job.n_fits // n_workers)) for job in jobs
-    ]
-    tasks = [(job, range(span.start, span.stop)) for job, spans in zip(jobs, shares, strict=True) for span in spans]
-    done = iter(joblib.Parallel(n_jobs, batch_size=1)(joblib.delayed(_attempt_on_worker)(*task) for task in tasks))
-    outcomes: list[FoldResults | Exception] = []
-    for spans in shares:
-        parts = [next(done) for _ in spans]
-        outcomes.append(next((part for part in parts if isinstance(part, Exception)), None) or _joined(parts))
-    return outcomes
+
+    def shares(run: _Run) -> list[Sequence[int]]:
+        fits = run.missing
+        size = 1 if run.checkpoint else -(-len(fits) // n_workers)  # a fit is saved only once it has come back
+        return [fits] if run.job.needs_one_fit else [fits[span] for span in threads.spans(len(fits), size)]
+
+    tasks = [(at, run.job, fits) for at, run in enumerate(runs) for fits in shares(run)]
+    at_once = any(run.checkpoint for run in runs) and backend.supports_return_generator
+    pool = joblib.Parallel(n_jobs, batch_size=1, return_as="generator_unordered" if at_once else "list")
+    errors = {}
+    for at, first, parts, error in pool(joblib.delayed(_attempt_on_worker)(*task) for task in tasks):
+        for fits, results in parts.items():
+            runs[at].keep(fits, results)
+        if error is not None:
+            errors[at, first] = error
+    for at, first in sorted(errors, reverse=True):
+        runs[at].error = errors[at, first]
 
 
-def _attempt_on_worker(job: EvaluationJob, fits: range) -> FoldResults | Exception:
-    outcome = _attempt(job, fits, 1, None)
-    if isinstance(outcome, Exception):
-        try:
-            pickle.loads(pickle.dumps(outcome))
-        except Exception:  # it would break the pool on its way back
-            return RuntimeError(f"{type(outcome).__name__}: {outcome}")
-    return outcome
-
-
-def _attempt(job: EvaluationJob, fits: Sequence[int], n_threads: int, n_jobs: int | None) -> FoldResults | Exception:
+def _attempt_on_worker(
+    at: int, job: EvaluationJob, fits: Sequence[int]
+) -> tuple[int, int, dict[range, FoldResults], Exception | None]:
+    run = _Run(job, None)
+    error = _attempt(run, fits, 1, None)
     try:
-        job = job._replace(model=ready(job.model, job.data.task, job.seed))
+        pickle.loads(pickle.dumps(error))
+    except Exception:  # it would break the pool on its way back
+        kind = ValueError if preparation.may_be_refusal(error) else RuntimeError
+        error = kind(f"{type(error).__name__}: {error}")
+    return at, fits[0], run.parts, error
+
+
+def _attempt(run: _Run, fits: Sequence[int], n_threads: int, n_jobs: int | None) -> Exception | None:
+    try:
+        job = run.job._replace(model=ready(run.job.model, run.job.data.task, run.job.seed))
         if n_jobs is not None and is_ours(job.model) and getattr(job.model, "n_jobs", 1) is None:
             job.model.set_params(n_jobs=n_jobs)
-        outcome = _leave_one_out(job, n_threads) if job.needs_one_fit else None
-        return outcome or _refit(job, fits, n_threads)
+        if len(fits) == job.n_fits and job.needs_one_fit and (results := _leave_one_out(job, n_threads)):
+            run.keep(range(job.n_fits), results)
+        else:
+            _refit(job, fits, n_threads, run.keep)
+    except CheckpointError:
+        raise
     except Exception as error:
+        if preparation.may_be_refusal(error) and not is_ours(run.job.model):
+            traceback.clear_frames(error.__traceback__)  # or each would hold on to a copy of the rows
         return error
+    return None
 
 
 def _fitter(job: EvaluationJob, n_fits: int) -> tuple[Callable[[np.ndarray], Any], Callable[[np.ndarray], Any]]:
@@ -163,18 +248,18 @@ def _fitter(job: EvaluationJob, n_fits: int) -> tuple[Callable[[np.ndarray], Any
     return fit, data.inputs
 
 
-def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int) -> FoldResults:
+def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int, keep: Callable[[range, FoldResults], None]) -> None:
     data, start = job.data, time.perf_counter()
     fitted_to, inputs = _fitter(job, len(fits))
     shared_seconds = (time.perf_counter() - start) / len(fits)
-    scorer = None if job.pools_predictions else job.scorer
+    of_folds = {name: scorer for name, scorer in job.scorers.items() if name not in job.pooled}
     asks_probabilities = job.asks_probabilities
 
     def scores_of(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         assert job.decision is not None
         return decisions.positive_scores(fitted_to(train), inputs(test), len(test), data, job.decision.positive)
 
-    def try_fold(fit: int) -> FoldResults:
+    def try_fold(fit: int) -> None:
         train, test = job.rows(fit)
         start = time.perf_counter()
         try:
@@ -186,7 +271,7 @@ def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int) -> FoldResul
             predictions = model.predict(X)
             predict_seconds = time.perf_counter() - start
             predictions = data.encode_predictions(predictions, len(test))
-            scores = [scorers.of_fold(scorer, model, data, test)] if scorer else []
+            scores = {name: [scorers.of_fold(scorer, model, data, test)] for name, scorer in of_folds.items()}
             shares = [data.encode_probabilities(model, X, len(test))] if asks_probabilities else []
             found = FoldResults(predictions, [fit_seconds], [predict_seconds], scores, shares, *sizes)
             if decision := job.decision:
@@ -203,15 +288,15 @@ def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int) -> FoldResul
         except Exception as error:
             error.add_note(f"While evaluating {job.name} on fold {fit}. Any row number counts that fold's rows.")
             raise
+        keep(range(fit, fit + 1), found)
         advance(1)
-        return found
 
     # With far fewer fits than threads, the threads do more good inside each fit.
     if 3 * len(fits) <= n_threads:
         n_threads = 1
     n_threads = threads.useful_threads(n_threads, data.n_cells, nanoseconds_each=30)
     with progress(job.name, len(fits)) as advance:
-        return _joined(threads.run(try_fold, fits, n_threads))
+        threads.run(try_fold, fits, n_threads)
 
 
 def _leave_one_out(job: EvaluationJob, n_threads: int) -> FoldResults | None:
@@ -229,8 +314,13 @@ def _leave_one_out(job: EvaluationJob, n_threads: int) -> FoldResults | None:
     predictions = np.empty(data.n_rows, data.truth.dtype)
     predictions[~needs_refit] = data.encode_predictions(answers[~needs_refit], int((~needs_refit).sum()))
     if needs_refit.any():
-        predictions[needs_refit] = _refit(job, np.flatnonzero(needs_refit).tolist(), n_threads).predictions
-    return FoldResults(predictions, [fit_seconds], [predict_seconds], [], [], *sizes)
+        _refit(
+            job,
+            np.flatnonzero(needs_refit).tolist(),
+            n_threads,
+            lambda fits, one: predictions.put(fits, one.predictions),
+        )
+    return FoldResults(predictions, [fit_seconds], [predict_seconds], {}, [], *sizes)
 
 
 def _joined(parts: list[FoldResults]) -> FoldResults:
@@ -238,7 +328,7 @@ def _joined(parts: list[FoldResults]) -> FoldResults:
         np.concatenate([part.predictions for part in parts]),
         [seconds for part in parts for seconds in part.fit_seconds],
         [seconds for part in parts for seconds in part.predict_seconds],
-        [score for part in parts for score in part.scores],
+        {name: [score for part in parts for score in part.scores[name]] for name in parts[0].scores},
         [shares for part in parts for shares in part.probabilities],
         parts[0].size_bytes,
         parts[0].n_leaves,
@@ -248,15 +338,16 @@ def _joined(parts: list[FoldResults]) -> FoldResults:
     )
 
 
-def _scored(job: EvaluationJob, outcome: FoldResults | Exception) -> FoldResults | Exception:
+def _scored(job: EvaluationJob, results: FoldResults) -> FoldResults | Exception:
     """Adds the scores that no single fold could give."""
-    if isinstance(outcome, FoldResults) and job.scorer is not None and job.pools_predictions:
-        answers = outcome.probabilities if scorers.needs_probabilities(job.scorer) else [outcome.predictions]
+    for name in job.pooled:
+        scorer = job.scorers[name]
+        answers = results.probabilities if scorers.needs_probabilities(scorer) else [results.predictions]
         try:
-            outcome.scores = scorers.pooled_scores(job.scorer, job.data, job.folds, np.concatenate(answers))
+            results.scores[name] = scorers.pooled_scores(scorer, job.data, job.folds, np.concatenate(answers))
         except Exception as error:
             return error
-    return outcome
+    return results
 
 
 def _sizes(model: Any) -> tuple[int | None, int | None]:

@@ -1,9 +1,12 @@
 """The figures of results, as text and as JSON. One that is missing is left blank."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
+
+from fastmine.core.text import one_line
 
 
 def figure(value: float) -> str:
@@ -53,6 +56,19 @@ def threshold(label: Any, value: float, is_probability: bool) -> str:
         return f"It costs least never to predict {label!r}."
     score = "probability" if is_probability else "score"
     return f"It costs least to predict {label!r} where its {score} is at least {value:.6g}."
+
+
+def prepared(preparations: Mapping[str, str | None]) -> list[str]:
+    """A sentence for each preparation, with the models that were given it."""
+    names: dict[str, list[str]] = {}
+    for name, steps in preparations.items():
+        if steps:
+            names.setdefault(steps, []).append(name)
+    return [one_line(f"Prepared within each fold for {', '.join(own)}: {steps}.") for steps, own in names.items()]
+
+
+def failures(errors: dict[str, str]) -> list[str]:
+    return [one_line(f"{name} failed. {' '.join(error.split())}") for name, error in errors.items()]
 
 
 def advice(comparison: Any) -> list[str]:

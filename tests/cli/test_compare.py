@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 import fastmine
-from fastmine.cli import compare, main
+from fastmine.cli import compare, foreign, main
 from fastmine.evaluation import folds
 
 
@@ -85,6 +85,7 @@ def test_several_files(loans):
         ("loans.csv -t repaid -m forrest", "no model 'forrest'"),
         ("loans.csv -t repaid -m nowhere.Model", "cannot be imported"),
         ("loans.csv -t repaid -m math.pi", "not a class"),
+        ("loans.csv -t repaid -m sklearn.svm.SVC:gama=1", "Did you mean gamma"),
         ("loans.csv -t repaid -m sklearn.pipeline.Pipeline", "without defaults"),
         ("loans.csv -t repaid -t age", "once for each"),
         ("loans.csv early.csv -t repaid -t salary", "Compare them apart"),
@@ -102,3 +103,27 @@ def test_the_help_lists_every_method():
 def test_the_folds_do_not_warn_of_a_dependent_column(loans):
     loans.assign(months=12 * loans.age).to_csv("twice.csv", index=False)
     assert "Warning" not in run("twice.csv -t salary -m linear").output
+
+
+def test_a_study_writes_its_table_and_resumes(loans, tmp_path):
+    line = "loans.csv early.csv -t repaid -t good -m sklearn.naive_bayes.GaussianNB --folds 2 --scoring F1,accuracy"
+    printed = run(f"{line} --checkpoint folds.db --save study.json --table scores.tex").stdout
+    study = fastmine.load_study("study.json")
+    assert printed.startswith(study.summary())
+    assert (study.scoring, study.to_latex()) == ("F1", (tmp_path / "scores.tex").read_text())
+    assert json.loads(run(f"{line} --checkpoint folds.db --json").stdout) == study.to_dict()  # with the same times
+    assert "would overwrite" in run(f"{line} --table loans.csv", 2).output
+    assert "would overwrite" in run(f"{line} --checkpoint loans.csv", 2).output
+
+
+def test_any_parameter_of_another_library(loans):
+    pytest.importorskip("lightgbm")
+    names = [f"lightgbm.LGBMClassifier:n_estimators=9,n_jobs=1{more}" for more in ("", ",min_data_in_leaf=999")]
+    found = scores(f"loans.csv -t repaid --folds 2 -m {names[0]} -m {names[1]}")
+    assert found[names[0]] > found[names[1]] == found["baseline"]
+    assert "does not list min_data_in_leaf" in run(f"loans.csv -t repaid --folds 2 -m {names[1]}").stderr
+
+
+def test_a_parameter_may_be_a_model():
+    settings = ["estimator=sklearn.neural_network.MLPClassifier", "estimator__hidden_layer_sizes=(3,4)"]
+    assert foreign.build("sklearn.multiclass.OneVsRestClassifier", settings).estimator.hidden_layer_sizes == (3, 4)

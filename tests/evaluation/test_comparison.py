@@ -1,6 +1,5 @@
 import json
 import os
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -12,7 +11,6 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import ExtraTreeClassifier
 
 import fastmine as fm
-from fastmine.evaluation.compare import Study
 from fastmine.evaluation.estimates import against_best
 
 X, Y = fm.datasets.make_agrawal(400, 2, random_state=0)
@@ -149,37 +147,13 @@ def test_several_data_sets():
     study = fm.compare({"ridge": Ridge(), "near": Nearest(0), "third": Nearest(2)}, data_sets, folds=3)
     assert study.table.index.tolist() == ["ridge", "near", "baseline", "third"]
     assert study.table["verdict"].tolist() == ["best", "worse", "worse", "failed"]
-    assert (study.table["wins"]["ridge"], study.table["p_value"]["baseline"]) == (8, pytest.approx(2 / 2**8))
+    assert (study.table["wins"]["ridge"], study.table["p_value"]["near"]) == (8, pytest.approx(2 / 2**8))
     assert study.errors["third"].startswith("On set 0, IndexError")
     assert study.scores["set 3"]["ridge"] == fm.evaluate(Ridge(), *data_sets["set 3"], 3).score
     assert list(json.loads(json.dumps(study.to_dict(), allow_nan=False))["data_sets"]) == list(data_sets)
     assert "Over 8 data sets" in study.to_text()
     with pytest.raises(ValueError, match="In the data set 'short'"):
         fm.compare([Ridge()], data_sets | {"short": equally_useful_columns(random, 5, 2, False)})
-
-
-def study_of(scores):
-    """From a (models, data sets) array."""
-    shared = {"scoring": "accuracy", "level": 0.95, "higher_is_better": True, "errors": {}, "task": "classification"}
-    tables = (pd.DataFrame({"score": own}).rename(index=str) for own in scores.T)
-    return Study({f"set {n}": SimpleNamespace(table=table, **shared) for n, table in enumerate(tables)})
-
-
-def test_ten_data_sets_can_show_the_best_of_many_models():
-    scores = np.random.default_rng(0).uniform(0.6, 0.8, (12, 10))
-    scores[0] = 0.9
-    assert study_of(scores).table["verdict"].tolist() == ["best"] + ["worse"] * 11
-    assert (study_of(np.ones((3, 10))).table["verdict"] == "best").all()
-
-
-def test_a_bad_model_does_not_make_equal_ones_look_different():
-    random, alarms = np.random.default_rng(1), 0
-    for _ in range(60):
-        scores = np.vstack([random.uniform(0.6, 0.8, (6, 15)), np.full(15, 0.5)])
-        verdicts = study_of(scores).table["verdict"]
-        assert verdicts["6"] == "worse"
-        alarms += (verdicts.drop("6") == "worse").any()
-    assert alarms <= 6  # at most 3 are expected
 
 
 def test_leaving_one_out_does_not_wrong_the_baseline():

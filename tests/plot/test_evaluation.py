@@ -47,8 +47,8 @@ def test_a_comparison_draws_each_interval_beside_its_name(words):
 
 def test_a_study_draws_the_mean_ranks():
     study = fastmine.compare(MODELS, {"one": (X, y), "two": (X[:90], y[:90])}, method=3, task="classification")
-    dots = study.plot().axes[0].collections[0].get_offsets()
-    assert dots[:3, 0].tolist() == study.table["mean_rank"][:3].tolist()
+    stems = [line.get_xdata()[0] for line in study.plot().axes[0].lines if line.get_gid() != "bar"]
+    assert stems == study.table["mean_rank"].dropna().tolist()
 
 
 def test_an_ensemble_draws_its_largest_importances():
