@@ -12,12 +12,16 @@ def read_labelled(
     file: str, target: str, drop: tuple[str, ...], drop_unlabelled: bool, reading: dict[str, Any]
 ) -> tuple[Any, Any]:
     """A file's inputs and its target."""
-    if target.casefold() in map(str.casefold, drop):
-        raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
-    types = {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")
-    frame = tables.read_rows(file, **reading | {"types": types})
+    frame = tables.read_rows(file, **with_target(reading, target, drop))
     tables.refuse_near_duplicates(frame, reading["types"])
     return _split(frame, target, drop_unlabelled)
+
+
+def with_target(reading: dict[str, Any], target: str, drop: tuple[str, ...]) -> dict[str, Any]:
+    """The options that read the target as labels, and skip the dropped columns."""
+    if target.casefold() in map(str.casefold, drop):
+        raise click.UsageError(f"{target!r} cannot be both the target and dropped.")
+    return reading | {"types": {target: "label"} | reading["types"] | dict.fromkeys(drop, "skip")}
 
 
 def as_target(y: Any, task: str) -> Any:

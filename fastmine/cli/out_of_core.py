@@ -48,7 +48,7 @@ def fit(
         if not frames.n_rows:
             raise ValueError(f"{file} has no rows.")
         target = find_column(target, frames.names)
-        task, reason = (task, "as asked") if task else _choose_task(model, frames, target)
+        task, reason = (task, "as asked") if task else choose_task(model, frames, target)
         click.echo(f"Found {frames.n_rows:,} rows. Target {target!r}: {task} ({reason}).", err=True)
         left_out = row_ids.find_row_ids(
             functools.partial(all_frames, frames), frames.names, frames.n_rows, use, [target]
@@ -105,7 +105,7 @@ def _fit_frames(estimator: Any, frames: Any, resources: Any, target: str, drop_u
     return n_rows
 
 
-def _choose_task(model: str, frames: Any, target: str) -> tuple[str, str]:
+def choose_task(model: str, frames: Any, target: str) -> tuple[str, str]:
     """Reads the target until its task is plain."""
     import pandas as pd
 

@@ -8,7 +8,12 @@ from click.testing import CliRunner
 
 import fastmine
 from fastmine.cli import experiment, main
+from fastmine.files.batches.resources import open_resources
+from fastmine.files.batches.sources import TableSource
 from fastmine.out_of_core.study import generating
+from fastmine.out_of_core.study.plot import draw
+from fastmine.out_of_core.study.tables import Sampled
+from fastmine.table import encode
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +29,7 @@ def run(line, code=0):
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
 def test_generate_writes_the_rows_of_make_agrawal(name, monkeypatch):
-    monkeypatch.setattr(generating, "_GROUP_CELLS", 5000)
+    monkeypatch.setattr(generating, "GROUP_CELLS", 5000)
     run(f"generate -n 2.5k --function 2 --flip 0.1 --noise 0.05 --seed 4 --columns 11 -o {name}")
     X, y = fastmine.datasets.make_agrawal(2500, 2, flip=0.1, noise=0.05, random_state=4)
     frame = fastmine.read_table(name)
@@ -56,6 +61,12 @@ def test_fit_and_predict_within_a_limit(model):
         ("generate -n many -o b.csv", 2, "is no count"),
         ("generate -o b.txt", 1, "must end in .parquet or .csv"),
         ("experiment --columns 3 -o study", 1, "at least 9"),
+        ("experiment a.parquet -o study", 2, "with --target"),
+        ("experiment -t group -o study", 2, "--target is for a study of a FILE"),
+        ("experiment a.parquet -t group --flip 0 -o study", 2, "--flip is for a study without"),
+        ("experiment a.parquet -t salary -o study", 1, "holds many numbers"),
+        ("experiment a.parquet -t group --rows 801 -o study", 2, "at most 800"),
+        ("experiment a.parquet -t group --drop age --columns 9 -o study", 2, "at most 8"),
     ],
 )
 def test_refusals(line, code, message, tmp_path):
@@ -80,6 +91,41 @@ def test_experiment(tmp_path):
     assert refused["error"].str.contains("too small").all()
     assert (tmp_path / "study" / "memory_limit.png").read_bytes().startswith(b"\x89PNG")
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_experiment_on_a_raw_file_with_repeats(tmp_path):
+    random = np.random.default_rng(0)
+    town, size = random.integers(2, size=9000), random.normal(size=9000)
+    size[::9] = np.nan
+    dear = np.where(np.isnan(size), town, size > 0) ^ (random.random(9000) < 0.02)
+    frame = pd.DataFrame(
+        {"group": size, "town": np.where(town, "Nice", "Metz"), "price": np.where(dear, "dear", "low")}
+    )
+    frame.sort_values("price").reset_index(drop=True).to_csv("homes.csv", index_label="id")
+    line = "--rows 3k --memory-limit 8MB --workers 1 --max-depth 4 --methods memory,binning --repeats 2 -o study"
+    assert "Left out the column 'id'" in run(f"experiment homes.csv -t price {line}").output
+    results = pd.read_csv("study/results.csv")
+    assert results[["repeat", "columns"]].to_numpy().tolist() == [[1, 2], [1, 2], [2, 2], [2, 2]]
+    assert results["accuracy"].between(0.95, 0.995).all()
+    assert results.groupby("method")["accuracy"].nunique().tolist() == [2, 2]
+    bars = draw(results, "rows").axes[4].containers[0].lines[2][0].get_segments()[0][:, 1]
+    assert bars == pytest.approx(sorted(100 * results["accuracy"][::2]))
+
+
+def test_a_file_gives_exact_random_samples_apart_from_its_test_rows(tmp_path):
+    table = encode(pd.DataFrame({"row": np.arange(5000), "odd": ["no", "yes", None, "yes"] * 1250}))
+    with open_resources("64KB", None, 1) as resources:
+        rows = Sampled(TableSource(table, np.arange(5000) % 2, np.arange(2), resources))
+        for repeat in range(2):
+            rows.write_test(tmp_path / f"test{repeat}.parquet", 2, repeat)
+        rows.write_training(tmp_path / "all.parquet", 4000, 2, 0)
+        rows.write_training(tmp_path / "some.parquet", 500, 1, 0)
+    test, other, rest, some = (pd.read_parquet(f"{name}.parquet") for name in ("test0", "test1", "all", "some"))
+    assert sorted([*test["x0"], *rest["x0"]]) == list(range(5000))
+    assert (some.shape, set(some["x0"]) < set(rest["x0"])) == ((500, 2), True)
+    assert abs(some["x0"].mean() - 2500) < 250
+    assert 100 < len(set(test["x0"]) & set(other["x0"])) < 300
+    assert rest["x1"].fillna("").tolist() == [["c0", "c1", "", "c1"][int(row) % 4] for row in rest["x0"]]
 
 
 def test_experiment_on_dask():

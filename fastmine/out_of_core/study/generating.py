@@ -16,7 +16,7 @@ from fastmine.files.atomic import replacing
 
 TARGET = "group"
 N_COLUMNS = 9
-_GROUP_CELLS = 10 << 17  # in a row group
+GROUP_CELLS = 10 << 17  # in a row group
 
 
 def write_agrawal(path: Path, n_rows: int, n_columns: int = N_COLUMNS, seed: int = 0, **options: Any) -> None:
@@ -40,7 +40,7 @@ def write_agrawal(path: Path, n_rows: int, n_columns: int = N_COLUMNS, seed: int
 
 
 def _tables(n_rows: int, n_columns: int, seed: int, options: dict[str, Any]) -> Iterator[pa.Table]:
-    chunks = agrawal_chunks(n_rows, random_state=seed, chunk_rows=max(1, _GROUP_CELLS // (n_columns + 1)), **options)
+    chunks = agrawal_chunks(n_rows, random_state=seed, chunk_rows=max(1, GROUP_CELLS // (n_columns + 1)), **options)
     streams = {f"noise{index + 1}": np.random.default_rng([seed, 1, index]) for index in range(n_columns - N_COLUMNS)}
     for X, y in chunks:
         columns = {name: np.asarray(values) for name, values in X.items()}

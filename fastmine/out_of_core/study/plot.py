@@ -36,15 +36,23 @@ _PLAIN = ticker.FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 @styled
 def draw(results: pd.DataFrame, factor: str) -> Figure:
-    """A panel for each measure, and a line for each method. A run that was refused leaves a gap."""
+    """A panel for each measure, and a line for each method. A run that was refused leaves a gap.
+
+    Of repeats, a point is the mean, and its bar reaches from the least to the greatest.
+    """
     figure, [*axes, key] = panels(len(_MEASURES) + 1, 3.3, 2.6)
     results = results.assign(x=results[factor].astype(float) / (_MB if factor == "memory_limit" else 1))
+    n_repeats = int(results["repeat"].max())
     limits, lines = results.groupby("x")["memory_limit"].first() / _MB, {}
     for ax, (measure, (title, unit, logarithmic)) in zip(axes, _MEASURES.items(), strict=True):
         for method, runs in results.groupby("method", sort=False):
             name, look = _METHODS[method]
-            values = runs[measure].to_numpy(float, na_value=np.nan) / unit
-            [lines[name]] = ax.plot(runs["x"], values, markersize=4, **look)
+            values = pd.Series(runs[measure].to_numpy(float, na_value=np.nan) / unit, runs["x"]).groupby("x")
+            means = values.mean()
+            [lines[name]] = ax.plot(means.index, means, markersize=4, **look)
+            if n_repeats > 1:
+                reach = [(means - values.min()).abs(), (values.max() - means).abs()]
+                ax.errorbar(means.index, means, reach, fmt="none", ecolor=look["color"], elinewidth=0.9, capsize=2.5)
         if measure == "peak_bytes":
             [limit] = ax.plot(limits.index, limits.to_numpy(float), ":", color=MUTED)
         ax.set(title=title, xlabel=_FACTORS[factor], xscale="log")
@@ -66,5 +74,8 @@ def draw(results: pd.DataFrame, factor: str) -> Figure:
         "workers": counted(int(first["workers"]), "worker"),
     }
     del fixed[factor]
-    figure.suptitle(f"By {factor.replace('_', ' ')}, with {', '.join(fixed.values())}", x=0.01, ha="left")
+    title = f"By {factor.replace('_', ' ')}, with {', '.join(fixed.values())}"
+    if n_repeats > 1:
+        title += f"; the mean and the range of {n_repeats} repeats"
+    figure.suptitle(title, x=0.01, ha="left")
     return figure
