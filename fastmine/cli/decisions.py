@@ -57,8 +57,8 @@ def predictor(model: Any, threshold: float | None, positive_class: Any) -> Calla
     labels = model.classes_.tolist()
     if positive_class is not None:
         positive = class_index(model.classes_, positive_class, "--positive")
-    elif (counts := _training_counts(model)) is not None:
-        positive = int(counts[1] <= counts[0])
+    elif (rarer := rarer_in_training(model)) is not None:
+        positive = rarer
         click.echo(f"The positive class is {labels[positive]!r}, the rarer in training.", err=True)
     else:
         raise click.UsageError(
@@ -68,8 +68,9 @@ def predictor(model: Any, threshold: float | None, positive_class: Any) -> Calla
     return lambda X: answers.take(model.predict_proba(X)[:, positive] >= threshold)
 
 
-def _training_counts(model: Any) -> Any:
-    """The classes' sizes or shares, if the model has kept them."""
+def rarer_in_training(model: Any) -> int | None:
+    """Its place among two classes, if the model has kept their sizes or shares."""
     if getattr(model, "class_weight", None) is not None:
         return None
-    return model.tree_.value[0].ravel() if hasattr(model, "tree_") else getattr(model, "class_count_", None)
+    counts = model.tree_.value[0].ravel() if hasattr(model, "tree_") else getattr(model, "class_count_", None)
+    return None if counts is None or len(counts) != 2 else int(counts[1] <= counts[0])

@@ -59,7 +59,8 @@ def command(
     data = _targets(X, y, classes)
     decision = scores = None
     if len(classes) == 2 or positive_class is not None or costs:
-        decision = make_decision(data.classes, rarer_class(data), positive_class, costs)
+        rarer = decisions.rarer_in_training(estimator)  # so that a threshold means the same as in `predict`
+        decision = make_decision(data.classes, rarer_class(data) if rarer is None else rarer, positive_class, costs)
         positive_class = classes[decision.positive]
         scores = estimator.predict_proba(X)[:, decision.positive] if gives_probabilities(estimator) else None
     predictions = data.encode_predictions(decisions.predictor(estimator, threshold, positive_class)(X), len(X))

@@ -110,7 +110,7 @@ def preparations(model: Any, data: EvaluationData) -> list[_Prepared]:
     has_text = table.schema.nominal.any()
     text = "one-hot" if has_text else None
     ways: list[tuple[str | None, bool]] = [("categorical", False), (text, False)] if has_text else [(None, False)]
-    if any(np.isnan(table.column(at)).any() for at in np.flatnonzero(~table.schema.nominal)):
+    if any(np.isnan(table.column(at)).any() for at in np.flatnonzero(~table.schema.nominal).tolist()):
         ways.append((text, True))
     if data.classes is None:
         return [PreparedRegressor(model, *way) for way in ways]

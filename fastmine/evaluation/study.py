@@ -34,11 +34,8 @@ class SavedComparison:
         lines = {line["model"]: line for line in saved["models"]}
         self.preparations = {name: line["preparation"] for name, line in lines.items() if line["preparation"]}
         found = {name: line["scores"] or {} for name, line in lines.items()}
-        self.errors = {
-            name: lines[name]["error"] if not own else f"{name} has no {scoring}."
-            for name, own in found.items()
-            if scoring not in own
-        }
+        self.errors = {name: lines[name]["error"] for name, own in found.items() if not own}
+        self.errors |= {name: f"{name} has no {scoring}." for name, own in found.items() if own and scoring not in own}
         values = {name: {key: line["estimate"] for key, line in own.items()} for name, own in found.items() if own}
         self.measures = pd.DataFrame.from_dict(values, orient="index", dtype=float).rename_axis("model")
 
@@ -52,7 +49,9 @@ class SavedComparison:
         return list(self.measures.columns)
 
     def _scores(self) -> dict[str, float]:
-        return {name: self.measures.at[name, self.scoring] for name in self.measures.index if name not in self.errors}
+        """The best first, as in a `Comparison`."""
+        scores = {name: self.measures.at[name, self.scoring] for name in self.measures.index if name not in self.errors}
+        return dict(sorted(scores.items(), key=lambda item: item[1], reverse=estimates.higher_is_better(self.scoring)))
 
 
 class Study(Tabulated, Displayed):

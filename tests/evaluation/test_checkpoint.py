@@ -61,7 +61,7 @@ def test_only_the_same_fold_is_reused(fits, tmp_path):
     changes = [
         {},
         {"models": [Ridge(2)]},
-        {"X": X.mask(X == X.iat[7, 1], 0)},
+        {"X": X.replace(X.iat[7, 1], 0)},
         {"X": X.iloc[::-1]},
         {"y": Y + (Y.index == 3)},
         {"sample_weight": np.arange(60)},
@@ -80,7 +80,9 @@ def test_an_edited_class_is_fitted_again(tmp_path):
     scores = []
     for factor in (1, 5):
         exec(source.format(factor), namespace := {"__name__": "__main__"})
-        scores.append(fm.compare([namespace["Mine"]()], X, Y, 2, checkpoint=tmp_path / "folds.db").table["score"]["Mine"])
+        scores.append(
+            fm.compare([namespace["Mine"]()], X, Y, 2, checkpoint=tmp_path / "folds.db").table["score"]["Mine"]
+        )
     assert scores[0] < scores[1]
 
 
@@ -91,7 +93,9 @@ def test_all_that_a_run_gives_comes_back(options, tmp_path):
         for _ in range(2)
     )
     assert first.to_dict() == second.to_dict()  # the times too, so nothing ran again
-    assert first.table[RESULTS].equals(fm.compare([GaussianNB()], X[:24], Y[:24] > 0, n_jobs=1, **options).table[RESULTS])
+    assert first.table[RESULTS].equals(
+        fm.compare([GaussianNB()], X[:24], Y[:24] > 0, n_jobs=1, **options).table[RESULTS]
+    )
 
 
 def test_a_model_that_cannot_be_told_apart_is_run_anyway(tmp_path):

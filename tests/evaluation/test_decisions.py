@@ -139,3 +139,5 @@ def test_a_threshold_is_for_the_rarer_class_by_default(tmp_path, monkeypatch, mo
     fastmine.save(model.fit(X, y), "model.fm")
     line = "predict model.fm loans.csv --threshold 0.1"
     assert run(line) == run(f"{line} --positive bad") != run(f"{line} --positive good")
+    X.assign(outcome=y).sort_values("outcome")[: (y == "bad").sum() + 9].to_csv("mostly_bad.csv", index=False)
+    assert "with 'bad' as the positive class" in run("score model.fm mostly_bad.csv --threshold 0.1")

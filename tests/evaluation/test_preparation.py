@@ -11,7 +11,9 @@ from sklearn.preprocessing import OneHotEncoder
 import fastmine as fm
 
 RANDOM = np.random.default_rng(0)
-X = pd.DataFrame({"town: name": RANDOM.choice(["Lyon", "Nice", "Metz", None], 150), "size [m]": RANDOM.normal(size=150)})
+X = pd.DataFrame(
+    {"town: name": RANDOM.choice(["Lyon", "Nice", "Metz", None], 150), "size [m]": RANDOM.normal(size=150)}
+)
 Y = X["size [m]"] + 3 * (X["town: name"] == "Metz")
 CLASSES = np.where(Y > 1.5, "dear", "cheap")
 X.loc[::7, "size [m]"] = np.nan
@@ -43,8 +45,9 @@ def test_a_real_mistake_shows_through():
 
 
 def test_parameters_may_name_the_classes():
-    found = fm.evaluate(LogisticRegression(class_weight={"dear": 1e3}), X, CLASSES, 2, scoring=["recall_macro", "AUC"])
-    assert found.confusion.loc["dear", "cheap"] == 0
+    models = [LogisticRegression(class_weight={"dear": weight}) for weight in (1e-6, 1)]
+    light, plain = (fm.evaluate(model, X, CLASSES, 2).confusion.loc["dear", "dear"] for model in models)
+    assert light == 0 < plain
 
 
 @pytest.mark.parametrize(("package", "name"), [("lightgbm", "LGBMClassifier"), ("xgboost", "XGBClassifier")])

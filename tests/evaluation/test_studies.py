@@ -131,9 +131,7 @@ def test_the_diagram_joins_only_models_that_are_not_told_apart(test):
     study = study_of(graded(5))
     bars = [line.get_xdata() for line in study.plot(test=test).axes[0].lines if line.get_gid() == "bar"]
     means, p_values = study.table["mean_rank"].dropna(), study.p_values(test)
-    joined = {
-        pair for low, high in bars for pair in itertools.combinations(means.index[means.between(low, high)], 2)
-    }
+    joined = {pair for low, high in bars for pair in itertools.combinations(means.index[means.between(low, high)], 2)}
     assert 0 < len(joined) < 10
     assert all(p_values.loc[pair] >= 0.05 for pair in joined)
     assert all(pair in joined for pair in itertools.pairwise(means.index) if p_values.loc[pair] >= 0.05)
@@ -143,7 +141,7 @@ def test_the_diagram_joins_only_models_that_are_not_told_apart(test):
 def study():
     models = {"bayes": GaussianNB(), "smooth": GaussianNB(var_smoothing=9), "svm": LinearSVC(), "bad": LinearSVC(C=-1)}
     data_sets = {f"set {seed}": two_classes(seed) for seed in range(2)}
-    return fm.compare(models, data_sets, 3, scoring=["accuracy", "AUC", "f1_macro"])
+    return fm.compare(models, data_sets, folds=3, scoring=["accuracy", "AUC", "f1_macro"])
 
 
 def test_one_run_gives_what_a_run_for_each_measure_would(study):
@@ -190,13 +188,13 @@ def test_a_saved_study_gives_the_same_tables(study, tmp_path):
 def test_one_rare_class_sets_the_measure_for_all():
     even, rare, three = two_classes(0), two_classes(1, share=0.1), (two_classes(2)[0], np.arange(80) % 3)
     for data_sets, measure in (([rare, even], "AUC"), ([three, rare], "balanced_accuracy")):
-        study = fm.compare([GaussianNB()], data_sets, 2)
+        study = fm.compare([GaussianNB()], data_sets, folds=2)
         assert ({one.scoring for one in study.comparisons.values()}, study.errors) == ({measure}, {})
         assert f"Ranked by {measure}" in study.summary()
 
 
 def test_a_study_in_which_every_model_fails():
-    study = fm.compare([LinearSVC(C=-1)], [two_classes(0), two_classes(1)], 2)
+    study = fm.compare([LinearSVC(C=-1)], [two_classes(0), two_classes(1)], folds=2)
     assert (study.best, study.friedman, study.p_values().empty) == (None, None, True)
     assert "n/a" in study.to_latex()
     assert "failed" in study.summary()

@@ -88,7 +88,7 @@ def _processes(trial: Trial) -> Iterator[Callable[[], float]]:
 
 
 def _fit(trial: Trial) -> FittedMethod:
-    options = {"max_depth": trial.max_depth, "n_jobs": trial.workers}
+    options: dict[str, Any] = {"max_depth": trial.max_depth, "n_jobs": trial.workers}
     if trial.method == "memory":
         X = fastmine.read_table(trial.train)
         y = X.pop(TARGET)
