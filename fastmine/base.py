@@ -134,7 +134,18 @@ class Transformer(TransformerMixin, Estimator):
     _chosen_output: str | None = None
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Makes `transform` give a "pandas" or "polars" frame, or its "default" array. None changes nothing."""
+        """Chooses what `transform` gives.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, default=None
+            An array, or a frame of that library. None changes nothing.
+
+        Returns
+        -------
+        self
+            The transformer.
+        """
         super().set_output(transform=transform)
         if transform is not None:
             self._chosen_output = transform

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 
 __all__ = ["agrawal_chunks", "load_play_tennis", "make_agrawal"]
 
@@ -29,7 +30,23 @@ _WHOLE = ("age", "hyears", *_NOMINAL)
 _GROUPS = ("A", "B")
 _CHUNK_ROWS = 1 << 15
 
+_DOC_PARTS = {
+    "settings": """
+        function : int, default=7
+            Which of the ten rules decides the group.
+        flip : float, default=0.0
+            The chance that a label is swapped.
+        noise : float, default=0.0
+            After labelling, each numeric value moves by up to this fraction of its range.
+        as_frame : bool, default=True
+            A frame has elevel, car and zipcode as categoricals, and the groups "A" and "B". With False, the same rows
+            are a float64 array, and the groups 0 and 1.
+        {random_state}
+    """
+}
 
+
+@fill_doc(**_DOC_PARTS)
 def make_agrawal(
     n_rows: int = 1000,
     function: int = 7,
@@ -39,12 +56,29 @@ def make_agrawal(
     as_frame: bool = True,
     random_state: Any = None,
 ) -> tuple[Any, Any]:
-    """Loan applicants `X` and their groups `y`, by one of the ten functions of Agrawal, Imielinski and Swami.
+    """Loan applicants and their groups, by one of the ten functions of Agrawal, Imielinski and Swami.
 
-    `flip` is the chance that a label is swapped. After labelling, `noise` moves each numeric value by up to that
-    fraction of its range. A frame has elevel, car and zipcode as categoricals and the groups "A" and "B"; with
-    `as_frame=False` the same rows are a float64 array and the groups 0 and 1. Given a seed, a shorter table is the
-    start of a longer one.
+    Given a seed, a shorter table is the start of a longer one.
+
+    Parameters
+    ----------
+    n_rows : int, default=1000
+        The number of applicants.
+    {settings}
+
+    Returns
+    -------
+    X : DataFrame or ndarray of shape (n_rows, 9)
+        The applicants.
+    y : Series or ndarray of shape (n_rows,)
+        Their groups.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(500, function=2, flip=0.05, random_state=0)
+    >>> X.columns.tolist()
+    ['salary', 'commission', 'age', 'elevel', 'car', 'zipcode', 'hvalue', 'hyears', 'loan']
     """
     chunks = agrawal_chunks(n_rows, function, flip=flip, noise=noise, as_frame=False, random_state=random_state)
     X, y = np.empty((n_rows, len(_RANGES))), np.empty(n_rows, np.int64)
@@ -53,6 +87,7 @@ def make_agrawal(
     return _framed(X, y, 0) if parameters.flag("as_frame", as_frame) else (X, y)
 
 
+@fill_doc(**_DOC_PARTS)
 def agrawal_chunks(
     n_rows: int,
     function: int = 7,
@@ -63,7 +98,27 @@ def agrawal_chunks(
     random_state: Any = None,
     chunk_rows: int = _CHUNK_ROWS,
 ) -> Iterator[tuple[Any, Any]]:
-    """The rows of `make_agrawal` as pairs `(X, y)` of `chunk_rows` rows, for tables that do not fit in memory."""
+    """The rows of `make_agrawal` in pieces, for tables that do not fit in memory.
+
+    Parameters
+    ----------
+    n_rows : int
+        The number of applicants in all.
+    {settings}
+    chunk_rows : int
+        The rows in each piece but the last.
+
+    Yields
+    ------
+    tuple
+        A piece's `X` and `y`.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> [len(X) for X, y in fastmine.datasets.agrawal_chunks(2500, chunk_rows=1000)]
+    [1000, 1000, 500]
+    """
     parameters.integer("n_rows", n_rows, 1)
     parameters.integer("chunk_rows", chunk_rows, 1)
     parameters.number("flip", flip, 0, 1)
@@ -173,7 +228,22 @@ _PLAY_TENNIS = """
 
 
 def load_play_tennis() -> tuple[pd.DataFrame, pd.Series]:
-    """Quinlan's fourteen days of weather, under Mitchell's names: four text columns `X`, and the decision `y`."""
+    """Quinlan's fourteen days of weather, under Mitchell's names.
+
+    Returns
+    -------
+    X : DataFrame of shape (14, 4)
+        The weather, as text.
+    y : Series of shape (14,)
+        Whether tennis was played.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> X.columns.tolist()
+    ['Outlook', 'Temperature', 'Humidity', 'Wind']
+    """
     names, *rows = (line.split() for line in _PLAY_TENNIS.strip().splitlines())
     X = pd.DataFrame(rows, columns=names)
     y = X.pop("PlayTennis")

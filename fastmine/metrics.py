@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.table import encode_values, encode_weights
 from fastmine.table.sources import take_rows
 
@@ -15,20 +16,81 @@ __all__ = ["jackknife", "regression_report", "relative_absolute_error", "relativ
 
 _SAFE_SQUARES = 1e-250, 1e250  # a mean square outside may have overflowed, or lost digits to underflow
 
+_DOC_PARTS = {
+    "predictions": """
+        y_true, y_pred : array-like of shape (n_samples,)
+            The targets, and what was predicted for them.
+        {sample_weight}
+        baseline : float or array-like of shape (n_samples,), default=None
+            What a baseline predicts, such as the training mean. None is the mean of `y_true`.
+    """
+}
 
+
+@fill_doc(**_DOC_PARTS)
 def relative_squared_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
-    """RSE: the squared error over that of `baseline`, by default the mean of `y_true`, which makes it 1 - R-squared."""
+    """RSE: the squared error over that of a baseline. With the default baseline, it is 1 - R-squared.
+
+    Parameters
+    ----------
+    {predictions}
+
+    Returns
+    -------
+    float
+        0 for perfect predictions, and 1 for ones as good as the baseline.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> round(fastmine.metrics.relative_squared_error([1, 2, 3], [1, 2, 4]), 3)
+    0.5
+    """
     root = _ratio(*_measured(_root_mean_square, y_true, y_pred, sample_weight, baseline))
     return root * root
 
 
+@fill_doc(**_DOC_PARTS)
 def relative_absolute_error(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> float:
-    """RAE: the absolute error over that of `baseline`, by default the mean of `y_true`."""
+    """RAE: the absolute error over that of a baseline.
+
+    Parameters
+    ----------
+    {predictions}
+
+    Returns
+    -------
+    float
+        0 for perfect predictions, and 1 for ones as good as the baseline.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> fastmine.metrics.relative_absolute_error([1, 2, 3], [1, 2, 4])
+    0.5
+    """
     return _ratio(*_measured(_mean_absolute, y_true, y_pred, sample_weight, baseline))
 
 
+@fill_doc(**_DOC_PARTS)
 def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None, baseline: Any = None) -> pd.Series:
-    """MAE, MSE, RMSE, RSE and RAE. `baseline` is a number, such as the training mean, or a prediction for each row."""
+    """The five usual measures of a numeric prediction's error.
+
+    Parameters
+    ----------
+    {predictions}
+
+    Returns
+    -------
+    Series
+        MAE, MSE, RMSE, RSE and RAE.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> fastmine.metrics.regression_report([1, 2, 3], [1, 2, 4]).round(2).to_dict()
+    {'MAE': 0.33, 'MSE': 0.33, 'RMSE': 0.58, 'RSE': 0.5, 'RAE': 0.5}
+    """
 
     def both(errors: np.ndarray, weights: np.ndarray | None) -> tuple[float, float]:
         return _mean_absolute(errors, weights), _root_mean_square(errors, weights)
@@ -45,7 +107,27 @@ class Jackknife(NamedTuple):
 
 
 def jackknife(statistic: Callable[[Any], Any], data: Any) -> Jackknife:
-    """The bias and variance of `statistic(data)`, a number or an array, from its values with each row left out."""
+    """The bias and variance of a statistic, from its values with each row left out.
+
+    Parameters
+    ----------
+    statistic : callable
+        Takes rows like `data`, and returns a number or an array.
+    data : array-like or frame
+        The rows.
+
+    Returns
+    -------
+    Jackknife
+        A named tuple of `estimate`, `bias` and `variance`.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> import numpy as np
+    >>> round(float(fastmine.metrics.jackknife(np.mean, np.array([1.0, 2.0, 6.0])).variance), 2)
+    2.33
+    """
     rows = range(len(data))
     if len(rows) < 2:
         raise ValueError(f"The jackknife needs at least 2 rows, but data has {len(rows)}.")

@@ -1,7 +1,7 @@
 """A classifier that is a Bayesian network over the columns and the class."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -13,6 +13,7 @@ from fastmine.bayes.inference import Inference
 from fastmine.bayes.network import BayesianNetwork
 from fastmine.bayes.states import MISSING, NameIndex, listing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
 from fastmine.discretize.transformers import interval_labels
@@ -27,17 +28,40 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@fill_doc()
 class BayesianNetworkClassifier(ClassifierMixin, Estimator):
     """Cuts numbers into intervals, learns a network, and predicts by exact inference, summing out missing values.
 
-    structure: "tan" (naive Bayes augmented with a tree), "learn" (hill climbing on BIC, from naive Bayes), or
-        (parent, child) pairs, in which the one name that is not a column stands for the class.
-    max_parents: for "learn", the most parents of a column, the class included.
-    alpha: the pseudo-count of each cell of the tables.
-    bins: "auto", "mdl", or a number of intervals of equal frequency.
-    rare_categories: "auto" makes one state of ids, names and other categories too rare to learn from; "keep" does not.
-    random_state: for the search of a structure among rows with missing values.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    structure : {"tan", "learn"} or list of pairs, default="tan"
+        "tan" is naive Bayes augmented with a tree, and "learn" is hill climbing on BIC from naive Bayes. In a list of
+        (parent, child) pairs, the one name that is not a column stands for the class.
+    max_parents : int, default=None
+        For "learn", the most parents of a column, the class included.
+    alpha : float, default=0.5
+        The pseudo-count of each cell of the tables.
+    {bins}
+    rare_categories : {"auto", "keep"}, default="auto"
+        "auto" makes one state of ids, names and other categories too rare to learn from.
+    random_state : int, NumPy generator or None, default=0
+        Seeds the search for a structure among rows with missing values.
+    {n_jobs}
+
+    Attributes
+    ----------
+    network_ : BayesianNetwork
+        Its variables are the columns, and then the class.
+    {cut_points_}
+    {classes_}
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.BayesianNetworkClassifier().fit(X, y).predict(X[:3]).tolist()
+    ['No', 'No', 'Yes']
     """
 
     network_: BayesianNetwork  # its variables are the columns and then the class
@@ -50,8 +74,8 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         *,
         max_parents: int | None = None,
         alpha: float = 0.5,
-        bins: int | str = "auto",
-        rare_categories: str = "auto",
+        bins: int | Literal["auto", "mdl"] = "auto",
+        rare_categories: Literal["auto", "keep"] = "auto",
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
@@ -65,6 +89,10 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learns the network's arcs and tables.
+
+        {weighted_fit}
+        """
         alpha = parameters.number("alpha", self.alpha, 1e-100, 1e100)
         rng, n_threads = np.random.default_rng(parameters.seed(self.random_state)), thread_count(self.n_jobs)
         table = self._training_table(X)
@@ -96,29 +124,80 @@ class BayesianNetworkClassifier(ClassifierMixin, Estimator):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior probability of each class, given a row's known values.
+
+        {predict_proba}
+        """
         table, network, n_threads = self._query_table(X), self.network_, thread_count(self.n_jobs)
         rows = self._rows(table, network._graph, n_threads)
         inference = Inference(network._graph, rows, POSTERIOR, table.n_columns)
         return inference.run(network._tables, n_threads).possible().posteriors
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The natural logarithm of `predict_proba`.
+
+        {predict_proba}
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row.
+
+        {predict}
+        """
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_.take(best)
 
     def to_text(self) -> str:
+        """Every table of the network.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> "Outlook" in fastmine.BayesianNetworkClassifier().fit(X, y).to_text()
+        True
+        """
         self._require_fitted()
         return self.network_.to_text()
 
     def to_dot(self) -> str:
+        """The network's graph in Graphviz's language.
+
+        Returns
+        -------
+        str
+            The source of a graph, for the `dot` program.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.BayesianNetworkClassifier().fit(X, y).to_dot().startswith("digraph")
+        True
+        """
         self._require_fitted()
         return self.network_.to_dot()
 
     def plot(self, max_variables: int = 60) -> "Figure":
-        """The network as a picture, with the class and its arcs in a colour of their own."""
+        """Draws the network, with the class and its arcs in a colour of their own.
+
+        Parameters
+        ----------
+        max_variables : int, default=60
+            Beyond so many, only the best connected variables are drawn.
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.BayesianNetworkClassifier().fit(X, y).plot().savefig("network.png")
+        """
         from fastmine.bayes.plot import draw
 
         self._require_fitted()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from fastmine.bayes.sql import naive_bayes_sql
 from fastmine.bayes.states import listing
 from fastmine.bayes.tallies import Tallies, natural_levels
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.text import aligned
 from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_categories, check_cuts, choose_cuts, count_levels
@@ -33,18 +34,46 @@ from fastmine_kernels.bayes import naive as kernels
 _PRINTED_COUNT_COLUMNS = 100
 
 
+@fill_doc()
 class NaiveBayesClassifier(ClassifierMixin, Estimator):
     """Naive Bayes on a raw table: counts for categories and booleans, and for numbers Gaussians or intervals.
 
-    numeric: "gaussian"; "mdl", to count in the intervals that `MDLPDiscretizer` finds; "multinomial", for columns that
-        are all counts, such as those of words; or "auto", which is "multinomial" for a sparse matrix without negative
-        values and otherwise "gaussian".
-    priors: "empirical" (or None), "equal", or the classes' probabilities as a dict or in the order of `classes_`.
-    alpha: what is added to the count of each category and class. "auto" is 1, except that a column of many rare
-        categories is smoothed as far as chance explains its counts.
-    prior_alpha: what is added to the count of each class, for empirical priors.
-    var_smoothing: the share of a column's own variance that is added to each class's.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    numeric : {"auto", "gaussian", "mdl", "multinomial"}, default="auto"
+        How numbers are modelled. "mdl" counts them in the intervals that `MDLPDiscretizer` finds. "multinomial" is for
+        columns that are all counts, such as those of words. "auto" is "multinomial" for a sparse matrix without
+        negative values, and otherwise "gaussian".
+    priors : {"empirical", "equal"}, dict or array-like, default="empirical"
+        The classes' probabilities, by class or in the order of `classes_`. None is "empirical".
+    alpha : float or {"auto"}, default="auto"
+        What is added to the count of each category and class. "auto" is 1, except that a column of many rare categories
+        is smoothed as far as chance explains its counts.
+    prior_alpha : float, default=0.0
+        What is added to the count of each class, for empirical priors.
+    var_smoothing : float, default=0.0
+        The share of a column's own variance that is added to each class's.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {classes_}
+    class_count_, class_prior_ : ndarray of shape (n_classes,)
+        The weight of each class's rows, and its prior probability.
+    theta_, var_ : ndarray of shape (n_classes, n_features_in_)
+        The means and variances of the Gaussians. They are NaN where a column has none.
+    feature_count_, feature_log_prob_ : ndarray of shape (n_classes, n_features_in_)
+        Of a multinomial model: the sum of each column, and ln P(column | class).
+    cut_points_ : list of ndarray or None
+        With `numeric="mdl"`, the rising cuts of each column.
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.NaiveBayesClassifier().fit(X, y).predict_proba(X[:1]).round(2)
+    array([[0.69, 0.31]])
     """
 
     classes_: np.ndarray
@@ -55,9 +84,9 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
     def __init__(
         self,
         *,
-        numeric: str = "auto",
+        numeric: Literal["auto", "gaussian", "mdl", "multinomial"] = "auto",
         priors: Any = "empirical",
-        alpha: float | str = "auto",
+        alpha: float | Literal["auto"] = "auto",
         prior_alpha: float = 0.0,
         var_smoothing: float = 0.0,
         n_jobs: int | None = None,
@@ -74,6 +103,10 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Forgets all earlier rows, and learns these.
+
+        {weighted_fit}
+        """
         if not self._cuts_numbers():
             return self._learn(None, X, y, None, sample_weight)
         table = self._training_table(X)
@@ -88,6 +121,16 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
 
         With numeric="mdl", the first rows, usually 1,000, are kept and learnt again with each batch. Then the intervals
         are fixed.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        classes : array-like, default=None
+            Classes to name ahead of their rows.
+        {sample_weight}
+
+        {returns_self}
         """
         earlier = self if self.__sklearn_is_fitted__() else None
         if self.first_rows_ is not None or (earlier is None and self._cuts_numbers()):
@@ -213,21 +256,59 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         return np.where(model.tallies.pooled[:, 0] > 0, model.gaussians[1], np.nan)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each row.
+
+        {predict}
+        """
         best = self._scores(X, kernels.PROBABILITY).argmax(axis=1)
         return self.classes_.take(best)
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The posterior probability of each class, given a row's known values.
+
+        {predict_proba}
+        """
         return self._scores(X, kernels.PROBABILITY)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The natural logarithm of `predict_proba`.
+
+        {predict_proba}
+        """
         return self._scores(X, kernels.LOG_PROBABILITY)
 
     def predict_joint_log_proba(self, X: Any) -> np.ndarray:
-        """ln P(class) + ln P(row | class)."""
+        """ln P(class) + ln P(row | class).
+
+        {predict_proba}
+        """
         return self._scores(X, kernels.JOINT)
 
     def explain(self, X: Any) -> pd.DataFrame:
-        """The terms of `predict_joint_log_proba`: the prior's and each column's, by row and class."""
+        """The terms that add up to `predict_joint_log_proba`.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        DataFrame
+            The prior's term and each column's, by row and class.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.NaiveBayesClassifier().fit(X, y).explain(X[:1]).round(2)
+                           No   Yes
+        row term
+        0   (prior)     -1.03 -0.44
+            Outlook     -0.69 -1.39
+            Temperature -0.98 -1.39
+            Humidity    -0.34 -1.01
+            Wind        -0.85 -0.45
+        """
         table, model = self._query_table(X), self._model()
         terms = model.terms(table) if isinstance(model, MultinomialModel) else model.terms(table, self._coder())
         rows = X.index.to_flat_index() if isinstance(X, pd.DataFrame) else range(table.n_rows)
@@ -235,7 +316,21 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
         return pd.DataFrame(terms.reshape(-1, len(self.classes_)), index, self.classes_)
 
     def to_text(self) -> str:
-        """The priors, and each column's distribution in each class."""
+        """The priors, and each column's distribution in each class.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> print(fastmine.NaiveBayesClassifier().fit(X[["Wind"]], y).to_text())
+                  No      Yes
+        (prior)   0.3571  0.6429
+        Wind
+          Strong  0.5714  0.3636
+          Weak    0.4286  0.6364
+        """
         model = self._model()
         lines = [["", *self.classes_], ["(prior)", *(f"{prior:.4g}" for prior in model.priors)]]
         if isinstance(model, MultinomialModel):
@@ -260,7 +355,9 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
                 lines += [["  mean", *map(column.describe, means)], ["  sd", *map(spread.describe, np.sqrt(variances))]]
         return aligned(lines)
 
-    def to_sql(self, dialect: str = "sqlite", *, probability_of: Any = None) -> str:
+    def to_sql(
+        self, dialect: Literal["sqlite", "duckdb", "postgresql"] = "sqlite", *, probability_of: Any = None
+    ) -> str:
         """One SQL expression over the training columns that gives `predict`, or the probability of one class.
 
         Parameters

@@ -5,17 +5,19 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from fastmine.bayes import bif, declaring, display, fitting, gaussian, search
+from fastmine.bayes.docstrings import PARTS
 from fastmine.bayes.graph import Graph
 from fastmine.bayes.inference import Inference, InferenceResult, ProbabilityTables
 from fastmine.bayes.states import NameIndex, as_rows, declare, decode_rows, discover, encode_evidence, encode_rows
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.saveable import Saveable
 from fastmine.core.text import table_row
 from fastmine.core.threads import thread_count
@@ -40,14 +42,43 @@ _FEW_EFFECTIVE_SAMPLES = 100
 Arcs = Iterable[tuple[str, str]]
 
 
+@fill_doc(**PARTS)
 class BayesianNetwork(Displayed, Saveable):
     """An acyclic graph of discrete variables, each with a table of its probabilities given its parents.
 
-    states: each variable's list of states, or a table of rows to take variables and states from.
-    edges: (parent, child) pairs.
-    tables: by variable, an array with an axis for each parent, in the order of `edges`, and last its own. A Series or
-        frame is read by its labels. A table that is left out is uniform.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    states : dict or frame
+        Each variable's list of states, or a table of rows to take variables and states from.
+    edges : list of pairs, default=()
+        The arcs, as (parent, child).
+    tables : dict, default=None
+        By variable, an array with an axis for each parent, in the order of `edges`, and last its own. A Series or frame
+        is read by its labels. A table that is left out is uniform.
+    {n_jobs}
+
+    Attributes
+    ----------
+    variables : list of str
+        The variables' names.
+    states, parents : dict
+        Each variable's list of states, and of parents.
+    edges : list of pairs
+        The arcs, as (parent, child).
+    tables : dict
+        Read-only arrays, as the constructor takes them.
+    history_ : list of float
+        After `fit`, the log-likelihood at the start and after each step.
+    log_evidence_ : float
+        After `fit(method="gaussian")`, the approximate logarithm of the marginal likelihood.
+    standard_errors_ : dict
+        After the same, the standard error of each cell of the tables.
+
+    Examples
+    --------
+    {rain}
+    >>> network.query("rain", {"wet": "yes"}).round(2).to_dict()
+    {'no': 0.31, 'yes': 0.69}
     """
 
     states_from_rows_: bool = False  # then new rows may hold other states, which count as missing
@@ -70,7 +101,25 @@ class BayesianNetwork(Displayed, Saveable):
 
     @classmethod
     def read_bif(cls, path: str | os.PathLike[str]) -> Self:
-        """Reads a BIF file, which is gzipped if its name ends in ".gz"."""
+        """Reads a network from a BIF file.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is gzipped if its name ends in ".gz".
+
+        Returns
+        -------
+        BayesianNetwork
+            The network, whose states are text.
+
+        Examples
+        --------
+        {rain}
+        >>> network.write_bif("rain.bif")
+        >>> fastmine.BayesianNetwork.read_bif("rain.bif").edges
+        [('rain', 'wet')]
+        """
         parts = bif.read(Path(path).expanduser())
         try:
             return cls(*parts)
@@ -82,8 +131,8 @@ class BayesianNetwork(Displayed, Saveable):
         cls,
         frame: Any,
         *,
-        method: str = "hill_climbing",
-        score: str = "bic",
+        method: Literal["hill_climbing", "k2"] = "hill_climbing",
+        score: Literal["bic", "bdeu"] = "bic",
         equivalent_sample_size: float = 1.0,
         required: Arcs = (),
         forbidden: Arcs = (),
@@ -95,11 +144,45 @@ class BayesianNetwork(Displayed, Saveable):
         random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> Self:
-        """Finds arcs and tables for the columns of a table, by structural EM given missing or `hidden` values.
+        """Finds arcs and tables for the columns of a table, by structural EM if values are missing or hidden.
 
-        method: "hill_climbing", which keeps the last `tabu` moves tabu, or "k2", which follows `order`.
-        score: "bic", or "bdeu" with its `equivalent_sample_size`.
-        prior: a pseudo-count for each cell of the tables. With 0, what no row shows is impossible.
+        Parameters
+        ----------
+        frame : frame
+            The rows. Each column is a variable.
+        method : {"hill_climbing", "k2"}, default="hill_climbing"
+            Hill climbing adds, removes and reverses arcs. K2 picks each variable's parents from those before it in
+            `order`.
+        score : {"bic", "bdeu"}, default="bic"
+            What the search maximises.
+        equivalent_sample_size : float, default=1.0
+            The weight of BDeu's prior, in rows.
+        required, forbidden : list of pairs, default=()
+            The (parent, child) arcs that must be present, and absent.
+        max_parents : int, default=None
+            The most parents of a variable.
+        order : list of str, default=None
+            K2's order of the variables. None is that of the columns.
+        tabu : int, default=20
+            For how many moves a changed arc stays as it is. 0 is plain hill climbing.
+        hidden : dict, default=None
+            The states of each variable that has no column.
+        prior : float, default=0.5
+            A pseudo-count for each cell of the tables. With 0, what no row shows is impossible.
+        random_state : int, NumPy generator or None, default=0
+            Seeds structural EM.
+        {n_jobs}
+
+        Returns
+        -------
+        BayesianNetwork
+            The best network that was found.
+
+        Examples
+        --------
+        {rain}
+        >>> len(fastmine.BayesianNetwork.learn(network.sample(1000, random_state=0)).edges)
+        1
         """
         parameters.choice("method", method, ["hill_climbing", "k2"])
         is_bdeu = parameters.choice("score", score, ["bic", "bdeu"]) == "bdeu"
@@ -161,7 +244,24 @@ class BayesianNetwork(Displayed, Saveable):
         return dict(zip(self._graph.names, self._graph.split(values), strict=True))
 
     def table(self, variable: str) -> pd.DataFrame:
-        """A variable's table, with a row for each set of its parents' states."""
+        """A variable's probabilities given its parents.
+
+        Parameters
+        ----------
+        variable : str
+            Its name.
+
+        Returns
+        -------
+        DataFrame
+            A column for each of its states, and a row for each combination of its parents' states.
+
+        Examples
+        --------
+        {rain}
+        >>> network.table("wet").loc["yes"].to_dict()
+        {'no': 0.1, 'yes': 0.9}
+        """
         number = self._variables.variable(variable, "table")
         *given, own = (self._states[m].index.rename(self._graph.names[m]) for m in self._graph.families[number])
         cells = self._graph.split(self._tables.values)[number].reshape(-1, len(own))
@@ -169,7 +269,18 @@ class BayesianNetwork(Displayed, Saveable):
         return pd.DataFrame(cells.copy(), index, own)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The arguments that build this network."""
+        """The arguments that build this network.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Ignored, as a network holds no estimator.
+
+        Returns
+        -------
+        dict
+            `states`, `edges`, `tables` and `n_jobs`.
+        """
         return {"states": self.states, "edges": self.edges, "tables": self.tables, "n_jobs": self.n_jobs}
 
     def __repr__(self) -> str:
@@ -177,25 +288,95 @@ class BayesianNetwork(Displayed, Saveable):
         return f"<BayesianNetwork: {sizes}>"
 
     def to_text(self) -> str:
-        """Every table."""
+        """Every table.
+
+        {returns_text}
+
+        Examples
+        --------
+        {rain}
+        >>> print(network.to_text())
+        P(rain)
+          no   yes
+          0.8  0.2
+        <BLANKLINE>
+        P(wet | rain)
+          rain  no   yes
+          no    0.9  0.1
+          yes   0.1  0.9
+        """
         return display.tables_text(self.states, self.parents, self.tables)
 
     def to_dot(self) -> str:
-        """The graph in Graphviz's language."""
+        """The graph in Graphviz's language.
+
+        Returns
+        -------
+        str
+            The source of a graph, for the `dot` program.
+
+        Examples
+        --------
+        {rain}
+        >>> network.to_dot().startswith("digraph")
+        True
+        """
         return display.dot(self._graph)
 
     def plot(self, max_variables: int = 60) -> "Figure":
-        """The graph as a picture: of the best connected variables, if there are more than `max_variables`."""
+        """Draws the graph.
+
+        Parameters
+        ----------
+        max_variables : int, default=60
+            Beyond so many, only the best connected variables are drawn.
+
+        {returns_figure}
+
+        Examples
+        --------
+        {rain}
+        >>> network.plot().savefig("network.png")
+        """
         from fastmine.bayes.plot import draw
 
         return draw(self.variables, self.edges, max_variables)
 
     def write_bif(self, path: str | os.PathLike[str]) -> None:
-        """Writes a BIF file, gzipped if its name ends in ".gz". States become text; probabilities keep every digit."""
+        """Writes a BIF file. States become text, and probabilities keep every digit.
+
+        Parameters
+        ----------
+        path : str or path
+            The file, which is gzipped if its name ends in ".gz".
+
+        Examples
+        --------
+        {rain}
+        >>> network.write_bif("rain.bif.gz")
+        """
         bif.write(Path(path).expanduser(), self.states, self.parents, list(self.tables.values()))
 
     def sample(self, n: int, random_state: Any = None) -> pd.DataFrame:
-        """Independent rows, as categorical columns."""
+        """Draws independent rows from the network.
+
+        Parameters
+        ----------
+        n : int
+            How many.
+        {random_state}
+
+        Returns
+        -------
+        DataFrame
+            A categorical column for each variable.
+
+        Examples
+        --------
+        {rain}
+        >>> network.sample(100, random_state=0).shape
+        (100, 2)
+        """
         rows = np.full((parameters.integer("n", n, 0), len(self._states)), -1, np.int16)
         self._graph.sample(self._tables.values, rows, parameters.seed(random_state), thread_count(self.n_jobs))
         return decode_rows(self._variables, self._states, rows)
@@ -205,19 +386,70 @@ class BayesianNetwork(Displayed, Saveable):
         target: str,
         evidence: Mapping[str, Any] | None = None,
         *,
-        method: str = "exact",
+        method: Literal["exact", "sampling"] = "exact",
         n_samples: int = 100_000,
         random_state: Any = None,
     ) -> pd.Series:
-        """The posterior of a variable, by state. method="sampling" estimates it by likelihood weighting."""
+        """The posterior distribution of a variable.
+
+        Parameters
+        ----------
+        target : str
+            The variable.
+        {evidence}
+        {inference}
+        n_samples : int, default=100_000
+            For sampling, how many rows to draw.
+        {random_state}
+
+        Returns
+        -------
+        Series
+            The probability of each state.
+
+        Examples
+        --------
+        {rain}
+        >>> network.query("wet").round(2).to_dict()
+        {'no': 0.74, 'yes': 0.26}
+        """
         number = self._variables.variable(target, "The query")
         posterior = self._posteriors(number, self._evidence(evidence), method, n_samples, random_state)[0]
         return pd.Series(posterior, self._states[number].index.view(), name=target, copy=False)
 
     def query_many(
-        self, target: str, frame: Any, *, method: str = "exact", n_samples: int = 10_000, random_state: Any = None
+        self,
+        target: str,
+        frame: Any,
+        *,
+        method: Literal["exact", "sampling"] = "exact",
+        n_samples: int = 10_000,
+        random_state: Any = None,
     ) -> pd.DataFrame:
-        """`query` for each row of a table, with a column for each state. The target's own column is not read."""
+        """The posterior distribution of a variable, given each row of a table.
+
+        Parameters
+        ----------
+        target : str
+            The variable. Its own column is not read.
+        {frame}
+        {inference}
+        n_samples : int, default=10_000
+            For sampling, how many rows to draw for each query.
+        {random_state}
+
+        Returns
+        -------
+        DataFrame
+            A line for each row, and a column for each state.
+
+        Examples
+        --------
+        {rain}
+        >>> import pandas as pd
+        >>> network.query_many("rain", pd.DataFrame({"wet": ["yes", None]}))["yes"].round(2).tolist()
+        [0.69, 0.2]
+        """
         number = self._variables.variable(target, "The query")
         rows = self._new_rows(frame, left_out=number)
         posteriors = self._posteriors(number, rows, method, n_samples, random_state)
@@ -225,42 +457,118 @@ class BayesianNetwork(Displayed, Saveable):
         return pd.DataFrame(posteriors, index, self._states[number].index.view(), copy=False)
 
     def most_probable_explanation(self, evidence: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The likeliest state of all variables together, given the evidence, which is part of the answer."""
+        """The likeliest state of all variables together.
+
+        Parameters
+        ----------
+        {evidence}
+
+        Returns
+        -------
+        dict
+            The state of every variable, those of the evidence too.
+
+        Examples
+        --------
+        {rain}
+        >>> network.most_probable_explanation({"wet": "yes"})
+        {'rain': 'yes', 'wet': 'yes'}
+        """
         row = self._infer(self._evidence(evidence), EXPLANATION).possible().filled[0].tolist()
         return {name: own.items[state] for name, own, state in zip(self._graph.names, self._states, row, strict=True)}
 
     def probability(self, evidence: Mapping[str, Any]) -> float:
-        """The probability that the variables are in these states."""
+        """The probability that some variables are in given states.
+
+        Parameters
+        ----------
+        evidence : dict
+            The state of each of them.
+
+        Returns
+        -------
+        float
+            Their joint probability.
+
+        Examples
+        --------
+        {rain}
+        >>> round(network.probability({"rain": "yes", "wet": "yes"}), 2)
+        0.18
+        """
         return math.exp(self._infer(self._evidence(evidence), LIKELIHOOD).log_likelihoods[0])
 
     def log_likelihood(self, frame: Any) -> float:
-        """The sum, over the rows, of the natural logarithm of the probability of their known cells."""
+        """How well the network fits some rows.
+
+        Parameters
+        ----------
+        {frame}
+
+        Returns
+        -------
+        float
+            The sum, over the rows, of the natural logarithm of the probability of their known cells.
+
+        Examples
+        --------
+        {rain}
+        >>> round(network.log_likelihood(network.sample(100, random_state=0)))
+        -59
+        """
         return self._log_likelihood(self._new_rows(frame))
 
     def bic(self, frame: Any) -> float:
-        """The log-likelihood, less half the logarithm of the number of rows for each parameter. Higher is better."""
+        """The Bayesian information criterion of the network on some rows. Higher is better.
+
+        Parameters
+        ----------
+        {frame}
+
+        Returns
+        -------
+        float
+            The log-likelihood, less half the logarithm of the number of rows for each parameter.
+
+        Examples
+        --------
+        {rain}
+        >>> round(network.bic(network.sample(100, random_state=0)))
+        -66
+        """
         rows = self._new_rows(frame)
         return self._graph.bic(self._log_likelihood(rows), len(rows))
 
     def fit(
         self,
         frame: Any,
-        method: str = "auto",
+        method: Literal["auto", "mle", "bayes", "em", "gradient", "gibbs", "gaussian"] = "auto",
         max_iter: int | None = None,
         *,
         prior: float | Mapping[str, Any] | None = None,
         tol: float = 1e-8,
         random_state: Any = 0,
     ) -> Self:
-        """Replaces the tables with those that fit the rows. A variable without a column is hidden.
+        """Replaces the tables with those that fit the rows.
 
-        method: for complete rows "mle" or "bayes"; for any rows "em", "gradient", "gibbs" or "gaussian", which start
-            from the present tables. "auto" counts if the rows are complete, and otherwise is "em".
-        max_iter: the most steps, or the sweeps of Gibbs sampling; 1,000 by default.
-        prior: Dirichlet pseudo-counts: one number, or by variable a number or an array. By default 1 for "bayes",
-            "gibbs" and "gaussian", and otherwise 0. "auto" takes 0.5 for each distribution with a state that no
-            complete row shows, so that no new row is impossible.
-        tol: the gain in log-likelihood per row below which the steps stop.
+        Parameters
+        ----------
+        {frame}
+        method : {"auto", "mle", "bayes", "em", "gradient", "gibbs", "gaussian"}, default="auto"
+            "mle" and "bayes" count complete rows. The next four take any rows, and start from the present tables.
+            "auto" counts if the rows are complete, and otherwise is "em".
+        max_iter : int, default=None
+            The most steps, or the sweeps of Gibbs sampling. None is 1,000, with a warning if they are too few.
+        prior : float or dict, default=None
+            Dirichlet pseudo-counts: one number, or by variable a number or an array. None is 1 for "bayes", "gibbs" and
+            "gaussian", and otherwise 0. But "auto" then takes 0.5 for each distribution with a state that no complete
+            row shows, so that no new row is impossible.
+        tol : float, default=1e-8
+            The gain in log-likelihood per row below which the steps stop.
+        random_state : int, NumPy generator or None, default=0
+            Seeds Gibbs sampling, and the first tables of hidden variables.
+
+        {returns_self}
         """
         graph, is_bayesian = self._graph, parameters.choice("method", method, METHODS) in _NEED_A_PRIOR
         steps = _MAX_ITER if max_iter is None else parameters.integer("max_iter", max_iter, 1)

@@ -28,7 +28,7 @@ COMMON = {
             The weight of each row, which must not be negative. None weighs all rows alike.
     """,
     "class_weight": """
-        class_weight : dict, "balanced" or None, default=None
+        class_weight : dict, {"balanced"} or None, default=None
             Multiplies the weights of each class's rows. "balanced" gives every class the same total weight.
     """,
     "random_state": """
@@ -42,6 +42,23 @@ COMMON = {
     "ax": """
         ax : matplotlib Axes, default=None
             Where to draw. None makes a new figure.
+    """,
+    "bins": """
+        bins : {"auto", "mdl"} or int, default="auto"
+            How numbers become intervals. "mdl" cuts by minimum description length. "auto" does too, but keeps up to
+            five values apart, and falls back on the median. An integer is a number of intervals of equal frequency.
+    """,
+    "rare_categories": """
+        rare_categories : {"auto", "keep"}, default="auto"
+            "auto" counts ids, names and other categories too rare to learn from as missing.
+    """,
+    "row": """
+        row : dict, Series, list, or table of one row
+            A value for each training column.
+    """,
+    "cut_points_": """
+        cut_points_ : list of ndarray
+            The rising cuts of each column. Those of a column of categories are empty.
     """,
     "classes_": """
         classes_ : ndarray of shape (n_classes,)
@@ -60,6 +77,18 @@ COMMON = {
         -------
         self
             The fitted model.
+    """,
+    "returns_text": """
+        Returns
+        -------
+        str
+            Lines for printing, in the data's own names and units.
+    """,
+    "returns_figure": """
+        Returns
+        -------
+        matplotlib Figure
+            The picture. It needs the "plot" extra.
     """,
     # The sections of the methods that scikit-learn defines.
     "fit": """
@@ -88,6 +117,16 @@ COMMON = {
         -------
         ndarray of shape (n_samples,)
             One prediction for each row.
+    """,
+    "staged": """
+        Parameters
+        ----------
+        {X_query}
+
+        Yields
+        ------
+        ndarray
+            What the rounds so far give.
     """,
     "predict_proba": """
         Parameters

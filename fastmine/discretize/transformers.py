@@ -1,13 +1,14 @@
 """The supervised discretisers, as scikit-learn transformers."""
 
 import itertools
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from fastmine.base import Transformer, all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.core.text import one_line
 from fastmine.core.threads import thread_count
@@ -38,6 +39,7 @@ def interval_labels(column: Column, cuts: np.ndarray) -> list[str]:
     return [f"({low}, {high}]" if high else f"({low}, inf)" for low, high in pairs]
 
 
+@fill_doc()
 class _Discretizer(Transformer):
     encode: str
     cut_points_: list[np.ndarray]
@@ -55,7 +57,17 @@ class _Discretizer(Transformer):
         return [interval_labels(column, cuts) if measured else [] for column, cuts, measured in columns]
 
     def transform(self, X: Any) -> Any:
-        """Each number's interval, from 0 or by its label. Missing values, text and booleans pass through."""
+        """Replaces each number with its interval. Missing values, text and booleans pass through.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray or frame of shape (n_samples, n_features)
+            The intervals, numbered from 0 or by their labels, as `encode` says.
+        """
         as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"
         table, measured = self._query_table(X), self.schema_.measured
         numbers = self._number_intervals(table)
@@ -78,6 +90,18 @@ class _Discretizer(Transformer):
         return frame if self._gives_frames() else frame.to_numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns of `transform`, which are those of its input.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The input's names. If the training columns had names, these must equal them.
+
+        Returns
+        -------
+        ndarray of shape (n_features,)
+            The names.
+        """
         self._require_fitted()
         names = self.schema_.names if input_features is None else list(input_features)
         if self.schema_.named and names != self.schema_.names:
@@ -87,11 +111,21 @@ class _Discretizer(Transformer):
         return np.array(names, dtype=object)
 
     def to_text(self) -> str:
-        """The intervals, a column a line."""
+        """The intervals, a column a line.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, function=1, random_state=0)
+        >>> print(fastmine.MDLPDiscretizer().fit(X[["age"]], y).to_text())
+        age: (-inf, 39.5] (39.5, 59.5] (59.5, inf)
+        """
         pairs = zip(self.labels_, self.schema_.names, strict=True)
         return "\n".join(f"{one_line(name)}: {' '.join(labels) or 'unchanged'}" for labels, name in pairs)
 
-    def to_sql(self, dialect: str = "sqlite") -> str:
+    def to_sql(self, dialect: Literal["sqlite", "duckdb", "postgresql"] = "sqlite") -> str:
         """What goes between SELECT and FROM to give the columns of `transform`, under their own names.
 
         Parameters
@@ -111,7 +145,23 @@ class _Discretizer(Transformer):
         return database.finished(",\n".join(columns))
 
     def plot(self, X: Any, y: Any, columns: Any = None) -> "Figure":
-        """The cut points over histograms of the classes, in the named `columns` or else in up to twelve."""
+        """Draws the cut points over histograms of the classes.
+
+        Parameters
+        ----------
+        {X_query}
+        {y}
+        columns : list of str, default=None
+            The columns to draw. None draws up to twelve.
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> fastmine.MDLPDiscretizer().fit(X, y).plot(X, y, ["salary"]).savefig("cuts.png")
+        """
         from fastmine.discretize.plot import draw
 
         return draw(self._query_table(X), y, self.cut_points_, columns)
@@ -140,21 +190,43 @@ class _Discretizer(Transformer):
         return html.table(["column", "intervals"], cells, (0, 1), len(rows))
 
 
+@fill_doc()
 class MDLPDiscretizer(_Discretizer):
     """Cuts each numeric column by entropy, again and again, for as long as a cut shortens the classes' description.
 
-    split_search: "auto", "all", "boundary" or "skip". All give the same cuts; `n_cuts_evaluated_` tells them apart.
-    max_intervals: the most intervals in a column. The cuts that gain most are made first; 2 gives a binary column.
-    encode: "ordinal" numbers the intervals from 0, and "label" names them.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    split_search : {"auto", "all", "boundary", "skip"}, default="auto"
+        How cuts are searched. All give the same cuts, and "auto" is the fastest.
+    max_intervals : int, default=None
+        The most intervals in a column. The cuts that gain most are made first, and 2 gives a binary column.
+    encode : {"ordinal", "label"}, default="ordinal"
+        Whether `transform` numbers the intervals from 0, or names them.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {cut_points_}
+    labels_ : list of list of str
+        The names of each column's intervals.
+    n_cuts_evaluated_ : int
+        The number of cuts whose entropy was worked out.
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, function=1, random_state=0)
+    >>> fastmine.MDLPDiscretizer().fit(X[["age"]], y).cut_points_
+    [array([39.5, 59.5])]
     """
 
     def __init__(
         self,
         *,
-        split_search: str = "auto",
+        split_search: Literal["auto", "all", "boundary", "skip"] = "auto",
         max_intervals: int | None = None,
-        encode: str = "ordinal",
+        encode: Literal["ordinal", "label"] = "ordinal",
         n_jobs: int | None = None,
     ) -> None:
         self.split_search = split_search
@@ -164,6 +236,10 @@ class MDLPDiscretizer(_Discretizer):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Finds the cut points.
+
+        {weighted_fit}
+        """
         parameters.choice("encode", self.encode, _ENCODINGS)
         search = SEARCHES[parameters.choice("split_search", self.split_search, SEARCHES)]
         most = MAX_INTERVALS
@@ -178,17 +254,42 @@ class MDLPDiscretizer(_Discretizer):
         return self
 
 
+@fill_doc()
 class BayesDiscretizer(_Discretizer):
     """Cuts each numeric column where the likeliest class changes, by nearest-neighbour estimates of density.
 
-    step: the spacing of the points at which the classes are compared. None fits a grid to each column.
-    merge: whether to join the intervals that the rows cannot tell apart, which are slivers of noise.
-    encode: "ordinal" numbers the intervals from 0, and "label" names them.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    step : float, default=None
+        The spacing of the points at which the classes are compared. None fits a grid to each column.
+    merge : bool, default=True
+        Whether to join the intervals that the rows cannot tell apart, which are slivers of noise.
+    encode : {"ordinal", "label"}, default="ordinal"
+        Whether `transform` numbers the intervals from 0, or names them.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {cut_points_}
+    labels_ : list of list of str
+        The names of each column's intervals.
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, function=1, random_state=0)
+    >>> fastmine.BayesDiscretizer().fit(X[["age"]], y).cut_points_
+    [array([39.5, 59.5])]
     """
 
     def __init__(
-        self, *, step: float | None = None, merge: bool = True, encode: str = "ordinal", n_jobs: int | None = None
+        self,
+        *,
+        step: float | None = None,
+        merge: bool = True,
+        encode: Literal["ordinal", "label"] = "ordinal",
+        n_jobs: int | None = None,
     ) -> None:
         self.step = step
         self.merge = merge
@@ -197,6 +298,10 @@ class BayesDiscretizer(_Discretizer):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Finds the cut points.
+
+        {fit}
+        """
         parameters.choice("encode", self.encode, _ENCODINGS)
         step = None if self.step is None else parameters.number("step", self.step, 0, strict=True)
         merge = parameters.flag("merge", self.merge)

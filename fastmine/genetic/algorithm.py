@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.optimize import OptimizeResult
 
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.files.models.format import load, save
 from fastmine.genetic.encodings import EXCHANGES, Encoding, Permutation, Real
@@ -34,23 +35,78 @@ _HALTS = {loop.ON_TARGET: "The target was reached.", loop.STALLED: "The best poi
 _FREE_ON_RESUMING = ("encoding", "generations", "target", "patience", "max_seconds", "random_state", "n_jobs")
 
 
+@fill_doc()
 @dataclass(frozen=True)
 class GeneticAlgorithm:
-    """A genetic algorithm over an encoding, or over real `bounds`. docs/genetic.md explains each setting.
+    """The settings of a genetic algorithm, which `minimize` and `maximize` then run on a fitness function.
 
-    `crossover` and `mutation` are a name, or several from which each child draws one; "auto" suits the encoding.
-    `mutation_rate` is per gene, and one gene per child by default. The `elitism` best members compete with children.
+    Parameters
+    ----------
+    encoding : encoding or list of pairs
+        What a point is: `Real`, `Integer`, `Bits` and so on. A (low, high) for each parameter stands for `Real`.
+    population_size : int, default=100
+        The number of points that compete.
+    generations : int, default=1000
+        The most generations after the random first one.
+    selection : {"tournament", "rank", "proportional", "universal"}, default="tournament"
+        How parents are chosen. The last two are the roulette wheel and stochastic universal sampling.
+    tournament_size : int, default=2
+        How many members compete to be a parent.
+    scaling : {"linear", "sigma", "window"} or None, default="linear"
+        How fitness becomes a chance, for "proportional" and "universal". None takes raw fitness where its sign allows.
+    pressure : float, default=2.0
+        The best member's chance over the mean, for ranks and linear scaling.
+    elitism : int or {"all"}, default="all"
+        How many of the best members compete with the children for a place.
+    crossover : str or list of str, default="auto"
+        An operator, or several from which each child draws one. "auto" suits the encoding. All but permutations take
+        "one_point", "two_point", "multi_point" and "uniform". Numbers also take "arithmetic", "blend",
+        "simulated_binary" and "differential". Permutations take "order" and "partially_mapped".
+    crossover_rate : float, default=1.0
+        The chance that a child comes from crossover.
+    crossover_points : int, default=3
+        The cuts of "multi_point".
+    mutation : str or list of str, default="auto"
+        The same for mutation. Bits take "bit", and symbols "uniform". Numbers take "uniform", "non_uniform",
+        "boundary", "gaussian" and "multiscale". Permutations take "swap", "insertion" and "inversion".
+    mutation_rate : float, default=None
+        The chance that a gene mutates. None is one gene for each child.
+    mutation_scale : float, default=0.1
+        The standard deviation of "gaussian", as a share of the range.
+    inversion_rate : float, default=0.0
+        The chance that a child reverses a segment of its loci, which changes what point crossovers keep together.
+    distinct : bool, default=True
+        Whether a child that equals a parent is bred again.
+    target : float, default=None
+        The run stops at this fitness.
+    patience : int, default=None
+        The run stops after so many generations without a better point.
+    max_seconds : float, default=None
+        The run stops with the generation in which this time runs out.
+    {random_state}
+    {n_jobs}
+
+    Attributes
+    ----------
+    gene_mutation_rate : float
+        `mutation_rate`, or the default that stands for None.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Bits, GeneticAlgorithm
+    >>> int(GeneticAlgorithm(Bits(20), generations=30, random_state=0).maximize(sum).fun)
+    20
     """
 
     encoding: Any
     _: KW_ONLY
     population_size: int = 100
     generations: int = 1000
-    selection: str = "tournament"
+    selection: Literal["tournament", "rank", "proportional", "universal"] = "tournament"
     tournament_size: int = 2
-    scaling: str | None = "linear"
+    scaling: Literal["linear", "sigma", "window"] | None = "linear"
     pressure: float = 2.0
-    elitism: int | str = "all"
+    elitism: int | Literal["all"] = "all"
     crossover: str | Sequence[str] = "auto"
     crossover_rate: float = 1.0
     crossover_points: int = 3
@@ -72,7 +128,26 @@ class GeneticAlgorithm:
 
     @classmethod
     def simple(cls, encoding: Any, **settings: Any) -> Self:
-        """Goldberg's simple GA: a roulette wheel on raw fitness, one-point crossover, and no elitism."""
+        """Goldberg's simple GA: a roulette wheel on raw fitness, one-point crossover, and no elitism.
+
+        Parameters
+        ----------
+        encoding : encoding
+            What a point is, usually `Bits` or `Binary`.
+        **settings
+            Other parameters of `GeneticAlgorithm`, which may override those.
+
+        Returns
+        -------
+        GeneticAlgorithm
+            The settings.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import Bits, GeneticAlgorithm
+        >>> GeneticAlgorithm.simple(Bits(8), population_size=20).selection
+        'proportional'
+        """
         preset: dict[str, Any] = {"selection": "proportional", "scaling": None, "elitism": 0, "distinct": False}
         preset |= {"crossover": "one_point", "crossover_rate": 0.6}
         return cls(encoding, **preset | settings)
@@ -84,10 +159,49 @@ class GeneticAlgorithm:
         return parameters.number("mutation_rate", rate, 0, 1)
 
     def minimize(self, fitness: Function, **options: Any) -> OptimizeResult:
-        """Searches for the point of the least `fitness(point)`. The options are those of `run`."""
+        """Searches for the point of the least fitness.
+
+        Parameters
+        ----------
+        fitness : callable
+            Takes a point, and returns a number. It is fastest as a Numba function.
+        **options
+            Those of `run`.
+
+        Returns
+        -------
+        OptimizeResult
+            As for `run`.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import GeneticAlgorithm, Integer
+        >>> GeneticAlgorithm(Integer([(0, 99)]), generations=20, random_state=0).minimize(lambda x: abs(x[0] - 42)).x
+        array([42])
+        """
         return self.run(fitness, maximize=False, **options)
 
     def maximize(self, fitness: Function, **options: Any) -> OptimizeResult:
+        """Searches for the point of the greatest fitness.
+
+        Parameters
+        ----------
+        fitness : callable
+            Takes a point, and returns a number. It is fastest as a Numba function.
+        **options
+            Those of `run`.
+
+        Returns
+        -------
+        OptimizeResult
+            As for `run`.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import Bits, GeneticAlgorithm
+        >>> GeneticAlgorithm(Bits(4), generations=10, random_state=0).maximize(sum).x
+        array([ True,  True,  True,  True])
+        """
         return self.run(fitness, maximize=True, **options)
 
     def run(
@@ -106,10 +220,47 @@ class GeneticAlgorithm:
         checkpoint_seconds: float = 60.0,
         resume: bool = False,
     ) -> OptimizeResult:
-        """Evolves a population. `violation(point)` is above 0 where a point breaks a constraint.
+        """Evolves a population.
 
-        `callback(result)` sees every generation, and stops the run by returning True. The file `checkpoint` is written
-        every `checkpoint_seconds` and at the end; with `resume`, the run goes on from it if it exists.
+        Parameters
+        ----------
+        fitness : callable
+            Takes a point, and returns a number. It is fastest as a Numba function.
+        maximize : bool, default=False
+            Whether a greater fitness is better.
+        vectorized : bool, default=False
+            Whether the functions take a whole generation, as (points, parameters), and answer for each row.
+        workers : int or callable, default=None
+            For a costly function: a number of joblib's processes, or a function like `map`.
+        violation : callable, default=None
+            Takes a point, and returns a number that is above 0 where it breaks a constraint.
+        penalty : float, default=None
+            The fitness that each unit of violation costs. With None, a feasible point beats every other.
+        repair : callable, default=None
+            Mends a point before it is judged.
+        x0 : array-like, default=None
+            A point, or rows of points, for the first population.
+        callback : callable, default=None
+            Gets the result so far after each generation, and stops the run by returning True.
+        checkpoint : str or path, default=None
+            A file to save the run in. It must not exist, unless `resume` is set.
+        checkpoint_seconds : float, default=60.0
+            How often to save. The run is also saved at its end.
+        resume : bool, default=False
+            Whether to go on from the checkpoint, if there is one.
+
+        Returns
+        -------
+        OptimizeResult
+            The best point `x` and its fitness `fun`, with `success`, `message`, `nit`, `nfev`, the last `population`,
+            and a `history` by generation.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import GeneticAlgorithm, Integer
+        >>> search = GeneticAlgorithm(Integer([(0, 99)]), generations=20, random_state=0)
+        >>> search.run(lambda x: x[0], maximize=True, violation=lambda x: x[0] - 42).x
+        array([42])
         """
         problem = Problem(self.encoding, fitness, violation, repair, vectorized, workers)
         if penalty is not None and violation is None:
@@ -273,10 +424,28 @@ _RUN_OPTIONS = inspect.signature(GeneticAlgorithm.run).parameters.keys() - {"sel
 
 
 def minimize(f: Function, bounds: Any, **options: Any) -> OptimizeResult:
-    """The point of the least `f(point)` within `bounds`: a (low, high) for each parameter, or any encoding.
+    """Searches for the point at which a function is least, by a genetic algorithm.
 
-    The options are the settings of `GeneticAlgorithm`, such as `population_size`, `generations` and `random_state`, and
-    those of its `run`, such as `vectorized` and `violation`. `f` is fastest as a Numba function.
+    Parameters
+    ----------
+    f : callable
+        Takes a point, and returns a number. It is fastest as a Numba function.
+    bounds : list of pairs, or an encoding
+        A (low, high) for each parameter.
+    **options
+        The settings of `GeneticAlgorithm`, such as `population_size`, `generations` and `random_state`, and those of
+        its `run`, such as `vectorized` and `violation`.
+
+    Returns
+    -------
+    OptimizeResult
+        The best point `x`, its value `fun`, and the rest of what `GeneticAlgorithm.run` gives.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import minimize
+    >>> minimize(lambda x: (x[0] - 2) ** 2, [(-5, 5)], generations=30, random_state=0).x.round(2)
+    array([2.])
     """
     running = {name: options.pop(name) for name in _RUN_OPTIONS & options.keys()}
     return GeneticAlgorithm(bounds, **options).minimize(f, **running)

@@ -1,7 +1,7 @@
 """What a genome stands for, and which operators suit it."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy.optimize import Bounds
@@ -74,7 +74,21 @@ class Encoding:
 
 
 class Real(Encoding):
-    """A float64 for each (low, high) of `bounds`. `integrality` marks the parameters that take only whole numbers."""
+    """Points of float64 numbers.
+
+    Parameters
+    ----------
+    bounds : list of pairs, or scipy.optimize.Bounds
+        A (low, high) for each parameter.
+    integrality : bool or array-like of bool, default=False
+        Marks the parameters that take only whole numbers.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Real, minimize
+    >>> minimize(lambda x: abs(x[0] - 2.4), Real([(0, 5)], True), generations=10, random_state=0).x
+    array([2.])
+    """
 
     crossovers = EXCHANGES | {
         "arithmetic": variation.ARITHMETIC,
@@ -103,7 +117,19 @@ class Real(Encoding):
 
 
 class Integer(Real):
-    """An int64 for each (low, high) of `bounds`, both included."""
+    """Points of int64 numbers.
+
+    Parameters
+    ----------
+    bounds : list of pairs, or scipy.optimize.Bounds
+        A (low, high) for each parameter, both included.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Integer, minimize
+    >>> minimize(sum, Integer([(1, 6), (3, 9)]), generations=10, random_state=0).x
+    array([1, 3])
+    """
 
     default_mutation = ("multiscale", "uniform")
     _kind = breeding.INTEGER
@@ -113,7 +139,19 @@ class Integer(Real):
 
 
 class Symbolic(Encoding):
-    """One symbol from each of the `alphabets`, which are strings or lists of anything."""
+    """Points with one symbol from each of several alphabets.
+
+    Parameters
+    ----------
+    alphabets : list
+        The symbols of each gene, as a string or a list of anything.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Symbolic, minimize
+    >>> "".join(minimize(lambda x: sum(x != list("GAT")), Symbolic(["ACGT"] * 3), generations=10, random_state=0).x)
+    'GAT'
+    """
 
     mutations: ClassVar = {"uniform": variation.REDRAW}
     default_mutation = ("uniform",)
@@ -149,7 +187,19 @@ class Symbolic(Encoding):
 
 
 class Permutation(Encoding):
-    """An order of the integers below `length`."""
+    """Points that are orders of the integers from 0.
+
+    Parameters
+    ----------
+    length : int
+        How many integers.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Permutation, minimize
+    >>> minimize(lambda x: x @ [1, 2, 3], Permutation(3), generations=5, random_state=0).x
+    array([2, 1, 0])
+    """
 
     crossovers: ClassVar = {"order": variation.ORDER, "partially_mapped": variation.MAPPED}
     mutations: ClassVar = {"swap": variation.SWAP, "insertion": variation.INSERTION, "inversion": variation.INVERSION}
@@ -188,7 +238,21 @@ class BitString(Encoding):
 
 
 class Bits(BitString):
-    """`length` booleans. With `dominant`, the allele that prevails at every locus or at each, genomes are diploid."""
+    """Points of booleans.
+
+    Parameters
+    ----------
+    length : int
+        How many.
+    dominant : int or array-like, default=None
+        The allele, 0 or 1, that prevails at every locus or at each. It makes genomes diploid.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Bits, minimize
+    >>> minimize(sum, Bits(3), generations=5, random_state=0).x
+    array([False, False, False])
+    """
 
     def __init__(self, length: int, *, dominant: Any = None) -> None:
         length = parameters.integer("length", length, 1)
@@ -199,13 +263,36 @@ class Bits(BitString):
 
 
 class Binary(BitString):
-    """A float64 for each (low, high) of `bounds`, in `bits` bits (one number, or one each), plain or in Gray code.
+    """Points of float64 numbers on a grid, whose genomes are bits.
 
-    `layout` is "cascade" (aaabbb) or "interleaved" (ababab). `dominant` is as for `Bits`.
+    Parameters
+    ----------
+    bounds : list of pairs, or scipy.optimize.Bounds
+        A (low, high) for each parameter.
+    bits : int or array-like, default=16
+        The bits of every parameter, or of each.
+    gray : bool, default=False
+        Whether they are in Gray code.
+    layout : {"cascade", "interleaved"}, default="cascade"
+        Whether two parameters' bits lie as aaabbb or as ababab.
+    dominant : int or array-like, default=None
+        The allele, 0 or 1, that prevails at every locus or at each. It makes genomes diploid.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Binary, minimize
+    >>> minimize(lambda x: -x[0] ** 2, Binary([(0, 31)], bits=5), generations=10, random_state=0).x
+    array([31.])
     """
 
     def __init__(
-        self, bounds: Any, bits: Any = 16, *, gray: bool = False, layout: str = "cascade", dominant: Any = None
+        self,
+        bounds: Any,
+        bits: Any = 16,
+        *,
+        gray: bool = False,
+        layout: Literal["cascade", "interleaved"] = "cascade",
+        dominant: Any = None,
     ) -> None:
         limits = _read_bounds(bounds)
         n_bits = _per_item("bits", bits, limits.shape[1], 1, _MAX_BITS)

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.discretize.cuts import Cutter
 from fastmine.genetic.algorithm import GeneticAlgorithm
@@ -22,13 +23,42 @@ _MAX_FAILURES = 3  # searches in a row that find no rule worth adding
 _WORDS_PER_TASK = 1 << 18
 
 
+@fill_doc()
 class GeneticRuleClassifier(DecisionListClassifier):
     """Evolves a list of rules. A row gets the class of the first rule that it passes.
 
-    max_rules: the most rules, the final ELSE included; by default 4 for each class, from 20 to 120.
-    max_conditions: the most conditions in a rule.
-    parsimony: how much a condition must lower the square root of the number of training errors.
-    population_size, generations: of each of the searches, one for every rule and one for the whole list.
+    Parameters
+    ----------
+    max_rules : int, default=None
+        The most rules, the final ELSE included. None is 4 for each class, from 20 to 120.
+    max_conditions : int, default=4
+        The most conditions in a rule.
+    parsimony : float, default=0.08
+        How much a condition must lower the square root of the number of training errors.
+    population_size : int, default=200
+        The members of each search. There is one for every rule, and one for the whole list.
+    generations : int, default=100
+        The most generations of each search.
+    {random_state}
+    {n_jobs}
+
+    Attributes
+    ----------
+    {classes_}
+    rules_ : RuleList
+        The rules' conditions. The last rule has none.
+    n_rules_ : int
+        The number of rules.
+    rule_counts_ : ndarray of shape (n_rules_, n_classes)
+        The training rows of each class that each rule decides.
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(500, function=1, random_state=0)
+    >>> fastmine.GeneticRuleClassifier(random_state=0).fit(X, y).score(X, y) > 0.95
+    True
     """
 
     def __init__(
@@ -52,6 +82,10 @@ class GeneticRuleClassifier(DecisionListClassifier):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Evolves the rules.
+
+        {fit}
+        """
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         self.classes_, labels = encode_labels(y, table.n_rows)
         by_classes = min(max(4 * len(self.classes_), 20), 120)

@@ -12,7 +12,26 @@ from fastmine.genetic.encodings import BitString
 
 
 class Schema:
-    """A pattern such as "1**0*", in which a star matches either bit."""
+    """A pattern of bits, in which a star matches either bit.
+
+    Parameters
+    ----------
+    pattern : str
+        A string of 0, 1 and stars.
+
+    Attributes
+    ----------
+    order : int
+        The number of fixed places.
+    defining_length : int
+        The distance from the first fixed place to the last.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Schema
+    >>> Schema("1**0*").order, Schema("1**0*").defining_length
+    (2, 3)
+    """
 
     def __init__(self, pattern: str) -> None:
         if not (isinstance(pattern, str) and pattern and set(pattern) <= set("01*")):
@@ -34,7 +53,24 @@ class Schema:
         return int(np.ptp(self._fixed)) if self.order else 0
 
     def matches(self, strings: Any) -> np.ndarray:
-        """Whether each string matches. Strings are texts such as "01101", or rows of bits."""
+        """Tests strings against the pattern.
+
+        Parameters
+        ----------
+        strings : list of str, or array of shape (n_strings, length)
+            Texts of 0 and 1, or rows of bits.
+
+        Returns
+        -------
+        ndarray of shape (n_strings,)
+            Whether each matches.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import Schema
+        >>> Schema("1**0*").matches(["11001", "01101"])
+        array([ True, False])
+        """
         bits = np.asarray(strings)
         bits = np.array([list(map(int, text)) for text in bits.flat]) if bits.dtype.kind in "UO" else bits
         if bits.ndim != 2 or bits.shape[1] != len(self.pattern) or not np.isin(bits, (0, 1)).all():
@@ -42,7 +78,28 @@ class Schema:
         return (bits[:, self._fixed] == [int(self.pattern[place]) for place in self._fixed]).all(axis=1)
 
     def bound(self, strings: Any, fitness: Any, crossover_rate: float, mutation_rate: float) -> float:
-        """The schema theorem's lower bound on the expected number of matches in the next generation."""
+        """The schema theorem's lower bound on the expected number of matches in the next generation.
+
+        Parameters
+        ----------
+        strings : list of str, or array of shape (n_strings, length)
+            The present generation.
+        fitness : array-like of shape (n_strings,)
+            Each string's fitness, which must not be negative.
+        crossover_rate, mutation_rate : float
+            The chance of one-point crossover for each child, and of mutation for each bit.
+
+        Returns
+        -------
+        float
+            The bound.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import Schema
+        >>> round(Schema("1****").bound(["01101", "11000", "01000", "10011"], [169, 576, 64, 361], 1.0, 0.0), 2)
+        3.2
+        """
         matching, fitness = self.matches(strings), np.asarray(fitness, np.float64)
         if fitness.shape != matching.shape or (fitness < 0).any() or not 0 < fitness.sum() < np.inf:
             raise ValueError("fitness must hold a finite number of at least 0 for each string, and not only zeros.")
@@ -53,7 +110,24 @@ class Schema:
 
 
 class SchemaTrace:
-    """A callback that counts a schema's matches through a run of `algorithm`, which must meet the theorem's terms."""
+    """A callback that counts a schema's matches through a run.
+
+    Parameters
+    ----------
+    pattern : str
+        A string of 0, 1 and stars.
+    algorithm : GeneticAlgorithm
+        The settings of the run. They must meet the schema theorem's terms, as those of `GeneticAlgorithm.simple` do.
+
+    Examples
+    --------
+    >>> from fastmine.genetic import Bits, GeneticAlgorithm, SchemaTrace
+    >>> search = GeneticAlgorithm.simple(Bits(8), generations=5, random_state=0)
+    >>> trace = SchemaTrace("11******", search)
+    >>> result = search.maximize(sum, callback=trace)
+    >>> len(trace.to_frame())
+    6
+    """
 
     def __init__(self, pattern: str, algorithm: GeneticAlgorithm) -> None:
         self.schema, self.algorithm = Schema(pattern), algorithm
@@ -80,6 +154,18 @@ class SchemaTrace:
         self._records[result.nit] = int(self.schema.matches(strings).sum()), bound
 
     def to_frame(self) -> pd.DataFrame:
-        """Each generation's count, beside the bound on its expectation that the generation before it gave."""
+        """The counts so far.
+
+        Returns
+        -------
+        DataFrame
+            Each generation's `count`, beside the `bound` on its expectation that the generation before it gave.
+
+        Examples
+        --------
+        >>> from fastmine.genetic import Bits, GeneticAlgorithm, SchemaTrace
+        >>> SchemaTrace("1*", GeneticAlgorithm.simple(Bits(2))).to_frame().columns.tolist()
+        ['count', 'bound']
+        """
         frame = pd.DataFrame(self._records.values(), pd.Index(self._records, name="generation"), ["count", "bound"])
         return frame.assign(bound=frame["bound"].shift())

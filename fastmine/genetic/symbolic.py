@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.export.base import Exportable
 from fastmine.export.model import ExportModel
@@ -22,13 +23,46 @@ _MAX_DIGITS = 20  # an input with a larger exponent is rescaled for the search
 _EARLY_ROWS = 512  # enough to tell good programs from bad; only the last fifth of the generations needs more
 
 
+@fill_doc()
 class SymbolicRegressor(RegressorMixin, Exportable):
     """Evolves a formula: a sum of terms, each an expression tree with a least-squares coefficient.
 
-    functions: what terms are made of, from add, sub, mul, div, square, sqrt, log, exp, sin and cos.
-    max_terms, max_size: the most terms, and the most nodes in all of them.
-    parsimony: the share by which a node must lower the squared error to be worth keeping.
-    max_samples: the search sees at most this many random rows, or all with None. Coefficients come from all rows.
+    Parameters
+    ----------
+    population_size : int, default=1000
+        The number of formulas that compete.
+    generations : int, default=50
+        How long they evolve.
+    functions : list of str
+        What terms are made of. By default these are add, sub, mul, div, square, sqrt, sin and cos, to which log and exp
+        may be added.
+    max_terms : int, default=6
+        The most terms.
+    max_size : int, default=40
+        The most nodes in all the terms.
+    parsimony : float, default=0.002
+        The share by which a node must lower the squared error to be worth keeping.
+    tournament_size : int, default=4
+        How many formulas compete to be a parent.
+    max_samples : int or None, default=5000
+        The search sees at most this many random rows, or all with None. Coefficients come from all rows.
+    {random_state}
+    {n_jobs}
+
+    Attributes
+    ----------
+    formula_ : Formula
+        The terms and their coefficients.
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(1, 3, (200, 2))
+    >>> model = fastmine.SymbolicRegressor(generations=10, random_state=0).fit(X, 2 * X[:, 0] * X[:, 1])
+    >>> model.predict([[2, 2]]).round(2)
+    array([8.])
     """
 
     formula_: Formula
@@ -60,6 +94,10 @@ class SymbolicRegressor(RegressorMixin, Exportable):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Evolves the formula.
+
+        {fit}
+        """
         table = self._training_table(X)
         values, rng = encode_values(y, table.n_rows), np.random.default_rng(parameters.seed(self.random_state))
         most = table.n_rows if self.max_samples is None else parameters.integer("max_samples", self.max_samples, 2)
@@ -83,6 +121,10 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The formula's value for each row.
+
+        {predict}
+        """
         table: Table = self._query_table(X)
         predictions = np.empty(table.n_rows)
 
@@ -95,7 +137,22 @@ class SymbolicRegressor(RegressorMixin, Exportable):
         return predictions
 
     def to_text(self, digits: int = 6) -> str:
-        """The formula, with `digits` digits in each coefficient."""
+        """The formula.
+
+        Parameters
+        ----------
+        digits : int, default=6
+            The significant digits of each coefficient.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[x] for x in range(20)], [3 * x + 1 for x in range(20)]
+        >>> print(fastmine.SymbolicRegressor(generations=5, random_state=0).fit(X, y).to_text())
+        3 * x0 + 1
+        """
         self._require_fitted()
         return self.formula_.text(self.schema_, parameters.integer("digits", digits, 1))
 

@@ -1,12 +1,13 @@
 """A learning classifier system: a population of rules that compete, breed and vote."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.discretize.coding import Coder, check_categories, choose_cuts
 from fastmine.rules.base import RuleClassifier
@@ -20,15 +21,50 @@ _RULES_PER_CLASS, _STEPS_PER_CLASS = 200, 20_000
 _VOTE_UNIT = 2.0**-24  # votes are multiples of it, so that their sums are exact in any order
 
 
+@fill_doc()
 class ClassifierSystem(RuleClassifier):
-    """A Michigan-style system. It sees one row at a time, credits the matching rules with their accuracy, covers a
-    row that no rule gets right, and breeds within the rules that are right. All the matching rules vote on a new row.
+    """A Michigan-style learning classifier system: many overlapping rules that vote.
 
-    population_size: the most rules, counting copies; by default 200 for each class, from 1,000 to 6,000.
-    n_steps: the rows to see; by default 100 each, within limits that grow with the classes.
-    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
-    accuracy_power: a rule's fitness is its accuracy to this power. mutation_rate: per column, by default 0.5 / columns.
-    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
+    It sees one row at a time, credits the matching rules with their accuracy, covers a row that no rule gets right, and
+    breeds within the rules that are right.
+
+    Parameters
+    ----------
+    population_size : int, default=None
+        The most rules, counting copies. None is 200 for each class, from 1,000 to 6,000.
+    n_steps : int, default=None
+        The rows to see. None sees each 100 times, within limits that grow with the classes.
+    bins : {"auto", "mdl"} or int, default=10
+        How numbers become intervals: so many of equal frequency, or as for `ID3Classifier`.
+    accuracy_power : int, default=10
+        A rule's fitness is its accuracy to this power.
+    crossover_rate : float, default=0.8
+        The chance that two parents are crossed.
+    mutation_rate : float, default=None
+        The chance that a child's condition on a column changes. None is 0.5 over the number of columns.
+    {rare_categories}
+    {random_state}
+    {n_jobs}
+
+    Attributes
+    ----------
+    {classes_}
+    rules_ : RuleList
+        The rules' conditions. The last rule has none.
+    n_rules_ : int
+        The number of rules.
+    rule_counts_ : ndarray of shape (n_rules_, n_classes)
+        The training rows of each class that pass each rule.
+    votes_ : ndarray of shape (n_rules_, n_classes)
+        What each rule adds to each class when it matches.
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.ClassifierSystem(random_state=0).fit(X, y).score(X, y)
+    1.0
     """
 
     votes_: np.ndarray  # (rules, classes)
@@ -38,11 +74,11 @@ class ClassifierSystem(RuleClassifier):
         *,
         population_size: int | None = None,
         n_steps: int | None = None,
-        bins: str | int = 10,
+        bins: Literal["auto", "mdl"] | int = 10,
         accuracy_power: int = 10,
         crossover_rate: float = 0.8,
         mutation_rate: float | None = None,
-        rare_categories: str = "auto",
+        rare_categories: Literal["auto", "keep"] = "auto",
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -58,6 +94,10 @@ class ClassifierSystem(RuleClassifier):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Evolves the rules.
+
+        {fit}
+        """
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         self.classes_, labels = encode_labels(y, table.n_rows)
         if pools(self.rare_categories):
@@ -86,16 +126,38 @@ class ClassifierSystem(RuleClassifier):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
+        """The class with most votes from the rules that match each row.
+
+        {predict}
+        """
         winners = self._map_votes(X, lambda totals: totals.argmax(axis=1))
         return self.classes_.take(winners)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's share of the votes."""
+        """Each class's share of the votes.
+
+        {predict_proba}
+        """
         totals = self._map_votes(X, lambda totals: totals)
         return totals / totals.sum(axis=1, keepdims=True)
 
     def to_text(self, max_rules: int | None = 20) -> str:
-        """The strongest rules, each with the training rows that it matches, its accuracy on them, and its vote."""
+        """The strongest rules, each with the training rows that it matches, its accuracy on them, and its vote.
+
+        Parameters
+        ----------
+        max_rules : int or None, default=20
+            How many to show. None shows all.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.ClassifierSystem(random_state=0).fit(X, y).to_text(3).count("IF")
+        3
+        """
         n_voters = self.n_rules_ - 1
         shown = n_voters if max_rules is None else min(n_voters, parameters.integer("max_rules", max_rules, 0))
         *voters, default = self._rule_lines([*range(shown), n_voters])

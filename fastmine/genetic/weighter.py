@@ -1,6 +1,6 @@
 """Column weights, or a choice of columns, evolved for another learner."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastmine.base import Transformer, all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.protocols import HasParameters, can_predict, gives_probabilities
 from fastmine.core.saveable import has_form
 from fastmine.core.text import one_line
@@ -21,13 +22,51 @@ from fastmine.table import Table, encode_labels, encode_values
 _STEPS = 10  # of a weight's gene above 0; half as many below it all mean 0, so that columns drop out readily
 
 
+@fill_doc()
 class GeneticFeatureWeighter(Transformer):
-    """Finds the weights of columns under which `estimator` predicts best, and then predicts with it.
+    """Finds the weights of columns under which an estimator predicts best, and then predicts with it.
 
-    estimator: any classifier or regressor, judged by `cv`-fold cross-validation. The default is nearest neighbours on
-        scaled columns, judged by leaving each row out; `task` is then "classification" or "regression".
-    method: "weight" gives each column a weight from 0 to 1, and "select" 0 or 1.
-    parsimony: the score that keeping all the columns costs. max_samples: the most rows that the search sees.
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        Any classifier or regressor. None is nearest neighbours on scaled columns, judged by leaving each row out.
+    method : {"weight", "select"}, default="weight"
+        Whether a column's weight is a number from 0 to 1, or only 0 or 1.
+    task : {"classification", "regression"}, default="classification"
+        What the default estimator does.
+    cv : int, default=3
+        The folds that judge an estimator of your own.
+    parsimony : float, default=0.01
+        The score that keeping all the columns costs.
+    population_size : int, default=30
+        The number of sets of weights that compete.
+    generations : int, default=30
+        How long they evolve.
+    max_samples : int or None, default=1000
+        The most rows that the search sees. None means all.
+    {random_state}
+    {n_jobs}
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_features_in_,)
+        Each column's weight.
+    support_ : ndarray of shape (n_features_in_,)
+        Whether each column is kept.
+    estimator_ : estimator
+        The estimator, fitted to all rows under those weights.
+    score_, baseline_score_ : float
+        The search's score with the weights, which is optimistic, and with all columns alike.
+    {classes_}
+    {columns_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(300, function=1, random_state=0)
+    >>> model = fastmine.GeneticFeatureWeighter(generations=5, random_state=0).fit(X, y)
+    >>> X.columns[model.weights_.argmax()]
+    'age'
     """
 
     weights_: np.ndarray
@@ -40,8 +79,8 @@ class GeneticFeatureWeighter(Transformer):
         self,
         estimator: Any = None,
         *,
-        method: str = "weight",
-        task: str = "classification",
+        method: Literal["weight", "select"] = "weight",
+        task: Literal["classification", "regression"] = "classification",
         cv: int = 3,
         parsimony: float = 0.01,
         population_size: int = 30,
@@ -76,6 +115,10 @@ class GeneticFeatureWeighter(Transformer):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Evolves the weights, and fits the estimator under them.
+
+        {fit}
+        """
         weighs = parameters.choice("method", self.method, ("weight", "select")) == "weight"
         table, n_threads = self._training_table(X), threads.thread_count(self.n_jobs)
         if table.n_rows < 2:
@@ -129,34 +172,85 @@ class GeneticFeatureWeighter(Transformer):
         return self.estimator_.classes_
 
     def transform(self, X: Any) -> Any:
-        """The kept columns. Under "weight", numbers are multiplied by their weight over their range in training."""
+        """The kept columns. Under "weight", numbers are multiplied by their weight over their range in training.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray or frame
+            A column for each that `support_` marks.
+        """
         columns = self._columns(self._matrix(X), self.support_, self.weights_ / self.spans_)
         return (
             columns.set_axis(X.index) if isinstance(X, pd.DataFrame) and isinstance(columns, pd.DataFrame) else columns
         )
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the kept columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The input's names. If the training columns had names, these must equal them.
+
+        Returns
+        -------
+        ndarray
+            A name for each column of `transform`.
+        """
         kept = self.support_
         return np.array(self.schema_.names if input_features is None else input_features, object)[kept]
 
     def predict(self, X: Any) -> np.ndarray:
+        """What the estimator predicts from the weighted columns.
+
+        {predict}
+        """
         inputs = self._inputs(self._matrix(X), self.estimator_, self.weights_)
         return self.estimator_.predict(inputs)
 
     @available_if(lambda self: gives_probabilities(getattr(self, "estimator_", self.estimator)))
     def predict_proba(self, X: Any) -> np.ndarray:
+        """The estimator's probabilities from the weighted columns.
+
+        {predict_proba}
+        """
         inputs = self._inputs(self._matrix(X), self.estimator_, self.weights_)
         return self.estimator_.predict_proba(inputs)
 
     def score(self, X: Any, y: Any) -> float:
-        """Accuracy or R²."""
+        """Scores the predictions for some rows.
+
+        Parameters
+        ----------
+        {X_query}
+        {y}
+
+        Returns
+        -------
+        float
+            The accuracy or R².
+        """
         from sklearn import metrics  # slow to import
 
         predictions = self.predict(X)
         return float((metrics.accuracy_score if is_classifier(self.estimator_) else metrics.r2_score)(y, predictions))
 
     def to_text(self) -> str:
-        """The kept columns, the heaviest first."""
+        """The kept columns, the heaviest first.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(300, function=1, random_state=0)
+        >>> "age" in fastmine.GeneticFeatureWeighter(generations=5, random_state=0).fit(X, y).to_text()
+        True
+        """
         order = [
             column for column in np.argsort(-(self.support_ * self.weights_), kind="stable") if self.weights_[column]
         ]

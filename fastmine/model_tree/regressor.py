@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.style import screen_lines
 from fastmine.core.threads import thread_count
 from fastmine.export.model import ExportModel
@@ -20,10 +21,12 @@ from fastmine.model_tree.training import ModelTreeParams
 from fastmine.reasons.tree_sum import TreeSum, refuse
 from fastmine.table import Schema, Table, encode_values
 from fastmine.tree.base import TreeRegressor
+from fastmine.tree.docstrings import PARTS
 
 _DEFAULT_MIN_SAMPLES_LEAF = {"auto": 10, "m5": 2, "m5p": 2}
 
 
+@fill_doc(**PARTS)
 class ModelTreeRegressor(TreeRegressor):
     """A regression tree with a linear equation in each leaf, on a raw table.
 
@@ -35,16 +38,14 @@ class ModelTreeRegressor(TreeRegressor):
         A node with fewer rows is a leaf. For "m5p" this is Weka's -M, and never below 4.
     min_samples_leaf : int, default=None
         The fewest rows in a leaf. None means 10 for "auto", and 2 for the others.
-    max_depth : int, default=None
-        The most tests on the way to a leaf. None means no limit.
+    {max_depth}
     prune : bool, default=True
         Whether to remove the splits that are not expected to pay on new rows.
     smooth : bool, default=True
         Whether to draw each leaf's equation towards those of the nodes above it.
     leaf_model : {"linear", "constant"}, default="linear"
         "constant" gives a regression tree.
-    n_jobs : int, default=None
-        The number of threads. None means all cores.
+    {n_jobs}
 
     Attributes
     ----------
@@ -54,14 +55,20 @@ class ModelTreeRegressor(TreeRegressor):
         The terms, and each node's coefficients and bounds.
     target_name_ : str
         The target's name in printed equations.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share of the variance that the splits and the leaves' equations account for.
+    expected_value_ : ndarray
+        Refused, as Shapley values need leaves that are numbers.
+    n_outputs_ : int
+        Always 1.
+    {columns_}
 
     Examples
     --------
+    >>> import fastmine
     >>> import numpy as np
-    >>> from fastmine import ModelTreeRegressor
     >>> X = np.linspace(-1, 1, 200).reshape(-1, 1)
-    >>> model = ModelTreeRegressor().fit(X, abs(X[:, 0]))
-    >>> model.predict([[-0.5], [0.25]]).round(2)
+    >>> fastmine.ModelTreeRegressor().fit(X, abs(X[:, 0])).predict([[-0.5], [0.25]]).round(2)
     array([0.5 , 0.25])
     """
 
@@ -70,14 +77,14 @@ class ModelTreeRegressor(TreeRegressor):
 
     def __init__(
         self,
-        method: str = "auto",
+        method: Literal["auto", "m5", "m5p"] = "auto",
         *,
         min_samples_split: int = 4,
         min_samples_leaf: int | None = None,
         max_depth: int | None = None,
         prune: bool = True,
         smooth: bool = True,
-        leaf_model: str = "linear",
+        leaf_model: Literal["linear", "constant"] = "linear",
         n_jobs: int | None = None,
     ) -> None:
         self.method = method
@@ -91,6 +98,10 @@ class ModelTreeRegressor(TreeRegressor):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Grows the tree, fits its equations, and prunes it.
+
+        {fit}
+        """
         method = parameters.choice("method", self.method, _DEFAULT_MIN_SAMPLES_LEAF)
         table = self._training_table(X, declared=self._keeps_declared)
         min_samples_leaf = _DEFAULT_MIN_SAMPLES_LEAF[method] if self.min_samples_leaf is None else self.min_samples_leaf
@@ -113,6 +124,18 @@ class ModelTreeRegressor(TreeRegressor):
         return self
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """The value of the equation in each row's leaf.
+
+        Parameters
+        ----------
+        {X_query}
+        {check_input}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One prediction for each row.
+        """
         tree, table = self._fitted_tree(), self._query_table(X)
 
         def answer(rows: slice) -> np.ndarray:
@@ -129,7 +152,23 @@ class ModelTreeRegressor(TreeRegressor):
         return self.equations_.importances.copy()
 
     def to_text(self, max_depth: int | None = None) -> str:
-        """The tree, a branch a line, down to `max_depth`. A leaf shows its equation and its number of rows."""
+        """The tree, a branch a line. A leaf shows its equation and its number of rows.
+
+        Parameters
+        ----------
+        max_depth : int, default=None
+            What lies deeper is summed up in one line.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> print(fastmine.ModelTreeRegressor().fit(X, y).to_text())
+        y = 0.0860945 + 1.98016 * x0, kept within 1.11 to 12.99 (6)
+        The equations clip x0 to [-1.62348, 8.62348].
+        """
         lines = super().to_text(max_depth).split("\n")
         for notes in (notes_on_missing, notes_on_limits, notes_on_effects):
             lines += notes(self.equations_)

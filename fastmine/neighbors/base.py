@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
 
 from fastmine.base import Estimator
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
+from fastmine.neighbors.docstrings import PARTS
 from fastmine.neighbors.memory import ALGORITHMS, InputRows, NeighborMemory, threads_for
 from fastmine.neighbors.settings import read_distance
 from fastmine.neighbors.space import NeighborDistance
@@ -17,6 +19,7 @@ from fastmine.table import Table
 from fastmine.table.sparse import is_sparse_matrix
 
 
+@fill_doc(**PARTS)
 class NeighborsBase(Estimator):
     n_neighbors: int | str
     algorithm: str
@@ -53,16 +56,53 @@ class NeighborsBase(Estimator):
         return dict(self.metric_params or {}) | power
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
-        """The distances and numbers of each row's nearest training rows, nearest first; ties go to the earlier row.
+        """Finds each row's nearest training rows, nearest first. Ties go to the earlier row.
 
-        Without `X`, each training row gets its nearest other rows.
+        Parameters
+        ----------
+        {queries}
+        {n_neighbors}
+        {return_distance}
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries, n_neighbors)
+            How far they are.
+        indices : ndarray of shape (n_queries, n_neighbors)
+            Their positions among the training rows.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> fastmine.NearestNeighbors().fit([[0], [1], [5]]).kneighbors([[4]], 2)
+        (array([[1., 3.]]), array([[2, 1]]))
         """
         table, k = self._queries(X), self._k(n_neighbors, X is None)
         distances, indices = self.memory_.nearest(table, X is None, k, threads.thread_count(self.n_jobs))
         return (distances, indices) if return_distance else indices
 
-    def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
-        """`kneighbors` as a sparse matrix of ones, or of distances if `mode` is "distance"."""
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: Literal["connectivity", "distance"] = "connectivity"
+    ) -> Any:
+        """The result of `kneighbors` as a sparse matrix.
+
+        Parameters
+        ----------
+        {queries}
+        {n_neighbors}
+        {mode}
+
+        Returns
+        -------
+        sparse matrix of shape (n_queries, n_samples_fit_)
+            An entry for each query and neighbour.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> fastmine.NearestNeighbors().fit([[0], [1], [5]]).kneighbors_graph([[4]], 2).toarray()
+        array([[0., 1., 1.]])
+        """
         parameters.choice("mode", mode, ("connectivity", "distance"))
         return self._graph(self.kneighbors(X, n_neighbors), mode)
 

@@ -1,28 +1,48 @@
 """Neighbour search, classification and regression, with scikit-learn's interface."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.neighbors.base import NeighborsBase
 from fastmine.neighbors.columns import power_of_two
+from fastmine.neighbors.docstrings import PARTS
 from fastmine.neighbors.memory import InputRows, Weights
 from fastmine.neighbors.sparse import SparseRows
 from fastmine.table import encode_labels, encode_values
 
 MAX_AUTO_NEIGHBORS = 30  # the largest k that n_neighbors="auto" tries
 
+Metric = Literal["minkowski", "euclidean", "l2", "manhattan", "cityblock", "l1", "chebyshev", "cosine", "gower"]
 
+
+@fill_doc(**PARTS)
 class NearestNeighbors(NeighborsBase):
     """Finds the training rows nearest to other rows, exactly.
 
-    `metric` is "minkowski" (with power `p`), "euclidean", "manhattan", "chebyshev", "cosine" or "gower". `scale` is
-    None, "range", "standard", or "auto", which standardises a table that has dates, durations or categories.
-    `feature_weights` multiply the columns' differences: one per column, or a dict by name.
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many `kneighbors` finds.
+    radius : float, default=1.0
+        How far `radius_neighbors` looks.
+    {search}
+
+    Attributes
+    ----------
+    {search_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> fastmine.NearestNeighbors(n_neighbors=3).fit(X).kneighbors(X[:1], return_distance=False)
+    array([[  0, 628, 842]])
     """
 
     def __init__(
@@ -30,12 +50,12 @@ class NearestNeighbors(NeighborsBase):
         *,
         n_neighbors: int = 5,
         radius: float = 1.0,
-        algorithm: str = "auto",
+        algorithm: Literal["auto", "kd_tree", "ball_tree", "brute"] = "auto",
         leaf_size: int = 30,
-        metric: str = "minkowski",
+        metric: Metric = "minkowski",
         p: float = 2,
         metric_params: Mapping[str, Any] | None = None,
-        scale: str | None = "auto",
+        scale: Literal["auto", "range", "standard"] | None = "auto",
         feature_weights: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -45,6 +65,16 @@ class NearestNeighbors(NeighborsBase):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Keeps the rows, and builds their index.
+
+        Parameters
+        ----------
+        {X}
+        y : None
+            Ignored. Pipelines pass it.
+
+        {returns_self}
+        """
         if self.radius is not None:
             _radius(self.radius)
         k = 5 if self.n_neighbors is None else parameters.integer("n_neighbors", self.n_neighbors, 1)
@@ -54,18 +84,59 @@ class NearestNeighbors(NeighborsBase):
     def radius_neighbors(
         self, X: Any = None, radius: float | None = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """For each row, arrays of the distances and numbers of the training rows within the radius, edge included.
+        """Finds the training rows within a distance of each row, nearest first.
 
-        They always come nearest first, whatever `sort_results` says.
+        Parameters
+        ----------
+        {queries}
+        {radius}
+        {return_distance}
+        {sort_results}
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,)
+            For each query, an array of how far they are.
+        indices : ndarray of shape (n_queries,)
+            For each query, an array of their positions among the training rows.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> fastmine.NearestNeighbors().fit([[0], [1], [5]]).radius_neighbors([[2]], 2.0)[1][0]
+        array([1, 0])
         """
         table, reach = self._queries(X), _radius(self.radius if radius is None else radius)
         distances, indices = self.memory_.within(table, X is None, reach, threads.thread_count(self.n_jobs))
         return (distances, indices) if return_distance else indices
 
     def radius_neighbors_graph(
-        self, X: Any = None, radius: float | None = None, mode: str = "connectivity", sort_results: bool = False
+        self,
+        X: Any = None,
+        radius: float | None = None,
+        mode: Literal["connectivity", "distance"] = "connectivity",
+        sort_results: bool = False,
     ) -> Any:
-        """`radius_neighbors` as a sparse matrix of ones, or of distances if `mode` is "distance"."""
+        """The result of `radius_neighbors` as a sparse matrix.
+
+        Parameters
+        ----------
+        {queries}
+        {radius}
+        {mode}
+        {sort_results}
+
+        Returns
+        -------
+        sparse matrix of shape (n_queries, n_samples_fit_)
+            An entry for each query and neighbour.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> fastmine.NearestNeighbors().fit([[0], [1], [5]]).radius_neighbors_graph([[2]], 2.0).toarray()
+        array([[1., 1., 0.]])
+        """
         parameters.choice("mode", mode, ("connectivity", "distance"))
         return self._graph(self.radius_neighbors(X, radius), mode)
 
@@ -76,30 +147,46 @@ def _radius(radius: Any) -> float:
     return float(radius)
 
 
+@fill_doc(**PARTS)
 class _SupervisedNeighbors(NeighborsBase):
     weights: Weights
     n_neighbors_: int
 
     def __init__(
         self,
-        n_neighbors: int | str = 5,
+        n_neighbors: int | Literal["auto"] = 5,
         *,
         weights: Weights = "uniform",
-        algorithm: str = "auto",
+        algorithm: Literal["auto", "kd_tree", "ball_tree", "brute"] = "auto",
         leaf_size: int = 30,
         p: float = 2,
-        metric: str = "minkowski",
+        metric: Metric = "minkowski",
         metric_params: Mapping[str, Any] | None = None,
-        scale: str | None = "auto",
+        scale: Literal["auto", "range", "standard"] | None = "auto",
         feature_weights: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 
     def leave_one_out_scores(self, max_neighbors: int = MAX_AUTO_NEIGHBORS) -> np.ndarray:
-        """The score (accuracy or R²) of predicting each training row from the others, for k = 1 to `max_neighbors`.
+        """Scores each number of neighbours, by predicting each training row from the others. One search serves all.
 
-        All come from one search. They stop early if there are not enough other rows.
+        Parameters
+        ----------
+        max_neighbors : int
+            The greatest number to try. The scores stop early if there are not enough other rows.
+
+        Returns
+        -------
+        ndarray
+            The accuracy or R² for 1 neighbour, 2 neighbours and so on.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.KNeighborsRegressor(2).fit(X, y).leave_one_out_scores(3).round(2)
+        array([0.9 , 0.74, 0.5 ])
         """
         others = max(1, self.n_samples_fit_ - 1)
         most = self._k(min(parameters.integer("max_neighbors", max_neighbors, 1), others), exclude_self=True)
@@ -107,7 +194,18 @@ class _SupervisedNeighbors(NeighborsBase):
         return np.array([self._score(column) for column in predictions.T])
 
     def to_text(self) -> str:
-        """The model in one sentence."""
+        """The model in one sentence.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> print(fastmine.KNeighborsRegressor(2).fit(X, y).to_text())
+        The 2 nearest of 6 rows vote; votes are equal.
+        Euclidean distance, unscaled, on: x0
+        """
         self._require_fitted()
         distance, weights = self.memory_.distance, self._weights()
         columns = [
@@ -204,11 +302,27 @@ class _SupervisedNeighbors(NeighborsBase):
         return answers
 
 
+@fill_doc(**PARTS)
 class KNeighborsClassifier(ClassifierMixin, _SupervisedNeighbors):
     """Predicts the commonest class of the nearest rows. Rows tied at the k-th distance share the remaining votes.
 
-    `n_neighbors="auto"` takes the k with the best leave-one-out accuracy. `weights` is "uniform", "distance" or a
-    function of distances. See `NearestNeighbors` for the distance.
+    Parameters
+    ----------
+    {votes}
+    {search}
+
+    Attributes
+    ----------
+    {classes_}
+    outputs_2d_ : bool
+        Always False.
+    {votes_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> fastmine.KNeighborsClassifier(3).fit([[0], [1], [2], [9]], ["a", "a", "b", "b"]).predict([[1]]).tolist()
+    ['a']
     """
 
     @property
@@ -218,17 +332,28 @@ class KNeighborsClassifier(ClassifierMixin, _SupervisedNeighbors):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Keeps the rows and their targets, and builds their index.
+
+        {fit}
+        """
         table = self._training_rows(X)
         self.classes_, labels = encode_labels(y, table.n_rows)
         self._fit(table, labels)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's class. With None for `X`, each training row's, as the other rows predict it."""
+        """Each row's class. With None for `X`, each training row's, as the other rows predict it.
+
+        {predict}
+        """
         winners = self._vote(X, None, self._decide, np.int64)[:, 0]
         return self.classes_[winners]
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's share of the neighbours' votes.
+
+        {predict_proba}
+        """
         self._require_fitted()
         return self._vote(X, None, lambda votes: votes, np.float64, len(self.classes_))[:, 0]
 
@@ -244,21 +369,42 @@ class KNeighborsClassifier(ClassifierMixin, _SupervisedNeighbors):
         return targets is not None and targets.dtype == np.int32 and targets.max() + 1 == len(self.classes_)
 
 
+@fill_doc(**PARTS)
 class KNeighborsRegressor(RegressorMixin, _SupervisedNeighbors):
     """Predicts the mean target of the nearest rows. Rows tied at the k-th distance share the remaining weight.
 
-    `n_neighbors="auto"` takes the k with the best leave-one-out R². `weights` is "uniform", "distance" or a
-    function of distances. See `NearestNeighbors` for the distance.
+    Parameters
+    ----------
+    {votes}
+    {search}
+
+    Attributes
+    ----------
+    {votes_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+    >>> fastmine.KNeighborsRegressor(2).fit(X, y).predict([[1.4]])
+    array([3.])
     """
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Keeps the rows and their targets, and builds their index.
+
+        {fit}
+        """
         table = self._training_rows(X)
         self._fit(table, encode_values(y, table.n_rows).copy())
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's value. With None for `X`, each training row's, as the other rows predict it."""
+        """Each row's value. With None for `X`, each training row's, as the other rows predict it.
+
+        {predict}
+        """
         return self._vote(X, None, self._decide, np.float64)[:, 0]
 
     _leave_one_out = _SupervisedNeighbors._leave_one_out  # evaluation takes no inherited shortcut

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fastmine_kernels.neighbors.votes import NeighborLists, PointVotes, count_vo
 
 ALGORITHMS = ("auto", "kd_tree", "ball_tree", "brute")
 InputRows = Table | SparseRows
-Weights = str | Callable[[np.ndarray], Any] | None
+Weights = Literal["uniform", "distance"] | Callable[[np.ndarray], Any] | None
 
 _VOTE_CELLS = 1 << 20
 _NO_WEIGHTS = np.empty((0, 0))

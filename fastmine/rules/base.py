@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count
 from fastmine.export.base import Exportable
 from fastmine.export.conditions import class_text
@@ -70,26 +71,61 @@ class RuleClassifier(ClassifierMixin, Exportable):
         return self.schema_.mask_of(self.rules_.column)
 
 
+@fill_doc()
 class DecisionListClassifier(RuleClassifier):
     """The first rule that a row passes, in the order of `_precedence`, decides it."""
 
     def apply(self, X: Any) -> np.ndarray:
-        """The index in `rules_` of the rule that decides each row."""
+        """The rule that decides each row.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Indices into `rules_`.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.PrismClassifier().fit(X, y).apply(X[:3]).tolist()
+        [0, 0, 2]
+        """
         table = self._query_table(X)
         return self._matcher().first_passed(table, thread_count(self.n_jobs))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The commonest class among the training rows of the rule that decides each row.
+
+        {predict}
+        """
         deciding = self.apply(X)
         if len(deciding) < len(self.rules_):  # take the majorities of the rows or of the rules, whichever are fewer
             return self.classes_.take(self.rule_counts_.take(deciding, axis=0).argmax(axis=1))
         return self.classes_.take(self.rule_counts_.argmax(axis=1)).take(deciding)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The share of each of `classes_` among the training rows of the deciding rule."""
+        """The share of each class among the training rows of the rule that decides each row.
+
+        {predict_proba}
+        """
         deciding = self.apply(X)
         counts = self.rule_counts_.take(deciding, axis=0)
         return counts / counts.sum(axis=1, keepdims=True)
 
     def to_text(self) -> str:
-        """A rule a line, with its number of training rows and, if some have another class, its accuracy."""
+        """A rule a line, with its number of training rows and, if some have another class, its accuracy.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.PrismClassifier().fit(X, y).to_text().splitlines()[0]
+        'Outlook = Sunny and Humidity = High: No (3)'
+        """
         return "\n".join(self._rule_lines(range(self.n_rules_)))

@@ -1,12 +1,13 @@
 """PRISM: a list of rules, each built from the conditions that say most about its class."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastmine.base import all_or_nothing
 from fastmine.core import threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.core.saveable import RetiredPart, all_within
 from fastmine.discretize.coding import check_cuts, count_levels
@@ -27,6 +28,7 @@ _TRIE_ROWS = 1 << 25
 _TRIE_CODES = 1 << 21
 
 
+@fill_doc()
 class PrismClassifier(
     CategoricalLearner, DecisionListClassifier, retired_parts={"RuleList": ("code", "column", "counts", "start")}
 ):
@@ -36,38 +38,47 @@ class PrismClassifier(
 
     Parameters
     ----------
-    bins : {"auto", "mdl"} or int, default="auto"
-        How numbers become intervals. An integer is a number of intervals of equal frequency.
-    rare_categories : {"auto", "keep"}, default="auto"
-        "auto" counts ids, names and other categories too rare to learn from as missing.
-    n_jobs : int, default=None
-        The number of threads. None means all cores.
+    {bins}
+    {rare_categories}
+    {n_jobs}
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
-        The class labels.
+    {classes_}
     rules_ : RuleList
         The rules' conditions. The last rule has none.
-    rule_counts_ : ndarray of shape (n_rules, n_classes)
+    n_rules_ : int
+        The number of rules.
+    rule_counts_ : ndarray of shape (n_rules_, n_classes)
         The training rows of each class that pass each rule.
+    {cut_points_}
+    {columns_}
 
     Examples
     --------
-    >>> from fastmine import PrismClassifier
-    >>> from fastmine.datasets import load_play_tennis
-    >>> X, y = load_play_tennis()
-    >>> PrismClassifier().fit(X, y).score(X, y)
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.PrismClassifier().fit(X, y).score(X, y)
     1.0
     """
 
-    def __init__(self, *, bins: str | int = "auto", rare_categories: str = "auto", n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        bins: Literal["auto", "mdl"] | int = "auto",
+        rare_categories: Literal["auto", "keep"] = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
         self.bins = bins
         self.rare_categories = rare_categories
         self.n_jobs = n_jobs
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
+        """Cuts the numbers into intervals, and makes the rules.
+
+        {fit}
+        """
         table = self._training_table(X)
         codes, labels, _, n_threads = self._code(table, y)
         first_level, n_classes = first_levels(count_levels(self.schema_, self.cut_points_)), len(self.classes_)

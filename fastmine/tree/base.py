@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine.base import is_ours
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.saveable import all_within
 from fastmine.core.threads import thread_count
 from fastmine.engine.predictor import Transform
@@ -24,21 +25,37 @@ from fastmine.export.tree_text import tree_text
 from fastmine.html.parts import Html
 from fastmine.reasons.base import HasShapleyValues
 from fastmine.reasons.tree_sum import TreeSum
+from fastmine.tree.docstrings import PARTS
 from fastmine.tree.training import TreeTrainer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@fill_doc(**PARTS)
 class TreeEstimator(Exportable, HasShapleyValues):
     _takes_tables: ClassVar[bool] = True  # its `fit` and `predict` take a `Table` for `X`
 
     tree_: Tree
 
     def get_depth(self) -> int:
+        """The depth of the tree.
+
+        Returns
+        -------
+        int
+            The most tests on the way to a leaf.
+        """
         return self._fitted_tree().max_depth
 
     def get_n_leaves(self) -> int:
+        """The size of the tree.
+
+        Returns
+        -------
+        int
+            The number of leaves.
+        """
         return self._fitted_tree().n_leaves
 
     @property
@@ -51,44 +68,126 @@ class TreeEstimator(Exportable, HasShapleyValues):
         return self._fitted_tree().compute_feature_importances()
 
     def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
-        """The index in `tree_` of each row's leaf. Input is always checked.
+        """The leaf that each row reaches.
 
         Where a prediction would divide a row with a missing value among all branches, it takes the heaviest here.
+
+        Parameters
+        ----------
+        {X_query}
+        {check_input}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Indices of nodes in `tree_`.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.DecisionTreeRegressor(max_depth=1).fit(X, y).apply([[1], [6]]).tolist()
+        [1, 2]
         """
         return self._map_leaves(X, np.asarray)
 
     def decision_path(self, X: Any, check_input: bool = True) -> sparse.csr_matrix:
-        """A (rows, nodes) matrix that marks the nodes that each row passes on its way to the leaf of `apply`."""
+        """The nodes that each row passes on its way to the leaf of `apply`.
+
+        Parameters
+        ----------
+        {X_query}
+        {check_input}
+
+        Returns
+        -------
+        sparse matrix of shape (n_samples, n_nodes)
+            1 where a row passes a node.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.DecisionTreeRegressor(max_depth=1).fit(X, y).decision_path([[6]]).toarray().tolist()
+        [[1, 0, 1]]
+        """
         which, leaves = pd.factorize(self.apply(X))  # each leaf's path is listed once, and copied for its rows
         nodes, starts = self._fitted_tree().paths(leaves)
         paths = sparse.csr_matrix((np.ones_like(nodes), nodes, starts), (len(leaves), self.tree_.node_count))
         return paths if len(leaves) == len(which) else paths[which]
 
     def to_text(self, max_depth: int | None = None) -> str:
-        """The tree, a branch a line, down to `max_depth`. A leaf shows its answer and the weight of its rows."""
+        """The tree, a branch a line. A leaf shows its answer and the weight of its rows.
+
+        Parameters
+        ----------
+        max_depth : int, default=None
+            What lies deeper is summed up in one line.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> print(fastmine.DecisionTreeRegressor(max_depth=1).fit(X, y).to_text())
+        x0 <= 3.5: 4.06667 (3)
+        x0 > 3.5: 9.96667 (3)
+        """
         if max_depth is not None:
             parameters.integer("max_depth", max_depth, 0)
         return tree_text(self._fitted_tree(), self.schema_, self._describe_leaf, max_depth)
 
     def plot(self, max_leaves: int = 50) -> "Figure":
-        """The tree as a picture. Beyond `max_leaves`, the subtrees that matter least are folded."""
+        """Draws the tree.
+
+        Parameters
+        ----------
+        max_leaves : int, default=50
+            Beyond so many, the subtrees that matter least are folded.
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.ID3Classifier().fit(X, y).plot().savefig("tree.png")
+        """
         from fastmine.tree.plot import draw
 
         return draw(self, max_leaves)
 
     def to_onnx(self) -> Any:
-        """An `onnx.ModelProto` that predicts as this tree does, in float64. It needs the "onnx" extra."""
+        """The tree in the ONNX format. It needs the "onnx" extra.
+
+        Returns
+        -------
+        onnx.ModelProto
+            A model that predicts as this tree does, in float64.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> content = fastmine.DecisionTreeRegressor().fit(X, y).to_onnx().SerializeToString()
+        """
         from fastmine.export.onnx import tree_onnx
 
         self._require_fitted()
         return tree_onnx(self)
 
-    def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
+    def pruned(
+        self,
+        method: Literal["cost_complexity", "reduced_error", "pessimistic", "mdl"],
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        **options: Any,
+    ) -> Self:
         """A copy of this model with a smaller tree.
 
-        "cost_complexity": with the training rows, `cv=10` and `standard_errors=0`; or with `alpha` and no rows.
-        "reduced_error": with held-out rows.
-        "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
+        {pruned}
         """
         from fastmine.tree import post_pruning  # scikit-learn's splitters are slow to import
 
@@ -141,6 +240,7 @@ def takes_tables(model: Any) -> TypeGuard[TreeEstimator]:
     return isinstance(model, TreeEstimator) and model._takes_tables and is_ours(model)
 
 
+@fill_doc(**PARTS)
 class TreeClassifier(ClassifierMixin, TreeEstimator):
     classes_: np.ndarray
 
@@ -149,6 +249,18 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         return self._fitted_tree().value.shape[2]
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """The class with most weight in each row's leaf.
+
+        Parameters
+        ----------
+        {X_query}
+        {check_input}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One of `classes_` for each row.
+        """
         self._require_fitted()
         return self._predict_as(X, self.classes_)
 
@@ -163,10 +275,25 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         )
 
     def predict_proba(self, X: Any, check_input: bool = True) -> np.ndarray:
-        """The share of each of `classes_` in each row's leaf."""
+        """The share of each class in each row's leaf.
+
+        Parameters
+        ----------
+        {X_query}
+        {check_input}
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            A column for each of `classes_`.
+        """
         return self._map_leaves(X, lambda leaves: self.tree_.value[:, 0].take(leaves, axis=0), lambda shares: shares)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The natural logarithm of `predict_proba`.
+
+        {predict_proba}
+        """
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
@@ -186,9 +313,20 @@ class TreeClassifier(ClassifierMixin, TreeEstimator):
         return class_text(self.classes_[best], self._size_of(node), share)
 
 
+@fill_doc(**PARTS)
 class TreeRegressor(RegressorMixin, TreeEstimator):
-    def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
-        """A copy of this model with a smaller tree: by "cost_complexity" or by "reduced_error"."""
+    def pruned(
+        self,
+        method: Literal["cost_complexity", "reduced_error", "pessimistic", "mdl"],
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        **options: Any,
+    ) -> Self:
+        """A copy of this model with a smaller tree.
+
+        {pruned}
+        """
         if type(self).predict is not TreeRegressor.predict:
             raise ValueError(
                 f"These methods judge leaves by their means, which a {type(self).__name__} does not predict. "
@@ -197,6 +335,18 @@ class TreeRegressor(RegressorMixin, TreeEstimator):
         return super().pruned(method, X, y, sample_weight, **options)
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """The mean target of each row's leaf.
+
+        Parameters
+        ----------
+        {X_query}
+        {check_input}
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One prediction for each row.
+        """
         return self._map_leaves(X, lambda leaves: self.tree_.value.take(leaves))
 
     def check_state(self) -> None:

@@ -1,13 +1,14 @@
 """C4.5, by the rules of Weka's J48."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count
 from fastmine.engine.dataset import check_classes
 from fastmine.engine.pruning import check_confidence
@@ -18,24 +19,46 @@ from fastmine.table.sources import take_rows
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
 from fastmine.tree.c45_growth import C45Options, grow_c45
+from fastmine.tree.docstrings import PARTS
 
 _MAX_WEIGHT = 1e300  # in all, so that w log w stays finite
 _MAX_RARE_SHARE = 0.5  # the gain ratio copes with a column whose rows are mostly in common categories
 _MAX_KEPT = 10  # beside rare categories, whose rows would be spread too thinly over more branches
 
 
+@fill_doc(**PARTS)
 class C45Classifier(TreeClassifier):
     """Quinlan's C4.5 on a raw table: gain ratio, a branch for each category, and missing values shared among them.
 
-    confidence: above 0 and at most 0.5. A smaller one prunes more.
-    min_samples_leaf: the weight that at least two branches of a test must have. A weight counts as so many rows.
-    prune: whether to replace subtrees by leaves, or by their heaviest branches, where that promises no more errors.
-    min_gap: no cut separates values that are this close. With 1e-5, the tree of unweighted rows is J48's.
-    scale_weights: whether weights that average less than 1 are scaled up to that. J48 does not.
-    count_rows: whether a cut needs as many rows as weight, and categories are many by rows and not weight, as in J48.
-    rare_categories: "auto" counts rare categories as missing in a column that is mostly such, as ids and names are.
-        J48 has "keep".
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    confidence : float, default=0.25
+        Above 0 and at most 0.5. A smaller one prunes more.
+    min_samples_leaf : int, default=2
+        The weight that at least two branches of a test must have. A weight counts as so many rows.
+    prune : bool, default=True
+        Whether to replace subtrees by leaves, or by their heaviest branches, where that promises no more errors.
+    min_gap : float, default=0.0
+        No cut separates values that are this close. With 1e-5, the tree of unweighted rows is that of Weka's J48.
+    scale_weights : bool, default=True
+        Whether weights that average less than 1 are scaled up to that. J48 does not scale them.
+    count_rows : bool, default=False
+        Whether to count rows and not weight where J48 does: in the least size of a cut, and in judging whether a column
+        has many categories.
+    rare_categories : {"auto", "keep"}, default="auto"
+        "auto" counts rare categories as missing in a column that is mostly such, as ids and names are. J48 keeps them.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {class_tree_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.C45Classifier().fit(X, y).get_n_leaves()
+    5
     """
 
     def __init__(
@@ -47,7 +70,7 @@ class C45Classifier(TreeClassifier):
         min_gap: float = 0.0,
         scale_weights: bool = True,
         count_rows: bool = False,
-        rare_categories: str = "auto",
+        rare_categories: Literal["auto", "keep"] = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.confidence = confidence
@@ -63,6 +86,10 @@ class C45Classifier(TreeClassifier):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grows the tree, and prunes it.
+
+        {weighted_fit}
+        """
         options = C45Options(
             confidence=check_confidence(self.confidence),
             min_weight=parameters.integer("min_samples_leaf", self.min_samples_leaf, 1),

@@ -1,7 +1,7 @@
 """CART: binary trees for classes and for numbers, with scikit-learn's parameters."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -9,6 +9,7 @@ from sklearn.utils import Bunch
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count, useful_threads
 from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
 from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree
@@ -20,6 +21,7 @@ from fastmine.engine.tree import Tree
 from fastmine.table import Table, encode_labels, encode_values, encode_weights
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor
 from fastmine.tree.cart_training import CartTrainer
+from fastmine.tree.docstrings import PARTS
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search import explicit
 
@@ -28,6 +30,7 @@ _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
 _LISTS_PER_SORT = 7  # partitioning so many lists costs as much as sorting one
 
 
+@fill_doc(**PARTS)
 class Cart(TreeEstimator):
     """The parameters of a binary tree, which the out-of-core trees share, and its fit in memory."""
 
@@ -52,16 +55,40 @@ class Cart(TreeEstimator):
     prune: str | bool | None
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
-        """The `ccp_alphas` at which the full tree loses a subtree, and the leaves' `impurities` from each on."""
+        """Grows the full tree, and finds the values of `ccp_alpha` at which it loses a subtree.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+
+        Returns
+        -------
+        Bunch
+            The rising `ccp_alphas`, and the leaves' total `impurities` from each on.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.DecisionTreeRegressor().cost_complexity_pruning_path(X, y).ccp_alphas.round(2).tolist()
+        [0.0, 0.27, 0.3, 1.14, 1.17, 8.7]
+        """
         path = pruning_path(clone(self).set_params(ccp_alpha=0.0, prune=None).fit(X, y, sample_weight).tree_)
         return Bunch(ccp_alphas=np.concatenate([[0.0], path.alphas]), impurities=path.impurities)
 
-    def pruned(self, method: str, X: Any = None, y: Any = None, sample_weight: Any = None, **options: Any) -> Self:
+    def pruned(
+        self,
+        method: Literal["cost_complexity", "reduced_error", "pessimistic", "mdl"],
+        X: Any = None,
+        y: Any = None,
+        sample_weight: Any = None,
+        **options: Any,
+    ) -> Self:
         """A copy of this model with a smaller tree, and with parameters that prune it again if it is refitted.
 
-        "cost_complexity": with the training rows, `cv=10` and `standard_errors=0`; or with `alpha` and no rows.
-        "reduced_error": with held-out rows.
-        "pessimistic" (with `confidence=0.25`) and "mdl": for classes, with no rows.
+        {pruned}
         """
         model = super().pruned(method, X, y, sample_weight, **options)
         if options.get("alpha") is not None:
@@ -207,17 +234,38 @@ def columns_per_node(value: Any, n_columns: int) -> int:
     return min(int(value), n_columns)
 
 
+@fill_doc(**PARTS)
 class DecisionTreeClassifier(TreeClassifier, Cart):
-    """An exact binary classification tree on a raw table.
+    """An exact binary classification tree (CART) on a raw table.
 
-    Parameters mean what they do in scikit-learn, with these additions.
+    With its defaults it grows until its leaves are pure. On noisy data, set `prune="auto"`.
 
-    criterion: "gini", "entropy" (or "log_loss"), "gain_ratio" or "distance".
-    split_search: "auto", "all", "boundary" or "skip". All give the same tree; `n_cuts_evaluated_` tells them apart.
-    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
-    shrink_categories: discount what a column of over ten categories gains by chance. False gives the textbook's split.
-    prune: None, "auto" (cost-complexity, cross-validated on a sample), or a method of `pruned`.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    {class_criterion}
+    split_search : {"auto", "all", "boundary", "skip"}, default="auto"
+        How cuts are searched. All give the same tree, and "auto" is the fastest. "skip" needs entropy or the gain
+        ratio.
+    {cart}
+    {class_weight}
+    prune : {"auto", "cost_complexity", "reduced_error", "pessimistic", "mdl"} or bool, default=None
+        How to prune the grown tree. "auto", or True, is cost-complexity pruning, cross-validated on a sample.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {class_tree_}
+    {cart_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> print(fastmine.DecisionTreeClassifier(max_depth=2).fit(X, y).to_text())
+    Outlook = Overcast: Yes (4)
+    Outlook in {Rain, Sunny}
+    |   Humidity = High: No (5, 80.0%)
+    |   Humidity = Normal: Yes (5, 80.0%)
     """
 
     _criteria: ClassVar = {
@@ -232,14 +280,14 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
     def __init__(
         self,
         *,
-        criterion: str = "gini",
-        split_search: str = "auto",
-        splitter: str = "best",
+        criterion: Literal["gini", "entropy", "log_loss", "gain_ratio", "distance"] = "gini",
+        split_search: Literal["auto", "all", "boundary", "skip"] = "auto",
+        splitter: Literal["best"] = "best",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = None,
+        max_features: int | float | Literal["sqrt", "log2"] | None = None,
         random_state: Any = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
@@ -247,7 +295,7 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
         ccp_alpha: float = 0.0,
         monotonic_cst: Any = None,
         shrink_categories: bool = True,
-        prune: str | bool | None = None,
+        prune: Literal["auto", "cost_complexity", "reduced_error", "pessimistic", "mdl"] | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
@@ -256,6 +304,17 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Grows the tree.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {check_input}
+
+        {returns_self}
+        """
         return self._fit_in_memory(X, y, sample_weight)
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:
@@ -268,17 +327,33 @@ class DecisionTreeClassifier(TreeClassifier, Cart):
         self.classes_ = classes
 
 
+@fill_doc(**PARTS)
 class DecisionTreeRegressor(TreeRegressor, Cart):
-    """An exact binary regression tree on a raw table.
+    """An exact binary regression tree (CART) on a raw table.
 
-    Parameters mean what they do in scikit-learn, with these additions.
+    With its defaults it grows until its leaves are pure. On noisy data, set `prune="auto"`.
 
-    criterion: "squared_error", or "sdr" for the reduction in standard deviation.
-    split_search: "auto" or "all". Both give the same tree; `n_cuts_evaluated_` tells them apart.
-    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
-    shrink_categories: discount what a column of over ten categories gains by chance. False gives the textbook's split.
-    prune: None, "auto" (cost-complexity, cross-validated on a sample), or a method of `pruned`.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    {number_criterion}
+    split_search : {"auto", "all"}, default="auto"
+        How cuts are searched. Both give the same tree, and "auto" is faster.
+    {cart}
+    prune : {"auto", "cost_complexity", "reduced_error"} or bool, default=None
+        How to prune the grown tree. "auto", or True, is cost-complexity pruning, cross-validated on a sample.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {tree_}
+    {cart_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+    >>> fastmine.DecisionTreeRegressor(max_depth=2).fit(X, y).predict([[1.2]])
+    array([3.])
     """
 
     _criteria: ClassVar = {"squared_error": criteria.SQUARED_ERROR, "sdr": criteria.SDR}
@@ -287,27 +362,38 @@ class DecisionTreeRegressor(TreeRegressor, Cart):
     def __init__(
         self,
         *,
-        criterion: str = "squared_error",
-        split_search: str = "auto",
-        splitter: str = "best",
+        criterion: Literal["squared_error", "sdr"] = "squared_error",
+        split_search: Literal["auto", "all"] = "auto",
+        splitter: Literal["best"] = "best",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = None,
+        max_features: int | float | Literal["sqrt", "log2"] | None = None,
         random_state: Any = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
         monotonic_cst: Any = None,
         shrink_categories: bool = True,
-        prune: str | bool | None = None,
+        prune: Literal["auto", "cost_complexity", "reduced_error"] | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Grows the tree.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        {sample_weight}
+        {check_input}
+
+        {returns_self}
+        """
         return self._fit_in_memory(X, y, sample_weight)
 
     def _targets(self, y: Any, sample_weight: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray | None, int]:

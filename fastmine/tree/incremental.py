@@ -1,13 +1,14 @@
 """ID4 and ID5R: ID3's tree, learnt as the rows arrive."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.core.threads import thread_count
 from fastmine.discretize.coding import Coder, check_categories, count_levels
@@ -20,10 +21,12 @@ from fastmine.table.columns import kind_of, learn_column
 from fastmine.table.encoding import match_columns
 from fastmine.table.sources import RawColumn, open_source
 from fastmine.tree.base import TreeClassifier
+from fastmine.tree.docstrings import PARTS
 from fastmine.tree.incremental_state import IncrementalTreeState
 from fastmine.tree.multiway_builder import build_multiway_tree
 
 
+@fill_doc(**PARTS)
 class _IncrementalTree(CategoricalLearner, TreeClassifier):
     memory_: IncrementalTreeState
     first_rows_: FirstRows | None = None  # kept until they are enough to fix the cut points
@@ -31,9 +34,9 @@ class _IncrementalTree(CategoricalLearner, TreeClassifier):
     def __init__(
         self,
         *,
-        criterion: str = "gain",
-        bins: str | int = "auto",
-        rare_categories: str = "auto",
+        criterion: Literal["gain", "entropy", "gain_ratio", "distance"] = "gain",
+        bins: Literal["auto", "mdl"] | int = "auto",
+        rare_categories: Literal["auto", "keep"] = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.criterion = criterion
@@ -55,7 +58,10 @@ class _IncrementalTree(CategoricalLearner, TreeClassifier):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        """Forgets all earlier rows, and learns these in their order."""
+        """Forgets all earlier rows, and learns these in their order.
+
+        {fit}
+        """
         criterion = CRITERIA[parameters.choice("criterion", self.criterion, CRITERIA)]
         table = self._training_table(X)
         codes, labels, _, _ = self._code(table, y)
@@ -70,8 +76,17 @@ class _IncrementalTree(CategoricalLearner, TreeClassifier):
     def partial_fit(self, X: Any, y: Any, classes: Any = None) -> Self:
         """Learns more rows. Categories and classes may arrive at any time.
 
-        The first rows, usually 1,000, are kept and learnt again with each batch. Then the cut points are fixed.
-        `classes` names some ahead of their rows. A batch that is refused changes nothing.
+        The first rows, usually 1,000, are kept and learnt again with each batch. Then the cut points are fixed. A batch
+        that is refused changes nothing.
+
+        Parameters
+        ----------
+        {X}
+        {y}
+        classes : array-like, default=None
+            Classes to name ahead of their rows.
+
+        {returns_self}
         """
         named = [] if classes is None else [encode_labels(classes, len(classes), partial=True)[0]]
         if not self.__sklearn_is_fitted__():
@@ -161,15 +176,34 @@ def _holds_categories(column: Column, raw: RawColumn) -> bool:
     return kind_of(column.name, raw) == "category" and not pd.isna(raw).all()
 
 
+@fill_doc(**PARTS)
 class ID4Classifier(_IncrementalTree):
     """Schlimmer and Fisher's ID4. Nodes keep counts, and a node that changes its test drops its subtrees.
 
     The tree depends on the order of the rows, and may need several passes to reach ID3's.
 
-    criterion: "gain" (or "entropy"), "gain_ratio" or "distance".
-    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
-    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
-    n_jobs: the number of threads for reading and predicting; None means all cores.
+    Parameters
+    ----------
+    criterion : {"gain", "entropy", "gain_ratio", "distance"}, default="gain"
+        How a node's column is chosen. "entropy" is "gain".
+    {bins}
+    {rare_categories}
+    {n_jobs}
+
+    Attributes
+    ----------
+    {class_tree_}
+    {cut_points_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> tree = fastmine.ID4Classifier()
+    >>> for _ in range(5):
+    ...     tree = tree.partial_fit(X, y)
+    >>> tree.score(X, y)
+    1.0
     """
 
     def check_state(self) -> None:
@@ -182,13 +216,29 @@ class ID4Classifier(_IncrementalTree):
             self.memory_.learn_by_id4(codes, labels, advance)
 
 
+@fill_doc(**PARTS)
 class ID5RClassifier(_IncrementalTree):
     """Utgoff's ID5R. It keeps the rows, and after each batch has the tree that ID3 would grow from all of them.
 
-    criterion: "gain" (or "entropy"), "gain_ratio" or "distance".
-    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
-    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
-    n_jobs: the number of threads for reading and predicting; None means all cores.
+    Parameters
+    ----------
+    criterion : {"gain", "entropy", "gain_ratio", "distance"}, default="gain"
+        How a node's column is chosen. "entropy" is "gain".
+    {bins}
+    {rare_categories}
+    {n_jobs}
+
+    Attributes
+    ----------
+    {class_tree_}
+    {cut_points_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.ID5RClassifier().partial_fit(X[:7], y[:7]).partial_fit(X[7:], y[7:]).score(X, y)
+    1.0
     """
 
     def _learn(self, codes: np.ndarray, labels: np.ndarray) -> None:

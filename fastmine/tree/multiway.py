@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.discretize.coding import count_levels
 from fastmine.discretize.learner import CRITERIA, CategoricalLearner
 from fastmine.engine.grower import grow_depth_first
@@ -17,6 +18,7 @@ from fastmine.table import Table
 from fastmine.table.pooling import pool_rare_categories
 from fastmine.table.targets import frequencies
 from fastmine.tree.base import TreeClassifier
+from fastmine.tree.docstrings import PARTS
 from fastmine.tree.multiway_builder import build_multiway_tree
 from fastmine.tree.multiway_growth import MultiwayPolicy
 from fastmine_kernels.engine import criteria
@@ -54,26 +56,44 @@ class _Multiway(CategoricalLearner, TreeClassifier):
         return ~self.schema_.nominal
 
 
+@fill_doc(**PARTS)
 class ID3Classifier(_Multiway):
     """Quinlan's ID3: a branch for each value of the best column, until the rows agree or no column tells them apart.
 
-    criterion: "gain" (or "entropy"), "gain_ratio", "distance", or a function that chooses, as in Hunt's CLS. It gets a
-        dict from the name of each column that can split the node to its (values, classes) array of weights, and returns
-        a name, or None for a leaf.
-    bins: how numbers become intervals: "auto", "mdl", or a number of intervals of equal frequency.
-    max_depth, min_samples_split: limits on growth.
-    rare_categories: "auto" counts ids, names and other categories too rare to learn from as missing; "keep" does not.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    criterion : {"gain", "entropy", "gain_ratio", "distance"} or callable, default="gain"
+        How a node's column is chosen. "entropy" is "gain". A function chooses as in Hunt's CLS: it gets a dict from the
+        name of each column that can split the node to its (values, classes) array of weights, and returns a name, or
+        None for a leaf.
+    {bins}
+    {max_depth}
+    min_samples_split : int, default=2
+        The fewest rows in a node that splits.
+    {rare_categories}
+    {n_jobs}
+
+    Attributes
+    ----------
+    {class_tree_}
+    {cut_points_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.ID3Classifier().fit(X, y).get_depth()
+    2
     """
 
     def __init__(
         self,
         *,
-        criterion: str | Chooser = "gain",
-        bins: str | int = "auto",
+        criterion: Literal["gain", "entropy", "gain_ratio", "distance"] | Chooser = "gain",
+        bins: Literal["auto", "mdl"] | int = "auto",
         max_depth: int | None = None,
         min_samples_split: int = 2,
-        rare_categories: str = "auto",
+        rare_categories: Literal["auto", "keep"] = "auto",
         n_jobs: int | None = None,
     ) -> None:
         self.criterion = criterion
@@ -85,6 +105,10 @@ class ID3Classifier(_Multiway):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Cuts the numbers into intervals, and grows the tree.
+
+        {weighted_fit}
+        """
         if callable(self.criterion):
             criterion = criteria.ENTROPY
         else:
@@ -118,18 +142,41 @@ def _ask(chooser: Chooser, names: Sequence[str], policy: MultiwayPolicy, rows: n
     return LEAF if chosen is None else names.index(chosen)
 
 
+@fill_doc(**PARTS)
 class CHAIDClassifier(_Multiway):
     """Kass's CHAID: merges the values of each column that do not differ, and splits on the most significant column.
 
     Numbers, dates and ordered categoricals merge only with their neighbours. Missing values may join any group.
 
-    alpha_merge: two groups merge while the chi-square p-value of their difference is above this.
-    alpha_split: a node splits if a column's adjusted p-value is at most this.
-    bonferroni: whether to multiply a p-value by the number of ways to merge the column into that many groups.
-    bins: how numbers become intervals: a number of intervals of equal frequency, "mdl" or "auto".
-    max_depth, min_samples_split: limits on growth.
-    min_samples_leaf: a group with fewer rows joins the one that is most like it.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    alpha_merge : float, default=0.05
+        Two groups merge while the chi-square p-value of their difference is above this.
+    alpha_split : float, default=0.05
+        A node splits if a column's adjusted p-value is at most this.
+    bonferroni : bool, default=True
+        Whether to multiply a p-value by the number of ways to merge the column into that many groups.
+    bins : {"auto", "mdl"} or int, default=10
+        How numbers become intervals: so many of equal frequency, or as for `ID3Classifier`.
+    {max_depth}
+    min_samples_split : int, default=2
+        The fewest rows in a node that splits.
+    min_samples_leaf : int, default=1
+        A group with fewer rows joins the one that is most like it.
+    {n_jobs}
+
+    Attributes
+    ----------
+    {class_tree_}
+    {cut_points_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> tree = fastmine.CHAIDClassifier(max_depth=1).fit(X, y)
+    >>> X.columns[tree.feature_importances_.argmax()]
+    'loan'
     """
 
     _most_categories = 4096  # every pair of them is compared
@@ -140,7 +187,7 @@ class CHAIDClassifier(_Multiway):
         alpha_merge: float = 0.05,
         alpha_split: float = 0.05,
         bonferroni: bool = True,
-        bins: str | int = 10,
+        bins: Literal["auto", "mdl"] | int = 10,
         max_depth: int | None = None,
         min_samples_split: int = 2,
         min_samples_leaf: int = 1,
@@ -157,6 +204,10 @@ class CHAIDClassifier(_Multiway):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Cuts the numbers into intervals, and grows the tree.
+
+        {weighted_fit}
+        """
         test = ChiSquare(
             _log_level("alpha_merge", self.alpha_merge),
             _log_level("alpha_split", self.alpha_split),
