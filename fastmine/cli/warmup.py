@@ -74,6 +74,8 @@ def _neighbors(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for n_categories in (3, 300):  # codes of one byte, and of two
         categories = (values.rank() % n_categories).astype("category").to_frame()
         fastmine.NearestNeighbors(algorithm="brute").fit(categories).kneighbors(categories[:9])
+    few = X.select_dtypes("number").rank()  # even enough to be searched by bytes
+    fastmine.NearestNeighbors(algorithm="brute").fit(few).kneighbors(few[:9])
     flat = values.to_numpy()[:, None] + weights[:, None] * range(48)  # wide enough to be projected
     search = fastmine.NearestNeighbors(algorithm="brute", metric="cosine").fit(flat)
     search.kneighbors(flat[:9])

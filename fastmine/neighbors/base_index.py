@@ -27,6 +27,12 @@ class NeighborRequest(NamedTuple):
     max_queries: int = 1 << 18  # in one `NeighborLists`
 
 
+def new_shortlist(k: int, capacity: int, limits: np.ndarray, floors: np.ndarray, starts: np.ndarray) -> Shortlist:
+    n = len(limits)
+    points, values = np.empty((n, capacity), np.int64), np.empty((n, capacity))
+    return Shortlist(np.full((n, k), np.inf), limits, floors, np.zeros(n, np.int64), points, values, starts)
+
+
 class BaseIndex:
     """`point_of` gives each training row's point, and `members` each point's rows. Empty without duplicates."""
 
@@ -53,11 +59,8 @@ class BaseIndex:
         """Searches once, and again with longer shortlists for the queries that overflow, which `search` reports."""
         n, k = len(numbers), request.k
         limits, capacity = retry or (np.full(n, np.inf), self._capacity(k))
-        sizes = np.zeros(n, np.int64)
-        points, values = np.empty((n, capacity), np.int64), np.empty((n, capacity))
-        shortlist = Shortlist(
-            np.full((n, k), np.inf), limits, queries.floors, sizes, points, values, self.members.starts
-        )
+        shortlist = new_shortlist(k, capacity, limits, queries.floors, self.members.starts)
+        sizes, points, values = shortlist.sizes, shortlist.points, shortlist.values
         if not k:
             limit_to_radius(shortlist, self._metric, queries, request.radius)
         found = NeighborLists(numbers, sizes, points, values)

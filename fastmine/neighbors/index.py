@@ -24,7 +24,6 @@ from fastmine_kernels.neighbors.votes import NeighborLists
 
 _BATCH_ROWS, _BATCH_CELLS = 1 << 18, 1 << 23  # of queries that are sorted together
 _TASK_NANOSECONDS = 4e5  # the least work that is worth a task
-_NEARBY = 500  # queries that fall among this many points are not sorted further
 
 
 class DenseIndex(BaseIndex):
@@ -50,7 +49,7 @@ class DenseIndex(BaseIndex):
         leaf_size = searches.BLOCK if algorithm == "brute" else -(-2 * leaf_size // PANEL) * PANEL
         tree = grow_tree(keys, reduced, min(leaf_size, len(keys)), n_threads)
         self._data = searches.SearchData(tree, reduced, metric, points, keys)
-        self.search = choose_search(self._data, algorithm, k)(self._data, n_threads)
+        self.search = choose_search(self._data, algorithm, k, n_threads)
         self.name, self._metric, self._n_points = self.search.name, metric, len(points)
 
     def visit(
@@ -103,7 +102,7 @@ class DenseIndex(BaseIndex):
         places = np.empty(len(rows), np.int64)
 
         def place(span: slice) -> None:
-            locate(self._data.tree, self._queries(rows[span]).keys, _NEARBY, places[span])
+            locate(self._data.tree.nodes, self._queries(rows[span]).keys, places[span])
             places[span] = places[span] << _BATCH_ROWS.bit_length() | np.arange(span.start, span.stop)
 
         threads.run(place, threads.spans(len(rows), BLOCK_CELLS // 2 // self._data.points.shape[1]), n_threads)

@@ -1,4 +1,4 @@
-"""The ways to search: one through the k-d tree, and three of brute force."""
+"""The ways to search: one through the k-d tree, and four of brute force."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.neighbors.space import padded
 from fastmine.neighbors.tree import TASK_CELLS, blocks_of, sizes_of
-from fastmine_kernels.neighbors import matches, products, scan
+from fastmine_kernels.neighbors import matches, products, quantized, scan
 from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, ReducedMetric
 from fastmine_kernels.neighbors.shortlist import Shortlist
 from fastmine_kernels.neighbors.tree import STACK, KDTree
@@ -28,10 +28,10 @@ class SearchData(NamedTuple):
     keys: np.ndarray
 
 
-def _plan_panels(data: SearchData, size: int) -> tuple[np.ndarray, int, list[np.ndarray]]:
+def _plan_panels(data: SearchData, size: int, points: int = PANEL) -> tuple[np.ndarray, int, list[np.ndarray]]:
     """Each block's first panel by node, the number of panels, and the blocks in groups for threads."""
     blocks = blocks_of(data.tree, size)
-    counts = -(-sizes_of(data.tree)[blocks] // PANEL)
+    counts = -(-sizes_of(data.tree)[blocks] // points)
     first = np.zeros(len(data.tree.nodes), np.int64)
     first[blocks] = np.cumsum(counts) - counts
     groups = threads.spans(len(blocks), -(-len(blocks) // (1 + data.keys.size // TASK_CELLS)))
@@ -72,9 +72,8 @@ class TreeSearch:
 
     def fill(self, shortlist: Shortlist, queries: Queries) -> None:
         tree, reduced, metric, points, _ = self._data
-        scan.walk(
-            shortlist, tree, self._panels, reduced, metric, points, queries, np.empty(STACK, np.int64), np.empty(PANEL)
-        )
+        buffers = *np.empty((2, STACK), np.int64), np.empty(scan.RUN), np.empty(scan.RUN, np.uint32)
+        scan.walk(shortlist, tree, self._panels, reduced, metric, points, queries, *buffers)
 
 
 class PlainSweep:
@@ -174,4 +173,64 @@ class ProductSweep:
             active,
             views,
             found,
+        )
+
+
+SearchMethod = TreeSearch | PlainSweep | ProductSweep | MatchSweep
+
+
+class ByteSweep:
+    """Beats `fallback` if a query measures under `n_affordable` points. One far from the rows would measure all."""
+
+    name = "brute"
+
+    def __init__(
+        self, data: SearchData, n_threads: int, block_size: int, fallback: type[SearchMethod], n_affordable: float
+    ) -> None:
+        first, n_tiles, groups = _plan_panels(data, block_size, quantized.TILE)
+        factors = data.reduced.factors
+        codes = quantized.Codes(
+            block_size,
+            first,
+            centres=np.empty((n_tiles, len(factors))),
+            scales=np.empty(n_tiles),
+            errors=np.empty(n_tiles),
+            terms=aligned((n_tiles, quantized.TILE), np.uint16),
+            codes=aligned((n_tiles, -(-data.keys.shape[1] // 2), quantized.TILE, 2), np.int8),
+        )
+
+        def fill(blocks: np.ndarray) -> None:
+            buffers = np.zeros(len(factors)), np.empty(len(factors), np.int32)
+            quantized.fill_codes(codes, data.tree, data.keys, factors, blocks, *buffers)
+
+        threads.run(fill, groups, n_threads)
+        self._data, self._codes, self._n_affordable, self._fallback_type = data, codes, n_affordable, fallback
+        self._fallback: SearchMethod | None = None
+        self.nanoseconds, self.tile = _query_cost(data.keys.size / 8, 384)
+
+    def fill(self, shortlist: Shortlist, queries: Queries) -> None:
+        if self.try_to_fill(
+            shortlist, queries, 2 + 16 / max(1, len(queries.keys))
+        ):  # a few queries may just be unlucky
+            return
+        shortlist.heaps[:], shortlist.sizes[:], shortlist.limits[:] = np.inf, 0, abs(shortlist.limits)
+        self._fallback = self._fallback or self._fallback_type(self._data, 1)
+        self._fallback.fill(shortlist, queries)
+
+    def try_to_fill(self, shortlist: Shortlist, queries: Queries, allowance: float) -> bool:
+        """Gives up, with False, once the queries have measured `allowance` times what they can afford."""
+        tree, reduced, metric, points, _ = self._data
+        n_queries, run = len(queries.keys), quantized.MAX_TILES * quantized.TILE
+        stack, home_blocks, active = np.empty((3, STACK + n_queries), np.int64)
+        work = quantized.Workspace(
+            codes=np.empty((n_queries, self._codes.codes.shape[1]), np.uint32),
+            terms=np.empty(n_queries, np.uint16),
+            errors=np.empty(n_queries),
+            rounded=np.empty(len(reduced.factors), np.int32),
+            sums=aligned((2, run), np.uint16),
+            backlog=np.empty((quantized.BACKLOG + run, 2), np.int64),
+        )
+        budget = int(allowance * self._n_affordable * n_queries)
+        return quantized.sweep_codes(
+            shortlist, tree, self._codes, reduced, metric, points, queries, stack, home_blocks, active, work, budget
         )

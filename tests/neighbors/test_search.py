@@ -12,7 +12,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from fastmine import NearestNeighbors
-from fastmine.neighbors import base_index, columns, index, projection, searches
+from fastmine.neighbors import base_index, choice, columns, index, projection, searches
 from fastmine.reference import neighbors as reference
 
 pytestmark = pytest.mark.kernels
@@ -98,7 +98,7 @@ def test_every_metric_takes_categories_missing_values_scales_and_weights(metric,
 @pytest.mark.parametrize("levels", [1, 2, 7, 9, 60])
 @pytest.mark.usefixtures("small_blocks")
 def test_the_integer_filter_keeps_neighbours_whose_categories_share_an_axis(levels, monkeypatch):
-    monkeypatch.setattr(index, "choose_search", lambda *_: searches.ProductSweep)
+    monkeypatch.setattr(index, "choose_search", lambda data, *_: searches.ProductSweep(data, 1))
     rng, nominal = np.random.default_rng(levels), [0, 3, 17]
     table = 0.2 * rng.normal(size=(440, 18))
     table[:, nominal] = np.where(rng.random((440, 3)) < 0.1, np.nan, rng.integers(levels, size=(440, 3)))
@@ -134,6 +134,53 @@ def test_a_table_of_categories_is_searched_by_counting_its_matches(n_rows, width
 def test_a_deviation_that_underflows_is_not_taken_for_that_of_a_constant():
     with pytest.raises(ValueError, match="too far from the scale"):
         NearestNeighbors(n_neighbors=1, scale="standard").fit([[0], [1e-315], [3e-315]])
+
+
+def search_by_bytes(monkeypatch, block_size, n_affordable=1e9):
+    def choose(data, *_):
+        return searches.ByteSweep(data, 1, block_size, searches.ProductSweep, n_affordable)
+
+    monkeypatch.setattr(searches, "BLOCK", block_size)
+    monkeypatch.setattr(index, "choose_search", choose)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("block_size", "n_affordable"), [(70, 1e9), (4096, 1e9), (70, 20)])
+def test_bytes_lose_no_neighbour_of_queries_near_or_far(shape, block_size, n_affordable, monkeypatch):
+    search_by_bytes(monkeypatch, block_size, n_affordable)
+    rng = np.random.default_rng(14)
+    for d, k in [(1, 3), (6, 32), (7, 33), (35, 1)]:
+        rows, queries = np.split(SHAPES[shape](rng, 1115, d), [1100])
+        queries[:4] += np.ptp(rows, axis=0) * np.c_[[0.5, -1, 3, -1e3]]
+        table = cdist(queries, rows)
+        model = NearestNeighbors(n_neighbors=k, algorithm="brute").fit(rows)
+        lengths, found = model.kneighbors(queries, len(rows))
+        np.testing.assert_allclose(lengths, np.sort(table), rtol=1e-13)
+        np.testing.assert_array_equal(model.kneighbors(queries), (lengths[:, :k], found[:, :k]))
+        within = model.radius_neighbors(queries, lengths[-1, 300], return_distance=False)
+        assert list(map(len, within)) == (lengths <= lengths[-1, 300]).sum(axis=1).tolist()
+
+
+@pytest.mark.parametrize("d", [1, 2, 9, 10])
+def test_bytes_survive_a_point_and_a_query_that_round_apart_in_every_column(d, monkeypatch):
+    search_by_bytes(monkeypatch, 70)
+    rows = np.array([[-64], [64], [10.499], [-21.499]]).repeat(d, 1)  # the first two leave the scale at 1
+    model = NearestNeighbors(algorithm="brute").fit(rows)
+    for query in np.arange(-140, 140, 7)[:, None, None] + np.full((1, d), 0.501):
+        for row, radius in enumerate(reference.distances(rows, query)[0]):
+            assert row in model.radius_neighbors(query, radius, return_distance=False)[0]
+
+
+def test_bytes_serve_even_rows_and_hand_far_queries_over():
+    rows = np.random.default_rng(15).random((20_000, 20))
+    model = NearestNeighbors().fit(rows)
+    search = model.memory_.index.search
+    for shift in (0.01, 9):
+        queries = rows[:50] + shift
+        np.testing.assert_array_equal(model.kneighbors(queries)[1], np.argsort(cdist(queries, rows))[:, :5])
+        assert (search._fallback is None) == (shift < 1)
+    rows[::50] *= 1000
+    assert type(NearestNeighbors(algorithm="brute").fit(rows).memory_.index.search) is searches.ProductSweep
 
 
 @pytest.mark.parametrize("k", [1, 7, 150])
@@ -224,7 +271,8 @@ def test_hard_cases(algorithm, rows, query, scale, row, length):
 @pytest.mark.parametrize("seed", range(60))
 @pytest.mark.usefixtures("small_blocks")
 @pytest.mark.filterwarnings("error")
-def test_no_bound_loses_a_neighbour_that_ranking_every_row_finds(seed):
+def test_no_bound_loses_a_neighbour_that_ranking_every_row_finds(seed, monkeypatch):
+    monkeypatch.setattr(choice, "_MIN_BYTE_POINTS", 0)
     rng = np.random.default_rng(seed)
     d, n, k = rng.integers(1, 24), rng.integers(20, 400), rng.integers(1, 20)
     table = SHAPES[rng.choice(list(SHAPES))](rng, n + 12, d) * 10.0 ** rng.choice([0, 0, -290, -150, 150, 270])
@@ -316,7 +364,7 @@ def test_memory_beyond_the_answer_does_not_grow_with_the_queries(monkeypatch):
     assert overhead(60_000) < 1.2 * overhead(6000)
 
 
-@pytest.mark.parametrize(("d", "expected"), [(2, "kd_tree"), (5, "kd_tree"), (20, "brute"), (200, "brute")])
+@pytest.mark.parametrize(("d", "expected"), [(2, "kd_tree"), (4, "kd_tree"), (20, "brute"), (200, "brute")])
 def test_auto_picks_the_clear_winner(d, expected):
     assert NearestNeighbors().fit(np.random.default_rng(8).random((20_000, d))).algorithm_ == expected
 

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.kernels
 SAMPLES = """
 from fastmine_kernels.runtime.intrinsics import is_less, load, mask_at_most, popcount, store, store_chosen
 from fastmine_kernels.runtime.jit import kernel
+from fastmine_kernels.runtime.narrow import byte_products, sorted_lanes
 
 @kernel()
 def count_and_compare(values, out, flags):
@@ -24,6 +25,11 @@ def count_and_compare(values, out, flags):
 def choose_lanes(wide, narrow, bits):
     store_chosen(wide, 5, load(wide, 0, 4), bits)
     store_chosen(narrow, 9, load(narrow, 0, 8), bits)
+
+@kernel()
+def multiply_and_sort(codes, word, out):
+    store(out, 0, byte_products(load(codes, 0, 128), word))
+    store(out, 64, sorted_lanes(load(out, 0, 32)))
 """
 
 
@@ -54,3 +60,16 @@ def test_chosen_lanes_are_stored_alike_on_any_processor(samples, monkeypatch, po
             assert array[lanes + 1 :][: len(chosen)].tolist() == chosen
         assert (wide[[4, 9]] >> 40).tolist() == [4, 9]
         assert narrow[[8, 17]].tolist() == [8, 17]
+
+
+@pytest.mark.parametrize("lacking", [(), ("avx512",), ("avx512", "avx2")])
+def test_bytes_are_multiplied_alike_on_any_processor(samples, monkeypatch, lacking):
+    codegen = cpu_target.target_context.codegen()
+    features = [name for name in codegen._tm_features.split(",") if not name[1:].startswith(lacking)]
+    monkeypatch.setattr(codegen, "_tm_features", ",".join(features))
+    codes, out = np.random.default_rng(0).integers(-64, 65, (64, 2), np.int8), np.zeros(96, np.uint16)
+    codes[:2] = [[64], [-64]]
+    for a, b in [(255, 255), (0, 131), (200, 7)]:
+        samples.multiply_and_sort(codes, (a + 256 * b) * 0x10001, out)
+        assert out[:64].tolist() == (codes @ np.array([a, b]) % 2**16).tolist()
+        assert out[64:].tolist() == sorted(out[:32])

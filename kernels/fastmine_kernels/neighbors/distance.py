@@ -8,8 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.runtime.intrinsics import keep_rolled, lane_sum, larger, load, multiply_add, smaller, splat
+from fastmine_kernels.runtime.intrinsics import (
+    keep_rolled,
+    lane_sum,
+    larger,
+    load,
+    multiply_add,
+    smaller,
+    splat,
+    vector_of,
+)
 from fastmine_kernels.runtime.jit import helper, inline
+from fastmine_kernels.runtime.narrow import lane_at
 
 MINKOWSKI, COSINE, GOWER = range(3)
 QUAD = 4  # rows that are read as vectors are padded with zeros to a multiple of this
@@ -48,6 +58,12 @@ class Queries(NamedTuple):
 
 
 @inline
+def first_bits(n_points: int) -> int:
+    """A bit for each of at least one point, as far as 64 bits reach."""
+    return ~(-2 << (min(n_points, 64) - 1))
+
+
+@inline
 def add_terms(total: Any, differences: Any, factors: Any, caps: Any, order: int, mixed: bool) -> Any:
     """Adds a vector of differences to a vector of reduced distances. A NaN adds nothing."""
     if mixed:
@@ -66,19 +82,35 @@ def add_terms(total: Any, differences: Any, factors: Any, caps: Any, order: int,
 
 
 @inline
-def distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float) -> float:
-    if metric.kind == MINKOWSKI and metric.p == 2.0:  # the commonest case, kept short
-        total, lost = extra * extra, 0.0
-        for column in range(len(query)):
-            term = _term(metric, column, abs(point[column] - query[column]))
-            total, lost = _add_exactly(total, lost, term * term)
-        if _LEAST_SAFE < total < np.inf:
-            return np.sqrt(total + lost)
-    return _any_distance(metric, point, query, extra)
+def take_four(values: np.ndarray, indices: Any) -> Any:
+    a, b = values[np.uint64(lane_at(indices, 0))], values[np.uint64(lane_at(indices, 1))]
+    return vector_of((a, b, values[np.uint64(lane_at(indices, 2))], values[np.uint64(lane_at(indices, 3))]))
+
+
+@inline
+def fill_distances(
+    metric: Metric, points: np.ndarray, listed: np.ndarray, query: np.ndarray, extra: float, out: np.ndarray
+) -> None:
+    """The exact distances of the listed points. Euclidean ones, the commonest, are summed four at a time."""
+    last = len(listed) - 1
+    for first in range(0, len(listed), QUAD):
+        total = lost = splat(0.0, QUAD)
+        if metric.kind == MINKOWSKI and metric.p == 2.0:
+            a, b = points[np.uint64(listed[first])], points[np.uint64(listed[min(first + 1, last)])]
+            c, d = points[np.uint64(listed[min(first + 2, last)])], points[np.uint64(listed[min(first + 3, last)])]
+            total = total + extra * extra
+            for column in range(len(query)):
+                differences = abs(vector_of((a[column], b[column], c[column], d[column])) - query[column])
+                terms = smaller(differences, metric.caps[column]) / metric.spans[column] * metric.weights[column]
+                total, lost = _add_exactly(total, lost, terms * terms)
+        for index in range(first, min(first + QUAD, len(listed))):
+            squares = lane_at(total + lost, index - first)
+            is_safe = _LEAST_SAFE < squares < np.inf
+            out[index] = np.sqrt(squares) if is_safe else distance(metric, points[listed[index]], query, extra)
 
 
 @helper
-def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float) -> float:
+def distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float) -> float:
     if metric.kind == COSINE:  # both have length 1 or 0
         dot = squares = 0.0
         for column in range(len(query)):
@@ -93,7 +125,7 @@ def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: f
         for column in range(len(query)):
             difference = abs(point[column] - query[column])
             if not np.isnan(difference):
-                term = _term(metric, column, difference)
+                term = min(difference, metric.caps[column]) / metric.spans[column] * metric.weights[column]
                 largest = max(largest, term)
                 present += metric.weights[column]
                 total, lost = _add_exactly(total, lost, power(term / divisor, p))
@@ -109,13 +141,7 @@ def _any_distance(metric: Metric, point: np.ndarray, query: np.ndarray, extra: f
 
 
 @inline
-def _term(metric: Metric, column: int, difference: float) -> float:
-    cap = metric.caps[column]
-    return (difference if difference < cap else cap) / metric.spans[column] * metric.weights[column]
-
-
-@inline
-def _add_exactly(total: float, lost: float, term: float) -> tuple[float, float]:
+def _add_exactly(total: Any, lost: Any, term: Any) -> tuple[Any, Any]:
     """Compensated summation (Knuth's two-sum), so that the order of the columns breaks no tie."""
     result = total + term
     added = result - total
@@ -158,8 +184,15 @@ def squares_up_to(limit: float, point: np.ndarray, query: np.ndarray, metric: Me
             done += PANEL
         total += lane_sum(sums)
     if total <= limit:
-        for column in range(done, len(query)):
-            total += (min(abs(point[column] - query[column]), metric.caps[column]) * metric.factors[column]) ** 2
+        quad = splat(0.0, QUAD)
+        for column in range(done, len(query) & -QUAD, QUAD):
+            steps = abs(load(point, column, QUAD) - load(query, column, QUAD))
+            four = smaller(steps, load(metric.caps, column, QUAD)) * load(metric.factors, column, QUAD)
+            quad = multiply_add(four, four, quad)
+        total += lane_sum(quad)
+        for column in range(len(query) & -QUAD, len(query)):
+            term = min(abs(point[column] - query[column]), metric.caps[column]) * metric.factors[column]
+            total += term * term
     return total
 
 
@@ -168,4 +201,4 @@ def measure(metric: Metric, point: np.ndarray, query: np.ndarray, extra: float, 
     """A point's exact distance, in reduced form, or some value above `limit`."""
     if metric.euclidean:
         return squares_up_to(limit, point, query, metric)
-    return to_reduced(metric, _any_distance(metric, point, query, extra), query)
+    return to_reduced(metric, distance(metric, point, query, extra), query)

@@ -8,11 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, ReducedMetric, add_terms, measure
-from fastmine_kernels.neighbors.shortlist import Shortlist, offer
+from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, ReducedMetric, add_terms, first_bits, measure
+from fastmine_kernels.neighbors.shortlist import Shortlist, append, offer, tighten
 from fastmine_kernels.neighbors.tree import KDTree, box_distance, next_block, point_at, start_sweep
-from fastmine_kernels.runtime.intrinsics import load, mask_at_most, splat, store, trailing_zeros
-from fastmine_kernels.runtime.jit import inline, kernel
+from fastmine_kernels.runtime.elementary import bits_of, from_bits
+from fastmine_kernels.runtime.intrinsics import load, mask_at_most, popcount, prefetch, splat, store, trailing_zeros
+from fastmine_kernels.runtime.jit import inline, int64, kernel
+from fastmine_kernels.runtime.narrow import joined, lane_at, leading_bits, minimum, sorted_lanes
+
+RUN = 4 * PANEL  # points of a leaf that the tree search takes at once
+_FEW = 20  # neighbours
+_PADDING = np.repeat([0.0, np.inf], PANEL)
 
 
 class Panels(NamedTuple):
@@ -37,25 +43,20 @@ def fill_panels(panels: Panels, tree: KDTree, keys: np.ndarray, blocks: np.ndarr
 
 
 @inline
-def _panel_distances(
-    panel: np.ndarray, key: np.ndarray, reduced: ReducedMetric, limit: float, values: np.ndarray
-) -> int:
-    """Stores the reduced distances of a panel's points, and returns a bit for each that is within the limit."""
+def _panel_distances(panel: np.ndarray, n_points: int, key: np.ndarray, reduced: ReducedMetric) -> Any:
+    """The reduced distances of a panel's first points, and infinity for the others."""
+    total = load(_PADDING, PANEL - min(n_points, PANEL), PANEL)
     if reduced.order == 2:  # constants give the commonest cases loops without branches
-        total = _sum_terms(panel, key, reduced, 2, reduced.mixed)
-    elif reduced.order == 1:
-        total = _sum_terms(panel, key, reduced, 1, reduced.mixed)
-    elif reduced.order == 0 and not reduced.mixed:
-        total = _sum_terms(panel, key, reduced, 0, False)
-    else:
-        total = _sum_terms(panel, key, reduced, reduced.order, reduced.mixed)
-    store(values, 0, total)
-    return mask_at_most(total, limit)
+        return _sum_terms(total, panel, key, reduced, 2, reduced.mixed)
+    if reduced.order == 1:
+        return _sum_terms(total, panel, key, reduced, 1, reduced.mixed)
+    if reduced.order == 0 and not reduced.mixed:
+        return _sum_terms(total, panel, key, reduced, 0, False)
+    return _sum_terms(total, panel, key, reduced, reduced.order, reduced.mixed)
 
 
 @inline
-def _sum_terms(panel: np.ndarray, key: np.ndarray, reduced: ReducedMetric, order: int, mixed: bool) -> Any:
-    total = splat(0.0, PANEL)
+def _sum_terms(total: Any, panel: np.ndarray, key: np.ndarray, reduced: ReducedMetric, order: int, mixed: bool) -> Any:
     for column in range(len(panel)):
         differences = load(panel, column * PANEL, PANEL) - key[column]
         total = add_terms(total, differences, reduced.factors[column], reduced.caps[column], order, mixed)
@@ -74,7 +75,6 @@ def _admit(
     values: np.ndarray,
     passed: int,
 ) -> None:
-    passed &= (1 << min(len(members), PANEL)) - 1
     while passed:
         lane = trailing_zeros(passed)
         passed &= passed - 1
@@ -85,7 +85,44 @@ def _admit(
             offer(shortlist, query, point, value, value)
 
 
-@kernel()
+@inline
+def _tighten_by_lanes(shortlist: Shortlist, query: int, even: Any, odd: Any) -> None:
+    bits = int64(lane_at(sorted_lanes(joined(even, odd)), shortlist.heaps.shape[1] - 1))
+    tighten(shortlist, query, from_bits(min((bits + 1) << 32, bits_of(np.inf))))
+
+
+@inline
+def _leading_limit(shortlist: Shortlist, query: int) -> np.uint32:
+    return np.uint32(max(bits_of(shortlist.limits[query]), 0) >> 32)
+
+
+@inline
+def _move_path(tree: KDTree, reduced: ReducedMetric, key: np.ndarray, path: np.ndarray, depth: int) -> int:
+    """Leads a path from the root to the key's leaf, and returns its new depth. A nearby key shares most of it."""
+    while depth and box_distance(tree, path[depth], reduced, key) > 0:
+        depth -= 1
+    node = tree.nodes[path[depth]]
+    while node.left:
+        depth += 1
+        path[depth] = index = node.left + (key[np.uint64(node.column)] > node.cut)
+        node = tree.nodes[np.uint64(index)]
+    return depth
+
+
+@inline
+def _climb(tree: KDTree, reduced: ReducedMetric, key: np.ndarray, limit: float, path: np.ndarray, level: int) -> int:
+    """The next level up at which the path's sibling may be in reach, or 0. Most lie beyond a far cut."""
+    while level and reduced.order == 2 and not reduced.mixed:
+        node = tree.nodes[np.uint64(path[np.uint64(level - 1)])]
+        column = np.uint64(node.column)
+        gap = (key[column] - node.cut) * reduced.factors[column]
+        if not gap * gap > limit:
+            break
+        level -= 1
+    return level
+
+
+@kernel(unrolls=False)
 def walk(
     shortlist: Shortlist,
     tree: KDTree,
@@ -95,30 +132,69 @@ def walk(
     points: np.ndarray,
     queries: Queries,
     stack: np.ndarray,
+    path: np.ndarray,
     values: np.ndarray,
+    leading: np.ndarray,
 ) -> None:
-    """Tree search: takes each query through the leaves within its limit, nearer side first."""
+    """Tree search: takes each query through its own leaf, and then through those within its limit, nearer side first.
+
+    For a small k, the limit comes from the least distance in each of 32 lanes. The k-th of those is nearly the k-th of
+    all, and takes far less to keep than a heap.
+    """
+    limits, k = shortlist.limits, shortlist.heaps.shape[1]
+    by_lanes = reduced.tight and 0 < k <= _FEW and not len(shortlist.starts)
+    path[0] = depth = 0
     for query in range(len(queries.keys)):
         key = queries.keys[query]
-        stack[0], pending = 0, 1
-        while pending:
-            pending -= 1
-            index = stack[pending]
-            if box_distance(tree, index, reduced, key) > shortlist.limits[query]:
+        depth = level = _move_path(tree, reduced, key, path, depth)
+        stack[0], pending, n_new = path[depth], 1, 0
+        even = odd = leading_bits(splat(np.inf, PANEL))
+        while True:
+            if pending:
+                pending -= 1
+                index = stack[np.uint64(pending)]
+            else:
+                level = _climb(tree, reduced, key, limits[query], path, level) - 1
+                if level < 0:
+                    break
+                index = 2 * tree.nodes[path[level]].left + 1 - path[level + 1]
+            if box_distance(tree, index, reduced, key) > limits[query]:
                 continue
-            node = tree.nodes[index]
-            while node.left:
-                near = np.int64(key[node.column] > node.cut)
-                stack[pending], index = node.left + 1 - near, node.left + near
-                pending += 1
-                node = tree.nodes[index]
-            panel = panels.first[index]
-            for start in range(node.start, node.end, PANEL):
-                passed = _panel_distances(panels.keys[panel], key, reduced, shortlist.limits[query], values)
-                panel += 1
-                if passed:
-                    members = tree.order[start : node.end]
+            node = tree.nodes[np.uint64(index)]
+            if node.left:
+                while node.left:
+                    near = np.int64(key[np.uint64(node.column)] > node.cut)
+                    stack[np.uint64(pending)], index = node.left + 1 - near, node.left + near
+                    pending += 1
+                    node = tree.nodes[np.uint64(index)]
+                if box_distance(tree, index, reduced, key) > limits[query]:
+                    continue
+            panel = panels.first[np.uint64(index)]
+            for start in range(node.start, node.end, RUN):
+                members = tree.order[start : min(start + RUN, node.end)]
+                for lane in range(0, RUN, 8):
+                    prefetch(members, lane)
+                limit = _leading_limit(shortlist, query)
+                for lane in range(0, len(members), PANEL):
+                    distances = _panel_distances(panels.keys[np.uint64(panel)], len(members) - lane, key, reduced)
+                    panel, bits = panel + 1, leading_bits(distances)
+                    store(values, lane, distances)
+                    store(leading, lane, bits)
+                    even, odd = odd, minimum(even, bits)
+                passed = mask_at_most(load(leading, 0, RUN), limit) & first_bits(len(members))
+                if not by_lanes:
                     _admit(shortlist, metric, reduced.tight, points, queries, query, members, values, passed)
+                    continue
+                n_new += popcount(passed)
+                if n_new >= k:
+                    _tighten_by_lanes(shortlist, query, even, odd)
+                    passed, n_new = passed & mask_at_most(load(leading, 0, RUN), _leading_limit(shortlist, query)), 0
+                while passed:
+                    at = np.uint64(trailing_zeros(passed))
+                    passed &= passed - 1
+                    append(shortlist, query, members[at], values[at])
+        if n_new:
+            _tighten_by_lanes(shortlist, query, even, odd)
 
 
 @kernel()
@@ -147,8 +223,10 @@ def sweep(
         node, panel = tree.nodes[block], panels.first[block]
         for start in range(node.start, node.end, PANEL):
             for query in active[:n_active]:
-                passed = _panel_distances(panels.keys[panel], keys[query], reduced, limits[query], values)
+                distances = _panel_distances(panels.keys[panel], node.end - start, keys[query], reduced)
+                passed = mask_at_most(distances, limits[query])
                 if passed:
-                    members = tree.order[start : node.end]
+                    store(values, 0, distances)
+                    members, passed = tree.order[start : node.end], passed & first_bits(node.end - start)
                     _admit(shortlist, metric, reduced.tight, points, queries, query, members, values, passed)
             panel += 1

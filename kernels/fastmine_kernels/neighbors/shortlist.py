@@ -8,13 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import Metric, Queries, distance, to_reduced
-from fastmine_kernels.runtime.intrinsics import prefetch
+from fastmine_kernels.neighbors.distance import PANEL, Metric, Queries, fill_distances, to_reduced
+from fastmine_kernels.runtime.intrinsics import larger, load, prefetch, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel
+from fastmine_kernels.runtime.narrow import lane_at, leading_bits, sorted_lanes
 
 MARGIN = 2.0**-18  # relative; far above the rounding of any reduced distance
 LONG = 1024  # a longer shortlist is measured but not sorted: NumPy sorts many ties far faster
 _SHORT = 40
+_AHEAD = 2  # queries, whose points are on their way to the cache
+_LANES = np.arange(PANEL, dtype=np.uint32)
 
 
 class Shortlist(NamedTuple):
@@ -38,8 +41,19 @@ def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: flo
         if len(starts):
             for _ in range(1, min(len(heap), starts[point + 1] - starts[point])):
                 _replace_largest(heap, upper)
-        shortlist.limits[query] = min(shortlist.limits[query], max(heap[0] * (1 + MARGIN), shortlist.floors[query]))
+        tighten(shortlist, query, heap[0])
+    append(shortlist, query, point, lower)
 
+
+@inline
+def tighten(shortlist: Shortlist, query: int, upper: float) -> None:
+    """Lowers the limit, given that k points lie within `upper`."""
+    shortlist.limits[query] = min(shortlist.limits[query], max(upper * (1 + MARGIN), shortlist.floors[query]))
+
+
+@inline
+def append(shortlist: Shortlist, query: int, point: int, lower: float) -> None:
+    """Lists a point, for a search that sets the limit by itself."""
     points, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
     if size == len(points):
         kept = keep_within(shortlist.limits[query], points, values, size)
@@ -48,7 +62,7 @@ def offer(shortlist: Shortlist, query: int, point: int, lower: float, upper: flo
         else:
             shortlist.limits[query] *= -1  # no point passes any more, which ends this query's search
     if size < len(points):
-        points[size], values[size] = point, lower
+        points[np.uint64(size)], values[np.uint64(size)] = point, lower
     shortlist.sizes[query] = size + 1
 
 
@@ -79,7 +93,7 @@ def keep_within(limit: float, points: np.ndarray, values: np.ndarray, size: int)
     kept = 0
     for index in range(size):
         value = values[index]
-        points[kept], values[kept] = points[index], value
+        points[np.uint64(kept)], values[np.uint64(kept)] = points[index], value
         kept += value <= limit
     return kept
 
@@ -91,6 +105,30 @@ def limit_to_radius(shortlist: Shortlist, metric: Metric, queries: Queries, radi
         shortlist.limits[query] = max(reach * (1 + MARGIN), shortlist.floors[query]) if reach < np.inf else np.inf
 
 
+@inline
+def _prepare(shortlist: Shortlist, query: int, points: np.ndarray) -> None:
+    """Drops the listed points beyond the limit, and starts to fetch the others.
+
+    A short list is also put roughly in order, without a branch, so that sorting it by distance guesses few wrong.
+    """
+    listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
+    if size > len(listed):
+        return
+    size = shortlist.sizes[query] = keep_within(shortlist.limits[query], listed, values, size)
+    if size <= PANEL and len(listed) >= 2 * PANEL:
+        store(values, size, splat(np.inf, PANEL))
+        bounds = load(values, 0, PANEL)
+        order = sorted_lanes((leading_bits(larger(bounds, 0.0)) & -PANEL) + load(_LANES, 0, PANEL))
+        store(values, PANEL, bounds)
+        store(listed, PANEL, load(listed, 0, PANEL))
+        for index in range(size):
+            lane = PANEL + (lane_at(order, index) & (PANEL - 1))
+            listed[index], values[index] = listed[lane], values[lane]
+    for point in listed[:size]:
+        prefetch(points, point * points.shape[1])
+        prefetch(points, (point + 1) * points.shape[1] - 1)
+
+
 @kernel(unrolls=False)
 def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Queries, k: int, radius: float) -> bool:
     """Leaves the k nearest points within the radius, and their ties, in order. Tells whether any row overflowed."""
@@ -99,22 +137,21 @@ def rank(shortlist: Shortlist, metric: Metric, points: np.ndarray, queries: Quer
     if is_exact:
         for column in range(len(metric.spans)):
             is_exact &= metric.spans[column] == metric.weights[column] == 1.0
-    for query in range(len(shortlist.sizes)):
-        listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
-        if size <= len(listed):
-            shortlist.sizes[query] = keep_within(shortlist.limits[query], listed, values, size)
-            for point in listed[: shortlist.sizes[query]]:
-                prefetch(points, point * points.shape[1])
-    for query in range(len(shortlist.sizes)):
+    for query in range(-_AHEAD, len(shortlist.sizes)):
+        if query + _AHEAD < len(shortlist.sizes):
+            _prepare(shortlist, query + _AHEAD, points)
+        if query < 0:
+            continue
         listed, values, size = shortlist.points[query], shortlist.values[query], shortlist.sizes[query]
         if size > len(listed):
             overflowed = True
             continue
-        for index in range(size):
-            if is_exact and 1e-300 < values[index] < np.inf:
-                values[index] = max(values[index] / metric.unit, queries.extras[query])
-            else:
-                values[index] = distance(metric, points[listed[index]], queries.points[query], queries.extras[query])
+        is_known = is_exact
+        for index in range(size if is_exact else 0):
+            is_known &= 1e-300 < values[index] < np.inf
+            values[index] = max(values[index] / metric.unit, queries.extras[query])
+        if not is_known:
+            fill_distances(metric, points, listed[:size], queries.points[query], queries.extras[query], values)
         shortlist.sizes[query] = keep_nearest(listed, values, size, k, radius)
     return overflowed
 

@@ -8,14 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.neighbors.distance import PANEL, QUAD, ReducedMetric, add_terms
-from fastmine_kernels.runtime.intrinsics import lane_max, lane_sum, larger, load, prefetch, smaller, splat, store
+from fastmine_kernels.neighbors.distance import PANEL, QUAD, ReducedMetric, add_terms, take_four
+from fastmine_kernels.runtime.intrinsics import (
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    mask_at_most,
+    popcount,
+    prefetch,
+    smaller,
+    splat,
+    store,
+    store_chosen,
+)
 from fastmine_kernels.runtime.jit import helper, inline, kernel
 
-# A node owns order[start:end]. Its children are `left` and, above the cut, `left + 1`. A leaf has left == 0.
+# A node owns order[start:end]. Its children are `left` and, above the cut, `left + 1`. A leaf has left == 0,
+# and a cut that nothing lies above. Children come after their parent.
 NODE = np.dtype([(name, np.int64) for name in ("start", "end", "left", "column")] + [("cut", np.float64)], align=True)
 MAX_DEPTH = 64  # of one call of `grow`
 STACK = 2 * MAX_DEPTH + 2  # for a tree that is grown in two stages
+_ABREAST = 32
 
 
 class KDTree(NamedTuple):
@@ -42,7 +56,7 @@ def grow(
     while pending:
         pending -= 1
         node, depth = nodes[stack[pending, 0]], stack[pending, 1]
-        node.left = 0
+        node.left, node.column, node.cut = 0, 0, np.inf
         members = order[node.start : node.end]
         if len(members) <= leaf_size or depth == MAX_DEPTH:
             continue
@@ -67,13 +81,16 @@ def grow(
 @helper
 def _partition(values: np.ndarray, cut: float, members: np.ndarray, buffer: np.ndarray) -> int:
     """Moves the members above the cut to the end, in order, and returns the number of the others."""
-    for index in range(len(members)):  # a pass of its own, so that no read waits for the place of a write
-        buffer[index] = 2 * members[index] + (values[np.uint64(members[index])] > cut)
-    n_right = 0
-    for index in range(len(members)):
-        marked = buffer[index]
-        members[np.uint64(index - n_right)] = buffer[np.uint64(n_right)] = marked >> 1
-        n_right += marked & 1
+    n_left, n_right, n_whole = 0, 0, len(members) & -QUAD
+    for index in range(0, n_whole, QUAD):
+        quad = load(members, index, QUAD)
+        below = mask_at_most(larger(take_four(values, quad), -np.inf), cut)  # NaN goes left
+        store_chosen(members, n_left, quad, below)
+        store_chosen(buffer, n_right, quad, ~below)
+        n_left, n_right = n_left + popcount(below), n_right + QUAD - popcount(below)
+    for index in range(n_whole, len(members)):
+        member = members[index - n_right] = buffer[n_right] = members[index]
+        n_right += values[member] > cut
     right = members[len(members) - n_right :]
     for index in range(n_right):
         right[index] = buffer[index]
@@ -192,11 +209,48 @@ def descend(tree: KDTree, key: np.ndarray, size: int) -> int:
     return index
 
 
-@kernel()
-def locate(tree: KDTree, keys: np.ndarray, size: int, places: np.ndarray) -> None:
-    """Where each key falls in the tree's order, to within `size` points."""
-    for index in range(len(keys)):
-        places[index] = tree.nodes[descend(tree, keys[index], size)].start
+@kernel(unrolls=False)
+def locate(nodes: np.ndarray, keys: np.ndarray, places: np.ndarray) -> None:
+    """Where each key's leaf starts in the tree's order. Many keys descend side by side, so that none waits."""
+    for start in range(0, len(keys), _ABREAST):
+        own, indices, moved = keys[start : start + _ABREAST], places[start : start + _ABREAST], 1
+        for at in range(len(indices)):
+            indices[at] = 0
+        while moved:
+            moved = 0
+            for at in range(len(indices)):
+                index = indices[at]
+                node = nodes[np.uint64(index)]
+                child = node.left + (own[at, np.uint64(node.column)] > node.cut)
+                indices[at] = child if child > index else index
+                moved |= node.left
+        for at in range(len(indices)):
+            indices[at] = nodes[np.uint64(indices[at])].start
+
+
+@kernel(unrolls=False)
+def gather(keys: np.ndarray, members: np.ndarray, out: np.ndarray) -> None:
+    """`keys.take(members, axis=0)`, which fetches ahead."""
+    width = keys.shape[1]
+    for index in range(len(members)):
+        ahead = members[min(index + PANEL, len(members) - 1)] * width
+        prefetch(keys, ahead)
+        prefetch(keys, ahead + width - 1)
+        for column in range(width):
+            out[index, column] = keys[np.uint64(members[index]), column]
+
+
+@kernel(unrolls=False)
+def sort_by_place(places: np.ndarray, ends: np.ndarray, order: np.ndarray) -> None:
+    """A counting sort. `ends` starts as zeros, and is left with the start of each place in the order."""
+    for place in places:
+        ends[np.uint64(place)] += 1
+    for place in range(1, len(ends)):
+        ends[place] += ends[place - 1]
+    for index in range(len(places) - 1, -1, -1):
+        place = np.uint64(places[index])
+        ends[place] -= 1
+        order[np.uint64(ends[place])] = index
 
 
 @helper

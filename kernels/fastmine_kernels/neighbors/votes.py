@@ -46,6 +46,10 @@ def list_rows(
             prefetch(indices, cell)
         query, size = found.queries[at], 0
         lengths, rows = distances[query], indices[query]
+        if not (grouped or skip_own):
+            for rank in range(k):
+                lengths[rank], rows[rank] = found.distances[at, rank], found.points[at, rank]
+            continue
         for rank in range(found.sizes[at]):
             point, length = found.points[at, rank], found.distances[at, rank]
             start, stop = (members.starts[point], members.starts[point + 1]) if grouped else (point, point + 1)
