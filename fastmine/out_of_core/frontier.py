@@ -23,7 +23,7 @@ from fastmine_kernels.engine import building as engine
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine.search.best import NO_PLACE, SPLIT
 from fastmine_kernels.out_of_core import nodes as kernels
-from fastmine_kernels.out_of_core.nodes import ABSENT, Level
+from fastmine_kernels.out_of_core.nodes import Level
 from fastmine_kernels.runtime.intrinsics import LANES
 
 NODE = np.dtype(
@@ -106,7 +106,8 @@ class Frontier:
         self._terms = np.empty(min(n_rows + 1, _TABULATED))
         criteria.fill_terms(params.criterion, self._terms, slice(0, len(self._terms)))
         self._categories = new_orders(schema, n_classes, params.shrink_categories)  # the root's search fills them in
-        self._first_side, self._column_order = self._categories.starts, np.arange(len(schema.columns))
+        self._n_values = np.diff(self._categories.starts)  # of each nominal column, with missing values as one
+        self._column_order = np.arange(len(schema.columns))
         self._nodes = np.zeros(1, NODE)
         self._totals = np.zeros((1, self.stride))
         self._branches = np.empty(0, np.int64)
@@ -132,10 +133,10 @@ class Frontier:
         own = sum(array.nbytes for array in arrays) + size_in_bytes(self._categories)
         return own + self.finished_bytes(self._n_nodes, self._n_branches) + self._grafted_bytes
 
-    @property
-    def slot_bytes(self) -> int:
-        """What each node adds to a `level`."""
-        return (len(self.schema.columns) + 2) * (SPLIT.itemsize + 8 * self.stride + 16) + 2 * int(self._first_side[-1])
+    def slot_bytes(self, rows: np.ndarray) -> np.ndarray:
+        """The most that nodes with these rows each add to a `level`."""
+        n_branches = np.minimum(rows.astype(np.int64) * np.count_nonzero(self._n_values), self._n_values.sum())
+        return (len(self.schema.columns) + 2) * (SPLIT.itemsize + 8 * self.stride + 32) + 4 * n_branches
 
     def add_leaves(self, ids: np.ndarray, totals: np.ndarray, centres: np.ndarray | float = 0.0) -> np.ndarray:
         """Records new nodes as leaves, from unweighted totals. Returns those of them that need a search."""
@@ -167,19 +168,16 @@ class Frontier:
             self._column_order = column_order(level.splits["score"][0], level.costs[0])
         self.n_evaluated += int(level.splits["n_evaluated"].sum())
         best, nominal = level.splits[slots, columns], self.schema.nominal[columns] & (columns >= 0)
-        missing_side, n_branches = 1 - (best["place"] & 1), np.zeros(len(ids), np.int64)
-        branches = [np.empty(0, np.int64)]
-        for slot in np.flatnonzero(nominal):
-            sides = level.sides[slot, self._first_side[columns[slot]] : self._first_side[columns[slot] + 1]]
-            present = np.flatnonzero(sides[:-1] != ABSENT)
-            missing_side[slot], n_branches[slot] = sides[-1], len(present)
-            branches.append(2 * present + sides[present])
+        n_branches = np.where(nominal, best["n_levels"] - best["has_missing"], 0)
+        first, missing_side = level.first_branch[slots, columns], 1 - (best["place"] & 1)
+        with_missing = nominal & (best["has_missing"] > 0)
+        missing_side[with_missing] = level.branches[(first + n_branches)[with_missing]] & 1
+        branches = level.branches[_ranges(first, n_branches)]
         missing_side = np.where(best["has_missing"], missing_side, np.where(nominal, best["unseen_side"], -1))
         below, above = level.ends[slots, columns].T
         left = level.lefts[slots, columns]
         return self.split(
-            ids,
-            BestSplits(columns, best["cost"], below, above, missing_side, left, n_branches, np.concatenate(branches)),
+            ids, BestSplits(columns, best["cost"], below, above, missing_side, left, n_branches, branches)
         )
 
     def split(self, ids: np.ndarray, splits: BestSplits) -> tuple[np.ndarray, np.ndarray]:
@@ -278,13 +276,13 @@ class Frontier:
         nodes, totals, records = self._nodes[ids], self._totals[ids], np.zeros(len(ids), engine.NODE)
         for name in ("cost", "rows", "depth", "column", "n_branches", "missing_side"):
             records[name] = nodes[name]
-        records["weight"], counts = self._weigh(totals), nodes["n_branches"]
+        records["weight"] = self._weigh(totals)
         if self.n_classes:
             values = totals[:, : self.width] / records["weight"][:, None]
         else:
             values = _means(nodes["centre"], totals)
-        places = (nodes["first_branch"] - np.cumsum(counts) + counts).repeat(counts) + np.arange(counts.sum())
-        return _Part(records, values, self._branches[places], nodes["threshold"].copy())
+        branches = self._branches[_ranges(nodes["first_branch"], nodes["n_branches"])]
+        return _Part(records, values, branches, nodes["threshold"].copy())
 
     def _weigh(self, totals: np.ndarray) -> np.ndarray:
         """Weighs some totals in place, and returns each one's weight."""
@@ -299,6 +297,7 @@ class Frontier:
         shape = n_nodes, n_columns
         min_rows = min(params.min_rows, self.n_rows)
         min_weight = self._min_weight * (1 - 1e-12) or -math.inf
+        n_branches = np.minimum(totals[:, self.width, None].astype(np.int64), self._n_values[:n_columns])
         level = Level(
             criterion=params.criterion,
             width=self.width,
@@ -316,7 +315,8 @@ class Frontier:
             splits=np.zeros(shape, SPLIT),
             lefts=np.zeros((*shape, self.stride)),
             ends=np.full((*shape, 2), np.nan),
-            sides=np.full((n_nodes, self._first_side[n_columns]), ABSENT, np.uint8),
+            branches=np.empty(n_branches.sum(), np.int32),
+            first_branch=n_branches.cumsum().reshape(shape) - n_branches,
             categories=self._categories,
             is_root=is_root,
             finds_each_best=params.criterion == criteria.GAIN_RATIO or (is_root and self.max_depth > 1),
@@ -334,6 +334,11 @@ class Frontier:
 
 def _at_least(array: np.ndarray, length: int) -> np.ndarray:
     return array if length <= len(array) else lengthened(array, max(length, len(array) * 5 // 4))
+
+
+def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The numbers in some ranges, end to end."""
+    return (starts - np.cumsum(lengths) + lengths).repeat(lengths) + np.arange(lengths.sum())
 
 
 def _means(centres: np.ndarray, totals: np.ndarray) -> np.ndarray:

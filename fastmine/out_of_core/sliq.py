@@ -63,17 +63,18 @@ class _SliqGrower(ListGrower):
     def _set_length(self, length: int, n_open: int) -> None:
         """A pass notes each chunk's first rank, and the first and last chunk of each node."""
         self.length, self.chunks = length, threads.spans(length, self.chunk)
-        self.first_ranks = np.zeros((len(self.columns), len(self.chunks)), np.int32)
-        self.chunk_ranges = np.full((len(self.columns), 2, n_open), len(self.chunks), np.int32)
+        self.first_ranks = np.zeros((len(self.bands), len(self.chunks)), np.int32)
+        self.chunk_ranges = np.full((len(self.bands), 2, n_open), len(self.chunks), np.int32)
 
-    def segments(self, column: int, slots: slice, thread: int) -> Iterator[ListSegments]:
-        first, last = self.chunk_ranges[column, :, slots]
+    def segments(self, band: int, slots: slice, thread: int) -> Iterator[ListSegments]:
+        first, last = self.chunk_ranges[band, :, slots]
         n_slots = slots.stop - slots.start
         starts = np.zeros(n_slots + 1, np.int64)  # the last group holds the entries of all other nodes
-        _, found, out = self.buffers[thread].reshape(3, -1)
+        _, found, grouped = self.buffers[thread]
         for index, span in enumerate(self.chunks):
-            entries = self.read(column, span, thread)
-            self.first_ranks[column, index] = entries[0] >> self.sorted.rank_shift
+            entries = self.read(band, span, thread)
+            out = grouped[: entries.size].reshape(entries.shape)
+            self.first_ranks[band, index] = entries[0, 0] >> self.sorted.rank_shift
             kernels.group_by_node(self.classes, entries, slots.start, found, starts, out)
             present = np.flatnonzero(starts[1:] > starts[:-1])
             first[present], last[present] = np.minimum(first[present], index), index
@@ -99,14 +100,15 @@ class _SliqGrower(ListGrower):
         threads.run(lambda span: kernels.descend(records[span], slot_shift, by_mark), spans, self.n_threads)
         shrinks = 2 * rows.sum() <= self.length
         if shrinks:
-            run_steps(self._compact, range(len(self.columns)), self.n_threads)
+            run_steps(self._compact, range(len(self.bands)), self.n_threads)
             self.job.traffic.add(passes=self.fraction_read(slice(0)))
         self._set_length(int(rows.sum()) if shrinks else self.length, len(rows))
 
     def _cheaper_sides(self, column: int, slots: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, list[slice]]:
         """The side of each split that spans less of its list, and the chunks that hold those."""
-        first, last = self.chunk_ranges[column][:, slots]
-        cut = (np.searchsorted(self.first_ranks[column], nodes["threshold"], "right") - 1).clip(first, last)
+        band = self.sorted.places[column][0]
+        first, last = self.chunk_ranges[band][:, slots]
+        cut = (np.searchsorted(self.first_ranks[band], nodes["threshold"], "right") - 1).clip(first, last)
         sides = last - cut < cut - first
         plain = (nodes["n_branches"] == 0) & (nodes["missing_side"] < 0)
         first, last = np.where(plain & sides, cut, first), np.where(plain & ~sides, cut, last)
@@ -114,14 +116,15 @@ class _SliqGrower(ListGrower):
         return sides, [self.chunks[index] for index in np.flatnonzero(np.cumsum(opened - closed))]
 
     def _mark(self, column: int, sides: np.ndarray, parents: np.ndarray, span: slice, thread: int) -> Iterator[None]:
-        yield kernels.mark_rows(self.classes, self.read(column, span, thread), sides, parents, self.frontier.branches)
+        entries = self.read_list(column, span, thread)
+        yield kernels.mark_rows(self.classes, entries, sides, parents, self.frontier.branches)
 
-    def _compact(self, column: int, thread: int) -> Iterator[None]:
-        """Drops the rows of finished leaves from a list."""
+    def _compact(self, band: int, thread: int) -> Iterator[None]:
+        """Drops the rows of finished leaves from a band."""
         records, slot_shift, rank_shift = self.classes
         n_kept = 0
         for span in self.chunks:
-            entries = self.read(column, span, thread)
+            entries = self.read(band, span, thread)
             kept = entries[records.take(entries & (1 << rank_shift) - 1) >= 1 << slot_shift]
-            yield self.sorted.lists[column].write(n_kept, kept)
+            yield self.sorted.lists[band].write(n_kept, kept)
             n_kept += len(kept)

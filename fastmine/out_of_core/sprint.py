@@ -50,20 +50,21 @@ class _SprintGrower(ListGrower):
         self.bits = np.empty(min(-(-n_rows // 64), max(1, int(job.budget.left * _TABLE_SHARE) // 8)) + 1, np.uint64)
         job.budget.hold(self.bits.nbytes, "SPRINT's probe table")
         super().__init__(job, sorted_lists)
-        self.spares = new_regions(job.scratch, self.n_threads, n_rows)
+        self.spares = new_regions(job.scratch, self.n_threads, sorted_lists.width * n_rows)
         self.bounds = np.array([0, n_rows])  # of the open nodes
         self.pending: _PendingPartition | None = None
 
-    def segments(self, column: int, slots: slice, thread: int) -> Iterator[ListSegments]:
+    def segments(self, band: int, slots: slice, thread: int) -> Iterator[ListSegments]:
         if self.pending and slots.start == 0:
-            for entries, found, starts in self._partitioned(column, self.pending, thread):
+            for entries, found, starts in self._partitioned(band, self.pending, thread):
                 n_wanted = np.searchsorted(found, slots.stop)
                 yield self._segments(entries, found[:n_wanted], starts[: n_wanted + 1])
             return
         bounds = self.bounds[slots.start : slots.stop + 1]
-        for span, nodes in _chunks(bounds[:-1], bounds[1:], self.chunk):
+        whole = [(slice(0, self.length), slice(0, len(bounds) - 1))]
+        for span, nodes in whole if self.sorted.width > 1 else _chunks(bounds[:-1], bounds[1:], self.chunk):
             starts = (bounds[nodes.start : nodes.stop + 1] - span.start).clip(0, span.stop - span.start)
-            yield self._segments(self.read(column, span, thread), np.arange(nodes.start, nodes.stop), starts)
+            yield self._segments(self.read(band, span, thread), np.arange(nodes.start, nodes.stop), starts)
 
     def fraction_read(self, slots: slice) -> float:
         if self.pending and slots.start == 0:
@@ -85,39 +86,41 @@ class _SprintGrower(ListGrower):
             for column in np.unique(parents["column"][useful]):
                 won = useful[parents["column"][useful] == column]
                 for span, some in _chunks(spans[won, 0], spans[won, 1], self.chunk):
-                    ids, entries = won[some], self.read(column, span, 0)
+                    ids, entries = won[some], self.read_list(column, span, 0)
                     here = spans[ids] - span.start, parents[ids], small[ids]
                     kernels.fill_table(table, entries, *here, self.frontier.branches)
             if part.stop < self.sorted.n_rows:
-                run_steps(functools.partial(self._mark, table), range(len(self.columns)), self.n_threads)
+                run_steps(functools.partial(self._mark, table), range(len(self.bands)), self.n_threads)
                 self.job.traffic.add(passes=float(bounds[-1] / self.sorted.n_rows))
         self.pending = _PendingPartition(bounds, np.where(small[:, None], children, children[:, ::-1]), table)
         self.bounds = np.concatenate([[0], np.cumsum(rows, dtype=np.int64)])
+        self.length = int(self.bounds[-1])
 
-    def _mark(self, table: ProbeTable, column: int, thread: int) -> Iterator[None]:
-        for span in threads.spans(self.bounds[-1], self.chunk):
-            entries = self.read(column, span, thread)
-            kernels.probe(table, entries)
-            yield self.sorted.lists[column].write(span.start, entries)
+    def _mark(self, table: ProbeTable, band: int, thread: int) -> Iterator[None]:
+        for span in threads.spans(self.length, self.chunk):
+            entries = self.read(band, span, thread)
+            kernels.probe(table, entries.ravel())
+            yield self.sorted.lists[band].write(span.start, entries)
 
-    def _partitioned(self, column: int, pending: _PendingPartition, thread: int) -> Iterator[tuple[np.ndarray, ...]]:
-        """Rewrites a list into the thread's spare region, and yields the children's segments on the way."""
-        bounds, out, target = pending.bounds, self.buffers[thread, self.chunk :], self.spares[thread]
+    def _partitioned(self, band: int, pending: _PendingPartition, thread: int) -> Iterator[tuple[np.ndarray, ...]]:
+        """Rewrites a band into the thread's spare region, and yields the children's segments on the way."""
+        bounds, buffer, target = pending.bounds, self.buffers[thread, 1:].ravel(), self.spares[thread]
         places = self.bounds[:-1].copy()  # of each child's next entry
         slots, starts = np.empty((2, min(self.chunk, len(places)) + 1), np.int64)
         for span, nodes in _chunks(bounds[:-1], bounds[1:], self.chunk):
-            entries = self.read(column, span, thread)
-            kernels.probe(pending.table, entries)
+            entries = self.read(band, span, thread)
+            kernels.probe(pending.table, entries.ravel())
             here = bounds[nodes.start : nodes.stop + 1] - span.start
-            count = kernels.partition_entries(entries, here, pending.children[nodes], out, slots, starts)
+            count = kernels.partition_entries(entries, here, pending.children[nodes], buffer, slots, starts)
+            out = buffer[: len(entries) * starts[count]].reshape(len(entries), starts[count])
             if count and not self.is_last_pass:
                 shifts = places[slots[:count]] - starts[:count]
                 places[slots[:count]] += starts[1 : count + 1] - starts[:count]
                 firsts = [0, *(np.flatnonzero(shifts[1:] != shifts[:-1]) + 1).tolist()]
                 for first, last in zip(firsts, [*firsts[1:], count], strict=True):
-                    target.write(starts[first] + shifts[first], out[starts[first] : starts[last]])
+                    target.write(starts[first] + shifts[first], out[:, starts[first] : starts[last]])
             yield out, slots[:count], starts[: count + 1]
-        self.spares[thread], self.sorted.lists[column] = self.sorted.lists[column], target
+        self.spares[thread], self.sorted.lists[band] = self.sorted.lists[band], target
 
     def _segments(self, entries: np.ndarray, slots: np.ndarray, starts: np.ndarray) -> ListSegments:
         return ListSegments(entries, slots, starts, self.sorted.rank_shift, (1 << self.sorted.class_bits) - 1)

@@ -5,9 +5,11 @@ from dataclasses import fields
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from fastmine import DecisionTreeClassifier, SLIQClassifier, SPRINTClassifier
+from fastmine.core.threads import spans
 from fastmine.datasets import make_agrawal
 from fastmine.out_of_core import levels, presort, sprint
 
@@ -42,11 +44,14 @@ def assert_same_tree(ours, theirs, weighted=False):
 @pytest.mark.parametrize("seed", range(36))
 def test_random_tables(method, seed, monkeypatch):
     X, y, _ = made_table(seed, [40, 300, 900][seed % 5 % 3])
-    if seed % 7 < 5:  # many runs, chunks, groups of nodes and parts of the probe table
+    if seed % 7 < 4:  # a list to a band, and many chunks
+        monkeypatch.setattr(presort, "_BAND_ENTRIES", 200)
+        monkeypatch.setattr(levels, "_CHUNK", (97, 97))
+    if seed % 7 < 3:  # many runs
         monkeypatch.setattr(presort, "_RUN_ROWS", (70, 70))
         monkeypatch.setattr(presort, "_BUFFER", (16, 16))
-        monkeypatch.setattr(levels, "_CHUNK", (97, 97))
-        monkeypatch.setattr(levels.ListGrower, "_group_size", lambda self, n_open: max(5, n_open // 2))
+    if seed % 7 < 6:  # many groups of nodes, and parts of the probe table
+        monkeypatch.setattr(levels.ListGrower, "_groups", lambda _, ids: spans(len(ids), max(5, len(ids) // 2)))
         monkeypatch.setattr(sprint, "_TABLE_SHARE", 1e-6)
     if seed % 6 == 1:
         X = X.apply(lambda cells: cells.cat.as_ordered() if cells.dtype == "category" else cells)
@@ -62,6 +67,26 @@ def test_real_limits(method, limit):
     X["loan"] = (X["loan"] - 1e5).where(X["age"] % 7 > 0)
     model = method(memory_limit=limit, max_depth=8).fit(X, y)
     assert_same_tree(model.tree_, DecisionTreeClassifier(max_depth=8).fit(X, y).tree_)
+
+
+@pytest.mark.parametrize("limit", ["3MB", "1GB"])
+def test_many_short_lists(method, limit):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(500, 120))).add_prefix("x").mask(rng.random((500, 120)) < 0.05)
+    X.iloc[:, ::3] = X.iloc[:, ::3].round() / 3
+    X = X.assign(**{f"c{size}": pd.Categorical(rng.integers(size, size=500)) for size in range(2, 40, 3)})
+    y = (X["x70"] + X["x3"] + rng.normal(size=500) > 0) + X["c17"].cat.codes % 2
+    model = method(memory_limit=limit, n_jobs=2).fit(X, y)
+    assert_same_tree(model.tree_, DecisionTreeClassifier().fit(X, y).tree_)
+
+
+def test_many_categories_take_no_more_passes_than_few(method):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": pd.Categorical(rng.integers(10_000, size=20_000)), "x": rng.normal(size=20_000)})
+    y = X["x"] + rng.normal(size=len(X)) > 0
+    model = method(memory_limit="8MB", max_depth=10, n_jobs=1).fit(X, y)
+    assert_same_tree(model.tree_, DecisionTreeClassifier(max_depth=10).fit(X, y).tree_)
+    assert model.traffic_["passes"] < 2 * 10
 
 
 def test_values_that_differ_in_their_last_bit(method):

@@ -43,7 +43,7 @@ def concatenated(parts: list[NodeGroup]) -> NodeGroup:
 
 
 class RainForestGrower:
-    """BestSplits nodes by asking `RowStore` about them. An answer's tallies exist `n_copies` times while it is made."""
+    """Splits nodes by asking `RowStore` about them. An answer's tallies exist `n_copies` times while it is made."""
 
     def __init__(
         self,
@@ -70,7 +70,7 @@ class RainForestGrower:
         n_values = int((spec.coding.n_codes * schema.nominal).max())
         n_sums = (n_values + min(1 << min(n_values, MAX_EXHAUSTIVE), 1 << MAX_EXHAUSTIVE - 1)) if n_values else 0
         budget.hold(n_sums * (16 * frontier.stride + 64), "the search of a column's categories")
-        self._node_bytes = 2 * frontier.slot_bytes
+        self._node_bytes = 2 * int(frontier.slot_bytes(frontier.nodes["rows"])[0])
         self._most_bins = FEWEST_BINS
         self._least_bytes = (self._node_bytes + self._set_bytes(self._root).max()) / _FOR_SETS / _USED
         budget.require(self._least_bytes, "the largest AVC-set")
@@ -109,7 +109,7 @@ class RainForestGrower:
         return self._open(rows, self._root, self._least_y, np.append(class_counts, self.spec.n_rows)[None])
 
     def split_level(self, rows: RowStore, nodes: NodeGroup) -> NodeGroup:
-        """BestSplits nodes, as many at a time as fit, and returns the children that want a search."""
+        """Splits nodes, as many at a time as fit, and returns the children that want a search."""
         sizes = self.sizes(nodes)
         start, parts = 0, []
         while start < len(sizes):

@@ -28,7 +28,9 @@ _PACKED_CLASSES, _PACKED_ENTRIES = 8, 255  # a byte of a register counts each cl
 
 
 class ListSegments(NamedTuple):
-    entries: np.ndarray
+    """A chunk of a band of lists. Several lists are read only whole, so they have the same segments."""
+
+    entries: np.ndarray  # (lists, entries)
     slots: np.ndarray  # each segment's node
     starts: np.ndarray  # in `entries`, and one more
     rank_shift: int
@@ -36,10 +38,10 @@ class ListSegments(NamedTuple):
 
 
 class ListCursors(NamedTuple):
-    """How far one numeric list has got in each node, and one thread's working memory."""
+    """How far a band's numeric lists have got in each node, and one thread's working memory."""
 
-    known: np.ndarray  # by slot, the tally of the values so far
-    missing: np.ndarray  # by slot, the tally of the missing values
+    known: np.ndarray  # (lists, slots): the tally of the values so far
+    missing: np.ndarray  # the tally of the missing values
     last_rank: np.ndarray
     best_scores: np.ndarray  # by slot, over all lists; threads share it, and a lost update only prunes less
     edges: np.ndarray  # the tally before each block of a segment
@@ -48,9 +50,17 @@ class ListCursors(NamedTuple):
     bounds: np.ndarray  # the lower bound of each on the stack, or NaN
 
 
+class CategoryCounts(NamedTuple):
+    """The classes of each category that a node holds. A node has no more cells than rows, and one for missing values."""
+
+    counts: np.ndarray  # (lists, cells, classes)
+    codes: np.ndarray  # (lists, cells): each cell's category
+    first_cell: np.ndarray  # by slot, and one more
+    n_found: np.ndarray  # (lists, slots): the categories so far
+
+
 @inline
 def _count_entries(entries: np.ndarray, class_mask: int, width: int, tally: np.ndarray) -> None:
-    tally[width] += len(entries)
     if width > _PACKED_CLASSES:
         for entry in entries:
             tally[np.uint64(entry & class_mask)] += 1
@@ -104,15 +114,14 @@ def _search_blocks(
     segments: ListSegments,
     entries: np.ndarray,
     block: int,
-    missing_left: int,
+    first_rank: int,
+    first_place: int,
     cursors: ListCursors,
 ) -> None:
     """Offers the cut before each entry of a segment, whose `edges` are ready. The more promising half goes first."""
     context, best = context_of(level, slot), level.splits[slot, column]
     shift = segments.rank_shift
     edges, ranges, bounds, left = cursors.edges, cursors.ranges, cursors.bounds, cursors.left
-    first_rank = cursors.last_rank[slot] or entries[0] >> shift
-    first_place = 2 * int64(cursors.known[slot, context.width]) + missing_left
     ranges[0, 0], ranges[0, 1] = 0, -(-len(entries) // block)
     bounds[0] = math.nan
     top = 1
@@ -146,66 +155,93 @@ def _search_blocks(
             rank = above
 
 
-@kernel()
-def search_numbers(level: Level, column: int, segments: ListSegments, cursors: ListCursors) -> None:
-    """Carries on the search of a numeric list. The ends of a cut are recorded as ranks."""
+@inline
+def _search_segment(
+    level: Level, slot: int, column: int, member: int, segments: ListSegments, entries: np.ndarray, cursors: ListCursors
+) -> None:
     width, edges, shift = level.width, cursors.edges, segments.rank_shift
-    for segment in range(len(segments.slots)):
-        slot, entries = (
-            segments.slots[segment],
-            segments.entries[segments.starts[segment] : segments.starts[segment + 1]],
-        )
-        context, best = context_of(level, slot), level.splits[slot, column]
-        known, missing = cursors.known[slot], cursors.missing[slot]
-        if entries[0] >> shift == 0:
-            n_missing = _end_of_rank(entries, shift)
-            _tally_entries(level, missing, missing, entries[:n_missing], segments.class_mask, cursors.left)
-            best.has_missing, entries = True, entries[n_missing:]
-            if not len(entries):
-                continue
+    context, best = context_of(level, slot), level.splits[slot, column]
+    known, missing = cursors.known[member, slot], cursors.missing[member, slot]
+    if entries[0] >> shift == 0:
+        n_missing = _end_of_rank(entries, shift)
+        _tally_entries(level, missing, missing, entries[:n_missing], segments.class_mask, cursors.left)
+        best.has_missing, entries = True, entries[n_missing:]
+        if not len(entries):
+            return
 
-        last_rank, block = entries[-1] >> shift, len(entries)
-        if last_rank != cursors.last_rank[slot]:
-            block = max(MIN_BLOCK, 2 * width, int64(math.sqrt(context.rows)) >> 2)
-        n_blocks = -(-len(entries) // block)
-        _copy(known, edges[0])
-        for edge in range(n_blocks):
-            some = entries[edge * block : (edge + 1) * block]
-            _tally_entries(level, edges[edge + 1], edges[edge], some, segments.class_mask, cursors.left)
+    first_rank, last_rank = cursors.last_rank[member, slot] or entries[0] >> shift, entries[-1] >> shift
+    block = len(entries)
+    if last_rank != first_rank:
+        block = max(MIN_BLOCK, 2 * width, int64(math.sqrt(context.rows)) >> 2)
+    n_blocks = -(-len(entries) // block)
+    _copy(known, edges[0])
+    for edge in range(n_blocks):
+        some = entries[edge * block : (edge + 1) * block]
+        _tally_entries(level, edges[edge + 1], edges[edge], some, segments.class_mask, cursors.left)
 
-        if not level.finds_each_best:
-            best.limit = min(best.limit, cursors.best_scores[slot] + context.margin)
-        for missing_left in range(2 if best.has_missing else 1):
-            if missing_left:
-                for edge in range(n_blocks + 1):
-                    sum_tallies(context, edges[edge], edges[edge], missing)
-            _search_blocks(level, slot, column, segments, entries, block, missing_left, cursors)
-        for item in range(width + 1):
-            known[item] = edges[n_blocks, item] - missing[item]
-        if best.has_missing and known[width] + missing[width] == context.rows:
-            _offer(level, context, slot, column, known, 2 * int64(known[width]), (float(last_rank), math.nan))
-        cursors.last_rank[slot] = last_rank
-        if best.score < cursors.best_scores[slot]:
-            cursors.best_scores[slot] = best.score
+    if not level.finds_each_best:
+        best.limit = min(best.limit, cursors.best_scores[slot] + context.margin)
+    for missing_left in range(2 if best.has_missing else 1):
+        if missing_left:
+            for edge in range(n_blocks + 1):
+                sum_tallies(context, edges[edge], edges[edge], missing)
+        first_place = 2 * int64(known[width]) + missing_left
+        _search_blocks(level, slot, column, segments, entries, block, first_rank, first_place, cursors)
+    for item in range(width + 1):
+        known[item] = edges[n_blocks, item] - missing[item]
+    if best.has_missing and known[width] + missing[width] == context.rows:
+        _offer(level, context, slot, column, known, 2 * int64(known[width]), (float(last_rank), math.nan))
+    cursors.last_rank[member, slot] = last_rank
+    if best.score < cursors.best_scores[slot]:
+        cursors.best_scores[slot] = best.score
 
 
 @kernel()
-def count_categories(segments: ListSegments, tallies: np.ndarray) -> None:
-    """Adds a nominal list's entries to `tallies`: (slots, categories and then missing, classes and then rows)."""
-    for segment in range(len(segments.slots)):
-        start, stop = segments.starts[segment], segments.starts[segment + 1]
-        while start < stop:
-            entries = segments.entries[start:stop]
-            entries = entries[: _end_of_rank(entries, segments.rank_shift)]
-            tally = tallies[segments.slots[segment], (entries[0] >> segments.rank_shift) - 1]
-            _count_entries(entries, segments.class_mask, len(tally) - 1, tally)
-            start += len(entries)
+def search_numbers(level: Level, columns: np.ndarray, segments: ListSegments, cursors: ListCursors) -> None:
+    """Carries on the search of a band's numeric lists. The ends of a cut are recorded as ranks."""
+    for member in range(len(columns)):
+        for segment in range(len(segments.slots)):
+            entries = segments.entries[member][segments.starts[segment] : segments.starts[segment + 1]]
+            _search_segment(level, segments.slots[segment], columns[member], member, segments, entries, cursors)
+
+
+@kernel()
+def count_categories(segments: ListSegments, found: CategoryCounts) -> None:
+    """Adds the entries of a band's nominal lists. A node meets its categories in order, so each takes its next cell."""
+    shift, width = segments.rank_shift, found.counts.shape[2]
+    for member in range(len(segments.entries)):
+        counts, codes = found.counts[member], found.codes[member]
+        for segment in range(len(segments.slots)):
+            slot = segments.slots[segment]
+            entries = segments.entries[member][segments.starts[segment] : segments.starts[segment + 1]]
+            if entries[0] >> shift == 0:
+                n_missing = _end_of_rank(entries, shift)
+                _count_entries(entries[:n_missing], segments.class_mask, width, counts[found.first_cell[slot + 1] - 1])
+                entries = entries[n_missing:]
+            cell = found.first_cell[slot] + found.n_found[member, slot] - 1
+            code = codes[cell] if found.n_found[member, slot] else -1
+            while len(entries):
+                cell += (entries[0] >> shift) - 1 != code
+                codes[cell] = code = (entries[0] >> shift) - 1
+                n_entries = 1
+                if len(entries) > MIN_BLOCK and entries[MIN_BLOCK] >> shift == entries[0] >> shift:
+                    n_entries = _end_of_rank(entries, shift)
+                    _count_entries(entries[:n_entries], segments.class_mask, width, counts[cell])
+                else:
+                    counts[cell, entries[0] & segments.class_mask] += 1
+                entries = entries[n_entries:]
+            found.n_found[member, slot] = cell + 1 - found.first_cell[slot]
 
 
 @kernel()
 def search_categories(
-    level: Level, column: int, tallies: np.ndarray, best_scores: np.ndarray, workspace: CategoryWorkspace
+    level: Level, columns: np.ndarray, found: CategoryCounts, best_scores: np.ndarray, workspace: CategoryWorkspace
 ) -> None:
-    for slot in range(len(tallies)):
-        split_categories(level, slot, column, tallies[slot], workspace)
-        best_scores[slot] = min(best_scores[slot], level.splits[slot, column].score)
+    for member in range(len(columns)):
+        column, starts = columns[member], level.categories.starts
+        for slot in range(len(best_scores)):
+            first, stop = found.first_cell[slot], found.first_cell[slot + 1]
+            counts, codes = found.counts[member][first:stop], found.codes[member][first:stop]
+            codes[-1] = starts[column + 1] - starts[column] - 1
+            split_categories(level, slot, column, counts, codes, workspace)
+            best_scores[slot] = min(best_scores[slot], level.splits[slot, column].score)

@@ -18,8 +18,6 @@ from fastmine_kernels.engine.search.subsets import SubsetWorkspace, new_subset_w
 from fastmine_kernels.engine.sorting import count_at_most
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
-ABSENT = 2  # the side of a category that a node does not hold
-
 
 class Level(NamedTuple):
     """Nodes under search, by slot, and the best split of each of their columns."""
@@ -40,8 +38,9 @@ class Level(NamedTuple):
     splits: np.ndarray  # (slots, columns) of SPLIT
     lefts: np.ndarray  # (slots, columns, items): the tally on the left of each split
     ends: np.ndarray  # (slots, columns, 2): the values below and above a cut; NaN if only missing values are above
-    sides: np.ndarray  # by slot, of each nominal column's categories and then of its missing values
-    categories: CategoryOrders  # whose numbering `sides` has
+    branches: np.ndarray  # of each subset: twice each category present, plus its side. Missing values are the last
+    first_branch: np.ndarray  # (slots, columns)
+    categories: CategoryOrders
     is_root: bool
     finds_each_best: bool  # no column's score may limit another's search
 
@@ -118,10 +117,13 @@ def side_of_category(branches: np.ndarray, category: int) -> int:
 
 
 @helper
-def split_categories(level: Level, slot: int, column: int, tallies: np.ndarray, workspace: CategoryWorkspace) -> None:
-    """Finds a nominal column's best split. `tallies` has a row for each category, and one for missing values.
+def split_categories(
+    level: Level, slot: int, column: int, tallies: np.ndarray, codes: np.ndarray, workspace: CategoryWorkspace
+) -> None:
+    """Finds a nominal column's best split from the `tallies` of its categories, and last of its missing values.
 
-    They are unweighted and may be of any type, and those of classes need no count of rows.
+    `codes` ascend, and name each tally's category. If there are none, every category has a tally.
+    The tallies are unweighted and may be of any type, and those of classes need no count of rows.
     """
     numeric, items, orders = level.criterion >= SQUARED_ERROR, workspace.items, level.categories
     present, squares, indices = workspace.edges, workspace.subsets.squares, workspace.subsets.indices
@@ -138,7 +140,7 @@ def split_categories(level: Level, slot: int, column: int, tallies: np.ndarray, 
             if orders.methods[0, column] >= SHRUNK:
                 squares[n_values, item] = tally[item] * level.item_weights[items[item]]
         tally[width] = tally[0] if numeric else rows
-        indices[n_values] = orders.starts[column] + value
+        indices[n_values] = orders.starts[column] + (codes[value] if len(codes) else value)
         if tally[width] > 0:
             n_values += 1
     if level.is_root and orders.methods[0, column] != ANY_SUBSET:
@@ -154,9 +156,9 @@ def split_categories(level: Level, slot: int, column: int, tallies: np.ndarray, 
     search_subsets(context, best, present[:n_values], orders, 0, column, class_weights, workspace.subsets, sides)
     if not best.score < np.inf:
         return
-    left = level.lefts[slot, column]
+    left, branches = level.lefts[slot, column], level.branches[level.first_branch[slot, column] :]
     for index in range(n_values):
-        level.sides[slot, indices[index]] = sides[index]
+        branches[index] = 2 * (indices[index] - orders.starts[column]) + sides[index]
         if not sides[index]:
             for item in range(width):
                 left[items[item]] += present[index, item]

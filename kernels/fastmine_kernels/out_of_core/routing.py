@@ -46,8 +46,8 @@ def _look_up(classes: ClassList, entries: np.ndarray, index: int) -> int:
     return int64(classes.records[np.uint64(entries[np.uint64(index)] & row_mask)])
 
 
-@kernel()
-def group_by_node(
+@inline
+def _group_list(
     classes: ClassList, entries: np.ndarray, first_slot: int, found: np.ndarray, starts: np.ndarray, out: np.ndarray
 ) -> None:
     """Groups entries by node into `out`, keeping their order, with classes in place of rows.
@@ -71,6 +71,15 @@ def group_by_node(
         place = (found[index] >> SLIQ_RANK_SHIFT) & ((1 << _PLACE_BITS) - 1)
         place += starts[np.uint64(found[index] >> group_shift)]
         out[np.uint64(place)] = (entries[index] >> classes.rank_shift << SLIQ_RANK_SHIFT) | (found[index] & class_mask)
+
+
+@kernel()
+def group_by_node(
+    classes: ClassList, band: np.ndarray, first_slot: int, found: np.ndarray, starts: np.ndarray, out: np.ndarray
+) -> None:
+    """Groups each list of a band."""
+    for member in range(len(band)):
+        _group_list(classes, band[member], first_slot, found, starts, out[member])
 
 
 @kernel()
@@ -146,36 +155,33 @@ def probe(table: ProbeTable, entries: np.ndarray) -> None:
 
 @kernel()
 def partition_entries(
-    entries: np.ndarray,
-    bounds: np.ndarray,
-    children: np.ndarray,
-    out: np.ndarray,
-    slots: np.ndarray,
-    starts: np.ndarray,
+    band: np.ndarray, bounds: np.ndarray, children: np.ndarray, out: np.ndarray, slots: np.ndarray, starts: np.ndarray
 ) -> int:
-    """Partitions marked entries among the children of their nodes, in order. Returns the number of segments.
+    """Partitions a band's marked entries among the children of their nodes, in order. Returns the number of segments.
 
     The nodes lie between `bounds`. Each has the slots of its larger and its smaller child, -1 for a leaf, whose entries
-    are dropped in the second half of `out`. Segments follow the order of their slots.
+    are dropped in the second half of `out`. The first half gets the lists end to end, with segments in order of slot.
     """
     n_segments = starts[0] = 0
-    for node in range(len(children)):
-        own, n_marked = entries[max(bounds[node], 0) : bounds[node + 1]], 0
-        for index in range(len(own)):
-            n_marked += own[index] < 0
-        to_larger = to_smaller = len(out) // 2
-        for turn in range(2):
-            smaller = turn ^ (children[node, 1] < children[node, 0])
-            size = n_marked if smaller else len(own) - n_marked
-            if size and children[node, smaller] >= 0:
-                if smaller:
-                    to_smaller = starts[n_segments]
-                else:
-                    to_larger = starts[n_segments]
-                slots[n_segments], starts[n_segments + 1] = children[node, smaller], starts[n_segments] + size
-                n_segments += 1
-        for index in range(len(own)):
-            marked = own[index] >> 63  # -1 or 0: a mask that selects the destination without a branch
-            out[np.uint64(to_larger ^ (to_larger ^ to_smaller) & marked)] = own[index] & ~_MARKED
-            to_larger, to_smaller = to_larger + 1 + marked, to_smaller - marked
+    for member in range(len(band)):
+        first, n_segments = member * starts[n_segments], 0
+        for node in range(len(children)):
+            own, n_marked = band[member][max(bounds[node], 0) : bounds[node + 1]], 0
+            for index in range(len(own)):
+                n_marked += own[index] < 0
+            to_larger = to_smaller = len(out) // 2
+            for turn in range(2):
+                smaller = turn ^ (children[node, 1] < children[node, 0])
+                size = n_marked if smaller else len(own) - n_marked
+                if size and children[node, smaller] >= 0:
+                    if smaller:
+                        to_smaller = first + starts[n_segments]
+                    else:
+                        to_larger = first + starts[n_segments]
+                    slots[n_segments], starts[n_segments + 1] = children[node, smaller], starts[n_segments] + size
+                    n_segments += 1
+            for index in range(len(own)):
+                marked = own[index] >> 63  # -1 or 0: a mask that selects the destination without a branch
+                out[np.uint64(to_larger ^ (to_larger ^ to_smaller) & marked)] = own[index] & ~_MARKED
+                to_larger, to_smaller = to_larger + 1 + marked, to_smaller - marked
     return n_segments

@@ -1,21 +1,23 @@
-"""The external merge sort that makes the attribute lists of SLIQ and SPRINT.
+"""The sort that makes the attribute lists of SLIQ and SPRINT.
 
 An attribute list has one int64 entry for each row. From the top bit down, an entry holds a spare bit, the rank of the
 row's value, the row's number and its class. Missing values have rank 0 and so come first; known values rank from 1.
 
-Runs of rows that fit in memory are sorted and written out as records. A tree of losers then merges all the runs in one
-pass (Knuth, The Art of Computer Programming, volume 3, section 5.4.1).
+A column that fits in memory is sorted whole. Of a longer one, runs of rows are sorted and written out as records. A tree
+of losers then merges all the runs in one pass (Knuth, The Art of Computer Programming, volume 3, section 5.4.1).
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.sorting import ordinal, position_of
+from fastmine_kernels.engine.sorting import argsort, ordinal, position_of, rank_of
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 
 RECORD = np.dtype([("key", np.int64), ("tag", np.uint32)])  # the tag is the row's place in its run, then its class
 UNREAD, MISSING, END = -(2**63), -(2**63) + 1, 2**63 - 1  # keys of no finite value
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # a multiplier that scatters keys
+_ROWS_PER_VALUE, _MOST_COUNTED = 16, 1 << 12  # values, in a column that is sorted by counting
 
 
 class LoserTree(NamedTuple):
@@ -36,22 +38,73 @@ def _key_of(value: float) -> int:
     return int64(ordinal(value)) ^ (-1 << 63) if value == value else MISSING
 
 
-@kernel()
-def sort_by_counting(values: np.ndarray, tags: np.ndarray, starts: np.ndarray, records: np.ndarray) -> bool:
-    """Makes the run of a column of small whole numbers, such as categories. Returns False for any other."""
-    starts[:] = 0
-    for value in values:
-        if value == value and not (0 <= value < len(starts) - 2 and value == int64(value)):
-            return False
-        starts[np.uint64(int64(value) + 2 if value == value else 1)] += 1
-    for index in range(1, len(starts)):
-        starts[index] += starts[index - 1]
+@inline
+def _number_values(values: np.ndarray, table: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
+    """Numbers the values as they first appear, by hashing. Returns how many there are, or -1 if `distinct` is full."""
+    n_distinct = 0
+    table[:] = UNREAD
     for row in range(len(values)):
-        bucket = np.uint64(int64(values[row]) + 1 if values[row] == values[row] else 0)
-        record = records[np.uint64(starts[bucket])]
-        record.key, record.tag = _key_of(values[row]), tags[row]
-        starts[bucket] += 1
-    return True
+        key = _key_of(values[row])
+        at = ((np.uint64(key ^ key >> 32) * _GOLDEN >> np.uint64(32)) * np.uint64(len(table))) >> np.uint64(32)
+        while table[at, 0] != key:
+            if table[at, 0] != UNREAD:
+                at = (at or np.uint64(len(table))) - np.uint64(1)
+            elif n_distinct == len(distinct):
+                return -1
+            else:
+                table[at, 0], table[at, 1] = key, n_distinct
+                distinct[n_distinct] = END if key == MISSING else key
+                n_distinct += 1
+        numbers[row] = table[at, 1]
+    return n_distinct
+
+
+@kernel(allocates=True)
+def sort_by_counting(columns: np.ndarray, lists: np.ndarray, is_sorted: np.ndarray) -> None:
+    """Makes the engine's sorted list of each column that has few distinct values, and tells which those are."""
+    most = min(columns.shape[1] // _ROWS_PER_VALUE, _MOST_COUNTED)
+    table, distinct = np.empty((4 * most + 1, 2), np.int64), np.empty(most, np.int64)
+    numbers, orders = np.empty(columns.shape[1], np.uint16), np.empty((2, most), np.uint32)
+    places, ranks = np.empty(most, np.int64), np.empty(most, np.int64)
+    for column in range(len(columns)):
+        n_distinct = _number_values(columns[column], table, distinct, numbers)
+        is_sorted[column] = n_distinct >= 0
+        if n_distinct < 0:
+            continue
+        argsort(distinct, n_distinct, orders)
+        places[:] = start = 0
+        for row in range(len(numbers)):
+            places[numbers[row]] += 1
+        for rank in range(n_distinct):
+            number = orders[0, rank]
+            ranks[number], places[number], start = rank << 32, start, start + places[number]
+        for row in range(len(numbers)):
+            number = numbers[row]
+            lists[column, np.uint64(places[number])] = ranks[number] | row
+            places[number] += 1
+
+
+@kernel()
+def fill_lists(
+    columns: np.ndarray, lists: np.ndarray, tags: np.ndarray, rank_shift: int, out: np.ndarray, distinct: np.ndarray
+) -> int:
+    """Makes attribute lists and `distinct` values from the engine's sorted lists of whole columns.
+
+    Returns how many values the last one has.
+    """
+    rank = 0
+    for column in range(len(columns)):
+        values, entries = columns[column], lists[column]
+        n_known = len(entries)
+        while n_known and np.isnan(values[position_of(entries[n_known - 1])]):
+            n_known -= 1
+            out[column, len(entries) - 1 - n_known] = tags[position_of(entries[n_known])]
+        known, rank = out[column][len(entries) - n_known :], 0
+        for index in range(n_known):
+            row, rank = np.uint64(position_of(entries[index])), rank_of(entries[index]) + 1
+            known[index] = rank << rank_shift | tags[row]
+            distinct[column, np.uint64(rank - 1)] = values[row] + 0.0  # -0.0 becomes 0.0
+    return rank
 
 
 @kernel()

@@ -51,7 +51,7 @@ def _rows_in(level: Level, tally: np.ndarray) -> int:
 def search_nominal(level: Level, records: np.ndarray, tallies: np.ndarray, workspace: CategoryWorkspace) -> None:
     for window in records:
         cells = tallies[window.first_bin : window.first_bin + window.n_bins + 1]
-        split_categories(level, int64(window.slot), int64(window.column), cells, workspace)
+        split_categories(level, int64(window.slot), int64(window.column), cells, level.branches[:0], workspace)
 
 
 @kernel()
