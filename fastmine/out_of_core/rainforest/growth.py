@@ -56,7 +56,7 @@ class RainForestGrower:
         n_copies: int,
     ) -> None:
         self.spec, self.budget, self.n_copies = spec, budget, n_copies
-        self._tests = _leaves(np.arange(1))
+        self._tests = _leaves(1)
         y_unit, extremes = 1.0, np.zeros(2)
         if not spec.n_classes:
             root = NodeQuery(RoutingTable(self._tests, np.empty(0, np.int64)), np.zeros(1, np.int64), np.zeros(1), 1.0)
@@ -171,7 +171,7 @@ class RainForestGrower:
         frontier, coding = self.frontier, self.spec.coding
         if len(self._tests) < len(frontier.nodes):
             self._tests = np.resize(self._tests, math.ceil(1.25 * len(frontier.nodes)))
-        nodes, tests = frontier.nodes[parents], _leaves(parents)
+        nodes, tests = frontier.nodes[parents], _leaves(len(parents))
         tests["column"], tests["left"], tests["is_split"] = nodes["column"], nodes["left"], True
         tests["missing_go_right"] = nodes["missing_side"] == 1
         cuts = nodes["n_branches"] == 0
@@ -184,11 +184,11 @@ class RainForestGrower:
             else:
                 branches = frontier.branches[first : first + size].tolist()
                 tests["mask"][place] = sum((branch & 1) << (branch >> 1) for branch in branches)
-        self._tests[parents], self._tests[children] = tests, _leaves(children)
+        self._tests[parents], self._tests[children] = tests, _leaves(len(children))
         return tests
 
 
-def _leaves(ids: np.ndarray) -> np.ndarray:
-    tests = np.zeros(len(ids), TEST)
-    tests["left"], tests["code"] = ids, _NO_CODE
+def _leaves(count: int) -> np.ndarray:
+    tests = np.zeros(count, TEST)
+    tests["code"] = _NO_CODE
     return tests

@@ -38,11 +38,11 @@ def take_moments(measure: MeasureNodes, n_rows: np.ndarray, near: np.ndarray, wi
 
 def measure_of(y: np.ndarray, n_rows: np.ndarray) -> MeasureNodes:
     """For values in memory, node after node, with `n_rows` in each."""
-    slots = np.arange(len(n_rows), dtype=np.uint32).repeat(n_rows)
+    slots, starts = np.arange(len(n_rows), dtype=np.uint32), np.append(0, n_rows.cumsum()).astype(np.uint32)
 
     def measure(centres: np.ndarray, scales: np.ndarray) -> TargetSums:
         measures = new_target_sums(len(n_rows))
-        passes.measure(passes.SelectedRows(slots, slots, y, slots), centres, scales, *measures)
+        passes.measure(passes.SelectedRows(slots[:0], y, slots, starts), centres, scales, *measures)
         return measures
 
     return measure

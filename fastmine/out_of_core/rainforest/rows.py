@@ -49,7 +49,7 @@ class BlockSpec(NamedTuple):
     @property
     def workspace_bytes(self) -> int:
         n_columns, n_numeric = len(self.coding.n_codes), np.count_nonzero(self.coding.n_segments)
-        return int(self.block_rows * (40 + 4 * n_columns + (8 + self.value_dtype.itemsize) * n_numeric))
+        return int(self.block_rows * (56 + 4 * n_columns + (8 + self.value_dtype.itemsize) * n_numeric))
 
     def new_tallies(self, n_cells: int) -> np.ndarray:
         return np.zeros((n_cells, self.n_classes), np.int32) if self.n_classes else np.zeros((n_cells, LANES))
@@ -143,23 +143,35 @@ class BlockWorkspace:
         self._codes = np.empty(self.n_columns * n_rows, np.min_scalar_type(spec.coding.missing_code))
         self._keys = np.empty((n_numeric + 1) * n_rows, np.uint64)
         self._y: np.ndarray = np.empty(n_rows, spec.y_dtype)
-        self._nodes = np.empty(n_rows, np.int32)
+        self._rows, self.spare = np.empty((2, n_rows), np.uint32)
+        self.runs = np.empty(n_rows, blocks.RUN)
         self._key_row, self._segments = np.empty(self.n_columns, np.int32), np.empty(blocks.TILE, np.uint64)
-        rows, slots = np.empty((2, n_rows), np.uint32)
-        self.selected = SelectedRows(rows, slots, np.empty_like(self._y), np.empty(passes.TILE, np.uint32))
+        rows, slots, starts = np.empty((3, n_rows + 1), np.uint32)
+        self.selected = SelectedRows(rows, np.empty_like(self._y), slots, starts)
         self.values = np.empty(n_numeric * n_rows, spec.value_dtype)
 
-    def block(self, n_rows: int) -> CodedBlock:
-        codes, keys = self._codes[: self.n_columns * n_rows], self._keys[: len(self._keys) // len(self._y) * n_rows]
-        return CodedBlock(
-            codes.reshape(-1, n_rows), keys.reshape(-1, n_rows), self._key_row, self._y[:n_rows], self._nodes[:n_rows]
-        )
+    def block(self, n_rows: int, n_runs: int) -> CodedBlock:
+        codes = self._codes[: self.n_columns * n_rows].reshape(-1, n_rows)
+        keys = self._keys[: len(self._keys) // len(self._y) * n_rows].reshape(-1, n_rows)
+        return CodedBlock(codes, keys, self._key_row, self._y[:n_rows], self._rows[:n_rows], self.runs[:n_runs])
 
-    def code(self, X: np.ndarray, y: np.ndarray, nodes: np.ndarray | int = 0) -> CodedBlock:
-        block = self.block(len(y))
-        block.y[:], block.nodes[:] = y, nodes
+    def code(self, X: np.ndarray, y: np.ndarray, nodes: np.ndarray | None = None) -> CodedBlock:
+        """Without `nodes`, the rows are at the root."""
+        if nodes is None:
+            block = self.block(len(y), 1)
+            block.rows[:], block.runs[0] = np.arange(len(y), dtype=np.uint32), (0, 0, len(y))
+        else:
+            ids, sizes = np.unique(nodes, return_counts=True)
+            block = self.block(len(y), len(ids))
+            block.rows[:], block.runs["node"] = np.argsort(nodes, kind="stable"), ids
+            block.runs["start"], block.runs["stop"] = sizes.cumsum() - sizes, sizes.cumsum()
+        block.y[:] = y
         n_keyed = blocks.code_rows(self.spec.coding, np.ascontiguousarray(X), block, self._segments)
         return block._replace(keys=block.keys[:n_keyed])
+
+    def route(self, block: CodedBlock, routes: RoutingTable) -> CodedBlock:
+        """Takes the rows to their leaves. The result's runs lie in this workspace."""
+        return block._replace(runs=self.runs[: blocks.route(self.spec.coding, block, *routes, self.runs, self.spare)])
 
 
 class BlockStore:
@@ -182,7 +194,7 @@ class BlockStore:
         columns = slice(query.first_column, query.first_column + len(query.sets))
 
         def visit(block: CodedBlock, selected: SelectedRows, thread: int) -> None:
-            passes.count(block.codes[columns], self.spec.coding.missing_code, query.sets, selected, tallies[thread])
+            passes.count(block.codes[columns], query.sets, selected, tallies[thread])
 
         self._scan_selected(query, columns, visit, centred=True)
         return join_counts(tallies)
@@ -229,19 +241,16 @@ class BlockStore:
         """Calls `visit(X, y, slots, thread)` with the query's rows, a block at a time, in order of slot."""
 
         def sort(block: CodedBlock, selected: SelectedRows, thread: int) -> None:
-            order = np.argsort(selected.slots.astype(np.min_scalar_type(len(query.ids))), kind="stable")
+            slots = selected.slots.repeat(np.diff(selected.starts))
+            order = np.argsort(slots.astype(np.min_scalar_type(len(query.ids))), kind="stable")
             rows = selected.rows[order]
-            visit(decode(self.spec.coding, block, rows), block.y[rows], selected.slots[order], thread)
+            visit(decode(self.spec.coding, block, rows), block.y[rows], slots[order], thread)
 
         self.forget()
         self._scan_selected(query, slice(0, len(self.spec.coding.n_codes)), sort)
 
     def forget(self) -> None:
         self._cache_id, self._cached = -1, np.empty(0)
-
-    def _route(self, block: CodedBlock, routes: RoutingTable) -> CodedBlock:
-        blocks.route(self.spec.coding, block, *routes)
-        return block
 
     def _collect_candidates(
         self, query: NodeQuery, probes: Probes, take: Callable[[np.ndarray, int], np.ndarray]
@@ -250,19 +259,18 @@ class BlockStore:
         self.forget()
         is_candidate = np.zeros(query.n_cells, np.bool_)
         is_candidate[probes.records["cell"]] = True
-        places = np.flatnonzero(np.logical_or.reduceat(is_candidate, query.sets["first_cell"][:, 0]))
-        columns, sets = places + query.first_column, query.sets[places]
+        has_candidates = np.logical_or.reduceat(is_candidate, query.sets["first_cell"].ravel()).reshape(query.sets.shape)
+        columns = np.flatnonzero(has_candidates.any(axis=1)) + query.first_column
         kept = np.empty(probes.n_cached, self.spec.value_dtype)
         lock = threading.Lock()
         n_bytes = 0
 
         def visit(block: CodedBlock, selected: SelectedRows, thread: int) -> None:
             nonlocal n_bytes
-            values = self.workspaces[thread].values
-            values = values[
-                : passes.collect_candidates(self.spec.coding, block, columns, sets, selected, is_candidate, values)
-            ]
-            counted = take(values, thread).view(np.uint8)
+            workspace = self.workspaces[thread]
+            asked = query.first_column, query.sets, selected, has_candidates, is_candidate
+            n_found = passes.collect_candidates(self.spec.coding, block, *asked, workspace.spare, workspace.values)
+            counted = take(workspace.values[:n_found], thread).view(np.uint8)
             with lock:
                 start, n_bytes = n_bytes, n_bytes + len(counted)
             if n_bytes <= kept.nbytes:
@@ -285,12 +293,13 @@ class BlockStore:
 
         def choose(block: CodedBlock, thread: int) -> None:
             buffers = self.workspaces[thread].selected
-            if n_rows := passes.select_rows(block, first, slot_of, buffers):
-                slots, y = buffers.slots[:n_rows], buffers.y[:n_rows]
+            if n_runs := passes.select_rows(block, first, slot_of, buffers):
+                slots, starts = buffers.slots[:n_runs], buffers.starts[: n_runs + 1]
+                y = buffers.y[: starts[-1]]
                 if query.y_unit != 1:
                     y /= query.y_unit
                 if centred and not self.spec.n_classes:
-                    y -= query.centres.take(slots)
-                visit(block, SelectedRows(buffers.rows[:n_rows], slots, y, buffers.cells), thread)
+                    y -= query.centres.take(slots).repeat(np.diff(starts))
+                visit(block, SelectedRows(buffers.rows[: len(y)], y, slots, starts), thread)
 
         self.scan(query.routes, columns, choose)

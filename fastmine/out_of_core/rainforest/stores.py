@@ -15,7 +15,7 @@ from fastmine.out_of_core.rainforest.rows import BlockStore, BlockWorkspace, Nod
 from fastmine_kernels.out_of_core.rainforest.blocks import CodedBlock
 
 _MOST_WAITING = 256
-_ENTRY = 1 + len(CodedBlock._fields)  # of the index: a block's rows, and the offset of each of its arrays
+_ENTRY = 2 + len(CodedBlock._fields)  # of the index: a block's rows and runs, and the offset of each of its arrays
 
 
 class SourceStore(BlockStore):
@@ -27,8 +27,8 @@ class SourceStore(BlockStore):
 
     def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
         def visit_batch(batch: Batch, thread: int) -> None:
-            block = self.workspaces[thread].code(batch.X, batch.y)
-            visit(self._route(block, routes), thread)
+            workspace = self.workspaces[thread]
+            visit(workspace.route(workspace.code(batch.X, batch.y), routes), thread)
 
         self.source.scan(visit_batch)
 
@@ -41,10 +41,14 @@ class MemoryStore(BlockStore):
         self.blocks, self._n_tests = blocks, 1
 
     def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
-        def steps(block: CodedBlock, thread: int) -> list[object]:
-            return [visit(self._route(block, routes) if self._n_tests < len(routes.tests) else block, thread)]
+        def steps(index: int, thread: int) -> list[object]:
+            if self._n_tests < len(routes.tests):
+                block = self.blocks[index]  # which Dask may be writing to disk, so it is replaced and never changed
+                block = self.workspaces[thread].route(block._replace(rows=block.rows.copy()), routes)
+                self.blocks[index] = block._replace(runs=block.runs.copy())
+            return [visit(self.blocks[index], thread)]
 
-        run_steps(steps, self.blocks, len(self.workspaces))
+        run_steps(steps, range(len(self.blocks)), len(self.workspaces))
         self._n_tests = len(routes.tests)
 
 
@@ -59,7 +63,7 @@ class Partition(BlockStore):
     def write(self, block: CodedBlock) -> None:
         offsets = [self._file.append(part) for part in block]
         with self._lock:
-            self._index.extend([len(block.y), *offsets])
+            self._index.extend([len(block.y), len(block.runs), *offsets])
             self.n_rows += len(block.y)
 
     def close(self) -> None:
@@ -73,16 +77,19 @@ class Partition(BlockStore):
         read = self._file.read
 
         def steps(entry: int, thread: int) -> list[object]:
-            n_rows, codes_at, keys_at, key_row_at, y_at, nodes_at = self._index[entry : entry + _ENTRY]
-            block = self.workspaces[thread].block(n_rows)
+            n_rows, n_runs, codes_at, keys_at, key_row_at, y_at, rows_at, runs_at = self._index[entry : entry + _ENTRY]
+            block = self.workspaces[thread].block(n_rows, n_runs)
             read(y_at, block.y)
-            read(nodes_at, block.nodes)
+            read(rows_at, block.rows)
+            read(runs_at, block.runs)
             if columns.stop:
                 read(codes_at + columns.start * block.codes.strides[0], block.codes[columns])
                 if keyed := [row for row in read(key_row_at, block.key_row)[columns].tolist() if row >= 0]:
                     read(keys_at + keyed[0] * block.keys.strides[0], block.keys[keyed[0] : keyed[-1] + 1])
             if not is_routed:
-                self._file.write(nodes_at, self._route(block, routes).nodes)
+                block = self.workspaces[thread].route(block, routes)
+                self._file.write(rows_at, block.rows)
+                self._index[entry + 1], self._index[entry + _ENTRY - 1] = len(block.runs), self._file.append(block.runs)
             return [visit(block, thread)]
 
         run_steps(steps, range(0, len(self._index), _ENTRY), len(self.workspaces))

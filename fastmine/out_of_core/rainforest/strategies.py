@@ -27,7 +27,7 @@ STRATEGIES = ("auto", "read", "write", "hybrid", "vertical")
 _MOST_PARTITIONS = 16  # written in one pass
 _FEW_LEVELS = 10  # counting so few more is quicker than loading and sorting the rows
 _WORKSPACE_SHARE = 6  # the threads' workspaces take at most the limit over this
-_LONG_BLOCK = 1 << 15  # rows
+_LONG_BLOCK = 1 << 16  # rows
 _ENGINE_BYTES = 1 << 20  # its working memory in a thread
 
 _Graft = tuple[Tree, int, tuple[np.ndarray, np.ndarray] | None]  # for `Frontier.graft`

@@ -3,9 +3,11 @@
 A key is a 64-bit integer that orders as a value does (`sorting.ordinal`). A code is a 16-bit one that keeps that order
 but may stand for many keys. A column's keys are cut into segments: each of some sampled values is one, and so is each
 gap beside them. Passes count and route rows by their codes, and read a key only where the code does not decide.
+
+A block lists its rows node by node, so a pass takes one node and one column at a time, and skips what it does not need.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,13 +21,14 @@ TEST = np.dtype(
         ("mask", np.uint64),  # the categories that go right, if there are at most 64
         ("code", np.uint32),  # of the threshold; or the number of branches, if there are more categories
         ("column", np.uint32),
-        ("left", np.int32),  # a leaf leads to itself
+        ("left", np.int32),
         ("missing_go_right", np.uint8),
         ("has_branches", np.uint8),
         ("is_split", np.uint8),
     ],
     align=True,
 )
+RUN = np.dtype([(name, np.int32) for name in ("node", "start", "stop")])
 TILE = 64
 TOP_BIT, _ONE = np.uint64(1 << 63), np.uint64(1)
 
@@ -44,7 +47,8 @@ class CodedBlock(NamedTuple):
     keys: np.ndarray  # of only those columns whose codes do not tell them
     key_row: np.ndarray  # each column's place in `keys`, or -1
     y: np.ndarray
-    nodes: np.ndarray
+    rows: np.ndarray  # their numbers, node by node
+    runs: np.ndarray  # a RUN record for each range of those that lies in one node
 
 
 @kernel()
@@ -131,22 +135,55 @@ def decode_rows(coding: ColumnCoding, block: CodedBlock, rows: np.ndarray, X: np
                 X[column, index] = code
 
 
+@inline
+def _partition(
+    coding: ColumnCoding, block: CodedBlock, test: Any, branches: np.ndarray, rows: np.ndarray, spare: np.ndarray
+) -> int:
+    """Moves the rows that go left to the front, in order, and counts them."""
+    codes, missing_code = block.codes[test.column], coding.missing_code
+    threshold, mask, missing_side, has_branches = test.code, test.mask, test.missing_go_right, test.has_branches != 0
+    n_left = 0
+    for index in range(len(rows)):
+        row = rows[index]
+        code = int64(codes[row])
+        # No branch for the common cases: a threshold, a mask of categories, and a missing value.
+        side = int64(code > threshold) | int64(mask >> np.uint64(code & 63)) & 1
+        side ^= (side ^ missing_side) & -int64(code == missing_code)
+        if ((code == threshold) | has_branches) & (code != missing_code):
+            if has_branches:
+                side = side_of_category(branches[int64(test.key) : int64(test.key) + test.code], code)
+            else:
+                side = int64(key_at(coding, block, test.column, row) > test.key)
+        rows[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = row  # one of them is kept
+        n_left += 1 - side
+    right = rows[n_left:]
+    for index in range(len(right)):
+        right[index] = spare[index]
+    return n_left
+
+
 @kernel()
-def route(coding: ColumnCoding, block: CodedBlock, tests: np.ndarray, branches: np.ndarray) -> None:
-    """Takes each row from its node to a leaf."""
-    nodes, codes, unfinished = block.nodes, block.codes, 1
-    while unfinished:
-        unfinished = 0
-        for row in range(len(nodes)):
-            test = tests[np.uint32(nodes[row])]
-            code = int64(codes[test.column, row])
-            # No branch for the common cases: a threshold, a mask of categories, and a missing value.
-            side = int64(code > test.code) | int64(test.mask >> np.uint64(code & 63)) & 1
-            side ^= (side ^ test.missing_go_right) & -int64(code == coding.missing_code)
-            if ((code == test.code) | (test.has_branches != 0)) & (code != coding.missing_code):
-                if test.has_branches:
-                    side = side_of_category(branches[int64(test.key) : int64(test.key) + test.code], code)
-                else:
-                    side = int64(key_at(coding, block, test.column, row) > test.key)
-            nodes[row] = test.left + side
-            unfinished |= tests[np.uint32(test.left + side)].is_split
+def route(
+    coding: ColumnCoding,
+    block: CodedBlock,
+    tests: np.ndarray,
+    branches: np.ndarray,
+    runs: np.ndarray,
+    spare: np.ndarray,
+) -> int:
+    """Divides the block's runs until each has reached a leaf. Writes the new `runs`, and returns their number."""
+    index, n_runs = 0, len(block.runs)
+    for place in range(n_runs):
+        runs[place] = block.runs[place]
+    while index < n_runs:
+        run = runs[index]
+        test = tests[run.node]
+        if not test.is_split:
+            index += 1
+            continue
+        middle = run.start + _partition(coding, block, test, branches, block.rows[run.start : run.stop], spare)
+        run.node = test.left + (middle == run.start)
+        if run.start < middle < run.stop:
+            runs[n_runs].node, runs[n_runs].start, runs[n_runs].stop = test.left + 1, middle, run.stop
+            run.stop, n_runs = middle, n_runs + 1
+    return n_runs

@@ -28,16 +28,15 @@ PROBE = np.dtype(
     ]
 )
 FIXED_POINT = 2.0**31
-TILE = 256
 
 
 class SelectedRows(NamedTuple):
-    """The rows of a block that lie in the nodes asked about."""
+    """The rows of a block that lie in the nodes asked about, in runs of one node."""
 
     rows: np.ndarray
-    slots: np.ndarray
     y: np.ndarray
-    cells: np.ndarray  # a buffer for the cells of a tile of rows
+    slots: np.ndarray  # each run's node
+    starts: np.ndarray  # of the runs, and one more
 
 
 def _add_class(tallies: np.ndarray, cell: int, y: Any) -> None:
@@ -45,7 +44,7 @@ def _add_class(tallies: np.ndarray, cell: int, y: Any) -> None:
 
 
 def _add_value(tallies: np.ndarray, cell: int, y: float) -> None:
-    add_lanes(tallies, cell * LANES, (1.0, y, y * y, 1.0))
+    add_lanes(tallies, int64(cell) * LANES, (1.0, y, y * y, 1.0))
 
 
 _add = by_type(lambda _, __, y: _add_value if isinstance(y, types.Float) else _add_class, _add_class, forceinline=True)
@@ -53,56 +52,73 @@ _add = by_type(lambda _, __, y: _add_value if isinstance(y, types.Float) else _a
 
 @kernel()
 def select_rows(block: CodedBlock, first_node: int, slot_of: np.ndarray, selected: SelectedRows) -> int:
-    """`slot_of` starts at `first_node`, has -1 for other nodes, and ends with one. Returns the number of rows."""
-    count, last = np.uint64(0), np.uint64(len(slot_of) - 1)
-    for row in range(len(block.nodes)):
-        slot = slot_of[min(np.uint64(block.nodes[row] - first_node), last)]
-        selected.rows[count], selected.slots[count], selected.y[count] = row, slot, block.y[row]
-        count += np.uint64(slot >= 0)
-    return int64(count)
+    """`slot_of` starts at `first_node`, has -1 for other nodes, and ends with one. Returns the number of runs."""
+    n_runs = selected.starts[0] = 0
+    for run in block.runs:
+        slot = slot_of[min(np.uint64(run.node - first_node), np.uint64(len(slot_of) - 1))]
+        if slot >= 0:
+            own, start = block.rows[run.start : run.stop], selected.starts[n_runs]
+            rows, y = selected.rows[start:], selected.y[start:]
+            for index in range(len(own)):
+                rows[index], y[index] = own[index], block.y[own[index]]
+            selected.slots[n_runs], selected.starts[n_runs + 1] = slot, start + len(own)
+            n_runs += 1
+    return n_runs
 
 
 @inline
-def _find_cells(codes: np.ndarray, missing_code: int, sets: np.ndarray, selected: SelectedRows, start: int) -> int:
-    rows, slots = selected.rows[start : start + TILE], selected.slots[start:]
-    for index in range(len(rows)):
-        code, into = codes[rows[index]], sets[slots[index]]
-        place = min(np.uint32(code - into.low_code) >> into.shift, into.n_bins)  # the table may have changed
-        selected.cells[index] = into.first_cell + (into.n_bins if code == missing_code else place)
-    return len(rows)
+def _bin_of(code: int, low_code: int, shift: int, n_bins: int) -> np.uint64:
+    """The code of missing values lies beyond the bins, as may a value of a table that has changed."""
+    return min(np.uint64(np.uint32(code - low_code)) >> np.uint64(shift), np.uint64(n_bins))
 
 
 @kernel()
-def count(codes: np.ndarray, missing_code: int, sets: np.ndarray, selected: SelectedRows, tallies: np.ndarray) -> None:
+def count(codes: np.ndarray, sets: np.ndarray, selected: SelectedRows, tallies: np.ndarray) -> None:
     """`sets` is (columns, slots), for the columns of `codes`."""
     for column in range(len(sets)):
-        for start in range(0, len(selected.rows), TILE):
-            y = selected.y[start:]
-            for index in range(_find_cells(codes[column], missing_code, sets[column], selected, start)):
-                _add(tallies, selected.cells[index], y[index])
+        own = codes[column]
+        for run in range(len(selected.slots)):
+            into, start = sets[column, selected.slots[run]], selected.starts[run]
+            rows, y = selected.rows[start : selected.starts[run + 1]], selected.y[start:]
+            cells, low_code, shift, n_bins = tallies[into.first_cell :], into.low_code, into.shift, into.n_bins
+            for index in range(len(rows)):
+                _add(cells, _bin_of(own[rows[index]], low_code, shift, n_bins), y[index])
 
 
 @kernel()
 def collect_candidates(
     coding: ColumnCoding,
     block: CodedBlock,
-    columns: np.ndarray,
+    first_column: int,
     sets: np.ndarray,
     selected: SelectedRows,
+    has_candidates: np.ndarray,
     is_candidate: np.ndarray,
+    spare: np.ndarray,
     found: np.ndarray,
 ) -> int:
-    """Lists the key, cell and target of each value in a candidate cell, and returns their number."""
+    """Lists the key, cell and target of each value in a candidate cell, and returns their number.
+
+    `has_candidates` is by set, and `is_candidate` by cell.
+    """
     n_found = 0
-    for place in range(len(columns)):
-        column = columns[place]
-        for start in range(0, len(selected.rows), TILE):
-            for index in range(_find_cells(block.codes[column], coding.missing_code, sets[place], selected, start)):
-                if is_candidate[selected.cells[index]]:
-                    value = found[n_found]
-                    value.key = key_at(coding, block, column, selected.rows[start + index])
-                    value.cell, value.y = selected.cells[index], selected.y[start + index]
-                    n_found += 1
+    for place in range(len(sets)):
+        codes = block.codes[first_column + place]
+        for run in range(len(selected.slots)):
+            if not has_candidates[place, selected.slots[run]]:
+                continue
+            into, start = sets[place, selected.slots[run]], selected.starts[run]
+            rows, y = selected.rows[start : selected.starts[run + 1]], selected.y[start:]
+            wanted, low_code, shift, n_bins = is_candidate[into.first_cell :], into.low_code, into.shift, into.n_bins
+            n_wanted = np.uint64(0)
+            for index in range(len(rows)):  # without a branch, which would be unpredictable
+                spare[n_wanted] = index
+                n_wanted += np.uint64(wanted[_bin_of(codes[rows[index]], low_code, shift, n_bins)])
+            for index in spare[:n_wanted]:
+                value, row = found[n_found], rows[index]
+                value.key, value.y = key_at(coding, block, first_column + place, row), y[index]
+                value.cell = into.first_cell + _bin_of(codes[row], low_code, shift, n_bins)
+                n_found += 1
     return n_found
 
 
@@ -154,12 +170,13 @@ def measure(
 
     Each sum is two int64s of fixed point, so it does not depend on the order of the rows.
     """
-    for index in range(len(selected.rows)):
-        slot, y = selected.slots[index], selected.y[index]
-        extremes[slot, 0], extremes[slot, 1] = min(extremes[slot, 0], y), max(extremes[slot, 1], y)
-        deviation = (y - centres[slot]) * scales[slot]
-        for power in range(2):
-            term = (deviation * deviation if power else deviation) * FIXED_POINT
-            high = int64(term)
-            sums[slot, power, 0] += high
-            sums[slot, power, 1] += int64(np.rint((term - high) * FIXED_POINT))
+    for run in range(len(selected.slots)):
+        slot = selected.slots[run]
+        for y in selected.y[selected.starts[run] : selected.starts[run + 1]]:
+            extremes[slot, 0], extremes[slot, 1] = min(extremes[slot, 0], y), max(extremes[slot, 1], y)
+            deviation = (y - centres[slot]) * scales[slot]
+            for power in range(2):
+                term = (deviation * deviation if power else deviation) * FIXED_POINT
+                high = int64(term)
+                sums[slot, power, 0] += high
+                sums[slot, power, 1] += int64(np.rint((term - high) * FIXED_POINT))
