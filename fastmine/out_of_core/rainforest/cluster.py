@@ -52,6 +52,8 @@ def grow_on_cluster(
 class ClusterStore:
     """`RowStore` that passes each question on to the shards."""
 
+    is_local = False
+
     def __init__(self, shards: Shards) -> None:
         self.shards = shards
         self.n_rows, self.traffic = shards.source.n_rows, shards.source.traffic

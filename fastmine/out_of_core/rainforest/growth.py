@@ -23,6 +23,7 @@ _USED = 0.8  # of the memory that is left; the allocator holds on to some more
 _FOR_SETS = 0.5  # of that; probing has the rest
 _SET_BYTES = 200  # besides its cells
 _MOST_CELLS = 1 << 30  # in a pass, as their numbers have 32 bits
+_FINER = 16, 4  # bins are planned as for so many times the rows, if that is cheap
 _PRUNE = "set max_depth or min_samples_leaf"
 _NO_CODE = 2**32 - 1
 
@@ -70,9 +71,10 @@ class RainForestGrower:
         n_values = int((spec.coding.n_codes * schema.nominal).max())
         n_sums = (n_values + min(1 << min(n_values, MAX_EXHAUSTIVE), 1 << MAX_EXHAUSTIVE - 1)) if n_values else 0
         budget.hold(n_sums * (16 * frontier.stride + 64), "the search of a column's categories")
-        self._node_bytes = 2 * int(frontier.slot_bytes(frontier.nodes["rows"])[0])
+        self._node_bytes = int(frontier.slot_bytes(np.array([spec.n_rows, 0])).sum())  # all but its branches twice
         self._most_bins = FEWEST_BINS
-        self._least_bytes = (self._node_bytes + self._set_bytes(self._root).max()) / _FOR_SETS / _USED
+        largest = self._set_bytes(self._plan_sets(self._root)).max()
+        self._least_bytes = (self._node_bytes + largest) / _FOR_SETS / _USED
         budget.require(self._least_bytes, "the largest AVC-set")
         self._most_bins = MOST_BINS
         while self._most_bins > FEWEST_BINS and self.sizes(self._root)[0] > self.bytes_for_sets / 2:
@@ -99,7 +101,8 @@ class RainForestGrower:
     def sizes(self, nodes: NodeGroup) -> np.ndarray:
         """The bytes that the search of each node takes, with its whole AVC-group."""
         spans = spans_within(np.ones(len(nodes.ids)), max(1, self.budget.left // 8 // self._node_bytes))
-        return self._node_bytes + np.concatenate([self._set_bytes(nodes.part(span)).sum(axis=0) for span in spans])
+        sets = (self._plan_sets(nodes.part(span)) for span in spans)
+        return self._node_bytes + np.concatenate([self._set_bytes(some).sum(axis=0) for some in sets])
 
     def query(self, ids: np.ndarray) -> NodeQuery:
         routes = RoutingTable(self._tests[: len(self.frontier.nodes)], self.frontier.branches)
@@ -128,18 +131,28 @@ class RainForestGrower:
         self.budget.require(self.frontier.nbytes, "the tree", _PRUNE)
         return self.frontier.tree(n_threads)
 
-    def _set_bytes(self, nodes: NodeGroup) -> np.ndarray:
-        n_cells = self._plan_sets(nodes)["n_bins"].astype(np.int64) + 1
+    def _set_bytes(self, sets: np.ndarray) -> np.ndarray:
+        n_cells = sets["n_bins"].astype(np.int64) + 1
         return n_cells * (self.n_copies * self.spec.cell_bytes + 6) + _SET_BYTES + 8 * self.frontier.stride
 
-    def _plan_sets(self, nodes: NodeGroup) -> np.ndarray:
-        return plan_sets(self.spec, self.frontier.nodes["rows"][nodes.ids], nodes.ranges, self._most_bins)
+    def _plan_sets(self, nodes: NodeGroup, finer: float = 1.0) -> np.ndarray:
+        return plan_sets(self.spec, self.frontier.nodes["rows"][nodes.ids] * finer, nodes.ranges, self._most_bins)
+
+    def _finest_sets(self, nodes: NodeGroup, max_bytes: float) -> np.ndarray:
+        """Finer bins leave fewer values to probe. They pay while they take under a byte for each value counted."""
+        n_values = int(self.frontier.nodes["rows"][nodes.ids].sum()) * nodes.ranges.shape[1]
+        for finer in _FINER:
+            sets = self._plan_sets(nodes, finer)
+            if self._set_bytes(sets).sum() <= min(max_bytes, n_values * self.n_copies):
+                return sets
+        return self._plan_sets(nodes)
 
     def _split(self, rows: RowStore, nodes: NodeGroup) -> NodeGroup:
         frontier, for_sets = self.frontier, self.bytes_for_sets
-        sets, ranges = self._plan_sets(nodes), nodes.ranges.copy()
+        for_cells, ranges = for_sets - len(nodes.ids) * self._node_bytes, nodes.ranges.copy()
+        sets = self._finest_sets(nodes, for_cells) if rows.is_local else self._plan_sets(nodes)
         search = LevelSearch(frontier, self.spec, rows, self.query(nodes.ids), ranges, self.n_copies, int(for_sets))
-        for columns in spans_within(self._set_bytes(nodes).sum(axis=1), for_sets - len(nodes.ids) * self._node_bytes):
+        for columns in spans_within(self._set_bytes(sets).sum(axis=1), for_cells):
             search.search_columns(columns.start, sets[columns])
         children, totals = search.split_best()
         del search

@@ -104,6 +104,7 @@ class RowStore(Protocol):
     """The training rows, in this process or on a cluster."""
 
     n_rows: int
+    is_local: bool  # or the counts cross a network
 
     def count(self, query: NodeQuery) -> np.ndarray:
         """The cells of the query's AVC-sets."""
@@ -176,6 +177,8 @@ class BlockWorkspace:
 
 class BlockStore:
     """Rows that this process scans a block at a time, with a workspace for each thread."""
+
+    is_local = True
 
     def __init__(self, workspaces: list[BlockWorkspace], n_rows: int) -> None:
         self.workspaces, self.spec, self.n_rows = workspaces, workspaces[0].spec, n_rows
@@ -259,7 +262,9 @@ class BlockStore:
         self.forget()
         is_candidate = np.zeros(query.n_cells, np.bool_)
         is_candidate[probes.records["cell"]] = True
-        has_candidates = np.logical_or.reduceat(is_candidate, query.sets["first_cell"].ravel()).reshape(query.sets.shape)
+        has_candidates = np.logical_or.reduceat(is_candidate, query.sets["first_cell"].ravel()).reshape(
+            query.sets.shape
+        )
         columns = np.flatnonzero(has_candidates.any(axis=1)) + query.first_column
         kept = np.empty(probes.n_cached, self.spec.value_dtype)
         lock = threading.Lock()
