@@ -1,7 +1,7 @@
 """Attribute lists: each column sorted once, on disk. The kernels' `out_of_core/runs.py` defines their entries.
 
-Lists are stored and read in bands. A long list is a band by itself. Short ones lie end to end, and are read together and
-whole, so that a wide table takes few calls.
+Lists are stored and read in bands. A long list is a band by itself. Short ones lie end to end, and are read together
+and whole, so that a wide table takes few calls.
 """
 
 import functools
@@ -137,27 +137,27 @@ class SortedLists:
         self.job.budget.release(source.reserved)
 
     def _sort_whole(self) -> None:
-        """Each band's values are written where its distinct values will be, a piece of the table after another."""
+        """Each band's values are written where its lists will be, a piece of the table after another."""
         tags, first_rows = np.empty(self.n_rows, np.int64), []
 
         def write(X: np.ndarray, y: np.ndarray) -> None:
             first_row, own = self._number_rows(y)
             tags[first_row : first_row + len(y)] = own + (first_row << self.class_bits)
             first_rows.append(first_row)
-            for columns, region in zip(self.bands, self._values, strict=True):
+            for columns, region in zip(self.bands, self.lists, strict=True):
                 region.write(len(columns) * first_row, np.ascontiguousarray(X[columns]))
             self._advance(X.size)
 
         def sort(band: int, thread: int) -> Iterator[None]:
-            n_lists, region = len(self.bands[band]), self._values[band]
+            n_lists, region = len(self.bands[band]), self.lists[band]
             stored, values, lists, out = buffers[thread, :, :n_lists]
             pieces = np.split(region.read(0, stored.ravel()), n_lists * np.sort(first_rows)[1:])
             np.concatenate([piece.reshape(n_lists, -1) for piece in pieces], axis=1, out=values)
             values, distinct = values.view(np.float64), stored.view(np.float64)
             _sort(values, lists)
             n_last = kernels.fill_lists(values, lists, tags, self.rank_shift, out, distinct)
-            self.lists[band].write(0, out)
-            region.write(0, distinct.ravel()[: (n_lists - 1) * self.n_rows + n_last])
+            region.write(0, out)
+            self._values[band].write(0, distinct.ravel()[: (n_lists - 1) * self.n_rows + n_last])
             yield self._advance(out.size)
 
         with self.job.budget.holding(tags.nbytes, "sorting the columns"):

@@ -51,7 +51,7 @@ class ListCursors(NamedTuple):
 
 
 class CategoryCounts(NamedTuple):
-    """The classes of each category that a node holds. A node has no more cells than rows, and one for missing values."""
+    """The classes of each category that a node holds. It has no more cells than rows, and one for missing values."""
 
     counts: np.ndarray  # (lists, cells, classes)
     codes: np.ndarray  # (lists, cells): each cell's category

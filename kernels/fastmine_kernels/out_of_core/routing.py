@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.engine.sorting import count_at_most
 from fastmine_kernels.out_of_core.nodes import side_of_category
 from fastmine_kernels.runtime.intrinsics import prefetch
 from fastmine_kernels.runtime.jit import inline, int64, kernel
@@ -18,6 +19,8 @@ from fastmine_kernels.runtime.jit import inline, int64, kernel
 _MARKED = -(2**63)  # the spare bit of an entry
 SLIQ_RANK_SHIFT = 16  # in the segments that `group_by_node` makes
 _PLACE_BITS = 20  # of an entry's place in its group, so a chunk must be shorter than 2 to this power
+_GROUP_SHIFT = _PLACE_BITS + SLIQ_RANK_SHIFT
+_TIES_PER_CELL = 8  # of a group and a class; fewer are not worth counting
 _AHEAD = 48  # entries, for prefetching
 
 
@@ -47,30 +50,67 @@ def _look_up(classes: ClassList, entries: np.ndarray, index: int) -> int:
 
 
 @inline
+def _group_of(classes: ClassList, record: int, first_slot: int, n_groups: int) -> np.uint64:
+    return min(np.uint64((record >> classes.slot_shift) - 1 - first_slot), np.uint64(n_groups - 1))
+
+
+@inline
+def _find_groups(
+    classes: ClassList, entries: np.ndarray, first_slot: int, found: np.ndarray, sizes: np.ndarray
+) -> None:
+    """Adds entries to their groups. `found` packs each one's group, its place in that, and its class."""
+    class_mask = (1 << (classes.slot_shift - 1)) - 1
+    for index in range(len(entries)):
+        record = _look_up(classes, entries, index)
+        own = _group_of(classes, record, first_slot, len(sizes))
+        found[index] = (int64(own) << _GROUP_SHIFT) | (sizes[own] << SLIQ_RANK_SHIFT) | ((record >> 1) & class_mask)
+        sizes[own] += 1
+
+
+@inline
+def _place(entries: np.ndarray, rank_shift: int, found: np.ndarray, starts: np.ndarray, out: np.ndarray) -> None:
+    for index in range(len(entries)):
+        place = (found[index] >> SLIQ_RANK_SHIFT) & ((1 << _PLACE_BITS) - 1)
+        place += starts[np.uint64(found[index] >> _GROUP_SHIFT)]
+        label = found[index] & ((1 << SLIQ_RANK_SHIFT) - 1)
+        out[np.uint64(place)] = (entries[index] >> rank_shift << SLIQ_RANK_SHIFT) | label
+
+
+@inline
 def _group_list(
     classes: ClassList, entries: np.ndarray, first_slot: int, found: np.ndarray, starts: np.ndarray, out: np.ndarray
 ) -> None:
-    """Groups entries by node into `out`, keeping their order, with classes in place of rows.
+    """Groups entries by node into `out`, in order of rank, with classes in place of rows.
 
     `starts` receives the start of each slot's group, from `first_slot` on. Its last group is that of all other nodes.
     This counting sort counts while it waits for the class list: with `partition_k_way`, SLIQ is a tenth slower.
+    Entries of one rank need no order, so if many tie with the middle one, they are only counted by group and class.
     """
-    others = np.uint64(len(starts) - 1)
-    class_mask = (1 << (classes.slot_shift - 1)) - 1
-    group_shift = _PLACE_BITS + SLIQ_RANK_SHIFT  # `found` packs each entry's group, its place in that, and its class
-    starts[:] = 0
-    for index in range(len(entries)):
-        record = _look_up(classes, entries, index)
-        own = min(np.uint64((record >> classes.slot_shift) - 1 - first_slot), others)
-        found[index] = (int64(own) << group_shift) | (starts[own] << SLIQ_RANK_SHIFT) | ((record >> 1) & class_mask)
-        starts[own] += 1
+    records, shift, class_bits = classes.records, classes.rank_shift, classes.slot_shift - 1
+    rank, row_mask, n_cells = entries[len(entries) // 2] >> shift, (1 << shift) - 1, len(starts) << class_bits
+    low, high = count_at_most(entries, (rank << shift) - 1), count_at_most(entries, rank << shift | row_mask)
+    if high - low < _TIES_PER_CELL * n_cells:
+        low = high = n_cells = 0
+    tied, counts, places = entries[low:high], found[low : low + n_cells], found[low + n_cells :]
+    starts[:] = counts[:] = 0
+    _find_groups(classes, entries[:low], first_slot, found, starts)
+    for index in range(len(tied)):
+        record = int64(records[np.uint64(tied[index] & row_mask)])
+        own = int64(_group_of(classes, record, first_slot, len(starts)))
+        counts[np.uint64(own << class_bits | record >> 1 & (1 << class_bits) - 1)] += 1
+    for cell in range(n_cells):
+        places[cell] = starts[cell >> class_bits]
+        starts[cell >> class_bits] += counts[cell]
+    _find_groups(classes, entries[high:], first_slot, found[high:], starts)
+
     start = 0
     for group in range(len(starts)):
         starts[group], start = start, start + starts[group]
-    for index in range(len(entries)):
-        place = (found[index] >> SLIQ_RANK_SHIFT) & ((1 << _PLACE_BITS) - 1)
-        place += starts[np.uint64(found[index] >> group_shift)]
-        out[np.uint64(place)] = (entries[index] >> classes.rank_shift << SLIQ_RANK_SHIFT) | (found[index] & class_mask)
+    _place(entries[:low], shift, found, starts, out)
+    for cell in range(n_cells):
+        start = starts[cell >> class_bits] + places[cell]
+        out[start : start + counts[cell]] = rank << SLIQ_RANK_SHIFT | cell & (1 << class_bits) - 1
+    _place(entries[high:], shift, found[high:], starts, out)
 
 
 @kernel()

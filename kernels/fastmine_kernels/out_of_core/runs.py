@@ -3,8 +3,8 @@
 An attribute list has one int64 entry for each row. From the top bit down, an entry holds a spare bit, the rank of the
 row's value, the row's number and its class. Missing values have rank 0 and so come first; known values rank from 1.
 
-A column that fits in memory is sorted whole. Of a longer one, runs of rows are sorted and written out as records. A tree
-of losers then merges all the runs in one pass (Knuth, The Art of Computer Programming, volume 3, section 5.4.1).
+A column that fits in memory is sorted whole. Of a longer one, runs of rows are sorted and written out as records.
+A tree of losers then merges all the runs in one pass (Knuth, The Art of Computer Programming, volume 3, 5.4.1).
 """
 
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from fastmine_kernels.runtime.jit import inline, int64, kernel
 RECORD = np.dtype([("key", np.int64), ("tag", np.uint32)])  # the tag is the row's place in its run, then its class
 UNREAD, MISSING, END = -(2**63), -(2**63) + 1, 2**63 - 1  # keys of no finite value
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # a multiplier that scatters keys
-_ROWS_PER_VALUE, _MOST_COUNTED = 16, 1 << 12  # values, in a column that is sorted by counting
+_ROWS_PER_VALUE, _NUMBER_BITS = 16, 12  # in a column that is sorted by counting
 
 
 class LoserTree(NamedTuple):
@@ -39,8 +39,13 @@ def _key_of(value: float) -> int:
 
 
 @inline
-def _number_values(values: np.ndarray, table: np.ndarray, distinct: np.ndarray, numbers: np.ndarray) -> int:
-    """Numbers the values as they first appear, by hashing. Returns how many there are, or -1 if `distinct` is full."""
+def _number_values(
+    values: np.ndarray, table: np.ndarray, distinct: np.ndarray, counts: np.ndarray, found: np.ndarray
+) -> int:
+    """Numbers the values as they first appear, by hashing. Returns how many there are, or -1 if `distinct` is full.
+
+    `found` packs each row's place among those of its value, and that value's number.
+    """
     n_distinct = 0
     table[:] = UNREAD
     for row in range(len(values)):
@@ -54,34 +59,35 @@ def _number_values(values: np.ndarray, table: np.ndarray, distinct: np.ndarray, 
             else:
                 table[at, 0], table[at, 1] = key, n_distinct
                 distinct[n_distinct] = END if key == MISSING else key
+                counts[n_distinct] = 0
                 n_distinct += 1
-        numbers[row] = table[at, 1]
+        number = np.uint64(table[at, 1])
+        found[row] = counts[number] << _NUMBER_BITS | int64(number)
+        counts[number] += 1
     return n_distinct
 
 
 @kernel(allocates=True)
 def sort_by_counting(columns: np.ndarray, lists: np.ndarray, is_sorted: np.ndarray) -> None:
     """Makes the engine's sorted list of each column that has few distinct values, and tells which those are."""
-    most = min(columns.shape[1] // _ROWS_PER_VALUE, _MOST_COUNTED)
+    most = min(columns.shape[1] // _ROWS_PER_VALUE, 1 << _NUMBER_BITS)
     table, distinct = np.empty((4 * most + 1, 2), np.int64), np.empty(most, np.int64)
-    numbers, orders = np.empty(columns.shape[1], np.uint16), np.empty((2, most), np.uint32)
+    found, orders = np.empty(columns.shape[1], np.int64), np.empty((2, most), np.uint32)
     places, ranks = np.empty(most, np.int64), np.empty(most, np.int64)
     for column in range(len(columns)):
-        n_distinct = _number_values(columns[column], table, distinct, numbers)
+        n_distinct = _number_values(columns[column], table, distinct, places, found)
         is_sorted[column] = n_distinct >= 0
         if n_distinct < 0:
             continue
         argsort(distinct, n_distinct, orders)
-        places[:] = start = 0
-        for row in range(len(numbers)):
-            places[numbers[row]] += 1
+        start = 0
         for rank in range(n_distinct):
             number = orders[0, rank]
             ranks[number], places[number], start = rank << 32, start, start + places[number]
-        for row in range(len(numbers)):
-            number = numbers[row]
-            lists[column, np.uint64(places[number])] = ranks[number] | row
-            places[number] += 1
+        entries = lists[column]
+        for row in range(len(found)):
+            number = np.uint64(found[row] & (1 << _NUMBER_BITS) - 1)
+            entries[np.uint64(places[number] + (found[row] >> _NUMBER_BITS))] = ranks[number] | row
 
 
 @kernel()
