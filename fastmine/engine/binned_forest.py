@@ -31,7 +31,7 @@ class BinnedForest(NamedTuple):
     first_splits: np.ndarray  # by tree, and then the number of splits
     values: np.ndarray  # (outputs, leaves)
 
-    def block_rows(self, cached_rows: int) -> int:
+    def block_rows(self, cached_rows: int, n_columns: int) -> int:
         """The most rows to answer at once, where `cached_rows` of them would fit in the cache."""
         return max(kernels.TILE_ROWS, min(cached_rows, _BLOCK_SPLITS // self.values.shape[1]))
 
@@ -41,11 +41,14 @@ class BinnedForest(NamedTuple):
         add(block, *self, offsets, out)
 
 
+def are_small(most_nodes: int, n_outputs: int) -> bool:
+    return most_nodes < 2 * kernels.MAX_LEAVES and n_outputs <= _MAX_OUTPUTS
+
+
 def pack_binned_forest(trees: Sequence["Tree"], schema: Schema, votes: np.ndarray | None) -> BinnedForest | None:
     """None if the trees do not suit the layout. All their nodes are handled at once, as the trees may be thousands."""
     sizes = np.array([tree.node_count for tree in trees])
-    is_small = sizes.max() < 2 * kernels.MAX_LEAVES and trees[0].value.shape[2] <= _MAX_OUTPUTS
-    if not is_small or any(tree.spreads_missing for tree in trees):
+    if not are_small(sizes.max(), trees[0].value.shape[2]) or any(tree.spreads_missing for tree in trees):
         return None
     feature = np.concatenate([tree.feature for tree in trees])
     is_leaf, nodes = feature == LEAF, np.flatnonzero(feature != LEAF)
@@ -86,7 +89,7 @@ def pack_binned_forest(trees: Sequence["Tree"], schema: Schema, votes: np.ndarra
             own = slice(first, last)
             branches = nodes[own] - own_roots[own], tree.branch_start, tree.branch_key, tree.branch_child
             kernels.fill_subsets(columns, splits[own], split_columns[own], missing_right[own], *branches, subsets)
-    values = np.concatenate([_outputs(tree, None if votes is None else votes[at]) for at, tree in enumerate(trees)])
+    values = np.concatenate([tree.outputs(None if votes is None else votes[at]) for at, tree in enumerate(trees)])
     return BinnedForest(columns, thresholds, subsets, splits, first_splits, values[is_leaf].T.copy())
 
 
@@ -121,10 +124,3 @@ def _describe_columns(schema: Schema, tested: np.ndarray, n_tests: np.ndarray) -
 
 def _starts(sizes: np.ndarray) -> np.ndarray:
     return np.cumsum(sizes) - sizes
-
-
-def _outputs(tree: "Tree", vote: float | None) -> np.ndarray:
-    """By node: its values, or the tree's vote for its heaviest class."""
-    if vote is None:
-        return tree.value[:, 0]
-    return np.where(tree.best_class[:, None] == np.arange(tree.value.shape[2]), vote, 0.0)

@@ -9,7 +9,7 @@ import numpy as np
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.engine.binary_forest import BinaryForest, pack_binary_forest
-from fastmine.engine.binned_forest import BinnedForest, pack_binned_forest
+from fastmine.engine.binned_forest import BinnedForest, are_small, pack_binned_forest
 from fastmine.engine.shapley import TreeShapley
 from fastmine.table import Schema, Table
 from fastmine.table.table import rows_of
@@ -25,8 +25,6 @@ Transform = Callable[[np.ndarray], np.ndarray]  # from an entry for each row to 
 # From a block of rows, their (trees, rows) leaves, a mask and offsets, adds to `out` as `prediction.add_values` does.
 LeafModels = Callable[[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray], None]
 
-MAX_SIZE = 2**31 - 1  # nodes and branches in all
-
 _BLOCK_CELLS = 1 << 19
 _BLOCK_ROWS = 1 << 14
 _BLOCK_LEAVES = 1 << 18  # rows times trees: a block's leaves stay in cache, and Ctrl-C takes effect soon
@@ -41,6 +39,7 @@ class Predictor:
         trees are small, or else a `BinaryForest`.
     votes: by tree. If given, a tree puts out its vote for its heaviest class, and not its shares of the classes.
     leaf_models: what the leaves hold, if that is not a constant. Nodes are numbered on from one tree to the next.
+    packed: the trees in the binary layout, if that is how they are kept. `trees` may then rebuild each on demand.
     n_threads: for packing.
     """
 
@@ -51,6 +50,7 @@ class Predictor:
         *,
         votes: np.ndarray | None = None,
         leaf_models: LeafModels | None = None,
+        packed: BinaryForest | None = None,
         n_threads: int = 1,
     ) -> None:
         self.trees = trees
@@ -58,7 +58,8 @@ class Predictor:
         self.votes = votes
         self.leaf_models = leaf_models
         self.n_threads = n_threads
-        self.n_outputs = trees[0].value.shape[2]
+        self.packed = packed
+        self.n_outputs = packed.values.shape[1] if packed else trees[0].value.shape[2]
         self._same_columns = np.zeros(len(trees), np.int64)
 
     def map_leaves(
@@ -115,6 +116,27 @@ class Predictor:
         width = len(self.trees) * self.n_outputs
         return self._add_up(table, n_threads, finish, None, np.arange(0, width, self.n_outputs), np.zeros(width))
 
+    def map_places(
+        self,
+        table: Table,
+        n_threads: int,
+        of_places: Callable[[np.ndarray, slice], np.ndarray],
+        mask: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """For `packed` trees: `of_places(places, rows)` block by block, with the places of their `find_leaves`."""
+        forest = self.packed
+        assert forest is not None
+
+        def answer(rows: slice) -> np.ndarray:
+            return of_places(forest.find_leaves(table, rows, _NO_MASK if mask is None else mask[:, rows]), rows)
+
+        n_threads = threads.useful_threads(n_threads, table.n_rows * forest.n_trees, nanoseconds_each=60)
+        most_rows = min(
+            _BLOCK_CELLS // table.n_columns, 4 * _BLOCK_LEAVES // forest.n_trees, -(-table.n_rows // n_threads)
+        )
+        like = of_places(np.empty((forest.n_trees, 0), np.uint32), slice(0, 0))
+        return _gather(answer, threads.spans(table.n_rows, max(1, most_rows)), like, table.n_rows, n_threads)
+
     @functools.cached_property
     def shapley(self) -> TreeShapley:
         """For trees without `leaf_models`."""
@@ -155,7 +177,11 @@ class Predictor:
         # A tree stays in cache for a block of rows, so the blocks are as few as the threads allow.
         cached_rows = _BLOCK_CELLS // max(table.n_columns, 2 * width)
         layout = binned or binary
-        most_rows = layout.block_rows(cached_rows) if layout else min(cached_rows // 2, _BLOCK_LEAVES // n_trees)
+        most_rows = (
+            layout.block_rows(cached_rows, table.n_columns)
+            if layout
+            else min(cached_rows // 2, _BLOCK_LEAVES // n_trees)
+        )
         n_threads = threads.useful_threads(n_threads, table.n_rows * n_trees, nanoseconds_each=2 if binned else 60)
         n_blocks = n_threads * -(-table.n_rows // (max(1, most_rows) * n_threads))
         if n_blocks == 1:
@@ -179,22 +205,24 @@ class Predictor:
     def _binned_forest(self) -> BinnedForest | None:
         if self.schema is None or self.leaf_models:
             return None
-        return pack_binned_forest(self.trees, self.schema, self.votes)
+        if self.packed and not are_small(np.diff(self.packed.edges).max(), self.n_outputs):
+            return None
+        return pack_binned_forest(list(self.trees), self.schema, self.votes)
 
     @functools.cached_property
     def _binary_forest(self) -> BinaryForest | None:
         if self.schema is None or self.leaf_models:
             return None
-        return pack_binary_forest(self.trees, self.schema, self.votes, self.n_threads)
+        return self.packed or pack_binary_forest(self.trees, self.schema, self.votes, self.n_threads)
 
     @functools.cached_property
     def _nodes(self) -> PackedNodes:
         """A row that is to be divided stops at the split that divides it."""
+        trees = list(self.trees)
         missing_children = [
-            np.arange(tree.node_count, dtype=np.int32) if tree.spreads_missing else tree.missing_child
-            for tree in self.trees
+            np.arange(tree.node_count, dtype=np.int32) if tree.spreads_missing else tree.missing_child for tree in trees
         ]
-        return _pack_nodes(self.trees, missing_children)
+        return _pack_nodes(trees, missing_children)
 
     @functools.cached_property
     def _undivided_nodes(self) -> PackedNodes:
@@ -203,7 +231,7 @@ class Predictor:
 
     @functools.cached_property
     def _values(self) -> NodeValues:
-        trees, classes = self.trees, np.arange(self.n_outputs)
+        roots, trees, classes = self._nodes.roots, list(self.trees), np.arange(self.n_outputs)
         if self.votes is None:
             voting = np.empty(0), np.empty(0, np.int64), np.empty((0, 0), np.int64)
         else:
@@ -212,7 +240,7 @@ class Predictor:
         values = NodeValues(
             _join([tree.value[:, 0] for tree in trees]),
             _join([tree.weighted_n_node_samples for tree in trees]),
-            _join_shifted([tree.subtree_ends for tree in trees], self._nodes.roots),
+            _join_shifted([tree.subtree_ends for tree in trees], roots),
             *voting,
         )
         _freeze(*values)

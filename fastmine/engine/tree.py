@@ -174,6 +174,12 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
     def best_class(self) -> np.ndarray:
         return self.heaviest_class(self.value[:, 0])
 
+    def outputs(self, vote: float | None) -> np.ndarray:
+        """By node: its values, or the tree's vote for its heaviest class."""
+        if vote is None:
+            return self.value[:, 0]
+        return np.where(self.best_class[:, None] == np.arange(self.value.shape[2]), vote, 0.0)
+
     @functools.cached_property
     def _predictor(self) -> Predictor:
         # By a weak reference, so that a discarded tree is freed at once and not by the garbage collector.
@@ -221,6 +227,18 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
             branch_key=self.branch_key[branches],
             branch_child=number[self.branch_child[branches]],
         )
+
+    def root(self) -> "Tree":
+        """The tree cut back to one leaf. Unlike `collapse`, it reads no other node."""
+        first = {name: getattr(self, name)[:1].copy() for name in (*NODE_DTYPES, "value")}
+        first["feature"][0], first["threshold"][0], first["missing_child"][0], first["saw_missing"][0] = (
+            LEAF,
+            LEAF,
+            -1,
+            0,
+        )
+        starts, keys, children = np.zeros(2, np.int64), np.empty(0), np.empty(0, np.int32)
+        return replace(self, **first, branch_start=starts, branch_key=keys, branch_child=children)
 
     def rescaled(self, weight_unit: float, value_unit: float, power: float) -> "Tree":
         """The tree in other units, where impurity is a `power` of a value."""

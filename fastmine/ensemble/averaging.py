@@ -19,6 +19,7 @@ from fastmine.engine.training import Sample, TrainingData
 from fastmine.ensemble.base import Ensemble
 from fastmine.ensemble.intervals import Calibration, calibrate, calibration_rows, can_calibrate
 from fastmine.ensemble.members import Members
+from fastmine.ensemble.packed_members import MemberCollector
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import trainer_for
 from fastmine.table import Schema, Table, encode_labels, encode_values, encode_weights
@@ -81,11 +82,10 @@ class Averaging(Ensemble):
         takes_all_rows = not sampler.replace and sampler.n_draws >= n_available
         if wants_oob and takes_all_rows:
             raise parameters.ParameterError("oob_score needs rows that are left out. Set bootstrap=True.")
-        members: tuple[Any, ...] = ()
         seeds, columns = [], []
         if earlier:
             earlier.check_resumable(data, sampler, n_members)
-            members, seeds = earlier.members.members, earlier.seeds
+            seeds = earlier.seeds
             columns = list(map(earlier.members.columns_of, range(len(seeds))))
         new_seeds = member_seeds(parameters.seed(self.random_state), n_members)[len(seeds) :]
         trainer, columns_for = trainer_for(learner, data, self.n_jobs), cache(self._column_draws(n_columns))
@@ -104,22 +104,23 @@ class Averaging(Ensemble):
                 draws[seed] = counts.take(watched)
             return Sample(seed, self._member_weights(data, counts), columns_for(seed))
 
-        with progress("fitting members", len(new_seeds), verbose=bool(self.verbose)) as advance:
-            batches: dict[int, list[Any]] = {}
-
-            def keep(first: int, fitted: list[Any]) -> None:
-                batches[first] = fitted
-                advance(len(fitted))
-
-            trainer.fit_all(sample_for, new_seeds, keep)
-        members += tuple(member for first in sorted(batches) for member in batches[first])
         every = np.arange(n_columns)
         columns += [
             every if own is None or len(own) == n_columns else np.sort(own) for own in map(columns_for, new_seeds)
         ]
-        sees_all = all(len(own) == n_columns for own in columns)
+        seen = None if all(len(own) == n_columns for own in columns) else tuple(columns)
+        collector = MemberCollector(self.schema_, data.classes, seen, n_members)
+        if earlier:
+            collector.add(0, earlier.members.members)
+        with progress("fitting members", len(new_seeds), verbose=bool(self.verbose)) as advance:
+
+            def keep(first: int, members: list[Any]) -> None:
+                collector.add(len(seeds) + first, members)
+                advance(len(members))
+
+            trainer.fit_all(sample_for, new_seeds, keep)
         self.seeds_ = np.array(seeds + new_seeds, np.int64)
-        self.members_ = Members(members, self.schema_, data.classes, None if sees_all else tuple(columns))
+        self.members_ = Members(collector.finish(trainer.n_threads), self.schema_, data.classes, seen)
         if watched is not None and can_calibrate(self.members_):
             draws.update({seed: sampler.counts(seed).take(watched) for seed in seeds})  # of a warm start
             left_out = np.array([draws[seed] for seed in seeds + new_seeds]) == 0
@@ -168,6 +169,15 @@ class Averaging(Ensemble):
                 )
                 advance(1)
         return pd.Series(drops / n_repeats, self.schema_.names, name="importance")
+
+    def migrate_state(self) -> None:
+        """Releases before 0.4.0 saved every tree whole."""
+        old = vars(self).get("members_")
+        if isinstance(old, Members) and not old.packed:
+            collector = MemberCollector(old.schema, old.classes, old.columns, len(old.members))
+            for index, member in enumerate(old.members):
+                collector.add(index, [member])
+            self.members_ = dataclasses.replace(old, members=collector.finish(1))
 
     def check_state(self) -> None:
         super().check_state()

@@ -1,7 +1,6 @@
 """What every ensemble shares."""
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +8,8 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
-from fastmine.base import Estimator
 from fastmine.core import parameters
-from fastmine.core.protocols import Fittable, HasLeaves, HasParameters, HasTags, can_predict
+from fastmine.core.protocols import Fittable, HasParameters, HasTags, can_predict
 from fastmine.core.style import counted
 from fastmine.core.text import flat_repr
 from fastmine.core.threads import thread_count
@@ -56,8 +54,8 @@ class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"member
         return self.estimators_[index]
 
     @property
-    def estimators_(self) -> tuple[Any, ...]:
-        """The fitted members."""
+    def estimators_(self) -> Sequence[Any]:
+        """The fitted members. CART's trees in a forest or in bagging are rebuilt on demand, from a compact form."""
         return self._members().members
 
     @property
@@ -79,15 +77,13 @@ class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"member
     @property
     def feature_importances_(self) -> np.ndarray:
         """The mean of the members' importances, weighted by their votes if they have any."""
-        votes = self._members().votes
-        return self.members_.importances(votes if votes is not None and votes.any() else np.ones(len(self)))
+        return self._members().importances.copy()
 
     def to_text(self) -> str:
         """What the members are, and the columns that they rely on most."""
-        members = self.estimators_
-        lines = [f"{len(members):,} x {flat_repr(self.estimator_)}"]
-        if all(isinstance(member, HasLeaves) for member in members):  # ours, or scikit-learn's trees
-            lines.append(f"Leaves in each: {np.mean([member.get_n_leaves() for member in members]):,.1f} on average")
+        lines = [f"{len(self):,} x {flat_repr(self.estimator_)}"]
+        if counts := self.members_.leaf_counts():
+            lines.append(f"Leaves in each: {np.mean(counts):,.1f} on average")
         lines += self._score_lines()
         if (importances := self._importances_if_any()) is not None:
             lines += importance_lines(self.schema_.names, importances)
@@ -165,7 +161,7 @@ class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"member
         return TrainingData(X, table, labels, classes, y)
 
     def _query_table(self, X: Any) -> Table:
-        if sparse.issparse(X) and not any(isinstance(member, TreeEstimator) for member in self.estimators_):
+        if sparse.issparse(X) and not any(isinstance(member, TreeEstimator) for member in self._members().outlines):
             return _without_cells(super()._query_table(_first_row(X)), X)
         return super()._query_table(X)
 
@@ -174,15 +170,10 @@ class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"member
         return X, self._query_table(X), thread_count(self.n_jobs)
 
     def _used_columns(self) -> np.ndarray:
-        used = np.zeros(len(self.schema_.columns), bool)
-        for index, member in enumerate(self.members_.members):
-            used[self.members_.columns_of(index)] |= member._used_columns() if isinstance(member, Estimator) else True
-        return used
+        return self.members_.used_columns()
 
     def _parts_with(self, schema: Schema, without_text: Callable[[Any, np.ndarray], Any]) -> dict[str, Any]:
-        old = self.members_
-        members = tuple(without_text(member, old.columns_of(index)) for index, member in enumerate(old.members))
-        return {"schema_": schema, "members_": dataclasses.replace(old, members=members, schema=schema)}
+        return {"schema_": schema, "members_": self.members_.with_schema(schema, without_text)}
 
     def _html_body(self, max_leaves: int) -> Html:
         size = html.note(counted(len(self), "member"))

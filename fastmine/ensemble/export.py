@@ -8,15 +8,15 @@ from fastmine.tree.base import TreeEstimator
 
 
 def tree_ensemble(members: Members) -> TreeEnsemble:
-    for member in members.members:
+    for member in members.outlines:
         if not isinstance(member, TreeEstimator):
             raise ValueError(
                 f"Only fastmine's trees export to SQL and ONNX, and this ensemble holds a {type(member).__name__}."
             )
     places = list(map(members.columns_of, range(len(members.members))))
-    schema, trees = alignment.aligned_trees(members.members, places, members.schema, members.classes)
+    schema, trees = alignment.aligned_trees(list(members.members), places, members.schema, members.classes)
     equations = [
         alignment.align_equations(member.equations_, own, schema) if isinstance(member, ModelTreeRegressor) else None
-        for member, own in zip(members.members, places, strict=True)
+        for member, own in zip(members.outlines, places, strict=True)
     ]
     return TreeEnsemble(schema, trees, members.classes, equations, members.votes)

@@ -25,12 +25,12 @@ class _Forest(Averaging):
 
     @property
     def n_outputs_(self) -> int:
-        return self.estimators_[0].n_outputs_
+        return self._members().outlines[0].n_outputs_
 
     def apply(self, X: Any) -> np.ndarray:
         """A (rows, trees) array of the leaves that the rows reach."""
-        table = self._query_table(X)
-        return np.column_stack([tree.apply(table) for tree in self.estimators_])
+        _, table, n_threads = self._query(X)
+        return self.members_.leaves(table, n_threads)
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
         """The trees' `decision_path`s side by side, and the column at which each starts."""

@@ -6,29 +6,20 @@ conformal method of Johansson, Boström, Löfström and Linusson (2014), with a 
 """
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from fastmine.core import threads
 from fastmine.core.saveable import Saveable, has_form
 from fastmine.engine.auto_pruning import sample_rows
-from fastmine.engine.tree import link_nodes
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler
 from fastmine.table import Table
 from fastmine.tree.cart import DecisionTreeRegressor
-from fastmine_kernels.ensemble.moments import add_moments
 
 _USUAL_ROWS, _MOST_ROWS = 1000, 2000  # these fix a 90% interval's coverage to standard errors of 0.9% and 0.7%
 _FEWEST_ROWS = 5
 _FLOORS = 0.05 * 3.0 ** np.arange(5)  # to choose from, in mean spreads
-_JOINED_NODES = 1 << 15  # smaller trees share a call of the kernel
-_MOST_TASKS = 16  # whatever the number of threads, which then changes no sum
-_BLOCK_CELLS = 1 << 20
-_BLOCK_ROWS = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +39,7 @@ class Calibration(Saveable, tag="IntervalCalibration"):
 
     def bounds(self, members: Members, table: Table, level: float, n_threads: int) -> np.ndarray:
         """How far each row's lower and upper bound lie from its prediction."""
-
-        def spreads(rows: slice) -> np.ndarray:
-            block = table.block(rows)
-            every = np.ones((len(members.members), len(block)), bool)
-            return _means_and_spreads(members.members, block, every, self.centre, self.unit, n_threads)[1]
-
-        size = min(_BLOCK_ROWS, 1 + _BLOCK_CELLS // table.n_columns)
-        widths = np.concatenate([[], *map(spreads, threads.spans(table.n_rows, size))]) + self.floor
+        widths = _means_and_spreads(members, table, None, self.centre, self.unit, n_threads)[1] + self.floor
         tail = (1 - level) / 2
         low = -_upper_quantile(-self.errors, self.shares, tail)
         high = _upper_quantile(self.errors[::-1], 1 - self.shares[::-1], tail)
@@ -77,7 +61,7 @@ def _upper_quantile(errors: np.ndarray, shares_above: np.ndarray, tail: float) -
 def can_calibrate(members: Members) -> bool:
     """Whether all members are CART's trees on the ensemble's own table. With `prune`, each encodes its sample."""
     return members.columns is None and all(
-        type(member) is DecisionTreeRegressor and not member.prune for member in members.members
+        type(member) is DecisionTreeRegressor and not member.prune for member in members.outlines
     )
 
 
@@ -97,9 +81,8 @@ def calibrate(
         return None
     centre = float(y.min() / 2 + y.max() / 2)
     unit = float(y.max() - centre) or abs(centre) or 1.0
-    block = table.block(slice(None))
     with np.errstate(all="ignore"):
-        means, spreads = _means_and_spreads(members.members, block, left_out, centre, unit, n_threads)
+        means, spreads = _means_and_spreads(members, table, left_out, centre, unit, n_threads)
         errors, spreads = ((y - centre) / unit - means)[usable], spreads[usable]
         floor = _choose_floor(errors, spreads, len(left_out))
         errors /= spreads + floor
@@ -122,33 +105,21 @@ def _choose_floor(errors: np.ndarray, spreads: np.ndarray, n_members: int) -> fl
 
 
 def _means_and_spreads(
-    members: Sequence[Any], block: np.ndarray, mask: np.ndarray, centre: float, unit: float, n_threads: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's standardised prediction and spread, by the members that `mask` marks for it."""
-    block, scaling = np.ascontiguousarray(block), np.array([centre, unit])
-    batches = threads.spans(len(members), 1 + _JOINED_NODES // members[0].tree_.node_count)
+    members: Members, table: Table, mask: np.ndarray | None, centre: float, unit: float, n_threads: int
+) -> np.ndarray:
+    """The rows' standardised predictions, and their spreads, by the members that `mask` marks for each or by all."""
+    is_deviation = np.array([member.criterion == "sdr" for member in members.outlines])
 
-    def add_up(task: int) -> np.ndarray:
-        sums, under_way = np.zeros((len(block), 4)), np.empty((2, len(block) + 1), np.int64)
-        for batch in batches[task::_MOST_TASKS]:
-            add_moments(block, mask[batch], scaling, under_way, sums, *_joined(members[batch]))
-        return sums
+    @np.errstate(all="ignore")  # a row may have too few members, and the variances may have overflowed
+    def of_leaves(means: np.ndarray, impurities: np.ndarray, rows: slice) -> np.ndarray:
+        included = np.True_ if mask is None else mask[:, rows]
+        count = len(means) if mask is None else included.sum(axis=0)
+        impurities[is_deviation] **= 2
+        means -= centre
+        means /= unit
+        total, within = means.sum(axis=0, where=included), impurities.sum(axis=0, where=included) / unit / unit
+        squares = np.square(means, out=means).sum(axis=0, where=included)
+        between = np.maximum(squares - total * total / count, 0) / (count - 1)
+        return np.column_stack([total / count, np.sqrt(between + within / count)])
 
-    n_threads = threads.useful_threads(n_threads, mask.size, nanoseconds_each=30)
-    count, total, squares, within = np.sum(threads.run(add_up, range(len(batches))[:_MOST_TASKS], n_threads), axis=0).T
-    between = np.maximum(squares - total * total / count, 0) / (count - 1)
-    return total / count, np.sqrt(between + within / count)
-
-
-def _joined(members: Sequence[Any]) -> tuple[np.ndarray, ...]:
-    """The trees' arrays end to end, as `add_moments` takes them."""
-
-    def join(name: str) -> np.ndarray:
-        arrays = [getattr(member.tree_, name) for member in members]
-        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-
-    depth, impurity = join("depth"), join("impurity")
-    roots, right_child = np.flatnonzero(depth == 0), link_nodes(depth).last_child
-    branches = map(join, ("missing_child", "branch_start", "branch_key", "branch_child"))
-    variance = impurity**2 if members[0].criterion == "sdr" else impurity
-    return roots, join("feature"), join("threshold"), right_child, *branches, join("value").ravel(), variance
+    return members.map_leaf_moments(table, n_threads, of_leaves, mask).T

@@ -1,8 +1,8 @@
 """The fitted members of an ensemble, and their answers."""
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from sklearn.base import is_classifier, is_regressor
 
 from fastmine.base import Estimator, is_ours
 from fastmine.core import threads
-from fastmine.core.protocols import gives_probabilities
+from fastmine.core.protocols import HasLeaves, gives_probabilities
 from fastmine.core.saveable import Saveable
-from fastmine.engine.predictor import MAX_SIZE, Predictor, Transform
+from fastmine.engine.binary_forest import MAX_SIZE
+from fastmine.engine.predictor import Predictor, Transform
 from fastmine.engine.training import class_numbers
 from fastmine.ensemble import alignment
+from fastmine.ensemble.packed_members import PackedMembers
 from fastmine.model_tree.regressor import ModelTreeRegressor
 from fastmine.table import Schema, Table
 from fastmine.table.encoding import encode_like, match_columns
@@ -24,6 +26,8 @@ from fastmine.table.prepared import Prepared
 from fastmine.table.schema import Column
 from fastmine.table.sources import open_source, take_columns
 from fastmine.tree.base import TreeClassifier, TreeEstimator, TreeRegressor, takes_tables
+
+_BLOCK_LEAVES = 1 << 20  # rows times members
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +37,7 @@ class Members(Saveable, tag="Committee"):
     For classes it is the member's probabilities or, if there are `votes`, its vote for the class that it predicts.
     """
 
-    members: tuple[Any, ...]
+    members: tuple[Any, ...] | PackedMembers
     schema: Schema
     classes: np.ndarray | None
     columns: tuple[np.ndarray, ...] | None = None  # those that each member sees, unless all see all
@@ -41,6 +45,15 @@ class Members(Saveable, tag="Committee"):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def packed(self) -> PackedMembers | None:
+        return self.members if isinstance(self.members, PackedMembers) else None
+
+    @functools.cached_property
+    def outlines(self) -> tuple[Any, ...]:
+        """What tells each member's class, parameters, columns and classes, though perhaps not its tree."""
+        return self.packed.outlines if self.packed else tuple(self.members)
 
     def columns_of(self, index: int) -> np.ndarray:
         return np.arange(len(self.schema.columns)) if self.columns is None else self.columns[index]
@@ -84,8 +97,61 @@ class Members(Saveable, tag="Committee"):
         total = sum(self.members[index].decision_function(self._input_of(index, raw, table)) for index in complete)
         return np.divide(total, len(complete))
 
-    def importances(self, weights: np.ndarray) -> np.ndarray:
-        """The weighted mean of the members' `feature_importances_`."""
+    def leaves(self, table: Table, n_threads: int) -> np.ndarray:
+        """The `apply` of trees that see every column, side by side."""
+        if not (self.packed and self._predictor):
+            return np.column_stack([member.apply(table) for member in self.members])
+        numbers = self.packed.forest.node_numbers
+        return self._predictor.map_places(table, n_threads, lambda places, _: numbers.take(places.T).astype(np.int64))
+
+    def map_leaf_moments(
+        self, table: Table, n_threads: int, answer: Callable[..., np.ndarray], mask: np.ndarray | None
+    ) -> np.ndarray:
+        """For regression trees on all columns: `answer(means, impurities, rows)` of the leaves that some rows reach.
+
+        The first two are by member and row, and mean nothing where `mask` leaves a member out.
+        """
+        if self.packed and self._predictor:
+            read = self.packed.forest.means_and_impurities
+            return self._predictor.map_places(table, n_threads, lambda places, rows: answer(*read(places), rows), mask)
+
+        def answer_block(rows: slice) -> np.ndarray:
+            block, moments = table.with_rows(np.arange(rows.start, rows.stop)), []
+            for member in self.members:
+                leaves = member.tree_.apply(block)
+                moments.append((member.tree_.value.take(leaves), member.tree_.impurity.take(leaves)))
+            return answer(*np.stack(moments, axis=1), rows)
+
+        blocks = threads.spans(table.n_rows, 1 + _BLOCK_LEAVES // len(self.members))
+        return np.concatenate(threads.run(answer_block, blocks or [slice(0, 0)], n_threads))
+
+    def leaf_counts(self) -> list[int] | None:
+        """By member, if all are trees: ours, or scikit-learn's."""
+        if self.packed:
+            return (np.diff(self.packed.forest.edges) // 2 + 1).tolist()
+        are_trees = all(isinstance(member, HasLeaves) for member in self.members)
+        return [member.get_n_leaves() for member in self.members] if are_trees else None
+
+    def used_columns(self) -> np.ndarray:
+        if self.packed:
+            return self.schema.mask_of(self.packed.forest.tested_columns())
+        used = np.zeros(len(self.schema.columns), bool)
+        for index, member in enumerate(self.members):
+            used[self.columns_of(index)] |= member._used_columns() if isinstance(member, Estimator) else True
+        return used
+
+    def with_schema(self, schema: Schema, change: Callable[[Any, np.ndarray], Any]) -> "Members":
+        """`change` gives a member that schema too, given the columns that it sees."""
+        if self.packed:
+            packed = self.packed.with_templates(lambda template, index: change(template, self.columns_of(index)))
+            return replace(self, members=packed, schema=schema)
+        members = tuple(change(member, self.columns_of(index)) for index, member in enumerate(self.members))
+        return replace(self, members=members, schema=schema)
+
+    @functools.cached_property
+    def importances(self) -> np.ndarray:
+        """The mean of the members' `feature_importances_`, weighted by their votes if they have any."""
+        weights = self.votes if self.votes is not None and self.votes.any() else np.ones(len(self.members))
         total = np.zeros(len(self.schema.columns))
         for index, member in enumerate(self.members):
             total[self.columns_of(index)] += weights[index] * member.feature_importances_
@@ -94,7 +160,7 @@ class Members(Saveable, tag="Committee"):
     def check_state(self) -> None:
         n_members = len(self.members)
         valid = n_members > 0 and all(
-            isinstance(one, Estimator) and one.__sklearn_is_fitted__() for one in self.members
+            isinstance(one, Estimator) and one.__sklearn_is_fitted__() for one in self.outlines
         )
         valid = valid and isinstance(self.schema, Schema) and (self.classes is None or self.classes.ndim == 1)
         if valid and self.votes is not None:
@@ -106,7 +172,9 @@ class Members(Saveable, tag="Committee"):
             valid = len(self.columns) == n_members and all(
                 own.dtype == np.int64 and own.ndim == 1 and np.isin(own, known).all() for own in self.columns
             )
-        if not valid or not all(map(self._belongs, range(n_members))):
+        if valid and self.packed:
+            valid = self.votes is None and self.packed.fits(self.schema, self.classes, self.columns)
+        if not (valid and (self.packed or all(map(self._belongs, range(n_members))))):
             raise ValueError("the members of the ensemble are malformed")
 
     def _belongs(self, index: int) -> bool:
@@ -148,7 +216,7 @@ class Members(Saveable, tag="Committee"):
 
     def _takes_table(self, index: int) -> bool:
         """Whether a member is a tree that would encode the rows as the ensemble does."""
-        member, own = self.members[index], Schema(self._columns_seen_by(index), self.schema.named)
+        member, own = self.outlines[index], Schema(self._columns_seen_by(index), self.schema.named)
         return isinstance(member, TreeEstimator) and member.schema_ == own
 
     def _columns_seen_by(self, index: int) -> tuple[Column, ...]:
@@ -157,7 +225,7 @@ class Members(Saveable, tag="Committee"):
 
     @functools.cached_property
     def _all_ours(self) -> bool:
-        return all(map(is_ours, self.members))
+        return all(map(is_ours, self.outlines))
 
     @property
     def _width(self) -> int:
@@ -189,6 +257,8 @@ class Members(Saveable, tag="Committee"):
     @functools.cached_property
     def _predictor(self) -> Predictor | None:
         """One predictor for all the members, if they are trees."""
+        if self.packed:
+            return Predictor(self.packed.trees, self.schema, packed=self.packed.forest)
         members, indices = self.members, range(len(self.members))
         if not all(map(self._suits_predictor, indices)):
             return None

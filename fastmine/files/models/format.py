@@ -1,11 +1,14 @@
 """The model file: a fixed header, a JSON description of the model, and the bytes of its arrays."""
 
+import io
 import json
 import os
 import struct
 import zlib
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from fastmine import __version__
 from fastmine.core.saveable import Saveable
@@ -16,10 +19,40 @@ from fastmine.files.models.unused_text import without_unused_text
 FORMAT = 1
 _MAGIC = b"fastmine model\r\n"
 _HEADER = struct.Struct("<16sIIQ")  # magic, format, CRC-32 of all that follows the header, length of the JSON
+_CHUNK_BYTES = 1 << 19
+_CHANGED = "it was cut short or changed"
 
 
 class ModelFileError(ValueError):
     """The file is no model, is damaged, or needs a newer fastmine."""
+
+
+class _Body:
+    """What follows the header. Each array is read straight into its own memory, and summed while it is in the cache."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file if file.seekable() else io.BytesIO(file.read())
+        start = self._file.tell()
+        self._n_unread = self._size = self._file.seek(0, os.SEEK_END) - start
+        self._file.seek(start)
+        self._checksum = 0
+
+    def take(self, size: int) -> np.ndarray:
+        """The next bytes."""
+        if not 0 <= size <= self._n_unread:
+            raise ValueError("an array is larger than the file")
+        self._n_unread -= size
+        data = np.empty(size, np.uint8)
+        for start in range(0, size, _CHUNK_BYTES):
+            chunk = data.data[start : start + _CHUNK_BYTES]
+            self._checksum = zlib.crc32(chunk[: self._file.readinto(chunk)], self._checksum)
+        return data
+
+    def matches(self, checksum: int) -> bool:
+        """Whether the whole body has this checksum. It reads the rest."""
+        while self._n_unread:
+            self.take(min(self._n_unread, _CHUNK_BYTES))
+        return self._size > 0 and self._checksum == checksum
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -47,16 +80,18 @@ def load(path: str | os.PathLike[str]) -> Any:
         _, file_format, checksum, length = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
         if file_format > FORMAT:
             raise _too_new(path, f"it has format {file_format}")
-        body = memoryview(file.read())
-    if not body or zlib.crc32(body) != checksum:
-        raise _damaged(path, "it was cut short or changed")
-    try:
-        description = json.loads(bytes(body[:length]))
-        model = Unpacker(body[length:]).unpack(description["model"])
-    except UnknownPartError as error:
-        raise _too_new(path, f"it holds {error} from release {description.get('release')}") from None
-    except Exception as error:  # the parts may be wrong in any way, and so may fail in any way
-        raise _damaged(path, str(error).rstrip(".")) from error
+        body = _Body(file)
+        try:
+            description = json.loads(body.take(length).tobytes())
+            model = Unpacker(body.take).unpack(description["model"])
+        except Exception as error:  # the parts may be wrong in any way, and so may fail in any way
+            if not body.matches(checksum):
+                raise _damaged(path, _CHANGED) from None
+            if isinstance(error, UnknownPartError):
+                raise _too_new(path, f"it holds {error} from release {description.get('release')}") from None
+            raise _damaged(path, str(error).rstrip(".")) from error
+        if not body.matches(checksum):
+            raise _damaged(path, _CHANGED)
     if not isinstance(model, Saveable):
         raise _damaged(path, "it holds no model")
     return model

@@ -160,8 +160,10 @@ class Packer:
 
 
 class Unpacker:
-    def __init__(self, data: memoryview) -> None:
-        self._unread = data
+    """`take` gives the next so many bytes of the arrays, and refuses more than there are."""
+
+    def __init__(self, take: Callable[[int], np.ndarray]) -> None:
+        self._take = take
         self._built: list[Any] = []
 
     def unpack(self, packed: Any) -> Any:
@@ -185,12 +187,9 @@ class Unpacker:
 
     def _array(self, description: Any, shape: list[int], order: Any) -> np.ndarray:
         dtype = descr_to_dtype(self.unpack(description))
-        size = dtype.itemsize * math.prod(map(int, shape))
-        if not 0 <= size <= len(self._unread):
-            raise ValueError("an array is larger than the file")
-        data, self._unread = self._unread[:size], self._unread[size:]
+        data = self._take(dtype.itemsize * math.prod(map(int, shape)))
         array = np.frombuffer(data, dtype).reshape(shape, order=order)  # refuses dtypes that hold pointers
-        return array.astype(dtype if dtype.isnative else dtype.newbyteorder("="))
+        return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 
     def _cells(self, kind: str, shape: list[int], items: list[Any]) -> np.ndarray:
         array = np.fromiter(map(self.unpack, items), object, len(items)).reshape(shape)

@@ -1,4 +1,4 @@
-"""Sums over binary trees: the predictor's compact layout, with 16 bytes a node and siblings side by side.
+"""Sums over binary trees: rows down the layout of `binary_layout.py`.
 
 Since every row meets many trees, it pays to turn its values into integers that order as they do. A step is then two
 loads and a comparison, and eight rows take their steps side by side in registers. Anything that does not fit this
@@ -8,89 +8,13 @@ layout is left to `prediction.py`.
 import numpy as np
 from numba.core import types
 
+from fastmine_kernels.engine.binary_layout import BINARY_NODE, LEAF_KEY, key_of
 from fastmine_kernels.engine.prediction import FEW_OUTPUTS
-from fastmine_kernels.engine.sorting import ordinal
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
-# A row goes on to `left`, or to the node after that if its cell is above the key. On a nominal column, the key is
-# where the bitset of the codes that go right begins. A leaf leads to itself, and its key holds its number.
-BINARY_NODE = np.dtype(
-    [("key", np.int64), ("left", np.uint32), ("column", np.uint16), ("missing_left", np.uint8), ("nominal", np.int8)]
-)
-MAX_COLUMNS = 1 << 16
 _MISSING = (1 << 63) - 1  # above every key, and below every key once 1 is added to both
-_LEAF = 0x7FF8 << 48  # above every number
 _LANES = 256  # pairs of a row and a tree, under way at once
 _STRIDE = 6  # steps between checks for lanes that have reached a leaf
-
-
-@inline
-def _key_of(value: float) -> int:
-    """The value's `ordinal`, moved into the range of signed integers."""
-    return int64(ordinal(value)) ^ (-1 << 63)
-
-
-@kernel(
-    *(reads(dtype) for dtype in (np.int32, np.int32, np.float64, np.int32, np.int64, np.float64, np.int32)),
-    *(reads(np.int64),) * 3,
-    writes(BINARY_NODE),
-    writes(np.int64),
-    allocates=True,
-)
-def pack_tree(
-    depth: np.ndarray,
-    feature: np.ndarray,
-    threshold: np.ndarray,
-    missing_child: np.ndarray,
-    branch_start: np.ndarray,
-    branch_key: np.ndarray,
-    branch_child: np.ndarray,
-    columns: np.ndarray,
-    n_codes: np.ndarray,
-    starts: np.ndarray,
-    nodes: np.ndarray,
-    bitsets: np.ndarray,
-) -> bool:
-    """Writes a tree, and returns whether it is binary. `starts` gives its first node, leaf and item of `bitsets`.
-
-    `columns` places the tree's columns among the block's. `n_codes` counts the categories of those, and one more for
-    a missing value; it is 0 for numbers.
-    """
-    root, leaf, free_bitset = starts[0], starts[1], starts[2]
-    waiting = np.empty((len(depth) // 2 + 2, 2), np.int64)  # the place and depth of each node still to come
-    waiting[0, 0], waiting[0, 1] = root, 0
-    top, free = 1, root + 1
-    for node in range(len(depth)):
-        top -= 1
-        if top < 0 or waiting[top, 1] != depth[node]:
-            return False
-        place = waiting[top, 0]
-        packed = nodes[place]
-        if feature[node] < 0:
-            packed.key, packed.left = _LEAF + leaf, place
-            packed.column, packed.missing_left, packed.nominal = 0, 1, 0
-            leaf += 1
-            continue
-        column, missing_left = columns[feature[node]], missing_child[node] == node + 1
-        if free + 2 > root + len(depth) or (not n_codes[column] and threshold[node] != threshold[node]):
-            return False
-        packed.left, packed.column = free, column
-        if n_codes[column]:
-            bitset = bitsets[free_bitset : free_bitset + (n_codes[column] + 63 >> 6)]
-            packed.key, packed.missing_left, packed.nominal = 64 * free_bitset, 0, -1
-            for index in range(len(bitset)):
-                bitset[index] = 0 if missing_left else -1  # a category without a branch goes with the missing values
-            for branch in range(branch_start[node], branch_start[node + 1]):
-                if 0 <= branch_key[branch] < n_codes[column] - 1 and (branch_child[branch] == node + 1) != missing_left:
-                    bitset[int64(branch_key[branch]) >> 6] ^= 1 << (int64(branch_key[branch]) & 63)
-            free_bitset += len(bitset)
-        else:
-            packed.key, packed.missing_left, packed.nominal = _key_of(threshold[node]), missing_left, 0
-        waiting[top, 0], waiting[top + 1, 0] = free + 1, free
-        waiting[top, 1] = waiting[top + 1, 1] = depth[node] + 1
-        top += 2
-        free += 2
-    return top == 0
 
 
 @kernel(reads(np.float64, 2), reads(np.int64), writes(np.float64, 2))
@@ -112,7 +36,7 @@ def _fill_cells(block: np.ndarray, n_codes: np.ndarray, cells: np.ndarray) -> tu
     n_rows, n_columns = block.shape
     values, n_missing, n_infinite = block.reshape(len(cells)), 0, 0
     for index in range(len(cells)):  # vectorised
-        cells[index] = _key_of(values[index]) if values[index] == values[index] else _MISSING
+        cells[index] = key_of(values[index]) if values[index] == values[index] else _MISSING
         n_missing += values[index] != values[index]
         n_infinite += abs(values[index]) == np.inf
     only_numbers = n_missing == 0
@@ -134,9 +58,9 @@ def _step(
     if only_numbers:
         return np.uint64(packed.left) + np.uint64(cell > packed.key)
     # Both tests are made, to avoid a branch. A numeric split reads bit 0, which is not set. A nominal split's key is
-    # above all codes, since its bitset comes after an empty one.
+    # above all codes, by a high bit that 32 bits leave out.
     bit = (packed.key + cell) & packed.nominal
-    is_set = bitsets[np.uint64(bit >> 6)] >> (bit & 63) & 1
+    is_set = int64(bitsets[np.uint32(bit >> 3)]) >> (bit & 7) & 1
     shift = np.uint64(packed.missing_left)  # unsigned sums may wrap
     is_above = int64(np.uint64(cell) + shift) > int64(np.uint64(packed.key) + shift)
     return np.uint64(packed.left) + np.uint64(is_set | is_above)
@@ -184,11 +108,12 @@ def _add_leaves(values: np.ndarray, leaves: np.ndarray, out: np.ndarray, offset:
 @kernel(
     reads(np.float64, 2),
     reads(np.bool_, 2, "A"),
-    *(reads(dtype) for dtype in (BINARY_NODE, np.int64, np.int64, np.int64)),
+    *(reads(dtype) for dtype in (BINARY_NODE, np.uint8, np.int64, np.int64)),
     reads(np.float64, 2),
     types.int64,
     reads(np.int64),
     writes(np.float64, 2),
+    writes(np.uint32, 2),
     allocates=True,
 )
 def add_values(
@@ -202,22 +127,24 @@ def add_values(
     max_depth: int,
     offsets: np.ndarray,
     out: np.ndarray,
+    found: np.ndarray,
 ) -> bool:
     """Adds the values of a row's leaf in each tree to `out[row, offsets[tree]:]`, in the trees' order.
 
-    If `mask` is not empty, it tells by tree and row which to include; the others get the last row of `values`, which
-    is zeros. Returns False, having added nothing, if a value is infinite.
+    If `mask` is not empty, it tells by tree and row which to include; the others get the first row of `values`, which
+    is zeros. If `found` is not empty, nothing is added, and it gets each leaf's place by tree and row, or else 0.
+    Returns False, having done nothing, if a value is infinite.
     """
     n_rows, n_columns = block.shape
     cells = np.empty(n_rows * n_columns, np.int64)
     only_numbers, has_infinity = _fill_cells(block, n_codes, cells)
     if has_infinity:
         return False
-    lanes, leaves = np.empty((3, _LANES + 8), np.uint32), np.empty(_LANES, np.int64)
+    lanes, leaves = np.empty((3, _LANES + 8), np.uint32), np.empty(_LANES, np.uint32)
     rows, current, slots = lanes[0], lanes[1], lanes[2]  # each lane's first cell, node, and place in `leaves`
     for lane in range(_LANES + 8):  # idle lanes take steps too, so they must start somewhere
         rows[lane] = current[lane] = 0
-    stride, trees_at_once = min(max_depth, _STRIDE), max(1, _LANES // n_rows)
+    stride, trees_at_once = max(1, min(max_depth, _STRIDE)), max(1, _LANES // n_rows)
     for first_tree in range(0, len(roots), trees_at_once):
         n_trees = min(trees_at_once, len(roots) - first_tree)
         for first_row in range(0, n_rows, _LANES):
@@ -226,7 +153,7 @@ def add_values(
                 for row in range(size):
                     slot = tree * size + row
                     rows[n_active], slots[n_active] = (first_row + row) * n_columns, slot
-                    current[n_active], leaves[np.uint64(slot)] = roots[first_tree + tree], len(values) - 1
+                    current[n_active], leaves[np.uint64(slot)] = roots[first_tree + tree], 0
                     n_active += np.uint64(mask[first_tree + tree, first_row + row] if len(mask) else True)
 
             while n_active:
@@ -239,12 +166,16 @@ def add_values(
                 for lane in range(int64(n_active)):
                     node, slot = current[lane], slots[lane]
                     key = nodes[node].key
-                    leaves[slot] = key - _LEAF
+                    leaves[slot] = node if len(found) else np.uint32(key)
                     rows[n_left], current[n_left], slots[n_left] = rows[lane], node, slot
-                    n_left += np.uint64(key < _LEAF)
+                    n_left += np.uint64(key < LEAF_KEY)
                 n_active = n_left
 
             for tree in range(n_trees):
                 reached = leaves[tree * size : (tree + 1) * size]
-                _add_leaves(values, reached, out[first_row:], offsets[first_tree + tree])
+                if len(found):
+                    for row in range(size):
+                        found[first_tree + tree, first_row + row] = reached[row]
+                else:
+                    _add_leaves(values, reached, out[first_row:], offsets[first_tree + tree])
     return True
