@@ -1,6 +1,7 @@
 """Forests, bagging and boosting."""
 
 import functools
+import tracemalloc
 
 import pytest
 import sklearn.ensemble
@@ -94,3 +95,19 @@ def test_predict(measure, shrink, rows, contestant):
     predicted = measure(lambda: model.predict(data.X_test[:rows]))
     measure.answer(accuracy=float((predicted == data.y_test[:rows]).mean()))
     assert rows == 1 or (predicted == data.y_test[:rows]).mean() > 0.9
+
+
+@pytest.mark.table("ensemble-size")
+@pytest.mark.parametrize("workload", ["agrawal-100k", "flights", "adult", "letter"])
+def test_size(measure, shrink, tmp_path, workload):
+    data, path = WORKLOADS[workload](shrink), tmp_path / "forest.fm"
+    model = build("fastmine", "forest-100", data)[0].set_params(n_estimators=20).fit(data.X, data.y)
+    model.predict(data.X_test)  # loads the kernels
+    fastmine.save(model, path)
+    tracemalloc.start()
+    loaded = fastmine.load(path)
+    loaded.predict(data.X_test)
+    in_use = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    n_nodes = sum(member.tree_.node_count for member in loaded.estimators_)
+    measure.answer(nodes=n_nodes, **{"in use": in_use / n_nodes, "on disk": path.stat().st_size / n_nodes})

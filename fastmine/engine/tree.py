@@ -231,12 +231,8 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
     def root(self) -> "Tree":
         """The tree cut back to one leaf. Unlike `collapse`, it reads no other node."""
         first = {name: getattr(self, name)[:1].copy() for name in (*NODE_DTYPES, "value")}
-        first["feature"][0], first["threshold"][0], first["missing_child"][0], first["saw_missing"][0] = (
-            LEAF,
-            LEAF,
-            -1,
-            0,
-        )
+        for name, of_leaf in {"feature": LEAF, "threshold": LEAF, "missing_child": -1, "saw_missing": False}.items():
+            first[name][0] = of_leaf
         starts, keys, children = np.zeros(2, np.int64), np.empty(0), np.empty(0, np.int32)
         return replace(self, **first, branch_start=starts, branch_key=keys, branch_child=children)
 

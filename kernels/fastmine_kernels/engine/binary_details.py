@@ -248,7 +248,8 @@ def read_trees(
             n_rows[node] = usual_rows + number
             number, at = _take(words, at)
             number += _weight_number(weight[node + 1] + weight[right] if right else np.float64(n_rows[node]), is_whole)
-            weight[node] = np.float64(number) if is_whole else _float_of(number)
+            own_weight = np.float64(number) if is_whole else _float_of(number)
+            weight[node] = own_weight if own_weight >= 0 else 0.0  # the builder needs a heaviest child
             if right:
                 n_wrong, at = _take(words, at)  # negated
                 for output in range(n_outputs):
