@@ -49,6 +49,7 @@ def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
     fastmine.AdaBoostRegressor(n_estimators=2).fit(X, values).predict(X)
     for forest, y in ((fastmine.RandomForestClassifier, classes), (fastmine.RandomForestRegressor, values)):
         forest(2).fit(X, y).predict(X)
+        forest(2).fit(X, y).members_.check_state()  # as loading does
         forest(4).fit(X[:200], y[:200]).predict(X[:1])  # small trees are grown together
 
 
