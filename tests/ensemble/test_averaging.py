@@ -211,9 +211,8 @@ def test_threads_and_warm_starts_change_no_bit():
     X, y = make_friedman1(5000, random_state=0)
     whole = RandomForestRegressor(6, n_jobs=1, random_state=3).fit(X, y)
     grown = RandomForestRegressor(2, n_jobs=3, random_state=3, warm_start=True).fit(X, y)
-    first = grown[0]
-    np.testing.assert_array_equal(grown.set_params(n_estimators=6).fit(X, y).predict(X), whole.predict(X))
-    assert grown[0] is first
+    np.testing.assert_array_equal(grown.set_params(n_estimators=6, n_jobs=2).fit(X, y).predict(X), whole.predict(X))
+    assert [member.n_jobs for member in grown] == [3, 3, 2, 2, 2, 2]  # the first two were not fitted again
     with pytest.raises(ValueError, match="same table"):
         grown.set_params(n_estimators=7).fit(X[:99], y[:99])
     assert len(grown) == 6

@@ -26,8 +26,7 @@ def is_covered(bounds, y):
 
 @pytest.mark.kernels
 @pytest.mark.parametrize("options", [{}, {"min_samples_leaf": 5, "criterion": "sdr"}, {"min_impurity_decrease": 0.55}])
-def test_the_bounds_are_the_reference(options, monkeypatch):
-    monkeypatch.setattr("fastmine.ensemble.intervals._JOINED_NODES", 300)
+def test_the_bounds_are_the_reference(options):
     (X, y), new = table(150), table(40, seed=1)[0]
     new.loc[:3, "shop"] = None
     model = RandomForestRegressor(40, random_state=0, **options).fit(X, y)

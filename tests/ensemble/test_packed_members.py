@@ -18,6 +18,7 @@ from fastmine.files.models.format import ModelFileError
 from fastmine_kernels.engine.binary_layout import HAS_IMPURITY, LEAF_KEY, SUBSET_KEY
 
 pytestmark = pytest.mark.kernels
+RELEASES = Path(__file__).parents[1] / "files" / "released"
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"x": RNG.normal(size=900), "sign": RNG.choice([-1.0, -0.0, 5e-324, 1.0], 900)})
 X = X.assign(few=RNG.choice(list("abcd"), 900), many=RNG.geometric(0.03, 900).astype(str))
@@ -85,13 +86,20 @@ def test_a_member_is_rebuilt_once_while_it_is_in_use():
 @pytest.mark.parametrize("name", ["RandomForestClassifier", "RandomForestRegressor", "BaggingRegressor"])
 @pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_an_earlier_release_s_trees_are_packed_whole(release, name, monkeypatch):
-    path = Path(__file__).parents[1] / "files" / "released" / release / f"{name}.fm"
+    path = RELEASES / release / f"{name}.fm"
     model = fm.load(path)
     monkeypatch.setattr(Averaging, "migrate_state", lambda _: None)
     as_saved = fm.load(path)
     assert model.members_.packed
     assert not as_saved.members_.packed
     assert_same_members(model.estimators_, as_saved.estimators_)
+
+
+@pytest.mark.parametrize("name", ["RandomForestClassifier", "BaggingRegressor"])
+def test_a_kept_file_of_packed_trees_gives_them_back(name):
+    """The later file is the earlier one, saved again. It holds the details' guesses to what they were."""
+    earlier, later = (fm.load(RELEASES / release / f"{name}.fm") for release in ("0.3.0", "0.4.0"))
+    assert_same_trees([member.tree_ for member in later], [member.tree_ for member in earlier])
 
 
 def test_a_warm_start_may_change_parameters_and_use_a_column_whose_text_was_not_saved(tmp_path):

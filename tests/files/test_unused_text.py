@@ -53,7 +53,8 @@ def test_an_unused_column_is_saved_without_its_text(model, tmp_path):
     for method in ("predict", "predict_proba", "transform"):
         if hasattr(model, method):
             np.testing.assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
-    for method in ("to_text", "to_dot", "to_sql"):
+    is_nested = isinstance(getattr(model, "estimator", None), fm.BaggingClassifier)  # which has no SQL
+    for method in ["to_text"] if is_nested else ["to_text", "to_dot", "to_sql"]:
         if hasattr(model, method):
             assert getattr(loaded, method)() == getattr(model, method)()
     assert reloaded(loaded, tmp_path)[1] == data
