@@ -1,9 +1,7 @@
 """Members that are CART's trees, kept in the predictor's binary layout and in no other form."""
 
 import copy
-import functools
 import threading
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
@@ -46,9 +44,10 @@ class PackedMembers(Sequence[Any], Saveable, tag="PackedMembers"):
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
             return tuple(map(self.__getitem__, chosen))
-        if (member := self._in_use.get(chosen)) is None:
+        last, member = vars(self).get("_last", (None, None))  # so that a loop over `estimators_[0].tree_` is quick
+        if last != chosen:
             member = self._rebuild(chosen, self.trees[chosen])
-        vars(self)["_last"] = member  # so that a loop over `estimators_[0].tree_` rebuilds it once
+            vars(self)["_last"] = chosen, member
         return member
 
     def __iter__(self) -> Iterator[Any]:
@@ -101,10 +100,6 @@ class PackedMembers(Sequence[Any], Saveable, tag="PackedMembers"):
         if not valid:
             raise ValueError("the members of the ensemble are malformed")
 
-    @functools.cached_property
-    def _in_use(self) -> weakref.WeakValueDictionary[int, Any]:
-        return weakref.WeakValueDictionary()
-
     def _rebuild(self, index: int, tree: Tree) -> Any:
         which, *own = self.numbers[index].tolist()
         if self.columns is not None:
@@ -113,7 +108,7 @@ class PackedMembers(Sequence[Any], Saveable, tag="PackedMembers"):
             tree = replace(tree, feature=feature, nominal=self.nominal[seen])
         member = object.__new__(type(self.templates[which]))
         member.__dict__ = vars(self.templates[which]) | dict(zip(_OWN_NUMBERS, own, strict=True), tree_=tree)
-        return self._in_use.setdefault(index, member)
+        return member
 
 
 class _Batch(NamedTuple):

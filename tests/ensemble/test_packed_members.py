@@ -74,11 +74,12 @@ def test_members_come_back_exactly(model, y, weights, tmp_path, monkeypatch):
     assert_same_members(list(model.estimators_), whole.estimators_)
 
 
-def test_a_member_is_rebuilt_once_while_it_is_in_use():
+def test_changing_a_member_leaves_the_forest_as_it_was():
     model = fm.RandomForestClassifier(3, random_state=0).fit(X, LABELS)
-    first = model.estimators_[0]
-    assert first is model[-3] is next(iter(model.estimators_))
-    assert model.estimators_.index(model[2]) == 2
+    sql, first = model.to_sql(), model.estimators_[0]
+    assert first is model[-3]  # it is not rebuilt for each use
+    first.tree_ = first.tree_.root()
+    assert model.to_sql() == sql
     with pytest.raises(IndexError):
         model[3]
 

@@ -71,6 +71,7 @@ def test_a_tie_is_broken_by_the_same_rounding_as_in_predict(database):
     table = pd.DataFrame({"x": rng.integers(0, 4, 30) / 2})
     for n_classes in 2, 3:
         model = fm.RandomForestClassifier(40, max_depth=1, random_state=0).fit(table, np.arange(30) % n_classes)
+        model.members_ = dataclasses.replace(model.members_, members=tuple(model.estimators_))  # to change them
         # Each class gets the same shares in another order, so that only rounding tells their sums apart.
         for leaf in 1, 2:
             shares = np.transpose([rng.permutation(np.arange(1, 41) / 41) for _ in range(n_classes)])
