@@ -121,6 +121,16 @@ def test_update_goes_on_as_fit_would_even_after_saving(model, tmp_path):
     pd.testing.assert_frame_equal(loaded.forecast_interval(2), expected, check_freq=False)
 
 
+@pytest.mark.parametrize(("n", "cycle", "n_known"), [(400, 7, 2), (2000, 12, 3)])
+def test_regular_gaps_that_make_large_constants_unstable_do_not_mislead_the_search(n, cycle, n_known):
+    random = np.random.default_rng(1)
+    y = 100 + 0.3 * np.cumsum(random.normal(size=n)) + random.normal(size=n)
+    y[np.arange(n) % cycle >= n_known] = np.nan
+    for model in Holt(), Brown():
+        assert model.fit(y).rmse_ < 1.5
+        assert 4 < np.ptp(model.forecast_interval().to_numpy()) < 7
+
+
 def test_intervals_cover_their_level():
     errors = np.random.default_rng(0).normal(size=(210, 2000))
     y = errors + np.cumsum(0.5 * errors + np.cumsum(0.05 * errors, axis=0), axis=0) - 0.5 * errors

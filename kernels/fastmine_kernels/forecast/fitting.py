@@ -35,6 +35,7 @@ _NEWTON_SHARES = np.array([1.0, 2.0, 0.5, 0.15])
 _N_TRIALS = len(_U_GRID) * len(_V_GRID)
 _N_STARTS = 4
 _MAX_STEPS = 40
+_ROUNDING, _MAX_SSE = 1e-14, 1e50
 
 
 @inline
@@ -118,7 +119,9 @@ def _score(problem: tuple[Any, ...], trials: np.ndarray) -> None:
                     trend, q_variance = (ep * pq - eq * pp) / (pp * qq - pq * pq), pp / (pp * qq - pq * pq)
                 level, p_variance = -(ep + trend * pq) / pp, 1 / pp
             trial, pf, pt, qf, qt = four[lane], sums[8, lane], sums[9, lane], sums[10, lane], sums[11, lane]
-            trial[START_LEVEL], trial[START_TREND], trial[_SSE] = level, trend, max(0.0, ee + level * ep + trend * eq)
+            # Gaps can make large gains unstable. Their sums are then so large that the difference is all rounding.
+            sse = abs(ee + level * ep + trend * eq) + _ROUNDING * ee * max(1.0, abs(qq * q_variance))
+            trial[START_LEVEL], trial[START_TREND], trial[_SSE] = level, trend, sse if sse < _MAX_SSE else _MAX_SSE
             trial[_FORECAST] = sums[6, lane] + level * pf + trend * qf
             trial[_TREND] = sums[7, lane] + level * pt + trend * qt
             qf, qt = qf - pq * p_variance * pf, qt - pq * p_variance * pt
@@ -245,6 +248,8 @@ def _variance_growth(
         weight = (
             _U_CELLS[index // n_v] * _V_CELLS[index % n_v] * np.sqrt(trial[_DETERMINANT] * ratio ** float(-n_errors))
         )
+        if not weight > 0 or trial[_SSE] == _MAX_SSE:
+            continue
         a, b = _gains(method, trial[ALPHA], trial[BETA])
         off, slope = trial[_FORECAST] - best[_FORECAST], trial[_TREND] - best[_TREND]
         total += weight
