@@ -2,12 +2,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import fastmine
 from fastmine.catalogue import FORECASTERS
 from fastmine.cli import models, plot, tables
 from fastmine.cli.options import settings_option
-from fastmine.cli.output import check_output, write_rows, writes_rows
+from fastmine.cli.output import check_output, write_json, write_rows, writes_rows
 
 _MOST_PRINTED = 10  # of the summaries, if the series have several steps
 _HOLT_SETTINGS = ("alpha", "beta", "start")
@@ -38,6 +39,7 @@ _HOLT_SETTINGS = ("alpha", "beta", "start")
     default=0.95,
     help="Of intervals; 0.95 by default.",
 )
+@click.option("--compare", is_flag=True, help="Instead, rank the models by how well they forecast the last values.")
 @writes_rows
 @plot.option("the forecasts")
 @tables.reads_table
@@ -50,6 +52,7 @@ def command(
     settings: tuple[str, ...],
     steps: int,
     level: float,
+    compare: bool,
     output: Path | None,
     picture: Path | None,
     as_json: bool,
@@ -61,6 +64,7 @@ def command(
       fastmine forecast sales.csv --target units --steps 12
       fastmine forecast visits.csv -m holt-winters -p season_length=7 -p damped=true
       fastmine forecast shops.csv -t units --time week --by shop -m average -p window=4
+      fastmine forecast shops.csv -t units --by shop --compare
     """
     import pandas as pd
     from sklearn.base import clone
@@ -70,9 +74,14 @@ def command(
 
     if len(times) > 2:
         raise click.UsageError("Give --time once, or twice for a date and a time of day.")
+    if compare and output:
+        raise click.UsageError(
+            "--compare prints a ranking, so it cannot go with --output. For its figures, give --json."
+        )
     check_output(output, [file])
     plot.check(picture, file, output)
     sets_holt = any(setting.partition("=")[0].strip() in _HOLT_SETTINGS for setting in settings)
+    is_chosen = bool(model or settings)
     model = model or ("holt" if sets_holt else "auto")
     forecaster = models.configure(getattr(fastmine.forecast, FORECASTERS[model])(), settings)
     frame = tables.read_rows(file, **reading)
@@ -89,8 +98,12 @@ def command(
     if not chosen:
         raise ValueError(f"{file} has no column of numbers to forecast. If it should, give --type COLUMN=number.")
 
-    fits = [(clone(forecaster).fit(series), series) for series in series_tables(frame, chosen, time, by)]
+    parts = series_tables(frame, chosen, time, by)
     click.echo(f"Read {len(frame):,} rows, in order of {repr(time) if time else 'the file'}.", err=True)
+    if compare:
+        _compare({model: forecaster} if is_chosen else None, parts, steps, level, picture, as_json)
+        return
+    fits = [(clone(forecaster).fit(series), series) for series in parts]
     for fitted, _ in fits[:_MOST_PRINTED]:
         click.echo(fitted.to_text(), err=True)
     first, series = fits[0]
@@ -101,3 +114,19 @@ def command(
     if not time:
         result["step"] = [*range(1, steps + 1)] * len(chosen)
     write_rows(result, output, as_json)
+
+
+def _compare(
+    forecasters: dict[str, Any] | None, parts: list[Any], steps: int, level: float, picture: Path | None, as_json: bool
+) -> None:
+    if len(parts) > 1:
+        raise ValueError(
+            "--compare needs series with the same steps, such as all monthly. Give each kind its own file."
+        )
+    has_steps = click.get_current_context().get_parameter_source("steps") is not ParameterSource.DEFAULT
+    result = fastmine.compare(forecasters, y=parts[0], test_size=steps if has_steps else None, level=level)
+    plot.write(picture, result)
+    if as_json:
+        write_json(result.to_dict())
+    else:
+        click.echo(result.to_text())

@@ -149,7 +149,7 @@ def _checked_times(frame: pd.DataFrame, time: str, by: str | None) -> pd.Index:
         raise ValueError(f"{time!r} holds times of day. Name the dates before it: --time COLUMN --time {time!r}.")
     if times is None:
         raise ValueError(
-            f"{time!r} must hold dates or whole numbers, but holds values such as {frame[time].iloc[0]!r}. "
+            f"{time!r} must hold dates or whole numbers, but holds values such as {frame[time].tolist()[0]!r}. "
             "If these are dates, give --date-format."
         )
     if (repeated := _repeats(frame, time, by)).any():

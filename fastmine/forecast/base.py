@@ -157,7 +157,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         if lags.min() < lags.max():
             summary["end"] = self.clock_.around(int(lags.max()) + 1, 0).take(lags.max() - lags)
         table = summary.to_string(float_format="{:.6g}".format, max_rows=_MOST_PRINTED)
-        title = f"{type(self).__name__}, up to {self.clock_.before(int(lags.min()))}"
+        title = f"{type(self).__name__}, up to {_time_text(self.clock_.before(int(lags.min())))}"
         return "\n".join([title, table, *self._notes()])
 
     def plot(
@@ -292,7 +292,7 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
     def _html_body(self, max_leaves: int) -> Html:
         table = html.frame_table(self.summary())
-        return html.join(html.note(f"up to {self.clock_.last}"), table, *map(html.note, self._notes()))
+        return html.join(html.note(f"up to {_time_text(self.clock_.last)}"), table, *map(html.note, self._notes()))
 
 
 def timed_series(y: Any) -> tuple[SeriesBatch, Clock]:
@@ -303,6 +303,10 @@ def timed_series(y: Any) -> tuple[SeriesBatch, Clock]:
         return batch, Clock(batch.values.shape[1] - 1)
     clock, all_times = find_clock(_in_order(times))
     return _with_gaps(batch, times, all_times), clock
+
+
+def _time_text(time: Any) -> str:
+    return str(time).removesuffix(" 00:00:00")
 
 
 def _initial_states(n_series: int) -> np.ndarray:

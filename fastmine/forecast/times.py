@@ -11,6 +11,7 @@ from fastmine.files.errors import ReadError
 
 _YEARS = 1800, 2200
 _MOST_WEEKS = 53
+_MONTH_ROUNDING = 0.05  # in months, of a year that is written with two decimals
 _MONTHS = ["%Y-%m", "%Y/%m", "%Y M%m", "%YM%m", "%m/%Y", "%m-%Y", "%m.%Y"]
 _MONTHS += [form for name in ("%b", "%B") for form in (f"{name} %Y", f"{name}-%Y", f"%Y {name}", f"%Y-{name}")]
 _SHORT_MONTHS = ["%b-%y", "%b %y"]  # or days, without their year
@@ -47,7 +48,9 @@ def read_times(index: pd.Index) -> pd.Index | None:
         return None if times is None else _take(times, codes).rename(index.name)
     if index.name is None:
         return index if index.inferred_type == "integer" and not index.hasnans and _counts_time(index) else None
-    if index.inferred_type == "floating" and (abs(index) < 2**53).all() and (index % 1 == 0).all():
+    if index.inferred_type == "floating" and (abs(index) < 2**53).all():
+        if (index % 1 != 0).any():
+            return _from_decimal_years(index)
         index = index.astype(np.int64)
     if index.inferred_type != "integer":
         return None
@@ -84,6 +87,16 @@ def _from_digits(index: pd.Index) -> pd.Index:
         passes_new_year = ends[0] // 10 < ends[1] // 10
         times = _quarters(index // 10, index % 10) if passes_new_year or "quarter" in name else None
     return index if times is None else times.rename(index.name)
+
+
+def _from_decimal_years(index: pd.Index) -> pd.Index | None:
+    """Months or quarters as R writes them: 2024.25 is April 2024, or its second quarter if all the times begin one."""
+    exact = 12 * index.to_numpy(np.float64)
+    months = exact.round().astype(np.int64)
+    if not are_years(index) or abs(exact - months).max() > _MONTH_ROUNDING or not (months % 12).any():
+        return None
+    size, unit = (1, "M") if (months % 3).any() else (3, "Q")
+    return pd.PeriodIndex.from_ordinals((months - 12 * 1970) // size, freq=unit, name=index.name)
 
 
 def _from_week_numbers(index: pd.Index) -> pd.Index | None:

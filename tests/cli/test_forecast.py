@@ -1,4 +1,5 @@
 import io
+import json
 
 import numpy as np
 import pandas as pd
@@ -80,3 +81,27 @@ def test_the_default_finds_the_season_in_the_dates(forecast):
 
 def test_holts_constants_need_no_model(forecast):
     assert forecast("v\n1\n2\n4\n", "-p alpha=1 -p beta=1") == [["v", 1, 6]]
+
+
+def test_decimal_years_tell_the_season(forecast):
+    text = pd.DataFrame({"time": 2020 + np.arange(16) / 4, "units": [5, 9, 2, 7] * 4}).to_csv(index=False)
+    assert forecast(text, "-n 2") == [["units", "2024Q1", 5], ["units", "2024Q2", 9]]
+
+
+def test_compare_ranks_the_models_on_the_series_of_a_file(tmp_path):
+    quarters = pd.period_range("2015Q1", periods=32, freq="Q", name="quarter")
+    units = np.random.default_rng(0).normal(size=(32, 5)) + np.tile([50, 90, 20, 70], 8)[:, None]
+    shops = pd.DataFrame(units, quarters, pd.Index(list("abcde"), name="shop"))
+    shops.stack().rename("units").to_csv(tmp_path / "shops.csv")
+
+    def run(options):
+        command = ["forecast", str(tmp_path / "shops.csv"), "--by", "shop", "--compare", *options.split()]
+        return CliRunner().invoke(main, command)
+
+    found = json.loads(run("--json").stdout)
+    assert (found["scoring"], found["season_length"], found["n_series"]) == ("MASE", 4, 5)
+    assert found["best"] in ("auto", "holt-winters")
+    lines = run("-m holt -n 3").stdout.splitlines()
+    assert "x 3 ahead on 5 series" in lines[0]
+    assert [line.split()[1] for line in lines[3:]] == ["baseline", "holt"]
+    assert "cannot go with --output" in run(f"-o {tmp_path / 'out.csv'}").stderr

@@ -66,11 +66,18 @@ def test_times_are_carried_on_whatever_their_order_and_gaps(index):
         ("quarter", [20233, 20234, 20242], "2024Q3"),
         (None, ["2001", "2002", "2004"], "2005"),
         ("year", [2001.0, 2002.0, 2004.0], "2005"),
+        ("time", [2023.83, 2023.92, 2024.08], "2024-03"),
+        ("time", [2023.5, 2023.75, 2024.25], "2024Q3"),
     ],
 )
 def test_spelt_times_are_put_in_order_with_their_gaps(name, times, following):
     forecast = Holt().fit(pd.Series([1.0, 2, 4], pd.Index(times, name=name))[::-1]).forecast()
     assert (forecast.index.astype(str)[0], forecast.iloc[0]) == (following, pytest.approx(5))
+
+
+@pytest.mark.parametrize("times", [[2023.1, 2023.2, 2023.3], [2023.01, 2023.02, 2023.03], [0.25, 0.5, 0.75]])
+def test_other_fractions_only_label_the_rows(times):
+    assert Holt().fit(pd.Series([1.0, 2, 3], pd.Index(times, name="time"))).forecast().index.tolist() == [3]
 
 
 def test_weeks_of_another_calendar_are_refused_across_a_new_year():
