@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import fastmine
 
@@ -34,8 +35,9 @@ def fit(contestant, X, y):
         return pytest.importorskip("glum").GeneralizedLinearRegressor(family="binomial", alpha=0).fit(X, y).coef_
     if contestant == "fastmine":
         return fastmine.LogisticRegression(C=np.inf).fit(X, y).summary().coefficients["coefficient"].to_numpy()[1:]
-    module = pytest.importorskip("sklearnex.linear_model" if contestant == "oneDAL" else "sklearn.linear_model")
-    return module.LogisticRegression(C=np.inf, solver=SOLVERS.get(contestant, "lbfgs")).fit(X, y).coef_[0]
+    if contestant == "oneDAL":  # with an infinite C it would hand the work to scikit-learn
+        return pytest.importorskip("sklearnex.linear_model").LogisticRegression(C=1e9).fit(X, y).coef_[0]
+    return LogisticRegression(C=np.inf, solver=SOLVERS[contestant]).fit(X, y).coef_[0]
 
 
 @pytest.mark.table(
