@@ -62,7 +62,7 @@ def command(
 
     \b
       fastmine forecast sales.csv --target units --steps 12
-      fastmine forecast visits.csv -m holt-winters -p season_length=7 -p damped=true
+      fastmine forecast sales.csv -m holt-winters -p season_length=7 -p damped=true
       fastmine forecast shops.csv -t units --time week --by shop -m average -p window=4
       fastmine forecast shops.csv -t units --by shop --compare
     """
