@@ -1,5 +1,6 @@
 """The command line. A command is a module here with a `command`, and imports NumPy and the rest only when it runs."""
 
+import functools
 import importlib
 import io
 import os
@@ -42,7 +43,8 @@ class _Commands(click.Group):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                show_once = functools.cache(lambda text: click.echo(f"Warning: {text}", err=True))  # not in each fold
+                warnings.showwarning = lambda message, *_, **__: show_once(str(message))
                 super().invoke(context)
                 sys.stdout.flush()
         except KeyboardInterrupt:

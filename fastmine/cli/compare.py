@@ -31,7 +31,7 @@ _TABLES = {".tex": "to_latex", ".md": "to_markdown", ".csv": "to_csv"}
     "--model",
     "wanted",
     multiple=True,
-    metavar="NAME[:P=V,...]",
+    metavar="[LABEL=]NAME[:P=V,...]",
     help="One of the models below, or a class such as sklearn.svm.SVC, with any parameters. Repeatable.",
 )
 @click.option(
@@ -119,7 +119,7 @@ def command(
         raise click.UsageError(f"An output would overwrite the checkpoint {checkpoint}. Choose another name.")
     output.check_output(checkpoint, files)
     options["scoring"] = [name.strip() for names in scoring for name in names.split(",")] or None
-    makers = {text: _parse(text) for text in wanted}
+    makers = {label: _parse(text) for label, text in _labelled(wanted).items()}
     for name, settings in makers.values():
         if "." in name and (unchecked := foreign.unlisted(name, settings)):
             click.echo(f"{name} does not list {', '.join(unchecked)}, so the spelling is not checked.", err=True)
@@ -136,7 +136,7 @@ def command(
         raise click.UsageError("Some targets are classes and some numbers. Compare them apart, or give --task.")
 
     [task] = tasks
-    chosen = {text: _build(name, settings, task) for text, (name, settings) in makers.items()}
+    chosen = {label: _build(name, settings, task) for label, (name, settings) in makers.items()}
     (X, y, groups), *others = data_sets.values()
     options |= {"X": data_sets} if others else {"X": X, "y": y, "groups": groups}
     options["test_size"] = int(test_size) if test_size and test_size.is_integer() else test_size
@@ -160,6 +160,16 @@ def command(
         from fastmine.evaluation.report import report as report_page
 
         plot.write_page(report, report_page(result, chosen or default_models(task), data_sets, options["random_state"]))
+
+
+def _labelled(wanted: tuple[str, ...]) -> dict[str, str]:
+    """Each model's text, under what the results call it: the "CART" of "CART=tree:max_depth=3", or else the text."""
+    found: dict[str, str] = {}
+    for text in wanted:
+        label, own = map(str.strip, text.split("=", 1)) if re.match(r"[^:=]+=", text) else (text, text)
+        if found.setdefault(label, own) != own or label == "baseline":
+            raise click.UsageError(f"Two models would be called {label!r}. Choose another label.")
+    return found
 
 
 def _parse(text: str) -> tuple[str, list[str]]:

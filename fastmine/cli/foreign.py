@@ -20,11 +20,18 @@ _CLASS_NAME = re.compile(r"([a-z_]\w*\.)+[A-Z]\w*")
 
 
 def build(name: str, settings: list[str]) -> Any:
-    """A model of the class, with settings such as "max_depth=3", "estimator=sklearn.svm.SVC" and "estimator__C=9"."""
+    """A model of the class, with settings such as "max_depth=3", "estimator=sklearn.svm.SVC" and "estimator__C=9".
+
+    Classes joined by "+" make a pipeline, whose last step gets the settings.
+    """
+    if "+" in name:
+        from sklearn.pipeline import make_pipeline
+
+        *steps, last = name.split("+")
+        return make_pipeline(*(build(step, []) for step in steps), build(last, settings))
     kind, values = _model_class(name), dict(map(_setting, settings))
     inner = {key: values.pop(key) for key in list(values) if "__" in key}
-    takes_any = any(one.kind == one.VAR_KEYWORD for one in inspect.signature(kind).parameters.values())
-    if not takes_any and (unknown := unlisted(name, settings)):
+    if not _takes_any(kind) and (unknown := unlisted(name, settings)):
         advice = models.suggestion(unknown[0], _listed(kind))
         raise click.UsageError(f"{kind.__name__} has no parameter {unknown[0]!r}. {advice}")
     if _ON_PRINTING.isdisjoint(values):
@@ -38,19 +45,19 @@ def build(name: str, settings: list[str]) -> Any:
 
 def unlisted(name: str, settings: list[str]) -> list[str]:
     """The names that the class does not declare. LightGBM and XGBoost take many such."""
-    listed = _listed(_model_class(name))
+    listed = _listed(_model_class(name.rpartition("+")[2]))
     return [key for key, _ in map(_setting, settings) if key.partition("__")[0] not in listed]
 
 
 def _listed(kind: type) -> list[str]:
     """Its own parameters and, if it hands on any others, those of the classes that it derives from."""
-    names: list[str] = []
-    for one in kind.__mro__[:-1]:
-        declared = inspect.signature(one).parameters.values()
-        names += [own.name for own in declared if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)]
-        if all(own.kind != own.VAR_KEYWORD for own in declared):
-            break
-    return names
+    classes = kind.__mro__[:-1] if _takes_any(kind) else [kind]
+    declared = [own for one in classes for own in inspect.signature(one).parameters.values()]
+    return [own.name for own in declared if own.kind not in (own.VAR_KEYWORD, own.VAR_POSITIONAL)]
+
+
+def _takes_any(kind: type) -> bool:
+    return any(one.kind == one.VAR_KEYWORD for one in inspect.signature(kind).parameters.values())
 
 
 def _model_class(name: str) -> type:

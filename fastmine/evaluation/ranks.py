@@ -95,6 +95,15 @@ def against_best(scores: np.ndarray, relative: bool) -> np.ndarray:
     return p_values
 
 
+def against_baseline(scores: np.ndarray, baseline: np.ndarray, relative: bool) -> float:
+    """The p-value that some model beats the baseline: the first, allowing for its choice, or the median one.
+
+    Only one direction is in question, so the two sides of each p-value pay for making two tests.
+    """
+    of_best = len(scores) * wilcoxon(scores[0], baseline, relative)
+    return min(of_best, wilcoxon(np.median(scores, axis=0), baseline, relative))
+
+
 def all_pairs(scores: np.ndarray, relative: bool, test: str) -> np.ndarray:
     """A square of p-values, adjusted for all pairs, for models in order of mean rank."""
     n_models, n_sets = scores.shape

@@ -110,9 +110,9 @@ class Study(Tabulated, Displayed):
         p_values = dict(zip(lines, ranks.against_best(entrants, relative), strict=True))
         if self.baseline not in self.errors:
             lines[self.baseline] = {"mean_rank": np.nan}
-            if len(entrants):  # any of the models might have come out best
-                own = ranks.wilcoxon(entrants[0], self._signed.loc[self.baseline].to_numpy(), relative)
-                p_values[self.baseline] = min(1.0, own * len(entrants))
+            if len(entrants):
+                baseline = self._signed.loc[self.baseline].to_numpy()
+                p_values[self.baseline] = ranks.against_baseline(entrants, baseline, relative)
         return ranking(lines, "mean_rank", False, p_values, self.errors, self.level, _LAYOUT)
 
     @functools.cached_property
@@ -222,8 +222,11 @@ class Study(Tabulated, Displayed):
         for data_set, one in self.comparisons.items():
             for model_and_steps in one.preparations.items():
                 places.setdefault(model_and_steps, []).append(name_of(data_set))
-        cases = {f"{model} (on {', '.join(own)})": steps for (model, steps), own in sorted(places.items())}
-        return [note for case in cases.items() for note in text.prepared(dict([case]))]
+        alike: dict[tuple[str, str], list[str]] = {}
+        for (model, steps), own in sorted(places.items()):
+            alike.setdefault((steps, ", ".join(own)), []).append(model)
+        cases = ({f"{', '.join(models)} (on {where})": steps} for (steps, where), models in alike.items())
+        return [note for case in cases for note in text.prepared(case)]
 
     def _result_table(self) -> ResultTable:
         """The data sets by the models."""

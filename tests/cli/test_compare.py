@@ -84,6 +84,7 @@ def test_several_files(loans):
     [
         ("loans.csv -t repaid -m forrest", "no model 'forrest'"),
         ("loans.csv -t repaid -m nowhere.Model", "cannot be imported"),
+        ("loans.csv -t repaid -m A=tree -m A=c45", "would be called 'A'"),
         ("loans.csv -t repaid -m math.pi", "not a class"),
         ("loans.csv -t repaid -m sklearn.svm.SVC:gama=1", "Did you mean gamma"),
         ("loans.csv -t repaid -m sklearn.pipeline.Pipeline", "without defaults"),
@@ -127,3 +128,14 @@ def test_any_parameter_of_another_library(loans):
 def test_a_parameter_may_be_a_model():
     settings = ["estimator=sklearn.neural_network.MLPClassifier", "estimator__hidden_layer_sizes=(3,4)"]
     assert foreign.build("sklearn.multiclass.OneVsRestClassifier", settings).estimator.hidden_layer_sizes == (3, 4)
+
+
+def test_labels_and_pipelines(loans):
+    scaled = "sklearn.preprocessing.StandardScaler+sklearn.svm.SVC:C=9"
+    found = scores(f"loans.csv -t repaid --folds 2 -m Scaled={scaled} -m Raw=sklearn.svm.SVC:C=9")
+    assert found["Scaled"] > found["Raw"]
+    assert foreign.build(*compare._parse(scaled))[-1].C == 9
+
+
+def test_a_warning_of_every_fold_is_shown_once(loans, recwarn):
+    assert run("loans.csv -t repaid -m sklearn.svm.SVC:max_iter=1 --folds 3").stderr.count("Warning: Solver") == 1

@@ -102,6 +102,13 @@ def test_the_baseline_moves_no_rank_and_no_p_value():
     assert [one.table["verdict"]["baseline"] for one in (low, high)] == ["worse", "not shown worse"]
 
 
+def test_many_models_do_not_shield_the_baseline():
+    assert study_of(graded(4)[:, :6], 0.1).table["verdict"]["baseline"] == "worse"
+    trials = np.random.default_rng(0).normal(size=(400, 6, 10))
+    ordered = ((one[ranks.rank(one[:-1]).mean(axis=1).argsort()], one[-1]) for one in trials)
+    assert sum(ranks.against_baseline(*one, False) < 0.05 for one in ordered) <= 28  # at most 20 are expected
+
+
 def test_wins_ties_and_losses():
     study = study_of(np.array([[0.9, 0.1 + 0.2, 0.8, 0.6], [0.8, 0.3, 0.7, 0.7]]))
     assert study.wins_ties_losses().to_numpy().tolist() == [[2, 1, 1], [3, 0, 1]]
