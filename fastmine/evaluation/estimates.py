@@ -15,7 +15,7 @@ import numpy as np
 from scipy import special
 
 from fastmine.evaluation import measures
-from fastmine.evaluation.folds import Folds
+from fastmine.evaluation.folds import Folds, random_parts
 from fastmine.evaluation.running import EvaluationJob, FoldResults
 from fastmine.evaluation.scorers import has_rare_class
 
@@ -87,7 +87,12 @@ def estimate_decision(
 ) -> list[Estimate]:
     """The measures of two classes."""
     n_tests = len(folds.tested)
-    tested = measures.measure(answers.take(slice(n_tests)), folds, probabilities, costs)
+    if len(folds) == 1:  # a holdout has no folds to differ, but its parts do
+        pieces = random_parts(folds.tested if folds.groups is None else folds.groups[folds.tested])
+        tested = measures.measure(answers.take(pieces.tested), pieces, probabilities, costs)
+        tested = {name: own._replace(of_folds=own.parts.mean(keepdims=True)) for name, own in tested.items()}
+    else:
+        tested = measures.measure(answers.take(slice(n_tests)), folds, probabilities, costs)
     if folds.has_one_model:  # no threshold was chosen, so it is the same as the cost
         tested.pop("untuned_cost", None)
     training = {}

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fastmine.core import parameters
+from fastmine.core.style import counted
 from fastmine.core.text import aligned, interval_name
 from fastmine.evaluation import decisions, estimates, measures, text
 from fastmine.evaluation.decisions import Decision, DecisionOptions
@@ -142,7 +143,8 @@ class Evaluation(Displayed):
             [score.Index, text.figure(score.estimate), text.interval(score.lower, score.upper)]
             for score in self.scores.itertuples()
         ]
-        title = f"{self.model}: {self.method} on {self.folds.n_rows:,} rows{text.positive_class(self.positive_class)}"
+        rows = counted(self.folds.n_rows, "row")
+        title = f"{self.model}: {self.method} on {rows}{text.positive_class(self.positive_class)}"
         parts = [title, aligned(lines, left=[0])]
         if (confusion := self._confusion_up_to(_MOST_PRINTED_CLASSES)) is not None:
             parts.append(aligned([["actual \\ predicted", *confusion.columns], *confusion.itertuples()], left=[0]))

@@ -12,6 +12,7 @@ from fastmine.core import parameters
 from fastmine.table.targets import stratified_folds
 
 _MOST_INFORMATIVE_FOLDS = 20
+_PARTS = 10
 
 
 @runtime_checkable
@@ -61,6 +62,20 @@ class Folds:
         if self.trains is None:
             return len(self.tested) / (len(self) * self.n_rows - len(self.tested))
         return len(self.tested) / sum(count_distinct(train) for train in self.trains)
+
+
+class _Parts(Folds):
+    """One model answers for all of these, so no interval needs widening."""
+
+    overlap = 0.0
+    has_one_model = True
+
+
+def random_parts(units: np.ndarray) -> Folds:
+    """Parts of one model's test, whose spread gives the intervals. Rows of the same unit stay together."""
+    distinct, numbers = np.unique(units, return_inverse=True)
+    parts = np.random.default_rng(0).permutation(len(distinct))[numbers] % _PARTS
+    return _Parts("tested", len(units), np.argsort(parts, kind="stable"), np.append(0, np.bincount(parts).cumsum()))
 
 
 def count_distinct(rows: np.ndarray) -> int:

@@ -51,7 +51,8 @@ def measure(answers: Answers, folds: Folds, probabilities: bool, costs: np.ndarr
     found = _of_ranks(answers, folds, blocks) if answers.has_both_classes else {}
     if probabilities:
         found |= _pooled(OF_PROBABILITIES, [_losses(part) for part in parts], _means, n_folds)
-    found |= _pooled(OF_CLASSES, [_cells(part, part.predicted) for part in parts], _of_classes, n_folds)
+    if answers.weights[answers.actual].any():  # without a positive row, there is nothing to recall
+        found |= _pooled(OF_CLASSES, [_cells(part, part.predicted) for part in parts], _of_classes, n_folds)
     if costs is not None:
         found |= _pooled(OF_COSTS, [_costs(part, costs) for part in parts], _means, n_folds)
     return found

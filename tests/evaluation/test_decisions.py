@@ -141,3 +141,25 @@ def test_a_threshold_is_for_the_rarer_class_by_default(tmp_path, monkeypatch, mo
     assert run(line) == run(f"{line} --positive bad") != run(f"{line} --positive good")
     X.assign(outcome=y).sort_values("outcome")[: (y == "bad").sum() + 9].to_csv("mostly_bad.csv", index=False)
     assert "with 'bad' as the positive class" in run("score model.fm mostly_bad.csv --threshold 0.1")
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(len(y)) // 4])
+def test_a_holdout_tells_models_apart_by_auc(groups):
+    found = fastmine.compare({"bayes": GaussianNB()}, X, y, "holdout", test_size=0.5, groups=groups, probabilities=True)
+    own = found.evaluations["bayes"]
+    expected = metrics.roc_auc_score(own.predictions["actual"] == "bad", own.probabilities["bad"])
+    assert [own.score, *own.fold_scores["AUC"]] == pytest.approx([expected] * 2)
+    assert 0.02 < own.scores.at["AUC", "std_error"] < 0.12
+    assert found.table["verdict"].tolist() == ["best", "worse"]
+
+
+def test_score_gives_no_recall_without_a_positive_row(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    X.assign(outcome=y)[y == "good"].to_csv("good.csv", index=False)
+    fastmine.save(fastmine.NaiveBayesClassifier().fit(X, y), "model.fm")
+    assert list(json.loads(run("score model.fm good.csv --json"))["scores"]) == [
+        "accuracy",
+        "error",
+        "log_loss",
+        "Brier",
+    ]
