@@ -77,4 +77,4 @@ def summary_html(summary: Summary) -> Html:
 def _cell_text(column: Column, cell: float) -> str:
     if column.kind == "number" and not np.isnan(cell):
         return number(cell).replace(",", "")  # it may be a year
-    return short(value_text(column, cell), 24)
+    return short(value_text(column, cell), 26)
