@@ -8,6 +8,7 @@ from typing import ClassVar
 from fastmine.core import parameters
 from fastmine.table import Column
 
+COMPARISONS = {">": "{} > {}", "<=": "{} <= {}"}  # of a cell with a threshold
 _LONG = 20_000  # bytes
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -26,6 +27,7 @@ class Dialect:
     fence = ""  # ends a subquery, so that its columns are not copied to each place that uses them
     advice = ""  # a comment above a long expression
     has_lists = False
+    many_comparisons: ClassVar[dict[str, str]] = COMPARISONS  # for a model with many distinct thresholds
     same_names = "differs only in case"  # when it takes two quoted names for one
     # A column of each kind as the model encodes it, with NULL where it is missing. Text is read without the column's
     # collation. "padded text" keeps the spaces at its end, and "decimal" reads a 4-byte float as the digits it prints.
@@ -90,6 +92,8 @@ class SQLite(Dialect):
     most_terms = 200  # it counts an expression's height again for each subquery around it
     greatest, least = "max", "min"
     fence = " LIMIT 1 OFFSET 0"
+    # It looks for an operator's constant among all the earlier ones, in quadratic time, but not for a function's.
+    many_comparisons: ClassVar = {">": "min({0}, {1}) < {0}", "<=": "min({0}, {1}) = {0}"}
     readings: ClassVar = {
         **dict.fromkeys(["text", "padded text"], "{} COLLATE BINARY"),
         "folded text": "lower(trim({}))",

@@ -16,7 +16,8 @@ from fastmine.export.tree_ensemble import TreeEnsemble
 def ensemble_sql(model: TreeEnsemble, dialect: str, probability_of: Any) -> str:
     database, wanted = find_dialect(dialect), find_class(model.classes, probability_of)
     _check_size(model, database)
-    writer = SharedCellWriter(model.schema, database)
+    thresholds = np.unique(np.concatenate([tree.threshold for tree in model.trees]))
+    writer = SharedCellWriter(model.schema, database, len(thresholds))
     return database.finished(writer.with_cells(_answer(writer, model, wanted)).text)
 
 

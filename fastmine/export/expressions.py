@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine.export.conditions import Condition
-from fastmine.export.dialects import Dialect
+from fastmine.export.dialects import COMPARISONS, Dialect
 from fastmine.export.equation import Cell, Equation, Lookup, Operation, Summand
 from fastmine.table import Column, Schema
 from fastmine.table.spellings import normal_form
@@ -35,6 +35,7 @@ class SqlWriter:
 
     def __init__(self, schema: Schema, dialect: Dialect) -> None:
         self.schema, self.dialect = schema, dialect
+        self.comparisons = COMPARISONS
         self._cells: dict[tuple[int, str | None], Sql] = {}
         self._kinds = list(map(_kind, schema.columns))
         self._spellings = Counter(map(dialect.name_key, schema.names))
@@ -201,7 +202,7 @@ class SqlWriter:
             return cell._replace(text=f"{cell.text} IS NULL" if missing else "FALSE")
         ends = [(">", low), ("<=", high)]
         tests = [
-            f"{self._cell_for(index, [end]).text} {sign} {self.dialect.threshold(end)}"
+            self.comparisons[sign].format(self._cell_for(index, [end]).text, self.dialect.threshold(end))
             for sign, end in ends
             if math.isfinite(end)
         ]

@@ -9,6 +9,7 @@ from fastmine.export.expressions import Sql, SqlWriter
 from fastmine.table import Schema
 
 _FEW_CODES = 4
+_FEW_THRESHOLDS = 5000
 
 
 class SharedCellWriter(SqlWriter):
@@ -16,8 +17,11 @@ class SharedCellWriter(SqlWriter):
 
     outside = 36  # for the subqueries, sums and functions around an ensemble's trees
 
-    def __init__(self, schema: Schema, dialect: Dialect) -> None:
+    def __init__(self, schema: Schema, dialect: Dialect, n_thresholds: int = 0) -> None:
         super().__init__(schema, dialect)
+        self._pending = 4  # of a test on a cell's name
+        if n_thresholds > _FEW_THRESHOLDS:
+            self.comparisons, self._pending = dialect.many_comparisons, 9
         self.plain = SqlWriter(schema, dialect)
         self._shared: dict[tuple[int, str | None], tuple[Sql, Sql]] = {}
 
@@ -26,7 +30,7 @@ class SharedCellWriter(SqlWriter):
         if (index, reading) not in self._shared:
             is_nominal = self.schema.columns[index].is_nominal
             value = self.plain.category_number(index) if is_nominal else self.plain.cell(index, reading)
-            self._shared[index, reading] = self.new_name(), value
+            self._shared[index, reading] = self.new_name()._replace(pending=self._pending), value
         return self._shared[index, reading][0]
 
     def interval_number(self, index: int, cuts: np.ndarray) -> Sql:

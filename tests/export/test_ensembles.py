@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 import fastmine as fm
 from fastmine.export.dialects import SQLite
-from tests.export import test_onnx
+from tests.export import databases, test_onnx
 from tests.export.cases import LABELS, NUMBERS, X, hard_rows
 
 ENSEMBLES = {
@@ -105,6 +105,13 @@ def test_more_trees_than_a_plain_sum_can_have(database):
     assert_sql_agrees(database, model, table[:20])
     forest = fm.RandomForestClassifier(450, max_depth=1, random_state=0).fit(table, np.median(NUMBERS) < NUMBERS)
     assert_sql_agrees(database, forest, table[:20])
+
+
+@pytest.mark.parametrize("name", ["boosting", "forest of two", "bagged c45", "adaboost numbers"])
+def test_sqlite_compares_many_thresholds_in_a_function(name, monkeypatch):
+    monkeypatch.setattr("fastmine.export.shared_cells._FEW_THRESHOLDS", 0)
+    assert ") = p_" in fitted(name).to_sql()
+    assert_sql_agrees(databases.SQLite(), fitted(name), rows())
 
 
 def test_each_tree_is_written_once():
