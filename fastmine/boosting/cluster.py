@@ -18,7 +18,7 @@ from fastmine.files.batches.wire import pack, unpack
 
 @contextlib.contextmanager
 def cluster_learner(source: DaskSource, job: Job) -> Iterator[PassLearner]:
-    learner = PassLearner(job, source.budget, source.n_copies)
+    learner = PassLearner(job, source.budget, source.n_copies(row_bytes(job)))
     history: list[bytes] = []  # the shards' context, which is sent again only to one that is behind
 
     def ask(changes: Sequence[Change], query: Query) -> np.ndarray:
@@ -35,6 +35,8 @@ def cluster_learner(source: DaskSource, job: Job) -> Iterator[PassLearner]:
 
 
 class _BinnedShard(Shard):
+    is_asked_often = True
+
     _runner: PassRunner
     _lock: threading.Lock
     _n_passes: int

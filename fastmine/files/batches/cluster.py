@@ -4,6 +4,7 @@ A learner says what a shard holds and how it answers. Only questions and answers
 its shards again, so what a shard remembers between questions may only save time.
 """
 
+import asyncio
 import contextlib
 import copy
 import functools
@@ -62,6 +63,7 @@ class Shard:
 
     context: Any = None  # what several questions share, which is sent only once
     context_number = question_number = -1
+    is_asked_often = False  # and so without tasks. It must then use all its threads, and bear two questions at once
 
     def __init__(self, encoder: PartitionEncoder, settings: Any, n_threads: int, partitions: Sequence[Partition]):
         raise NotImplementedError
@@ -105,10 +107,11 @@ class DaskSource:
         self.n_rows, self.schema = whole.n_rows, whole.schema()
         self.classes, self.class_counts = whole.classes, whole.class_counts
 
-    @property
-    def n_copies(self) -> int:
-        """The most copies of an answer in one process: one for each thread, or those gathered and their sum."""
-        return max([_GATHERED_TOGETHER + 1, *self.client.nthreads().values()])
+    def n_copies(self, row_bytes: int) -> int:
+        """The most copies of an answer in one process, if shards are asked often: one for each thread or each shard."""
+        n_threads = self.client.nthreads().values()
+        n_shards = len(n_threads) + 2 * self.n_rows * row_bytes // self.budget.limit
+        return max([2 * min(n_shards, len(self.part_sizes)) + 1, *n_threads])
 
     def with_schema(self, schema: Schema) -> Self:
         """The same rows, with only the columns that the schema names."""
@@ -179,7 +182,7 @@ class DaskSource:
                     workers[shard] = worker
             self.traffic.add(passes=2)
             self._parts.clear()  # for its copies too
-            yield Shards(self, workers, max(n_threads.values(), default=1))
+            yield Shards(self, workers, max(n_threads.values(), default=1), kind.is_asked_often)
         finally:
             self.client.cancel(list(workers))
 
@@ -221,8 +224,8 @@ def predict_partitions(predict: Callable[[Any], np.ndarray], schema: Schema, fra
 class Shards:
     """The client's side of the shards. `workers` holds the address for each shard's future."""
 
-    def __init__(self, source: DaskSource, workers: dict[Any, str], most_threads: int) -> None:
-        self.source, self.workers = source, workers
+    def __init__(self, source: DaskSource, workers: dict[Any, str], most_threads: int, is_asked_often: bool) -> None:
+        self.source, self.workers, self._is_asked_often = source, workers, is_asked_often
         # The most copies of an answer in one process: one for each thread, or those gathered and their sum.
         self.n_copies = max(most_threads, min(len(workers), _GATHERED_TOGETHER) + 1)
         self._context, self._context_number = None, -1
@@ -237,6 +240,10 @@ class Shards:
         number, packed = next(self._question_numbers), pack(question)
         waiting = list(self.workers)
         total: list[Any] = []
+        if self._is_asked_often and not sends_context:
+            at_hand = self._ask_workers(self._context_number, None, number, packed)
+            total = [join(list(map(unpack, at_hand.values())))] if at_hand else []
+            waiting = [shard for shard in waiting if shard.key not in at_hand]
         while waiting:
             arguments = self._context_number, pack(context) if sends_context else None, number, packed
             futures = [_submit(self.source, self.workers[shard], _answer, shard, *arguments) for shard in waiting]
@@ -248,6 +255,18 @@ class Shards:
             waiting = [shard for shard, done in zip(waiting, answered, strict=True) if not done]
             sends_context = True  # those were built again, and lack it
         return total[0]
+
+    def _ask_workers(self, *arguments: Any) -> dict[Any, bytes]:
+        """By their keys, the answers of the shards that are at hand. It spares the scheduling of a task for each."""
+        keys, answers = [shard.key for shard in self.workers], {}
+        for found in self.source.client.run(_answer_here, keys, arguments, on_error="return").values():
+            if isinstance(found, OSError):  # the worker is lost, and a task will wait for its shards to be built again
+                continue
+            if isinstance(found, Exception):
+                raise found
+            self.source.traffic.add(bytes_sent=len(arguments[-1]) + sum(map(len, found.values())))
+            answers |= {key: answer for key, answer in found.items() if answer}
+        return answers
 
 
 def _client() -> Any:
@@ -323,6 +342,11 @@ def _build_shard(packed: bytes, n_threads: int, places: bytes, *frames: pd.DataF
     kind, encoder, settings = unpack(packed)
     partitions = [Partition(first, size, frame) for (first, size), frame in zip(unpack(places), frames, strict=True)]
     return kind(encoder, settings, n_threads, partitions)
+
+
+async def _answer_here(keys: list[Any], arguments: tuple[Any, ...], dask_worker: Any) -> dict[Any, bytes]:
+    shards = ((key, dask_worker.data[key]) for key in keys if key in dask_worker.data)
+    return {key: await asyncio.to_thread(_answer, shard, *arguments) for key, shard in shards}
 
 
 def _answer(shard: Shard, context_number: int, context: bytes | None, number: int, question: bytes) -> bytes:
