@@ -1,12 +1,11 @@
 """Gradient boosting from a file and on Dask: Agrawal's function 7 with 5% of the labels flipped, and 31 leaves."""
 
-import os
-
 import pytest
 
 from bench.measure import in_fresh_process, timed
-from bench.test_rainforest import UNSEEN, accuracy, file_of, loopback_bytes, workers
+from bench.test_rainforest import UNSEEN, file_of, loopback_bytes, workers
 from fastmine import HistGradientBoostingClassifier
+from fastmine.datasets import make_agrawal
 
 N_ITERATIONS = 30
 MEGABYTES = 512
@@ -15,7 +14,8 @@ MEGABYTES = 512
 FIT = """
 import json, fastmine
 from bench.measure import peak_bytes, timed
-from bench.test_boosting_beyond import MEGABYTES, accuracy, booster
+from bench.test_boosting_beyond import MEGABYTES, booster
+from bench.test_rainforest import accuracy
 
 def fit(path):
     if {from_file}:
@@ -42,7 +42,9 @@ def test_from_a_file(measure, shrink, rows):
     seconds, peak, score = in_fresh_process(FIT.format(from_file=from_file, tiny=file_of(2000), path=file_of(n_rows)))
     measure.took(seconds)
     per_row, in_memory = seconds / n_rows * 1e9, measure.of(row="10M rows in memory") if from_file else None
-    measure.answer(ns_per_row=round(per_row), times_in_memory=round(per_row / in_memory["ns_per_row"], 2) if in_memory else 1)
+    measure.answer(
+        ns_per_row=round(per_row), times_in_memory=round(per_row / in_memory["ns_per_row"], 2) if in_memory else 1
+    )
     measure.answer(accuracy=score, peak_MB=peak >> 20)
     assert score > 0.92
     assert not from_file or peak <= MEGABYTES << 20
@@ -63,15 +65,16 @@ def fit_lightgbm(frame):
 @pytest.mark.parametrize("cluster", ["1 worker", "2 workers"])
 def test_dask(measure, shrink, cluster, contestant):
     dd, path = pytest.importorskip("dask.dataframe"), file_of(20_000_000 // shrink)
-    fit, unseen = fit_ours if contestant == "fastmine" else fit_lightgbm, dd.read_parquet(file_of(UNSEEN))
+    fit = fit_ours if contestant == "fastmine" else fit_lightgbm
     with workers(int(cluster[0])):
-        fit(unseen.repartition(npartitions=8))
+        fit(dd.read_parquet(file_of(UNSEEN)).repartition(npartitions=8))
         before = loopback_bytes()
-        seconds, model = timed(lambda: fit(dd.read_parquet(path, blocksize=os.path.getsize(path) // 40)))
+        seconds, model = timed(lambda: fit(dd.read_parquet(path, blocksize="16MB")))
         moved = loopback_bytes() - before
     measure.took(seconds)
     alone = measure.of(row="1 worker") if cluster != "1 worker" else None
-    score = accuracy(model) if contestant == "fastmine" else accuracy(model, lambda y: y == "B")
+    X, y = make_agrawal(UNSEEN, flip=0.05, random_state=1)
+    score = round(float(model.score(X, y if contestant == "fastmine" else y == "B")), 4)
     measure.answer(speed_up=round(alone["seconds"] / seconds, 2) if alone else 1)
     measure.answer(accuracy=score, moved_MB=round(moved / 2**20))
     assert score > 0.92

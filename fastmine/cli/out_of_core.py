@@ -64,7 +64,7 @@ def fit(
     if n_dropped := frames.n_rows - n_rows:
         click.echo(f"Left out {n_dropped:,} row(s) without a target.", err=True)
     read, written = size_text(traffic["bytes_read"]), size_text(traffic["bytes_written"])
-    click.echo(f"Made {traffic['passes']:.3g} passes, which read {read} and wrote {written}.", err=True)
+    click.echo(f"Made {round(traffic['passes'], 1):,g} passes, which read {read} and wrote {written}.", err=True)
     return estimator, {"task": task, "target": target, "rows": n_rows, "seconds": seconds}
 
 

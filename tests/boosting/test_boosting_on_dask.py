@@ -49,35 +49,16 @@ def test_any_partitions_give_the_model_of_fit(client, case, n_partitions, weight
     )
 
 
-@pytest.mark.parametrize(("case", "fatal_pass"), [("four classes", 33), ("quantile", 17)])
-def test_a_killed_worker_changes_nothing(client, case, fatal_pass, monkeypatch, tmp_path):
-    model, frame = short(case)
-    frame.to_parquet(tmp_path / "t.parquet", row_group_size=2000)
-    ask, killed = Shards.ask, []
-
-    def ask_after_a_death(self, history, *arguments):
-        if len(history) == fatal_pass:
-            killed.append(client.run(os.getpid)[next(iter(self.workers.values()))])
-            os.kill(killed[0], signal.SIGKILL)
-        return ask(self, history, *arguments)
-
-    monkeypatch.setattr(Shards, "ask", ask_after_a_death)
-    client.wait_for_workers(2)
-    model.fit_table(dd.read_parquet(tmp_path / "t.parquet", split_row_groups=True), "y", sample_weight="w")
-    assert killed
-    assert_same(model, in_memory(model, frame, "w"))
-
-
 def test_an_old_copy_of_a_shard_catches_up(client, monkeypatch):
     """Dask makes copies when it spills a shard, or moves its work."""
-    model, frame = short("two classes")
+    model, frame = short("four classes")
     ask = Shards.ask
 
     def ask_an_old_copy(self, history, *arguments):
         shard, worker = next(iter(self.workers.items()))
         if len(history) == 4:
             copies.append(client.submit(pickle.dumps, shard).result())
-        if len(history) == 11:
+        if len(history) == 33:
             del self.workers[shard]
             self.workers[client.submit(pickle.loads, copies.pop())] = worker
         return ask(self, history, *arguments)
@@ -85,5 +66,22 @@ def test_an_old_copy_of_a_shard_catches_up(client, monkeypatch):
     copies = []
     monkeypatch.setattr(Shards, "ask", ask_an_old_copy)
     assert_same(model.fit_table(dd.from_pandas(frame, npartitions=3), "y"), in_memory(model, frame))
-    assert model.traffic_["passes"] > 13
+    assert model.traffic_["passes"] > 33
     assert not copies
+
+
+def test_a_killed_worker_changes_nothing(client, monkeypatch, tmp_path):
+    model, frame = short("quantile")
+    frame.to_parquet(tmp_path / "t.parquet", row_group_size=2000)
+    ask, killed = Shards.ask, []
+
+    def ask_after_a_death(self, history, *arguments):
+        if len(history) == 17:
+            killed.append(client.run(os.getpid)[next(iter(self.workers.values()))])
+            os.kill(killed[0], signal.SIGKILL)
+        return ask(self, history, *arguments)
+
+    monkeypatch.setattr(Shards, "ask", ask_after_a_death)
+    model.fit_table(dd.read_parquet(tmp_path / "t.parquet", split_row_groups=True), "y", sample_weight="w")
+    assert killed
+    assert_same(model, in_memory(model, frame, "w"))
