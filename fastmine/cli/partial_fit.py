@@ -18,7 +18,7 @@ from fastmine.table import Table
 _FEWEST_ROWS = 20_000  # in the first batch; with fewer, a model would keep them, or leave out a column that `fit` takes
 _MOST_CELLS = 1 << 23  # in a batch
 _CELL_BYTES, _ROW_BYTES = 40, 200
-_PAIR_BYTES = 64  # for each pair of terms in least squares
+_PAIR_BYTES = 256  # for each pair of terms in least squares, if numbers are missing
 _COUNT_BYTES = 48  # for each class and category in naive Bayes
 
 
