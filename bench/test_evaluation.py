@@ -10,7 +10,7 @@ from sklearn import datasets, linear_model, model_selection, naive_bayes, neighb
 
 import fastmine
 from bench import kept, workloads
-from bench.measure import fastmine_command, python, timed
+from bench.measure import fastmine_command, in_fresh_process, python, timed
 
 PEER, DEFAULT_PEER = "scikit-learn", "scikit-learn, one core"
 TREE_TABLES = {
@@ -80,7 +80,7 @@ def test_leave_one_out(measure, shrink, model, contestant):
 PEER_JOB = """
 import json, sys, time
 import pandas as pd
-from sklearn import compose, dummy, ensemble, model_selection, naive_bayes, neighbors, preprocessing, tree
+from sklearn import compose, dummy, ensemble, linear_model, model_selection, naive_bayes, neighbors, preprocessing, tree
 from sklearn.pipeline import make_pipeline
 
 X = pd.read_parquet(sys.argv[1])
@@ -93,9 +93,11 @@ models = {
     "tree": tree.DecisionTreeClassifier(),
     "c45": tree.DecisionTreeClassifier(criterion="entropy", min_samples_leaf=2, ccp_alpha=2e-4),
     "naive-bayes": naive_bayes.GaussianNB(),
+    "logistic": make_pipeline(scaled, linear_model.LogisticRegression(solver="newton-cholesky")),
     "knn": make_pipeline(scaled, neighbors.KNeighborsClassifier()),
     "forest": ensemble.RandomForestClassifier(),
     "adaboost": ensemble.AdaBoostClassifier(),
+    "boosting": ensemble.HistGradientBoostingClassifier(),
 }
 folds = model_selection.StratifiedKFold(10, shuffle=True, random_state=0)
 lines = []
@@ -105,7 +107,10 @@ for name, model in models.items():
     lines.append({"model": name, "score": score, "seconds": time.perf_counter() - start})
 print(json.dumps(lines))
 """
-LINE_UPS = {"default models": [], "without the forest": ["tree", "c45", "naive-bayes", "knn", "adaboost"]}
+LINE_UPS = {
+    "default models": [],
+    "without the forest": ["tree", "c45", "naive-bayes", "logistic", "knn", "adaboost", "boosting"],
+}
 
 
 @functools.cache
@@ -129,3 +134,27 @@ def test_compare(measure, shrink, line_up, contestant):
     best = max(line["score"] for line in lines)
     measure.answer(**{"best accuracy": best})
     assert best > 0.84
+
+
+LARGE_JOB = """
+import json, resource, fastmine
+from sklearn.datasets import make_friedman1
+from bench.measure import timed
+
+if {target!r} == "classes":
+    X, y = fastmine.datasets.make_agrawal({n_rows}, 7, flip=0.05, random_state=0)
+else:
+    X, y = make_friedman1({n_rows}, 9, noise=1, random_state=0)
+fastmine.compare(None, X[:5000], y[:5000], 2)  # loads the kernels
+seconds, result = timed(lambda: fastmine.compare(None, X, y))
+print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, result.best, result.errors]))
+"""
+
+
+@pytest.mark.table("compare-large")
+@pytest.mark.parametrize("target", ["classes", "numbers"])
+def test_compare_a_million_rows(measure, shrink, target):
+    seconds, peak_kb, best, errors = in_fresh_process(LARGE_JOB.format(target=target, n_rows=1_000_000 // shrink))
+    assert not errors
+    measure.took(seconds)
+    measure.answer(**{"peak MB": peak_kb >> 10, "best": best})

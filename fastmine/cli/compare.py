@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 import fastmine
-from fastmine.catalogue import default_models
 from fastmine.cli import decisions, foreign, models, output, plot, row_ids, tables
 from fastmine.cli.labelled import as_target, read_labelled
 from fastmine.cli.options import drop_option, drop_unlabelled_option, task_option
@@ -158,8 +157,10 @@ def command(
     plot.write(picture, result, curve=curve)
     if report:
         from fastmine.evaluation.report import report as report_page
+        from fastmine.evaluation.sizing import default_models
 
-        plot.write_page(report, report_page(result, chosen or default_models(task), data_sets, options["random_state"]))
+        chosen = chosen or default_models(task, [X for X, *_ in data_sets.values()]).models
+        plot.write_page(report, report_page(result, chosen, data_sets, options["random_state"]))
 
 
 def _labelled(wanted: tuple[str, ...]) -> dict[str, str]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import fastmine
-from fastmine import catalogue
 from fastmine.core import parameters
 from fastmine.evaluation import models as model_tools
 from fastmine.evaluation.checkpoint import Checkpoint
@@ -16,6 +15,7 @@ from fastmine.evaluation.folds import coarser
 from fastmine.evaluation.many_series import compare_series, is_for_many_series
 from fastmine.evaluation.running import EvaluationJob, run_jobs
 from fastmine.evaluation.scorers import lacks_a_class
+from fastmine.evaluation.sizing import default_models
 from fastmine.evaluation.study import Study
 
 
@@ -58,7 +58,7 @@ def compare(
         unused["checkpoint"] = checkpoint
         return compare_series(models, X if y is None else y, method, folds, test_size, scoring, level, n_jobs, unused)
     data_sets = _data_sets(X, groups, sample_weight) if several else {"": RawData(X, y, groups, sample_weight)}
-    models, task = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
+    models, task, note = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     method = list(method) if isinstance(method, Iterator) else method
     wanted = DecisionOptions(positive_class, costs, ranks=True)
@@ -77,6 +77,8 @@ def compare(
         plans = [plan(name, "AUC" if takes_auc else "balanced_accuracy") for name in data_sets]
     asked, saved = plans[0][1], None if checkpoint is None else Checkpoint(checkpoint)
     found = list(_comparisons([jobs for jobs, _ in plans], asked, level, n_jobs, backend, saved))
+    for comparison in found:
+        comparison.note = note
     if not several:
         return found[0]
     for_rare_class = scoring is None and asked[0] in ("AUC", "balanced_accuracy")
@@ -123,16 +125,17 @@ def _data_sets(given: Any, groups: Any, sample_weight: Any) -> dict[str, RawData
 
 def _with_baseline(
     models: dict[str, Any] | None, data: list[tuple[Any, Any]], task: str | None
-) -> tuple[dict[str, Any], str]:
-    """The baseline, which wins a tie, and the other models; and their task."""
+) -> tuple[dict[str, Any], str, str | None]:
+    """The baseline, which wins a tie, and the other models; their task; and any note on the default ones."""
     name = "baseline"
     while name in (models or ()):
         name = f"trivial {name}"
     if models is None and all(X is None and y is not None for X, y in data):
         models = model_tools.usual_forecasters([y for _, y in data])
     if models and any(map(model_tools.is_forecaster, models.values())):
-        return {name: fastmine.forecast.MovingAverage(1)} | models, "regression"
+        return {name: fastmine.forecast.MovingAverage(1)} | models, "regression", None
     task, *others = {model_tools.choose_task(task, (models or {}).values(), y) for _, y in data}
     if others:
         raise ValueError("Some targets look like classes and some like numbers. Compare them apart, or give the task.")
-    return {name: model_tools.baseline(task)} | (models or catalogue.default_models(task)), task
+    models, note = (models, None) if models else default_models(task, [X for X, _ in data])
+    return {name: model_tools.baseline(task)} | models, task, note

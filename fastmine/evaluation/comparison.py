@@ -31,6 +31,7 @@ class Comparison(Tabulated, Displayed):
     positive_class: of two classes, the one that precision, recall and the curves are about, or None.
     evaluations, errors: by name, for the models that ran and for those that failed.
     preparations: by name, for other libraries' models that could not take the table as it is.
+    note: how the default models were cut down for a large table, or None.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Comparison(Tabulated, Displayed):
         ten_fold_check: "Comparison | None" = None,
     ) -> None:
         self._ten_fold_check = ten_fold_check
+        self.note: str | None = None
         self.task, self.folds = jobs[0].data.task, jobs[0].folds
         self.method = self.folds.description
         self.level, self.positive_class, self._asked = level, jobs[0].positive_class, asked
@@ -115,12 +117,15 @@ class Comparison(Tabulated, Displayed):
         title = f"{self.method[0].upper()}{self.method[1:]} on {self.folds.n_rows:,} rows"
         title += text.positive_class(self.positive_class)
         others = [self._result_table().to_text()] if len(self._asked) > 1 else []
-        notes = [*text.advice(self), *text.prepared(self.preparations), *text.failures(self.errors)]
+        notes = [*self._notes(), *text.failures(self.errors)]
         return "\n\n".join([title, aligned(lines, left=(1, 5)), *others, *notes])
+
+    def _notes(self) -> list[str]:
+        return [*text.advice(self), *filter(None, [self.note]), *text.prepared(self.preparations)]
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for `json.dumps`."""
-        names = ("task", "method", "level", "scoring", "positive_class", "higher_is_better", "best")
+        names = ("task", "method", "level", "scoring", "positive_class", "higher_is_better", "best", "note")
         lines = self.table.reset_index().to_dict("records")
         for line in lines:
             evaluation = next((one for one in self._ran if one.model == line["model"]), None)

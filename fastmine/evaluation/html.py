@@ -61,7 +61,7 @@ def ranking_html(comparison: Any) -> Html:
     return join(
         table(head, rows, (1, 5), len(comparison.table)),
         frame_table(comparison._result_table().scores, 4) if len(comparison._asked) > 1 else None,
-        [*map(note, [*text.advice(comparison), *text.prepared(comparison.preparations)])],
+        [*map(note, comparison._notes())],
         _failures(comparison.errors),
     )
 

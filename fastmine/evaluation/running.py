@@ -19,7 +19,7 @@ from fastmine.core import extras, threads
 from fastmine.core.progress import progress
 from fastmine.core.protocols import HasLeaves
 from fastmine.engine.training import TrainingData
-from fastmine.evaluation import decisions, preparation, scorers, shortcuts
+from fastmine.evaluation import decisions, preparation, scorers, shortcuts, sizing
 from fastmine.evaluation.checkpoint import Checkpoint, CheckpointError
 from fastmine.evaluation.fingerprint import fingerprint
 from fastmine.evaluation.folds import Folds
@@ -295,6 +295,8 @@ def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int, keep: Callab
     if 3 * len(fits) <= n_threads:
         n_threads = 1
     n_threads = threads.useful_threads(n_threads, data.n_cells, nanoseconds_each=30)
+    if n_threads > 1 and not sizing.has_room_for(min(n_threads, len(fits)), job.model, data):
+        n_threads = 1  # each fit then has all the threads
     with progress(job.name, len(fits)) as advance:
         threads.run(try_fold, fits, n_threads)
 

@@ -31,7 +31,7 @@ class SavedComparison:
 
     def __init__(self, saved: dict[str, Any], scoring: str) -> None:
         self._saved, self.scoring, self.task, self.level = saved, scoring, saved["task"], float(saved["level"])
-        lines = {line["model"]: line for line in saved["models"]}
+        self.note, lines = saved.get("note"), {line["model"]: line for line in saved["models"]}
         self.preparations = {name: line["preparation"] for name, line in lines.items() if line["preparation"]}
         found = {name: line["scores"] or {} for name, line in lines.items()}
         self.errors = {name: lines[name]["error"] for name, own in found.items() if not own}
@@ -215,7 +215,7 @@ class Study(Tabulated, Displayed):
             found.append(f"It takes at least {fewest} data sets to show that a model is worse.")
         if self._for_rare_class:
             found.append(f"Ranked by {self.scoring}: where a class is rare, accuracy hardly tells models apart.")
-        return found
+        return found + list({one.note: None for one in self.comparisons.values() if one.note})
 
     def _preparation_notes(self, name_of: Callable[[str], str] = str) -> list[str]:
         places: dict[tuple[str, str], list[str]] = {}
