@@ -38,6 +38,7 @@ class BatchSource:
     class_counts: np.ndarray
     batch_rows: int  # at most
     n_parts: int
+    starts: Sequence[int]  # each part's first row, and one more that is at least `n_rows`
     n_threads: int
     reserved: int
     traffic: Traffic
@@ -49,13 +50,13 @@ class BatchSource:
         narrowed.schema = schema
         return narrowed
 
-    def scan(self, visit: Callable[[Batch, int], object]) -> None:
-        """One pass. Calls `visit(batch, thread)` in any order, where `thread` is below `n_threads`.
+    def scan(self, visit: Callable[[Batch, int], object], parts: Sequence[int] | None = None) -> None:
+        """One pass, over all the parts or some. Calls `visit(batch, thread)` in any order.
 
-        A batch's arrays are reused once `visit` returns.
+        `thread` is below `n_threads`. A batch's arrays are reused once `visit` returns.
         """
         buffers = [self._new_buffer() for _ in range(self.n_threads)]
-        self._pass(lambda part, thread: (visit(batch, thread) for batch in self._read(part, buffers[thread])))
+        self._pass(lambda part, thread: (visit(batch, thread) for batch in self._read(part, buffers[thread])), parts)
 
     def reduce(self, empty: Callable[[], Accumulated]) -> Accumulated:
         """One pass, which adds every batch to what `empty` makes."""
@@ -81,7 +82,7 @@ class BatchSource:
         return self.take(rows)[1:3]
 
     def take(self, rows: Sequence[int] | np.ndarray) -> Batch:
-        """One pass, for the rows with these ascending numbers."""
+        """The rows with these ascending numbers, in one pass over the parts that hold any."""
         X = np.empty((len(self.schema.columns), len(rows)))
         y = np.empty(len(rows), np.float64 if self.classes is None else np.uint16)
         weights = None if self.greatest_weight is None else np.empty(len(rows))
@@ -96,8 +97,9 @@ class BatchSource:
                     weights[start:stop] = batch.weights[chosen]
             advance(len(batch.y))
 
-        with progress("reading", self.n_rows) as advance:
-            self.scan(take)
+        parts = np.flatnonzero(np.diff([bisect.bisect_left(rows, start) for start in self.starts]))
+        with progress("reading", int(np.diff(np.minimum(self.starts, self.n_rows))[parts].sum())) as advance:
+            self.scan(take, parts.tolist())
         return Batch(0, X, y, weights)
 
     def _read(self, part: int, buffer: np.ndarray) -> Iterator[Batch]:
@@ -113,10 +115,11 @@ class BatchSource:
         self.reserved = self.n_threads * thread_bytes
         budget.hold(self.reserved, "reading the table")
 
-    def _pass(self, steps: Callable[[int, int], Iterable[object]]) -> None:
-        self.traffic.add(passes=1)
+    def _pass(self, steps: Callable[[int, int], Iterable[object]], parts: Sequence[int] | None = None) -> None:
+        parts = range(self.n_parts) if parts is None else parts
+        self.traffic.add(passes=len(parts) / self.n_parts)
         try:
-            run_steps(steps, range(self.n_parts), self.n_threads)
+            run_steps(steps, parts, self.n_threads)
         finally:
             pa.default_memory_pool().release_unused()
 
@@ -139,6 +142,7 @@ class TableSource(BatchSource):
         self.class_counts = np.zeros(0, np.int64) if classes is None else np.bincount(y)
         self.batch_rows = max(1, min(batch_bytes(resources.budget) // (8 * table.n_columns), table.n_rows))
         self.n_parts = -(-self.n_rows // self.batch_rows)
+        self.starts = range(0, self.n_rows + self.batch_rows, self.batch_rows)
         self._reserve(resources, 2 * 8 * table.n_columns * self.batch_rows)
 
     def with_schema(self, schema: Schema) -> Self:

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from fastmine.files.batches.sources import BatchSource
 from fastmine.table import Schema
 from fastmine_kernels.out_of_core.rainforest import blocks as kernels
 from fastmine_kernels.out_of_core.rainforest.blocks import TOP_BIT, CodedBlock, ColumnCoding
 
 _SAMPLE_ROWS = 16, 1 << 14  # the least and the most
+_SAMPLED_PARTS = 4
 _MAX_KNOTS = 255
 _SHARED_CODES = 56_000  # of 65,535; each segment takes up to three besides its share
 _GREATEST_KEY = np.uint64(2**64 - 1)
@@ -15,6 +17,27 @@ _GREATEST_KEY = np.uint64(2**64 - 1)
 def sample_step(n_rows: int, n_columns: int, memory_limit: int) -> int:
     """How far apart the rows of the sample lie."""
     return -(-n_rows // int(np.clip(min(memory_limit // (64 * n_columns), n_rows // 16), *_SAMPLE_ROWS)))
+
+
+def take_sample(source: BatchSource, memory_limit: int) -> np.ndarray:
+    """(columns, rows) from a few parts of the source. If they show that the rows are in some order, from all of it."""
+    rows = range(0, source.n_rows, sample_step(source.n_rows, len(source.schema.columns), memory_limit))
+    if source.n_parts >= 2 * _SAMPLED_PARTS:
+        starts, size = np.minimum(source.starts, source.n_rows), -(-len(rows) // _SAMPLED_PARTS)
+        middles = (np.arange(_SAMPLED_PARTS) + 0.5) * source.n_rows / _SAMPLED_PARTS
+        parts = np.unique(np.searchsorted(starts, middles, "right") - 1)
+        if len(parts) == _SAMPLED_PARTS and np.diff(starts)[parts].min() >= size:
+            few = np.linspace(starts[parts], starts[parts + 1], size, endpoint=False, dtype=np.int64, axis=1)
+            sample = source.take_rows(few.ravel())[0]
+            if _ranges_overlap(sample.reshape(len(sample), len(parts), size))[~source.schema.nominal].all():
+                return sample
+    return source.take_rows(rows)[0]
+
+
+def _ranges_overlap(values: np.ndarray) -> np.ndarray:
+    """For each column of (columns, parts, rows), whether some number lies within the range of every part."""
+    lows, highs = np.fmin.reduce(values, axis=2), np.fmax.reduce(values, axis=2)
+    return lows.max(axis=1) <= highs.min(axis=1)
 
 
 def keys_of(values: np.ndarray) -> np.ndarray:

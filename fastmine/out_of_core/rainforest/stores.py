@@ -1,6 +1,7 @@
 """Where blocks come from: the source again, a scratch file, or memory."""
 
 import array
+import itertools
 import math
 import threading
 
@@ -58,13 +59,17 @@ class Partition(BlockStore):
     def __init__(self, workspaces: list[BlockWorkspace], scratch: Scratch, n_tests: int = 1) -> None:
         super().__init__(workspaces, 0)
         self.scratch, self._file, self._index, self._n_tests = scratch, scratch.file(), array.array("q"), n_tests
-        self._lock = threading.Lock()
+        self._lock, self._size = threading.Lock(), 0
 
     def write(self, block: CodedBlock) -> None:
-        offsets = [self._file.append(part) for part in block]
+        """The runs come last, and a gap after them lets them grow to one for each row."""
         with self._lock:
+            offsets = list(itertools.accumulate((part.nbytes for part in block[:-1]), initial=self._size))
+            self._size = offsets[-1] + len(block.y) * block.runs.itemsize
             self._index.extend([len(block.y), len(block.runs), *offsets])
             self.n_rows += len(block.y)
+        for offset, part in zip(offsets, block, strict=True):
+            self._file.write(offset, part)
 
     def close(self) -> None:
         self.forget()
@@ -89,7 +94,8 @@ class Partition(BlockStore):
             if not is_routed:
                 block = self.workspaces[thread].route(block, routes)
                 self._file.write(rows_at, block.rows)
-                self._index[entry + 1], self._index[entry + _ENTRY - 1] = len(block.runs), self._file.append(block.runs)
+                self._file.write(runs_at, block.runs)
+                self._index[entry + 1] = len(block.runs)
             return [visit(block, thread)]
 
         run_steps(steps, range(0, len(self._index), _ENTRY), len(self.workspaces))

@@ -17,7 +17,7 @@ from fastmine.files.batches.memory import spans_within
 from fastmine.files.batches.schema_scan import BatchCollector
 from fastmine.out_of_core.base import GrowthJob
 from fastmine.out_of_core.frontier import Frontier
-from fastmine.out_of_core.rainforest.coding import learn_coding, sample_step
+from fastmine.out_of_core.rainforest.coding import learn_coding, take_sample
 from fastmine.out_of_core.rainforest.growth import NodeGroup, RainForestGrower, concatenated
 from fastmine.out_of_core.rainforest.moments import measure_of, subtree_moments, take_moments
 from fastmine.out_of_core.rainforest.rows import BlockSpec, BlockWorkspace
@@ -36,14 +36,12 @@ _Graft = tuple[Tree, int, tuple[np.ndarray, np.ndarray] | None]  # for `Frontier
 def grow(job: GrowthJob, strategy: str) -> tuple[Tree, int, str]:
     """The tree, the number of splits evaluated, and the strategy that grew it."""
     source, budget = job.source, job.budget
-    n_classes, n_columns = len(source.class_counts), len(source.schema.columns)
     in_memory = _engine_bytes(job.frontier(), np.zeros(1, int))[0] + job.n_threads * _ENGINE_BYTES
     if strategy == "auto" and in_memory <= budget.left:
         return *_grow_in_memory(job), "in_memory"
 
-    sampled = range(0, source.n_rows, sample_step(source.n_rows, n_columns, budget.limit))
-    coding = learn_coding(source.schema, source.take_rows(sampled)[0])
-    spec = BlockSpec(coding, n_classes, source.n_rows, source.batch_rows)
+    coding = learn_coding(source.schema, take_sample(source, budget.limit))
+    spec = BlockSpec(coding, len(source.class_counts), source.n_rows, source.batch_rows)
     if strategy != "read":  # threads wait for each other between blocks, so those that are reread should be long
         affordable = budget.limit // _WORKSPACE_SHARE // job.n_threads * spec.block_rows // spec.workspace_bytes
         spec = spec._replace(block_rows=max(spec.block_rows, min(affordable, _LONG_BLOCK, spec.n_rows)))
