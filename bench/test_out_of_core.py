@@ -3,6 +3,8 @@
 import functools
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import sklearn.tree
 
@@ -40,6 +42,27 @@ def test_against_scikit_learn(measure, shrink, tmp_path, method, contestant):
         model = measure(lambda: sklearn.tree.DecisionTreeClassifier(max_depth=DEPTH, random_state=0).fit(X, y))
         measure.answer(leaves=int(model.get_n_leaves()), accuracy=model.score(*rows(UNSEEN, 1)))
     assert measure.result["answer"]["accuracy"] > 0.94
+
+
+@pytest.mark.table("lists-categories", packages=("scikit-learn",))
+@pytest.mark.parametrize("contestant", ["scikit-learn", "fastmine"])
+@pytest.mark.parametrize("size", ["10,000 categories", "100,000 categories"])
+@pytest.mark.parametrize("method", ["SLIQ", "SPRINT"])
+def test_many_categories(measure, shrink, method, size, contestant):
+    rng, n_rows, n_categories = np.random.default_rng(0), 300_000 // shrink, int(size.split()[0].replace(",", ""))
+    X = pd.DataFrame(rng.normal(size=(n_rows, 4)), columns=list("abcd")).assign(
+        id=rng.integers(n_categories, size=n_rows)
+    )
+    y = X["a"] + rng.normal(size=n_categories)[X["id"]] + rng.normal(0, 0.5, n_rows) > 0
+    if contestant == "fastmine":
+        X = X.astype({"id": "category"})
+        model = getattr(fastmine, f"{method}Classifier")(max_depth=10, memory_limit="64MB")
+    else:
+        model = sklearn.tree.DecisionTreeClassifier(max_depth=10, random_state=0)
+    measure(lambda: model.fit(X, y))
+    if contestant == "fastmine":
+        whole = fastmine.DecisionTreeClassifier(max_depth=10).fit(X, y)
+        assert np.array_equal(model.tree_.n_node_samples, whole.tree_.n_node_samples)
 
 
 @functools.cache

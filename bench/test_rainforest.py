@@ -9,7 +9,7 @@ import pytest
 
 from bench import kept
 from bench.measure import in_fresh_process
-from fastmine import RainForestClassifier
+from fastmine import DecisionTreeClassifier, RainForestClassifier, read_table
 from fastmine.datasets import make_agrawal
 from fastmine.out_of_core.study.generating import write_agrawal
 
@@ -51,7 +51,7 @@ def fit_alone(measure, n_rows, megabytes):
 
 
 def spark_tree(spark, path):
-    from pyspark.ml.classification import DecisionTreeClassifier
+    from pyspark.ml import classification
     from pyspark.ml.feature import VectorAssembler
     from pyspark.sql.functions import col
 
@@ -63,7 +63,7 @@ def spark_tree(spark, path):
         (col("group") == "B").cast("double").alias("label", metadata={"ml_attr": {"type": "nominal", "num_vals": 2}}),
     )
     rows = VectorAssembler(inputCols=names, outputCol="features").transform(frame).select("features", "label")
-    return DecisionTreeClassifier(maxDepth=DEPTH, maxBins=256, maxMemoryInMB=1024), rows
+    return classification.DecisionTreeClassifier(maxDepth=DEPTH, maxBins=256, maxMemoryInMB=1024), rows
 
 
 @pytest.mark.table("rainforest", packages=("pyspark",))
@@ -88,6 +88,22 @@ def test_against_spark(measure, shrink, contestant):
         unseen = spark_tree(spark, file_of(UNSEEN))[1]
         assert model.transform(unseen).where("prediction = label").count() > 0.94 * UNSEEN
         measure.answer(leaves=(model.numNodes + 1) // 2)
+
+
+@pytest.mark.table("rainforest-memory")
+@pytest.mark.parametrize("way", ["CART from a frame", "RainForest from Parquet"])
+def test_against_the_tree_in_memory(measure, shrink, way):
+    path = file_of(5_000_000 // shrink)
+    if way.startswith("CART"):
+        X = read_table(path)
+        y = X.pop("group")
+        model = measure(lambda: DecisionTreeClassifier(max_depth=DEPTH).fit(X, y))
+    else:
+        model = measure(lambda: RainForestClassifier(max_depth=DEPTH, memory_limit="256MB").fit_table(path, "group"))
+    measure.answer(leaves=int(model.get_n_leaves()))
+    if not way.startswith("CART") and (cart := measure.of(row="CART from a frame")):
+        measure.answer(times_as_long=round(measure.result["seconds"] / cart["seconds"], 2))
+        assert cart["leaves"] == model.get_n_leaves()
 
 
 @pytest.mark.table("rainforest-rows")

@@ -80,6 +80,17 @@ def test_many_short_lists(method, limit):
     assert_same_tree(model.tree_, DecisionTreeClassifier().fit(X, y).tree_)
 
 
+@pytest.mark.parametrize(("limit", "n_classes"), [("500KB", 2), ("1GB", 5)])
+def test_heavy_ties(method, limit, n_classes):
+    """Most of a column is its least value, its middle one, its greatest, or missing."""
+    rng = np.random.default_rng(0)
+    values = rng.integers(7, size=(9000, 4))
+    X = np.where(rng.random(values.shape) < 0.8, [0, 3, 6, np.nan], values)
+    y = (np.nansum(X, axis=1) + rng.integers(3, size=len(X))).astype(int) // 3 % n_classes
+    model = method(memory_limit=limit, max_depth=6).fit(X, y)
+    assert_same_tree(model.tree_, DecisionTreeClassifier(max_depth=6).fit(X, y).tree_)
+
+
 def test_many_categories_take_no_more_passes_than_few(method):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"id": pd.Categorical(rng.integers(10_000, size=20_000)), "x": rng.normal(size=20_000)})

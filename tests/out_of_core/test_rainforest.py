@@ -89,6 +89,19 @@ def test_a_limit_below_the_size_of_the_table(strategy, loans, no_engine):
     assert (model.traffic_["bytes_written"] == 0) == (strategy == "read")
 
 
+@pytest.mark.parametrize("order", ["none", "sorted", "missing at first"])
+def test_the_sample_takes_a_whole_pass_only_if_the_rows_are_in_order(order, loans):
+    X, y = loans[0].copy(), loans[1]
+    if order == "sorted":
+        X["salary"] = np.sort(X["salary"])
+    elif order == "missing at first":
+        X.loc[: len(X) // 3, "salary"] = np.nan
+    model = RainForestClassifier(memory_limit="4MB", max_depth=2).fit(X, y)
+    assert_engines_tree(model, X, y)
+    one_leaf = model.set_params(min_samples_split=len(X) + 1).fit(X, y)
+    assert int(one_leaf.traffic_["passes"]) == 1 + (order != "none")  # coding the rows takes one
+
+
 def test_hybrid_writes_only_once_a_level_does_not_fit(loans):
     def written(strategy, limit):
         model = RainForestClassifier(memory_limit=limit, strategy=strategy, max_depth=7)
