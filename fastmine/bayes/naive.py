@@ -358,14 +358,25 @@ class NaiveBayesClassifier(ClassifierMixin, Estimator):
     def to_sql(
         self, dialect: Literal["sqlite", "duckdb", "postgresql"] = "sqlite", *, probability_of: Any = None
     ) -> str:
-        """One SQL expression over the training columns that gives `predict`, or the probability of one class.
+        """The model as one SQL expression over the training columns.
 
         Parameters
         ----------
-        dialect : {"sqlite", "duckdb", "postgresql"}
+        dialect : {"sqlite", "duckdb", "postgresql"}, default="sqlite"
             The database that will run it.
-        probability_of : class label, optional
-            The class whose column of `predict_proba` is wanted.
+        probability_of : class label, default=None
+            The class whose probability to give. None gives what `predict` does.
+
+        Returns
+        -------
+        str
+            An expression to put after SELECT.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> query = f"SELECT {fastmine.NaiveBayesClassifier().fit(X, y).to_sql('duckdb')} FROM days"
         """
         self._require_fitted()
         return naive_bayes_sql(self, dialect, probability_of)

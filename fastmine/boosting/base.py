@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.saveable import has_form
 from fastmine.core.style import counted, number
 from fastmine.core.threads import spans, thread_count
@@ -25,6 +26,7 @@ _STAGED_TREES = 16  # that answer together for staged predictions, and so share 
 _RAW_UNITS = {"identity": "prediction", "log": "log prediction", "logit": "log-odds", "softmax": "raw score"}
 
 
+@fill_doc()
 class BoostedTrees(ExportableEnsemble, ExplainedByShapleyValues):
     """Tree i adds to column `i % n_trees_per_iteration_` of the raw prediction, which starts at `baseline_`."""
 
@@ -69,18 +71,58 @@ class BoostedTrees(ExportableEnsemble, ExplainedByShapleyValues):
         return gains / gains.sum() if gains.any() else gains
 
     def to_text(self) -> str:
-        """The trees' number and size, the scores of early stopping, and the columns that matter most."""
+        """The trees' number and size, the scores of early stopping, and the columns that matter most.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> model = fastmine.HistGradientBoostingClassifier(max_iter=10, min_samples_leaf=2).fit(X, y)
+        >>> "Outlook" in model.to_text()
+        True
+        """
         return "\n".join([*self._summary_lines(), *importance_lines(self.schema_.names, self.feature_importances_)])
 
     def plot(self, max_columns: int = 20, ax: Any = None) -> "Figure":
-        """The most important columns, as bars."""
+        """Draws the most important columns as bars.
+
+        Parameters
+        ----------
+        max_columns : int, default=20
+            How many.
+        {ax}
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> fastmine.HistGradientBoostingClassifier().fit(X, y).plot().savefig("importances.png")
+        """
         from fastmine.plot.importances import draw
 
         shares = self.feature_importances_
         return draw(type(self).__name__, self.schema_.names, shares, max_columns, ax)
 
     def plot_learning_curve(self, ax: Any = None) -> "Figure":
-        """The loss or score after each iteration, on the training rows and on those held out for early stopping."""
+        """Draws the loss or score after each iteration, on the training rows and on those held out for early stopping.
+
+        Parameters
+        ----------
+        {ax}
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> model = fastmine.HistGradientBoostingClassifier(early_stopping=True).fit(X, y)
+        >>> model.plot_learning_curve().savefig("curve.png")
+        """
         from fastmine.boosting.plot import draw
 
         if not self.do_early_stopping_:

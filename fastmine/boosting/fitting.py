@@ -22,6 +22,7 @@ from fastmine.boosting.sources import SourceRows, schema_with_categories
 from fastmine.boosting.training import Booster
 from fastmine.boosting.trees import ListedTree, build_trees
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count
 from fastmine.engine.dataset import check_classes
 from fastmine.engine.predictor import Predictor
@@ -38,6 +39,7 @@ from fastmine.table.targets import class_weights
 _FILE_MEMORY_LIMIT = "1GB"
 
 
+@fill_doc()
 class GradientBoosting(BoostedTrees):
     _losses: tuple[str, ...]
 
@@ -62,18 +64,13 @@ class GradientBoosting(BoostedTrees):
 
         Parameters
         ----------
-        X : array or frame
-            The raw table.
-        y : array or series
-            The classes or numbers to predict.
-        sample_weight : array, optional
-            Each row's weight. A row of weight 0 is left out.
-        X_val, y_val, sample_weight_val : optional
+        {X}
+        {y}
+        {sample_weight}
+        X_val, y_val, sample_weight_val : array-like or frame, default=None
             Rows for early stopping, in place of a share of `X`.
 
-        Returns
-        -------
-        self
+        {returns_self}
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("Give both X_val and y_val, or neither.")
@@ -93,20 +90,26 @@ class GradientBoosting(BoostedTrees):
 
         Parameters
         ----------
-        source : path or Dask frame
+        source : str, path or Dask frame
             A Parquet file or folder, a CSV file, or a frame whose rows stay on the workers of the current client.
         target : str
             The column to predict.
-        sample_weight : str, optional
+        sample_weight : str, default=None
             The column of the rows' weights.
         drop_unlabelled : bool, default=False
             Whether to leave out the rows without a target, which are otherwise an error.
         **reading
             The options of `read_table`, for a file.
 
-        Returns
-        -------
-        self
+        {returns_self}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> X.assign(group=y).to_parquet("loans.parquet")
+        >>> fastmine.HistGradientBoostingClassifier(memory_limit="64MB").fit_table("loans.parquet", "group").n_iter_
+        100
         """
         if not (sample_weight is None or isinstance(sample_weight, str)):
             parameters.refuse("sample_weight", sample_weight, "None or the name of a column")
@@ -115,16 +118,30 @@ class GradientBoosting(BoostedTrees):
             return self._fit_source(self._earlier(), rows, resources, sample_weight)
 
     def predict_table(self, source: Any, *, probabilities: bool = False, **reading: Any) -> Iterator[np.ndarray]:
-        """Yields the predictions for a file or a Dask frame in the order of its rows, a batch at a time.
+        """Predicts the rows of a file or a Dask frame in their order, a batch at a time.
 
         Parameters
         ----------
-        source : path or Dask frame
+        source : str, path or Dask frame
             A file is read within `memory_limit`.
         probabilities : bool, default=False
             Whether a classifier gives `predict_proba` in place of `predict`.
         **reading
             The options of `read_table`, for a file.
+
+        Yields
+        ------
+        ndarray
+            The predictions for one batch.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> X.to_parquet("applicants.parquet")
+        >>> model = fastmine.HistGradientBoostingClassifier().fit(X, y)
+        >>> sum(len(batch) for batch in model.predict_table("applicants.parquet"))
+        1000
         """
         self._require_fitted()
         return predictions(self, source, probabilities, self._file_memory_limit, reading, len(self.baseline_))

@@ -151,8 +151,8 @@ def fill_doc(**own_parts: str) -> Callable[[Documented], Documented]:
 
     def decorate(documented: Documented) -> Documented:
         members = vars(documented).values() if isinstance(documented, type) else ()
-        functions = (each.__func__ if isinstance(each, classmethod | staticmethod) else each for each in members)
-        for each in (documented, *filter(inspect.isfunction, functions)):
+        inner = map(inspect.unwrap, members)  # what `classmethod` or `available_if` holds
+        for each in (documented, *filter(inspect.isfunction, (*members, *inner))):
             if each.__doc__:
                 each.__doc__ = _PLACEHOLDER.sub(part_for, each.__doc__)
         return documented

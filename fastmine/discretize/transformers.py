@@ -126,12 +126,23 @@ class _Discretizer(Transformer):
         return "\n".join(f"{one_line(name)}: {' '.join(labels) or 'unchanged'}" for labels, name in pairs)
 
     def to_sql(self, dialect: Literal["sqlite", "duckdb", "postgresql"] = "sqlite") -> str:
-        """What goes between SELECT and FROM to give the columns of `transform`, under their own names.
+        """The columns of `transform` in SQL, under their own names.
 
         Parameters
         ----------
-        dialect : {"sqlite", "duckdb", "postgresql"}
+        dialect : {"sqlite", "duckdb", "postgresql"}, default="sqlite"
             The database that will run it.
+
+        Returns
+        -------
+        str
+            What goes between SELECT and FROM.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> query = f"SELECT {fastmine.MDLPDiscretizer().fit(X, y).to_sql('duckdb')} FROM applicants"
         """
         labels, database = self.labels_, find_dialect(dialect)
         as_labels = parameters.choice("encode", self.encode, _ENCODINGS) == "label"

@@ -13,6 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.engine.predictor import Transform
 from fastmine.engine.training import Sample, TrainingData
@@ -53,6 +54,7 @@ class _EarlierFit(NamedTuple):
             )
 
 
+@fill_doc()
 class Averaging(Ensemble):
     bootstrap: bool
     max_samples: int | float | None
@@ -64,7 +66,10 @@ class Averaging(Ensemble):
     seeds_: np.ndarray
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """With `bootstrap`, a row's weight is its chance of being drawn."""
+        """Fits the members, each to its own sample. With `bootstrap`, a row's weight is its chance of being drawn.
+
+        {weighted_fit}
+        """
         if not isinstance(self.verbose, bool):
             parameters.integer("verbose", self.verbose, 0)
         resumes = parameters.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
@@ -141,9 +146,28 @@ class Averaging(Ensemble):
         return [np.arange(self.sampler_.n_rows).repeat(self.sampler_.counts(seed)) for seed in self.seeds_.tolist()]
 
     def oob_importances(self, X: Any, y: Any, n_repeats: int = 1) -> pd.Series:
-        """How far the out-of-bag score drops when each column is shuffled. Pass the training rows, in their order.
+        """How far the out-of-bag score drops when each column is shuffled.
 
         Unlike `feature_importances_`, this does not favour columns with many values.
+
+        Parameters
+        ----------
+        X, y : array-like or frame
+            The training rows, in their order.
+        n_repeats : int, default=1
+            The number of shuffles to average.
+
+        Returns
+        -------
+        Series
+            The drop in score, by column.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(500, function=1, random_state=0)
+        >>> fastmine.RandomForestClassifier(20, random_state=0).fit(X, y).oob_importances(X, y).idxmax()
+        'age'
         """
         table, n_repeats = self._query_table(X), parameters.integer("n_repeats", n_repeats, 1)
         if table.n_rows != self.sampler_.n_rows:
@@ -264,26 +288,43 @@ def _same_columns(earlier: Schema, new: Schema) -> bool:
     return all(old in (column, dataclasses.replace(column, categories=())) for old, column in pairs)
 
 
+@fill_doc()
 class AveragingClassifier(ClassifierMixin, Averaging):
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The mean of the members' probabilities, or their share of the votes if they give none."""
+        """The mean of the members' probabilities, or their share of the votes if they give none.
+
+        {predict_proba}
+        """
         return self._mean(X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The natural logarithm of `predict_proba`.
+
+        {predict_proba}
+        """
         with np.errstate(divide="ignore"):
             return np.log(self._mean(X))
 
     def predict(self, X: Any) -> np.ndarray:
+        """The class with the greatest mean probability.
+
+        {predict}
+        """
         return self.classes_.take(self._mean(X, lambda means: means.argmax(axis=1)))
 
     def _keep_oob(self, outputs: np.ndarray) -> None:
         self.oob_decision_function_ = outputs
 
 
+@fill_doc()
 class AveragingRegressor(RegressorMixin, Averaging):
     calibration_: Calibration | None = None
 
     def predict(self, X: Any) -> np.ndarray:
+        """The mean of the members' predictions.
+
+        {predict}
+        """
         return self._mean(X)[:, 0]
 
     def _bags_cart(self) -> bool:
@@ -291,21 +332,26 @@ class AveragingRegressor(RegressorMixin, Averaging):
 
     @available_if(_bags_cart)
     def predict_interval(self, X: Any, level: float = 0.95) -> pd.DataFrame:
-        """Each row's `prediction`, and the `lower` and `upper` bounds of a new target there.
+        """Predicts each row, with bounds for a new target there.
 
         Parameters
         ----------
-        X : table
-            The rows to predict.
+        {X_query}
         level : float, default=0.95
             The share of new rows, drawn as the training rows were, whose targets should lie within their bounds.
 
+        Returns
+        -------
+        DataFrame
+            Each row's `prediction`, `lower` and `upper`.
+
         Examples
         --------
-        >>> from fastmine import RandomForestRegressor
+        >>> import fastmine
         >>> X, y = [[row] for row in range(60)], [row + row % 7 for row in range(60)]
-        >>> list(RandomForestRegressor(random_state=0).fit(X, y).predict_interval([[30]], level=0.9))
-        ['prediction', 'lower', 'upper']
+        >>> fastmine.RandomForestRegressor(random_state=0).fit(X, y).predict_interval([[30]], level=0.9).round()
+           prediction  lower  upper
+        0        32.0   27.0   35.0
         """
         level = parameters.number("level", level, 0, 1, strict=True)
         if not can_calibrate(self._members()):

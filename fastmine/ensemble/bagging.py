@@ -7,7 +7,9 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
+from fastmine.ensemble.docstrings import PARTS
 from fastmine.ensemble.sampling import draw_columns
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -47,10 +49,29 @@ class _Bagging(Averaging):
         return lambda seed: draw_columns(seed, n_columns, n_draws, replace)
 
 
+@fill_doc(**PARTS)
 class BaggingClassifier(AveragingClassifier, _Bagging):
-    """The mean probabilities of copies of `estimator`, a decision tree by default, each fitted to a sample of rows.
+    """The mean probabilities of copies of a classifier, each fitted to a sample of the rows.
 
-    Parameters mean what they do in scikit-learn. n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    {bagging}
+
+    Attributes
+    ----------
+    {class_members_}
+    {averaging_}
+    estimators_features_ : list of ndarray
+        The columns that each member was fitted on.
+    {oob_decision_function_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> model = fastmine.BaggingClassifier(fastmine.C45Classifier(), random_state=0).fit(X, y)
+    >>> len(model.estimators_)
+    10
     """
 
     def _learner(self) -> Any:
@@ -58,14 +79,42 @@ class BaggingClassifier(AveragingClassifier, _Bagging):
 
     @available_if(lambda self: hasattr(self.estimator, "decision_function"))
     def decision_function(self, X: Any) -> np.ndarray:
-        """The mean of the members' own, without any member whose sample lacked a class."""
+        """The mean of the members' decision functions, without any member whose sample lacked a class.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray
+            In the shape that the members give.
+        """
         return self._members().decisions(X, self._query_table(X))
 
 
+@fill_doc(**PARTS)
 class BaggingRegressor(AveragingRegressor, _Bagging):
-    """The mean of copies of `estimator`, a regression tree by default, each fitted to a sample of the rows.
+    """The mean of copies of a regressor, each fitted to a sample of the rows.
 
-    Parameters mean what they do in scikit-learn. n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    {bagging}
+
+    Attributes
+    ----------
+    {members_}
+    {averaging_}
+    estimators_features_ : list of ndarray
+        The columns that each member was fitted on.
+    {oob_prediction_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+    >>> fastmine.BaggingRegressor(random_state=0).fit(X, y).predict([[3]]).round(1)
+    array([5.9])
     """
 
     def _learner(self) -> Any:

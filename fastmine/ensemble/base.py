@@ -9,6 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.protocols import Fittable, HasParameters, HasTags, can_predict
 from fastmine.core.style import counted
 from fastmine.core.text import flat_repr
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 MAX_MEMBERS = 1 << 20
 
 
+@fill_doc()
 class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"members_": "committee_"}):
     members_: Members
     n_estimators: int
@@ -80,7 +82,23 @@ class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"member
         return self._members().importances.copy()
 
     def to_text(self) -> str:
-        """What the members are, and the columns that they rely on most."""
+        """What the members are, and the columns that they rely on most.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> print(fastmine.RandomForestClassifier(10, random_state=0).fit(X, y).to_text())
+        10 x DecisionTreeClassifier(max_features='sqrt')
+        Leaves in each: 4.6 on average
+        Importance:
+           54.9%  Outlook
+           23.7%  Humidity
+           15.1%  Wind
+            6.3%  Temperature
+        """
         lines = [f"{len(self):,} x {flat_repr(self.estimator_)}"]
         if counts := self.members_.leaf_counts():
             lines.append(f"Leaves in each: {np.mean(counts):,.1f} on average")
@@ -90,7 +108,22 @@ class Ensemble(ExportableEnsemble, ExplainedByShapleyValues, field_tags={"member
         return "\n".join(lines)
 
     def plot(self, max_columns: int = 20, ax: Any = None) -> "Figure":
-        """The most important columns, as bars."""
+        """Draws the most important columns as bars.
+
+        Parameters
+        ----------
+        max_columns : int, default=20
+            How many.
+        {ax}
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.RandomForestClassifier(10).fit(X, y).plot().savefig("importances.png")
+        """
         from fastmine.plot.importances import draw
 
         self._require_fitted()

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -11,10 +11,12 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 
 from fastmine.base import Estimator, all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.progress import progress
 from fastmine.engine.predictor import Transform
 from fastmine.engine.training import Sample, Trainer
 from fastmine.ensemble.base import Ensemble
+from fastmine.ensemble.docstrings import PARTS
 from fastmine.ensemble.members import Members
 from fastmine.ensemble.sampling import RowSampler, member_seeds
 from fastmine.ensemble.training import trainer_for
@@ -36,12 +38,17 @@ _LOSSES: dict[str, Any] = {
 Round = tuple[Any, float, float]  # a member, its vote and its error
 
 
+@fill_doc(**PARTS)
 class _Boosting(Ensemble):
     estimator: Any
     learning_rate: float
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the members in turn, each stressing the rows that the last got wrong.
+
+        {weighted_fit}
+        """
         learner, seeds = self._learner(), member_seeds(parameters.seed(self.random_state), self._n_members())
         parameters.number("learning_rate", self.learning_rate, 0, 1e300, strict=True)
         data = self._training_data(X, y)
@@ -80,13 +87,31 @@ class _Boosting(Ensemble):
         raise NotImplementedError
 
 
+@fill_doc(**PARTS)
 class AdaBoostClassifier(ClassifierMixin, _Boosting):
-    """A weighted vote of copies of `estimator`, a stump by default.
+    """AdaBoost: a weighted vote of copies of a classifier.
 
-    Parameters mean what they do in scikit-learn, with these additions.
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        The classifier to copy. None is a tree of depth 1.
+    {rounds}
+    algorithm : {"SAMME", "M1"}, default="SAMME"
+        SAMME's members need only beat chance, while M1's must be right on half the weight.
+    {random_state}
+    {n_jobs}
 
-    algorithm: "SAMME", whose members need only beat chance, or "M1", whose members must be right on half the weight.
-    n_jobs: the number of threads; None means all cores.
+    Attributes
+    ----------
+    {class_members_}
+    {rounds_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> fastmine.AdaBoostClassifier(random_state=0).fit(X, y).score(X, y) > 0.9
+    True
     """
 
     def __init__(
@@ -95,7 +120,7 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
         *,
         n_estimators: int = 50,
         learning_rate: float = 1.0,
-        algorithm: str = "SAMME",
+        algorithm: Literal["SAMME", "M1"] = "SAMME",
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -104,30 +129,75 @@ class AdaBoostClassifier(ClassifierMixin, _Boosting):
     algorithm: str
 
     def predict(self, X: Any) -> np.ndarray:
+        """The class with the greatest weight of votes.
+
+        {predict}
+        """
         return self._shares(X, self._winners)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Each class's share of the votes, less the others' mean; with two classes, the second's less the first's."""
+        """Each class's share of the votes, less the others' mean; with two classes, the second's less the first's.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes), or (n_samples,) for two classes
+            The margins.
+        """
         return self._shares(X, _decisions)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """scikit-learn's softmax of the decisions. It ranks rows well, but is far from calibrated."""
+        """scikit-learn's softmax of the decisions. It ranks rows well, but is far from calibrated.
+
+        {predict_proba}
+        """
         return self._shares(X, _probabilities)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The natural logarithm of `predict_proba`.
+
+        {predict_proba}
+        """
         return np.log(self.predict_proba(X))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        """The predictions after each round."""
+        """The result of `predict` after each round.
+
+        {staged}
+        """
         return map(self._winners, self._staged_shares(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        """The result of `decision_function` after each round.
+
+        {staged}
+        """
         return map(_decisions, self._staged_shares(X))
 
     def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        """The result of `predict_proba` after each round.
+
+        {staged}
+        """
         return map(_probabilities, self._staged_shares(X))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """The result of `score` after each round.
+
+        Parameters
+        ----------
+        {X_query}
+        {y}
+        {sample_weight}
+
+        Yields
+        ------
+        float
+            The accuracy or R² of the members so far.
+        """
         from sklearn.metrics import accuracy_score  # slow to import
 
         return (accuracy_score(y, predicted, sample_weight=sample_weight) for predicted in self.staged_predict(X))
@@ -201,10 +271,31 @@ def _probabilities(shares: np.ndarray) -> np.ndarray:
     return softmax(_margins(shares) / max(1, shares.shape[1] - 1), axis=1)
 
 
+@fill_doc(**PARTS)
 class AdaBoostRegressor(RegressorMixin, _Boosting):
-    """AdaBoost.R2: the weighted median of copies of `estimator`, a tree of depth 3 by default.
+    """AdaBoost.R2: the weighted median of copies of a regressor.
 
-    Parameters mean what they do in scikit-learn. n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    estimator : estimator, default=None
+        The regressor to copy. None is a tree of depth 3.
+    {rounds}
+    loss : {"linear", "square", "exponential"}, default="linear"
+        How a row's error raises its weight.
+    {random_state}
+    {n_jobs}
+
+    Attributes
+    ----------
+    {members_}
+    {rounds_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+    >>> fastmine.AdaBoostRegressor(random_state=0).fit(X, y).predict([[3]])
+    array([6.2])
     """
 
     def __init__(
@@ -213,7 +304,7 @@ class AdaBoostRegressor(RegressorMixin, _Boosting):
         *,
         n_estimators: int = 50,
         learning_rate: float = 1.0,
-        loss: str = "linear",
+        loss: Literal["linear", "square", "exponential"] = "linear",
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -222,14 +313,34 @@ class AdaBoostRegressor(RegressorMixin, _Boosting):
     loss: str
 
     def predict(self, X: Any) -> np.ndarray:
+        """The weighted median of the members' predictions.
+
+        {predict}
+        """
         return self._members().combined(*self._query(X), functools.partial(_weighted_medians, self._votes))
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
-        """The predictions after each round."""
+        """The result of `predict` after each round.
+
+        {staged}
+        """
         answers = np.hstack(list(self._members().each(*self._query(X))))
         return (_weighted_medians(self._votes, answers[:, : count + 1]) for count in range(len(self)))
 
     def staged_score(self, X: Any, y: Any, sample_weight: Any = None) -> Iterator[float]:
+        """The result of `score` after each round.
+
+        Parameters
+        ----------
+        {X_query}
+        {y}
+        {sample_weight}
+
+        Yields
+        ------
+        float
+            The accuracy or R² of the members so far.
+        """
         from sklearn.metrics import r2_score  # slow to import
 
         return (r2_score(y, predicted, sample_weight=sample_weight) for predicted in self.staged_predict(X))

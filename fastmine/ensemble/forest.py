@@ -1,14 +1,16 @@
 """Random forests: bagged exact trees, whose nodes each search a random few of the columns."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from scipy import sparse
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.engine.training import TrainingData
 from fastmine.ensemble.averaging import Averaging, AveragingClassifier, AveragingRegressor
+from fastmine.ensemble.docstrings import PARTS
 from fastmine.ensemble.sampling import RowSampler, draw_columns
 from fastmine.table import encode_weights
 from fastmine.tree.cart import DecisionTreeClassifier, DecisionTreeRegressor, columns_per_node
@@ -19,6 +21,7 @@ _TREE_PARAMETERS = (
 )
 
 
+@fill_doc(**PARTS)
 class _Forest(Averaging):
     _tree: ClassVar[type]
     max_features: int | float | str | None
@@ -28,12 +31,49 @@ class _Forest(Averaging):
         return self._members().outlines[0].n_outputs_
 
     def apply(self, X: Any) -> np.ndarray:
-        """A (rows, trees) array of the leaves that the rows reach."""
+        """The leaf that each row reaches in each tree.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_estimators)
+            Indices of nodes in each member's `tree_`.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.RandomForestRegressor(10).fit(X, y).apply(X).shape
+        (6, 10)
+        """
         _, table, n_threads = self._query(X)
         return self.members_.leaves(table, n_threads)
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix, np.ndarray]:
-        """The trees' `decision_path`s side by side, and the column at which each starts."""
+        """The nodes that each row passes in each tree.
+
+        Parameters
+        ----------
+        {X_query}
+
+        Returns
+        -------
+        paths : sparse matrix of shape (n_samples, n_nodes)
+            The trees' `decision_path` matrices, side by side.
+        starts : ndarray of shape (n_estimators + 1,)
+            The column at which each tree starts, and last the total.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> paths, starts = fastmine.RandomForestRegressor(3, max_depth=1, bootstrap=False).fit(X, y).decision_path(X)
+        >>> starts.tolist()
+        [0, 3, 6, 9]
+        """
         table = self._query_table(X)
         paths = [tree.decision_path(table) for tree in self.estimators_]
         return sparse.hstack(paths, "csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
@@ -52,12 +92,36 @@ class _Forest(Averaging):
         return lambda seed: draw_columns(seed, n_columns, n_columns, replace=False)
 
 
+@fill_doc(**PARTS)
 class RandomForestClassifier(AveragingClassifier, _Forest):
     """The mean probabilities of exact classification trees, each grown on a bootstrap sample of a raw table.
 
-    Parameters mean what they do in scikit-learn. `criterion` takes all that `DecisionTreeClassifier` does.
-    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    n_estimators : int, default=100
+        The number of trees.
+    {class_criterion}
+    max_features : {"sqrt", "log2"}, int, float or None, default="sqrt"
+        How many columns each node draws at random. A float is a fraction of them, and None means all.
+    {forest}
+    class_weight : dict, "balanced", "balanced_subsample" or None, default=None
+        Multiplies the weights of each class's rows. "balanced" gives every class the same total weight, and
+        "balanced_subsample" does so within each tree's sample.
+
+    Attributes
+    ----------
+    {class_members_}
+    {averaging_}
+    {oob_decision_function_}
+    n_outputs_ : int
+        Always 1.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> round(fastmine.RandomForestClassifier(oob_score=True, random_state=0).fit(X, y).oob_score_, 2)
+    0.95
     """
 
     _tree = DecisionTreeClassifier
@@ -66,12 +130,12 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
         self,
         n_estimators: int = 100,
         *,
-        criterion: str = "gini",
+        criterion: Literal["gini", "entropy", "log_loss", "gain_ratio", "distance"] = "gini",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = "sqrt",
+        max_features: int | float | Literal["sqrt", "log2"] | None = "sqrt",
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
@@ -112,12 +176,33 @@ class RandomForestClassifier(AveragingClassifier, _Forest):
         return counts * (drawn.sum() / np.count_nonzero(drawn) / np.maximum(drawn, 1)).take(data.y)
 
 
+@fill_doc(**PARTS)
 class RandomForestRegressor(AveragingRegressor, _Forest):
     """The mean of exact regression trees, each grown on a bootstrap sample of a raw table.
 
-    Parameters mean what they do in scikit-learn. `criterion` is "squared_error" or "sdr".
-    monotonic_cst: 1 (rising), -1 (falling) or 0 for each column, or a dict of those by column name.
-    n_jobs: the number of threads; None means all cores.
+    Parameters
+    ----------
+    n_estimators : int, default=100
+        The number of trees.
+    {number_criterion}
+    max_features : {"sqrt", "log2"}, int, float or None, default=1.0
+        How many columns each node draws at random. A float is a fraction of them, and None means all.
+    {forest}
+
+    Attributes
+    ----------
+    {members_}
+    {averaging_}
+    {oob_prediction_}
+    n_outputs_ : int
+        Always 1.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+    >>> fastmine.RandomForestRegressor(random_state=0).fit(X, y).predict([[3]]).round(1)
+    array([5.7])
     """
 
     _tree = DecisionTreeRegressor
@@ -126,12 +211,12 @@ class RandomForestRegressor(AveragingRegressor, _Forest):
         self,
         n_estimators: int = 100,
         *,
-        criterion: str = "squared_error",
+        criterion: Literal["squared_error", "sdr"] = "squared_error",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
         min_weight_fraction_leaf: float = 0.0,
-        max_features: int | float | str | None = 1.0,
+        max_features: int | float | Literal["sqrt", "log2"] | None = 1.0,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,

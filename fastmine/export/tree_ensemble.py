@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -43,15 +43,29 @@ class TreeEnsemble:
 
 
 class ExportableEnsemble(Estimator):
-    def to_sql(self, dialect: str = "sqlite", *, probability_of: Any = None) -> str:
-        """One SQL expression over the training columns that gives `predict`, or the probability of one class.
+    def to_sql(
+        self, dialect: Literal["sqlite", "duckdb", "postgresql"] = "sqlite", *, probability_of: Any = None
+    ) -> str:
+        """The ensemble as one SQL expression over the training columns. One too large for the database is refused.
 
         Parameters
         ----------
-        dialect : {"sqlite", "duckdb", "postgresql"}
+        dialect : {"sqlite", "duckdb", "postgresql"}, default="sqlite"
             The database that will run it.
-        probability_of : class label, optional
-            The class whose column of `predict_proba` is wanted.
+        probability_of : class label, default=None
+            The class whose probability to give. None gives what `predict` does.
+
+        Returns
+        -------
+        str
+            An expression to put after SELECT.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> forest = fastmine.RandomForestRegressor(3, max_depth=2).fit(X, y)
+        >>> query = f"SELECT {forest.to_sql('duckdb')} FROM readings"
         """
         from fastmine.export.ensemble_sql import ensemble_sql
 
@@ -59,7 +73,19 @@ class ExportableEnsemble(Estimator):
         return ensemble_sql(self._tree_ensemble(), dialect, probability_of)
 
     def to_onnx(self) -> Any:
-        """An `onnx.ModelProto` that predicts as this ensemble of trees does, in float64. It needs the "onnx" extra."""
+        """An ensemble of trees in the ONNX format. It needs the "onnx" extra.
+
+        Returns
+        -------
+        onnx.ModelProto
+            A model that predicts as this one does, in float64.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> content = fastmine.RandomForestRegressor(3).fit(X, y).to_onnx().SerializeToString()
+        """
         from fastmine.export.onnx import ensemble_onnx
         from fastmine.files.models.unused_text import without_unused_text
 

@@ -56,7 +56,7 @@ def read_table(
     multiline: bool = True,
     skip_empty_rows: bool = True,
 ) -> pd.DataFrame:
-    r"""Reads CSV, TSV, Excel, Parquet or ARFF, compressed or not. docs/files.md gives the rules.
+    r"""Reads a table from a CSV, TSV, Excel, Parquet or ARFF file, compressed or not.
 
     Parameters
     ----------
@@ -75,6 +75,11 @@ def read_table(
         How dates are written, in `strptime`'s notation; and the earliest year that two digits may mean.
     multiline, skip_empty_rows : bool, default=True
         Whether a quoted cell may have several lines; and whether to leave out rows whose cells are all empty.
+
+    Returns
+    -------
+    DataFrame
+        A column for each of the file's, with numbers, dates and booleans in their own types.
 
     Examples
     --------

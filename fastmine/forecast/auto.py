@@ -1,6 +1,10 @@
 """The choice of a smoother for each series."""
 
+from typing import Literal
+
+from fastmine.core.docstrings import fill_doc
 from fastmine.forecast.candidates import all_candidates, choose, none_given
+from fastmine.forecast.docstrings import PARTS
 from fastmine.forecast.seasonal import SeasonalSmoother
 from fastmine.forecast.seasons import season_lengths
 from fastmine.forecast.series import SeriesBatch
@@ -8,6 +12,7 @@ from fastmine_kernels.forecast.seasonal import SEASON_LENGTH
 from fastmine_kernels.forecast.state import KNOWN
 
 
+@fill_doc(**PARTS)
 class AutoSmoothing(SeasonalSmoother):
     """Fits single smoothing and the methods of Brown, Holt and Holt-Winters to each series, and keeps the best by AICc.
 
@@ -16,22 +21,15 @@ class AutoSmoothing(SeasonalSmoother):
 
     Parameters
     ----------
-    season_length : int or None
+    season_length : int, default=None
         Steps in a season. None takes it from the dates: 12 for months, 7 for days, 24 or 168 for hours, and so on.
         Without dates, or with 1, no season is tried.
-    origin : "series" or "table"
-        Forecast each series from its own last known value, or all from the last row.
-    n_jobs : int or None
-        Threads; None is all cores.
+    {origin}
+    {n_jobs}
 
     Attributes
     ----------
-    model_ : str, or one for each series
-        What was chosen, in words.
-    alpha_, beta_, gamma_, phi_, season_length_, level_, trend_, rmse_, aicc_ : a number, or one for each series
-        A model without a trend or a season has 0 for its constant, and then a `season_length_` of 1.
-    seasons_ : ndarray of shape (series, longest season)
-        The terms, from the step after each series' last known value.
+    {seasonal_}
 
     Examples
     --------
@@ -42,7 +40,13 @@ class AutoSmoothing(SeasonalSmoother):
     'HoltWinters, no trend, additive season of 7'
     """
 
-    def __init__(self, season_length: int | None = None, *, origin: str = "series", n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        season_length: int | None = None,
+        *,
+        origin: Literal["series", "table"] = "series",
+        n_jobs: int | None = None,
+    ) -> None:
         self.season_length = season_length
         self.origin = origin
         self.n_jobs = n_jobs

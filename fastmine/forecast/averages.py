@@ -1,12 +1,14 @@
 """Simple and weighted moving averages."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.forecast.base import Forecaster
+from fastmine.forecast.docstrings import PARTS
 from fastmine.forecast.series import TASK_CELLS, SeriesBatch, read_series
 from fastmine.table import encode_values
 from fastmine_kernels.forecast.averages import choose_windows, follow_averages, moving_means, new_workspace
@@ -15,10 +17,29 @@ from fastmine_kernels.forecast.state import KNOWN
 _LONGEST_FITTED_WINDOW = 64
 
 
+@fill_doc(**PARTS)
 def moving_average(y: Any, window: int | None = None, *, weights: Any = None, n_jobs: int | None = None) -> Any:
-    """The mean of the known values among each row and the `window - 1` before it, in the form of `y`.
+    """The mean of the known values among each row and the `window - 1` before it.
 
-    `weights` start with the newest value's. The result is NaN until a window is whole, and where all of it is gaps.
+    Parameters
+    ----------
+    {series}
+    window : int, default=None
+        The number of rows. Give this or `weights`.
+    weights : array-like, default=None
+        The weight of each row of the window, starting with the newest.
+    {n_jobs}
+
+    Returns
+    -------
+    array, Series or frame
+        In the form of `y`. It is NaN until a window is whole, and where all of one is gaps.
+
+    Examples
+    --------
+    >>> from fastmine.forecast import moving_average
+    >>> moving_average([1, 2, 6, 4], 2)
+    array([nan, 1.5, 4. , 5. ])
     """
     window, weights = _check_window(window, weights)
     if window is None:
@@ -48,23 +69,39 @@ def moving_average(y: Any, window: int | None = None, *, weights: Any = None, n_
     return batch.form.over_time(out.reshape(n_times, n_series).T if interleaved else out, batch.index)
 
 
+@fill_doc(**PARTS)
 class MovingAverage(Forecaster):
     """Forecasts the mean of the last known values.
 
     Parameters
     ----------
-    window : int or None
+    window : int, default=None
         How many values. Without it or weights, the number up to 64 with the least squared one-step error.
-    weights : sequence of numbers or None
-        Starting with the newest value's.
-    origin : "series" or "table"
-        Forecast each series from its own last known value, or all from the last row.
-    n_jobs : int or None
-        Threads; None is all cores.
+    weights : array-like, default=None
+        The weight of each value, starting with the newest.
+    {origin}
+    {n_jobs}
+
+    Attributes
+    ----------
+    window_ : int, or one for each series
+        The number of values in the mean.
+    {state_}
+
+    Examples
+    --------
+    >>> from fastmine.forecast import MovingAverage
+    >>> MovingAverage(2).fit([1, 2, 6, 4]).forecast()
+    array([5.])
     """
 
     def __init__(
-        self, window: int | None = None, *, weights: Any = None, origin: str = "series", n_jobs: int | None = None
+        self,
+        window: int | None = None,
+        *,
+        weights: Any = None,
+        origin: Literal["series", "table"] = "series",
+        n_jobs: int | None = None,
     ) -> None:
         self.window = window
         self.weights = weights

@@ -12,9 +12,11 @@ from sklearn.exceptions import NotFittedError
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.saveable import Saveable, all_within, has_form
 from fastmine.core.threads import thread_count
 from fastmine.forecast.clock import Clock, find_clock
+from fastmine.forecast.docstrings import PARTS
 from fastmine.forecast.series import SeriesBatch, SeriesForm, read_series
 from fastmine.forecast.times import as_times
 from fastmine.html import Displayed
@@ -30,6 +32,7 @@ MAX_FORECASTS = 10**8
 _MOST_PRINTED = 20
 
 
+@fill_doc(**PARTS)
 class Forecaster(Displayed, Saveable, BaseEstimator):
     """Results such as `level_` are numbers for one series, and arrays or pandas series for several."""
 
@@ -75,24 +78,70 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
 
     @all_or_nothing
     def fit(self, y: Any) -> Self:
-        """`y` is a series, or a table with a column for each. NaN is a gap, and so is a date that its index skips."""
+        """Learns each series from its start.
+
+        Parameters
+        ----------
+        {series}
+
+        {returns_self}
+        """
         self._fit(y)
         return self
 
     def fit_predict(self, y: Any) -> Any:
-        """Fits, and returns the forecast of each value from those before it."""
+        """Fits, and forecasts each value from those before it.
+
+        Parameters
+        ----------
+        {series}
+
+        Returns
+        -------
+        array, Series or frame
+            The one-step forecasts, in the form of `y`.
+        """
         fitted = type(self)(**self.get_params())
         batch, forecasts = fitted._fit(y)
         self.__dict__ = fitted.__dict__
         return self.form_.over_time(forecasts, batch.index)
 
     def update(self, y: Any) -> Self:
-        """Takes later values, with the constants as they are: one value or row, or a series or table of them."""
+        """Takes later values, and leaves the smoothing constants as they are.
+
+        Parameters
+        ----------
+        {later}
+
+        {returns_self}
+
+        Examples
+        --------
+        {holt}
+        >>> model.update(20).forecast().round(1)
+        array([22.3])
+        """
         self.update_predict(y)
         return self
 
     def update_predict(self, y: Any) -> Any:
-        """Updates, and returns the forecast of each new value from those before it."""
+        """Updates, and forecasts each new value from those before it.
+
+        Parameters
+        ----------
+        {later}
+
+        Returns
+        -------
+        float, array, Series or frame
+            The one-step forecasts, in the form of `y`.
+
+        Examples
+        --------
+        {holt}
+        >>> model.update_predict([20, 22]).round(1)
+        array([20.2, 22.3])
+        """
         self._require_fitted()
         batch = self._later_values(y)
         updated = object.__new__(type(self))
@@ -107,9 +156,23 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         return self.form_.over_time(forecasts, batch.index)
 
     def forecast(self, steps: int = 1) -> Any:
-        """The values after each series' end, in the form of the series: a pandas index is carried on.
+        """The values after each series' end.
 
-        If a frame's series end apart, each column is NaN at the times that only the others are forecast for.
+        Parameters
+        ----------
+        {steps}
+
+        Returns
+        -------
+        array, Series or frame
+            In the form of the series, with a pandas index carried on. If a frame's series end apart, each column is NaN
+            at the times that only the others are forecast for.
+
+        Examples
+        --------
+        {holt}
+        >>> model.forecast(2).round(1)
+        array([20.2, 22.4])
         """
         points = self._point_forecasts(steps)
         if self.form_.names is None:
@@ -127,7 +190,26 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         return self.form_.over_time(table, times[used] if len(used) < len(times) else times)
 
     def forecast_interval(self, steps: int = 1, level: float = 0.95) -> pd.DataFrame:
-        """The `forecast` and its `lower` and `upper` bounds, by time, or for several series by series and time."""
+        """The values after each series' end, with bounds.
+
+        Parameters
+        ----------
+        {steps}
+        {level}
+
+        Returns
+        -------
+        DataFrame
+            The `forecast`, `lower` and `upper`, by time, or for several series by series and time.
+
+        Examples
+        --------
+        {holt}
+        >>> model.forecast_interval(2).round(1)
+           forecast  lower  upper
+        5      20.2   13.7   26.7
+        6      22.4   14.3   30.6
+        """
         points, states = self._point_forecasts(steps), self.states_
         level = parameters.number("level", level, 0, 1, strict=True)
         variances = self._variances(self._steps_ahead(steps))
@@ -146,13 +228,37 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
         return pd.DataFrame({name: values.ravel() for name, values in bounds.items()}, index)
 
     def summary(self) -> pd.DataFrame:
-        """A row for each series: its parameters, state, count of known values and one-step RMSE."""
+        """The fit of each series, as a table.
+
+        Returns
+        -------
+        DataFrame
+            A row for each series: its parameters, state, count of known values and one-step RMSE.
+
+        Examples
+        --------
+        {holt}
+        >>> model.summary().columns.tolist()
+        ['alpha', 'beta', 'level', 'trend', 'values', 'rmse']
+        """
         self._require_fitted()
         states = self.states_
         figures = {"level": self._levels(), "trend": states[:, TREND], "values": states[:, KNOWN].astype(np.int64)}
         return pd.DataFrame(self._fitted_parameters() | figures | {"rmse": self._rmse()}, self._labels())
 
     def to_text(self) -> str:
+        """The method and its `summary`.
+
+        {returns_text}
+
+        Examples
+        --------
+        {holt}
+        >>> print(model.to_text())
+        Holt, up to 4
+           alpha  beta   level   trend  values    rmse
+        y    0.5   0.5 18.0156 2.21094       5 2.34609
+        """
         summary, lags = self.summary(), self._lags()
         if lags.min() < lags.max():
             summary["end"] = self.clock_.around(int(lags.max()) + 1, 0).take(lags.max() - lags)
@@ -163,7 +269,26 @@ class Forecaster(Displayed, Saveable, BaseEstimator):
     def plot(
         self, y: Any = None, steps: int = 12, level: float = 0.95, *, series: Any = None, ax: Any = None
     ) -> "Figure":
-        """The forecasts and their interval, with the actual values `y`. Of several: the named `series`, or six."""
+        """Draws the forecasts and their interval.
+
+        Parameters
+        ----------
+        y : array-like, Series or frame, default=None
+            The actual values, to draw beside them.
+        steps : int, default=12
+            How far ahead to forecast.
+        {level}
+        series : name or list of names, default=None
+            Which of several series to draw. None draws up to six.
+        {ax}
+
+        {returns_figure}
+
+        Examples
+        --------
+        {holt}
+        >>> model.plot(steps=3).savefig("forecast.png")
+        """
         from fastmine.forecast.plot import draw
 
         return draw(self, y, steps, level, series, ax)

@@ -1,9 +1,13 @@
 """Holt and Winters' method."""
 
+from typing import Literal
+
 import numpy as np
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.forecast.candidates import Candidate, choose
+from fastmine.forecast.docstrings import PARTS
 from fastmine.forecast.seasonal import SeasonalSmoother
 from fastmine.forecast.seasons import required_season_lengths
 from fastmine.forecast.series import SeriesBatch
@@ -12,6 +16,7 @@ from fastmine_kernels.forecast.seasonal import DAMPED, LINEAR, NO_TREND
 _MULTIPLIES = {"additive": [False], "multiplicative": [True], "auto": [False, True]}
 
 
+@fill_doc(**PARTS)
 class HoltWinters(SeasonalSmoother):
     """A level, a trend and a term for each step of the season, each smoothed with its own constant.
 
@@ -19,32 +24,26 @@ class HoltWinters(SeasonalSmoother):
 
     Parameters
     ----------
-    alpha, beta, gamma : float or None
+    alpha, beta, gamma : float, default=None
         From 0 to 1, for the level, the trend and the season, as in statsmodels' `ExponentialSmoothing`.
-    season_length : int or None
-        Steps in a season. None takes it from the dates: 12 for months, 7 for days, 24 or 168 for hours, and so on.
-        1 means no season.
-    seasonal : "auto", "additive" or "multiplicative"
+    season_length : int, default=None
+        Steps in a season. None takes it from the dates: 12 for months, 7 for days, 24 or 168 for hours, and so on. 1
+        means no season.
+    seasonal : {"auto", "additive", "multiplicative"}, default="auto"
         Whether the terms are added to the level or multiply it, which needs positive values. "auto" chooses for each
         series by AICc.
-    trend : bool
+    trend : bool, default=True
         Whether there is a trend.
-    damped : bool
+    damped : bool, default=False
         Whether the trend is multiplied by `phi` at each step, so that forecasts level off.
-    phi : float or None
+    phi : float, default=None
         From 0 to 1, and implies `damped`. None fits it, from 0.8 to 0.98.
-    origin : "series" or "table"
-        Forecast each series from its own last known value, or all from the last row.
-    n_jobs : int or None
-        Threads; None is all cores.
+    {origin}
+    {n_jobs}
 
     Attributes
     ----------
-    model_ : str, or one for each series
-        The kind of trend and season, in words.
-    alpha_, beta_, gamma_, phi_, season_length_, level_, trend_, rmse_, aicc_ : a number, or one for each series
-    seasons_ : ndarray of shape (series, season length)
-        The terms, from the step after each series' last known value.
+    {seasonal_}
 
     Examples
     --------
@@ -61,11 +60,11 @@ class HoltWinters(SeasonalSmoother):
         gamma: float | None = None,
         *,
         season_length: int | None = None,
-        seasonal: str = "auto",
+        seasonal: Literal["auto", "additive", "multiplicative"] = "auto",
         trend: bool = True,
         damped: bool = False,
         phi: float | None = None,
-        origin: str = "series",
+        origin: Literal["series", "table"] = "series",
         n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha

@@ -1,30 +1,35 @@
 """The seasonal baseline."""
 
+from typing import Literal
+
 import numpy as np
 
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.saveable import has_form
 from fastmine.forecast.base import MAX_FORECASTS, Forecaster
+from fastmine.forecast.docstrings import PARTS
 from fastmine.forecast.seasons import required_season_lengths
 from fastmine.forecast.series import SeriesBatch
 from fastmine_kernels.forecast.seasonal import repeat_seasons
 from fastmine_kernels.forecast.state import LEVEL
 
 
+@fill_doc(**PARTS)
 class SeasonalNaive(Forecaster):
     """Forecasts the last known value at the same place in the season, or failing that the last of all.
 
     Parameters
     ----------
-    season_length : int or None
+    season_length : int, default=None
         Steps in a season. None takes it from the dates: 12 for months, 7 for days, and so on.
-    origin : "series" or "table"
-        Forecast each series from its own last known value, or all from the last row.
-    n_jobs : int or None
-        Threads; None is all cores.
+    {origin}
+    {n_jobs}
 
     Attributes
     ----------
     season_length_ : int
+        The steps in a season.
+    {state_}
 
     Examples
     --------
@@ -36,7 +41,13 @@ class SeasonalNaive(Forecaster):
     seasons_: np.ndarray  # a row for each series, from the step after its last known value
     ages_: np.ndarray  # how many later seasons had a gap in each one's place
 
-    def __init__(self, season_length: int | None = None, *, origin: str = "series", n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        season_length: int | None = None,
+        *,
+        origin: Literal["series", "table"] = "series",
+        n_jobs: int | None = None,
+    ) -> None:
         self.season_length = season_length
         self.origin = origin
         self.n_jobs = n_jobs

@@ -1,12 +1,14 @@
 """Single, Brown's double and Holt's exponential smoothing."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.forecast.base import Forecaster
+from fastmine.forecast.docstrings import PARTS
 from fastmine.forecast.series import TASK_CELLS, SeriesBatch, read_series
 from fastmine_kernels.forecast import fitting
 from fastmine_kernels.forecast.smoothing import average_across, average_along, smooth
@@ -17,8 +19,28 @@ _MIN_SERIES_PER_TASK = 32  # with fewer neighbouring series, threads would conte
 _STRETCH = 1 << 20  # values of a long series, for one call of the kernel
 
 
+@fill_doc(**PARTS)
 def exponential_average(y: Any, alpha: float, *, n_jobs: int | None = None) -> Any:
-    """`alpha * y + (1 - alpha) * previous` in the form of `y`, from its first known value. A gap keeps the previous."""
+    """Smooths a series as `alpha * y + (1 - alpha) * previous`, from its first known value.
+
+    Parameters
+    ----------
+    {series}
+    alpha : float
+        From 0 to 1: the weight of the newest value.
+    {n_jobs}
+
+    Returns
+    -------
+    array, Series or frame
+        In the form of `y`. A gap keeps the previous value.
+
+    Examples
+    --------
+    >>> from fastmine.forecast import exponential_average
+    >>> exponential_average([2, 4, 8], 0.5)
+    array([2. , 3. , 5.5])
+    """
     batch, alpha = read_series(y), parameters.number("alpha", alpha, 0, 1)
     (n_series, n_times), n_threads = batch.values.shape, threads.thread_count(n_jobs)
     out = np.empty((n_times, n_series)).T if batch.is_time_major else np.empty((n_series, n_times))
@@ -45,7 +67,12 @@ class _Smoothing(Forecaster):
     growth_: np.ndarray | None = None  # `_variances` as cubics; None if nothing was fitted, or if saved by 0.1.0
 
     def __init__(
-        self, alpha: float | None = None, *, start: str = "auto", origin: str = "series", n_jobs: int | None = None
+        self,
+        alpha: float | None = None,
+        *,
+        start: Literal["auto", "first", "fitted"] = "auto",
+        origin: Literal["series", "table"] = "series",
+        n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
         self.start = start
@@ -110,38 +137,77 @@ class _Smoothing(Forecaster):
             raise ValueError("the growth of the forecasts' variance is malformed")
 
 
+@fill_doc(**PARTS)
 class ExponentialSmoothing(_Smoothing):
     """Single smoothing: level = alpha * y + (1 - alpha) * level, which is the forecast.
 
     Parameters
     ----------
-    alpha : float or None
-        From 0 to 1. None fits it to each series, for the least squared one-step error.
-    start : "auto", "first" or "fitted"
-        "first" starts at the first value with no trend, and "fitted" where the errors are least. "auto" is "first"
-        if every constant is given.
-    origin : "series" or "table"
-        Forecast each series from its own last known value, or all from the last row.
-    n_jobs : int or None
-        Threads; None is all cores.
+    {alpha}
+    {smoothing}
+
+    Attributes
+    ----------
+    {alpha_}
+    {state_}
+
+    Examples
+    --------
+    >>> from fastmine.forecast import ExponentialSmoothing
+    >>> ExponentialSmoothing(0.5).fit([2, 4, 8]).forecast()
+    array([5.5])
     """
 
     _method = fitting.SINGLE
 
 
+@fill_doc(**PARTS)
 class Brown(_Smoothing):
     """Double smoothing: the smoothed series is smoothed again with the same `alpha`, and their gap gives a trend.
 
-    The parameters are those of `ExponentialSmoothing`.
+    Parameters
+    ----------
+    {alpha}
+    {smoothing}
+
+    Attributes
+    ----------
+    {alpha_}
+    {state_}
+
+    Examples
+    --------
+    >>> from fastmine.forecast import Brown
+    >>> Brown(0.5).fit([2, 4, 6, 8]).forecast(2)
+    array([ 9.   , 10.375])
     """
 
     _method = fitting.BROWN
 
 
+@fill_doc(**PARTS)
 class Holt(_Smoothing):
     """A level smoothed with `alpha`, and its changes smoothed into a trend with `beta`.
 
-    Either is fitted if it is None. The other parameters are those of `ExponentialSmoothing`.
+    Parameters
+    ----------
+    {alpha}
+    beta : float, default=None
+        The same for the trend.
+    {smoothing}
+
+    Attributes
+    ----------
+    {alpha_}
+    beta_ : float, or one for each series
+        The trend's smoothing constant.
+    {state_}
+
+    Examples
+    --------
+    >>> from fastmine.forecast import Holt
+    >>> Holt().fit([2, 4, 6, 8, 10]).forecast(2).round(2)
+    array([12., 14.])
     """
 
     _method = fitting.HOLT
@@ -151,8 +217,8 @@ class Holt(_Smoothing):
         alpha: float | None = None,
         beta: float | None = None,
         *,
-        start: str = "auto",
-        origin: str = "series",
+        start: Literal["auto", "first", "fitted"] = "auto",
+        origin: Literal["series", "table"] = "series",
         n_jobs: int | None = None,
     ) -> None:
         super().__init__(alpha, start=start, origin=origin, n_jobs=n_jobs)

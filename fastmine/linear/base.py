@@ -7,6 +7,7 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.text import one_line
 from fastmine.export.base import Exportable
 from fastmine.export.equation import Equation, Step
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@fill_doc()
 class LeastSquares(RegressorMixin, Exportable):
     solution_: LinearSolution
     target_name_: str
@@ -125,14 +127,39 @@ class LeastSquares(RegressorMixin, Exportable):
         return list(self.solution_.ignored)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The equation's value for each row.
+
+        {predict}
+        """
         return self._from_linear(self._evaluate(self._design(self._query_table(X))))
 
     def predict_interval(
         self, X: Any, level: float = 0.95, *, mean: bool = False, sample_weight: Any = None
     ) -> pd.DataFrame:
-        """Each row's `prediction`, and the `lower` and `upper` bounds of a new target there, or of their `mean`.
+        """Predicts each row, with bounds for a new target there.
 
-        `sample_weight` is the weight of the new targets, 1 by default.
+        Parameters
+        ----------
+        {X_query}
+        level : float, default=0.95
+            The probability that the bounds hold the target.
+        mean : bool, default=False
+            Whether to bound the mean of the targets there, and not a single one.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each new target. None is 1.
+
+        Returns
+        -------
+        DataFrame
+            Each row's `prediction`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.LinearRegression().fit(X, y).predict_interval([[7]]).round(2)
+           prediction  lower  upper
+        0       13.99  13.37  14.61
         """
         level = parameters.number("level", level, 0, 1, strict=True)
         table = self._query_table(X)
@@ -141,7 +168,27 @@ class LeastSquares(RegressorMixin, Exportable):
         return pd.DataFrame(bounds, index, ["prediction", "lower", "upper"], copy=False)
 
     def summary(self, level: float = 0.95) -> Summary:
-        """The coefficients with their t tests and intervals, the analysis of variance, R-squared and the F test."""
+        """The tests of the fit.
+
+        Parameters
+        ----------
+        level : float, default=0.95
+            The confidence of the coefficients' intervals.
+
+        Returns
+        -------
+        Summary
+            The coefficients with their t tests and intervals, the analysis of variance, R-squared and the F test.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.LinearRegression().fit(X, y).summary().coefficients.round(2)
+                   coefficient  std_error      t  p_value  lower  upper
+        intercept         0.05       0.15   0.31     0.77  -0.38   0.47
+        x0                1.99       0.04  50.92     0.00   1.88   2.10
+        """
         self._require_fitted()
         level = parameters.number("level", level, 0, 1, strict=True)
         names, estimates, root = self._estimates_to_test()
@@ -151,13 +198,43 @@ class LeastSquares(RegressorMixin, Exportable):
         )
 
     def to_text(self, digits: int = 6) -> str:
-        """The equation, in the names and units of the training table."""
+        """The equation, in the names and units of the training table.
+
+        Parameters
+        ----------
+        digits : int, default=6
+            The significant digits of each coefficient.
+
+        {returns_text}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.LinearRegression().fit(X, y).to_text(3)
+        'y = 0.0467 + 1.99 * x0'
+        """
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
         return on_one_line_if_short(self._equation(digits, NEW_LINE))
 
     def plot(self, X: Any, y: Any, sample_weight: Any = None) -> "Figure":
-        """The fit to these rows, the pattern and the normality of its residuals, and the most influential rows."""
+        """Draws the fit to some rows, the pattern and the normality of its residuals, and the most influential rows.
+
+        Parameters
+        ----------
+        {X_query}
+        {y}
+        {sample_weight}
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+        >>> fastmine.LinearRegression().fit(X, y).plot(X, y).savefig("residuals.png")
+        """
         from fastmine.linear.plot import draw
 
         return draw(self, X, y, sample_weight)

@@ -6,17 +6,19 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import special
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters, threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.text import table_row
 from fastmine.export.equation import Step, less
 from fastmine.linear.base import LeastSquares, check_solution, target_name
 from fastmine.linear.categories import choose_categories, useless_for_numbers
+from fastmine.linear.docstrings import PARTS
 from fastmine.linear.fitting import fit_table
 from fastmine.linear.missing.weighting import with_imputation_error
 from fastmine.linear.printing import Term, format_equation, label, readable_origin
@@ -68,6 +70,7 @@ def _curve_schema(schema: Schema, form: str, degree: int) -> Schema:
     return Schema(tuple(columns), schema.named)
 
 
+@fill_doc(**PARTS)
 class CurveRegression(LeastSquares):
     """Least squares for a curve, with the tests of its linear form.
 
@@ -75,23 +78,45 @@ class CurveRegression(LeastSquares):
 
     Parameters
     ----------
-    form : str
-        "polynomial": y = a + b1 x + b2 x^2 + ...; "power": y = a x^b; "exponential": y = a exp(b x);
-        "logarithmic": y = a + b log10(x). Power and exponential minimise the squared error of ln(y).
-    degree : int
-        Of the polynomial.
-    n_jobs : int or None
-        Threads; None is all cores.
+    form : {"polynomial", "power", "exponential", "logarithmic"}, default="polynomial"
+        In turn: y = a + b1 x + b2 x^2 + ..., y = a x^b, y = a exp(b x), and y = a + b log10(x). Power and exponential
+        curves minimise the squared error of ln(y).
+    degree : int, default=2
+        The degree of the polynomial.
+    {n_jobs}
+
+    Attributes
+    ----------
+    intercept_ : float
+        The a of the curve.
+    coef_ : ndarray of shape (n_terms,)
+        The b of each of `terms_`.
+    {terms_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> fastmine.CurveRegression("power").fit([[1], [2], [3]], [3, 12, 27]).to_text()
+    'ln(y) = 1.09861 + 2 * ln(x0)'
     """
 
-    def __init__(self, form: str = "polynomial", *, degree: int = 2, n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        form: Literal["polynomial", "power", "exponential", "logarithmic"] = "polynomial",
+        *,
+        degree: int = 2,
+        n_jobs: int | None = None,
+    ) -> None:
         self.form = form
         self.degree = degree
         self.n_jobs = n_jobs
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """`intercept_` is then a, and `coef_` holds the b of each of `terms_`."""
+        """Fits the curve.
+
+        {weighted_fit}
+        """
         self.form_ = parameters.choice("form", self.form, FORMS)
         if parameters.integer("degree", self.degree, 1) > _MAX_DEGREE:
             parameters.refuse("degree", self.degree, f"at most {_MAX_DEGREE}")

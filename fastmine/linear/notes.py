@@ -9,7 +9,16 @@ _MAX_NAMED = 10
 
 
 class DependentColumnWarning(UserWarning):
-    """A column is constant, or a combination of earlier ones, so its coefficient was set to zero."""
+    """A column is constant, or a combination of earlier ones, so its coefficient was set to zero.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import fastmine
+    >>> with warnings.catch_warnings(action="ignore", category=fastmine.linear.DependentColumnWarning):
+    ...     fastmine.LinearRegression().fit([[1, 2], [2, 4], [4, 8]], [1, 2, 3]).dependent_
+    {'x1': ['x0']}
+    """
 
 
 def warn_of_dependence(names: np.ndarray, dependent: dict[int, list[int]]) -> None:

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count
 from fastmine.linear import selection
 from fastmine.linear.base import LeastSquares, check_solution, target_name
 from fastmine.linear.categories import choose_categories, has_high_cardinality, useless_for_numbers
+from fastmine.linear.docstrings import PARTS
 from fastmine.linear.fitting import fit_table
 from fastmine.linear.missing.weighting import with_imputation_error
 from fastmine.linear.normal_equations import NormalEquations
@@ -24,6 +26,7 @@ from fastmine.table import Table, encode, encode_like, encode_values, encode_wei
 _MAX_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
 
 
+@fill_doc(**PARTS)
 class LinearRegression(LeastSquares):
     """Least squares, with its tests.
 
@@ -33,27 +36,42 @@ class LinearRegression(LeastSquares):
 
     Parameters
     ----------
-    fit_intercept : bool
-    copy_X : bool
-        X is never changed, whatever this says.
-    tol : float or None
-        A column is dependent if earlier ones explain all but this share of its spread. None: all but rounding.
-    n_jobs : int or None
-        Threads; None is all cores.
-    positive : bool
-        Allow no coefficient below zero.
-    eliminate : "aic", "bic", float or None
-        Drop columns one at a time while that lowers the criterion, or while a p-value is above this number.
-    all_categories : bool
-        Give every category a coefficient. Otherwise a column with few rows for each of its many categories, such as an
-        identifier, is left out unless it explains enough.
-    cov_type : "nonrobust" or "HC3"
+    fit_intercept : bool, default=True
+        Whether the equation has a constant.
+    copy_X : bool, default=True
+        Ignored, as X is never changed.
+    tol : float, default=None
+        A column is dependent if earlier ones explain all but this share of its spread. None is all but rounding.
+    {n_jobs}
+    positive : bool, default=False
+        Whether to allow no coefficient below zero.
+    eliminate : {"aic", "bic"} or float, default=None
+        Drops columns one at a time while that lowers the criterion, or while a p-value is above this number.
+    all_categories : bool, default=False
+        Whether every category gets a coefficient. Otherwise a column with few rows for each of its many categories,
+        such as an identifier, is left out unless it explains enough.
+    cov_type : {"nonrobust", "HC3"}, default="nonrobust"
         With "HC3", the tests in `summary` hold even if the errors' variance differs from row to row. It reads the rows
         twice, so it is not for `partial_fit`, and no number may be missing.
 
+    Attributes
+    ----------
+    intercept_ : float
+        The equation's constant.
+    coef_ : ndarray of shape (n_terms,)
+        The coefficient of each of `terms_`.
+    eliminated_ : list of str
+        The columns that `eliminate` dropped.
+    rank_ : int
+        The rank of the weighted and centred terms.
+    singular_ : ndarray
+        Their singular values.
+    {terms_}
+
     Examples
     --------
-    >>> LinearRegression().fit([[1], [2], [3]], [3, 5, 7]).to_text()
+    >>> import fastmine
+    >>> fastmine.LinearRegression().fit([[1], [2], [3]], [3, 5, 7]).to_text()
     'y = 1 + 2 * x0'
     """
 
@@ -70,9 +88,9 @@ class LinearRegression(LeastSquares):
         tol: float | None = None,
         n_jobs: int | None = None,
         positive: bool = False,
-        eliminate: str | float | None = None,
+        eliminate: Literal["aic", "bic"] | float | None = None,
         all_categories: bool = False,
-        cov_type: str = "nonrobust",
+        cov_type: Literal["nonrobust", "HC3"] = "nonrobust",
     ) -> None:
         self.fit_intercept = fit_intercept
         self.copy_X = copy_X
@@ -85,7 +103,10 @@ class LinearRegression(LeastSquares):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A weight is a precision: its row's error has a variance in proportion to its inverse."""
+        """Fits the equation. A weight is a precision: its row's error has a variance in proportion to its inverse.
+
+        {weighted_fit}
+        """
         table = self._training_table(X)
         values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)
         self._learn(table, values, weights, None)
@@ -97,6 +118,8 @@ class LinearRegression(LeastSquares):
 
         With missing numbers, or many categories, it keeps the first 10,000 rows to be so. After those it keeps none,
         and differs from `fit` by a part of its standard errors.
+
+        {weighted_fit}
         """
         if is_robust(self.cov_type):
             parameters.refuse("cov_type", self.cov_type, "'nonrobust' for partial_fit, which reads each row only once")

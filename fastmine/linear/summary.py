@@ -18,7 +18,34 @@ _SOURCES = pd.Index(["regression", "residual", "total"])
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary(Displayed):
-    """Without an intercept, sums of squares are taken about zero. What the rows are too few to tell is NaN."""
+    """The tests of a least-squares fit, as `summary` gives them. It prints as a report.
+
+    Without an intercept, sums of squares are taken about zero. What the rows are too few to tell is NaN.
+
+    Attributes
+    ----------
+    equation : str
+        The fitted equation.
+    coefficients : DataFrame
+        By term: `coefficient`, `std_error`, `t`, `p_value`, and the `lower` and `upper` bounds at `level`.
+    anova : DataFrame
+        `df`, `sum_squares` and `mean_square`, for the regression, the residuals and the total.
+    n_rows, df_residual : int
+        The number of rows, and the residuals' degrees of freedom.
+    residual_std, r2, adjusted_r2 : float
+        The residuals' standard deviation, and R-squared before and after adjusting for the number of terms.
+    f_statistic, f_p_value : float
+        The test that all coefficients but the intercept are zero.
+    notes : tuple of str
+        What to bear in mind, such as terms that were left out.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = [[1], [2], [3], [4], [5], [6]], [2.1, 3.9, 6.2, 7.8, 10.1, 12.0]
+    >>> round(fastmine.LinearRegression().fit(X, y).summary().r2, 3)
+    0.998
+    """
 
     equation: str
     coefficients: pd.DataFrame  # coefficient, std_error, t, p_value, lower, upper

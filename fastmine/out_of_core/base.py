@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from fastmine.base import all_or_nothing
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.engine.auto_pruning import sample_rows, sample_size
 from fastmine.engine.binary import TreeParams
 from fastmine.engine.dataset import check_classes
@@ -22,6 +23,7 @@ from fastmine.files.batches.queries import predictions
 from fastmine.files.batches.resources import Resources, open_resources
 from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.batches.sources import BatchSource, FileSource, TableSource
+from fastmine.out_of_core.docstrings import PARTS
 from fastmine.out_of_core.frontier import Frontier, check_rows
 from fastmine.out_of_core.weights import ClassWeights, weigh_classes
 from fastmine.table import Table, encode_labels, encode_values
@@ -47,6 +49,7 @@ class GrowthJob(NamedTuple):
         return Frontier(self.params, source.schema, len(source.class_counts), source.n_rows, self.weights, y_unit)
 
 
+@fill_doc(**PARTS)
 class OutOfCoreTree(Cart):
     """A subclass grows the tree in `_grow_from`. `traffic_` counts the passes and the bytes that it took."""
 
@@ -59,7 +62,10 @@ class OutOfCoreTree(Cart):
 
     @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
-        """Fits a table in memory. The limit covers what the fit holds besides the encoded table."""
+        """Fits a table in memory. The limit covers what the fit holds besides the encoded table.
+
+        {fit}
+        """
         with self._resources() as resources:
             table = self._training_table(X)
             if is_classifier(self):
@@ -73,14 +79,47 @@ class OutOfCoreTree(Cart):
 
     @all_or_nothing
     def fit_table(self, source: Any, target: str, *, drop_unlabelled: bool = False, **reading: Any) -> Self:
-        """Fits the column `target` of a Parquet file or folder, or of a CSV file, with the options of `read_table`."""
+        """Grows the tree from a file, which is never in memory as a whole.
+
+        Parameters
+        ----------
+        source : str or path
+            A Parquet file or folder, or a CSV file.
+        {fit_table}
+
+        {returns_self}
+        """
         check_target(target, drop_unlabelled)
         with open_training_file(self, as_path(source), reading) as file:
             file.fit(self, target, drop_unlabelled)
         return self
 
     def predict_table(self, source: Any, *, probabilities: bool = False, **reading: Any) -> Iterator[np.ndarray]:
-        """Yields the predictions for a file in the order of its rows, a batch at a time, within the memory limit."""
+        """Predicts the rows of a file in their order, a batch at a time, within the memory limit.
+
+        Parameters
+        ----------
+        source : str or path
+            A Parquet file or folder, or a CSV file.
+        probabilities : bool, default=False
+            Whether a classifier gives `predict_proba` in place of `predict`.
+        **reading
+            The options of `read_table`.
+
+        Yields
+        ------
+        ndarray
+            The predictions for one batch.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> X.to_parquet("applicants.parquet")
+        >>> tree = fastmine.SLIQClassifier(max_depth=3).fit(X, y)
+        >>> sum(len(batch) for batch in tree.predict_table("applicants.parquet"))
+        1000
+        """
         self._require_fitted()
         return predictions(self, source, probabilities, self.memory_limit, reading)
 
@@ -171,9 +210,9 @@ class OutOfCoreClassifier(TreeClassifier, OutOfCoreTree):
         *,
         memory_limit: int | str = "1GB",
         scratch_dir: Any = None,
-        criterion: str = "gini",
-        split_search: str = "auto",
-        splitter: str = "best",
+        criterion: Literal["gini", "entropy", "log_loss", "gain_ratio", "distance"] = "gini",
+        split_search: Literal["auto", "all", "boundary", "skip"] = "auto",
+        splitter: Literal["best"] = "best",
         max_depth: int | None = None,
         min_samples_split: int | float = 2,
         min_samples_leaf: int | float = 1,
@@ -186,7 +225,7 @@ class OutOfCoreClassifier(TreeClassifier, OutOfCoreTree):
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
         shrink_categories: bool = True,
-        prune: str | bool | None = None,
+        prune: Literal["auto", "pessimistic", "mdl"] | bool | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())

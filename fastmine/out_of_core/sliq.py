@@ -6,9 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.engine.tree import LEAF, Tree
 from fastmine.files.batches.workers import run_steps
 from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier
+from fastmine.out_of_core.docstrings import PARTS
 from fastmine.out_of_core.levels import ListGrower
 from fastmine.out_of_core.presort import SortedLists, least_bytes
 from fastmine_kernels.out_of_core import routing as kernels
@@ -18,14 +20,27 @@ from fastmine_kernels.out_of_core.routing import ClassList
 _DESCENDING_ROWS = 1 << 20
 
 
+@fill_doc(**PARTS)
 class SLIQClassifier(OutOfCoreClassifier):
     """`DecisionTreeClassifier`'s tree from sorted lists on disk, with a class list of 2 to 8 bytes a row in memory.
 
-    Parameters are those of `DecisionTreeClassifier`, without `sample_weight` and `max_features`, and these.
+    Parameters
+    ----------
+    {resources}
+    {class_growth}
 
-    memory_limit: bytes, or text such as "256MB".
-    scratch_dir: the folder for the lists; None means a temporary folder on a disk.
-    prune: None, "auto", "pessimistic" or "mdl".
+    Attributes
+    ----------
+    {class_tree_}
+    {traffic_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> X.assign(group=y).to_parquet("loans.parquet")
+    >>> fastmine.SLIQClassifier(memory_limit="64MB", max_depth=3).fit_table("loans.parquet", "group").get_depth()
+    3
     """
 
     def _least_memory(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[int, str]:

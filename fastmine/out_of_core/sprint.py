@@ -10,9 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.core.docstrings import fill_doc
 from fastmine.engine.tree import Tree
 from fastmine.files.batches.workers import run_steps
 from fastmine.out_of_core.base import GrowthJob, OutOfCoreClassifier
+from fastmine.out_of_core.docstrings import PARTS
 from fastmine.out_of_core.levels import ListGrower
 from fastmine.out_of_core.presort import SortedLists, least_bytes, new_regions
 from fastmine_kernels.out_of_core import routing as kernels
@@ -23,10 +25,27 @@ _TABLE_SHARE = 1 / 4  # of the memory, at most
 _GAP = 1 << 12  # entries that cost less to read than to skip
 
 
+@fill_doc(**PARTS)
 class SPRINTClassifier(OutOfCoreClassifier):
     """`DecisionTreeClassifier`'s tree from sorted lists on disk, with nothing in memory that must grow with the rows.
 
-    Parameters are those of `SLIQClassifier`.
+    Parameters
+    ----------
+    {resources}
+    {class_growth}
+
+    Attributes
+    ----------
+    {class_tree_}
+    {traffic_}
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+    >>> X.assign(group=y).to_parquet("loans.parquet")
+    >>> fastmine.SPRINTClassifier(memory_limit="64MB", max_depth=3).fit_table("loans.parquet", "group").get_depth()
+    3
     """
 
     def _least_memory(self, n_rows: int, n_columns: int, n_classes: int) -> tuple[int, str]:

@@ -56,7 +56,21 @@ class _Body:
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a fastmine model to one file, which holds data but no code. If that fails, `path` stays as it was."""
+    """Writes a fastmine model to one file, which holds data but no code.
+
+    Parameters
+    ----------
+    model : estimator, forecaster or network
+        One that holds another library's estimator, or a function, is refused.
+    path : str or path
+        The file. If writing fails, it stays as it was.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.save(fastmine.C45Classifier().fit(X, y), "tennis.fm")
+    """
     if isinstance(model, str | os.PathLike):
         raise TypeError("The model comes first and the path second: save(model, path).")
     packer = Packer()
@@ -72,7 +86,26 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Reads a model that this or an earlier release has saved. No code in the file is run."""
+    """Reads a model that this or an earlier release has saved. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file.
+
+    Returns
+    -------
+    estimator, forecaster or network
+        The model, which answers as it did when it was saved.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> X, y = fastmine.datasets.load_play_tennis()
+    >>> fastmine.save(fastmine.C45Classifier().fit(X, y), "tennis.fm")
+    >>> fastmine.load("tennis.fm").score(X, y)
+    1.0
+    """
     with Path(path).expanduser().open("rb") as file:
         header = file.read(_HEADER.size)
         if not header.startswith(_MAGIC):
