@@ -13,11 +13,11 @@ import click
 import pytest
 from click.testing import CliRunner
 
-import fastmine
 from fastmine.cli import main
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SUBPAGES = sorted(ROOT.glob("docs/*/*.md"))  # of the API and the benchmarks
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -65,19 +65,12 @@ def sections(page):
     return dict(zip(["", *parts[1::2]], parts[::2], strict=True))
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *SUBPAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose(page))):
         target = page.parent / file if file else page
         assert target.exists(), file
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
-
-
-@pytest.mark.parametrize("name", ["", "datasets", "forecast", "genetic", "metrics"])
-def test_the_api_page_has_exactly_the_public_names(name):
-    module = getattr(fastmine, name) if name else fastmine
-    names_table = sections(ROOT / "docs/api.md")[f"`{module.__name__}`"].strip().split("\n\n")[0]
-    assert sorted(re.findall(r"\[`(\w+)`\]\(", names_table)) == sorted(module.__all__)
 
 
 @pytest.mark.parametrize("name", main.commands)

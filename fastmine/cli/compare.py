@@ -122,7 +122,7 @@ def command(
     for name, settings in makers.values():
         if "." in name and (unchecked := foreign.unlisted(name, settings)):
             click.echo(f"{name} does not list {', '.join(unchecked)}, so the spelling is not checked.", err=True)
-    data_sets, tasks = {}, set()
+    data_sets, tasks = {}, set[Any]()
     for file, target in zip(files, targets * len(files), strict=False):
         X, y = read_labelled(file, target, drop, drop_unlabelled, reading)
         groups = None if group is None else X.pop(find_column(group, list(X.columns)))
@@ -143,7 +143,7 @@ def command(
     warnings.simplefilter("ignore", DependentColumnWarning)  # every fold would warn, of coefficients that nobody sees
     cluster = _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext()
     with cluster, contextlib.redirect_stdout(sys.stderr):  # what other libraries print is no part of the result
-        result = fastmine.compare(chosen or None, task=task, backend=backend, **options)
+        result = fastmine.compare(chosen or None, **options | {"task": task, "backend": backend})
     if as_json:
         output.write_json(result.to_dict())
     else:

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import fastmine
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.evaluation import models as model_tools
 from fastmine.evaluation.checkpoint import Checkpoint
 from fastmine.evaluation.comparison import Comparison
 from fastmine.evaluation.decisions import DecisionOptions
+from fastmine.evaluation.docstrings import PARTS
 from fastmine.evaluation.evaluate import RawData, plan_jobs
 from fastmine.evaluation.folds import coarser
 from fastmine.evaluation.many_series import compare_series, is_for_many_series
@@ -19,6 +21,7 @@ from fastmine.evaluation.sizing import default_models
 from fastmine.evaluation.study import Study
 
 
+@fill_doc(**PARTS)
 def compare(
     models: Any = None,
     X: Any = None,
@@ -35,20 +38,37 @@ def compare(
     costs: Any = None,
     probabilities: bool = False,
     level: float = 0.95,
-    task: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
     backend: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """Ranks models and a trivial baseline on the same folds. Returns a `Comparison`, or a `Study` of several.
+    """Ranks models and a trivial baseline on the same folds, and tests which are worse than the best.
 
-    models: a list or a dict of anyone's models, or None for fastmine's usual ones.
-    X: a table; or, without `y`, a dict or a list of data sets, each (X, y) or (X, y, groups, sample_weight).
-    y: without `X`, a series to forecast, or a table with a column for each, which gives a `SeriesComparison`.
-    checkpoint: a file that keeps each finished fold. A later call takes from it those with the same rows, model and
-        settings, and so resumes an interrupted run.
-    The other parameters are those of `evaluate`.
+    Parameters
+    ----------
+    models : list or dict of estimators, default=None
+        Models of any library, with their names if in a dict. None is fastmine's usual ones.
+    X : table, or dict or list of data sets
+        The raw table. Without `y`, several data sets, each (X, y) or (X, y, groups, sample_weight).
+    y : array-like, default=None
+        The target. Without `X`, a series to forecast, or a table with a column for each series.
+    {options}
+    checkpoint : str or path, default=None
+        A file that keeps each finished fold. A later call takes from it those with the same rows, model and settings,
+        and so resumes an interrupted run.
+
+    Returns
+    -------
+    Comparison, Study or SeriesComparison
+        For one data set, for several, or for many series.
+
+    Examples
+    --------
+    {comparison}
+    >>> result.best
+    'tree'
     """
     level, seed = parameters.number("level", level, 0, 1, strict=True), parameters.seed(random_state)
     several = y is None and _are_data_sets(X)
@@ -58,14 +78,14 @@ def compare(
         unused["checkpoint"] = checkpoint
         return compare_series(models, X if y is None else y, method, folds, test_size, scoring, level, n_jobs, unused)
     data_sets = _data_sets(X, groups, sample_weight) if several else {"": RawData(X, y, groups, sample_weight)}
-    models, task, note = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
+    models, found_task, note = _with_baseline(models, [(one.X, one.y) for one in data_sets.values()], task)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}
     method = list(method) if isinstance(method, Iterator) else method
     wanted = DecisionOptions(positive_class, costs, ranks=True)
 
     def plan(name: str, scoring: Any) -> tuple[list[EvaluationJob], list[str]]:
         try:
-            return plan_jobs(models, data_sets[name], method, options, scoring, probabilities, task, seed, wanted)
+            return plan_jobs(models, data_sets[name], method, options, scoring, probabilities, found_task, seed, wanted)
         except (ValueError, TypeError) as error:
             if several:
                 error.args = (f"In the data set {name!r}: {error}",)

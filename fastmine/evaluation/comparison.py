@@ -2,15 +2,17 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.style import chance
 from fastmine.core.text import aligned, interval_name
 from fastmine.evaluation import estimates, text
+from fastmine.evaluation.docstrings import PARTS
 from fastmine.evaluation.evaluate import Evaluation, MissingScoreError
 from fastmine.evaluation.result_table import ResultTable, Tabulated
 from fastmine.evaluation.running import EvaluationJob, FoldResults
@@ -23,15 +25,32 @@ _COSTS = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
 _COUNTS = {"rank": "Int64", "size_bytes": "Int64", "n_leaves": "Int64", "wins": "Int64"}
 
 
+@fill_doc(**PARTS)
 class Comparison(Tabulated, Displayed):
-    """Models on one data set.
+    """Models on one data set, as `compare` gives them.
 
-    table: a line for each model, the best first and those that failed last.
-    best: the name of the first, or None if all failed.
-    positive_class: of two classes, the one that precision, recall and the curves are about, or None.
-    evaluations, errors: by name, for the models that ran and for those that failed.
-    preparations: by name, for other libraries' models that could not take the table as it is.
-    note: how the default models were cut down for a large table, or None.
+    Attributes
+    ----------
+    table : DataFrame
+        A line for each model, the best first and those that failed last.
+    best : str or None
+        The name of the first model, or None if all failed.
+    measures : DataFrame
+        Every measure of the run (columns) for each model that is ranked (lines).
+    positive_class : class label or None
+        Of two classes, the one that precision, recall and the curves are about.
+    evaluations, errors : dict
+        By name, for the models that ran and for those that failed.
+    preparations : dict
+        By name, for other libraries' models that could not take the table as it is.
+    note : str or None
+        How the default models were cut down for a large table.
+
+    Examples
+    --------
+    {comparison}
+    >>> result.measures.index.tolist()
+    ['tree', 'bayes', 'baseline']
     """
 
     def __init__(
@@ -85,7 +104,24 @@ class Comparison(Tabulated, Displayed):
         return pd.DataFrame([lines[name] for name in self.evaluations], self.table.index[: len(self.evaluations)])
 
     def rank_by(self, measure: str) -> "Comparison":
-        """The same run, ranked and tested by another of its measures. Nothing is fitted again."""
+        """The same run, ranked and tested by another of its measures. Nothing is fitted again.
+
+        Parameters
+        ----------
+        measure : str
+            A column of `measures`.
+
+        Returns
+        -------
+        Comparison
+            The new ranking.
+
+        Examples
+        --------
+        {comparison}
+        >>> result.rank_by("error").best
+        'tree'
+        """
         return self._ranked_by(measure_named(measure, self._measure_names()))
 
     def _ranked_by(self, scoring: str) -> "Comparison":
@@ -108,6 +144,16 @@ class Comparison(Tabulated, Displayed):
         return ResultTable(scores, signed == signed.max(), {})
 
     def to_text(self) -> str:
+        """The ranking, with each model's interval and verdict.
+
+        {returns_text}
+
+        Examples
+        --------
+        {comparison}
+        >>> "baseline" in result.to_text()
+        True
+        """
         head = [self.scoring, interval_name(self.level), "p-value", "", "fit", "predict", "size"]
         lines = [["", "model", *head]]
         for line in self.table.itertuples():
@@ -124,7 +170,16 @@ class Comparison(Tabulated, Displayed):
         return [*text.advice(self), *filter(None, [self.note]), *text.prepared(self.preparations)]
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`."""
+        """The ranking, and each model's scores.
+
+        {returns_dict}
+
+        Examples
+        --------
+        {comparison}
+        >>> import json
+        >>> text = json.dumps(result.to_dict())
+        """
         names = ("task", "method", "level", "scoring", "positive_class", "higher_is_better", "best", "note")
         lines = self.table.reset_index().to_dict("records")
         for line in lines:
@@ -134,8 +189,23 @@ class Comparison(Tabulated, Displayed):
             line["preparation"] = self.preparations.get(line["model"])
         return text.plain({name: getattr(self, name) for name in names} | {"rows": self.folds.n_rows, "models": lines})
 
-    def plot(self, ax: Any = None, *, curve: str | None = None) -> "Figure":
-        """Each model's score and interval, coloured by its verdict; or a `curve`, as in `Evaluation.plot`."""
+    def plot(
+        self, ax: Any = None, *, curve: Literal["roc", "precision-recall", "lift", "calibration", "all"] | None = None
+    ) -> "Figure":
+        """Draws each model's score and interval, coloured by its verdict.
+
+        Parameters
+        ----------
+        {ax}
+        {curve}
+
+        {returns_figure}
+
+        Examples
+        --------
+        {comparison}
+        >>> result.plot().savefig("ranking.png")
+        """
         from fastmine.evaluation.plot import draw_comparison, draw_curves
 
         if curve is not None:

@@ -4,16 +4,18 @@ import copy
 import functools
 import statistics
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.style import counted
 from fastmine.core.text import aligned, interval_name
 from fastmine.evaluation import decisions, estimates, measures, text
 from fastmine.evaluation.decisions import Decision, DecisionOptions
+from fastmine.evaluation.docstrings import PARTS
 from fastmine.evaluation.folds import Folds, make_folds
 from fastmine.evaluation.models import (
     Forecasting,
@@ -40,16 +42,46 @@ class MissingScoreError(ValueError):
     """The main score cannot be had from a model's answers."""
 
 
+@fill_doc(**PARTS)
 class Evaluation(Displayed):
-    """A model's scores, their intervals, and the predictions behind them.
+    """A model's scores, their intervals, and the predictions behind them, as `evaluate` gives them.
 
-    model, method: their names. folds: yields each fold's training and test rows.
-    scoring, score: the main score's name and value. higher_is_better: for that score.
-    positive_class: of two classes, the one that precision, recall and the curves are about, or None.
-    threshold: with costs, the least probability at which to predict the positive class; otherwise None.
-    fit_seconds, predict_seconds: the medians over the folds.
-    size_bytes, n_leaves: the first fold's model's, or None.
-    preparation: what the table went through in each fold before another library's model took it, or None.
+    Attributes
+    ----------
+    model, method, scoring : str
+        The names of the model, of the way that rows were held out, and of the main score.
+    score : float
+        The main score.
+    higher_is_better : bool
+        For that score.
+    scores : DataFrame
+        A line for each measure: its `estimate`, the `lower` and `upper` end of its interval, and `std_error`.
+    fold_scores : DataFrame
+        Each fold's own scores.
+    folds : iterable
+        Yields each fold's training and test rows. It can be scikit-learn's `cv`.
+    predictions : DataFrame
+        A line for each time that a row was tested, in order of `row`: its `fold`, `actual` and `predicted`.
+    probabilities : DataFrame
+        If they were kept, a line for each line of `predictions`, and a column for each class.
+    confusion : DataFrame or None
+        The number of predictions by actual class (lines) and predicted class (columns). None for numbers.
+    positive_class : class label or None
+        Of two classes, the one that precision, recall and the curves are about.
+    threshold : float or None
+        With costs, the least probability at which to predict the positive class.
+    fit_seconds, predict_seconds : float
+        The medians over the folds.
+    size_bytes, n_leaves : int or None
+        The size of the first fold's model.
+    preparation : str or None
+        What the table went through in each fold before another library's model took it.
+
+    Examples
+    --------
+    {evaluation}
+    >>> result.scores.columns.tolist()
+    ['estimate', 'lower', 'upper', 'std_error']
     """
 
     def __init__(self, job: EvaluationJob, outcome: FoldResults, scoring: str, level: float) -> None:
@@ -138,6 +170,16 @@ class Evaluation(Displayed):
         return pd.DataFrame(counts, pd.Index(self._classes, name="actual"), pd.Index(self._classes, name="predicted"))
 
     def to_text(self) -> str:
+        """The method, the scores and, for classes, the confusion matrix.
+
+        {returns_text}
+
+        Examples
+        --------
+        {evaluation}
+        >>> "accuracy" in result.to_text()
+        True
+        """
         lines = [["", "estimate", interval_name(self.level)]]
         lines += [
             [score.Index, text.figure(score.estimate), text.interval(score.lower, score.upper)]
@@ -155,7 +197,16 @@ class Evaluation(Displayed):
         return "\n\n".join([*parts, *text.prepared({self.model: self.preparation})])
 
     def to_dict(self) -> dict[str, Any]:
-        """All but the predictions and the folds, ready for `json.dumps`."""
+        """All but the predictions and the folds.
+
+        {returns_dict}
+
+        Examples
+        --------
+        {evaluation}
+        >>> import json
+        >>> text = json.dumps(result.to_dict())
+        """
         names = ("model", "task", "method", "level", "scoring", "positive_class", "threshold", "score", "preparation")
         costs = ("fit_seconds", "predict_seconds", "size_bytes", "n_leaves")
         found = {name: getattr(self, name) for name in (*names, *costs)} | {"scores": self.scores.to_dict("index")}
@@ -163,16 +214,45 @@ class Evaluation(Displayed):
             found |= {"classes": confusion.index.tolist(), "confusion": confusion.to_numpy().tolist()}
         return text.plain(found)
 
-    def curve(self, kind: str) -> pd.DataFrame:
-        """The points of the "roc", "precision-recall", "lift" or "calibration" curve."""
+    def curve(self, kind: Literal["roc", "precision-recall", "lift", "calibration"]) -> pd.DataFrame:
+        """The points of a curve for two classes.
+
+        Parameters
+        ----------
+        kind : {"roc", "precision-recall", "lift", "calibration"}
+            The curve.
+
+        Returns
+        -------
+        DataFrame
+            A line for each point.
+
+        Examples
+        --------
+        {evaluation}
+        >>> result.curve("roc").columns.tolist()
+        ['false positive rate', 'true positive rate']
+        """
         from fastmine.evaluation.curves import curve_table
 
         return curve_table(self, kind)
 
-    def plot(self, ax: Any = None, *, curve: str | None = None) -> "Figure":
-        """The confusion matrix or, for numbers, the predictions against the actual values.
+    def plot(
+        self, ax: Any = None, *, curve: Literal["roc", "precision-recall", "lift", "calibration", "all"] | None = None
+    ) -> "Figure":
+        """Draws the confusion matrix or, for numbers, the predictions against the actual values.
 
-        curve: draws "roc", "precision-recall", "lift", "calibration" or "all" instead.
+        Parameters
+        ----------
+        {ax}
+        {curve}
+
+        {returns_figure}
+
+        Examples
+        --------
+        {evaluation}
+        >>> result.plot(curve="roc").savefig("roc.png")
         """
         from fastmine.evaluation.plot import draw_curves, draw_evaluation
 
@@ -192,6 +272,7 @@ class Evaluation(Displayed):
         return self.confusion if self._classes is not None and len(self._classes) <= n_classes else None
 
 
+@fill_doc(**PARTS)
 def evaluate(
     model: Any,
     X: Any = None,
@@ -208,31 +289,33 @@ def evaluate(
     costs: Any = None,
     probabilities: bool = False,
     level: float = 0.95,
-    task: str | None = None,
+    task: Literal["classification", "regression"] | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
     backend: str | None = None,
 ) -> Evaluation:
-    """Fits copies of a model to some rows, and scores them on the others. A forecaster takes just its series.
+    """Fits copies of a model to some rows, and scores them on the others.
 
-    method: "auto" (10 folds, stratified for classes), "holdout", "subsampling", "kfold", "stratified", "repeated",
-        "leave_one_out", "bootstrap", "bootstrap632", "jackknife" or "rolling"; a number of folds; a scikit-learn
-        splitter; pairs of training and test rows; or each row's fold.
-    folds, repeats, test_size: for the methods that have them.
-    groups: rows with the same value stay on the same side of every fold.
-    sample_weight: weights the rows in fitting and in the scores.
-    probabilities: whether to keep each prediction's class probabilities.
-    scoring: the main score: "accuracy", "error", "RMSE", "MAE", "MSE", "RSE", "RAE" or a scikit-learn scorer.
-        For two classes also "AUC", "log_loss", "Brier", "F1" or "cost". With a list of them, or a dict of scorers by
-        name, one run gives all, and the first is the main one.
-    positive_class: of two classes; by default the rarer. With it, `costs`, `probabilities` or one of those scores, the
-        result has all the measures and curves of two classes.
-    costs: a dict of what it costs to miss each class, or a 2 x 2 matrix by actual and predicted class. The main score
-        is then the cost of a row, at a threshold that each fold chooses within its training rows.
-    level: the confidence of the intervals.
-    task: "classification" or "regression", for a model that does not say.
-    random_state: seeds the folds, and a model whose own is None.
-    n_jobs, backend: the number of threads or workers, and a backend of joblib's, such as "loky" or "dask".
+    Parameters
+    ----------
+    model : estimator or forecaster
+        From any library. It is not changed.
+    X : array-like, sparse matrix or frame, default=None
+        The raw table. A forecaster takes just its series.
+    y : array-like of shape (n_samples,), default=None
+        The target.
+    {options}
+
+    Returns
+    -------
+    Evaluation
+        The scores, their intervals, and the predictions behind them.
+
+    Examples
+    --------
+    {evaluation}
+    >>> result.scoring, round(result.score, 2)
+    ('accuracy', 0.88)
     """
     level = parameters.number("level", level, 0, 1, strict=True)
     options = {"folds": folds, "repeats": repeats, "test_size": test_size}

@@ -8,9 +8,11 @@ import pandas as pd
 import fastmine
 from fastmine import catalogue
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.style import chance
 from fastmine.core.text import aligned, interval_name, one_line
 from fastmine.evaluation import estimates, text
+from fastmine.evaluation.docstrings import PARTS
 from fastmine.evaluation.models import is_forecaster
 from fastmine.html import Displayed
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 _COLUMNS = ["rank", "score", "lower", "upper", "p_value", "verdict", "coverage", "seconds", "error"]
 
 
+@fill_doc(**PARTS)
 class SeriesComparison(Displayed):
     """Forecasters on many series, ranked by their mean MASE.
 
@@ -37,6 +40,12 @@ class SeriesComparison(Displayed):
         By name, for the models that failed.
     season_length : int
         The lag of the baseline, and of MASE's scale.
+
+    Examples
+    --------
+    {many_series}
+    >>> result.best
+    'holt'
     """
 
     scoring, higher_is_better = "MASE", False
@@ -64,6 +73,16 @@ class SeriesComparison(Displayed):
         self.table = table.fillna({"verdict": "failed"}).astype({"rank": "Int64"})
 
     def to_text(self) -> str:
+        """The ranking, with each model's interval and verdict.
+
+        {returns_text}
+
+        Examples
+        --------
+        {many_series}
+        >>> "MASE" in result.to_text()
+        True
+        """
         lines = [["", "model", self.scoring, interval_name(self.level), "p-value", "", "coverage", "time"]]
         for line in self.table.itertuples():
             scores = text.figure(line.score), text.interval(line.lower, line.upper), chance(line.p_value)
@@ -77,13 +96,34 @@ class SeriesComparison(Displayed):
         return "\n\n".join([self._title(), aligned(lines, left=(1, 5)), *notes])
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`."""
+        """The ranking, and each model's scores.
+
+        {returns_dict}
+
+        Examples
+        --------
+        {many_series}
+        >>> import json
+        >>> text = json.dumps(result.to_dict())
+        """
         names = ("method", "level", "scoring", "higher_is_better", "season_length", "n_series", "best")
         models = self.table.reset_index().to_dict("records")
         return text.plain({name: getattr(self, name) for name in names} | {"models": models})
 
     def plot(self, ax: Any = None) -> "Figure":
-        """Each model's mean MASE and its interval, coloured by its verdict."""
+        """Draws each model's mean MASE and its interval, coloured by its verdict.
+
+        Parameters
+        ----------
+        {ax}
+
+        {returns_figure}
+
+        Examples
+        --------
+        {many_series}
+        >>> result.plot().savefig("ranking.png")
+        """
         from fastmine.evaluation.plot import draw_scores
 
         return draw_scores(self, self._title(), ax)

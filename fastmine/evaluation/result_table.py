@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.text import aligned, one_line
 from fastmine.evaluation import text
+from fastmine.evaluation.docstrings import PARTS
 from fastmine.files.writing import write_frames
 
 _LATEX = str.maketrans(
@@ -85,6 +87,7 @@ class ResultTable(NamedTuple):
         return [[name, *cells] for name, cells in self.footer.items()]
 
 
+@fill_doc(**PARTS)
 class Tabulated:
     """A result with a table to paste."""
 
@@ -92,13 +95,61 @@ class Tabulated:
         raise NotImplementedError
 
     def to_latex(self, digits: int | None = None) -> str:
-        """A `tabular` for the booktabs package, with the best in bold. `digits` fixes the number of decimals."""
+        """The scores as a LaTeX table, with the best in bold.
+
+        Parameters
+        ----------
+        {digits}
+
+        Returns
+        -------
+        str
+            A `tabular` for the booktabs package.
+
+        Examples
+        --------
+        {comparison}
+        >>> "toprule" in result.to_latex(3)
+        True
+        """
         return self._result_table().to_latex(digits)
 
     def to_markdown(self, digits: int | None = None) -> str:
-        """The table of `to_latex`, in GitHub's Markdown."""
+        """The scores as a Markdown table, with the best in bold.
+
+        Parameters
+        ----------
+        {digits}
+
+        Returns
+        -------
+        str
+            A table in GitHub's Markdown.
+
+        Examples
+        --------
+        {comparison}
+        >>> print(result.to_markdown(2))
+        | model | accuracy |
+        | :-- | --: |
+        | tree | **1.00** |
+        | bayes | 0.86 |
+        | baseline | 0.65 |
+        """
         return self._result_table().to_markdown(digits)
 
     def to_csv(self) -> str:
-        """The table's scores, with all their digits."""
+        """The scores as CSV, with all their digits.
+
+        Returns
+        -------
+        str
+            The content of a file.
+
+        Examples
+        --------
+        {comparison}
+        >>> len(result.to_csv().splitlines())
+        4
+        """
         return self._result_table().to_csv()

@@ -5,17 +5,19 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from fastmine import __version__
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.style import chance, counted
 from fastmine.core.text import aligned, one_line
 from fastmine.evaluation import estimates, ranks, text
 from fastmine.evaluation.comparison import Comparison, measure_named, ranking
+from fastmine.evaluation.docstrings import PARTS
 from fastmine.evaluation.result_table import ResultTable, Tabulated
 from fastmine.files.atomic import replacing
 from fastmine.html import Displayed
@@ -54,16 +56,19 @@ class SavedComparison:
         return dict(sorted(scores.items(), key=lambda item: item[1], reverse=estimates.higher_is_better(self.scoring)))
 
 
+@fill_doc(**PARTS)
 class Study(Tabulated, Displayed):
-    """Models on several data sets.
+    """Models on several data sets, as `compare` gives them.
 
     Attributes
     ----------
     table : DataFrame
-        A line for each model, in order of mean rank. The baseline and any model that failed on a data set follow,
-        and take no part in the ranks. `wins` counts the data sets on which a model is first.
+        A line for each model, in order of mean rank. The baseline and any model that failed on a data set follow, and
+        take no part in the ranks. `wins` counts the data sets on which a model is first.
     scores : DataFrame
         By model (lines) and data set (columns).
+    measures : DataFrame
+        Every measure of the run (columns), by data set and model (lines).
     best : str or None
         The name of the first model, or None if all failed.
     friedman : named tuple or None
@@ -72,6 +77,12 @@ class Study(Tabulated, Displayed):
         By data set.
     errors : dict
         By name, for the models that failed.
+
+    Examples
+    --------
+    {study}
+    >>> study.best
+    'tree'
     """
 
     def __init__(
@@ -121,21 +132,74 @@ class Study(Tabulated, Displayed):
         return pd.concat({name: one.measures for name, one in self.comparisons.items()}, names=["data set"])
 
     def rank_by(self, measure: str) -> "Study":
-        """The same run, ranked and tested by another measure that all its data sets have. Nothing is fitted again."""
+        """The same run, ranked and tested by another measure. Nothing is fitted again.
+
+        Parameters
+        ----------
+        measure : str
+            One that all the data sets have.
+
+        Returns
+        -------
+        Study
+            The new ranking.
+
+        Examples
+        --------
+        {study}
+        >>> study.rank_by("error").best
+        'tree'
+        """
         if measure not in self._asked:
             first, *others = (one._measure_names() for one in self.comparisons.values())
             measure = measure_named(measure, [name for name in first if all(name in own for own in others)])
         comparisons = {name: one._ranked_by(measure) for name, one in self.comparisons.items()}
         return Study(comparisons, self.baseline, self._asked, self._for_rare_class and measure == self.scoring)
 
-    def p_values(self, test: str = "stepwise") -> pd.DataFrame:
-        """Of every pair of ranked models, adjusted for all pairs: by the "stepwise", "nemenyi" or "holm" test."""
+    def p_values(self, test: Literal["stepwise", "nemenyi", "holm"] = "stepwise") -> pd.DataFrame:
+        """Tests the difference in mean rank of every pair of ranked models.
+
+        Parameters
+        ----------
+        {test}
+
+        Returns
+        -------
+        DataFrame
+            The p-values by model and model, adjusted for all pairs.
+
+        Examples
+        --------
+        {study}
+        >>> study.p_values().shape
+        (2, 2)
+        """
         parameters.choice("test", test, tuple(ranks.POST_HOC_TESTS))
         square = ranks.all_pairs(self._entrants.to_numpy(), self.task == "regression", test)
         return pd.DataFrame(square, self._entrants.index, self._entrants.index)
 
     def wins_ties_losses(self, model: str | None = None) -> pd.DataFrame:
-        """On how many data sets a model, by default the best, beats, ties with and loses to each of the others."""
+        """Counts the data sets on which a model beats, ties with and loses to each of the others.
+
+        Parameters
+        ----------
+        model : str, default=None
+            Its name. None is the best.
+
+        Returns
+        -------
+        DataFrame
+            A line for each other model.
+
+        Examples
+        --------
+        {study}
+        >>> study.wins_ties_losses()
+                  wins  ties  losses
+        model
+        bayes        3     0       0
+        baseline     3     0       0
+        """
         ran = [name for name in self.table.index if name not in self.errors]
         model = parameters.choice("model", self.best if model is None else model, tuple(ran))
         own, others = self._signed.loc[model], self._signed.loc[ran].drop(model)
@@ -143,7 +207,16 @@ class Study(Tabulated, Displayed):
         return pd.DataFrame({name: found.sum(axis=1) for name, found in outcomes.items()})
 
     def summary(self) -> str:
-        """The ranks and tests, the scores, and any preparations and failures."""
+        """The ranks and tests, the scores, and any preparations and failures.
+
+        {returns_text}
+
+        Examples
+        --------
+        {study}
+        >>> "tree" in study.summary()
+        True
+        """
         better = "higher" if self.higher_is_better else "lower"
         title = f"Over {counted(len(self.comparisons), 'data set')}, by {self.scoring}; {better} is better"
         cells, findings = self._summary_cells(), "\n".join(map(one_line, self._findings()))
@@ -152,12 +225,30 @@ class Study(Tabulated, Displayed):
         return "\n\n".join(filter(None, [*parts, notes, *text.failures(self.errors)]))
 
     def to_text(self) -> str:
-        """The summary, and then the comparison on each data set."""
+        """The summary, and then the comparison on each data set.
+
+        {returns_text}
+
+        Examples
+        --------
+        {study}
+        >>> study.to_text().startswith(study.summary())
+        True
+        """
         whole = {name: one for name, one in self.comparisons.items() if isinstance(one, Comparison)}
         return "\n\n".join([self.summary(), *(f"{one_line(name)}: {one.to_text()}" for name, one in whole.items())])
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for `json.dumps`."""
+        """The ranks, the tests, and every measure on each data set.
+
+        {returns_dict}
+
+        Examples
+        --------
+        {study}
+        >>> import json
+        >>> text = json.dumps(study.to_dict())
+        """
         found = {name: getattr(self, name) for name in ("level", "scoring", "higher_is_better", "best", "baseline")}
         found |= {"release": __version__, "measures": self._asked, "for_rare_class": self._for_rare_class}
         found["friedman"] = self.friedman and self.friedman._asdict() | {"df": list(self.friedman.df)}
@@ -165,12 +256,36 @@ class Study(Tabulated, Displayed):
         return text.plain(found | {"models": self.table.reset_index().to_dict("records"), "data_sets": data_sets})
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `to_dict()` as JSON, for `fastmine.load_study`."""
+        """Writes `to_dict()` as JSON, for `fastmine.load_study`.
+
+        Parameters
+        ----------
+        path : str or path
+            The file.
+
+        Examples
+        --------
+        {study}
+        >>> study.save("study.json")
+        """
         with replacing(path) as file:
             file.write(json.dumps(self.to_dict(), indent=2).encode())
 
-    def plot(self, ax: Any = None, *, test: str = "stepwise") -> "Figure":
-        """The critical-difference diagram, whose bars join the models that `p_values(test)` does not tell apart."""
+    def plot(self, ax: Any = None, *, test: Literal["stepwise", "nemenyi", "holm"] = "stepwise") -> "Figure":
+        """Draws the critical-difference diagram, whose bars join the models that `p_values` does not tell apart.
+
+        Parameters
+        ----------
+        {ax}
+        {test}
+
+        {returns_figure}
+
+        Examples
+        --------
+        {study}
+        >>> study.plot().savefig("ranks.png")
+        """
         from fastmine.evaluation.study_plot import draw_study
 
         return draw_study(self, ax, test)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fastmine.base import Estimator
 from fastmine.core import parameters
+from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count
 from fastmine.export.explanation import Explanation, one_row, require_one_row
 from fastmine.reasons import words
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@fill_doc()
 class HasShapleyValues(Estimator):
     def shap_values(self, X: Any) -> np.ndarray:
         """What each column adds to each row's output: exact, path-dependent Shapley values.
@@ -84,18 +86,25 @@ class HasShapleyValues(Estimator):
         )
 
     def plot_shap(self, X: Any, max_columns: int = 12, label: Any = None, ax: Any = None) -> "Figure":
-        """The Shapley values of some rows, as a swarm of dots for each column, coloured by the column's values.
+        """Draws the Shapley values of some rows, as a swarm of dots for each column, coloured by the column's values.
 
         Parameters
         ----------
-        X : table
-            Raw rows. Of more than 1,000, a fixed sample is drawn.
+        X : array-like or frame of shape (n_samples, n_features)
+            Rows with the training columns. Of more than 1,000, a fixed sample is drawn.
         max_columns : int, default=12
             Those with the largest mean absolute values are drawn.
-        label : class, default=None
+        label : class label, default=None
             Whose values to draw. None is the second of two classes or, of more, the one whose values are largest.
-        ax : matplotlib axes, default=None
-            Where to draw.
+        {ax}
+
+        {returns_figure}
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> fastmine.DecisionTreeClassifier(max_depth=4).fit(X, y).plot_shap(X).savefig("reasons.png")
         """
         from fastmine.reasons.plot import draw
 
@@ -116,13 +125,19 @@ class HasShapleyValues(Estimator):
         raise NotImplementedError
 
 
+@fill_doc()
 class ExplainedByShapleyValues(HasShapleyValues):
     def explain(self, row: Any) -> Explanation:
         """The columns that matter most to the prediction of one row, by their Shapley values.
 
         Parameters
         ----------
-        row : dict, series, list, or table of one row
+        {row}
+
+        Returns
+        -------
+        Explanation
+            The prediction, and each column's share in `effects`. It prints as a few lines.
 
         Examples
         --------

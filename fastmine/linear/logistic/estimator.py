@@ -84,11 +84,18 @@ class LogisticRegression(ClassifierMixin, Exportable):
         One for each row of `coef_`.
     n_iter_ : ndarray of shape (1,)
         The number of Hessians that were used.
+    terms_ : ndarray of shape (n_terms,)
+        The name of each column of `coef_`.
+    dependent_ : dict
+        Without a penalty, the terms that got no coefficient, each with the earlier ones that it combines.
+    ignored_ : list of str
+        The columns of many categories that told too little to get coefficients.
     {columns_}
 
     Examples
     --------
-    >>> model = LogisticRegression(C=np.inf).fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"])
+    >>> import fastmine
+    >>> model = fastmine.LogisticRegression(penalty=None).fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"])
     >>> model.to_text(3)
     'log odds(y = yes) = -2.27 + 0.908 * x0'
     """
@@ -241,6 +248,14 @@ class LogisticRegression(ClassifierMixin, Exportable):
         -------
         LogisticSummary
             It prints as a table, and has each figure as an attribute.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.make_agrawal(1000, random_state=0)
+        >>> model = fastmine.LogisticRegression(penalty=None).fit(X[["salary", "loan"]], y)
+        >>> model.summary().coefficients["z"].round(1).to_dict()
+        {'intercept': -9.5, 'salary': -10.4, 'loan': 14.3}
         """
         self._require_fitted()
         level = parameters.number("level", level, 0, 1, strict=True)
@@ -260,6 +275,13 @@ class LogisticRegression(ClassifierMixin, Exportable):
         -------
         str
             An equation for each class but the first.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.LogisticRegression().fit(X[["Wind"]], y).to_text(2)
+        'log odds(PlayTennis = Yes) = 0.56 - 0.33 * [Wind = Strong] + 0.33 * [Wind = Weak]'
         """
         self._require_fitted()
         digits = parameters.integer("digits", digits, 1)
@@ -278,6 +300,13 @@ class LogisticRegression(ClassifierMixin, Exportable):
         -------
         Explanation
             Its `baseline` and `effects` add up to those log odds.
+
+        Examples
+        --------
+        >>> import fastmine
+        >>> X, y = fastmine.datasets.load_play_tennis()
+        >>> fastmine.LogisticRegression().fit(X, y).explain(X.iloc[0]).effects.round(2).to_dict()
+        {'Humidity': 0.61, 'Outlook': 0.5, 'Wind': -0.36, 'Temperature': 0.31}
         """
         X = one_row(row)
         table = self._query_table(X)

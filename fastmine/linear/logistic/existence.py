@@ -18,7 +18,17 @@ _MAX_CATEGORIES = 3  # to name
 
 
 class SeparationError(ValueError):
-    """Some columns tell the class of some rows without error, so no finite coefficients fit best."""
+    """Some columns tell the class of some rows without error, so no finite coefficients fit best.
+
+    Examples
+    --------
+    >>> import fastmine
+    >>> try:
+    ...     fastmine.LogisticRegression(penalty=None).fit([[1], [2], [3], [4]], ["no", "no", "yes", "yes"])
+    ... except fastmine.linear.SeparationError:
+    ...     print("separated")
+    separated
+    """
 
 
 def find_dependent(rows: Rows, slots: np.ndarray) -> dict[int, list[int]]:
