@@ -143,6 +143,8 @@ def _large(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for max_depth in (3, 20):  # the depth sets the width of SLIQ's class list
         fastmine.SLIQClassifier(max_depth=max_depth, prune="mdl").fit(X, classes).predict(X)
     fastmine.SPRINTClassifier(max_leaf_nodes=8).fit(X, classes)
+    long = fastmine.datasets.make_agrawal(20_000, random_state=0)  # too long to sort whole within the limit
+    fastmine.SPRINTClassifier(max_depth=1, memory_limit="1MB").fit(*long)
     fastmine.RainForestClassifier(strategy="write", max_depth=3).fit(X, classes)
     fastmine.RainForestRegressor(strategy="write", max_depth=3).fit(X, values)
 

@@ -148,7 +148,7 @@ class SortedLists:
                 region.write(len(columns) * first_row, np.ascontiguousarray(X[columns]))
             self._advance(X.size)
 
-        def sort(band: int, thread: int) -> Iterator[None]:
+        def sort(band: int, thread: int) -> Iterator[object]:
             n_lists, region = len(self.bands[band]), self.lists[band]
             stored, values, lists, out = buffers[thread, :, :n_lists]
             pieces = np.split(region.read(0, stored.ravel()), n_lists * np.sort(first_rows)[1:])

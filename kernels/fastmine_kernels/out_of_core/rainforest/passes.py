@@ -39,11 +39,11 @@ class SelectedRows(NamedTuple):
     starts: np.ndarray  # of the runs, and one more
 
 
-def _add_class(tallies: np.ndarray, cell: int, y: Any) -> None:
+def _add_class(tallies: np.ndarray, cell: int | np.uint64, y: Any) -> None:
     tallies[cell, y] += 1
 
 
-def _add_value(tallies: np.ndarray, cell: int, y: float) -> None:
+def _add_value(tallies: np.ndarray, cell: int | np.uint64, y: float) -> None:
     add_lanes(tallies, int64(cell) * LANES, (1.0, y, y * y, 1.0))
 
 
