@@ -74,7 +74,7 @@ def test_dask(measure, shrink, cluster, contestant):
     measure.took(seconds)
     alone = measure.of(row="1 worker") if cluster != "1 worker" else None
     X, y = make_agrawal(UNSEEN, flip=0.05, random_state=1)
-    score = round(float(model.score(X, y if contestant == "fastmine" else y == "B")), 4)
+    score = round(float(model.score(X.astype(float), y if contestant == "fastmine" else y == "B")), 4)
     measure.answer(speed_up=round(alone["seconds"] / seconds, 2) if alone else 1)
     measure.answer(accuracy=score, moved_MB=round(moved / 2**20))
     assert score > 0.92

@@ -258,7 +258,8 @@ class Shards:
 
     def _ask_workers(self, *arguments: Any) -> dict[Any, bytes]:
         """By their keys, the answers of the shards that are at hand. It spares the scheduling of a task for each."""
-        keys, answers = [shard.key for shard in self.workers], {}
+        keys = [shard.key for shard in self.workers]
+        answers: dict[Any, bytes] = {}
         for found in self.source.client.run(_answer_here, keys, arguments, on_error="return").values():
             if isinstance(found, OSError):  # the worker is lost, and a task will wait for its shards to be built again
                 continue
