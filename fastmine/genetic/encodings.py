@@ -171,7 +171,7 @@ class Symbolic(Encoding):
         )
 
     def points(self, rows: np.ndarray) -> np.ndarray:
-        return self._symbols[rows + self._starts]
+        return self._symbols[super().points(rows) + self._starts]
 
     def can_read(self, row: np.ndarray) -> bool:
         return self._holds(row[None])

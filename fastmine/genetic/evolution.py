@@ -16,12 +16,14 @@ from fastmine.genetic.problem import Mapper, Problem
 from fastmine.html import Displayed
 from fastmine.html import parts as html
 from fastmine_kernels.genetic import breeding, loop, selection
+from fastmine_kernels.runtime.alignment import aligned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SECONDS_PER_CALL = 0.1  # between returns to Python, where Ctrl-C takes effect
 _SECONDS_WORTH_THREADS = 12e-6  # for a generation
+_SECONDS_WORTH_CLAIM = 2e-6
 _HISTORY = pd.Index(["best", "violation", "population_best", "population_mean"])
 
 
@@ -62,27 +64,35 @@ class Result(Displayed, OptimizeResult):
         return html.join(html.heading(f"Best fitness {self.fun:.6g}", effort), best)
 
 
+def _padded_rows(n_rows: int, n_words: int) -> np.ndarray:
+    """Rows of zeros, each on cache lines of its own."""
+    return aligned((n_rows, -(-n_words // 8) * 8), np.int64, np.zeros)
+
+
 class Evolution:
     def __init__(self, problem: Problem, plan: loop.LoopSettings, size: int, n_threads: int) -> None:
         self.problem, self.plan, self.size = problem, plan, size
         self.n_threads = 1 if problem.has_own_threads else n_threads
         encoding, length = problem.encoding, plan.code.length
-        genomes = np.zeros((2 * size, encoding.genome_words), np.int64)
+        genomes = _padded_rows(2 * size, encoding.genome_words)
+        bounds = _padded_rows(*plan.code.bounds.shape).view(np.float64)
+        bounds[:, : plan.code.bounds.shape[1]] = plan.code.bounds
         loci = np.zeros((2 * size, length if plan.operators.inversion_rate else 0), np.int64)
-        points = np.zeros((size + 1, encoding.point_words), np.int64)
+        points = _padded_rows(1 + (size if plan.keeps_points else self.n_threads), encoding.point_words)
         self.run = loop.LoopState(
-            breeding.GenomePool(genomes, genomes.view(np.float64), loci),
+            breeding.GenomePool(genomes, genomes.view(np.float64), bounds, loci),
             selection.new_ranking(size),
             counters=np.zeros(loop.FAILED_SLOT + 1, np.int64),
             points=points,
             values=points.view(np.float64),
-            workspace=np.zeros(
-                (size, length if plan.code.kind == breeding.PERMUTATION else length // 32 + 2), np.int64
+            workspace=_padded_rows(
+                self.n_threads, length if plan.code.kind == breeding.PERMUTATION else length // 32 + 2
             ),
             evaluations=np.zeros((size, 2)),
             scores=np.full((2 * size + 1, 2), np.nan),
             history=np.zeros((0, len(_HISTORY))),
         )
+        self._genomes, self._best_point = genomes[:, : encoding.genome_words], points[-1, : encoding.point_words]
         self._children_per_call, self._seconds_per_child = 1, 0.0
 
     @property
@@ -104,7 +114,7 @@ class Evolution:
             given = self.problem.encoding.genomes(x0)
             if len(given) > self.size:
                 raise ValueError(f"x0 holds {len(given)} points, but population_size is only {self.size}.")
-            self.run.pool.genomes[self.size :][: len(given)] = given
+            self._genomes[self.size :][: len(given)] = given
         self.run.counters[loop.OPENED] = self.size
 
     def advance(self, last: int, mapper: Mapper) -> None:
@@ -116,7 +126,7 @@ class Evolution:
             history[: len(self.run.history)] = self.run.history
             self.run = self.run._replace(history=history)
         if not compiled:
-            n_threads = threads.useful_threads(self.n_threads, self.run.pool.genomes.size, nanoseconds_each=4)
+            n_threads = threads.useful_threads(self.n_threads, self._genomes.size, nanoseconds_each=4)
             self._evolve(0, limit, n_threads, leads=False)
             self.problem.evaluate(self.run.points[:size], self.run.evaluations, mapper)
             self._evolve(0, limit, 1, leads=True)
@@ -138,9 +148,13 @@ class Evolution:
     def _evolve(self, compiled: int, limit: int, n_threads: int, *, leads: bool) -> None:
         shares = 2 * n_threads - 1
         max_claim = (limit - int(self.run.counters[loop.CLAIMED])) // shares
-        pause = threads.yield_address()
-        arguments = self.plan, self.run, compiled, self.problem.encoding.width, pause, shares, max_claim, limit
-        threads.run(lambda thread: loop.evolve(*arguments, leads and thread == 0), range(n_threads), n_threads)
+        min_claim = 1 + int(_SECONDS_WORTH_CLAIM / self._seconds_per_child) if self._seconds_per_child else 1
+        arguments = self.plan, self.run, compiled, self.problem.encoding.width, threads.yield_address()
+
+        def work(thread: int) -> None:
+            loop.evolve(*arguments, thread, shares, min_claim, max_claim, limit, leads and thread == 0)
+
+        threads.run(work, range(n_threads), n_threads)
 
     def _decode(self, slots: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(slots), self.run.points.shape[1]), np.int64)
@@ -161,7 +175,7 @@ class Evolution:
             population_fun=run.scores[members, 0],
         )
         if isinstance(encoding, BitString):
-            result.strings = encoding.strings(run.pool.genomes[members])
+            result.strings = encoding.strings(self._genomes[members])
         if self.plan.selection.method != selection.TOURNAMENT:
             result.selection_chances = np.diff(run.ranking.wheel, prepend=0) / run.ranking.wheel[-1]
         return result
@@ -176,11 +190,11 @@ class Evolution:
             settings,
             self.plan.seed,
             int(run.counters[loop.IMPROVED]),
-            run.pool.genomes[members],
+            self._genomes[members],
             run.pool.loci[members],
             np.array([run.ranking.violation[members], run.ranking.cost[members]]),
             run.scores[[*members, -1]],
-            run.points[-1],
+            self._best_point,
             run.history[: self.generation + 1],
         )
 
@@ -188,23 +202,23 @@ class Evolution:
         """Resumes a run that had the same settings."""
         run, size, finished = self.run, self.size, len(saved.history)
         shapes = [
-            (saved.genomes, run.pool.genomes[:size].shape),
+            (saved.genomes, self._genomes[:size].shape),
             (saved.loci, run.pool.loci[:size].shape),
-            (saved.best_point, run.points[-1].shape),
+            (saved.best_point, self._best_point.shape),
             (saved.ranks, (2, size)),
             (saved.scores, (size + 1, 2)),
             (saved.history, (finished, len(_HISTORY))),
         ]
         if any(array.shape != shape for array, shape in shapes):
             raise ValueError("The checkpoint's arrays do not fit this run. Delete it to start anew.")
-        run.pool.genomes[:size] = saved.genomes
+        self._genomes[:size] = saved.genomes
         run.pool.loci[:size] = saved.loci
-        run.points[-1] = saved.best_point
+        self._best_point[:] = saved.best_point
         run.ranking.violation[:size], run.ranking.cost[:size] = saved.ranks
         run.scores[[*range(size), -1]] = saved.scores
         are_permutations = (np.sort(run.pool.loci[:size]) == np.arange(run.pool.loci.shape[1])).all()
         encoding = self.problem.encoding
-        are_valid = encoding.holds_genomes(run.pool.genomes[:size]) and encoding.can_read(run.points[-1])
+        are_valid = encoding.holds_genomes(self._genomes[:size]) and encoding.can_read(self._best_point)
         if not (finished and are_permutations and are_valid):
             raise ValueError("The checkpoint holds genomes that do not belong to this encoding.")
         run.counters[[loop.CLAIMED, loop.EVALUATED, loop.OPENED]] = finished * size

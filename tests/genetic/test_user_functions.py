@@ -54,7 +54,7 @@ def test_helpers_do_not_wait_for_ever_for_an_interrupted_leader(monkeypatch):
     evolve = loop.evolve
 
     def interrupted(*arguments):
-        *_, shares, _, _, leads = arguments
+        *_, shares, _, _, _, leads = arguments
         if leads and shares > 1:
             time.sleep(0.1)  # so that the helper has begun
             raise KeyboardInterrupt

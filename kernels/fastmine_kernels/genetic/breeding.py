@@ -1,7 +1,8 @@
 """One child: from its parents to its genome, and from its genome to the point that the fitness function sees.
 
 All genomes are rows of one int64 matrix, which is also viewed as float64. `GenomeCode` says how to read a row, so one
-compiled loop serves every encoding.
+compiled loop serves every encoding. Rows are padded with zeros to whole cache lines: threads then never write to a
+line that holds another genome, and loops over a row end on a whole vector.
 """
 
 from typing import NamedTuple
@@ -45,6 +46,7 @@ class Operators(NamedTuple):
 class GenomePool(NamedTuple):
     genomes: np.ndarray  # (slots, words) of int64
     numbers: np.ndarray  # the same memory as float64
+    bounds: np.ndarray  # those of the code, padded alike
     loci: np.ndarray  # (slots, length): the order in which crossover sees the genes; no columns without inversion
 
 
@@ -63,10 +65,10 @@ def initialize(code: GenomeCode, pool: GenomePool, slots: np.ndarray, seed: int)
         genome, stream = pool.genomes[slot], draw(draw(np.uint64(seed), -1), member)
         _shuffle(pool.loci[slot], draw(stream, -1))
         if code.kind == PERMUTATION:
-            _shuffle(genome, stream)
+            _shuffle(genome[: code.length], stream)
         elif code.kind < REAL:
             n_words = (code.length + 63) >> 6
-            for word in range(len(genome)):
+            for word in range(n_words + len(code.dominant)):
                 spare = -code.length & 63 if (word + 1) % n_words == 0 else 0
                 genome[word] = int64(draw(stream, word) >> np.uint64(spare))
         else:
@@ -108,21 +110,26 @@ def _exchange(
 
 
 @inline
+def _pick(operators: np.ndarray, stream: np.uint64) -> int:
+    return operators[np.uint64(below(draw(stream, 0), len(operators)) if len(operators) > 1 else 0)]
+
+
+@inline
 def _cross(
     code: GenomeCode,
     operators: Operators,
     pool: GenomePool,
-    family: tuple[int, ...],
+    family: tuple[np.uint64, ...],
     workspace: np.ndarray,
     stream: np.uint64,
 ) -> None:
     slot, first, second, third = family
     genomes, numbers, n_points = pool.genomes, pool.numbers, operators.n_points
-    crossover = operators.crossovers[below(draw(stream, 0), len(operators.crossovers))]
+    crossover = _pick(operators.crossovers, stream)
     child, bits = genomes[slot], draw(stream, 1)
     half = len(code.dominant)  # the words in each string of a diploid genome
     is_diploid = half > 0
-    if not is_diploid and uniform(draw(stream, 2)) >= operators.crossover_rate:
+    if not is_diploid and operators.crossover_rate < 1 and uniform(draw(stream, 2)) >= operators.crossover_rate:
         copy(genomes[first], child)
     elif is_diploid or crossover <= variation.UNIFORM:
         n_strings = 2 if is_diploid else 1
@@ -135,12 +142,12 @@ def _cross(
                 other = other if uniform(bits) < operators.crossover_rate else one
             _exchange(code, child[side * half :], one, other, pool.loci[slot], workspace, crossover, n_points, bits)
     elif crossover >= variation.ORDER:
-        variation.cross_orders(child, genomes[first], genomes[second], workspace, crossover, bits)
+        variation.cross_orders(child[: code.length], genomes[first], genomes[second], workspace, crossover, bits)
     else:
         if crossover == variation.DIFFERENTIAL:
-            variation.displace(numbers[slot], numbers[first], numbers[second], numbers[third], code.bounds, bits)
+            variation.displace(numbers[slot], numbers[first], numbers[second], numbers[third], pool.bounds, bits)
         else:
-            variation.mix(numbers[slot], numbers[first], numbers[second], code.bounds, crossover, bits)
+            variation.mix(numbers[slot, : code.length], numbers[first], numbers[second], code.bounds, crossover, bits)
         if code.rounds:
             for gene in range(code.length):
                 if code.whole[gene]:
@@ -148,22 +155,34 @@ def _cross(
 
 
 @inline
-def _mutate(code: GenomeCode, operators: Operators, pool: GenomePool, slot: int, age: float, stream: np.uint64) -> None:
+def _next_mutated(start: int, n_genes: int, log_no_mutation: float, bits: np.uint64) -> int:
+    """A gap that passes the last gene seldom needs its logarithm, as -log(1 - u) is at least 2u / (2 - u)."""
+    chance = uniform(bits)
+    if 2 * chance > (start - n_genes) * log_no_mutation * (2 - chance):
+        return n_genes
+    return start + gap(bits, log_no_mutation)
+
+
+@inline
+def _mutate(
+    code: GenomeCode, operators: Operators, pool: GenomePool, slot: np.uint64, age: float, stream: np.uint64
+) -> None:
     """Jumps from one mutated gene to the next by geometric gaps, so that the others cost nothing."""
-    mutation = operators.mutations[below(draw(stream, 0), len(operators.mutations))]
+    mutation = _pick(operators.mutations, stream)
     genome, numbers, half = pool.genomes[slot], pool.numbers[slot], len(code.dominant)
-    gene = gap(draw(stream, 1), operators.log_no_mutation)
-    while gene < (2 * code.length if half else code.length):
+    n_genes = 2 * code.length if half else code.length
+    gene = _next_mutated(0, n_genes, operators.log_no_mutation, draw(stream, 1))
+    while gene < n_genes:
         bits = draw(stream, 2 * gene + 2)
         if code.kind < REAL:
             flip(genome, gene if gene < code.length else gene - code.length + 64 * half)
         elif code.kind == PERMUTATION:
-            variation.reorder(genome, gene, mutation, bits)
+            variation.reorder(genome[: code.length], gene, mutation, bits)
         else:
-            low, high = code.bounds[0, gene], code.bounds[1, gene]
-            whole, scale = code.whole[gene], operators.mutation_scale
-            numbers[gene] = variation.mutated(numbers[gene], low, high, whole, mutation, scale, age, bits)
-        gene += 1 + gap(draw(stream, 2 * gene + 3), operators.log_no_mutation)
+            at = np.uint64(gene)
+            low, high, whole, scale = code.bounds[0, at], code.bounds[1, at], code.whole[at], operators.mutation_scale
+            numbers[at] = variation.mutated(numbers[at], low, high, whole, mutation, scale, age, bits)
+        gene = _next_mutated(gene + 1, n_genes, operators.log_no_mutation, draw(stream, 2 * gene + 3))
 
 
 @inline
@@ -179,7 +198,7 @@ def breed(
     code: GenomeCode,
     operators: Operators,
     pool: GenomePool,
-    family: tuple[int, ...],
+    family: tuple[np.uint64, ...],
     workspace: np.ndarray,
     age: float,
     stream: np.uint64,
@@ -208,7 +227,7 @@ def _expressed(genome: np.ndarray, dominant: np.ndarray, word: int) -> int:
 
 
 @inline
-def decode(code: GenomeCode, pool: GenomePool, slot: int, point: np.ndarray, values: np.ndarray) -> None:
+def decode(code: GenomeCode, pool: GenomePool, slot: np.uint64, point: np.ndarray, values: np.ndarray) -> None:
     """Writes a genome's point as int64, as a byte for each bit, or (through `values`, the same memory) as float64."""
     genome = pool.genomes[slot]
     if code.kind == BITS:
@@ -234,4 +253,4 @@ def decode(code: GenomeCode, pool: GenomePool, slot: int, point: np.ndarray, val
 @kernel(unrolls=False)
 def decode_all(code: GenomeCode, pool: GenomePool, slots: np.ndarray, points: np.ndarray, values: np.ndarray) -> None:
     for row, slot in enumerate(slots):
-        decode(code, pool, slot, points[row], values[row])
+        decode(code, pool, np.uint64(slot), points[row], values[row])

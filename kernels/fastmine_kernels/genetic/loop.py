@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.genetic.breeding import GenomeCode, GenomePool, Operators, breed, decode
-from fastmine_kernels.genetic.selection import Ranking, Selection, choose_mates, survive
+from fastmine_kernels.genetic.selection import TOURNAMENT, Ranking, Selection, choose_mates, survive, tournament_winner
 from fastmine_kernels.genetic.variation import copy
 from fastmine_kernels.runtime.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
 from fastmine_kernels.runtime.jit import inline, int64, kernel
@@ -21,6 +21,7 @@ from fastmine_kernels.runtime.streams import below, draw
 # of finished generations, the last one that improved, and the slot whose evaluation raised.
 CLAIMED, EVALUATED, OPENED, HALT, FINISHED, IMPROVED, FAILED_SLOT = range(0, 56, 8)
 ON_TARGET, STALLED, FAILED = 1, 2, 3
+_AHEAD = 512  # words of an array that are fetched at once
 _SPINS = 1 << 12  # before a waiting thread offers its core to others
 _MAX_SPINS = 1 << 17  # before a worker gives up, since Ctrl-C may have kept the leader from starting
 
@@ -46,19 +47,27 @@ class LoopState(NamedTuple):
     pool: GenomePool
     ranking: Ranking
     counters: np.ndarray
-    points: np.ndarray  # a row for each child, and a last one for the best point so far
+    points: np.ndarray  # a row for each child if they are kept, or else for each thread; a last one for the best
     values: np.ndarray  # the same memory as float64
-    workspace: np.ndarray  # a row for each child
+    workspace: np.ndarray  # a row for each thread
     evaluations: np.ndarray  # (children, 2): objective and violation
     scores: np.ndarray  # the same by slot, and a last row for the best point
     history: np.ndarray  # (generations, 4): the best point's two scores, and the members' first and mean objective
 
 
 @inline
+def _fetch(array: np.ndarray, start: int, n_words: int) -> None:
+    """Starts to load words that another core may have written."""
+    for word in range(start, start + n_words, 8):
+        prefetch(array, word)
+
+
+@inline
 def _open_generation(plan: LoopSettings, run: LoopState) -> None:
-    """Chooses the parents of the generation after the finished ones, unless a rule says to halt."""
+    """Opens the generation after the finished ones, unless a rule says to halt."""
     finished, best = run.counters[FINISHED], run.scores[-1]
-    _choose_mates(run.ranking, plan.selection, draw(draw(np.uint64(plan.seed), finished), -1))
+    if plan.selection.method != TOURNAMENT:  # each child holds its own tournaments, so that threads share them
+        _choose_mates(run.ranking, plan.selection, draw(draw(np.uint64(plan.seed), finished), -1))
     if best[1] == 0 and plan.sign * best[0] <= plan.target:
         atomic_add(run.counters, HALT, ON_TARGET)
     elif finished - 1 - run.counters[IMPROVED] >= plan.patience:
@@ -71,9 +80,9 @@ def _open_generation(plan: LoopSettings, run: LoopState) -> None:
 def _score(plan: LoopSettings, run: LoopState) -> int:
     """Stores the children's results under their slots. Returns the child that is the best point so far, or -1."""
     ranking, size = run.ranking, len(run.evaluations)
-    best, best_child = run.scores[-1], -1
+    slots, best, best_child = ranking.slots[size:], run.scores[-1], -1
     for child in range(size):
-        slot, objective, violation = ranking.slots[size + child], run.evaluations[child, 0], run.evaluations[child, 1]
+        slot, objective, violation = np.uint64(slots[child]), run.evaluations[child, 0], run.evaluations[child, 1]
         violation = np.inf if np.isnan(violation) else violation
         run.scores[slot, 0], run.scores[slot, 1] = objective, violation
         cost = plan.sign * objective
@@ -88,55 +97,70 @@ def _score(plan: LoopSettings, run: LoopState) -> int:
 
 @inline
 def _close_generation(plan: LoopSettings, run: LoopState) -> None:
-    """Once all the children are evaluated, updates the best point, the population and the history."""
+    """Once all the children are evaluated, updates the best point and the population."""
     generation, slots, size = run.counters[FINISHED], run.ranking.slots, len(run.evaluations)
+    _fetch(run.evaluations, 0, min(2 * size, _AHEAD))
     best_child = _score(plan, run)
     if best_child >= 0:
         if not np.isnan(run.scores[-1, 0]):
             run.counters[IMPROVED] = generation
         if plan.keeps_points:
-            copy(run.points[best_child], run.points[size])
+            copy(run.points[best_child], run.points[-1])
         else:
-            decode(plan.code, run.pool, slots[size + best_child], run.points[size], run.values[size])
+            decode(plan.code, run.pool, np.uint64(slots[size + best_child]), run.points[-1], run.values[-1])
     _survive(run.ranking, plan.n_elite if generation else 0)
-    total, count = 0.0, 0
-    for slot in slots[:size]:
-        if np.isfinite(run.scores[slot, 0]):
-            total, count = total + run.scores[slot, 0], count + 1
-    record = run.history[generation]
-    record[0], record[1] = run.scores[-1, 0], run.scores[-1, 1]
-    record[2], record[3] = run.scores[slots[0], 0], total / count
     run.counters[FINISHED] = generation + 1
 
 
 @inline
-def _fetch(genomes: np.ndarray, slot: int) -> None:
-    """Starts to load a genome, which another core may have written."""
+def _record_generation(run: LoopState) -> None:
+    slots, total, count = run.ranking.slots[: len(run.evaluations)], 0.0, 0
+    for slot in slots:
+        objective = run.scores[np.uint64(slot), 0]
+        if np.isfinite(objective):
+            total, count = total + objective, count + 1
+    record = run.history[run.counters[FINISHED] - 1]
+    record[0], record[1] = run.scores[-1, 0], run.scores[-1, 1]
+    record[2], record[3] = run.scores[slots[0], 0], total / count
+
+
+@inline
+def _gather_family(plan: LoopSettings, run: LoopState, streams: np.uint64, child: int) -> tuple[np.uint64, ...]:
+    """The slots that `breed` needs. Starts to load their genomes."""
+    ranking, genomes, size = run.ranking, run.pool.genomes, len(run.evaluations)
+    if plan.selection.method == TOURNAMENT:
+        first = tournament_winner(ranking, plan.selection.tournament_size, draw(streams, -1), 2 * child)
+        second = tournament_winner(ranking, plan.selection.tournament_size, draw(streams, -1), 2 * child + 1)
+    else:
+        first, second = ranking.mates[2 * child], ranking.mates[2 * child + 1]
+    slot = ranking.slots[np.uint64(size + child)]
+    third = ranking.slots[np.uint64(below(draw(draw(streams, child), -1), size))]
     width = genomes.shape[1]
-    for word in range(0, min(width + 7, 64), 8):
+    for word in range(0, min(width, 64), 8):
         prefetch(genomes, slot * width + word)
+        prefetch(genomes, first * width + word)
+        prefetch(genomes, second * width + word)
+        prefetch(genomes, third * width + word)
+    return np.uint64(slot), np.uint64(first), np.uint64(second), np.uint64(third)
 
 
 @inline
 def _make_children(
-    plan: LoopSettings, run: LoopState, generation: int, start: int, stop: int, compiled: int, width: int
+    plan: LoopSettings, run: LoopState, generation: int, start: int, stop: int, compiled: int, width: int, thread: int
 ) -> bool:
     """Breeds and decodes some children, and evaluates them if it has a function. Returns whether that raised."""
-    slots, mates, size = run.ranking.slots, run.ranking.mates, len(run.evaluations)
     streams, age = draw(np.uint64(plan.seed), generation), (generation - 1) / plan.generations
+    _fetch(run.ranking.slots, 0, min(len(run.ranking.slots), _AHEAD))
+    workspace, following = run.workspace[thread], _gather_family(plan, run, streams, start)
     for child in range(start, stop):
-        slot, stream = slots[size + child], draw(streams, child)
-        row = child if plan.keeps_points else start
+        family, following = following, _gather_family(plan, run, streams, min(child + 1, stop - 1))
         if generation:
-            if child + 1 < stop:
-                for needed in (slots[size + child + 1], mates[2 * child + 2], mates[2 * child + 3]):
-                    _fetch(run.pool.genomes, needed)
-            family = slot, mates[2 * child], mates[2 * child + 1], slots[below(draw(stream, -1), size)]
-            breed(plan.code, plan.operators, run.pool, family, run.workspace[start], age, stream)
-        point, evaluation = run.points[row], run.evaluations[child]
-        decode(plan.code, run.pool, slot, point, run.values[row])
+            breed(plan.code, plan.operators, run.pool, family, workspace, age, draw(streams, child))
+        row = np.uint64(child if plan.keeps_points else thread)
+        point, evaluation = run.points[row], run.evaluations[np.uint64(child)]
+        decode(plan.code, run.pool, family[0], point, run.values[row])
         if compiled and call_address(compiled, int64(point.ctypes.data), width, int64(evaluation.ctypes.data)):
-            run.counters[FAILED_SLOT] = slot
+            run.counters[FAILED_SLOT] = family[0]
             return True
     return False
 
@@ -148,36 +172,43 @@ def evolve(
     compiled: int,
     width: int,
     pause: int,
+    thread: int,
     shares: int,
+    min_claim: int,
     max_claim: int,
     limit: int,
     leads: bool,
 ) -> None:
     """Works until `limit` children are claimed or the run halts.
 
-    A claim is one of `shares` of the open children, up to `max_claim`: claims shrink, so that threads end together.
+    A claim is one of `shares` of the open children, within two limits: claims shrink, so that threads end together.
 
     `compiled` is the address of a function from `compiled_fitness`, for points of `width` items. With 0, the
     caller evaluates them and only then `leads`, to close the generation. `pause` is the address of the system's call
     to yield the core.
     """
-    counters, size, spins = run.counters, len(run.evaluations), 0
+    counters, size, spins, n_made = run.counters, len(run.evaluations), 0, 0
     while not atomic_load(counters, HALT):
         start, opened = atomic_load(counters, CLAIMED), atomic_load(counters, OPENED)
-        stop = min(start + max(1, min(max_claim, (opened - start) // shares)), opened, limit)
+        stop = min(start + max(min_claim, min(max_claim, (opened - start) // shares)), opened, limit)
         if start < stop:
             if atomic_replace(counters, CLAIMED, start, stop):
                 first, spins = opened - size, 0
-                if _make_children(plan, run, first // size, start - first, stop - first, compiled, width):
+                if _make_children(plan, run, first // size, start - first, stop - first, compiled, width, thread):
                     atomic_replace(counters, HALT, 0, FAILED)
-                else:
-                    atomic_add(counters, EVALUATED, stop - start)
+                n_made += stop - start
             continue
+        if n_made:  # only now, as each write to a shared counter waits for the other cores
+            atomic_add(counters, EVALUATED, n_made)
+            n_made = 0
         done = atomic_load(counters, EVALUATED) if leads else start
         if leads and done == opened:
-            if counters[FINISHED] * size < opened:  # or the run has just been restored
+            is_new = counters[FINISHED] * size < opened  # or the run has just been restored
+            if is_new:
                 _close_generation(plan, run)
             _open_generation(plan, run)
+            if is_new:  # while the other threads begin
+                _record_generation(run)
         elif done >= limit or (spins > _MAX_SPINS and not leads):
             return
         else:

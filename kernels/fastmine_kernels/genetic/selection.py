@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.runtime.jit import helper, inline, kernel
+from fastmine_kernels.genetic.variation import copy
+from fastmine_kernels.runtime.intrinsics import keep_rolled
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw, uniform
 
 TOURNAMENT, RANK, PROPORTIONAL, UNIVERSAL = range(4)
@@ -19,7 +21,7 @@ class Ranking(NamedTuple):
     slots: np.ndarray
     violation: np.ndarray  # by slot; the smaller wins, and if they are equal the smaller cost. Neither is NaN.
     cost: np.ndarray
-    workspace: np.ndarray  # (2, n) of slots
+    workspace: np.ndarray  # (6, 2n), for `survive`
     wheel: np.ndarray  # by rank: the running sum of the members' chances
     mates: np.ndarray  # the slots of each child's two parents
 
@@ -32,21 +34,22 @@ class Selection(NamedTuple):
 
 
 def new_ranking(size: int) -> Ranking:
-    slots, workspace = np.arange(2 * size, dtype=np.int64), np.zeros((2, size), np.int64)
+    slots, workspace = np.arange(2 * size, dtype=np.int64), np.zeros((6, 2 * size), np.int64)
     return Ranking(slots, np.zeros(2 * size), np.zeros(2 * size), workspace, np.zeros(size), slots.copy())
 
 
 @inline
-def beats(violation: np.ndarray, cost: np.ndarray, one: int, other: int) -> bool:
+def _beats(ranking: Ranking, slot: int, rival: int) -> bool:
+    violation, cost, one, other = ranking.violation, ranking.cost, np.uint64(slot), np.uint64(rival)
     return (violation[one] < violation[other]) | ((violation[one] == violation[other]) & (cost[one] < cost[other]))
 
 
-@helper
+@inline
 def _merge(ranking: Ranking, left: np.ndarray, right: np.ndarray, merged: np.ndarray) -> None:
     """Ties go to the left."""
     i = j = 0
     while i < len(left) and j < len(right):
-        from_right = beats(ranking.violation, ranking.cost, right[j], left[i])
+        from_right = _beats(ranking, right[j], left[i])
         merged[i + j] = right[j] if from_right else left[i]
         i, j = i + 1 - from_right, j + from_right
     for rest in range(i, len(left)):
@@ -55,29 +58,75 @@ def _merge(ranking: Ranking, left: np.ndarray, right: np.ndarray, merged: np.nda
         merged[len(left) + rest] = right[rest]
 
 
+@helper
+def _sort(ranking: Ranking, slots: np.ndarray, buffer: np.ndarray) -> None:
+    """A stable merge sort, best first."""
+    run = 1
+    while run < len(slots):
+        copy(slots, buffer)
+        for start in range(0, len(slots), 2 * run):
+            middle, end = min(start + run, len(slots)), min(start + 2 * run, len(slots))
+            _merge(ranking, buffer[start:middle], buffer[middle:end], slots[start:end])
+        run *= 2
+
+
+@inline
+def _count_better(ranking: Ranking, members: np.ndarray, children: np.ndarray, counts: np.ndarray) -> None:
+    """How many of the sorted members beat each child. The binary searches go side by side, so that none waits."""
+    for child in range(len(children)):
+        counts[child] = 0
+    level = 0
+    while len(members) >> level:
+        level += 1
+    while level:
+        level -= 1
+        for child in range(len(children)):
+            rank = min(counts[child] + (1 << level), len(members)) - 1
+            counts[child] += int64(_beats(ranking, members[np.uint64(rank)], children[child])) << level
+    for child in range(len(children)):
+        counts[child] = min(counts[child], len(members))
+
+
+@inline
+def _insert(
+    ranking: Ranking, members: np.ndarray, n_rivals: int, children: np.ndarray, merged: np.ndarray, work: np.ndarray
+) -> None:
+    """Puts each child in its gap among the first `n_rivals` members. Only those that share a gap need to be sorted."""
+    gaps, counts, ends = work[0, : len(children)], work[1], work[2]
+    _count_better(ranking, members[:n_rivals], children, gaps)
+    for gap in gaps:
+        counts[np.uint64(gap)] += 1
+    place = 0
+    for rank in range(len(members)):
+        ends[rank] = place
+        place += counts[rank] + 1
+        merged[np.uint64(place - 1)] = members[rank]
+    for child in range(len(children)):
+        own = np.uint64(gaps[child])
+        merged[np.uint64(ends[own])] = children[child]
+        ends[own] += 1
+    for gap in gaps:
+        if counts[gap] > 1:
+            _sort(ranking, merged[ends[gap] - counts[gap] : ends[gap]], children)  # these are free by now
+        counts[gap] = 0  # as the next call expects
+
+
 @kernel(unrolls=False)
 def survive(ranking: Ranking, n_elite: int) -> None:
-    """The new members are the best of the children and the first `n_elite` members. Children win ties."""
-    slots, size = ranking.slots, len(ranking.wheel)
-    source, target = ranking.workspace[0], ranking.workspace[1]
-    n_contenders, n_rejected = 0, 0
-    for slot in slots[size:]:
-        rejected = n_elite == size and beats(ranking.violation, ranking.cost, slots[size - 1], slot)
-        source[n_contenders] = target[n_rejected] = slot
-        n_contenders, n_rejected = n_contenders + 1 - rejected, n_rejected + rejected
-    for loser in range(n_rejected):
-        slots[size + n_contenders + loser] = target[loser]
-    run = 1
-    while run < n_contenders:
-        for start in range(0, n_contenders, 2 * run):
-            middle, end = min(start + run, n_contenders), min(start + 2 * run, n_contenders)
-            _merge(ranking, source[start:middle], source[middle:end], target[start:end])
-        source, target, run = target, source, 2 * run
-    for rank in range(size):
-        target[rank] = slots[rank]
-    _merge(ranking, source[:n_contenders], target[:n_elite], slots)
-    for rank in range(n_elite, size):
-        slots[n_contenders + rank] = target[rank]
+    """The new members are the best of the children and the first `n_elite` members. Children win ties.
+
+    A child that cannot survive leaves its slot to the next child of its number, whom the same core tends to breed.
+    """
+    size, work = len(ranking.wheel), ranking.workspace
+    members, children = ranking.slots[:size], ranking.slots[size:]
+    numbers, contenders, merged, n_contenders = work[0], work[1], work[2], 0
+    for number, slot in enumerate(children):
+        numbers[np.uint64(n_contenders)], contenders[np.uint64(n_contenders)] = number, slot
+        n_contenders += not (n_elite == size and _beats(ranking, members[size - 1], slot))
+    _insert(ranking, members, min(n_elite, size - 1), contenders[:n_contenders], merged, work[3:])
+    copy(merged[:size], members)
+    for loser in range(n_contenders):
+        children[np.uint64(numbers[loser])] = merged[size + loser]
 
 
 @inline
@@ -126,16 +175,22 @@ def _scaled_fitness(ranking: Ranking, scaling: int, pressure: float) -> None:
             chances[rank] = max(0.0, 1 + slope * (chances[rank] - mean))
 
 
+@inline
+def tournament_winner(ranking: Ranking, n_rivals: int, stream: np.uint64, tournament: int) -> int:
+    rank = size = len(ranking.wheel)
+    for rival in range(n_rivals):
+        keep_rolled()  # vectors do not repay their start for two or three rivals
+        rank = min(rank, below(draw(stream, tournament * n_rivals + rival), size))
+    return ranking.slots[np.uint64(rank)]
+
+
 @kernel(unrolls=False)
 def choose_mates(ranking: Ranking, selection: Selection, stream: np.uint64) -> None:
     slots, wheel, mates = ranking.slots, ranking.wheel, ranking.mates
     size = len(wheel)
     if selection.method == TOURNAMENT:
         for mate in range(len(mates)):
-            rank = size
-            for rival in range(selection.tournament_size):
-                rank = min(rank, below(draw(stream, mate * selection.tournament_size + rival), size))
-            mates[mate] = slots[rank]
+            mates[mate] = tournament_winner(ranking, selection.tournament_size, stream, mate)
         return
     if selection.method == RANK:
         for rank in range(size):
