@@ -133,7 +133,7 @@ def _choose_cut(
 def fetch_ahead(tree: KDTree, keys: np.ndarray, position: int) -> None:
     """Starts to fetch the first cache lines of the key that comes a panel later in the tree's order."""
     width = keys.shape[1]
-    start = tree.order[min(position + PANEL, len(keys) - 1)] * width
+    start = tree.order[min(position + PANEL, len(tree.order) - 1)] * width
     for line in range(5):
         prefetch(keys, start + min(8 * line, width - 1))
 
