@@ -230,9 +230,9 @@ def _pack(
         n_numbers = len(feature) * (6 + n_outputs) + len(joined("branch_key"))
         details = np.zeros(n_numbers * binary_details.MOST_BITS // 64 + 2 * len(trees), np.uint64)
         first_details, stack = np.empty(len(trees), np.int64), np.empty(len(feature), np.int32)
-        stats = value, *map(joined, ("impurity", "n_node_samples", "weighted_n_node_samples"))
-        given = edges, *tests, joined("saw_missing"), *branches, *stats
-        details = details[: binary_details.write_details(*given, stack, details, first_details)]
+        stats = value, joined("impurity"), joined("n_node_samples"), joined("weighted_n_node_samples")
+        by_node = *tests, joined("saw_missing"), *branches, *stats
+        details = details[: binary_details.write_details(edges, *by_node, stack, details, first_details)]
     max_depth = int(joined("depth").max())
     return BinaryForest(
         nodes, edges, bitsets, values[:n_values], columns, n_codes[columns], max_depth, details, first_details

@@ -37,12 +37,13 @@ class PackedTrees(Sequence[Tree]):
         size, stack = len(depth), np.empty_like(depth)
         value = np.empty((size, forest.values.shape[1]))
         stats = NodeStats(depth, np.empty_like(depth), np.empty(size), np.empty(size), value)
-        by_node = [np.empty(size, dtype) for dtype in (np.int32, np.float64, np.int32, bool, np.int32)]
+        feature, missing_side, branch_counts = (np.empty_like(depth) for _ in range(3))
+        by_node = feature, np.empty(size), missing_side, np.empty(size, bool), branch_counts
         room, n_branches = -1, 4 * size * bool(forest.n_codes.any())
         while room < n_branches:  # a second time, if that guess was too low
             room, keys, sides = n_branches, np.empty(n_branches), np.empty(n_branches, np.int32)
             details = forest.details, forest.first_details[trees]
             n_branches = read_trees(edges, places, *packed, *details, *by_node, keys, sides, *stats[1:], stack)
-        splits = NodeSplits._make([*by_node, keys[:n_branches].copy(), sides[:n_branches].copy()])
+        splits = NodeSplits(*by_node, keys[:n_branches].copy(), sides[:n_branches].copy())
         joined = build_tree(stats, splits, self.nominal)
         return [joined] if len(edges) == 2 else separate_trees(joined)

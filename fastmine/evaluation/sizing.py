@@ -5,13 +5,13 @@ import math
 import os
 import sys
 from collections.abc import Iterable
-from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from scipy import sparse
 
 from fastmine import catalogue
+from fastmine.core import parameters
 from fastmine.core.protocols import HasShape
 from fastmine.evaluation.rows import EvaluationData
 
@@ -58,7 +58,7 @@ def _shape(X: Any) -> tuple[int, int]:
 def has_room_for(n_fits: int, model: Any, data: EvaluationData) -> bool:
     """Whether so many of fastmine's models can be fitted at once."""
     counts = [count for name, count in model.get_params().items() if name.rpartition("__")[2] == "n_estimators"]
-    n_members = math.prod(count for count in counts if isinstance(count, Integral))  # a wrong one is refused by `fit`
+    n_members = math.prod(map(int, filter(parameters.is_integer, counts)))  # a wrong one is refused by `fit`
     n_cells = data.X.nnz if sparse.issparse(data.X) else data.n_cells
     one_fit = n_cells * _BYTES_PER_CELL + data.n_rows * (_BYTES_PER_ROW + n_members * _BYTES_PER_MEMBER_ROW)
     return bool(n_fits * one_fit <= _MEMORY_SHARE * usable_memory())

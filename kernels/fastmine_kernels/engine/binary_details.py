@@ -23,7 +23,7 @@ _INTS, _LONGS, _FLOATS = reads(np.int32), reads(np.int64), reads(np.float64)
 
 @inline
 def _float_of(bits: int) -> float:
-    return np.int64(bits).view(np.float64)  # type: ignore[return-value]
+    return np.int64(bits).view(np.float64)
 
 
 @inline
@@ -38,7 +38,7 @@ def _bits_at(words: np.ndarray, at: int, count: int) -> np.uint64:
     """Fewer than 64. Past its end, the stream repeats its last word."""
     word, shift, last = np.uint64(at) >> np.uint64(6), np.uint64(at & 63), np.uint64(len(words) - 1)
     bits = words[min(word, last)] >> shift | words[min(word + _ONE, last)] << _ONE << (np.uint64(63) - shift)
-    return bits & ((_ONE << np.uint64(count)) - _ONE)  # type: ignore[no-any-return]
+    return bits & ((_ONE << np.uint64(count)) - _ONE)
 
 
 @inline
