@@ -71,6 +71,8 @@ def command(
     pruning_settings, prune = pruning.plan(model, prune)
     settings += pruning_settings
     if memory_limit is not None or model in out_of_core.STREAMED:
+        if picture and model in ("naive-bayes", "linear"):
+            raise click.UsageError(f"{model} has no picture without the rows in memory. Leave out --plot.")
         given = reading["types"]
         reading["types"] = {target: "label"} | given | dict.fromkeys(drop, "skip")
         estimator, facts = out_of_core.fit(

@@ -58,6 +58,7 @@ def test_fit_and_predict_within_a_limit(model):
         ("fit a.parquet -t group -m sliq --prune reduced_error -o m.fm", 2, "needs the rows in memory"),
         ("fit a.parquet -t group -m boosting --memory-limit 1GB --prune mdl -o m.fm", 2, "which boosting is not"),
         ("fit a.parquet -t loan -m linear --memory-limit 400KB -o m.fm", 1, "Raise it to at least"),
+        ("fit a.parquet -t loan -m linear --memory-limit 1GB --plot m.png -o m.fm", 2, "Leave out --plot"),
         ("generate -n many -o b.csv", 2, "is no count"),
         ("generate -o b.txt", 1, "must end in .parquet or .csv"),
         ("experiment --columns 3 -o study", 1, "at least 9"),
