@@ -1,24 +1,19 @@
-"""Makes `pytest bench` keep each case's result and write the finished tables into docs/benchmarks.md.
+"""Makes `pytest bench` keep each case's result and write the finished tables into docs/benchmarks.
 
 A test marked `table` is a table. Its parameter `contestant` picks the column, and its other parameters the row.
 """
 
 import os
-import time
 from collections import defaultdict
-from pathlib import Path
 
 import pytest
 
-from bench import report
+from bench import report, summary
 from bench.measure import Measure, Results
 
 for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold the peers' BLAS back
     os.environ.pop(name, None)
 
-ROOT = Path(__file__).parent.parent
-PAGE = ROOT / "docs" / "benchmarks.md"
-RUN = time.time()  # tells this run's results from others
 _tables, _cases = {}, defaultdict(list)  # by the table's name, whether or not this run selects them
 _seconds_spent = defaultdict(float)  # on each table that it does
 
@@ -60,28 +55,24 @@ def pytest_runtest_makereport(item, call):
         elif outcome.skipped and not results.get(case):
             results.put(case, {"answer": {}})
         elif outcome.passed and call.when == "call":
-            results.put(case, item.funcargs["measure"].result | {"setting": report.setting(table.packages), "run": RUN})
+            results.put(case, item.funcargs["measure"].result | {"setting": report.setting(table.packages)})
     return outcome
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    known, complete = {}, set()
-    for name, cases in _cases.items():
-        known[name] = {case: result for case in cases if (result := _results(config).get(case))}
-        if len(known[name]) == len(cases) and config.getoption("shrink") == 1:
-            complete.add(name)
+    pages, is_trial = report.published(), config.getoption("shrink") > 1
     for name, seconds in _seconds_spent.items():
+        known = {case: result for case in _cases[name] if (result := _results(config).get(case))}
         terminalreporter.section(f"{name} ({seconds:.0f} s)")
-        terminalreporter.line(text := report.render(_tables[name], known[name]))
-        if name in complete:
-            report.publish(PAGE, name, text)
-        elif missing := len(_cases[name]) - len(known[name]):
+        terminalreporter.line(text := report.render(_tables[name], known))
+        if name not in pages:
+            terminalreporter.line(f"No page in {report.PAGES} has the marker <!-- table {name} -->.")
+        elif missing := len(_cases[name]) - len(known):
             terminalreporter.line(f"The page is left as it is until the other {missing} cases have run (--missing).")
-    if _seconds_spent:
-        terminalreporter.section(report.OVERVIEW)
-        terminalreporter.line(text := report.overview([(_tables[name], known[name]) for name in known]))
-        if complete >= report.published(PAGE):
-            report.publish(PAGE, report.OVERVIEW, text)
+        elif not is_trial:
+            report.publish(pages[name][0], name, text)
+    if _seconds_spent and not is_trial:
+        summary.update()
 
 
 @pytest.fixture
@@ -108,4 +99,4 @@ def _case_of(item):
 
 
 def _results(config):
-    return Results(ROOT / ".benchmarks" / f"shrink-{config.getoption('shrink')}")
+    return Results(report.ROOT / ".benchmarks" / f"shrink-{config.getoption('shrink')}")

@@ -1,4 +1,4 @@
-"""Results as the Markdown tables of docs/benchmarks.md."""
+"""Results as Markdown tables, and their places in the pages under docs/benchmarks."""
 
 import functools
 import platform
@@ -10,7 +10,10 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 OURS = "fastmine"
-OVERVIEW = "overview"  # the place on the page for what all the tables have in common
+ROOT = Path(__file__).parent.parent
+PAGES = ROOT / "docs" / "benchmarks"
+LOST = ["lost", OURS, "fastest peer", "ratio"]  # the headings of a list of rows that a peer wins
+_BLOCK = re.compile(r"<!-- table (\S+) -->\n(.*?)<!-- end of table -->", re.DOTALL)
 
 
 class Table(NamedTuple):
@@ -20,8 +23,6 @@ class Table(NamedTuple):
     packages: tuple[str, ...] = ()  # the peers' distributions, for their versions
     against: dict[str, list[str]] | None = None  # ratio columns: a heading and its peers; by default, all peers in one
     render: Callable | None = None  # from the results to Markdown tables, in place of the usual ones
-    contests: Callable | None = None  # from the results to each row's seconds by contestant, if a case has several
-    yardsticks: tuple[str, ...] = ()  # contestants that are no peers: they do another job, or are our own
 
 
 class Case(NamedTuple):
@@ -32,7 +33,7 @@ class Case(NamedTuple):
 
 @functools.cache
 def setting(packages):
-    """The hardware and the versions of this run."""
+    """The release, the hardware and the other versions of this run."""
     import joblib
 
     import fastmine
@@ -43,11 +44,11 @@ def setting(packages):
     versions = [
         f"{name} {found.version}" for name in ("numba", *packages) for found in metadata.distributions(name=name)
     ]
-    return [hardware, f"Python {platform.python_version()}", f"fastmine {fastmine.__version__}", *versions]
+    return [f"{OURS} {fastmine.__version__} on {hardware}", f"Python {platform.python_version()}", *versions]
 
 
 def render(table, results):
-    """Times and ratios, then the answers. With one contestant, times and answers share a table."""
+    """Times and ratios, the answers, and the setting. With one contestant, times and answers share a table."""
     rows = {}
     for case, result in results.items():
         rows.setdefault(case.row, {})[case.contestant] = result
@@ -59,48 +60,25 @@ def render(table, results):
     else:
         timed = any("seconds" in result for result in results.values())
         parts = [timed and _times(table, rows, contestants), _answers(rows, contestants)]
-    return "\n\n".join(filter(None, parts))
+    used = _distinct(part for result in results.values() for part in result.get("setting", ()))
+    return "\n\n".join(filter(None, [*parts, used and f"<sub>Measured with {', '.join(used)}.</sub>"]))
 
 
-def overview(results_by_table):
-    """The setting, and every row that a peer wins, the worst first. `results_by_table` has (table, results) pairs."""
-    timed = [result for _, results in results_by_table for result in results.values() if "setting" in result]
-    used = _distinct(part for result in timed for part in result["setting"])
-    n_runs = len({result.get("run") for result in timed})
-    ratios = []
-    for table, results in results_by_table:
-        for row, times in (table.contests or _contests)(results).items():
-            peers = [name for name in _peers(times) if times[name] and name not in table.yardsticks]
-            if ratio := _ratio(times, peers):
-                fastest = min(peers, key=times.get)
-                ratios.append((ratio, [row, table.name, duration(times[OURS]), fastest, factor(ratio)]))
-    lost = [line for ratio, line in sorted(ratios) if ratio < 1]
-    parts = [
-        f"Measured in {'one run' if n_runs == 1 else f'{n_runs} runs'} on {', '.join(used)}.",
-        f"Of {len(ratios):,} rows that have a peer, fastmine loses {len(lost) or 'none'}.",
-        lost and markdown(["lost", "table", "fastmine", "fastest peer", "ratio"], lost),
-    ]
-    return "\n\n".join(filter(None, parts))
+def published():
+    """The page and the text of each table, by its name."""
+    return {name: (page, text) for page in sorted(PAGES.glob("*.md")) for name, text in blocks(page).items()}
 
 
-def published(page):
-    """The names of the tables on a page."""
-    return set(re.findall(r"<!-- table (\S+) -->", page.read_text(encoding="utf-8"))) - {OVERVIEW}
+def blocks(page):
+    """The text between each pair of a page's markers, by their name."""
+    return {name: text.strip() for name, text in _BLOCK.findall(page.read_text(encoding="utf-8"))}
 
 
 def publish(page, name, text):
-    """Puts a table between its markers, or with new markers at the end of the page."""
+    """Puts a table between its markers."""
     opening, closing = f"<!-- table {name} -->", "<!-- end of table -->"
-    before, _, rest = page.read_text(encoding="utf-8").partition(opening)
-    after = rest.partition(closing)[2] or "\n"
-    page.write_text(f"{before.rstrip()}\n\n{opening}\n{text}\n{closing}{after}", encoding="utf-8")
-
-
-def _contests(results):
-    rows = {}
-    for case, result in results.items():
-        rows.setdefault(case.row, {})[case.contestant] = result.get("seconds")
-    return rows
+    before, rest = page.read_text(encoding="utf-8").split(opening)
+    page.write_text(f"{before}{opening}\n{text}\n{closing}{rest.partition(closing)[2]}", encoding="utf-8")
 
 
 def _peers(contestants):
@@ -168,6 +146,6 @@ def _figure(value):
     return f"{value:.4g}" if isinstance(value, float) else f"{value:,}" if type(value) is int else str(value)
 
 
-def markdown(header, lines):
-    rule = ["---", *["--:"] * (len(header) - 1)]
+def markdown(header, lines, rule=None):
+    rule = rule or ["---", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *lines))

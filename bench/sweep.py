@@ -40,7 +40,7 @@ class Task(NamedTuple):
 
 def table(name, packages=()):
     """The marker of a sweep beside peers."""
-    return pytest.mark.table(name, packages, render=render, contests=contests)
+    return pytest.mark.table(name, packages, render=render)
 
 
 def cases(tasks):
@@ -101,18 +101,14 @@ def by_step(results):
     return steps
 
 
-def contests(results):
-    return {f"{step}, {shape}": times for step, own in by_step(results).items() for shape, times in own.items()}
-
-
 def growth(seconds_by_shape):
     ratios = [seconds_by_shape[b] / seconds_by_shape[a] for a, b in _TENFOLD if {a, b} <= set(seconds_by_shape)]
     return f"{ratios[-1]:.1f}" if ratios else ""
 
 
 def render(results):
-    """A line for each task and step."""
-    lines = []
+    """A line for each task and step, and then one for each shape on which a peer wins."""
+    lines, lost = [], []
     for step, by_shape in by_step(results).items():
         ours = {shape: times.pop(report.OURS) for shape, times in by_shape.items() if report.OURS in times}
         ratios = {shape: min(by_shape[shape].values()) / ours[shape] for shape in ours if by_shape[shape]}
@@ -121,5 +117,8 @@ def render(results):
             compared = [report.factor(geometric_mean(ratios.values())), f"{report.factor(ratios[worst])} {worst}"]
         if ours:
             lines.append([step, str(len(ours)), *compared, growth(ours)])
+        for shape in (shape for shape, ratio in ratios.items() if ratio < 1):
+            fastest = min(by_shape[shape], key=by_shape[shape].get)
+            lost.append([f"{step}, {shape}", report.duration(ours[shape]), fastest, report.factor(ratios[shape])])
     headings = ["", "shapes", "against the fastest peer", "at worst", "time at ten times the rows"]
-    return [report.markdown(headings, lines)]
+    return [report.markdown(headings, lines), lost and report.markdown(report.LOST, lost)]

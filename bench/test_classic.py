@@ -52,7 +52,6 @@ def as_codes(data, model):
     "mdlp",
     packages=(weka.PACKAGE,),
     against={"Weka": ["Weka"], "one-thread argsort": ["argsort"]},
-    yardsticks=("argsort",),
 )
 @pytest.mark.parametrize("contestant", ["Weka", "argsort", "fastmine"])
 def test_mdlp(measure, shrink, contestant):
@@ -102,9 +101,7 @@ def test_cut_searches(measure, shrink, depth, search):
         assert measure.result["answer"]["gain"] == exhaustive["gain"]
 
 
-@pytest.mark.table(
-    "classic-fit", packages=("CHAID",), against={"the peer": ["peer"], "our CART": ["CART"]}, yardsticks=("CART",)
-)
+@pytest.mark.table("classic-fit", packages=("CHAID",), against={"the peer": ["peer"], "our CART": ["CART"]})
 @pytest.mark.parametrize("contestant", ["peer", "CART", "fastmine"])
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_fit(measure, shrink, learner, contestant):

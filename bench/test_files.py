@@ -82,7 +82,7 @@ def test_read(measure, shrink, workload, contestant):
     pd.testing.assert_frame_equal(frame.select_dtypes("number"), bare().select_dtypes("number"), check_exact=exact)
 
 
-@pytest.mark.table("files-fit", packages=("pyarrow",), against={"the two": [BARE]}, yardsticks=(BARE,))
+@pytest.mark.table("files-fit", packages=("pyarrow",), against={"the two": [BARE]})
 @pytest.mark.parametrize("contestant", [BARE, "fastmine"])
 def test_fit(measure, shrink, tmp_path, contestant):
     """1 GB, 21M rows, depth 6."""

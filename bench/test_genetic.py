@@ -191,7 +191,7 @@ def test_overhead(measure, population):
     measure.answer(microseconds_per_evaluation=1e6 * measure.result["seconds"] / result.nfev)
 
 
-@pytest.mark.table("genetic-rules", against={}, yardsticks=("C4.5",))
+@pytest.mark.table("genetic-rules", against={})
 @pytest.mark.parametrize("contestant", ["C4.5", "fastmine"])
 def test_rule_list(measure, shrink, contestant):
     """adult."""

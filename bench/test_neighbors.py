@@ -132,7 +132,7 @@ def test_one_query(measure, shrink, workload, call, contestant):
     np.testing.assert_allclose(model.kneighbors(queries[:1])[0], np.sort(spatial.distance.cdist(queries[:1], X))[:, :K])
 
 
-@pytest.mark.table("neighbors-auto", against={"the better of the two": ALGORITHMS}, yardsticks=ALGORITHMS)
+@pytest.mark.table("neighbors-auto", against={"the better of the two": ALGORITHMS})
 @pytest.mark.parametrize("contestant", [*ALGORITHMS, "fastmine"])
 @pytest.mark.parametrize(
     ("columns", "layout"),

@@ -13,6 +13,7 @@ import click
 import pytest
 from click.testing import CliRunner
 
+from bench import report, summary
 from fastmine.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -85,3 +86,13 @@ def test_the_command_line_page_has_every_option(name):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert [page.name for page in PAGES[1:] if page.relative_to(ROOT).as_posix() not in readme] == []
+
+
+def test_the_summaries_of_the_benchmarks_are_current():
+    for page, name, text in summary.summaries():
+        assert report.blocks(page)[name] == text, "run python -m bench.summary"
+
+
+def test_every_benchmark_has_a_place_on_a_page():
+    code = "".join(path.read_text(encoding="utf-8") for path in ROOT.glob("bench/test_*.py"))
+    assert set(re.findall(r'(?:mark|sweep)\.table\(\s*"([\w-]+)"', code)) == set(report.published()) - {"losses"}
