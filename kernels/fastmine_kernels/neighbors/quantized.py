@@ -220,7 +220,7 @@ def sweep_codes(
     keys, limits, k = queries.keys, shortlist.limits, shortlist.heaps.shape[1]
     run, n_waiting = min(MAX_TILES, 1 + _RUN_BYTES // codes.codes[0].size), 0
     pending = start_sweep(tree, keys, codes.size, home_blocks, stack)
-    while budget > 0:
+    while True:
         block, n_active, pending = next_block(
             tree, reduced, keys, limits, codes.size, home_blocks, stack, pending, active
         )
@@ -253,4 +253,5 @@ def sweep_codes(
                 if n_waiting >= BACKLOG:
                     budget -= _measure(shortlist, metric, points, queries, work.backlog[:n_waiting])
                     n_waiting = 0
-    return False
+                if budget < 0:
+                    return False
