@@ -135,6 +135,7 @@ def command(
         raise click.UsageError("Some targets are classes and some numbers. Compare them apart, or give --task.")
 
     [task] = tasks
+    options["task"] = task
     chosen = {label: _build(name, settings, task) for label, (name, settings) in makers.items()}
     (X, y, groups), *others = data_sets.values()
     options |= {"X": data_sets} if others else {"X": X, "y": y, "groups": groups}
@@ -143,7 +144,7 @@ def command(
     warnings.simplefilter("ignore", DependentColumnWarning)  # every fold would warn, of coefficients that nobody sees
     cluster = _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext()
     with cluster, contextlib.redirect_stdout(sys.stderr):  # what other libraries print is no part of the result
-        result = fastmine.compare(chosen or None, **options | {"task": task, "backend": backend})
+        result = fastmine.compare(chosen or None, backend=backend, **options)
     if as_json:
         output.write_json(result.to_dict())
     else:
