@@ -29,7 +29,7 @@ _KIND_OF_OBJECTS: dict[str, Kind] = {
     "boolean": "boolean",
 }
 _FIRST_ROWS = 4096  # which mostly show every declared category
-_QUICKLY_HASHED = 2000  # categories that Arrow hashes in the time that pandas takes to start numbering a column
+_QUICKLY_HASHED = 2000  # texts that Arrow or a dict hashes in the time that pandas takes to start numbering a column
 _PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "duration": "durations", "category": "text"}
 
 
@@ -91,6 +91,11 @@ def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.nda
         found = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
         codes = found.to_numpy().astype(_code_type(len(column.categories)))  # a null becomes NaN
         return codes if exact else _with_respellings(column, raw, codes)
+    suits_dict = column.holds_text and raw.dtype == object and len(raw) < _QUICKLY_HASHED
+    if suits_dict and pd.api.types.infer_dtype(cells := _as_array(raw)) == "string":
+        looked_up = map(column.codes.get, cells, itertools.repeat(np.nan))
+        codes = np.fromiter(looked_up, _code_type(len(column.categories)), len(cells))
+        return codes if exact else _with_respellings(column, cells, codes)
     kind = kind_of(column.name, raw)
     if column.is_nominal:
         return _encode_categories(column, raw, kind, exact)
