@@ -21,6 +21,7 @@ _STANDARD_ERRORS = 1.0  # taken off the evidence that the categories differ
 # A numeric column's best cut gains by chance too. To compete with it, up to so many categories have half their noise
 # overlooked, and more have as much in all.
 _FEW_CATEGORIES = 30
+_MAX_RANKED = 64  # categories; of more, it is quicker to search the empty buckets than to close them up
 
 
 class SearchWorkspace(NamedTuple):
@@ -98,11 +99,29 @@ def _prior_hessian(sums: np.ndarray, n_bins: int, square_unit: float) -> float:
 
 
 @inline
-def _fill_buckets(sums: np.ndarray, n_bins: int, settings: np.void, work: SearchWorkspace) -> bool:
-    """Returns whether the categories differ."""
+def _choose_buckets(n_bins: int, least: float, most: float, work: SearchWorkspace) -> int:
+    """Gives each category a bucket by its effect, and returns the number of buckets."""
+    scale, unranked = (N_BUCKETS - 1) / (most - least), work.scores
+    for at in range(n_bins):
+        work.buckets[at] = np.uint8((work.effects[at] - least) * scale + 0.5)
+    if n_bins > _MAX_RANKED:
+        return N_BUCKETS
+    for at in range(n_bins):
+        unranked[at] = work.buckets[at]
+    for at in range(n_bins):
+        rank = 0
+        for other in range(n_bins):
+            rank += unranked[other] < unranked[at]
+        work.buckets[at] = rank
+    return n_bins
+
+
+@inline
+def _fill_buckets(sums: np.ndarray, n_bins: int, settings: np.void, work: SearchWorkspace) -> int:
+    """Returns the number of buckets, or 0 if the categories do not differ."""
     prior = _prior_hessian(sums, n_bins, settings["square_unit"])
     if prior == np.inf:
-        return False
+        return 0
     gradients, hessians, counts = sums[:n_bins], sums[n_bins:], sums[2 * n_bins :]
     mean, least, most = gradients[n_bins - 1] / hessians[n_bins - 1], 0.0, 0.0
     for at in range(n_bins):
@@ -110,22 +129,21 @@ def _fill_buckets(sums: np.ndarray, n_bins: int, settings: np.void, work: Search
         work.effects[at] = effect = (_in_bin(gradients, at) - own * mean) / max(own + prior, 1.0)
         least, most = min(least, effect), max(most, effect)
     if least == most:
-        return False
-    by_bucket, scale = work.by_bucket, (N_BUCKETS - 1) / (most - least)
-    for at in range(3 * N_BUCKETS):
+        return 0
+    by_bucket, n_buckets = work.by_bucket, _choose_buckets(n_bins, least, most, work)
+    for at in range(3 * n_buckets):
         by_bucket[at] = 0.0
     for at in range(n_bins):
-        own, effect = _in_bin(hessians, at), work.effects[at]
-        work.buckets[at] = bucket = np.uint8((effect - least) * scale + 0.5)
+        own, effect, bucket = _in_bin(hessians, at), work.effects[at], work.buckets[at]
         by_bucket[bucket] += own * (mean + effect)
-        by_bucket[N_BUCKETS + bucket] += own
-        by_bucket[2 * N_BUCKETS + bucket] += _in_bin(counts, at)
+        by_bucket[n_buckets + bucket] += own
+        by_bucket[2 * n_buckets + bucket] += _in_bin(counts, at)
     gradient = hessian = count = 0.0
-    for at in range(N_BUCKETS):
+    for at in range(n_buckets):
         by_bucket[at] = gradient = gradient + by_bucket[at]
-        by_bucket[N_BUCKETS + at] = hessian = hessian + by_bucket[N_BUCKETS + at]
-        by_bucket[2 * N_BUCKETS + at] = count = count + by_bucket[2 * N_BUCKETS + at]
-    return True
+        by_bucket[n_buckets + at] = hessian = hessian + by_bucket[n_buckets + at]
+        by_bucket[2 * n_buckets + at] = count = count + by_bucket[2 * n_buckets + at]
+    return n_buckets
 
 
 @helper
@@ -134,11 +152,14 @@ def search_column(
 ) -> float:
     """The best gain, or 0. If it `finds_bin`, it notes in the node the last bin or bucket that goes left."""
     sums, n_bins = histogram[column["start"] :], int64(column["n_bins"])
-    has_missing = sums[2 * n_bins] > 0
+    counts = sums[2 * n_bins :]
+    has_missing, n_others = counts[0] > 0, counts[n_bins - 1] - max(counts[0], counts[1] - counts[0])
+    if n_others < settings["min_rows"]:  # as in a sparse column, the first value or the missing leave too few others
+        return 0.0
     if column["nominal"]:
-        if not _fill_buckets(sums, n_bins, settings, work):
+        sums, n_bins, has_missing = work.by_bucket, int64(_fill_buckets(sums, n_bins, settings, work)), False
+        if not n_bins:
             return 0.0
-        sums, n_bins, has_missing = work.by_bucket, N_BUCKETS, False
     best = 0.0
     first, last = (_MISSING_RIGHT, _MISSING_LEFT) if has_missing else (_NO_MISSING, _NO_MISSING)
     for side in range(first, last + 1):
