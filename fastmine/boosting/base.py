@@ -205,6 +205,8 @@ class BoostedTrees(ExportableEnsemble, ExplainedByShapleyValues):
         lines = [
             f"Gradient boosting: {iterations}, {counted(len(self.trees_), 'tree')} of {leaves:,.1f} leaves on average"
         ]
+        if leaves == 1:
+            lines.append("No tree has a split, so all rows get one answer. For a small table, lower min_samples_leaf.")
         for rows, scores in (("training", self.train_score_), ("held-out", self.validation_score_)):
             if len(shown := self._as_shown(scores)):
                 name = self._score_name().capitalize()

@@ -13,7 +13,7 @@ PARTS = {
         min_samples_leaf : int, default=20
             The fewest rows in a leaf.
         l2_regularization : float, default=0.0
-            Added to each leaf's sum of hessians, which shrinks small leaves. It is at least 1 for a rare class.
+            Added to each leaf's sum of hessians, which shrinks small leaves. A rare class or event gets some anyway.
         max_features : float, default=1.0
             The share of the columns that each node draws.
         subsample : float, default=1.0

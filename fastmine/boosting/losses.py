@@ -14,6 +14,7 @@ _LEAST_SHARE = 1e-15  # of a class
 _MAX_LOG_STEP = 10.0
 # Without an L2 penalty, the trees of a rare class spend their splits on its single rows. It comes in between these.
 _RARE_SHARES = 0.01, 0.02
+_RARE_EVENT_SHARES = 0.1, 0.2  # the same for the rows whose count is above 0; the penalty is their mean count
 
 
 class Objective(NamedTuple):
@@ -51,7 +52,7 @@ def numeric_objective(loss: str, quantile: float, summary: Summary) -> Objective
     if loss == "gamma":
         return Objective(kernels.GAMMA, np.log([mean]), max_step=_MAX_LOG_STEP)
     if loss == "poisson":
-        unit = power_of_two_above(greatest)
+        unit, event_share = power_of_two_above(greatest), summary.n_nonzero / summary.n_rows
         return Objective(
             kernels.POISSON,
             np.log([mean]),
@@ -60,6 +61,7 @@ def numeric_objective(loss: str, quantile: float, summary: Summary) -> Objective
             hessian_unit=unit,
             typical_hessian=mean / unit,
             max_step=_MAX_LOG_STEP,
+            least_l2=np.interp(event_share, _RARE_EVENT_SHARES, [mean / unit / event_share, 0.0]),
         )
     unit = power_of_two_above(greatest / 2 - least / 2)
     if loss == "squared_error":

@@ -59,6 +59,7 @@ class Summary:
             for index in np.flatnonzero(schema.nominal)
         }
         self.centre, self.least_y, self.greatest_y = centre, np.inf, -np.inf
+        self.n_rows = self.n_nonzero = 0  # of a numeric target
         self._y_sums = np.zeros(_N_EXPONENTS, np.int64)
         self._n_levels = np.where(few_valued, 0, -1)  # a missing value counts as one
         self._levels = np.full((len(few_valued), max_bins + 2), np.nan)
@@ -74,6 +75,7 @@ class Summary:
             np.add.at(counts, codes[codes >= 0].astype(np.intp), 1)
         if self.centre is not None:
             self.least_y, self.greatest_y = min(self.least_y, y.min()), max(self.greatest_y, y.max())
+            self.n_rows, self.n_nonzero = self.n_rows + len(y), self.n_nonzero + int(np.count_nonzero(y))
             halves = y / 2 - self.centre / 2  # which cannot overflow
             mantissas, exponents = np.frexp(halves if weights is None else halves * weights)
             rounded = np.rint(mantissas * 2.0**_MANTISSA_BITS)
@@ -92,6 +94,7 @@ class Summary:
         for index, counts in self.category_counts.items():
             counts += other.category_counts[index]
         self.least_y, self.greatest_y = min(self.least_y, other.least_y), max(self.greatest_y, other.greatest_y)
+        self.n_rows, self.n_nonzero = self.n_rows + other.n_rows, self.n_nonzero + other.n_nonzero
         self._y_sums += other._y_sums
         return self
 

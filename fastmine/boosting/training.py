@@ -132,8 +132,8 @@ class Booster:
 
 
 def _has_stalled(scores: list[list[float]], patience: int, tol: float) -> bool:
-    """Whether none of the last `patience` scores beats the one before them."""
+    """Whether none of the last `patience` scores beats the one before them. A NaN is no reason to stop."""
     if len(scores) <= patience:
         return False
     earlier, *recent = (own[-1] for own in scores[-patience - 1 :])
-    return not any(score > earlier + tol for score in recent)
+    return all(score <= earlier + tol for score in recent)

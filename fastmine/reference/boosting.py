@@ -64,7 +64,7 @@ def derivatives(y: np.ndarray, raw: np.ndarray, settings: Settings) -> tuple[np.
     if settings.loss == "squared_error":
         return raw - y, np.ones_like(raw)
     if settings.loss == "quantile":
-        return (raw > y) - settings.quantile, np.ones_like(raw)
+        return (raw != y) * ((raw > y) - settings.quantile), np.ones_like(raw)
     if settings.loss == "poisson":
         return np.exp(raw) - y, np.exp(raw)
     if settings.loss == "gamma":

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, mean_pinball_loss, r2_score, roc_auc_score
+from sklearn.metrics import log_loss, mean_pinball_loss, mean_poisson_deviance, r2_score, roc_auc_score
 
 import fastmine as fm
 from fastmine import HistGradientBoostingClassifier as Classifier
@@ -32,6 +32,27 @@ def test_early_stopping_by_a_scorer(scoring):
         roc_auc_score(CLASSES[2000:], model.predict_proba(X[2000:])[:, 1])
     )
     assert len(model.train_score_) == 6
+
+
+def test_a_scorer_may_bring_its_own_rows():
+    def own_score(model, *_):
+        return model.score(X[2000:], NUMBERS[2000:])
+
+    model = Regressor(max_iter=2, scoring=own_score, early_stopping=True, validation_fraction=1000, warm_start=True)
+    model.fit(X[:2000], NUMBERS[:2000]).set_params(max_iter=4).fit(X[:2000], NUMBERS[:2000])
+    expected = [r2_score(NUMBERS[2000:], stage) for stage in model.staged_predict(X[2000:])]
+    np.testing.assert_allclose(model.validation_score_[1:], expected)
+
+
+@pytest.mark.filterwarnings("ignore:Only one class")
+def test_scorers_cope_with_held_out_rows_that_lack_a_class():
+    y = np.arange(3000) % 100 == 1
+
+    def fit(scoring):
+        return Classifier(max_iter=4, scoring=scoring, n_iter_no_change=2).fit(X, y, X_val=X[::100], y_val=y[::100])
+
+    np.testing.assert_allclose(fit("neg_log_loss").validation_score_, fit("loss").validation_score_, 1e-6)
+    assert fit("roc_auc").n_iter_ == 4
 
 
 @pytest.mark.parametrize(("fraction", "n_learnt"), [(0.25, 2250), (7, 2993), (None, 3000)])
@@ -90,6 +111,12 @@ def test_quantiles_cover_their_share():
     assert -model.train_score_[-1] == pytest.approx(mean_pinball_loss(NUMBERS, predicted, alpha=0.9))
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_median_is_learnt_where_most_targets_are_zero(sign):
+    y = sign * np.maximum(X["salary"] - X["salary"].quantile(0.7), 0)
+    assert Regressor("absolute_error").fit(X, y).score(X, y) > 0.99
+
+
 def test_many_categories_help_if_they_matter_and_do_no_harm_otherwise():
     rng = np.random.default_rng(1)
     shops, x = rng.integers(600, size=12_000), rng.normal(size=12_000)
@@ -115,6 +142,17 @@ def test_a_rare_class_gets_sound_probabilities():
     assert roc_auc_score(y[30_000:], shares[:, 1]) > 0.7
 
 
+def test_rare_events_get_sound_rates_in_any_unit():
+    rng = np.random.default_rng(3)
+    table = rng.normal(size=(12_000, 5))
+    y = rng.poisson(np.exp(table[:, 0] - 5)).astype(float)
+    rates, tiny = (
+        Regressor("poisson").fit(table[:4000], y[:4000] * unit).predict(table[4000:]) for unit in (1, 2**-20)
+    )
+    assert mean_poisson_deviance(y[4000:], rates) < 0.12  # 0.15 without a penalty
+    np.testing.assert_allclose(tiny * 2**20, rates, 1e-3)
+
+
 def test_one_huge_target_leaves_the_others_their_precision():
     y = np.where(np.arange(3000) == 0, 1e8, X["salary"] / 1e5)
     model = Regressor(min_samples_leaf=1, learning_rate=0.5, max_iter=60).fit(X, y)
@@ -129,6 +167,7 @@ def test_it_shows_itself():
     assert {lines[4].split()[1], lines[5].split()[1]} == {"loan", "salary"}
     np.testing.assert_array_equal(model.plot_learning_curve().axes[0].lines[1].get_ydata(), -model.validation_score_)
     assert len(model.plot(3).axes[0].patches) == 3
+    assert "lower min_samples_leaf" in Regressor().fit(X[:30], NUMBERS[:30]).to_text()
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ def _one_output(
             gradient[row], hessian[row], loss[row] = error, 1.0, 0.5 * error * error
     elif kind == PINBALL:
         for row in range(len(y)):
-            slope = 1 - quantile if raw[row] > y[row] else -quantile
+            # A tie counts for neither side. Or else, from a baseline at the least target, all rows would look alike.
+            slope = (1 - quantile) * (raw[row] > y[row]) - quantile * (raw[row] < y[row])
             gradient[row], hessian[row], loss[row] = slope, 1.0, slope * (raw[row] * scale - y[row] * scale)
     elif kind == POISSON:
         for row in range(len(y)):
