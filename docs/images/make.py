@@ -1,4 +1,4 @@
-"""Redraws the images in this folder by running the examples of three pages, and packs them into 256 colours."""
+"""Redraws the images in this folder by running the examples of four pages, and packs them into 256 colours."""
 
 import contextlib
 import re
@@ -8,7 +8,8 @@ from pathlib import Path
 from PIL import Image
 
 FOLDER = Path(__file__).resolve().parent
-PAGES = "".join((FOLDER.parent / name).read_text("utf-8") for name in ("pictures.md", "reasons.md", "studies.md"))
+NAMES = ("pictures.md", "reasons.md", "studies.md", "tutorial.md")
+PAGES = "".join((FOLDER.parent / name).read_text("utf-8") for name in NAMES)
 EXAMPLES = re.findall(r"^```python\n(.*?)^```$", PAGES, re.M | re.S)
 
 with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
