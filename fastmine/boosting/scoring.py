@@ -10,7 +10,6 @@ from fastmine.boosting.planning import Job, LabelledRows, TrainingRows
 from fastmine.boosting.summary import draw_evenly
 from fastmine.boosting.trees import ListedTree, build_trees
 from fastmine.engine.predictor import Predictor, Transform
-from fastmine.engine.tree import Tree
 
 _SCORED_TRAINING_ROWS = 10_000
 
@@ -34,7 +33,7 @@ class Scorer:
         if rows.validation or job.n_drawn:
             self._parts.append(rows.validation or rows.take(held_out))
         self._raws = [np.zeros((len(part.y), 1)) + job.first_raw(part.table, n_threads).T for part in self._parts]
-        self._trees: tuple[Tree, ...] = job.earlier.trees if job.earlier else ()
+        self._trees = tuple(job.earlier.trees) if job.earlier else ()
         self._n_seen = 0
 
     def __call__(self, trees: list[ListedTree]) -> list[float]:
@@ -44,7 +43,7 @@ class Scorer:
             predictor = Predictor(tuple(build_trees(added, schema.nominal)), schema)
             for part, raw in zip(self._parts, self._raws, strict=True):
                 raw += predictor.combine(part.table, self._n_threads, np.asarray)
-            self._trees += predictor.trees
+            self._trees += tuple(predictor.trees)
         self._n_seen = len(trees)
         return list(map(self._score_on, self._parts, self._raws))
 

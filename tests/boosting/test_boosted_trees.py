@@ -123,6 +123,14 @@ def test_a_value_that_the_sample_lacks_is_still_split_exactly():
     np.testing.assert_allclose(model.fit(X, y).predict(X[:100]), y[:100], atol=1e-6)
 
 
+@pytest.mark.parametrize("common", [0, np.nan])
+@pytest.mark.parametrize(("n_others", "n_leaves"), [(19, 1), (20, 2)])
+def test_a_sparse_column_is_split_once_it_fills_a_leaf(common, n_others, n_leaves):
+    y = np.arange(100) < n_others
+    model = fm.HistGradientBoostingRegressor(max_iter=1).fit(np.where(y, 1.0, common)[:, None], y)
+    assert model.trees_[0].n_leaves == n_leaves
+
+
 def test_bins_are_even_beside_a_common_value():
     rng = np.random.default_rng(3)
     x = np.where(rng.random(9000) < 0.6, 0, rng.normal(size=9000))

@@ -140,6 +140,15 @@ def counted_node(nodes: np.ndarray, parent: int) -> int:
     return 0 if parent == NO_NODE else nodes[parent].counted
 
 
+@inline
+def _can_split(histogram: np.ndarray, column: np.void, min_rows: int) -> bool:
+    """A sparse column soon has too few rows besides those of its first value, or those that are missing."""
+    first, n_bins = np.uint64(column["start"] + 2 * column["n_bins"]), np.uint64(column["n_bins"])
+    one = np.uint64(1)
+    n_missing, n_rows = histogram[first], histogram[first + n_bins - one]
+    return n_rows - max(n_missing, histogram[first + one] - n_missing, min_rows) >= min_rows
+
+
 @helper
 def search_columns(
     tree: GrowingTree, layout: Layout, parent: int, columns: tuple[int, int], work: SearchWorkspace
@@ -156,7 +165,7 @@ def search_columns(
         for child in range(first, last):
             node = tree.nodes[child]
             histogram, gains = tree.histograms[node.slot], tree.column_gains[node.slot]
-            if gains[index] >= 0 and histogram[column.start + 3 * column.n_bins - 1] >= 2 * settings.min_rows:
+            if gains[index] >= 0 and _can_split(histogram, column, settings.min_rows):
                 gains[index] = search_column(histogram, column, node, settings, work, False)
 
 

@@ -152,10 +152,7 @@ def search_column(
 ) -> float:
     """The best gain, or 0. If it `finds_bin`, it notes in the node the last bin or bucket that goes left."""
     sums, n_bins = histogram[column["start"] :], int64(column["n_bins"])
-    counts = sums[2 * n_bins :]
-    has_missing, n_others = counts[0] > 0, counts[n_bins - 1] - max(counts[0], counts[1] - counts[0])
-    if n_others < settings["min_rows"]:  # as in a sparse column, the first value or the missing leave too few others
-        return 0.0
+    has_missing = sums[2 * n_bins] > 0
     if column["nominal"]:
         sums, n_bins, has_missing = work.by_bucket, int64(_fill_buckets(sums, n_bins, settings, work)), False
         if not n_bins:
