@@ -1,30 +1,32 @@
 """The split policy of binary trees, and `grow_tree`, which takes a data set through the grower and the builder."""
 
-import functools
 import math
 import threading
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fastmine.core import threads
-from fastmine.engine.builder import NodeChunk, build_binary_tree, separate_trees
+from fastmine.core.progress import Advance, progress
+from fastmine.engine import team as members
+from fastmine.engine.builder import NodeChunk, build_binary_tree, in_preorder, separate_trees
 from fastmine.engine.categories import complete_branches, new_orders
 from fastmine.engine.constraints import check_two_classes
 from fastmine.engine.dataset import MAX_ROWS, Dataset
-from fastmine.engine.grower import BestFirstPolicy, OpenNodes, Step, grow_best_first, grow_depth_first
+from fastmine.engine.grower import TaskSizes
 from fastmine.engine.ordered_cuts import as_numbers, cuts_to_branches
 from fastmine.engine.pruning import keep_best_splits
+from fastmine.engine.subtraction import new_pool
 from fastmine.engine.ties import WEAK_GAIN, column_order
 from fastmine.engine.tree import Tree
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine import growth as kernels
+from fastmine_kernels.engine.best_first import new_split_heap
 from fastmine_kernels.engine.building import NODE
 from fastmine_kernels.engine.categories import learn_orders, new_root_workspace
 from fastmine_kernels.engine.growth import GrowthInputs, GrowthLimits, SubtreeBuffer
 from fastmine_kernels.engine.search.columns import (
-    ColumnSplits,
     SearchWorkspace,
     new_column_splits,
     new_search_workspace,
@@ -32,12 +34,14 @@ from fastmine_kernels.engine.search.columns import (
 from fastmine_kernels.engine.search.explicit import ALL, AUTO, BOUNDARY, SKIP
 from fastmine_kernels.engine.search.monotonic import BOUNDS, Constraints
 from fastmine_kernels.engine.search.shrinkage import ANY_SUBSET, SHRUNK, CategoryOrders
-from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, MARK, OPEN, OPEN_NODE, PARTITION, ROUTE, SEARCH
+from fastmine_kernels.engine.steps import OPEN_NODE
+from fastmine_kernels.engine.team import STATE, UNFINISHED, Team
+from fastmine_kernels.runtime.signals import IDLE_SPINS, LINE
 
 SEARCHES = {"auto": AUTO, "all": ALL, "boundary": BOUNDARY, "skip": SKIP}
 MAX_VALUES = 1 << 29  # nodes times classes: 4 GiB
 _MAX_GROUPS = 32  # of a large node's columns
-_ROWS_PER_TASK = 1 << 16  # at least, in a step that threads share by rows
+_TERMS_PER_TASK = 1 << 16
 _LEAST_WEIGHT = 2.0**-250  # below it, the products of a light node's sums would vanish
 _MAX_MEAN_REPEATS = 8  # with more, the table of the criterion's terms would outgrow the rows
 
@@ -111,11 +115,9 @@ def grow_trees(
     if root_orders is None:
         for index, (start, n_rows) in enumerate(roots):
             policy.learn_categories(index, slice(start, start + n_rows))
-    open_nodes = OpenNodes(np.array([(start, n_rows, 0) for start, n_rows in reversed(roots)], OPEN_NODE))
-    if params.max_leaves is None:
-        grow_depth_first(policy, open_nodes, n_threads)
-    else:
-        grow_best_first(policy, open_nodes, params.max_leaves, n_threads)
+    stack = np.array([(start, n_rows, 0) for start, n_rows in reversed(roots)], OPEN_NODE)
+    with progress("growing", dataset.n_rows) as advance:
+        policy.grow(stack, advance)
     chunks, n_evaluated, orders = policy.chunks, policy.evaluated_by_tree(), policy.categories
     del policy  # frees its buffers before the tree needs memory
 
@@ -199,13 +201,7 @@ def _writable(array: np.ndarray) -> np.ndarray:
     return array if array.flags.writeable else array.copy()
 
 
-@dataclass
-class _BinaryWorkspace:
-    search: SearchWorkspace
-    spare: np.ndarray  # lengthened to the largest node that the thread partitions
-
-
-class BinaryPolicy(BestFirstPolicy):
+class BinaryPolicy(TaskSizes):
     """Splits a node in two, at a threshold or by a subset of categories.
 
     Given several `seeds`, the data set is stacked, and the weights have a row for each.
@@ -230,13 +226,16 @@ class BinaryPolicy(BestFirstPolicy):
         self.chunks: list[NodeChunk] = []
         self.n_evaluated = self._n_values = 0
         self._lock = threading.Lock()
+        self._buffers: list[SubtreeBuffer] = []
+        self._splits = new_split_heap(params.max_leaves, n_rows)
+        self._is_best_first = params.max_leaves is not None
+        self._workspaces: dict[int, tuple[SearchWorkspace, np.ndarray]] = {}  # by thread
 
         if weights is None:
             weights = np.empty(0, np.uint8 if n_classes and _is_plain_search(params) else np.float64)
         weights = np.atleast_2d(_writable(weights))
         self._tally_type = np.int32 if weights.dtype == np.uint8 else np.float64
         self._tally_width = n_classes or 3
-        self._n_lists = 0 if dataset.by_row else len(dataset.columns.lists)  # that a split must partition
         info = dataset.columns.info
         self._max_levels = int(info["missing_rank"].max(initial=0, where=info["nominal"])) + 1
 
@@ -278,6 +277,8 @@ class BinaryPolicy(BestFirstPolicy):
             group_size=n_columns if params.search == SKIP else math.ceil(n_drawn / _MAX_GROUPS),
             exact_above=WEAK_GAIN if self._orders_columns else 1.0,
         )
+        may_subtract = n_drawn == n_columns and max_depth > 1
+        self._pool = new_pool(dataset, self.inputs, n_classes, self._tally_type, may_subtract)
 
     def _constrain(self, monotonic: tuple[int, ...]) -> Constraints:
         signs, bounds = np.array(monotonic, np.int8), np.empty(self.dataset.n_rows, BOUNDS)
@@ -293,7 +294,7 @@ class BinaryPolicy(BestFirstPolicy):
             terms = np.empty(n_rows + 1)
         else:
             return np.empty(0)
-        spans = threads.spans(len(terms), _ROWS_PER_TASK)
+        spans = threads.spans(len(terms), _TERMS_PER_TASK)
         threads.run(lambda span: criteria.fill_terms(criterion, terms, span), spans, self.n_threads)
         return terms
 
@@ -317,112 +318,109 @@ class BinaryPolicy(BestFirstPolicy):
         by_node = np.concatenate([nodes["n_evaluated"] for nodes in in_order], dtype=np.int64)
         return np.add.reduceat(by_node, roots).tolist()
 
-    def grow(self, nodes: OpenNodes, budget: int) -> OpenNodes:
+    def grow(self, roots: np.ndarray, advance: Advance) -> None:
+        """Fills `chunks`. `advance` is told of the rows that reach leaves."""
         if self._orders_columns:
-            budget = 0
-        subtree, found = self._new_subtree(nodes, budget), self._new_column_splits()
-        self._take(ALL_STEPS, subtree, found, max(nodes.sizes), slice(0, self._n_lists))
-        return self._collect(nodes, subtree, found)
+            team = self._run_team(roots, advance)
+            [root] = self._buffers
+            self._orders_columns, roots = False, root.stack
+            if len(roots):
+                self._order_columns(team.found.splits["score"][0, : self.n_columns], float(root.nodes[0]["cost"]))
+        if len(roots):
+            self._run_team(roots, advance)
+        if self._is_best_first:
+            parts = zip(*((one.tops, one.nodes, one.values, one.branches) for one in self._buffers), strict=True)
+            self.chunks = [in_preorder(*map(np.concatenate, parts))]
+        else:
+            self.chunks = [chunk for subtree in self._buffers for chunk in _chunks_of(subtree)]
 
-    def split_in_steps(self, node: OpenNodes) -> Generator[Step, None, OpenNodes]:
-        subtree, found, n_rows = self._new_subtree(node, 0), self._new_column_splits(), node.n_rows
-        state, n_drawn = subtree.state[0], self.limits.n_drawn
+    def _order_columns(self, scores: np.ndarray, root_cost: float) -> None:
+        order = column_order(scores, root_cost)
+        self.dataset = self.dataset.ordered(order, self.n_threads)
+        self.inputs = self.inputs._replace(order=order[None])
+        self.limits = self.limits._replace(exact_above=1.0)
 
-        def step(name: int) -> functools.partial[None]:
-            return functools.partial(self._take, name, subtree, found, n_rows)
+    def _run_team(self, stack: np.ndarray, advance: Advance) -> Team:
+        n_rows, n_threads = self.dataset.n_rows, self.n_threads
+        shared_rows = max(2, self.large_rows // 4)
+        # Only large nodes give work to other threads, if no node is given away.
+        gives_away = not (self._orders_columns or self._is_best_first or self.dataset.stacked_rows)
+        if n_rows < (self.small_rows if gives_away else shared_rows):
+            n_threads = 1
+        team = Team(
+            signals=np.zeros(LINE * (n_threads + 1), np.int64),
+            queue=np.empty(n_threads, OPEN_NODE),
+            pause=threads.yield_address(),
+            patience=IDLE_SPINS,
+            shared_rows=shared_rows if n_threads > 1 else max(2, self.task_cells // self.n_columns),
+            task_rows=max(1, self.small_rows),
+            gives_away=gives_away,
+            task_cells=self.task_cells,
+            states=np.zeros(n_threads, STATE),
+            totals=np.empty((n_threads, self._tally_width + 2 * LINE), self._tally_type),
+            values=np.empty((n_threads, self._tally_width + LINE)),
+            found=new_column_splits(self.dataset.columns.info, self.n_columns, n_threads),
+        )
+        team.states["has_stack"][0] = team.signals[UNFINISHED] = 1
+        members.run_team(self, team, stack, advance)
+        self.n_evaluated += sum(team.states["n_evaluated"].tolist())
+        return team
 
-        yield Step(step(OPEN), n_rows)
-        has_lists = len(self.dataset.columns.lists) > 0  # coded columns are even, and quickest when counted together
-        # The columns of a node that is not large share their bounds, so one thread must search them all.
-        group_size = self.limits.group_size if n_rows >= self.large_rows else n_drawn
-        yield Step(step(SEARCH), n_rows * n_drawn, n_drawn, group_size, is_uneven=has_lists)
-        step(CHOOSE)(slice(0, 0))
-        yield Step(step(MARK), n_rows, n_rows, _ROWS_PER_TASK)
-        yield Step(step(ROUTE), n_rows)
-        if self._n_lists and state["needs_partition"]:
-            yield Step(step(PARTITION), n_rows * self._n_lists, self._n_lists, is_uneven=True)
-        return self._collect(node, subtree, found)
-
-    def require_gain(self, min_gain: float) -> None:
-        self.limits = self.limits._replace(min_gain=max(self.limits.min_gain, min_gain))
-
-    def close(self, node: OpenNodes) -> None:
-        subtree, found = self._new_subtree(node, 0), self._new_column_splits()
-        self._take(OPEN, subtree, found, node.n_rows, slice(0, 0))
-        self._collect(node, subtree, found)
-
-    def work_in(self, nodes: OpenNodes) -> float:
-        """Rows times the levels to go."""
-        max_depth = self.limits.max_depth
-        return sum(n_rows * min(math.log2(n_rows), max_depth - depth) for _, n_rows, depth in nodes.stack.tolist())
-
-    def new_workspace(self) -> _BinaryWorkspace:
-        shrinks = bool((self.categories.methods >= SHRUNK).any())
-        search = new_search_workspace(self.dataset.columns, self._tally_width, self._tally_type, shrinks)
-        return _BinaryWorkspace(search, np.empty(0, np.int64))
-
-    def _new_column_splits(self) -> ColumnSplits:
-        return new_column_splits(self.dataset.columns.info, self.n_columns)
-
-    def _new_subtree(self, nodes: OpenNodes, budget: int) -> SubtreeBuffer:
-        capacity = min(2 * nodes.n_rows, max(64, self.task_nodes)) if budget else 1
-        state = np.zeros(1, kernels.STATE)
-        state["budget"], state["n_open"] = budget, len(nodes)
-        stack = np.empty(len(nodes) + capacity, OPEN_NODE)
-        stack[: len(nodes)] = nodes.stack
+    def new_subtree(self, stack: np.ndarray) -> SubtreeBuffer:
+        capacity = 1 if self._orders_columns else min(2 * self.dataset.n_rows, max(64, self.task_nodes))
+        longer = np.empty(len(stack) + capacity + 1, OPEN_NODE)
+        longer[: len(stack)] = stack
         has_categories = self._max_levels > 1
         return SubtreeBuffer(
-            state=state,
-            stack=stack,
+            stack=longer,
             nodes=np.empty(capacity, NODE),
             values=np.empty((capacity, self.n_classes or 1)),
             branches=np.empty(self._max_levels + 4 * capacity if has_categories else 1, np.int64),
-            total=np.empty(self._tally_width + 1, self._tally_type),
+            tops=np.empty(capacity, OPEN_NODE),
+            chunk_starts=np.empty((capacity, 2), np.int64),
             sides=np.empty(self._max_levels, np.uint8),
         )
 
-    def _take(self, steps: int, subtree: SubtreeBuffer, found: ColumnSplits, n_rows: int, items: slice) -> None:
-        """Takes some steps, on nodes of at most `n_rows`."""
-        workspace = self.workspace
-        if steps & (ROUTE | PARTITION) and len(workspace.spare) <= n_rows:
-            workspace.spare = np.empty(n_rows + 1, np.int64)
+    def take_tasks(self, team: Team, thread: int, subtree: SubtreeBuffer, budget: int) -> None:
+        table = self.dataset.columns
+        if thread not in self._workspaces:
+            shrinks = bool((self.categories.methods >= SHRUNK).any())
+            search = new_search_workspace(table, self._tally_width, self._tally_type, shrinks)
+            self._workspaces[thread] = search, np.empty(max(size for _, size in self.dataset.roots) + 1, np.int64)
+        search, spare = self._workspaces[thread]
         kernels.grow(
-            self.dataset.columns,
+            table,
             self.inputs,
             self.limits,
+            self._pool,
+            self._splits,
+            team,
+            thread,
             subtree,
-            found,
-            workspace.search,
-            workspace.spare.view(np.uint32),
-            workspace.spare,
+            search,
+            spare.view(np.uint32),
+            spare,
             self._explicit_search,
             self._searched_categories,
             self._constraints,
-            steps,
-            items.start,
-            items.stop,
+            budget,
         )
 
-    def _collect(self, nodes: OpenNodes, subtree: SubtreeBuffer, found: ColumnSplits) -> OpenNodes:
-        """Keeps the finished nodes of a task, and returns those still open."""
-        state = subtree.state[0]
-        n_nodes, first = state["n_nodes"], subtree.nodes[0]
-        records, values = subtree.nodes[:n_nodes], subtree.values[:n_nodes]
-        self.chunks.append(NodeChunk.of(nodes.stack[-1], records, values, subtree.branches[: state["n_branches"]]))
+    def keep(self, subtree: SubtreeBuffer) -> np.ndarray:
         with self._lock:
-            self.n_evaluated += int(state["n_evaluated"])
-            self._n_values += values.size
+            self._buffers.append(subtree)
+            self._n_values += subtree.values.size
         if self._n_values > MAX_VALUES:
             raise MemoryError(
-                f"The tree has passed the limit of {MAX_VALUES:,} nodes times classes, with {values.shape[1]:,} "
+                f"The tree has passed the limit of {MAX_VALUES:,} nodes times classes, with {self.n_classes or 1:,} "
                 "classes. Set max_depth or min_samples_leaf or, if y holds quantities, use a regressor."
             )
-        if first["depth"] == 0:
-            self.gain_tolerance = 1e-9 * float(first["cost"])
-        if self._orders_columns and state["n_open"]:  # this was the root, so no other task is running
-            order = column_order(found.splits["score"], float(first["cost"]))
-            self.dataset = self.dataset.ordered(order, self.n_threads)
-            self.inputs = self.inputs._replace(order=order[None])
-            self.limits = self.limits._replace(exact_above=1.0)
-            self._orders_columns = False
-        return OpenNodes(subtree.stack[: state["n_open"]], float(first["gain"]))
+        return subtree.stack[:0] if self._orders_columns else subtree.stack  # the root's children wait for the order
+
+
+def _chunks_of(subtree: SubtreeBuffer) -> list[NodeChunk]:
+    edges = [*subtree.chunk_starts.tolist(), (len(subtree.nodes), len(subtree.branches))]
+    return [
+        NodeChunk.of(top, subtree.nodes[first:last], subtree.values[first:last], subtree.branches[low:high])
+        for top, (first, low), (last, high) in zip(subtree.tops, edges, edges[1:], strict=False)
+    ]

@@ -23,6 +23,7 @@ __all__ = [
     "build_binary_tree",
     "build_from_chunks",
     "build_tree",
+    "in_preorder",
     "lengthened",
     "midpoints",
     "separate_trees",
@@ -69,6 +70,14 @@ class NodeChunk(NamedTuple):
         start, n_rows, depth = top.item()
         # A node without rows is a last child, so it precedes all others that start there, and the deepest comes first.
         return cls((start, depth if n_rows else -depth), nodes, values, branches)
+
+
+def in_preorder(tops: np.ndarray, nodes: np.ndarray, values: np.ndarray, branches: np.ndarray) -> NodeChunk:
+    """One chunk out of all a binary tree's nodes, in any order. `tops` has the open node of each."""
+    order, n_branches = np.lexsort((tops["depth"], tops["start"])), nodes["n_branches"]
+    sizes = n_branches[order]
+    moves = n_branches.cumsum()[order] - sizes.cumsum()
+    return NodeChunk((0, 0), nodes.take(order), values[order], branches[np.arange(len(branches)) + moves.repeat(sizes)])
 
 
 def build_tree(stats: NodeStats, splits: NodeSplits, nominal: np.ndarray, *, spreads_missing: bool = False) -> Tree:

@@ -11,9 +11,10 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.engine.categories import category_starts
+from fastmine.engine.ranking import sort_columns
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
-from fastmine_kernels.engine import coding, selection, sorting
+from fastmine_kernels.engine import coding, selection
 from fastmine_kernels.engine.counting import BATCH
 from fastmine_kernels.engine.criteria import MAX_CLASSES
 from fastmine_kernels.engine.search.columns import COLUMN, Columns
@@ -26,6 +27,7 @@ HISTOGRAM_ITEMS = 1 << 16
 _ROWS_PER_LEVEL = 8  # with fewer, counting saves nothing over a list
 _MIN_ROWS_TO_CODE = 1024
 _HASHED_TOGETHER = 16  # columns; two cache lines of a row
+_ORDERED_TOGETHER = 1 << 14  # levels
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,6 @@ class Dataset:
         """Where each tree's rows start, and their number."""
         return [(tree * self.table.n_rows, n_rows) for tree, n_rows in enumerate(self.stacked_rows or [self.n_rows])]
 
-    @property
-    def by_row(self) -> bool:
-        return bool(self.columns.info["by_row"].any())
-
     def own_items(self, by_row: np.ndarray) -> np.ndarray:
         """From an array over all the table's rows, the items of the rows in this data set, in any order.
 
@@ -83,34 +81,25 @@ class Dataset:
         """
         old, masks = self.columns, np.atleast_2d(chosen)
         if chosen.ndim == 1 and chosen.all():
-            lists = old.lists if for_stump or self.by_row else old.lists.copy()
+            lists = old.lists if for_stump else old.lists.copy()
             return replace(self, columns=old._replace(lists=lists, rows=old.rows.copy()))
         sizes = tuple(masks.sum(axis=1).tolist()) if chosen.ndim == 2 else ()
         n_samples, pitch = len(masks), self.n_rows if sizes else np.count_nonzero(chosen)
         destinations, rows = np.empty(masks.shape, np.uint32), np.empty((n_samples, pitch + 1), np.uint32)
         selection.route_chosen(masks, old.rows, destinations, rows)
-        lists = old.lists
-        if not self.by_row:
-            kept = np.empty((len(lists), n_samples, pitch), np.int64)
-            spans = threads.spans(len(lists), BLOCK_CELLS // self.n_rows)
-            threads.run(
-                lambda slots: selection.keep_left(old.lists[slots], destinations, kept[slots]), spans, n_threads
-            )
-            lists = kept.reshape(len(lists), n_samples * pitch)
+        kept = np.empty((len(old.lists), n_samples, pitch), np.int64)
+        spans = threads.spans(len(kept), BLOCK_CELLS // self.n_rows)
+        threads.run(lambda slots: selection.keep_left(old.lists[slots], destinations, kept[slots]), spans, n_threads)
+        lists = kept.reshape(len(kept), n_samples * pitch)
         return replace(self, columns=old._replace(lists=lists, rows=rows[:, :-1].ravel()), stacked_rows=sizes)
 
     def unsorted(self, n_threads: int) -> "Dataset":
-        """Overwrites a whole table's lists with each row's rank. Then a node sorts only the columns that it draws."""
+        """Replaces a whole table's lists with each row's rank. Then a node sorts only the columns that it draws."""
         info, lists = self.columns.info.copy(), self.columns.lists
         info["by_row"] = ~info["coded"]
-
-        def unsort(entries: np.ndarray) -> None:
-            ranks = np.empty(len(entries), np.uint32)
-            selection.unsort(entries, ranks)
-            entries[:] = ranks
-
-        threads.run(unsort, list(lists), n_threads)
-        return replace(self, columns=self.columns._replace(info=info))
+        ranks = np.empty(lists.shape, np.uint32)
+        threads.run(lambda slot: selection.unsort(lists[slot], ranks[slot]), range(len(lists)), n_threads)
+        return replace(self, columns=self.columns._replace(info=info, lists=lists[:0].copy(), ranks=ranks))
 
     def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":
         """The table with only these columns in use. Their codes are laid side by side, to be counted together.
@@ -121,7 +110,7 @@ class Dataset:
         if not len(self.levels) and order.shape[-1] == len(info):
             return Dataset(self.table, self.columns, self.levels, order, is_ordered=True)
         is_coded = info["coded"][order]
-        coded, listed = info["slot"][order[is_coded]], np.sort(order[~is_coded])
+        coded, listed = info["slot"][order[is_coded]], np.sort(order[~is_coded & ~info["by_row"][order]])
         if len(listed) < len(lists):
             lists = lists[info["slot"][listed]]
         info = info.copy()
@@ -149,7 +138,7 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
     max_levels = min(max_levels, MAX_LEVELS, n_rows // _ROWS_PER_LEVEL) if n_rows >= _MIN_ROWS_TO_CODE else 0
     numbers, counts, levels = _hash_columns(table, max_levels, n_threads)
     coded, listed = np.flatnonzero(counts >= 0), np.flatnonzero(counts < 0)
-    code_of, levels = _order_levels(levels, counts, coded)
+    code_of, levels = _order_levels(levels, counts, coded, n_threads)
 
     codes = new_codes(n_rows, len(coded))
     lists = np.empty((len(listed), n_rows), np.int64)
@@ -166,9 +155,7 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
 
     info = np.zeros(table.n_columns, COLUMN)
     n_values = np.empty(len(listed), np.int64)
-    batches = threads.spans(len(listed), BLOCK_CELLS // n_rows)
-    finite = threads.run(lambda batch: sort_columns(lists[batch], n_values[batch]), batches, n_threads)
-    if not all(finite) or np.isinf(levels).any():
+    if not sort_columns(lists, n_values, n_threads) or np.isinf(levels).any():
         for rows in table.row_spans():
             table.block(rows)  # raises, naming the cell
     info["nominal"] = table.schema.nominal
@@ -178,7 +165,8 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
     info["missing_rank"][coded] = np.count_nonzero(~np.isnan(levels), axis=1)
     info["missing_rank"][listed] = n_values
     info["first_level"][1:] = np.cumsum((info["missing_rank"] + 1) * info["nominal"])[:-1]
-    columns = Columns(info, lists, codes, np.arange(n_rows, dtype=np.uint32), _category_indices(table, info))
+    every_row, no_ranks = np.arange(n_rows, dtype=np.uint32), np.empty((0, n_rows), np.uint32)
+    columns = Columns(info, lists, codes, every_row, _category_indices(table, info), no_ranks)
     return Dataset(table, columns, levels, np.arange(len(info)))
 
 
@@ -223,31 +211,21 @@ def _hash_columns(table: Table, max_levels: int, n_threads: int) -> tuple[np.nda
     return numbers, counts, levels.view(np.float64)
 
 
-def _order_levels(levels: np.ndarray, counts: np.ndarray, coded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _order_levels(
+    levels: np.ndarray, counts: np.ndarray, coded: np.ndarray, n_threads: int
+) -> tuple[np.ndarray, np.ndarray]:
     """For each coded column, the rank of each number, and the values by rank (NaN after the last)."""
     if not len(coded):
         return np.empty((0, 0), np.uint16), np.empty((0, 0))
     counts = counts[coded]
     values = levels[coded, 1 : counts.max() + 1]
-    used = np.arange(values.shape[1]) < counts[:, None]
-    values[~used] = np.nan
-    order = np.argsort(values, axis=1, kind="stable")  # a missing value stays ahead of the padding
+    values[np.arange(values.shape[1]) >= counts[:, None]] = np.nan
     code_of = np.zeros((len(coded), values.shape[1] + 1), np.uint16)
-    np.put_along_axis(code_of, order + 1, np.arange(values.shape[1], dtype=np.uint16), axis=1)
-    return code_of, np.take_along_axis(values, order, axis=1)
 
+    def order_batch(batch: slice) -> None:
+        order = np.argsort(values[batch], axis=1, kind="stable")  # a missing value stays ahead of the padding
+        np.put_along_axis(code_of[batch], order + 1, np.arange(values.shape[1], dtype=np.uint16), axis=1)
+        values[batch] = np.take_along_axis(values[batch], order, axis=1)
 
-def sort_columns(lists: np.ndarray, n_values: np.ndarray) -> bool:
-    """Turns columns that hold their values' bits into sorted lists. Returns False on meeting an infinity."""
-    values, keys = lists.view(np.float64), np.empty_like(lists)
-    row_bits = lists.shape[1].bit_length()
-    if not sorting.pack_keys(values, keys, row_bits):
-        return False
-    keys.view(np.float64).sort(axis=1)
-    sorting.rank_keys(values, keys, row_bits, n_values)
-    for column in np.flatnonzero(n_values < 0):  # values that agree in their leading bits, far from an outlier
-        distinct, ranks = np.unique(values[column], return_inverse=True)
-        keys[column] = np.sort(ranks << 32 | np.arange(len(ranks)))
-        n_values[column] = np.count_nonzero(distinct == distinct)
-    lists[:] = keys
-    return True
+    threads.run(order_batch, threads.spans(len(coded), _ORDERED_TOGETHER // values.shape[1]), n_threads)
+    return code_of, values

@@ -1,11 +1,10 @@
-"""The one scheduler of tree growth. A split policy says how a node splits; the grower says when, and on which thread.
+"""The scheduler of trees with many-way splits. A policy says how a node splits; the grower when, and on which thread.
 
 Near the root there are few nodes and they are large, so threads share each one, a step at a time. Below, each thread
 takes a stack of open nodes and grows their subtrees alone. A policy does the same sums whichever way it is asked, so
-a tree never depends on the number of threads.
+a tree never depends on the number of threads. Binary trees have shorter steps, and share them in `team.py`.
 """
 
-import heapq
 import itertools
 import math
 import threading
@@ -17,7 +16,6 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import Advance, progress
-from fastmine.engine.gain_floor import GainFloor
 from fastmine_kernels.engine.steps import OPEN_NODE
 
 # Work is counted in cells: a node's rows times the columns that it searches.
@@ -25,17 +23,13 @@ _LARGE_CELLS = 1 << 19  # a node this large repays the cost of sharing it among 
 _TASK_CELLS = 1 << 25  # a task ends after about this much work, so that Ctrl-C is noticed
 _TASK_VALUES = 1 << 17  # or after so many nodes times classes
 _TASKS_PER_THREAD = 4
-_BEST_FIRST_NODES = 4  # are split at a time, whatever the number of threads
 
 
 class OpenNodes:
-    """A stack of nodes that are yet to be grown: records with a `start` and a number of `rows`. The last is on top.
+    """A stack of nodes that are yet to be grown: records with a `start` and a number of `rows`. The last is on top."""
 
-    If they are the children of one split, and growth is best first, `gain` is that split's.
-    """
-
-    def __init__(self, stack: np.ndarray, gain: float = math.inf) -> None:
-        self.stack, self.gain = stack, gain
+    def __init__(self, stack: np.ndarray) -> None:
+        self.stack = stack
         self.sizes: list[int] = stack["rows"].tolist()
         self.n_rows = sum(self.sizes)
 
@@ -67,17 +61,26 @@ class _PerThread(threading.local):
 Nodes = TypeVar("Nodes", bound=OpenNodes)
 
 
-class SplitPolicy(ABC, Generic[Nodes]):
-    """How a learner splits nodes. It keeps the nodes that it has finished, for the builder. Only `grow` is required.
-
-    `effort` is the time that it takes over a cell, as a multiple of CART's.
-    """
+class TaskSizes:
+    """`effort` is the time that a policy takes over a cell, as a multiple of CART's."""
 
     def __init__(self, n_columns: int, n_outputs: int, effort: int = 1) -> None:
         self.n_columns = n_columns
         self.task_cells, self.large_cells = _TASK_CELLS // effort, _LARGE_CELLS // effort
         self.large_rows = max(2, self.large_cells // n_columns)
+        self.small_rows = self.large_cells // 16 // n_columns  # too few to be worth a task of their own
         self.task_nodes = max(2, _TASK_VALUES // n_outputs)
+
+    def threads_for(self, n_cells: int, n_threads: int) -> int:
+        """Waking a thread takes as long as a quarter of the work on the smallest large node."""
+        return min(n_threads, 1 + 4 * n_cells // self.large_cells)
+
+
+class SplitPolicy(TaskSizes, ABC, Generic[Nodes]):
+    """How a learner splits nodes. It keeps the nodes that it has finished, for the builder. Only `grow` is required."""
+
+    def __init__(self, n_columns: int, n_outputs: int, effort: int = 1) -> None:
+        super().__init__(n_columns, n_outputs, effort)
         self._per_thread = _PerThread()
 
     @abstractmethod
@@ -110,64 +113,10 @@ class SplitPolicy(ABC, Generic[Nodes]):
         return self._per_thread.workspace
 
 
-class BestFirstPolicy(SplitPolicy[OpenNodes]):
-    """A policy that can be grown best first. The children of a split that it returns carry the split's `gain`."""
-
-    gain_tolerance = 0.0  # gains that are this close may differ only by rounding
-
-    @abstractmethod
-    def require_gain(self, min_gain: float) -> None:
-        """From now on, makes no split that gains less."""
-
-    @abstractmethod
-    def close(self, node: OpenNodes) -> None:
-        """Finishes one node as a leaf."""
-
-
 def grow_depth_first(policy: SplitPolicy[Nodes], root: Nodes, n_threads: int) -> None:
     """Grows the whole tree."""
     with progress("growing", policy.work_in(root)) as advance:
         _Grower(policy, root.n_rows, n_threads, advance).grow([root])
-
-
-def grow_best_first(policy: BestFirstPolicy, root: OpenNodes, max_leaves: int, n_threads: int) -> None:
-    """Grows a binary tree that holds the best `max_leaves - 1` splits, and a few more: see `keep_best_splits`.
-
-    Nodes are split in order of priority, which is the least gain on the path to them. Small nodes wait until the end,
-    and are then grown depth first, since that is quicker for them than a call for each.
-    """
-    with progress("growing", policy.work_in(root)) as advance:
-        grower = _Grower(policy, root.n_rows, n_threads, advance)
-        floor, min_gain = GainFloor(max_leaves), 0.0
-        tie_breaker = itertools.count()
-        queue: list[tuple[float, int, OpenNodes]] = []
-        small: list[tuple[float, int, OpenNodes]] = []
-
-        def push(node: OpenNodes, priority: float) -> None:
-            heapq.heappush(queue if node.n_rows > grower.small_rows else small, (-priority, next(tie_breaker), node))
-
-        def is_needed(heap: list[tuple[float, int, OpenNodes]]) -> bool:
-            return bool(heap) and -heap[0][0] + policy.gain_tolerance >= min_gain
-
-        push(root, math.inf)
-        while is_needed(queue):
-            taken: list[tuple[float, int, OpenNodes]] = []
-            while is_needed(queue) and len(taken) < _BEST_FIRST_NODES:
-                taken.append(heapq.heappop(queue))
-            for (key, _, _), children in zip(taken, grower.split([node for _, _, node in taken]), strict=True):
-                if children:
-                    priority = min(-key, children.gain)
-                    min_gain = floor.raised(min_gain, [priority])
-                    for index in range(len(children)):
-                        push(children.part(index, index + 1), priority)
-            policy.require_gain(min_gain)
-
-        needed = []
-        while is_needed(small):
-            needed.append(heapq.heappop(small)[2])
-        grower.grow(needed)
-        for _, _, node in queue + small:
-            policy.close(node)
 
 
 class _Grower(Generic[Nodes]):
@@ -175,10 +124,9 @@ class _Grower(Generic[Nodes]):
 
     def __init__(self, policy: SplitPolicy[Nodes], n_rows: int, n_threads: int, advance: Advance) -> None:
         self.policy, self.n_rows, self.n_threads, self.advance = policy, n_rows, n_threads, advance
-        self.small_rows = policy.large_cells // 16 // policy.n_columns  # too few to be worth a task of their own
         # A stack with more than a fair share of the rows is divided before threads are left to run free.
         share = n_rows // (_TASKS_PER_THREAD * n_threads) if n_threads > 1 else n_rows
-        self.fair_rows = max(min(share, policy.task_cells // 2 // policy.n_columns), self.small_rows)
+        self.fair_rows = max(min(share, policy.task_cells // 2 // policy.n_columns), policy.small_rows)
 
     def grow(self, stacks: list[Nodes]) -> None:
         while stacks:
@@ -188,7 +136,7 @@ class _Grower(Generic[Nodes]):
                 large = [nodes for nodes in stacks if self._is_large(nodes) and nodes.n_rows > self.fair_rows]
                 unfair = [nodes for nodes in stacks if nodes.n_rows > self.fair_rows]
             if large:
-                taken, results = large, self.split(large)
+                taken, results = large, self._split(large)
             elif unfair and self.n_threads > 1:
                 taken, results = unfair, self._grow_apart(unfair, self.policy.large_cells)
             else:
@@ -198,10 +146,8 @@ class _Grower(Generic[Nodes]):
             for still_open in results:
                 stacks += self._divide(still_open)
 
-    def split(self, nodes: list[Nodes]) -> list[Nodes]:
-        """The children of each of these single nodes."""
-        if not any(map(self._is_large, nodes)):
-            return self._grow_apart(nodes, 0)
+    def _split(self, nodes: list[Nodes]) -> list[Nodes]:
+        """The children of each of these large nodes."""
         self.policy.before_round(nodes)
         under_way = dict(enumerate(map(self.policy.split_in_steps, nodes)))
         children = list(nodes)
@@ -230,10 +176,8 @@ class _Grower(Generic[Nodes]):
     def _grow_apart(self, stacks: list[Nodes], budget: int) -> list[Nodes]:
         """Gives each stack to one thread."""
         n_threads, n_rows = self.n_threads, sum(nodes.n_rows for nodes in stacks)
-        if budget == 0:
-            n_threads = self._threads_for(n_rows * self.policy.n_columns)
-        elif n_threads > 1 and not any(map(self.policy.work_in, stacks)):
-            n_threads = self._threads_for(n_rows)
+        if n_threads > 1 and not any(map(self.policy.work_in, stacks)):
+            n_threads = self.policy.threads_for(n_rows, n_threads)
         self.policy.before_round(stacks)
         results = threads.run(lambda nodes: self.policy.grow(nodes, budget), stacks, n_threads)
         self._report(stacks, results)
@@ -242,7 +186,7 @@ class _Grower(Generic[Nodes]):
     def _run_steps(self, steps: list[Step]) -> None:
         """Cuts the steps into tasks of about equal work, and runs them all."""
         all_cells = sum(step.n_cells for step in steps)
-        n_threads = self._threads_for(all_cells)
+        n_threads = self.policy.threads_for(all_cells, self.n_threads)
         many_per_thread = min(_TASKS_PER_THREAD, max(1, all_cells // (n_threads * self.policy.large_cells)))
         tasks = []
         for step in steps:
@@ -251,10 +195,6 @@ class _Grower(Generic[Nodes]):
             size = step.unit * math.ceil(step.n_items / step.unit / n_tasks)
             tasks += [(step.run, items) for items in threads.spans(step.n_items, size)]
         threads.run(lambda task: task[0](task[1]), tasks, n_threads)
-
-    def _threads_for(self, n_cells: int) -> int:
-        """Waking a thread takes as long as a quarter of the work on the smallest large node."""
-        return min(self.n_threads, 1 + 4 * n_cells // self.policy.large_cells)
 
     def _divide(self, nodes: Nodes) -> list[Nodes]:
         """Parts of a stack, each a single node or at most a fair share of the rows."""

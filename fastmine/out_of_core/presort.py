@@ -14,7 +14,7 @@ import numpy as np
 
 from fastmine.core import threads
 from fastmine.core.progress import progress
-from fastmine.engine.dataset import sort_columns
+from fastmine.engine.ranking import sort_columns
 from fastmine.files.batches.schema_scan import BatchCollector
 from fastmine.files.batches.scratch import Scratch, ScratchFile
 from fastmine.files.batches.workers import run_steps

@@ -27,7 +27,7 @@ from fastmine_kernels.engine.search import explicit
 
 _PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
 _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
-_LISTS_PER_SORT = 7  # partitioning so many lists costs as much as sorting one
+_LISTS_PER_SORT = 5  # partitioning so many lists costs as much as sorting one
 
 
 @fill_doc(**PARTS)

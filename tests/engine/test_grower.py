@@ -1,11 +1,14 @@
 """The grower, through a policy that is written in NumPy, as a newcomer's would be."""
 
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from fastmine import CHAIDClassifier, DecisionTreeRegressor, ID3Classifier
-from fastmine.engine import grower
+from fastmine import CHAIDClassifier, DecisionTreeClassifier, DecisionTreeRegressor, ID3Classifier
+from fastmine.engine import binary, grower, subtraction, team
 from fastmine.engine.builder import HEAVIEST, NodeSplits, NodeStats, build_tree
 from fastmine.engine.grower import OpenNodes, SplitPolicy, grow_depth_first
 from fastmine.engine.pruning import keep_best_splits
@@ -84,3 +87,64 @@ def test_best_first_growth_finds_the_best_of_the_full_tree_with_less_work(n_leav
     full, best = (DecisionTreeRegressor(max_leaf_nodes=limit, n_jobs=2).fit(X, y) for limit in (None, n_leaves))
     assert_same_nodes(best.tree_, keep_best_splits(full.tree_, n_leaves - 1))
     assert best.n_cuts_evaluated_ < full.n_cuts_evaluated_
+
+
+def test_best_first_growth_searches_only_below_the_splits_that_it_makes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 2))
+    y = np.sign(X[:, 0] * X[:, 1])  # later splits gain far more than the first
+    best, stump = (DecisionTreeRegressor(**limit).fit(X, y) for limit in ({"max_leaf_nodes": 2}, {"max_depth": 1}))
+    assert best.tree_.node_count == 3
+    assert best.n_cuts_evaluated_ == stump.n_cuts_evaluated_
+
+
+def few_valued_table(n_rows, seed=0):
+    """Three coded columns, one with missing values, and a listed one. The target is whole, and far from zero."""
+    rng = np.random.default_rng(seed)
+    X = np.column_stack([rng.integers(0, [3, 20, 40], (n_rows, 3)), rng.normal(size=n_rows)])
+    y = np.rint(10**4 + X @ [3, 0.5, -0.2, 2] + rng.normal(size=n_rows) * 3)
+    X[rng.random(n_rows) < 0.1, 1] = np.nan
+    return X, y
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("limit", [{}, {"max_leaf_nodes": 300}], ids=str)
+@pytest.mark.parametrize("repeats", [False, True])
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_subtracting_histograms_changes_no_split(kind, repeats, limit, monkeypatch):
+    X, y = few_valued_table(6000)
+    y = y // 6 if kind is DecisionTreeClassifier else y
+    weights = np.random.default_rng(1).integers(0, 4, len(y)) if repeats else None
+    pools, new_pool = [], binary.new_pool
+    monkeypatch.setattr(binary, "new_pool", lambda *arguments: pools.append(new_pool(*arguments)) or pools[-1])
+    alone, shared = (kind(n_jobs=n_jobs, **limit).fit(X, y, weights).tree_ for n_jobs in (1, 5))
+    monkeypatch.setattr(subtraction, "_LEAST_ROWS", len(y) + 1)
+    counted = kind(n_jobs=1, **limit).fit(X, y, weights).tree_
+    assert [pool.min_rows < 1000 for pool in pools] == [True, True, False]
+    assert not any(pool.in_use.any() for pool in pools)
+    assert_same_nodes(alone, shared)
+    assert_same_nodes(alone, counted)
+
+
+def test_a_team_finishes_if_no_other_thread_can_start(monkeypatch):
+    X, y = few_valued_table(3000)
+    expected = DecisionTreeRegressor(n_jobs=1).fit(X, y).tree_
+    with ThreadPoolExecutor(1) as closed:
+        monkeypatch.setattr("fastmine.core.threads._pool", lambda: closed)
+    assert_same_nodes(DecisionTreeRegressor(n_jobs=4).fit(X, y).tree_, expected)
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, MemoryError])
+@pytest.mark.parametrize("n_turns", [1, 8, 40])
+def test_a_member_that_fails_leaves_no_other_waiting(error, n_turns, monkeypatch):
+    turns, take_turn = itertools.count(1), team.Member.take_turn
+
+    def fail(member, budget):
+        goes_on = take_turn(member, 0)  # so that it may hold a task that others wait for
+        if next(turns) == n_turns:
+            raise error
+        return goes_on
+
+    monkeypatch.setattr(team.Member, "take_turn", fail)
+    with pytest.raises(error):
+        DecisionTreeRegressor(n_jobs=6).fit(*few_valued_table(3000))

@@ -1,8 +1,9 @@
-"""The shared binary search and partition, against NumPy."""
+"""The sort of columns, and the shared binary search and partition, against NumPy."""
 
 import numpy as np
 import pytest
 
+from fastmine.engine import ranking
 from fastmine_kernels.engine.sorting import count_at_most, count_less, partition_k_way
 from fastmine_kernels.runtime.jit import kernel
 
@@ -15,6 +16,40 @@ def bisect(keys, value):
 @kernel()
 def partition(items, children, ends, spare):
     partition_k_way(items, children, ends, spare)
+
+
+def awkward_columns(n_rows):
+    rng = np.random.default_rng(n_rows)
+    normal = rng.normal(size=n_rows)
+    return np.array(
+        [
+            normal,
+            normal.round(1),  # ties, and both zeros
+            np.sort(normal)[::-1],
+            np.where(normal > 0.5, np.nan, normal) * np.sign(normal[::-1]),  # NaNs of both signs
+            np.where(normal > 2, 1e300, 1 + rng.integers(0, 5000, n_rows) * 2.0**-52),
+            np.sign(normal) * 2.0 ** rng.integers(-1074, 1024, n_rows),
+            rng.integers(0, 9, n_rows) * 5e-324,
+            np.full(n_rows, 7.0),
+            np.full(n_rows, np.nan),
+        ]
+    )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("n_threads", [1, 2, 7])
+@pytest.mark.parametrize("n_rows", [1, 2, 25, 700, 20_000])
+def test_sorted_lists_agree_with_unique(n_rows, n_threads, monkeypatch):
+    monkeypatch.setattr(ranking, "_ROWS_PER_PART", 3)
+    columns = awkward_columns(n_rows)
+    lists, n_values = columns.view(np.int64).copy(), np.empty(len(columns), np.int64)
+    assert ranking.sort_columns(lists, n_values, n_threads)
+    for values, entries, count in zip(columns, lists, n_values, strict=True):
+        distinct, ranks = np.unique(values, return_inverse=True)
+        np.testing.assert_array_equal(entries, np.sort(ranks << 32 | np.arange(n_rows)))
+        assert count == np.count_nonzero(~np.isnan(distinct))
+    columns[3, -1] = -np.inf
+    assert not ranking.sort_columns(columns.view(np.int64), n_values, n_threads)
 
 
 @pytest.mark.parametrize("n_keys", [0, 1, 2, 7, 64])

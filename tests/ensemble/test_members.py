@@ -69,8 +69,8 @@ def test_members_equal_single_fits_and_share_one_kernel(learner, n_rows, tmp_pat
 
 @pytest.mark.parametrize("learner", [fm.DecisionTreeClassifier(), fm.DecisionTreeRegressor()])
 def test_columns_are_sorted_no_more_often_for_more_members(learner, monkeypatch):
-    calls, pack_keys, counts = [], ranked.sorting.pack_keys, []
-    monkeypatch.setattr(ranked.sorting, "pack_keys", lambda *arguments: calls.append(1) or pack_keys(*arguments))
+    calls, sort_columns, counts = [], ranked.sort_columns, []
+    monkeypatch.setattr(ranked, "sort_columns", lambda *arguments: calls.append(1) or sort_columns(*arguments))
     numeric = isinstance(learner, fm.DecisionTreeRegressor)
     for n_members in (1, 4):
         model = (fm.BaggingRegressor if numeric else fm.BaggingClassifier)(learner, n_members, random_state=0)

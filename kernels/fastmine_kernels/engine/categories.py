@@ -125,7 +125,7 @@ def learn_orders(
                 _add_row(targets, pairs, table.codes[row, slot] * width, row)
         elif info.by_row:
             for row in rows:
-                _add_row(targets, pairs, table.lists[slot, row] * width, row)
+                _add_row(targets, pairs, table.ranks[slot, row] * width, row)
         else:
             for entry in table.lists[slot][start:stop]:
                 _add_row(targets, pairs, rank_of(entry) * width, rows[position_of(entry)])

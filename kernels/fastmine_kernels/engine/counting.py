@@ -45,6 +45,7 @@ class Counter(NamedTuple):
     histogram: np.ndarray  # a tally for each code of each column
     flags: np.ndarray  # the tallies in use, so that a small node need not visit them all
     slots: np.ndarray  # each column's place in `codes`
+    columns: np.ndarray  # its place in the table
     bases: np.ndarray  # and its first tally
     cells: np.ndarray  # (rows of a tile, columns), flat
     places: np.ndarray  # of a tiny node's cells, in their columns' order
@@ -52,9 +53,9 @@ class Counter(NamedTuple):
 
 def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
     histogram = aligned((n_tallies << (stride - 1).bit_length(),), dtype, np.zeros)
-    slots, bases = np.zeros((2, BATCH + 1), np.uint32)
+    slots, columns, bases = np.zeros((3, BATCH + 1), np.uint32)
     cells, places = np.empty((2, (TINY_NODE + 1) * BATCH), np.uint32)
-    return Counter(histogram, np.zeros(n_tallies + 64, np.uint8), slots, bases, cells, places)
+    return Counter(histogram, np.zeros(n_tallies + 64, np.uint8), slots, columns, bases, cells, places)
 
 
 def _stride_counts(context: NodeContext) -> int:
@@ -194,13 +195,6 @@ def _add_counts(context: NodeContext, entries: np.ndarray, tally: np.ndarray) ->
         for index in range(len(entries)):
             tally[context.y[position_of(entries[index])]] += repeats_at(context, position_of(entries[index]))
         return
-    if context.width == 2 and not len(context.weights):
-        seconds = 0
-        for index in range(len(entries)):
-            seconds += context.y[position_of(entries[index])]
-        tally[0] += len(entries) - seconds
-        tally[1] += seconds
-        return
     for start in range(0, len(entries), _PACKED_ROWS):
         run = entries[start : start + _PACKED_ROWS]
         packed = 0  # four counters in a register, as a counter in memory must wait for its last update
@@ -239,9 +233,9 @@ add_rows = per_tally(_add_counts, _add_weights, _add_all_moments)
 
 
 @inline
-def end_of_ties(entries: np.ndarray, stop: int) -> int:
-    """The first place at or after `stop` that does not lie between equal values."""
-    while stop < len(entries) and rank_of(entries[stop]) == rank_of(entries[stop - 1]):
+def end_of_ties(entries: np.ndarray, stop: int, unsorted_bits: int = 0) -> int:
+    """The first place at or after `stop` that does not lie between ranks that differ only in their low bits."""
+    while stop < len(entries) and rank_of(entries[stop] ^ entries[stop - 1]) >> unsorted_bits == 0:
         stop += 1
     return stop
 
@@ -255,17 +249,18 @@ def edges_of_list(
     running: bool,
     edges: np.ndarray,
     offsets: np.ndarray,
+    unsorted_bits: int = 0,
 ) -> int:
     """Tallies blocks of about `block` rows, and the missing values as one more. Returns the number of blocks.
 
-    Unless `running`, each edge tallies only the block before it.
+    Unless `running`, each edge tallies only the block before it. For `unsorted_bits`, see `bucketing.py`.
     """
     n_known = len(entries)
     while n_known > 0 and rank_of(entries[n_known - 1]) == missing_rank:
         n_known -= 1
     count = start = 0
     while start < len(entries):
-        stop = end_of_ties(entries, min(start + block, n_known)) if start < n_known else len(entries)
+        stop = end_of_ties(entries, min(start + block, n_known), unsorted_bits) if start < n_known else len(entries)
         tally = edges[count + 1]
         copy_tally(context, tally, edges[count if running else 0])
         add_rows(context, entries[start:stop], tally)
@@ -385,24 +380,31 @@ def edges_of_histogram(
     """As `edges_of_list`, with a block and an entry for each code that was counted. Clears the counter on its way."""
     first, last = int64(counter.bases[column]), int64(counter.bases[column + 1])
     shift, stride, pitch = cell_shift(context), stride_of(context), edges.shape[1]
-    count = 0
-    for base in range(first, last, 64):
-        mask = ~mask_at_most(load(counter.flags, base, 64), 0) if flagged else -1
-        if last - base < 64:
-            mask &= (1 << (last - base)) - 1
-        while mask:
-            tally = base + trailing_zeros(mask)
-            mask &= mask - 1
-            before = count * pitch if running else 0
-            lane, present = 0, False
-            while lane < stride:
-                cell = (tally << shift) + lane
-                counted = load(counter.histogram, cell, LANES)
-                store(edges, (count + 1) * pitch + lane, load(edges, before + lane, LANES) + counted)
-                store(counter.histogram, cell, zeros_like(counted))
-                present |= any_bit(counted)
-                lane += LANES
-            counter.flags[np.uint64(tally)] = 0
+    histogram, count = counter.histogram, 0
+    if flagged:
+        for base in range(first, last, 64):
+            mask = ~mask_at_most(load(counter.flags, base, 64), 0)
+            if last - base < 64:
+                mask &= (1 << (last - base)) - 1
+            while mask:
+                entries[np.uint64(count)] = (base - first + trailing_zeros(mask)) << 32
+                mask &= mask - 1
+                count += 1
+        for index in range(count):
+            counter.flags[np.uint64(first + rank_of(entries[index]))] = 0
+    else:
+        for tally in range(first, last):
+            counted = load(histogram, tally << shift, LANES)
+            for lane in range(LANES, stride, LANES):
+                counted = counted + load(histogram, (tally << shift) + lane, LANES)
             entries[np.uint64(count)] = (tally - first) << 32
-            count += present
+            count += any_bit(counted)
+    for lane in range(0, stride, LANES):  # apart from the listing, so that the sums stay in a register
+        total, origin = load(edges, lane, LANES), (first << shift) + lane
+        for index in range(count):
+            cell = origin + (rank_of(entries[index]) << shift)
+            counted = load(histogram, cell, LANES)
+            total = total + counted if running else counted
+            store(edges, (index + 1) * pitch + lane, total)
+            store(histogram, cell, zeros_like(counted))
     return count

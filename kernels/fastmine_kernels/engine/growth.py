@@ -2,47 +2,47 @@
 
 A node is a range of `Columns.rows`, and the same range of each sorted list. A split partitions those ranges in place.
 A `SubtreeBuffer` holds a stack of open nodes, and the finished ones in preorder. It may hold the roots of several
-trees, whose samples start a whole table's rows apart. The steps of a split are described in `steps.py`.
+trees, whose samples start a whole table's rows apart. The steps of a split are described in `steps.py`,
+and `team.py` says which thread takes them.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.engine.best_first import SplitHeap, choose_next, may_split
 from fastmine_kernels.engine.building import HEAVIEST
+from fastmine_kernels.engine.counting import Counter, count_codes
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
 from fastmine_kernels.engine.search.best import choose
-from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace
+from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, list_batch
 from fastmine_kernels.engine.search.monotonic import Constraints, bound_children, clip_value
 from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import partition, position_of, rank_of, route
-from fastmine_kernels.engine.steps import ALL_STEPS, CHOOSE, MARK, OPEN, PARTITION, ROUTE, SEARCH
+from fastmine_kernels.engine.steps import (
+    ALL_STEPS,
+    CHOOSE,
+    COUNT,
+    FINISH,
+    GATHER,
+    MARK,
+    OPEN,
+    PARTITION,
+    ROUTE,
+    SEARCH,
+    SUBTRACT,
+    TAKE,
+)
 from fastmine_kernels.engine.structure import LEAF
-from fastmine_kernels.engine.summary import summarise
-from fastmine_kernels.runtime.jit import inline, int64, kernel
+from fastmine_kernels.engine.subtraction import NO_SLOT, HistogramPool, KeptHistogram, free_slot, move_counts, new_slot
+from fastmine_kernels.engine.summary import gather, summarise_gathered
+from fastmine_kernels.engine.team import StepSizes, Team, leave_preorder, next_task
+from fastmine_kernels.runtime.inlining import never_inline
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw
 
-STATE = np.dtype(
-    [
-        ("budget", np.int64),  # the cells that may be searched before the kernel returns
-        ("n_open", np.int64),
-        ("n_nodes", np.int64),
-        ("n_branches", np.int64),
-        ("n_evaluated", np.int64),
-        # The rest describe the current node.
-        ("tree", np.int64),
-        ("start", np.int64),
-        ("rows", np.int64),
-        ("width", np.int64),  # of its tallies
-        ("weight", np.float64),
-        ("cost", np.float64),
-        ("margin", np.float64),  # costs this close are equal
-        ("needs_search", np.int64),
-        ("winner", np.int64),  # an index into `ColumnSplits.columns`, or -1
-        ("needs_partition", np.int64),  # a child will be searched, and so needs its lists
-    ]
-)
+_CELLS_PER_TURN = 1 << 14  # between a thread's looks at whether others are idle
 
 
 class GrowthLimits(NamedTuple):
@@ -73,12 +73,14 @@ class GrowthInputs(NamedTuple):
 
 
 class SubtreeBuffer(NamedTuple):
-    state: np.ndarray  # one STATE record
+    """One thread's open and finished nodes. Its STATE record says how many there are."""
+
     stack: np.ndarray  # of OPEN_NODE records
     nodes: np.ndarray  # of NODE records
     values: np.ndarray
     branches: np.ndarray  # twice the row or rank of each category in a split, plus its side
-    total: np.ndarray  # the tally of the current node
+    tops: np.ndarray  # the OPEN_NODE with which each chunk of consecutive nodes began,
+    chunk_starts: np.ndarray  # and its first node and branch
     sides: np.ndarray  # of the current split's categories, by rank
 
 
@@ -115,47 +117,94 @@ def _draw_columns(inputs: GrowthInputs, state: Any, columns: np.ndarray, first: 
 
 
 @inline
-def _open(
+def _take(inputs: GrowthInputs, pool: HistogramPool, subtree: SubtreeBuffer, state: Any) -> None:
+    """Takes the top node off the stack. It begins a new chunk, unless it follows the last node or is another root."""
+    state.n_open -= 1
+    top = subtree.stack[state.n_open]
+    if state.next_start < 0 or (top.start != state.next_start and top.depth > 0):
+        subtree.tops[state.n_chunks] = top
+        subtree.chunk_starts[state.n_chunks, 0] = state.n_nodes
+        subtree.chunk_starts[state.n_chunks, 1] = state.n_branches
+        state.n_chunks += 1
+    state.tree = np.uint64(top.start) // np.uint64(len(inputs.y)) if len(inputs.seeds) > 1 else 0
+    state.start, state.rows, state.depth = top.start, top.rows, top.depth
+    state.slot, state.counted_rows = NO_SLOT, 0
+    if top.rows >= pool.min_rows:
+        if top.depth == 0:
+            state.added, state.subtracted = new_slot(pool, top.start), NO_SLOT
+            state.counted_start, state.counted_rows = top.start, top.rows
+        at = top.start // pool.min_rows
+        state.slot, pool.slot_at[at] = pool.slot_at[at], NO_SLOT
+
+
+@inline
+def _gather(table: Columns, inputs: GrowthInputs, tree: int, start: int, stop: int) -> None:
+    gather(inputs.y, table.rows[start:stop], inputs.node_y[start:stop])
+    if len(inputs.node_weights):
+        gather(inputs.weights[tree], table.rows[start:stop], inputs.node_weights[start:stop])
+
+
+@helper
+def _count(
     table: Columns,
+    inputs: GrowthInputs,
+    pool: HistogramPool,
+    counter: Counter,
+    state: Any,
+    total: np.ndarray,
+    first: int,
+    last: int,
+    pause: int,
+) -> None:
+    """Counts some of the rows that `state` names, with all the classes, or uncentred."""
+    never_inline()
+    start, stop = state.counted_start + first, state.counted_start + last
+    _gather(table, inputs, state.tree, start, stop)
+    y, weights = inputs.node_y[start:stop], inputs.node_weights[start:stop]
+    zero, width = int64(0), len(total) - 1  # of the context, counting reads only the width and the targets
+    context = NodeContext(zero, width, total, zero, total[0], 0.0, 0.0, zero, 0.0, inputs.terms, y, weights)
+    size, rows = list_batch(table, inputs.order[state.tree], counter), table.rows[start:stop]
+    count_codes(context, table.codes, rows, size, counter, np.bool_(False), np.bool_(False))
+    move_counts(pool, counter, size, state.added, state.subtracted, pause)
+
+
+@inline
+def _open(
     inputs: GrowthInputs,
     limits: GrowthLimits,
     subtree: SubtreeBuffer,
+    state: Any,
+    total: np.ndarray,
+    value: np.ndarray,
     found: ColumnSplits,
-    workspace: SearchWorkspace,
+    class_indices: np.ndarray,
+    may_grow: bool,
 ) -> None:
-    """Takes the top node off the stack, and records it as a leaf."""
-    state = subtree.state[0]
-    state.n_open -= 1
-    top = subtree.stack[state.n_open]
-    tree = np.uint64(top.start) // np.uint64(len(inputs.y))
-    state.tree, state.start, state.rows = tree, top.start, top.rows
-    rows = table.rows[state.start : state.start + state.rows]
-    context = _context(inputs, limits, state, subtree.total)
-    for position in range(len(context.weights)):
-        context.weights[position] = inputs.weights[tree, rows[position]]
-    value = subtree.values[state.n_nodes]
-    state.width, state.weight = summarise(context, rows, inputs.y, value, workspace.class_indices)
-    state.cost = cut_cost(_context(inputs, limits, state, subtree.total), subtree.total)[0]
-    state.margin = margin_of(_context(inputs, limits, state, subtree.total))
+    """Records the current node as a leaf."""
+    context = _context(inputs, limits, state, total)
+    state.width, state.weight = summarise_gathered(context, value, class_indices)
+    state.cost = cut_cost(_context(inputs, limits, state, total), total)[0]
+    state.margin = margin_of(_context(inputs, limits, state, total))
 
     node = subtree.nodes[state.n_nodes]
     state.n_nodes += 1
     node.weight, node.cost = state.weight, state.cost
-    node.rows, node.depth = state.rows, top.depth
+    node.rows, node.depth = state.rows, state.depth
     node.column, node.missing_side = LEAF, HEAVIEST
     node.gain = node.below = node.above = node.n_branches = node.n_evaluated = 0
 
     state.winner = -1
-    state.needs_partition = False
+    state.needs_partition = state.counted_rows = 0
     state.needs_search = (
-        state.cost > max(state.margin, limits.min_gain - state.margin)
+        may_grow
+        and state.cost > max(state.margin, limits.min_gain - state.margin)
         and state.cost >= limits.min_impurity * state.weight
         and node.depth < limits.max_depth
         and state.rows >= limits.min_rows_to_split
     )
     if state.needs_search:
         for index in range(len(found.columns)):
-            found.columns[index] = inputs.order[tree, index]
+            found.columns[index] = inputs.order[state.tree, index]
         if limits.n_drawn < len(found.columns):
             _draw_columns(inputs, state, found.columns, 0, limits.n_drawn)
 
@@ -167,8 +216,7 @@ def _value_index(column: Any, rows: np.ndarray, entry: int) -> int:
 
 
 @inline
-def _record_split(table: Columns, subtree: SubtreeBuffer, found: ColumnSplits) -> None:
-    state = subtree.state[0]
+def _record_split(table: Columns, subtree: SubtreeBuffer, state: Any, found: ColumnSplits) -> None:
     node, split = subtree.nodes[state.n_nodes - 1], found.splits[state.winner]
     node.column = found.columns[state.winner]
     node.gain = state.cost - split.cost
@@ -192,20 +240,15 @@ def _record_split(table: Columns, subtree: SubtreeBuffer, found: ColumnSplits) -
 
 
 @inline
-def _mark(
-    table: Columns, inputs: GrowthInputs, subtree: SubtreeBuffer, found: ColumnSplits, first: int, last: int
-) -> None:
+def _mark(table: Columns, inputs: GrowthInputs, state: Any, found: ColumnSplits, first: int, last: int) -> None:
     """Writes to `destinations` the rank, in the winning column, of some of the node's rows or list entries."""
-    state = subtree.state[0]
     column = table.info[found.columns[state.winner]]
     start, stop, slot = state.start + first, state.start + last, np.uint32(column.slot)
     rows, ranks = table.rows[start:stop], inputs.destinations[start:stop]
     if column.coded:
-        for position in range(len(rows)):
-            ranks[position] = table.codes[rows[position], slot]
+        gather(table.codes[:, slot], rows, ranks)
     elif column.by_row:
-        for position in range(len(rows)):
-            ranks[position] = table.lists[slot, rows[position]]
+        gather(table.ranks[slot], rows, ranks)
     else:
         entries, ranks = table.lists[slot][start:stop], inputs.destinations[state.start :]
         for index in range(len(entries)):
@@ -218,12 +261,12 @@ def _route(
     inputs: GrowthInputs,
     limits: GrowthLimits,
     subtree: SubtreeBuffer,
+    state: Any,
     found: ColumnSplits,
     spare: np.ndarray,
     constraints: Constraints | None,
 ) -> None:
     """Partitions the marked rows, turns the marks into destinations, and pushes the children."""
-    state = subtree.state[0]
     column, split = table.info[found.columns[state.winner]], found.splits[state.winner]
     start, stop = state.start, state.start + state.rows
     rows, marks = table.rows[start:stop], inputs.destinations[start:stop]
@@ -239,7 +282,7 @@ def _route(
     n_left = len(rows) - n_right
     bound_children(constraints, found.columns[state.winner], start, rows, n_left, inputs.y, inputs.weights[state.tree])
 
-    depth = subtree.nodes[state.n_nodes - 1].depth + 1
+    depth = state.depth + 1
     right, left = subtree.stack[state.n_open], subtree.stack[state.n_open + 1]  # the left one on top
     left.start, left.rows, left.depth = start, n_left, depth
     right.start, right.rows, right.depth = start + n_left, n_right, depth
@@ -247,87 +290,144 @@ def _route(
     state.needs_partition = depth < limits.max_depth and max(n_left, n_right) >= limits.min_rows_to_split
 
 
+@inline
+def _hand_down(pool: HistogramPool, subtree: SubtreeBuffer, state: Any) -> None:
+    """Gives the kept histogram to the larger child, and has the smaller one counted."""
+    smaller, larger = subtree.stack[state.n_open - 1], subtree.stack[state.n_open - 2]
+    if smaller.rows > larger.rows:
+        smaller, larger = larger, smaller
+    if larger.rows >= pool.min_rows:
+        pool.slot_at[larger.start // pool.min_rows] = state.subtracted = state.slot
+        state.added = new_slot(pool, smaller.start) if smaller.rows >= pool.min_rows else NO_SLOT
+        state.counted_start, state.counted_rows, state.slot = smaller.start, smaller.rows, NO_SLOT
+
+
+@inline
+def _finish(pool: HistogramPool, subtree: SubtreeBuffer, state: Any, value: np.ndarray) -> None:
+    free_slot(pool, state.slot)
+    recorded = subtree.values[state.n_nodes - 1]
+    for output in range(len(value)):
+        recorded[output] = value[output]
+    n_leaf_rows = state.rows if state.winner < 0 else 0
+    state.n_leaf_rows += n_leaf_rows
+    state.next_start = state.start + n_leaf_rows
+    has_no_branches = state.n_branches + len(subtree.sides) > len(subtree.branches)
+    state.is_full = state.n_nodes == len(subtree.nodes) or has_no_branches
+
+
+@inline
+def _column_splits(every: ColumnSplits, thread: int, n_columns: int) -> ColumnSplits:
+    columns, splits = every.columns[thread][:n_columns], every.splits[thread]
+    return ColumnSplits(columns, splits, every.levels[thread], every.goes_right[thread], every.constant_until[thread])
+
+
 @kernel(unrolls=False)
 def grow(
     table: Columns,
     inputs: GrowthInputs,
     limits: GrowthLimits,
+    pool: HistogramPool,
+    splits: SplitHeap,
+    team: Team,
+    thread: int,
     subtree: SubtreeBuffer,
-    found: ColumnSplits,
     workspace: SearchWorkspace,
     spare_rows: np.ndarray,
     spare_entries: np.ndarray,
     search: int | None,
     categories: CategoryOrders | None,
     constraints: Constraints | None,
-    steps: int,
-    first: int,
-    last: int,
+    budget: int,
 ) -> None:
-    """Takes one step or, with `ALL_STEPS`, grows the subtree until it is finished, full or past its budget of cells.
+    """Takes tasks until `next_task` has none, or they have searched more than a `budget` of cells.
 
-    `PARTITION` covers the lists from `first` to `last`. Alone, `SEARCH` covers those drawn columns, `MARK` those rows.
     `search` is None for the default search, `categories` if no column is nominal, and `constraints` if none is
     monotonic. Less is then compiled.
     """
-    state, work = subtree.state[0], 0
-    while True:
-        if steps & OPEN:
-            _open(table, inputs, limits, subtree, found, workspace)
-            clip_value(constraints, state.start, subtree.values[state.n_nodes - 1])
-        if steps & (SEARCH | CHOOSE) and state.needs_search:
-            context = _context(inputs, limits, state, subtree.total)
-            group_size = limits.group_size if state.rows >= limits.large_rows else len(found.columns)
-            exact_below = context.cost * (1 - limits.exact_above) if limits.exact_above < 1 else -np.inf
-            if steps == SEARCH:
-                low, high = first, last
-            elif steps == CHOOSE:  # the drawn columns have been searched
-                low = high = limits.n_drawn
-            else:
-                low, high = 0, limits.n_drawn
-            winner = -1
-            while True:
-                search_columns(
-                    context,
-                    table,
-                    state.start,
-                    found,
-                    low,
-                    high,
-                    group_size,
-                    exact_below,
-                    workspace,
-                    search,
-                    categories,
-                    state.tree,
-                    subtree.values[state.n_nodes - 1],
-                    constraints,
-                )
-                if steps == SEARCH:
-                    return
-                winner = choose(context, found.splits[:high])
-                if winner >= 0 or high == len(found.columns):
-                    break
-                low, high = high, high + 1  # none of them can split the node, so draw one more
-                _draw_columns(inputs, state, found.columns, low, high)
-            n_evaluated = 0
-            for index in range(high):
-                n_evaluated += found.splits[index].n_evaluated
-            state.n_evaluated += n_evaluated
-            subtree.nodes[state.n_nodes - 1].n_evaluated = n_evaluated
-            if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= limits.min_gain:
-                state.winner = winner
-                _record_split(table, subtree, found)
-            work += state.rows * (high + last - first) + 8 * len(found.columns)
-        if steps & MARK and state.winner >= 0:
-            _mark(table, inputs, subtree, found, first, last if steps == MARK else state.rows)
-        if steps & ROUTE and state.winner >= 0:
-            _route(table, inputs, limits, subtree, found, spare_rows, constraints)
-        if steps & PARTITION and state.needs_partition:
-            start, stop = state.start, state.start + state.rows
-            for slot in range(first, last):
-                partition(table.lists[slot][start:stop], inputs.destinations[start:stop], spare_entries)
-
-        is_full = state.n_nodes == len(subtree.nodes) or state.n_branches + len(subtree.sides) > len(subtree.branches)
-        if steps != ALL_STEPS or state.n_open == 0 or is_full or work > state.budget:
+    n_lists, n_columns, n_outputs = len(table.lists), inputs.order.shape[1], subtree.values.shape[1]
+    sizes = StepSizes(n_lists, limits.n_drawn, limits.group_size, limits.large_rows, pool.min_rows)
+    counter, work = workspace.reader.counter, 0
+    while work <= budget:
+        owner, steps, first, last = next_task(team, sizes, thread, subtree.stack)
+        if not steps:
             return
+        state, found = team.states[owner], _column_splits(team.found, owner, n_columns)
+        total, value = team.totals[owner][: len(workspace.class_indices) + 1], team.values[owner][:n_outputs]
+        turn_ends = work + _CELLS_PER_TURN
+        while True:
+            if steps & TAKE:
+                _take(inputs, pool, subtree, state)
+            start, stop = state.start, state.start + state.rows
+            if steps & COUNT and state.counted_rows:
+                _count(table, inputs, pool, counter, state, total, first, last or state.counted_rows, team.pause)
+            if steps & GATHER:
+                _gather(table, inputs, state.tree, start + first, start + (last or state.rows))
+            if steps & OPEN:
+                _open(inputs, limits, subtree, state, total, value, found, workspace.class_indices, may_split(splits))
+                clip_value(constraints, start, value)
+            if steps & (SEARCH | CHOOSE) and state.needs_search:
+                context = _context(inputs, limits, state, total)
+                group_size = limits.group_size if state.rows >= limits.large_rows else n_columns
+                exact_below = context.cost * (1 - limits.exact_above) if limits.exact_above < 1 else -np.inf
+                items = pool.histograms[0][:0] if state.slot == NO_SLOT else pool.histograms[state.slot]
+                kept = KeptHistogram(items, pool.first_tallies, pool.shift, np.float64(inputs.y[table.rows[start]]))
+                low, high = limits.n_drawn if steps == CHOOSE else first, last or limits.n_drawn
+                winner = -1
+                while True:
+                    search_columns(
+                        context,
+                        table,
+                        start,
+                        found,
+                        low,
+                        high,
+                        group_size,
+                        exact_below,
+                        workspace,
+                        search,
+                        categories,
+                        state.tree,
+                        value,
+                        constraints,
+                        kept,
+                    )
+                    work += state.rows * (high - low)
+                    if steps == SEARCH:
+                        break
+                    winner = choose(context, found.splits[:high])
+                    if winner >= 0 or high == n_columns:
+                        break
+                    low, high = high, high + 1  # none of them can split the node, so draw one more
+                    _draw_columns(inputs, state, found.columns, low, high)
+                if steps & CHOOSE:
+                    n_evaluated = 0
+                    for index in range(high):
+                        n_evaluated += found.splits[index].n_evaluated
+                    state.n_evaluated += n_evaluated
+                    subtree.nodes[state.n_nodes - 1].n_evaluated = n_evaluated
+                    if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= limits.min_gain:
+                        state.winner = winner
+                        _record_split(table, subtree, state, found)
+                    work += 8 * n_columns
+            if steps & MARK and state.winner >= 0:
+                _mark(table, inputs, state, found, first, last or state.rows)
+            if steps & ROUTE and state.winner >= 0:
+                _route(table, inputs, limits, subtree, state, found, spare_rows, constraints)
+                if state.slot != NO_SLOT and state.needs_partition:
+                    _hand_down(pool, subtree, state)
+            if steps & PARTITION and state.needs_partition:
+                for slot in range(first, last or n_lists):
+                    partition(table.lists[slot][start:stop], inputs.destinations[start:stop], spare_entries)
+                    work += state.rows
+            if steps & SUBTRACT and state.counted_rows:
+                _count(table, inputs, pool, counter, state, total, first, last or state.counted_rows, team.pause)
+            if steps & FINISH:
+                _finish(pool, subtree, state, value)
+                if len(splits.heap):
+                    choose_next(splits, state, subtree.stack, subtree.nodes[state.n_nodes - 1].gain)
+                    leave_preorder(state, found.constant_until)
+            work += 1 + last - first
+            if steps != ALL_STEPS or state.n_open == 0 or state.is_full or work > turn_ends:
+                break
+            if subtree.stack[state.n_open - 1].rows >= team.shared_rows:
+                break

@@ -1,4 +1,4 @@
-"""Sorted lists, the kernels that build and partition them, and binary search.
+"""Sorted lists, the kernels that partition them, and binary search.
 
 A sorted list has one int64 entry per row: the rank of the row's value among the column's distinct values in the high
 half, and the row's position in its node in the low half. Missing values rank last. Since only ranks remain, nothing
@@ -7,18 +7,13 @@ children's lists are sorted too (as in SPRINT: Shafer, Agrawal and Mehta, 1996).
 """
 
 import numpy as np
-from numba.core import types
 
 from fastmine_kernels.runtime.intrinsics import float_bits, load, mask_at_most, popcount, store, store_chosen
-from fastmine_kernels.runtime.jit import helper, inline, int64, kernel, writes
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = 0xFFFFFFFF
 _TILE = 256
-DIGIT_BITS = 11
-_FEW_ENTRIES = 32  # are sorted by counting the smaller ones
-_KEY_BITS = 61  # with bit 61 set above them, keys are ordinary floats, which NumPy sorts fastest
-_MAX_SHIFTS = 64  # in the insertion sort of values that share a key's prefix
 # For each way that eight rows can go: ones for those that go right, and how many went the same way before each.
 _BITS = np.arange(256)[:, None] >> np.arange(8) & 1
 _SIDES = (-_BITS).astype(np.uint32)
@@ -67,70 +62,6 @@ def ordinal(value: float) -> np.uint64:
     """An integer that orders as the value does."""
     bits = float_bits(value + 0.0)  # -0.0 becomes 0.0
     return np.uint64(bits ^ ((bits >> 63) | (-1 << 63)))
-
-
-@kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64)
-def pack_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int) -> bool:
-    """Packs each value's leading bits with its row, as a plain sort is thrice as fast as an argsort.
-
-    Returns whether every value is finite or missing.
-    """
-    missing = (1 << (_KEY_BITS - row_bits)) - 1
-    for column in range(len(columns)):
-        values, packed = columns[column], keys[column]
-        low, high = np.inf, -np.inf
-        for value in values:
-            low = value if value < low else low
-            high = value if value > high else high
-        if low == -np.inf or high == np.inf:
-            return False
-        origin, shift = ordinal(low), np.uint64(0)
-        while (ordinal(high) - origin) >> shift >= np.uint64(missing):
-            shift += np.uint64(1)
-        for row in range(len(values)):
-            prefix = int64((ordinal(values[row]) - origin) >> shift) if values[row] == values[row] else missing
-            packed[row] = (1 << _KEY_BITS) | (prefix << row_bits) | row
-    return True
-
-
-@kernel(writes(np.float64, 2), writes(np.int64, 2), types.int64, writes(np.int64))
-def rank_keys(columns: np.ndarray, keys: np.ndarray, row_bits: int, n_levels: np.ndarray) -> None:
-    """Turns sorted keys into entries, consulting the values only where prefixes are equal.
-
-    Sets each column's number of distinct values, or -1 if the prefixes left too much of its sorting undone.
-    """
-    row_mask = (1 << row_bits) - 1
-    for column in range(len(columns)):
-        values, packed = columns[column], keys[column]
-        rank = start = 0
-        while start < len(packed):
-            stop = start + 1
-            while stop < len(packed) and packed[stop] >> row_bits == packed[start] >> row_bits:
-                key, to = packed[stop], stop
-                while to > start and values[packed[to - 1] & row_mask] > values[key & row_mask]:
-                    packed[to] = packed[to - 1]
-                    to -= 1
-                packed[to] = key
-                if stop - to > _MAX_SHIFTS:
-                    break
-                stop += 1
-            if stop < len(packed) and packed[stop] >> row_bits == packed[start] >> row_bits:
-                rank = -1
-                break
-            row = packed[start] & row_mask
-            packed[start] = rank << 32 | row
-            for index in range(start + 1, stop):
-                previous, row = values[row], packed[index] & row_mask
-                rank += (values[row] != previous) & (previous == previous)
-                packed[index] = rank << 32 | row
-            rank += 1
-            start = stop
-        if rank <= 0:
-            n_levels[column] = -1
-        elif np.isnan(values[packed[-1] & row_mask]):
-            n_levels[column] = rank - 1
-        else:
-            n_levels[column] = rank
 
 
 @inline
@@ -203,44 +134,6 @@ def partition_k_way(items: np.ndarray, children: np.ndarray, ends: np.ndarray, s
         own = np.uint64(children[position])
         items[np.uint64(ends[own])] = spare[position]
         ends[own] += 1
-
-
-@helper
-def list_of_rows(ranks: np.ndarray, rows: np.ndarray, highest: int, buffers: np.ndarray) -> None:
-    """Leaves the sorted list of some rows in the first of three `buffers`, from each row's rank. A radix sort."""
-    n_bits = most_bits = 1
-    while highest >> n_bits:
-        n_bits += 1
-    while most_bits < DIGIT_BITS and 1 << most_bits < len(rows):
-        most_bits += 1
-    n_passes = -(-n_bits // most_bits) if len(rows) > _FEW_ENTRIES else 1
-    entries, moved, places = buffers[n_passes & 1], buffers[1 - (n_passes & 1)], buffers[2]
-    for position in range(len(rows)):
-        entries[position] = ranks[rows[position]] << 32 | position
-    if len(rows) <= _FEW_ENTRIES:
-        for index in range(len(rows)):
-            n_smaller = 0
-            for other in range(len(rows)):
-                n_smaller += entries[other] < entries[index]
-            moved[np.uint64(n_smaller)] = entries[index]
-        return
-    digit_bits = -(-n_bits // n_passes)
-    mask = (1 << digit_bits) - 1
-    for shift in range(32, 32 + n_passes * digit_bits, digit_bits):
-        for digit in range(mask + 1):
-            places[digit] = 0
-        for index in range(len(rows)):
-            places[np.uint64(entries[index] >> shift & mask)] += 1
-        before = 0
-        for digit in range(mask + 1):
-            size = places[digit]
-            places[digit] = before
-            before += size
-        for index in range(len(rows)):
-            own = np.uint64(entries[index] >> shift & mask)
-            moved[np.uint64(places[own])] = entries[index]
-            places[own] += 1
-        entries, moved = moved, entries
 
 
 @inline

@@ -9,10 +9,16 @@ import numpy as np
 
 OPEN_NODE = np.dtype([("start", np.int64), ("rows", np.int64), ("depth", np.int64)])
 
-OPEN = 1  # total the node's targets, and record it as a leaf
-SEARCH = 2  # find the best split of each column
-CHOOSE = 4  # record the best of those
-MARK = 8  # look up each row's value in the winning column
-ROUTE = 16  # partition the rows among the children, and push those on the stack
-PARTITION = 32  # partition each sorted list in the same way
-ALL_STEPS = OPEN | SEARCH | CHOOSE | MARK | ROUTE | PARTITION
+# In the order in which they are taken. Those marked * are only for binary trees, which a team grows: see `team.py`.
+TAKE = 1  # * take the node off the stack
+COUNT = 2  # * count a root's rows into a histogram that is kept
+GATHER = 4  # * copy the rows' targets and weights side by side
+OPEN = 8  # total the node's targets, and record it as a leaf
+SEARCH = 16  # find the best split of each column
+CHOOSE = 32  # record the best of those
+MARK = 64  # * look up each row's value in the winning column
+ROUTE = 128  # partition the rows among the children, and push those on the stack
+PARTITION = 256  # partition each sorted list in the same way
+SUBTRACT = 512  # * count the smaller child, and take it from the kept histogram
+FINISH = 1024  # * free that histogram, unless a child has inherited it
+ALL_STEPS = 2 * FINISH - 1

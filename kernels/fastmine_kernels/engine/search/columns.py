@@ -3,12 +3,14 @@
 A column reaches the search as sorted entries (see `sorting.py`), by one of four routes:
 
 - *listed*: its sorted list is partitioned at every split, so the node's entries are a slice of it.
-- *by row*: only each row's rank is kept, and the node sorts its own rows. That suits a node that draws few columns.
+- *by row*: only each row's rank is kept, and the node sorts its own rows (see `bucketing.py`). That suits a node that
+  draws few columns. Only CART's search takes this route.
 - *coded*: it has few distinct values. A batch of such columns is counted into histograms in one pass over the rows,
   and there is one entry, already tallied, for each value.
 - *coded, in a tiny node*: a histogram would be mostly empty, so the batch is sorted instead.
 
-For each column in turn, a search calls `count_batch_if_due`, then `read_column` and `tally_blocks`, or `skip_column`.
+For each column in turn, a search calls `start_batch_if_due` and perhaps `count_batch`, then `read_column` and
+`tally_blocks`, or `skip_column`.
 """
 
 import math
@@ -16,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.engine.bucketing import MAX_BUCKETS
 from fastmine_kernels.engine.counting import (
     BATCH,
     TINY_NODE,
@@ -29,16 +32,17 @@ from fastmine_kernels.engine.counting import (
 from fastmine_kernels.engine.criteria import NodeContext
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.engine.search.subsets import SubsetWorkspace, new_subset_workspace
-from fastmine_kernels.engine.sorting import DIGIT_BITS, list_of_rows, rank_of
+from fastmine_kernels.engine.sorting import rank_of
 from fastmine_kernels.runtime.intrinsics import LANES
 from fastmine_kernels.runtime.jit import inline
+from fastmine_kernels.runtime.signals import LINE
 
 COLUMN = np.dtype(
     [
         ("coded", np.bool_),  # kept as codes, or else as a sorted list
         ("nominal", np.bool_),
-        ("by_row", np.bool_),  # its list is only each row's rank, and is sorted when a node draws the column
-        ("slot", np.int32),  # in `codes` or in `lists`
+        ("by_row", np.bool_),  # it has only each row's rank, and is sorted when a node draws it
+        ("slot", np.int32),  # in `codes`, `lists` or `ranks`
         ("missing_rank", np.int32),  # the number of distinct values
         ("first_level", np.int64),  # of a nominal column, in `ColumnSplits.levels`
     ],
@@ -64,6 +68,7 @@ class Columns(NamedTuple):
     codes: np.ndarray  # (all the table's rows, coded columns) of ranks
     rows: np.ndarray
     category_indices: np.ndarray  # by a nominal column's `first_level` plus rank: the index in `CategoryOrders`
+    ranks: np.ndarray  # (columns kept by row, all the table's rows)
 
 
 class ColumnSplits(NamedTuple):
@@ -102,15 +107,16 @@ class SearchWorkspace(NamedTuple):
     class_indices: np.ndarray  # for `summarise`
 
 
-def new_column_splits(info: np.ndarray, n_columns: int) -> ColumnSplits:
+def new_column_splits(info: np.ndarray, n_columns: int, n_threads: int) -> ColumnSplits:
+    """With a row for each thread, and padding between the rows."""
     last = info[-1]
     n_levels = int(last["first_level"]) + (int(last["missing_rank"]) if last["nominal"] else 0) + 1
     return ColumnSplits(
-        columns=np.arange(n_columns),
-        splits=np.zeros(n_columns, SPLIT),
-        levels=np.empty(n_levels, np.int64),
-        goes_right=np.empty(n_levels, np.uint8),
-        constant_until=np.zeros(len(info), np.int64),
+        columns=np.empty((n_threads, n_columns + LINE), np.int64),
+        splits=np.zeros((n_threads, n_columns + 2), SPLIT),
+        levels=np.empty((n_threads, n_levels + LINE), np.int64),
+        goes_right=np.empty((n_threads, n_levels + 8 * LINE), np.uint8),
+        constant_until=np.zeros((n_threads, len(info) + LINE), np.int64),
     )
 
 
@@ -123,7 +129,7 @@ def new_search_workspace(table: Columns, width: int, dtype: type, shrinks: bool 
     n_blocks = max(4 * math.isqrt(n_rows) + 520, sizes[info["coded"] | info["nominal"]].max(initial=0))
     n_edges = min(int(n_blocks), n_rows) + TINY_NODE
     n_levels = int(sizes[info["nominal"]].max(initial=0))
-    n_sorted = max(n_rows, 1 << DIGIT_BITS) if info["by_row"].any() else 0
+    n_sorted = max(n_rows, MAX_BUCKETS) if info["by_row"].any() else 0
     batch_size = min(table.codes.shape[1], BATCH)
     has_short_histograms = dtype is np.int32 and n_batch_tallies * stride <= _SHORT_HISTOGRAM * batch_size
     reader = ColumnReader(
@@ -154,27 +160,36 @@ def start_node(batch: Any) -> None:
 
 
 @inline
-def count_batch_if_due(
-    context: NodeContext, table: Columns, start: int, columns: np.ndarray, reader: ColumnReader
-) -> bool:
-    """Counts the next coded ones among `columns`, if the first is coded and has not been counted. Says if it did."""
-    batch, counter = reader.batch[0], reader.counter
-    if not table.info[columns[0]].coded or batch.n_read < batch.n_columns:
-        return False
+def list_batch(table: Columns, columns: np.ndarray, counter: Counter) -> int:
+    """Sets the counter to the first coded ones among `columns`. Returns their number."""
     size = 0
     for number in columns:
         column = table.info[number]
         if column.coded:
-            counter.slots[size] = column.slot
+            counter.columns[size], counter.slots[size] = number, column.slot
             counter.bases[size + 1] = counter.bases[size] + column.missing_rank + 1
             size += 1
             if size == BATCH:
                 break
-    is_sparse = context.rows * size < 2 * counter.bases[size]
-    batch.n_columns, batch.n_read, batch.is_sparse = size, 0, is_sparse
-    rows = table.rows[start : start + context.rows]
-    count_codes(context, table.codes, rows, size, counter, is_sparse, context.rows <= reader.tiny_rows)
+    return size
+
+
+@inline
+def start_batch_if_due(table: Columns, columns: np.ndarray, reader: ColumnReader) -> bool:
+    """Lists the next coded ones among `columns`, if the first is coded and has not been counted. Says if it did."""
+    batch = reader.batch[0]
+    if not table.info[columns[0]].coded or batch.n_read < batch.n_columns:
+        return False
+    batch.n_columns, batch.n_read, batch.is_sparse = list_batch(table, columns, reader.counter), 0, False
     return True
+
+
+@inline
+def count_batch(context: NodeContext, table: Columns, start: int, reader: ColumnReader) -> None:
+    batch, counter = reader.batch[0], reader.counter
+    size, rows = batch.n_columns, table.rows[start : start + context.rows]
+    batch.is_sparse = is_sparse = context.rows * size < 2 * counter.bases[size]
+    count_codes(context, table.codes, rows, size, counter, is_sparse, context.rows <= reader.tiny_rows)
 
 
 @inline
@@ -192,10 +207,6 @@ def read_column(
     context: NodeContext, table: Columns, start: int, column: Any, reader: ColumnReader
 ) -> tuple[np.ndarray, bool]:
     """The node's sorted entries, and whether they are a histogram's, with one for each value and not for each row."""
-    if column.by_row:
-        rows = table.rows[start : start + context.rows]
-        list_of_rows(table.lists[column.slot], rows, column.missing_rank, reader.sort_buffers)
-        return reader.sort_buffers[0][: context.rows], False
     if not column.coded:
         return table.lists[column.slot][start : start + context.rows], False
 
@@ -214,7 +225,13 @@ def read_column(
 
 @inline
 def tally_blocks(
-    context: NodeContext, column: Any, entries: np.ndarray, is_histogram: bool, block_rows: int, reader: ColumnReader
+    context: NodeContext,
+    column: Any,
+    entries: np.ndarray,
+    is_histogram: bool,
+    block_rows: int,
+    reader: ColumnReader,
+    unsorted_bits: int = 0,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The offsets at which a column's blocks start and the last ends, and the tallies at those edges.
 
@@ -225,7 +242,14 @@ def tally_blocks(
         return reader.unit_offsets[: len(entries) + 1], reader.edges[: len(entries) + 1]
     size = 1 if column.nominal else block_rows
     n_blocks = edges_of_list(
-        context, entries, column.missing_rank, size, not column.nominal, reader.edges, reader.list_offsets
+        context,
+        entries,
+        column.missing_rank,
+        size,
+        not column.nominal,
+        reader.edges,
+        reader.list_offsets,
+        unsorted_bits,
     )
     return reader.list_offsets[: n_blocks + 1], reader.edges[: n_blocks + 1]
 

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from fastmine_kernels.engine.bucketing import extremes, sort_entries
 from fastmine_kernels.engine.counting import clear_tally, copy_tally, stride_of
 from fastmine_kernels.engine.criteria import NodeContext, lower_bound, per_tally
 from fastmine_kernels.engine.search.best import consider, note_neighbours
 from fastmine_kernels.engine.search.scans import scan
-from fastmine_kernels.engine.sorting import rank_of
+from fastmine_kernels.engine.sorting import count_at_most, rank_of
 from fastmine_kernels.runtime.jit import inline
 
 
@@ -29,6 +30,16 @@ _few_cuts = per_tally(_few_class_cuts, _few_class_cuts, _few_numeric_cuts)
 
 
 @inline
+def _note_unsorted_neighbours(best: Any, entries: np.ndarray, offsets: np.ndarray) -> None:
+    """A cut at an edge may lie beside blocks that were never sorted."""
+    at = best.place >> 1
+    edge = count_at_most(offsets, at) - 1
+    if offsets[edge] == at:
+        best.below = extremes(entries[offsets[edge - 1] : at])[1]
+        best.above = extremes(entries[at : offsets[edge + 1]])[0]
+
+
+@inline
 def search_cuts(
     context: NodeContext,
     best: Any,
@@ -37,8 +48,15 @@ def search_cuts(
     offsets: np.ndarray,
     queue: np.ndarray,
     left: np.ndarray,
+    sort_buffers: np.ndarray | None = None,
 ) -> None:
-    """If `best.has_missing`, the last block is the missing values, which are tried on the right and then the left."""
+    """If `best.has_missing`, the last block is the missing values, which are tried on the right and then the left.
+
+    If there are `sort_buffers`, and they are not empty, the entries within each block are yet to be sorted.
+    """
+    is_sorted = True
+    if sort_buffers is not None:
+        is_sorted = len(sort_buffers) == 0
     n_known = len(offsets) - 1 - best.has_missing
     if best.has_missing:
         consider(context, best, edges[n_known], 2 * offsets[n_known])
@@ -55,13 +73,15 @@ def search_cuts(
             low, high = queue[head, 0], queue[head, 1]
             head += 1
             start, stop = offsets[low], offsets[high]
-            if rank_of(entries[start]) == rank_of(entries[stop - 1]):
+            if is_sorted and rank_of(entries[start]) == rank_of(entries[stop - 1]):
                 continue
             has_few_cuts = stop - start <= _few_cuts(context)
             limit = best.limit + context.margin
             if n_known > 1 and not has_few_cuts and lower_bound(context, edges[low], edges[high], limit) > limit:
                 continue
             if high - low == 1:
+                if sort_buffers is not None and not is_sorted:
+                    sort_entries(entries[start:stop], sort_buffers)
                 copy_tally(context, left, edges[low])
                 scan(context, best, entries[start:stop], 2 * start + missing_left, left)
                 continue
@@ -76,3 +96,5 @@ def search_cuts(
                 consider(context, best, edges[edge], 2 * offsets[edge] + missing_left)
     clear_tally(context, edges[0])
     note_neighbours(best, entries)
+    if sort_buffers is not None and not is_sorted and best.score < np.inf:
+        _note_unsorted_neighbours(best, entries, offsets)

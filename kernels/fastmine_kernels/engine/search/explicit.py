@@ -200,6 +200,7 @@ def search_columns_explicitly(
     tree: int,
     class_shares: np.ndarray,
     constraints: None,
+    kept: Any,
 ) -> None:
     """As `node.search_columns`, for a table whose columns are all listed. Kernels call it by that name."""
     stop, reader, left = start + context.rows, workspace.reader, workspace.left

@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
+from fastmine_kernels.engine.bucketing import list_of_rows
 from fastmine_kernels.engine.criteria import GAIN_RATIO, NodeContext
 from fastmine_kernels.engine.search.best import start_search
 from fastmine_kernels.engine.search.columns import (
     Columns,
     ColumnSplits,
     SearchWorkspace,
-    count_batch_if_due,
+    count_batch,
     is_constant,
     read_column,
     skip_column,
+    start_batch_if_due,
     start_node,
     tally_blocks,
 )
@@ -32,6 +34,7 @@ from fastmine_kernels.engine.search.scans import is_two_class_gini
 from fastmine_kernels.engine.search.screen import screen_columns, screen_helps
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import rank_of
+from fastmine_kernels.engine.subtraction import KeptHistogram, copy_batch
 from fastmine_kernels.runtime.jit import by_type, inline, int64
 
 _MIN_BLOCK_ROWS = 32
@@ -61,6 +64,7 @@ def _search_columns(
     tree: int,
     class_shares: np.ndarray,
     constraints: Constraints | None,
+    kept: KeptHistogram,
 ) -> None:
     """Fills in `found.splits` for `found.columns[first:last]`, in the node whose rows begin at `start`.
 
@@ -88,7 +92,11 @@ def _search_columns(
         if cannot_win and skip_column(column, batch, is_tiny):
             continue
         remaining = found.columns[turn:last]
-        is_new_batch = count_batch_if_due(context, table, start, remaining, reader)
+        is_new_batch = start_batch_if_due(table, remaining, reader)
+        if is_new_batch and len(kept.items):
+            copy_batch(context, kept, reader.counter, batch.n_columns, class_shares)
+        elif is_new_batch:
+            count_batch(context, table, start, reader)
 
         # In a tiny node, find the least costs of many columns at once, and pass over those that cannot win.
         if is_screened and not column.by_row:
@@ -104,7 +112,14 @@ def _search_columns(
             if floors[0] > min(limit, screened_cost + 2 * context.margin) and skip_column(column, batch, is_tiny):
                 continue
 
-        entries, is_histogram = read_column(context, table, start, column, reader)
+        unsorted_bits = int64(0)
+        if column.by_row:
+            rows = table.rows[start : start + context.rows]
+            sorts_from = 0 if column.nominal or has_constraints(constraints) else column.missing_rank
+            unsorted_bits = list_of_rows(table.ranks[column.slot], rows, sorts_from, reader.sort_buffers)
+            entries, is_histogram = reader.sort_buffers[0][: context.rows], False
+        else:
+            entries, is_histogram = read_column(context, table, start, column, reader)
         if is_constant(entries):
             found.constant_until[number] = start + context.rows
             continue
@@ -112,8 +127,9 @@ def _search_columns(
             continue
         best.has_missing = rank_of(entries[-1]) == column.missing_rank
 
-        if is_histogram or column.nominal or best.has_missing or block_rows < context.rows:
-            offsets, edges = tally_blocks(context, column, entries, is_histogram, block_rows, reader)
+        size = _MIN_BLOCK_ROWS if unsorted_bits and block_rows == context.rows else block_rows
+        if is_histogram or column.nominal or best.has_missing or size < context.rows:
+            offsets, edges = tally_blocks(context, column, entries, is_histogram, size, reader, unsorted_bits)
         else:  # a single block is scanned whole, and needs no tally
             offsets, edges = reader.list_offsets[:2], reader.edges[:2]
             offsets[1] = context.rows
@@ -124,12 +140,13 @@ def _search_columns(
                 context, table, start, found, turn, entries, offsets, tallies, subsets, orders, tree, class_shares
             )
         elif not search_monotonic_cuts(constraints, number, start, context, best, entries, edges, offsets, left):
-            search_cuts(context, best, entries, edges, offsets, workspace.block_queue, left)
+            sort_buffers = reader.sort_buffers[: 3 if unsorted_bits else 0]
+            search_cuts(context, best, entries, edges, offsets, workspace.block_queue, left, sort_buffers)
         limit = max(least_limit, min(limit, best.score - context.margin))  # a later column must win outright
 
 
 def _choose_search(*argument_types: Any) -> Any:
-    *_, search, _orders, _tree, _class_shares, _constraints = argument_types
+    *_, search, _orders, _tree, _class_shares, _constraints, _kept = argument_types
     return _search_columns if search == types.none else search_columns_explicitly
 
 

@@ -16,9 +16,10 @@ from fastmine_kernels.engine.search.best import consider, start_search
 from fastmine_kernels.engine.search.columns import (
     Columns,
     SearchWorkspace,
-    count_batch_if_due,
+    count_batch,
     is_constant,
     read_column,
+    start_batch_if_due,
     start_node,
     tally_blocks,
 )
@@ -233,7 +234,8 @@ def test_columns(
         number = columns[turn]
         column, test = table.info[number], tests[number]
         test.gain = np.nan
-        count_batch_if_due(context, table, start, columns[turn:], reader)
+        if start_batch_if_due(table, columns[turn:], reader):
+            count_batch(context, table, start, reader)
         exact_entries, is_histogram = read_column(context, table, start, column, reader)
         entries = exact_entries
         if rules.crowded[number] and not is_histogram:
