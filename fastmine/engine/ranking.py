@@ -49,7 +49,7 @@ def _sort_in_parts(lists: np.ndarray, n_values: np.ndarray, n_threads: int) -> b
 
     threads.run(fill, parts, n_threads)
     threads.run(rank, parts, n_threads)
-    n_ranks = spans[:, :, 2].cumsum(axis=0)
-    threads.run(lambda part: kernels.raise_ranks(lists, spans[part], n_ranks[part - 1]), parts[1:], n_threads)
-    n_values[:] = n_ranks[-1] - (totals[:, -1] > 0)
+    n_before = spans[:, :, 2].cumsum(axis=0) - spans[:, :, 2]
+    threads.run(lambda part: kernels.raise_ranks(lists, spans[part], n_before[part]), parts, n_threads)
+    n_values[:] = spans[:, :, 2].sum(axis=0) - (totals[:, -1] > 0)
     return True

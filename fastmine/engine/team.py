@@ -57,7 +57,7 @@ class Member:
     def take_turn(self, budget: int) -> bool:
         """Returns whether there is more to do."""
         state, signals = self.state, self.team.signals
-        self.policy.take_tasks(self.team, self.thread, self._subtree, budget)
+        self.policy.take_tasks(self.team, self.thread, self.subtree, budget)
         if signals[DISMISSED]:
             return False
         goes_on = bool(signals[UNFINISHED])
@@ -68,12 +68,12 @@ class Member:
         return goes_on
 
     def _start_buffer(self, stack: np.ndarray) -> None:
-        state, self._subtree = self.state, self.policy.new_subtree(stack)
+        state, self.subtree = self.state, self.policy.new_subtree(stack)
         state["n_open"], state["next_start"] = len(stack), -1
         state["n_nodes"] = state["n_branches"] = state["n_chunks"] = state["is_full"] = 0
 
     def _contents(self) -> SubtreeBuffer:
-        state, whole = self.state, self._subtree
+        state, whole = self.state, self.subtree
         return SubtreeBuffer(
             stack=whole.stack[: state["n_open"]],
             nodes=whole.nodes[: state["n_nodes"]],

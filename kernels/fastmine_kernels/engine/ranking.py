@@ -158,7 +158,9 @@ def rank_buckets(
 
 @kernel(_PLACES, _PLACES, writes(np.int64), unrolls=False)
 def raise_ranks(lists: np.ndarray, spans: np.ndarray, by: np.ndarray) -> None:
+    """Adds to the ranks in each column's span the number of those before it."""
     for column in range(len(lists)):
         entries, step = lists[column][spans[column, 0] : spans[column, 1]], by[column] << 32
-        for index in range(len(entries)):
-            entries[index] += step
+        if step:
+            for index in range(len(entries)):
+                entries[index] += step
