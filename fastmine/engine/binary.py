@@ -353,7 +353,7 @@ class BinaryPolicy(TaskSizes):
             pause=threads.yield_address(),
             patience=IDLE_SPINS,
             shared_rows=shared_rows if n_threads > 1 else max(2, self.task_cells // self.n_columns),
-            task_rows=max(1, self.small_rows),
+            task_rows=max(1, self.small_rows // 8),
             gives_away=gives_away,
             task_cells=self.task_cells,
             states=np.zeros(n_threads, STATE),

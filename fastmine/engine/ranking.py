@@ -8,6 +8,7 @@ from fastmine_kernels.engine import ranking as kernels
 
 _MAX_BUCKETS = 512
 _ROWS_PER_BUCKET = 64
+_ITEMS_PER_PAGE = 512
 _ROWS_PER_PART = 1 << 13  # at least, of a column that threads share
 
 
@@ -27,8 +28,12 @@ def _sort_in_parts(lists: np.ndarray, n_values: np.ndarray, n_threads: int) -> b
     values, (n_columns, n_rows) = lists.view(np.float64), lists.shape
     edges, parts = [n_rows * part // n_threads for part in range(n_threads + 1)], range(n_threads)
     sizes = np.zeros((n_threads, n_columns, min(n_rows // _ROWS_PER_BUCKET + 1, _MAX_BUCKETS) + 1), np.int64)
+    keys, rows = np.empty(lists.shape, np.uint64), np.empty(lists.shape, np.uint32)
 
     def count(part: int) -> bool:
+        # Each part will write all over these. It maps its share of their pages now, so that none waits for another.
+        pages = slice(n_columns * edges[part], n_columns * edges[part + 1], _ITEMS_PER_PAGE)
+        keys.reshape(-1)[pages] = rows.reshape(-1)[pages] = 0
         return kernels.count_buckets(values, edges[part], edges[part + 1], sizes[part])
 
     if not all(threads.run(count, parts, n_threads)):
@@ -37,7 +42,6 @@ def _sort_in_parts(lists: np.ndarray, n_values: np.ndarray, n_threads: int) -> b
     starts = np.zeros((n_columns, totals.shape[1] + 1), np.int64)
     totals.cumsum(axis=1, out=starts[:, 1:])
     places = sizes.cumsum(axis=0) - sizes + starts[:, :-1]
-    keys, rows = np.empty(lists.shape, np.uint64), np.empty(lists.shape, np.uint32)
     largest, spans = int(totals.max()), np.empty((n_threads, n_columns, 3), np.int64)
 
     def fill(part: int) -> None:

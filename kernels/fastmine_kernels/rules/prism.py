@@ -53,12 +53,12 @@ def _count(cover: CoverState, rows: np.ndarray, counts: np.ndarray) -> None:
     for item in range(len(counts)):
         counts[item] = 0
     context = class_context(ENTROPY, int64(2), counts, cover.terms, hits, cover.terms[:0])
-    _, flags, slots, bases, cells, places = cover.counter
+    _, flags, slots, columns, bases, cells, places = cover.counter
     for first in range(0, n_columns, BATCH):
         size = min(BATCH, n_columns - first)
         for index in range(size):
             slots[index], bases[index] = first + index, cover.first_level[first + index]
-        counter = Counter(counts, flags, slots, bases, cells, places)
+        counter = Counter(counts, flags, slots, columns, bases, cells, places)
         count_codes(context, cover.codes, rows, size, counter, False, False)
 
 
