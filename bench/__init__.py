@@ -1,1 +1,1 @@
-"""Benchmarks beside the peers. docs/benchmarks.md tells how to run them and how to add one."""
+"""Benchmarks beside the peers. docs/benchmarks/running.md tells how to run them and how to add one."""

@@ -20,7 +20,7 @@ _seconds_spent = defaultdict(float)  # on each table that it does
 
 def pytest_addoption(parser):
     parser.addoption("--shrink", type=int, default=1, help="a trial run on 1/SHRINK of the rows; writes no page")
-    parser.addoption("--seconds", type=float, default=2.0, help="the time to spend on repeating each case")
+    parser.addoption("--seconds", type=float, default=0.5, help="the time to spend on repeating each case")
     parser.addoption("--missing", action="store_true", help="run only the cases that have no result yet")
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from numba.core import event
 
-_SLOW = 10  # seconds; beside so many, the cost of a first call is lost in the noise
+SLOW = 10  # seconds; beside so many, the cost of a first call is lost in the noise
 _ENOUGH_ROUNDS = 20
 
 
@@ -43,15 +43,10 @@ class Measure:
         self.result = {"answer": {}}
 
     def __call__(self, work, *, compiles=False):
-        """Times `work()`, warm, and returns its value.
-
-        Every contestant's first call is discarded, unless it is very slow and nothing compiles during it.
-        """
+        """Times `work()`, warm, and returns its value. `compiles` says that another process may compile for it."""
         budget = self.request.config.getoption("seconds")
         wait_for_calm()
-        seconds, value, compiled = first_call(work)
-        if compiles or compiled or seconds < _SLOW:
-            seconds, value = timed(work)
+        seconds, value = timed_warm(work, compiles)
         if seconds < budget:
             benchmark, affordable = self.request.getfixturevalue("benchmark"), int(budget / seconds)
             rounds = max(3, min(affordable, _ENOUGH_ROUNDS), min(affordable // 5, 1000))
@@ -91,10 +86,11 @@ def timed(work):
     return time.perf_counter() - start, value
 
 
-def first_call(work):
-    """As `timed`, and whether Numba compiled anything meanwhile."""
+def timed_warm(work, compiles=False):
+    """As `timed`, after a first call. That one counts only if it is very slow and nothing compiles during it."""
     with event.install_recorder("numba:compile") as compilations:
-        return *timed(work), bool(compilations.buffer)
+        seconds, value = timed(work)
+    return timed(work) if compiles or compilations.buffer or seconds < SLOW else (seconds, value)
 
 
 def in_fresh_process(code, **environment):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bench import report, shapes
-from bench.measure import first_call, timed, wait_for_calm
+from bench.measure import timed, timed_warm, wait_for_calm
 
 SHAPES = shapes.SHAPES | {"100k array": shapes.Shape()}
 # Only the signals, for work that would take too long on a million rows of the plain table.
@@ -19,7 +19,6 @@ NARROW = {"100k x 5 array": shapes.Shape(columns=5)} | {
 }
 # A task's last pair of these shows how its time grows.
 _TENFOLD = [("10k array", "100k array"), ("100k x 5 array", "1M x 5 array"), ("100k array", "1M array")]
-_SLOW, _SLOW_PEER = 0.5, 0.15  # seconds; a first call that takes longer, and compiles nothing, is not repeated
 _BUDGET = 0.03  # seconds for repeating a step
 
 
@@ -72,7 +71,7 @@ def run(measure, shrink, task, shape_name, side):
                 continue
             wait_for_calm()
             for step, call in steps.items():
-                seconds, answer = _time(call, _SLOW if name == report.OURS else _SLOW_PEER)
+                seconds, answer = _time(call)
                 times.setdefault(step, {})[name] = seconds * contestant.charge * shape.rows / rows
         if task.score and rows == shape.rows:
             scores[name] = float(task.score(sample, answer))
@@ -81,10 +80,9 @@ def run(measure, shrink, task, shape_name, side):
         assert all(scores[side] >= score - task.slack for score in peers["scores"].values() if scores), peers["scores"]
 
 
-def _time(call, slow):
-    """The median of the calls after the first, unless that one is `slow`."""
-    seconds, answer, compiled = first_call(call)
-    laps = [seconds] if seconds > slow and not compiled else []
+def _time(call):
+    seconds, answer = timed_warm(call)
+    laps = [seconds]
     while sum(laps) < _BUDGET:
         seconds, answer = timed(call)
         laps.append(seconds)

@@ -178,9 +178,7 @@ def test_defaults(measure, table, contestant):
             losses.append(held_out_loss(model, X[test], y[test], weights[test]))
         return np.mean(losses)
 
-    model.fit(X[:3000], y[:3000])
-    seconds, loss = timed(cross_validate)
-    measure.took(seconds)
+    loss = measure(cross_validate)
     measure.answer(loss=float(f"{loss:.4g}"))
     if contestant == "fastmine" and (peer := measure.of("LightGBM")):
         measure.answer(loss_over_LightGBMs=round(loss / peer["loss"], 3))

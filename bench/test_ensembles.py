@@ -8,7 +8,6 @@ import sklearn.ensemble
 
 import fastmine
 from bench import workloads
-from bench.measure import timed
 from bench.tree_contestants import CORES, coded
 
 CONTESTANTS = ["scikit-learn", "oneDAL", "fastmine"]
@@ -18,14 +17,13 @@ PEERS = {
 }
 WORKLOADS = {
     "agrawal-100k": functools.partial(workloads.agrawal, n_rows=100_000),
-    "flights": workloads.flights,
+    "flights-39k": lambda shrink: workloads.flights(8 * shrink),
     "classification-50k": lambda shrink: workloads.classification(4 * shrink),
     "fashion": workloads.fashion,
     "adult": workloads.adult,
     "letter": workloads.letter,
 }
 JOBS = {"forest-100": ("RandomForest", 100), "bagging-50": ("Bagging", 50), "adaboost-100": ("AdaBoost", 100)}
-FEW = 10  # members of a forest of the flights
 _fitted = {}  # by `test_fit`, for `test_predict`
 
 
@@ -56,20 +54,8 @@ def test_fit(measure, shrink, job, workload, contestant):
         pytest.skip("it takes several times as long as oneDAL here")
     data = WORKLOADS[workload](shrink)
     model, prepare = build(contestant, job, data)
-
-    def fit(n_members=JOBS[job][1]):
-        return model.set_params(n_estimators=n_members).fit(prepare(data.X), data.y)
-
-    if workload != "flights":
-        measure(fit)
-    elif contestant == "fastmine":
-        measure(fit)
-        fit(FEW)  # for a score to set beside theirs
-    else:  # a hundred would take minutes. The line through two sizes charges the set-up only once
-        fewest, few = timed(lambda: fit(2))[0], timed(lambda: fit(FEW))[0]
-        measure.took(few + (few - fewest) * (JOBS[job][1] - FEW) / (FEW - 2))
+    measure(lambda: model.fit(prepare(data.X), data.y))
     [(name, score)] = data.score(model.predict(prepare(data.X_test))).items()
-    name += f" of {FEW} members" * (workload == "flights")
     measure.answer(**{name: score})
     assert contestant != "oneDAL" or hasattr(model, "_onedal_estimator"), "the fit fell back to scikit-learn"
     if contestant == "fastmine" and (peer := measure.of("scikit-learn") or measure.of("oneDAL")):
@@ -98,7 +84,7 @@ def test_predict(measure, shrink, rows, contestant):
 
 
 @pytest.mark.table("ensemble-size")
-@pytest.mark.parametrize("workload", ["agrawal-100k", "flights", "adult", "letter"])
+@pytest.mark.parametrize("workload", ["agrawal-100k", "flights-39k", "adult", "letter"])
 def test_size(measure, shrink, tmp_path, workload):
     data, path = WORKLOADS[workload](shrink), tmp_path / "forest.fm"
     model = build("fastmine", "forest-100", data)[0].set_params(n_estimators=20).fit(data.X, data.y)

@@ -12,7 +12,7 @@ import fastmine
 from bench import kept, workloads
 from bench.measure import fastmine_command, in_fresh_process, python, timed
 
-PEER, DEFAULT_PEER = "scikit-learn", "scikit-learn, one core"
+PEER = "scikit-learn"
 TREE_TABLES = {
     "Agrawal 100k x 9": lambda shrink: workloads.agrawal(shrink, 100_000)[:2],
     "synthetic 50k x 30": lambda shrink: workloads.classification(4 * shrink)[:2],
@@ -36,8 +36,8 @@ def as_codes(X):
     )
 
 
-@pytest.mark.table("evaluate-tree", packages=("scikit-learn",), against={name: [name] for name in (PEER, DEFAULT_PEER)})
-@pytest.mark.parametrize("contestant", [PEER, DEFAULT_PEER, "fastmine"])
+@pytest.mark.table("evaluate-tree", packages=("scikit-learn",), against={PEER: [PEER]})
+@pytest.mark.parametrize("contestant", [PEER, "fastmine"])
 @pytest.mark.parametrize("workload", TREE_TABLES)
 def test_tree(measure, shrink, workload, contestant):
     X, y = TREE_TABLES[workload](shrink)
@@ -50,14 +50,11 @@ def test_tree(measure, shrink, workload, contestant):
         measure.answer(**{"in fits of its own": round(measure.result["seconds"] / one_fit, 1)})
         assert score > (measure.of(PEER) or {"score": 0})["score"] - 0.01
     else:
-        X, model, n_jobs = as_codes(X), getattr(tree, kind)(random_state=0), -1 if contestant == PEER else None
-        folds = list(model_selection.KFold(10, shuffle=True, random_state=0).split(X))
-        folds = folds[:2] if contestant == DEFAULT_PEER and len(X) > 10_000 else folds  # it takes them one by one
-        model_selection.cross_val_score(model, X[:200], y[:200], n_jobs=n_jobs)  # starts the workers
-        score = measure(lambda: model_selection.cross_val_score(model, X, y, cv=folds, n_jobs=n_jobs)).mean()
-        measure.took(measure.result["seconds"] * 10 / len(folds))
-    if contestant != DEFAULT_PEER:
-        measure.answer(score=score)
+        X, model = as_codes(X), getattr(tree, kind)(random_state=0)
+        folds = model_selection.KFold(10, shuffle=True, random_state=0)
+        model_selection.cross_val_score(model, X[:200], y[:200], n_jobs=-1)  # starts the workers
+        score = measure(lambda: model_selection.cross_val_score(model, X, y, cv=folds, n_jobs=-1)).mean()
+    measure.answer(score=score)
 
 
 @pytest.mark.table("evaluate-leave-one-out", packages=("scikit-learn",))

@@ -8,7 +8,7 @@ import pytest
 
 import fastmine
 from bench import kept
-from bench.measure import fastmine_command, in_fresh_process, timed
+from bench.measure import fastmine_command, in_fresh_process
 
 ROWS = {
     "1 GB of numbers": 21_000_000,
@@ -94,7 +94,7 @@ def test_fit(measure, shrink, tmp_path, contestant):
         measure.answer(leaves=leaves, reading=f"{read:.1f} s")
         return
     command = ["fit", path, "-t", "group", "-p", "max_depth=6", "-o", tmp_path / "tree.fm"]
-    measure.took(timed(lambda: fastmine_command(*command))[0])
+    measure(lambda: fastmine_command(*command))
     measure.answer(leaves=fastmine.load(tmp_path / "tree.fm").get_n_leaves())
     if bare := measure.of(BARE):
         assert measure.result["answer"]["leaves"] == bare["leaves"]

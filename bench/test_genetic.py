@@ -197,7 +197,7 @@ def test_rule_list(measure, shrink, contestant):
     """adult."""
     data = workloads.adult(shrink)
     if contestant == "C4.5":
-        tree = measure(lambda: fastmine.C45Classifier().fit(data.X, data.y), compiles=True)
+        tree = measure(lambda: fastmine.C45Classifier().fit(data.X, data.y))
         measure.answer(**data.score(tree.predict(data.X_test)), rules=tree.get_n_leaves())
         return
     models = {}

@@ -82,7 +82,7 @@ def cross_validated_error(contestant, X, y):
     for held in (folds == fold for fold in range(5)):
         data = workloads.Workload(X[~held], y[~held], X[held], y[held], 0)
         if contestant == "Weka M5P":
-            error = weka.run(data, "trees.M5P").figure("Root mean squared error")
+            error = weka.run(data, "trees.M5P", warm=False).figure("Root mean squared error")
         else:
             error = rmse(new_model(contestant).fit(data.X, data.y), data)
         squares += error**2 * held.mean()

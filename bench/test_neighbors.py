@@ -67,7 +67,7 @@ def searcher(contestant, X, workload, **options):
 
 def race(measure, contestant, workload, X, queries, **options):
     search = searcher(contestant, X, workload, **options)
-    found = measure(lambda: search(X, queries), compiles=contestant == "fastmine")
+    found = measure(lambda: search(X, queries))
     table = spatial.distance.cdist(queries[:20], X, options.get("metric", "euclidean"))
     right = np.take_along_axis(table, found[:20].astype(int), 1) <= np.partition(table, K - 1)[:, [K - 1]]
     assert right.mean() >= (1 if contestant == "fastmine" else 0.98)
@@ -92,9 +92,7 @@ def test_float32(measure, shrink, workload, contestant):
 @pytest.mark.parametrize(("metric", "workload"), [("cityblock", WIDE[0]), ("cityblock", WIDE[1]), ("cosine", WIDE[0])])
 def test_metrics(measure, shrink, metric, workload, contestant):
     X, queries = points(workload, shrink)
-    share = 4 if contestant == "scikit-learn" and metric == "cosine" else 1  # its brute force is linear in the queries
-    race(measure, contestant, workload, X, queries[::share], metric=metric)
-    measure.took(measure.result["seconds"] * share)
+    race(measure, contestant, workload, X, queries[:: 4 if metric == "cosine" else 1], metric=metric)
 
 
 @pytest.mark.table("neighbors-gower", packages=(weka.PACKAGE,))

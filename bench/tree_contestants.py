@@ -4,6 +4,8 @@ A contestant takes a workload and a depth. It returns `fit`, to be timed, and `j
 returned into the number of leaves and the held-out predictions.
 """
 
+import functools
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -68,17 +70,20 @@ def ydf_cart(data, depth):
     return lambda: learner.train(columns(data.X) | {"y": data.y}), judge
 
 
-def xgboost_exact(data, depth):
+def xgboost_tree(data, depth, method):
     """One unshrunk round of squared error, which on two classes is Gini."""
     xgboost = pytest.importorskip("xgboost")
     _needs_one_output(data)
-    settings = {"tree_method": "exact", "max_depth": depth or 1000, "eta": 1, "lambda": 0, "min_child_weight": 0}
+    settings = {"tree_method": method, "max_depth": depth or 1000, "eta": 1, "lambda": 0, "min_child_weight": 0}
+    matrix = xgboost.QuantileDMatrix if method == "hist" else xgboost.DMatrix
+    if method == "hist" and depth is None and not data.n_classes and len(data.y) > 100_000:
+        pytest.skip("with a leaf for each row, its histograms take gigabytes, and many times oneDAL's time")
 
     def judge(model):
         predicted = model.predict(xgboost.DMatrix(coded(data.X_test, data.X)))
         return model.get_dump()[0].count("leaf="), predicted > 0.5 if data.n_classes else predicted
 
-    return lambda: xgboost.train(settings, xgboost.DMatrix(coded(data.X), data.y, nthread=CORES), 1), judge
+    return lambda: xgboost.train(settings, matrix(coded(data.X), data.y, nthread=CORES), 1), judge
 
 
 def lightgbm_binned(data, depth):
@@ -130,6 +135,6 @@ def coded(X, training=None):
     return np.array([codes(name) if name in text else X[name] for name in X], np.float32).T
 
 
-EXACT = {"scikit-learn": scikit_learn, "YDF": ydf_cart, "XGBoost": xgboost_exact}
-BINNED = {"LightGBM": lightgbm_binned, "oneDAL": onedal}
+EXACT = {"scikit-learn": scikit_learn, "YDF": ydf_cart, "XGBoost": functools.partial(xgboost_tree, method="exact")}
+BINNED = {"LightGBM": lightgbm_binned, "XGBoost hist": functools.partial(xgboost_tree, method="hist"), "oneDAL": onedal}
 CONTESTANTS = EXACT | BINNED | {"fastmine": ours}  # ours last, to be checked against scikit-learn's answer
