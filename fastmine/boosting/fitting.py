@@ -30,6 +30,7 @@ from fastmine.files.batches.cluster import DaskSource
 from fastmine.files.batches.opening import open_source
 from fastmine.files.batches.queries import predictions
 from fastmine.files.batches.resources import Resources, open_resources
+from fastmine.files.batches.scratch import Scratch, Traffic
 from fastmine.files.batches.sources import FileSource, TableSource
 from fastmine.files.batches.weighing import Weighing
 from fastmine.files.errors import find_column
@@ -37,6 +38,7 @@ from fastmine.table import Schema, encode_labels, encode_like, encode_values, en
 from fastmine.table.targets import class_weights
 
 _FILE_MEMORY_LIMIT = "1GB"
+_LEAST_GREATEST_WEIGHT = 1e-300  # that can still be scaled to 1
 
 
 @fill_doc()
@@ -165,6 +167,7 @@ class GradientBoosting(BoostedTrees):
         data = self._training_rows(earlier, *given)
         validation = None if given_val is None else self._validation_rows(params, *given_val)
         if self.memory_limit is None:
+            Scratch(self.scratch_dir, Traffic()).check()  # unused here, but a wrong parameter is always refused
             self._boost(params, earlier, TableRows(data, validation, thread_count(self.n_jobs)))
             return self
         with self._resources() as resources:
@@ -208,6 +211,8 @@ class GradientBoosting(BoostedTrees):
         n_all_rows = n_rows + (len(validation.y) if validation else 0)
         if n_all_rows > MAX_ROWS:
             raise ValueError(f"X has {n_all_rows:,} rows, and boosting takes at most {MAX_ROWS:,}.")
+        if (rows.greatest_weight or 1.0) < _LEAST_GREATEST_WEIGHT:
+            raise ValueError(f"Every sample_weight is below {_LEAST_GREATEST_WEIGHT}. Multiply them by a large number.")
         self.seed_ = earlier.seed_ if earlier else parameters.seed(self.random_state)
 
         binning, objective = plan_fit(params, rows, self._n_classes, n_threads)
