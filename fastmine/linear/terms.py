@@ -19,7 +19,8 @@ class Terms:
     def __init__(self, schema: Schema, missing_level: np.ndarray | None = None, *, limited: bool = True) -> None:
         self.schema = schema
         nominal = schema.nominal
-        n_categories = np.array([len(column.categories) for column in schema.columns])
+        n_categories = np.zeros(len(nominal), np.int64)
+        n_categories[nominal] = [len(schema.columns[index].categories) for index in np.flatnonzero(nominal).tolist()]
         counts = np.where(nominal, n_categories, 1)
         if limited and counts.sum() > MAX_TERMS:
             widest = schema.columns[counts.argmax()]

@@ -20,6 +20,7 @@ from fastmine.linear.base import target_name
 from fastmine.linear.logistic.equations import equation_of, equation_text
 from fastmine.linear.logistic.fitting import Settings, fit_rows
 from fastmine.linear.logistic.solution import LogisticSolution, in_user_units
+from fastmine.linear.logistic.sparse import sparse_scores, sparse_table
 from fastmine.linear.logistic.summary import LogisticSummary, summarize
 from fastmine.linear.notes import warn_of_dependence
 from fastmine.linear.printing import NEW_LINE, on_one_line_if_short
@@ -150,7 +151,8 @@ class LogisticRegression(ClassifierMixin, Exportable):
 
         {weighted_fit}
         """
-        settings, table = self._settings(), self._training_table(X)
+        settings = self._settings()
+        table = (sparse_table(X) if np.inf > settings.C else None) or self._training_table(X)
         classes, labels = encode_labels(y, table.n_rows)
         weights, unit = self._weights(sample_weight, classes, labels)
         if weights is not None and not weights.all():
@@ -208,8 +210,11 @@ class LogisticRegression(ClassifierMixin, Exportable):
         ndarray of shape (n_samples,) or (n_samples, n_classes)
             The scores.
         """
-        table, solution = self._query_table(X), self.solution_
-        scores = solution.standardizer.scores(table, solution.coefficients, thread_count(self.n_jobs))
+        self._require_fitted()
+        solution = self.solution_
+        if (scores := sparse_scores(solution, X)) is None:
+            table = self._query_table(X)
+            scores = solution.standardizer.scores(table, solution.coefficients, thread_count(self.n_jobs))
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:

@@ -33,9 +33,9 @@ class SeparationError(ValueError):
 
 def find_dependent(rows: Rows, slots: np.ndarray) -> dict[int, list[int]]:
     """The slots that are combinations of earlier ones, each with those. If a sample has none, nor has the table."""
-    size, chosen = max(_SAMPLE_ROWS, 8 * len(slots)), np.ix_(slots, slots)
+    size = max(_SAMPLE_ROWS, 8 * len(slots))
     for some in (rows.sample(size), rows) if rows.table.n_rows > 8 * size else (rows,):
-        products = some.products(np.ones(some.table.n_rows))[chosen]
+        products = some.products(np.ones(some.table.n_rows), slots)
         factor = Cholesky(products)
         if products.diagonal().all() and not factor.jitter and factor.upper.diagonal().min() > 10 * _DEPENDENT:
             return {}

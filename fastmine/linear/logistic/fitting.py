@@ -16,6 +16,7 @@ from fastmine.linear.logistic.hessians import ExactHessian, Objective
 from fastmine.linear.logistic.newton import Minimum, minimize
 from fastmine.linear.logistic.rows import Moments, Rows
 from fastmine.linear.logistic.solution import LogisticSolution, in_user_units
+from fastmine.linear.logistic.sparse import SparseRows, SparseTable
 from fastmine.linear.notes import listed
 from fastmine.linear.robust import hc3_factor
 from fastmine.linear.terms import MAX_TERMS, Terms
@@ -53,7 +54,8 @@ def fit_rows(
     if not settings.all_categories:
         max_terms = max(MAX_TERMS, _MAX_COEFFICIENTS // len(classes))
         table, ignored = choose_categories(table, None, functools.partial(useless_for_classes, labels), None, max_terms)
-    rows, moments = Rows.standardized(table, labels, weights, settings.intercept, n_threads)
+    kind = SparseRows if isinstance(table, SparseTable) else Rows
+    rows, moments = kind.standardized(table, labels, weights, settings.intercept, n_threads)
     has_values = np.bincount(rows.terms.columns, moments.squares[rows.terms.slots], table.n_columns) > 0
     has_missing = moments.squares[rows.terms.missing_slots] > 0
     is_partly_missing = has_missing & (has_values | (moments.squares[rows.terms.missing_slots] < 1 - 1e-12))

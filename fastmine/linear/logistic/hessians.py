@@ -76,13 +76,13 @@ class ExactHessian:
 
     def __init__(self, objective: Objective, fitted: np.ndarray) -> None:
         rows, n_scores, size = objective.rows, len(fitted), len(objective.slots)
-        chosen, penalties = np.ix_(objective.slots, objective.slots), np.diag(objective.penalties)
+        slots, penalties = objective.slots, np.diag(objective.penalties)
         if n_scores == 1:
-            matrix = rows.products(fitted[0])[chosen] + penalties
+            matrix = rows.products(fitted[0], slots) + penalties
         else:
             blocks = np.zeros((n_scores, size, n_scores, size))
             for one, other in itertools.combinations(range(n_scores), 2):
-                products = rows.products(fitted[one] * fitted[other])[chosen] + penalties / n_scores
+                products = rows.products(fitted[one] * fitted[other], slots) + penalties / n_scores
                 blocks[one, :, other] = blocks[other, :, one] = -products
                 blocks[one, :, one] += products
                 blocks[other, :, other] += products
@@ -124,7 +124,7 @@ class BlockHessian:
                 squares[terms.missing_slots[index] :][: len(found)] = found
             self.diagonal[score] = np.maximum(squares[objective.slots] + objective.penalties, 1e-100)
             if len(lines):
-                block = narrow_rows.products(variances)[np.ix_(lines, lines)]
+                block = narrow_rows.products(variances, lines)
                 self.factors.append(Cholesky(block + np.diag(objective.penalties[self.places])))
         self.cost = _cost(rows, narrow_rows, n_scores, n_scores * len(lines) ** 3) if len(lines) else 1.0
 

@@ -48,8 +48,7 @@ class Rows:
     ) -> tuple["Rows", Moments]:
         """Each numeric column gets a mean square of 1, about its mean if `centred`. Booleans keep their unit."""
         terms, class_weights = Terms(table.schema, limited=False), np.bincount(labels, weights).astype(np.float64)
-        no_target = np.broadcast_to(0.0, table.n_rows)
-        origins, scales = (part[:-1] for part in sample_units(table, no_target, None, centred)[:2])
+        origins, scales = cls._rough_units(table, centred)
         rows = cls(table, labels, weights, class_weights, Standardizer(terms, origins, scales), n_threads)
         sums, by_class = rows._sum_moments()
 
@@ -99,11 +98,11 @@ class Rows:
         sums[:, :n_dense] = sums[:, n_slots:].reshape(-1, n_dense, 4).sum(axis=2)
         return sum(losses), sums[:, :n_slots]
 
-    def products(self, factors: np.ndarray) -> np.ndarray:
-        """X'WX by slot, where W is the rows' weights times `factors`."""
+    def products(self, factors: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        """X'WX of those slots, where W is the rows' weights times `factors`."""
         weights = factors if self.weights is None else factors * self.weights
-        standardizer = self.standardizer
-        return slot_products(self.table, self.terms, weights, standardizer.origins, standardizer.scales, self.n_threads)
+        units = self.standardizer.origins, self.standardizer.scales
+        return slot_products(self.table, self.terms, weights, *units, self.n_threads)[np.ix_(slots, slots)]
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
         return self.standardizer.scores(self.table, coefficients, self.n_threads)
@@ -121,6 +120,8 @@ class Rows:
 
     def with_columns(self, chosen: np.ndarray) -> tuple["Rows", np.ndarray]:
         """And for each of their slots, the one that it has here. Those that pad the dense slots get any."""
+        if len(chosen) == self.table.n_columns:
+            return self, np.arange(self.terms.n_slots)
         table, terms = self.table.with_columns(chosen), self.terms
         own = Terms(table.schema)
         slots = np.full(own.n_slots, ONE + 1)
@@ -128,6 +129,11 @@ class Rows:
         slots[own.slots] = terms.slots[np.isin(terms.columns, chosen)]
         standardizer = Standardizer(own, self.standardizer.origins[chosen], self.standardizer.scales[chosen])
         return replace(self, table=table, standardizer=standardizer), slots
+
+    @staticmethod
+    def _rough_units(table: Table, centred: bool) -> tuple[np.ndarray, np.ndarray]:
+        origins, scales, _ = sample_units(table, np.broadcast_to(0.0, table.n_rows), None, centred)
+        return origins[:-1], scales[:-1]
 
     def _sum_moments(self) -> tuple[np.ndarray, np.ndarray]:
         terms = self.terms

@@ -40,6 +40,12 @@ class LogisticSolution(Saveable, tag="LogisticSolution"):
     def standardizer(self) -> Standardizer:
         return Standardizer(self.terms, self.origins, self.scales)
 
+    @functools.cached_property
+    def slopes_and_intercepts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of a table of numbers, in their own units. The slopes have a row for each column."""
+        converted = in_user_units(self.standardizer, self.coefficients)
+        return np.ascontiguousarray(converted[:, self.terms.lines].T), converted[:, ONE].copy()
+
     @property
     def contrasts(self) -> np.ndarray:
         """The coefficients of each later class's log odds against the first."""
