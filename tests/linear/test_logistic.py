@@ -137,3 +137,18 @@ def test_an_id_is_left_out_and_thousands_of_telling_categories_stay():
 def test_what_is_not_supported_is_refused_by_name(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LogisticRegression(**options).fit(*numbers(50, 2, 2))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_many_correlated_columns_take_few_rounds(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150, 1300)).cumsum(axis=1) / 10  # as in spectra
+    y, weights = (X[:, [300, 700, 900][:n_classes]] + rng.gumbel(size=(150, n_classes))).argmax(axis=1), rng.random(150)
+    model = LogisticRegression().fit(X, y, weights)
+    residuals = weights[:, None] * (np.eye(n_classes)[y] - model.predict_proba(X))
+    np.testing.assert_allclose(model.coef_, (residuals.T @ X)[-len(model.coef_) :], atol=1e-3)  # true at the minimum
+    assert model.n_iter_[0] <= 8
+
+    raw = pd.DataFrame(np.where(rng.random(X.shape) < 0.001, np.nan, X)).add_prefix("x")
+    raw.insert(1, "kind", rng.choice(["a", "b"], 150))
+    assert LogisticRegression().fit(raw, y).n_iter_[0] <= 8

@@ -4,6 +4,7 @@ With several classes, adding the same to every class's coefficient changes no pr
 penalty prefers the one whose coefficients sum to zero, so every step sums to zero too.
 """
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -16,6 +17,9 @@ from fastmine.linear.logistic.rows import Moments, Rows
 
 _MAX_EXACT, _MAX_EXACT_CLASSES = 1200, 6  # with more coefficients or classes, more but cheaper steps are quicker
 _MAX_BLOCK, _MAX_BLOCK_CELLS = 1000, 1 << 22  # terms in one class's block, and cells in all of them
+_COMPONENT_ROWS = 400
+_ABOVE_NOISE = 3.0  # times the median eigenvalue
+_LEAST_LEFT = 0.1  # of a column's variance, as a sample's components explain less of the table than of the sample
 _JITTERS = (0.0, 1e-14, 1e-12, 1e-10, 1e-8, 1e-4, 1.0)
 
 
@@ -36,6 +40,16 @@ class Objective:
     @property
     def has_exact_hessian(self) -> bool:
         return self.needs_exact or (self.size <= _MAX_EXACT and self.rows.n_scores <= _MAX_EXACT_CLASSES)
+
+    @functools.cached_property
+    def components(self) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the numbers, and a row of loadings for each principal component that stands out in a sample."""
+        _, places, columns = np.intersect1d(self.slots, self.rows.numeric_slots, return_indices=True)
+        sample = self.rows.sample_numbers(_COMPONENT_ROWS)[:, columns]
+        if not sample.size:
+            return places, sample[:0]
+        values, vectors = np.linalg.eigh(sample @ sample.T)
+        return places, vectors[:, values > _ABOVE_NOISE * np.median(values)].T @ sample / math.sqrt(len(sample))
 
     def on_all_slots(self, coefficients: np.ndarray) -> np.ndarray:
         spread = np.zeros((len(coefficients), self.rows.terms.n_slots))
@@ -71,6 +85,18 @@ class Cholesky:
         return self.scales[:, None] * lapack.dtrtri(self.upper)[0]
 
 
+class LowRank:
+    """A diagonal matrix plus `weight` times L'L, for a few rows of loadings L. It solves by Woodbury's identity."""
+
+    def __init__(self, diagonal: np.ndarray, loadings: np.ndarray, weight: float) -> None:
+        self.diagonal, self.loadings, self.weight = diagonal, loadings, weight
+        self.inner = Cholesky(np.eye(len(loadings)) + loadings * (weight / diagonal) @ loadings.T)
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        shares = self.weight * self.inner.solve(self.loadings @ (vector / self.diagonal))
+        return (vector - shares @ self.loadings) / self.diagonal
+
+
 class ExactHessian:
     """Each pair of classes adds X'WX, with the product of their probabilities in W. The first class is held still."""
 
@@ -99,7 +125,10 @@ class ExactHessian:
 
 
 class BlockHessian:
-    """For each class, X'WX of the columns that have the fewest terms, and the diagonal for the other columns."""
+    """For each class, X'WX of the columns that have the fewest terms, and the diagonal for the other columns.
+
+    If the numeric columns are too many for that, their leading principal components take the block's place.
+    """
 
     def __init__(self, objective: Objective, fitted: np.ndarray) -> None:
         rows, terms, n_scores = objective.rows, objective.rows.terms, len(fitted)
@@ -113,8 +142,10 @@ class BlockHessian:
         wide_nominal = np.setdiff1d(np.flatnonzero(rows.table.schema.nominal), narrow).tolist()
         narrow_rows, narrow_slots = rows.with_columns(narrow) if len(narrow) else (rows, np.empty(0, np.intp))
         _, self.places, lines = np.intersect1d(objective.slots, narrow_slots, return_indices=True)
+        self.places, loadings = (self.places, np.empty((0, 0))) if len(narrow) else objective.components
 
-        self.factors, self.diagonal = [], np.empty((n_scores, len(objective.slots)))
+        self.factors: list[Cholesky | LowRank] = []
+        self.diagonal = np.empty((n_scores, len(objective.slots)))
         for score, own in enumerate(fitted):
             variances = own if n_scores == 1 else own * (1 - own)
             weights = variances if rows.weights is None else variances * rows.weights
@@ -126,6 +157,11 @@ class BlockHessian:
             if len(lines):
                 block = narrow_rows.products(variances, lines)
                 self.factors.append(Cholesky(block + np.diag(objective.penalties[self.places])))
+            elif len(loadings):
+                whole, total = self.diagonal[score, self.places], weights.sum()
+                explained = total * np.square(loadings).sum(axis=0)
+                explained = np.minimum(explained, (1 - _LEAST_LEFT) * squares[objective.slots[self.places]])
+                self.factors.append(LowRank(whole - explained, loadings, total))
         self.cost = _cost(rows, narrow_rows, n_scores, n_scores * len(lines) ** 3) if len(lines) else 1.0
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:

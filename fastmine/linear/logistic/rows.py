@@ -79,6 +79,10 @@ class Rows:
         return self.standardizer.terms
 
     @property
+    def numeric_slots(self) -> np.ndarray:
+        return self.terms.lines[~self.table.schema.nominal]
+
+    @property
     def n_scores(self) -> int:
         return 1 if len(self.class_weights) == 2 else len(self.class_weights)
 
@@ -117,6 +121,14 @@ class Rows:
         labels, weights = self.labels[chosen], np.ones(len(chosen)) if self.weights is None else self.weights[chosen]
         weights *= (self.class_weights / np.bincount(labels, weights))[labels]
         return replace(self, table=self.table.with_rows(chosen), labels=labels, weights=weights)
+
+    def sample_numbers(self, size: int) -> np.ndarray:
+        """The standardised numeric columns of at most so many evenly spaced rows, times the roots of their weights."""
+        chosen = np.linspace(0, self.table.n_rows - 1, min(size, self.table.n_rows)).astype(np.intp)
+        cells = self.table.with_rows(chosen).block(slice(None), check=False)
+        cells = ((cells - self.standardizer.origins) * self.standardizer.scales)[:, ~self.table.schema.nominal]
+        cells[np.isnan(cells)] = 0
+        return cells if self.weights is None else cells * np.sqrt(self.weights[chosen, None])
 
     def with_columns(self, chosen: np.ndarray) -> tuple["Rows", np.ndarray]:
         """And for each of their slots, the one that it has here. Those that pad the dense slots get any."""

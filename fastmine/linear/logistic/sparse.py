@@ -99,6 +99,10 @@ class SparseRows(Rows):
         products[1:, 1:] -= np.outer(offsets, products[0, 1:]) + np.outer(sums, offsets)
         return products[1 - has_one :, 1 - has_one :]
 
+    def sample_numbers(self, size: int) -> np.ndarray:
+        """No rows, as they would be dense."""
+        return np.empty((0, self.table.n_columns))
+
     @staticmethod
     def _rough_units(table: Table, centred: bool) -> tuple[np.ndarray, np.ndarray]:
         assert isinstance(table, SparseTable)
