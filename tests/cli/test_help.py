@@ -32,6 +32,7 @@ def files(tmp_path, monkeypatch):
     age, income = random.integers(20, 70, 100), random.normal(3000, 500, 100).round(2)
     loans = pd.DataFrame({"id": rows, "age": age, "income": income, "repaid": np.where(age > 40, "yes", "no")})
     loans.to_csv("loans.csv", index=False)
+    loans[:80].to_csv("early.csv", index=False)
     loans.drop(columns="repaid").to_csv("applicants.csv", index=False)
     pd.DataFrame({"id": rows, "area": age, "price": 90 * age + income}).to_parquet("houses.parquet")
     pd.DataFrame({"units": income}).to_csv("sales.csv", index=False)

@@ -27,7 +27,7 @@ WHERE_MISSING = {
 
 
 def correlated(random, n_rows, where=None):
-    X = random.multivariate_normal(np.zeros(4), COVARIANCE, n_rows)
+    X = random.multivariate_normal(np.zeros(4), COVARIANCE, n_rows, method="cholesky")  # the same under any BLAS
     y = X @ SLOPES + random.normal(0, 0.7, n_rows)
     return (X if where is None else np.where(WHERE_MISSING[where](X, random), np.nan, X)), y
 
@@ -44,7 +44,7 @@ def coverage(model, X, y):
 @pytest.mark.parametrize("where", WHERE_MISSING)
 def test_t_statistics_are_standard_with_missing_numbers(where):
     random, errors = np.random.default_rng(0), []
-    for _ in range(100):
+    for _ in range(200):
         tests = LinearRegression().fit(*correlated(random, 300, where)).summary().coefficients[1:]
         errors.append((tests["coefficient"] - SLOPES) / tests["std_error"])
     assert abs(np.mean(errors, axis=0)).max() < 0.35
@@ -102,7 +102,7 @@ def test_a_number_whose_absence_matters_gets_an_offset():
     model = LinearRegression().fit(X, y)
     assert_allclose([model.intercept_, *model.coef_], [0, *SLOPES], atol=0.1)
     assert rmse(model, X, y) < 1.1
-    assert model.to_text(2).endswith("+ 10 * [x0 is missing]")
+    assert float(model.to_text().removesuffix(" * [x0 is missing]").rpartition("+")[2]) == pytest.approx(10, abs=0.2)
 
 
 def test_rows_of_another_kind_get_their_own_equation_and_interval():

@@ -13,6 +13,7 @@ from fastmine.core import parameters
 
 _UNITS = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 _SIZE = re.compile(r"(\d{1,18}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])I?)?B?")
+_NO_LIMIT = 1 << 60  # sizes must fit in int64
 
 
 class MemoryLimitError(MemoryError, ValueError):
@@ -22,11 +23,11 @@ class MemoryLimitError(MemoryError, ValueError):
 def parse_size(size: Any, name: str = "memory_limit") -> int:
     """Bytes, from a number of them or from text such as "256MB" or "1.5 GiB". A kilobyte is 1,024 bytes."""
     if parameters.is_integer(size) and size > 0:
-        return int(size)
+        return min(int(size), _NO_LIMIT)
     written = _SIZE.fullmatch(size.strip().upper()) if isinstance(size, str) else None
     if not written or not (n_bytes := int(float(written[1]) * _UNITS[written[2] or ""])):
         parameters.refuse(name, size, "a size such as '256MB' or '2GB', or a number of bytes")
-    return n_bytes
+    return min(n_bytes, _NO_LIMIT)
 
 
 def size_text(n_bytes: float) -> str:
