@@ -97,18 +97,32 @@ class LowRank:
         return (vector - shares @ self.loadings) / self.diagonal
 
 
+class Products:
+    """X'WX of some slots, for several W. At the start all rows have the same factor, so one pass serves for all."""
+
+    def __init__(self, rows: Rows, slots: np.ndarray) -> None:
+        self.rows, self.slots = rows, slots
+
+    def __call__(self, factors: np.ndarray) -> np.ndarray:
+        return factors[0] * self._of_ones if (factors == factors[0]).all() else self.rows.products(factors, self.slots)
+
+    @functools.cached_property
+    def _of_ones(self) -> np.ndarray:
+        return self.rows.products(np.ones(self.rows.table.n_rows), self.slots)
+
+
 class ExactHessian:
     """Each pair of classes adds X'WX, with the product of their probabilities in W. The first class is held still."""
 
     def __init__(self, objective: Objective, fitted: np.ndarray) -> None:
         rows, n_scores, size = objective.rows, len(fitted), len(objective.slots)
-        slots, penalties = objective.slots, np.diag(objective.penalties)
+        products_of, penalties = Products(rows, objective.slots), np.diag(objective.penalties)
         if n_scores == 1:
-            matrix = rows.products(fitted[0], slots) + penalties
+            matrix = products_of(fitted[0]) + penalties
         else:
             blocks = np.zeros((n_scores, size, n_scores, size))
             for one, other in itertools.combinations(range(n_scores), 2):
-                products = rows.products(fitted[one] * fitted[other], slots) + penalties / n_scores
+                products = products_of(fitted[one] * fitted[other]) + penalties / n_scores
                 blocks[one, :, other] = blocks[other, :, one] = -products
                 blocks[one, :, one] += products
                 blocks[other, :, other] += products
@@ -144,6 +158,7 @@ class BlockHessian:
         _, self.places, lines = np.intersect1d(objective.slots, narrow_slots, return_indices=True)
         self.places, loadings = (self.places, np.empty((0, 0))) if len(narrow) else objective.components
 
+        products_of = Products(narrow_rows, lines)
         self.factors: list[Cholesky | LowRank] = []
         self.diagonal = np.empty((n_scores, len(objective.slots)))
         for score, own in enumerate(fitted):
@@ -155,7 +170,7 @@ class BlockHessian:
                 squares[terms.missing_slots[index] :][: len(found)] = found
             self.diagonal[score] = np.maximum(squares[objective.slots] + objective.penalties, 1e-100)
             if len(lines):
-                block = narrow_rows.products(variances, lines)
+                block = products_of(variances)
                 self.factors.append(Cholesky(block + np.diag(objective.penalties[self.places])))
             elif len(loadings):
                 whole, total = self.diagonal[score, self.places], weights.sum()
