@@ -262,6 +262,7 @@ def absolute_by_scikit_learn(truth, guess, sample_weight):
 NUMERIC = all_but("200 classes", "1% class", "10,000 levels")
 LEAST_SQUARES = {
     "least squares": Task(NUMERIC, alike("linear_model", "LinearRegression", numeric=True), r_squared, 1e-6),
+    "logistic regression": Task(NUMERIC, alike("linear_model", "LogisticRegression"), accuracy, 0.01),
     "least squares' tests": Task(
         [*SIZES, "100 pandas", "weights"],
         {"statsmodels": Contestant(inference_by_statsmodels, 4e5), "fastmine": Contestant(inference_by_fastmine)},
