@@ -30,6 +30,7 @@ PARTS = {
             Whether `fit` adds trees to those of the last fit, up to `max_iter`.
         early_stopping : {"auto"} or bool, default="auto"
             Whether to stop once the score stalls. "auto" does with over 10,000 rows, or if `X_val` is given.
+            If holding rows out costs accuracy, "auto" then grows as many trees again from all the rows.
         scoring : "loss", str, callable or None, default="loss"
             The score for early stopping: minus the loss, one of scikit-learn's scorers, or None for `score`.
         validation_fraction : float, int or None, default=0.1

@@ -47,6 +47,9 @@ class TreeLearner(Protocol):
     def add_tree(self, listed: ListedTree) -> None:
         """Adds `tree` to the raw predictions, with the values that it has as `listed`."""
 
+    def restart(self) -> None:
+        """Takes the raw predictions back to the baseline, and holds no row out any more."""
+
 
 class TreeSize(NamedTuple):
     """The most that a tree can need."""

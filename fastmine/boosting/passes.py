@@ -51,7 +51,16 @@ class AddValues(NamedTuple):
         kernels.add_values(chunk.rows, self.output, self.nodes, self.values)
 
 
-Change = ListRoot | DivideNodes | AddValues
+class Restart(NamedTuple):
+    baseline: np.ndarray
+
+    def apply(self, chunk: Chunk, work: Workspace) -> None:
+        chunk.overwrite("raw")
+        chunk.overwrite("held_out")
+        chunk.rows.raw[:], chunk.rows.held_out[:] = self.baseline[:, None], False
+
+
+Change = ListRoot | DivideNodes | AddValues | Restart
 
 
 class Query:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from fastmine.boosting.binning import Binning, learn_binning, sample_edges
+from fastmine.boosting.binning import Binning, SampledColumns, learn_binning, sample_columns
 from fastmine.boosting.learner import TreeLearner, TreeSize
 from fastmine.boosting.losses import Objective, class_objective, numeric_objective, power_of_two_above
 from fastmine.boosting.params import BoostingParams
@@ -84,18 +84,19 @@ class TrainingRows(Protocol):
 
 
 def plan_fit(params: BoostingParams, rows: TrainingRows, n_classes: int, n_threads: int) -> tuple[Binning, Objective]:
-    def study(sample: LabelledRows) -> tuple[np.ndarray, np.ndarray, float | None]:
+    def study(sample: LabelledRows) -> tuple[SampledColumns, float | None]:
         centre = None
         if not n_classes:
             centre = float(np.quantile(sample.y, params.quantile, weights=sample.weights, method="inverted_cdf"))
-        return *sample_edges(sample.table, params.max_bins, n_threads), centre
+        return sample_columns(sample.table, params.max_bins, n_threads), centre
 
     schema, weight_scale = rows.schema, 1 / power_of_two_above(rows.greatest_weight or 1.0)
     sampled = sample_rows(rows.n_rows, len(schema.columns))
-    edges, few_valued, centres = zip(*map(study, rows.samples(sampled)), strict=True)
-    settings = np.concatenate(few_valued), params.max_bins, centres[0], n_classes, weight_scale
+    spans, centres = zip(*map(study, rows.samples(sampled)), strict=True)
+    columns = SampledColumns(*map(np.concatenate, zip(*spans, strict=True)))
+    settings = columns.few_valued, params.max_bins, centres[0], n_classes, weight_scale
     summary = rows.summarize(functools.partial(Summary, schema, *settings))
-    binning = learn_binning(schema, np.concatenate(edges), summary, params.max_bins, params.monotonic)
+    binning = learn_binning(schema, columns, summary, params.max_bins, params.monotonic)
     if n_classes:
         return binning, class_objective(summary.class_weights())
     return binning, numeric_objective(params.loss, params.quantile, summary)

@@ -18,6 +18,7 @@ from fastmine_kernels.boosting.quantiles import FIRST_SHIFT
 
 _MIN_HESSIAN = 1e-3  # of a leaf, in typical rows' weights
 _EXACT_BITS = 53
+_COSTLY_GAP = 0.15  # a ninth more rows lower the loss by up to a tenth of the gap, so beyond this by over 1%
 
 Scorer = Callable[[list[ListedTree]], list[float]]  # of the trees so far: on training rows, and on any held out
 
@@ -129,6 +130,13 @@ class Booster:
             prefixes = prefixes << 8 | digits
         bits = np.where(prefixes >> 31, prefixes & 0x7FFFFFFF, ~prefixes).astype(np.int32)
         return np.where(is_empty, 0, bits).view(np.float32).astype(np.float64)
+
+
+def wants_more_rows(scores: list[list[float]], link: str) -> bool:
+    """Whether the loss on the held-out rows is so far above that on the others that it would pay to learn them too."""
+    (_, first), (training, held_out) = scores[0], scores[-1]
+    scale = abs(held_out - first) if link == "log" else -held_out  # those losses have no natural zero
+    return training - held_out > _COSTLY_GAP * scale
 
 
 def _has_stalled(scores: list[list[float]], patience: int, tol: float) -> bool:

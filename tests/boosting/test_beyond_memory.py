@@ -25,6 +25,7 @@ CASES = {
     "absolute": (Regressor("absolute_error", max_leaf_nodes=None, max_depth=5, random_state=0), "amount"),
     "poisson": (Regressor("poisson", interaction_cst="pairwise", early_stopping=False), "grade"),
     "gamma": (Regressor("gamma", max_leaf_nodes=None, min_samples_leaf=150, random_state=0), "amount"),
+    "refitted": (Classifier(learning_rate=0.7, max_leaf_nodes=150, min_samples_leaf=3, random_state=0), "late"),
 }
 
 
@@ -81,7 +82,7 @@ def small_chunks(monkeypatch):
 def test_a_file_gives_the_model_of_fit(index, case, tmp_path):
     model, target = CASES[case]
     model = clone(model).set_params(max_iter=3, memory_limit="32MB", n_jobs=1 + index % 3)
-    path, weight = tmp_path / ("t.parquet" if index % 3 else "t.csv"), None if index in (2, 5) else "w"
+    path, weight = tmp_path / ("t.parquet" if index % 3 else "t.csv"), None if index in (2, 5, 8) else "w"
     if index % 3:
         table(target).to_parquet(path, row_group_size=5000)
     else:
@@ -89,6 +90,8 @@ def test_a_file_gives_the_model_of_fit(index, case, tmp_path):
     model.fit_table(path, "y", sample_weight=weight)
     assert model.traffic_["bytes_written"] > 3 * 12_000 * 16
     assert_same(model, in_memory(model, fm.read_table(path), weight))
+    if case == "refitted":
+        assert model.trees_[0].n_node_samples[0] == 12_000
 
 
 @pytest.mark.usefixtures("small_chunks")

@@ -8,7 +8,7 @@ import pytest
 import sklearn.ensemble
 
 import fastmine as fm
-from fastmine.boosting import memory
+from fastmine.boosting import binning, memory
 from fastmine.boosting.summary import draw_evenly
 from fastmine.core import threads
 from fastmine.reference import boosting as reference
@@ -96,6 +96,27 @@ def test_threads_and_the_order_of_rows_change_no_bit(loss, n_rows, n_noise, monk
     expected = trees(n_jobs=1, early_stopping=False)
     np.testing.assert_equal(trees(rng.permutation(n_rows), n_jobs=2, early_stopping=False), expected)
     assert any(X.shape[1] - 1 in tree[2] for tree in expected)
+
+
+@pytest.mark.parametrize(("n_rows", "n_columns"), [(70_000, 30), (3000, 330)])
+@pytest.mark.parametrize("settings", [{"n_jobs": 1}, {"n_jobs": 3}, {"memory_limit": "200MB"}], ids=str)
+def test_skipping_the_usual_bins_changes_no_bit(n_rows, n_columns, settings, monkeypatch):
+    monkeypatch.setattr(threads, "useful_threads", lambda n_threads, *_, **__: n_threads)
+    rng = np.random.default_rng(2)
+    others = rng.integers(rng.choice([2, 3, 9, 200], n_columns), size=(n_rows, n_columns)).astype(float)
+    others[:, ::4][others[:, ::4] == 1] = np.nan
+    X = np.where(rng.random(others.shape) < 0.03, others, rng.choice([0, 1, 300, np.nan], n_columns))
+    X[:, 0], X[:, 1] = rng.normal(size=n_rows), rng.integers(300, size=n_rows)
+    y = np.isclose(X, X[0], equal_nan=True) @ rng.normal(size=n_columns) + rng.normal(size=n_rows)
+    shared = {"max_iter": 2, "max_features": 0.7, "categorical_features": [1, 2, 3, 4], "random_state": 0}
+    choose, layouts, trees = binning._with_sparse_bundles, [], []
+    monkeypatch.setattr(binning, "_with_sparse_bundles", lambda *given: layouts.append(choose(*given)) or layouts[-1])
+    for cost in (np.inf, 0):
+        monkeypatch.setattr(binning, "_SPARSE_PANEL_COST", cost)
+        model = build("two classes", early_stopping=False, **shared, **settings).fit(X, y > np.median(y))
+        trees.append([astuple(tree) for tree in model.trees_])
+    assert layouts[0].first_sparse == layouts[0].n_byte_bundles > 2 * layouts[1].first_sparse > 0
+    np.testing.assert_equal(*trees)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

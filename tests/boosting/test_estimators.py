@@ -45,6 +45,19 @@ def test_a_scorer_may_bring_its_own_rows():
 
 
 @pytest.mark.filterwarnings("ignore:Only one class")
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+@pytest.mark.parametrize(("n_leaves", "is_refitted"), [(3, False), (500, True)])
+def test_by_default_a_model_that_is_short_of_rows_learns_those_held_out_too(loss, n_leaves, is_refitted):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(11_000, 4))
+    y = rng.poisson(3 + 3 * (inputs[:, 0] > 0))
+    shared = {"loss": loss, "learning_rate": 0.5, "max_leaf_nodes": n_leaves, "n_iter_no_change": 3, "random_state": 0}
+    model, held_out = (Regressor(early_stopping=stops, **shared).fit(inputs, y) for stops in ("auto", True))
+    whole = Regressor(early_stopping=False, max_iter=held_out.n_iter_, **shared).fit(inputs, y)
+    np.testing.assert_array_equal(model.validation_score_, held_out.validation_score_)
+    np.testing.assert_array_equal(model.predict(inputs), (whole if is_refitted else held_out).predict(inputs))
+
+
 def test_scorers_cope_with_held_out_rows_that_lack_a_class():
     y = np.arange(3000) % 100 == 1
 

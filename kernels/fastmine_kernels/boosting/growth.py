@@ -18,6 +18,8 @@ from fastmine_kernels.boosting.splits import SearchWorkspace, describe_split, ne
 from fastmine_kernels.runtime.jit import helper, inline, int64
 from fastmine_kernels.runtime.streams import draw, uniform
 
+_SUBTRACTED_AHEAD = 256  # sums, so that columns of few bins share one loop
+
 
 @inline
 def _release_slot(tree: GrowingTree, node: np.void) -> None:
@@ -155,11 +157,13 @@ def search_columns(
 ) -> None:
     settings, counted = tree.settings[0], counted_node(tree.nodes, parent)
     first, last = _new_nodes(tree, parent)
+    done, end = layout.columns[columns[0]].start, layout.columns[columns[1]].start
     for index in range(columns[0], columns[1]):
         column = layout.columns[index]
-        if parent != NO_NODE:
-            smaller = tree.histograms[tree.nodes[counted].slot][column.start : layout.columns[index + 1].start]
-            larger = tree.histograms[tree.nodes[2 * first + 1 - counted].slot][column.start :]
+        if parent != NO_NODE and column.start + 3 * column.n_bins >= done:
+            start, done = done, min(column.start + 3 * column.n_bins + _SUBTRACTED_AHEAD, end)
+            smaller = tree.histograms[tree.nodes[counted].slot][start:done]
+            larger = tree.histograms[tree.nodes[2 * first + 1 - counted].slot][start:]
             for at in range(len(smaller)):
                 larger[at] -= smaller[at]
         for child in range(first, last):

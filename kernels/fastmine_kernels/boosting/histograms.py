@@ -3,6 +3,9 @@
 While rows are counted, a code's *cell* is two int64: the gradient, and the hessian with the count in its lowest bits.
 So a row costs one vector addition for each bundle. Rows are gathered a tile at a time, and a pass over the tile serves
 eight bundles, whose cells stay in the nearest cache. The cells are emptied into the histogram before they can overflow.
+
+A sparse bundle has a cell for each bin of each column. A row is added only to those that are unusual, and the usual
+bin gets what is left of the total. The sums are whole numbers, so that is exact.
 """
 
 from typing import NamedTuple
@@ -12,7 +15,7 @@ import numpy as np
 from fastmine_kernels.boosting.layout import BYTE_BINS, Layout, Rows
 from fastmine_kernels.boosting.partition import LEARNT, range_of
 from fastmine_kernels.runtime.elementary import to_float, to_integer
-from fastmine_kernels.runtime.intrinsics import load, prefetch, store, zeros_like
+from fastmine_kernels.runtime.intrinsics import load, mask_at_most, prefetch, store, trailing_zeros, zeros_like
 from fastmine_kernels.runtime.jit import helper, inline, int64
 
 GRADIENT_BITS, HESSIAN_BITS = 34, 30  # the most that one row may take
@@ -24,6 +27,7 @@ PANEL = 64  # the bundles that are gathered together: one cache line of a row
 _COUNT_BITS = 16
 _MAX_COUNT = (1 << _COUNT_BITS) - 1
 _BURST_ROWS = 32  # counted between two bursts of fetches
+_ROWS_AHEAD = 16  # that are fetched for sparse bundles
 
 
 class CountingWorkspace(NamedTuple):
@@ -117,6 +121,34 @@ def _add_wide(tile: np.ndarray, codes: np.ndarray, pairs: np.ndarray, cells: np.
 
 
 @inline
+def _add_sparse(
+    by_row: np.ndarray, tile: np.ndarray, layout: Layout, bundles: tuple[int, int], work: CountingWorkspace
+) -> None:
+    """Keeps the total of the rows in the first two `sums`."""
+    first, last = bundles
+    stride, cells = by_row.shape[1], work.cells
+    minus_usual, unusual_bins = layout.minus_usual[first - layout.first_sparse :], layout.unusual_bins
+    shifts, in_panel = load(minus_usual, 0, PANEL), (2 << (last - first - 1)) - 1
+    total = load(work.sums, 0, 2)
+    for index in range(len(tile)):
+        ahead = tile[min(index + _ROWS_AHEAD, len(tile) - 1)] * stride
+        prefetch(by_row, ahead + first)
+        prefetch(by_row, ahead + last - 1)
+        start, pair = tile[index] * stride + first, load(work.pairs, 2 * index, 2)
+        total = total + pair
+        unusual = ~mask_at_most(load(by_row, start, PANEL) + shifts, np.uint8(0)) & in_panel
+        while unusual:
+            bundle = int64(trailing_zeros(unusual))
+            unusual &= unusual - 1
+            offset = int64(by_row[tile[index], np.uint64(first + bundle)] + minus_usual[np.uint64(bundle)]) & 255
+            while offset:
+                step = int64(unusual_bins[np.uint64(first - layout.first_sparse + bundle), offset])
+                cell, offset = BUNDLE_PITCH * bundle + 2 * (step >> 8), step & 255
+                store(cells, cell, load(cells, cell, 2) + pair)
+    store(work.sums, 0, total)
+
+
+@inline
 def _running_sums(cells: np.ndarray, n_bins: int, multiplier: int, sums: np.ndarray) -> None:
     """Over the bins of a bundle's leading column. What is left in the cells is the bundle without that column."""
     zero = zeros_like(load(cells, 0, 2))
@@ -157,9 +189,45 @@ def _empty_cells(
 
 
 @inline
+def _put(histogram: np.ndarray, at: int, amount: float, adds: bool) -> None:
+    histogram[np.uint64(at)] = (histogram[np.uint64(at)] if adds else 0.0) + amount
+
+
+@inline
+def _empty_sparse_cells(
+    layout: Layout, bundles: tuple[int, int], squares: int, adds: bool, work: CountingWorkspace, histogram: np.ndarray
+) -> None:
+    cells, total_gradient, total_packed = work.cells, work.sums[0], work.sums[1]
+    for bundle in range(bundles[0], bundles[1]):
+        first_cell = BUNDLE_PITCH * (bundle - bundles[0])
+        for index in range(layout.first_columns[bundle], layout.first_columns[bundle + 1]):
+            column = layout.columns[np.uint64(index)]
+            start, n_bins, usual = column.start, int64(column.n_bins), int64(column.usual)
+            # Running sums go up from zero to the usual bin, and down from the total to it.
+            gradient = packed = 0
+            for step in range(n_bins):
+                at = step if step < usual else n_bins - 1 + usual - step
+                cell = np.uint64(first_cell + 2 * at)
+                own_gradient, own_packed = cells[cell], cells[cell + np.uint64(1)]
+                cells[cell] = cells[cell + np.uint64(1)] = 0
+                if step < usual:
+                    gradient, packed = gradient + own_gradient, packed + own_packed
+                elif step == usual:
+                    gradient, packed = total_gradient, total_packed
+                _put(histogram, start + at, float(gradient), adds)
+                _put(histogram, start + n_bins + at, float(int64(np.uint64(packed) >> np.uint64(_COUNT_BITS))), adds)
+                _put(histogram, start + 2 * n_bins + at, float(packed & _MAX_COUNT), adds)
+                if step >= usual:
+                    gradient, packed = gradient - own_gradient, packed - own_packed
+            _put(histogram, start + 3 * n_bins, float(squares), adds)
+            first_cell += 2 * n_bins
+
+
+@inline
 def end_of_panel(layout: Layout, bundle: int, limit: int) -> int:
-    """A bundle of two bytes is a panel by itself."""
-    return max(bundle + 1, min(bundle + PANEL, layout.n_byte_bundles, limit))
+    """A bundle of two bytes is a panel by itself, and no panel is only partly sparse."""
+    end_of_kind = layout.first_sparse if bundle < layout.first_sparse else layout.n_byte_bundles
+    return max(bundle + 1, min(bundle + PANEL, end_of_kind, limit))
 
 
 @helper
@@ -177,22 +245,31 @@ def count_panel(
     """Counts the node's rows in a range of parts. Unless it `adds`, it overwrites the panel's sums."""
     first, last = bundles
     is_wide = first >= layout.n_byte_bundles
+    is_sparse = first >= layout.first_sparse and not is_wide
     gradients = rows.gradients[settings["output"]]
     part, done = parts[0], 0  # the place of the next tile
     while part < parts[1]:
-        n_counted = squares = 0
+        n_counted = squares = work.sums[0] = work.sums[1] = 0
         while part < parts[1] and n_counted + TILE_ROWS <= _MAX_COUNT:
             listed = rows.listed[range_of(rows, node, part, LEARNT)]
             tile = listed[done : done + TILE_ROWS]
-            _gather(rows.by_row, gradients, tile, 0 if is_wide else first, last - first, work)
+            if is_wide or is_sparse:
+                _copy_rows(rows.by_row, gradients, tile, 0, 0, work)
+            else:
+                _gather(rows.by_row, gradients, tile, first, last - first, work)
             squares += _quantize(len(tile), settings, work.gathered, work.pairs)
             if is_wide:
                 _add_wide(tile, rows.wide[first - layout.n_byte_bundles], work.pairs, work.cells)
+            elif is_sparse:
+                _add_sparse(rows.by_row, tile, layout, bundles, work)
             else:
                 _add_panel(rows.by_row, gradients, len(tile), listed[done + TILE_ROWS :][:TILE_ROWS], bundles, work)
             n_counted += len(tile)
             done += len(tile)
             if done == len(listed):
                 part, done = part + 1, 0
-        _empty_cells(layout, bundles, squares, adds, work, histogram)
+        if is_sparse:
+            _empty_sparse_cells(layout, bundles, squares, adds, work, histogram)
+        else:
+            _empty_cells(layout, bundles, squares, adds, work, histogram)
         adds = True

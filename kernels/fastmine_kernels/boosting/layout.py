@@ -2,6 +2,7 @@
 
 Each value is replaced by its bin, and bin 0 is for missing values. Columns with few bins share a byte, as the digits of
 one number; such a byte is a *bundle*. A column with over 256 bins, which must be nominal, is a bundle of two bytes.
+The last bundles of one byte may be *sparse*: nearly all rows are in each column's *usual* bin, which is not counted.
 
 A node's histogram holds, for each column in turn, the running sums over its bins of the gradients, of the hessians and
 of the rows, and then the sum of the squared gradients. All are whole numbers of a tree's units, below 2**53, so they
@@ -25,6 +26,7 @@ COLUMN = np.dtype(
         ("start", np.int64),  # in a histogram
         ("nominal", np.bool_),  # its bins have no order
         ("monotonic", np.int8),
+        ("usual", np.int16),  # its commonest bin, if its bundle is sparse
     ],
     align=True,
 )
@@ -94,6 +96,11 @@ class Layout(NamedTuple):
     columns: np.ndarray  # COLUMN records, by bundle. A last one only marks the end of a histogram
     first_columns: np.ndarray  # by bundle, and one more
     n_byte_bundles: int  # they come first
+    first_sparse: int  # of those
+    minus_usual: np.ndarray  # by sparse bundle, and 64 more: the byte that turns a code into its offset from the usual
+    # (sparse bundles, offsets). The high byte is an unusual bin, numbered through the bundle's columns. The low byte
+    # is the offset once that column is in its usual bin.
+    unusual_bins: np.ndarray
 
 
 class Rows(NamedTuple):
