@@ -274,7 +274,7 @@ class GradientBoosting(BoostedTrees):
         if earlier:
             table = encode_like(earlier.schema_, X, thread_count(self.n_jobs), type(self).__name__, exact=True)
         else:
-            table = checks.with_categories(self._training_table(X), self.categorical_features)
+            table = checks.with_categories(self._training_table(X), X, self.categorical_features)
         self.schema_ = table.schema
         if not is_classifier(self):
             values = encode_values(y, table.n_rows)

@@ -10,6 +10,7 @@ from fastmine.core import parameters
 from fastmine.engine.constraints import monotonic_signs
 from fastmine.table import Column, Schema, Table
 from fastmine.table.columns import learn_column
+from fastmine.table.encoding import with_times_as_text
 
 _UNLIMITED = 1 << 62
 _MAX_LEARNING_RATE = 1e10
@@ -122,8 +123,9 @@ def _mask_of(name: str, columns: Iterable[Any], schema: Schema) -> np.ndarray:
     return mask
 
 
-def with_categories(table: Table, categorical_features: Any) -> Table:
-    """The table in which the chosen numeric columns are categories too."""
+def with_categories(table: Table, X: Any, categorical_features: Any) -> Table:
+    """The table of X in which the chosen columns of numbers, or of dates held as text, are categories too."""
+    table = with_times_as_text(table, X, _chosen_columns(table.schema, categorical_features))
     if not (chosen := coded_columns(table.schema, categorical_features)):
         return table
     columns, cells = list(table.schema.columns), list(map(table.column, range(table.n_columns)))
@@ -138,8 +140,7 @@ def as_categories(column: Column, values: np.ndarray) -> tuple[Column, np.ndarra
     return learn_column(column.name, pd.Series(np.where(values >= 0, values, np.nan), dtype="category"), False)
 
 
-def coded_columns(schema: Schema, categorical_features: Any) -> list[int]:
-    """The columns of numbers that are to be taken as categories."""
+def _chosen_columns(schema: Schema, categorical_features: Any) -> list[int]:
     if categorical_features is None or (isinstance(categorical_features, str) and categorical_features == "from_dtype"):
         return []
     if not _is_list(categorical_features):
@@ -149,12 +150,17 @@ def coded_columns(schema: Schema, categorical_features: Any) -> list[int]:
         if len(given) != len(columns):
             parameters.refuse("categorical_features", categorical_features, f"a mask of {len(columns)} columns")
         given = np.flatnonzero(given).tolist()
-    chosen = np.flatnonzero(_mask_of("categorical_features", given, schema)).tolist()
+    return np.flatnonzero(_mask_of("categorical_features", given, schema)).tolist()
+
+
+def coded_columns(schema: Schema, categorical_features: Any) -> list[int]:
+    """The columns of numbers that are to be taken as categories."""
+    chosen, columns = _chosen_columns(schema, categorical_features), schema.columns
     for index in chosen:
         if columns[index].kind not in ("number", "category", "boolean"):
             raise parameters.ParameterError(
                 f"categorical_features names {columns[index].name!r}, a column of {columns[index].kind}s. "
-                "Convert it to text first."
+                "Convert it to a categorical of text first."
             )
     return [index for index in chosen if columns[index].kind == "number"]
 

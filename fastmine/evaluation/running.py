@@ -240,12 +240,15 @@ def _fitter(job: EvaluationJob, n_fits: int) -> tuple[Callable[[np.ndarray], Any
 
         return fit_prepared, inputs
 
+    encodes = is_ours(model) or preparation.description(model) is not None
+    inputs = data.prepared.take if encodes and data.prepared.has_times_among_text else data.inputs
+
     def fit(rows: np.ndarray) -> Any:
         fresh = clone(model, safe=False)
-        fresh.fit(data.inputs(rows), data.targets(rows), **data.weighting(rows, keyword))
+        fresh.fit(inputs(rows), data.targets(rows), **data.weighting(rows, keyword))
         return fresh
 
-    return fit, data.inputs
+    return fit, inputs
 
 
 def _refit(job: EvaluationJob, fits: Sequence[int], n_threads: int, keep: Callable[[range, FoldResults], None]) -> None:

@@ -9,6 +9,7 @@ from fastmine.core import parameters
 from fastmine.table import Column
 
 COMPARISONS = {">": "{} > {}", "<=": "{} <= {}"}  # of a cell with a threshold
+_OFFSET = "replace(ltrim(substr({0}, 17), ' :.0123456789'), ':', '')"  # of ISO text, such as +0100
 _LONG = 20_000  # bytes
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
@@ -86,6 +87,11 @@ class Dialect:
         return self.readings[kind].format(self.column_name(column))
 
 
+def _as_time(sql_type: str) -> str:
+    """A column of that type, or of text that spells it, or is empty."""
+    return f"CASE WHEN CAST({{0}} AS TEXT) <> '' THEN CAST({{0}} AS {sql_type}) END"
+
+
 class SQLite(Dialect):
     title, most_pending, most_height = "SQLite", 85, 950
     limit = "its parser's stack holds 100 symbols before version 3.46"
@@ -103,6 +109,10 @@ class SQLite(Dialect):
         # SQLite's own functions round to milliseconds, so the fraction of a second is read apart.
         "date": "((strftime('%s', substr({0}, 1, 19) || ltrim(substr({0}, 20), '.0123456789')) * 1000000"
         " + round(CAST('0' || substr({0}, 20, 7) AS REAL) * 1e6)) / 1e6)",
+        # They know the offset +01:00, but neither +0100 nor +01.
+        "zoned date": "(((strftime('%s', substr({0}, 1, 16))"
+        f" - substr({_OFFSET}, 1, 3) * 3600 - (substr({_OFFSET}, 1, 1) || substr({_OFFSET}, 4, 2)) * 60) * 1000000"
+        " + (substr({0}, 17, 1) = ':') * round(CAST(substr({0}, 18, 9) AS REAL) * 1e6)) / 1e6)",
     }
 
     def name(self, name: str) -> str:
@@ -146,8 +156,9 @@ class DuckDB(Dialect):
         "integer": "{}",
         # NaN would count as greater than every number.
         **dict.fromkeys(["number", "decimal", "boolean"], "NULLIF(CAST({} AS DOUBLE), 'NaN')"),
-        "date": "(epoch_us({}) / 1e6)",
-        "duration": "(epoch_us({}) / 1e6)",
+        "date": f"(epoch_us({_as_time('TIMESTAMP')}) / 1e6)",
+        "zoned date": f"(epoch_us({_as_time('TIMESTAMPTZ')}) / 1e6)",
+        "duration": "(epoch_us(CAST(NULLIF(CAST({} AS TEXT), '') AS INTERVAL)) / 1e6)",  # a TIME has no direct cast
     }
 
     def folded(self, text: str) -> str:
@@ -180,8 +191,10 @@ class PostgreSQL(Dialect):
         "number": "NULLIF({}::float8, 'NaN')",
         "decimal": "NULLIF({}::text::float8, 'NaN')",
         "boolean": "{}::integer::float8",
-        "date": "((EXTRACT(EPOCH FROM {}) * 1000000)::float8 / 1e6)",
-        "duration": "((EXTRACT(EPOCH FROM {}) * 1000000)::float8 / 1e6)",
+        **{
+            kind: f"((EXTRACT(EPOCH FROM {_as_time(sql_type)}) * 1000000)::float8 / 1e6)"
+            for kind, sql_type in {"date": "timestamp", "zoned date": "timestamptz", "duration": "interval"}.items()
+        },
     }
 
     def name_key(self, name: str) -> str:

@@ -27,7 +27,7 @@ class Sql(NamedTuple):
 
 
 # Upper bounds on the nesting of any dialect's reading of a column, with a test on it.
-_PLAIN, _DATE = Sql("", 12, 26), Sql("", 24, 30)
+_PLAIN, _DATE = Sql("", 12, 26), Sql("", 32, 34)
 
 
 class SqlWriter:
@@ -273,7 +273,7 @@ def _has_few_bits(value: float) -> bool:
 
 def _kind(column: Column) -> str:
     if not column.is_nominal:
-        return column.kind
+        return "zoned date" if column.timezone else column.kind
     if column.holds_text or not column.categories:
         return "padded text" if any(str(category).endswith(" ") for category in column.categories) else "text"
     held = set(map(type, column.categories))

@@ -22,6 +22,8 @@ from fastmine.linear.robust import is_robust, with_robust_errors
 from fastmine.linear.solution import LinearSolution
 from fastmine.linear.streaming import MAX_KEPT_ROWS, KeptRows, widen
 from fastmine.table import Table, encode, encode_like, encode_values, encode_weights
+from fastmine.table.encoding import match_columns, with_times_as_text
+from fastmine.table.sources import open_source
 
 _MAX_LEVERAGE = 0.999  # nearer to 1, a row decides some coefficient alone
 
@@ -130,6 +132,9 @@ class LinearRegression(LeastSquares):
                 raise ValueError("fit_intercept has changed since the first rows. Change it back, or call fit.")
             earlier = kept.earlier if kept else self.solution_
             known = kept or self.solution_.sums
+            places = match_columns(known.schema, open_source(X), type(self).__name__) if table is not X else ()
+            texts = (place for place, old in zip(places, known.schema.columns, strict=False) if old.categories)
+            table = with_times_as_text(table, X, texts)
             schema = widen(known.schema, known.unseen(), earlier.ignored if earlier else (), table.schema)
             table = encode_like(schema, X, n_threads, type(self).__name__)
         values, weights = encode_values(y, table.n_rows), encode_weights(sample_weight, table.n_rows)

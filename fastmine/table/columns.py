@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from fastmine.table.schema import Column, Kind
 from fastmine.table.sources import RawColumn, arrow_text, is_real
 from fastmine.table.spellings import decoded, normal_form
+from fastmine.table.times import find_times, read_times
 
 _KIND_OF_DTYPE: dict[str, Kind] = {
     **dict.fromkeys("fiu", "number"),
@@ -37,6 +38,8 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     """Describes and encodes a training column. Categories are those seen, sorted, unless `declared` keeps a list."""
     if is_real(raw.dtype):
         return Column(name), _as_array(raw)
+    if (times := find_times(raw)) is not None:
+        raw = times
     if (text := arrow_text(raw)) is not None:
         codes, texts = rank_text(text)
         return Column(name, "category", tuple(texts)), _recode(codes, np.arange(len(texts)), len(texts))
@@ -101,6 +104,12 @@ def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.nda
         return _encode_categories(column, raw, kind, exact)
     if isinstance(raw.dtype, pd.CategoricalDtype):
         return encode_column(column, np.asarray(raw))
+    if kind == "category" and column.kind in ("date", "duration"):
+        try:
+            raw = read_times(raw)
+        except ValueError as error:
+            raise _changed_kind(column, f"the text {error}") from error
+        kind = kind_of(column.name, raw)
     if kind == column.kind or {kind, column.kind} == {"number", "boolean"}:
         values, timezone = _as_numbers(column.name, raw, kind)
         if (timezone is None) != (column.timezone is None) and not np.isnan(values).all():

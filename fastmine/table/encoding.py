@@ -2,14 +2,14 @@
 
 import difflib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fastmine.core import threads
-from fastmine.table.columns import encode_column, learn_column
+from fastmine.table.columns import encode_column, kind_of, learn_column
 from fastmine.table.schema import Column, Schema
 from fastmine.table.sources import RawColumn, RawTable, is_real, open_source
 from fastmine.table.table import Table
@@ -51,6 +51,19 @@ def encode_like(schema: Schema, X: Any, n_threads: int = 1, owner: str = "the mo
         _threads_for(raws, n_threads),
     )
     return Table(schema, n_rows, encoded)
+
+
+def with_times_as_text(table: Table, X: Any, chosen: Iterable[int]) -> Table:
+    """The training table of X, in which any chosen column whose text was read as dates or times holds categories."""
+    columns = list(table.schema.columns)
+    times = [index for index in chosen if columns[index].kind in ("date", "duration")]
+    if not times or isinstance(X, Table):
+        return table
+    source, cells = open_source(X), list(map(table.column, range(table.n_columns)))
+    for index in times:
+        if kind_of(name := columns[index].name, raw := source.column(index)) == "category":
+            columns[index], cells[index] = learn_column(name, pd.Series(raw).astype("category"), False)
+    return Table(Schema(tuple(columns), table.schema.named), table.n_rows, cells)
 
 
 def _threads_for(raws: list[RawColumn], n_threads: int) -> int:

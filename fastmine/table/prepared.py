@@ -1,5 +1,6 @@
 """A raw table with its text numbered once, for many models that each learn from, or answer, some of its rows."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from fastmine.table.encoding import encode
 from fastmine.table.schema import Column
 from fastmine.table.sources import RawColumn, open_source
 from fastmine.table.table import rows_of
+from fastmine.table.times import find_times, has_any_time
 
 
 class Prepared:
@@ -40,6 +42,13 @@ class Prepared:
         found = (plain_categories(dtype.categories) for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype))
         return any(-1 in Column("", "category", tuple(own)).codes_by_normal_form.values() for own in found)
 
+    @functools.cached_property
+    def has_times_among_text(self) -> bool:
+        """Whether some rows of a column of categories might, on their own, be taken for dates."""
+        if self._sparse is not None or self._matrix is not None:
+            return False
+        return any(has_any_time(column.text.categories) for column in self._columns.values() if column.text)
+
     def take(self, rows: np.ndarray) -> Any:
         if self._sparse is not None:
             return self._sparse[rows]
@@ -52,7 +61,8 @@ class Prepared:
 class PreparedColumn:
     def __init__(self, name: str, raw: RawColumn) -> None:
         self.text: pd.CategoricalDtype | None = None
-        if isinstance(raw.dtype, pd.CategoricalDtype) or kind_of(name, raw) != "category":
+        is_text = not isinstance(raw.dtype, pd.CategoricalDtype) and kind_of(name, raw) == "category"
+        if not is_text or find_times(raw) is not None:  # as a categorical, dates would lose their order
             self.values = np.asarray(raw) if isinstance(raw.dtype, np.dtype) else raw.array  # type: ignore[union-attr]
             return
         codes, found = factorize(raw)

@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from fastmine.table.times import find_times
+
 MAX_DENSE_BYTES = 8 << 30  # for the dense form of a sparse matrix
 _SMALL_FRAME_CELLS = 1 << 20  # below this, one copy of a frame costs less than fetching each column
 _ARROW_TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -82,7 +84,8 @@ def raw_series(series: Any) -> RawColumn:
     if dtype == nw.Object:
         return pd.Series(series.to_list(), dtype=object)
     if dtype == nw.Categorical and series.implementation.is_polars():
-        series = series.cast(nw.String)  # its order is that of first sight, so it declares nothing
+        text = raw_arrow(series.cast(nw.String).to_arrow())  # its order is that of first sight, so it declares none
+        return text if find_times(text) is None else pd.Series(text, dtype="category")
     return raw_arrow(series.to_arrow())
 
 

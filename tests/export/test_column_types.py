@@ -85,3 +85,25 @@ def test_names_that_postgresql_would_cut_to_one_are_refused():
     with pytest.raises(ValueError, match="same first 63 bytes"):
         model.to_sql("postgresql")
     assert model.fit(pd.DataFrame({stem + "a": [0, 0], stem + "b": [0, 1]}), [0, 1]).to_sql("postgresql")
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M:%S.%f"],
+        ["%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S.%f+01", "%Y-%m-%d %H:%M:%S-0330", "%Y-%m-%d %H:%M:%S+05:45"],
+        ["%Y-%m-%dT%H:%MZ", "%Y-%m-%d %H:%M-0330"],
+        ["%H:%M:%S", "%H:%M:%S.%f"],
+    ],
+)
+def test_times_held_as_text(database, forms):
+    moments = pd.date_range("2024-03-09", periods=40, freq="1234567ms")
+    cells = [moment.strftime(forms[row % len(forms)]) for row, moment in enumerate(moments)]
+    X = pd.DataFrame({"seen": [*cells, "", None]})
+    model = fm.DecisionTreeRegressor().fit(X, np.arange(len(X)))
+    assert not model.schema_.nominal.any()
+    if database.dialect == "sqlite" and "%Y" not in forms[0]:
+        with pytest.raises(ValueError, match="durations in 'seen'"):
+            model.to_sql("sqlite")
+    else:
+        assert database.select(model.to_sql(database.dialect), X) == model.predict(X).tolist()

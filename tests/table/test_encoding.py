@@ -260,7 +260,7 @@ def test_values_are_described_in_the_users_terms():
     assert described == ["2024-02-29", "2024-06-01 12:00:00.000001+02:00", "1 days 02:00:00", "True", "2.5"]
 
 
-@pytest.mark.parametrize(("text", "parse"), [("2024-01", pd.to_datetime), ("08:30:00", pd.to_timedelta)])
+@pytest.mark.parametrize(("text", "parse"), [("2024-01", pd.to_datetime), ("2 days", pd.to_timedelta)])
 def test_text_that_has_become_times_is_refused(text, parse):
     schema = encode(pd.DataFrame({"when": [text]})).schema
     with pytest.raises(ValueError, match=r"'when' held categories .* now holds (dates|durations)"):

@@ -20,6 +20,7 @@ from fastmine.files.opening import SAMPLE_ROWS, File
 from fastmine.files.options import ReadOptions
 from fastmine.files.parquet import Parquet, ParquetPart
 from fastmine.files.tables import TableFile
+from fastmine.table.times import starts_with_time
 
 _PART_ROWS = 1 << 17  # smaller row groups are read together
 _DICTIONARY = 1 << 16  # bytes
@@ -89,10 +90,18 @@ class ParquetFrames:
         stored = self._table.stored_names(names)
         with self._table.explained():
             for table in self._source.read(chosen.part, stored, n_rows, chosen.groups, self._coded):
-                yield self._table.frame(table, names)
+                yield self._table.frame(self._with_plain_times(table), names)
         metadata = self._source.metadata(chosen.part.file.path)
         chunks = (chunk for group in chosen.groups for chunk in _chunks(metadata, group, set(stored)))
         self.traffic.add(bytes_read=sum(chunk.total_compressed_size for chunk in chunks))
+
+    def _with_plain_times(self, table: pa.Table) -> pa.Table:
+        """Dates that were read as codes would pass for declared categories."""
+        for index, (name, cells) in enumerate(zip(table.column_names, table.columns, strict=True)):
+            is_coded = name in self._coded and pa.types.is_dictionary(cells.type) and cells.num_chunks
+            if is_coded and starts_with_time(cells.chunk(0).dictionary[:2].to_numpy(zero_copy_only=False)):
+                table = table.set_column(index, name, cells.cast(cells.type.value_type))
+        return table
 
 
 def _chunks(metadata: Any, group: int, stored: set[str]) -> list[Any]:
@@ -129,7 +138,7 @@ class SpilledFrames:
 
     def store(self, frame: pd.DataFrame) -> tuple[int, int, int]:
         """Writes a frame, and returns its offset, its bytes and its rows."""
-        if texts := list(frame.select_dtypes("string")):
+        if texts := [name for name in frame.select_dtypes("string") if not starts_with_time(frame[name])]:
             frame = frame.astype(dict.fromkeys(texts, "category"))
         packed = np.frombuffer(pickle.dumps(frame.reset_index(drop=True).copy(), pickle.HIGHEST_PROTOCOL), np.uint8)
         return self.file.append(packed), len(packed), len(frame)
