@@ -93,9 +93,9 @@ def encode_column(column: Column, raw: RawColumn, exact: bool = False) -> np.nda
     if suits_arrow and (text := arrow_text(raw)) is not None:
         found = pc.index_in(text.cast(pa.large_binary()), column.utf8, skip_nulls=True)
         codes = found.to_numpy().astype(_code_type(len(column.categories)))  # a null becomes NaN
-        return codes if exact else _with_respellings(column, raw, codes)
+        return codes if exact or found.null_count == text.null_count else _with_respellings(column, raw, codes)
     suits_dict = column.holds_text and raw.dtype == object and len(raw) < _QUICKLY_HASHED
-    if suits_dict and pd.api.types.infer_dtype(cells := _as_array(raw)) == "string":
+    if suits_dict and pd.api.types.infer_dtype(cells := _as_array(raw)) in ("string", "empty"):
         looked_up = map(column.codes.get, cells, itertools.repeat(np.nan))
         codes = np.fromiter(looked_up, _code_type(len(column.categories)), len(cells))
         return codes if exact else _with_respellings(column, cells, codes)
@@ -136,7 +136,7 @@ def _encode_categories(column: Column, raw: RawColumn, kind: Kind, exact: bool) 
 def _with_respellings(column: Column, raw: RawColumn, codes: np.ndarray) -> np.ndarray:
     """The codes of a column of text, with those of its other spellings filled in."""
     unseen = np.isnan(codes)
-    if unseen.any() and column.codes_by_normal_form:
+    if unseen.any() and column.codes_by_normal_form and not pd.isna(raw[unseen]).all():
         places, texts = factorize(raw[unseen])
         meant = np.array([_respelt_code(column, text) for text in texts.tolist()], np.intp)
         codes[unseen] = _recode(places, meant, len(column.categories))
@@ -202,6 +202,8 @@ def sorted_order(values: pd.Index) -> np.ndarray:
 
 def plain_categories(values: pd.Index) -> list[Any]:
     """Categories as values that a model file can hold: bytes, intervals, periods and the like become their text."""
+    if (text := arrow_text(values)) is not None:
+        return text.to_pylist()  # several times faster than by way of pandas
     plain = values.tolist()
     if isinstance(values.dtype, pd.StringDtype) or values.dtype in (np.int64, np.float64):
         return plain

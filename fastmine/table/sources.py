@@ -48,7 +48,7 @@ def holds_only_reals(frame: pd.DataFrame) -> bool:
     return all(map(is_real, set(frame.dtypes.tolist())))
 
 
-def arrow_text(raw: RawColumn) -> pa.ChunkedArray | None:
+def arrow_text(raw: RawColumn | pd.Index) -> pa.ChunkedArray | None:
     """The cells, if they are text that Arrow holds."""
     is_text = isinstance(raw.dtype, pd.StringDtype) and raw.dtype.storage != "python"
     return raw.array.__arrow_array__() if is_text else None  # type: ignore[union-attr]
@@ -99,7 +99,8 @@ def raw_arrow(cells: Any) -> RawColumn:
         codes = np.append(codes, -1).take(whole.indices.cast(pa.int64()).fill_null(-1).to_numpy())
         return pd.Series(pd.Categorical.from_codes(codes, categories, kind.ordered, validate=False), copy=False)
     if kind in _ARROW_TEXT:
-        return pd.Series(pd.arrays.ArrowStringArray(cells.cast(pa.large_string())), copy=False)
+        text = cells if kind == pa.large_string() else cells.cast(pa.large_string())
+        return pd.Series(pd.arrays.ArrowStringArray(text), copy=False)
     return cells.to_pandas()
 
 
@@ -143,10 +144,22 @@ def _open_pandas(frame: pd.DataFrame) -> RawTable:
 def _open_narwhals(X: Any) -> RawTable:
     frame = nw.from_native(X, eager_only=True)
     names, matrix = frame.columns, None
-    is_small = frame.implementation.is_polars() and 0 < len(frame) * len(names) <= _SMALL_FRAME_CELLS
-    if is_small and all(dtype.is_float() or dtype.is_integer() for dtype in set(X.dtypes)):
-        matrix = np.array([series.to_numpy() for series in X.get_columns()], np.float64).T
-    return RawTable(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])), matrix)
+    if not frame.implementation.is_polars():
+        return RawTable(frame.shape, names, lambda index: raw_series(frame.get_column(names[index])))
+    columns, dtypes, text = X.get_columns(), X.dtypes, nw.get_native_namespace(frame).String
+    are_real = [dtype.is_float() or dtype.is_integer() for dtype in dtypes]
+    if 0 < len(frame) * len(names) <= _SMALL_FRAME_CELLS and all(are_real):
+        matrix = np.array([series.to_numpy() for series in columns], np.float64).T
+
+    def column(index: int) -> RawColumn:
+        """Numbers and text skip narwhals, whose wrapping tells on a wide frame."""
+        if are_real[index]:
+            return columns[index].to_numpy()
+        if dtypes[index] == text:
+            return raw_arrow(columns[index].to_arrow())
+        return raw_series(frame.get_column(names[index]))
+
+    return RawTable(frame.shape, names, column, matrix)
 
 
 def _open_array(array: np.ndarray) -> RawTable:
