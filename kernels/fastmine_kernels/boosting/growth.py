@@ -18,7 +18,7 @@ from fastmine_kernels.boosting.splits import SearchWorkspace, describe_split, ne
 from fastmine_kernels.runtime.jit import helper, inline, int64
 from fastmine_kernels.runtime.streams import draw, uniform
 
-_SUBTRACTED_AHEAD = 256  # sums, so that columns of few bins share one loop
+_SUMS_TOGETHER = 512  # so that columns of few bins share their loops
 
 
 @inline
@@ -157,20 +157,23 @@ def search_columns(
 ) -> None:
     settings, counted = tree.settings[0], counted_node(tree.nodes, parent)
     first, last = _new_nodes(tree, parent)
-    done, end = layout.columns[columns[0]].start, layout.columns[columns[1]].start
-    for index in range(columns[0], columns[1]):
-        column = layout.columns[index]
-        if parent != NO_NODE and column.start + 3 * column.n_bins >= done:
-            start, done = done, min(column.start + 3 * column.n_bins + _SUBTRACTED_AHEAD, end)
-            smaller = tree.histograms[tree.nodes[counted].slot][start:done]
-            larger = tree.histograms[tree.nodes[2 * first + 1 - counted].slot][start:]
+    stop = columns[0]
+    while stop < columns[1]:
+        start, stop = stop, stop + 1
+        first_sum = layout.columns[start].start
+        while stop < columns[1] and layout.columns[stop].start < first_sum + _SUMS_TOGETHER:
+            stop += 1
+        if parent != NO_NODE:
+            smaller = tree.histograms[tree.nodes[counted].slot][first_sum : layout.columns[stop].start]
+            larger = tree.histograms[tree.nodes[2 * first + 1 - counted].slot][first_sum:]
             for at in range(len(smaller)):
                 larger[at] -= smaller[at]
         for child in range(first, last):
-            node = tree.nodes[child]
-            histogram, gains = tree.histograms[node.slot], tree.column_gains[node.slot]
-            if gains[index] >= 0 and _can_split(histogram, column, settings.min_rows):
-                gains[index] = search_column(histogram, column, node, settings, work, False)
+            node, together = tree.nodes[child], layout.columns[start:stop]
+            histogram, gains = tree.histograms[node.slot], tree.column_gains[node.slot][start:]
+            for index in range(len(together)):
+                if gains[index] >= 0 and _can_split(histogram, together[index], settings.min_rows):
+                    gains[index] = search_column(histogram, together[index], node, settings, work, False)
 
 
 @inline

@@ -15,7 +15,15 @@ import numpy as np
 from fastmine_kernels.boosting.layout import BYTE_BINS, Layout, Rows
 from fastmine_kernels.boosting.partition import LEARNT, range_of
 from fastmine_kernels.runtime.elementary import to_float, to_integer
-from fastmine_kernels.runtime.intrinsics import load, mask_at_most, prefetch, store, trailing_zeros, zeros_like
+from fastmine_kernels.runtime.intrinsics import (
+    load,
+    mask_at_most,
+    popcount,
+    prefetch,
+    store,
+    trailing_zeros,
+    zeros_like,
+)
 from fastmine_kernels.runtime.jit import helper, inline, int64
 
 GRADIENT_BITS, HESSIAN_BITS = 34, 30  # the most that one row may take
@@ -28,6 +36,8 @@ _COUNT_BITS = 16
 _MAX_COUNT = (1 << _COUNT_BITS) - 1
 _BURST_ROWS = 32  # counted between two bursts of fetches
 _ROWS_AHEAD = 16  # that are fetched for sparse bundles
+_LISTED_TOGETHER = 6  # unusual codes, whether or not the row has so many, which spares a branch
+_TOP_BIT = -(1 << 63)
 
 
 class CountingWorkspace(NamedTuple):
@@ -121,30 +131,46 @@ def _add_wide(tile: np.ndarray, codes: np.ndarray, pairs: np.ndarray, cells: np.
 
 
 @inline
+def _list_unusual(
+    by_row: np.ndarray, tile: np.ndarray, bundles: tuple[int, int], minus_usual: np.ndarray, places: np.ndarray
+) -> int:
+    """Lists `PANEL * index + bundle` for each unusual code of the tile, and returns their number."""
+    first, last = bundles
+    stride, n_listed = by_row.shape[1], 0
+    shifts, in_panel = load(minus_usual, 0, PANEL), (2 << (last - first - 1)) - 1
+    for index in range(len(tile)):
+        ahead = tile[np.uint64(min(index + _ROWS_AHEAD, len(tile) - 1))] * stride
+        prefetch(by_row, ahead + first)
+        prefetch(by_row, ahead + last - 1)
+        unusual = ~mask_at_most(load(by_row, tile[index] * stride + first, PANEL) + shifts, np.uint8(0)) & in_panel
+        at, n_listed = n_listed, n_listed + popcount(unusual)
+        while True:
+            for _ in range(_LISTED_TOGETHER):
+                places[np.uint64(at)] = PANEL * index + trailing_zeros(unusual | _TOP_BIT)
+                unusual &= unusual - 1
+                at += 1
+            if not unusual:
+                break
+    return n_listed
+
+
+@inline
 def _add_sparse(
     by_row: np.ndarray, tile: np.ndarray, layout: Layout, bundles: tuple[int, int], work: CountingWorkspace
 ) -> None:
     """Keeps the total of the rows in the first two `sums`."""
-    first, last = bundles
-    stride, cells = by_row.shape[1], work.cells
-    minus_usual, unusual_bins = layout.minus_usual[first - layout.first_sparse :], layout.unusual_bins
-    shifts, in_panel = load(minus_usual, 0, PANEL), (2 << (last - first - 1)) - 1
+    first, cells, places = bundles[0] - layout.first_sparse, work.cells, work.sums[2:].view(np.uint16)
+    minus_usual, unusual_bins = layout.minus_usual[first:], layout.unusual_bins[first:]
+    for place in places[: _list_unusual(by_row, tile, bundles, minus_usual, places)]:
+        index, bundle = int64(place) // PANEL, int64(place) % PANEL
+        offset = int64(by_row[tile[index], np.uint64(bundles[0] + bundle)] + minus_usual[bundle]) & 255
+        while offset:
+            step = int64(unusual_bins[bundle, offset])
+            cell, offset = BUNDLE_PITCH * bundle + 2 * (step >> 8), step & 255
+            store(cells, cell, load(cells, cell, 2) + load(work.pairs, 2 * index, 2))
     total = load(work.sums, 0, 2)
     for index in range(len(tile)):
-        ahead = tile[min(index + _ROWS_AHEAD, len(tile) - 1)] * stride
-        prefetch(by_row, ahead + first)
-        prefetch(by_row, ahead + last - 1)
-        start, pair = tile[index] * stride + first, load(work.pairs, 2 * index, 2)
-        total = total + pair
-        unusual = ~mask_at_most(load(by_row, start, PANEL) + shifts, np.uint8(0)) & in_panel
-        while unusual:
-            bundle = int64(trailing_zeros(unusual))
-            unusual &= unusual - 1
-            offset = int64(by_row[tile[index], np.uint64(first + bundle)] + minus_usual[np.uint64(bundle)]) & 255
-            while offset:
-                step = int64(unusual_bins[np.uint64(first - layout.first_sparse + bundle), offset])
-                cell, offset = BUNDLE_PITCH * bundle + 2 * (step >> 8), step & 255
-                store(cells, cell, load(cells, cell, 2) + pair)
+        total = total + load(work.pairs, 2 * index, 2)
     store(work.sums, 0, total)
 
 
