@@ -216,7 +216,8 @@ def _pack(
     n_leaves, n_outputs = len(feature) - n_splits.sum(), value.shape[1]
     impurity = joined("impurity") if spare_bytes is None and n_outputs == 1 else np.empty(0)
     nodes, bitsets = np.empty(len(feature), BINARY_NODE), np.zeros(n_bytes, np.uint8)
-    values = np.zeros((1 + n_leaves * (2 if len(impurity) else 1), n_outputs))
+    values = np.empty((1 + n_leaves * (2 if len(impurity) else 1), n_outputs))
+    values[0] = 0
     places = np.zeros(len(n_codes), np.int64)
     places[columns] = np.arange(len(columns))
     tests = feature, joined("threshold"), joined("missing_child")
@@ -228,7 +229,7 @@ def _pack(
     details, first_details = np.empty(0, np.uint64), np.empty(0, np.int64)
     if spare_bytes is None:
         n_numbers = len(feature) * (6 + n_outputs) + len(joined("branch_key"))
-        details = np.zeros(n_numbers * binary_details.MOST_BITS // 64 + 2 * len(trees), np.uint64)
+        details = np.empty(n_numbers * binary_details.MOST_BITS // 64 + 2 * len(trees), np.uint64)
         first_details, stack = np.empty(len(trees), np.int64), np.empty(len(feature), np.int32)
         stats = value, joined("impurity"), joined("n_node_samples"), joined("weighted_n_node_samples")
         by_node = *tests, joined("saw_missing"), *branches, *stats

@@ -57,7 +57,8 @@ class CartTrainer(TreeTrainer):
 
     def fit_all(self, sample_for: Callable[[int], Sample], seeds: Sequence[int], keep: Keep) -> None:
         table = self.data.table
-        n_cells = table.n_rows * max(table.n_columns, self._n_classes)
+        # A class counts twice: the nodes' shares are copied several times, and fresh memory for them is slow to map.
+        n_cells = table.n_rows * max(table.n_columns, 2 * self._n_classes)
         most_stacked = _STACK_CELLS // n_cells
         if not (most_stacked > 1 and len(seeds) and self._can_stack([sample_for(seeds[0])])):
             super().fit_all(sample_for, seeds, keep)

@@ -28,9 +28,10 @@ def _float_of(bits: int) -> float:
 
 @inline
 def _put_bits(words: np.ndarray, at: int, bits: np.uint64) -> None:
+    """Clears what follows them in their words, so the stream need not start as zeros."""
     word, shift = np.uint64(at >> 6), np.uint64(at & 63)
-    words[word] |= bits << shift
-    words[word + _ONE] |= bits >> _ONE >> (np.uint64(63) - shift)
+    words[word] = words[word] & ((_ONE << shift) - _ONE) | bits << shift
+    words[word + _ONE] = bits >> _ONE >> (np.uint64(63) - shift)
 
 
 @inline
@@ -45,6 +46,7 @@ def _bits_at(words: np.ndarray, at: int, count: int) -> np.uint64:
 def _put(words: np.ndarray, at: int, number: int) -> int:
     """Writes 0 as one clear bit, and any other number as a set bit, its length in six bits, and its digits."""
     if not number:
+        _put_bits(words, at, np.uint64(0))
         return at + 1
     folded = np.uint64(number << 1 ^ number >> 63)  # the sign goes last
     length = min((float_bits(np.float64(folded)) >> 52) - 1023, 63)
@@ -119,7 +121,7 @@ def write_details(
     words: np.ndarray,
     first_words: np.ndarray,
 ) -> int:
-    """From the arrays of binary `Tree`s, end to end, into `words` that are zeros. Returns the number used."""
+    """From the arrays of binary `Tree`s, end to end, into `words`. Returns the number used."""
     n_words = first_branch = 0
     for tree in range(len(edges) - 1):
         root, end, starts = edges[tree], edges[tree + 1], branch_start[tree:]
@@ -149,11 +151,10 @@ def write_details(
                 at = _put(words, at, int64(saw_missing[node]))
                 at = _put(words, at, n_rows[node] - n_rows[node + 1] - n_rows[right])
                 at = _put(words, at, own_weight - _weight_number(weight[node + 1] + weight[right], is_whole))
-                n_right = 0  # the guesses that are right, up to the first that is not
-                while n_right < value.shape[1] and float_bits(value[node, n_right]) == _guess_value(
-                    value, weight, node, right, n_right, is_whole
-                ):
-                    n_right += 1
+                n_right = value.shape[1]  # the guesses that are right, up to the first that is not
+                for output in range(value.shape[1]):  # with no early exit, so that it vectorises
+                    guess = _guess_value(value, weight, node, right, output, is_whole)
+                    n_right = min(n_right, value.shape[1] if float_bits(value[node, output]) == guess else output)
                 at = _put(words, at, n_right - value.shape[1])
                 for output in range(n_right, value.shape[1]):
                     guess = _guess_value(value, weight, node, right, output, is_whole)

@@ -44,9 +44,10 @@ def goes_right(bitsets: np.ndarray, key: int, code: int) -> int:
 def _find_row(value: np.ndarray, values: np.ndarray, first_row: int, n_rows: int, recent: np.ndarray) -> int:
     """A row from `first_row` on that has the same bits as `value`, or else `n_rows`, which is taken to become one."""
     digest = np.uint64(0)
-    for item in value:
-        digest = (digest ^ digest >> np.uint64(32) ^ np.uint64(float_bits(item))) * np.uint64(0x9E3779B97F4A7C15)
-    slot = digest >> np.uint64(64 - _RECENT_BITS)
+    for output in range(len(value)):  # a sum, so that no term waits for the last
+        bits = np.uint64(float_bits(value[output]))
+        digest += (bits ^ bits >> np.uint64(32)) * np.uint64(2 * output + 1)
+    slot = digest * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - _RECENT_BITS)
     row = recent[slot]
     is_same = row >= first_row
     for output in range(len(value)):
