@@ -8,6 +8,7 @@ from sklearn import linear_model
 
 from fastmine import LinearRegression, LogisticRegression
 from fastmine.linear import DependentColumnWarning, SeparationError
+from fastmine.linear.logistic.hessians import Objective
 from fastmine.reference import logistic as reference
 
 
@@ -152,3 +153,27 @@ def test_many_correlated_columns_take_few_rounds(n_classes):
     raw = pd.DataFrame(np.where(rng.random(X.shape) < 0.001, np.nan, X)).add_prefix("x")
     raw.insert(1, "kind", rng.choice(["a", "b"], 150))
     assert LogisticRegression().fit(raw, y).n_iter_[0] <= 8
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("shift", [0, 1e6])  # far from zero, the columns must be centred before they are multiplied
+def test_many_independent_columns_need_no_hessian(monkeypatch, n_classes, shift):
+    X, y = numbers(4000, 300, n_classes)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))
+    exact = LogisticRegression(tol=1e-9).fit(X, y, weights)
+    residuals = weights[:, None] * (np.eye(n_classes)[y] - exact.predict_proba(X))
+    np.testing.assert_allclose(exact.coef_, (residuals.T @ X)[-len(exact.coef_) :], atol=1e-5)  # true at the minimum
+    monkeypatch.delattr(Objective, "hessian")
+    ours = LogisticRegression(n_jobs=2).fit(X + shift, y, weights)
+    np.testing.assert_allclose(ours.coef_, exact.coef_, atol=1e-5)
+    assert (LogisticRegression(n_jobs=1).fit(X + shift, y, weights).coef_ == ours.coef_).all()
+
+
+@pytest.mark.parametrize("gap", [1e-2, 1e-6])
+def test_a_small_difference_between_two_of_many_columns_is_found(gap):
+    X, y = numbers(4000, 300, 2)
+    X[:, 1] = X[:, 0] + gap * (y + np.random.default_rng(1).normal(size=len(y)))
+    X[:, :2] /= gap
+    exact = LogisticRegression(tol=1e-9).fit(X, y).predict_proba(X)
+    assert np.mean(exact.argmax(axis=1) == y) > LogisticRegression().fit(X[:, 1:], y).score(X[:, 1:], y) + 0.02
+    np.testing.assert_allclose(LogisticRegression().fit(X, y).predict_proba(X), exact, atol=1e-3)

@@ -41,6 +41,11 @@ class Objective:
     def has_exact_hessian(self) -> bool:
         return self.needs_exact or (self.size <= _MAX_EXACT and self.rows.n_scores <= _MAX_EXACT_CLASSES)
 
+    @property
+    def first_cost(self) -> float:
+        """Of the exact Hessian at the start, where one sum serves for all classes."""
+        return _cost(self.rows, self.rows, 1, (len(self.slots) * (len(self.rows.class_weights) - 1)) ** 3)
+
     @functools.cached_property
     def components(self) -> tuple[np.ndarray, np.ndarray]:
         """The places of the numbers, and a row of loadings for each principal component that stands out in a sample."""
@@ -109,6 +114,22 @@ class Products:
     @functools.cached_property
     def _of_ones(self) -> np.ndarray:
         return self.rows.products(np.ones(self.rows.table.n_rows), self.slots)
+
+
+class DiagonalHessian:
+    """That of the start, which the moments give without a pass."""
+
+    cost = 0.0
+
+    def __init__(self, objective: Objective) -> None:
+        weights = objective.rows.class_weights
+        variances = (weights * (1 - weights / weights.sum()))[-objective.rows.n_scores :]
+        squares = np.outer(variances, objective.moments.squares[objective.slots])
+        self.diagonal = np.maximum(squares + objective.penalties, 1e-100)
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = gradient / self.diagonal
+        return step if len(step) == 1 else _summing_to_zero(step)
 
 
 class ExactHessian:

@@ -2,10 +2,12 @@
 
 A Hessian costs several passes for the gradient, so one is kept while it serves. L-BFGS (Nocedal, 1980) corrects it
 from the steps since, and a new one is made once slow steps have cost as much as it would. A long table starts from the
-solution and the Hessian of a sample, and then each step gains one or two digits.
+solution and the Hessian of a sample, and then each step gains one or two digits. Where even the first Hessian is dear,
+its diagonal stands in for it while the steps promise to end sooner without it.
 """
 
 import collections
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,12 +15,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine.core.progress import Advance
-from fastmine.linear.logistic.hessians import Hessian, Objective
+from fastmine.linear.logistic.hessians import DiagonalHessian, Hessian, Objective
 from fastmine_kernels.linear.products import ONE
 
 _MEMORY = 12  # steps that correct the Hessian
 _FAST = 0.01  # a step that leaves less than this share of the expected gain shows that the Hessian still serves
 _MAX_PATIENCE = 40  # slow steps with one Hessian
+_DEAR = 8  # passes. A Hessian that costs fewer always pays
+_RATE_STEPS = 3  # over which progress is measured
 _MAX_HALVINGS = 60
 _MAX_STEP = 30.0  # in a coefficient of standard units, as a share of 1 + the largest so far
 _ROUNDING, _LEAST_GAIN = 1e-12, 1e-20  # of the loss
@@ -57,6 +61,11 @@ def minimize(
     point, is_exact = _evaluate(objective, start, fitted), objective.has_exact_hessian
     is_long = hessian is not None
     history: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=_MEMORY)
+    if is_exact and not (is_long or objective.needs_exact) and objective.first_cost > _DEAR:
+        # With several classes, the Hessian of the start is far cheaper than a later one.
+        point, found = _try_diagonal(objective, point, tolerance, fitted if len(fitted) == 1 else fitted.copy())
+        if found:
+            return found
     for n_rounds in range(1, max_rounds + 1):
         is_new = hessian is None or n_rounds > 1
         hessian = objective.hessian(fitted) if hessian is None or is_new else hessian
@@ -71,7 +80,7 @@ def minimize(
                 inspect(point, step)
             is_short = is_long and is_exact and gain < _FAST * last_gain and abs(step).max() < tolerance
             is_short &= is_new or last_gain < np.inf
-            is_last = is_short or gain <= max(tolerance**3, _LEAST_GAIN) * (point.loss + 1e-3)
+            is_last = is_short or gain <= _negligible(tolerance**3, point)
             if is_last and (is_new or not objective.needs_exact):
                 return Minimum(point.coefficients + step, point.loss - gain / 2, hessian, n_rounds, True)
             patience -= gain > _FAST * last_gain
@@ -83,15 +92,52 @@ def minimize(
                     return Minimum(point.coefficients, point.loss, hessian, n_rounds, gain < 1e-8 * point.loss)
                 history.clear()
                 break
-            change, turn = moved.coefficients - point.coefficients, moved.gradient - point.gradient
-            if (curvature := float(np.vdot(change, turn))) > 0:
-                history.append((change, turn, curvature))
+            _remember(history, point, moved)
             point, last_gain, is_new = moved, gain, False
             if is_last:  # but the standard errors need the Hessian from here
                 break
         advance(1)
     assert hessian is not None
     return Minimum(point.coefficients, point.loss, hessian, max_rounds, False)
+
+
+def _try_diagonal(
+    objective: Objective, point: Point, tolerance: float, fitted: np.ndarray
+) -> tuple[Point, Minimum | None]:
+    """Steps until the minimum, or until their rate says that the rest would cost more than a Hessian and its steps.
+
+    The diagonal may underrate what is left to gain along nearly collinear columns, but the penalty bounds that.
+    """
+    hessian, cost = DiagonalHessian(objective), objective.first_cost
+    least_curvatures = np.where(objective.slots == ONE, hessian.diagonal, np.maximum(objective.penalties, 1e-100))
+    history: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=_MEMORY)
+    excesses: list[float] = []  # logarithms of how many times too much is left
+    while len(excesses) < 2 * cost:
+        step = _direction(point.gradient, hessian, history, rescales=True)
+        gain, bound = -float(np.vdot(step, point.gradient)), float((point.gradient**2 / least_curvatures).sum())
+        excess = max(gain / _negligible(tolerance**3, point), bound / _negligible(tolerance**2, point))
+        if excess <= 1:
+            return point, Minimum(point.coefficients + step, point.loss - gain / 2, hessian, 1, True)
+        excesses.append(math.log(excess))
+        if len(excesses) > _RATE_STEPS:
+            rate = (excesses[-1 - _RATE_STEPS] - excesses[-1]) / _RATE_STEPS
+            if excesses[-1] > rate * (cost + _DEAR):
+                break
+        if gain <= 0 or (moved := _search_line(objective, point, step, gain, fitted)) is None:
+            break
+        _remember(history, point, moved)
+        point = moved
+    return point, None
+
+
+def _negligible(share: float, point: Point) -> float:
+    return max(share, _LEAST_GAIN) * (point.loss + 1e-3)
+
+
+def _remember(history: collections.deque, point: Point, moved: Point) -> None:
+    change, turn = moved.coefficients - point.coefficients, moved.gradient - point.gradient
+    if (curvature := float(np.vdot(change, turn))) > 0:
+        history.append((change, turn, curvature))
 
 
 def _start(objective: Objective) -> tuple[np.ndarray, Hessian | None]:

@@ -9,12 +9,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fastmine.core import threads
+from fastmine.linear.logistic.matrix import matrix_sums
 from fastmine.linear.scores import Standardizer
 from fastmine.linear.summing import sample_units, slot_products
 from fastmine.linear.sums import MAX_SQUARES
 from fastmine.linear.terms import Terms
 from fastmine.table import Table
-from fastmine_kernels.linear.logistic import add_gradient, add_moments
+from fastmine_kernels.linear.logistic import BATCH, add_gradient, add_moments
 from fastmine_kernels.linear.products import ONE
 
 Sums = TypeVar("Sums")
@@ -22,6 +23,9 @@ Sums = TypeVar("Sums")
 _MAX_TASKS = 16
 _TASK_CELLS = 1 << 22  # for the sums of all tasks, though there may always be two
 _MAX_SCALE = 1e290
+_WIDE = 100  # columns, from which two products by BLAS are quicker than the kernel, which standardises each cell
+_MAX_OFFSET = 30.0  # spreads between an origin and zero. More would cost digits, if taken off the sums
+_MATRIX_CELLS = 1 << 19  # in a block
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -41,6 +45,7 @@ class Rows:
     class_weights: np.ndarray  # their sum for each class
     standardizer: Standardizer
     n_threads: int
+    is_matrix: bool = False  # many numbers, none missing, that can be multiplied as they are
 
     @classmethod
     def standardized(
@@ -72,7 +77,8 @@ class Rows:
         moments = Moments(shares, shares.copy(), by_class)
         moments.squares[lines] = squares * factors * factors
         moments.means[lines] = 0.0 if centred else means * factors
-        return rows, moments
+        is_plain = len(numeric) == table.n_columns >= _WIDE and not shares[terms.missing_slots].any()
+        return replace(rows, is_matrix=bool(is_plain and (abs(origins) < _MAX_OFFSET / scales).all())), moments
 
     @property
     def terms(self) -> Terms:
@@ -88,6 +94,8 @@ class Rows:
 
     def loss_and_gradient(self, coefficients: np.ndarray, fitted: np.ndarray) -> tuple[float, np.ndarray]:
         """`fitted`, of shape (scores, rows), gets each class's probabilities, or with two classes p * (1 - p)."""
+        if self.is_matrix:
+            return self._by_products(coefficients, fitted)
         n_slots, n_dense = self.terms.n_slots, self.terms.n_dense
 
         def add_blocks(blocks: list[slice]) -> tuple[float, np.ndarray]:
@@ -142,6 +150,29 @@ class Rows:
         standardizer = Standardizer(own, self.standardizer.origins[chosen], self.standardizer.scales[chosen])
         return replace(self, table=table, standardizer=standardizer), slots
 
+    def _by_products(self, coefficients: np.ndarray, fitted: np.ndarray) -> tuple[float, np.ndarray]:
+        """The coefficients and the sums change their units, so that the cells need not."""
+        origins, scales, lines = self.standardizer.origins, self.standardizer.scales, self.terms.lines
+        slopes = coefficients[:, lines] * scales
+        intercepts = coefficients[:, ONE] - slopes @ origins
+
+        def sum_block(rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
+            threads.heed_interrupt()
+            block, weights = self.table.block(rows, check=False), None if self.weights is None else self.weights[rows]
+            if min(block.strides) != block.itemsize:  # which BLAS cannot read
+                block = block.copy()
+            return matrix_sums(block, self.labels[rows], weights, slopes, intercepts, fitted[:, rows])
+
+        def add(one: tuple, other: tuple) -> tuple:
+            return tuple(map(np.add, one, other))
+
+        spans = threads.spans(self.table.n_rows, max(BATCH, _MATRIX_CELLS // max(len(lines), 8 * self.n_scores)))
+        parts = self._run(lambda blocks: functools.reduce(add, map(sum_block, blocks)), spans)
+        gradient = np.zeros_like(coefficients)
+        loss, sums, gradient[:, ONE] = functools.reduce(add, parts)
+        gradient[:, lines] = (sums - np.outer(gradient[:, ONE], origins)) * scales
+        return float(loss), gradient
+
     @staticmethod
     def _rough_units(table: Table, centred: bool) -> tuple[np.ndarray, np.ndarray]:
         origins, scales, _ = sample_units(table, np.broadcast_to(0.0, table.n_rows), None, centred)
@@ -173,9 +204,9 @@ class Rows:
     def _targets(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
         return self.labels[rows], _NO_WEIGHTS if self.weights is None else self.weights[rows]
 
-    def _run(self, task: Callable[[list[slice]], Sums]) -> list[Sums]:
+    def _run(self, task: Callable[[list[slice]], Sums], blocks: list[slice] | None = None) -> list[Sums]:
         """Each task has a share of the blocks, which does not depend on the thread count."""
-        blocks = self.standardizer.blocks(self.table.n_rows, self.n_scores)
+        blocks = blocks or self.standardizer.blocks(self.table.n_rows, self.n_scores)
         n_tasks = min(_MAX_TASKS, max(2, _TASK_CELLS // (self.n_scores * self.terms.n_slots)))
         shares = [blocks[share] for share in threads.spans(len(blocks), math.ceil(len(blocks) / n_tasks))]
         return threads.run(task, shares, self.n_threads)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastmine.linear.logistic.matrix import matrix_sums
 from fastmine.linear.logistic.rows import Rows
 from fastmine.linear.logistic.solution import LogisticSolution
 from fastmine.table import Schema, Table, encode
@@ -78,14 +79,10 @@ class SparseRows(Rows):
     def loss_and_gradient(self, coefficients: np.ndarray, fitted: np.ndarray) -> tuple[float, np.ndarray]:
         (matrix, offsets), lines = self._in_standard_units, self._lines
         slopes = coefficients[:, lines]
-        scores = (matrix @ slopes.T + (coefficients[:, ONE] - slopes @ offsets)).T
-        losses, residuals = (_logistic if len(scores) == 1 else _softmax)(scores, self.labels, fitted)
-        if self.weights is not None:
-            losses, residuals = losses * self.weights, residuals * self.weights
-        gradient = np.zeros_like(coefficients)
-        gradient[:, ONE] = residuals.sum(axis=1)
-        gradient[:, lines] = (matrix.T @ residuals.T).T - np.outer(gradient[:, ONE], offsets)
-        return float(losses.sum()), gradient
+        intercepts, gradient = coefficients[:, ONE] - slopes @ offsets, np.zeros_like(coefficients)
+        loss, sums, gradient[:, ONE] = matrix_sums(matrix, self.labels, self.weights, slopes, intercepts, fitted)
+        gradient[:, lines] = sums - np.outer(gradient[:, ONE], offsets)
+        return loss, gradient
 
     def products(self, factors: np.ndarray, slots: np.ndarray) -> np.ndarray:
         weights = factors if self.weights is None else factors * self.weights
@@ -140,27 +137,3 @@ class SparseRows(Rows):
 
 def _is_full(csr: sparse.csr_array) -> np.ndarray:
     return np.bincount(csr.indices, minlength=csr.shape[1]) == csr.shape[0]
-
-
-def _logistic(scores: np.ndarray, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's loss, and its derivative by the score."""
-    signs = 1.0 - 2.0 * labels
-    against = signs * scores  # the log odds of the wrong class
-    odds = np.exp(-abs(against))
-    likelier = 1 / (1 + odds)
-    fitted[:] = odds * likelier * likelier
-    return np.maximum(against, 0) + np.log1p(odds), signs * likelier * np.where(against > 0, 1, odds)
-
-
-def _softmax(scores: np.ndarray, labels: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's loss, and its derivatives by the scores."""
-    own = labels, np.arange(len(labels))
-    fitted[:] = scores
-    fitted -= fitted.max(axis=0)
-    own_scores = fitted[own]
-    np.exp(np.maximum(fitted, -200.0), out=fitted)  # products of smaller ones would be slow subnormals
-    totals = fitted.sum(axis=0)
-    fitted /= totals
-    residuals = fitted.copy()
-    residuals[own] -= 1
-    return np.log(totals) - own_scores, residuals
