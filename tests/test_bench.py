@@ -1,4 +1,7 @@
-from bench.report import Case, Table, overview, publish, render
+from pathlib import Path
+
+from bench.report import Case, Table, blocks, publish, render
+from bench.summary import losses
 
 
 def test_ratios_take_the_fastest_peer_that_ran():
@@ -17,25 +20,18 @@ def test_ratios_take_the_fastest_peer_that_ran():
 
 def test_publishing_changes_only_the_named_table(tmp_path):
     page = tmp_path / "page.md"
-    page.write_text("# Title\n")
-    for name, text in [("fit", "old"), ("fit-small", "other"), ("fit", "new")]:
-        publish(page, name, text)
-    end = "<!-- end of table -->"
-    assert page.read_text() == f"# Title\n\n<!-- table fit -->\nnew\n{end}\n\n<!-- table fit-small -->\nother\n{end}\n"
+    page.write_text("".join(f"<!-- table {name} -->\nold\n<!-- end of table -->\n" for name in ("fit-small", "fit")))
+    publish(page, "fit", "new")
+    assert blocks(page) == {"fit-small": "old", "fit": "new"}
 
 
-def test_the_overview_lists_the_lost_rows_of_all_tables_worst_first():
-    def results(table, run, **rows):
-        return {
-            Case(table, row, name): {"seconds": seconds, "answer": {}, "setting": ["2 cores", table], "run": run}
-            for row, times in rows.items()
-            for name, seconds in zip(("fastmine", "peer", "own"), times, strict=True)
-        }
-
-    first = Table("first", yardsticks=("own",)), results("first", 1, won=(1, 2, 0.1), close=(1, 0.9, 5))
-    second = Table("second"), results("second", 1, far=(2, None, 1), alone=(1, None, None))
-    lines = overview([first, second]).splitlines()
-    assert lines[0] == "Measured in one run on 2 cores, first, second."
-    assert lines[2] == "Of 3 rows that have a peer, fastmine loses 2."
-    assert lines[-2:] == ["| far | second | 2 s | own | **0.50x** |", "| close | first | 1 s | peer | **0.90x** |"]
-    assert "in 2 runs" in overview([first, (second[0], results("second", 2, far=(2, None, 1)))])
+def test_the_lost_rows_of_all_tables_are_listed_worst_first():
+    header = "|  | fastmine | peer | reference |\n| --- | --: | --: | --: |\n"
+    tables = {
+        "first": (Path("a.md"), header + "| won | 1 s | 2 s | 1 ms |\n| close | 1 s | 0.9 s | 5 s |"),
+        "second": (Path("b.md"), header + "| far | 2 ms | 1 ms |  |\n| alone | 1 s |  |  |"),
+    }
+    assert losses(tables).splitlines()[2:] == [
+        "| [second](b.md) | far | 2 ms | peer | **0.50x** |",
+        "| [first](a.md) | close | 1 s | peer | **0.90x** |",
+    ]
