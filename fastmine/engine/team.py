@@ -40,11 +40,13 @@ class Member:
     def work(self, advance: Advance) -> None:
         """Until the tree is finished, or some member has failed."""
         try:
-            while self.take_turn(self.policy.task_cells):
+            goes_on = True
+            while goes_on:
+                goes_on = self.take_turn(self.policy.task_cells)
                 threads.heed_interrupt()
                 advance(int(self.state["n_leaf_rows"]))
                 self.state["n_leaf_rows"] = 0
-                if self.is_idle:
+                if goes_on and self.is_idle:
                     time.sleep(_REST_SECONDS)
         except BaseException:
             self.team.signals[DISMISSED] = 1
