@@ -3,9 +3,12 @@
 import re
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import jedi
+
+import fastmine
 
 ROOT = Path(__file__).parent.parent
 SCRIPT = """\
@@ -23,6 +26,11 @@ fastmine.HistGradientBoostingClassifier(n_estimators=100)  # call-arg
 tree.to_sql("postgres ql")  # arg-type
 leaves: str = tree.get_n_leaves()  # assignment
 fastmine.evaluate(tree, X, y).scorez  # attr-defined
+fastmine.compare(None, X, y, folds=3).evaluations["tree"].scorez  # attr-defined
+fastmine.compare(X=X, y=y).friedman  # attr-defined
+fastmine.compare([tree], {"loans": (X, y)}, method=3).summary().uper()  # attr-defined
+fastmine.compare(y=y).to_text().uper()  # attr-defined
+fastmine.compare([Holt()], [1.0, 2.0, 3.0]).to_text().uper()  # attr-defined
 """
 
 
@@ -42,3 +50,13 @@ def test_jedi_completes_names_and_methods():
 
     assert completions("fastmine.RandomF") == ["RandomForestClassifier", "RandomForestRegressor"]
     assert completions("fastmine.DecisionTreeClassifier().to_s") == ["to_sql"]
+    assert completions("fastmine.compare(None, [], [], scor") == ["scoring="]
+
+
+def test_the_overloads_of_compare_have_all_its_options():
+    expected = typing.get_type_hints(fastmine.compare)
+    for overload in typing.get_overloads(fastmine.compare):
+        hints = typing.get_type_hints(overload)
+        for options in typing.get_args(hints.pop("options", None)):
+            hints |= typing.get_type_hints(options)
+        assert hints.keys() | {"X", "y"} == expected.keys()

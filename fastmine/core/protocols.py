@@ -68,7 +68,8 @@ class Forecasts(Protocol):
 
 @runtime_checkable
 class HasShape(Protocol):
-    shape: tuple[int, ...]
+    @property
+    def shape(self) -> tuple[int, ...]: ...
 
 
 @runtime_checkable

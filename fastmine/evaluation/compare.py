@@ -1,12 +1,13 @@
 """`compare`: several models on the same folds, ranked, and tested against the best."""
 
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 import fastmine
 from fastmine.core import parameters
 from fastmine.core.docstrings import fill_doc
+from fastmine.core.protocols import HasShape
 from fastmine.evaluation import models as model_tools
 from fastmine.evaluation.checkpoint import Checkpoint
 from fastmine.evaluation.comparison import Comparison
@@ -14,13 +15,69 @@ from fastmine.evaluation.decisions import DecisionOptions
 from fastmine.evaluation.docstrings import PARTS
 from fastmine.evaluation.evaluate import RawData, plan_jobs
 from fastmine.evaluation.folds import coarser
-from fastmine.evaluation.many_series import compare_series, is_for_many_series
+from fastmine.evaluation.many_series import SeriesComparison, compare_series, is_for_many_series
 from fastmine.evaluation.running import EvaluationJob, run_jobs
 from fastmine.evaluation.scorers import lacks_a_class
 from fastmine.evaluation.sizing import default_models
 from fastmine.evaluation.study import Study
 
 
+class _Options(TypedDict, total=False):
+    """The keywords of `compare`, for its overloads."""
+
+    method: Any
+    folds: int | None
+    repeats: int | None
+    test_size: float | None
+    groups: Any
+    sample_weight: Any
+    scoring: Any
+    positive_class: Any
+    costs: Any
+    probabilities: bool
+    level: float
+    task: Literal["classification", "regression"] | None
+    random_state: Any
+    n_jobs: int | None
+    backend: str | None
+    checkpoint: str | os.PathLike[str] | None
+
+
+_DataSets = Mapping[Any, Sequence[Any]] | Sequence[Sequence[Any]]
+_Series = HasShape | Sequence[float]
+
+
+@overload  # spelt out, as Jedi does not complete the keys of _Options
+def compare(
+    models: Any,
+    X: Any,
+    y: Any,
+    method: Any = "auto",
+    *,
+    folds: int | None = None,
+    repeats: int | None = None,
+    test_size: float | None = None,
+    groups: Any = None,
+    sample_weight: Any = None,
+    scoring: Any = None,
+    positive_class: Any = None,
+    costs: Any = None,
+    probabilities: bool = False,
+    level: float = 0.95,
+    task: Literal["classification", "regression"] | None = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    backend: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Comparison: ...
+@overload
+def compare(models: Any = None, *, X: Any, y: Any, **options: Unpack[_Options]) -> Comparison: ...
+@overload
+def compare(models: Any = None, X: _DataSets = ..., **options: Unpack[_Options]) -> Study: ...
+@overload
+def compare(models: Any = None, X: _Series = ..., **options: Unpack[_Options]) -> Comparison | SeriesComparison: ...
+@overload
+def compare(models: Any = None, *, y: Any, **options: Unpack[_Options]) -> Comparison | SeriesComparison: ...
 @fill_doc(**PARTS)
 def compare(
     models: Any = None,
@@ -43,7 +100,7 @@ def compare(
     n_jobs: int | None = None,
     backend: str | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-) -> Any:
+) -> Comparison | Study | SeriesComparison:
     """Ranks models and a trivial baseline on the same folds, and tests which are worse than the best.
 
     Parameters
