@@ -18,10 +18,11 @@ from fastmine.bayes.states import listing
 from fastmine.files.atomic import replacing
 from fastmine.files.errors import ReadError
 
-_WORD = r'(?:[^\s{}()\[\];|,"/]++|/(?![/*]))++'
-_QUOTED = r'"(?:[^"\\]++|\\.)*+"'
-_SKIPPED = rf'[\s,]++|//[^\n]*+|/\*.*?\*/|property\s++(?![{{|),])(?:{_QUOTED}|[^;"{{}}])*+;'
-_TOKEN = re.compile(rf"(?:{_SKIPPED})*+({_WORD}|{_QUOTED}|/\*|.|\Z)", re.DOTALL)
+# Atomic groups, as Python before 3.11.5 matches a group with a possessive quantifier wrongly.
+_WORD = r'(?>(?:[^\s{}()\[\];|,"/]++|/(?![/*]))+)'
+_QUOTED = r'"(?>(?:[^"\\]++|\\.)*)"'
+_SKIPPED = rf'[\s,]++|//[^\n]*+|/\*.*?\*/|property\s++(?![{{|),])(?>(?:{_QUOTED}|[^;"{{}}]++)*);'
+_TOKEN = re.compile(rf"(?>(?:{_SKIPPED})*)({_WORD}|{_QUOTED}|/\*|.|\Z)", re.DOTALL)
 _NOT_NAMES = {*'{}()[];|"', "/*", ""}
 
 # pgmpy quotes nothing, so its names may hold spaces, brackets and commas. What ends its line tells where they end.

@@ -233,7 +233,9 @@ class Delimited(TableFormat):
     def _check_quotes(self) -> None:
         """A quote that opens a cell must be closed, and at the cell's end if it spans lines."""
         ends = re.escape(self.separator) + r"\r\n"
-        sound = re.compile(rf'(?:[^"]++|(?<=[^{ends}])"|"(?:[^"]++|"")*+" *(?![^{ends}])|"(?:[^"\r\n]++|"")*+")*+')
+        # Atomic groups, as Python before 3.11.5 matches a group with a possessive quantifier wrongly.
+        whole_cell, in_one_line = rf'"(?>(?:[^"]++|"")*)" *(?![^{ends}])', r'"(?>(?:[^"\r\n]++|"")*)"'
+        sound = re.compile(rf'(?:[^"]++|(?<=[^{ends}])"|{whole_cell}|{in_one_line})*')
         with self.file.path.open("rb") as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as file:
             stream.seek(self._start)
             rest = ""  # from a quote that is not closed yet

@@ -24,7 +24,7 @@ from fastmine.files.options import ReadOptions, missing_codes
 from fastmine.files.strings import blanked, joined, trimmed
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
-_ARFF = re.compile(rb"(\xef\xbb\xbf|\s|%[^\r\n]*)*+@relation", re.IGNORECASE)
+_ARFF = re.compile(rb"(?>(?:\xef\xbb\xbf|\s++|%[^\r\n]*)*)@relation", re.IGNORECASE)
 _NO_TABLES = {
     rb"ARROW1": "an Arrow file",
     rb"fastmine model": "a model",
