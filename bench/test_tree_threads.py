@@ -1,5 +1,6 @@
 """What a tree's fit would gain from many cores, by the model in `many_cores.py`, and its memory traffic."""
 
+import itertools
 import statistics
 import sys
 
@@ -32,9 +33,9 @@ def traffic(model, data):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the GIL is sampled by Linux's means")
 @pytest.mark.table("tree-threads")
-@pytest.mark.parametrize(("workload", "depth"), [(workload, depth) for workload in LARGE for depth in DEPTHS])
+@pytest.mark.parametrize(("workload", "depth"), [*itertools.product(LARGE, DEPTHS), ("agrawal-10M", "depth-12")])
 def test_modelled_gain(measure, shrink, monkeypatch, workload, depth):
-    data = getattr(workloads, workload)(shrink)
+    data = workloads.agrawal(shrink, 10**7) if workload == "agrawal-10M" else getattr(workloads, workload)(shrink)
     alone, shared = (cart(fastmine, data, DEPTHS[depth], n_jobs=n_jobs) for n_jobs in (1, CORES))
     alone.fit(data.X, data.y)
     measure.took(one_thread := statistics.median(cpu_timed(alone.fit, data.X, data.y)[0] for _ in range(3)))

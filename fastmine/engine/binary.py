@@ -26,6 +26,7 @@ from fastmine_kernels.engine.best_first import new_split_heap
 from fastmine_kernels.engine.building import NODE
 from fastmine_kernels.engine.categories import learn_orders, new_root_workspace
 from fastmine_kernels.engine.growth import GrowthInputs, GrowthLimits, SubtreeBuffer
+from fastmine_kernels.engine.parts import new_parts
 from fastmine_kernels.engine.search.columns import (
     SearchWorkspace,
     new_column_splits,
@@ -238,6 +239,7 @@ class BinaryPolicy(TaskSizes):
         self._tally_width = n_classes or 3
         info = dataset.columns.info
         self._max_levels = int(info["missing_rank"].max(initial=0, where=info["nominal"])) + 1
+        self._most_branches = self._max_levels + 8 * LINE  # of a split, padded as each thread has a row of their sides
 
         needs_total = weights.size and (self._tally_type is np.int32 or params.min_weight or params.min_gain)
         total_weight = float(weights[0].sum()) if needs_total else n_rows
@@ -360,6 +362,8 @@ class BinaryPolicy(TaskSizes):
             totals=np.empty((n_threads, self._tally_width + 2 * LINE), self._tally_type),
             values=np.empty((n_threads, self._tally_width + LINE)),
             found=new_column_splits(self.dataset.columns.info, self.n_columns, n_threads),
+            sides=np.empty((n_threads, self._most_branches), np.uint8),
+            parts=new_parts(len(self.dataset.columns.lists), n_rows, n_threads),
         )
         team.states["has_stack"][0] = team.signals[UNFINISHED] = 1
         members.run_team(self, team, stack, advance)
@@ -370,15 +374,14 @@ class BinaryPolicy(TaskSizes):
         capacity = 1 if self._orders_columns else min(2 * self.dataset.n_rows, max(64, self.task_nodes))
         longer = np.empty(len(stack) + capacity + 1, OPEN_NODE)
         longer[: len(stack)] = stack
-        has_categories = self._max_levels > 1
+        n_branches = 4 * capacity if self._max_levels > 1 else 0
         return SubtreeBuffer(
             stack=longer,
             nodes=np.empty(capacity, NODE),
             values=np.empty((capacity, self.n_classes or 1)),
-            branches=np.empty(self._max_levels + 4 * capacity if has_categories else 1, np.int64),
+            branches=np.empty(self._most_branches + n_branches, np.int64),
             tops=np.empty(capacity, OPEN_NODE),
             chunk_starts=np.empty((capacity, 2), np.int64),
-            sides=np.empty(self._max_levels, np.uint8),
         )
 
     def take_tasks(self, team: Team, thread: int, subtree: SubtreeBuffer, budget: int) -> None:

@@ -83,7 +83,6 @@ class Member:
             branches=whole.branches[: state["n_branches"]],
             tops=whole.tops[: state["n_chunks"]],
             chunk_starts=whole.chunk_starts[: state["n_chunks"]],
-            sides=whole.sides,
         )
 
 

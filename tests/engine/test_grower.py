@@ -13,6 +13,7 @@ from fastmine.engine.builder import HEAVIEST, NodeSplits, NodeStats, build_tree
 from fastmine.engine.grower import OpenNodes, SplitPolicy, grow_depth_first
 from fastmine.engine.pruning import keep_best_splits
 from fastmine.engine.tree import LEAF, NODE_DTYPES
+from fastmine_kernels.engine import parts
 from fastmine_kernels.engine.steps import OPEN_NODE
 
 
@@ -148,3 +149,24 @@ def test_a_member_that_fails_leaves_no_other_waiting(error, n_turns, monkeypatch
     monkeypatch.setattr(team.Member, "take_turn", fail)
     with pytest.raises(error):
         DecisionTreeRegressor(n_jobs=6).fit(*few_valued_table(3000))
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("has_classes", [False, True])
+@pytest.mark.parametrize("limits", [{}, {"max_leaf_nodes": 30}, {"max_features": 2, "random_state": 0}])
+def test_more_threads_than_lists_share_the_rows_and_change_nothing(has_classes, limits, monkeypatch):
+    X, y = few_valued_table(3001)
+    X = pd.DataFrame(X).astype({0: "category"}).assign(listed=np.where(y % 7 == 0, np.nan, X[:, 3] + y / 9))
+    X.columns, y = X.columns.astype(str), y // 4 % 3 if has_classes else y
+    learner, made = DecisionTreeClassifier if has_classes else DecisionTreeRegressor, []
+
+    def new_parts(*sizes):
+        made.append(parts.new_parts(*sizes))
+        made[-1].n_lefts.fill(-1)
+        return made[-1]
+
+    monkeypatch.setattr(grower, "_LARGE_CELLS", 2048)
+    monkeypatch.setattr("fastmine.engine.binary.new_parts", new_parts)
+    shared, alone = (learner(n_jobs=n_jobs, **limits).fit(X, y).tree_ for n_jobs in (12, 1))
+    assert (made[0].n_lefts[0] >= 0).sum() >= parts.MIN_PARTS
+    assert_same_nodes(shared, alone)

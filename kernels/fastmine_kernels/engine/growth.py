@@ -14,6 +14,7 @@ from fastmine_kernels.engine.best_first import SplitHeap, choose_next, may_split
 from fastmine_kernels.engine.building import HEAVIEST
 from fastmine_kernels.engine.counting import Counter, count_codes
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
+from fastmine_kernels.engine.parts import join_part, relabel_lists, set_aside
 from fastmine_kernels.engine.search.best import choose
 from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, list_batch
 from fastmine_kernels.engine.search.monotonic import Constraints, bound_children, clip_value
@@ -26,9 +27,12 @@ from fastmine_kernels.engine.steps import (
     COUNT,
     FINISH,
     GATHER,
+    JOIN,
     MARK,
     OPEN,
     PARTITION,
+    PUSH,
+    RELABEL,
     ROUTE,
     SEARCH,
     SUBTRACT,
@@ -81,7 +85,6 @@ class SubtreeBuffer(NamedTuple):
     branches: np.ndarray  # twice the row or rank of each category in a split, plus its side
     tops: np.ndarray  # the OPEN_NODE with which each chunk of consecutive nodes began,
     chunk_starts: np.ndarray  # and its first node and branch
-    sides: np.ndarray  # of the current split's categories, by rank
 
 
 @inline
@@ -129,6 +132,7 @@ def _take(inputs: GrowthInputs, pool: HistogramPool, subtree: SubtreeBuffer, sta
     state.tree = np.uint64(top.start) // np.uint64(len(inputs.y)) if len(inputs.seeds) > 1 else 0
     state.start, state.rows, state.depth = top.start, top.rows, top.depth
     state.slot, state.counted_rows = NO_SLOT, 0
+    state.in_parts = False
     if top.rows >= pool.min_rows:
         if top.depth == 0:
             state.added, state.subtracted = new_slot(pool, top.start), NO_SLOT
@@ -216,7 +220,7 @@ def _value_index(column: Any, rows: np.ndarray, entry: int) -> int:
 
 
 @inline
-def _record_split(table: Columns, subtree: SubtreeBuffer, state: Any, found: ColumnSplits) -> None:
+def _record_split(table: Columns, subtree: SubtreeBuffer, state: Any, found: ColumnSplits, sides: np.ndarray) -> None:
     node, split = subtree.nodes[state.n_nodes - 1], found.splits[state.winner]
     node.column = found.columns[state.winner]
     node.gain = state.cost - split.cost
@@ -226,7 +230,7 @@ def _record_split(table: Columns, subtree: SubtreeBuffer, state: Any, found: Col
         node.missing_side = split.unseen_side
         for level in range(split.n_levels):
             entry, side = found.levels[column.first_level + level], found.goes_right[column.first_level + level]
-            subtree.sides[rank_of(entry)] = side
+            sides[rank_of(entry)] = side
             if level == node.n_branches:  # missing values rank last
                 node.missing_side = side
             else:
@@ -259,27 +263,40 @@ def _mark(table: Columns, inputs: GrowthInputs, state: Any, found: ColumnSplits,
 def _route(
     table: Columns,
     inputs: GrowthInputs,
-    limits: GrowthLimits,
-    subtree: SubtreeBuffer,
     state: Any,
     found: ColumnSplits,
+    sides: np.ndarray,
+    first: int,
+    last: int,
     spare: np.ndarray,
-    constraints: Constraints | None,
-) -> None:
-    """Partitions the marked rows, turns the marks into destinations, and pushes the children."""
+) -> int:
+    """Partitions some of the marked rows, and turns the marks into destinations. Returns how many go left."""
     column, split = table.info[found.columns[state.winner]], found.splits[state.winner]
-    start, stop = state.start, state.start + state.rows
+    start, stop = state.start + first, state.start + last
     rows, marks = table.rows[start:stop], inputs.destinations[start:stop]
     # The marks from `low` to `high` go right.
     if column.nominal:
         low = high = 1
         for position in range(len(marks)):
-            marks[position] = subtree.sides[marks[position]]
+            marks[position] = sides[marks[position]]
     else:
         low = rank_of(split.below) + 1
         high = column.missing_rank - 1 if split.place & 1 else column.missing_rank
-    n_right = route(rows, marks, low, high, spare)
-    n_left = len(rows) - n_right
+    return len(rows) - route(rows, marks, low, high, spare)
+
+
+@inline
+def _push(
+    table: Columns,
+    inputs: GrowthInputs,
+    limits: GrowthLimits,
+    subtree: SubtreeBuffer,
+    state: Any,
+    found: ColumnSplits,
+    constraints: Constraints | None,
+) -> None:
+    start, n_left, n_right = state.start, state.n_left, state.rows - state.n_left
+    rows = table.rows[start : start + state.rows]
     bound_children(constraints, found.columns[state.winner], start, rows, n_left, inputs.y, inputs.weights[state.tree])
 
     depth = state.depth + 1
@@ -303,7 +320,7 @@ def _hand_down(pool: HistogramPool, subtree: SubtreeBuffer, state: Any) -> None:
 
 
 @inline
-def _finish(pool: HistogramPool, subtree: SubtreeBuffer, state: Any, value: np.ndarray) -> None:
+def _finish(pool: HistogramPool, subtree: SubtreeBuffer, state: Any, value: np.ndarray, most_branches: int) -> None:
     free_slot(pool, state.slot)
     recorded = subtree.values[state.n_nodes - 1]
     for output in range(len(value)):
@@ -311,7 +328,7 @@ def _finish(pool: HistogramPool, subtree: SubtreeBuffer, state: Any, value: np.n
     n_leaf_rows = state.rows if state.winner < 0 else 0
     state.n_leaf_rows += n_leaf_rows
     state.next_start = state.start + n_leaf_rows
-    has_no_branches = state.n_branches + len(subtree.sides) > len(subtree.branches)
+    has_no_branches = state.n_branches + most_branches > len(subtree.branches)
     state.is_full = state.n_nodes == len(subtree.nodes) or has_no_branches
 
 
@@ -353,6 +370,7 @@ def grow(
             return
         state, found = team.states[owner], _column_splits(team.found, owner, n_columns)
         total, value = team.totals[owner][: len(workspace.class_indices) + 1], team.values[owner][:n_outputs]
+        sides = team.sides[owner]
         turn_ends = work + _CELLS_PER_TURN
         while True:
             if steps & TAKE:
@@ -407,22 +425,35 @@ def grow(
                     subtree.nodes[state.n_nodes - 1].n_evaluated = n_evaluated
                     if winner >= 0 and state.cost - found.splits[winner].cost + state.margin >= limits.min_gain:
                         state.winner = winner
-                        _record_split(table, subtree, state, found)
+                        _record_split(table, subtree, state, found, sides)
                     work += 8 * n_columns
             if steps & MARK and state.winner >= 0:
                 _mark(table, inputs, state, found, first, last or state.rows)
             if steps & ROUTE and state.winner >= 0:
-                _route(table, inputs, limits, subtree, state, found, spare_rows, constraints)
+                n_left = _route(table, inputs, state, found, sides, first, last or state.rows, spare_rows)
+                if state.in_parts:
+                    set_aside(team.parts, owner, state, table.rows, first, last, n_left)
+                else:
+                    state.n_left = n_left
+            if steps == JOIN:
+                join_part(team.parts, owner, state, table.rows, inputs.destinations, first, last)
+            if steps & PUSH and state.winner >= 0:
+                _push(table, inputs, limits, subtree, state, found, constraints)
                 if state.slot != NO_SLOT and state.needs_partition:
                     _hand_down(pool, subtree, state)
+            if steps == RELABEL:
+                relabel_lists(table.lists, inputs.destinations, start, first, last)
             if steps & PARTITION and state.needs_partition:
+                destinations = inputs.destinations[start : start if state.in_parts else stop]
+                shares_spare = steps == PARTITION and len(team.parts.spare) > 0
                 for slot in range(first, last or n_lists):
-                    partition(table.lists[slot][start:stop], inputs.destinations[start:stop], spare_entries)
+                    spare = team.parts.spare[slot][start:stop] if shares_spare else spare_entries
+                    partition(table.lists[slot][start:stop], destinations, spare)
                     work += state.rows
             if steps & SUBTRACT and state.counted_rows:
                 _count(table, inputs, pool, counter, state, total, first, last or state.counted_rows, team.pause)
             if steps & FINISH:
-                _finish(pool, subtree, state, value)
+                _finish(pool, subtree, state, value, len(sides))
                 if len(splits.heap):
                     choose_next(splits, state, subtree.stack, subtree.nodes[state.n_nodes - 1].gain)
                     leave_preorder(state, found.constant_until)

@@ -91,14 +91,23 @@ def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.nd
     return n_right
 
 
+@inline
+def relabel(entries: np.ndarray, destinations: np.ndarray) -> None:
+    for index in range(len(entries)):
+        entries[index] = (entries[index] & ~_POSITION) | int64(destinations[position_of(entries[index])])
+
+
 @kernel()
 def partition(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
-    """Partitions a sorted list between a node's two children, stably and without a branch."""
+    """Partitions a sorted list between a node's two children, stably and without a branch.
+
+    Without `destinations`, the entries must have been relabelled already.
+    """
     n_left = 0
     for start in range(0, len(entries), _TILE):
         tile = entries[start : start + _TILE]
-        for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
-            tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
+        if len(destinations):  # apart from the moves, so that no store's address waits on this look-up
+            relabel(tile, destinations)
         for index in range(start, start + len(tile) - 3, 4):
             four = load(entries, index, 4)
             left = mask_at_most(four & GOES_RIGHT, 0)

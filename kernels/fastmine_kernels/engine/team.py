@@ -12,14 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine_kernels.engine.parts import MIN_PARTS, Parts
 from fastmine_kernels.engine.search.columns import ColumnSplits
 from fastmine_kernels.engine.steps import (
     ALL_STEPS,
     COUNT,
     FINISH,
     GATHER,
+    JOIN,
     MARK,
     PARTITION,
+    RELABEL,
+    ROUTE,
     SEARCH,
     SUBTRACT,
     TAKE,
@@ -63,6 +67,8 @@ STATE = np.dtype(
         ("margin", np.float64),  # costs this close are equal
         ("needs_search", np.int64),
         ("winner", np.int64),  # an index into `ColumnSplits.columns`, or -1
+        ("n_left", np.int64),  # rows
+        ("in_parts", np.int64),  # ROUTE, or later RELABEL, is shared by rows: see `parts.py`
         ("needs_partition", np.int64),  # a child will be searched, and so needs its lists
         ("slot", np.int64),  # of its kept histogram, until a child inherits it
         # Rows that are to be counted, and the slots that they are added to and subtracted from.
@@ -90,6 +96,8 @@ class Team(NamedTuple):
     totals: np.ndarray  # tallies
     values: np.ndarray  # predictions
     found: ColumnSplits
+    sides: np.ndarray  # of a split's categories, by rank
+    parts: Parts
 
 
 class StepSizes(NamedTuple):
@@ -128,13 +136,26 @@ def _announce(team: Team, sizes: StepSizes, thread: int, state: Any) -> bool:
     elif step & _ROW_STEPS:
         n_items = state.rows if step == GATHER or state.winner >= 0 else 0
         n_tasks = min(1 + n_items // team.task_rows, 2 * len(team.states))
+    elif step == ROUTE:
+        n_items, n_tasks = state.rows, min(n_tasks, state.rows // (4 * team.task_rows))
+        state.in_parts = n_tasks >= MIN_PARTS and state.winner >= 0
+        if not state.in_parts:
+            return False
+    elif step == JOIN:
+        n_items = state.rows * state.in_parts
+    elif step == RELABEL:
+        state.in_parts = 0 < MIN_PARTS * sizes.n_lists * state.needs_partition <= n_tasks
+        n_items = state.rows * state.in_parts
+        n_tasks = min(1 + n_items // team.task_rows, 2 * n_tasks)
     elif step == PARTITION:
         n_tasks = n_items = sizes.n_lists * state.needs_partition
     else:
         return False
     if n_items:
-        n_tasks = max(n_tasks, state.rows * sizes.n_drawn // team.task_cells)
-        state.n_items, state.task_items = n_items, unit * -(-n_items // (unit * n_tasks))
+        if step != ROUTE:  # which has room to count only a part for each thread
+            n_tasks = max(n_tasks, state.rows * sizes.n_drawn // team.task_cells)
+        if step != JOIN:  # which has the same parts as ROUTE
+            state.n_items, state.task_items = n_items, unit * -(-n_items // (unit * n_tasks))
         n_tasks = -(-n_items // state.task_items)
         atomic_add(team.signals, _UNDONE + LINE * thread, n_tasks)
         atomic_add(team.signals, _UNCLAIMED + LINE * thread, n_tasks)
