@@ -51,6 +51,7 @@ def _ensembles(X: Any, classes: Any, values: Any, weights: Any) -> None:
         forest(2).fit(X, y).predict(X)
         forest(2).fit(X, y).members_.check_state()  # as loading does
         forest(4).fit(X[:200], y[:200]).predict(X[:1])  # small trees are grown together
+    fastmine.RandomForestClassifier(2).fit(X.select_dtypes("number"), classes)  # without categories, less is compiled
 
 
 def _model_trees(X: Any, classes: Any, values: Any, weights: Any) -> None:

@@ -23,6 +23,7 @@ from fastmine.engine.tree import Tree
 from fastmine_kernels.engine import criteria
 from fastmine_kernels.engine import growth as kernels
 from fastmine_kernels.engine.best_first import new_split_heap
+from fastmine_kernels.engine.binning import MAX_BINNED_CLASSES, Bins, new_bins
 from fastmine_kernels.engine.building import NODE
 from fastmine_kernels.engine.categories import learn_orders, new_root_workspace
 from fastmine_kernels.engine.growth import GrowthInputs, GrowthLimits, SubtreeBuffer
@@ -43,6 +44,7 @@ SEARCHES = {"auto": AUTO, "all": ALL, "boundary": BOUNDARY, "skip": SKIP}
 MAX_VALUES = 1 << 29  # nodes times classes: 4 GiB
 _MAX_GROUPS = 32  # of a large node's columns
 _TERMS_PER_TASK = 1 << 16
+_LISTS_PER_BINNING = 2  # partitioning and tallying so many lists costs more than counting one column into bins
 _LEAST_WEIGHT = 2.0**-250  # below it, the products of a light node's sums would vanish
 _MAX_MEAN_REPEATS = 8  # with more, the table of the criterion's terms would outgrow the rows
 
@@ -181,6 +183,13 @@ def _takes_repeats(n_classes: int, params: TreeParams) -> bool:
     return n_classes > 0 and _is_plain_search(params) and params.min_rows == 1
 
 
+def suits_bins(params: TreeParams, n_classes: int, n_columns: int) -> bool:
+    """Whether nodes had better count the columns that they draw into bins, if their tallies are integers."""
+    draws_few = n_columns >= _LISTS_PER_BINNING * (params.n_drawn or n_columns)
+    is_gini = params.criterion == criteria.GINI and n_classes <= MAX_BINNED_CLASSES
+    return draws_few and is_gini and _takes_repeats(n_classes, params)
+
+
 def _are_repeats(weights: np.ndarray) -> bool:
     """Whether the weights are small whole numbers, as those of a bootstrap sample are."""
     if weights.dtype.kind == "f" and not (weights[0].is_integer() and (weights == np.floor(weights)).all()):
@@ -230,7 +239,7 @@ class BinaryPolicy(TaskSizes):
         self._buffers: list[SubtreeBuffer] = []
         self._splits = new_split_heap(params.max_leaves, n_rows)
         self._is_best_first = params.max_leaves is not None
-        self._workspaces: dict[int, tuple[SearchWorkspace, np.ndarray]] = {}  # by thread
+        self._workspaces: dict[int, tuple[SearchWorkspace, np.ndarray, Bins | None]] = {}  # by thread
 
         if weights is None:
             weights = np.empty(0, np.uint8 if n_classes and _is_plain_search(params) else np.float64)
@@ -244,12 +253,16 @@ class BinaryPolicy(TaskSizes):
         needs_total = weights.size and (self._tally_type is np.int32 or params.min_weight or params.min_gain)
         total_weight = float(weights[0].sum()) if needs_total else n_rows
         n_drawn = min(params.n_drawn or n_columns, n_columns)
+        # A node that draws columns does no work on the others, unless they are lists.
+        self.large_rows = max(2, self.large_cells // max(n_drawn, len(dataset.columns.lists)))
         self.categories = root_orders or new_orders(
             dataset.table.schema, n_classes, params.shrink_categories, len(seeds), is_averaged=n_drawn < n_columns
         )
         self._constraints = None if params.monotonic is None else self._constrain(params.monotonic)
         # The kernel compiles neither the explicit searches nor the search of categories unless it is given them.
         self._explicit_search = None if params.search == AUTO else params.search
+        may_bin = self._tally_type is np.int32 and not len(dataset.columns.lists)
+        self._uses_bins = may_bin and suits_bins(params, n_classes, n_columns)
         needs_categories = not _is_plain_search(params) or info["nominal"].any()
         self._searched_categories = self.categories if needs_categories else None
         self.inputs = GrowthInputs(
@@ -389,8 +402,10 @@ class BinaryPolicy(TaskSizes):
         if thread not in self._workspaces:
             shrinks = bool((self.categories.methods >= SHRUNK).any())
             search = new_search_workspace(table, self._tally_width, self._tally_type, shrinks)
-            self._workspaces[thread] = search, np.empty(max(size for _, size in self.dataset.roots) + 1, np.int64)
-        search, spare = self._workspaces[thread]
+            n_rows = max(size for _, size in self.dataset.roots)
+            bins = new_bins(n_rows, self.n_classes) if self._uses_bins else None
+            self._workspaces[thread] = search, np.empty(n_rows + 1, np.int64), bins
+        search, spare, bins = self._workspaces[thread]
         kernels.grow(
             table,
             self.inputs,
@@ -403,7 +418,7 @@ class BinaryPolicy(TaskSizes):
             search,
             spare.view(np.uint32),
             spare,
-            self._explicit_search,
+            bins or self._explicit_search,
             self._searched_categories,
             self._constraints,
             budget,

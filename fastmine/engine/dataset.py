@@ -101,6 +101,13 @@ class Dataset:
         threads.run(lambda slot: selection.unsort(lists[slot], ranks[slot]), range(len(lists)), n_threads)
         return replace(self, columns=self.columns._replace(info=info, lists=lists[:0].copy(), ranks=ranks))
 
+    def transposed(self, n_threads: int) -> "Dataset":
+        """With a copy of the codes by column, from which a large node reads one column sooner."""
+        codes = self.columns.codes
+        by_column, spans = np.empty(codes.shape[::-1], np.uint16), self.table.row_spans(4 * BLOCK_CELLS)
+        threads.run(lambda rows: selection.transpose(codes, by_column, rows.start, rows.stop), spans, n_threads)
+        return replace(self, columns=self.columns._replace(codes_by_column=by_column))
+
     def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":
         """The table with only these columns in use. Their codes are laid side by side, to be counted together.
 
@@ -119,7 +126,7 @@ class Dataset:
         own_codes = new_codes(len(codes), len(coded))
         spans = threads.spans(len(codes), 4 * BLOCK_CELLS // len(coded)) if len(coded) else []
         threads.run(lambda rows: coding.pick_codes(codes[rows], coded, own_codes[rows]), spans, n_threads)
-        columns = self.columns._replace(info=info, lists=lists, codes=own_codes)
+        columns = self.columns._replace(info=info, lists=lists, codes=own_codes, codes_by_column=_no_codes(len(codes)))
         return Dataset(self.table, columns, self.levels[coded], order, is_ordered=True)
 
 
@@ -166,7 +173,7 @@ def build_dataset(table: Table, max_levels: int, n_threads: int) -> Dataset:
     info["missing_rank"][listed] = n_values
     info["first_level"][1:] = np.cumsum((info["missing_rank"] + 1) * info["nominal"])[:-1]
     every_row, no_ranks = np.arange(n_rows, dtype=np.uint32), np.empty((0, n_rows), np.uint32)
-    columns = Columns(info, lists, codes, every_row, _category_indices(table, info), no_ranks)
+    columns = Columns(info, lists, codes, every_row, _category_indices(table, info), no_ranks, _no_codes(n_rows))
     return Dataset(table, columns, levels, np.arange(len(info)))
 
 
@@ -185,6 +192,10 @@ def _category_indices(table: Table, info: np.ndarray) -> np.ndarray:
 def new_codes(n_rows: int, n_columns: int) -> np.ndarray:
     """With the padding that counting needs."""
     return np.empty(n_rows * n_columns + BATCH, np.uint16)[:-BATCH].reshape(n_rows, n_columns)
+
+
+def _no_codes(n_rows: int) -> np.ndarray:
+    return np.empty((0, n_rows), np.uint16)
 
 
 def _hash_columns(table: Table, max_levels: int, n_threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

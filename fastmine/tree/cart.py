@@ -12,7 +12,7 @@ from fastmine.core import parameters
 from fastmine.core.docstrings import fill_doc
 from fastmine.core.threads import thread_count, useful_threads
 from fastmine.engine.auto_pruning import choose_alpha, sample_rows, sample_size
-from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree
+from fastmine.engine.binary import SEARCHES, TreeParams, grow_tree, suits_bins
 from fastmine.engine.constraints import monotonic_signs
 from fastmine.engine.dataset import HISTOGRAM_ITEMS, Dataset, build_dataset, check_classes
 from fastmine.engine.pruning import DEFAULT_CONFIDENCE, prune_by_cost, prune_by_mdl, prune_pessimistic, pruning_path
@@ -138,6 +138,9 @@ class Cart(TreeEstimator):
         if self.split_search != "auto":  # the explicit searches read only sorted lists
             return build_dataset(table, 0, n_threads)
         dataset = build_dataset(table, HISTOGRAM_ITEMS // max(n_classes, 1), n_threads)
+        params = self._tree_params(table.n_rows, table.n_columns)
+        if suits_bins(params, n_classes, table.n_columns) and getattr(self, "class_weight", None) is None:
+            return dataset.unsorted(n_threads).transposed(n_threads)
         draws_few = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
         return dataset.unsorted(n_threads) if draws_few else dataset
 

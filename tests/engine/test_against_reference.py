@@ -175,9 +175,49 @@ def test_bounds_and_skips_change_no_split_of_a_large_table(criterion, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_sorting_the_drawn_columns_gives_the_tree_of_dividing_them_all(criterion, seed, monkeypatch):
     frame, _, y, weights = problem(seed, criterion, 5000, n_nominal=seed)
+    monkeypatch.setattr("fastmine.engine.binary._LISTS_PER_BINNING", 99)
     trees = []
     for lists_per_sort in (1, 99):
         monkeypatch.setattr("fastmine.tree.cart._LISTS_PER_SORT", lists_per_sort)
         trees.append(estimator(criterion, max_features=2, random_state=0).fit(frame, y, weights).tree_)
     for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
         np.testing.assert_array_equal(*(getattr(tree, name) for tree in trees))
+
+
+def assert_bins_give_the_tree_of_lists(monkeypatch, X, y, weights=None, **parameters):
+    monkeypatch.setattr("fastmine.tree.cart._LISTS_PER_SORT", 99)
+    trees = []
+    for lists_per_binning, n_jobs in ((99, 1), (2, 1), (2, 3)):
+        monkeypatch.setattr("fastmine.engine.binary._LISTS_PER_BINNING", lists_per_binning)
+        model = DecisionTreeClassifier(max_features=X.shape[1] // 2, random_state=0, n_jobs=n_jobs, **parameters)
+        trees.append(model.fit(X, y, weights).tree_)
+    for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
+        for tree in trees[1:]:
+            np.testing.assert_array_equal(getattr(tree, name), getattr(trees[0], name))
+
+
+@pytest.mark.usefixtures("_small_tables_take_every_path")
+@pytest.mark.parametrize("seed", range(12))
+def test_binning_the_drawn_columns_gives_the_tree_of_dividing_them_all(seed, monkeypatch):
+    rng, n_rows = np.random.default_rng(seed), [300, 6000][seed % 2]
+    frame, _, y, _ = problem(seed, "gini", n_rows, n_nominal=seed % 3)
+    frame[len(frame.columns)] = np.where(rng.random(n_rows) < 0.7, 0, rng.normal(size=n_rows) + y)
+    if seed % 3:
+        frame[len(frame.columns)] = pd.Categorical(rng.integers(n_rows // (3 + seed), size=n_rows) + 20 * y)
+    repeats = rng.choice([0, 1, 2, 255], n_rows, p=[0.3, 0.4, 0.29, 0.01]) if seed // 6 else None
+    assert_bins_give_the_tree_of_lists(monkeypatch, frame, y, repeats, **LIMITS[seed % len(LIMITS)])
+
+
+@pytest.mark.parametrize("period", [2, 3, 128])
+def test_bins_break_ties_as_lists_do(period, monkeypatch):
+    rows = np.arange(4096)
+    X = np.column_stack([rows, -rows, rows // period, np.where(rows // period % 4, rows // 2, np.nan)])
+    assert_bins_give_the_tree_of_lists(monkeypatch, X, rows % period, max_depth=12)
+
+
+def test_columns_that_fill_every_bin(monkeypatch):
+    rng, n_rows = np.random.default_rng(0), 270_000
+    codes = rng.integers(4096, size=n_rows)
+    X = pd.DataFrame({"rank": rng.permutation(n_rows) % (4095 * 64), "category": pd.Categorical(codes)})
+    y = (X["rank"] / n_rows + codes % 2 + rng.normal(size=n_rows) > 1).to_numpy()
+    assert_bins_give_the_tree_of_lists(monkeypatch, X, y, max_depth=3)

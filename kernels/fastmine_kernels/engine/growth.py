@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.best_first import SplitHeap, choose_next, may_split
+from fastmine_kernels.engine.binning import Bins
 from fastmine_kernels.engine.building import HEAVIEST
 from fastmine_kernels.engine.counting import Counter, count_codes
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
 from fastmine_kernels.engine.parts import join_part, relabel_lists, set_aside
 from fastmine_kernels.engine.search.best import choose
-from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, list_batch
+from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, gather_ranks, list_batch
 from fastmine_kernels.engine.search.monotonic import Constraints, bound_children, clip_value
 from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
@@ -247,14 +248,11 @@ def _record_split(table: Columns, subtree: SubtreeBuffer, state: Any, found: Col
 def _mark(table: Columns, inputs: GrowthInputs, state: Any, found: ColumnSplits, first: int, last: int) -> None:
     """Writes to `destinations` the rank, in the winning column, of some of the node's rows or list entries."""
     column = table.info[found.columns[state.winner]]
-    start, stop, slot = state.start + first, state.start + last, np.uint32(column.slot)
-    rows, ranks = table.rows[start:stop], inputs.destinations[start:stop]
-    if column.coded:
-        gather(table.codes[:, slot], rows, ranks)
-    elif column.by_row:
-        gather(table.ranks[slot], rows, ranks)
+    start, stop = state.start + first, state.start + last
+    if column.coded or column.by_row:
+        gather_ranks(table, column, table.rows[start:stop], inputs.destinations[start:stop])
     else:
-        entries, ranks = table.lists[slot][start:stop], inputs.destinations[state.start :]
+        entries, ranks = table.lists[np.uint32(column.slot)][start:stop], inputs.destinations[state.start :]
         for index in range(len(entries)):
             ranks[position_of(entries[index])] = rank_of(entries[index])
 
@@ -351,7 +349,7 @@ def grow(
     workspace: SearchWorkspace,
     spare_rows: np.ndarray,
     spare_entries: np.ndarray,
-    search: int | None,
+    search: int | Bins | None,
     categories: CategoryOrders | None,
     constraints: Constraints | None,
     budget: int,

@@ -19,9 +19,16 @@ _FEW_VALUES = 16  # are added up without vectors
 
 
 def _total_repeats(context: NodeContext, n_classes: int) -> None:
-    if n_classes > _FEW_CLASSES or len(context.y) < _MANY_ROWS:
+    if n_classes > _FEW_CLASSES:
         for position in range(len(context.y)):
             context.total[context.y[position]] += repeats_at(context, position)
+        return
+    if len(context.y) < _MANY_ROWS:
+        packed = 0  # four counters in a register
+        for position in range(len(context.y)):
+            packed += repeats_at(context, position) << 16 * context.y[position]
+        for label in range(n_classes):
+            context.total[label] = packed >> 16 * label & 0xFFFF
         return
     for label in range(n_classes):  # a vectorised pass each
         count = np.int32(0)

@@ -27,6 +27,7 @@ from fastmine_kernels.engine.search.columns import (
     tally_blocks,
 )
 from fastmine_kernels.engine.search.cuts import search_cuts
+from fastmine_kernels.engine.search.drawn import search_drawn_columns
 from fastmine_kernels.engine.search.explicit import search_columns_explicitly
 from fastmine_kernels.engine.search.monotonic import Constraints, has_constraints, search_monotonic_cuts
 from fastmine_kernels.engine.search.nominal import search_nominal
@@ -59,7 +60,7 @@ def _search_columns(
     group: int,
     least_limit: float,
     workspace: SearchWorkspace,
-    search: int | None,
+    search: Any,
     orders: CategoryOrders | None,
     tree: int,
     class_shares: np.ndarray,
@@ -71,7 +72,8 @@ def _search_columns(
     Each `group` of columns shares its best score as a limit, so that threads can take groups apart and still do the
     same sums. The limit never falls below `least_limit`. A column that cannot beat it gets an infinite score.
 
-    `search` is None for the default search, or one of those in `explicit.py`. Only the one asked for is compiled.
+    `search` is None for the default search, `Bins` for that of `drawn.py`, or one of those in `explicit.py`. Only the
+    one asked for is compiled.
     """
     reader, batch, left = workspace.reader, workspace.reader.batch[0], workspace.left
     is_tiny, block_rows = context.rows <= reader.tiny_rows, _block_rows(context)
@@ -147,6 +149,8 @@ def _search_columns(
 
 def _choose_search(*argument_types: Any) -> Any:
     *_, search, _orders, _tree, _class_shares, _constraints, _kept = argument_types
+    if isinstance(search, types.BaseNamedTuple):
+        return search_drawn_columns
     return _search_columns if search == types.none else search_columns_explicitly
 
 
