@@ -207,10 +207,12 @@ class BoostedTrees(ExportableEnsemble, ExplainedByShapleyValues):
         ]
         if leaves == 1:
             lines.append("No tree has a split, so all rows get one answer. For a small table, lower min_samples_leaf.")
+        n_scored = len(self.train_score_) - 1
+        when = "" if self.warm_start or n_scored == self.n_iter_ else f" after {counted(n_scored, 'iteration')}"
         for rows, scores in (("training", self.train_score_), ("held-out", self.validation_score_)):
             if len(shown := self._as_shown(scores)):
                 name = self._score_name().capitalize()
-                lines.append(f"{name} on the {rows} rows: {number(shown[-1])}, from {number(shown[0])}")
+                lines.append(f"{name} on the {rows} rows{when}: {number(shown[-1])}, from {number(shown[0])}")
         return lines
 
     def _html_body(self, max_leaves: int) -> Html:

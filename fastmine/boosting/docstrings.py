@@ -30,7 +30,7 @@ PARTS = {
             Whether `fit` adds trees to those of the last fit, up to `max_iter`.
         early_stopping : {"auto"} or bool, default="auto"
             Whether to stop once the score stalls. "auto" does with over 10,000 rows, or if `X_val` is given.
-            If holding rows out costs accuracy, "auto" then grows as many trees again from all the rows.
+            If the loss still falls steeply after 40% of `max_iter`, "auto" runs the rest on all the rows.
         scoring : "loss", str, callable or None, default="loss"
             The score for early stopping: minus the loss, one of scikit-learn's scorers, or None for `score`.
         validation_fraction : float, int or None, default=0.1
@@ -64,8 +64,9 @@ PARTS = {
             Each column's share of the gain of all splits.
         do_early_stopping_ : bool
             Whether early stopping was on.
-        train_score_, validation_score_ : ndarray of shape (n_iter_ + 1,)
-            The scores before the first iteration and after each. They are empty if those rows were not scored.
+        train_score_, validation_score_ : ndarray of shape (n_iter_ + 1,) or shorter
+            The scores before the first iteration and after each, until "auto" takes in the held-out rows.
+            They are empty if those rows were not scored.
         is_categorical_ : ndarray of bool, or None
             Which columns are categories, if any are.
         traffic_ : dict

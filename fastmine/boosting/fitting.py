@@ -19,7 +19,7 @@ from fastmine.boosting.params import BoostingParams
 from fastmine.boosting.planning import Job, LabelledRows, TrainingRows, plan_fit
 from fastmine.boosting.scoring import Scorer
 from fastmine.boosting.sources import SourceRows, schema_with_categories
-from fastmine.boosting.training import Booster, wants_more_rows
+from fastmine.boosting.training import Booster
 from fastmine.boosting.trees import ListedTree, build_trees
 from fastmine.core import parameters
 from fastmine.core.docstrings import fill_doc
@@ -239,13 +239,8 @@ class GradientBoosting(BoostedTrees):
         weight_scale = 1 / power_of_two_above(max(weight or 1.0 for weight in weights))
         with rows.learner(job) as learner:
             booster = Booster(learner, objective, params, n_all_rows, weight_scale, self.seed_)
-            booster.run(earlier.n_iter_ if earlier else 0, scores, scorer)
-            may_refit = self.early_stopping == "auto" and n_drawn and not (self.warm_start or scorer)
-            if may_refit and scores and wants_more_rows(scores, self.link_):
-                params = params._replace(max_iter=len(scores) - 1)
-                learner.restart()
-                booster = Booster(learner, objective, params, n_all_rows, weight_scale, self.seed_)
-                booster.run(0, None)
+            may_use_all = self.early_stopping == "auto" and n_drawn > 0 and not (self.warm_start or scorer)
+            booster.run(earlier.n_iter_ if earlier else 0, scores, scorer, may_use_all)
         self._adopt(booster.trees, scores, earlier)
 
     @property

@@ -47,8 +47,8 @@ class TreeLearner(Protocol):
     def add_tree(self, listed: ListedTree) -> None:
         """Adds `tree` to the raw predictions, with the values that it has as `listed`."""
 
-    def restart(self) -> None:
-        """Takes the raw predictions back to the baseline, and holds no row out any more."""
+    def use_all_rows(self) -> None:
+        """Holds no row out any more."""
 
 
 class TreeSize(NamedTuple):

@@ -98,8 +98,8 @@ class MemoryLearner:
         self._team.values[: len(listed.nodes)] = listed.nodes[:, VALUE]
         self._work(0, parallel.ADD_VALUES)
 
-    def restart(self) -> None:
-        self.rows.raw[:], self.rows.held_out[:] = self._job.baseline[:, None], False
+    def use_all_rows(self) -> None:
+        self.rows.held_out[:] = False
 
     def _work(self, thread: int, request: int = 0) -> bool:
         return parallel.work(self.rows, self.binning.layout, self.tree, self._team, thread, request)

@@ -47,7 +47,6 @@ class PassLearner:
         self.make_room: Callable[[int], object] = lambda n_bytes: None
         self._search = learner.new_search_workspace(layout)
         self._changes: list[Change] = []  # that wait for the next pass
-        self._baseline, self._tree_bytes = job.baseline, 0
 
     def sum_weights(self) -> np.ndarray:
         return self._pass(passes.SumWeights(self.settings))
@@ -80,13 +79,11 @@ class PassLearner:
         n_bytes = _TREE_COPIES * (listed.nodes.nbytes + listed.branch_keys.nbytes)
         self.make_room(n_bytes)
         self._budget.hold(n_bytes, "one more tree", "lower max_iter")
-        self._tree_bytes += n_bytes
         values = listed.nodes[:, VALUE].copy()
         self._changes.append(passes.AddValues(int(self.settings["output"][0]), self._nodes(), values))
 
-    def restart(self) -> None:
-        self._budget.release(self._tree_bytes)
-        self._changes, self._tree_bytes = [passes.Restart(self._baseline)], 0
+    def use_all_rows(self) -> None:
+        self._changes.append(passes.UseAllRows())
 
     def _pass(self, query: Query) -> np.ndarray:
         changes, self._changes = self._changes, []

@@ -51,16 +51,13 @@ class AddValues(NamedTuple):
         kernels.add_values(chunk.rows, self.output, self.nodes, self.values)
 
 
-class Restart(NamedTuple):
-    baseline: np.ndarray
-
+class UseAllRows(NamedTuple):
     def apply(self, chunk: Chunk, work: Workspace) -> None:
-        chunk.overwrite("raw")
         chunk.overwrite("held_out")
-        chunk.rows.raw[:], chunk.rows.held_out[:] = self.baseline[:, None], False
+        chunk.rows.held_out[:] = False
 
 
-Change = ListRoot | DivideNodes | AddValues | Restart
+Change = ListRoot | DivideNodes | AddValues | UseAllRows
 
 
 class Query:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastmine.boosting.learner import WEIGHT_UNIT, TreeLearner
-from fastmine.boosting.losses import Objective, power_of_two_above
+from fastmine.boosting.losses import Objective, link_of, power_of_two_above
 from fastmine.boosting.params import BoostingParams
 from fastmine.boosting.trees import ListedTree, list_tree, set_leaf_values
 from fastmine.core import threads
@@ -18,7 +18,8 @@ from fastmine_kernels.boosting.quantiles import FIRST_SHIFT
 
 _MIN_HESSIAN = 1e-3  # of a leaf, in typical rows' weights
 _EXACT_BITS = 53
-_COSTLY_GAP = 0.15  # a ninth more rows lower the loss by up to a tenth of the gap, so beyond this by over 1%
+# On real tables, a loss that still falls by so much after this share of the iterations seldom rises before their end.
+_STEEP_FALL, _VALIDATED_SHARE = 0.01, 0.4
 
 Scorer = Callable[[list[ListedTree]], list[float]]  # of the trees so far: on training rows, and on any held out
 
@@ -49,19 +50,31 @@ class Booster:
         self._gradient_bits = min(GRADIENT_BITS, _EXACT_BITS - n_rows.bit_length())
         self._hessian_bits = min(HESSIAN_BITS, self._gradient_bits)
 
-    def run(self, first_iteration: int, scores: list[list[float]] | None, scorer: Scorer | None = None) -> None:
-        """Stops early if there is a list of `scores`, which it extends. Without a scorer, they are minus the loss."""
+    def run(
+        self, first_iteration: int, scores: list[list[float]] | None, scorer: Scorer | None, may_use_all_rows: bool
+    ) -> None:
+        """Stops early if there is a list of `scores`, which it extends. Without a scorer, they are minus the loss.
+
+        If it `may_use_all_rows`, and overfitting is far off, it learns from the held-out rows too and stops scoring.
+        """
         params = self.params
         self._row_settings["sums_loss"] = scores is not None and scorer is None
         # Against a small target's losses, `tol` itself would be huge.
         tol = params.tol * (1.0 if scorer else min(1.0, self.objective.loss_unit))
+        decisive = math.ceil(_VALIDATED_SHARE * params.max_iter) if may_use_all_rows else None
         with progress("boosting", params.max_iter - first_iteration, verbose=params.verbose) as advance:
-            for iteration in range(first_iteration, params.max_iter + (scores is not None)):
+            for iteration in range(first_iteration, params.max_iter + 1):
+                if iteration == params.max_iter and scores is None:
+                    break
                 totals = self.learner.compute_gradients()
                 if scores is not None and (iteration > first_iteration or not scores):
                     scores.append(scorer(self.trees) if scorer else self._scores(totals[-2:]))
                     if iteration == params.max_iter or _has_stalled(scores, params.n_iter_no_change, tol):
                         break
+                    if iteration == decisive and _is_still_learning(scores, link_of(params.loss, 1)):
+                        self.learner.use_all_rows()
+                        scores, self._row_settings["sums_loss"] = None, False
+                        totals = self.learner.compute_gradients()
                 if iteration < params.max_iter:
                     self._add_trees(iteration, totals[:-2].view(np.float64).tolist())
                     advance(1)
@@ -132,11 +145,11 @@ class Booster:
         return np.where(is_empty, 0, bits).view(np.float32).astype(np.float64)
 
 
-def wants_more_rows(scores: list[list[float]], link: str) -> bool:
-    """Whether the loss on the held-out rows is so far above that on the others that it would pay to learn them too."""
-    (_, first), (training, held_out) = scores[0], scores[-1]
-    scale = abs(held_out - first) if link == "log" else -held_out  # those losses have no natural zero
-    return training - held_out > _COSTLY_GAP * scale
+def _is_still_learning(scores: list[list[float]], link: str) -> bool:
+    """Whether the held-out loss has fallen steeply over the last quarter of the iterations."""
+    first, before, last = scores[0][-1], scores[(len(scores) - 1) * 3 // 4][-1], scores[-1][-1]
+    scale = last - first if link == "log" else -last  # those losses have no natural zero
+    return last - before > _STEEP_FALL * abs(scale)
 
 
 def _has_stalled(scores: list[list[float]], patience: int, tol: float) -> bool:

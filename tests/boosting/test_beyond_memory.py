@@ -25,7 +25,7 @@ CASES = {
     "absolute": (Regressor("absolute_error", max_leaf_nodes=None, max_depth=5, random_state=0), "amount"),
     "poisson": (Regressor("poisson", interaction_cst="pairwise", early_stopping=False), "grade"),
     "gamma": (Regressor("gamma", max_leaf_nodes=None, min_samples_leaf=150, random_state=0), "amount"),
-    "refitted": (Classifier(learning_rate=0.7, max_leaf_nodes=150, min_samples_leaf=3, random_state=0), "late"),
+    "all rows in the end": (Classifier(learning_rate=0.3, min_samples_leaf=3, random_state=0), "late"),
 }
 
 
@@ -90,8 +90,8 @@ def test_a_file_gives_the_model_of_fit(index, case, tmp_path):
     model.fit_table(path, "y", sample_weight=weight)
     assert model.traffic_["bytes_written"] > 3 * 12_000 * 16
     assert_same(model, in_memory(model, fm.read_table(path), weight))
-    if case == "refitted":
-        assert model.trees_[0].n_node_samples[0] == 12_000
+    if case == "all rows in the end":
+        assert model.trees_[0].n_node_samples[0] < model.trees_[-1].n_node_samples[0] == 12_000
 
 
 @pytest.mark.usefixtures("small_chunks")

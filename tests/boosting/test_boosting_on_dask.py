@@ -49,11 +49,11 @@ def test_any_partitions_give_the_model_of_fit(client, case, n_partitions, weight
     )
 
 
-def test_a_second_fit_on_all_rows_is_that_of_fit(client):
-    model, target = CASES["refitted"]
+def test_the_held_out_rows_are_taken_in_as_by_fit(client):
+    model, target = CASES["all rows in the end"]
     model, frame = clone(model).set_params(max_iter=3), table(target)
     assert_same(model.fit_table(dd.from_pandas(frame, npartitions=3), "y"), in_memory(model, frame))
-    assert model.trees_[0].n_node_samples[0] == len(frame)
+    assert model.trees_[0].n_node_samples[0] < model.trees_[-1].n_node_samples[0] == len(frame)
 
 
 def test_an_old_copy_of_a_shard_catches_up(client, monkeypatch):

@@ -44,20 +44,32 @@ def test_a_scorer_may_bring_its_own_rows():
     np.testing.assert_allclose(model.validation_score_[1:], expected)
 
 
-@pytest.mark.filterwarnings("ignore:Only one class")
 @pytest.mark.parametrize("loss", ["squared_error", "poisson"])
-@pytest.mark.parametrize(("n_leaves", "is_refitted"), [(3, False), (500, True)])
-def test_by_default_a_model_that_is_short_of_rows_learns_those_held_out_too(loss, n_leaves, is_refitted):
+@pytest.mark.parametrize(("rate", "uses_all_rows"), [(0.8, False), (0.05, True)])
+def test_by_default_a_model_that_is_still_learning_takes_in_the_held_out_rows(loss, rate, uses_all_rows):
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(11_000, 4))
     y = rng.poisson(3 + 3 * (inputs[:, 0] > 0))
-    shared = {"loss": loss, "learning_rate": 0.5, "max_leaf_nodes": n_leaves, "n_iter_no_change": 3, "random_state": 0}
+    shared = {"loss": loss, "learning_rate": rate, "max_leaf_nodes": 3, "max_iter": 20, "random_state": 0}
     model, held_out = (Regressor(early_stopping=stops, **shared).fit(inputs, y) for stops in ("auto", True))
-    whole = Regressor(early_stopping=False, max_iter=held_out.n_iter_, **shared).fit(inputs, y)
-    np.testing.assert_array_equal(model.validation_score_, held_out.validation_score_)
-    np.testing.assert_array_equal(model.predict(inputs), (whole if is_refitted else held_out).predict(inputs))
+    n_rows = [tree.n_node_samples[0] for tree in model.trees_]
+    if uses_all_rows:
+        assert n_rows == [9900] * 8 + [11_000] * 12
+        np.testing.assert_array_equal(model.validation_score_, held_out.validation_score_[:9])
+    else:
+        assert set(n_rows) == {9900}
+        np.testing.assert_array_equal(model.predict(inputs), held_out.predict(inputs))
+    assert ("after 8 iterations" in model.to_text()) == uses_all_rows
 
 
+def test_by_default_a_target_without_noise_is_learnt_to_the_end():
+    inputs = np.random.default_rng(0).integers(20, size=(11_000, 2))
+    default, whole = (Regressor(early_stopping=stops).fit(inputs, inputs[:, 0] / 10) for stops in ("auto", False))
+    errors = [np.abs(model.predict(inputs) - inputs[:, 0] / 10).max() for model in (default, whole)]
+    assert errors[0] < 2 * errors[1]
+
+
+@pytest.mark.filterwarnings("ignore:Only one class")
 def test_scorers_cope_with_held_out_rows_that_lack_a_class():
     y = np.arange(3000) % 100 == 1
 
