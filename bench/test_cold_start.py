@@ -16,6 +16,8 @@ CALLS = {
     "regression tree": "DecisionTreeRegressor().fit(X, values).predict(X)",
     "random forest": "RandomForestClassifier(2).fit(X, classes).predict(X)",
     "AdaBoost": "AdaBoostClassifier(n_estimators=2).fit(X, classes).predict(X)",
+    "gradient boosting": "HistGradientBoostingClassifier(max_iter=2).fit(X, classes).predict(X)",
+    "logistic regression": "LogisticRegression().fit(X, classes).predict(X)",
     "C4.5": "C45Classifier().fit(X, classes).predict(X)",
     "CHAID": "CHAIDClassifier().fit(X, classes).predict(X)",
     "ID5R": "ID5RClassifier().fit(X, classes).predict(X)",
