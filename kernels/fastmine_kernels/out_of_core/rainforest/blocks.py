@@ -63,19 +63,18 @@ def code_rows(coding: ColumnCoding, X: np.ndarray, block: CodedBlock, segments: 
                 codes[row] = int64(values[row] if values[row] == values[row] else coding.missing_code)
             continue
         floors, firsts, shifts = coding.floors[column], coding.firsts[column], coding.shifts[column]
-        widest, in_gaps = 1, False
-        while 2 * widest < coding.n_segments[column]:
-            widest *= 2
+        top_bit, in_gaps = 0, False
+        while 2 << top_bit < coding.n_segments[column]:
+            top_bit += 1
         for row in range(len(values)):
             keys[row] = ordinal(values[row] if values[row] == values[row] else 0.0)
         for start in range(0, len(values), TILE):
             tile, known, coded = keys[start : start + TILE], values[start:], codes[start:]
             segments[:] = 0
-            step = np.uint64(widest)
-            while step:  # a tile's binary searches advance together, so that none waits for its last step
-                for row in range(len(tile)):
-                    segments[row] += step * np.uint64(floors[segments[row] + step] <= tile[row])
-                step >>= _ONE
+            for bit in range(top_bit, -1, -1):  # a tile's binary searches advance together, so that none waits
+                shift = np.uint64(bit)
+                for row in range(len(tile)):  # LLVM would make a branch of a product, for most processors
+                    segments[row] += np.uint64(floors[segments[row] + (_ONE << shift)] <= tile[row]) << shift
             for row in range(len(tile)):
                 segment, is_known = segments[row], known[row] == known[row]
                 code = firsts[segment] + ((tile[row] - floors[segment]) >> shifts[segment] >> _ONE)
