@@ -30,7 +30,9 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
 
 
 def _boosting(X: Any, classes: Any, values: Any, weights: Any) -> None:
-    fastmine.HistGradientBoostingClassifier(max_iter=10).fit(X, classes).predict_proba(X)
+    model = fastmine.HistGradientBoostingClassifier(max_iter=10).fit(X, classes)
+    model.predict_proba(X)
+    model.shap_values(X[:1])
     fastmine.HistGradientBoostingRegressor("absolute_error", max_iter=1).fit(X, values).predict(X[:1])
     fastmine.HistGradientBoostingClassifier(max_iter=2, memory_limit="1GB").fit(X, classes)
 
