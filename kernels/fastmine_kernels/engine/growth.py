@@ -17,7 +17,7 @@ from fastmine_kernels.engine.counting import Counter, count_codes
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
 from fastmine_kernels.engine.parts import join_part, relabel_lists, set_aside
 from fastmine_kernels.engine.search.best import choose
-from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, gather_ranks, list_batch
+from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, list_batch
 from fastmine_kernels.engine.search.monotonic import Constraints, bound_children, clip_value
 from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
@@ -248,11 +248,14 @@ def _record_split(table: Columns, subtree: SubtreeBuffer, state: Any, found: Col
 def _mark(table: Columns, inputs: GrowthInputs, state: Any, found: ColumnSplits, first: int, last: int) -> None:
     """Writes to `destinations` the rank, in the winning column, of some of the node's rows or list entries."""
     column = table.info[found.columns[state.winner]]
-    start, stop = state.start + first, state.start + last
-    if column.coded or column.by_row:
-        gather_ranks(table, column, table.rows[start:stop], inputs.destinations[start:stop])
+    start, stop, slot = state.start + first, state.start + last, np.uint32(column.slot)
+    rows, ranks = table.rows[start:stop], inputs.destinations[start:stop]
+    if column.coded:
+        gather(table.codes[:, slot], rows, ranks)
+    elif column.by_row:
+        gather(table.ranks[slot], rows, ranks)
     else:
-        entries, ranks = table.lists[np.uint32(column.slot)][start:stop], inputs.destinations[state.start :]
+        entries, ranks = table.lists[slot][start:stop], inputs.destinations[state.start :]
         for index in range(len(entries)):
             ranks[position_of(entries[index])] = rank_of(entries[index])
 

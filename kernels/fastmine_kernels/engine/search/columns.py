@@ -33,7 +33,6 @@ from fastmine_kernels.engine.criteria import NodeContext
 from fastmine_kernels.engine.search.best import SPLIT
 from fastmine_kernels.engine.search.subsets import SubsetWorkspace, new_subset_workspace
 from fastmine_kernels.engine.sorting import rank_of
-from fastmine_kernels.engine.summary import gather
 from fastmine_kernels.runtime.intrinsics import LANES
 from fastmine_kernels.runtime.jit import inline
 from fastmine_kernels.runtime.signals import LINE
@@ -59,7 +58,6 @@ _COUNTED_BATCH = np.dtype(
     align=True,
 )
 _SHORT_HISTOGRAM = 512  # items
-_DENSE_NODE = 8  # with less than one row in so many, a node finds its rows' codes in the cache sooner than a column's
 
 
 class Columns(NamedTuple):
@@ -155,18 +153,6 @@ def new_search_workspace(table: Columns, width: int, dtype: type, shrinks: bool 
         screen_lanes=np.zeros(3 * TINY_NODE * BATCH),
         class_indices=np.empty(width, np.uint32),
     )
-
-
-@inline
-def gather_ranks(table: Columns, column: Any, rows: np.ndarray, ranks: np.ndarray) -> None:
-    """Of a column that is not listed."""
-    slot = np.uint32(column.slot)
-    if column.by_row:
-        gather(table.ranks[slot], rows, ranks)
-    elif len(table.codes_by_column) and len(rows) * _DENSE_NODE >= len(table.codes):
-        gather(table.codes_by_column[slot], rows, ranks)
-    else:
-        gather(table.codes[:, slot], rows, ranks)
 
 
 @inline

@@ -18,15 +18,27 @@ from fastmine_kernels.engine.search.columns import (
     Columns,
     ColumnSplits,
     SearchWorkspace,
-    gather_ranks,
     tally_blocks,
 )
 from fastmine_kernels.engine.search.nominal import search_nominal
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.search.sweep import sweep_cuts
-from fastmine_kernels.runtime.jit import by_type, int64
+from fastmine_kernels.engine.summary import gather
+from fastmine_kernels.runtime.jit import by_type, inline, int64
 
+_DENSE_NODE = 8  # with less than one row in so many, a node finds its rows' codes in the cache sooner than a column's
 _COUNTS_PER_SORTED_ROW = 16  # reading so many takes as long as sorting a row
+
+
+@inline
+def _gather_ranks(table: Columns, column: Any, rows: np.ndarray, ranks: np.ndarray) -> None:
+    slot = np.uint32(column.slot)
+    if column.by_row:
+        gather(table.ranks[slot], rows, ranks)
+    elif len(table.codes_by_column) and len(rows) * _DENSE_NODE >= len(table.codes):
+        gather(table.codes_by_column[slot], rows, ranks)
+    else:
+        gather(table.codes[:, slot], rows, ranks)
 
 
 def _tally_categories(
@@ -89,7 +101,7 @@ def search_drawn_columns(
         start_search(best, limit)
         if start < found.constant_until[number] or limit < 0:
             continue
-        gather_ranks(table, column, rows, bins.ranks[: len(rows)])
+        _gather_ranks(table, column, rows, bins.ranks[: len(rows)])
         low, high = extremes_from(bins.ranks, len(rows), int64(0))
         if low == high:
             found.constant_until[number] = start + len(rows)
