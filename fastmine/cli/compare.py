@@ -2,7 +2,6 @@ import contextlib
 import json
 import re
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +98,6 @@ def command(
       fastmine compare loans.csv early.csv -t repaid -m tree -m c45 -m forest --table scores.tex
     """
     from fastmine.files.errors import find_column
-    from fastmine.linear import DependentColumnWarning
 
     if len(targets) not in (1, len(files)):
         raise click.UsageError(f"Give --target once, or once for each of the {len(files)} file(s).")
@@ -141,7 +139,6 @@ def command(
     options |= {"X": data_sets} if others else {"X": X, "y": y, "groups": groups}
     options["test_size"] = int(test_size) if test_size and test_size.is_integer() else test_size
     backend = "dask" if scheduler else backend
-    warnings.simplefilter("ignore", DependentColumnWarning)  # every fold would warn, of coefficients that nobody sees
     cluster = _dask_client(scheduler, options["n_jobs"]) if backend == "dask" else contextlib.nullcontext()
     with cluster, contextlib.redirect_stdout(sys.stderr):  # what other libraries print is no part of the result
         result = fastmine.compare(chosen or None, backend=backend, **options)

@@ -25,6 +25,7 @@ from fastmine.evaluation.fingerprint import fingerprint
 from fastmine.evaluation.folds import Folds
 from fastmine.evaluation.models import ready, weight_keyword
 from fastmine.evaluation.rows import EvaluationData
+from fastmine.linear import DependentColumnWarning
 from fastmine.table import encode
 from fastmine.tree.base import takes_tables
 
@@ -164,9 +165,11 @@ def _finish(runs: list[_Run], n_jobs: int | None, backend: str | None) -> None:
         wants_workers = n_jobs is not None and n_threads > 1
         if sent := [run for run in runs if has_workers or (wants_workers and not is_ours(run.job.model))]:
             _on_workers(sent, n_jobs)
-    for run in runs:
-        if run not in sent:
-            run.error = _attempt(run, run.missing, n_threads if is_ours(run.job.model) else 1, n_jobs)
+    # Every fold would warn, of coefficients that nobody sees.
+    with warnings.catch_warnings(action="ignore", category=DependentColumnWarning):
+        for run in runs:
+            if run not in sent:
+                run.error = _attempt(run, run.missing, n_threads if is_ours(run.job.model) else 1, n_jobs)
 
 
 def _on_workers(runs: list[_Run], n_jobs: int | None) -> None:

@@ -202,3 +202,9 @@ def test_a_subclass_gets_no_shortcut_and_the_table_as_it_was():
 
     X, _, values = awkward(9, 30)
     assert fm.evaluate(Shifted(), X, values, 3).score > 900
+
+
+@pytest.mark.filterwarnings("error")
+def test_folds_do_not_warn_of_dependent_columns():
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    assert fm.evaluate(fm.LinearRegression(), np.column_stack([x, x.sum(axis=1)]), x[:, 0]).score < 1e-9
