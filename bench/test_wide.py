@@ -1,4 +1,4 @@
-"""Every family but the trees, on the untuned shapes of shapes.py, beside its fastest peers."""
+"""Every family but the exact trees, on the untuned shapes of shapes.py, beside its fastest peers."""
 
 import functools
 
@@ -49,7 +49,7 @@ def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, t
         if "n_jobs" in options and len(y) < 1000 and not path.startswith("fastmine"):
             model.set_params(n_jobs=None)  # its threads would take longer to start than the work
         weights = {} if sample.weights is None else {"sample_weight": sample.weights}
-        if not path.startswith("fastmine") and has_missing(X):
+        if not path.startswith(("fastmine", "lightgbm")) and has_missing(X):
             model = make_pipeline(SimpleImputer(), model)
         elif not path.startswith("fastmine") and has_text(sample.X) and queries:  # the codes of a part would differ
             X = shapes.as_numbers(X)
@@ -378,8 +378,33 @@ EVOLUTION = {
     "column weights": Task(EVOLVED, ours("GeneticFeatureWeighter", queries=N_QUERIES, generations=1, random_state=0)),
 }
 
-TASKS = NEIGHBORS | BAYES | LEAST_SQUARES | FORECASTING | EVOLUTION
-PACKAGES = ("scikit-learn", "scikit-learn-intelex", "statsmodels", "pyagrum", "pandas", "polars", "pyoperon")
+
+# Gradient boosting
+
+
+def boosting(kind, **options):
+    """Twenty iterations, so binning weighs more than it does in the default hundred."""
+    return {"LightGBM": Contestant(learner(f"lightgbm.LGBM{kind}", n_estimators=20, verbose=-1, **options))} | ours(
+        f"HistGradientBoosting{kind}", max_iter=20, early_stopping=False, **options
+    )
+
+
+BOOSTING = {
+    "boosting": Task(all_but("200 classes"), boosting("Classifier"), accuracy, 0.03),
+    "boosting for numbers": Task(FORMS, boosting("Regressor", numeric=True), r_squared, 0.03),
+}
+
+TASKS = NEIGHBORS | BAYES | LEAST_SQUARES | FORECASTING | EVOLUTION | BOOSTING
+PACKAGES = (
+    "lightgbm",
+    "scikit-learn",
+    "scikit-learn-intelex",
+    "statsmodels",
+    "pyagrum",
+    "pandas",
+    "polars",
+    "pyoperon",
+)
 
 
 @sweep.table("wide", PACKAGES)
