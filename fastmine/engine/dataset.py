@@ -105,7 +105,8 @@ class Dataset:
         """With a copy of the codes by column, from which a large node reads one column sooner."""
         codes = self.columns.codes
         by_column, spans = np.empty(codes.shape[::-1], np.uint16), self.table.row_spans(4 * BLOCK_CELLS)
-        threads.run(lambda rows: selection.transpose(codes, by_column, rows.start, rows.stop), spans, n_threads)
+        slots = np.arange(codes.shape[1])
+        threads.run(lambda rows: coding.copy_code_columns(codes[rows], slots, by_column, rows.start), spans, n_threads)
         return replace(self, columns=self.columns._replace(codes_by_column=by_column))
 
     def ordered(self, order: np.ndarray, n_threads: int = 1) -> "Dataset":

@@ -8,7 +8,7 @@ import numpy as np
 from numba.core import types
 
 from fastmine_kernels.runtime.intrinsics import float_bits
-from fastmine_kernels.runtime.jit import int64, kernel, reads, writes
+from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
 _MISSING_BITS = np.float64(np.nan).view(np.int64)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -71,14 +71,25 @@ def recode(
                 tile[row, slot] = lookup[source[row]]
 
 
+@inline
+def _transpose(block: np.ndarray, columns: np.ndarray, out: np.ndarray, first_row: int) -> None:
+    for start in range(0, len(block), _TILE_ROWS // 4):
+        for slot in range(len(columns)):
+            source, target = block[start : start + _TILE_ROWS // 4, columns[slot]], out[slot, first_row + start :]
+            for row in range(len(source)):
+                target[row] = source[row]
+
+
 @kernel(reads(np.float64, 2, "A"), reads(np.int64), writes(np.float64, 2, "A"))
 def copy_columns(block: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
     """`out[:] = block[:, columns].T`."""
-    for start in range(0, len(block), _TILE_ROWS // 4):
-        for slot in range(len(columns)):
-            source, target = block[start : start + _TILE_ROWS // 4, columns[slot]], out[slot, start:]
-            for row in range(len(source)):
-                target[row] = source[row]
+    _transpose(block, columns, out, int64(0))
+
+
+@kernel(reads(np.uint16, 2), reads(np.int64), writes(np.uint16, 2), types.int64)
+def copy_code_columns(block: np.ndarray, columns: np.ndarray, out: np.ndarray, first_row: int) -> None:
+    """The same for a block of codes, whose place in `out` begins at `first_row`."""
+    _transpose(block, columns, out, first_row)
 
 
 @kernel(reads(np.uint16, 2), reads(np.int32), writes(np.uint16, 2))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.sorting import GOES_RIGHT, relabel
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.inlining import never_inline
-from fastmine_kernels.runtime.jit import helper, inline
+from fastmine_kernels.runtime.jit import helper
 from fastmine_kernels.runtime.signals import LINE
 
 MIN_PARTS = 4  # of the rows or of a list. Fewer would not repay their second pass
@@ -31,17 +32,11 @@ def new_parts(n_lists: int, n_rows: int, n_threads: int) -> Parts:
     )
 
 
-@inline
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
-
-
 @helper
 def set_aside(parts: Parts, owner: int, state: Any, rows: np.ndarray, first: int, last: int, n_left: int) -> None:
     never_inline()
     parts.n_lefts[owner, first // state.task_items] = n_left
-    _copy(rows[state.start + first : state.start + last], parts.aside[state.start + first :])
+    copy(rows[state.start + first : state.start + last], parts.aside[state.start + first :])
 
 
 @helper
@@ -56,8 +51,8 @@ def join_part(
         n_left += n_lefts[part]
     state.n_left, right, span = n_left, first - left, slice(state.start + first, state.start + last)
     pieces, own = parts.aside[span], destinations[span]
-    _copy(pieces[: n_lefts[own_part]], rows[state.start + left :])
-    _copy(pieces[n_lefts[own_part] :], rows[state.start + n_left + right :])
+    copy(pieces[: n_lefts[own_part]], rows[state.start + left :])
+    copy(pieces[n_lefts[own_part] :], rows[state.start + n_left + right :])
     for index in range(len(own)):  # they counted from the start of the part's own pieces
         own[index] += right if own[index] & GOES_RIGHT else left
 

@@ -5,12 +5,9 @@ ranks may have gaps, which no search minds.
 """
 
 import numpy as np
-from numba.core import types
 
 from fastmine_kernels.engine.sorting import GOES_RIGHT, position_of, rank_of
 from fastmine_kernels.runtime.jit import int64, kernel, reads, writes
-
-_TILE_ROWS = 128
 
 
 @kernel(reads(np.bool_, 2), reads(np.uint32), writes(np.uint32, 2), writes(np.uint32, 2))
@@ -38,16 +35,6 @@ def keep_left(lists: np.ndarray, destinations: np.ndarray, kept: np.ndarray) -> 
                 destination = int64(routes[position_of(entries[index])])
                 own[n_kept] = (entries[index] & ~0xFFFFFFFF) | destination
                 n_kept += np.uint64(1 - (destination >> 31))
-
-
-@kernel(reads(np.uint16, 2), writes(np.uint16, 2), types.int64, types.int64)
-def transpose(codes: np.ndarray, by_column: np.ndarray, start: int, stop: int) -> None:
-    for first in range(start, stop, _TILE_ROWS):
-        tile = codes[first : min(first + _TILE_ROWS, stop)]
-        for column in range(codes.shape[1]):
-            own = by_column[column, first:]
-            for row in range(len(tile)):
-                own[row] = tile[row, column]
 
 
 @kernel(reads(np.int64), writes(np.uint32))

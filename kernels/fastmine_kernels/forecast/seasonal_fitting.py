@@ -27,6 +27,7 @@ from fastmine_kernels.forecast.likelihood import (
 )
 from fastmine_kernels.forecast.seasonal import MULTIPLIES, NO_TREND, RELATIVE, SEASON_LENGTH, TREND_KIND
 from fastmine_kernels.forecast.state import is_infinite
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import load, multiply_add, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 
@@ -51,18 +52,12 @@ class _Search(NamedTuple):
     trial: np.ndarray
 
 
-@inline
-def _copy(source: np.ndarray, out: np.ndarray) -> None:
-    for at in range(len(source)):
-        out[at] = source[at]
-
-
 @helper
 def _propose(search: _Search, point: np.ndarray, n_items: int, has_trend: bool, damping: float) -> None:
     """Sets `trial` to the least point, within the bounds, of the damped quadratic model of the loss."""
     matrix, step, width = search.reduced, search.step, search.reduced.shape[1]
     right = matrix[width]
-    _copy(search.products[width], right)
+    copy(search.products[width], right)
     for item in range(n_items):
         for first in range(0, item + 1, LANES):
             store(matrix, item * width + first, load(search.products, item * width + first, LANES))
@@ -113,7 +108,7 @@ def _descend(problem: Problem, search: _Search, point: np.ndarray, n_items: int)
         found = loss(problem, search.trial)
         gain, has_moved = problem.n_known * (least - found) / least, found < least
         if has_moved:
-            _copy(search.trial, point)
+            copy(search.trial, point)
             least, damping = found, max(damping / 5, 1e-9)
         else:
             damping = max(10 * damping, 0.1)
@@ -140,7 +135,7 @@ def _fit(problem: Problem, search: _Search, workspace: np.ndarray, point: np.nda
         found = _descend(problem, search, point, START_TERMS)
         if found < least:
             least = found
-            _copy(point, best)
+            copy(point, best)
     if least < np.inf and 1 < length <= LONGEST_REFINED_SEASON and len(values) <= LONGEST_REFINED_SERIES:
         least = _descend(problem, search, best, len(best))
     return least

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.genetic import variation
-from fastmine_kernels.genetic.variation import bit_at, copy, flip
+from fastmine_kernels.genetic.variation import bit_at, flip
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import spread_bits
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw, gap, uniform

@@ -12,7 +12,7 @@ import numpy as np
 
 from fastmine_kernels.genetic.breeding import GenomeCode, GenomePool, Operators, breed, decode
 from fastmine_kernels.genetic.selection import TOURNAMENT, Ranking, Selection, choose_mates, survive, tournament_winner
-from fastmine_kernels.genetic.variation import copy
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
 from fastmine_kernels.runtime.jit import inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw

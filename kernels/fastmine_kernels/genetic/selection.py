@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.genetic.variation import copy
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import keep_rolled
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw, uniform

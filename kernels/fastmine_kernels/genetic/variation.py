@@ -25,12 +25,6 @@ def flip(words: np.ndarray, index: int) -> None:
     words[index >> 6] ^= 1 << (index & 63)
 
 
-@inline
-def copy(source: np.ndarray, target: np.ndarray) -> None:
-    for index in range(len(source)):
-        target[index] = source[index]
-
-
 @helper
 def exchange_mask(mask: np.ndarray, length: int, crossover: int, n_points: int, stream: np.uint64) -> None:
     """Sets the bit of each place that the second parent fills. The bits beyond `length` mean nothing."""
