@@ -35,6 +35,7 @@ class Task(NamedTuple):
     contestants: dict[str, Contestant]
     score: Callable | None = None  # of a sample and an answer; higher is better
     slack: float = 0.0  # by which a peer's score on the same rows may beat ours
+    slack_with_missing: float = 0.0  # in its place on a table with missing values, if that is more
 
 
 def table(name, packages=()):
@@ -77,7 +78,8 @@ def run(measure, shrink, task, shape_name, side):
             scores[name] = float(task.score(sample, answer))
     measure.answer(times=times, scores=scores)
     if side == report.OURS and (peers := measure.of("peers")):
-        assert all(scores[side] >= score - task.slack for score in peers["scores"].values() if scores), peers["scores"]
+        slack = max(task.slack, task.slack_with_missing if shape.twist == "missing" else 0.0)
+        assert all(scores[side] >= score - slack for score in peers["scores"].values() if scores), peers["scores"]
 
 
 def _time(call):

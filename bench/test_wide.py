@@ -262,7 +262,9 @@ def absolute_by_scikit_learn(truth, guess, sample_weight):
 NUMERIC = all_but("200 classes", "1% class", "10,000 levels")
 LEAST_SQUARES = {
     # Means in place of missing values fit the training rows a little more closely than our imputation does.
-    "least squares": Task(NUMERIC, alike("linear_model", "LinearRegression", numeric=True), r_squared, 1e-4),
+    "least squares": Task(
+        NUMERIC, alike("linear_model", "LinearRegression", numeric=True), r_squared, 1e-6, slack_with_missing=1e-4
+    ),
     "logistic regression": Task(NUMERIC, alike("linear_model", "LogisticRegression"), accuracy, 0.01),
     "least squares' tests": Task(
         [*SIZES, "100 pandas", "weights"],
