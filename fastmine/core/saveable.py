@@ -73,4 +73,6 @@ def has_form(array: Any, dtype: Any, *shape: int) -> bool:
 
 def all_within(values: np.ndarray, least: Any, limit: Any) -> bool:
     """Whether all lie from `least` up to, but not at, `limit`. NaN does not."""
+    if np.isscalar(least) and np.isscalar(limit) and values.size:  # with no arrays in between
+        return bool(least <= values.min() and values.max() < limit)
     return bool(((least <= values) & (values < limit)).all())

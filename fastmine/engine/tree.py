@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine.core.saveable import Saveable, all_within
+from fastmine.core.saveable import Saveable
 from fastmine.engine.predictor import Predictor, Transform
 from fastmine.table import Schema, Table
-from fastmine_kernels.engine import structure
+from fastmine_kernels.engine import structure, tree_checks
 from fastmine_kernels.engine.prediction import TIE
 from fastmine_kernels.engine.structure import LEAF
 
@@ -249,22 +249,19 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
         """Whether each test leads to all its node's children and to no other node, and names only known categories."""
         if not np.array_equal(self.nominal, schema.nominal):
             return False
-        splits = np.flatnonzero(self.feature != LEAF)
-        cuts = splits[~np.isnan(self.threshold[splits])]
-        owner = np.arange(self.node_count).repeat(np.diff(self.branch_start))
-        sources = np.concatenate([splits, cuts, cuts, owner])
-        ends = self.missing_child[splits], self.children_left[cuts], self.children_right[cuts], self.branch_child
-        targets, coded = np.concatenate(ends), self.nominal[self.feature[owner].clip(0)]
-        n_categories = np.array([len(column.categories) for column in schema.columns])
-        return bool(
-            (self.parent[targets] == sources).all()
-            and np.bincount(targets, minlength=self.node_count)[1:].all()
-            and not (self.nominal[self.feature[cuts]].any() or np.diff(self.branch_start)[cuts].any())
-            and all_within(self.branch_key[coded], 0, n_categories[self.feature[owner[coded]]])
-        )
+        self.check_state()
+        tests = self.feature, self.threshold, self.missing_child, self.branch_start, self.branch_key, self.branch_child
+        n_categories = np.array([len(column.categories) for column in schema.columns], np.int64)
+        scratch = np.empty((2, self.node_count), np.uint32)
+        return tree_checks.tests_fit(self.depth, *tests, self.nominal, n_categories, *scratch)
 
     def check_state(self) -> None:
         """Every index is in range and leads downwards, so that no kernel can read out of bounds or loop."""
+        if not self._links_up:
+            raise ValueError("the tree's nodes do not link up")
+
+    @functools.cached_property
+    def _links_up(self) -> bool:
         n_nodes = len(self.depth)
         for name, dtype in (NODE_DTYPES | _OTHER_DTYPES | {"value": np.float64}).items():
             array = getattr(self, name)
@@ -279,28 +276,18 @@ class Tree(Saveable, tag="Tree", field_tags={"spreads_missing": "spreads_holes"}
             order.dtype == np.int64 and sorted(order.tolist()) == list(range(self.value.shape[2]))
         ):
             raise ValueError("the tree's order of ties does not list its classes")
-        starts, splits = self.branch_start, self.feature != LEAF
-        rise = np.diff(self.depth, append=0)
+        starts, children = self.branch_start, self.branch_child
         valid = (
             n_nodes > 0
             and self.value.shape[1] == 1
-            and self.depth[0] == 0
-            and self.depth[1:].min(initial=1) > 0
-            and np.where(splits, rise == 1, rise <= 0).all()
-            and (~splits | ((self.feature >= 0) & (self.feature < self.n_features))).all()
-            and (~splits | ((self.missing_child > np.arange(n_nodes)) & (self.missing_child < n_nodes))).all()
             and len(starts) == n_nodes + 1
-            and starts[0] == 0
-            and starts[-1] == len(self.branch_key) == len(self.branch_child)
-            and (starts[:-1] <= starts[1:]).all()
+            and len(self.branch_key) == len(children)
+            and tree_checks.nodes_link_up(
+                self.depth, self.feature, self.missing_child, starts, children, self.n_features
+            )
         )
-        if valid and len(self.branch_key):
-            owner = np.arange(n_nodes).repeat(np.diff(starts))
-            valid = ((self.branch_child > owner) & (self.branch_child < n_nodes)).all()
         if valid and self.spreads_missing:  # a row must stay in its subtree, so as to reach no node twice
             links, owner = link_nodes(self.depth), np.arange(n_nodes).repeat(np.diff(starts))
-            valid = (links.parent[self.branch_child] == owner).all() and (
-                ~splits | (links.first_child < links.last_child)
-            ).all()
-        if not valid:
-            raise ValueError("the tree's nodes do not link up")
+            has_two = links.first_child < links.last_child
+            return bool((links.parent[children] == owner).all() and (has_two | (self.feature == LEAF)).all())
+        return valid

@@ -4,11 +4,11 @@ import io
 import json
 import os
 import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32  # the same sum as zlib's, nine times as fast
 
 from fastmine import __version__
 from fastmine.core.saveable import Saveable
@@ -45,7 +45,7 @@ class _Body:
         data = np.empty(size, np.uint8)
         for start in range(0, size, _CHUNK_BYTES):
             chunk = data.data[start : start + _CHUNK_BYTES]
-            self._checksum = zlib.crc32(chunk[: self._file.readinto(chunk)], self._checksum)
+            self._checksum = crc32(chunk[: self._file.readinto(chunk)], self._checksum)
         return data
 
     def matches(self, checksum: int) -> bool:
@@ -78,9 +78,9 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, Saveable):
         raise TypeError(f"save takes one fastmine model, not a {type(model).__name__}.")
     description = json.dumps({"release": __version__, "model": packed}, separators=(",", ":")).encode()
-    checksum = zlib.crc32(description)
+    checksum = crc32(description)
     for buffer in packer.buffers:
-        checksum = zlib.crc32(buffer, checksum)
+        checksum = crc32(buffer, checksum)
     with replacing(path) as file:
         file.writelines([_HEADER.pack(_MAGIC, FORMAT, checksum, len(description)), description, *packer.buffers])
 

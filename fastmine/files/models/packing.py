@@ -26,7 +26,7 @@ from fastmine.base import Transformer
 from fastmine.core.saveable import RetiredPart, Saveable, is_registered
 from fastmine.files.models.declared import check_declared
 
-_PLAIN = (type(None), bool, int, float, str)
+_PLAIN = frozenset([type(None), bool, int, float, str])
 _OUTPUT_SETTING = "_sklearn_output_config"  # the tag of a transformer's arguments to `set_output`
 _LONGEST_FREE = 1 << 24  # of a range, or a side of an empty array: lengths that cost a file no bytes
 _BIT_GENERATORS = {name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")}
@@ -118,7 +118,7 @@ class Packer:
         if type(value) in _PLAIN:
             return value
         if type(value) is list:
-            return [self.pack(item, where) for item in value]
+            return [item if type(item) in _PLAIN else self.pack(item, where) for item in value]
         if type(value) is np.ndarray or is_registered(value):
             if id(value) in self._packed:
                 return {"same": self._packed[id(value)][0]}
@@ -128,7 +128,7 @@ class Packer:
         if type(value) is tuple or not isinstance(value, tuple):  # a named tuple would come back without its names
             for tag, codec in _CODECS.items():
                 if isinstance(value, codec.type):
-                    return {tag: [self.pack(part, where) for part in codec.parts(value)]}
+                    return {tag: self.pack(list(codec.parts(value)), where)}
         raise TypeError(
             f"Cannot save {where}: {_describe(value)} is not part of fastmine, and a model file holds no code. "
             "Use pickle or joblib for this model."
@@ -170,16 +170,20 @@ class Unpacker:
         if type(packed) in _PLAIN:
             return packed
         if type(packed) is list:
-            return [self.unpack(item) for item in packed]
+            return [item if type(item) in _PLAIN else self.unpack(item) for item in packed]
         [(tag, contents)] = packed.items()
         if tag == "same":
             return self._built[contents]
         if tag in _CODECS:
             return _CODECS[tag].build(*self.unpack(contents))
-        builders: dict[str, Callable[..., Any]] = {"array": self._array, "objects": self._cells, "object": self._object}
-        if tag not in builders:
+        if tag == "object":
+            value = self._object(*contents)
+        elif tag == "array":
+            value = self._array(*contents)
+        elif tag == "objects":
+            value = self._cells(*contents)
+        else:
             raise UnknownPartError(f"a value of type {tag!r}")
-        value = builders[tag](*contents)
         if isinstance(value, np.ndarray) and not value.size and max(value.shape) > _LONGEST_FREE:
             raise ValueError("an empty array has an absurd shape")
         self._built.append(value)
@@ -201,11 +205,12 @@ class Unpacker:
                 raise ValueError(f"the state of {name} is malformed")
             return RetiredPart({key: self.unpack(part) for key, part in given.items()})
         kind = _saveable_class(name)  # first, since importing it registers the classes of its parts
-        names = {tag: field for field, tag in kind.field_tags.items()}
-        given, fitted = ({names.get(tag, tag): part for tag, part in group.items()} for group in (given, fitted))
+        if names := {tag: field for field, tag in kind.field_tags.items()}:
+            given, fitted = ({names.get(tag, tag): part for tag, part in group.items()} for group in (given, fitted))
         if unknown := given.keys() - _parameters(kind):
             raise UnknownPartError(f"{name}.{min(unknown)}")
-        if not all(map(_is_state, fitted.keys() - {_OUTPUT_SETTING})):
+        state = fitted.keys() - {_OUTPUT_SETTING}
+        if not all(map(_is_state, state)):
             raise ValueError(f"the state of {name} is malformed")
         value = kind(**kind.migrate_fields({key: self.unpack(part) for key, part in given.items()}))
         for key, part in fitted.items():
@@ -213,7 +218,7 @@ class Unpacker:
                 value.set_output(**self.unpack(part))
             else:
                 vars(value)[key] = self.unpack(part)
-        if dataclasses.is_dataclass(kind) or fitted.keys() - {_OUTPUT_SETTING}:  # an unfitted model has no state
+        if state or dataclasses.is_dataclass(kind):  # an unfitted model has no state
             value.migrate_state()
             check_declared(value)
             value.check_state()
