@@ -35,7 +35,7 @@ class Task(NamedTuple):
     contestants: dict[str, Contestant]
     score: Callable | None = None  # of a sample and an answer; higher is better
     slack: float = 0.0  # by which a peer's score on the same rows may beat ours
-    slack_with_missing: float = 0.0  # in its place on a table with missing values, if that is more
+    slack_with_missing: float = 0.0  # over the number of rows: in its place on a table with missing values
 
 
 def table(name, packages=()):
@@ -78,7 +78,7 @@ def run(measure, shrink, task, shape_name, side):
             scores[name] = float(task.score(sample, answer))
     measure.answer(times=times, scores=scores)
     if side == report.OURS and (peers := measure.of("peers")):
-        slack = max(task.slack, task.slack_with_missing if shape.twist == "missing" else 0.0)
+        slack = max(task.slack, task.slack_with_missing / shape.rows if shape.twist == "missing" else 0.0)
         assert all(scores[side] >= score - slack for score in peers["scores"].values() if scores), peers["scores"]
 
 

@@ -40,7 +40,16 @@ def has_missing(X):
     return isinstance(X, np.ndarray) and np.isnan(X[:100]).any()
 
 
-def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, together=False, **options):
+def new_rows_if_missing(sample):
+    """Ways of imputing can be compared only on rows that they were not fitted to."""
+    return (
+        shapes.make(shapes.SHAPES["30% missing"]._replace(rows=len(sample.X)), 1) if has_missing(sample.X) else sample
+    )
+
+
+def learner(
+    path, *, use="predict", numeric=False, queries=None, prepare=None, together=False, held_out=False, **options
+):
     """The steps of an estimator. A peer gets means for missing values and codes for text, on its own clock."""
 
     def steps(sample):
@@ -56,6 +65,7 @@ def learner(path, *, use="predict", numeric=False, queries=None, prepare=None, t
         elif not path.startswith("fastmine") and has_text(sample.X):
             model = make_pipeline(FunctionTransformer(shapes.as_numbers), model)
         asked = X if queries is None else X[:queries]
+        asked = new_rows_if_missing(sample).X if held_out and has_missing(X) else asked
         fit, answer = lambda: model.fit(X, y, **weights), lambda: getattr(model, use)(asked)
         return {f"fit and {use}": lambda: (fit(), answer()), use: answer} if together else {"fit": fit, use: answer}
 
@@ -261,9 +271,14 @@ def absolute_by_scikit_learn(truth, guess, sample_weight):
 
 NUMERIC = all_but("200 classes", "1% class", "10,000 levels")
 LEAST_SQUARES = {
-    # Means in place of missing values fit the training rows a little more closely than our imputation does.
+    # The columns are independent, so means are the best imputation. On n new rows, R2 then differs from theirs by
+    # chance alone, with a standard deviation of about 4 / n.
     "least squares": Task(
-        NUMERIC, alike("linear_model", "LinearRegression", numeric=True), r_squared, 1e-6, slack_with_missing=1e-4
+        NUMERIC,
+        alike("linear_model", "LinearRegression", numeric=True, held_out=True),
+        lambda sample, answer: r_squared(new_rows_if_missing(sample), answer),
+        1e-6,
+        slack_with_missing=10,
     ),
     "logistic regression": Task(NUMERIC, alike("linear_model", "LogisticRegression"), accuracy, 0.01),
     "least squares' tests": Task(

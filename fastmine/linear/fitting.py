@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fastmine.core import threads
 from fastmine.linear.missing.filling import FilledTable
 from fastmine.linear.missing.weighting import IncompleteFit
 from fastmine.linear.normal_equations import NormalEquations, least_squares
@@ -22,6 +23,6 @@ def fit_table(
     earlier_sums = None if earlier is None else earlier.sums
     equations, solution = least_squares(table, y, weights, n_threads, intercept, tolerance, earlier_sums)
     if solution.sums.any_incomplete or (earlier and earlier.missing):
-        filled = FilledTable(table, y, weights, solution.sums, earlier, n_threads)
-        return IncompleteFit(filled, y, tolerance, n_threads).solve()
+        with threads.one_blas_thread():
+            return IncompleteFit(FilledTable(table, y, weights, solution.sums, earlier, n_threads), tolerance).solve()
     return equations, solution

@@ -222,12 +222,9 @@ def least_squares(
     def equations_from(precise: bool) -> NormalEquations:
         return NormalEquations(sum_products(table, y, weights, intercept, n_threads, earlier, precise))
 
-    n_numeric = table.n_columns - int(np.count_nonzero(table.schema.nominal))
-    large = n_numeric >= _PLAIN_COLUMNS and table.n_rows * n_numeric**2 >= _PLAIN_WORK
     if (
-        large
-        and table.n_rows > 2 * n_numeric
-        and earlier is None
+        earlier is None
+        and is_large(table.schema, table.n_rows)
         and _sample_is_well_conditioned(table, y, weights, intercept)
     ):
         equations = equations_from(precise=False)
@@ -239,6 +236,12 @@ def least_squares(
     ):
         return equations, solution
     return equations, equations.solve(equations.candidates, tolerance)
+
+
+def is_large(schema: Schema, n_rows: int) -> bool:
+    """Whether plain sums are worth a try."""
+    n_numeric = int(np.count_nonzero(~schema.nominal))
+    return n_numeric >= _PLAIN_COLUMNS and n_rows * n_numeric**2 >= _PLAIN_WORK and n_rows > 2 * n_numeric
 
 
 def _sample_is_well_conditioned(table: Table, y: np.ndarray, weights: np.ndarray | None, intercept: bool) -> bool:

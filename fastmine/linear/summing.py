@@ -38,16 +38,10 @@ def sum_products(
     They are in the units of the sums `like`, if those are given.
     """
     terms = terms_of(table.schema)
-    used_rows = None if weights is None else np.flatnonzero(weights)
-    origins, scales, rounded = sample_units(table, y, used_rows, intercept)
-    root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
-    n_rows = table.n_rows if used_rows is None else len(used_rows)
-    if earlier is not None:
-        has_units = np.append(~earlier.unseen(), True)
-        origins, scales = np.where(has_units, earlier.origins, origins), np.where(has_units, earlier.scales, scales)
-        root_scale, n_rows = earlier.root_scale, n_rows + earlier.n_rows
-        rounded = tuple(sorted({*rounded, *earlier.float32_columns}))
-    if like is not None:
+    n_rows = (table.n_rows if weights is None else int(np.count_nonzero(weights))) + (earlier.n_rows if earlier else 0)
+    if like is None:
+        origins, scales, root_scale, rounded = _choose_units(table, y, weights, intercept, earlier)
+    else:
         origins, scales, root_scale, rounded = like.origins, like.scales, like.root_scale, like.float32_columns
 
     rows = table, y, _NO_WEIGHTS if weights is None else weights, (root_scale, origins, scales)
@@ -60,6 +54,19 @@ def sum_products(
     slots, high, low = parts[0] if is_final else _merge(parts, terms)
     units = origins, scales, root_scale
     return ProductSums(table.schema, intercept, n_rows, *units, slots, high, low, rounded, means_for_missing=False)
+
+
+def _choose_units(
+    table: Table, y: np.ndarray, weights: np.ndarray | None, intercept: bool, earlier: ProductSums | None
+) -> tuple[np.ndarray, np.ndarray, float, tuple[int, ...]]:
+    """Origins, scales, the root scale and the columns of float32. Those that earlier rows have set stay."""
+    origins, scales, rounded = sample_units(table, y, None if weights is None else np.flatnonzero(weights), intercept)
+    if earlier is None:
+        root_scale = 1.0 if weights is None else math.ldexp(1.0, -math.frexp(math.sqrt(weights.max()))[1])
+        return origins, scales, root_scale, rounded
+    has_units = np.append(~earlier.unseen(), True)
+    origins, scales = np.where(has_units, earlier.origins, origins), np.where(has_units, earlier.scales, scales)
+    return origins, scales, earlier.root_scale, tuple(sorted({*rounded, *earlier.float32_columns}))
 
 
 def slot_products(

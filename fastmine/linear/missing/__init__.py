@@ -2,8 +2,8 @@
 
 In the fit:
 
-    em            Estimates the `covariance` of the terms, and imputes the rows of a `design` matrix.
-    filling       Puts the imputed values into the table, and carries over what `partial_fit` knows of earlier rows.
+    em            Estimates the `covariance` of the terms, and imputes the incomplete `rows` of a `design` matrix.
+    filling       Sums the imputed table, and carries over what `partial_fit` knows of earlier rows.
     weighting     Weighted least squares, in which an imputed row counts for less.
     corrections   What the residuals of the incomplete rows tell beyond that.
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fastmine.linear.normal_equations import NormalEquations
 from fastmine.linear.solution import LinearSolution
+from fastmine_kernels.linear.imputing import impute_group
 
 _GROUP_SIZE = 6  # terms
 _MAX_PREDICTORS = 8  # columns from outside a group
@@ -26,19 +27,22 @@ class TermGroup:
     """
 
     terms: np.ndarray
+    bits: np.ndarray  # of each term, in a pattern of missing ones. A number and its powers share one
     predictors: np.ndarray
     slopes: np.ndarray  # (predictors, terms)
     covariance: np.ndarray
 
     def regressions(self, missing: np.ndarray) -> np.ndarray:
         """For each row of `missing`, the slope of each missing term on the residual of each present one."""
-        keys = missing @ 2 ** np.arange(len(self.terms))
-        _, examples, pattern_of_row = np.unique(keys, return_index=True, return_inverse=True)
-        slopes = np.zeros((len(examples), *self.covariance.shape))
-        for own, lacks in zip(slopes, missing[examples], strict=True):
-            present = self.covariance[~lacks]
-            own[np.ix_(lacks, ~lacks)] = np.linalg.solve(present[:, ~lacks], present[:, lacks]).T
-        return slopes[pattern_of_row]
+        return self.by_pattern[np.bitwise_or.reduce(missing << self.bits, axis=1)]
+
+    @functools.cached_property
+    def by_pattern(self) -> np.ndarray:
+        """Those slopes for each pattern."""
+        lacks = (np.arange(2 << self.bits.max())[:, None] >> self.bits) & 1 == 1
+        among_present = np.where(lacks[:, :, None] | lacks[:, None], np.eye(len(self.terms)), self.covariance)
+        with_missing = np.where(~lacks[:, :, None] & lacks[:, None], self.covariance, 0.0)
+        return np.linalg.solve(among_present, with_missing).transpose(0, 2, 1).copy()
 
     def by_column(self, columns: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
         """The predictors and their slopes, for each of their columns. `columns` are those of all terms."""
@@ -58,6 +62,7 @@ class Imputer:
         self._n_known = (self.sums.n_rows - self._counts.diagonal())[self.terms.columns]
         self._chance_score = 2 * np.log(n_columns)  # n r² of the best of that many useless columns
         self._groups: dict[int, TermGroup] = {}
+        self._packed: dict[int, tuple[np.ndarray, ...]] = {}
         self.effects = solution.coefficients / self.sums.scales[self.terms.columns] * self.covariance.deviations
 
     def group_of(self, term: int) -> TermGroup:
@@ -66,24 +71,12 @@ class Imputer:
         return self._groups[label]
 
     def impute(self, block: np.ndarray) -> np.ndarray:
-        """Encoded rows, with numbers measured from their origins and none of them missing.
-
-        Terms are added one at a time, so that no bit of a row's answer depends on the other rows.
-        """
+        """Encoded rows, with numbers measured from their origins and none of them missing."""
         filled = block - self.sums.origins[:-1]
-        for group, rows, missing in self._incomplete_groups(block):
-            part, columns = block[rows], self.terms.columns[group.terms]
-            expected = np.zeros(missing.shape)
-            for column, (terms, slopes) in group.by_column(self.terms.columns).items():
-                expected += self._linear(part[:, column], terms, slopes)
-            numbers = (part[:, columns] - self.sums.origins[columns]) * self.sums.scales[columns]
-            standardised = (numbers - self.covariance.means[group.terms]) * self.covariance.scales[group.terms]
-            residuals, regressions = np.where(missing, 0.0, standardised - expected), group.regressions(missing)
-            for place in range(len(columns)):
-                expected += regressions[:, :, place] * residuals[:, [place]]
-            values = self.covariance.means[group.terms] + expected * self.covariance.deviations[group.terms]
-            cells = np.ix_(rows, columns)
-            filled[cells] = np.where(missing, values / self.sums.scales[columns], filled[cells])
+        for term in self._incomplete_terms(block):
+            if (label := self._labels[term]) not in self._packed:
+                self._packed[label] = self._pack(self.group_of(term))
+            impute_group(block, filled, self._units, self.sums.schema.nominal, *self._packed[label])
         return filled
 
     def variances(self, block: np.ndarray) -> np.ndarray:
@@ -109,21 +102,34 @@ class Imputer:
         values = np.where(self.sums.weightless[terms, None], if_missing, slopes)[is_category]
         return np.vstack([values, if_missing]) - self.covariance.means[terms] @ slopes
 
-    def _linear(self, cells: np.ndarray, terms: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """The standardised terms of one column times `slopes`."""
-        if self.terms.nominal[terms[0]]:
-            return self.category_values(terms, slopes)[np.nan_to_num(cells, nan=-1).astype(np.intp)]
-        column = self.terms.columns[terms[0]]
-        centred = (cells - self.sums.origins[column]) * self.sums.scales[column] - self.covariance.means[terms]
-        return np.where(np.isnan(cells), 0.0, centred * self.covariance.scales[terms])[:, None] * slopes
+    def _pack(self, group: TermGroup) -> tuple[np.ndarray, ...]:
+        """As the kernel takes it."""
+        by_column, nominal = group.by_column(self.terms.columns), self.sums.schema.nominal
+        lines = [
+            np.roll(self.category_values(terms, slopes), 1, axis=0) if nominal[column] else slopes
+            for column, (terms, slopes) in by_column.items()
+        ]
+        firsts, predictors = np.cumsum([0, *map(len, lines)]), np.array(list(by_column), np.int64)
+        slopes = np.ascontiguousarray(np.vstack([np.empty((0, len(group.terms))), *lines]))
+        return self.terms.columns[group.terms], group.bits, predictors, firsts, slopes, group.by_pattern
+
+    @functools.cached_property
+    def _units(self) -> np.ndarray:
+        """Of each numeric column, as the kernel takes them."""
+        covariance, units = self.covariance, np.zeros((len(self.terms.firsts), 5))
+        units[:, 0], units[:, 1] = self.sums.origins[:-1], self.sums.scales[:-1]
+        units[self.terms.columns, 2:] = np.column_stack([covariance.means, covariance.deviations, covariance.scales])
+        return units
+
+    def _incomplete_terms(self, block: np.ndarray) -> list[int]:
+        """One of each group that has missing numbers."""
+        terms = self.terms.firsts[np.isnan(block).any(axis=0) & ~self.sums.schema.nominal]
+        return terms[np.unique(self._labels[terms], return_index=True)[1]].tolist()
 
     def _incomplete_groups(self, block: np.ndarray) -> Iterator[tuple[TermGroup, np.ndarray, np.ndarray]]:
         """Each group with missing numbers, the rows that lack any, and which they lack."""
-        is_missing = np.isnan(block)
-        terms = self.terms.firsts[is_missing.any(axis=0) & ~self.sums.schema.nominal]
-        for term in terms[np.unique(self._labels[terms], return_index=True)[1]]:
-            group = self.group_of(term)
-            missing = is_missing[:, self.terms.columns[group.terms]]
+        for group in map(self.group_of, self._incomplete_terms(block)):
+            missing = np.isnan(block[:, self.terms.columns[group.terms]])
             rows = np.flatnonzero(missing.any(axis=1))
             yield group, rows, missing[rows]
 
@@ -168,4 +174,5 @@ class Imputer:
                 break
             chosen = self.sources == gains.argmax()
             predictors, is_free = np.append(predictors, np.flatnonzero(chosen)), is_free & ~chosen
-        return TermGroup(terms, predictors, slopes[:, terms] / present[predictors, None], left[terms])
+        bits = np.unique(self.sources[terms], return_inverse=True)[1]
+        return TermGroup(terms, bits, predictors, slopes[:, terms] / present[predictors, None], left[terms])

@@ -10,26 +10,29 @@ there are enough complete rows to do without the others, the weights allow for t
 import dataclasses
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
+from fastmine.core import threads
 from fastmine.linear.missing.corrections import excess_variances, fit_corrections, forward_selection
 from fastmine.linear.missing.filling import FilledTable
-from fastmine.linear.normal_equations import NormalEquations
+from fastmine.linear.normal_equations import NormalEquations, is_large
 from fastmine.linear.solution import LinearSolution
-from fastmine.linear.summing import sum_products
 
-_ROUNDS = 3  # of weighting the rows by the last solution
+_ROUNDS = 3  # at most, of weighting the rows by the last solution
+_SETTLED = 0.05  # standard errors: a round that moves no combination of the estimates further is the last
 _MIN_VARIANCE = 1e-8  # of a complete row, as a share of what imputing adds to a row
 _ENOUGH_COMPLETE = 10  # rows for each coefficient
+_TASK_CELLS = 1 << 18
 
 
 class IncompleteFit:
     """`factors` multiply the weights of the incomplete rows, and `offsets` are in the units of the sums."""
 
-    def __init__(self, filled: FilledTable, y: np.ndarray, tolerance: float, n_threads: int) -> None:
+    def __init__(self, filled: FilledTable, tolerance: float) -> None:
         self.filled, self.rows, self.unfilled = filled, filled.rows, filled.unfilled
-        self.y, self.tolerance, self.n_threads = y, tolerance, n_threads
-        self.factors = np.ones(len(filled.row_numbers))
+        self.tolerance = tolerance
+        self.tries_plain = filled.earlier is None and is_large(self.unfilled.schema, len(filled.targets))
+        self.factors = np.ones(len(filled.targets))
         self.offsets = filled.before.offsets[filled.columns] * self.unfilled.scales[-1]
 
     def solve(self) -> tuple[NormalEquations, LinearSolution]:
@@ -40,33 +43,42 @@ class IncompleteFit:
             return equations, solution
         n_missing = after.counts.diagonal()[self.filled.columns]
         enough_complete = self.unfilled.n_rows - after.n_rows >= _ENOUGH_COMPLETE * len(solution.estimates)
+        residuals = self._residuals(solution)
         for _ in range(_ROUNDS):
+            last, last_offsets = solution, self.offsets
             by_column = rows.variances(solution.on_all_lines(solution.estimates)[rows.lines])
-            imputing, residuals = by_column.sum(axis=1), self._residuals(solution)
+            imputing = by_column @ np.ones(len(rows.lines))
             variance = self._complete_variance(solution, residuals, rows.weights * imputing, enough_complete)
+            added = assumed = rows.weights * imputing / variance
             if enough_complete:
                 excess = excess_variances(rows, residuals, variance / rows.weights + imputing)
-                by_column += rows.missing * np.maximum(excess, before.excess[self.filled.columns])
-            added = rows.weights * by_column.sum(axis=1) / variance
-            # If the errors of all n rows that lack a column point the same way, their variance counts n times.
-            assumed = rows.weights * (by_column @ n_missing) / variance if enough_complete else added
+                if (excess := np.maximum(excess, before.excess[self.filled.columns])).any():
+                    by_column.data += excess[by_column.indices]
+                    added = rows.weights * (by_column @ np.ones(len(rows.lines))) / variance
+                # If the errors of all n rows that lack a column point the same way, their variance counts n times.
+                assumed = rows.weights * (by_column @ n_missing) / variance
             self.factors = 1 / (1 + assumed)
             df_shares = self.factors * (1 + added)  # the share of a degree of freedom that each row keeps
             equations, solution = self._weighted_solution()
-            old_offsets = self.offsets
-            shared_error = self._choose_offsets(solution, variance, df_shares)
-            if not np.array_equal(old_offsets, self.offsets):
+            residuals = self._residuals(solution)
+            shared_error = self._choose_offsets(solution, residuals, variance, df_shares)
+            if not np.array_equal(last_offsets, self.offsets):
                 equations, solution = self._weighted_solution()
+                residuals = self._residuals(solution)
+            elif _has_settled(last, solution):
+                break
 
-        shared_error += rows.design.products(rows.weights * self.factors * (df_shares - 1))
+        if enough_complete:
+            every_row = np.arange(len(residuals))
+            shared_error += rows.design.products(every_row, rows.weights * self.factors * (df_shares - 1))[0]
         # Each batch of a stream shares its error with all the earlier ones, which were imputed by much the same rows.
-        repeats = 1 + 2 * before.counts.trace() / rows.missing.sum()
-        shared_error += repeats * self._imputation_error(np.sqrt(by_column / variance))
+        repeats = 1 + 2 * before.counts.trace() / len(rows.design.places)
+        shared_error += repeats * self._imputation_error(by_column.tocsc(), variance)
         offsets = before.offsets.copy()
         offsets[self.filled.columns] = self.offsets / self.unfilled.scales[-1]
         corrections, excess = before.corrections.copy(), before.excess.copy()
         if not before.n_rows:  # a later batch of a stream may be too small to judge by
-            corrections[:, self.filled.columns], residuals = fit_corrections(rows, self._residuals(solution))
+            corrections[:, self.filled.columns], residuals = fit_corrections(rows, residuals)
             excess[self.filled.columns] = excess_variances(rows, residuals, variance / rows.weights + imputing)
         equations.missing = dataclasses.replace(
             after,
@@ -79,19 +91,23 @@ class IncompleteFit:
         return equations, dataclasses.replace(solution, missing=equations.missing)
 
     def _weighted_solution(self) -> tuple[NormalEquations, LinearSolution]:
-        filled, unfilled = self.filled, self.unfilled
-        y, weights = self.y.copy(), filled.weights.copy()
-        y[filled.row_numbers] -= self.rows.missing @ self.offsets / unfilled.scales[-1]
-        weights[filled.row_numbers] *= self.factors
-        sums = sum_products(filled.table, y, weights, unfilled.intercept, self.n_threads, filled.earlier, like=unfilled)
+        """As for a complete table, plain sums stand if the conditioning allows."""
+        filled = self.filled
+        sums = filled.sums(self._targets(), self.factors, precise=not self.tries_plain)
         equations = NormalEquations(sums, filled.after if filled.after.n_rows else None)
+        if self.tries_plain:
+            if solution := equations.solve_if_well_conditioned(self.tolerance, n_threads=1):
+                return equations, solution
+            self.tries_plain = False
+            return self._weighted_solution()
         return equations, equations.solve(equations.candidates, self.tolerance)
 
+    def _targets(self) -> np.ndarray:
+        """Of the incomplete rows, less their offsets."""
+        return self.filled.targets - self.rows.missing @ self.offsets if self.offsets.any() else self.filled.targets
+
     def _residuals(self, solution: LinearSolution) -> np.ndarray:
-        """Of the incomplete rows."""
-        targets = (self.y[self.filled.row_numbers] - self.unfilled.origins[-1]) * self.unfilled.scales[-1]
-        fitted = self.rows.design.times(solution.on_all_lines(solution.estimates))
-        return targets - fitted - self.rows.missing @ self.offsets
+        return self._targets() - self.rows.design.times(solution.on_all_lines(solution.estimates))
 
     def _complete_variance(
         self, solution: LinearSolution, residuals: np.ndarray, added: np.ndarray, enough_complete: bool
@@ -118,22 +134,24 @@ class IncompleteFit:
         most = 2 * (of_complete_rows + squares.sum()) / df
         return least if surplus(np.log(least)) <= 0 else np.exp(optimize.brentq(surplus, np.log(least), np.log(most)))
 
-    def _choose_offsets(self, solution: LinearSolution, variance: float, df_shares: np.ndarray) -> np.ndarray:
+    def _choose_offsets(
+        self, solution: LinearSolution, residuals: np.ndarray, variance: float, df_shares: np.ndarray
+    ) -> np.ndarray:
         """Fits the indicators "is missing" that clearly tell about y. Returns what they add to the covariance of X'Wy.
 
         The offset of a column that earlier rows lacked too stays as it is.
         """
         rows, columns, n_rows = self.rows, self.filled.columns, self.unfilled.n_rows
         is_new = self.filled.before.counts.diagonal()[columns] == 0
-        weighted = rows.missing * (rows.weights * self.factors)[:, None]
-        with_terms = rows.design.transposed_times(weighted)
+        weights = rows.weights * self.factors
+        with_terms = rows.design.lacking_sums(weights).T
         explained = solution.on_all_lines(solution.root).T @ with_terms
-        products = weighted.T @ rows.missing - explained.T @ explained
-        with_target = weighted.T @ self._residuals(solution) + products @ (self.offsets * is_new)
+        products = rows.design.pairs(weights) - explained.T @ explained
+        with_target = (weights * residuals) @ rows.missing + products @ (self.offsets * is_new)
 
         # A squared t must pass Schwarz's criterion by a margin. Its variance includes that of the imputed mean.
-        totals, n_known = weighted.sum(axis=0), n_rows - self.filled.after.counts.diagonal()[columns]
-        variances = variance * (df_shares @ weighted / totals) * n_rows / n_known
+        totals, n_known = with_terms[0], n_rows - self.filled.after.counts.diagonal()[columns]
+        variances = variance * ((weights * df_shares) @ rows.missing / totals) * n_rows / n_known
         thresholds = np.where(is_new, (np.log(n_rows) + 2) * variances, np.inf)
         chosen = forward_selection(products, with_target, 1e-6 * totals, thresholds, solution.df_residual - 1)
         inverse = np.linalg.inv(products[np.ix_(chosen, chosen)])
@@ -141,10 +159,10 @@ class IncompleteFit:
         self.offsets[chosen] = inverse @ with_target[chosen]
         return with_terms[:, chosen] @ inverse @ with_terms[:, chosen].T
 
-    def _imputation_error(self, spreads: np.ndarray) -> np.ndarray:
+    def _imputation_error(self, by_column: sparse.csc_array, variance: float) -> np.ndarray:
         """Each column is imputed by a regression on the rows that have it, whose error reaches all that lack it.
 
-        `spreads` are the standard deviations that each column adds to each row, over that of a complete row.
+        `by_column` has the variance that each column adds to each row, and `variance` is that of a complete row.
         """
         rows, filled, before = self.rows, self.filled, self.filled.before
         covariance, weight = filled.after.covariance(self.unfilled), filled.products[0, 0]
@@ -152,15 +170,32 @@ class IncompleteFit:
         products = filled.products + np.diag(np.append(0.0, ridge * weight))
         n_earlier = filled.earlier.n_rows if filled.earlier else 1
 
-        error = np.zeros_like(products)
-        for place, column in enumerate(filled.columns):
-            lacking = np.flatnonzero(rows.missing[:, place])
-            design, weights = rows.design.take(lacking), rows.weights[lacking]
-            of_known_rows = products - design.products(weights)
-            of_known_rows -= before.products * before.counts[column, column] / n_earlier
-            of_missing_rows = design.products(weights * self.factors[lacking] * spreads[lacking, place])
-            error += of_missing_rows @ np.linalg.solve(of_known_rows, of_missing_rows)
+        def add(places: slice, error: np.ndarray) -> None:
+            for place, column in enumerate(filled.columns[places], places.start):
+                own = slice(*by_column.indptr[place : place + 2])
+                lacking, spreads = by_column.indices[own].astype(np.int64), np.sqrt(by_column.data[own] / variance)
+                weights = rows.weights[lacking]
+                whole, of_missing_rows = rows.design.products(
+                    lacking, weights, weights * self.factors[lacking] * spreads
+                )
+                of_known_rows = products - whole - before.products * before.counts[column, column] / n_earlier
+                error += of_missing_rows @ np.linalg.solve(of_known_rows, of_missing_rows)
+
+        # Threads share the columns, unless the work is slight. Then they may share each column's rows.
+        n_together = _TASK_CELLS * len(rows.lines) // (by_column.nnz * len(products) + len(products) ** 3 // 16)
+        (error,) = rows.design.add_up(add, threads.spans(len(rows.lines), n_together), products.shape)
         return error * weight / self.unfilled.n_rows
+
+
+def _has_settled(old: LinearSolution, new: LinearSolution) -> bool:
+    """Whether the estimates and their standard errors have hardly changed."""
+    if not np.array_equal(old.kept, new.kept):
+        return False
+    move, errors = np.linalg.solve(new.root, new.estimates - old.estimates), np.linalg.norm(new.root, axis=1)
+    are_errors_alike = np.allclose(
+        np.linalg.norm(old.root, axis=1) * np.sqrt(old.sse), errors * np.sqrt(new.sse), 0.01, 0
+    )
+    return bool(move @ move < _SETTLED**2 * new.variance) and are_errors_alike
 
 
 def with_imputation_error(solution: LinearSolution) -> LinearSolution:
