@@ -106,6 +106,8 @@ def _linear(X: Any, classes: Any, values: Any, weights: Any) -> None:
     for numbers in (wide[:, 1:].copy(), wide[:, 1:9].astype(np.float32)):
         fastmine.LinearRegression().fit(numbers, wide[:, 0]).predict_interval(numbers)
         fastmine.CurveRegression().fit(numbers[:, :3], wide[:, 0]).predict(numbers[:, :3])
+    for numbers in (wide[:200].copy(), wide[:200].astype(np.float32)):
+        fastmine.LogisticRegression().fit(numbers, np.arange(200) % 2).predict(numbers)
 
 
 def _forecast(X: Any, classes: Any, values: Any, weights: Any) -> None:

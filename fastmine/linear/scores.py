@@ -8,7 +8,7 @@ from fastmine.core import threads
 from fastmine.linear.terms import Terms
 from fastmine.table import Table
 from fastmine.table.table import BLOCK_CELLS
-from fastmine_kernels.linear.logistic import BATCH, find_scores
+from fastmine_kernels.linear.logistic import BATCH, find_likeliest, find_scores
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,25 @@ class Standardizer:
         scores = np.empty((table.n_rows, len(coefficients)))
 
         def fill(rows: slice) -> None:
-            out = scores[rows]
-            find_scores(table.block(rows, check=False), *self.arguments, coefficients, out)
-            if not np.isfinite(out).all():
-                table.block(rows)  # names any infinity
-                np.nan_to_num(out, copy=False, posinf=1e300, neginf=-1e300)
+            self._fill(table, rows, coefficients, scores[rows])
 
         threads.run(fill, self.blocks(table.n_rows, len(coefficients)), n_threads)
         return scores
+
+    def likeliest(self, table: Table, coefficients: np.ndarray, n_threads: int) -> np.ndarray:
+        """The class that each row's scores choose. Those are not kept."""
+        classes = np.empty(table.n_rows, np.int64)
+
+        def fill(rows: slice) -> None:
+            scores = np.empty((len(coefficients), rows.stop - rows.start))
+            self._fill(table, rows, coefficients, scores.T)
+            find_likeliest(scores, classes[rows])
+
+        threads.run(fill, self.blocks(table.n_rows, len(coefficients)), n_threads)
+        return classes
+
+    def _fill(self, table: Table, rows: slice, coefficients: np.ndarray, out: np.ndarray) -> None:
+        find_scores(table.block(rows, check=False, narrow=True), *self.arguments, coefficients, out)
+        if not np.isfinite(out).all():
+            table.block(rows)  # names any infinity
+            np.nan_to_num(out, copy=False, posinf=1e300, neginf=-1e300)

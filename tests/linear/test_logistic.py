@@ -8,6 +8,7 @@ from sklearn import linear_model
 
 from fastmine import LinearRegression, LogisticRegression
 from fastmine.linear import DependentColumnWarning, SeparationError
+from fastmine.linear.logistic import rows
 from fastmine.linear.logistic.hessians import Objective
 from fastmine.reference import logistic as reference
 
@@ -34,6 +35,26 @@ def test_raw_tables_agree_with_the_reference(seed):
     A = np.column_stack([np.ones(n_rows), X, is_missing, pd.get_dummies(town, dummy_na=True)]).astype(float)
     expected, _ = reference.fit(A, y, weights, np.append(0, np.full(A.shape[1] - 1, 2.0)), 12)
     np.testing.assert_allclose(model.predict_proba(frame), reference.probabilities(A, expected), atol=1e-7)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize(("n_classes", "dtype"), [(2, "f8"), (3, "f4"), (4, "f8")])
+def test_long_rows_agree_with_the_reference(n_classes, dtype):
+    X, y = numbers(70 + n_classes, 99 + 2 * n_classes, n_classes)
+    X, weights = X.astype(dtype), np.random.default_rng(0).uniform(0.2, 3, len(y))
+    model, A = LogisticRegression(C=0.5, tol=1e-6).fit(X, y, weights), np.column_stack([np.ones(len(y)), X])
+    expected = reference.probabilities(A, reference.fit(A, y, weights, np.append(0, np.full(X.shape[1], 2.0)), 15)[0])
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-7)
+    np.testing.assert_array_equal(model.predict(X), expected.argmax(axis=1))
+
+
+@pytest.mark.parametrize("unit", [1, 1e-60, 1e60])
+def test_a_start_in_float32_ends_at_the_exact_minimum(monkeypatch, unit):
+    X, y = numbers(60, 500, 3)
+    X, model = (X + 4) * unit, LogisticRegression(tol=1e-7, scale="standard")
+    expected = model.fit(X, y).decision_function(X)
+    monkeypatch.setattr(rows, "_ROUNDED_CELLS", (0, np.inf))
+    np.testing.assert_allclose(model.fit(X, y).decision_function(X), expected, rtol=0, atol=2e-8)
 
 
 @pytest.mark.parametrize(("shape", "n_classes"), [((300, 5), 2), ((300, 5), 4), ((40, 1300), 2), ((33_000, 4), 3)])

@@ -27,6 +27,7 @@ from fastmine.linear.printing import NEW_LINE, on_one_line_if_short
 from fastmine.linear.robust import is_robust
 from fastmine.table import encode_labels, encode_weights
 from fastmine.table.targets import class_weights
+from fastmine_kernels.linear.logistic import find_likeliest
 from fastmine_kernels.linear.products import ONE
 
 _SOLVERS = ("lbfgs", "newton-cg", "newton-cholesky", "sag", "saga")  # "liblinear" also penalises the intercept
@@ -222,8 +223,15 @@ class LogisticRegression(ClassifierMixin, Exportable):
 
         {predict}
         """
-        scores = self.decision_function(X)
-        return self.classes_.take((scores > 0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1))
+        self._require_fitted()
+        solution = self.solution_
+        if (scores := sparse_scores(solution, X)) is None:
+            table = self._query_table(X)
+            classes = solution.standardizer.likeliest(table, solution.coefficients, thread_count(self.n_jobs))
+        else:
+            classes = np.empty(len(scores), np.int64)
+            find_likeliest(scores.T.copy(), classes)
+        return self.classes_.take(classes)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class.

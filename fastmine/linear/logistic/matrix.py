@@ -4,6 +4,43 @@ from typing import Any
 
 import numpy as np
 
+from fastmine.core import threads
+from fastmine.table import Table
+from fastmine_kernels.linear.wide_logistic import LANES, SCORES, add_wide_gradient
+from fastmine_kernels.runtime.alignment import aligned
+
+
+class RowMajorSums:
+    """Gives the `matrix_sums` of some blocks of a contiguous matrix, by a kernel. `weights` may be empty.
+
+    With several scores, the derivatives by the first one's slopes are left out.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        labels: np.ndarray,
+        weights: np.ndarray,
+        slopes: np.ndarray,
+        intercepts: np.ndarray,
+        fitted: np.ndarray,
+    ) -> None:
+        self.table, self.labels, self.weights, self.intercepts, self.fitted = table, labels, weights, intercepts, fitted
+        contrasts = slopes if len(slopes) == 1 else slopes[1:] - slopes[0]  # only they change a probability
+        self.used = slice(len(contrasts)), slice(table.n_columns)
+        self.slopes = aligned(
+            (-(-len(contrasts) // SCORES) * SCORES, -(-table.n_columns // LANES) * LANES), np.float64, np.zeros
+        )
+        self.slopes[self.used] = contrasts
+
+    def __call__(self, blocks: list[slice]) -> tuple[float, np.ndarray, np.ndarray]:
+        loss, sums, totals = 0.0, aligned(self.slopes.shape, np.float64, np.zeros), np.zeros(len(self.intercepts))
+        for rows in blocks:
+            threads.heed_interrupt()
+            inputs = self.table.block(rows, check=False, narrow=True), self.labels[rows], self.weights[rows]
+            loss += add_wide_gradient(*inputs, self.slopes, self.intercepts, sums, totals, rows.start, self.fitted)
+        return loss, sums[self.used], totals
+
 
 def matrix_sums(
     matrix: Any,

@@ -4,6 +4,9 @@ A Hessian costs several passes for the gradient, so one is kept while it serves.
 from the steps since, and a new one is made once slow steps have cost as much as it would. A long table starts from the
 solution and the Hessian of a sample, and then each step gains one or two digits. Where even the first Hessian is dear,
 its diagonal stands in for it while the steps promise to end sooner without it.
+
+A wide table needs many passes. Those read a copy in float32 until its minimum is found, and go on from there with the
+table itself.
 """
 
 import collections
@@ -58,7 +61,10 @@ def minimize(
     """
     start, hessian = _start(objective)
     fitted = np.empty((objective.rows.n_scores, objective.rows.table.n_rows))
-    point, is_exact = _evaluate(objective, start, fitted), objective.has_exact_hessian
+    unrounded, is_exact = objective, objective.has_exact_hessian
+    if not is_exact and (rounded := objective.rows.rounded()):
+        objective = replace(objective, rows=rounded)
+    point = _evaluate(objective, start, fitted)
     is_long = hessian is not None
     history: collections.deque[tuple[np.ndarray, np.ndarray, float]] = collections.deque(maxlen=_MEMORY)
     if is_exact and not (is_long or objective.needs_exact) and objective.first_cost > _DEAR:
@@ -81,12 +87,18 @@ def minimize(
             is_short = is_long and is_exact and gain < _FAST * last_gain and abs(step).max() < tolerance
             is_short &= is_new or last_gain < np.inf
             is_last = is_short or gain <= _negligible(tolerance**3, point)
+            if objective is not unrounded and is_last:
+                objective, point = unrounded, _evaluate(unrounded, point.coefficients, fitted)
+                continue
             if is_last and (is_new or not objective.needs_exact):
                 return Minimum(point.coefficients + step, point.loss - gain / 2, hessian, n_rounds, True)
             patience -= gain > _FAST * last_gain
             if patience < 0 and not (is_new or is_last):
                 break
             moved = _search_line(objective, point, step, gain, fitted)
+            if moved is None and objective is not unrounded:
+                objective, point = unrounded, _evaluate(unrounded, point.coefficients, fitted)
+                continue
             if moved is None:  # rounding hides any further gain, unless the Hessian misled
                 if is_new and not history:
                     return Minimum(point.coefficients, point.loss, hessian, n_rounds, gain < 1e-8 * point.loss)

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fastmine.core import threads
-from fastmine.linear.logistic.matrix import matrix_sums
+from fastmine.linear.logistic.matrix import RowMajorSums, matrix_sums
 from fastmine.linear.scores import Standardizer
 from fastmine.linear.summing import sample_units, slot_products
 from fastmine.linear.sums import MAX_SQUARES
@@ -17,15 +17,18 @@ from fastmine.linear.terms import Terms
 from fastmine.table import Table
 from fastmine_kernels.linear.logistic import BATCH, add_gradient, add_moments
 from fastmine_kernels.linear.products import ONE
+from fastmine_kernels.runtime.alignment import aligned
 
 Sums = TypeVar("Sums")
 
 _MAX_TASKS = 16
 _TASK_CELLS = 1 << 22  # for the sums of all tasks, though there may always be two
 _MAX_SCALE = 1e290
-_WIDE = 100  # columns, from which two products by BLAS are quicker than the kernel, which standardises each cell
+_WIDE = 100  # columns, from which it is quicker not to standardise each cell
 _MAX_OFFSET = 30.0  # spreads between an origin and zero. More would cost digits, if taken off the sums
 _MATRIX_CELLS = 1 << 19  # in a block
+_FEW_SCORES = 12  # with more, two products by BLAS are quicker than a kernel that reads the rows once
+_ROUNDED_CELLS = 1 << 20, 1 << 27  # of a table that gets a copy in float32. A smaller one stays in the cache anyway
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -150,13 +153,35 @@ class Rows:
         standardizer = Standardizer(own, self.standardizer.origins[chosen], self.standardizer.scales[chosen])
         return replace(self, table=table, standardizer=standardizer), slots
 
+    def rounded(self) -> "Rows | None":
+        """With a copy of a matrix in float32, if passes over that would be quicker. Its minimum is near this one's."""
+        table, (least, most) = self.table, _ROUNDED_CELLS
+        if not (self.is_matrix and self.n_scores <= _FEW_SCORES and least <= table.n_rows * table.n_columns <= most):
+            return None
+        if self._suits_kernel and table.block(slice(1), check=False, narrow=True).dtype == np.float32:
+            return None
+        copy = aligned((table.n_rows, table.n_columns), np.float32)
+
+        def is_copied(rows: slice) -> bool:
+            with np.errstate(over="ignore", under="ignore"):
+                copy[rows] = table.block(rows, check=False)
+            return bool(np.isfinite(copy[rows]).all())
+
+        fits = all(threads.run(is_copied, table.row_spans(_MATRIX_CELLS), self.n_threads))
+        return replace(self, table=replace(table, storage=copy)) if fits else None
+
+    @property
+    def _suits_kernel(self) -> bool:
+        matrix = self.table.storage
+        return isinstance(matrix, np.ndarray) and matrix.flags.c_contiguous and self.n_scores <= _FEW_SCORES
+
     def _by_products(self, coefficients: np.ndarray, fitted: np.ndarray) -> tuple[float, np.ndarray]:
         """The coefficients and the sums change their units, so that the cells need not."""
         origins, scales, lines = self.standardizer.origins, self.standardizer.scales, self.terms.lines
         slopes = coefficients[:, lines] * scales
         intercepts = coefficients[:, ONE] - slopes @ origins
 
-        def sum_block(rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
+        def by_blas(rows: slice) -> tuple[float, np.ndarray, np.ndarray]:
             threads.heed_interrupt()
             block, weights = self.table.block(rows, check=False), None if self.weights is None else self.weights[rows]
             if min(block.strides) != block.itemsize:  # which BLAS cannot read
@@ -166,10 +191,17 @@ class Rows:
         def add(one: tuple, other: tuple) -> tuple:
             return tuple(map(np.add, one, other))
 
-        spans = threads.spans(self.table.n_rows, max(BATCH, _MATRIX_CELLS // max(len(lines), 8 * self.n_scores)))
-        parts = self._run(lambda blocks: functools.reduce(add, map(sum_block, blocks)), spans)
+        cells = _MATRIX_CELLS * (2 if self._suits_kernel else 1)
+        spans = threads.spans(self.table.n_rows, max(BATCH, cells // max(len(lines), 8 * self.n_scores)))
+        if self._suits_kernel:
+            weights = _NO_WEIGHTS if self.weights is None else self.weights
+            parts = self._run(RowMajorSums(self.table, self.labels, weights, slopes, intercepts, fitted), spans)
+        else:
+            parts = self._run(lambda blocks: functools.reduce(add, map(by_blas, blocks)), spans)
         gradient = np.zeros_like(coefficients)
         loss, sums, gradient[:, ONE] = functools.reduce(add, parts)
+        if self._suits_kernel and len(slopes) > 1:
+            sums = np.vstack([-sums.sum(axis=0), sums])  # each row's derivatives add up to zero
         gradient[:, lines] = (sums - np.outer(gradient[:, ONE], origins)) * scales
         return float(loss), gradient
 

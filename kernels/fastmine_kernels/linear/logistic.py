@@ -5,16 +5,18 @@ Coefficients have a row for each score (one for two classes, else one for each c
 the table once. A batch holds its standardised numbers term by term, and its indicators as a list of (row, slot).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import int64
 
+from fastmine_kernels.linear.blocks import block_kernel
 from fastmine_kernels.linear.products import ONE
 from fastmine_kernels.runtime.elementary import exp, log
 from fastmine_kernels.runtime.intrinsics import keep_rolled, lane_sum, load, multiply_add, prefetch, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
 from fastmine_kernels.runtime.transposing import transposed
+from fastmine_kernels.runtime.widening import widened
 
 BATCH = 64
 _PITCH = BATCH + 8  # a power of two would put every term in the same cache set
@@ -35,22 +37,27 @@ def _start(batch: Batch) -> None:
             store(batch.terms[line], row, splat(1.0 if line == ONE else 0.0, 4))
 
 
+@inline
+def _four(values: np.ndarray, at: int, origin: Any, scale: Any) -> Any:
+    return (widened(load(values, at, 4)) - origin) * scale
+
+
 @helper
 def _standardize(
     block: np.ndarray, origins: np.ndarray, scales: np.ndarray, lines: np.ndarray, terms: np.ndarray
 ) -> bool:
     """Returns whether any value may be missing. The rows that pad a short batch become zeros."""
     n_rows, n_columns = block.shape
-    n_whole, total, pitch = n_rows & -8, splat(0.0, 4), block.strides[0] >> 3
-    by_rows = block.strides[1] == 8 and n_columns >= 4
+    n_whole, total, pitch = n_rows & -8, splat(0.0, 4), block.strides[0] // block.itemsize
+    by_rows = block.strides[1] == block.itemsize and n_columns >= 4
     for start in range(0, n_whole if by_rows else 0, 4):
         for next_left in range(0, n_columns, 4):
             left = min(next_left, n_columns - 4)  # the last tile may overlap the one before
             at, origin, scale = start * pitch + left, load(origins, left, 4), load(scales, left, 4)
             prefetch(block, (start + BATCH) * pitch + 4 * next_left)
             prefetch(block, (start + BATCH) * pitch + 4 * next_left + 8)
-            a, b = (load(block, at, 4) - origin) * scale, (load(block, at + pitch, 4) - origin) * scale
-            c, d = (load(block, at + 2 * pitch, 4) - origin) * scale, (load(block, at + 3 * pitch, 4) - origin) * scale
+            a, b = _four(block, at, origin, scale), _four(block, at + pitch, origin, scale)
+            c, d = _four(block, at + 2 * pitch, origin, scale), _four(block, at + 3 * pitch, origin, scale)
             total = total + ((a + b) + (c + d))
             for index, part in enumerate(transposed(a, b, c, d)):
                 store(terms, lines[np.uint64(left + index)] * _PITCH + start, part)
@@ -59,8 +66,8 @@ def _standardize(
         values, term = block[:, column], terms[lines[column]]
         for row in range(0, 0 if by_rows else n_done, 8):
             prefetch(values, row + BATCH)
-            a = (load(values, row, 4) - origins[column]) * scales[column]
-            b = (load(values, row + 4, 4) - origins[column]) * scales[column]
+            a = _four(values, row, origins[column], scales[column])
+            b = _four(values, row + 4, origins[column], scales[column])
             store(term, row, a)
             store(term, row + 4, b)
             total = total + (a + b)
@@ -166,9 +173,34 @@ def _softmax(scores: np.ndarray, labels: np.ndarray, weights: np.ndarray, losses
             own[row] *= totals[row]
 
 
+@helper
+def score_derivatives(
+    scores: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    losses: np.ndarray,
+    work: np.ndarray,
+    first_row: int,
+    fitted: np.ndarray,
+) -> None:
+    """Replaces a batch's scores with the derivatives of their weighted losses, and those that pad it with zeros."""
+    if len(scores) > 1:
+        _softmax(scores, labels, weights, losses, work)
+    for output in range(len(scores)):
+        own, out = scores[output], fitted[output][first_row:]
+        if len(scores) == 1:
+            _logistic(own, labels, weights, losses, out)
+        else:
+            for row in range(len(labels)):
+                out[row] = own[row]
+                own[row] = weights[row] * (own[row] - (labels[row] == output))
+        for row in range(len(labels), len(own)):
+            own[row] = 0.0
+
+
 @inline
-def _copy_weights(weights: np.ndarray, start: int, n_rows: int, out: np.ndarray) -> None:
-    for row in range(BATCH):
+def copy_weights(weights: np.ndarray, start: int, n_rows: int, out: np.ndarray) -> None:
+    for row in range(len(out)):
         out[row] = 1.0 if row < n_rows else 0.0
     for row, weight in enumerate(weights[start : start + n_rows]):
         out[row] = weight
@@ -199,7 +231,7 @@ def add_moments(
     for start in range(0, len(block), BATCH):
         rows = block[start : start + BATCH]
         any_missing = _standardize(rows, origins, scales, lines, batch.terms)
-        _copy_weights(weights, start, len(rows), own_weights)
+        copy_weights(weights, start, len(rows), own_weights)
         for index in range(_list_indicators(batch, len(rows), lines, missing_slots, n_dense, any_missing)):
             by_class[labels[start + batch.rows[index]], batch.slots[index]] += own_weights[batch.rows[index]]
         _add_products(batch, 0, n_dense, own_weights, moments[0])
@@ -209,7 +241,23 @@ def add_moments(
         _add_products(batch, 0, n_dense, own_weights, moments[1])
 
 
-@kernel(*_ROWS, reads(np.float64, 2), writes(np.float64, 2), allocates=True)
+@kernel(writes(np.float64, 2), writes(np.int64))
+def find_likeliest(scores: np.ndarray, out: np.ndarray) -> None:
+    """The first class with the highest score. `scores`, which are overwritten, have a line for each class.
+
+    A single line is the second class's, against zero for the first.
+    """
+    tops = scores[0]
+    for row in range(len(out)):
+        out[row] = (len(scores) == 1) & (tops[row] > 0)
+    for output in range(1, len(scores)):
+        own = scores[output]
+        for row in range(len(out)):
+            best, top, score = out[row], tops[row], own[row]
+            out[row], tops[row] = output if score > top else best, score if score > top else top
+
+
+@block_kernel("A", *_ROWS[1:], reads(np.float64, 2), writes(np.float64, 2, "A"), allocates=True)
 def find_scores(
     block: np.ndarray,
     origins: np.ndarray,
@@ -271,22 +319,12 @@ def add_gradient(
         rows, own_labels = block[start : start + BATCH], labels[start : start + BATCH]
         any_missing = _standardize(rows, origins, scales, lines, batch.terms)
         n_indicators = _list_indicators(batch, len(rows), lines, missing_slots, n_dense, any_missing)
-        _copy_weights(weights, start, len(rows), own_weights)
+        copy_weights(weights, start, len(rows), own_weights)
         for output in range(n_outputs):
             _score(batch, n_indicators, n_dense, coefficients[output], scores[output])
-        if n_outputs > 1:
-            _softmax(scores, own_labels, own_weights, losses, work)
+        score_derivatives(scores, own_labels, own_weights, losses, work, first_row + start, fitted)
         for output in range(n_outputs):
-            own, out = scores[output], fitted[output][first_row + start :]
-            if n_outputs == 1:
-                _logistic(own, own_labels, own_weights, losses, out)
-            else:
-                for row in range(len(rows)):
-                    out[row] = own[row]
-                    own[row] = own_weights[row] * (own[row] - (own_labels[row] == output))
-            for row in range(len(rows), BATCH):
-                own[row] = 0.0
-            _add_products(batch, n_indicators, n_dense, own, gradient[output])
+            _add_products(batch, n_indicators, n_dense, scores[output], gradient[output])
     loss = 0.0
     for part in losses:
         loss += part
