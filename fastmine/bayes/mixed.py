@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastmine.bayes.tallies import Tallies, holds_ids, read
+from fastmine.bayes.tallies import Tallies, block_cells, holds_ids, read
 from fastmine.core import threads
 from fastmine.core.progress import progress
 from fastmine.core.saveable import Saveable
@@ -17,7 +17,7 @@ from fastmine_kernels.bayes import naive as kernels
 
 @dataclass(frozen=True, eq=False)
 class NaiveModel(Saveable, tag="NaiveModel"):
-    """Tallies, with the settings that they were fitted under."""
+    """Tallies, block_cells, with the settings that they were fitted under."""
 
     tallies: Tallies
     priors: np.ndarray
@@ -67,7 +67,7 @@ class NaiveModel(Saveable, tag="NaiveModel"):
             advance(rows.stop - rows.start)
 
         with progress("predicting", table.n_rows) as advance:
-            threads.run(fill, table.row_spans(), n_threads)
+            threads.run(fill, table.row_spans(block_cells(table)), n_threads)
         return out
 
     def terms(self, table: Table, coder: Coder | None) -> np.ndarray:

@@ -17,6 +17,7 @@ from fastmine.table.table import BLOCK_CELLS
 from fastmine_kernels.bayes import naive as kernels
 
 _TASK_CELLS = 1 << 20
+_LEAST_ROWS = 512
 _SPIKE = 0.01  # a constant class's share of the least variance; with far less, one stray value vetoes the class
 _TINY = 1e-140  # the squares of differences among smaller numbers underflow
 _RARE_ROWS = 50  # a column's levels are rare if they have fewer rows on average
@@ -59,8 +60,9 @@ class Tallies(Saveable, tag="Tallies"):
             advance(len(spans))
             return moments, counts
 
-        spans = table.row_spans()
-        per_task = max(_TASK_CELLS, 16 * n_classes * (firsts[-1] + 3 * table.n_columns)) // BLOCK_CELLS
+        cells = block_cells(table)
+        spans = table.row_spans(cells)
+        per_task = max(_TASK_CELLS, 16 * n_classes * (firsts[-1] + 3 * table.n_columns)) // cells
         with progress("counting", len(spans)) as advance:
             (moments, counts), *rest = threads.run(
                 tally, [spans[some] for some in threads.spans(len(spans), per_task)], n_threads
@@ -169,6 +171,13 @@ def _shrunk(counts: np.ndarray) -> np.ndarray:
 
 def natural_levels(schema: Schema) -> np.ndarray:
     return np.array([2 if column.kind == "boolean" else len(column.categories) for column in schema.columns])
+
+
+def block_cells(table: Table) -> int:
+    """Categories are stored by column, and a block takes a slice of each, which must not be too short."""
+    if table.schema.all_numbers:
+        return BLOCK_CELLS
+    return max(BLOCK_CELLS, min(_LEAST_ROWS * table.n_columns, _TASK_CELLS))
 
 
 def read(table: Table, coder: Coder | None, rows: slice) -> np.ndarray:

@@ -53,11 +53,13 @@ def learn_column(name: str, raw: RawColumn, declared: bool) -> tuple[Column, np.
     is_declared = isinstance(raw.dtype, pd.CategoricalDtype)
     ordered = isinstance(raw.dtype, pd.CategoricalDtype) and bool(raw.dtype.ordered)
     kept = np.arange(len(found))
-    if is_declared and not declared and not _seen(codes[:_FIRST_ROWS], len(found)).all():
+    first_codes = codes[: min(_FIRST_ROWS, 200 * len(found))]
+    if is_declared and not declared and not _seen(first_codes, len(found)).all():
         kept = np.flatnonzero(_seen(codes, len(found)))
-    if not (ordered or (is_declared and declared)):
-        kept = kept[sorted_order(found[kept])]
-    categories = plain_categories(found[kept])
+    seen = found if len(kept) == len(found) else found[kept]  # taking from an index is slow, even if it is short
+    if not (ordered or (is_declared and declared)) and ((order := sorted_order(seen)) != np.arange(len(kept))).any():
+        kept, seen = kept[order], seen[order]
+    categories = plain_categories(seen)
     new_codes = np.full(len(found), -1)
     new_codes[kept] = np.arange(len(kept))
     return Column(name, kind, tuple(categories), ordered), _recode(codes, new_codes, len(kept))

@@ -14,6 +14,8 @@ from fastmine.table.schema import Column, Schema
 from fastmine.table.sources import RawColumn, RawTable, is_real, open_source
 from fastmine.table.table import Table
 
+_LEAST_SHARED_ROWS = 10_000  # of a column of text
+
 
 def encode(X: Any, n_threads: int = 1, *, declared: bool = False) -> Table:
     """Encodes a training table. With `declared`, categoricals keep their declared categories, unused ones too."""
@@ -67,11 +69,14 @@ def with_times_as_text(table: Table, X: Any, chosen: Iterable[int]) -> Table:
 
 
 def _threads_for(raws: list[RawColumn], n_threads: int) -> int:
-    """Numbers need no work, and categoricals far less than text."""
+    """Numbers need no work, and categoricals far less than text. Short columns are mostly Python, which takes turns."""
+    if len(raws[0]) < _LEAST_SHARED_ROWS:
+        return 1
     dtypes = [raw.dtype for raw in raws]
     n_categorical = sum(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes)
     n_others = sum(not is_real(dtype) for dtype in dtypes) - n_categorical
-    return threads.useful_threads(n_threads, len(raws[0]), nanoseconds_each=n_categorical + 10 * n_others)
+    work = n_categorical * (len(raws[0]) >= 10 * _LEAST_SHARED_ROWS) + 10 * n_others
+    return threads.useful_threads(n_threads, len(raws[0]), nanoseconds_each=work)
 
 
 def _recoded(table: Table, schema: Schema) -> Table:
