@@ -88,6 +88,7 @@ class Evolution:
             workspace=_padded_rows(
                 self.n_threads, length if plan.code.kind == breeding.PERMUTATION else length // 32 + 2
             ),
+            broods=aligned((self.n_threads, len(breeding.Brood._fields), breeding.BROOD_SIZE), np.int64, np.zeros),
             evaluations=np.zeros((size, 2)),
             scores=np.full((2 * size + 1, 2), np.nan),
             history=np.zeros((0, len(_HISTORY))),

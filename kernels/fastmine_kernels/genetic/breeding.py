@@ -1,4 +1,7 @@
-"""One child: from its parents to its genome, and from its genome to the point that the fitness function sees.
+"""Children: from their parents to their genomes, and from a genome to the point that the fitness function sees.
+
+Children are bred in broods, a step at a time for the whole brood. The random draws then vectorise, and no branch has to
+guess how many genes will mutate. Each child has a random stream of its own, so its brood makes no difference to it.
 
 All genomes are rows of one int64 matrix, which is also viewed as float64. `GenomeCode` says how to read a row, so one
 compiled loop serves every encoding. Rows are padded with zeros to whole cache lines: threads then never write to a
@@ -11,13 +14,16 @@ import numpy as np
 
 from fastmine_kernels.genetic import variation
 from fastmine_kernels.genetic.variation import bit_at, flip
+from fastmine_kernels.runtime import elementary
 from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import spread_bits
 from fastmine_kernels.runtime.jit import inline, int64, kernel
-from fastmine_kernels.runtime.streams import below, draw, gap, uniform
+from fastmine_kernels.runtime.streams import below, draw, uniform
 
 BITS, BINARY, GRAY, REAL, INTEGER, PERMUTATION = range(6)
 _ATTEMPTS = 8  # at a child that differs from its parents
+BROOD_SIZE = 64  # at most
+_NO_GENE = 2.0**40  # beyond the last
 
 
 class GenomeCode(NamedTuple):
@@ -49,6 +55,30 @@ class GenomePool(NamedTuple):
     numbers: np.ndarray  # the same memory as float64
     bounds: np.ndarray  # those of the code, padded alike
     loci: np.ndarray  # (slots, length): the order in which crossover sees the genes; no columns without inversion
+
+
+class Brood(NamedTuple):
+    """By child. The first five describe the children to be bred, and the rest is scratch."""
+
+    slots: np.ndarray
+    firsts: np.ndarray  # the slots of the two parents
+    seconds: np.ndarray
+    thirds: np.ndarray  # and of a random member
+    streams: np.ndarray
+    keys: np.ndarray  # the streams of the step in hand
+    mutants: np.ndarray  # the slots in which more genes may mutate
+    genes: np.ndarray  # the last gene that did
+
+
+@inline
+def brood_in(rows: np.ndarray) -> Brood:
+    return Brood(rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7])
+
+
+@inline
+def in_whole_vectors(size: int) -> int:
+    """A loop over scratch is quicker if it runs on to the end of a vector."""
+    return (size + 7) & -8
 
 
 @inline
@@ -117,14 +147,11 @@ def _pick(operators: np.ndarray, stream: np.uint64) -> int:
 
 @inline
 def _cross(
-    code: GenomeCode,
-    operators: Operators,
-    pool: GenomePool,
-    family: tuple[np.uint64, ...],
-    workspace: np.ndarray,
-    stream: np.uint64,
+    code: GenomeCode, operators: Operators, pool: GenomePool, brood: Brood, number: int, workspace: np.ndarray
 ) -> None:
-    slot, first, second, third = family
+    slot, stream = np.uint64(brood.slots[number]), np.uint64(brood.keys[number])
+    first, second = np.uint64(brood.firsts[number]), np.uint64(brood.seconds[number])
+    third = np.uint64(brood.thirds[number])
     genomes, numbers, n_points = pool.genomes, pool.numbers, operators.n_points
     crossover = _pick(operators.crossovers, stream)
     child, bits = genomes[slot], draw(stream, 1)
@@ -156,34 +183,44 @@ def _cross(
 
 
 @inline
-def _next_mutated(start: int, n_genes: int, log_no_mutation: float, bits: np.uint64) -> int:
-    """A gap that passes the last gene seldom needs its logarithm, as -log(1 - u) is at least 2u / (2 - u)."""
-    chance = uniform(bits)
-    if 2 * chance > (start - n_genes) * log_no_mutation * (2 - chance):
-        return n_genes
-    return start + gap(bits, log_no_mutation)
+def _gap(bits: np.uint64, log_no_mutation: float) -> int:
+    """How many genes stay as they are before the next one mutates."""
+    n_genes = elementary.log(1.0 - uniform(bits)) / log_no_mutation
+    return int64(n_genes if (n_genes >= 0) & (n_genes < _NO_GENE) else _NO_GENE)
 
 
 @inline
-def _mutate(
-    code: GenomeCode, operators: Operators, pool: GenomePool, slot: np.uint64, age: float, stream: np.uint64
+def _mutate_gene(
+    code: GenomeCode, operators: Operators, pool: GenomePool, slot: np.uint64, gene: int, age: float, stream: np.uint64
 ) -> None:
-    """Jumps from one mutated gene to the next by geometric gaps, so that the others cost nothing."""
-    mutation = _pick(operators.mutations, stream)
-    genome, numbers, half = pool.genomes[slot], pool.numbers[slot], len(code.dominant)
-    n_genes = 2 * code.length if half else code.length
-    gene = _next_mutated(0, n_genes, operators.log_no_mutation, draw(stream, 1))
-    while gene < n_genes:
-        bits = draw(stream, 2 * gene + 2)
-        if code.kind < REAL:
-            flip(genome, gene if gene < code.length else gene - code.length + 64 * half)
-        elif code.kind == PERMUTATION:
-            variation.reorder(genome[: code.length], gene, mutation, bits)
-        else:
-            at = np.uint64(gene)
-            low, high, whole, scale = code.bounds[0, at], code.bounds[1, at], code.whole[at], operators.mutation_scale
-            numbers[at] = variation.mutated(numbers[at], low, high, whole, mutation, scale, age, bits)
-        gene = _next_mutated(gene + 1, n_genes, operators.log_no_mutation, draw(stream, 2 * gene + 3))
+    mutation, bits = _pick(operators.mutations, stream), draw(stream, 2 * gene + 2)
+    if code.kind < REAL:
+        flip(pool.genomes[slot], gene if gene < code.length else gene - code.length + 64 * len(code.dominant))
+    elif code.kind == PERMUTATION:
+        variation.reorder(pool.genomes[slot, : code.length], gene, mutation, bits)
+    else:
+        at = np.uint64(gene)
+        low, high, whole, scale = code.bounds[0, at], code.bounds[1, at], code.whole[at], operators.mutation_scale
+        pool.numbers[slot, at] = variation.mutated(pool.numbers[slot, at], low, high, whole, mutation, scale, age, bits)
+
+
+@inline
+def _mutate(code: GenomeCode, operators: Operators, pool: GenomePool, brood: Brood, size: int, age: float) -> None:
+    """Each child jumps from one mutated gene to the next by geometric gaps, and drops out once it passes the last."""
+    n_genes = 2 * code.length if len(code.dominant) else code.length
+    keys, mutants, genes = brood.keys, brood.mutants, brood.genes
+    for child in range(size):
+        mutants[child], genes[child] = brood.slots[child], -1
+    while size:
+        for child in range(in_whole_vectors(size)):
+            genes[child] += 1 + _gap(draw(keys[child], 2 * genes[child] + 3), operators.log_no_mutation)
+        n_left = np.uint64(0)
+        for child in range(size):
+            keys[n_left], mutants[n_left], genes[n_left] = keys[child], mutants[child], genes[child]
+            n_left += np.uint64(genes[n_left] < n_genes)
+        size = int64(n_left)
+        for child in range(size):
+            _mutate_gene(code, operators, pool, np.uint64(mutants[child]), genes[child], age, np.uint64(keys[child]))
 
 
 @inline
@@ -195,27 +232,43 @@ def _same(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 @inline
+def _keep_copies(genomes: np.ndarray, brood: Brood, size: int) -> int:
+    """Leaves in the brood only the children that equal a parent, and counts them."""
+    n_copies = 0
+    for child in range(size):
+        slot, first, second = brood.slots[child], brood.firsts[child], brood.seconds[child]
+        genome = genomes[np.uint64(slot)]
+        if _same(genome, genomes[np.uint64(first)]) | _same(genome, genomes[np.uint64(second)]):
+            brood.slots[n_copies], brood.firsts[n_copies], brood.seconds[n_copies] = slot, first, second
+            brood.thirds[n_copies], brood.streams[n_copies] = brood.thirds[child], brood.streams[child]
+            n_copies += 1
+    return n_copies
+
+
+@inline
+def _derive_keys(brood: Brood, size: int, step: int) -> None:
+    for child in range(in_whole_vectors(size)):
+        brood.keys[child] = draw(brood.streams[child], step)
+
+
+@inline
 def breed(
-    code: GenomeCode,
-    operators: Operators,
-    pool: GenomePool,
-    family: tuple[np.uint64, ...],
-    workspace: np.ndarray,
-    age: float,
-    stream: np.uint64,
+    code: GenomeCode, operators: Operators, pool: GenomePool, brood: Brood, size: int, workspace: np.ndarray, age: float
 ) -> None:
-    """`family` holds the slots of the child, its two parents and a random member."""
-    slot, first, second, _ = family
-    if pool.loci.shape[1]:
-        copy(pool.loci[first], pool.loci[slot])
+    """Fills the slots of the first `size` children of a brood, which it uses up."""
+    for child in range(size if pool.loci.shape[1] else 0):
+        loci, stream = pool.loci[brood.slots[child]], brood.streams[child]
+        copy(pool.loci[brood.firsts[child]], loci)
         if uniform(draw(stream, 0)) < operators.inversion_rate:
-            place = below(draw(stream, 1), code.length)
-            variation.reorder(pool.loci[slot], place, int64(variation.INVERSION), draw(stream, 2))
-    child = pool.genomes[slot]
+            variation.reorder(loci, below(draw(stream, 1), code.length), int64(variation.INVERSION), draw(stream, 2))
     for attempt in range(_ATTEMPTS):
-        _cross(code, operators, pool, family, workspace, draw(stream, 3 + 2 * attempt))
-        _mutate(code, operators, pool, slot, age, draw(stream, 4 + 2 * attempt))
-        if not (operators.distinct and (_same(child, pool.genomes[first]) or _same(child, pool.genomes[second]))):
+        _derive_keys(brood, size, 3 + 2 * attempt)
+        for child in range(size):
+            _cross(code, operators, pool, brood, child, workspace)
+        _derive_keys(brood, size, 4 + 2 * attempt)
+        _mutate(code, operators, pool, brood, size, age)
+        size = _keep_copies(pool.genomes, brood, size) if operators.distinct else 0
+        if not size:
             break
 
 

@@ -10,8 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.genetic.breeding import GenomeCode, GenomePool, Operators, breed, decode
-from fastmine_kernels.genetic.selection import TOURNAMENT, Ranking, Selection, choose_mates, survive, tournament_winner
+from fastmine_kernels.genetic.breeding import (
+    BROOD_SIZE,
+    Brood,
+    GenomeCode,
+    GenomePool,
+    Operators,
+    breed,
+    brood_in,
+    decode,
+    in_whole_vectors,
+)
+from fastmine_kernels.genetic.selection import TOURNAMENT, Ranking, Selection, choose_mates, hold_tournaments, survive
 from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import atomic_add, atomic_load, atomic_replace, call_address, prefetch
 from fastmine_kernels.runtime.jit import inline, int64, kernel
@@ -50,6 +60,7 @@ class LoopState(NamedTuple):
     points: np.ndarray  # a row for each child if they are kept, or else for each thread; a last one for the best
     values: np.ndarray  # the same memory as float64
     workspace: np.ndarray  # a row for each thread
+    broods: np.ndarray  # (threads, the fields of a `Brood`, BROOD_SIZE)
     evaluations: np.ndarray  # (children, 2): objective and violation
     scores: np.ndarray  # the same by slot, and a last row for the best point
     history: np.ndarray  # (generations, 4): the best point's two scores, and the members' first and mean objective
@@ -125,23 +136,27 @@ def _record_generation(run: LoopState) -> None:
 
 
 @inline
-def _gather_family(plan: LoopSettings, run: LoopState, streams: np.uint64, child: int) -> tuple[np.uint64, ...]:
-    """The slots that `breed` needs. Starts to load their genomes."""
-    ranking, genomes, size = run.ranking, run.pool.genomes, len(run.evaluations)
-    if plan.selection.method == TOURNAMENT:
-        first = tournament_winner(ranking, plan.selection.tournament_size, draw(streams, -1), 2 * child)
-        second = tournament_winner(ranking, plan.selection.tournament_size, draw(streams, -1), 2 * child + 1)
-    else:
-        first, second = ranking.mates[2 * child], ranking.mates[2 * child + 1]
-    slot = ranking.slots[np.uint64(size + child)]
-    third = ranking.slots[np.uint64(below(draw(draw(streams, child), -1), size))]
+def _gather_brood(plan: LoopSettings, run: LoopState, streams: np.uint64, start: int, size: int, brood: Brood) -> None:
+    """Finds the families of some children, and starts to load their genomes."""
+    ranking, genomes, n_members, padded = run.ranking, run.pool.genomes, len(run.evaluations), in_whole_vectors(size)
+    for side, parents in enumerate((brood.firsts, brood.seconds)):
+        if plan.selection.method == TOURNAMENT:
+            n_rivals = plan.selection.tournament_size
+            hold_tournaments(ranking, n_rivals, draw(streams, -1), 2 * start + side, 2, parents[:padded])
+        else:
+            for child in range(size):
+                parents[child] = ranking.mates[2 * (start + child) + side]
+    for child in range(padded):
+        stream = draw(streams, start + child)
+        brood.streams[child], brood.thirds[child] = stream, below(draw(stream, -1), n_members)
     width = genomes.shape[1]
-    for word in range(0, min(width, 64), 8):
-        prefetch(genomes, slot * width + word)
-        prefetch(genomes, first * width + word)
-        prefetch(genomes, second * width + word)
-        prefetch(genomes, third * width + word)
-    return np.uint64(slot), np.uint64(first), np.uint64(second), np.uint64(third)
+    for child in range(size):
+        brood.slots[child] = ranking.slots[np.uint64(n_members + start + child)]
+        brood.thirds[child] = ranking.slots[np.uint64(brood.thirds[child])]
+        for word in range(0, min(width, 64), 8):
+            prefetch(genomes, brood.firsts[child] * width + word)
+            prefetch(genomes, brood.seconds[child] * width + word)
+            prefetch(genomes, brood.thirds[child] * width + word)
 
 
 @inline
@@ -151,17 +166,19 @@ def _make_children(
     """Breeds and decodes some children, and evaluates them if it has a function. Returns whether that raised."""
     streams, age = draw(np.uint64(plan.seed), generation), (generation - 1) / plan.generations
     _fetch(run.ranking.slots, 0, min(len(run.ranking.slots), _AHEAD))
-    workspace, following = run.workspace[thread], _gather_family(plan, run, streams, start)
-    for child in range(start, stop):
-        family, following = following, _gather_family(plan, run, streams, min(child + 1, stop - 1))
+    brood, slots = brood_in(run.broods[thread]), run.ranking.slots[len(run.evaluations) :]
+    for first in range(start, stop, BROOD_SIZE):
+        size = min(BROOD_SIZE, stop - first)
         if generation:
-            breed(plan.code, plan.operators, run.pool, family, workspace, age, draw(streams, child))
-        row = np.uint64(child if plan.keeps_points else thread)
-        point, evaluation = run.points[row], run.evaluations[np.uint64(child)]
-        decode(plan.code, run.pool, family[0], point, run.values[row])
-        if compiled and call_address(compiled, int64(point.ctypes.data), width, int64(evaluation.ctypes.data)):
-            run.counters[FAILED_SLOT] = family[0]
-            return True
+            _gather_brood(plan, run, streams, first, size, brood)
+            breed(plan.code, plan.operators, run.pool, brood, size, run.workspace[thread], age)
+        for child in range(first, first + size):
+            slot, row = np.uint64(slots[np.uint64(child)]), np.uint64(child if plan.keeps_points else thread)
+            point, evaluation = run.points[row], run.evaluations[np.uint64(child)]
+            decode(plan.code, run.pool, slot, point, run.values[row])
+            if compiled and call_address(compiled, int64(point.ctypes.data), width, int64(evaluation.ctypes.data)):
+                run.counters[FAILED_SLOT] = slot
+                return True
     return False
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.runtime.copying import copy
-from fastmine_kernels.runtime.intrinsics import keep_rolled
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw, uniform
 
@@ -176,12 +175,19 @@ def _scaled_fitness(ranking: Ranking, scaling: int, pressure: float) -> None:
 
 
 @inline
-def tournament_winner(ranking: Ranking, n_rivals: int, stream: np.uint64, tournament: int) -> int:
-    rank = size = len(ranking.wheel)
+def hold_tournaments(
+    ranking: Ranking, n_rivals: int, stream: np.uint64, first: int, step: int, winners: np.ndarray
+) -> None:
+    """The slots that win the tournaments numbered `first`, `first + step` and so on."""
+    size = len(ranking.wheel)
+    for index in range(len(winners)):
+        winners[index] = size
     for rival in range(n_rivals):
-        keep_rolled()  # vectors do not repay their start for two or three rivals
-        rank = min(rank, below(draw(stream, tournament * n_rivals + rival), size))
-    return ranking.slots[np.uint64(rank)]
+        for index in range(len(winners)):
+            rank = below(draw(stream, (first + step * index) * n_rivals + rival), size)
+            winners[index] = min(winners[index], rank)
+    for index in range(len(winners)):
+        winners[index] = ranking.slots[np.uint64(winners[index])]
 
 
 @kernel(unrolls=False)
@@ -189,8 +195,7 @@ def choose_mates(ranking: Ranking, selection: Selection, stream: np.uint64) -> N
     slots, wheel, mates = ranking.slots, ranking.wheel, ranking.mates
     size = len(wheel)
     if selection.method == TOURNAMENT:
-        for mate in range(len(mates)):
-            mates[mate] = tournament_winner(ranking, selection.tournament_size, stream, mate)
+        hold_tournaments(ranking, selection.tournament_size, stream, 0, 1, mates)
         return
     if selection.method == RANK:
         for rank in range(size):

@@ -36,10 +36,3 @@ def uniform(bits: np.uint64) -> float:
 def normal(bits: np.uint64) -> float:
     """Random bits as a standard normal value (Box and Muller)."""
     return np.sqrt(-2.0 * np.log(1.0 - uniform(bits))) * np.cos(2.0 * np.pi * uniform(draw(bits, 0)))
-
-
-@inline
-def gap(bits: np.uint64, log_of_miss: float) -> int:
-    """The misses before the next hit, if each trial misses with a probability whose logarithm is given."""
-    misses = np.log(1.0 - uniform(bits)) / log_of_miss
-    return int64(misses) if 0.0 <= misses < 2.0**40 else 2**40
