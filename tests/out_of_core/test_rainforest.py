@@ -15,8 +15,9 @@ from fastmine import DecisionTreeClassifier, DecisionTreeRegressor, RainForestCl
 from fastmine.datasets import make_agrawal
 from fastmine.files.batches.memory import MemoryLimitError
 from fastmine.out_of_core.frontier import Frontier
-from fastmine.out_of_core.rainforest import coding, growth, search, strategies
+from fastmine.out_of_core.rainforest import coding, growth, search, stores, strategies
 from fastmine.out_of_core.rainforest.rows import BlockStore
+from fastmine.out_of_core.rainforest.subtraction import Subtraction
 
 pytestmark = pytest.mark.kernels
 
@@ -233,3 +234,30 @@ def test_many_classes_probe_what_one_pass_has_kept(monkeypatch, forgets):
         RainForestClassifier(strategy="hybrid", memory_limit="6MB", max_depth=3, n_jobs=2).fit(X, y), X, y
     )
     assert any(reused)
+
+
+def test_subtraction_gives_what_counting_would(loans, no_engine, monkeypatch):
+    count, shares_derived = Subtraction.count, []
+
+    def count_both_ways(self, rows, query):
+        tallies, sets = count(self, rows, query), query.sets.copy()
+        shares_derived.append(sets["is_derived"].mean())
+        sets["is_derived"] = False
+        np.testing.assert_array_equal(tallies, rows.count(query._replace(sets=sets)))
+        return tallies
+
+    monkeypatch.setattr(Subtraction, "count", count_both_ways)
+    RainForestClassifier(strategy="hybrid", max_depth=7).fit(*loans)
+    assert np.mean(shares_derived) > 0.25
+
+
+def test_a_pass_reads_only_the_columns_that_it_needs(no_engine, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(2000, 40))
+    y = np.where(X[:, 20] > 0, X[:, 0] > -1, X[:, 39] > 1)
+    bytes_read = []
+    for skipped_bytes in (0, 2**40):
+        monkeypatch.setattr(stores, "_SKIPPED_BYTES", skipped_bytes)
+        model = RainForestClassifier(strategy="hybrid").fit(X, y)
+        assert_engines_tree(model, X, y)
+        bytes_read.append(model.traffic_["bytes_read"])
+    assert bytes_read[0] < 0.7 * bytes_read[1]

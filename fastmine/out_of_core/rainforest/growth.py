@@ -14,6 +14,7 @@ from fastmine.out_of_core.rainforest.coding import codes_of, keys_of
 from fastmine.out_of_core.rainforest.moments import take_moments
 from fastmine.out_of_core.rainforest.rows import BlockSpec, NodeQuery, RoutingTable, RowStore, TargetSums
 from fastmine.out_of_core.rainforest.search import FEWEST_BINS, MOST_BINS, LevelSearch, plan_sets
+from fastmine.out_of_core.rainforest.subtraction import Subtraction
 from fastmine.out_of_core.weights import ClassWeights
 from fastmine.table import Schema
 from fastmine_kernels.engine.search.shrinkage import MAX_EXHAUSTIVE
@@ -111,13 +112,13 @@ class RainForestGrower:
     def open_root(self, rows: RowStore, class_counts: np.ndarray) -> NodeGroup:
         return self._open(rows, self._root, self._least_y, np.append(class_counts, self.spec.n_rows)[None])
 
-    def split_level(self, rows: RowStore, nodes: NodeGroup) -> NodeGroup:
+    def split_level(self, rows: RowStore, nodes: NodeGroup, subtraction: Subtraction | None = None) -> NodeGroup:
         """Splits nodes, as many at a time as fit, and returns the children that want a search."""
         sizes = self.sizes(nodes)
         start, parts = 0, []
         while start < len(sizes):
             stop = start + next(spans_within(sizes[start:], self.bytes_for_sets)).stop
-            parts.append(self._split(rows, nodes.part(slice(start, stop))))
+            parts.append(self._split(rows, nodes.part(slice(start, stop)), subtraction))
             start = stop
         return concatenated(parts)
 
@@ -147,13 +148,15 @@ class RainForestGrower:
                 return sets
         return self._plan_sets(nodes)
 
-    def _split(self, rows: RowStore, nodes: NodeGroup) -> NodeGroup:
+    def _split(self, rows: RowStore, nodes: NodeGroup, subtraction: Subtraction | None) -> NodeGroup:
         frontier, for_sets = self.frontier, self.bytes_for_sets
         for_cells, ranges = for_sets - len(nodes.ids) * self._node_bytes, nodes.ranges.copy()
         sets = self._finest_sets(nodes, for_cells) if rows.is_local else self._plan_sets(nodes)
+        if subtraction:
+            sets = subtraction.plan(nodes.ids, ranges, sets, lambda some: self._set_bytes(some).sum() <= for_cells)
         search = LevelSearch(frontier, self.spec, rows, self.query(nodes.ids), ranges, self.n_copies, int(for_sets))
         for columns in spans_within(self._set_bytes(sets).sum(axis=1), for_cells):
-            search.search_columns(columns.start, sets[columns])
+            search.search_columns(columns.start, sets[columns], subtraction)
         children, totals = search.split_best()
         del search
         was_split = frontier.nodes["column"][nodes.ids] >= 0

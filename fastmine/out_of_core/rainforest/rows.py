@@ -14,7 +14,7 @@ from fastmine_kernels.out_of_core.rainforest.blocks import CodedBlock, ColumnCod
 from fastmine_kernels.out_of_core.rainforest.passes import SelectedRows
 from fastmine_kernels.runtime.intrinsics import LANES
 
-NO_COLUMNS = slice(0, 0)
+_LISTED_COLUMNS = 2  # a workspace can list the values of so many whole columns
 Visit = Callable[[CodedBlock, int], object]
 
 
@@ -49,7 +49,8 @@ class BlockSpec(NamedTuple):
     @property
     def workspace_bytes(self) -> int:
         n_columns, n_numeric = len(self.coding.n_codes), np.count_nonzero(self.coding.n_segments)
-        return int(self.block_rows * (56 + 4 * n_columns + (8 + self.value_dtype.itemsize) * n_numeric))
+        listed = self.value_dtype.itemsize * min(n_numeric, _LISTED_COLUMNS)
+        return int(self.block_rows * (56 + 4 * n_columns + 8 * n_numeric + listed))
 
     def new_tallies(self, n_cells: int) -> np.ndarray:
         return np.zeros((n_cells, self.n_classes), np.int32) if self.n_classes else np.zeros((n_cells, LANES))
@@ -58,6 +59,13 @@ class BlockSpec(NamedTuple):
 class RoutingTable(NamedTuple):
     tests: np.ndarray  # a TEST record for each node so far
     branches: np.ndarray
+
+
+class Needs(NamedTuple):
+    """The columns that a pass looks at."""
+
+    codes: Sequence[int] | np.ndarray = ()
+    keys: Sequence[int] | np.ndarray = ()
 
 
 class NodeQuery(NamedTuple):
@@ -149,7 +157,7 @@ class BlockWorkspace:
         self._key_row, self._segments = np.empty(self.n_columns, np.int32), np.empty(blocks.TILE, np.uint64)
         rows, slots, starts = np.empty((3, n_rows + 1), np.uint32)
         self.selected = SelectedRows(rows, np.empty_like(self._y), slots, starts)
-        self.values = np.empty(n_numeric * n_rows, spec.value_dtype)
+        self.values = np.empty(min(n_numeric, _LISTED_COLUMNS) * n_rows, spec.value_dtype)
 
     def block(self, n_rows: int, n_runs: int) -> CodedBlock:
         codes = self._codes[: self.n_columns * n_rows].reshape(-1, n_rows)
@@ -184,8 +192,8 @@ class BlockStore:
         self.workspaces, self.spec, self.n_rows = workspaces, workspaces[0].spec, n_rows
         self._cache_id, self._cached = -1, np.empty(0)
 
-    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
-        """Calls `visit(block, thread)` with rows that have reached their leaves. It needs only some columns."""
+    def scan(self, routes: RoutingTable, needs: Needs, visit: Visit) -> None:
+        """Calls `visit(block, thread)` with rows that have reached their leaves."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -199,7 +207,7 @@ class BlockStore:
         def visit(block: CodedBlock, selected: SelectedRows, thread: int) -> None:
             passes.count(block.codes[columns], query.sets, selected, tallies[thread])
 
-        self._scan_selected(query, columns, visit, centred=True)
+        self._scan_selected(query, Needs(codes=range(columns.start, columns.stop)), visit, centred=True)
         return join_counts(tallies)
 
     def probe(self, query: NodeQuery, probes: Probes) -> ProbeResult:
@@ -237,7 +245,7 @@ class BlockStore:
         def visit(_: CodedBlock, selected: SelectedRows, thread: int) -> None:
             passes.measure(selected, query.centres, scales, *parts[thread])
 
-        self._scan_selected(query, NO_COLUMNS, visit)
+        self._scan_selected(query, Needs(), visit)
         return join_target_sums(parts)
 
     def extract(self, query: NodeQuery, visit: Callable[[np.ndarray, np.ndarray, np.ndarray, int], object]) -> None:
@@ -250,7 +258,8 @@ class BlockStore:
             visit(decode(self.spec.coding, block, rows), block.y[rows], slots[order], thread)
 
         self.forget()
-        self._scan_selected(query, slice(0, len(self.spec.coding.n_codes)), sort)
+        columns = range(len(self.spec.coding.n_codes))
+        self._scan_selected(query, Needs(columns, columns), sort)
 
     def forget(self) -> None:
         self._cache_id, self._cached = -1, np.empty(0)
@@ -272,23 +281,24 @@ class BlockStore:
 
         def visit(block: CodedBlock, selected: SelectedRows, thread: int) -> None:
             nonlocal n_bytes
-            workspace = self.workspaces[thread]
-            asked = query.first_column, query.sets, selected, has_candidates, is_candidate
-            n_found = passes.collect_candidates(self.spec.coding, block, *asked, workspace.spare, workspace.values)
-            counted = take(workspace.values[:n_found], thread).view(np.uint8)
-            with lock:
-                start, n_bytes = n_bytes, n_bytes + len(counted)
-            if n_bytes <= kept.nbytes:
-                kept.view(np.uint8)[start : start + len(counted)] = counted
+            workspace, n_done = self.workspaces[thread], 0
+            asked = self.spec.coding, block, query.first_column, query.sets, selected, has_candidates, is_candidate
+            while n_done < len(query.sets):
+                n_found, n_done = passes.collect_candidates(*asked, n_done, workspace.spare, workspace.values)
+                counted = take(workspace.values[:n_found], thread).view(np.uint8)
+                with lock:
+                    start, n_bytes = n_bytes, n_bytes + len(counted)
+                if n_bytes <= kept.nbytes:
+                    kept.view(np.uint8)[start : start + len(counted)] = counted
 
-        self._scan_selected(query, slice(columns[0], columns[-1] + 1), visit, centred=True)
+        self._scan_selected(query, Needs(columns, columns), visit, centred=True)
         if n_bytes <= kept.nbytes and probes.is_last:
             self._cache_id, self._cached = probes.cache_id, kept[: n_bytes // kept.itemsize]
 
     def _scan_selected(
         self,
         query: NodeQuery,
-        columns: slice,
+        needs: Needs,
         visit: Callable[[CodedBlock, SelectedRows, int], object],
         centred: bool = False,
     ) -> None:
@@ -307,4 +317,4 @@ class BlockStore:
                     y -= query.centres.take(slots).repeat(np.diff(starts))
                 visit(block, SelectedRows(buffers.rows[: len(y)], y, slots, starts), thread)
 
-        self.scan(query.routes, columns, choose)
+        self.scan(query.routes, needs, choose)

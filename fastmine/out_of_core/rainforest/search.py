@@ -13,6 +13,7 @@ from fastmine.files.batches.memory import spans_within
 from fastmine.out_of_core.frontier import Frontier
 from fastmine.out_of_core.rainforest.coding import bit_lengths, least_keys, values_of
 from fastmine.out_of_core.rainforest.rows import BlockSpec, NodeQuery, Probes, RowStore
+from fastmine.out_of_core.rainforest.subtraction import Subtraction
 from fastmine_kernels.out_of_core.nodes import new_category_workspace
 from fastmine_kernels.out_of_core.rainforest import candidates as kernels
 from fastmine_kernels.out_of_core.rainforest import passes
@@ -64,12 +65,12 @@ class LevelSearch:
         self.max_bytes, self._bin_bytes = max_bytes, n_copies * spec.cell_bytes
         self._missing, self._spare = np.zeros_like(self.level.lefts), np.zeros((5, frontier.stride))
 
-    def search_columns(self, first: int, sets: np.ndarray) -> None:
+    def search_columns(self, first: int, sets: np.ndarray, subtraction: Subtraction | None) -> None:
         """Searches the columns whose AVC-sets these are."""
         sizes = sets["n_bins"].ravel().astype(np.int64) + 1
         sets["first_cell"] = (np.cumsum(sizes) - sizes).reshape(sets.shape)
         self.query = self.query._replace(first_column=first, sets=sets)
-        tallies = self.rows.count(self.query)
+        tallies = subtraction.count(self.rows, self.query) if subtraction else self.rows.count(self.query)
         level, coding = self.level, self.spec.coding
         sets = sets.ravel()
 

@@ -12,10 +12,11 @@ from fastmine.files.batches.schema_scan import Batch
 from fastmine.files.batches.scratch import Scratch
 from fastmine.files.batches.sources import BatchSource
 from fastmine.files.batches.workers import run_steps
-from fastmine.out_of_core.rainforest.rows import BlockStore, BlockWorkspace, NodeQuery, RoutingTable, Visit
+from fastmine.out_of_core.rainforest.rows import BlockStore, BlockWorkspace, Needs, NodeQuery, RoutingTable, Visit
 from fastmine_kernels.out_of_core.rainforest.blocks import CodedBlock
 
 _MOST_WAITING = 256
+_SKIPPED_BYTES = 1 << 17  # reading fewer is quicker than another call
 _ENTRY = 2 + len(CodedBlock._fields)  # of the index: a block's rows and runs, and the offset of each of its arrays
 
 
@@ -26,7 +27,7 @@ class SourceStore(BlockStore):
         super().__init__(workspaces, source.n_rows)
         self.source = source
 
-    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
+    def scan(self, routes: RoutingTable, needs: Needs, visit: Visit) -> None:
         def visit_batch(batch: Batch, thread: int) -> None:
             workspace = self.workspaces[thread]
             visit(workspace.route(workspace.code(batch.X, batch.y), routes), thread)
@@ -41,7 +42,7 @@ class MemoryStore(BlockStore):
         super().__init__(workspaces, sum(len(block.y) for block in blocks))
         self.blocks, self._n_tests = blocks, 1
 
-    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
+    def scan(self, routes: RoutingTable, needs: Needs, visit: Visit) -> None:
         def steps(index: int, thread: int) -> list[object]:
             if self._n_tests < len(routes.tests):
                 block = self.blocks[index]  # which Dask may be writing to disk, so it is replaced and never changed
@@ -75,10 +76,11 @@ class Partition(BlockStore):
         self.forget()
         self._file.close()
 
-    def scan(self, routes: RoutingTable, columns: slice, visit: Visit) -> None:
+    def scan(self, routes: RoutingTable, needs: Needs, visit: Visit) -> None:
         is_routed = self._n_tests == len(routes.tests)
-        if not is_routed:  # routing may need any column
-            columns = slice(0, self.workspaces[0].n_columns)
+        tested = routes.tests["column"][routes.tests["left"] >= self._n_tests]  # by the splits since the last pass
+        code_spans = _spans_over(np.union1d(needs.codes, tested), _SKIPPED_BYTES // (2 * self.spec.block_rows))
+        key_spans = _spans_over(np.union1d(needs.keys, tested), _SKIPPED_BYTES // (8 * self.spec.block_rows))
         read = self._file.read
 
         def steps(entry: int, thread: int) -> list[object]:
@@ -87,9 +89,11 @@ class Partition(BlockStore):
             read(y_at, block.y)
             read(rows_at, block.rows)
             read(runs_at, block.runs)
-            if columns.stop:
+            for columns in code_spans:
                 read(codes_at + columns.start * block.codes.strides[0], block.codes[columns])
-                if keyed := [row for row in read(key_row_at, block.key_row)[columns].tolist() if row >= 0]:
+            key_rows = read(key_row_at, block.key_row).tolist() if key_spans else []
+            for columns in key_spans:
+                if keyed := [row for row in key_rows[columns] if row >= 0]:
                     read(keys_at + keyed[0] * block.keys.strides[0], block.keys[keyed[0] : keyed[-1] + 1])
             if not is_routed:
                 block = self.workspaces[thread].route(block, routes)
@@ -137,3 +141,9 @@ class Partition(BlockStore):
             if slices:
                 flush(part, slices, 0)
         return parts
+
+
+def _spans_over(columns: np.ndarray, longest_gap: int) -> list[slice]:
+    """Slices that cover some ascending columns, and the short gaps between them."""
+    runs = np.split(columns, np.flatnonzero(np.diff(columns) > longest_gap + 1) + 1)
+    return [slice(int(run[0]), int(run[-1]) + 1) for run in runs if len(run)]

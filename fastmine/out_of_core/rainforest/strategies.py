@@ -22,12 +22,13 @@ from fastmine.out_of_core.rainforest.growth import NodeGroup, RainForestGrower, 
 from fastmine.out_of_core.rainforest.moments import measure_of, subtree_moments, take_moments
 from fastmine.out_of_core.rainforest.rows import BlockSpec, BlockWorkspace
 from fastmine.out_of_core.rainforest.stores import Partition, SourceStore
+from fastmine.out_of_core.rainforest.subtraction import Subtraction
 
 STRATEGIES = ("auto", "read", "write", "hybrid", "vertical")
 _MOST_PARTITIONS = 16  # written in one pass
 _FEW_LEVELS = 10  # counting so few more is quicker than loading and sorting the rows
 _WORKSPACE_SHARE = 6  # the threads' workspaces take at most the limit over this
-_LONG_BLOCK = 1 << 16  # rows
+_LONG_BLOCK = 1 << 17  # rows
 _ENGINE_BYTES = 1 << 20  # its working memory in a thread
 
 _Graft = tuple[Tree, int, tuple[np.ndarray, np.ndarray] | None]  # for `Frontier.graft`
@@ -145,6 +146,7 @@ class _Partitioner:
     def _grow_within(self, rows: Partition, nodes: NodeGroup) -> list[NodeGroup]:
         """Grows nodes until they are finished, or should move to the partitions that this returns."""
         grower = self.grower
+        subtraction = Subtraction(self.frontier) if rows.spec.n_classes else None  # a numeric target's sums are rounded
         while len(nodes.ids):
             records, engine_bytes = self.frontier.nodes[nodes.ids], _engine_bytes(self.frontier, nodes.ids)
             levels = self.frontier.max_depth - records["depth"]
@@ -155,6 +157,7 @@ class _Partitioner:
             if not len(large.ids):
                 if len(small_groups) > 1:
                     return _merged_to(_MOST_PARTITIONS, small_groups)
+                del subtraction  # the engine needs its memory
                 self._finish_in_memory(rows, small)
                 break
 
@@ -166,7 +169,7 @@ class _Partitioner:
                     large.part(run) for run in spans_within(sizes, 0 if self.eager else grower.bytes_for_sets / 4)
                 ]
                 return [*_merged_to(_MOST_PARTITIONS // 2, groups), *_merged_to(_MOST_PARTITIONS // 2, small_groups)]
-            children = grower.split_level(rows, large)
+            children = grower.split_level(rows, large, subtraction)
             self.advance(self.frontier.remaining_work(large.ids) - self.frontier.remaining_work(children.ids))
             nodes = concatenated([small, children])
         return []

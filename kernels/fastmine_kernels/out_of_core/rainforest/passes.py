@@ -16,7 +16,13 @@ from fastmine_kernels.out_of_core.rainforest.blocks import CodedBlock, ColumnCod
 from fastmine_kernels.runtime.intrinsics import LANES
 from fastmine_kernels.runtime.jit import by_type, inline, int64, kernel
 
-AVC_SET = np.dtype([(name, np.uint32) for name in ("first_cell", "low_code", "shift", "n_bins")])
+AVC_SET = np.dtype(
+    [
+        *((name, np.uint32) for name in ("first_cell", "low_code", "n_bins")),
+        ("shift", np.uint16),
+        ("is_derived", np.uint16),  # it comes from `subtract`, and not from `count`
+    ]
+)
 PROBE = np.dtype(
     [
         ("low", np.uint64),  # the least and greatest key
@@ -79,10 +85,30 @@ def count(codes: np.ndarray, sets: np.ndarray, selected: SelectedRows, tallies: 
         own = codes[column]
         for run in range(len(selected.slots)):
             into, start = sets[column, selected.slots[run]], selected.starts[run]
+            if into.is_derived:
+                continue
             rows, y = selected.rows[start : selected.starts[run + 1]], selected.y[start:]
             cells, low_code, shift, n_bins = tallies[into.first_cell :], into.low_code, into.shift, into.n_bins
             for index in range(len(rows)):
                 _add(cells, _bin_of(own[rows[index]], low_code, shift, n_bins), y[index])
+
+
+@kernel(unrolls=False)
+def subtract(
+    parents: np.ndarray, their_tallies: np.ndarray, siblings: np.ndarray, sets: np.ndarray, tallies: np.ndarray
+) -> None:
+    """Fills each of `sets`. It has the bins of its sibling, and each of those is a run of its parent's."""
+    for index in range(len(sets)):
+        parent, own = parents[index], sets[index]
+        above, beside = their_tallies[parent.first_cell :], tallies[siblings[index].first_cell :]
+        cells, n_bins, coarser = tallies[own.first_cell :], int64(own.n_bins), int64(own.shift) - int64(parent.shift)
+        first = int64(own.low_code - parent.low_code) >> int64(parent.shift)
+        for item in range(tallies.shape[1]):
+            for place in range(n_bins + 1):
+                cells[place, item] = -beside[place, item]
+            for place in range(min(n_bins << coarser, parent.n_bins - first)):
+                cells[np.uint64(place >> coarser), item] += above[np.uint64(first + place), item]
+            cells[n_bins, item] += above[parent.n_bins, item]
 
 
 @kernel()
@@ -94,15 +120,19 @@ def collect_candidates(
     selected: SelectedRows,
     has_candidates: np.ndarray,
     is_candidate: np.ndarray,
+    n_done: int,
     spare: np.ndarray,
     found: np.ndarray,
-) -> int:
-    """Lists the key, cell and target of each value in a candidate cell, and returns their number.
+) -> tuple[int, int]:
+    """Lists the key, cell and target of each value in a candidate cell, while `found` has room for a whole column.
 
-    `has_candidates` is by set, and `is_candidate` by cell.
+    `has_candidates` is by set, and `is_candidate` by cell. It skips the first `n_done` of the sets' columns, and
+    returns the number of values listed and that of the columns done.
     """
     n_found = 0
-    for place in range(len(sets)):
+    for place in range(n_done, len(sets)):
+        if n_found + len(selected.rows) > len(found):
+            return n_found, place
         codes = block.codes[first_column + place]
         for run in range(len(selected.slots)):
             if not has_candidates[place, selected.slots[run]]:
@@ -119,7 +149,7 @@ def collect_candidates(
                 value.key, value.y = key_at(coding, block, first_column + place, row), y[index]
                 value.cell = into.first_cell + _bin_of(codes[row], low_code, shift, n_bins)
                 n_found += 1
-    return n_found
+    return n_found, len(sets)
 
 
 @kernel()
