@@ -1,6 +1,7 @@
 """The command line. A command is a module here with a `command`, and imports NumPy and the rest only when it runs."""
 
 import functools
+import gc
 import importlib
 import io
 import os
@@ -34,6 +35,7 @@ COMMANDS = (
     "warmup",
 )
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # the shell's codes for these two signals
+_RARE_COLLECTIONS = 1000  # of young objects, to one of all objects
 
 
 class _Commands(click.Group):
@@ -93,7 +95,12 @@ for _name in COMMANDS:
 def run() -> None:
     """The program."""
     streams.wrap_standard_output()
+    # The libraries make half a million objects that never die. Searching them for garbage would take a third of a
+    # short command: again and again while they are imported, and once more at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], _RARE_COLLECTIONS)
     try:
         main(prog_name="fastmine")
     except OSError as error:  # --help and --version write before any command runs
         sys.exit(f"Error: {_explain(error)}")
+    finally:
+        gc.freeze()
