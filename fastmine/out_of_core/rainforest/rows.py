@@ -48,7 +48,7 @@ class BlockSpec(NamedTuple):
 
     @property
     def workspace_bytes(self) -> int:
-        n_columns, n_numeric = len(self.coding.n_codes), np.count_nonzero(self.coding.n_segments)
+        n_columns, n_numeric = len(self.coding.n_codes), int(np.count_nonzero(self.coding.n_segments))
         listed = self.value_dtype.itemsize * min(n_numeric, _LISTED_COLUMNS)
         return int(self.block_rows * (56 + 4 * n_columns + 8 * n_numeric + listed))
 
@@ -148,7 +148,7 @@ class BlockWorkspace:
     def __init__(self, spec: BlockSpec) -> None:
         self.spec, self.n_columns = spec, len(spec.coding.n_codes)
         n_rows = spec.block_rows
-        n_numeric = np.count_nonzero(spec.coding.n_segments)
+        n_numeric = int(np.count_nonzero(spec.coding.n_segments))
         self._codes = np.empty(self.n_columns * n_rows, np.min_scalar_type(spec.coding.missing_code))
         self._keys = np.empty((n_numeric + 1) * n_rows, np.uint64)
         self._y: np.ndarray = np.empty(n_rows, spec.y_dtype)
