@@ -1,11 +1,12 @@
-"""Lets one kernel read vectors of float32 or float64."""
+"""Makes vectors wider: from float32 to float64, or to twice the lanes."""
 
 from typing import Any
 
+from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
-from fastmine_kernels.runtime.intrinsics import Vector
+from fastmine_kernels.runtime.intrinsics import Vector, _shuffle
 
 
 @intrinsic
@@ -17,3 +18,34 @@ def widened(typing: Any, floats: Any) -> Any:
         return arguments[0] if floats == kind else builder.fpext(arguments[0], context.get_value_type(kind))
 
     return kind(floats), emit
+
+
+@intrinsic
+def joined(typing: Any, first: Any, second: Any) -> Any:
+    """The lanes of two like vectors, one after the other."""
+    kind = Vector(first.dtype, 2 * first.lanes)
+    lanes = ir.Constant(ir.VectorType(ir.IntType(32), kind.lanes), list(range(kind.lanes)))
+    return kind(first, first), lambda context, builder, _, arguments: builder.shuffle_vector(*arguments, lanes)
+
+
+@intrinsic
+def halves(typing: Any, vector: Any) -> Any:
+    """The two vectors that it is `joined` from."""
+    size = vector.lanes // 2
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        parts = [_shuffle(builder, arguments[0], range(first, first + size)) for first in (0, size)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(Vector(vector.dtype, size), 2)(vector), emit
+
+
+@intrinsic
+def has_wide_registers(typing: Any) -> Any:
+    """Whether the code is compiled for registers of eight float64. It is a constant, so a branch on it is free."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _, _, features = context.codegen().magic_tuple()
+        return context.get_constant(types.boolean, "+avx512f" in features.split(","))
+
+    return types.boolean(), emit
