@@ -121,3 +121,12 @@ def test_the_powers_of_a_number_are_missing_together():
     model = CurveRegression(degree=9).fit(X, np.nan_to_num(X[:, 0]) ** 2 + random.normal(0, 0.1, 400))
     assert model.predict([[np.nan]]) == pytest.approx(0, abs=0.05)
     assert len(model._imputer().group_of(0).by_pattern) == 2
+
+
+@pytest.mark.parametrize(("n_columns", "rate"), [(1, 0.3), (6, 0.3), (35, 0.5), (9, 0.01)])
+def test_plain_sums_count_missing_numbers_as_precise_ones_do(n_columns, rate):
+    random = np.random.default_rng(n_columns)
+    (X, y), weights = incomplete(random, 1203, n_columns, rate), random.choice([0, 0.5, 3], 1203)
+    plain, precise = (sum_products(encode(X), y, weights, True, 1, precise=precise) for precise in (False, True))
+    assert_array_equal(plain.slots, precise.slots)
+    assert_allclose(plain.high, precise.high, rtol=1e-12, atol=1e-12)

@@ -198,3 +198,13 @@ def test_a_small_difference_between_two_of_many_columns_is_found(gap):
     exact = LogisticRegression(tol=1e-9).fit(X, y).predict_proba(X)
     assert np.mean(exact.argmax(axis=1) == y) > LogisticRegression().fit(X[:, 1:], y).score(X[:, 1:], y) + 0.02
     np.testing.assert_allclose(LogisticRegression().fit(X, y).predict_proba(X), exact, atol=1e-3)
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, lambda X: X.repeat(2, axis=1)[:, ::2]])
+def test_float32_is_scored_as_its_float64_copy(layout):
+    X, y = numbers(203, 7, 3)
+    X[50, 2] = np.nan
+    model, narrow = LogisticRegression().fit(X, y), layout(X.astype(np.float32))
+    np.testing.assert_array_equal(model.decision_function(narrow), model.decision_function(narrow.astype(float)))
+    np.testing.assert_array_equal(model.predict(narrow), model.decision_function(narrow).argmax(axis=1))

@@ -1,7 +1,7 @@
 """Adds rows to a lower triangle of weighted sums of products, `high + low`.
 
 Its slots are the dense terms (1, the target, each numeric column, zeros up to a multiple of four), and then the
-indicators: for each column, "is missing" and each of its categories. Indicators are never written out as columns.
+indicators: for each column, "is missing" and each of its categories. Categories are never written out as columns.
 Rows are taken in batches, which are transposed so that each term's values are consecutive.
 """
 
@@ -20,6 +20,7 @@ BATCH = 512
 _PITCH = BATCH + 8  # a power of two would put every term in the same cache set
 _PANEL = 32  # terms that stay in cache while all the others pass
 _NO_SLOT = -1
+_DENSE_SHARE = 12  # if one in so many of their cells is missing, columns get dense indicators in plain sums
 
 
 @inline
@@ -103,9 +104,9 @@ def _add_dense_precise(batch: np.ndarray, length: int, norms: np.ndarray, high: 
 
 
 @helper
-def _add_dense_plain(batch: np.ndarray, length: int, n_dense: int, high: np.ndarray, low: np.ndarray) -> None:
-    """Four terms by two at a time, with a batch's sums in plain precision: a third of the work."""
-    zero = splat(0.0, 4)
+def _add_dense_plain(batch: np.ndarray, length: int, slots: np.ndarray, high: np.ndarray, low: np.ndarray) -> None:
+    """Four lines by two at a time, with a batch's sums in plain precision: a third of the work."""
+    zero, n_dense = splat(0.0, 4), len(slots)
     for panel in range(0, n_dense, _PANEL):
         for i in range(panel, n_dense, 4):
             a = batch[i]
@@ -120,7 +121,7 @@ def _add_dense_plain(batch: np.ndarray, length: int, n_dense: int, high: np.ndar
                     s00, s01, s10, s11 = fma(u0, v0, s00), fma(u0, v1, s01), fma(u1, v0, s10), fma(u1, v1, s11)
                     s20, s21, s30, s31 = fma(u2, v0, s20), fma(u2, v1, s21), fma(u3, v0, s30), fma(u3, v1, s31)
                 for index, part in enumerate((s00, s01, s10, s11, s20, s21, s30, s31)):
-                    pair = np.uint64(i + index // 2), np.uint64(j + index % 2)
+                    pair = slots[np.uint64(i + index // 2)], slots[np.uint64(j + index % 2)]
                     high[pair], low[pair] = add(high[pair], low[pair], lane_sum(part), 0.0)
 
 
@@ -152,6 +153,31 @@ def _add_indicators(
                 high[pair], low[pair] = add(high[pair], low[pair], weight_high, weight_low)
 
 
+@helper
+def _write_out_indicators(batch: np.ndarray, marks: np.ndarray, n_rows: int, n_dense: int, slots: np.ndarray) -> int:
+    """Gives the marks of missing numbers lines after the dense ones, if they are so many that this is quicker.
+
+    Returns the number of lines in use, and sets their `slots`.
+    """
+    n_set = 0
+    for own in marks:
+        for slot in own[:n_rows]:
+            n_set += slot != _NO_SLOT
+    if n_set * _DENSE_SHARE < len(marks) * n_rows:
+        return n_dense
+    n_lines = (n_dense + len(marks) + 3) & -4
+    for line in range(n_dense, n_lines):
+        values, roots, slot = batch[line], batch[ONE], ONE
+        for row in range(BATCH):
+            values[row] = 0.0
+        if line - n_dense < len(marks):
+            own = marks[line - n_dense, :n_rows]
+            for row in range(len(own)):
+                values[row], slot = roots[row] * (own[row] != _NO_SLOT), max(slot, own[row])
+        slots[line] = slot
+    return n_lines
+
+
 @block_kernel(
     *("A", reads(np.float64), reads(np.float64), float64),
     *(reads(np.float64), reads(np.float64), reads(np.int64), reads(np.int64), int64, boolean),
@@ -177,9 +203,11 @@ def add_rows(
     `lines` gives a numeric column its slot, and a nominal one a spare line of the batch from `n_dense` on.
     """
     n_columns = len(lines)
-    batch, products = np.empty((n_columns + 5, _PITCH)), np.empty((2, n_dense))
+    batch, products = np.empty(((1 if precise else 2) * n_columns + 8, _PITCH)), np.empty((2, n_dense))
     marks, active = np.empty((n_columns, BATCH), np.int64), np.empty(n_columns, np.int64)
-    norms, n_terms = np.empty(n_dense), 2
+    norms, n_terms, line_slots = np.empty(n_dense), 2, np.empty(len(batch), np.uint64)
+    for line in range(n_dense):
+        line_slots[line] = line
     for column in range(n_columns):
         n_terms += lines[column] < n_dense
     for term in range(n_terms, n_dense):
@@ -220,11 +248,14 @@ def add_rows(
                 norms[line] = _clear_missing(batch[line], len(roots))
                 n_marked += 1
 
+        n_lines = n_dense
         if precise:
             _add_dense_precise(batch, len(roots), norms[: (n_terms + 1) & -2], high, low)
         else:
-            _add_dense_plain(batch, len(roots), n_dense, high, low)
-        if n_marked:
+            if n_marked and n_terms == n_columns + 2:
+                n_lines = _write_out_indicators(batch, marks[:n_marked], n_rows, n_dense, line_slots)
+            _add_dense_plain(batch, len(roots), line_slots[:n_lines], high, low)
+        if n_marked and n_lines == n_dense:
             _add_indicators(batch, marks[:n_marked, :n_rows], active, products, high, low)
     return True
 
