@@ -74,10 +74,11 @@ class Evolution:
         self.problem, self.plan, self.size = problem, plan, size
         self.n_threads = 1 if problem.has_own_threads else n_threads
         encoding, length = problem.encoding, plan.code.length
-        genomes = _padded_rows(2 * size, encoding.genome_words)
+        n_nursery = self.n_threads * min(breeding.BROOD_SIZE, -(-size // self.n_threads))
+        genomes = _padded_rows(2 * size + n_nursery, encoding.genome_words)
         bounds = _padded_rows(*plan.code.bounds.shape).view(np.float64)
         bounds[:, : plan.code.bounds.shape[1]] = plan.code.bounds
-        loci = np.zeros((2 * size, length if plan.operators.inversion_rate else 0), np.int64)
+        loci = np.zeros((len(genomes), length if plan.operators.inversion_rate else 0), np.int64)
         points = _padded_rows(1 + (size if plan.keeps_points else self.n_threads), encoding.point_words)
         self.run = loop.LoopState(
             breeding.GenomePool(genomes, genomes.view(np.float64), bounds, loci),
