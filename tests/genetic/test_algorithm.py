@@ -49,6 +49,21 @@ def test_every_kind_of_fitness_and_thread_count_gives_one_result(encoding):
     assert len(loop.evolve.signatures) == 1
 
 
+@numba.njit
+def outside_a_small_ball(x):
+    return np.sum((x - 1) ** 2) - 0.5
+
+
+@pytest.mark.parametrize("penalty", [None, 0.01, 100.0])
+def test_dropping_hopeless_children_changes_no_run(penalty):
+    """Only compiled functions tell the loop in time which children cannot survive."""
+    algorithm = GeneticAlgorithm(
+        Real(BOX), population_size=70, generations=80, crossover="two_point", inversion_rate=0.2, random_state=0
+    )
+    options = {"violation": outside_a_small_ball, "penalty": penalty}
+    assert_same_run(algorithm.minimize(bowl, **options), algorithm.minimize(bowl, workers=map, **options))
+
+
 def test_joblib_workers():
     options = {"population_size": 8, "generations": 2, "random_state": 0}
     assert_same_run(minimize(np.linalg.norm, BOX, workers=2, **options), minimize(np.linalg.norm, BOX, **options))
