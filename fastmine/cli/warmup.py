@@ -23,6 +23,7 @@ def _trees(X: Any, classes: Any, values: Any, weights: Any) -> None:
         tree(max_depth=2).fit(X, y).shap_values(X[:1])
     wide = values.to_numpy("float32")[:100, None].repeat(40, axis=1)
     fastmine.DecisionTreeRegressor().fit(wide, values[:100]).predict(wide)
+    fastmine.DecisionTreeRegressor().fit(wide, values[:100]).check_state()  # as loading does
     fastmine.DecisionTreeClassifier(max_depth=1).fit(X, classes, weights > weights.mean())  # leaves rows out
     many_categories = X.assign(salary=(X["salary"] // 1000).astype("category"))
     fastmine.DecisionTreeClassifier(max_depth=4).fit(many_categories, classes)
@@ -151,6 +152,7 @@ def _large(X: Any, classes: Any, values: Any, weights: Any) -> None:
     long = fastmine.datasets.make_agrawal(20_000, random_state=0)  # too long to sort whole within the limit
     fastmine.SPRINTClassifier(max_depth=1, memory_limit="1MB").fit(*long)
     fastmine.RainForestClassifier(strategy="write", max_depth=3).fit(X, classes)
+    fastmine.RainForestClassifier(strategy="hybrid", max_depth=2).fit(X, classes)
     fastmine.RainForestRegressor(strategy="write", max_depth=3).fit(X, values)
 
 

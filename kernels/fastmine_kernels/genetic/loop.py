@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.genetic.breeding import (
-    BROOD_SIZE,
     Brood,
     GenomeCode,
     GenomePool,
