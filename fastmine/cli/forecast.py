@@ -69,7 +69,7 @@ def command(
     import pandas as pd
     from sklearn.base import clone
 
-    from fastmine.cli.series import series_tables, with_time
+    from fastmine.cli.series import refuse_serials, series_tables, with_time
     from fastmine.files.errors import find_column
 
     if len(times) > 2:
@@ -93,6 +93,7 @@ def command(
     if len(set(roles)) < len(roles):
         raise click.UsageError("--target, --time and --by must name different columns.")
     frame, time = with_time(frame, time_columns, chosen, by)
+    refuse_serials(frame, time, chosen, reading["types"])
     numbers = [name for name, column in frame.items() if column.dtype.kind in "fiu" and column.notna().any()]
     chosen = chosen or [name for name in numbers if name not in (time, by)]
     if not chosen:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from fastmine.cli import tables
 from fastmine.core.text import file_row
+from fastmine.files.dates import SERIAL
 from fastmine.forecast.clock import find_clock
 from fastmine.forecast.times import are_years, read_times
 from fastmine.table.spellings import near_duplicates
@@ -36,6 +37,19 @@ def with_time(
         if len(clocks) == 1:
             frame = _join_time_of_day(frame, time, clocks[0])
     return frame, time
+
+
+def refuse_serials(frame: pd.DataFrame, time: str | None, targets: list[str], types: dict[str, str]) -> None:
+    """Times such as 45123 may be counts, or a spreadsheet's days. The user must say which."""
+    settled = {name.casefold() for name in types}
+    for name in [time] if time else [name for name in frame if name.casefold() in _TIME_NAMES and name not in targets]:
+        values = frame[name].dropna()
+        is_open = values.dtype.kind in "fiu" and len(values) and name.casefold() not in settled
+        if is_open and all(SERIAL.fullmatch(str(end)) for end in (values.min(), values.max())):
+            raise ValueError(
+                f"{name!r} holds numbers such as {values.iloc[0]}, which may be a spreadsheet's days. For such dates, "
+                f"add {tables.type_flags([name], 'excel-date')}. For a count, add {tables.type_flags([name], 'number')}"
+            )
 
 
 def _times_of_day(column: pd.Series) -> pd.Series | None:

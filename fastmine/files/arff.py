@@ -1,9 +1,10 @@
 """Weka's ARFF format."""
 
 import contextlib
+import datetime
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from fastmine.files.dates import full_year, is_date_format
 from fastmine.files.errors import ReadError
-from fastmine.files.strings import blanked, matches
+from fastmine.files.strings import blanked, mapped, matches
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[^\s,{}%'"]+|[{}'"]""", re.ASCII)
@@ -32,14 +33,17 @@ _OMITTED = ""  # stands for a cell that a sparse row leaves out; no token is emp
 
 class _Attribute(NamedTuple):
     name: str
-    kind: str
-    details: list[str]  # the nominal values, or the date format
+    type: pa.DataType
+    wanted: str  # what a cell must be, in words
+    read: Callable[[str], Any]  # which raises ValueError or KeyError at another cell
+    zero: Any  # what a sparse row leaves out: the number 0, the first nominal value, or the start of 1970
+    declared: pa.Array | None = None
 
 
 def read_arff(text: str, first_year: int | None) -> pa.Table:
     """Nominal attributes become dictionaries of their declared values, in that order."""
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)
-    attributes = _read_header(lines)
+    attributes = _read_header(lines, first_year)
     body = [(number, line) for number, line in lines if line and line[0] != "%"]
     if len(body) * len(attributes) > max(len(text), _MOST_SPARSE_CELLS):
         raise ReadError(
@@ -47,9 +51,7 @@ def read_arff(text: str, first_year: int | None) -> pa.Table:
             f"most {_MOST_SPARSE_CELLS:,} cells. Keep fewer rows or attributes."
         )
     numbers, columns = _split_plainly(body, len(attributes)) or _split(body, len(attributes))
-    arrays = [
-        _column(attribute, cells, numbers, first_year) for attribute, cells in zip(attributes, columns, strict=True)
-    ]
+    arrays = [_column(attribute, cells, numbers) for attribute, cells in zip(attributes, columns, strict=True)]
     return pa.table(arrays, names=[attribute.name for attribute in attributes])
 
 
@@ -95,32 +97,37 @@ def _unquote(token: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _read_header(lines: Iterator[tuple[int, str]]) -> list[_Attribute]:
+def _read_header(lines: Iterator[tuple[int, str]], first_year: int | None) -> list[_Attribute]:
     attributes: list[_Attribute] = []
     for number, line in lines:
         keyword, *rest = _tokens(number, line) or ["@relation"]
         if keyword.lower() == "@data" and attributes:
             return attributes
         if keyword.lower() == "@attribute" and len(rest) >= 2:
-            attributes.append(_attribute(number, _unquote(rest[0]), rest[1].lower(), rest[2:]))
+            attributes.append(_attribute(number, _unquote(rest[0]), rest[1].lower(), rest[2:], first_year))
         elif keyword.lower() != "@relation":
             raise _fault(number, f"should declare an attribute, but reads {line[:60]!r}")
     raise ReadError("The ARFF file has no @data line.")
 
 
-def _attribute(number: int, name: str, kind: str, details: list[str]) -> _Attribute:
+def _attribute(number: int, name: str, kind: str, details: list[str], first_year: int | None) -> _Attribute:
     if kind in ("numeric", "real", "integer"):
-        return _Attribute(name, "numeric", [])
+        return _Attribute(name, pa.float64(), "a number", float, 0)
     if kind == "string":
-        return _Attribute(name, kind, [])
+        return _Attribute(name, pa.string(), "text", str, "")
     if kind == "date":
-        return _Attribute(name, kind, [_date_format(number, _unquote(details[0]) if details else None)])
+        form = _date_format(number, _unquote(details[0]) if details else None)
+        stamps = pa.timestamp("us", "UTC" if "%z" in form else None)
+        return _Attribute(name, stamps, f"a date written as {form}", lambda text: _date(text, form, first_year), 0)
     if kind != "{":
         raise _fault(number, f"gives {name!r} the type {kind!r}; numeric, nominal, string and date are supported")
-    values = [_unquote(token) for token in details[:-1]]
-    if details[-1:] != ["}"] or len(set(values)) < len(values):
+    places = {_unquote(token): at for at, token in enumerate(details[:-1])}
+    if details[-1:] != ["}"] or len(places) < len(details) - 1:
         raise _fault(number, f"must list each value of {name!r} once, and end with a brace")
-    return _Attribute(name, "nominal", values)
+    declared = pa.array(list(places), pa.string())
+    return _Attribute(
+        name, pa.int32(), "one of its declared values", places.__getitem__, 0 if places else None, declared
+    )
 
 
 def _date_format(number: int, java: str | None) -> str:
@@ -155,53 +162,26 @@ def _cells(number: int, tokens: list[str], width: int) -> list[str]:
     return cells
 
 
-def _column(attribute: _Attribute, cells: pa.Array, lines: list[int], first_year: int | None) -> pa.Array:
-    """An omitted cell is Weka's zero: the number 0, the first nominal value, or the start of 1970."""
-    if attribute.kind == "numeric":
-        with contextlib.suppress(pa.ArrowInvalid):
-            if not pc.is_nan(numbers := blanked(cells, pc.equal(cells, "?")).cast(pa.float64())).true_count:
-                return numbers
-    encoded = cells.dictionary_encode()
-    codes, tokens = encoded.indices.to_numpy(), encoded.dictionary.to_numpy(zero_copy_only=False)
-    missing, omitted = tokens == "?", tokens == _OMITTED
-    texts = pd.Series([_unquote(token) for token in tokens], dtype=object)
-    if attribute.kind == "nominal":
-        values = pd.Series(pd.Index(attribute.details, dtype=object).get_indexer(texts)).mask(omitted, 0)
-        values, wanted = values.where((values >= 0) & (values < len(attribute.details))), "one of its declared values"
-    elif attribute.kind == "numeric":
-        values, wanted = texts.mask(omitted, "0").map(_number).astype(float), "a number"
-        missing |= (texts == "NaN").to_numpy()
-    elif attribute.kind == "date":
-        [form] = attribute.details
-        values = _dates(texts, form, first_year)
-        values, wanted = values.mask(omitted, pd.Timestamp(0, tz=values.dt.tz)), f"a date written as {form}"
-    else:
-        values, wanted = texts, "text"
-    if (wrong := values.isna().to_numpy() & ~missing).any():
-        at = int(wrong.argmax())
-        raise _fault(lines[np.argmax(codes == at)], f"gives {attribute.name!r} the value {texts[at]!r}, not {wanted}")
-    column = pa.array(values.mask(missing), pa.string() if attribute.kind == "string" else None).take(codes)
-    if attribute.kind == "nominal":
-        return pa.DictionaryArray.from_arrays(column.cast(pa.int32()), pa.array(attribute.details, pa.string()))
-    return column
+def _column(attribute: _Attribute, cells: pa.Array, lines: list[int]) -> pa.Array:
+    def value_of(token: str) -> Any:
+        try:
+            return None if token == "?" else attribute.read(_unquote(token)) if token else attribute.zero
+        except (ValueError, KeyError):
+            fault = f"gives {attribute.name!r} the value {_unquote(token)!r}, not {attribute.wanted}"
+            raise _fault(lines[cells.index(token).as_py()], fault) from None
+
+    if attribute.type == pa.float64():
+        with contextlib.suppress(pa.ArrowInvalid):  # Arrow is many times faster
+            return blanked(cells, pc.equal(cells, "?")).cast(pa.float64())
+    values = mapped(cells, value_of, attribute.type)
+    return values if attribute.declared is None else pa.DictionaryArray.from_arrays(values, attribute.declared)
 
 
-def _dates(texts: pd.Series, form: str, first_year: int | None) -> pd.Series:
+def _date(text: str, form: str, first_year: int | None) -> datetime.datetime:
     """Java reads an offset or the name of a zone, whichever of the two the format says."""
-    is_zoned = "%z" in form
-    if is_zoned:
-        texts = texts.str.replace(r"(GMT|UTC)(?=[+-]\d)", "", regex=True)
-    values = pd.to_datetime(texts, format=form, errors="coerce", utc=is_zoned)
-    if is_zoned:
-        values = values.fillna(pd.to_datetime(texts, format=form.replace("%z", "%Z"), errors="coerce", utc=True))
-    if first_year is not None and "%y" in form:
-        known = values.dropna()
-        values[known.index] = [day + pd.DateOffset(years=full_year(day.year, first_year) - day.year) for day in known]
-    return values
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
+    text = re.sub(r"(GMT|UTC)(?=[+-]\d)", "", text)
+    if "%z" in form and re.search(r"\b[A-Z]{3}\b", text):
+        moment: datetime.datetime = pd.to_datetime(text, format=form.replace("%z", "%Z")).to_pydatetime()
+    else:
+        moment = datetime.datetime.strptime(text, form)
+    return moment.replace(year=full_year(moment.year, first_year)) if first_year and "%y" in form else moment

@@ -1,13 +1,14 @@
 """A column of text as what it means: numbers, booleans, dates, durations or text.
 
-Each cell has *traits*, such as "number", "fraction" or "leading zero". A `TextColumn` counts them block by block, and
-`settle` picks the column's kind from the counts and the first rows. So it does not matter how a file is cut up.
+Its first cells suggest *ways* to read it, such as "dates with the day first". Each way is tried on every cell, and the
+one that reads them all is taken. If none does, the column is text or has stray cells; if two do, it is ambiguous.
+A way has a `kind`, and its `read` gives null for each cell that does not fit.
 """
 
-import contextlib
-import functools
 import itertools
 import re
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,288 +16,253 @@ import pyarrow.compute as pc
 
 from fastmine.core.text import file_row
 from fastmine.files import dates, numerals
+from fastmine.files.dates import Dates
 from fastmine.files.errors import ReadError
+from fastmine.files.numerals import NUMBER, Numbers
 from fastmine.files.opening import SAMPLE_ROWS
 from fastmine.files.options import ReadOptions
-from fastmine.files.strings import MISSING, MISSING_UNLESS_TEXT, blanked, normalised, offsets_and_bytes, without_missing
+from fastmine.files.strings import MISSING, MISSING_UNLESS_TEXT, blanked, cleaned, holds_any, mapped, matches
 from fastmine.table import spellings
 
-_FIRST_CELLS = 100  # which may show that a column is text
-_MANY = 21  # distinct values; a column with fewer may be categories
-_KINDS = ("number", "boolean", "date", "duration")  # a cell has one of these traits, or "word", or "missing"
-_KINDS_TRIED = {None: _KINDS, "label": _KINDS[:2], "caseless": (), "text": (), "excel-date": ("number",)}
-_MAY_BE_VALUE = re.compile(r"[\W\d]|inf|[a-z]{3,9}[ -]\d")  # how a number, a date or a duration starts
-_NEARLY_A_NUMBER = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]")  # such as <0.5 and #DIV/0!
-_PLAIN = {"number", "no unit", "quantity"}
-_CONFLICTS = {  # traits that cannot share a column
-    **dict.fromkeys([*itertools.combinations(numerals.UNITS, 2), ("%", "no unit")], "numbers in another unit"),
-    ("day first", "month first"): "dates with day and month the other way round",
-    ("year first", "year last"): "dates with the year at the other end",
-    ("as given", "year last"): "dates in another format",
+TEXT = pa.large_string()
+_FEW = 20  # distinct values; a column with no more may be categories
+_SUGGESTING_CELLS = 5
+_LEAST_BLOCK_BYTES = 1 << 17
+_LONG = 2**53  # from here on, floats do not hold every integer, nor nanoseconds every count of microseconds
+_MAY_BE_VALUE = re.compile(r"(?i)[\W\d]|inf|true|false|[a-z]{3,9}[ -]\d")
+_LABEL = re.compile(r"\(\d+\)|\d+-|\d\d\.\d\d\.00")  # such as (1), 50- and the time 10.05.00
+_CODE = r"^0\d[\d.,]*$|^[-+]?\d{19,}$"
+_ANY_NUMBER = re.compile("|".join(pattern.pattern.removeprefix("(?i)") for pattern in NUMBER.values()), re.IGNORECASE)
+_NEARLY_A_NUMBER = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]|-?[\d.,]+ [a-zµ°][^ ]{0,3}")  # <0.5, #DIV/0!, 12 kg
+_NEARLY_A_VALUE = rf"^({_ANY_NUMBER.pattern}|{_NEARLY_A_NUMBER.pattern}|(\d{{4}}-\d+-|\d+/\d+/)\d.*)$"
+
+
+class _CellByCell(NamedTuple):
+    kind: str
+    type: pa.DataType
+    value_of: Callable[[str], Any]
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        return mapped(cells, self.value_of, self.type)
+
+
+Way = Numbers | Dates | _CellByCell
+_BOOLEANS = _CellByCell("boolean", pa.bool_(), lambda cell: {"true": True, "false": False}.get(cell.lower()))
+_DURATIONS = _CellByCell("duration", pa.duration("us"), dates.read_duration)
+_ASKED_WAYS: dict[str | None, Way] = {  # these accept more than a guess may
+    "boolean": _BOOLEANS._replace(value_of=lambda cell: {"1": True, "0": False}.get(cell, _BOOLEANS.value_of(cell))),
+    "duration": _DURATIONS._replace(value_of=dates.read_any_duration),
+    "excel-date": Dates(takes_serials=True),
 }
-_SERIALS = 61, 2_958_466  # March 1900, before which spreadsheets disagree, and the year 10000
-_SERIAL_OF_1970 = 25_569
 
 
-class TextBlock(NamedTuple):
-    cells: pa.Array  # trimmed, and null where empty
-    values: pa.Array | None  # if Arrow could convert them all
+class _Trial:
+    """How one way has fared so far. A *stray* is a cell that it cannot read, and that is not missing."""
+
+    def __init__(self, way: Way) -> None:
+        self.way = way
+        self.types: list[pa.DataType] = []
+        self.has_long_values = False
+        self.n_read = self.n_strays = self.n_codes = self.n_nearly_values = 0
+        self.strays: dict[str, int] = {}  # the first few, each with its first row
+
+    def read(self, cells: pa.Array, n_above: int) -> pa.Array:
+        values = self.way.read(cells)
+        self.n_read += len(values) - values.null_count
+        if values.type not in self.types:
+            self.types.append(values.type)
+        if values.type == pa.int64() or getattr(values.type, "unit", None) == "us":
+            self.has_long_values |= numerals.reach(values.view(pa.int64()), _LONG)
+        if values.null_count > cells.null_count:
+            strays = _without_missing(blanked(cells, values.is_valid()))
+            self.n_strays += len(strays) - strays.null_count
+            self.n_codes += int(matches(strays, _CODE).sum())
+            self.n_nearly_values += int(matches(strays, _NEARLY_A_VALUE).sum())
+            for cell in strays.drop_null().unique()[:4].to_pylist() if len(self.strays) < 4 else ():
+                self.strays.setdefault(cell, n_above + strays.index(cell).as_py())
+        return values
+
+    def widest_type(self, has_missing: bool) -> pa.DataType:
+        """One that holds the values of every block."""
+        types = self.types
+        if self.way.kind == "number":
+            needs_floats = pa.float64() in types or not self.n_read or (has_missing and not self.has_long_values)
+            return pa.float64() if needs_floats else pa.int64()
+        return types[0] if len(types) == 1 else pa.timestamp("us" if self.has_long_values else "ns", types[0].tz)
 
 
 class TextColumn:
-    """Reads cells as the kind that is `asked` for, or else as what they all are.
+    """Reads cells as the kind that is `asked` for, or else as what they all are. `numbers` has the file's decimal mark.
 
-    If the `decimal` mark is not known, a cell such as 1,234 with one of the `ambiguous_marks` is an error.
+    It may `read` all its rows at once. Or they go in runs to `sample` until that has enough, then all to `count`, and
+    after `settle` to `read`. `codes` stand for missing values.
     """
 
-    def __init__(
-        self, name: str, asked: str | None, options: ReadOptions, decimal: str | None, ambiguous_marks: str
-    ) -> None:
-        self.name, self.asked, self.options = name, asked, options
-        self.decimal, self.ambiguous_marks = decimal, ambiguous_marks
+    def __init__(self, name: str, asked: str | None, codes: list[str], options: ReadOptions, numbers: Numbers) -> None:
+        self.name, self.asked, self.codes, self.options = name, asked, codes, options
         self.is_guessed = asked in (None, "label")
-        self.kinds = _KINDS_TRIED.get(asked, (str(asked),))  # those that it may still turn out to be, besides text
-        self.kind = "text"
-        self.n_rows = self.n_filled = 0
-        self.counts: dict[str, int] = {}  # of the cells with each trait
-        self.firsts: dict[str, tuple[int, str]] = {}  # the row and the text of the first such cell
-        self.words: dict[str, int] = {}  # how often each occurs; unless they are to be respelt, only a few are kept
+        self.numbers = numbers if self.is_guessed else numbers._replace(takes_codes=True)
+        self.type: pa.DataType | None = None  # until it is settled
+        self.n_rows, self.has_missing = 0, False
+        self.first_cells: list[pa.Array] = []  # that are not missing
+        self._trials: list[_Trial] = []
+        self._best: _Trial | None = None
+        self._differences: dict[tuple[_Trial, _Trial], tuple[str, int]] = {}  # the first cell that they read otherwise
+        self._labels = Counter[str]()
 
-    def block(self, cells: pa.Array) -> TextBlock:
-        """Lets Arrow convert the usual spellings of numbers, booleans and dates, which is many times faster."""
-        starts_with_word = len(cells) > SAMPLE_ROWS and cells[0].is_valid and self._is_word(cells[0].as_py())
-        if not self.kinds or starts_with_word or (known := without_missing(cells)).null_count == len(cells):
-            return TextBlock(cells, None)
-        first, values = known[_first_row(known)].as_py(), None
-        with contextlib.suppress(pa.ArrowInvalid):
-            if "date" in self.kinds and not self.options.date_format and (iso := dates.ISO.fullmatch(first)):
-                values = known.cast(pa.timestamp("us", "UTC" if iso["zone"] else None))
-            elif "boolean" in self.kinds and first.lower() in ("true", "false"):
-                values = known.cast(pa.bool_()) if offsets_and_bytes(known)[1].min() > ord("9") else None
-            elif "number" in self.kinds and not first.strip("0123456789.,+-eE"):
-                values = numerals.plain_numbers(known, self.decimal or (None if "." in self.ambiguous_marks else "."))
-        if values is None and "number" in self.kinds and self.decimal:
-            values = numerals.formatted_numbers(known, first, self.decimal)
-        return TextBlock(cells, values)
+    def sample(self, column: pa.ChunkedArray) -> bool:
+        """Returns whether it has enough."""
+        return any(map(self._take_sample, self._blocks(column)))
 
-    def count(self, block: TextBlock) -> None:
-        """Takes in the next rows. The first block must hold the first `SAMPLE_ROWS`."""
-        cells, values = block
-        if not self.n_rows:
-            self._sample = cells[:SAMPLE_ROWS]
-            if values is None and self.is_guessed and self._starts_as_text():
-                self.kinds = ()
-        if values is not None and self.kinds:
-            first = cells[row := _first_row(values)].as_py()
-            self._add(_traits_of(values, first), len(values) - values.null_count, cells, first, row)
-        elif self.kinds or self.asked == "caseless":
-            distinct, counts = pc.value_counts((cells if self.kinds else normalised(cells)).drop_null()).flatten()
-            for cell, count in zip(distinct.to_pylist(), counts.to_pylist(), strict=True):
-                traits = self._read(cell)[0]
-                self._add([*traits, "dotted time"] if dates.DOTTED_TIME.fullmatch(cell) else traits, count, cells, cell)
-                if "word" in traits and (len(self.words) < _MANY or self.asked == "caseless"):
-                    self.words[cell] = self.words.get(cell, 0) + count
-        self.n_rows += len(cells)
-        self.n_filled += len(cells) - cells.null_count
+    def count(self, column: pa.ChunkedArray) -> None:
+        for cells in self._blocks(column):
+            self._try_ways(cells)
 
     def settle(self) -> None:
-        """Picks the kind, once every row has been counted. Refuses a column that could mean two things."""
-        if self.counts.keys() - {"fraction"} == _PLAIN:  # the usual case, and a wide table has many
-            self.kind = "number"
-        elif self.kinds and self._fits(kind := max(self.kinds, key=self._n_with)):
-            self.kind = kind
-        self.kinds = (self.kind,) if self.kind != "text" else ()
+        """Picks the type, once every row has been counted. Refuses a column that could mean two things."""
+        for (one, other), place in self._differences.items():
+            if not (one.n_strays or other.n_strays):
+                raise self._error(*place, *dates.choice_between(one.way, other.way))
+        best = min(self._trials, key=lambda trial: trial.n_strays, default=None)
+        if best and best.n_strays and (not self.is_guessed or self._are_mistakes(best)):
+            raise self._stray(best.way.kind, *next(iter(best.strays.items())))
+        if best and not best.n_strays:
+            self._best, self.has_missing = best, best.n_read < self.n_rows
+        self.type = self._best.widest_type(self.has_missing) if self._best else TEXT
+        self._respellings = spellings.respellings(self._labels) if self._labels else {}
 
-    def convert(self, blocks: list[TextBlock]) -> pa.ChunkedArray:
-        """Its type is that of the whole column, whichever blocks are given."""
-        target = self._type()
-        column = pa.chunked_array([self._values(block, target) for block in blocks], target)
-        if self.asked != "excel-date":
-            return column
-        days = column.cast(pa.float64(), safe=False)
-        if len(odd := column.filter(pc.or_(pc.less(days, _SERIALS[0]), pc.greater_equal(days, _SERIALS[1])))):
-            raise ReadError(f"Column {self.name!r} holds {odd[0]}, which is no spreadsheet's number for a day.")
-        milliseconds = pc.round(pc.multiply(pc.subtract(days, _SERIAL_OF_1970), 86_400_000))  # they keep no more
-        return milliseconds.cast(pa.int64()).cast(pa.timestamp("ms")).cast(pa.timestamp("us"))
+    def read(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """In the type of the whole column."""
+        blocks, results = self._blocks(column), []
+        if self.type is None:
+            any(map(self._take_sample, blocks))
+            results = list(map(self._try_ways, blocks))
+            self.settle()
+        if not (best := self._best):
+            return pa.chunked_array(list(map(self._as_text, blocks)), TEXT)
+        values = [result[best] for result in results] or [best.way.read(_known(cells)) for cells in blocks]
+        return pa.chunked_array(
+            [part if part.type == self.type else part.cast(self.type, safe=False) for part in values]
+        )
 
-    @property
-    def has_missing(self) -> bool:
-        return self._n_with(self.kind) < self.n_rows
+    def _blocks(self, column: pa.ChunkedArray) -> list[pa.Array]:
+        """At least one. Short chunks are joined, as each block costs some Python."""
+        blocks = (column if column.type == pa.string() else column.cast(pa.string())).chunks or [
+            pa.nulls(0, pa.string())
+        ]
+        if len(blocks) > 1 and column.get_total_buffer_size() < _LEAST_BLOCK_BYTES * min(len(blocks), 1000):
+            blocks = [pa.concat_arrays(blocks)]
+        return [numerals.without_codes(cleaned(cells), self.codes, self.numbers.mark) for cells in blocks]
 
-    def _n_with(self, trait: str) -> int:
-        return self.counts.get(trait, 0)
+    def _take_sample(self, cells: pa.Array) -> bool:
+        n_lacking = SAMPLE_ROWS - sum(map(len, self.first_cells))
+        for start in range(0, len(cells), 2 * SAMPLE_ROWS):
+            if not n_lacking:
+                break
+            if len(known := _known(cells[start : start + 2 * SAMPLE_ROWS]).drop_null()[:n_lacking]):
+                self.first_cells.append(known)
+                n_lacking -= len(known)
+        return not n_lacking
 
-    def _add(self, traits: list[str], count: int, cells: pa.Array, cell: str, row: int | None = None) -> None:
-        for trait in traits:
-            if trait not in self.counts:
-                row = cells.index(cell).as_py() if row is None else row
-                self.firsts[trait] = self.n_rows + row, cell
-            self.counts[trait] = self._n_with(trait) + count
-
-    def _read(self, cell: str) -> tuple[list[str], Any]:
-        """The traits and the value of a cell."""
-        lower, options = cell.lower(), self.options
-        if lower in MISSING_UNLESS_TEXT:
-            return ["missing"], None
-        if "boolean" in self.kinds and (lower in ("true", "false") or (not self.is_guessed and cell in ("0", "1"))):
-            return ["boolean"], lower in ("true", "1")
-        if not (_MAY_BE_VALUE.match(lower) or options.date_format or self.asked == "duration"):
-            return ["word", "two letters"] if len(cell) == 2 and cell.isupper() else ["word"], None
-        if "number" in self.kinds:
-            traits, value = numerals.read_number(cell, self.decimal or ".")
-            is_ambiguous = not self.decimal and any(mark in cell for mark in self.ambiguous_marks)
-            if (is_ambiguous or not traits) and numerals.read_number(cell, "." if self.decimal == "," else ",")[0]:
-                return [*traits, "ambiguous mark"] if traits else ["word", "other mark"], value
-            if traits:
-                return traits, value
-        if "date" in self.kinds:
-            date = dates.read_date(cell, options.date_format, options.first_year, "month first" in self.counts)
-            if date[0]:
-                return date
-        if "duration" in self.kinds and (duration := dates.read_duration(cell, not self.is_guessed))[0]:
-            return duration
-        return ["word", "nearly a number"] if _NEARLY_A_NUMBER.fullmatch(cell) else ["word"], None
-
-    def _is_word(self, cell: str) -> bool:
-        return self._read(cell)[0] == ["word"]
-
-    def _starts_as_text(self) -> bool:
-        """Whether the first cells are nine tenths words, and many different ones. The rest then need no look."""
-        cells = self._sample.drop_null()[:_FIRST_CELLS].to_pylist()
-        words = list(filter(self._is_word, cells)) if len(set(cells)) >= _MANY else []
-        return 10 * len(words) > 9 * len(cells) and len(set(words)) >= _MANY
-
-    def _fits(self, kind: str) -> bool:
-        """Whether the column is of this kind, and not text."""
-        n = self._n_with
-        if kind == "number" and n("other mark") == n("word"):
-            # A few values such as 1,2 in a file of decimal points are lists, unless they stand among fractions.
-            are_lists = self.decimal and self.is_guessed and not n("fraction") and len(self.words) < _MANY
-            doubtful = {"ambiguous mark"} if are_lists else {"ambiguous mark", "other mark"}
-            for trait in self.counts.keys() & doubtful:
-                mark = "." if self.decimal == "," else ","
-                advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
-                raise self._ask(trait, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)
-        if self.is_guessed and not self.options.date_format and 0 < n("dotted time") == self.n_filled - n("missing"):
-            if n("word") or (n("day first") and n("month first")):
-                return False
-            if n("date") and not n("day first"):
-                advice = "which may be a date or a time of day. For dates, give their format. For times,"
-                raise self._ask("dotted time", advice, "types", {self.name: "duration"})
-        if self.is_guessed and 0 < n("season") == n(kind):
-            return False
-        if odd := [trait for trait in (*_KINDS, "word") if trait != kind and n(trait)]:
-            if not self.is_guessed or self._are_typos(sum(map(n, odd)), kind):
-                raise self._refuse(min(odd, key=self.firsts.__getitem__), f"{kind}s")
-            return False
-        if self.is_guessed and n("number") and self._are_codes():
-            return False
-        for traits, others in _CONFLICTS.items():
-            if all(map(n, traits)):
-                raise self._refuse(min(traits, key=n), others)
-        if 0 < n("zoned") < n("date"):
-            raise self._refuse("zoned", "dates without a time zone")
-        if n("either first") and not (n("day first") or n("month first")):
-            _, mark, _, _, year = re.split(r"(\D)", self.firsts["either first"][1])[:5]
-            year = "%y" if len(year) == 2 else "%Y"
-            form, other = mark.join(("%d", "%m", year)), mark.join(("%m", "%d", year))
-            raise self._ask("either first", f"which may be {form} or {other}. For the first,", "date_format", form)
-        if n("ambiguous century"):
-            advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
-            raise self._ask("ambiguous century", advice, "first_year", 1940)
-        return True
-
-    def _are_typos(self, n_odd: int, kind: str) -> bool:
-        """Whether the cells of other kinds are mistakes, and no sign that the column is text."""
-        n_rows = n_odd + self._n_with(kind)
-        if 2 * n_odd < n_rows and (n_odd <= max(3, n_rows // 20) or kind == "date"):
-            return kind != "boolean"
-        varied = set(self._sample.drop_null().to_pylist())
-        if 2 * self._n_with("nearly a number") > n_odd:
-            return len(varied) >= _MANY
-        return len(self.words) <= 3 and n_odd == self._n_with("word") and len(varied - self.words.keys()) >= _MANY
-
-    def _are_codes(self) -> bool:
-        """Whether numbers are names such as 007 or (1), and no quantities."""
-        n = self._n_with
-        if n("leading zero") == 1 and n("number") >= 20:
-            lengths = set(map(len, [self.firsts["leading zero"][1], *self._sample.drop_null().to_pylist()]))
-            if len(lengths) > 1:
-                raise self._refuse("leading zero", "numbers without a leading zero")
-        return bool(n("leading zero") or (not n("fraction") and (n("beyond 64 bits") or not n("quantity"))))
-
-    def _ask(self, trait: str, advice: str, option: str, value: Any) -> ReadError:
-        row, cell = self.firsts[trait]
-        return ReadError(f"Column {self.name!r} holds {cell[:60]!r} in {file_row(row)}, {advice}", option, value)
-
-    def _refuse(self, trait: str, among: str) -> ReadError:
-        if (
-            self.asked == "date"
-            and not self._n_with("date")
-            and re.fullmatch(r"\d{5}([.,]\d+)?", self.firsts[trait][1])
-        ):
-            advice = "which may be a spreadsheet's number for a day. For such dates,"
-            return self._ask(trait, advice, "types", {self.name: "excel-date"})
-        advice = "Correct that cell, name it as a missing value, or delete its row if that holds units, notes or totals"
-        return self._ask(trait, f"among {among}. {advice}. If the column is text,", "types", {self.name: "text"})
-
-    def _type(self) -> pa.DataType:
-        n = self._n_with
-        if self.kind == "number":
-            is_whole = n("number") and not (n("fraction") or n("beyond 64 bits"))
-            return pa.int64() if is_whole and (n("long") or not self.has_missing) else pa.float64()
-        if self.kind == "date":
-            return pa.timestamp("ns" if n("nanoseconds") and not n("distant") else "us", "UTC" if n("zoned") else None)
-        return {"boolean": pa.bool_(), "duration": pa.duration("us"), "text": pa.large_string()}[self.kind]
-
-    def _values(self, block: TextBlock, target: pa.DataType) -> pa.Array:
-        if self.kind == "text":
-            return self._text(block.cells).cast(target)
-        if block.values is not None:
-            return block.values if block.values.type == target else block.values.cast(target, self.kind == "date")
-        encoded = block.cells.dictionary_encode()
-        values = [self._read(cell)[1] for cell in encoded.dictionary.to_pylist()]
-        if target == pa.float64():
-            values = [None if value is None else float(value) for value in values]
-        elif self.kind in ("date", "duration") and target.unit == "us":
-            values = [value and value // 1000 for value in values]
-        return pa.array(values, target).take(encoded.indices)
-
-    def _text(self, cells: pa.Array) -> pa.Array:
-        if 0 < self._n_with("two letters") == self.n_filled - self._n_with("missing"):
-            cells = blanked(cells, pc.is_in(cells, MISSING[1:]))  # NA is Namibia or North America
-        elif self.asked != "text" and self._n_with("word") < self.n_filled:
-            cells = without_missing(cells)
+    def _try_ways(self, cells: pa.Array) -> dict[_Trial, pa.Array]:
+        if not self.n_rows:
+            self._trials = list(map(_Trial, self._ways()))
         if self.asked == "caseless":
-            return pa.array([self._respellings.get(word, word) for word in normalised(cells).to_pylist()], pa.string())
-        return normalised(cells)
+            self._labels.update(cells.drop_null().to_pylist())
+        known = _known(cells) if self._trials else cells
+        results = {trial: trial.read(known, self.n_rows) for trial in self._trials}
+        for one, other in itertools.combinations([trial for trial in results if not trial.n_strays], 2):
+            if (one, other) not in self._differences and results[one] != results[other]:
+                row = pc.not_equal(results[one], results[other]).index(True).as_py()
+                self._differences[one, other] = cells[row].as_py(), self.n_rows + row
+        self.n_rows += len(cells)
+        return results
 
-    @functools.cached_property
-    def _respellings(self) -> dict[str, str]:
-        return spellings.respellings(self.words)
+    def _as_text(self, cells: pa.Array) -> pa.Array:
+        if self.asked != "text" and holds_any(cells, b"Nn?"):
+            are_countries = all(len(cell) == 2 and cell.isupper() for cell in self._sample())  # then NA is Namibia
+            cells = blanked(cells, pc.is_in(cells, pa.array(MISSING[1:] if are_countries else MISSING)))
+        if self._respellings:
+            return mapped(cells, lambda cell: self._respellings.get(cell, cell), TEXT)
+        return cells.cast(TEXT)
+
+    def _sample(self) -> Iterator[str]:
+        """Each distinct cell, and the first few at once."""
+        seen = set(MISSING_UNLESS_TEXT)
+        for part in (piece for cells in self.first_cells for piece in (cells[:16], cells[16:])):
+            for cell in part.to_pylist():
+                if cell.lower() not in seen:
+                    seen.add(cell.lower())
+                    yield cell
+
+    def _ways(self) -> list[Way]:
+        if self.asked not in (None, "label", "number", "date"):
+            return [_ASKED_WAYS[self.asked]] if self.asked in _ASKED_WAYS else []
+        suggestions = itertools.islice(filter(None, map(self._ways_for, self._sample())), _SUGGESTING_CELLS)
+        ways = list(dict.fromkeys(itertools.chain.from_iterable(suggestions)))
+        if ways or (self.is_guessed and any(self._sample())):
+            return ways
+        return [Dates() if self.asked == "date" else self.numbers]
+
+    def _ways_for(self, cell: str) -> list[Way]:
+        asked, options = self.asked, self.options
+        if not (_MAY_BE_VALUE.match(cell) or options.date_format):
+            return []
+        if self.is_guessed and not options.date_format and (_LABEL.fullmatch(cell) or dates.is_season(cell)):
+            return []
+        if asked != "date" and _ANY_NUMBER.fullmatch(plain := cell.translate(numerals.AS_ASCII)):
+            return [self.numbers._replace(unit=unit[0]) if (unit := re.search(numerals.UNIT, plain)) else self.numbers]
+        if self.is_guessed and _BOOLEANS.value_of(cell) is not None:
+            return [_BOOLEANS]
+        if asked is None and _DURATIONS.value_of(cell) is not None:
+            return [_DURATIONS]
+        ways = dates.ways_to_read(cell, options.date_format, options.first_year) if asked in (None, "date") else []
+        return [self.numbers] if asked is None and not ways and _NEARLY_A_NUMBER.fullmatch(cell) else [*ways]
+
+    def _are_mistakes(self, trial: _Trial) -> bool:
+        """Whether the strays are slips or codes for missing values, and no sign that the column is text."""
+        n_read, n_strays, kind, first = trial.n_read, trial.n_strays, trial.way.kind, next(iter(trial.strays))
+        sample = set(self._sample())
+        if kind == "boolean":
+            return False
+        if kind == "number" and trial.n_codes == n_strays:  # one 07 is a slip, unless all are equally long
+            return n_strays == 1 and n_read >= _FEW and any(len(cell) != len(first) for cell in sample)
+        if n_strays < n_read and (n_strays <= max(3, (n_read + n_strays) // 20) or kind == "date"):
+            return True
+        if 2 * trial.n_nearly_values > n_strays:
+            is_clash = self._has_other_mark(first) and bool(self.numbers.unclear or pa.float64() in trial.types)
+            return len(sample) > _FEW or kind == "date" or is_clash
+        return len(trial.strays) <= 3 and len(sample - trial.strays.keys()) > _FEW
+
+    def _has_other_mark(self, cell: str) -> bool:
+        is_clear = NUMBER[self.numbers.mark].fullmatch(cell) and not set(self.numbers.unclear).intersection(cell)
+        return bool(_ANY_NUMBER.fullmatch(cell)) and not is_clear
+
+    def _stray(self, kind: str, cell: str, row: int) -> ReadError:
+        beside_dates = [cell] if kind == "date" else self._sample() if dates.is_day(cell) else []
+        if self.asked in (None, "date") and any(map(dates.SERIAL.fullmatch, beside_dates)):
+            advice = "and numbers such as 45123 may be a spreadsheet's days. For such dates,"
+            return self._error(cell, row, advice, "types", {self.name: "excel-date"})
+        if kind == "number" and self._has_other_mark(cell):
+            mark = "." if self.numbers.mark == "," else ","
+            advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
+            return self._error(cell, row, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)
+        advice = "Correct that cell, name it as a missing value, or delete its row if that holds units, notes or totals"
+        return self._error(cell, row, f"among {kind}s. {advice}. If the column is text,", "types", {self.name: "text"})
+
+    def _error(self, cell: str, row: int, advice: str, option: str, value: Any) -> ReadError:
+        return ReadError(f"Column {self.name!r} holds {cell[:60]!r} in {file_row(row)}, {advice}", option, value)
 
 
 def read_cells(name: str, cells: pa.Array) -> pa.Array:
     """A whole column as what its cells all are."""
-    column = TextColumn(name, None, ReadOptions(), ".", "")
-    column.count(block := column.block(cells))
-    column.settle()
-    return column.convert([block]).chunk(0)
+    return TextColumn(name, None, [], ReadOptions(), Numbers()).read(pa.chunked_array([cells])).chunk(0)
 
 
-def _first_row(cells: pa.Array) -> int:
-    return 0 if cells[0].is_valid else int(cells.is_valid().index(True).as_py())
+def _known(cells: pa.Array) -> pa.Array:
+    """As `_without_missing`, but it may leave dashes and full stops, which no way reads."""
+    return _without_missing(cells) if holds_any(cells, b"Nn?") else cells
 
 
-def _traits_of(values: pa.Array, first: str) -> list[str]:
-    """Of a block that Arrow has converted, whose cells are all spelt like the `first`."""
-    traits = ["number", next((unit for unit in numerals.UNITS if unit in first), "no unit"), "quantity"]
-    if values.type == pa.float64():
-        return [*traits, "fraction"]
-    if values.type == pa.int64():
-        numbers = (values.drop_null() if values.null_count else values).to_numpy()
-        is_long = max(int(numbers.max()), -int(numbers.min())) >= numerals.LONG
-        return [*traits, "long"] if is_long else traits
-    if values.type == pa.bool_():
-        return ["boolean"]
-    return ["date", "year first", "zoned"] if values.type.tz else ["date", "year first"]
+def _without_missing(cells: pa.Array) -> pa.Array:
+    return blanked(cells, pc.is_in(pc.ascii_lower(cells), pa.array(MISSING_UNLESS_TEXT)))

@@ -1,68 +1,129 @@
-"""The ways in which files spell dates and times. A moment or a duration is a whole number of nanoseconds."""
+"""The ways in which files spell dates and times."""
 
 import contextlib
 import datetime
 import functools
 import re
+from typing import Any, NamedTuple
 
 import pandas as pd
+import pyarrow as pa
 
+SERIAL = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # a spreadsheet's number for a day from 1954 to 2064
+ISO = "%Y-%m-%d"
+_SERIALS, _SERIAL_OF_1970 = (61, 2_958_466), 25_569  # from March 1900, before which spreadsheets disagree, to 9999
 _SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
-_FIRST_YEAR, _AMBIGUOUS_YEARS = 1969, range(40, 69)  # of two digits
-_MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:n]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 4, 9)}
-_SPELLINGS = {  # of a day or a month; in the second, d and m may be swapped
-    r"(?P<y>\d{4})([-/.])(?P<m>\d\d?)\2(?P<d>\d\d?)": "year first",
-    r"(?=\d+[-/]|\d\d\.\d\d\.|.*\d{4})(?P<d>\d\d?)([-/.])(?P<m>\d\d?)\2(?P<y>\d\d|\d{4})": "year last",
-    r"(?P<d>\d\d?)[ -]?(?P<m>[a-z]{3,9})[ -]?(?P<y>\d\d|\d{4})": "month's name",
-    r"(?P<m>[a-z]{3,9}) (?P<d>\d\d?),? (?P<y>\d{4})": "month's name",
-    r"(?P<y>(19|20)\d\d)[-/](?P<m>\d\d)": "month",
-    r"(?P<m>\d\d?(?=/)|[a-z]{3,9}(?=[ -])).(?P<y>(19|20)\d\d)": "month",
+_CENTURIES = 1940, 1969  # without `first_year`, two digits must mean the same year from either
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_LONG_MONTH = re.compile(rf"(?<={_MONTH[3:-1]})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)(?![a-z])")
+_FORMATS = {  # the shapes of a day or a month, and how each may be meant
+    r"\d{4}([-/.])\d\d?\1\d\d?": [r"%Y\1%m\1%d"],
+    r"\d\d?([-/.])\d\d?\1\d{4}": [r"%d\1%m\1%Y", r"%m\1%d\1%Y"],
+    r"(?=\d+[-/]|\d\d\.\d\d\.)\d\d?([-/.])\d\d?\1\d\d": [r"%d\1%m\1%y", r"%m\1%d\1%y"],
+    rf"\d\d?([ -]?){_MONTH}([ -]?)\d{{4}}": [r"%d\1%b\2%Y"],
+    rf"\d\d?([ -]?){_MONTH}([ -]?)\d\d": [r"%d\1%b\2%y"],
+    rf"{_MONTH} \d\d?(,?) \d{{4}}": [r"%b %d\1 %Y"],
+    r"(?:19|20)\d\d([-/])\d\d": [r"%Y\1%m"],
+    r"\d\d?/(?:19|20)\d\d": ["%m/%Y"],
+    rf"{_MONTH}([ -])(?:19|20)\d\d": [r"%b\1%Y"],
 }
-_ZONE = r" ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
-_DAY_AND_TIME = re.compile(rf"(.{{6,}}?)(?:,? |t|:)(\d\d?(?::\d\d[\d:.,]*|\.\d\d\.\d\d)?(?: ?[ap]m)?)(?:{_ZONE})?")
+_TIME = r"\d\d?(?::\d\d[\d:.,]*|\.\d\d\.\d\d|(?<=-\d\d[ t]\d\d)|(?= ?[ap]m))(?: ?[ap]m)?"
+_ZONE = r"z|utc|gmt|(?P<sign>[+-])(?P<hours>\d\d):?(?P<minutes>\d\d)?"
+_DAY_AND_TIME = re.compile(rf"(?P<day>.{{6,}}?)(?:(?:,? |t|:)(?P<time>{_TIME}) ?(?P<zone>{_ZONE})?)?")
 _CLOCK = re.compile(r"(\d+)(?:[:.]([0-5]\d)(?:[:.]([0-5]\d)(?:[.,](\d+))?)?)? ?([ap]m)?")
 _DURATION = re.compile(r"(?:(-?\d{1,5}) days?,? \+?)?((?:[01]?\d|2[0-4]):\d\d(?: ?[ap]m)?|\d{1,6}:\d\d:\d\d.*)")
-DOTTED_TIME = re.compile(r"([01]?\d|2[0-4])\.[0-5]\d\.[0-5]\d")  # 10.05.00 may also be a date
-ISO = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[ t]\d\d[\d:.]*(?P<zone>{_ZONE})?)?", re.IGNORECASE)
-
-Reading = tuple[list[str], int | None]  # a cell's traits and its value, or neither
 
 
-def read_date(cell: str, form: str | None = None, first_year: int | None = None, month_first: bool = False) -> Reading:
-    """A day in the given `form` or a usual one, perhaps with a time after it."""
-    if form and (as_given := _read_day(cell, form, first_year, month_first))[0]:
-        return as_given
-    if parts := _DAY_AND_TIME.fullmatch(cell.lower()):
-        traits, day = _read_day(parts[1], form, first_year, month_first)
-        time, zone = _read_clock(parts[2]), parts[3]
-        if day is not None and time is not None and time < _DAY and "month" not in traits:
-            if zone and zone[0] in "+-":
-                time -= (int(zone[:3]) * 60 + int(zone[0] + (zone[3:].lstrip(":") or "0"))) * 60 * _SECOND
-            traits = traits.copy()  # the day's are cached
-            if zone:
-                traits.append("zoned")
-            if time % 1000:
-                traits.append("nanoseconds")
-            return traits, day + time
-    return _read_day(cell, form, first_year, month_first)
+class Dates(NamedTuple):
+    """A way to read cells: as days in the format `date_format`, perhaps with a time after them."""
+
+    date_format: str = ISO
+    first_year: int = _CENTURIES[1]
+    has_zone: bool = False
+    takes_serials: bool = False
+    kind: str = "date"
+
+    def read(self, cells: pa.Array) -> pa.Array:
+        """In microseconds unless they need nanoseconds, and null for a cell that is no such date."""
+        zone = "UTC" if self.has_zone else None
+        with contextlib.suppress(pa.ArrowInvalid):
+            if self.date_format == ISO:  # Arrow is many times faster
+                return cells.cast(pa.timestamp("us", zone))
+        encoded = cells.dictionary_encode()
+        moments = list(map(self.nanoseconds, encoded.dictionary.to_pylist()))
+        if any(moment % 1000 for moment in moments if moment):
+            with contextlib.suppress(OverflowError):
+                return pa.array(moments, pa.timestamp("ns", zone)).take(encoded.indices)
+        return pa.array([moment and moment // 1000 for moment in moments], pa.timestamp("us", zone)).take(
+            encoded.indices
+        )
+
+    def nanoseconds(self, cell: str) -> int | None:
+        if self.takes_serials and re.fullmatch(r"[0-9]+([.,][0-9]+)?", cell):
+            days = float(cell.replace(",", "."))  # which are exact to the millisecond
+            return round((days - _SERIAL_OF_1970) * 86_400_000) * 10**6 if _SERIALS[0] <= days < _SERIALS[1] else None
+        parts = _DAY_AND_TIME.fullmatch(cell.lower())
+        if not (parts and parts["time"]) or "%M" in self.date_format:
+            is_zoned = "%z" in self.date_format.lower()
+            return _read_day(cell, self.date_format, self.first_year) if is_zoned == self.has_zone else None
+        day, time = _read_day(parts["day"], self.date_format, self.first_year), _read_clock(parts["time"])
+        if day is None or time is None or time >= _DAY or bool(parts["zone"]) != self.has_zone:
+            return None
+        offset = (60 * int(parts["hours"] or 0) + int(parts["minutes"] or 0)) * 60 * _SECOND
+        return day + time + (offset if parts["sign"] == "-" else -offset)
 
 
-def read_duration(cell: str, is_asked: bool) -> Reading:
-    """A time of day is the time since midnight. If a duration `is_asked` for, pandas's spellings count too."""
+def ways_to_read(cell: str, date_format: str | None = None, first_year: int | None = None) -> list[Dates]:
+    """Those that make a date of this cell: the given format, or else the usual ones."""
+    if not date_format and re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?", cell):  # the usual case, quickly
+        return [Dates()]
+    parts = _DAY_AND_TIME.fullmatch(cell.lower())
+    day, has_zone = (_LONG_MONTH.sub("", parts["day"]), bool(parts["zone"])) if parts else ("", False)
+    usual = [
+        found.expand(form) for shape in _FORMATS if (found := re.fullmatch(shape, day)) for form in _FORMATS[shape]
+    ]
+    for forms in ([date_format] if date_format else [], usual):
+        ways = [
+            Dates(form, year, "%z" in form.lower() or has_zone)
+            for form in forms
+            for year in (_CENTURIES[1:] if "%y" not in form else [first_year] if first_year else _CENTURIES)
+        ]
+        if ways := [way for way in ways if way.nanoseconds(cell) is not None]:
+            return ways
+    return []
+
+
+def choice_between(one: Any, other: Any) -> tuple[str, str, Any]:
+    """What to say of a cell that two `Dates` read differently, and the option and value that choose the first."""
+    if one.date_format != other.date_format:
+        return f"which may be {one.date_format} or {other.date_format}. For the first,", "date_format", one.date_format
+    advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
+    return advice, "first_year", one.first_year
+
+
+def read_duration(cell: str) -> int | None:
+    """In microseconds. A time of day is the time since midnight."""
     if (parts := _DURATION.fullmatch(cell.lower())) and (time := _read_clock(parts[2])) is not None:
-        return ["duration"], int(parts[1] or 0) * _DAY + time
-    if is_asked and DOTTED_TIME.fullmatch(cell):
-        return ["duration"], _read_clock(cell)
+        return (int(parts[1] or 0) * _DAY + time) // 1000
+    return None
+
+
+def read_any_duration(cell: str) -> int | None:
+    """Also 18.00.00 and pandas's spellings, but no bare number, which has no unit."""
+    value = read_duration(re.sub(r"^(\d\d?)\.(\d\d)\.", r"\1:\2:", cell))
     with contextlib.suppress(ValueError, OverflowError):
-        if is_asked and not re.fullmatch(r"[-+\d.,eE ]+", cell):  # a bare number has no unit
-            return ["duration"], int(pd.Timedelta(cell).as_unit("ns").value)
-    return [], None
+        if value is None and not re.fullmatch(r"[-+\d.,eE ]+", cell):
+            return int(pd.Timedelta(cell).as_unit("us").asm8.view("int64"))
+    return value
+
+
+def is_season(cell: str) -> bool:
+    """Such as 2010-11, which only looks like a month."""
+    return bool((found := re.fullmatch(r"\d\d(\d\d)[-/](\d\d)", cell)) and (int(found[1]) + 1) % 100 == int(found[2]))
 
 
 def is_day(cell: str) -> bool:
-    traits = read_date(cell)[0]
-    return bool(traits) and "month" not in traits
+    return any("%d" in way.date_format for way in ways_to_read(cell))
 
 
 def full_year(year: int, first_year: int) -> int:
@@ -79,47 +140,20 @@ def is_date_format(form: object) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _read_day(text: str, form: str | None, first_year: int | None, month_first: bool) -> Reading:
+def _read_day(text: str, form: str, first_year: int) -> int | None:
     with contextlib.suppress(ValueError):
-        if form:
-            moment = datetime.datetime.strptime(text, form)
-            year, traits = _read_year(f"{moment.year % 100:02}" if "%y" in form else f"{moment.year:04}", first_year)
-            since = moment.replace(year=year, tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
-            if "%z" in form.lower():
-                traits.append("zoned")
-            return [*traits, "as given"], since // since.resolution * 1000
-    for pattern, spelling in _SPELLINGS.items():
-        if found := re.fullmatch(pattern, text.lower(), re.ASCII):
-            year, traits = _read_year(found["y"], first_year)
-            day = int(found.groupdict().get("d", 1))
-            month = int(found["m"]) if found["m"].isdigit() else _MONTHS.get(found["m"], 0)
-            if spelling == "year last" and day != month:
-                traits.append("day first" if day > 12 else "month first" if month > 12 else "either first")
-                if month > 12 or (month_first and day <= 12):
-                    day, month = month, day
-            if spelling == "month" and found["m"] == f"{(year + 1) % 100:02}":
-                traits.append("season")  # such as 2010-11
-            with contextlib.suppress(ValueError):
-                return [*traits, spelling], (datetime.datetime(year, month, day) - _EPOCH).days * _DAY
-    return [], None
-
-
-def _read_year(digits: str, first_year: int | None) -> tuple[int, list[str]]:
-    if len(digits) > 2:
-        return int(digits), ["date"] if 1677 < int(digits) < 2262 else ["date", "distant"]  # too far for nanoseconds
-    is_ambiguous = first_year is None and int(digits) in _AMBIGUOUS_YEARS
-    return full_year(int(digits), first_year or _FIRST_YEAR), ["date", "ambiguous century"] if is_ambiguous else [
-        "date"
-    ]
+        moment = datetime.datetime.strptime(_LONG_MONTH.sub("", text.lower()) if "%b" in form else text, form)
+        year = full_year(moment.year, first_year) if "%y" in form else moment.year
+        since = moment.replace(year=year, tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
+        return since // since.resolution * 1000
+    return None
 
 
 def _read_clock(text: str) -> int | None:
     if not (found := _CLOCK.fullmatch(text)):
         return None
     hours, minutes, seconds, fraction, half = found.groups("")
-    hour = int(hours)
-    if half:
-        if not 1 <= hour <= 12:
-            return None
-        hour = hour % 12 + (12 if half == "pm" else 0)
+    if half and not 1 <= int(hours) <= 12:
+        return None
+    hour = int(hours) % 12 + (12 if half == "pm" else 0) if half else int(hours)
     return (3600 * hour + 60 * int(minutes or 0) + int(seconds or 0)) * _SECOND + int(fraction[:9].ljust(9, "0"))

@@ -2,125 +2,104 @@
 
 import contextlib
 import re
-from collections import Counter
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files.opening import SAMPLE_ROWS
-from fastmine.files.strings import (
-    MISSING_UNLESS_TEXT,
-    blanked,
-    characters,
-    joined,
-    matches,
-    offsets_and_bytes,
-    translated,
-    trimmed,
-)
+from fastmine.files.strings import MISSING_UNLESS_TEXT, blanked, holds_any, mapped, matches, raw
 
-UNITS = "$€£¥%"
-LONG = 2**53  # from here on, a float does not hold every integer
-_AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
-_AS_ASCII |= str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}\xa0\u202f\u2009", "-'   ")
-_WHOLE = {  # by decimal mark; the last way to group digits is India's
-    ".": r"\d+|[1-9]\d?\d?(?:[, ']\d\d\d)+|[1-9]\d?(?:,\d\d)+,\d\d\d",
-    ",": r"\d+|[1-9]\d?\d?(?:[. ']\d\d\d)+",
+UNIT = "[$€£¥%]"
+AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
+AS_ASCII |= str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}\xa0\u202f\u2009", "-'   ")
+_DIGITS = {  # by decimal mark; the last way to group them is India's
+    ".": r"(?:\d+|[1-9]\d?\d?(?:[, ']\d\d\d)+|[1-9]\d?(?:,\d\d)+,\d\d\d)(?:\.\d*)?|\.\d+",
+    ",": r"(?:\d+|[1-9]\d?\d?(?:[. ']\d\d\d)+)(?:,\d*)?|,\d+",
 }
-_NUMBER = {
-    mark: re.compile(
-        rf"(?P<sign>[-+(]?)(?:(?P<unit>[{UNITS}]) ?(?P<late_sign>[-+(]?))?"
-        rf"(?P<digits>(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?|inf|infinity)"
-        rf"(?: ?(?P<late_unit>[{UNITS}]))?(?P<end>[-)]?)",
-        re.IGNORECASE | re.ASCII,
-    )
-    for mark, whole in _WHOLE.items()
+NUMBER = {  # with any unit and any sign
+    mark: re.compile(rf"(?i)[-+(]?(?:{UNIT} ?[-+(]?)?(?:(?:{digits})(?:e[-+]?\d+)?|inf|infinity)(?: ?{UNIT})?[-)]?")
+    for mark, digits in _DIGITS.items()
 }
-_FORMATTED = re.compile(rf"-?([$€£¥] ?)?-?\d[\d., ']*?( ?[{UNITS}])?")
-_CLEAR_POINT = re.compile(r"-?(0\.\d+|\d+\.(\d\d?|\d{4,}))")  # which cannot group thousands
-_AS_PYTHON = {".": str.maketrans("", "", ", '"), ",": str.maketrans(",", ".", ". '")}
-_SIGNS = {"": "", "+": "", "-": "-", "()": "-"}  # accountants put a negative number in brackets, or its sign last
-_TO_FLOATS, _TO_INTEGERS = pc.CastOptions(pa.float64()), pc.CastOptions(pa.int64())  # made once, for wide tables
 
 
-def read_number(cell: str, decimal: str) -> tuple[list[str], Any]:
-    """The traits and the value of a cell. It has none if it is no number."""
-    found = _NUMBER[decimal].fullmatch(cell if cell.isascii() else cell.translate(_AS_ASCII))
-    if not found:
-        return [], None
-    sign, unit, late_sign, digits, late_unit, end = found.groups("")
-    if sign + late_sign + end not in _SIGNS or (unit and late_unit):
-        return [], None
-    sign = _SIGNS[sign + late_sign + end]
-    traits, digits = ["number", unit or late_unit or "no unit"], digits.translate(_AS_PYTHON[decimal])
-    if not end:
-        traits.append("leading zero" if cell[0] == "0" and cell[1:2].isdigit() else "quantity")
-    if "%" in traits:  # with an exponent, 12.3% is the very float that 0.123 is; a division may miss the last bit
-        is_plain = digits.replace(".", "").isdigit()
-        return [*traits, "fraction"], float(f"{sign}{digits}e-2") if is_plain else float(sign + digits) / 100
-    if not digits.isdigit():
-        return [*traits, "fraction"], float(sign + digits)
-    if len(digits) > 19 or not -(2**63) <= (whole := int(sign + digits)) < 2**63:
-        return [*traits, "beyond 64 bits"], float(sign + digits)
-    return [*traits, "long"] if abs(whole) >= LONG else traits, whole
+class Numbers(NamedTuple):
+    """A way to read cells, as integers or floats."""
 
+    mark: str = "."
+    unclear: str = ""  # if the file does not show its decimal mark: those that may just as well group thousands
+    unit: str = ""  # a currency sign may be left out, but % may not
+    takes_codes: bool = False  # such as 007, and integers beyond 64 bits
+    kind: str = "number"
 
-def decimal_mark(table: pa.Table, separator: str | None) -> str | None:
-    """The mark with which more of the first cells of some column of numbers can be read. A point wins."""
-    has_comma = has_both = is_unclear = False
-    for column in table.itercolumns():
-        text = characters(cells := joined(column[:SAMPLE_ROWS])) if column.type == pa.string() else b""
-        if b"." not in text and (has_comma or b"," not in text):
-            continue
-        if b"," not in text and _CLEAR_POINT.fullmatch(cells[0].as_py() or ""):
-            return "."
-        shapes = Counter(translated(trimmed(cells).drop_null(), b"23456789", b"11111111").to_pylist())  # they are few
-        fits = Counter[str]()
-        for shape, count in shapes.items():
-            if shape.lower() not in MISSING_UNLESS_TEXT:
-                fits["".join(mark for mark in ".," if read_number(shape, mark)[0])] += count
-        if 2 * fits[""] < fits.total():
-            if fits["."] > fits[","]:
-                return "."
-            has_comma |= fits[","] > 0
-            has_both |= fits[","] > 0 and b"." in text
-            is_unclear |= fits[","] == 0 and b"." in text
-    # Between commas, 1.929 is likelier to be a fraction than "1,2" is.
-    return "," if has_comma and (has_both or not is_unclear or separator != ",") else None
-
-
-def plain_numbers(cells: pa.Array, decimal: str | None) -> pa.Array | None:
-    """Numbers with nothing but a sign and this mark. Other cells give None or raise `ArrowInvalid`."""
-    starts, data = offsets_and_bytes(cells)
-    text = data.tobytes()
-    zeros = (data.take(starts[:-1], mode="clip") == ord("0")).nonzero()[0]
-    seconds = starts.take(zeros) + 1
-    are_codes = (seconds < starts.take(zeros + 1)) & (data.take(seconds, mode="clip") >= ord("0"))  # 007 or 0x1F
-    if np.count_nonzero(are_codes) or (decimal != "." and b"." in text):
-        return None
-    if decimal == "," and b"," in text:
-        return pc.call_function("cast", [translated(cells, b",", b".")], _TO_FLOATS)
-    is_whole = not (b"." in text or b"e" in text or b"E" in text)
-    return pc.call_function("cast", [cells], _TO_INTEGERS if is_whole else _TO_FLOATS)
-
-
-def as_floats(cells: pa.Array, marks: str) -> np.ndarray:
-    """NaN for each cell that is not a plain number with one of these decimal marks."""
-    is_plain = matches(cells, rf"^-?(0|[1-9]\d*)([{marks}]\d*)?([eE][-+]?\d+)?$")
-    return np.asarray(pc.replace_substring(blanked(cells, ~is_plain), ",", ".").cast(pa.float64()))
-
-
-def formatted_numbers(cells: pa.Array, first: str, decimal: str) -> pa.Array | None:
-    """Numbers such as -$1,234.50, if all have the unit of the `first`, and in the same place."""
-    if not (found := _FORMATTED.fullmatch(first)) or all(found.groups()):
-        return None
-    before, after = found.groups("")
-    pattern = rf"^-?{re.escape(before)}-?({_WHOLE[decimal]})([{decimal}]\d+)?{re.escape(after)}$"
-    if pc.all(pc.match_substring_regex(cells, pattern)).as_py():
-        for mark in set(before + after + ".,' ") - {decimal, "%"}:
-            cells = pc.replace_substring(cells, mark, "")
+    def read(self, cells: pa.Array) -> pa.Array:
         with contextlib.suppress(pa.ArrowInvalid):
-            return plain_numbers(pc.replace_substring(cells, "%", "e-2"), decimal)
-    return None
+            if self.unit != "%" and (plain := self._read_plain(cells)) is not None:
+                return plain
+        if raw(cells)[0].max(initial=0) > 127:
+            cells = mapped(cells, lambda cell: cell.translate(AS_ASCII), pa.string())
+        fits = matches(cells, f"^{NUMBER[self.mark].pattern}$") & (matches(cells, "%") == (self.unit == "%"))
+        if self.unclear:
+            fits &= ~matches(cells, f"[{self.unclear}]")
+        if not self.takes_codes:
+            fits &= ~matches(cells, r"^0\d[^-]*$") & ~_are_huge(cells)
+        cells = pc.replace_substring_regex(cells, rf"[ '{self.unit}{',' if self.mark == '.' else '.'}]|^\+", "")
+        cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")  # as accountants write
+        cells = pc.replace_substring(blanked(cells, ~fits | matches(cells, rf"{UNIT}|[()]|^-?\+|^--")), ",", ".")
+        if self.unit == "%":  # with an exponent, 12.3% is the very float that 0.123 is; a division may miss a bit
+            cells = pc.binary_join_element_wise(blanked(cells, matches(cells, "[eEiI]")), "e-2", "")
+        return cells.cast(pa.float64() if holds_any(cells, b".eEiI") or _are_huge(cells).any() else pa.int64())
+
+    def _read_plain(self, cells: pa.Array) -> pa.Array | None:
+        """Arrow is many times faster, if all cells are numbers with nothing but a sign and the mark."""
+        data, starts = raw(cells)
+        text = data.tobytes()
+        zeros = (data.take(starts[:-1], mode="clip") == ord("0")).nonzero()[0] if text else starts[:0]
+        seconds = starts.take(zeros) + 1
+        has_codes = np.count_nonzero((seconds < starts.take(zeros + 1)) & (data.take(seconds, mode="clip") >= ord("0")))
+        if has_codes or ((self.mark == "," or "." in self.unclear) and b"." in text):
+            return None
+        if not any(character in text for character in f"{self.mark}eExX".encode()):
+            return cells.cast(pa.int64())
+        if self.mark == ",":
+            points = pa.py_buffer(cells.buffers()[2].to_pybytes().replace(b",", b"."))
+            cells = pa.Array.from_buffers(pa.string(), len(cells), [*cells.buffers()[:2], points], offset=cells.offset)
+        numbers = cells.cast(pa.float64())
+        return None if reach(numbers, 2.0**63) else numbers
+
+
+def reach(numbers: pa.Array, size: float) -> bool:
+    return bool(np.count_nonzero(abs(numbers.to_numpy(zero_copy_only=False)) >= size))
+
+
+def find_mark(rows: Iterable[Sequence[str]], separator: str | None) -> Numbers:
+    """The mark with which more cells of some column of numbers can be read. A point wins."""
+    has_comma = False
+    for column in zip(*rows, strict=True):
+        if "." in (text := "".join(column)) or ("," in text and not has_comma):
+            cells = {cell.translate(AS_ASCII) for cell in column if cell and cell.lower() not in MISSING_UNLESS_TEXT}
+            points, commas = (sum(map(bool, map(NUMBER[mark].fullmatch, cells))) for mark in ".,")
+            is_numeric = 2 * max(points, commas) > len(cells)
+            if is_numeric and (points > commas or (separator == "," and "," not in text)):
+                return Numbers(".")
+            has_comma |= is_numeric and commas > points
+    return Numbers(",") if has_comma else Numbers(".", unclear=".," if separator == ";" else ",")
+
+
+def without_codes(values: pa.Array, codes: list[str], mark: str = ".") -> pa.Array:
+    """Null for the user's codes of missing values. A number counts by its value, so -999 matches -9.99e2."""
+    if not codes:
+        return values
+    cells, given = values.cast(pa.string()), pa.array(codes)
+    numbers = Numbers().read(pc.replace_substring(given, ",", ".")).drop_null()
+    return blanked(values, np.isin(Numbers(mark).read(cells), numbers) | np.asarray(pc.is_in(cells, given)))
+
+
+def _are_huge(cells: pa.Array) -> np.ndarray:
+    """Which are integers beyond 64 bits."""
+    is_long = matches(cells, r"^[-+]?\d{19,}$")
+    is_long[is_long] = [
+        len(cell) > 20 or not -(2**63) <= int(cell) < 2**63 for cell in cells.filter(is_long).to_pylist()
+    ]
+    return is_long

@@ -13,13 +13,14 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
-from fastmine.files.errors import ReadError
+from fastmine.files.errors import ReadError, refuse_repeats
+from fastmine.files.numerals import Numbers
 from fastmine.files.temporary import disk_folder
 
 SAMPLE_ROWS = 1000
@@ -40,16 +41,17 @@ _BYTE_ORDER_MARKS = {
 class TableFormat:
     """A file's columns as it stores them. This class serves the formats that are read at once, into a `table`."""
 
-    untyped: Collection[str] = ()  # columns of text that may spell numbers, dates and so on
+    types: dict[str, pa.DataType | None]  # None for text that may spell numbers, dates and so on
     unnamed: Collection[str] = ()
-    decimal: str | None = "."  # of such text, or None if the text itself must show it
-    separator: str | None = None
+    doubts: Mapping[str, str] = {}  # why a column needs its type to be given
+    numbers = Numbers()  # with the decimal mark of that text
 
     def __init__(self, table: pa.Table) -> None:
-        self.table, self.schema = table, table.schema
+        refuse_repeats(table.column_names)
+        self.table, self.types = table, {field.name: field.type for field in table.schema}
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
-        """At least these columns; without `batch_bytes`, in one table. The first holds the first `SAMPLE_ROWS`."""
+        """At least these columns, in one table or more, each from about `batch_bytes` of the file."""
         yield self.table
 
 

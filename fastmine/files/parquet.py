@@ -64,12 +64,12 @@ class Parquet(TableFormat):
             values = _key_values(name, pa.array(texts, pa.string()), stated.get(name))
             fields.setdefault(name, pa.field(name, values.type))
             self._keys[name] = {text: values[at : at + 1] for at, text in enumerate(texts)}
-        self.schema = pa.schema(field for name, field in fields.items() if not _UNNAMED_INDEX.fullmatch(name))
+        self.types = {name: field.type for name, field in fields.items() if not _UNNAMED_INDEX.fullmatch(name)}
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         if batch_bytes is None:
             tables = threads.run(lambda part: list(self.read(part, names)), self.parts, threads.thread_count(None))
-            yield pa.concat_tables(table for [table] in tables)
+            yield from (table for [table] in tables)
             return
         for part in self.parts:
             yield from self.read(part, names, max(SAMPLE_ROWS, batch_bytes // (8 * max(1, len(names)))))
@@ -108,7 +108,7 @@ class Parquet(TableFormat):
 
     def _column(self, part: ParquetPart, name: str, column: Any, n_rows: int, is_coded: bool) -> Any:
         """`column` is None if the part lacks it."""
-        wanted = self.schema.field(name).type
+        wanted = self.types[name]
         if column is None:
             value = self._keys[name][part.keys.get(name)] if name in self._keys else pa.nulls(1, wanted)
             column = value.take(pa.repeat(pa.scalar(0, pa.int8()), n_rows))

@@ -1,5 +1,6 @@
 """Operations on Arrow arrays of text. A glance at the raw bytes often shows that there is nothing to do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,44 +9,26 @@ import pyarrow.compute as pc
 
 from fastmine.files.errors import plain_name
 
-MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"])
+MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"]
 # These may be categories, so they are missing only among numbers, booleans and dates. Any letter case counts.
-MISSING_UNLESS_TEXT = {"none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}"}
-MISSING_UNLESS_TEXT.update(map(str.lower, MISSING.to_pylist()))
+MISSING_UNLESS_TEXT = ["none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}", *map(str.lower, MISSING)]
 
 
-def offsets_and_bytes(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Where each cell starts, with the end of the last, and the bytes of the cells."""
+def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The bytes of the cells; and where each starts among them, with the end of the last."""
     _, offsets, data = cells.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(cells) + 1, 4 * cells.offset) if len(cells) else np.zeros(1, np.int32)
-    first = starts.item(0)
-    text = np.frombuffer(data or b"", np.uint8, starts.item(-1) - first, first)
-    return (starts - first if first else starts), text
+    starts = np.frombuffer(offsets or bytes(4), np.int32, len(cells) + 1, 4 * cells.offset)
+    first, last = starts.item(0), starts.item(-1)
+    return np.frombuffer(data or b"", np.uint8, last - first, first), starts - first if first else starts
 
 
-def characters(cells: pa.Array) -> bytes:
-    return offsets_and_bytes(cells)[1].tobytes()
-
-
-def joined(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+def holds_any(cells: pa.Array, characters: bytes) -> bool:
+    text = raw(cells)[0].tobytes()
+    return any(character in text for character in characters)
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-
-
-def trimmed(cells: pa.Array) -> pa.Array:
-    """Cells without the spaces around them, and null for one that held nothing else. They must be UTF-8."""
-    starts, text = offsets_and_bytes(cells)
-    signed = text.view(np.int8)  # in which bytes beyond ASCII are negative
-    least = signed.min(initial=127)
-    if least < 0:
-        str(text.data, "utf-8")  # raises UnicodeError
-    if least > ord(" ") or all(signed.take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
-        return cells
-    cells = pc.utf8_trim_whitespace(cells)
-    return blanked(cells, pc.equal(cells, "").fill_null(False))
 
 
 def blanked(cells: pa.Array, is_missing: Any) -> pa.Array:
@@ -54,25 +37,23 @@ def blanked(cells: pa.Array, is_missing: Any) -> pa.Array:
     return cells.take(pa.array(np.arange(len(cells)), mask=mask)) if mask.any() else cells
 
 
-def without_missing(cells: pa.Array) -> pa.Array:
-    """Each word for a missing value has one of three characters, which numbers and dates lack."""
-    data = offsets_and_bytes(cells)[1]
-    text = data.tobytes() if data.max(initial=0) >= ord("?") else b""
-    return blanked(cells, pc.is_in(cells, MISSING)) if b"N" in text or b"n" in text or b"?" in text else cells
-
-
-def normalised(cells: pa.Array) -> pa.Array:
-    """`plain_name` of each cell."""
-    text = offsets_and_bytes(cells)[1]
-    largest = text.max(initial=0)
-    if largest < 0x80 or (largest < 0xCC and b"\xa0" not in text.tobytes()):  # NFC changes nothing below U+0300
-        return cells
+def mapped(cells: pa.Array, function: Callable[[str], Any], result: pa.DataType) -> pa.Array:
+    """Calls the function once for each distinct cell."""
     encoded = cells.dictionary_encode()
-    return pa.array(map(plain_name, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
+    return pa.array(list(map(function, encoded.dictionary.to_pylist())), result).take(encoded.indices)
 
 
-def translated(cells: pa.Array, old: bytes, new: bytes) -> pa.Array:
-    """Cells with other bytes in the place of some."""
-    valid, offsets, data = pa.concat_arrays([cells]).buffers()  # a copy, as a slice has the text of others around it
-    text = bytes(data or b"").translate(bytes.maketrans(old, new))
-    return pa.StringArray.from_buffers(len(cells), offsets, pa.py_buffer(text), valid)
+def cleaned(cells: pa.Array) -> pa.Array:
+    """`plain_name` of each cell, or null if that leaves nothing. They must be UTF-8."""
+    text, starts = raw(cells)
+    signed = text.view(np.int8)  # in which the bytes beyond ASCII are negative
+    if (least := signed.min(initial=127)) > ord(" "):
+        return cells
+    if least < 0:
+        str(text.data, "utf-8")  # raises UnicodeError
+    if least < 0 and (text.max() >= 0xCC or holds_any(cells, b"\xa0")):  # NFC changes nothing below U+0300
+        return mapped(cells, lambda cell: plain_name(cell) or None, pa.string())
+    if all(text.take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
+        return cells
+    cells = pc.utf8_trim_whitespace(cells)
+    return blanked(cells, np.diff(raw(cells)[1]) == 0)

@@ -3,25 +3,23 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastmine.core import threads
-from fastmine.core.progress import progress
-from fastmine.files import numerals
+from fastmine.core.progress import Advance, progress
 from fastmine.files.arff import read_arff
-from fastmine.files.columns import TextBlock, TextColumn
+from fastmine.files.columns import TEXT, TextColumn
 from fastmine.files.delimited import Delimited
 from fastmine.files.errors import ReadError, find_column, refuse_repeats
-from fastmine.files.opening import SAMPLE_ROWS, TableFormat, open_file
+from fastmine.files.numerals import Numbers, without_codes
+from fastmine.files.opening import TableFormat, open_file
 from fastmine.files.options import ReadOptions, missing_codes
-from fastmine.files.strings import blanked, joined, trimmed
 
 _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 _ARFF = re.compile(rb"(?>(?:\xef\xbb\xbf|\s++|%[^\r\n]*)*)@relation", re.IGNORECASE)
@@ -33,8 +31,6 @@ _NO_TABLES = {
     rb'[\s\[]*\{\s*"[^"]*"\s*:': "JSON",
 }
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_BLOCK_ROWS = 1 << 17
-_LEAST_BLOCK_ROWS = 1 << 14  # shorter chunks are joined, as each block costs some Python
 _TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
 
 
@@ -96,86 +92,76 @@ def read_table(
     return TableFile(path, options).whole()
 
 
+class _Choice(NamedTuple):
+    stored_as: str  # the column's name in the source
+    kind: str | None
+    codes: list[str]  # for missing values
+
+
 class TableFile:
     """A file's chosen columns, `whole` or in `batches` that each come from about `batch_bytes` of it.
 
-    Either way, the cells of each column of text are counted first, its kind is settled, and then they are converted.
+    Either way, a `TextColumn` sees all its cells before it converts any, so it does not matter how a file is cut up.
     """
 
     def __init__(
-        self,
-        path: str | os.PathLike[str],
-        options: ReadOptions,
-        batch_bytes: int | None = None,
-        scratch_dir: Any = None,
+        self, path: Any, options: ReadOptions, batch_bytes: int | None = None, scratch_dir: Any = None
     ) -> None:
         self.path, self.options, self.batch_bytes = path, options, batch_bytes
         with self.explained():
             self.source = _open(path, options, scratch_dir)
-        self._choose_columns()
+        self.names = self._choose_columns()
 
     def whole(self) -> pd.DataFrame:
-        def read(name: str) -> Any:
-            column = waiting.pop(name)  # so that the table is not in memory twice
-            advance(1)
-            if name not in self.texts:
-                return self._typed(name, column)
-            for block in (blocks := self._blocks(name, column)):
-                self.texts[name].count(block)
-            self.texts[name].settle()
-            return self._converted(name, blocks)
-
         with self.explained(), progress("reading", len(self.names)) as advance:
-            [table] = self.source.tables(self.stored_names(self.names), None)
-            self._find_decimal_mark(table)
-            waiting = {name: table[self.stored_as[name]] for name in self.names}
-            n_threads = _threads_for(table)
-            del table
-            columns = dict(zip(self.names, threads.run(read, self.names, n_threads), strict=True))
-        self._drop_empty_columns()
-        return pd.DataFrame({name: columns[name] for name in self.names}, copy=False)
+            tables = self.source.tables(self.stored_names(self.names), None)
+            frame = self.frame(pa.concat_tables(tables), self.names, advance)
+        return frame.drop(columns=empty) if (empty := self._empty_columns()) else frame
 
     def settle(self) -> int:
-        """Reads the columns of text through, to find their kinds and raise their errors. Gives the number of rows."""
+        """Reads the columns of text through, to find their types and raise their errors. Gives the number of rows."""
 
-        def count(name: str) -> None:
-            for block in self._blocks(name, table[self.stored_as[name]]):
-                self.texts[name].count(block)
+        def feed(step: Callable[[TextColumn, pa.ChunkedArray], Any], table: pa.Table) -> list[Any]:
+            pairs = [(column, table[self._chosen[name].stored_as]) for name, column in self.texts.items()]
+            return threads.run(lambda pair: step(*pair), pairs, _threads_for(table))
 
-        n_rows = 0
+        names, n_rows = list(self.texts) or self.names[:1], 0
         with self.explained():
-            for table in self.source.tables(self.stored_names([*self.texts] or self.names[:1]), self.batch_bytes):
-                if not n_rows:
-                    self._find_decimal_mark(table)
-                threads.run(count, list(self.texts), _threads_for(table))
+            for table in self._tables(names):
+                if all(feed(TextColumn.sample, table)):
+                    break
+            for table in self._tables(names):
+                feed(TextColumn.count, table)
                 n_rows += len(table)
-                pa.default_memory_pool().release_unused()  # left alone, it keeps several times what is in use
         for column in self.texts.values():
             column.settle()
-        self._drop_empty_columns()
+        empty = self._empty_columns()
+        self.names = [name for name in self.names if name not in empty]
         return n_rows
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """After `settle`, the rows as frames with the dtypes of the whole table."""
         with self.explained():
-            for table in filter(len, self.source.tables(self.stored_names(self.names), self.batch_bytes)):
-                yield self.frame(table, self.names)
-                pa.default_memory_pool().release_unused()
+            yield from (self.frame(table, self.names) for table in self._tables(self.names) if len(table))
 
-    def frame(self, table: pa.Table, names: Sequence[str]) -> pd.DataFrame:
-        """After `settle`, some columns of rows that come from `source`."""
+    def frame(self, table: pa.Table, names: Sequence[str], advance: Advance = float) -> pd.DataFrame:
+        """Some columns of rows that come from `source`: all its rows, or after `settle` any of them."""
 
         def convert(name: str) -> Any:
-            column = table[self.stored_as[name]]
-            if name not in self.texts:
-                return self._typed(name, column)
-            return self._converted(name, self._blocks(name, column))
+            cells, (_, kind, codes), text = waiting.pop(name), self._chosen[name], self.texts.get(name)
+            advance(1)
+            if not text:
+                return _as_stated(cells, kind, codes)
+            values = _for_frame(text.read(cells), text.has_missing)
+            return pd.Categorical(values) if kind == "label" and text.type == TEXT else values
 
-        columns = threads.run(convert, names, _threads_for(table) if self.texts else 1)
-        return pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
+        waiting = {name: table[self._chosen[name].stored_as] for name in names}
+        n_threads = _threads_for(table) if self.texts else 1
+        del table  # so that it is not in memory twice
+        return pd.DataFrame(dict(zip(names, threads.run(convert, names, n_threads), strict=True)), copy=False)
 
     def stored_names(self, names: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys(self.stored_as[name] for name in names))
+        return list(dict.fromkeys(self._chosen[name].stored_as for name in names))
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -193,81 +179,43 @@ class TableFile:
                 raise
             raise ReadError(f"{self.path} is damaged, or is no table: {error}") from error
 
-    def _choose_columns(self) -> None:
-        options, schema = self.options, self.source.schema
-        names = schema.names if options.names is None else list(options.names)
-        if len(names) != len(schema):
-            raise ReadError(f"{self.path} has {len(schema)} columns, but {len(names)} names were given.")
+    def _choose_columns(self) -> list[str]:
+        options, source = self.options, self.source
+        names = list(source.types if options.names is None else options.names)
+        if len(names) != len(source.types):
+            raise ReadError(f"{self.path} has {len(source.types)} columns, but {len(names)} names were given.")
         refuse_repeats(names)
-        fields = dict(zip(names, schema, strict=True))
-        kinds = {find_column(name, fields): kind for name, kind in (options.types or {}).items()}
-        by_column = options.na_values if isinstance(options.na_values, Mapping) else {}
-        codes = {find_column(name, fields): missing_codes(given) for name, given in by_column.items()}
-        common_codes = [] if by_column is options.na_values else missing_codes(options.na_values)
-        decimal = options.decimal or self.source.decimal
-        ambiguous_marks = ".," if self.source.separator == ";" else ","
-        self.stored_as: dict[str, str] = {}
+        stored = dict(zip(names, source.types, strict=True))
+        kinds = {find_column(name, stored): kind for name, kind in (options.types or {}).items()}
+        by_column = isinstance(options.na_values, Mapping)
+        codes = {find_column(name, stored): given for name, given in (options.na_values if by_column else {}).items()}
+        self._chosen: dict[str, _Choice] = {}
         self.texts: dict[str, TextColumn] = {}
-        self._kinds: dict[str, str | None] = {}
-        self._codes: dict[str, list[str]] = {}
         for wanted in names if options.columns is None else options.columns:
-            name = find_column(wanted, fields)
-            field, kind = fields[name], kinds.get(name)
+            name = find_column(wanted, stored)
+            kind, stated = kinds.get(name), source.types[stored[name]]
+            if kind in (None, "label") and (doubt := source.doubts.get(stored[name])):
+                raise ReadError(f"Column {name!r} {doubt}. Give it the type 'text', or", "types", {name: "number"})
             if kind == "skip":
                 continue
-            self.stored_as[wanted], self._kinds[wanted] = field.name, kind
-            self._codes[wanted] = codes.get(name, common_codes)
-            if field.name in self.source.untyped or (_is_text(field.type) and kind not in (None, "text", "label")):
-                self.texts[wanted] = TextColumn(name, kind, options, decimal, ambiguous_marks)
-            elif _is_number(field.type) and kind in ("boolean", "date", "duration", "excel-date"):
-                self.texts[wanted] = TextColumn(name, kind, options, ".", "")
-        self.names = list(self.stored_as)
+            own_codes = missing_codes(codes.get(name) if by_column else options.na_values)
+            self._chosen[wanted] = _Choice(stored[name], kind, own_codes)
+            if stated is None or (_is_text(stated) and kind not in (None, "text", "label")):
+                numbers = Numbers(options.decimal) if options.decimal else source.numbers
+                self.texts[wanted] = TextColumn(name, kind, own_codes, options, numbers)
+            elif _is_number(stated) and kind in ("boolean", "date", "duration", "excel-date"):
+                self.texts[wanted] = TextColumn(name, kind, own_codes, options, Numbers())
+        return list(self._chosen)
 
-    def _find_decimal_mark(self, table: pa.Table) -> None:
-        if open_columns := [column for column in self.texts.values() if column.decimal is None]:
-            mark = numerals.decimal_mark(table, self.source.separator)
-            for column in open_columns:
-                column.decimal = mark
+    def _tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
+        for table in self.source.tables(self.stored_names(names), self.batch_bytes):
+            yield table
+            pa.default_memory_pool().release_unused()  # left alone, it keeps several times what is in use
 
-    def _drop_empty_columns(self) -> None:
+    def _empty_columns(self) -> list[str]:
         """A margin, or a separator that ends each line, makes no column."""
-        if self.options.columns is None and self.options.names is None:
-            empty = {name for name in self.source.unnamed if name in self.texts and not self.texts[name].n_filled}
-            self.names = [name for name in self.names if name not in empty]
-
-    def _converted(self, name: str, blocks: list[TextBlock]) -> Any:
-        text = self.texts[name]
-        if (text.asked, text.kind) != ("label", "text"):
-            return _for_frame(text.convert(blocks), text.has_missing)
-        labels = _for_frame(text.convert(blocks).dictionary_encode())
-        return labels.reorder_categories(labels.categories.sort_values())
-
-    def _blocks(self, name: str, column: pa.ChunkedArray) -> list[TextBlock]:
-        if column.type != pa.string():
-            column = column.cast(pa.string())
-        text, codes = self.texts[name], self._codes[name]
-        pieces = column.chunks
-        if len(column) <= _LEAST_BLOCK_ROWS * len(pieces) or len(pieces[0]) < SAMPLE_ROWS:
-            pieces = [joined(column[rows]) for rows in threads.spans(max(1, len(column)), _BLOCK_ROWS)]
-        return [text.block(_without_codes(trimmed(cells), codes, text.decimal or ".")) for cells in pieces]
-
-    def _typed(self, name: str, column: pa.ChunkedArray) -> Any:
-        """A column whose type the file states."""
-        held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if (codes := self._codes[name]) and (_is_text(held) or _is_number(held)):
-            column = pa.chunked_array([_without_codes(chunk, codes) for chunk in column.chunks], column.type)
-        if self._kinds[name] == "text" and (_is_number(held) or pa.types.is_boolean(held)):
-            column = column.cast(pa.string())
-        elif pa.types.is_decimal(held):
-            column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-        elif getattr(held, "extension_name", None) == "arrow.uuid":
-            column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], pa.large_string())
-        values = _for_frame(column, column.null_count > 0)
-        if isinstance(values.dtype, pd.PeriodDtype):
-            return values.to_timestamp()
-        if codes and isinstance(values.dtype, pd.CategoricalDtype):
-            return values.remove_categories(values.categories.intersection(codes))
-        return values
+        unnamed = self.source.unnamed if self.options.columns is None and self.options.names is None else ()
+        return [name for name in unnamed if name in self.texts and not self.texts[name].first_cells]
 
 
 def _open(name: str | os.PathLike[str], options: ReadOptions, scratch_dir: Any) -> TableFormat:
@@ -296,16 +244,24 @@ def _open(name: str | os.PathLike[str], options: ReadOptions, scratch_dir: Any) 
     return Delimited(file, options)
 
 
-def _without_codes(values: pa.Array, codes: list[str], decimal: str = ".") -> pa.Array:
-    """Null for the user's codes of missing values. A number counts by its value, so -999 matches -9.99e2."""
-    if not codes:
-        return values
-    cells, given = values.cast(pa.string()), pa.array(codes)
-    is_code = np.isin(numerals.as_floats(cells, decimal), numerals.as_floats(given, ".,"))
-    return blanked(values, is_code | np.asarray(pc.is_in(cells, given)))
+def _as_stated(column: pa.ChunkedArray, kind: str | None, codes: list[str]) -> Any:
+    """A column whose type the file states."""
+    held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    if codes and (_is_text(held) or _is_number(held)):
+        column = pa.chunked_array([without_codes(chunk, codes) for chunk in column.chunks], column.type)
+    if kind == "text" and (_is_number(held) or pa.types.is_boolean(held)):
+        column = column.cast(pa.string())
+    elif pa.types.is_decimal(held):
+        column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+    elif getattr(held, "extension_name", None) == "arrow.uuid":
+        column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], TEXT)
+    values = _for_frame(column, column.null_count > 0)
+    if codes and isinstance(values.dtype, pd.CategoricalDtype):
+        return values.remove_categories(values.categories.intersection(codes))
+    return values.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
 
 
-def _for_frame(column: pa.ChunkedArray, has_missing: bool = False) -> Any:
+def _for_frame(column: pa.ChunkedArray, has_missing: bool) -> Any:
     """An array that may be written to. If the whole column `has_missing` values, its dtype is one that holds them."""
     kind = column.type
     if has_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):

@@ -2,91 +2,98 @@
 
 import datetime
 import itertools
+import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import python_calamine as calamine
 
-from fastmine.files import layout
+from fastmine.files import layout, numerals
 from fastmine.files.errors import ReadError, find_name
-from fastmine.files.opening import File, TableFormat
+from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat
 from fastmine.files.options import ReadOptions
+from fastmine.files.strings import MISSING_UNLESS_TEXT
 
 _HEAD_ROWS = 50
-_TYPES = {
-    **dict.fromkeys((int, float), pa.float64()),
-    **dict.fromkeys((datetime.date, datetime.datetime), pa.timestamp("us")),
-    **dict.fromkeys((datetime.time, datetime.timedelta), pa.duration("us")),
-    bool: pa.bool_(),
-}
 
 
 class Sheet(TableFormat):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.options = options
-        try:
-            with file.path.open("rb") as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
-                name = (
-                    _only_sheet(book) if options.sheet is None else find_name(options.sheet, book.sheet_names, "sheet")
-                )
-                rows = _rows(book, name)
-        except calamine.CalamineError as error:
-            raise ReadError(f"The workbook is damaged, has a password, or has too large a sheet: {error}") from error
-        numbered = itertools.starmap(layout.TextRow, enumerate(map(self._spelt_row, rows), 1))
+        rows = [list(map(_value, row)) for row in _read_sheet(file, options.sheet)]
+        numbered = itertools.starmap(layout.TextRow, enumerate(map(self._spelt, rows), 1))
         head = (row for row in numbered if any(row.cells) and row.line >= (options.header_line or 0))
         header = layout.find_header(list(itertools.islice(head, _HEAD_ROWS)), options)
-        repeat = next((row for row in rows[: header.line] if self._spelt_row(row) == header.written), None)
-        rows, width = rows[header.line :], len(header.names)
-        del rows[len(rows) - layout.count_footer(map(self._spelt_row, reversed(rows)), header) :]
-        if width > 1:
-            rows = [row for row in rows if row != repeat and not (options.skip_empty_rows and _is_empty(row))]
-        columns = dict(zip(header.names, zip(*rows, strict=True) if rows else [()] * width, strict=True))
+        repeat = next((row for row in rows[: header.line] if self._spelt(row) == header.written), None)
+        rows, empty = rows[header.line :], [None] * len(header.names)
+        n_footer = layout.count_footer(map(self._spelt, reversed(rows)), map(self._spelt, rows), header, options)
+        del rows[len(rows) - n_footer :]
+        if len(empty) > 1:
+            if not options.skip_empty_rows and empty in rows:  # in a sheet, it may just as well be a gap
+                line = header.line + rows.index(empty) + 1
+                warnings.warn(f"Row {line} of the sheet is empty, and counts as missing values.", stacklevel=1)
+            rows = [row for row in rows if row != repeat and not (options.skip_empty_rows and row == empty)]
+        columns = {name: [row[at] for row in rows] for at, name in enumerate(header.names)}
         super().__init__(pa.table({name: self._column(cells) for name, cells in columns.items()}))
-        self.unnamed = header.unnamed
-        self.decimal = "." if any(isinstance(cell, float) and cell % 1 for row in rows for cell in row) else None
-        # Where a sheet has numbers too, a column of digits that are all stored as text is meant as text.
-        has_numbers = pa.int64() in self.schema.types or pa.float64() in self.schema.types
-        texts = (field.name for field in self.schema if field.type == pa.string())
-        self.untyped = {name for name in texts if not (has_numbers and _are_digits(columns[name]))}
+        stored = {type(cell) for cells in columns.values() for cell in cells}
+        self.unnamed, self.doubts = set(header.names) - set(header.written), {}
+        if float not in stored:
+            self.numbers = numerals.find_mark(map(self._spelt, rows[:SAMPLE_ROWS]), None)
+        numeral = re.compile(r"-?\d+(\.\d+)?" if self.numbers.mark == "." else r"-?\d+")
+        for name in [name for name, stated in self.types.items() if stated == pa.string()]:
+            cells = [cell for cell in _without_missing(columns[name]) if cell is not None]
+            texts = [cell for cell in cells if isinstance(cell, str)]
+            are_numerals = texts and all(map(numeral.fullmatch, texts))
+            if are_numerals and texts == cells and stored & {int, float}:  # they could have been stored as numbers too
+                self.table = self.table.drop_columns(name).append_column(name, [_without_missing(columns[name])])
+                continue
+            self.types[name] = None
+            if are_numerals and (padded := [text for text in texts if re.search(r"\.\d+0$", text)]):
+                self.doubts[name] = f"holds the text {padded[0]!r}, whose last zero a number would lose"
 
-    def _column(self, cells: Sequence[Any]) -> pa.Array:
-        """As its cells' type if they all have one. Among text, a cell is spelt so that it reads back exactly."""
-        values = [None if cell == "" else cell for cell in cells]
-        kinds = {_TYPES.get(kind, pa.string()) for kind in set(map(type, values)) - {type(None)}}
-        if len(kinds) != 1 or pa.string() in kinds:
-            return pa.array([self._spelt(cell) or None for cell in cells], pa.string())
-        if (kind := kinds.pop()) != pa.float64():
-            return pa.array(map(_in_full, values), kind)
-        numbers = np.array(values, float)
-        is_whole = (abs(numbers) < 2**53).all() and (numbers % 1 == 0).all()
-        return pa.array(numbers.astype(np.int64) if is_whole else numbers, from_pandas=True)
+    def _column(self, cells: list[Any]) -> pa.Array:
+        """In the type of its cells if they have one, and otherwise as text."""
+        kinds = set(map(type, values := _without_missing(cells))) - {type(None)}
+        if kinds == {int, float} or (len(kinds) == 1 and str not in kinds):
+            return pa.array(values, pa.float64() if kinds == {int} and None in values else None)
+        return pa.array([cell or None for cell in self._spelt(cells)], pa.string())
 
-    def _spelt_row(self, row: list[Any]) -> list[str]:
-        return [self._spelt(cell).strip() for cell in row]
+    def _spelt(self, cells: Sequence[Any]) -> list[str]:
+        """So that each reads back exactly."""
 
-    def _spelt(self, cell: Any) -> str:
-        if isinstance(cell, float):
-            return repr(cell).removesuffix(".0").replace(".", self.options.decimal or ".")
-        if isinstance(cell, datetime.timedelta):
-            return f"{cell.days} days {cell - datetime.timedelta(cell.days)}"
-        return str(cell.value if isinstance(cell, calamine.CellError) else cell)
+        def spelt(cell: Any) -> str:
+            if isinstance(cell, datetime.timedelta):
+                return f"{cell.days} days {cell - datetime.timedelta(cell.days)}"
+            if isinstance(cell, float):
+                return repr(cell).replace(".", self.options.decimal or ".")
+            return str(cell).removesuffix(" 00:00:00") if isinstance(cell, datetime.datetime) else str(cell)
 
-
-def _is_empty(row: list[Any]) -> bool:
-    return all(isinstance(cell, str) and not cell.strip() for cell in row)
-
-
-def _are_digits(cells: Sequence[Any]) -> bool:
-    return all(isinstance(cell, str) for cell in cells) and "".join(cells).isdecimal()
+        return ["" if cell is None else spelt(cell) for cell in cells]
 
 
-def _in_full(cell: Any) -> Any:
-    """A day as its midnight, and a time of day as the time since midnight."""
+def _value(cell: Any) -> Any:
+    """A whole number as an integer, a day as its midnight, and a time of day as the time since midnight."""
+    if isinstance(cell, float):
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+    if isinstance(cell, str | calamine.CellError):
+        return str(getattr(cell, "value", cell)).strip() or None
     if isinstance(cell, datetime.time):
         return datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
     return datetime.datetime.combine(cell, datetime.time()) if type(cell) is datetime.date else cell
+
+
+def _without_missing(cells: list[Any]) -> list[Any]:
+    return [None if isinstance(cell, str) and cell.lower() in MISSING_UNLESS_TEXT else cell for cell in cells]
+
+
+def _read_sheet(file: File, name: str | None) -> list[list[Any]]:
+    try:
+        with file.path.open("rb") as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
+            return _rows(book, _only_sheet(book) if name is None else find_name(name, book.sheet_names, "sheet"))
+    except calamine.CalamineError as error:
+        raise ReadError(f"The workbook is damaged, has a password, or has too large a sheet: {error}") from error
 
 
 def _rows(book: Any, name: str) -> list[list[Any]]:

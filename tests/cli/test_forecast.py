@@ -105,3 +105,12 @@ def test_compare_ranks_the_models_on_the_series_of_a_file(tmp_path):
     assert "x 3 ahead on 5 series" in lines[0]
     assert [line.split()[1] for line in lines[3:]] == ["baseline", "holt"]
     assert "cannot go with --output" in run(f"-o {tmp_path / 'out.csv'}").stderr
+
+
+@pytest.mark.parametrize(("name", "options"), [("date", ""), ("when", "--time when")])
+def test_a_spreadsheets_numbers_for_days_are_no_count(forecast, name, options):
+    text = f"{name},v\n45123,1\n45124,2\n45125,3\n"
+    with pytest.raises(ValueError, match=f"45123.*--type {name}=excel-date"):
+        forecast(text, options)
+    assert forecast(text, f"{options} -m holt --type {name}=excel-date") == [["v", "2023-07-19", 4]]
+    assert forecast(text, f"{options} -m holt --type {name}=number") == [["v", 45126, 4]]

@@ -48,7 +48,7 @@ def test_batches_have_the_types_of_the_whole_file(tmp_path, name):
         name: dtype for name, (*_, dtype) in COLUMNS.items()
     }
     assert whole["late day first"][0] == pd.Timestamp("2024-02-01")
-    assert len(frames) > 10
+    assert len(frames) >= 10
     assert all(frame.dtypes.equals(whole.dtypes) for frame in frames)
     pd.testing.assert_frame_equal(pd.concat(frames, ignore_index=True), whole, check_exact=True)
 
@@ -137,10 +137,11 @@ def test_arrow_converts_a_block_as_the_rules_would(tmp_path, monkeypatch, marks,
             return str(error)
         return frame.dtypes.to_dict(), pd.util.hash_pandas_object(frame).tolist()
 
-    monkeypatch.setattr("fastmine.files.tables._BLOCK_ROWS", 150)
+    monkeypatch.setattr("fastmine.files.delimited._LEAST_BLOCK", 1000)
+    monkeypatch.setattr("fastmine.files.columns._LEAST_BLOCK_BYTES", 0)
     rows = [f"{i},{i % 7 / 4},a" for i in range(200)]
     by_arrow = list(map(outcome, LATE_LINES))
-    monkeypatch.setattr("fastmine.files.numerals.plain_numbers", lambda *_: None)
+    monkeypatch.setattr("fastmine.files.numerals.Numbers._read_plain", lambda *_: None)
     for late, expected in zip(LATE_LINES, by_arrow, strict=True):
         assert outcome(late) == expected, late
 

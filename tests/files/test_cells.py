@@ -152,7 +152,7 @@ def test_a_spreadsheets_numbers_for_days(read):
             frame["Order date"], pd.Series(pd.to_datetime(days).as_unit("us"), name="Order date")
         )
         assert frame["salary"].tolist() == [41000, 42000, 43000]
-    with pytest.raises(ValueError, match="20240101, which is no spreadsheet's number"):
+    with pytest.raises(ValueError, match=r"'20240101' in row 1.*among dates"):
         read("day,n\n20240101,1\n", types={"day": "excel-date"})
 
 
@@ -183,9 +183,7 @@ def test_a_no_break_space_is_a_space(column):
 
 def test_lists_of_numbers_do_not_change_the_decimal_mark(read):
     content = 'price,pumps\n1.929,"1,2"\n1.759,"2,3"\n'
-    with pytest.raises(ValueError, match="'pumps' holds '1,2'"):
-        read(content)
-    for frame in (read(content, types={"pumps": "text"}), read(content, decimal="."), read(content + "1.5,4\n")[:2]):
+    for frame in (read(content), read(content, decimal="."), read(content + "1.5,4\n")[:2]):
         assert frame.to_dict("list") == {"price": [1.929, 1.759], "pumps": ["1,2", "2,3"]}
 
 
@@ -207,8 +205,7 @@ def test_times_with_full_stops_are_no_dates(column):
     hours = [f"{hour:02}.05.00" for hour in range(24)]
     assert column(*hours).tolist() == hours
     for cells in (["10.05.00", "10.06.00"], ["10.05.00", "10.15.00"]):
-        with pytest.raises(ValueError, match=r"time of day.*'duration'"):
-            column(*cells)
+        assert column(*cells).tolist() == cells
         assert column(*cells, types={"x": "duration"})[0] == pd.Timedelta("10:05:00")
         assert column(*cells, date_format="%m.%d.%y")[0] == pd.Timestamp("2000-10-05")
     assert column("10.05.21", "13.06.21")[0] == pd.Timestamp("2021-05-10")
@@ -233,3 +230,32 @@ def test_formatted_numbers_must_agree(column, last):
 def test_a_code_for_missing_values_counts_by_its_value(column):
     assert column("-9.990000e+02", "-999.0", "-9990", "1.5", na_values=-999).dropna().tolist() == [-9990, 1.5]
     assert column("007", "7", "012", na_values=7).dropna().tolist() == ["007", "012"]
+
+
+@pytest.mark.parametrize("n_days", [1, 3, 30])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_spreadsheets_numbers_beside_dates(column, n_days, step):
+    cells = (["2023-07-15"] * n_days + ["45123"] * 3 + [*map(str, range(45124, 45150))])[::step]
+    with pytest.raises(ValueError, match="excel-date"):
+        column(*cells)
+    days = column(*cells, types={"x": "excel-date"})[::step].unique()
+    assert list(days) == list(pd.date_range("2023-07-15", periods=28))
+
+
+def test_numbers_with_a_unit_are_no_categories_unless_they_are_few(column):
+    with pytest.raises(ValueError, match=r"'0\.5 kg' in row 1.*among numbers"):
+        column(*(f"{n}.5 kg" for n in range(30)))
+    assert column(*["5 mg", "10 mg"] * 30).tolist() == ["5 mg", "10 mg"] * 30
+
+
+def test_the_other_decimal_mark_makes_no_categories(read):
+    with pytest.raises(ValueError, match=r"'b' holds '0,5'.*decimal=','"):
+        read("a;b\n" + "".join(f"{n}.25;{n},5\n" for n in range(30)))
+
+
+def test_no_break_spaces_do_not_hide_the_decimal_mark(column):
+    assert column("1\xa0699,75", "2\u202f000,5", separator=";").tolist() == [1699.75, 2000.5]
+
+
+def test_days_and_months_that_are_equal_leave_no_doubt(column):
+    assert column("01/01/2020", "01/01/2021").dt.year.tolist() == [2020, 2021]

@@ -1,5 +1,6 @@
 import unicodedata
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -164,7 +165,13 @@ def test_notes_above_a_file_without_names(read, top):
 
 
 def test_empty_rows_may_be_kept_but_blank_lines_are_no_rows(read):
-    assert len(read("a,b\n,\n1,2\n\n , \n3,4\n,\n,\n\n", skip_empty_rows=False)) == 6
+    assert len(read("a,b\n,\n1,2\n\n , \n3,4\n,\n\n", skip_empty_rows=False)) == 5
+
+
+def test_several_empty_rows_at_the_end_are_padding(read):
+    with pytest.warns(UserWarning, match="The 3 empty rows at the file's end"):
+        assert read("a,b\n,\n1,2\n,\n,\n\n,\n", skip_empty_rows=False)["a"].isna().tolist() == [True, False]
+    assert len(read("a,b\n1,2\n,\n,\nNA,\n", skip_empty_rows=False)) == 4
 
 
 def test_quotes_after_backslashes(read):
@@ -262,8 +269,8 @@ def test_a_sparse_record_under_an_empty_one_is_no_footer(read, last):
     assert len(read(f"town,mark\nNew York,good\nYork,bad\nNew York,bad\n,\n{last}\n", skip_empty_rows=False)) == 5
 
 
-def test_uneven_years_are_names_unless_years_stand_below(read):
-    assert list(read("land,1990,2005\nx,1.5,5\ny,2.5,3\n")) == ["land", "1990", "2005"]
+def test_three_rising_years_are_names(read):
+    assert list(read("land,1990,2005,2010\nx,1.5,5,1\ny,2.5,3,2\n")) == ["land", "1990", "2005", "2010"]
     with pytest.raises(ValueError, match="looks like data"):
         read("Ann,1990,2005\nBo,1985,2001\nCy,1999,2003\n")
 
@@ -276,3 +283,22 @@ def test_empty_cells_between_single_spaces(read, n_full):
 
 def test_one_name_above_row_numbers_is_no_title(read):
     assert read('"suit"\n"1"\t"club"\n"2"\t"spade"\n').to_dict("list") == {"x0": [1, 2], "suit": ["club", "spade"]}
+
+
+def test_blocks_are_never_cut_inside_quotes(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastmine.files.delimited._LEAST_BLOCK", 16)
+    written = {
+        '5" pipe': '5" pipe',
+        '"\n"': None,
+        '"a,\n""b"",\n"': 'a,\n"b",',
+        '""': None,
+        '"x\r\n,y"': "x\r\n,y",
+        "z": "z",
+    }
+    cells = np.random.default_rng(0).choice(list(written), (300, 2))
+    (path := tmp_path / "table.csv").write_bytes(("a,b,n\n" + "".join(f"{a},{b},1\n" for a, b in cells)).encode())
+    frames = read_batches(path, batch_bytes=1, separator=",", header_line=1)
+    assert len(frames) > 100
+    assert pd.concat(frames)[["a", "b"]].fillna("").to_numpy().tolist() == [
+        [written[cell] or "" for cell in row] for row in cells
+    ]

@@ -73,3 +73,26 @@ def test_a_sheet_of_text_follows_the_rules_for_csv(read):
 def test_the_footer_of_a_sheet(read):
     rows = [["year", "n"], [2020, 1.5], [], [2021, 2], [2022, 4], ["Total", 7.5], [], ["As counted at the tills"]]
     assert read(workbook_of(Data=rows)).to_dict("list") == {"year": [2020, 2021, 2022], "n": [1.5, 2, 4]}
+
+
+def test_text_that_a_number_would_change(read):
+    rows = [["version", "n"], ["1.10", 1], ["1.1", 2], ["n/a", 3]]
+    assert read(workbook_of(Data=rows))["version"].fillna("").tolist() == ["1.10", "1.1", ""]
+    for cells in (["1.10", "1.1"], ["1.10", 1.1]):  # in a sheet without numbers, and among numbers
+        content = workbook_of(Data=[["version", "note"], *([cell, "a"] for cell in cells)])
+        with pytest.raises(ValueError, match=r"'version' holds the text '1\.10'.*types="):
+            read(content)
+        assert read(content, types={"version": "text"})["version"].tolist() == ["1.10", "1.1"]
+        assert read(content, types={"version": "number"})["version"].tolist() == [1.1, 1.1]
+
+
+def test_a_number_among_dates_may_be_a_day(read):
+    content = workbook_of(Data=[["day", "n"], [dt.date(2023, 7, 14), 1], [dt.date(2023, 7, 15), 2], [45123, 3]])
+    with pytest.raises(ValueError, match=r"'45123' in row 3.*excel-date"):
+        read(content)
+    assert read(content, types={"day": "excel-date"})["day"].dt.day.tolist() == [14, 15, 16]
+
+
+def test_an_empty_row_that_counts_is_named(read):
+    with pytest.warns(UserWarning, match="Row 3 of the sheet is empty"):
+        assert len(read(workbook_of(Data=[["a", "b"], [1, 2], [], [3, 4]]), skip_empty_rows=False)) == 3

@@ -59,7 +59,7 @@ class ParquetFrames:
         self.traffic = traffic
         self._table, self._source = table, source
         stored = set(table.stored_names(self.names))
-        self._coded = {name for name in stored if source.schema.field(name).type in _TEXT}
+        self._coded = {name for name in stored if source.types[name] in _TEXT}
         self.parts: list[_RowGroups] = []
         self.n_rows = pages = widest = largest = 0
         for part in source.parts:
