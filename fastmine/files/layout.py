@@ -142,13 +142,13 @@ def count_footer(
             n_rows = number if len(cells) != width and _is_out_of_place(cells, header) else n_rows
         elif _are_totals(cells, rows):
             return number
-        elif n_empty > 1 and not (n_rows or has_words):  # a spreadsheet's padding
-            if not options.skip_empty_rows:
-                advice = "If they are records, write NA in a cell of the last."
-                warnings.warn(f"The {n_empty} empty rows at the file's end are left out. {advice}", stacklevel=1)
-            return number - 1
         else:
             break
+    if n_empty and not (n_rows or options.skip_empty_rows):  # a spreadsheet's padding looks just like such records
+        text = (
+            f"The file ends in {n_empty} empty row(s), which count as missing values. If they are padding, delete them."
+        )
+        warnings.warn(text, stacklevel=1)
     return n_rows
 
 

@@ -165,13 +165,9 @@ def test_notes_above_a_file_without_names(read, top):
 
 
 def test_empty_rows_may_be_kept_but_blank_lines_are_no_rows(read):
-    assert len(read("a,b\n,\n1,2\n\n , \n3,4\n,\n\n", skip_empty_rows=False)) == 5
-
-
-def test_several_empty_rows_at_the_end_are_padding(read):
-    with pytest.warns(UserWarning, match="The 3 empty rows at the file's end"):
-        assert read("a,b\n,\n1,2\n,\n,\n\n,\n", skip_empty_rows=False)["a"].isna().tolist() == [True, False]
-    assert len(read("a,b\n1,2\n,\n,\nNA,\n", skip_empty_rows=False)) == 4
+    assert len(read("a,b\n,\n1,2\n\n , \n3,4\n\n", skip_empty_rows=False)) == 4
+    with pytest.warns(UserWarning, match="ends in 2 empty row"):
+        assert len(read("a,b\n,\n1,2\n\n , \n3,4\n,\n,\n\n", skip_empty_rows=False)) == 6
 
 
 def test_quotes_after_backslashes(read):
