@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _SECONDS_PER_CALL = 0.1  # between returns to Python, where Ctrl-C takes effect
 _SECONDS_WORTH_THREADS = 12e-6  # for a generation
 _SECONDS_WORTH_CLAIM = 2e-6
+_SECONDS_WORTH_BALANCE = 200e-6  # in a shorter generation, fewer and larger claims gain more than they risk
 _HISTORY = pd.Index(["best", "violation", "population_best", "population_mean"])
 
 
@@ -74,11 +75,10 @@ class Evolution:
         self.problem, self.plan, self.size = problem, plan, size
         self.n_threads = 1 if problem.has_own_threads else n_threads
         encoding, length = problem.encoding, plan.code.length
-        n_nursery = self.n_threads * min(breeding.BROOD_SIZE, -(-size // self.n_threads))
-        genomes = _padded_rows(2 * size + n_nursery, encoding.genome_words)
+        genomes = _padded_rows(2 * size, encoding.genome_words)
         bounds = _padded_rows(*plan.code.bounds.shape).view(np.float64)
         bounds[:, : plan.code.bounds.shape[1]] = plan.code.bounds
-        loci = np.zeros((len(genomes), length if plan.operators.inversion_rate else 0), np.int64)
+        loci = np.zeros((2 * size, length if plan.operators.inversion_rate else 0), np.int64)
         points = _padded_rows(1 + (size if plan.keeps_points else self.n_threads), encoding.point_words)
         self.run = loop.LoopState(
             breeding.GenomePool(genomes, genomes.view(np.float64), bounds, loci),
@@ -140,15 +140,15 @@ class Evolution:
         self._evolve(compiled.function.address, limit, n_threads, leads=True)
         seconds = time.perf_counter() - start + 1e-9
         self._seconds_per_child = seconds * n_threads / count
-        self._children_per_call = max(
-            self.n_threads, min(32 * self._children_per_call, int(_SECONDS_PER_CALL * count / seconds))
-        )
+        most = 32 * count**2  # the time of a few children says little about the others
+        self._children_per_call = max(self.n_threads, min(most, int(_SECONDS_PER_CALL * count / seconds)))
         if self.halt == loop.FAILED:  # C cannot carry the exception, so the same point is tried again from Python
             self.problem.evaluate(self._decode(self.run.counters[loop.FAILED_SLOT :]), self.run.evaluations[:1], map)
             raise RuntimeError("A Numba function raised an exception, but not again when it was given the same point.")
 
     def _evolve(self, compiled: int, limit: int, n_threads: int, *, leads: bool) -> None:
-        shares = 2 * n_threads - 1
+        is_brief = 0 < self.size * self._seconds_per_child < _SECONDS_WORTH_BALANCE
+        shares = n_threads if is_brief else 2 * n_threads - 1
         max_claim = (limit - int(self.run.counters[loop.CLAIMED])) // shares
         min_claim = 1 + int(_SECONDS_WORTH_CLAIM / self._seconds_per_child) if self._seconds_per_child else 1
         arguments = self.plan, self.run, compiled, self.problem.encoding.width, threads.yield_address()

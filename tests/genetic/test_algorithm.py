@@ -55,8 +55,7 @@ def outside_a_small_ball(x):
 
 
 @pytest.mark.parametrize("penalty", [None, 0.01, 100.0])
-def test_dropping_hopeless_children_changes_no_run(penalty):
-    """Only compiled functions tell the loop in time which children cannot survive."""
+def test_compiled_constraints_give_the_run_that_python_does(penalty):
     algorithm = GeneticAlgorithm(
         Real(BOX), population_size=70, generations=80, crossover="two_point", inversion_rate=0.2, random_state=0
     )

@@ -3,9 +3,6 @@
 Children are numbered through the whole run. A thread claims a few of the open generation, breeds and evaluates them,
 and comes back for more. One thread leads: it also ranks the population and opens the next generation, so the ranking
 stays in its cache. It waits only for threads that hold children, so a late or absent worker costs nothing.
-
-A thread breeds in spare rows of the pool, its nursery, and copies to their slots only the children that may survive.
-Most cannot, so the cores seldom write to memory that another holds.
 """
 
 import inspect
@@ -14,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.genetic.breeding import (
+    BROOD_SIZE,
     Brood,
     GenomeCode,
     GenomePool,
@@ -153,21 +151,12 @@ def _gather_brood(plan: LoopSettings, run: LoopState, streams: np.uint64, start:
         brood.streams[child], brood.thirds[child] = stream, below(draw(stream, -1), n_members)
     width = genomes.shape[1]
     for child in range(size):
+        brood.slots[child] = ranking.slots[np.uint64(n_members + start + child)]
         brood.thirds[child] = ranking.slots[np.uint64(brood.thirds[child])]
         for word in range(0, min(width, 64), 8):
             prefetch(genomes, brood.firsts[child] * width + word)
             prefetch(genomes, brood.seconds[child] * width + word)
             prefetch(genomes, brood.thirds[child] * width + word)
-
-
-@inline
-def _highest_useful_cost(plan: LoopSettings, run: LoopState) -> float:
-    """A child that costs more can neither survive nor be the best point, whatever its violation."""
-    size, best = len(run.evaluations), run.scores[-1]
-    last = np.uint64(run.ranking.slots[size - 1])
-    if plan.n_elite < size or run.ranking.violation[last] or best[1] or np.isnan(best[0]):
-        return np.inf
-    return max(run.ranking.cost[last], plan.sign * best[0])
 
 
 @inline
@@ -177,28 +166,19 @@ def _make_children(
     """Breeds and decodes some children, and evaluates them if it has a function. Returns whether that raised."""
     streams, age = draw(np.uint64(plan.seed), generation), (generation - 1) / plan.generations
     _fetch(run.ranking.slots, 0, min(len(run.ranking.slots), _AHEAD))
-    pool, brood, slots = run.pool, brood_in(run.broods[thread]), run.ranking.slots[len(run.evaluations) :]
-    n_places = (len(pool.genomes) - len(run.ranking.slots)) // len(run.broods)
-    nursery, highest_cost = len(run.ranking.slots) + thread * n_places, _highest_useful_cost(plan, run)
-    for first in range(start, stop, n_places):
-        size = min(n_places, stop - first)
+    brood, slots = brood_in(run.broods[thread]), run.ranking.slots[len(run.evaluations) :]
+    for first in range(start, stop, BROOD_SIZE):
+        size = min(BROOD_SIZE, stop - first)
         if generation:
-            for index in range(size):
-                brood.slots[index] = nursery + index
             _gather_brood(plan, run, streams, first, size, brood)
-            breed(plan.code, plan.operators, pool, brood, size, run.workspace[thread], age)
-        for index in range(size):
-            child = np.uint64(first + index)
-            slot, row = np.uint64(slots[child]), child if plan.keeps_points else np.uint64(thread)
-            place = np.uint64(nursery + index) if generation else slot
-            point, evaluation = run.points[row], run.evaluations[child]
-            decode(plan.code, pool, place, point, run.values[row])
+            breed(plan.code, plan.operators, run.pool, brood, size, run.workspace[thread], age)
+        for child in range(first, first + size):
+            slot, row = np.uint64(slots[np.uint64(child)]), np.uint64(child if plan.keeps_points else thread)
+            point, evaluation = run.points[row], run.evaluations[np.uint64(child)]
+            decode(plan.code, run.pool, slot, point, run.values[row])
             if compiled and call_address(compiled, int64(point.ctypes.data), width, int64(evaluation.ctypes.data)):
-                run.counters[FAILED_SLOT] = place
+                run.counters[FAILED_SLOT] = slot
                 return True
-            if generation and not (compiled and plan.sign * evaluation[0] > highest_cost):
-                copy(pool.genomes[place], pool.genomes[slot])
-                copy(pool.loci[place], pool.loci[slot])
     return False
 
 

@@ -25,7 +25,7 @@ def flip(words: np.ndarray, index: int) -> None:
     words[index >> 6] ^= 1 << (index & 63)
 
 
-@helper
+@inline
 def exchange_mask(mask: np.ndarray, length: int, crossover: int, n_points: int, stream: np.uint64) -> None:
     """Sets the bit of each place that the second parent fills. The bits beyond `length` mean nothing."""
     for word in range(len(mask)):
@@ -70,7 +70,7 @@ def mix(
         child[gene] = _within_bounds(value, first[gene], bounds[0, gene], bounds[1, gene])
 
 
-@helper
+@inline
 def displace(
     child: np.ndarray, first: np.ndarray, second: np.ndarray, third: np.ndarray, bounds: np.ndarray, stream: np.uint64
 ) -> None:
@@ -125,7 +125,7 @@ def reorder(items: np.ndarray, place: int, mutation: int, bits: np.uint64) -> No
             items[near], items[far] = items[far], items[near]
 
 
-@helper
+@inline
 def mutated(
     value: float, low: float, high: float, whole: bool, mutation: int, scale: float, age: float, bits: np.uint64
 ) -> float:
