@@ -5,6 +5,7 @@ one that reads them all is taken. If none does, the column is text or has stray 
 A way has a `kind`, and its `read` gives null for each cell that does not fit.
 """
 
+import contextlib
 import itertools
 import re
 from collections import Counter
@@ -31,6 +32,7 @@ _LEAST_BLOCK_BYTES = 1 << 17
 _LONG = 2**53  # from here on, floats do not hold every integer, nor nanoseconds every count of microseconds
 _MAY_BE_VALUE = re.compile(r"(?i)[\W\d]|inf|true|false|[a-z]{3,9}[ -]\d")
 _LABEL = re.compile(r"\(\d+\)|\d+-|\d\d\.\d\d\.00")  # such as (1), 50- and the time 10.05.00
+_UNIT = re.compile(numerals.UNIT)
 _CODE = r"^0\d[\d.,]*$|^[-+]?\d{19,}$"
 _ANY_NUMBER = re.compile("|".join(pattern.pattern.removeprefix("(?i)") for pattern in NUMBER.values()), re.IGNORECASE)
 _NEARLY_A_NUMBER = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]|-?[\d.,]+ [a-zµ°][^ ]{0,3}")  # <0.5, #DIV/0!, 12 kg
@@ -43,6 +45,9 @@ class _CellByCell(NamedTuple):
     value_of: Callable[[str], Any]
 
     def read(self, cells: pa.Array) -> pa.Array:
+        with contextlib.suppress(pa.ArrowInvalid):  # Arrow is faster, but would take 0 and 1 too
+            if self.kind == "boolean" and not holds_any(cells, b"01"):
+                return cells.cast(self.type)
         return mapped(cells, self.value_of, self.type)
 
 
@@ -108,7 +113,7 @@ class TextColumn:
         self._trials: list[_Trial] = []
         self._best: _Trial | None = None
         self._differences: dict[tuple[_Trial, _Trial], tuple[str, int]] = {}  # the first cell that they read otherwise
-        self._labels = Counter[str]()
+        self._labels: Counter[str] = Counter()
 
     def sample(self, column: pa.ChunkedArray) -> bool:
         """Returns whether it has enough."""
@@ -189,7 +194,7 @@ class TextColumn:
     def _sample(self) -> Iterator[str]:
         """Each distinct cell, and the first few at once."""
         seen = set(MISSING_UNLESS_TEXT)
-        for part in (piece for cells in self.first_cells for piece in (cells[:16], cells[16:])):
+        for part in (cells[rows] for cells in self.first_cells for rows in (slice(8), slice(8, None))):
             for cell in part.to_pylist():
                 if cell.lower() not in seen:
                     seen.add(cell.lower())
@@ -205,19 +210,20 @@ class TextColumn:
         return [Dates() if self.asked == "date" else self.numbers]
 
     def _ways_for(self, cell: str) -> list[Way]:
-        asked, options = self.asked, self.options
-        if not (_MAY_BE_VALUE.match(cell) or options.date_format):
-            return []
-        if self.is_guessed and not options.date_format and (_LABEL.fullmatch(cell) or dates.is_season(cell)):
+        asked, form = self.asked, self.options.date_format
+        if not (_MAY_BE_VALUE.match(cell) or form) or (self.is_guessed and not form and _LABEL.fullmatch(cell)):
             return []
         if asked != "date" and _ANY_NUMBER.fullmatch(plain := cell.translate(numerals.AS_ASCII)):
-            return [self.numbers._replace(unit=unit[0]) if (unit := re.search(numerals.UNIT, plain)) else self.numbers]
+            return [self.numbers._replace(unit=unit[0]) if (unit := _UNIT.search(plain)) else self.numbers]
         if self.is_guessed and _BOOLEANS.value_of(cell) is not None:
             return [_BOOLEANS]
-        if asked is None and _DURATIONS.value_of(cell) is not None:
+        if asked not in (None, "date") or (asked is None and dates.is_season(cell)):
+            return []
+        if (ways := dates.ways_to_read(cell, form, self.options.first_year)) or asked:
+            return [*ways]
+        if _DURATIONS.value_of(cell) is not None:
             return [_DURATIONS]
-        ways = dates.ways_to_read(cell, options.date_format, options.first_year) if asked in (None, "date") else []
-        return [self.numbers] if asked is None and not ways and _NEARLY_A_NUMBER.fullmatch(cell) else [*ways]
+        return [self.numbers] if _NEARLY_A_NUMBER.fullmatch(cell) else []
 
     def _are_mistakes(self, trial: _Trial) -> bool:
         """Whether the strays are slips or codes for missing values, and no sign that the column is text."""

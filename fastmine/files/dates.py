@@ -54,9 +54,8 @@ class Dates(NamedTuple):
         if any(moment % 1000 for moment in moments if moment):
             with contextlib.suppress(OverflowError):
                 return pa.array(moments, pa.timestamp("ns", zone)).take(encoded.indices)
-        return pa.array([moment and moment // 1000 for moment in moments], pa.timestamp("us", zone)).take(
-            encoded.indices
-        )
+        moments = [moment and moment // 1000 for moment in moments]
+        return pa.array(moments, pa.timestamp("us", zone)).take(encoded.indices)
 
     def nanoseconds(self, cell: str) -> int | None:
         if self.takes_serials and re.fullmatch(r"[0-9]+([.,][0-9]+)?", cell):
@@ -75,13 +74,12 @@ class Dates(NamedTuple):
 
 def ways_to_read(cell: str, date_format: str | None = None, first_year: int | None = None) -> list[Dates]:
     """Those that make a date of this cell: the given format, or else the usual ones."""
-    if not date_format and re.fullmatch(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d)?", cell):  # the usual case, quickly
+    if not date_format and re.fullmatch(r"20\d\d-(0[1-9]|1[0-2])-[0-3]\d([ T][\d:]{8})?", cell):  # the usual case
         return [Dates()]
     parts = _DAY_AND_TIME.fullmatch(cell.lower())
     day, has_zone = (_LONG_MONTH.sub("", parts["day"]), bool(parts["zone"])) if parts else ("", False)
-    usual = [
-        found.expand(form) for shape in _FORMATS if (found := re.fullmatch(shape, day)) for form in _FORMATS[shape]
-    ]
+    shapes = (found for shape in _FORMATS if (found := re.fullmatch(shape, day)))
+    usual = [found.expand(form) for found in shapes for form in _FORMATS[found.re.pattern]]
     for forms in ([date_format] if date_format else [], usual):
         ways = [
             Dates(form, year, "%z" in form.lower() or has_zone)

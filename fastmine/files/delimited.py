@@ -23,7 +23,8 @@ from fastmine.files.strings import cleaned, holds_any, matches, raw
 
 _COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # the layout is told from so many lines, and so much more text
-_LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 16, 4 << 20, 16 << 20
+_TAIL_BYTES, _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 14, 1 << 16, 4 << 20, 16 << 20
+_LONGEST_CELL = csv.field_size_limit()  # that Python can split
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 # A quote that opens a cell must be closed, and at the cell's end if it spans lines. The groups are atomic, as Python
 # before 3.11.5 matches a group with a possessive quantifier wrongly.
@@ -50,15 +51,12 @@ class Delimited(TableFormat):
             self.file = temporary_file(self._rewrite, file.scratch_dir)
             self._start, self.dialect = 0, Dialect("\t")
             file.check_unchanged()
-        tail = self._last_lines()
+        tail = self._last_lines(_TAIL_BYTES)
         last_rows = (row.cells for row in self.dialect.split(line.decode() for line in tail))
-        self._end = self.file.size - sum(
-            map(len, tail[: layout.count_footer(last_rows, self._rows(), header, options)])
-        )
-        text = dict.fromkeys(self.types, pa.string())  # whose encoding `cleaned` checks
-        self._as_text = arrow_csv.ConvertOptions(
-            column_types=text, null_values=[""], strings_can_be_null=True, check_utf8=False
-        )
+        n_footer = layout.count_footer(last_rows, self._rows(), header, options)
+        self._end = self.file.size - sum(map(len, tail[:n_footer]))
+        self._as_text = arrow_csv.ConvertOptions(null_values=[""], strings_can_be_null=True, check_utf8=False)
+        self._as_text.column_types = dict.fromkeys(self.types, pa.string())  # `cleaned` checks their encoding
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         def parse_next(_: int) -> tuple[int, pa.Table] | None:
@@ -82,21 +80,21 @@ class Delimited(TableFormat):
 
     def _rewrite(self, sink: IO[bytes]) -> None:
         """Writes the records as Arrow can parse them."""
-        rows = self.dialect.split(self._lines(), len(self.types))
+        rows = (row.cells for row in self.dialect.split(self._lines(), len(self.types)))
         with io.TextIOWrapper(sink, "utf-8", newline="") as out:
             try:
-                csv.writer(out, delimiter="\t").writerows(
-                    row.cells for row in rows if not layout.COMMENT.match("".join(row.cells[:1]))
-                )
+                csv.writer(out, delimiter="\t").writerows(rows)
             except csv.Error as error:
                 raise ReadError(f"A quote is never closed: {error}.") from error
 
-    def _last_lines(self) -> list[bytes]:
-        """From the last up to one that may lie inside a quoted cell."""
+    def _last_lines(self, n_bytes: int) -> list[bytes]:
+        """Last first, up to one that may lie inside a quoted cell. They reach above any empty rows."""
         with self.file.path.open("rb") as file:
-            start = file.seek(max(self._start, self.file.size - _LEAST_BLOCK))
-            lines = file.read().splitlines(keepends=True)[start > self._start :]
-        return list(itertools.takewhile(lambda line: line.count(b'"') % 2 == 0, reversed(lines)))
+            start = file.seek(max(self._start, self.file.size - n_bytes))
+            lines = file.read().splitlines(keepends=True)[start > self._start :][::-1]
+        if start > self._start and n_bytes < _LONGEST_ROW and not any(line.strip(b",;|\t \r\n") for line in lines):
+            return self._last_lines(4 * n_bytes)
+        return list(itertools.takewhile(lambda line: line.count(b'"') % 2 == 0 and len(line) < _LONGEST_CELL, lines))
 
     def _blocks(self, size: int) -> Iterator[memoryview]:
         """Runs of whole records, of up to `size` bytes unless a record is longer."""
@@ -130,7 +128,8 @@ class Delimited(TableFormat):
                     "columns. Fix that row or its quotes, or give the right separator or header line."
                 )
         if b'"' in block.obj:  # type: ignore[operator]
-            self._check_quotes(block, [cells for column in table.columns for cells in column.chunks])
+            chunks = (cells for column in table.columns for cells in column.chunks)
+            self._check_quotes(block, [cells for cells in chunks if raw(cells)[0].min(initial=255) <= ord('"')])
         if len(self.types) == 1:  # a line of spaces is blank, but "" is a record
             return table.filter(~matches(table.column(0), r"^\s+$"))
         if self.options.skip_empty_rows:
@@ -141,7 +140,7 @@ class Delimited(TableFormat):
     def _split(self, block: memoryview, on_ragged_row: Any) -> pa.Table:
         reading = arrow_csv.ReadOptions(use_threads=False, column_names=self.header.names, block_size=len(block) + 1)
         parsing = arrow_csv.ParseOptions(delimiter=self.dialect.separator, invalid_row_handler=on_ragged_row)
-        return arrow_csv.read_csv(pa.BufferReader(block), reading, parsing, self._as_text)
+        return arrow_csv.read_csv(pa.BufferReader(block), reading, parsing, self._as_text).combine_chunks()
 
     def _check_quotes(self, block: memoryview, columns: list[pa.Array]) -> None:
         """Refuses the traces of faulty quotes, which Arrow accepts."""
@@ -153,16 +152,12 @@ class Delimited(TableFormat):
                 raise ReadError(f"The cell {cell[:60]!r} has several lines. If it may,", "multiline", True)
             sound = _SOUND_QUOTES.format(ends=re.escape(self.dialect.separator) + r"\r\n")
             if rest := re.sub(sound, "", str(block, "utf-8"), count=1):
-                raise ReadError(
-                    f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows. Fix it."
-                )
+                raise ReadError(f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows.")
 
     def _refuse_escapes(self, texts: list[str]) -> None:
         if texts and self.options.escape is None:
-            advice = "If the file doubles its quotes instead, give a quote as the escape. Otherwise"
-            raise ReadError(
-                f"{texts[0][:100]!r} seems to have had a backslash before a quote. {advice}", "escape", "\\"
-            )
+            text = f"{texts[0][:100]!r} seems to have had a backslash before a quote. If the file doubles its quotes"
+            raise ReadError(f"{text} instead, give a quote as the escape. Otherwise", "escape", "\\")
 
 
 def _without(table: pa.Table, row: list[str]) -> pa.Table:
@@ -170,7 +165,7 @@ def _without(table: pa.Table, row: list[str]) -> pa.Table:
     is_alike = np.ones(len(table), bool)
     for at, cell in reversed(list(enumerate(row[: table.num_columns]))) if len(table) else ():
         cells = cleaned(table.column(at).chunk(0))
-        if not (cell.encode() in raw(cells)[0].tobytes() if cell else cells.null_count):
+        if not (holds_any(cells, cell.encode()[:1]) if cell else cells.null_count):
             return table
         is_alike &= np.asarray(pc.is_in(cells, pa.array([cell or None, f"\ufeff{cell}"])))
         if not is_alike.any():

@@ -26,13 +26,13 @@ class Dialect(NamedTuple):
     suits_arrow: bool = True
 
     def split(self, lines: Iterable[str], width: int = 0) -> Iterator[TextRow]:
-        """Raises `csv.Error` at a very long cell."""
+        """Raises `csv.Error` at a very long cell. Given the table's `width`, the lines are its records."""
         if pattern := _SPACED_CELL.get(self.separator):
             for number, line in enumerate(lines, 1):
                 cells = [bare or quoted.replace('""', '"') for quoted, bare in pattern.findall(line)]
                 if 0 < len(cells) < width and len(more := next(Dialect(" ").split([line])).cells) == width:
                     cells = more  # between single spaces, an empty cell shows as one more space
-                yield TextRow(number, cells)
+                yield TextRow(number, [] if width and COMMENT.match(line) else cells)
             return
         if escape := "\\" if self.has_backslashes else None:  # other backslashes, as in \N and C:\data, stay
             lone = re.compile(rf'(\\[\\"{re.escape(self.separator)}])|\\')

@@ -62,9 +62,10 @@ class Numbers(NamedTuple):
             return None
         if not any(character in text for character in f"{self.mark}eExX".encode()):
             return cells.cast(pa.int64())
-        if self.mark == ",":
-            points = pa.py_buffer(cells.buffers()[2].to_pybytes().replace(b",", b"."))
-            cells = pa.Array.from_buffers(pa.string(), len(cells), [*cells.buffers()[:2], points], offset=cells.offset)
+        if self.mark == ",":  # a comma and a point differ in one bit
+            valid, offsets, commas = cells.buffers()
+            points = pa.py_buffer((data := np.frombuffer(commas, np.uint8)) | (data == ord(",")) * np.uint8(2))
+            cells = pa.Array.from_buffers(pa.string(), len(cells), [valid, offsets, points], offset=cells.offset)
         numbers = cells.cast(pa.float64())
         return None if reach(numbers, 2.0**63) else numbers
 

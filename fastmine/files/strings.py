@@ -23,7 +23,8 @@ def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def holds_any(cells: pa.Array, characters: bytes) -> bool:
-    text = raw(cells)[0].tobytes()
+    data = raw(cells)[0]
+    text = data.tobytes() if data.max(initial=0) >= min(characters) else b""
     return any(character in text for character in characters)
 
 

@@ -284,5 +284,7 @@ def _is_number(kind: pa.DataType) -> bool:
 
 
 def _threads_for(table: pa.Table) -> int:
-    """Only rows count: each column also has a fixed cost in Python, which threads cannot share."""
-    return threads.useful_threads(threads.thread_count(None), len(table), nanoseconds_each=30)
+    """Short columns gain nothing, however many: each has a fixed cost in Python, which threads cannot share."""
+    return threads.useful_threads(
+        threads.thread_count(None), len(table), nanoseconds_each=30 * min(table.num_columns, 3)
+    )
