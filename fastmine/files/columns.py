@@ -109,6 +109,7 @@ class TextColumn:
         self.numbers = numbers if self.is_guessed else numbers._replace(takes_codes=True)
         self.type: pa.DataType | None = None  # until it is settled
         self.n_rows, self.has_missing = 0, False
+        self.is_plain = False  # then the source gives numbers in place of their text
         self.first_cells: list[pa.Array] = []  # that are not missing
         self._trials: list[_Trial] = []
         self._best: _Trial | None = None
@@ -152,15 +153,16 @@ class TextColumn:
 
     def _blocks(self, column: pa.ChunkedArray) -> list[pa.Array]:
         """At least one. Short chunks are joined, as each block costs some Python."""
-        blocks = (column if column.type == pa.string() else column.cast(pa.string())).chunks or [
-            pa.nulls(0, pa.string())
-        ]
+        blocks = (column if self.is_plain or column.type == pa.string() else column.cast(pa.string())).chunks
         if len(blocks) > 1 and column.get_total_buffer_size() < _LEAST_BLOCK_BYTES * min(len(blocks), 1000):
             blocks = [pa.concat_arrays(blocks)]
+        if self.is_plain:
+            return blocks
+        blocks = blocks or [pa.nulls(0, pa.string())]
         return [numerals.without_codes(cleaned(cells), self.codes, self.numbers.mark) for cells in blocks]
 
     def _take_sample(self, cells: pa.Array) -> bool:
-        n_lacking = SAMPLE_ROWS - sum(map(len, self.first_cells))
+        n_lacking = 0 if self.is_plain else SAMPLE_ROWS - sum(map(len, self.first_cells))
         for start in range(0, len(cells), 2 * SAMPLE_ROWS):
             if not n_lacking:
                 break
@@ -267,7 +269,7 @@ def read_cells(name: str, cells: pa.Array) -> pa.Array:
 
 def _known(cells: pa.Array) -> pa.Array:
     """As `_without_missing`, but it may leave dashes and full stops, which no way reads."""
-    return _without_missing(cells) if holds_any(cells, b"Nn?") else cells
+    return _without_missing(cells) if cells.type == pa.string() and holds_any(cells, b"Nn?") else cells
 
 
 def _without_missing(cells: pa.Array) -> pa.Array:

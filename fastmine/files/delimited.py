@@ -16,7 +16,8 @@ from pyarrow import csv as arrow_csv
 from fastmine.core import threads
 from fastmine.files import layout, numerals
 from fastmine.files.dialect import Dialect, find_dialect
-from fastmine.files.errors import ReadError
+from fastmine.files.errors import NotPlainError, ReadError
+from fastmine.files.numerals import Numbers
 from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat, temporary_file
 from fastmine.files.options import ReadOptions
 from fastmine.files.strings import cleaned, holds_any, matches, raw
@@ -44,8 +45,10 @@ class Delimited(TableFormat):
         self.header = header = layout.find_header(list(dialect.filled_rows(head)), options, dialect.separator)
         self.types, self.unnamed = dict.fromkeys(header.names), set(header.names) - set(header.written)
         self._start = len("".join(lines[: header.line]).encode())
-        self.numbers = numerals.find_mark(header.below, dialect.separator)
-        if self.numbers != numerals.Numbers("."):
+        self.numbers = (
+            Numbers(options.decimal) if options.decimal else numerals.find_mark(header.below, dialect.separator)
+        )
+        if not options.decimal and self.numbers != Numbers("."):
             self.numbers = numerals.find_mark(itertools.islice(self._rows(), SAMPLE_ROWS), dialect.separator)
         if not dialect.suits_arrow:
             self.file = temporary_file(self._rewrite, file.scratch_dir)
@@ -55,15 +58,19 @@ class Delimited(TableFormat):
         last_rows = (row.cells for row in self.dialect.split(line.decode() for line in tail))
         n_footer = layout.count_footer(last_rows, self._rows(), header, options)
         self._end = self.file.size - sum(map(len, tail[:n_footer]))
-        self._as_text = arrow_csv.ConvertOptions(null_values=[""], strings_can_be_null=True, check_utf8=False)
-        self._as_text.column_types = dict.fromkeys(self.types, pa.string())  # `cleaned` checks their encoding
+        has_codes = numerals.may_have_codes("".join(lines[header.line :]).encode(), dialect.separator)
+        if not (has_codes or any(map(layout.is_number, header.written))):  # a repeat of such a header would pass
+            self.plain = numerals.plain_types(header.names, header.below, self.numbers)
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         def parse_next(_: int) -> tuple[int, pa.Table] | None:
             with lock:
                 numbered = next(blocks, None)
-            return numbered and (numbered[0], self._parse(numbered[1]))
+            return numbered and (numbered[0], self._parse(numbered[1], converting))
 
+        converting = arrow_csv.ConvertOptions(null_values=[""], strings_can_be_null=True, check_utf8=False)
+        converting.column_types = {name: self.plain.get(name, pa.string()) for name in self.types}
+        converting.decimal_point = self.numbers.mark
         batch_bytes = batch_bytes or self._end
         size = min(max(batch_bytes // 4, _LEAST_BLOCK), max(_USUAL_BLOCK, len(self.types) << 14), _LONGEST_ROW)
         blocks, lock, turns = enumerate(self._blocks(size)), threading.Lock(), range(1 + batch_bytes // size)
@@ -112,13 +119,22 @@ class Delimited(TableFormat):
                     raise ReadError(f"A row is longer than {_LONGEST_ROW >> 20} MB, or a quote is never closed.")
                 start, n_bytes = start + end, size if end else min(2 * n_bytes, _LONGEST_ROW)
 
-    def _parse(self, block: memoryview) -> pa.Table:
+    def _parse(self, block: memoryview, converting: arrow_csv.ConvertOptions) -> pa.Table:
+        def split(on_ragged_row: Any = None) -> pa.Table:
+            parsing = arrow_csv.ParseOptions(delimiter=self.dialect.separator, invalid_row_handler=on_ragged_row)
+            return arrow_csv.read_csv(pa.BufferReader(block), reading, parsing, converting).combine_chunks()
+
+        reading = arrow_csv.ReadOptions(use_threads=False, column_names=self.header.names, block_size=len(block) + 1)
         ragged: list[Any] = []
+        if self.plain and numerals.may_have_codes(block, self.dialect.separator):
+            raise NotPlainError
         try:
-            table = self._split(block, None)
-        except pa.ArrowInvalid:
-            str(block, "utf-8")  # raises UnicodeError
-            table = self._split(block, lambda row: ragged.append(row) or "skip")  # type: ignore[func-returns-value]
+            table = split()
+        except pa.ArrowInvalid as error:
+            if self.plain:
+                raise NotPlainError from error
+            str(block, "utf-8")  # raises UnicodeError; otherwise `cleaned` checks the encoding
+            table = split(lambda row: ragged.append(row) or "skip")  # type: ignore[func-returns-value]
         for row in ragged:
             is_comment = layout.COMMENT.match(row.text) or (row.actual_columns == 1 and row.text.startswith("#"))
             if not is_comment and row.text.replace(self.dialect.separator, "").strip():
@@ -128,19 +144,14 @@ class Delimited(TableFormat):
                     "columns. Fix that row or its quotes, or give the right separator or header line."
                 )
         if b'"' in block.obj:  # type: ignore[operator]
-            chunks = (cells for column in table.columns for cells in column.chunks)
+            chunks = (cells for column in table.columns if column.type == pa.string() for cells in column.chunks)
             self._check_quotes(block, [cells for cells in chunks if raw(cells)[0].min(initial=255) <= ord('"')])
         if len(self.types) == 1:  # a line of spaces is blank, but "" is a record
-            return table.filter(~matches(table.column(0), r"^\s+$"))
+            return table if self.plain else table.filter(~matches(table.column(0), r"^\s+$"))
         if self.options.skip_empty_rows:
             table = _without(table, [""] * len(self.types))
         # Files that were joined end to end repeat their header.
         return _without(table, self.header.written) if sum(map(bool, self.header.written)) > 1 else table
-
-    def _split(self, block: memoryview, on_ragged_row: Any) -> pa.Table:
-        reading = arrow_csv.ReadOptions(use_threads=False, column_names=self.header.names, block_size=len(block) + 1)
-        parsing = arrow_csv.ParseOptions(delimiter=self.dialect.separator, invalid_row_handler=on_ragged_row)
-        return arrow_csv.read_csv(pa.BufferReader(block), reading, parsing, self._as_text).combine_chunks()
 
     def _check_quotes(self, block: memoryview, columns: list[pa.Array]) -> None:
         """Refuses the traces of faulty quotes, which Arrow accepts."""
@@ -164,10 +175,11 @@ def _without(table: pa.Table, row: list[str]) -> pa.Table:
     """Without the rows that have these cells. A look at one column mostly shows that there are none."""
     is_alike = np.ones(len(table), bool)
     for at, cell in reversed(list(enumerate(row[: table.num_columns]))) if len(table) else ():
-        cells = cleaned(table.column(at).chunk(0))
-        if not (holds_any(cells, cell.encode()[:1]) if cell else cells.null_count):
+        is_text = (cells := table.column(at).chunk(0)).type == pa.string()
+        cells = cleaned(cells) if is_text else cells
+        if not (is_text and holds_any(cells, cell.encode()[:1]) if cell else cells.null_count):
             return table
-        is_alike &= np.asarray(pc.is_in(cells, pa.array([cell or None, f"\ufeff{cell}"])))
+        is_alike &= np.asarray(pc.is_in(cells, pa.array([cell, f"\ufeff{cell}"])) if cell else cells.is_null())
         if not is_alike.any():
             return table
     return table.filter(~is_alike)

@@ -20,6 +20,10 @@ class ReadError(ValueError):
         self.text, self.option, self.value = text, option, value
 
 
+class NotPlainError(Exception):
+    """Columns that began with plain numbers hold other cells too, so Arrow may not convert them as it parses."""
+
+
 def plain_name(name: str) -> str:
     """Text without the differences that nobody sees: spaces around it, no-break spaces, and how accents are stored."""
     return unicodedata.normalize("NFC", name.strip()).replace("\xa0", " ").replace("\u202f", " ")

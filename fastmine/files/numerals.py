@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastmine.files.errors import NotPlainError
 from fastmine.files.strings import MISSING_UNLESS_TEXT, blanked, holds_any, mapped, matches, raw
 
 UNIT = "[$€£¥%]"
@@ -22,6 +23,8 @@ NUMBER = {  # with any unit and any sign
     mark: re.compile(rf"(?i)[-+(]?(?:{UNIT} ?[-+(]?)?(?:(?:{digits})(?:e[-+]?\d+)?|inf|infinity)(?: ?{UNIT})?[-)]?")
     for mark, digits in _DIGITS.items()
 }
+_INTEGER, _FLOAT = pa.int64(), pa.float64()
+_PIECE = 1 << 17  # bytes, which stay in the processor's cache
 
 
 class Numbers(NamedTuple):
@@ -34,6 +37,10 @@ class Numbers(NamedTuple):
     kind: str = "number"
 
     def read(self, cells: pa.Array) -> pa.Array:
+        if cells.type != pa.string():
+            if cells.type == _FLOAT and reach(cells, 2.0**63):
+                raise NotPlainError
+            return cells
         with contextlib.suppress(pa.ArrowInvalid):
             if self.unit != "%" and (plain := self._read_plain(cells)) is not None:
                 return plain
@@ -86,6 +93,26 @@ def find_mark(rows: Iterable[Sequence[str]], separator: str | None) -> Numbers:
                 return Numbers(".")
             has_comma |= is_numeric and commas > points
     return Numbers(",") if has_comma else Numbers(".", unclear=".," if separator == ";" else ",")
+
+
+def plain_types(names: list[str], rows: list[list[str]], numbers: Numbers) -> dict[str, pa.DataType]:
+    """Of the columns whose first cells are numbers with nothing but a sign and the mark."""
+    fraction = "" if numbers.mark in numbers.unclear else rf"(?:[{numbers.mark}]\d+(?:e-?\d+)?)?"
+    plain = re.compile(rf"\s*(?:-?\d+{fraction}\n+)+")
+    texts = {name: "\n".join(cells) + "\n" for name, *cells in zip(names, *rows, strict=True)}
+    return {name: _FLOAT if numbers.mark in text else _INTEGER for name, text in texts.items() if plain.fullmatch(text)}
+
+
+def may_have_codes(text: bytes | memoryview, separator: str) -> bool:
+    """Whether some cell may start as 007 or 0x1F do, which Arrow would take for numbers."""
+    data, between = np.frombuffer(text, np.uint8), ord(separator[0])
+    pieces = [np.insert(data[:2], 0, between), *(data[at : at + _PIECE + 2] for at in range(0, len(data), _PIECE))]
+    for piece in pieces:
+        before, after = piece[:-2], piece[2:]
+        is_first = (before <= ord('"')) | (before == between)
+        if (is_first & (piece[1:-1] == ord("0")) & (after >= ord("0")) & (after != between)).any():
+            return True
+    return False
 
 
 def without_codes(values: pa.Array, codes: list[str], mark: str = ".") -> pa.Array:

@@ -45,6 +45,7 @@ class TableFormat:
     unnamed: Collection[str] = ()
     doubts: Mapping[str, str] = {}  # why a column needs its type to be given
     numbers = Numbers()  # with the decimal mark of that text
+    plain: Mapping[str, pa.DataType] = {}  # such columns that come as numbers, until a `NotPlainError`
 
     def __init__(self, table: pa.Table) -> None:
         refuse_repeats(table.column_names)

@@ -16,7 +16,7 @@ from fastmine.core.progress import Advance, progress
 from fastmine.files.arff import read_arff
 from fastmine.files.columns import TEXT, TextColumn
 from fastmine.files.delimited import Delimited
-from fastmine.files.errors import ReadError, find_column, refuse_repeats
+from fastmine.files.errors import NotPlainError, ReadError, find_column, refuse_repeats
 from fastmine.files.numerals import Numbers, without_codes
 from fastmine.files.opening import TableFormat, open_file
 from fastmine.files.options import ReadOptions, missing_codes
@@ -113,10 +113,11 @@ class TableFile:
         self.names = self._choose_columns()
 
     def whole(self) -> pd.DataFrame:
-        with self.explained(), progress("reading", len(self.names)) as advance:
+        with contextlib.suppress(NotPlainError), self.explained(), progress("reading", len(self.names)) as advance:
             tables = self.source.tables(self.stored_names(self.names), None)
             frame = self.frame(pa.concat_tables(tables), self.names, advance)
-        return frame.drop(columns=empty) if (empty := self._empty_columns()) else frame
+            return frame.drop(columns=empty) if (empty := self._empty_columns()) else frame
+        return self._all_as_text().whole()
 
     def settle(self) -> int:
         """Reads the columns of text through, to find their types and raise their errors. Gives the number of rows."""
@@ -126,18 +127,19 @@ class TableFile:
             return threads.run(lambda pair: step(*pair), pairs, _threads_for(table))
 
         names, n_rows = list(self.texts) or self.names[:1], 0
-        with self.explained():
+        with contextlib.suppress(NotPlainError), self.explained():
             for table in self._tables(names):
                 if all(feed(TextColumn.sample, table)):
                     break
             for table in self._tables(names):
                 feed(TextColumn.count, table)
                 n_rows += len(table)
-        for column in self.texts.values():
-            column.settle()
-        empty = self._empty_columns()
-        self.names = [name for name in self.names if name not in empty]
-        return n_rows
+            for column in self.texts.values():
+                column.settle()
+            empty = self._empty_columns()
+            self.names = [name for name in self.names if name not in empty]
+            return n_rows
+        return self._all_as_text().settle()
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """After `settle`, the rows as frames with the dtypes of the whole table."""
@@ -191,21 +193,31 @@ class TableFile:
         codes = {find_column(name, stored): given for name, given in (options.na_values if by_column else {}).items()}
         self._chosen: dict[str, _Choice] = {}
         self.texts: dict[str, TextColumn] = {}
+        plain = {}
         for wanted in names if options.columns is None else options.columns:
             name = find_column(wanted, stored)
-            kind, stated = kinds.get(name), source.types[stored[name]]
-            if kind in (None, "label") and (doubt := source.doubts.get(stored[name])):
+            kind, stated = kinds.get(name), source.types[stored_as := stored[name]]
+            if kind in (None, "label") and (doubt := source.doubts.get(stored_as)):
                 raise ReadError(f"Column {name!r} {doubt}. Give it the type 'text', or", "types", {name: "number"})
             if kind == "skip":
                 continue
             own_codes = missing_codes(codes.get(name) if by_column else options.na_values)
-            self._chosen[wanted] = _Choice(stored[name], kind, own_codes)
+            self._chosen[wanted] = _Choice(stored_as, kind, own_codes)
             if stated is None or (_is_text(stated) and kind not in (None, "text", "label")):
                 numbers = Numbers(options.decimal) if options.decimal else source.numbers
                 self.texts[wanted] = TextColumn(name, kind, own_codes, options, numbers)
             elif _is_number(stated) and kind in ("boolean", "date", "duration", "excel-date"):
                 self.texts[wanted] = TextColumn(name, kind, own_codes, options, Numbers())
+            if stored_as in source.plain and kind in (None, "number") and not own_codes:
+                self.texts[wanted].is_plain, plain[stored_as] = True, source.plain[stored_as]
+        source.plain = plain
         return list(self._chosen)
+
+    def _all_as_text(self) -> "TableFile":
+        """Starts again, after Arrow has met other cells in columns that began with plain numbers."""
+        self.source.plain = {}
+        self._choose_columns()
+        return self
 
     def _tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
         for table in self.source.tables(self.stored_names(names), self.batch_bytes):
@@ -215,7 +227,11 @@ class TableFile:
     def _empty_columns(self) -> list[str]:
         """A margin, or a separator that ends each line, makes no column."""
         unnamed = self.source.unnamed if self.options.columns is None and self.options.names is None else ()
-        return [name for name in unnamed if name in self.texts and not self.texts[name].first_cells]
+        return [
+            name
+            for name in unnamed
+            if name in self.texts and not (self.texts[name].first_cells or self.texts[name].is_plain)
+        ]
 
 
 def _open(name: str | os.PathLike[str], options: ReadOptions, scratch_dir: Any) -> TableFormat:

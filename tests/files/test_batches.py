@@ -105,7 +105,25 @@ LATE_LINES = [
     ),
     *(
         f"1,{cell},a"
-        for cell in ["01.5", "nan", "NAN", "inf", "1e999", "5.", ".5", "0x1p3", "1_0", "1.5d", "5%", '"2.5"']
+        for cell in [
+            "01.5",
+            2**64,
+            "+1.5",
+            "-",
+            " 2.5",
+            "",
+            "nan",
+            "NAN",
+            "inf",
+            "1e999",
+            "5.",
+            ".5",
+            "0x1p3",
+            "1_0",
+            "1.5d",
+            "5%",
+            '"2.5"',
+        ]
     ),
     *[
         "",
@@ -141,6 +159,8 @@ def test_arrow_converts_a_block_as_the_rules_would(tmp_path, monkeypatch, marks,
     monkeypatch.setattr("fastmine.files.columns._LEAST_BLOCK_BYTES", 0)
     rows = [f"{i},{i % 7 / 4},a" for i in range(200)]
     by_arrow = list(map(outcome, LATE_LINES))
+    monkeypatch.setattr("fastmine.files.numerals.plain_types", lambda *_: {})
+    assert list(map(outcome, LATE_LINES)) == by_arrow
     monkeypatch.setattr("fastmine.files.numerals.Numbers._read_plain", lambda *_: None)
     for late, expected in zip(LATE_LINES, by_arrow, strict=True):
         assert outcome(late) == expected, late
@@ -153,3 +173,12 @@ def test_a_rule_under_the_header_is_left_out(tmp_path, top, n_rows):
     expected = {"n": [12] * n_rows, "word": ["ab"] * n_rows}
     assert read_table(path, types={"word": "label"}).to_dict("list") == expected
     assert sum(map(len, read_batches(path))) == n_rows
+
+
+@pytest.mark.parametrize("late", ["5", "", "2.5", "NA", "007", str(2**53 + 1)])
+def test_batches_of_plain_numbers_are_those_of_the_whole_file(tmp_path, late):
+    path = write(tmp_path / "table.csv", {"n": ("1{i}", late), "x": ("{i}.5", "7"), "word": ("a", "b")})
+    whole, frames = read_table(path), read_batches(path)
+    assert len(frames) > 1
+    assert all(frame.dtypes.equals(whole.dtypes) for frame in frames)
+    pd.testing.assert_frame_equal(pd.concat(frames, ignore_index=True), whole, check_exact=True)

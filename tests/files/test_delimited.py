@@ -298,3 +298,16 @@ def test_blocks_are_never_cut_inside_quotes(tmp_path, monkeypatch):
     assert pd.concat(frames)[["a", "b"]].fillna("").to_numpy().tolist() == [
         [written[cell] or "" for cell in row] for row in cells
     ]
+
+
+def test_a_quoted_cell_is_no_comment(read):
+    assert read('a, "b"\nx, "y"\n"# 5", "z"\nu, "v"\n')["a"].tolist() == ["x", "# 5", "u"]
+
+
+def test_a_repeated_header_of_years_is_no_row(read):
+    rows = "2019,2020,2021\n" + "1,5,2\n" * 300
+    assert len(read(rows + rows)) == 600
+
+
+def test_one_column_of_plain_numbers(read):
+    assert read("a\n1\n\n4\n")["a"].tolist() == [1, 4]
