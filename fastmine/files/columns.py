@@ -179,7 +179,8 @@ class TextColumn:
         known = _known(cells) if self._trials else cells
         results = {trial: trial.read(known, self.n_rows) for trial in self._trials}
         for one, other in itertools.combinations([trial for trial in results if not trial.n_strays], 2):
-            if (one, other) not in self._differences and results[one] != results[other]:
+            is_comparable = results[one].type == results[other].type  # or else the block is empty
+            if is_comparable and (one, other) not in self._differences and results[one] != results[other]:
                 row = pc.not_equal(results[one], results[other]).index(True).as_py()
                 self._differences[one, other] = cells[row].as_py(), self.n_rows + row
         self.n_rows += len(cells)

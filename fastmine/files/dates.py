@@ -147,6 +147,7 @@ def _read_day(text: str, form: str, first_year: int) -> int | None:
     return None
 
 
+@functools.lru_cache(maxsize=1 << 17)
 def _read_clock(text: str) -> int | None:
     if not (found := _CLOCK.fullmatch(text)):
         return None

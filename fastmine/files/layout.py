@@ -88,7 +88,7 @@ def _guess_header(rows: list[TextRow], width: int) -> TextRow:
     at = plain[0] if len(plain) > 1 else 0
     below = [rows[other].cells for other in plain[1:] if rows[other].cells != rows[at].cells][:_COMPARED_ROWS]
     columns = list(itertools.islice(zip(rows[at].cells, *below, strict=True), _COMPARED_COLUMNS))
-    above_numbers = [name for name, *cells in columns if 2 * sum(map(is_number, cells)) > len(cells)]
+    above_numbers = [name for name, *cells in columns if 2 * len([*filter(_NUMBER.fullmatch, cells)]) > len(cells)]
     if _are_quantities(above_numbers) if above_numbers else _recur(columns):
         if at:  # the names may stand in a comment, as in "# x,y", or be too few
             return rows[at - 1]

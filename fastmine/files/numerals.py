@@ -37,43 +37,48 @@ class Numbers(NamedTuple):
     kind: str = "number"
 
     def read(self, cells: pa.Array) -> pa.Array:
-        if cells.type != pa.string():
+        if cells.type != pa.string():  # Arrow has converted them, but must not have rounded a code
             if cells.type == _FLOAT and reach(cells, 2.0**63):
                 raise NotPlainError
             return cells
         with contextlib.suppress(pa.ArrowInvalid):
-            if self.unit != "%" and (plain := self._read_plain(cells)) is not None:
+            if not self.unit and (plain := self._read_plain(cells)) is not None:
                 return plain
         if raw(cells)[0].max(initial=0) > 127:
             cells = mapped(cells, lambda cell: cell.translate(AS_ASCII), pa.string())
-        fits = matches(cells, f"^{NUMBER[self.mark].pattern}$") & (matches(cells, "%") == (self.unit == "%"))
+        cells = blanked(cells, ~matches(cells, f"^{NUMBER[self.mark].pattern}$"))
+        is_odd = matches(cells, "%") != (self.unit == "%")
         if self.unclear:
-            fits &= ~matches(cells, f"[{self.unclear}]")
+            is_odd |= matches(cells, f"[{self.unclear}]")
         if not self.takes_codes:
-            fits &= ~matches(cells, r"^0\d[^-]*$") & ~_are_huge(cells)
-        cells = pc.replace_substring_regex(cells, rf"[ '{self.unit}{',' if self.mark == '.' else '.'}]|^\+", "")
-        cells = pc.replace_substring_regex(cells, r"^\((.*)\)$|^(.*)-$", r"-\1\2")  # as accountants write
-        cells = pc.replace_substring(blanked(cells, ~fits | matches(cells, rf"{UNIT}|[()]|^-?\+|^--")), ",", ".")
+            is_odd |= matches(cells, r"^0\d[^-]*$") | _are_huge(cells)
+        for sign in (self.unit, " ", "'", "," if self.mark == "." else "."):
+            cells = pc.replace_substring(cells, sign, "") if holds_any(cells, sign.encode()) else cells
+        if matches(cells, r"^\+|[-)]$").any():  # accountants put a negative number in brackets, or its sign last
+            cells = pc.replace_substring_regex(pc.utf8_ltrim(cells, "+"), r"^\((.*)\)$|^(.*)-$", r"-\1\2")
+        cells = pc.replace_substring(blanked(cells, is_odd | matches(cells, rf"{UNIT}|[()]|^-[-+]")), ",", ".")
         if self.unit == "%":  # with an exponent, 12.3% is the very float that 0.123 is; a division may miss a bit
             cells = pc.binary_join_element_wise(blanked(cells, matches(cells, "[eEiI]")), "e-2", "")
-        return cells.cast(pa.float64() if holds_any(cells, b".eEiI") or _are_huge(cells).any() else pa.int64())
+        return cells.cast(_FLOAT if holds_any(cells, b".eEiI") or _are_huge(cells).any() else _INTEGER)
 
     def _read_plain(self, cells: pa.Array) -> pa.Array | None:
         """Arrow is many times faster, if all cells are numbers with nothing but a sign and the mark."""
         data, starts = raw(cells)
         text = data.tobytes()
+        if data.max(initial=0) > ord("9") and text.translate(None, b"0123456789.,+-eE"):
+            return None
         zeros = (data.take(starts[:-1], mode="clip") == ord("0")).nonzero()[0] if text else starts[:0]
         seconds = starts.take(zeros) + 1
         has_codes = np.count_nonzero((seconds < starts.take(zeros + 1)) & (data.take(seconds, mode="clip") >= ord("0")))
         if has_codes or ((self.mark == "," or "." in self.unclear) and b"." in text):
             return None
-        if not any(character in text for character in f"{self.mark}eExX".encode()):
-            return cells.cast(pa.int64())
+        if not any(character in text for character in f"{self.mark}eE".encode()):
+            return cells.cast(_INTEGER)
         if self.mark == ",":  # a comma and a point differ in one bit
             valid, offsets, commas = cells.buffers()
             points = pa.py_buffer((data := np.frombuffer(commas, np.uint8)) | (data == ord(",")) * np.uint8(2))
             cells = pa.Array.from_buffers(pa.string(), len(cells), [valid, offsets, points], offset=cells.offset)
-        numbers = cells.cast(pa.float64())
+        numbers = cells.cast(_FLOAT)
         return None if reach(numbers, 2.0**63) else numbers
 
 

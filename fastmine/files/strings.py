@@ -24,7 +24,7 @@ def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def holds_any(cells: pa.Array, characters: bytes) -> bool:
     data = raw(cells)[0]
-    text = data.tobytes() if data.max(initial=0) >= min(characters) else b""
+    text = data.tobytes() if data.max(initial=0) >= min(characters, default=0) else b""
     return any(character in text for character in characters)
 
 

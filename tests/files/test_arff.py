@@ -41,7 +41,7 @@ def test_quotes_comments_dates_holes_and_sparse_rows(read, newline, name):
         "net weight": [1.5, -2000, np.nan, 3, 0, 4],
         "colour": pd.Categorical(["red", "light, blue", None, "?", "it's", "red"], declared),
         "note": ["007", "a'b\n50% {x}", None, "?", "汉", ""],
-        "seen": pd.to_datetime(["2020-02-01 10:30", None, None, None, "1970-01-01 00:00", "1970-01-01 00:00"]),
+        "seen": pd.to_datetime(["2020-02-01 10:30", None, None, None, *["1970-01-01 00:00"] * 2]).as_unit("us"),
     }
     pd.testing.assert_frame_equal(read((HEADER + rows).replace("\n", newline), name), pd.DataFrame(expected))
 

@@ -182,3 +182,8 @@ def test_batches_of_plain_numbers_are_those_of_the_whole_file(tmp_path, late):
     assert len(frames) > 1
     assert all(frame.dtypes.equals(whole.dtypes) for frame in frames)
     pd.testing.assert_frame_equal(pd.concat(frames, ignore_index=True), whole, check_exact=True)
+
+
+def test_an_empty_block_is_no_disagreement(tmp_path):
+    (path := tmp_path / "table.csv").write_text("x,y\n" + ",a\n" * 30_000 + "true,b\n1.5,c\n")
+    assert pd.concat(read_batches(path))["x"].dropna().tolist() == ["true", "1.5"]
