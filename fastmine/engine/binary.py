@@ -35,6 +35,7 @@ from fastmine_kernels.engine.search.columns import (
 )
 from fastmine_kernels.engine.search.explicit import ALL, AUTO, BOUNDARY, SKIP
 from fastmine_kernels.engine.search.monotonic import BOUNDS, Constraints
+from fastmine_kernels.engine.search.screen import can_screen
 from fastmine_kernels.engine.search.shrinkage import ANY_SUBSET, SHRUNK, CategoryOrders
 from fastmine_kernels.engine.steps import OPEN_NODE
 from fastmine_kernels.engine.team import STATE, UNFINISHED, Team
@@ -401,7 +402,9 @@ class BinaryPolicy(TaskSizes):
         table = self.dataset.columns
         if thread not in self._workspaces:
             shrinks = bool((self.categories.methods >= SHRUNK).any())
-            search = new_search_workspace(table, self._tally_width, self._tally_type, shrinks)
+            is_weighted = self._tally_type is not np.int32 or self.inputs.weights.size > 0
+            screens = can_screen(self.limits.criterion, is_weighted)
+            search = new_search_workspace(table, self._tally_width, self._tally_type, shrinks, screens)
             n_rows = max(size for _, size in self.dataset.roots)
             bins = new_bins(n_rows, self.n_classes) if self._uses_bins else None
             self._workspaces[thread] = search, np.empty(n_rows + 1, np.int64), bins

@@ -9,6 +9,7 @@ from fastmine.engine import dataset as ranked
 from fastmine.engine import grower
 from fastmine.reference import criteria
 from fastmine.reference import tree as reference
+from fastmine_kernels.engine.search.network import MAX_SMALL_ROWS
 
 pytestmark = pytest.mark.kernels
 
@@ -182,6 +183,22 @@ def test_sorting_the_drawn_columns_gives_the_tree_of_dividing_them_all(criterion
         trees.append(estimator(criterion, max_features=2, random_state=0).fit(frame, y, weights).tree_)
     for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
         np.testing.assert_array_equal(*(getattr(tree, name) for tree in trees))
+
+
+@pytest.mark.usefixtures("_small_tables_take_every_path")
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
+@pytest.mark.parametrize("seed", range(6))
+def test_screening_many_columns_gives_the_tree_of_searching_each(criterion, seed, monkeypatch):
+    parts = [problem(seed + 6 * part, criterion, 1100, n_nominal=part == 1) for part in range(2 + seed)]
+    frame, (_, _, y, weights) = pd.concat([part[0] for part in parts], axis=1, ignore_index=True), parts[0]
+    model = estimator(criterion, max_features=[None, 0.7, 1][seed % 3], random_state=0, **LIMITS[seed])
+    weights = weights if criterion in criteria.NUMERIC else None
+    monkeypatch.setattr("fastmine_kernels.engine.search.columns._screened_rows", lambda *_: MAX_SMALL_ROWS)
+    screened = model.fit(frame, y, weights).tree_
+    monkeypatch.setattr("fastmine.engine.binary.can_screen", lambda *_: False)
+    searched = model.fit(frame, y, weights).tree_
+    for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
+        np.testing.assert_array_equal(getattr(screened, name), getattr(searched, name))
 
 
 def assert_bins_give_the_tree_of_lists(monkeypatch, X, y, weights=None, **parameters):

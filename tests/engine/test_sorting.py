@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fastmine.engine import ranking
+from fastmine_kernels.engine.search.network import MAX_SMALL_ROWS, new_keys, sort_lanes
 from fastmine_kernels.engine.sorting import count_at_most, count_less, partition_k_way
 from fastmine_kernels.runtime.jit import kernel
 
@@ -16,6 +17,22 @@ def bisect(keys, value):
 @kernel()
 def partition(items, children, ends, spare):
     partition_k_way(items, children, ends, spare)
+
+
+@kernel()
+def sort_by_network(keys, n_rows):
+    sort_lanes(keys, n_rows)
+
+
+@pytest.mark.kernels
+def test_the_network_sorts_each_lane_at_every_size():
+    rng, keys = np.random.default_rng(0), new_keys()
+    for n_rows in range(1, MAX_SMALL_ROWS + 1):
+        lanes = keys[: 16 * n_rows].reshape(n_rows, 16)
+        lanes[:] = rng.integers(4 ** np.arange(1, 17), size=lanes.shape)
+        expected = np.sort(lanes, axis=0)
+        sort_by_network(keys, n_rows)
+        np.testing.assert_array_equal(lanes, expected)
 
 
 def awkward_columns(n_rows):

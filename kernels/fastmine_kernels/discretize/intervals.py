@@ -58,7 +58,7 @@ def tally_codes(
     classes: Classes, zeros: np.ndarray, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter
 ) -> None:
     context = class_context(ENTROPY, classes.width, zeros, classes.terms, classes.y, classes.weights)
-    count_codes(context, codes, rows, n_columns, counter, False, False)
+    count_codes(context, codes, rows, n_columns, counter, False)
 
 
 @kernel()

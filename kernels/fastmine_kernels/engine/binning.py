@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.bucketing import MAX_BUCKETS
-from fastmine_kernels.engine.counting import TINY_NODE, repeats_at
+from fastmine_kernels.engine.counting import repeats_at
 from fastmine_kernels.engine.criteria import NodeContext
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
@@ -31,6 +31,7 @@ FIRST_RUNNING = 7  # so that the counts after it are aligned
 _CELL_BITS = 23  # of a place in `counts`, below its row's repeats
 _CELL = (1 << _CELL_BITS) - 1
 _TILE = 256
+TINY_NODE = 64  # rows
 _COPIES = 4
 _ROWS_PER_COPIED_BIN = 4
 _SIGN = 1 << 31

@@ -15,7 +15,6 @@ from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
     LANES,
     any_bit,
-    is_less,
     load,
     mask_at_most,
     multiply_add,
@@ -30,13 +29,12 @@ from fastmine_kernels.runtime.intrinsics import (
 from fastmine_kernels.runtime.jit import helper, inline, int64
 
 BATCH = 16  # coded columns counted in one pass over the rows; `codes` must be readable this far past its end
-_TINY_BITS = 6
 _CELL_BITS = 24  # of a cell, below its row's repeats; so a histogram that takes repeats must be shorter than this
 _CELL = (1 << _CELL_BITS) - 1
 _UNITS = np.eye(LANES)
 _ONE_OF = 1 << 16 * np.arange(4)
 _PACKED_ROWS = 256  # whose repeats, of at most 255 each, fit in 16 bits
-TINY_NODE = 1 << _TINY_BITS  # rows; also the size of a tile
+_TILE = 64  # rows
 
 
 class Counter(NamedTuple):
@@ -48,14 +46,14 @@ class Counter(NamedTuple):
     columns: np.ndarray  # its place in the table
     bases: np.ndarray  # and its first tally
     cells: np.ndarray  # (rows of a tile, columns), flat
-    places: np.ndarray  # of a tiny node's cells, in their columns' order
+    addends: np.ndarray  # of a tile's rows
 
 
 def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
     histogram = aligned((n_tallies << (stride - 1).bit_length(),), dtype, np.zeros)
     slots, columns, bases = np.zeros((3, BATCH + 1), np.uint32)
-    cells, places = np.empty((2, (TINY_NODE + 1) * BATCH), np.uint32)
-    return Counter(histogram, np.zeros(n_tallies + 64, np.uint8), slots, columns, bases, cells, places)
+    cells, addends = np.empty((_TILE + 1) * BATCH, np.uint32), np.empty(_TILE, np.uint32)
+    return Counter(histogram, np.zeros(n_tallies + 64, np.uint8), slots, columns, bases, cells, addends)
 
 
 def _stride_counts(context: NodeContext) -> int:
@@ -288,14 +286,13 @@ def _find_cells(
     counter: Counter,
     adjacent: bool,
     shift: int,
-    tiny: bool,
 ) -> None:
     """Fills `counter.cells` for a tile of rows. Columns that are `adjacent` in `codes` are read as one vector."""
     cells, bases, slots = counter.cells, counter.bases, counter.slots
     pitch = codes.shape[1]
-    addends, first_slot = counter.places, int64(slots[0])  # `places` is free until the tile is sorted
+    addends, first_slot = counter.addends, int64(slots[0])
     for row in range(len(tile)):
-        addends[row] = row if tiny else _addend_of(context, np.uint64(first + row))
+        addends[row] = _addend_of(context, np.uint64(first + row))
     if adjacent and n_columns > 8:
         many = load(bases, 0, 16)
         for row in range(len(tile)):
@@ -314,37 +311,22 @@ def _find_cells(
 
 
 @inline
-def count_smaller(counts: np.ndarray, at: int, keys: np.ndarray, row: int, n_rows: int, pitch: int) -> None:
-    """For 16 columns of 31-bit `keys`, whose rows lie `pitch` apart: how many rows have a smaller key than `row`."""
-    own = load(keys, row * pitch, 16)
-    total = zeros_like(own)
-    for other in range(n_rows):
-        total = total + is_less(load(keys, other * pitch, 16), own)
-    store(counts, at, total)
-
-
-@inline
 def count_codes(
-    context: NodeContext, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool, tiny: bool
+    context: NodeContext, codes: np.ndarray, rows: np.ndarray, n_columns: int, counter: Counter, flag: bool
 ) -> None:
     """Tallies rows by their codes in the first slots of the counter, and if asked flags the tallies that they reach.
 
     A tile's cells are all worked out before any is counted: that is thrice as fast, as no store waits for its address.
-    If `tiny`, the rows are one tile, which is sorted instead, for `list_of_tile`.
     """
     cells, slots, first_slot = counter.cells, counter.slots, int64(counter.slots[0])
-    shift = _TINY_BITS if tiny else cell_shift(context)
+    shift = cell_shift(context)
     scattered = len(rows) * 4 < len(codes)  # the processor fetches dense rows ahead by itself
     adjacent = True
     for column in range(n_columns):
         adjacent &= slots[column] == first_slot + column
-    for first in range(0, len(rows), TINY_NODE):
-        tile, coming = rows[first : first + TINY_NODE], rows[first + TINY_NODE : first + 2 * TINY_NODE]
-        _find_cells(context, codes, tile, first, n_columns, counter, adjacent, shift, tiny)
-        if tiny:
-            for row in range(len(tile)):
-                count_smaller(counter.places, row * n_columns, cells, row, len(tile), n_columns)
-            return
+    for first in range(0, len(rows), _TILE):
+        tile, coming = rows[first : first + _TILE], rows[first + _TILE : first + 2 * _TILE]
+        _find_cells(context, codes, tile, first, n_columns, counter, adjacent, shift)
         if scattered:
             for row in range(len(coming)):
                 prefetch(codes, coming[row] * codes.shape[1] + first_slot)
@@ -352,19 +334,6 @@ def count_codes(
         if flag:
             for index in range(len(tile) * n_columns):
                 counter.flags[np.uint64((cells[index] & _cell_mask(context)) >> shift)] = 1
-
-
-@inline
-def code_in_tile(counter: Counter, column: int, index: np.uint64) -> int:
-    return (int64(counter.cells[index]) >> _TINY_BITS) - int64(counter.bases[column])
-
-
-@inline
-def list_of_tile(counter: Counter, column: int, n_columns: int, entries: np.ndarray) -> None:
-    """The sorted list of one of a tiny node's coded columns."""
-    for row in range(len(entries)):
-        index = np.uint64(row * n_columns + column)
-        entries[counter.places[index]] = code_in_tile(counter, column, index) << 32 | row
 
 
 @inline

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.core import types
 
+from fastmine_kernels.runtime.intrinsics import larger, multiply_add
 from fastmine_kernels.runtime.jit import Function, by_type, inline, int64
 
 GINI, ENTROPY, GAIN_RATIO, DISTANCE, SQUARED_ERROR, SDR, M5P = range(7)
@@ -131,6 +132,13 @@ def moment_cost(context: NodeContext, weight: float, first: float, second: float
     if context.criterion == M5P:  # each side's weight times the fifth root of its variance
         return (left * weight * weight * weight) ** 0.2 + (right * rest * rest * rest) ** 0.2
     return math.sqrt(left) + math.sqrt(right)
+
+
+@inline
+def squared_error_gains(context: NodeContext, weights: Any, firsts: Any) -> Any:
+    """The node's cost less `moment_cost`, for a vector of cuts."""
+    least, excess = context.weight * ROUNDING, multiply_add(weights, -context.total[1] / context.weight, firsts)
+    return excess * excess * context.weight / (larger(weights, least) * larger(-weights + context.weight, least))
 
 
 def _cut_counts(context: NodeContext, left: np.ndarray) -> tuple[float, float, float]:

@@ -169,7 +169,7 @@ def _count(
     zero, width = int64(0), len(total) - 1  # of the context, counting reads only the width and the targets
     context = NodeContext(zero, width, total, zero, total[0], 0.0, 0.0, zero, 0.0, inputs.terms, y, weights)
     size, rows = list_batch(table, inputs.order[state.tree], counter), table.rows[start:stop]
-    count_codes(context, table.codes, rows, size, counter, bool(zero), bool(zero))  # a literal would compile it again
+    count_codes(context, table.codes, rows, size, counter, bool(zero))  # a literal would compile it again
     move_counts(pool, counter, size, state.added, state.subtracted, pause)
 
 

@@ -59,7 +59,7 @@ def _count(cover: CoverState, rows: np.ndarray, counts: np.ndarray) -> None:
         for index in range(size):
             slots[index], bases[index] = first + index, cover.first_level[first + index]
         counter = Counter(counts, flags, slots, columns, bases, cells, places)
-        count_codes(context, cover.codes, rows, size, counter, False, False)
+        count_codes(context, cover.codes, rows, size, counter, False)
 
 
 @inline

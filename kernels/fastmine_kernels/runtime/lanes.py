@@ -1,14 +1,14 @@
-"""Operations on vectors of integers, for binning rows and adding up their bins."""
+"""Operations on vectors for the sweeps of trees, which bin or sort rows and add them up."""
 
 import operator
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from fastmine_kernels.runtime.intrinsics import Vector, _call, _lanewise, _reduction
-from fastmine_kernels.runtime.narrow import _pick
+from fastmine_kernels.runtime.intrinsics import Vector, _address, _call, _lanewise, _reduction
+from fastmine_kernels.runtime.narrow import _join, _pick
 
 
 def at_most(a: Any, b: Any) -> Any:
@@ -41,6 +41,32 @@ def running_sums(typing: Any, integers: Any) -> Any:
         return sums
 
     return integers(integers), emit
+
+
+@intrinsic
+def load_pairs(typing: Any, array: Any, starts: Any) -> Any:
+    """Two vectors: of the items at four flat indices, and of the items after those."""
+    kind = types.UniTuple(Vector(array.dtype, 4), 2)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        indices = cgutils.unpack_tuple(builder, arguments[1])
+        a, b, c, d = (builder.load(_address(context, builder, array, arguments[0], at, 2), align=1) for at in indices)
+        even, odd = _join(builder, a, c), _join(builder, b, d)
+        vectors = [_pick(builder, even, odd, [item, item + 4, item + 2, item + 6]) for item in (0, 1)]
+        return context.make_tuple(builder, kind, vectors)
+
+    return kind(array, types.UniTuple(types.int64, 4)), emit
+
+
+@intrinsic
+def where_less(typing: Any, a: Any, b: Any, chosen: Any, other: Any) -> Any:
+    """`np.where(a < b, chosen, other)` for four vectors. Integers count as signed."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        compare = builder.fcmp_ordered if isinstance(a.dtype, types.Float) else builder.icmp_signed
+        return builder.select(compare("<", *arguments[:2]), *arguments[2:])
+
+    return chosen(a, a, chosen, chosen), emit
 
 
 @intrinsic

@@ -73,6 +73,12 @@ def minimum(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def maximum(typing: Any, a: Any, b: Any) -> Any:
+    """In each lane of two vectors of unsigned integers."""
+    return a(a, a), lambda context, builder, signature, arguments: _call(builder, "umax", *arguments)
+
+
+@intrinsic
 def joined(typing: Any, a: Any, b: Any) -> Any:
     """Two vectors end to end."""
     return Vector(a.dtype, 2 * a.lanes)(a, a), lambda context, builder, _, arguments: _join(builder, *arguments)

@@ -216,7 +216,7 @@ def _search(
             counter.slots[index] = batch + index
             counter.bases[index] = table.first_level[batch + index] - table.first_level[batch]
         is_sparse = len(rows) * size < 2 * counter.bases[size]
-        count_codes(context, table.codes, rows, size, counter, is_sparse, False)
+        count_codes(context, table.codes, rows, size, counter, is_sparse)
         for column in range(batch, batch + size):
             split, entries = found.splits[column], found.entries[table.first_level[column] :]
             split.score = np.inf

@@ -7,7 +7,7 @@ A column reaches the search as sorted entries (see `sorting.py`), by one of four
   draws few columns. Only CART's search takes this route.
 - *coded*: it has few distinct values. A batch of such columns is counted into histograms in one pass over the rows,
   and there is one entry, already tallied, for each value.
-- *coded, in a tiny node*: a histogram would be mostly empty, so the batch is sorted instead.
+- *in a small node*, a batch is the next columns of any kind, and those that have no list are sorted (see `network.py`).
 
 For each column in turn, a search calls `start_batch_if_due` and perhaps `count_batch`, then `read_column` and
 `tally_blocks`, or `skip_column`.
@@ -21,20 +21,27 @@ import numpy as np
 from fastmine_kernels.engine.bucketing import MAX_BUCKETS
 from fastmine_kernels.engine.counting import (
     BATCH,
-    TINY_NODE,
     Counter,
     count_codes,
     edges_of_histogram,
     edges_of_list,
-    list_of_tile,
     new_counter,
 )
 from fastmine_kernels.engine.criteria import NodeContext
 from fastmine_kernels.engine.search.best import SPLIT
+from fastmine_kernels.engine.search.network import (
+    MAX_KEY_RANK,
+    MAX_SMALL_ROWS,
+    SortedBatch,
+    entry_in_lane,
+    new_sorted_batch,
+    sort_batch,
+)
+from fastmine_kernels.engine.search.screen import Screen, new_screen
 from fastmine_kernels.engine.search.subsets import SubsetWorkspace, new_subset_workspace
 from fastmine_kernels.engine.sorting import rank_of
 from fastmine_kernels.runtime.intrinsics import LANES
-from fastmine_kernels.runtime.jit import inline
+from fastmine_kernels.runtime.jit import inline, int64
 from fastmine_kernels.runtime.signals import LINE
 
 COLUMN = np.dtype(
@@ -48,11 +55,12 @@ COLUMN = np.dtype(
     ],
     align=True,
 )
-# The coded columns that were counted together last.
+# The columns that were counted or sorted together last.
 _COUNTED_BATCH = np.dtype(
     [
         ("n_columns", np.int64),
         ("n_read", np.int64),
+        ("is_small", np.bool_),  # its node is
         ("is_sparse", np.bool_),  # few of its tallies have rows, and those are flagged
     ],
     align=True,
@@ -87,12 +95,13 @@ class ColumnReader(NamedTuple):
 
     counter: Counter
     batch: np.ndarray  # one _COUNTED_BATCH record
-    entries: np.ndarray  # of a coded column
+    sorted_batch: SortedBatch
+    entries: np.ndarray  # of a column that has no list
     sort_buffers: np.ndarray  # for a column kept by row
     edges: np.ndarray  # the tallies of the column's blocks; the first stays zeros
     list_offsets: np.ndarray  # where each block of a list starts
     unit_offsets: np.ndarray  # 0, 1, 2, ...: in a histogram, each block is one entry
-    tiny_rows: int  # a node with no more sorts its coded columns, instead of counting them
+    small_rows: int  # a node with no more sorts its coded columns, instead of counting them
 
 
 class SearchWorkspace(NamedTuple):
@@ -102,9 +111,10 @@ class SearchWorkspace(NamedTuple):
     left: np.ndarray  # the tally on the left of a cut
     block_queue: np.ndarray
     subsets: SubsetWorkspace
-    column_costs: np.ndarray  # by column searched: its floor in `screen.py`, or its median cut in `explicit.py`
+    column_costs: np.ndarray  # by column searched: that of its median cut, in `explicit.py`
     column_order: np.ndarray  # two arrays to sort those in
-    screen_lanes: np.ndarray
+    screen: Screen
+    screens: bool
     class_indices: np.ndarray  # for `summarise`
 
 
@@ -121,27 +131,35 @@ def new_column_splits(info: np.ndarray, n_columns: int, n_threads: int) -> Colum
     )
 
 
-def new_search_workspace(table: Columns, width: int, dtype: type, shrinks: bool = False) -> SearchWorkspace:
-    """For tallies of `width` items of `dtype`. `shrinks` says whether any column's category means are shrunk."""
+def new_search_workspace(
+    table: Columns, width: int, dtype: type, shrinks: bool = False, screens: bool = False
+) -> SearchWorkspace:
+    """For tallies of `width` items of `dtype`.
+
+    `shrinks` says whether any column's category means are shrunk, and `screens` whether `screen.py` can be used.
+    """
     info, n_rows = table.info, len(table.rows)
     stride = (width + LANES) & -LANES
     sizes = info["missing_rank"] + 1
     n_batch_tallies = int(np.sort(sizes[info["coded"]])[-BATCH:].sum())
     n_blocks = max(4 * math.isqrt(n_rows) + 520, sizes[info["coded"] | info["nominal"]].max(initial=0))
-    n_edges = min(int(n_blocks), n_rows) + TINY_NODE
+    n_edges = min(int(n_blocks), n_rows) + MAX_SMALL_ROWS
     n_levels = int(sizes[info["nominal"]].max(initial=0))
     n_sorted = max(n_rows, MAX_BUCKETS) if info["by_row"].any() else 0
-    batch_size = min(table.codes.shape[1], BATCH)
-    has_short_histograms = dtype is np.int32 and n_batch_tallies * stride <= _SHORT_HISTOGRAM * batch_size
+    has_short_histograms = dtype is np.int32 and n_batch_tallies * stride <= _SHORT_HISTOGRAM * min(
+        table.codes.shape[1], BATCH
+    )
+    small_rows = _screened_rows(info, width) if screens else 8 if has_short_histograms else 64
     reader = ColumnReader(
         counter=new_counter(n_batch_tallies, stride, dtype),
         batch=np.zeros(1, _COUNTED_BATCH),
+        sorted_batch=new_sorted_batch(),
         entries=np.empty(n_edges, np.int64),
         sort_buffers=np.empty((3, n_sorted), np.int64),
         edges=np.zeros((n_edges, stride), dtype),
         list_offsets=np.zeros(n_edges, np.int64),
         unit_offsets=np.arange(n_edges),
-        tiny_rows=TINY_NODE // 8 if has_short_histograms else TINY_NODE,
+        small_rows=small_rows if info["missing_rank"].max(initial=0, where=info["by_row"]) <= MAX_KEY_RANK else 0,
     )
     return SearchWorkspace(
         reader=reader,
@@ -150,14 +168,27 @@ def new_search_workspace(table: Columns, width: int, dtype: type, shrinks: bool 
         subsets=new_subset_workspace(min(n_levels, n_edges), width, stride, dtype, shrinks, n_levels),
         column_costs=np.empty(len(info)),
         column_order=np.empty((2, len(info)), np.uint32),
-        screen_lanes=np.zeros(3 * TINY_NODE * BATCH),
+        screen=new_screen(),
+        screens=screens,
         class_indices=np.empty(width, np.uint32),
     )
 
 
+def _screened_rows(info: np.ndarray, width: int) -> int:
+    """The most rows that are screened sooner than they are counted, by a rule fitted to timings.
+
+    Long histograms raise it. Nominal columns lower it, as they are sorted with the rest but gain nothing.
+    """
+    is_numeric = ~info["nominal"]
+    n_items = np.where(info["coded"], info["missing_rank"], 2 * MAX_SMALL_ROWS) * is_numeric * width
+    return int(min(16 + 16 * np.sqrt(n_items).mean() * is_numeric.mean() ** 3, MAX_SMALL_ROWS))
+
+
 @inline
-def start_node(batch: Any) -> None:
+def start_node(context: NodeContext, reader: ColumnReader) -> None:
+    batch = reader.batch[0]
     batch.n_columns = batch.n_read = 0
+    batch.is_small = context.rows <= reader.small_rows
 
 
 @inline
@@ -177,30 +208,34 @@ def list_batch(table: Columns, columns: np.ndarray, counter: Counter) -> int:
 
 @inline
 def start_batch_if_due(table: Columns, columns: np.ndarray, reader: ColumnReader) -> bool:
-    """Lists the next coded ones among `columns`, if the first is coded and has not been counted. Says if it did."""
+    """Starts a batch with the first of `columns`, if that needs one and is in none. Says if it did."""
     batch = reader.batch[0]
-    if not table.info[columns[0]].coded or batch.n_read < batch.n_columns:
+    if batch.n_read < batch.n_columns or not (batch.is_small or table.info[columns[0]].coded):
         return False
-    batch.n_columns, batch.n_read, batch.is_sparse = list_batch(table, columns, reader.counter), 0, False
+    batch.n_columns = min(len(columns), BATCH) if batch.is_small else list_batch(table, columns, reader.counter)
+    batch.n_read, batch.is_sparse = 0, False
     return True
 
 
 @inline
-def count_batch(context: NodeContext, table: Columns, start: int, reader: ColumnReader) -> None:
+def count_batch(context: NodeContext, table: Columns, start: int, columns: np.ndarray, reader: ColumnReader) -> None:
+    """Or sorts it, in a small node. The batch was started with these `columns`."""
     batch, counter = reader.batch[0], reader.counter
     size, rows = batch.n_columns, table.rows[start : start + context.rows]
-    batch.is_sparse = is_sparse = context.rows * size < 2 * counter.bases[size]
-    count_codes(context, table.codes, rows, size, counter, is_sparse, context.rows <= reader.tiny_rows)
+    if batch.is_small:
+        sort_batch(table.info, table.codes, table.ranks, rows, columns[:size], reader.sorted_batch)
+    else:
+        batch.is_sparse = is_sparse = context.rows * size < 2 * counter.bases[size]
+        count_codes(context, table.codes, rows, size, counter, is_sparse)
 
 
 @inline
-def skip_column(column: Any, batch: Any, is_tiny: bool) -> bool:
+def skip_column(column: Any, batch: Any) -> bool:
     """Passes over a column, and says if it could. A histogram that has been counted must be read, to clear it."""
-    if column.coded and batch.n_read < batch.n_columns:
-        if not is_tiny:
-            return False
-        batch.n_read += 1
-    return True
+    is_in_batch = batch.n_read < batch.n_columns
+    if batch.is_small:
+        batch.n_read += is_in_batch
+    return batch.is_small or not (is_in_batch and column.coded)
 
 
 @inline
@@ -208,15 +243,15 @@ def read_column(
     context: NodeContext, table: Columns, start: int, column: Any, reader: ColumnReader
 ) -> tuple[np.ndarray, bool]:
     """The node's sorted entries, and whether they are a histogram's, with one for each value and not for each row."""
-    if not column.coded:
-        return table.lists[column.slot][start : start + context.rows], False
-
     batch = reader.batch[0]
     in_batch = batch.n_read
-    batch.n_read += 1
-    if context.rows <= reader.tiny_rows:
-        entries = reader.entries[: context.rows]
-        list_of_tile(reader.counter, in_batch, batch.n_columns, entries)
+    batch.n_read += batch.is_small | column.coded
+    if not (column.coded or column.by_row):
+        return table.lists[column.slot][start : start + context.rows], False
+    if batch.is_small:
+        entries, (keys, lanes) = reader.entries[: context.rows], reader.sorted_batch
+        for place in range(len(entries)):
+            entries[place] = entry_in_lane(keys, int64(lanes[in_batch]), place)
         return entries, False
     n_values = edges_of_histogram(
         context, reader.counter, in_batch, batch.is_sparse, not column.nominal, reader.edges, reader.entries

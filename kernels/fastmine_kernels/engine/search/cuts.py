@@ -10,11 +10,13 @@ import numpy as np
 
 from fastmine_kernels.engine.bucketing import extremes, sort_entries
 from fastmine_kernels.engine.counting import clear_tally, copy_tally, stride_of
-from fastmine_kernels.engine.criteria import NodeContext, lower_bound, per_tally
+from fastmine_kernels.engine.criteria import SQUARED_ERROR, NodeContext, lower_bound, per_tally, squared_error_gains
 from fastmine_kernels.engine.search.best import consider, note_neighbours
 from fastmine_kernels.engine.search.scans import scan
 from fastmine_kernels.engine.sorting import count_at_most, rank_of
+from fastmine_kernels.runtime.intrinsics import LANES, lane_max, larger, splat, store
 from fastmine_kernels.runtime.jit import inline
+from fastmine_kernels.runtime.lanes import load_pairs
 
 
 def _few_class_cuts(context: NodeContext) -> int:
@@ -27,6 +29,35 @@ def _few_numeric_cuts(context: NodeContext) -> int:
 
 
 _few_cuts = per_tally(_few_class_cuts, _few_class_cuts, _few_numeric_cuts)
+
+
+def _sweep_numeric_edges(
+    context: NodeContext, best: Any, edges: np.ndarray, n_values: int, missing_left: int, queue: np.ndarray
+) -> bool:
+    """Tries the cuts between a histogram's values, and says if it could. Vectors score all sooner than bounds prune."""
+    if context.criterion != SQUARED_ERROR:
+        return False
+    gains, most, last = queue.view(np.float64), splat(0.0, LANES), LANES * (n_values - 1)
+    for edge in range(1, n_values, LANES):
+        at = LANES * edge
+        weights, firsts = load_pairs(
+            edges, (at, min(at + LANES, last), min(at + 2 * LANES, last), min(at + 3 * LANES, last))
+        )
+        own = squared_error_gains(context, weights, firsts)
+        store(gains, edge, own)
+        most = larger(own, most)
+    all_are_legal = context.min_rows == 1 and context.min_weight < 0
+    least = max(lane_max(most) - 2 * context.margin if all_are_legal else 0.0, context.cost - best.limit)
+    n_evaluated = best.n_evaluated + n_values - 1
+    if lane_max(most) >= least - context.margin:
+        for edge in range(1, n_values):
+            if gains[edge, 0] >= max(least, context.cost - best.limit) - context.margin:
+                consider(context, best, edges[edge], 2 * edge + missing_left)
+    best.n_evaluated = n_evaluated
+    return True
+
+
+_sweep_edges = per_tally(lambda *arguments: False, lambda *arguments: False, _sweep_numeric_edges)
 
 
 @inline
@@ -69,6 +100,8 @@ def search_cuts(
 
         queue[0, 0], queue[0, 1] = 0, n_known
         head, tail = 0, 1
+        if offsets[n_known] == n_known and _sweep_edges(context, best, edges, n_known, missing_left, queue):
+            continue
         while head < tail:  # breadth first, which finds a good limit early
             low, high = queue[head, 0], queue[head, 1]
             head += 1

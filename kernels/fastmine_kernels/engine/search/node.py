@@ -32,7 +32,7 @@ from fastmine_kernels.engine.search.explicit import search_columns_explicitly
 from fastmine_kernels.engine.search.monotonic import Constraints, has_constraints, search_monotonic_cuts
 from fastmine_kernels.engine.search.nominal import search_nominal
 from fastmine_kernels.engine.search.scans import is_two_class_gini
-from fastmine_kernels.engine.search.screen import screen_columns, screen_helps
+from fastmine_kernels.engine.search.screen import has_plain_cut, screen_columns, take_cut
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.sorting import rank_of
 from fastmine_kernels.engine.subtraction import KeptHistogram, copy_batch
@@ -76,46 +76,55 @@ def _search_columns(
     one asked for is compiled.
     """
     reader, batch, left = workspace.reader, workspace.reader.batch[0], workspace.left
-    is_tiny, block_rows = context.rows <= reader.tiny_rows, _block_rows(context)
-    is_screened = least_limit < 0 and screen_helps(context)
-    next_unscreened, screened_cost = first, np.inf  # a cost that some screened column reaches
-    next_group, limit = first, np.inf
-    start_node(batch)
+    start_node(context, reader)
+    batch.is_small &= not len(kept.items)  # a kept histogram costs less
+    block_rows = _block_rows(context)
+    is_screened = batch.is_small and workspace.screens and context.rows > 2 and least_limit < 0
+    all_cuts_are_legal = context.min_weight < 0 and not has_constraints(constraints)
+    next_group, limit, screened_cost = first, np.inf, np.inf  # the last is a cost that some column reaches
 
     for turn in range(first, last):
         if turn == next_group or context.criterion == GAIN_RATIO:  # gain ratio needs each column's own best
-            next_group, limit = turn + group, np.inf
+            next_group, limit, screened_cost = turn + group, np.inf, np.inf
         number = found.columns[turn]
         column, best = table.info[number], found.splits[turn]
         start_search(best, limit)
 
         # Pass over a column that had one value in an ancestor, or that follows a perfect split.
         cannot_win = start < found.constant_until[number] or limit < 0
-        if cannot_win and skip_column(column, batch, is_tiny):
+        if cannot_win and skip_column(column, batch):
             continue
-        remaining = found.columns[turn:last]
+        remaining = found.columns[turn : min(next_group, last) if batch.is_small else last]
         is_new_batch = start_batch_if_due(table, remaining, reader)
         if is_new_batch and len(kept.items):
             copy_batch(context, kept, reader.counter, batch.n_columns, class_shares)
         elif is_new_batch:
-            count_batch(context, table, start, reader)
+            count_batch(context, table, start, remaining, reader)
 
-        # In a tiny node, find the least costs of many columns at once, and pass over those that cannot win.
-        if is_screened and not column.by_row:
-            floors = workspace.column_costs[turn:]
-            if is_new_batch or (not column.coded and turn >= next_unscreened):
-                n_passed, cost = screen_columns(
-                    context, table, start, remaining, reader, workspace.screen_lanes, floors
-                )
-                if not has_constraints(constraints):  # or else the cut of that cost may be illegal
-                    screened_cost = min(screened_cost, cost)
-                if not column.coded:
-                    next_unscreened = turn + n_passed
-            if floors[0] > min(limit, screened_cost + 2 * context.margin) and skip_column(column, batch, is_tiny):
-                continue
+        if is_screened:
+            screen, (keys, lanes) = workspace.screen, reader.sorted_batch
+            if is_new_batch:
+                in_batch = remaining[: batch.n_columns]
+                cost = screen_columns(context, table.info, table.lists, start, in_batch, reader.sorted_batch, screen)
+                screened_cost = min(screened_cost, cost) if all_cuts_are_legal else np.inf
+            best.limit = min(limit, screened_cost + 2 * context.margin)
+            if not column.nominal:
+                lane = int64(lanes[np.uint64(batch.n_read)])
+                cost, best.n_evaluated = context.cost - screen.gains[np.uint64(lane)], screen.n_cuts[np.uint64(lane)]
+                if cost - context.margin / 2 > best.limit:
+                    skip_column(column, batch)
+                    continue
+                if all_cuts_are_legal and has_plain_cut(screen, lane):
+                    is_listed = not (column.coded or column.by_row)
+                    entries = table.lists[column.slot][start:] if is_listed else reader.entries[:0]
+                    take_cut(best, cost, screen, keys, lane, entries)
+                    limit = min(limit, cost - context.margin)
+                    skip_column(column, batch)
+                    continue
+                best.n_evaluated = 0
 
         unsorted_bits = int64(0)
-        if column.by_row:
+        if column.by_row and not batch.is_small:
             rows = table.rows[start : start + context.rows]
             sorts_from = 0 if column.nominal or has_constraints(constraints) else column.missing_rank
             unsorted_bits = list_of_rows(table.ranks[column.slot], rows, sorts_from, reader.sort_buffers)

@@ -14,6 +14,7 @@ from fastmine_kernels.engine.binning import (
     FIRST_RUNNING,
     MAX_BINS,
     PITCH,
+    TINY_NODE,
     Bins,
     count_below,
     count_bins,
@@ -23,7 +24,6 @@ from fastmine_kernels.engine.binning import (
     list_between,
 )
 from fastmine_kernels.engine.bucketing import sort_entries
-from fastmine_kernels.engine.counting import TINY_NODE
 from fastmine_kernels.engine.criteria import ROUNDING, NodeContext
 from fastmine_kernels.engine.search.best import consider
 from fastmine_kernels.engine.search.scans import scan

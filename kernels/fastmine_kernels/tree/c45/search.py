@@ -229,13 +229,13 @@ def test_columns(
     """Fills in the `tests` of some columns, for the node whose rows begin at `start`."""
     reader = workspace.reader
     block_rows = max(_MIN_BLOCK, 2 * context.width, int64(math.sqrt(context.rows)) >> 2)
-    start_node(reader.batch[0])
+    start_node(context, reader)
     for turn in range(len(columns)):
         number = columns[turn]
         column, test = table.info[number], tests[number]
         test.gain = np.nan
         if start_batch_if_due(table, columns[turn:], reader):
-            count_batch(context, table, start, reader)
+            count_batch(context, table, start, columns[turn:], reader)
         exact_entries, is_histogram = read_column(context, table, start, column, reader)
         entries = exact_entries
         if rules.crowded[number] and not is_histogram:
