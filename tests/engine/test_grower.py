@@ -157,7 +157,9 @@ def test_a_member_that_fails_leaves_no_other_waiting(error, n_turns, monkeypatch
 def test_more_threads_than_lists_share_the_rows_and_change_nothing(has_classes, limits, monkeypatch):
     X, y = few_valued_table(3001)
     X = pd.DataFrame(X).astype({0: "category"}).assign(listed=np.where(y % 7 == 0, np.nan, X[:, 3] + y / 9))
+    X["tied"] = np.where(y % 3, 0, np.arange(len(y)) % 1000)
     X.columns, y = X.columns.astype(str), y // 4 % 3 if has_classes else y
+    weights = np.random.default_rng(0).random(len(y)) if "max_leaf_nodes" in limits else None
     learner, made = DecisionTreeClassifier if has_classes else DecisionTreeRegressor, []
 
     def new_parts(*sizes):
@@ -167,6 +169,6 @@ def test_more_threads_than_lists_share_the_rows_and_change_nothing(has_classes, 
 
     monkeypatch.setattr(grower, "_LARGE_CELLS", 2048)
     monkeypatch.setattr("fastmine.engine.binary.new_parts", new_parts)
-    shared, alone = (learner(n_jobs=n_jobs, **limits).fit(X, y).tree_ for n_jobs in (12, 1))
-    assert (made[0].n_lefts[0] >= 0).sum() >= parts.MIN_PARTS
+    shared, alone = (learner(n_jobs=n_jobs, **limits).fit(X, y, weights).tree_ for n_jobs in (12, 1))
+    assert (made[0].n_lefts[0] >= 0).sum(axis=1).min() >= parts.MIN_ROW_PARTS
     assert_same_nodes(shared, alone)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.criteria import NodeContext, per_tally
-from fastmine_kernels.engine.sorting import position_of, rank_of
+from fastmine_kernels.engine.sorting import count_less, position_of, rank_of
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
     LANES,
@@ -239,6 +239,27 @@ def end_of_ties(entries: np.ndarray, stop: int, unsorted_bits: int = 0) -> int:
 
 
 @inline
+def _count_known(entries: np.ndarray, missing_rank: int) -> int:
+    has_missing = len(entries) > 0 and rank_of(entries[-1]) == missing_rank
+    return count_less(entries, int64(missing_rank) << 32) if has_missing else len(entries)
+
+
+@inline
+def tally_part_of_list(
+    context: NodeContext, entries: np.ndarray, missing_rank: int, block: int, first: int, last: int, tallies: np.ndarray
+) -> None:
+    """Tallies, for `edges_of_list`, the blocks of known values that follow the multiples of `block` in a span."""
+    known, line = entries[: _count_known(entries, missing_rank)], -(-first // block) * block
+    start, end = end_of_ties(known, line) if line else 0, min(-(-last // block) * block, len(known))
+    while start < end:
+        stop = end_of_ties(known, min((start // block + 1) * block, len(known)))
+        tally = tallies.view(context.total.dtype)[start // block * stride_of(context) :]
+        clear_tally(context, tally)
+        add_rows(context, known[start:stop], tally)
+        start = stop
+
+
+@inline
 def edges_of_list(
     context: NodeContext,
     entries: np.ndarray,
@@ -248,20 +269,26 @@ def edges_of_list(
     edges: np.ndarray,
     offsets: np.ndarray,
     unsorted_bits: int = 0,
+    tallies: np.ndarray | None = None,
 ) -> int:
     """Tallies blocks of about `block` rows, and the missing values as one more. Returns the number of blocks.
 
-    Unless `running`, each edge tallies only the block before it. For `unsorted_bits`, see `bucketing.py`.
+    A block ends with the ties at the next multiple of `block`. Unless `running`, each edge tallies only the block
+    before it. For `unsorted_bits`, see `bucketing.py`. `tallies`, unless empty, come from `tally_part_of_list`.
     """
-    n_known = len(entries)
-    while n_known > 0 and rank_of(entries[n_known - 1]) == missing_rank:
-        n_known -= 1
-    count = start = 0
+    n_known = _count_known(entries, missing_rank)
+    count = start = line = 0
     while start < len(entries):
-        stop = end_of_ties(entries, min(start + block, n_known), unsorted_bits) if start < n_known else len(entries)
+        line = start + 1 if block == 1 else line + block if line + block > start else (start // block + 1) * block
+        stop = end_of_ties(entries, min(line, n_known), unsorted_bits) if start < n_known else len(entries)
         tally = edges[count + 1]
-        copy_tally(context, tally, edges[count if running else 0])
-        add_rows(context, entries[start:stop], tally)
+        if tallies is not None and len(tallies) and start < n_known:
+            copy_tally(context, tally, tallies.view(context.total.dtype)[start // block * stride_of(context) :])
+        else:
+            clear_tally(context, tally)
+            add_rows(context, entries[start:stop], tally)
+        if running:
+            sum_tallies(context, tally, tally, edges[count])
         count += 1
         offsets[count] = start = stop
     return count

@@ -15,34 +15,36 @@ from fastmine_kernels.engine.binning import Bins
 from fastmine_kernels.engine.building import HEAVIEST
 from fastmine_kernels.engine.counting import Counter, count_codes
 from fastmine_kernels.engine.criteria import M5P, NodeContext, cut_cost, margin_of
-from fastmine_kernels.engine.parts import join_part, relabel_lists, set_aside
+from fastmine_kernels.engine.parts import Parts, join_lists, join_rows, note_part, tally_part
 from fastmine_kernels.engine.search.best import choose
 from fastmine_kernels.engine.search.columns import Columns, ColumnSplits, SearchWorkspace, list_batch
 from fastmine_kernels.engine.search.monotonic import Constraints, bound_children, clip_value
 from fastmine_kernels.engine.search.node import search_columns
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
-from fastmine_kernels.engine.sorting import partition, position_of, rank_of, route
+from fastmine_kernels.engine.sorting import partition_into, position_of, rank_of, route
 from fastmine_kernels.engine.steps import (
     ALL_STEPS,
     CHOOSE,
     COUNT,
     FINISH,
     GATHER,
-    JOIN,
+    JOIN_LISTS,
+    JOIN_ROWS,
     MARK,
     OPEN,
     PARTITION,
     PUSH,
-    RELABEL,
     ROUTE,
     SEARCH,
     SUBTRACT,
     TAKE,
+    TALLY,
 )
 from fastmine_kernels.engine.structure import LEAF
 from fastmine_kernels.engine.subtraction import NO_SLOT, HistogramPool, KeptHistogram, free_slot, move_counts, new_slot
 from fastmine_kernels.engine.summary import gather, summarise_gathered
 from fastmine_kernels.engine.team import StepSizes, Team, leave_preorder, next_task
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.inlining import never_inline
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 from fastmine_kernels.runtime.streams import below, draw
@@ -309,6 +311,26 @@ def _push(
 
 
 @inline
+def _partition_lists(
+    table: Columns, inputs: GrowthInputs, parts: Parts, owner: int, state: Any, first: int, last: int, spare: np.ndarray
+) -> None:
+    """From `first` to `last` count the lists or, if the step is taken in parts, the entries of each."""
+    start, stop, slots = state.start, state.start + state.rows, range(first, last or len(table.lists))
+    if state.in_parts:
+        start, stop, slots = start + first, start + last, range(len(table.lists))
+    for slot in slots:
+        entries = out = table.lists[slot][start:stop]
+        own_spare = spare
+        if state.in_parts:
+            out = parts.lists[slot][start:stop]
+        elif last and len(parts.lists):  # which takes less memory than a whole list for each of more threads
+            own_spare = parts.lists[slot][start:stop]
+        n_left = partition_into(entries, inputs.destinations[state.start :], own_spare, out)
+        if state.in_parts:
+            note_part(parts, owner, slot, state, first, n_left)
+
+
+@inline
 def _hand_down(pool: HistogramPool, subtree: SubtreeBuffer, state: Any) -> None:
     """Gives the kept histogram to the larger child, and has the smaller one counted."""
     smaller, larger = subtree.stack[state.n_open - 1], subtree.stack[state.n_open - 2]
@@ -363,7 +385,8 @@ def grow(
     monotonic. Less is then compiled.
     """
     n_lists, n_columns, n_outputs = len(table.lists), inputs.order.shape[1], subtree.values.shape[1]
-    sizes = StepSizes(n_lists, limits.n_drawn, limits.group_size, limits.large_rows, pool.min_rows)
+    may_tally = search is None and limits.n_drawn == n_columns and len(table.ranks) == 0
+    sizes = StepSizes(n_lists, may_tally, limits.n_drawn, limits.group_size, limits.large_rows, pool.min_rows)
     counter, work = workspace.reader.counter, 0
     while work <= budget:
         owner, steps, first, last = next_task(team, sizes, thread, subtree.stack)
@@ -376,7 +399,7 @@ def grow(
         while True:
             if steps & TAKE:
                 _take(inputs, pool, subtree, state)
-            start, stop = state.start, state.start + state.rows
+            start = state.start
             if steps & COUNT and state.counted_rows:
                 _count(table, inputs, pool, counter, state, total, first, last or state.counted_rows, team.pause)
             if steps & GATHER:
@@ -384,6 +407,8 @@ def grow(
             if steps & OPEN:
                 _open(inputs, limits, subtree, state, total, value, found, workspace.class_indices, may_split(splits))
                 clip_value(constraints, start, value)
+            if steps == TALLY:
+                tally_part(_context(inputs, limits, state, total), table, found.columns, team.parts, start, first, last)
             if steps & (SEARCH | CHOOSE) and state.needs_search:
                 context = _context(inputs, limits, state, total)
                 group_size = limits.group_size if state.rows >= limits.large_rows else n_columns
@@ -409,6 +434,7 @@ def grow(
                         value,
                         constraints,
                         kept,
+                        team.parts.lists[: n_lists * state.in_parts],
                     )
                     work += state.rows * (high - low)
                     if steps == SEARCH:
@@ -433,24 +459,21 @@ def grow(
             if steps & ROUTE and state.winner >= 0:
                 n_left = _route(table, inputs, state, found, sides, first, last or state.rows, spare_rows)
                 if state.in_parts:
-                    set_aside(team.parts, owner, state, table.rows, first, last, n_left)
+                    copy(table.rows[start + first : start + last], team.parts.rows[start + first :])
+                    note_part(team.parts, owner, int64(0), state, first, n_left)
                 else:
                     state.n_left = n_left
-            if steps == JOIN:
-                join_part(team.parts, owner, state, table.rows, inputs.destinations, first, last)
+            if steps == JOIN_ROWS:
+                join_rows(team.parts, owner, state, table.rows, inputs.destinations, first, last)
             if steps & PUSH and state.winner >= 0:
                 _push(table, inputs, limits, subtree, state, found, constraints)
                 if state.slot != NO_SLOT and state.needs_partition:
                     _hand_down(pool, subtree, state)
-            if steps == RELABEL:
-                relabel_lists(table.lists, inputs.destinations, start, first, last)
             if steps & PARTITION and state.needs_partition:
-                destinations = inputs.destinations[start : start if state.in_parts else stop]
-                shares_spare = steps == PARTITION and len(team.parts.spare) > 0
-                for slot in range(first, last or n_lists):
-                    spare = team.parts.spare[slot][start:stop] if shares_spare else spare_entries
-                    partition(table.lists[slot][start:stop], destinations, spare)
-                    work += state.rows
+                _partition_lists(table, inputs, team.parts, owner, state, first, last, spare_entries)
+                work += state.rows * (1 if last else n_lists)
+            if steps == JOIN_LISTS:
+                join_lists(team.parts, owner, state, table.lists, first, last)
             if steps & SUBTRACT and state.counted_rows:
                 _count(table, inputs, pool, counter, state, total, first, last or state.counted_rows, team.pause)
             if steps & FINISH:

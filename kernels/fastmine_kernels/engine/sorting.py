@@ -8,8 +8,9 @@ children's lists are sorted too (as in SPRINT: Shafer, Agrawal and Mehta, 1996).
 
 import numpy as np
 
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import float_bits, load, mask_at_most, popcount, store, store_chosen
-from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
+from fastmine_kernels.runtime.jit import helper, inline, int64
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = 0xFFFFFFFF
@@ -91,36 +92,34 @@ def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.nd
     return n_right
 
 
-@inline
-def relabel(entries: np.ndarray, destinations: np.ndarray) -> None:
-    for index in range(len(entries)):
-        entries[index] = (entries[index] & ~_POSITION) | int64(destinations[position_of(entries[index])])
+@helper
+def partition_into(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray, out: np.ndarray) -> int:
+    """Partitions a sorted list between a node's two children, stably and without a branch. Returns how many go left.
 
-
-@kernel()
-def partition(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
-    """Partitions a sorted list between a node's two children, stably and without a branch.
-
-    Without `destinations`, the entries must have been relabelled already.
+    `out` may be `entries`, which are changed either way.
     """
     n_left = 0
     for start in range(0, len(entries), _TILE):
         tile = entries[start : start + _TILE]
-        if len(destinations):  # apart from the moves, so that no store's address waits on this look-up
-            relabel(tile, destinations)
+        for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
+            tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
         for index in range(start, start + len(tile) - 3, 4):
             four = load(entries, index, 4)
             left = mask_at_most(four & GOES_RIGHT, 0)
             store_chosen(spare, index - n_left, four & ~GOES_RIGHT, ~left)
-            store_chosen(entries, n_left, four, left)
+            store_chosen(out, n_left, four, left)
             n_left += popcount(left)
     for index in range(len(entries) & -4, len(entries)):
         entry = entries[np.uint64(index)]
-        entries[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = entry & ~GOES_RIGHT  # one of them is kept
+        out[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = entry & ~GOES_RIGHT  # one of them is kept
         n_left += 1 - (entry >> 31 & 1)
-    right = entries[n_left:]
-    for index in range(len(right)):
-        right[index] = spare[index]
+    copy(spare[: len(entries) - n_left], out[n_left:])
+    return n_left
+
+
+@inline
+def partition(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray) -> None:
+    partition_into(entries, destinations, spare, entries)
 
 
 @helper

@@ -12,24 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.parts import MIN_PARTS, Parts
+from fastmine_kernels.engine.parts import MIN_LIST_PARTS, MIN_ROW_PARTS, Parts
 from fastmine_kernels.engine.search.columns import ColumnSplits
 from fastmine_kernels.engine.steps import (
     ALL_STEPS,
     COUNT,
     FINISH,
     GATHER,
-    JOIN,
+    JOIN_LISTS,
+    JOIN_ROWS,
     MARK,
     PARTITION,
-    RELABEL,
     ROUTE,
     SEARCH,
     SUBTRACT,
     TAKE,
+    TALLY,
 )
 from fastmine_kernels.runtime.inlining import never_inline
-from fastmine_kernels.runtime.intrinsics import atomic_add, atomic_load, atomic_replace
+from fastmine_kernels.runtime.intrinsics import LANES, atomic_add, atomic_load, atomic_replace
 from fastmine_kernels.runtime.jit import helper, inline, int64
 from fastmine_kernels.runtime.signals import LINE, lock, spin, unlock
 
@@ -39,6 +40,7 @@ _UNCLAIMED, _UNDONE = LINE, LINE + 1
 
 _ROW_STEPS = GATHER | MARK
 _COUNTING_STEPS = COUNT | SUBTRACT
+_JOINING_STEPS = JOIN_ROWS | JOIN_LISTS
 
 STATE = np.dtype(
     [
@@ -68,7 +70,7 @@ STATE = np.dtype(
         ("needs_search", np.int64),
         ("winner", np.int64),  # an index into `ColumnSplits.columns`, or -1
         ("n_left", np.int64),  # rows
-        ("in_parts", np.int64),  # ROUTE, or later RELABEL, is shared by rows: see `parts.py`
+        ("in_parts", np.int64),  # the last of TALLY, ROUTE and PARTITION was shared by rows: see `parts.py`
         ("needs_partition", np.int64),  # a child will be searched, and so needs its lists
         ("slot", np.int64),  # of its kept histogram, until a child inherits it
         # Rows that are to be counted, and the slots that they are added to and subtracted from.
@@ -104,6 +106,7 @@ class StepSizes(NamedTuple):
     """How a node's steps may be cut into tasks."""
 
     n_lists: int
+    may_tally: bool  # the search takes the tallies of all the lists' blocks
     n_drawn: int
     group_size: int  # of the columns that share their bounds, in a node of at least `large_rows`
     large_rows: int
@@ -124,7 +127,8 @@ def _claim(team: Team, owner: int) -> int:
 def _announce(team: Team, sizes: StepSizes, thread: int, state: Any) -> bool:
     """Cuts the step that a thread's node has reached into tasks. Returns False if it is the thread's alone."""
     step, unit = state.step, 1
-    # Tasks of these two kinds cost more in all, so there are only as many as the threads that are free now.
+    light_rows = team.task_rows * sizes.n_drawn  # the fewest worth a task that reads a single column
+    # Most tasks cost more in all than their whole step, so there are only as many as the threads that are free now.
     n_tasks = 1 + max(len(team.states) - atomic_load(team.signals, UNFINISHED), 0)
     if step & _COUNTING_STEPS:
         n_items = state.counted_rows
@@ -135,26 +139,30 @@ def _announce(team: Team, sizes: StepSizes, thread: int, state: Any) -> bool:
         n_tasks = n_items if sizes.n_lists and n_tasks > 1 else n_tasks
     elif step & _ROW_STEPS:
         n_items = state.rows if step == GATHER or state.winner >= 0 else 0
-        n_tasks = min(1 + n_items // team.task_rows, 2 * len(team.states))
+        n_tasks = min(1 + n_items // light_rows, n_tasks)
+    elif step == TALLY:
+        has_room = state.rows >= 4 * (state.width + LANES)  # for the tallies, in the node's span of `Parts.lists`
+        n_tasks = min(n_tasks, state.rows * sizes.n_lists // light_rows)
+        state.in_parts = sizes.may_tally and state.needs_search and has_room and 0 < sizes.n_lists < n_tasks
+        n_items = state.rows * state.in_parts
     elif step == ROUTE:
-        n_items, n_tasks = state.rows, min(n_tasks, state.rows // (4 * team.task_rows))
-        state.in_parts = n_tasks >= MIN_PARTS and state.winner >= 0
+        n_items, n_tasks = state.rows, min(n_tasks, state.rows // light_rows)
+        state.in_parts = n_tasks >= MIN_ROW_PARTS and state.winner >= 0
         if not state.in_parts:
             return False
-    elif step == JOIN:
-        n_items = state.rows * state.in_parts
-    elif step == RELABEL:
-        state.in_parts = 0 < MIN_PARTS * sizes.n_lists * state.needs_partition <= n_tasks
-        n_items = state.rows * state.in_parts
-        n_tasks = min(1 + n_items // team.task_rows, 2 * n_tasks)
     elif step == PARTITION:
-        n_tasks = n_items = sizes.n_lists * state.needs_partition
+        n_tasks = min(n_tasks, state.rows * sizes.n_lists // light_rows)
+        state.in_parts = 0 < MIN_LIST_PARTS * sizes.n_lists * state.needs_partition <= n_tasks
+        n_items = state.rows if state.in_parts else sizes.n_lists * state.needs_partition
+        n_tasks = n_tasks if state.in_parts else n_items
+    elif step & _JOINING_STEPS:
+        n_items = state.rows * state.in_parts
     else:
         return False
     if n_items:
-        if step != ROUTE:  # which has room to count only a part for each thread
+        if not step & (ROUTE | PARTITION):  # which have room to count only a part for each thread
             n_tasks = max(n_tasks, state.rows * sizes.n_drawn // team.task_cells)
-        if step != JOIN:  # which has the same parts as ROUTE
+        if not step & _JOINING_STEPS:  # which have the parts of the step before
             state.n_items, state.task_items = n_items, unit * -(-n_items // (unit * n_tasks))
         n_tasks = -(-n_items // state.task_items)
         atomic_add(team.signals, _UNDONE + LINE * thread, n_tasks)

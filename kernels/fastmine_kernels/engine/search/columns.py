@@ -268,6 +268,7 @@ def tally_blocks(
     block_rows: int,
     reader: ColumnReader,
     unsorted_bits: int = 0,
+    tallies: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The offsets at which a column's blocks start and the last ends, and the tallies at those edges.
 
@@ -286,6 +287,7 @@ def tally_blocks(
         reader.edges,
         reader.list_offsets,
         unsorted_bits,
+        tallies,
     )
     return reader.list_offsets[: n_blocks + 1], reader.edges[: n_blocks + 1]
 

@@ -88,6 +88,7 @@ def search_drawn_columns(
     class_shares: np.ndarray,
     constraints: Any,
     kept: Any,
+    tallied: np.ndarray,
 ) -> None:
     """As `node.search_columns`, given `Bins` as `search`. A node that draws columns has no `least_limit`."""
     bins, rows = search, table.rows[start : start + context.rows]

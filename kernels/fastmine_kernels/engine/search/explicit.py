@@ -201,6 +201,7 @@ def search_columns_explicitly(
     class_shares: np.ndarray,
     constraints: None,
     kept: Any,
+    tallied: np.ndarray,
 ) -> None:
     """As `node.search_columns`, for a table whose columns are all listed. Kernels call it by that name."""
     stop, reader, left = start + context.rows, workspace.reader, workspace.left

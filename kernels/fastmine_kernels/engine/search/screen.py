@@ -21,13 +21,11 @@ from fastmine_kernels.engine.criteria import (
     per_tally,
     squared_error_gains,
 )
-from fastmine_kernels.engine.search.best import note_neighbours
 from fastmine_kernels.engine.search.network import (
     MAX_KEY_RANK,
     MAX_SMALL_ROWS,
     POSITION_BITS,
     SortedBatch,
-    entry_in_lane,
     new_keys,
     sort_lanes,
 )
@@ -225,15 +223,3 @@ screen_columns = per_tally(_screen_columns, lambda *arguments: np.inf, _screen_c
 def has_plain_cut(screen: Screen, lane: int) -> bool:
     """Whether the lane's best cut gains something, and has no missing values to place."""
     return screen.sizes[np.uint64(lane)] > 0 and screen.missing_ranks[np.uint64(lane)] == _NO_RANK
-
-
-@inline
-def take_cut(best: Any, cost: float, screen: Screen, keys: np.ndarray, lane: int, entries: np.ndarray) -> None:
-    """`entries` is the column's list, or empty if it has none."""
-    n_left = int64(screen.sizes[np.uint64(lane)])
-    best.score = best.cost = cost
-    best.place, best.has_missing = 2 * n_left, False
-    if len(entries):
-        note_neighbours(best, entries)
-    else:
-        best.below, best.above = entry_in_lane(keys, lane, n_left - 1), entry_in_lane(keys, lane, n_left)
