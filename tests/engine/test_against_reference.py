@@ -189,7 +189,7 @@ def test_sorting_the_drawn_columns_gives_the_tree_of_dividing_them_all(criterion
 @pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
 @pytest.mark.parametrize("seed", range(6))
 def test_screening_many_columns_gives_the_tree_of_searching_each(criterion, seed, monkeypatch):
-    parts = [problem(seed + 6 * part, criterion, 1100, n_nominal=part == 1) for part in range(2 + seed)]
+    parts = [problem(seed + 6 * part, criterion, 1100, n_nominal=int(part == 1)) for part in range(2 + seed)]
     frame, (_, _, y, weights) = pd.concat([part[0] for part in parts], axis=1, ignore_index=True), parts[0]
     model = estimator(criterion, max_features=[None, 0.7, 1][seed % 3], random_state=0, **LIMITS[seed])
     weights = weights if criterion in criteria.NUMERIC else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.counting import Counter, add_rows, copy_tally, count_codes, edges_of_list
-from fastmine_kernels.engine.criteria import ENTROPY, class_context, xlogx
+from fastmine_kernels.engine.criteria import ENTROPY, ROUNDING, class_context, xlogx
 from fastmine_kernels.engine.search.best import start_search
 from fastmine_kernels.engine.search.cuts import search_cuts
 from fastmine_kernels.engine.search.explicit import AUTO, search_cuts_explicitly
@@ -105,8 +105,10 @@ def _tally_before(classes: Classes, blocks: ColumnBlocks, place: int, tally: np.
 
 @inline
 def _subtract(out: np.ndarray, first: np.ndarray, second: np.ndarray) -> None:
+    """What rounding leaves of a class's weight is none, or the class would count as present."""
     for item in range(len(out)):
-        out[item] = first[item] - second[item]
+        difference = first[item] - second[item]
+        out[item] = difference if difference > first[item] * ROUNDING else 0
 
 
 @kernel(unrolls=False)

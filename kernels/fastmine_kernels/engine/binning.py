@@ -19,7 +19,6 @@ from fastmine_kernels.runtime.intrinsics import (
     splat,
     store,
     trailing_zeros,
-    zeros_like,
 )
 from fastmine_kernels.runtime.jit import inline, int64
 from fastmine_kernels.runtime.lanes import at_least, at_most, greatest_lane, least_lane, running_sums
@@ -31,18 +30,19 @@ FIRST_RUNNING = 7  # so that the counts after it are aligned
 _CELL_BITS = 23  # of a place in `counts`, below its row's repeats
 _CELL = (1 << _CELL_BITS) - 1
 _TILE = 256
-TINY_NODE = 64  # rows
+PAIRED_ROWS = 64  # the most for `pairs.py`
 _COPIES = 4
 _ROWS_PER_COPIED_BIN = 4
 _SIGN = 1 << 31
 
 
 class Bins(NamedTuple):
-    """One thread's working memory. The first three are by position in the node."""
+    """One thread's working memory. The first four are by position in the node."""
 
     ranks: np.ndarray
     addends: np.ndarray  # a row's cell, less its bin
-    n_lower: np.ndarray  # in a tiny node, the number of rows with lower ranks
+    packed: np.ndarray  # these two are for `pairs.py`: what a row adds, by group of classes,
+    rotated: np.ndarray  # and its rank if missing values come first
     cells: np.ndarray  # of a tile of rows
     counts: np.ndarray  # (classes, bins), flat
     running: np.ndarray  # the same: the count before each bin, from `FIRST_RUNNING` on
@@ -52,11 +52,11 @@ class Bins(NamedTuple):
 
 
 def new_bins(n_rows: int, n_classes: int) -> Bins:
-    integers = (n_rows, n_rows, TINY_NODE, _TILE, n_classes * PITCH, n_classes * PITCH)
-    ranks, addends, n_lower, cells, counts, running = (aligned((size + 16,), np.int32) for size in integers)
+    integers = (n_rows, n_rows, n_classes * PAIRED_ROWS, PAIRED_ROWS, _TILE, n_classes * PITCH, n_classes * PITCH)
+    ranks, addends, packed, rotated, cells, counts, running = (aligned((size + 16,), np.int32) for size in integers)
     costs, floors = aligned((2, PITCH), np.float64)
     sort_buffers = np.empty((3, max(n_rows, MAX_BUCKETS)), np.int64)
-    return Bins(ranks, addends, n_lower, cells, counts, running, costs, floors, sort_buffers)
+    return Bins(ranks, addends, packed, rotated, cells, counts, running, costs, floors, sort_buffers)
 
 
 @inline
@@ -83,16 +83,6 @@ def extremes_from(keys: np.ndarray, n_rows: int, first_key: int) -> tuple[int, i
     return int64(np.int32(least_lane(lows) + first_key - _SIGN)), int64(
         np.int32(greatest_lane(highs) + first_key - _SIGN)
     )
-
-
-@inline
-def count_lower(bins: Bins, n_rows: int) -> None:
-    for first in range(0, n_rows, 16):
-        own = load(bins.ranks, first, 16)
-        n_lower = zeros_like(own)
-        for other in range(n_rows):
-            n_lower = n_lower + is_less(splat(bins.ranks[other], 16), own)
-        store(bins.n_lower, first, n_lower)
 
 
 @inline

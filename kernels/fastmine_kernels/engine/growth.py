@@ -146,9 +146,14 @@ def _take(inputs: GrowthInputs, pool: HistogramPool, subtree: SubtreeBuffer, sta
 
 @inline
 def _gather(table: Columns, inputs: GrowthInputs, tree: int, start: int, stop: int) -> None:
-    gather(inputs.y, table.rows[start:stop], inputs.node_y[start:stop])
+    rows, y = table.rows[start:stop], inputs.node_y[start:stop]
     if len(inputs.node_weights):
-        gather(inputs.weights[tree], table.rows[start:stop], inputs.node_weights[start:stop])
+        all_weights, weights = inputs.weights[tree], inputs.node_weights[start:stop]
+        for position in range(len(rows)):
+            row = rows[position]
+            y[position], weights[position] = inputs.y[row], all_weights[row]
+    else:
+        gather(inputs.y, rows, y)
 
 
 @helper

@@ -47,12 +47,21 @@ def start_search(best: Any, limit: float) -> None:
 
 
 @inline
-def offer(context: NodeContext, best: Any, score: float, cost: float, weight: float, rows: float, place: int) -> None:
-    """Keeps a split, whose score is within the limit, if it is legal and wins."""
-    if is_legal(context, rows, weight) and (score < best.score - context.margin or place < best.place):
-        best.score, best.cost, best.left_weight, best.place = score, cost, weight, place
+def offer_legal(context: NodeContext, best: Any, score: float, cost: float, place: int) -> bool:
+    """Keeps a legal split, whose score is within the limit, if it wins. Says if it did."""
+    wins = score < best.score - context.margin or place < best.place
+    if wins:
+        best.score, best.cost, best.place = score, cost, place
         if score + context.margin < best.limit:
             best.limit = score + context.margin
+    return wins
+
+
+@inline
+def offer(context: NodeContext, best: Any, score: float, cost: float, weight: float, rows: float, place: int) -> None:
+    """The same for a split that may be illegal."""
+    if is_legal(context, rows, weight) and offer_legal(context, best, score, cost, place):
+        best.left_weight = weight
 
 
 @inline

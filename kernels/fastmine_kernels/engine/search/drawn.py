@@ -21,6 +21,7 @@ from fastmine_kernels.engine.search.columns import (
     tally_blocks,
 )
 from fastmine_kernels.engine.search.nominal import search_nominal
+from fastmine_kernels.engine.search.pairs import search_pairs, start_pairs, suits_pairs
 from fastmine_kernels.engine.search.shrinkage import CategoryOrders
 from fastmine_kernels.engine.search.sweep import sweep_cuts
 from fastmine_kernels.engine.summary import gather
@@ -93,7 +94,10 @@ def search_drawn_columns(
     """As `node.search_columns`, given `Bins` as `search`. A node that draws columns has no `least_limit`."""
     bins, rows = search, table.rows[start : start + context.rows]
     next_group, limit = first, np.inf
+    is_paired = suits_pairs(context)
     start_binning(context, bins)
+    if is_paired:
+        start_pairs(context, bins)
     for turn in range(first, last):
         if turn == next_group:
             next_group, limit = turn + group, np.inf
@@ -114,6 +118,8 @@ def search_drawn_columns(
             search_nominal(
                 context, table, start, found, turn, entries, offsets, tallies, subsets, orders, tree, class_shares
             )
+        elif is_paired:
+            search_pairs(context, best, bins, high)
         else:
             sweep_cuts(context, best, bins, low, high, int64(column.missing_rank), workspace.left)
         limit = min(limit, best.score - context.margin)

@@ -14,11 +14,9 @@ from fastmine_kernels.engine.binning import (
     FIRST_RUNNING,
     MAX_BINS,
     PITCH,
-    TINY_NODE,
     Bins,
     count_below,
     count_bins,
-    count_lower,
     entry_with,
     extremes_from,
     list_between,
@@ -117,19 +115,13 @@ def sweep_cuts(
     if best.has_missing:
         high = extremes_from(ranks, n_rows, missing_rank)[1]
 
-    keys, origin, shift, last_key = ranks, low, int64(0), high
-    if n_rows <= TINY_NODE and high - low >= max(n_rows, 8):  # each value gets a bin to itself
-        count_lower(bins, n_rows)
-        keys, origin = bins.n_lower, int64(0)
-        last_key = (count_below(ranks, n_rows, missing_rank) if best.has_missing else n_rows) - 1
-    else:
-        most = min(int64(_BINS_PER_ROOT * math.sqrt(n_rows)), MAX_BINS - 1)
-        while (high - low) >> shift >= most:
-            shift += 1
-        origin = low + 1 - (1 << shift)  # the lowest value, which is often a common one, has the first bin to itself
-    n_bins = count_bins(context, bins, keys, origin, shift, last_key)
+    shift, most = int64(0), min(int64(_BINS_PER_ROOT * math.sqrt(n_rows)), MAX_BINS - 1)
+    while (high - low) >> shift >= most:
+        shift += 1
+    origin = low + 1 - (1 << shift)  # the lowest value, which is often a common one, has the first bin to itself
+    n_bins = count_bins(context, bins, ranks, origin, shift, high)
 
-    slack, first_right_key = context.weight * ROUNDING, int64(0)  # of the best cut
+    slack, first_right_rank = context.weight * ROUNDING, int64(0)  # of the best cut
     for missing_left in range(1 + best.has_missing):
         for label in range(context.width):
             n_missing = bins.counts[np.uint64(label * PITCH + n_bins)]
@@ -140,9 +132,9 @@ def sweep_cuts(
         index = _next_at_most(bins.costs, int64(0), n_bins, limit) if least <= limit else n_bins
         while index < n_bins:
             _tally_before(context, bins, index + 1, left)
-            key, place = min(origin + ((index + 1) << shift), last_key + 1), best.place
-            consider(context, best, left, 2 * count_below(keys, n_rows, key) + missing_left)
-            first_right_key = key if best.place != place else first_right_key
+            key, place = min(origin + ((index + 1) << shift), high + 1), best.place
+            consider(context, best, left, 2 * count_below(ranks, n_rows, key) + missing_left)
+            first_right_rank = key if best.place != place else first_right_rank
             index = _next_at_most(bins.costs, index + 1, n_bins, limit)
 
         index = _next_at_most(bins.floors, int64(1), n_bins, best.limit + slack) if shift else n_bins
@@ -161,8 +153,8 @@ def sweep_cuts(
                 start, place = count_below(ranks, n_rows, lowest), best.place
                 scan(context, best, entries, 2 * start + missing_left, left)
                 if best.place != place:
-                    first_right_key = rank_of(entries[(best.place >> 1) - start])
+                    first_right_rank = rank_of(entries[(best.place >> 1) - start])
 
     if best.score < np.inf:
-        above, below = extremes_from(keys, n_rows, first_right_key)
-        best.below, best.above = entry_with(below, keys, bins), entry_with(above, keys, bins)
+        above, below = extremes_from(ranks, n_rows, first_right_rank)
+        best.below, best.above = entry_with(below, ranks, bins), entry_with(above, ranks, bins)
