@@ -144,13 +144,13 @@ def _kernel_weights(
     if weights is None:
         return None, 1.0
     if dataset.stacked_rows:
-        return weights.astype(np.uint8 if _takes_repeats(n_classes, params) else np.float64, copy=False), 1.0
+        return weights.astype(np.uint8 if _takes_repeats(dataset, n_classes, params) else np.float64, copy=False), 1.0
     used = dataset.own_items(weights)
     lightest, heaviest = float(used.min()), float(used.max())
     if not params.float_weights:
         if lightest == heaviest:
             return None, heaviest
-        if _takes_repeats(n_classes, params) and _are_repeats(used):
+        if _takes_repeats(dataset, n_classes, params) and _are_repeats(used):
             return weights.astype(np.uint8, copy=False), 1.0
     weights, unit = rescaled_for_sums(weights.astype(np.float64, copy=False), heaviest)
     if lightest < _LEAST_WEIGHT * unit or unit != 1:
@@ -179,16 +179,20 @@ def _is_plain_search(params: TreeParams) -> bool:
     return params.search == AUTO and params.monotonic is None
 
 
-def _takes_repeats(n_classes: int, params: TreeParams) -> bool:
-    """Whether weights may be tallied as integers. Those tallies cannot count distinct rows, or search explicitly."""
-    return n_classes > 0 and _is_plain_search(params) and params.min_rows == 1
+def _takes_repeats(dataset: Dataset, n_classes: int, params: TreeParams) -> bool:
+    """Whether weights may be tallied as integers. Only bins can then count distinct rows, and no explicit search."""
+    return n_classes > 0 and _is_plain_search(params) and (params.min_rows == 1 or _can_bin(dataset, n_classes, params))
 
 
 def suits_bins(params: TreeParams, n_classes: int, n_columns: int) -> bool:
     """Whether nodes had better count the columns that they draw into bins, if their tallies are integers."""
     draws_few = n_columns >= _LISTS_PER_BINNING * (params.n_drawn or n_columns)
     is_gini = params.criterion == criteria.GINI and n_classes <= MAX_BINNED_CLASSES
-    return draws_few and is_gini and _takes_repeats(n_classes, params)
+    return draws_few and is_gini and _is_plain_search(params)
+
+
+def _can_bin(dataset: Dataset, n_classes: int, params: TreeParams) -> bool:
+    return not len(dataset.columns.lists) and suits_bins(params, n_classes, dataset.n_columns)
 
 
 def _are_repeats(weights: np.ndarray) -> bool:
@@ -262,8 +266,7 @@ class BinaryPolicy(TaskSizes):
         self._constraints = None if params.monotonic is None else self._constrain(params.monotonic)
         # The kernel compiles neither the explicit searches nor the search of categories unless it is given them.
         self._explicit_search = None if params.search == AUTO else params.search
-        may_bin = self._tally_type is np.int32 and not len(dataset.columns.lists)
-        self._uses_bins = may_bin and suits_bins(params, n_classes, n_columns)
+        self._uses_bins = self._tally_type is np.int32 and _can_bin(dataset, n_classes, params)
         needs_categories = not _is_plain_search(params) or info["nominal"].any()
         self._searched_categories = self.categories if needs_categories else None
         self.inputs = GrowthInputs(

@@ -28,6 +28,7 @@ from fastmine_kernels.engine.search import explicit
 _PRUNING_WITH_ROWS = ("cost_complexity", "reduced_error")
 _PRUNING_BY_COUNTS = ("pessimistic", "mdl")  # for classes only
 _LISTS_PER_SORT = 5  # partitioning so many lists costs as much as sorting one
+_LISTS_PER_SCREENED_SORT = 3  # the same for squared error, whose small nodes sort many at once
 
 
 @fill_doc(**PARTS)
@@ -141,7 +142,8 @@ class Cart(TreeEstimator):
         params = self._tree_params(table.n_rows, table.n_columns)
         if suits_bins(params, n_classes, table.n_columns) and getattr(self, "class_weight", None) is None:
             return dataset.unsorted(n_threads).transposed(n_threads)
-        draws_few = table.n_columns >= _LISTS_PER_SORT * columns_per_node(self.max_features, table.n_columns)
+        lists_per_sort = _LISTS_PER_SCREENED_SORT if self.criterion == "squared_error" else _LISTS_PER_SORT
+        draws_few = table.n_columns >= lists_per_sort * columns_per_node(self.max_features, table.n_columns)
         return dataset.unsorted(n_threads) if draws_few else dataset
 
     def _fit_encoded(self, table: Table, y: np.ndarray, weights: np.ndarray | None, n_classes: int) -> None:

@@ -179,7 +179,8 @@ def test_sorting_the_drawn_columns_gives_the_tree_of_dividing_them_all(criterion
     monkeypatch.setattr("fastmine.engine.binary._LISTS_PER_BINNING", 99)
     trees = []
     for lists_per_sort in (1, 99):
-        monkeypatch.setattr("fastmine.tree.cart._LISTS_PER_SORT", lists_per_sort)
+        for name in ("_LISTS_PER_SORT", "_LISTS_PER_SCREENED_SORT"):
+            monkeypatch.setattr(f"fastmine.tree.cart.{name}", lists_per_sort)
         trees.append(estimator(criterion, max_features=2, random_state=0).fit(frame, y, weights).tree_)
     for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
         np.testing.assert_array_equal(*(getattr(tree, name) for tree in trees))
@@ -223,6 +224,15 @@ def test_binning_the_drawn_columns_gives_the_tree_of_dividing_them_all(seed, mon
         frame[len(frame.columns)] = pd.Categorical(rng.integers(n_rows // (3 + seed), size=n_rows) + 20 * y)
     repeats = rng.choice([0, 1, 2, 255], n_rows, p=[0.3, 0.4, 0.29, 0.01]) if seed // 6 else None
     assert_bins_give_the_tree_of_lists(monkeypatch, frame, y, repeats, **LIMITS[seed % len(LIMITS)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_bins_count_a_repeated_row_once_towards_a_leaf(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    frame, _, y, _ = problem(seed, "gini", 3000, n_nominal=seed % 3)
+    frame[len(frame.columns)] = pd.Categorical(rng.integers(5 + 100 * seed, size=3000) + y)
+    y = y if seed % 2 else np.where(y > 0, rng.integers(3 + seed // 2, size=3000), 0)
+    assert_bins_give_the_tree_of_lists(monkeypatch, frame, y, rng.integers(6, size=3000), min_samples_leaf=2 + seed**2)
 
 
 @pytest.mark.parametrize("period", [2, 3, 128])

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastmine_kernels.engine.bucketing import MAX_BUCKETS
 from fastmine_kernels.engine.counting import repeats_at
-from fastmine_kernels.engine.criteria import NodeContext
+from fastmine_kernels.engine.criteria import NodeContext, counts_rows
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
     is_less,
@@ -37,10 +37,11 @@ _SIGN = 1 << 31
 
 
 class Bins(NamedTuple):
-    """One thread's working memory. The first four are by position in the node."""
+    """One thread's working memory. The first five are by position in the node."""
 
     ranks: np.ndarray
     addends: np.ndarray  # a row's cell, less its bin
+    row_addends: np.ndarray  # the same for the number of rows, if `counts_rows`
     packed: np.ndarray  # these two are for `pairs.py`: what a row adds, by group of classes,
     rotated: np.ndarray  # and its rank if missing values come first
     cells: np.ndarray  # of a tile of rows
@@ -52,11 +53,29 @@ class Bins(NamedTuple):
 
 
 def new_bins(n_rows: int, n_classes: int) -> Bins:
-    integers = (n_rows, n_rows, n_classes * PAIRED_ROWS, PAIRED_ROWS, _TILE, n_classes * PITCH, n_classes * PITCH)
-    ranks, addends, packed, rotated, cells, counts, running = (aligned((size + 16,), np.int32) for size in integers)
+    def integers(size: int) -> np.ndarray:
+        return aligned((size + 16,), np.int32)
+
+    n_items = n_classes + 1  # of a tally
     costs, floors = aligned((2, PITCH), np.float64)
-    sort_buffers = np.empty((3, max(n_rows, MAX_BUCKETS)), np.int64)
-    return Bins(ranks, addends, packed, rotated, cells, counts, running, costs, floors, sort_buffers)
+    return Bins(
+        ranks=integers(n_rows),
+        addends=integers(n_rows),
+        row_addends=integers(n_rows),
+        packed=integers(n_items * PAIRED_ROWS),
+        rotated=integers(PAIRED_ROWS),
+        cells=integers(_TILE),
+        counts=integers(n_items * PITCH),
+        running=integers(n_items * PITCH),
+        costs=costs,
+        floors=floors,
+        sort_buffers=np.empty((3, max(n_rows, MAX_BUCKETS)), np.int64),
+    )
+
+
+@inline
+def tally_items(context: NodeContext) -> int:
+    return context.width + counts_rows(context)
 
 
 @inline
@@ -70,6 +89,10 @@ def start_binning(context: NodeContext, bins: Bins) -> None:
     for position in range(len(context.y)):
         bins.addends[position] = context.y[position] * PITCH + (repeats_at(context, position) << _CELL_BITS)
     _pad(bins.addends, context.rows, int64(0))
+    if counts_rows(context):
+        for position in range(len(context.y)):
+            bins.row_addends[position] = context.width * PITCH + (1 << _CELL_BITS)
+        _pad(bins.row_addends, context.rows, int64(0))
 
 
 @inline
@@ -83,6 +106,17 @@ def extremes_from(keys: np.ndarray, n_rows: int, first_key: int) -> tuple[int, i
     return int64(np.int32(least_lane(lows) + first_key - _SIGN)), int64(
         np.int32(greatest_lane(highs) + first_key - _SIGN)
     )
+
+
+@inline
+def _add_to_cells(counts: np.ndarray, cells: np.ndarray, size: int) -> None:
+    for first in range(0, size, 4):  # the four are read first, so that none waits for another's store
+        a, b = cells[np.uint64(first)], cells[np.uint64(first + 1)]
+        c, d = cells[np.uint64(first + 2)], cells[np.uint64(first + 3)]
+        counts[a & _CELL] += a >> _CELL_BITS
+        counts[b & _CELL] += b >> _CELL_BITS
+        counts[c & _CELL] += c >> _CELL_BITS
+        counts[d & _CELL] += d >> _CELL_BITS
 
 
 @inline
@@ -100,27 +134,23 @@ def count_bins(context: NodeContext, bins: Bins, keys: np.ndarray, origin: int, 
     copies = running_sums(splat(np.int32(spacing), 16)) & (n_copies * spacing - 1)
     n_counts = n_copies * spacing if n_copies > 1 else n_bins + 1
     for first in range(0, n_counts, 16):
-        for label in range(context.width):
+        for label in range(tally_items(context)):
             store(counts, label * PITCH + first, splat(np.int32(0), 16))
 
     _pad(keys, context.rows, last_key)
-    for start in range(0, context.rows, _TILE):
-        size = min(_TILE, context.rows - start)
-        for first in range(0, size, 16):
-            own = load(keys, start + first, 16)
-            known = (at_most(own, last_key) + -origin) >> shift
-            is_missing = is_less(splat(np.int32(last_key), 16), own)
-            store(cells, first, known + is_missing + copies + load(bins.addends, start + first, 16))
-        for first in range(0, size, 4):  # the four are read first, so that none waits for another's store
-            a, b = cells[np.uint64(first)], cells[np.uint64(first + 1)]
-            c, d = cells[np.uint64(first + 2)], cells[np.uint64(first + 3)]
-            counts[a & _CELL] += a >> _CELL_BITS
-            counts[b & _CELL] += b >> _CELL_BITS
-            counts[c & _CELL] += c >> _CELL_BITS
-            counts[d & _CELL] += d >> _CELL_BITS
+    for item in range(1 + counts_rows(context)):
+        addends = bins.row_addends if item else bins.addends
+        for start in range(0, context.rows, _TILE):
+            size = min(_TILE, context.rows - start)
+            for first in range(0, size, 16):
+                own = load(keys, start + first, 16)
+                known = (at_most(own, last_key) + -origin) >> shift
+                is_missing = is_less(splat(np.int32(last_key), 16), own)
+                store(cells, first, known + is_missing + copies + load(addends, start + first, 16))
+            _add_to_cells(counts, cells, size)
 
     for first in range(spacing, n_counts, 16):
-        for label in range(context.width):
+        for label in range(tally_items(context)):
             at = label * PITCH + (first & (spacing - 1))
             store(counts, at, load(counts, at, 16) + load(counts, label * PITCH + first, 16))
     return n_bins

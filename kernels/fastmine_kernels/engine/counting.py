@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.criteria import NodeContext, per_tally
+from fastmine_kernels.engine.criteria import NodeContext, counts_rows, per_tally
 from fastmine_kernels.engine.sorting import count_less, position_of, rank_of
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
@@ -58,7 +58,7 @@ def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
 
 def _stride_counts(context: NodeContext) -> int:
     """The items in a tally, padded to whole vectors."""
-    return (context.width + LANES - 1) & -LANES
+    return (context.width + counts_rows(context) + LANES - 1) & -LANES
 
 
 def _stride_weights(context: NodeContext) -> int:
@@ -189,6 +189,8 @@ _add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_vectors)
 
 def _add_counts(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -> None:
     """Adds the rows of some entries to a tally."""
+    if counts_rows(context):
+        tally[context.width] += len(entries)
     if context.width > 4:
         for index in range(len(entries)):
             tally[context.y[position_of(entries[index])]] += repeats_at(context, position_of(entries[index]))

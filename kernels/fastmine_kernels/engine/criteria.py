@@ -2,8 +2,8 @@
 
 A tally sums some rows. For classes it holds each class's weight; for a numeric target, the sums of w, wy and wy².
 Those are its first `width` items. A float tally keeps the number of rows in the next; an integer tally (classes, with
-each row counted once or several times) has no need to. A cost is weight times impurity, so that the costs of the two
-sides of a cut add up.
+each row counted once or several times) does only if it `counts_rows`. A cost is weight times impurity, so that the
+costs of the two sides of a cut add up.
 
 Every cost is concave in the tally on a cut's left. The cuts inside a block of sorted rows have tallies between those
 at the block's two ends, so their least cost can be bounded without reading the rows.
@@ -141,10 +141,17 @@ def squared_error_gains(context: NodeContext, weights: Any, firsts: Any) -> Any:
     return excess * excess * context.weight / (larger(weights, least) * larger(-weights + context.weight, least))
 
 
+@inline
+def counts_rows(context: NodeContext) -> bool:
+    """Whether integer tallies keep the number of rows, as rows repeat and a limit counts each once. See `drawn.py`."""
+    return context.min_rows > 1 and len(context.weights) > 0
+
+
 def _cut_counts(context: NodeContext, left: np.ndarray) -> tuple[float, float, float]:
     """The cost of the cut with this tally on its left, and that side's weight and rows."""
     weight, terms, right_weight, right_terms = class_sides(context, left, left)
-    return class_cost(context, weight, terms) + class_cost(context, right_weight, right_terms), weight, weight
+    rows = left[context.width] if counts_rows(context) else weight
+    return class_cost(context, weight, terms) + class_cost(context, right_weight, right_terms), weight, rows
 
 
 def _cut_weights(context: NodeContext, left: np.ndarray) -> tuple[float, float, float]:
@@ -239,7 +246,7 @@ def score_of(context: NodeContext, cost: float, left_weight: float) -> float:
 
 
 def _rows_with_repeats(context: NodeContext) -> float:
-    return context.weight
+    return context.rows if counts_rows(context) else context.weight
 
 
 def _distinct_rows(context: NodeContext) -> float:

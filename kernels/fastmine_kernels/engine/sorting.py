@@ -15,6 +15,7 @@ from fastmine_kernels.runtime.jit import helper, inline, int64
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = 0xFFFFFFFF
 _TILE = 256
+_FEW_ENTRIES = 16  # are partitioned without vectors
 # For each way that eight rows can go: ones for those that go right, and how many went the same way before each.
 _BITS = np.arange(256)[:, None] >> np.arange(8) & 1
 _SIDES = (-_BITS).astype(np.uint32)
@@ -92,25 +93,30 @@ def route(rows: np.ndarray, marks: np.ndarray, low: int, high: int, spare: np.nd
     return n_right
 
 
-@helper
+@inline
+def _relabelled(entry: int, destinations: np.ndarray) -> int:
+    return (entry & ~_POSITION) | int64(destinations[position_of(entry)])
+
+
+@inline
 def partition_into(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray, out: np.ndarray) -> int:
     """Partitions a sorted list between a node's two children, stably and without a branch. Returns how many go left.
 
     `out` may be `entries`, which are changed either way.
     """
-    n_left = 0
-    for start in range(0, len(entries), _TILE):
-        tile = entries[start : start + _TILE]
+    n_left, n_in_vectors = 0, len(entries) & -4 if len(entries) >= _FEW_ENTRIES else 0
+    for start in range(0, n_in_vectors, _TILE):
+        tile = entries[start : min(start + _TILE, n_in_vectors)]
         for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
-            tile[index] = (tile[index] & ~_POSITION) | int64(destinations[position_of(tile[index])])
-        for index in range(start, start + len(tile) - 3, 4):
+            tile[index] = _relabelled(tile[index], destinations)
+        for index in range(start, start + len(tile), 4):
             four = load(entries, index, 4)
             left = mask_at_most(four & GOES_RIGHT, 0)
             store_chosen(spare, index - n_left, four & ~GOES_RIGHT, ~left)
             store_chosen(out, n_left, four, left)
             n_left += popcount(left)
-    for index in range(len(entries) & -4, len(entries)):
-        entry = entries[np.uint64(index)]
+    for index in range(n_in_vectors, len(entries)):
+        entry = _relabelled(entries[np.uint64(index)], destinations)
         out[np.uint64(n_left)] = spare[np.uint64(index - n_left)] = entry & ~GOES_RIGHT  # one of them is kept
         n_left += 1 - (entry >> 31 & 1)
     copy(spare[: len(entries) - n_left], out[n_left:])

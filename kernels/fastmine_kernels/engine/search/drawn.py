@@ -1,7 +1,8 @@
 """The search of a classification forest: Gini with integer tallies, in a node that draws a few columns at random.
 
 No column is listed, so a split has no lists to partition. The node looks up its rows' ranks in each column that it
-draws, and counts them (see `binning.py`).
+draws, and counts them (see `binning.py`), or compares them if they are few (see `pairs.py`). Only this search takes
+integer tallies that count rows.
 """
 
 from typing import Any
@@ -9,7 +10,15 @@ from typing import Any
 import numpy as np
 from numba.core import types
 
-from fastmine_kernels.engine.binning import PITCH, Bins, count_bins, extremes_from, list_between, start_binning
+from fastmine_kernels.engine.binning import (
+    PITCH,
+    Bins,
+    count_bins,
+    extremes_from,
+    list_between,
+    start_binning,
+    tally_items,
+)
 from fastmine_kernels.engine.bucketing import sort_entries
 from fastmine_kernels.engine.criteria import NodeContext
 from fastmine_kernels.engine.search.best import start_search
@@ -54,7 +63,7 @@ def _tally_categories(
     tallies, count = reader.edges[1:], 0
     for index in range(count_bins(context, bins, bins.ranks, low, int64(0), high)):
         weight = 0
-        for label in range(context.width):
+        for label in range(tally_items(context)):
             tallies[np.uint64(count), label] = own = bins.counts[np.uint64(label * PITCH + index)]
             weight += own
         reader.entries[np.uint64(count)] = (low + index) << 32

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.engine.binning import PAIRED_ROWS, Bins, entry_with, extremes_from
+from fastmine_kernels.engine.binning import PAIRED_ROWS, Bins, entry_with, extremes_from, tally_items
 from fastmine_kernels.engine.counting import repeats_at
-from fastmine_kernels.engine.criteria import NodeContext
+from fastmine_kernels.engine.criteria import NodeContext, counts_rows
 from fastmine_kernels.engine.search.best import offer_legal
 from fastmine_kernels.runtime.intrinsics import lane_max, load, multiply_add, smaller, splat, store
 from fastmine_kernels.runtime.jit import inline, int64
@@ -28,18 +28,20 @@ def suits_pairs(context: NodeContext) -> bool:
 @inline
 def start_pairs(context: NodeContext, bins: Bins) -> None:
     """Packs each row's repeats into the byte of its class, for one group of classes after another."""
-    for group in range(0, context.width, _PACKED):
+    for group in range(0, tally_items(context), _PACKED):
+        one_row = counts_rows(context) << 8 * (context.width & 3) if context.width < group + _PACKED else 0
         for position in range(context.rows):
             byte = context.y[np.uint64(position)] - group
             packed = repeats_at(context, position) << 8 * (byte & 3) if np.uint64(byte) < _PACKED else 0
-            bins.packed[np.uint64(group // _PACKED * PAIRED_ROWS + position)] = packed
+            bins.packed[np.uint64(group // _PACKED * PAIRED_ROWS + position)] = packed + one_row
 
 
 @inline
 def _costs(context: NodeContext, bins: Bins, keys: np.ndarray, own: Any) -> Any:
     """Of the cuts above the keys in `own`, or infinite where illegal. One rounding, so equal costs come out equal."""
     left = left_squares = right_squares = splat(0.0, 16)
-    for group in range(0, context.width, _PACKED):
+    counts = splat(np.int32(0), 16)
+    for group in range(0, tally_items(context), _PACKED):
         counts, packed = splat(np.int32(0), 16), bins.packed[group // _PACKED * PAIRED_ROWS :]
         for row in range(context.rows):
             counts = where_less(own, splat(keys[np.uint64(row)], 16), counts, counts + packed[np.uint64(row)])
@@ -51,6 +53,9 @@ def _costs(context: NodeContext, bins: Bins, keys: np.ndarray, own: Any) -> Any:
             right_squares = multiply_add(on_right, on_right, right_squares)
     right, least_side = -left + context.weight, max(np.float64(context.min_rows), context.min_weight)
     costs = multiply_add(left * left - left_squares, right, (right * right - right_squares) * left) / (left * right)
+    if counts_rows(context):  # which is what is left of the last group
+        rows, min_rows = to_float64(counts), splat(np.float64(context.min_rows), 16)
+        costs = where_less(smaller(rows, -rows + context.rows), min_rows, splat(np.inf, 16), costs)
     return where_less(smaller(left, right), splat(least_side, 16), splat(np.inf, 16), costs)
 
 

@@ -16,6 +16,7 @@ from fastmine_kernels.engine.criteria import (
     class_cost,
     class_sides,
     class_term,
+    counts_rows,
     per_tally,
     score_of,
 )
@@ -40,7 +41,7 @@ is_two_class_gini = per_tally(_is_two_class_gini, lambda context: False, lambda 
 @inline
 def _scan_two_classes(context: NodeContext, best: Any, entries: np.ndarray, place: int, left: np.ndarray) -> None:
     """Gini falls by 2 d² / (n l r), where d measures the left side's excess of one class. That takes no division."""
-    rows, seconds = int64(left[0] + left[1]), int64(left[1])
+    rows, seconds, n_distinct = int64(left[0] + left[1]), int64(left[1]), int64(left[2])
     least_gain = (context.cost - best.limit - _DRIFT * context.margin) * context.weight / 2
     all_rows, all_seconds = np.float64(context.weight), np.float64(context.total[1])
     for index in range(len(entries) - 1):
@@ -50,7 +51,7 @@ def _scan_two_classes(context: NodeContext, best: Any, entries: np.ndarray, plac
         excess = seconds * all_rows - rows * all_seconds
         may_win = excess * excess >= least_gain * rows * (all_rows - rows)
         if may_win and rank_of(entries[index]) != rank_of(entries[index + 1]):
-            left[0], left[1] = rows - seconds, seconds
+            left[0], left[1], left[2] = rows - seconds, seconds, n_distinct + index + 1
             consider(context, best, left, place + 2 * index + 2)
             least_gain = (context.cost - best.limit - _DRIFT * context.margin) * context.weight / 2
 
@@ -75,7 +76,8 @@ def _scan_counts(context: NodeContext, best: Any, entries: np.ndarray, place: in
         is_cut = rank_of(entries[index]) != rank_of(entries[index + 1])
         n_evaluated += is_cut
         if (score if is_cut else math.nan) <= best.limit:  # one branch, which is seldom taken
-            offer(context, best, score, cost, rows, rows, place + 2 * index + 2)
+            n_rows = left[context.width] + index + 1 if counts_rows(context) else rows
+            offer(context, best, score, cost, rows, n_rows, place + 2 * index + 2)
     best.n_evaluated += n_evaluated
 
 

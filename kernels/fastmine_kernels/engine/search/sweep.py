@@ -20,9 +20,10 @@ from fastmine_kernels.engine.binning import (
     entry_with,
     extremes_from,
     list_between,
+    tally_items,
 )
 from fastmine_kernels.engine.bucketing import sort_entries
-from fastmine_kernels.engine.criteria import ROUNDING, NodeContext
+from fastmine_kernels.engine.criteria import ROUNDING, NodeContext, counts_rows
 from fastmine_kernels.engine.search.best import consider
 from fastmine_kernels.engine.search.scans import scan
 from fastmine_kernels.engine.sorting import rank_of
@@ -45,6 +46,14 @@ _MAX_RUNS = 32  # of bins that may win. Each run takes a pass over the rows, so 
 
 
 @inline
+def _run_on(bins: Bins, at: int) -> Any:
+    """Carries `running` through eight more counts, and returns those sums."""
+    sums = running_sums(load(bins.counts, at, 8)) + bins.running[np.uint64(at + FIRST_RUNNING)]
+    store(bins.running, at + FIRST_RUNNING + 1, sums)
+    return to_float64(sums)
+
+
+@inline
 def _sweep(context: NodeContext, bins: Bins, n_bins: int, needs_floors: bool) -> float:
     """Fills in `running`, `costs` and perhaps `floors`, which are those of `lower_bound`. Returns the least cost."""
     counts, running, weight = bins.counts, bins.running, np.float64(context.weight)
@@ -53,10 +62,7 @@ def _sweep(context: NodeContext, bins: Bins, n_bins: int, needs_floors: bool) ->
     for first in range(0, n_bins, 8):
         left = left_squares = right_squares = zeros
         for label in range(context.width):
-            at = label * PITCH + first
-            sums = running_sums(load(counts, at, 8)) + running[np.uint64(at + FIRST_RUNNING)]
-            store(running, at + FIRST_RUNNING + 1, sums)
-            on_left = to_float64(sums)
+            on_left = _run_on(bins, label * PITCH + first)
             on_right = -on_left + context.total[label]
             left = left + on_left
             left_squares = multiply_add(on_left, on_left, left_squares)
@@ -65,7 +71,11 @@ def _sweep(context: NodeContext, bins: Bins, n_bins: int, needs_floors: bool) ->
         per_left, per_right = ones / larger(left, 1.0), ones / larger(right, 1.0)
         right_purity = right_squares * per_right
         costs = -multiply_add(left_squares, per_left, right_purity) + weight
-        costs = multiply_add(larger(-smaller(left, right) + least_side, 0.0), 2 * weight, costs)  # if illegal
+        shortfall = larger(-smaller(left, right) + least_side, 0.0)
+        if counts_rows(context):
+            rows = _run_on(bins, context.width * PITCH + first)
+            shortfall = larger(-smaller(rows, -rows + context.rows) + context.min_rows, shortfall)
+        costs = multiply_add(shortfall, 2 * weight, costs)  # so an illegal cut costs more than any other
         store(bins.costs, first, costs)
         least = smaller(least, costs)
         if not needs_floors:
@@ -102,7 +112,7 @@ def _next_at_most(costs: np.ndarray, first: int, last: int, limit: float) -> int
 
 @inline
 def _tally_before(context: NodeContext, bins: Bins, index: int, left: np.ndarray) -> None:
-    for label in range(context.width):
+    for label in range(tally_items(context)):
         left[label] = bins.running[np.uint64(label * PITCH + FIRST_RUNNING + index)]
 
 
@@ -123,7 +133,7 @@ def sweep_cuts(
 
     slack, first_right_rank = context.weight * ROUNDING, int64(0)  # of the best cut
     for missing_left in range(1 + best.has_missing):
-        for label in range(context.width):
+        for label in range(tally_items(context)):
             n_missing = bins.counts[np.uint64(label * PITCH + n_bins)]
             bins.running[np.uint64(label * PITCH + FIRST_RUNNING)] = missing_left * n_missing
         least = _sweep(context, bins, n_bins, shift > 0)
