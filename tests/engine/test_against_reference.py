@@ -9,7 +9,7 @@ from fastmine.engine import dataset as ranked
 from fastmine.engine import grower
 from fastmine.reference import criteria
 from fastmine.reference import tree as reference
-from fastmine_kernels.engine.search.network import MAX_SMALL_ROWS
+from fastmine_kernels.engine.search.network import MAX_KEY_RANK, MAX_SMALL_ROWS
 
 pytestmark = pytest.mark.kernels
 
@@ -200,6 +200,17 @@ def test_screening_many_columns_gives_the_tree_of_searching_each(criterion, seed
     searched = model.fit(frame, y, weights).tree_
     for name in ("feature", "threshold", "missing_child", "branch_key", "branch_child", "value"):
         np.testing.assert_array_equal(getattr(screened, name), getattr(searched, name))
+
+
+def test_ranks_too_large_for_a_key_are_screened_alike():
+    rng = np.random.default_rng(0)
+    x = rng.permutation(MAX_KEY_RANK + 2000).astype(float)
+    chosen = np.flatnonzero((x > MAX_KEY_RANK - 300) & (rng.random(len(x)) < 0.3))
+    X, y, weights = x[:, None], rng.integers(3, size=len(x)), np.zeros(len(x))
+    X[chosen[:20]], X[chosen[20:200]], weights[chosen] = np.nan, X[chosen[200:380]], 1
+    among_many = DecisionTreeClassifier().fit(X, y, weights).tree_
+    alone = DecisionTreeClassifier().fit(X[chosen], y[chosen]).tree_
+    np.testing.assert_array_equal(among_many.threshold, alone.threshold)
 
 
 def assert_bins_give_the_tree_of_lists(monkeypatch, X, y, weights=None, **parameters):

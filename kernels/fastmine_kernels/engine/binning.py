@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.bucketing import MAX_BUCKETS
-from fastmine_kernels.engine.counting import repeats_at
 from fastmine_kernels.engine.criteria import NodeContext, counts_rows
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
@@ -86,8 +85,11 @@ def _pad(keys: np.ndarray, n_rows: int, key: int) -> None:
 @inline
 def start_binning(context: NodeContext, bins: Bins) -> None:
     """Does what a node's columns have in common."""
-    for position in range(len(context.y)):
-        bins.addends[position] = context.y[position] * PITCH + (repeats_at(context, position) << _CELL_BITS)
+    addends, y, weights = bins.addends, context.y, context.weights
+    for position in range(len(y)):
+        addends[position] = y[position] * PITCH + (0 if len(weights) else 1 << _CELL_BITS)
+    for position in range(len(weights)):  # apart, so that both loops vectorise
+        addends[position] += weights[position] << _CELL_BITS
     _pad(bins.addends, context.rows, int64(0))
     if counts_rows(context):
         for position in range(len(context.y)):

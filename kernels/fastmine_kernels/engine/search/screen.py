@@ -158,8 +158,11 @@ def _count_cuts(screen: Screen, keys: np.ndarray, n_rows: int) -> None:
 
 @inline
 def _fill_from_list(entries: np.ndarray, lane: int, keys: np.ndarray) -> None:
-    """The ranks are counted afresh, as a large table's do not fit a key."""
-    rank, previous = 0, rank_of(entries[0])
+    if rank_of(entries[-1]) <= MAX_KEY_RANK:
+        for place in range(len(entries)):
+            keys[np.uint64(place * BATCH + lane)] = entries[place] >> (32 - POSITION_BITS) | entries[place]
+        return
+    rank, previous = 0, rank_of(entries[0])  # counted afresh, as this table's do not fit a key
     for place in range(len(entries)):
         rank += rank_of(entries[place]) != previous
         previous = rank_of(entries[place])
