@@ -7,12 +7,24 @@ sorts only the distinct values, and `recode` turns the numbers into ranks.
 import numpy as np
 from numba.core import types
 
+from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import float_bits
 from fastmine_kernels.runtime.jit import inline, int64, kernel, reads, writes
 
 _MISSING_BITS = np.float64(np.nan).view(np.int64)
+_NO_VALUE = np.float64(-0.0).view(np.int64)  # as zeros lose their sign
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 _TILE_ROWS = 512  # rows of a block that stay in cache while its columns take their turns
+
+
+@inline
+def _hash(values: np.ndarray, mask: int, all_bits: np.ndarray, hashes: np.ndarray) -> None:
+    """In loops of their own, so that the first waits for many rows at once and the second vectorises."""
+    copied = all_bits.view(np.float64)
+    copy(values, copied)
+    for row in range(len(values)):
+        all_bits[row] = bits = float_bits(copied[row] + 0.0) if copied[row] == copied[row] else _MISSING_BITS
+        hashes[row] = int64((np.uint64(bits ^ (bits >> 32)) * _MIXER) >> np.uint64(48)) & mask
 
 
 @kernel(
@@ -22,6 +34,7 @@ _TILE_ROWS = 512  # rows of a block that stay in cache while its columns take th
     writes(np.uint16, 2),
     writes(np.int64, 2),
     writes(np.int64),
+    allocates=True,
 )
 def number_levels(
     block: np.ndarray, numbers: np.ndarray, first_row: int, buckets: np.ndarray, levels: np.ndarray, counts: np.ndarray
@@ -31,7 +44,7 @@ def number_levels(
     `levels` collects the values' bits after an unused first item. A column that overflows it is dropped, with a count
     of -1. `buckets` has a power of two of zeros per column. All three carry over from one block to the next.
     """
-    mask = buckets.shape[1] - 1
+    mask, all_bits, hashes = buckets.shape[1] - 1, np.empty(_TILE_ROWS, np.int64), np.empty(_TILE_ROWS, np.uint16)
     for start in range(0, len(block), _TILE_ROWS):
         for column in range(block.shape[1]):
             count = counts[column]
@@ -40,20 +53,22 @@ def number_levels(
             out = numbers[column][first_row + start :]
             if count < 0:
                 continue
+            found[0] = _NO_VALUE  # so that an empty bucket matches nothing
+            _hash(values, mask, all_bits, hashes)
             for row in range(len(values)):
-                bits = float_bits(values[row] + 0.0) if values[row] == values[row] else _MISSING_BITS
-                bucket = int64((np.uint64(bits ^ (bits >> 32)) * _MIXER) >> np.uint64(48))
-                number = table[bucket & mask]
-                while found[number] != bits and number != 0:
-                    bucket += 1
-                    number = table[bucket & mask]
-                if number == 0:
-                    count += 1
-                    if count == len(found):
-                        count = -1
-                        break
-                    found[count] = bits
-                    table[bucket & mask] = number = np.uint16(count)
+                bits, bucket = all_bits[row], int64(hashes[row])
+                number = table[hashes[row]]
+                if found[number] != bits:
+                    while found[number] != bits and number != 0:
+                        bucket = (bucket + 1) & mask
+                        number = table[np.uint64(bucket)]
+                    if number == 0:
+                        count += 1
+                        if count == len(found):
+                            count = -1
+                            break
+                        found[count] = bits
+                        table[np.uint64(bucket)] = number = np.uint16(count)
                 out[row] = number
             counts[column] = count
 
