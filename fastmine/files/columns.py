@@ -6,6 +6,7 @@ A way has a `kind`, and its `read` gives null for each cell that does not fit.
 """
 
 import contextlib
+import functools
 import itertools
 import re
 from collections import Counter
@@ -73,6 +74,10 @@ class _Trial:
 
     def read(self, cells: pa.Array, n_above: int) -> pa.Array:
         values = self.way.read(cells)
+        may_be_money = isinstance(self.way, Numbers) and not self.way.unit and values.null_count > cells.null_count
+        if may_be_money and (sign := numerals.first_currency(cells)):  # which the rows above have left out
+            self.way = self.way._replace(unit=sign)  # type: ignore[call-arg]
+            values = self.way.read(cells)
         self.n_read += len(values) - values.null_count
         if values.type not in self.types:
             self.types.append(values.type)
@@ -115,6 +120,8 @@ class TextColumn:
         self._best: _Trial | None = None
         self._differences: dict[tuple[_Trial, _Trial], tuple[str, int]] = {}  # the first cell that they read otherwise
         self._labels: Counter[str] = Counter()
+        self._word: tuple[str, int] | None = None  # the first cell, if a few words fill the sample
+        self._late_numbers: set[float] = set()
 
     def sample(self, column: pa.ChunkedArray) -> bool:
         """Returns whether it has enough."""
@@ -176,6 +183,8 @@ class TextColumn:
             self._trials = list(map(_Trial, self._ways()))
         if self.asked == "caseless":
             self._labels.update(cells.drop_null().to_pylist())
+        if self.is_guessed and not self._trials and self._has_few_words:
+            self._watch_for_numbers(cells)
         known = _known(cells) if self._trials else cells
         results = {trial: trial.read(known, self.n_rows) for trial in self._trials}
         for one, other in itertools.combinations([trial for trial in results if not trial.n_strays], 2):
@@ -185,6 +194,19 @@ class TextColumn:
                 self._differences[one, other] = cells[row].as_py(), self.n_rows + row
         self.n_rows += len(cells)
         return results
+
+    @functools.cached_property
+    def _has_few_words(self) -> bool:
+        return sum(map(len, self.first_cells)) == SAMPLE_ROWS and not any(itertools.islice(self._sample(), 3, 4))
+
+    def _watch_for_numbers(self, cells: pa.Array) -> None:
+        """Numbers that were sorted may start with a thousand times `unknown`."""
+        if not self._word and (row := cells.index(first := self.first_cells[0][0].as_py()).as_py()) >= 0:
+            self._word = first, self.n_rows + row
+        if self._word and holds_any(cells, b"0123456789"):
+            self._late_numbers.update(self.numbers.read(cells.unique()).drop_null()[: _FEW + 1].to_pylist())
+            if len(self._late_numbers) > _FEW:
+                raise self._stray("number", *self._word)
 
     def _as_text(self, cells: pa.Array) -> pa.Array:
         if self.asked != "text" and holds_any(cells, b"Nn?"):

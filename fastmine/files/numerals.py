@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fastmine.files.errors import NotPlainError
 from fastmine.files.strings import MISSING_UNLESS_TEXT, blanked, holds_any, mapped, matches, raw
 
-UNIT = "[$€£¥%]"
+UNIT, _CURRENCY = "[$€£¥%]", "[$€£¥]"
 AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
 AS_ASCII |= str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}\xa0\u202f\u2009", "-'   ")
 _DIGITS = {  # by decimal mark; the last way to group them is India's
@@ -80,6 +80,14 @@ class Numbers(NamedTuple):
             cells = pa.Array.from_buffers(pa.string(), len(cells), [valid, offsets, points], offset=cells.offset)
         numbers = cells.cast(_FLOAT)
         return None if reach(numbers, 2.0**63) else numbers
+
+
+def first_currency(cells: pa.Array) -> str:
+    """The sign of the first amount of money among the cells, if there is one."""
+    if not holds_any(cells, "$£€".encode()):  # in UTF-8, ¥ starts as £ does
+        return ""
+    amounts = cells.filter(matches(cells, rf"{_CURRENCY}[ (+-]*\d|\d ?{_CURRENCY}"))
+    return str(re.findall(_CURRENCY, amounts[0].as_py())[0]) if len(amounts) else ""
 
 
 def reach(numbers: pa.Array, size: float) -> bool:

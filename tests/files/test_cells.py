@@ -42,6 +42,18 @@ def test_one_stray_cell_never_turns_numbers_into_categories(column, stray, n_row
     assert column(*cells, types={"x": "text"}).tolist() == cells
 
 
+def test_numbers_that_were_sorted_under_a_word_are_no_categories(column):
+    with pytest.raises(ValueError, match="'unknown' in row 2 "):
+        column("", *["unknown"] * 1500, *range(3000))
+    assert column(*["none of them"] * 1500, *[1, 2, 3] * 1000).nunique() == 4
+
+
+def test_a_currency_sign_may_first_appear_in_any_row(column):
+    assert column(*range(3000), "5 €", "€7.50").tolist()[-3:] == [2999, 5, 7.5]
+    with pytest.raises(ValueError, match=r"'\$7' in row 3002"):
+        column(*range(3000), "5 €", "$7")
+
+
 def test_a_frequent_word_among_many_numbers_is_a_stray_too(column):
     with pytest.raises(ValueError, match="'unknown'"):
         column(*range(30), *["unknown"] * 40)
