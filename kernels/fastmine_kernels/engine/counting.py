@@ -187,6 +187,12 @@ def _add_to_weights(
 _add_to_cells = per_tally(_add_to_counts, _add_to_weights, _add_to_vectors)
 
 
+@inline
+def _one_of(context: NodeContext, entries: np.ndarray, index: int) -> int:
+    """A one in the 16 bits of an entry's class."""
+    return int64(_ONE_OF[context.y[position_of(entries[np.uint64(index)])]])
+
+
 def _add_counts(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -> None:
     """Adds the rows of some entries to a tally."""
     if counts_rows(context):
@@ -198,8 +204,12 @@ def _add_counts(context: NodeContext, entries: np.ndarray, tally: np.ndarray) ->
     for start in range(0, len(entries), _PACKED_ROWS):
         run = entries[start : start + _PACKED_ROWS]
         packed = 0  # four counters in a register, as a counter in memory must wait for its last update
-        for index in range(len(run)):
-            packed += _ONE_OF[context.y[position_of(run[index])]] * repeats_at(context, position_of(run[index]))
+        n_unrolled = 0 if len(context.weights) else len(run) & -4
+        for index in range(0, n_unrolled, 4):
+            packed += _one_of(context, run, index) + _one_of(context, run, index + 1)
+            packed += _one_of(context, run, index + 2) + _one_of(context, run, index + 3)
+        for index in range(n_unrolled, len(run)):
+            packed += _one_of(context, run, index) * repeats_at(context, position_of(run[np.uint64(index)]))
         for label in range(LANES):
             tally[label] += (packed >> (16 * label)) & 0xFFFF
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fastmine_kernels.runtime.copying import copy
 from fastmine_kernels.runtime.intrinsics import float_bits, load, mask_at_most, popcount, store, store_chosen
-from fastmine_kernels.runtime.jit import helper, inline, int64
+from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = 0xFFFFFFFF
@@ -98,7 +98,7 @@ def _relabelled(entry: int, destinations: np.ndarray) -> int:
     return (entry & ~_POSITION) | int64(destinations[position_of(entry)])
 
 
-@inline
+@kernel()  # so that its loops are unrolled, though its callers' are not
 def partition_into(entries: np.ndarray, destinations: np.ndarray, spare: np.ndarray, out: np.ndarray) -> int:
     """Partitions a sorted list between a node's two children, stably and without a branch. Returns how many go left.
 
