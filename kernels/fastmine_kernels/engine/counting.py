@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.criteria import NodeContext, counts_rows, per_tally
-from fastmine_kernels.engine.sorting import count_less, position_of, rank_of
+from fastmine_kernels.engine.sorting import READ_AHEAD, count_less, position_of, rank_of
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
     LANES,
@@ -206,6 +206,7 @@ def _add_counts(context: NodeContext, entries: np.ndarray, tally: np.ndarray) ->
         packed = 0  # four counters in a register, as a counter in memory must wait for its last update
         n_unrolled = 0 if len(context.weights) else len(run) & -4
         for index in range(0, n_unrolled, 4):
+            prefetch(run, index + READ_AHEAD)
             packed += _one_of(context, run, index) + _one_of(context, run, index + 1)
             packed += _one_of(context, run, index + 2) + _one_of(context, run, index + 3)
         for index in range(n_unrolled, len(run)):

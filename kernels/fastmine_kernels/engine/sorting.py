@@ -9,11 +9,12 @@ children's lists are sorted too (as in SPRINT: Shafer, Agrawal and Mehta, 1996).
 import numpy as np
 
 from fastmine_kernels.runtime.copying import copy
-from fastmine_kernels.runtime.intrinsics import float_bits, load, mask_at_most, popcount, store, store_chosen
+from fastmine_kernels.runtime.intrinsics import float_bits, load, mask_at_most, popcount, prefetch, store, store_chosen
 from fastmine_kernels.runtime.jit import helper, inline, int64, kernel
 
 GOES_RIGHT = 1 << 31  # in a destination, above the new position
 _POSITION = 0xFFFFFFFF
+READ_AHEAD = 512  # entries of a list, which the processor does not fetch early enough by itself
 _TILE = 256
 _FEW_ENTRIES = 16  # are partitioned without vectors
 # For each way that eight rows can go: ones for those that go right, and how many went the same way before each.
@@ -110,6 +111,7 @@ def partition_into(entries: np.ndarray, destinations: np.ndarray, spare: np.ndar
         for index in range(len(tile)):  # apart from the moves, so that no store's address waits on this look-up
             tile[index] = _relabelled(tile[index], destinations)
         for index in range(start, start + len(tile), 4):
+            prefetch(entries, index + READ_AHEAD)
             four = load(entries, index, 4)
             left = mask_at_most(four & GOES_RIGHT, 0)
             store_chosen(spare, index - n_left, four & ~GOES_RIGHT, ~left)
