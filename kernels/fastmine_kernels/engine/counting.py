@@ -219,6 +219,7 @@ def _add_weights(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -
     if context.width < LANES:
         even, odd = load(tally, 0, LANES), splat(0.0, LANES)  # two sums, as each addition waits for the last
         for index in range(0, len(entries) - 1, 2):
+            prefetch(entries, index + READ_AHEAD)
             even = even + _vector_of_row(context, position_of(entries[np.uint64(index)]))
             odd = odd + _vector_of_row(context, position_of(entries[np.uint64(index + 1)]))
         if len(entries) & 1:
@@ -232,7 +233,8 @@ def _add_weights(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -
 
 def _add_all_moments(context: NodeContext, entries: np.ndarray, tally: np.ndarray) -> None:
     weights = firsts = seconds = 0.0
-    for entry in entries:
+    for index, entry in enumerate(entries):
+        prefetch(entries, index + READ_AHEAD)
         y, weight = context.y[position_of(entry)], weight_at(context, position_of(entry))
         weights += weight
         firsts += weight * y
