@@ -130,3 +130,14 @@ def test_plain_sums_count_missing_numbers_as_precise_ones_do(n_columns, rate):
     plain, precise = (sum_products(encode(X), y, weights, True, 1, precise=precise) for precise in (False, True))
     assert_array_equal(plain.slots, precise.slots)
     assert_allclose(plain.high, precise.high, rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_standard_errors_of_nearly_dependent_columns_do_not_depend_on_row_order(seed):
+    random = np.random.default_rng(seed)
+    X, y = incomplete(random, 2000, 3)
+    parts = random.normal(size=(2000, 2))
+    X = np.column_stack([X, parts, parts.sum(axis=1) + 2e-8 * random.normal(size=2000)])
+    one, other = (LinearRegression().fit(X[::step], y[::step]).summary().coefficients for step in (1, -1))
+    assert one["std_error"].iloc[-1] > 1e5
+    assert_allclose(one["std_error"], other["std_error"], rtol=1e-5)

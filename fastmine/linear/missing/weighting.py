@@ -22,6 +22,7 @@ _ROUNDS = 3  # at most, of weighting the rows by the last solution
 _SETTLED = 0.05  # standard errors: a round that moves no combination of the estimates further is the last
 _MIN_VARIANCE = 1e-8  # of a complete row, as a share of what imputing adds to a row
 _ENOUGH_COMPLETE = 10  # rows for each coefficient
+_ROUNDING = 2.0**-48  # of a plain sum of products
 _TASK_CELLS = 1 << 18
 
 
@@ -202,8 +203,12 @@ def with_imputation_error(solution: LinearSolution) -> LinearSolution:
     """Widens the covariance (X'WX)⁻¹ by the error that imputed rows share. Its root stays an upper triangle."""
     if solution.missing is None or not len(solution.estimates):
         return solution
-    root = solution.on_all_lines(solution.root)
-    inflation = np.eye(root.shape[1]) + root.T @ solution.missing.shared_error @ root
+    root, shared_error = solution.on_all_lines(solution.root), solution.missing.shared_error
+    added = root.T @ shared_error @ root
+    # Along a term that nearly repeats others, the root magnifies the sums' rounding. That alone must add nothing.
+    rounding = _ROUNDING * (np.sqrt(abs(shared_error.diagonal())) @ abs(root)) ** 2
+    is_real = abs(added.diagonal()) > rounding
+    inflation = np.eye(len(added)) + added * np.outer(is_real, is_real)
     values, vectors = np.linalg.eigh(inflation)
     upper = linalg.rq(vectors * np.sqrt(values.clip(1 / solution.sums.n_rows)), mode="r")  # only rounding is below that
     return dataclasses.replace(solution, root=solution.root @ upper, effects=np.linalg.solve(upper, solution.effects))
