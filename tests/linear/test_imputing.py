@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastmine import CurveRegression, LinearRegression
 from fastmine.linear.missing import design as design_module
 from fastmine.linear.missing import em, weighting
+from fastmine.linear.missing import rows as rows_module
 from fastmine.linear.missing.filling import FilledTable
 from fastmine.linear.summing import sum_products
 from fastmine.reference import linear as reference
@@ -34,6 +35,8 @@ def filled_table(X, y, weights=None):
 def small_tasks(monkeypatch):
     monkeypatch.setattr(design_module, "_CALL_WORK", (1 << 14, 1 << 14))
     monkeypatch.setattr(weighting, "_TASK_CELLS", 1)
+    for module in (design_module, rows_module):
+        monkeypatch.setattr(module, "MANY_MISSING", 7)
 
 
 @pytest.mark.usefixtures("small_tasks")

@@ -15,6 +15,7 @@ from fastmine.table import Table
 from fastmine_kernels.linear.design import LANES, add_lacking_rows, add_pairs, add_products, find_patterns, gather_rows
 from fastmine_kernels.runtime.alignment import aligned
 
+MANY_MISSING = 400  # numbers in a row. With more, the E step of a few rows would keep Ctrl-C waiting
 _BATCH = 48  # rows that stay in the cache while all their products are summed
 _MAX_TASKS = 8
 _TASK_CELLS = 1 << 24  # for the sums of all tasks, though there may always be two
@@ -140,12 +141,13 @@ class DesignMatrix:
 
     @functools.cached_property
     def spans(self) -> list[slice]:
-        """Of the rows, with about equal work for the E step."""
+        """Of the rows, with about equal work for the E step. A row that lacks over `MANY_MISSING` is alone in one."""
         counts = np.diff(self.starts).astype(np.float64)
         work = np.cumsum(counts * (4 * self.cells.shape[1] + 32 * self.marks.shape[1] + counts * (32 + counts)))
         total = work[-1] if len(work) else 0.0
         step = _call_work(total, len(self.columns) * self.n_slots)
-        cuts = np.unique(work.searchsorted(np.arange(0, total, step)) // LANES * LANES).tolist()
+        even_cuts = work.searchsorted(np.arange(0, total, step)) // LANES * LANES
+        cuts = np.union1d(even_cuts, np.flatnonzero(counts > MANY_MISSING)).tolist()  # such rows come last
         return [slice(start, stop) for start, stop in itertools.pairwise([*cuts, len(work)])]
 
     def add_up(self, add: Callable[..., None], spans: list[slice], *shapes: tuple[int, ...]) -> list[np.ndarray]:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from fastmine.core import threads
-from fastmine.linear.missing.design import DesignMatrix, symmetric
-from fastmine_kernels.linear.conditional import find_variances, impute_rows, new_team
+from fastmine.linear.missing.design import MANY_MISSING, DesignMatrix, symmetric
+from fastmine_kernels.linear.conditional import Team, find_variances, impute_rows, new_team, team_with
 
 
 class IncompleteRows:
@@ -49,7 +49,7 @@ class IncompleteRows:
         def add(rows: slice, changes: np.ndarray, errors: np.ndarray) -> None:
             starts, places = design.holes(rows)
             own = design.cells[rows], design.marks[rows], starts, places, self.weights[rows]
-            impute_rows(*own, design.columns, deviations, precision, slopes, changes, errors, new_team(starts))
+            impute_rows(*own, design.columns, deviations, precision, slopes, changes, errors, self._team(starts))
 
         changes, errors = design.add_up(add, design.spans, slopes.shape, precision.shape)
         # Less the ridge, which would otherwise grow with each iteration.
@@ -62,7 +62,14 @@ class IncompleteRows:
 
         def fill(rows: slice) -> None:
             starts, places = design.holes(rows)
-            find_variances(starts, places, self._precision, slopes, parts, new_team(starts))
+            find_variances(starts, places, self._precision, slopes, parts, self._team(starts))
 
         threads.run(fill, design.spans, design.n_threads)
         return design.by_cell(parts)
+
+    def _team(self, starts: np.ndarray) -> Team:
+        """The kernels' workspace for a span. They invert small blocks side by side, but a large one needs LAPACK."""
+        places = self.design.places[starts[0] : starts[1]]
+        if len(places) <= MANY_MISSING:
+            return new_team(starts)
+        return team_with(places, np.linalg.inv(self._precision[np.ix_(places, places)]))

@@ -31,6 +31,14 @@ def new_team(starts: np.ndarray) -> Team:
     return Team(np.zeros((size + 1, LANES), np.uint64), triangle, *vectors)
 
 
+def team_with(places: np.ndarray, covariance: np.ndarray) -> Team:
+    """The workspace for rows that lack these places, whose covariance is known. The kernels then invert nothing."""
+    team = new_team(np.array([0, len(places)]))
+    team.places[:] = np.append(places, len(places))[:, None]
+    team.covariances[:] = covariance[np.tril_indices(len(places))][:, None]
+    return team
+
+
 _TEAM = numba.types.NamedTuple((writes(np.uint64, 2), *[writes(np.float64, 2)] * 3), Team)
 
 
