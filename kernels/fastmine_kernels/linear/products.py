@@ -239,6 +239,8 @@ def add_rows(
                     slots[row] = missing_slot + 1 + int(values[row] if values[row] >= 0 else -1.0)
                 n_marked += 1
                 continue
+            for row in range(n_rows, len(roots)):  # a stray NaN would count as a mark, and so change the rounding
+                batch[line, row] = origins[column]
             norms[line] = _standardize(batch[line], origins[column], scales[column], roots)
             if not norms[line] < np.inf:
                 for row, value in enumerate(block[start : start + n_rows, column]):
