@@ -18,7 +18,7 @@ from fastmine_kernels.runtime.compiler import KernelCompiler, RolledCompiler
 
 BRIEF = {"n_estimators": 2, "generations": 1, "population_size": 6, "n_steps": 9, "max_rules": 2}
 APART = {"BayesianNetwork", "CurveRegression"}  # they take other tables
-NOT_FROM_PYTHON = ("prediction._walk", "._sum_squares", "sorting.partition")
+NOT_FROM_PYTHON = ("prediction._walk", "._sum_squares", "sorting.partition_into")
 
 
 def test_the_warm_up_leaves_nothing_to_compile():

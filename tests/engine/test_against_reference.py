@@ -202,6 +202,11 @@ def test_screening_many_columns_gives_the_tree_of_searching_each(criterion, seed
         np.testing.assert_array_equal(getattr(screened, name), getattr(searched, name))
 
 
+@pytest.mark.parametrize("light", 10.0 ** -np.arange(3, 9))
+def test_a_light_row_with_a_missing_value_is_split_off(light):
+    assert DecisionTreeRegressor().fit([[0.0], [0.0], [np.nan]], [1, 1, 2], [0.6, 0.3, light]).get_n_leaves() == 2
+
+
 def test_ranks_too_large_for_a_key_are_screened_alike():
     rng = np.random.default_rng(0)
     x = rng.permutation(MAX_KEY_RANK + 2000).astype(float)

@@ -144,6 +144,8 @@ def _search_columns(
                 limit = max(least_limit, min(limit, best.score - context.margin))
                 skip_column(column, batch)
                 continue
+            if not column.nominal:  # `screened_cost` may be its own, which a second search may round otherwise
+                best.limit = limit
 
         unsorted_bits = int64(0)
         if column.by_row and not batch.is_small:
