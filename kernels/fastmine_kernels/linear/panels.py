@@ -13,7 +13,8 @@ from fastmine_kernels.linear.double_double import add
 from fastmine_kernels.linear.products import ONE, TARGET
 from fastmine_kernels.runtime.intrinsics import keep_rolled, load, multiply_add, prefetch, splat, store
 from fastmine_kernels.runtime.jit import helper, inline, kernel, reads, writes
-from fastmine_kernels.runtime.widening import halves, has_wide_registers, joined
+from fastmine_kernels.runtime.narrow import joined
+from fastmine_kernels.runtime.widening import halves, has_wide_registers
 
 STRIP = 12  # columns
 GROUP = 4 * STRIP  # columns that stay in a core's cache while all the others pass

@@ -1,8 +1,7 @@
-"""Makes vectors wider: from float32 to float64, or to twice the lanes."""
+"""For vectors of eight float64: making them from float32, halving them, and whether a register holds one."""
 
 from typing import Any
 
-from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic
 
@@ -18,14 +17,6 @@ def widened(typing: Any, floats: Any) -> Any:
         return arguments[0] if floats == kind else builder.fpext(arguments[0], context.get_value_type(kind))
 
     return kind(floats), emit
-
-
-@intrinsic
-def joined(typing: Any, first: Any, second: Any) -> Any:
-    """The lanes of two like vectors, one after the other."""
-    kind = Vector(first.dtype, 2 * first.lanes)
-    lanes = ir.Constant(ir.VectorType(ir.IntType(32), kind.lanes), list(range(kind.lanes)))
-    return kind(first, first), lambda context, builder, _, arguments: builder.shuffle_vector(*arguments, lanes)
 
 
 @intrinsic
