@@ -17,7 +17,7 @@ from fastmine_kernels.bayes import naive as kernels
 
 @dataclass(frozen=True, eq=False)
 class NaiveModel(Saveable, tag="NaiveModel"):
-    """Tallies, block_cells, with the settings that they were fitted under."""
+    """Tallies, with the settings that they were fitted under."""
 
     tallies: Tallies
     priors: np.ndarray
