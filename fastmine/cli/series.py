@@ -6,11 +6,11 @@ import click
 import pandas as pd
 
 from fastmine.cli import tables
+from fastmine.core.spellings import near_duplicates
 from fastmine.core.text import file_row
-from fastmine.files.dates import SERIAL
+from fastmine.files.cells.dates import SERIAL
 from fastmine.forecast.clock import find_clock
 from fastmine.forecast.times import are_years, read_times
-from fastmine.table.spellings import near_duplicates
 
 _TIME_NAMES = ("date", "time", "year", "quarter", "month", "week", "day", "period", "t")
 _PARTS_OF_YEAR = {("month", "day"): "-", ("month",): "-", ("quarter",): "Q", ("week",): "W"}  # and what joins them

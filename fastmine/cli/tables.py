@@ -116,8 +116,8 @@ def refuse_near_duplicates(frame: Any, types: dict[str, str]) -> None:
 
 def refuse_near_duplicate_labels(labels: Mapping[str, Any], n_rows: int, types: dict[str, str]) -> None:
     """The same for the distinct labels of each column. Ids and free text, which seldom recur, are left alone."""
+    from fastmine.core.spellings import near_duplicates
     from fastmine.files.errors import plain_name
-    from fastmine.table.spellings import near_duplicates
 
     settled = {plain_name(name).casefold() for name, kind in types.items() if kind != "caseless"}
     pairs = {

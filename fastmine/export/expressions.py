@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastmine.core.spellings import normal_form
 from fastmine.export.conditions import Condition
 from fastmine.export.dialects import COMPARISONS, Dialect
 from fastmine.export.equation import Cell, Equation, Lookup, Operation, Summand
 from fastmine.table import Column, Schema
-from fastmine.table.spellings import normal_form
 
 _GROUP = 16  # operands in one bracket: a long chain is a deep expression, and DuckDB plans it in cubic time
 _MOST_NAMES = 1600  # each is a column of a subquery, and PostgreSQL allows 1,664

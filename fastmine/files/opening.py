@@ -13,17 +13,16 @@ import tempfile
 import weakref
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
+import webencodings
 
-from fastmine.files.errors import ReadError, refuse_repeats
-from fastmine.files.numerals import Numbers
+from fastmine.files.errors import ReadError
 from fastmine.files.temporary import disk_folder
 
-SAMPLE_ROWS = 1000
 _UNPACKERS: dict[bytes, Any] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
@@ -31,29 +30,6 @@ _UNPACKERS: dict[bytes, Any] = {
     rb"\x28\xb5\x2f\xfd": lambda path: pa.input_stream(path, "zstd"),
 }
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
-_BYTE_ORDER_MARKS = {
-    "utf-8": (codecs.BOM_UTF8,),
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
-
-
-class TableFormat:
-    """A file's columns as it stores them. This class serves the formats that are read at once, into a `table`."""
-
-    types: dict[str, pa.DataType | None]  # None for text that may spell numbers, dates and so on
-    unnamed: Collection[str] = ()
-    doubts: Mapping[str, str] = {}  # why a column needs its type to be given
-    numbers = Numbers()  # with the decimal mark of that text
-    plain: Mapping[str, pa.DataType] = {}  # such columns that come as numbers, until a `NotPlainError`
-
-    def __init__(self, table: pa.Table) -> None:
-        refuse_repeats(table.column_names)
-        self.table, self.types = table, {field.name: field.type for field in table.schema}
-
-    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
-        """At least these columns, in one table or more, each from about `batch_bytes` of the file."""
-        yield self.table
 
 
 class File:
@@ -74,12 +50,16 @@ class File:
 
     def as_utf8(self, encoding: str) -> "File":
         """A byte-order mark states the encoding, whichever was given."""
-        encoding = next((name for name, marks in _BYTE_ORDER_MARKS.items() if self.start.startswith(marks)), encoding)
-        if encoding == "utf-8":
-            return self
-        with self.path.open(encoding=encoding, newline="") as text:
-            pieces = iter(lambda: text.read(1 << 20).encode(), b"")
-            return temporary_file(lambda copy: copy.writelines(pieces), self.scratch_dir)
+        with self.path.open("rb") as stream:
+            pieces = iter(lambda: stream.read(1 << 16), b"")
+            if encoding.startswith("utf-32"):  # whose mark would pass for UTF-16's
+                texts = codecs.iterdecode(pieces, encoding)
+            else:
+                given = webencodings.Encoding(encoding, codecs.lookup(encoding))
+                texts, found = webencodings.iter_decode(pieces, given, errors="strict")
+                if found.name == "utf-8":
+                    return self
+            return temporary_file(lambda copy: copy.writelines(map(str.encode, texts)), self.scratch_dir)
 
 
 def open_file(path: Path, scratch_dir: Any = None) -> File:

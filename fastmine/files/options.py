@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from fastmine.core import parameters
-from fastmine.files.dates import is_date_format
+from fastmine.files.cells.dates import is_date_format
 
 KINDS = ("number", "text", "boolean", "date", "duration", "label", "caseless", "excel-date")
 SPACES = r"\s+"  # as a separator, any run of spaces and tabs

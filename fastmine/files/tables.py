@@ -2,36 +2,21 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from fastmine.core import threads
 from fastmine.core.progress import Advance, progress
-from fastmine.files.arff import read_arff
-from fastmine.files.columns import TEXT, TextColumn
-from fastmine.files.delimited import Delimited
+from fastmine.files.cells import typed
+from fastmine.files.cells.columns import TextColumn
+from fastmine.files.cells.numerals import Numbers
+from fastmine.files.cells.strings import TEXT
 from fastmine.files.errors import NotPlainError, ReadError, find_column, refuse_repeats
-from fastmine.files.numerals import Numbers, without_codes
-from fastmine.files.opening import TableFormat, open_file
+from fastmine.files.formats.detection import open_format
 from fastmine.files.options import ReadOptions, missing_codes
-
-_WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
-_ARFF = re.compile(rb"(?>(?:\xef\xbb\xbf|\s++|%[^\r\n]*)*)@relation", re.IGNORECASE)
-_NO_TABLES = {
-    rb"ARROW1": "an Arrow file",
-    rb"fastmine model": "a model",
-    rb"%PDF": "a PDF",
-    rb"SQLite format": "a database",
-    rb'[\s\[]*\{\s*"[^"]*"\s*:': "JSON",
-}
-_TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
 
 
 def read_table(
@@ -109,7 +94,7 @@ class TableFile:
     ) -> None:
         self.path, self.options, self.batch_bytes = path, options, batch_bytes
         with self.explained():
-            self.source = _open(path, options, scratch_dir)
+            self.source = open_format(path, options, scratch_dir)
         self.names = self._choose_columns()
 
     def whole(self) -> pd.DataFrame:
@@ -153,8 +138,8 @@ class TableFile:
             cells, (_, kind, codes), text = waiting.pop(name), self._chosen[name], self.texts.get(name)
             advance(1)
             if not text:
-                return _as_stated(cells, kind, codes)
-            values = _for_frame(text.read(cells), text.has_missing)
+                return typed.as_stated(cells, kind, codes)
+            values = typed.for_frame(text.read(cells), text.has_missing)
             return pd.Categorical(values) if kind == "label" and text.type == TEXT else values
 
         waiting = {name: table[self._chosen[name].stored_as] for name in names}
@@ -172,7 +157,7 @@ class TableFile:
         except UnicodeError as error:
             raise ReadError(
                 f"{self.path} is not {self.options.encoding} text. Save it as UTF-8, or find its encoding, such as "
-                "cp1252 (Western Europe), cp1251 (Cyrillic), gbk (Chinese), shift_jis or utf-16-le, and",
+                "cp1252 (Western Europe), cp1251 (Cyrillic), gbk (Chinese), shift_jis, utf-16-le or utf-32, and",
                 "encoding",
                 "NAME",
             ) from error
@@ -203,13 +188,14 @@ class TableFile:
                 continue
             own_codes = missing_codes(codes.get(name) if by_column else options.na_values)
             self._chosen[wanted] = _Choice(stored_as, kind, own_codes)
-            if stated is None or (_is_text(stated) and kind not in (None, "text", "label")):
+            if stated is None or (typed.is_text(stated) and kind not in (None, "text", "label")):
                 numbers = Numbers(options.decimal) if options.decimal else source.numbers
-                self.texts[wanted] = TextColumn(name, kind, own_codes, options, numbers)
-            elif _is_number(stated) and kind in ("boolean", "date", "duration", "excel-date"):
-                self.texts[wanted] = TextColumn(name, kind, own_codes, options, Numbers())
-            if stored_as in source.plain and kind in (None, "number") and not own_codes:
-                self.texts[wanted].is_plain, plain[stored_as] = True, source.plain[stored_as]
+                values = source.stored.get(stored_as, {})
+                self.texts[wanted] = TextColumn(name, kind, own_codes, options, numbers, values)
+            elif typed.is_number(stated) and kind in ("boolean", "date", "duration", "excel-date"):
+                self.texts[wanted] = TextColumn(name, kind, own_codes, options, Numbers(), {})
+            if stored_as in source.plain and kind in (None, "number", "label") and not own_codes:
+                plain[stored_as] = source.plain[stored_as]
         source.plain = plain
         return list(self._chosen)
 
@@ -227,76 +213,7 @@ class TableFile:
     def _empty_columns(self) -> list[str]:
         """A margin, or a separator that ends each line, makes no column."""
         unnamed = self.source.unnamed if self.options.columns is None and self.options.names is None else ()
-        return [
-            name
-            for name in unnamed
-            if name in self.texts and not (self.texts[name].first_cells or self.texts[name].is_plain)
-        ]
-
-
-def _open(name: str | os.PathLike[str], options: ReadOptions, scratch_dir: Any) -> TableFormat:
-    """The format is told from the contents."""
-    path = Path(name).expanduser()
-    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", os.fspath(name)) and not path.exists():
-        raise ReadError(f"{name} is a URL, and only local files are read. Download it first.")
-    file = None if path.is_dir() else open_file(path, scratch_dir)
-    start = file.start if file else b""
-    if file and start.startswith(_WORKBOOKS):
-        from fastmine.files.workbook import Sheet
-
-        return Sheet(file, options)
-    if options.sheet is not None:
-        raise ReadError(f"{path} is no workbook, so it has no sheet {options.sheet!r}.")
-    if not file or start.startswith(b"PAR1"):
-        from fastmine.files.parquet import Parquet, ParquetPart, find_parts
-
-        return Parquet([ParquetPart(file, {})] if file else find_parts(path))
-    for magic, what in _NO_TABLES.items():
-        if re.match(magic, start):
-            raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
-    file = file.as_utf8(options.encoding)
-    if ".arff" in map(str.lower, path.suffixes[-2:]) or _ARFF.match(file.start):
-        return TableFormat(read_arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year))
-    return Delimited(file, options)
-
-
-def _as_stated(column: pa.ChunkedArray, kind: str | None, codes: list[str]) -> Any:
-    """A column whose type the file states."""
-    held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if codes and (_is_text(held) or _is_number(held)):
-        column = pa.chunked_array([without_codes(chunk, codes) for chunk in column.chunks], column.type)
-    if kind == "text" and (_is_number(held) or pa.types.is_boolean(held)):
-        column = column.cast(pa.string())
-    elif pa.types.is_decimal(held):
-        column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-    elif getattr(held, "extension_name", None) == "arrow.uuid":
-        column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], TEXT)
-    values = _for_frame(column, column.null_count > 0)
-    if codes and isinstance(values.dtype, pd.CategoricalDtype):
-        return values.remove_categories(values.categories.intersection(codes))
-    return values.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
-
-
-def _for_frame(column: pa.ChunkedArray, has_missing: bool) -> Any:
-    """An array that may be written to. If the whole column `has_missing` values, its dtype is one that holds them."""
-    kind = column.type
-    if has_missing and (pa.types.is_integer(kind) or pa.types.is_boolean(kind)):
-        return pd.array(np.empty(0, kind.to_pandas_dtype())).dtype.__from_arrow__(column)
-    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or kind in (pa.bool_(), pa.timestamp("us")):
-        pieces = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks or [pa.array([], kind)]]
-        memory = pa.allocate_buffer(len(column) * pieces[0].itemsize)  # Arrow has some at hand; fresh memory is slow
-        return np.concatenate(pieces, out=np.frombuffer(memory, pieces[0].dtype))
-    if pa.types.is_large_string(kind) and isinstance(_TEXT_DTYPE, pd.StringDtype):
-        return _TEXT_DTYPE.__from_arrow__(column)
-    return column.to_pandas(date_as_object=False).array.copy()
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return (kind.value_type if pa.types.is_dictionary(kind) else kind) in _TEXT
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+        return [name for name in unnamed if name in self.texts and self.texts[name].is_empty]
 
 
 def _threads_for(table: pa.Table) -> int:

@@ -5,8 +5,8 @@ import pandas as pd
 import pyarrow as pa
 
 from fastmine.core.text import table_row
-from fastmine.files import dates
-from fastmine.files.columns import read_cells
+from fastmine.files.cells import dates
+from fastmine.files.cells.columns import read_cells
 from fastmine.files.errors import ReadError
 
 _YEARS = 1800, 2200

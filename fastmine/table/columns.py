@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastmine.core.spellings import decoded, normal_form
 from fastmine.table.schema import Column, Kind
 from fastmine.table.sources import RawColumn, arrow_text, is_real
-from fastmine.table.spellings import decoded, normal_form
 from fastmine.table.times import find_times, read_times
 
 _KIND_OF_DTYPE: dict[str, Kind] = {

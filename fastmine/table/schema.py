@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fastmine.core.saveable import Saveable
-from fastmine.table.spellings import decode_printed_bytes, normal_form
+from fastmine.core.spellings import decode_printed_bytes, normal_form
 
 Kind = Literal["number", "boolean", "date", "duration", "category"]
 _FEW_CATEGORIES = 20

@@ -271,3 +271,11 @@ def test_no_break_spaces_do_not_hide_the_decimal_mark(column):
 
 def test_days_and_months_that_are_equal_leave_no_doubt(column):
     assert column("01/01/2020", "01/01/2021").dt.year.tolist() == [2020, 2021]
+
+
+def test_the_least_integer_beside_other_spellings(column):
+    assert column(-(2**63), "1 200").tolist() == [-(2**63), 1200]
+
+
+def test_only_text_that_needs_it_is_normalised(column):
+    assert column("Москва", "\u3000東京", "Йошкар".replace("Й", "И\u0306")).tolist() == ["Москва", "東京", "Йошкар"]

@@ -282,7 +282,7 @@ def test_one_name_above_row_numbers_is_no_title(read):
 
 
 def test_blocks_are_never_cut_inside_quotes(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastmine.files.delimited._LEAST_BLOCK", 16)
+    monkeypatch.setattr("fastmine.files.formats.delimited._LEAST_BLOCK", 16)
     written = {
         '5" pipe': '5" pipe',
         '"\n"': None,
@@ -311,3 +311,17 @@ def test_a_repeated_header_of_years_is_no_row(read):
 
 def test_one_column_of_plain_numbers(read):
     assert read("a\n1\n\n4\n")["a"].tolist() == [1, 4]
+
+
+def test_a_code_right_after_the_byte_order_mark(read):
+    assert read("\ufeff007,1\n123,2\n", header_line=0)["x0"].tolist() == ["007", "123"]
+
+
+def test_a_row_of_words_for_missing_values_is_not_empty(read):
+    assert read("a,b\n1,2.5\nNA,NA\n,\n3,NA\n").fillna(0).to_dict("list") == {"a": [1, 0, 3], "b": [2.5, 0, 0]}
+
+
+@pytest.mark.parametrize("late", ["7 8", " 7 8", "7  8", "7 8 ", "7\t8", "# 1\n7 8"])
+def test_single_spaces_may_give_way_to_others(read, late):
+    frame = read("a b\n" + "10 20\n" * 2000 + late + "\n10 20\n")
+    assert frame.sum().tolist() == [20_017, 40_028]

@@ -15,13 +15,13 @@ from tests.files.samples import CLEAN, EXPECTED
 
 def test_compressed_and_other_encodings(read):
     pd.testing.assert_frame_equal(read(gzip.compress(CLEAN.encode()), "TABLE.CSV.GZ"), EXPECTED)
-    for encoding in ("cp1252", "gbk", "utf-16-le"):
+    for encoding in ("cp1252", "gbk", "utf-16-le", "utf-16-be", "utf-32"):
         pd.testing.assert_frame_equal(read(CLEAN.encode(encoding), encoding=encoding), EXPECTED)
         with pytest.raises(ValueError, match="encoding="):
             read(CLEAN.encode(encoding))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_byte_order_mark_states_the_encoding(read, encoding):
     for options in ({}, {"encoding": "cp1252"}):
         pd.testing.assert_frame_equal(read(("\ufeff" + CLEAN).encode(encoding), **options), EXPECTED)

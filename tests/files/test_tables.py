@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,3 +49,9 @@ def test_codes_for_missing_values(tmp_path, form):
     assert read_table(path, na_values={"X": ["-999", -99.9]}).isna().sum().tolist() == [0, 2, 0]
     with pytest.raises(ValueError, match="na_values must be"):
         read_table(path, na_values=[[1]])
+
+
+def test_reading_imports_no_slow_library(tmp_path):
+    (path := tmp_path / "table.csv").write_text(CLEAN, "utf-8")
+    program = "import sys, fastmine; fastmine.read_table(sys.argv[1]); print(*{'numba', 'sklearn'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", program, path], text=True).strip() == ""

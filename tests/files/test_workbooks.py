@@ -5,6 +5,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from tests.files.samples import read_batches
+
 
 def workbook_of(**sheets):
     book = openpyxl.Workbook()  # its first sheet stays empty
@@ -96,3 +98,37 @@ def test_a_number_among_dates_may_be_a_day(read):
 def test_an_empty_row_that_counts_is_named(read):
     with pytest.warns(UserWarning, match="Row 3 of the sheet is empty"):
         assert len(read(workbook_of(Data=[["a", "b"], [1, 2], [], [3, 4]]), skip_empty_rows=False)) == 3
+
+
+def test_stored_values_beside_text_do_not_pass_through_text(read, monkeypatch):
+    monkeypatch.setattr("fastmine.files.formats.workbook._spelling", lambda *_: "garbled")
+    rows = [
+        ["price", "day", "took", "ok"],
+        [0.1 + 0.2, dt.datetime(2024, 1, 2, 10, 30), dt.timedelta(hours=26), True],
+        ["$1,200.25", "2024-03-04", "08:30", "false"],
+        [7, "n/a", dt.time(1), False],
+    ]
+    content = workbook_of(Data=rows)
+    for frame in (read(content, header_line=1), read(content, header_line=1, types={"price": "number", "day": "date"})):
+        assert frame.to_dict("list") == {
+            "price": [pytest.approx(0.3), 1200.25, 7],
+            "day": [pd.Timestamp("2024-01-02 10:30"), pd.Timestamp("2024-03-04"), pd.NaT],
+            "took": list(pd.to_timedelta([26, 8.5, 1], "h")),
+            "ok": [True, False, False],
+        }
+
+
+def test_text_among_stored_numbers(read, tmp_path):
+    content = workbook_of(Data=[["x", "model"], [1.929, 911], ["2,5", "Boxster"], [-999, "Cayman"]])
+    frame = read(content, "book.xlsx", decimal=",", na_values=-999)
+    assert frame.fillna(0).to_dict("list") == {"x": [1.929, 2.5, 0], "model": ["911", "Boxster", "Cayman"]}
+    pd.testing.assert_frame_equal(*read_batches(tmp_path / "book.xlsx", decimal=",", na_values=-999), frame)
+    with pytest.raises(ValueError, match=r"'2,5' in row 2.*decimal=','"):
+        read(content)
+
+
+@pytest.mark.parametrize("types", [None, {"day": "date"}])
+def test_days_that_a_spreadsheet_converted_only_in_part_are_refused(read, types):
+    rows = [["day", "n"], ["30/01/2024", 1], ["31/01/2024", 2], [dt.date(2024, 1, 2), 3]]  # it was 01/02/2024
+    with pytest.raises(ValueError, match=r"'30/01/2024' in row 1.*among dates"):
+        read(workbook_of(Data=rows), types=types)

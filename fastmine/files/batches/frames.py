@@ -15,10 +15,11 @@ from fastmine.core.progress import progress
 from fastmine.core.threads import spans
 from fastmine.files.batches.memory import Budget
 from fastmine.files.batches.scratch import Scratch, Traffic
-from fastmine.files.delimited import Delimited
-from fastmine.files.opening import SAMPLE_ROWS, File
+from fastmine.files.cells.strings import SAMPLE_ROWS
+from fastmine.files.formats.delimited import Delimited
+from fastmine.files.formats.parquet import Parquet, ParquetPart
+from fastmine.files.opening import File
 from fastmine.files.options import ReadOptions
-from fastmine.files.parquet import Parquet, ParquetPart
 from fastmine.files.tables import TableFile
 from fastmine.table.times import starts_with_time
 

@@ -16,9 +16,9 @@ from fastmine.files.batches.cluster import check_frame, predict_partitions
 from fastmine.files.batches.frames import ParquetFrames, as_path, frames_in_order, open_table, text_frames
 from fastmine.files.batches.memory import Budget
 from fastmine.files.batches.scratch import Scratch, Traffic
-from fastmine.files.delimited import Delimited
 from fastmine.files.errors import find_column, refuse_infinity
-from fastmine.files.parquet import Parquet
+from fastmine.files.formats.delimited import Delimited
+from fastmine.files.formats.parquet import Parquet
 from fastmine.table import Column, Schema
 from fastmine.table.columns import encode_column
 from fastmine.table.sources import raw_pandas

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fastmine.files import dates
-from fastmine.files.layout import COMMENT, TextRow, is_number
+from fastmine.files.cells import dates
+from fastmine.files.formats.layout import COMMENT, TextRow, is_number
 from fastmine.files.options import SPACES, ReadOptions
 
 _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also stand inside names and numbers

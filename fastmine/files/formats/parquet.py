@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 from pyarrow import parquet
 
 from fastmine.core import threads
-from fastmine.files.columns import read_cells
+from fastmine.files.cells.columns import read_cells
+from fastmine.files.cells.strings import SAMPLE_ROWS, matches
 from fastmine.files.errors import ReadError, refuse_repeats
-from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat
-from fastmine.files.strings import matches
+from fastmine.files.formats.base import TableFormat
+from fastmine.files.opening import File
 
 _READ_AHEAD = 1 << 16  # bytes of a column
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"

@@ -2,8 +2,9 @@
 
 import contextlib
 import datetime
+import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +12,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastmine.files.dates import full_year, is_date_format
+from fastmine.files.cells.dates import full_year, is_date_format
+from fastmine.files.cells.strings import blanked, mapped, matches
 from fastmine.files.errors import ReadError
-from fastmine.files.strings import blanked, mapped, matches
 
 # Commas and white space both separate. A quote that is never closed matches as a mark of its own.
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|%.*|[^\s,{}%'"]+|[{}'"]""", re.ASCII)
-_NEEDS_TOKENS = re.compile(r"""[\s\v{}%'"]|,,|^,|,$""", re.ASCII)
+_NEEDS_TOKENS = r"""[\s\v{}%'"]|,,|^,|,$"""  # Arrow splits the other lines, which is many times faster
 _ESCAPE = re.compile(r"\\(u[0-9A-Fa-f]{4}|.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 _JAVA_FIELD = re.compile(r"'([^']*)'|([A-Za-z])\2*|%")
@@ -44,38 +45,20 @@ def read_arff(text: str, first_year: int | None) -> pa.Table:
     """Nominal attributes become dictionaries of their declared values, in that order."""
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)
     attributes = _read_header(lines, first_year)
-    body = [(number, line) for number, line in lines if line and line[0] != "%"]
+    body = [(number, line) for number, line in lines if line.lstrip(" \t\f\v,")[:1] not in "%"]
     if len(body) * len(attributes) > max(len(text), _MOST_SPARSE_CELLS):
         raise ReadError(
             f"The ARFF file has {len(body):,} rows of {len(attributes):,} attributes, but sparse rows may stand for at "
             f"most {_MOST_SPARSE_CELLS:,} cells. Keep fewer rows or attributes."
         )
-    numbers, columns = _split_plainly(body, len(attributes)) or _split(body, len(attributes))
-    arrays = [_column(attribute, cells, numbers) for attribute, cells in zip(attributes, columns, strict=True)]
+    rows = pa.array([line for _, line in body], pa.large_string())
+    is_odd = matches(rows, _NEEDS_TOKENS) | (pc.count_substring(rows, ",").to_numpy() != len(attributes) - 1)
+    odd_rows = ["\n".join(_cells(*line, len(attributes))) for line in itertools.compress(body, is_odd)]
+    rows = pc.replace_with_mask(pc.replace_substring(rows, ",", "\n"), is_odd, pa.array(odd_rows, rows.type))
+    cells, numbers = pc.split_pattern(rows, "\n").flatten(), [number for number, _ in body]
+    columns = (cells.take(np.arange(at, len(cells), len(attributes))) for at in range(len(attributes)))
+    arrays = [_column(attribute, column, numbers) for attribute, column in zip(attributes, columns, strict=True)]
     return pa.table(arrays, names=[attribute.name for attribute in attributes])
-
-
-def _split_plainly(body: list[tuple[int, str]], width: int) -> tuple[list[int], Iterable[pa.Array]] | None:
-    """As `_split`, but by Arrow, if every line is just so many values between commas."""
-    lines = pa.array([line for _, line in body], pa.large_string())
-    if matches(lines, _NEEDS_TOKENS.pattern).any():
-        return None
-    rows = pc.split_pattern(lines, ",")
-    if (rows.value_lengths().to_numpy() != width).any():
-        return None
-    cells = rows.flatten()
-    return [number for number, _ in body], (cells.take(np.arange(at, len(cells), width)) for at in range(width))
-
-
-def _split(body: list[tuple[int, str]], width: int) -> tuple[list[int], Iterable[pa.Array]]:
-    """The numbers of the lines that hold a row, and the tokens of each column."""
-    numbers, rows = [], []
-    for number, line in body:
-        if tokens := _tokens(number, line) if _NEEDS_TOKENS.search(line) else line.split(","):
-            numbers.append(number)
-            rows.append(_cells(number, tokens, width))
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    return numbers, (pa.array(cells, pa.large_string()) for cells in columns)
 
 
 def _fault(line: int, fault: str) -> ReadError:
@@ -144,7 +127,8 @@ def _date_format(number: int, java: str | None) -> str:
     return form
 
 
-def _cells(number: int, tokens: list[str], width: int) -> list[str]:
+def _cells(number: int, line: str, width: int) -> list[str]:
+    tokens = _tokens(number, line)
     if len(tokens) > 3 and tokens[-3] == "{" and tokens[-1] == "}":
         if not re.fullmatch(r"1(\.0*)?", tokens[-2]):
             raise _fault(number, "gives its row a weight, which a table cannot hold: make the weights an attribute")

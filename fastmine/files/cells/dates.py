@@ -13,7 +13,8 @@ SERIAL = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # a spreadsheet's number for a day
 ISO = "%Y-%m-%d"
 _SERIALS, _SERIAL_OF_1970 = (61, 2_958_466), 25_569  # from March 1900, before which spreadsheets disagree, to 9999
 _SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
-_CENTURIES = 1940, 1969  # without `first_year`, two digits must mean the same year from either
+FIRST_YEAR = 1969
+_CENTURIES = 1940, FIRST_YEAR  # without `first_year`, two digits must mean the same year from either
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _LONG_MONTH = re.compile(rf"(?<={_MONTH[3:-1]})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)(?![a-z])")
 _FORMATS = {  # the shapes of a day or a month, and how each may be meant
@@ -38,7 +39,7 @@ class Dates(NamedTuple):
     """A way to read cells: as days in the format `date_format`, perhaps with a time after them."""
 
     date_format: str = ISO
-    first_year: int = _CENTURIES[1]
+    first_year: int = FIRST_YEAR
     has_zone: bool = False
     takes_serials: bool = False
     kind: str = "date"
@@ -84,7 +85,7 @@ def ways_to_read(cell: str, date_format: str | None = None, first_year: int | No
         ways = [
             Dates(form, year, "%z" in form.lower() or has_zone)
             for form in forms
-            for year in (_CENTURIES[1:] if "%y" not in form else [first_year] if first_year else _CENTURIES)
+            for year in ([FIRST_YEAR] if "%y" not in form else [first_year] if first_year else _CENTURIES)
         ]
         if ways := [way for way in ways if way.nanoseconds(cell) is not None]:
             return ways

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastmine.files import dates
+from fastmine.files.cells import dates
+from fastmine.files.cells.numerals import Numbers
 from fastmine.files.errors import ReadError, plain_name, refuse_repeats
-from fastmine.files.numerals import Numbers
 from fastmine.files.options import ReadOptions
 
 COMMENT = re.compile(r"(#|//)[# ]")

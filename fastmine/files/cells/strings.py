@@ -1,5 +1,6 @@
 """Operations on Arrow arrays of text. A glance at the raw bytes often shows that there is nothing to do."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,12 @@ import pyarrow.compute as pc
 
 from fastmine.files.errors import plain_name
 
+SAMPLE_ROWS = 1000
+TEXT = pa.large_string()
 MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"]
 # These may be categories, so they are missing only among numbers, booleans and dates. Any letter case counts.
-MISSING_UNLESS_TEXT = ["none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}", *map(str.lower, MISSING)]
+MISSING_UNLESS_TEXT = {"none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}", *map(str.lower, MISSING)}
+_MISSING, _MISSING_UNLESS_TEXT = pa.array(MISSING), pa.array(list(MISSING_UNLESS_TEXT))
 
 
 def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -44,17 +48,27 @@ def mapped(cells: pa.Array, function: Callable[[str], Any], result: pa.DataType)
     return pa.array(list(map(function, encoded.dictionary.to_pylist())), result).take(encoded.indices)
 
 
+def without_missing(cells: pa.Array) -> pa.Array:
+    """Null for the words that mean a missing number, boolean or date."""
+    return blanked(cells, pc.is_in(pc.ascii_lower(cells), _MISSING_UNLESS_TEXT))
+
+
+def without_missing_text(cells: pa.Array, keeps_na: bool) -> pa.Array:
+    return blanked(cells, pc.is_in(cells, _MISSING[keeps_na:]))
+
+
 def cleaned(cells: pa.Array) -> pa.Array:
     """`plain_name` of each cell, or null if that leaves nothing. They must be UTF-8."""
-    text, starts = raw(cells)
-    signed = text.view(np.int8)  # in which the bytes beyond ASCII are negative
-    if (least := signed.min(initial=127)) > ord(" "):
-        return cells
+    data, starts = raw(cells)
+    signed = data.view(np.int8)  # in which the bytes beyond ASCII are negative
+    least = signed.min(initial=127)
     if least < 0:
-        str(text.data, "utf-8")  # raises UnicodeError
-    if least < 0 and (text.max() >= 0xCC or holds_any(cells, b"\xa0")):  # NFC changes nothing below U+0300
-        return mapped(cells, lambda cell: plain_name(cell) or None, pa.string())
-    if all(text.take(ends, mode="clip").min() > ord(" ") for ends in (starts, starts - 1)):
-        return cells
-    cells = pc.utf8_trim_whitespace(cells)
-    return blanked(cells, np.diff(raw(cells)[1]) == 0)
+        text = str(data.data, "utf-8")  # raises UnicodeError
+        is_normal = data.max() < 0xCC or unicodedata.is_normalized("NFC", text)  # all below U+0300 is
+        if "\xa0" in text or "\u202f" in text or not is_normal:
+            return mapped(cells, lambda cell: plain_name(cell) or None, pa.string())
+    if least <= ord(" ") and any(signed.take(ends, mode="clip").min() <= ord(" ") for ends in (starts, starts - 1)):
+        cells = pc.utf8_trim_whitespace(cells)
+        starts = raw(cells)[1]
+    is_empty = starts[1:] == starts[:-1]
+    return blanked(cells, is_empty) if np.count_nonzero(is_empty) > cells.null_count else cells

@@ -14,13 +14,15 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from fastmine.core import threads
-from fastmine.files import layout, numerals
-from fastmine.files.dialect import Dialect, find_dialect
+from fastmine.files.cells import numerals
+from fastmine.files.cells.numerals import Numbers
+from fastmine.files.cells.strings import MISSING, SAMPLE_ROWS, cleaned, holds_any, matches, raw
 from fastmine.files.errors import NotPlainError, ReadError
-from fastmine.files.numerals import Numbers
-from fastmine.files.opening import SAMPLE_ROWS, File, TableFormat, temporary_file
-from fastmine.files.options import ReadOptions
-from fastmine.files.strings import cleaned, holds_any, matches, raw
+from fastmine.files.formats import layout, plain_numbers
+from fastmine.files.formats.base import TableFormat
+from fastmine.files.formats.dialect import Dialect, find_dialect
+from fastmine.files.opening import File, temporary_file
+from fastmine.files.options import SPACES, ReadOptions
 
 _COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # the layout is told from so many lines, and so much more text
@@ -39,18 +41,14 @@ class Delimited(TableFormat):
         self.file, self.options = file, options
         lines, n_above = _first_lines(file, options.header_line)
         head = ["\n" if number < n_above else line.removeprefix("\ufeff") for number, line in enumerate(lines)]
-        if head and head[0].count("\0") > len(head[0]) // 3:
-            raise UnicodeError  # UTF-16 without its mark is valid UTF-8
         self.dialect = dialect = find_dialect(head, options)
         self.header = header = layout.find_header(list(dialect.filled_rows(head)), options, dialect.separator)
         self.types, self.unnamed = dict.fromkeys(header.names), set(header.names) - set(header.written)
-        self._start = len("".join(lines[: header.line]).encode())
-        self.numbers = (
-            Numbers(options.decimal) if options.decimal else numerals.find_mark(header.below, dialect.separator)
-        )
-        if not options.decimal and self.numbers != Numbers("."):
-            self.numbers = numerals.find_mark(itertools.islice(self._rows(), SAMPLE_ROWS), dialect.separator)
-        if not dialect.suits_arrow:
+        self._start, self._end = len("".join(lines[: header.line]).encode()), file.size
+        self.numbers = Numbers(options.decimal) if options.decimal else self._find_mark()
+        if dialect.separator == SPACES and self._has_single_spaces():
+            self.dialect = Dialect(" ")
+        elif not dialect.suits_arrow:
             self.file = temporary_file(self._rewrite, file.scratch_dir)
             self._start, self.dialect = 0, Dialect("\t")
             file.check_unchanged()
@@ -58,9 +56,9 @@ class Delimited(TableFormat):
         last_rows = (row.cells for row in self.dialect.split(line.decode() for line in tail))
         n_footer = layout.count_footer(last_rows, self._rows(), header, options)
         self._end = self.file.size - sum(map(len, tail[:n_footer]))
-        has_codes = numerals.may_have_codes("".join(lines[header.line :]).encode(), dialect.separator)
+        has_codes = plain_numbers.may_have_codes("".join(head[header.line :]).encode(), self.dialect.separator)
         if not (has_codes or any(map(layout.is_number, header.written))):  # a repeat of such a header would pass
-            self.plain = numerals.plain_types(header.names, header.below, self.numbers)
+            self.plain = plain_numbers.plain_types(header.names, header.below, self.numbers)
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         def parse_next(_: int) -> tuple[int, pa.Table] | None:
@@ -68,7 +66,7 @@ class Delimited(TableFormat):
                 numbered = next(blocks, None)
             return numbered and (numbered[0], self._parse(numbered[1], converting))
 
-        converting = arrow_csv.ConvertOptions(null_values=[""], strings_can_be_null=True, check_utf8=False)
+        converting = arrow_csv.ConvertOptions(null_values=["", *MISSING], check_utf8=False)
         converting.column_types = {name: self.plain.get(name, pa.string()) for name in self.types}
         converting.decimal_point = self.numbers.mark
         batch_bytes = batch_bytes or self._end
@@ -84,6 +82,19 @@ class Delimited(TableFormat):
 
     def _rows(self) -> Iterator[list[str]]:
         return (row.cells for row in self.dialect.filled_rows(self._lines()) if len(row.cells) == len(self.types))
+
+    def _find_mark(self) -> Numbers:
+        separator = self.dialect.separator
+        numbers = numerals.find_mark(self.header.below, separator)
+        if numbers == Numbers("."):
+            return numbers
+        text = "".join(itertools.islice(self._lines(), SAMPLE_ROWS))
+        may_show_it = "." in text or '"' in text or ("," in text and separator != ",")  # splitting wide rows is slow
+        return numerals.find_mark(itertools.islice(self._rows(), SAMPLE_ROWS), separator) if may_show_it else numbers
+
+    def _has_single_spaces(self) -> bool:
+        blocks = (pa.array([block], pa.binary()) for block in self._blocks(_USUAL_BLOCK))
+        return not any(matches(block, r"(^|[ \r\n]) | ([\r\n]|$)|[\t#]|//")[0] for block in blocks)
 
     def _rewrite(self, sink: IO[bytes]) -> None:
         """Writes the records as Arrow can parse them."""
@@ -126,7 +137,7 @@ class Delimited(TableFormat):
 
         reading = arrow_csv.ReadOptions(use_threads=False, column_names=self.header.names, block_size=len(block) + 1)
         ragged: list[Any] = []
-        if self.plain and numerals.may_have_codes(block, self.dialect.separator):
+        if self.plain and plain_numbers.may_have_codes(block, self.dialect.separator):
             raise NotPlainError
         try:
             table = split()
@@ -148,8 +159,10 @@ class Delimited(TableFormat):
             self._check_quotes(block, [cells for cells in chunks if raw(cells)[0].min(initial=255) <= ord('"')])
         if len(self.types) == 1:  # a line of spaces is blank, but "" is a record
             return table if self.plain else table.filter(~matches(table.column(0), r"^\s+$"))
-        if self.options.skip_empty_rows:
-            table = _without(table, [""] * len(self.types))
+        if self.options.skip_empty_rows and (filled := _without(table, [""] * len(self.types))) is not table:
+            if self.plain:  # then NA looks like an empty cell
+                raise NotPlainError
+            table = filled
         # Files that were joined end to end repeat their header.
         return _without(table, self.header.written) if sum(map(bool, self.header.written)) > 1 else table
 

@@ -1,0 +1,1 @@
+"""What the cells of a column mean, whichever format they come from."""

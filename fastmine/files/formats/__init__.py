@@ -1,0 +1,1 @@
+"""The formats of tables. Each gives its columns as it stores them."""

@@ -1,0 +1,151 @@
+"""A sheet of a workbook, whose cells keep their types."""
+
+import datetime
+import itertools
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import python_calamine as calamine
+
+from fastmine.files.cells import numerals
+from fastmine.files.cells.strings import MISSING_UNLESS_TEXT, SAMPLE_ROWS
+from fastmine.files.errors import ReadError, find_name
+from fastmine.files.formats import layout
+from fastmine.files.formats.base import TableFormat
+from fastmine.files.opening import File
+from fastmine.files.options import ReadOptions
+
+_HEAD_ROWS = 50
+_KINDS = {float: "number", int: "number", bool: "boolean", datetime.date: "date", datetime.datetime: "date"}
+_KINDS |= {datetime.time: "duration", datetime.timedelta: "duration"}
+
+
+class Sheet(TableFormat):
+    """A column of one kind of value has that type. Any other is text, beside which the values are kept as `stored`."""
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.options = options
+        header, rows = self._records(_read_sheet(file, options.sheet))
+        columns = {name: [row[at] for row in rows] for at, name in enumerate(header.names)}
+        self.stored = {name: _stored_values(cells) for name, cells in columns.items()}
+        self.unnamed = set(header.names) - set(header.written)
+        self.doubts: dict[str, str] = {}
+        numbers = [stored["number"] for stored in self.stored.values() if "number" in stored]
+        if all(values.type == pa.int64() for values in numbers):
+            self.numbers = numerals.find_mark(map(self._spelt, rows[:SAMPLE_ROWS]), None)
+        self.types = {}
+        self.table = pa.table({name: self._column(name, cells, bool(numbers)) for name, cells in columns.items()})
+
+    def _records(self, rows: list[list[Any]]) -> tuple[layout.Header, list[list[Any]]]:
+        options = self.options
+        numbered = itertools.starmap(layout.TextRow, enumerate(map(self._spelt, rows), 1))
+        head = (row for row in numbered if any(row.cells) and row.line >= (options.header_line or 0))
+        header = layout.find_header(list(itertools.islice(head, _HEAD_ROWS)), options)
+        repeat = next((row for row in rows[: header.line] if self._spelt(row) == header.written), None)
+        rows = rows[header.line :]
+        n_footer = layout.count_footer(map(self._spelt, reversed(rows)), map(self._spelt, rows), header, options)
+        del rows[len(rows) - n_footer :]
+        if len(header.names) == 1:
+            return header, rows
+        is_filled = [any(not isinstance(cell, str) or cell.strip() for cell in row) for row in rows]
+        if options.skip_empty_rows:
+            rows = list(itertools.compress(rows, is_filled))
+        elif not all(is_filled):  # in a sheet, it may just as well be a gap
+            line = header.line + is_filled.index(False) + 1
+            warnings.warn(f"Row {line} of the sheet is empty, and counts as missing values.", stacklevel=1)
+        return header, [row for row in rows if row != repeat]
+
+    def _column(self, name: str, cells: list[Any], sheet_has_numbers: bool) -> pa.Array:
+        stored = list(self.stored[name].values())
+        texts = self._spelt([cell for cell in cells if type(cell) not in _KINDS])
+        texts = [text for text in dict.fromkeys(texts) if text and text.lower() not in MISSING_UNLESS_TEXT]
+        if len(stored) == 1 and not texts:
+            values = (
+                stored[0].cast(pa.float64()) if stored[0].type == pa.int64() and stored[0].null_count else stored[0]
+            )
+            self.types[name] = values.type
+            return values
+        self.types[name], spelt = None, self._spelt(cells)
+        numeral = re.compile(r"-?\d+(\.\d+)?" if self.numbers.mark == "." else r"-?\d+")
+        if texts and all(map(numeral.fullmatch, texts)):
+            if sheet_has_numbers and not stored:  # these could have been stored as numbers too
+                self.types[name] = pa.string()
+                return pa.array([text if numeral.fullmatch(text) else None for text in spelt], pa.string())
+            if padded := [text for text in texts if re.search(r"\.\d+0$", text)]:
+                self.doubts[name] = f"holds the text {padded[0]!r}, whose last zero a number would lose"
+        return pa.array(spelt, pa.string())
+
+    def _spelt(self, cells: Sequence[Any]) -> list[str]:
+        """For the rules that find the header and the footer, for messages, and for a column that turns out text."""
+        return [cell.strip() if type(cell) is str else _spelling(_value(cell), self.options.decimal) for cell in cells]
+
+
+def _spelling(value: Any, decimal: str | None) -> str:
+    if isinstance(value, float):
+        return str(int(value)) if _is_whole(value) else repr(value).replace(".", decimal or ".")
+    if isinstance(value, datetime.timedelta):
+        return f"{value.days} days {value - datetime.timedelta(value.days)}"
+    return str(value.value if isinstance(value, calamine.CellError) else value).removesuffix(" 00:00:00")
+
+
+def _stored_values(cells: list[Any]) -> dict[str, pa.Array]:
+    """For each kind of value that a column stores, an array that is null in the other rows."""
+    arrays = {}
+    for kind in sorted({_KINDS[each] for each in set(map(type, cells)) if each in _KINDS}):
+        values = [cell if _KINDS.get(type(cell)) == kind else None for cell in cells]
+        arrays[kind] = pa.array(values, pa.float64()) if kind == "number" else pa.array(map(_value, values))
+        if kind == "number" and all(map(_is_whole, arrays[kind].unique().drop_null().to_pylist())):
+            arrays[kind] = arrays[kind].cast(pa.int64())
+    return arrays
+
+
+def _value(cell: Any) -> Any:
+    """A day as its midnight, and a time of day as the time since midnight."""
+    if isinstance(cell, datetime.time):
+        return datetime.datetime.combine(datetime.date.min, cell) - datetime.datetime.min
+    return datetime.datetime.combine(cell, datetime.time()) if type(cell) is datetime.date else cell
+
+
+def _is_whole(number: float) -> bool:
+    return number.is_integer() and abs(number) < 2**53
+
+
+def _read_sheet(file: File, name: str | None) -> list[list[Any]]:
+    try:
+        with file.path.open("rb") as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
+            return _rows(book, _only_sheet(book) if name is None else find_name(name, book.sheet_names, "sheet"))
+    except calamine.CalamineError as error:
+        raise ReadError(f"The workbook is damaged, has a password, or has too large a sheet: {error}") from error
+
+
+def _rows(book: Any, name: str) -> list[list[Any]]:
+    """A cell that is merged over several rows counts in each of them."""
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except calamine.MergedCellsNotSupported:
+        sheet, merged = book.get_sheet_by_name(name, load_merged_cells=False), []
+    rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    for (top, left), (bottom, _) in merged:
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _only_sheet(book: Any) -> str:
+    """Hidden and empty sheets do not count, nor does a column of notes beside a table."""
+    names = [
+        sheet.name
+        for sheet in book.sheets_metadata
+        if sheet.visible == calamine.SheetVisibleEnum.Visible and sheet.typ == calamine.SheetTypeEnum.WorkSheet
+    ]
+    if len(names) > 1:
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+        names = [name for name, sheet in sheets.items() if min(sheet.width, sheet.height) > 1]
+        names = names or [name for name, sheet in sheets.items() if sheet.height]
+    if len(names) > 1:
+        raise ReadError(f"The workbook has the sheets {', '.join(map(repr, names))}. For the first,", "sheet", names[0])
+    return str((names or book.sheet_names)[0])
