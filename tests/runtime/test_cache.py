@@ -57,6 +57,20 @@ def refuse(dir):
     return make(dir=dir)
 tempfile.TemporaryFile = refuse
 """
+# Presses Ctrl-C inside the call in which LLVM asks for a cached kernel's machine code.
+INTERRUPTED = """
+import signal
+def press(frame, *_):
+    if frame.f_code.co_name == "_object_getbuffer_hook":
+        sys.setprofile(None)
+        signal.raise_signal(signal.SIGINT)
+adder(1)(1)  # so that Numba has started
+sys.setprofile(press)
+try:
+    stepped(np.arange(3), 2)
+except KeyboardInterrupt:
+    print("interrupted, then", end=" ")
+"""
 CALL = "stepped(np.arange(9)[:3], 2)"
 
 
@@ -102,6 +116,11 @@ def test_later_processes_compile_only_after_an_edit_or_damage(package):
     [path] = package.cached()
     path.write_bytes(path.read_bytes()[:-100])
     assert package.run() == ("7", True)
+
+
+def test_ctrl_c_while_a_kernel_is_loaded(package):
+    package.run(f"adder(1)(1), {CALL}")
+    assert package.run(f"exec({INTERRUPTED!r}) or {CALL}") == ("interrupted, then 3", False)
 
 
 def test_a_warm_cache_does_not_hide_bounds_checks(package):

@@ -12,7 +12,9 @@ import importlib.machinery
 import os
 import pickle
 import re
+import signal
 import sys
+import threading
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -75,6 +77,22 @@ def _was_edited(module: str) -> bool:
 def _announce_compilation() -> None:
     if getattr(sys.stderr, "isatty", bool)():
         print("fastmine: compiling for this machine; this happens once ...", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """LLVM calls back into Python for the machine code. If that call is interrupted, the process crashes."""
+    handler, presses = signal.getsignal(signal.SIGINT), []
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *press: presses.append(press))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if presses:
+            handler(*presses[0])
 
 
 def _compiler_settings() -> list[Any]:
@@ -151,8 +169,9 @@ class _ContentCache(caching.FunctionCache):
         self._cache_file = _KeyedFiles(self.cache_path, function)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)  # all that machine code needs; Numba would also import every function that it knows
-        compiled = self._load_overload(signature, context)
+        with _ctrl_c_deferred():
+            rtsys.initialize(context)  # all that machine code needs; Numba would also import every function it knows
+            compiled = self._load_overload(signature, context)
         if compiled is None:
             _announce_compilation()
         return compiled
