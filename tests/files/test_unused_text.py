@@ -41,11 +41,13 @@ def reloaded(model, folder):
         fm.RandomForestRegressor(3, **SEEDED),
         fm.BaggingClassifier(fm.C45Classifier(), 3, **SEEDED),
         fm.BaggingClassifier(fm.BaggingClassifier(n_estimators=2), 2, **SEEDED),
-        fm.AdaBoostClassifier(fm.C45Classifier().fit(X, LABELS), n_estimators=3),
+        fm.AdaBoostClassifier(fm.C45Classifier(), n_estimators=3),
     ],
     ids=lambda model: type(model).__name__,
 )
 def test_an_unused_column_is_saved_without_its_text(model, tmp_path):
+    if isinstance(model, fm.AdaBoostClassifier):
+        model.estimator.fit(X, LABELS)  # a parameter may hold a fitted model too
     model.fit(X, VALUES if is_regressor(model) else LABELS)
     loaded, data = reloaded(model, tmp_path)
     assert b"example.org" not in data
