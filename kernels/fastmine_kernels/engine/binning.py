@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastmine_kernels.engine.bucketing import MAX_BUCKETS
-from fastmine_kernels.engine.criteria import NodeContext, counts_rows
+from fastmine_kernels.engine.criteria import NodeContext, counts_rows, tally_items
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
     is_less,
@@ -70,11 +70,6 @@ def new_bins(n_rows: int, n_classes: int) -> Bins:
         floors=floors,
         sort_buffers=np.empty((3, max(n_rows, MAX_BUCKETS)), np.int64),
     )
-
-
-@inline
-def tally_items(context: NodeContext) -> int:
-    return context.width + counts_rows(context)
 
 
 @inline

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastmine_kernels.engine.criteria import NodeContext, counts_rows, per_tally
+from fastmine_kernels.engine.criteria import NodeContext, counts_rows, per_tally, tally_items
 from fastmine_kernels.engine.sorting import READ_AHEAD, count_less, position_of, rank_of
 from fastmine_kernels.runtime.alignment import aligned
 from fastmine_kernels.runtime.intrinsics import (
@@ -58,7 +58,7 @@ def new_counter(n_tallies: int, stride: int, dtype: type) -> Counter:
 
 def _stride_counts(context: NodeContext) -> int:
     """The items in a tally, padded to whole vectors."""
-    return (context.width + counts_rows(context) + LANES - 1) & -LANES
+    return (tally_items(context) + LANES - 1) & -LANES
 
 
 def _stride_weights(context: NodeContext) -> int:

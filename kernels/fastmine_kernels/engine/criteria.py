@@ -147,6 +147,11 @@ def counts_rows(context: NodeContext) -> bool:
     return context.min_rows > 1 and len(context.weights) > 0
 
 
+@inline
+def tally_items(context: NodeContext) -> int:
+    return context.width + counts_rows(context)
+
+
 def _cut_counts(context: NodeContext, left: np.ndarray) -> tuple[float, float, float]:
     """The cost of the cut with this tally on its left, and that side's weight and rows."""
     weight, terms, right_weight, right_terms = class_sides(context, left, left)

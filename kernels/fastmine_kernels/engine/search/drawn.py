@@ -17,10 +17,9 @@ from fastmine_kernels.engine.binning import (
     extremes_from,
     list_between,
     start_binning,
-    tally_items,
 )
 from fastmine_kernels.engine.bucketing import sort_entries
-from fastmine_kernels.engine.criteria import NodeContext
+from fastmine_kernels.engine.criteria import NodeContext, tally_items
 from fastmine_kernels.engine.search.best import start_search
 from fastmine_kernels.engine.search.columns import (
     ColumnReader,

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fastmine_kernels.engine.binning import PAIRED_ROWS, Bins, entry_with, extremes_from, tally_items
+from fastmine_kernels.engine.binning import PAIRED_ROWS, Bins, entry_with, extremes_from
 from fastmine_kernels.engine.counting import repeats_at
-from fastmine_kernels.engine.criteria import NodeContext, counts_rows
+from fastmine_kernels.engine.criteria import NodeContext, counts_rows, tally_items
 from fastmine_kernels.engine.search.best import offer_legal
 from fastmine_kernels.runtime.intrinsics import lane_max, load, multiply_add, smaller, splat, store
 from fastmine_kernels.runtime.jit import inline, int64

@@ -20,10 +20,9 @@ from fastmine_kernels.engine.binning import (
     entry_with,
     extremes_from,
     list_between,
-    tally_items,
 )
 from fastmine_kernels.engine.bucketing import sort_entries
-from fastmine_kernels.engine.criteria import ROUNDING, NodeContext, counts_rows
+from fastmine_kernels.engine.criteria import ROUNDING, NodeContext, counts_rows, tally_items
 from fastmine_kernels.engine.search.best import consider
 from fastmine_kernels.engine.search.scans import scan
 from fastmine_kernels.engine.sorting import rank_of
