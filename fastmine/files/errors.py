@@ -20,20 +20,12 @@ class ReadError(ValueError):
         self.text, self.option, self.value = text, option, value
 
 
-class NotPlainError(Exception):
-    """Columns that began with plain numbers hold other cells too, so Arrow may not convert them as it parses."""
-
-
 def plain_name(name: str) -> str:
     """Text without the differences that nobody sees: spaces around it, no-break spaces, and how accents are stored."""
     return unicodedata.normalize("NFC", name.strip()).replace("\xa0", " ").replace("\u202f", " ")
 
 
-def find_column(wanted: str, names: Collection[str]) -> str:
-    return find_name(wanted, names, "column")
-
-
-def find_name(wanted: str, names: Collection[str], what: str) -> str:
+def find_column(wanted: str, names: Collection[str], what: str = "column") -> str:
     """The name that `wanted` means. Letter case matters only where it tells two names apart."""
     if wanted in names:
         return wanted

@@ -2,21 +2,36 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from fastmine.core import threads
 from fastmine.core.progress import Advance, progress
-from fastmine.files.cells import typed
 from fastmine.files.cells.columns import TextColumn
-from fastmine.files.cells.numerals import Numbers
-from fastmine.files.cells.strings import TEXT
-from fastmine.files.errors import NotPlainError, ReadError, find_column, refuse_repeats
-from fastmine.files.formats.detection import open_format
+from fastmine.files.cells.typed import Column
+from fastmine.files.errors import ReadError, find_column, refuse_repeats
+from fastmine.files.formats.arff import read_arff
+from fastmine.files.formats.base import TableFormat
+from fastmine.files.formats.delimited import Delimited, NotPlainError
+from fastmine.files.formats.parquet import Parquet, ParquetPart, find_parts
+from fastmine.files.formats.workbook import Sheet
+from fastmine.files.opening import open_file
 from fastmine.files.options import ReadOptions, missing_codes
+
+_WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
+_ARFF = re.compile(rb"(?>(?:\xef\xbb\xbf|\s++|%[^\r\n]*)*)@relation", re.IGNORECASE)
+_NO_TABLES = {
+    rb"ARROW1": "an Arrow file",
+    rb"fastmine model": "a model",
+    rb"%PDF": "a PDF",
+    rb"SQLite format": "a database",
+    rb'[\s\[]*\{\s*"[^"]*"\s*:': "JSON",
+}
 
 
 def read_table(
@@ -77,45 +92,42 @@ def read_table(
     return TableFile(path, options).whole()
 
 
-class _Choice(NamedTuple):
-    stored_as: str  # the column's name in the source
-    kind: str | None
-    codes: list[str]  # for missing values
-
-
 class TableFile:
     """A file's chosen columns, `whole` or in `batches` that each come from about `batch_bytes` of it.
 
     Either way, a `TextColumn` sees all its cells before it converts any, so it does not matter how a file is cut up.
     """
 
+    names: list[str]
+    texts: dict[str, TextColumn]
+
     def __init__(
         self, path: Any, options: ReadOptions, batch_bytes: int | None = None, scratch_dir: Any = None
     ) -> None:
         self.path, self.options, self.batch_bytes = path, options, batch_bytes
         with self.explained():
-            self.source = open_format(path, options, scratch_dir)
-        self.names = self._choose_columns()
+            self.source = _open_format(path, options, scratch_dir)
+        self._choose_columns()
 
     def whole(self) -> pd.DataFrame:
         with contextlib.suppress(NotPlainError), self.explained(), progress("reading", len(self.names)) as advance:
             tables = self.source.tables(self.stored_names(self.names), None)
             frame = self.frame(pa.concat_tables(tables), self.names, advance)
             return frame.drop(columns=empty) if (empty := self._empty_columns()) else frame
-        return self._all_as_text().whole()
+        return self.whole()
 
     def settle(self) -> int:
         """Reads the columns of text through, to find their types and raise their errors. Gives the number of rows."""
 
-        def feed(step: Callable[[TextColumn, pa.ChunkedArray], Any], table: pa.Table) -> list[Any]:
-            pairs = [(column, table[self._chosen[name].stored_as]) for name, column in self.texts.items()]
-            return threads.run(lambda pair: step(*pair), pairs, _threads_for(table))
+        def feed(step: Callable[[TextColumn, pa.Array], Any], table: pa.Table) -> Any:
+            def last_result(column: TextColumn) -> Any:
+                return [step(column, cells) for cells in column.blocks(table[column.stored_as])][-1]
+
+            return threads.run(last_result, list(self.texts.values()), _threads_for(table))
 
         names, n_rows = list(self.texts) or self.names[:1], 0
         with contextlib.suppress(NotPlainError), self.explained():
-            for table in self._tables(names):
-                if all(feed(TextColumn.sample, table)):
-                    break
+            any(all(feed(TextColumn.sample, table)) for table in self._tables(names))
             for table in self._tables(names):
                 feed(TextColumn.count, table)
                 n_rows += len(table)
@@ -124,7 +136,8 @@ class TableFile:
             empty = self._empty_columns()
             self.names = [name for name in self.names if name not in empty]
             return n_rows
-        return self._all_as_text().settle()
+        self._choose_columns()
+        return self.settle()
 
     def batches(self) -> Iterator[pd.DataFrame]:
         """After `settle`, the rows as frames with the dtypes of the whole table."""
@@ -135,20 +148,16 @@ class TableFile:
         """Some columns of rows that come from `source`: all its rows, or after `settle` any of them."""
 
         def convert(name: str) -> Any:
-            cells, (_, kind, codes), text = waiting.pop(name), self._chosen[name], self.texts.get(name)
             advance(1)
-            if not text:
-                return typed.as_stated(cells, kind, codes)
-            values = typed.for_frame(text.read(cells), text.has_missing)
-            return pd.Categorical(values) if kind == "label" and text.type == TEXT else values
+            return self._columns[name].read(waiting.pop(name))
 
-        waiting = {name: table[self._chosen[name].stored_as] for name in names}
+        waiting = {name: table[self._columns[name].stored_as] for name in names}
         n_threads = _threads_for(table) if self.texts else 1
         del table  # so that it is not in memory twice
         return pd.DataFrame(dict(zip(names, threads.run(convert, names, n_threads), strict=True)), copy=False)
 
     def stored_names(self, names: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys(self._chosen[name].stored_as for name in names))
+        return list(dict.fromkeys(self._columns[name].stored_as for name in names))
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -166,7 +175,7 @@ class TableFile:
                 raise
             raise ReadError(f"{self.path} is damaged, or is no table: {error}") from error
 
-    def _choose_columns(self) -> list[str]:
+    def _choose_columns(self) -> None:
         options, source = self.options, self.source
         names = list(source.types if options.names is None else options.names)
         if len(names) != len(source.types):
@@ -174,36 +183,14 @@ class TableFile:
         refuse_repeats(names)
         stored = dict(zip(names, source.types, strict=True))
         kinds = {find_column(name, stored): kind for name, kind in (options.types or {}).items()}
-        by_column = isinstance(options.na_values, Mapping)
-        codes = {find_column(name, stored): given for name, given in (options.na_values if by_column else {}).items()}
-        self._chosen: dict[str, _Choice] = {}
-        self.texts: dict[str, TextColumn] = {}
-        plain = {}
+        codes = options.na_values if isinstance(options.na_values, Mapping) else dict.fromkeys(names, options.na_values)
+        codes = {find_column(name, stored): missing_codes(given) for name, given in codes.items()}
+        self._columns: dict[str, Column | TextColumn] = {}
         for wanted in names if options.columns is None else options.columns:
-            name = find_column(wanted, stored)
-            kind, stated = kinds.get(name), source.types[stored_as := stored[name]]
-            if kind in (None, "label") and (doubt := source.doubts.get(stored_as)):
-                raise ReadError(f"Column {name!r} {doubt}. Give it the type 'text', or", "types", {name: "number"})
-            if kind == "skip":
-                continue
-            own_codes = missing_codes(codes.get(name) if by_column else options.na_values)
-            self._chosen[wanted] = _Choice(stored_as, kind, own_codes)
-            if stated is None or (typed.is_text(stated) and kind not in (None, "text", "label")):
-                numbers = Numbers(options.decimal) if options.decimal else source.numbers
-                values = source.stored.get(stored_as, {})
-                self.texts[wanted] = TextColumn(name, kind, own_codes, options, numbers, values)
-            elif typed.is_number(stated) and kind in ("boolean", "date", "duration", "excel-date"):
-                self.texts[wanted] = TextColumn(name, kind, own_codes, options, Numbers(), {})
-            if stored_as in source.plain and kind in (None, "number", "label") and not own_codes:
-                plain[stored_as] = source.plain[stored_as]
-        source.plain = plain
-        return list(self._chosen)
-
-    def _all_as_text(self) -> "TableFile":
-        """Starts again, after Arrow has met other cells in columns that began with plain numbers."""
-        self.source.plain = {}
-        self._choose_columns()
-        return self
+            if (kind := kinds.get(name := find_column(wanted, stored))) != "skip":
+                self._columns[wanted] = source.reader(Column(name, stored[name], kind, codes.get(name, [])), options)
+        self.names = list(self._columns)
+        self.texts = {name: column for name, column in self._columns.items() if isinstance(column, TextColumn)}
 
     def _tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
         for table in self.source.tables(self.stored_names(names), self.batch_bytes):
@@ -216,8 +203,30 @@ class TableFile:
         return [name for name in unnamed if name in self.texts and self.texts[name].is_empty]
 
 
+def _open_format(name: str | os.PathLike[str], options: ReadOptions, scratch_dir: Any) -> TableFormat:
+    """Tells a file's format from its contents."""
+    path = Path(name).expanduser()
+    if re.match(r"[A-Za-z][A-Za-z0-9+]+:/", os.fspath(name)) and not path.exists():
+        raise ReadError(f"{name} is a URL, and only local files are read. Download it first.")
+    file = None if path.is_dir() else open_file(path, scratch_dir)
+    if file and file.start.startswith(_WORKBOOKS):
+        return Sheet(file, options)
+    if options.sheet is not None:
+        raise ReadError(f"{path} is no workbook, so it has no sheet {options.sheet!r}.")
+    if not file or file.start.startswith(b"PAR1"):
+        return Parquet([ParquetPart(file, {})] if file else find_parts(path))
+    for magic, what in _NO_TABLES.items():
+        if re.match(magic, file.start):
+            raise ReadError(f"{path} is {what}. The table must be CSV, TSV, Excel, Parquet or ARFF.")
+    file = file.as_utf8(options.encoding)
+    if re.match(rb"\s*[^\r\n\0]*\0", file.start[:1000]):  # valid UTF-8, but no text starts so
+        raise UnicodeError
+    if ".arff" in map(str.lower, path.suffixes[-2:]) or _ARFF.match(file.start):
+        return TableFormat(read_arff(file.path.read_bytes().decode("utf-8-sig"), options.first_year))
+    return Delimited(file, options)
+
+
 def _threads_for(table: pa.Table) -> int:
     """Short columns gain nothing, however many: each has a fixed cost in Python, which threads cannot share."""
-    return threads.useful_threads(
-        threads.thread_count(None), len(table), nanoseconds_each=30 * min(table.num_columns, 3)
-    )
+    nanoseconds = 30 * min(table.num_columns, 3)
+    return threads.useful_threads(threads.thread_count(None), len(table), nanoseconds)

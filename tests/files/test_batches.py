@@ -159,9 +159,9 @@ def test_arrow_converts_a_block_as_the_rules_would(tmp_path, monkeypatch, marks,
     monkeypatch.setattr("fastmine.files.cells.columns._LEAST_BLOCK_BYTES", 0)
     rows = [f"{i},{i % 7 / 4},a" for i in range(200)]
     by_arrow = list(map(outcome, LATE_LINES))
-    monkeypatch.setattr("fastmine.files.formats.plain_numbers.plain_types", lambda *_: {})
+    monkeypatch.setattr("fastmine.files.formats.delimited._plain_types", lambda *_: {})
     assert list(map(outcome, LATE_LINES)) == by_arrow
-    monkeypatch.setattr("fastmine.files.cells.numerals.Numbers._read_plain", lambda *_: None)
+    monkeypatch.setattr("fastmine.files.cells.numerals.Numbers._are_plain", lambda *_: False)
     for late, expected in zip(LATE_LINES, by_arrow, strict=True):
         assert outcome(late) == expected, late
 

@@ -43,7 +43,7 @@ def test_one_stray_cell_never_turns_numbers_into_categories(column, stray, n_row
 
 
 def test_numbers_that_were_sorted_under_a_word_are_no_categories(column):
-    with pytest.raises(ValueError, match="'unknown' in row 2 "):
+    with pytest.raises(ValueError, match="'unknown' in its first rows, and then numbers"):
         column("", *["unknown"] * 1500, *range(3000))
     assert column(*["none of them"] * 1500, *[1, 2, 3] * 1000).nunique() == 4
 
@@ -279,3 +279,13 @@ def test_the_least_integer_beside_other_spellings(column):
 
 def test_only_text_that_needs_it_is_normalised(column):
     assert column("Москва", "\u3000東京", "Йошкар".replace("Й", "И\u0306")).tolist() == ["Москва", "東京", "Йошкар"]
+
+
+def test_a_dash_does_not_hide_that_day_and_month_are_in_doubt(column):
+    with pytest.raises(ValueError, match="date_format="):
+        column("8/4/2020", "-", "7/10/2020")
+
+
+def test_long_codes_are_not_rounded_beside_a_fraction(column):
+    cells = ["1.5", *map(str, range(2**64, 2**64 + 5))]
+    assert column(*cells).tolist() == cells

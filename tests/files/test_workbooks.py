@@ -88,6 +88,12 @@ def test_text_that_a_number_would_change(read):
         assert read(content, types={"version": "number"})["version"].tolist() == [1.1, 1.1]
 
 
+def test_one_stored_value_does_not_give_a_column_its_kind(read):
+    rows = [["day", "n"], *([f"2023-07-{day}", day] for day in range(10, 15)), [45123, 3]]
+    with pytest.raises(ValueError, match=r"'45123' in row 6.*excel-date"):
+        read(workbook_of(Data=rows))
+
+
 def test_a_number_among_dates_may_be_a_day(read):
     content = workbook_of(Data=[["day", "n"], [dt.date(2023, 7, 14), 1], [dt.date(2023, 7, 15), 2], [45123, 3]])
     with pytest.raises(ValueError, match=r"'45123' in row 3.*excel-date"):

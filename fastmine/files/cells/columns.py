@@ -1,192 +1,270 @@
 """A column of text as what it means: numbers, booleans, dates, durations or text.
 
-Its first cells suggest ways to read it. Each way is tried on every cell, and the one that reads them all is taken.
-If none does, the column is text or has stray cells; if two do, it is ambiguous.
+Its first cells suggest a kind, and every cell is then read as that kind. A *stray* is a cell that does not fit, and is
+not missing. Strays that look like mistakes are an error, and any others make the column text.
 """
 
+import contextlib
 import itertools
+import re
+import statistics
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastmine.core import spellings
 from fastmine.core.text import file_row
-from fastmine.files.cells import dates, numerals, strings, ways
-from fastmine.files.cells.numerals import Numbers
-from fastmine.files.cells.strings import SAMPLE_ROWS, TEXT, holds_any
-from fastmine.files.cells.trials import FEW, Trial
+from fastmine.files.cells import dates, numerals, strings
+from fastmine.files.cells.strings import SAMPLE_ROWS, TEXT, blanked, holds_any, mapped
+from fastmine.files.cells.typed import Column, for_frame
 from fastmine.files.errors import ReadError
 from fastmine.files.options import ReadOptions
 
+_FEW = 20  # distinct values; a column with no more may be categories
+_LONG = 2**53  # from here on, floats do not hold every integer, nor nanoseconds every count of microseconds
 _LEAST_BLOCK_BYTES = 1 << 17
 _NO_CELLS = pa.nulls(0, pa.string())
+_TRUTHS = {"true": True, "false": False}
+_MAY_BE_VALUE = re.compile(r"(?i)[\W\d]|inf|true|false|[a-z]{3,9}[ -]\d")
+_LABEL = re.compile(r"\(\d+\)|\d+-|\d\d\.\d\d\.00")  # such as (1), 50- and the time 10.05.00
+_CODE = re.compile(r"0\d[\d.,]*|[-+]?\d{19,}")
+_NEARLY_A_NUMBER = re.compile(r"[<>≤≥]=? ?[\d.,]+|#[A-Z/0]+[!?]|-?[\d.,]+ [a-zµ°][^ ]{0,3}")  # <0.5, #DIV/0!, 12 kg
+_NEAR_MISS = re.compile(rf"{_NEARLY_A_NUMBER.pattern}|(\d{{4}}-\d+-|\d+/\d+/)\d.*")
 
 
 class TextColumn:
-    """Reads cells as the kind that is `asked` for, or else as what they all are.
-
-    It may `read` all its rows at once. Or they go in runs to `sample` until that has enough, then all to `count`, and
-    after `settle` to `read`. `codes` stand for missing values, `numbers` has the file's decimal mark, and `stored` has
-    by kind the values that a sheet stores among the text.
+    """It may `read` all its rows at once. Or their `blocks` go to `sample` until that has enough, then all to `count`,
+    and after `settle` the rows go to `read`. `stored` has, by kind, the values that a sheet stores among the text.
     """
 
     def __init__(
-        self,
-        name: str,
-        asked: str | None,
-        codes: list[str],
-        options: ReadOptions,
-        numbers: Numbers,
-        stored: Mapping[str, pa.Array],
+        self, wanted: Column, options: ReadOptions, numbers: numerals.Numbers, stored: Mapping[str, pa.Array] = {}
     ) -> None:
-        self.name, self.asked, self.codes, self.options, self.stored = name, asked, codes, options, stored
-        self.is_guessed = asked in (None, "label")
-        self.numbers = numbers if self.is_guessed else numbers._replace(takes_codes=True)
-        self.type: pa.DataType | None = None  # until it is settled
-        self.n_rows, self.has_missing = 0, False
-        self._first_cells = _NO_CELLS  # that are not missing
-        self._trials: list[Trial] = []
-        self._best: Trial | None = None
-        self._differences: dict[tuple[Trial, Trial], tuple[str, int]] = {}  # the first cell that they read otherwise
-        self._labels: Counter[str] = Counter()
-        self._word: tuple[str, int] | None = None  # the first cell, if a few words fill the sample
-        self._late_numbers: set[str] = set()
+        self.name, self.stored_as, self.asked, self.codes = wanted
+        self.options, self.numbers, self.stored = options, numbers, stored
+        self.is_guessed = self.asked in (None, "label")
+        self.kind = ""  # until the sample is complete
+        self.type: pa.DataType = None  # until it is settled
+        self.n_rows = self.n_read = self.n_strays = 0
+        self._sample = _NO_CELLS
+        self._formats: list[dates.Dates] = []  # that fit the cells so far
+        self._doubt: ReadError | None = None  # about the first cell that two of those read differently
+        self._strays: dict[str, int] = {}  # the first ones, each with its first row
+        self._types: set[pa.DataType] = set()  # of the blocks
+        self._has_long_values = False
+        self._labels: Counter[str] = Counter()  # of text: its spellings if it is caseless, or else its numbers
 
-    @property
-    def is_empty(self) -> bool:
-        return not (any(self._sample()) or any(trial.n_read for trial in self._trials))
-
-    def sample(self, column: pa.ChunkedArray) -> bool:
-        """Returns whether it has enough."""
-        return any(map(self._take_sample, self._blocks(column)))
-
-    def count(self, column: pa.ChunkedArray) -> None:
-        for cells in self._blocks(column):
-            self._try_ways(cells)
-
-    def settle(self) -> None:
-        """Picks the type, once every row has been counted. Refuses a column that could mean two things."""
-        for (one, other), place in self._differences.items():
-            if not (one.n_strays or other.n_strays):
-                raise self._error(*place, *dates.choice_between(one.way, other.way))
-        best = min(self._trials, key=lambda trial: trial.n_strays, default=None)
-        if best and best.n_strays and (not self.is_guessed or best.has_mistakes(set(self._sample()))):
-            raise self._stray_error(best.way.kind, *next(iter(best.strays.items())))
-        if best and not best.n_strays:
-            self._best, self.has_missing = best, best.n_read < self.n_rows
-        self.type = self._best.widest_type(self.has_missing) if self._best else TEXT
-        self._respellings = spellings.respellings(self._labels) if self._labels else {}
-
-    def read(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        """In the type of the whole column."""
-        blocks, results = self._blocks(column), []
-        if self.type is None:
-            any(map(self._take_sample, blocks))
-            results = list(map(self._try_ways, blocks))
-            self.settle()
-        if not (best := self._best):
-            return pa.chunked_array(list(map(self._as_text, blocks)), TEXT)
-        parts = [result[best] for result in results] or [best.read(_known(cells)) for cells in blocks]
-        return pa.chunked_array([part if part.type == self.type else part.cast(self.type, False) for part in parts])
-
-    def _blocks(self, column: pa.ChunkedArray) -> list[pa.Array]:
+    def blocks(self, column: pa.ChunkedArray) -> list[pa.Array]:
         """At least one, of clean text or of plain numbers. Short chunks are joined, as each block costs some Python."""
         is_plain = self.asked in (None, "number", "label") and column.type in (pa.int64(), pa.float64())
-        blocks = (column if is_plain or column.type == pa.string() else column.cast(pa.string())).chunks
+        blocks = (column if is_plain or column.type == pa.string() else column.cast(pa.string())).chunks or [_NO_CELLS]
         if len(blocks) > 1 and column.get_total_buffer_size() < _LEAST_BLOCK_BYTES * min(len(blocks), 1000):
             blocks = [pa.concat_arrays(blocks)]
-        if is_plain:
-            return blocks
-        blocks = map(strings.cleaned, blocks or [_NO_CELLS])
-        return [numerals.without_codes(cells, self.codes, self.numbers.mark) for cells in blocks]
+        return blocks if is_plain else [self.numbers.without(self.codes, strings.cleaned(cells)) for cells in blocks]
 
-    def _take_sample(self, cells: pa.Array) -> bool:
+    def sample(self, cells: pa.Array) -> bool:
+        """Whether it now has the first cells that are not missing, and as many more as tell days from months."""
         if cells.type != pa.string():
             return True
-        for start in range(0, len(cells), 2 * SAMPLE_ROWS):
-            if len(self._first_cells) < SAMPLE_ROWS:
-                known = _known(cells[start : start + 2 * SAMPLE_ROWS]).drop_null()
-                self._first_cells = pa.concat_arrays([self._first_cells, known])[:SAMPLE_ROWS]
-        return len(self._first_cells) == SAMPLE_ROWS
+        for start in range(0, len(cells), SAMPLE_ROWS):
+            known = strings.without_missing(cells[start : start + SAMPLE_ROWS]).drop_null()
+            self._sample = pa.concat_arrays([self._sample, known])[:SAMPLE_ROWS]
+            if len(self._sample) == SAMPLE_ROWS:
+                self._choose_kind()
+                self._formats = dates.narrowed(self._formats, known.to_pylist() if self._formats[1:] else [])
+                if len(self._formats) < 2:
+                    return True
+        return False
 
-    def _sample(self) -> Iterator[str]:
-        """The first cells, with few repeats. A handful mostly suffice, so the rest are fetched only on demand."""
-        parts = (dict.fromkeys(self._first_cells[rows].to_pylist()) for rows in (slice(8), slice(8, None)))
-        return itertools.filterfalse(strings.MISSING_UNLESS_TEXT.__contains__, itertools.chain.from_iterable(parts))
+    def count(self, cells: pa.Array) -> pa.Array:
+        """Converts a block, and notes what came of it."""
+        self._choose_kind()
+        n_above, self.n_rows = self.n_rows, self.n_rows + len(cells)
+        if self.kind == "text":
+            return self._count_text(cells)
+        values = self._convert(cells := _known(cells))
+        self.n_read += len(values) - values.null_count
+        self._types.add(values.type)
+        if values.type in (pa.int64(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
+            self._has_long_values |= bool((abs(values.view(pa.int64()).to_numpy(False)) >= _LONG).any())
+        if values.null_count > cells.null_count:
+            rows = np.flatnonzero(strings.without_missing(blanked(cells, values.is_valid())).is_valid())
+            first = rows[: max(0, SAMPLE_ROWS - self.n_strays)]
+            for cell, row in zip(cells.take(first).to_pylist(), first.tolist(), strict=True):
+                self._strays.setdefault(cell, n_above + row)
+            self.n_strays += len(rows)
+        is_open = self._formats[1:] and not (self._doubt or self._strays)
+        if is_open and (others := self._formats[1].read(cells)) != values:
+            one, other = (each.date_format for each in self._formats)
+            row = pc.not_equal(values, others).index(True).as_py()
+            advice = f"which may be {one} or {other}. For the first,"
+            self._doubt = self._error(cells[row].as_py(), n_above + row, advice, "date_format", one)
+        return values
 
-    def _ways(self) -> list[ways.Way]:
-        if self.asked not in (None, "label", "number", "date"):
-            return [ways.ON_REQUEST[self.asked]] if self.asked in ways.ON_REQUEST else []
-        kinds = ways.KINDS[self.asked]
-        suggested = ways.suggested(self._sample(), self.numbers, self.options, are_dates=self.asked == "date")
-        # Beside stored dates, text such as 31/01/2024 is a stray: the spreadsheet may have swapped their day and month.
-        found = [way for way in suggested if way.kind in kinds and way.kind not in self.stored]
-        found += [ways.usual(kind, self.numbers, self.options) for kind in kinds if kind in self.stored]
-        return (
-            found
-            if found or (self.is_guessed and any(self._sample()))
-            else [ways.usual(kinds[0], self.numbers, self.options)]
-        )
+    def settle(self) -> None:
+        """Picks a type that holds every block, once all are counted. Refuses a column that could mean two things."""
+        if not self._types:
+            self.count(_NO_CELLS)
+        self.is_empty = not (self._first or self.n_read)
+        if self._strays and (not self.is_guessed or self._are_mistakes()):
+            raise self._stray_error(*next(iter(self._strays.items())))
+        if self._strays or self.kind == "text":
+            self.kind, self.type = "text", TEXT
+            self._respellings = spellings.respellings(self._labels) if self.asked == "caseless" else {}
+        elif self._doubt:
+            raise self._doubt
+        elif self.kind == "number":
+            is_whole = self.n_read and (self.n_read == self.n_rows or self._has_long_values)
+            self.type = pa.int64() if is_whole and pa.float64() not in self._types else pa.float64()
+        else:
+            self.type, *others = self._types
+            self.type = pa.timestamp("us" if self._has_long_values else "ns", self.type.tz) if others else self.type
 
-    def _try_ways(self, cells: pa.Array) -> dict[Trial, pa.Array]:
-        if not self.n_rows:
-            self._trials = [Trial(way, self.stored.get(way.kind)) for way in self._ways()]
+    def read(self, column: pa.ChunkedArray) -> Any:
+        """An array for a frame, in the type of the whole column."""
+        blocks, parts = self.blocks(column), []
+        if self.type is None:
+            any(map(self.sample, blocks))
+            parts = list(map(self.count, blocks))
+            self.settle()
+        if self.kind == "text":
+            texts = for_frame(pa.chunked_array(list(map(self._as_text, blocks))), has_missing=True)
+            return pd.Categorical(texts) if self.asked == "label" else texts
+        parts = parts or [self._convert(_known(cells)) for cells in blocks]
+        parts = [part if part.type == self.type else part.cast(self.type, safe=False) for part in parts]
+        return for_frame(pa.chunked_array(parts), has_missing=self.n_read < self.n_rows)
+
+    def _choose_kind(self) -> None:
+        if self.kind:
+            return
+        first = list(dict.fromkeys(self._sample.to_pylist()))
+        form, year = self.options.date_format, self.options.first_year
+        kind = _guess_kind(first, form) if self.is_guessed else str(self.asked)
+        is_text = kind == "caseless" or (self.asked == "label" and kind in ("date", "duration"))
+        self.kind = "text" if is_text else kind.removeprefix("excel-")
+        self._first = first[: 5 * _FEW]
+        if self.kind == "number":
+            self.numbers = self.numbers.for_column(self._first, takes_codes=not self.is_guessed)
+        elif self.asked == "excel-date":
+            self._formats = [dates.Dates(takes_serials=True)]
+        elif self.kind == "date":
+            # Beside stored dates, 31/01/2024 is a stray: the spreadsheet may have swapped their day and month.
+            found = (dates.formats_of(cell, form, year) for cell in first if "date" not in self.stored)
+            self._formats = dates.narrowed(next(filter(None, found), [dates.Dates(form or dates.ISO, year)]), first)
+
+    def _convert(self, cells: pa.Array) -> pa.Array:
+        """Null for a stray. The values that a sheet stores stand in for their cells."""
+        if cells.type != pa.string():  # the parser has converted them
+            return cells
+        stored = self.stored.get(self.kind)
+        texts = cells if stored is None else blanked(cells, stored.is_valid())
+        if self.kind == "number":
+            values = self.numbers.read(texts)
+        elif self.kind == "date":
+            values = self._formats[0].read(texts)
+        elif self.kind == "boolean":
+            values = _read_booleans(texts, _TRUTHS if self.is_guessed else _TRUTHS | {"1": True, "0": False})
+        else:
+            read = dates.read_duration if self.is_guessed else dates.read_any_duration
+            values = mapped(texts, read, pa.duration("us"))
+        if stored is None:
+            return values
+        values = values.cast(pa.float64(), safe=False) if stored.type == pa.float64() else values
+        return pc.coalesce(blanked(stored, cells.is_null()), values)
+
+    def _count_text(self, cells: pa.Array) -> None:
+        """Also watches for numbers that were sorted, and so start with a thousand times `unknown`."""
         if self.asked == "caseless":
             self._labels.update(cells.drop_null().to_pylist())
-        if self.is_guessed and not self._trials and len(self._first_cells) == SAMPLE_ROWS:
-            self._watch_for_numbers(cells)
-        known = _known(cells) if self._trials else cells
-        results = {trial: trial.count(known, self.n_rows) for trial in self._trials}
-        for one, other in itertools.combinations([trial for trial in results if not trial.n_strays], 2):
-            is_comparable = results[one].type == results[other].type  # or else the block is empty
-            if is_comparable and (one, other) not in self._differences and results[one] != results[other]:
-                row = pc.not_equal(results[one], results[other]).index(True).as_py()
-                self._differences[one, other] = cells[row].as_py(), self.n_rows + row
-        self.n_rows += len(cells)
-        return results
-
-    def _watch_for_numbers(self, cells: pa.Array) -> None:
-        """Numbers that were sorted may start with a thousand times `unknown`."""
-        if not self._word and len(self._first_cells.unique()) <= 3 and (word := next(self._sample(), None)):
-            row = cells.index(word).as_py()
-            self._word = (word, self.n_rows + row) if row >= 0 else None
-        if self._word and holds_any(cells, b"0123456789"):
-            self._late_numbers.update(filter(numerals.is_number, cells.unique().drop_null()[:SAMPLE_ROWS].to_pylist()))
-            if len(self._late_numbers) > FEW:
-                raise self._stray_error("number", *self._word)
+        elif self.is_guessed and len(self._first) <= 3 and holds_any(cells, b"0123456789"):
+            self._labels.update(filter(numerals.is_number, cells.unique().drop_null()[:SAMPLE_ROWS].to_pylist()))
+            if len(self._labels) > _FEW:
+                advice = "and then numbers. Name it as a missing value. If the column is text,"
+                raise self._error(self._first[0], None, advice, "types", {self.name: "text"})
 
     def _as_text(self, cells: pa.Array) -> pa.Array:
         if self.asked != "text" and holds_any(cells, b"Nn?"):
-            are_countries = all(len(cell) == 2 and cell.isupper() for cell in self._sample())  # then NA is Namibia
-            cells = strings.without_missing_text(cells, keeps_na=are_countries)
+            are_countries = all(len(cell) == 2 and cell.isupper() for cell in self._first)  # then NA is Namibia
+            cells = blanked(cells, pc.is_in(cells, pa.array(strings.MISSING[are_countries:])))
         if self._respellings:
-            return strings.mapped(cells, lambda cell: self._respellings.get(cell, cell), TEXT)
+            return mapped(cells, lambda cell: self._respellings.get(cell, cell), TEXT)
         return cells.cast(TEXT)
 
-    def _stray_error(self, kind: str, cell: str, row: int) -> ReadError:
-        beside_dates = [cell] if kind == "date" else self._sample() if dates.is_day(cell) else []
+    def _are_mistakes(self) -> bool:
+        """Whether the strays are slips or codes for missing values, and no sign that the column is text."""
+        strays, first, is_date = self._strays, set(self._first), self.kind == "date"
+        if self.kind == "boolean":
+            return False
+        if self.kind == "number" and all(map(_CODE.fullmatch, strays)):  # one 07 is a slip, unless all are equally long
+            return self.n_strays == 1 and self.n_read >= _FEW and set(map(len, first)) != set(map(len, strays))
+        if self.n_strays < self.n_read and (is_date or self.n_strays <= max(3, (self.n_read + self.n_strays) // 20)):
+            return True
+        near = (numerals.is_number(cell) or _NEAR_MISS.fullmatch(cell) or dates.is_day(cell) for cell in strays)
+        if 2 * sum(map(bool, near)) < len(strays):
+            return len(strays) <= 3 and len(first - strays.keys()) > _FEW
+        may_be_fractions = bool(self.numbers.unclear) or pa.float64() in self._types
+        is_mark = self.kind == "number" and may_be_fractions and self.numbers.is_other_mark(next(iter(strays)))
+        return is_date or is_mark or len(first) > _FEW
+
+    def _stray_error(self, cell: str, row: int) -> ReadError:
+        beside_dates = [cell] if self.kind == "date" else self._first if dates.is_day(cell) else []
         if self.asked in (None, "date") and any(map(dates.SERIAL.fullmatch, beside_dates)):
             advice = "and numbers such as 45123 may be a spreadsheet's days. For such dates,"
             return self._error(cell, row, advice, "types", {self.name: "excel-date"})
-        if kind == "number" and self.numbers.is_other_mark(cell):
+        if self.kind == "date" and self._formats[0].fits(cell):
+            advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
+            return self._error(cell, row, advice, "first_year", dates.DOUBTFUL_FROM)
+        if self.kind == "number" and self.numbers.is_other_mark(cell):
             mark = "." if self.numbers.mark == "," else ","
             advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
             return self._error(cell, row, f"which leaves the decimal mark in doubt. {advice}", "decimal", mark)
         advice = "Correct that cell, name it as a missing value, or delete its row if that holds units, notes or totals"
-        return self._error(cell, row, f"among {kind}s. {advice}. If the column is text,", "types", {self.name: "text"})
+        advice = f"among {self.kind}s. {advice}. If the column is text,"
+        return self._error(cell, row, advice, "types", {self.name: "text"})
 
-    def _error(self, cell: str, row: int, advice: str, option: str, value: Any) -> ReadError:
-        return ReadError(f"Column {self.name!r} holds {cell[:60]!r} in {file_row(row)}, {advice}", option, value)
+    def _error(self, cell: str, row: int | None, advice: str, option: str, value: Any) -> ReadError:
+        place = "its first rows" if row is None else file_row(row)
+        return ReadError(f"Column {self.name!r} holds {cell[:60]!r} in {place}, {advice}", option, value)
 
 
 def read_cells(name: str, cells: pa.Array) -> pa.Array:
     """A whole column as what its cells all are."""
-    return TextColumn(name, None, [], ReadOptions(), Numbers(), {}).read(pa.chunked_array([cells])).chunk(0)
+    column = TextColumn(Column(name, name, None, []), ReadOptions(), numerals.Numbers())
+    return pa.array(column.read(pa.chunked_array([cells])), from_pandas=True)
+
+
+def _guess_kind(cells: list[str], date_format: str | None) -> str:
+    """The commonest among the first five cells that look like values. A column without any cells holds numbers."""
+
+    def kind_of(cell: str) -> str | None:
+        if not date_format and (not _MAY_BE_VALUE.match(cell) or _LABEL.fullmatch(cell) or dates.is_season(cell)):
+            return None
+        if numerals.is_number(cell):
+            return "number"
+        if cell.lower() in _TRUTHS:
+            return "boolean"
+        if dates.formats_of(cell, date_format):
+            return "date"
+        if dates.read_duration(cell) is not None:
+            return "duration"
+        return "number" if _NEARLY_A_NUMBER.fullmatch(cell) else None
+
+    kinds = list(itertools.islice(filter(None, map(kind_of, cells)), 5))
+    return statistics.mode(kinds) if kinds else "text" if cells else "number"
+
+
+def _read_booleans(cells: pa.Array, truths: dict[str, bool]) -> pa.Array:
+    with contextlib.suppress(pa.ArrowInvalid):  # Arrow is faster, but would take 0 and 1 too
+        if not holds_any(cells, b"01"):
+            return cells.cast(pa.bool_())
+    return mapped(cells, lambda cell: truths.get(cell.lower()), pa.bool_())
 
 
 def _known(cells: pa.Array) -> pa.Array:
-    """As `without_missing`, but it may leave dashes and full stops, which no way reads."""
+    """As `without_missing`, but quicker, since it may leave dashes and full stops, which no kind reads."""
     return strings.without_missing(cells) if cells.type == pa.string() and holds_any(cells, b"Nn?") else cells

@@ -4,7 +4,7 @@ import contextlib
 import datetime
 import functools
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -13,8 +13,7 @@ SERIAL = re.compile(r"[2-5]\d{4}([.,]\d+)?")  # a spreadsheet's number for a day
 ISO = "%Y-%m-%d"
 _SERIALS, _SERIAL_OF_1970 = (61, 2_958_466), 25_569  # from March 1900, before which spreadsheets disagree, to 9999
 _SECOND, _DAY, _EPOCH = 10**9, 86_400 * 10**9, datetime.datetime(1970, 1, 1)
-FIRST_YEAR = 1969
-_CENTURIES = 1940, FIRST_YEAR  # without `first_year`, two digits must mean the same year from either
+DOUBTFUL_FROM = 1940  # without `first_year`, two digits must mean the same year from here on as from 1969
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _LONG_MONTH = re.compile(rf"(?<={_MONTH[3:-1]})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)(?![a-z])")
 _FORMATS = {  # the shapes of a day or a month, and how each may be meant
@@ -36,13 +35,12 @@ _DURATION = re.compile(r"(?:(-?\d{1,5}) days?,? \+?)?((?:[01]?\d|2[0-4]):\d\d(?:
 
 
 class Dates(NamedTuple):
-    """A way to read cells: as days in the format `date_format`, perhaps with a time after them."""
+    """How a column spells its dates: as days in the format `date_format`, perhaps with a time after them."""
 
     date_format: str = ISO
-    first_year: int = FIRST_YEAR
+    first_year: int | None = None
     has_zone: bool = False
     takes_serials: bool = False
-    kind: str = "date"
 
     def read(self, cells: pa.Array) -> pa.Array:
         """In microseconds unless they need nanoseconds, and null for a cell that is no such date."""
@@ -57,6 +55,10 @@ class Dates(NamedTuple):
                 return pa.array(moments, pa.timestamp("ns", zone)).take(encoded.indices)
         moments = [moment and moment // 1000 for moment in moments]
         return pa.array(moments, pa.timestamp("us", zone)).take(encoded.indices)
+
+    def fits(self, cell: str) -> bool:
+        """Whether a cell is such a date, even if its century is in doubt."""
+        return self._replace(first_year=self.first_year or DOUBTFUL_FROM).nanoseconds(cell) is not None
 
     def nanoseconds(self, cell: str) -> int | None:
         if self.takes_serials and re.fullmatch(r"[0-9]+([.,][0-9]+)?", cell):
@@ -73,31 +75,25 @@ class Dates(NamedTuple):
         return day + time + (offset if parts["sign"] == "-" else -offset)
 
 
-def ways_to_read(cell: str, date_format: str | None = None, first_year: int | None = None) -> list[Dates]:
-    """Those that make a date of this cell: the given format, or else the usual ones."""
+def formats_of(cell: str, date_format: str | None = None, first_year: int | None = None) -> list[Dates]:
+    """Those that make a date of this cell: the given one, or else the usual ones."""
     if not date_format and re.fullmatch(r"20\d\d-(0[1-9]|1[0-2])-[0-3]\d([ T][\d:]{8})?", cell):  # the usual case
         return [Dates()]
     parts = _DAY_AND_TIME.fullmatch(cell.lower())
     day, has_zone = (_LONG_MONTH.sub("", parts["day"]), bool(parts["zone"])) if parts else ("", False)
+    if date_format and (given := Dates(date_format, first_year, has_zone or "%z" in date_format.lower())).fits(cell):
+        return [given]
     shapes = (found for shape in _FORMATS if (found := re.fullmatch(shape, day)))
-    usual = [found.expand(form) for found in shapes for form in _FORMATS[found.re.pattern]]
-    for forms in ([date_format] if date_format else [], usual):
-        ways = [
-            Dates(form, year, "%z" in form.lower() or has_zone)
-            for form in forms
-            for year in ([FIRST_YEAR] if "%y" not in form else [first_year] if first_year else _CENTURIES)
-        ]
-        if ways := [way for way in ways if way.nanoseconds(cell) is not None]:
-            return ways
-    return []
+    usual = (Dates(found.expand(form), first_year, has_zone) for found in shapes for form in _FORMATS[found.re.pattern])
+    return [each for each in usual if each.fits(cell)]
 
 
-def choice_between(one: Any, other: Any) -> tuple[str, str, Any]:
-    """What to say of a cell that two `Dates` read differently, and the option and value that choose the first."""
-    if one.date_format != other.date_format:
-        return f"which may be {one.date_format} or {other.date_format}. For the first,", "date_format", one.date_format
-    advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
-    return advice, "first_year", one.first_year
+def narrowed(formats: list[Dates], cells: list[str]) -> list[Dates]:
+    """The first cell that only some formats fit rules out the others."""
+    for cell in dict.fromkeys(cells):
+        if len(formats) > 1:
+            formats = [each for each in formats if each.fits(cell)] or formats
+    return formats
 
 
 def read_duration(cell: str) -> int | None:
@@ -122,7 +118,7 @@ def is_season(cell: str) -> bool:
 
 
 def is_day(cell: str) -> bool:
-    return any("%d" in way.date_format for way in ways_to_read(cell))
+    return any("%d" in each.date_format for each in formats_of(cell))
 
 
 def full_year(year: int, first_year: int) -> int:
@@ -139,10 +135,12 @@ def is_date_format(form: object) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 15)
-def _read_day(text: str, form: str, first_year: int) -> int | None:
+def _read_day(text: str, form: str, first_year: int | None) -> int | None:
     with contextlib.suppress(ValueError):
         moment = datetime.datetime.strptime(_LONG_MONTH.sub("", text.lower()) if "%b" in form else text, form)
-        year = full_year(moment.year, first_year) if "%y" in form else moment.year
+        year = full_year(moment.year, first_year or DOUBTFUL_FROM) if "%y" in form else moment.year
+        if year != moment.year and not first_year:
+            return None
         since = moment.replace(year=year, tzinfo=None) - _EPOCH - (moment.utcoffset() or datetime.timedelta())
         return since // since.resolution * 1000
     return None

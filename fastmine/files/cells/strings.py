@@ -15,7 +15,7 @@ TEXT = pa.large_string()
 MISSING = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "?"]
 # These may be categories, so they are missing only among numbers, booleans and dates. Any letter case counts.
 MISSING_UNLESS_TEXT = {"none", "missing", "-nan", "n.a.", "-", "--", ".", "\N{EN DASH}", *map(str.lower, MISSING)}
-_MISSING, _MISSING_UNLESS_TEXT = pa.array(MISSING), pa.array(list(MISSING_UNLESS_TEXT))
+_MISSING_UNLESS_TEXT = pa.array(list(MISSING_UNLESS_TEXT))
 
 
 def raw(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -51,10 +51,6 @@ def mapped(cells: pa.Array, function: Callable[[str], Any], result: pa.DataType)
 def without_missing(cells: pa.Array) -> pa.Array:
     """Null for the words that mean a missing number, boolean or date."""
     return blanked(cells, pc.is_in(pc.ascii_lower(cells), _MISSING_UNLESS_TEXT))
-
-
-def without_missing_text(cells: pa.Array, keeps_na: bool) -> pa.Array:
-    return blanked(cells, pc.is_in(cells, _MISSING[keeps_na:]))
 
 
 def cleaned(cells: pa.Array) -> pa.Array:

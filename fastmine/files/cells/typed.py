@@ -1,12 +1,12 @@
 """Columns that have their types, on their way into a frame."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from fastmine.files.cells.numerals import without_codes
+from fastmine.files.cells.numerals import Numbers
 from fastmine.files.cells.strings import TEXT
 
 _TEXT_DTYPE = pd.Series([""]).dtype  # object before pandas 3
@@ -21,21 +21,29 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 
 
-def as_stated(column: pa.ChunkedArray, asked: str | None, codes: list[str]) -> Any:
-    """A column whose type the file states. `codes` stand for missing values."""
-    held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-    if codes and (is_text(held) or is_number(held)):
-        column = pa.chunked_array([without_codes(chunk, codes) for chunk in column.chunks], column.type)
-    if asked == "text" and (is_number(held) or pa.types.is_boolean(held)):
-        column = column.cast(pa.string())
-    elif pa.types.is_decimal(held):
-        column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
-    elif getattr(held, "extension_name", None) == "arrow.uuid":
-        column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], TEXT)
-    values = for_frame(column, column.null_count > 0)
-    if codes and isinstance(values.dtype, pd.CategoricalDtype):
-        return values.remove_categories(values.categories.intersection(codes))
-    return values.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
+class Column(NamedTuple):
+    """One that is to be read, with what the options say of it."""
+
+    name: str
+    stored_as: str  # its name in the file
+    asked: str | None  # its entry in `types`
+    codes: list[str]  # for missing values
+
+    def read(self, column: pa.ChunkedArray) -> Any:
+        """An array for a frame, in the type that the file states."""
+        held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if self.codes and (is_text(held) or is_number(held)):
+            column = pa.chunked_array([Numbers().without(self.codes, chunk) for chunk in column.chunks], column.type)
+        if self.asked == "text" and (is_number(held) or pa.types.is_boolean(held)):
+            column = column.cast(pa.string())
+        elif pa.types.is_decimal(held):
+            column = column.cast(pa.string()).cast(pa.float64())  # the direct cast is not correctly rounded
+        elif getattr(held, "extension_name", None) == "arrow.uuid":
+            column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], TEXT)
+        values = for_frame(column, column.null_count > 0)
+        if self.codes and isinstance(values.dtype, pd.CategoricalDtype):
+            return values.remove_categories(values.categories.intersection(self.codes))
+        return values.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
 
 
 def for_frame(column: pa.ChunkedArray, has_missing: bool) -> Any:

@@ -1,26 +1,32 @@
 """What every format gives."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
+from fastmine.files.cells.columns import TextColumn
 from fastmine.files.cells.numerals import Numbers
+from fastmine.files.cells.typed import Column, is_number, is_text
 from fastmine.files.errors import refuse_repeats
+from fastmine.files.options import ReadOptions
 
 
 class TableFormat:
     """A file's columns as it stores them. This class serves the formats that are read at once, into a `table`."""
 
-    types: dict[str, pa.DataType | None]  # None for text that may spell numbers, dates and so on
-    numbers = Numbers()  # with the decimal mark of that text
-    plain: Mapping[str, pa.DataType] = {}  # such columns that come as numbers, until a `NotPlainError`
-    stored: Mapping[str, Mapping[str, pa.Array]] = {}  # by kind, the values that a sheet stores among such text
     unnamed: Collection[str] = ()
-    doubts: Mapping[str, str] = {}  # why a column needs its type to be given
 
     def __init__(self, table: pa.Table) -> None:
         refuse_repeats(table.column_names)
         self.table, self.types = table, {field.name: field.type for field in table.schema}
+
+    def reader(self, column: Column, options: ReadOptions) -> Column | TextColumn:
+        """A column keeps the type that the file states, unless another is asked for."""
+        stated = self.types[column.stored_as]
+        if is_text(stated) and column.asked not in (None, "text", "label"):
+            return TextColumn(column, options, Numbers(options.decimal or "."))
+        is_retyped = is_number(stated) and column.asked in ("boolean", "date", "duration", "excel-date")
+        return TextColumn(column, options, Numbers()) if is_retyped else column
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         """At least these columns, in one table or more, each from about `batch_bytes` of the file."""

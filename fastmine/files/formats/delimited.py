@@ -15,10 +15,12 @@ from pyarrow import csv as arrow_csv
 
 from fastmine.core import threads
 from fastmine.files.cells import numerals
+from fastmine.files.cells.columns import TextColumn
 from fastmine.files.cells.numerals import Numbers
 from fastmine.files.cells.strings import MISSING, SAMPLE_ROWS, cleaned, holds_any, matches, raw
-from fastmine.files.errors import NotPlainError, ReadError
-from fastmine.files.formats import layout, plain_numbers
+from fastmine.files.cells.typed import Column
+from fastmine.files.errors import ReadError
+from fastmine.files.formats import layout
 from fastmine.files.formats.base import TableFormat
 from fastmine.files.formats.dialect import Dialect, find_dialect
 from fastmine.files.opening import File, temporary_file
@@ -27,11 +29,16 @@ from fastmine.files.options import SPACES, ReadOptions
 _COMMENT_OR_BLANK = re.compile(r"\ufeff?(#+|//)\s|\s*$")
 _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # the layout is told from so many lines, and so much more text
 _TAIL_BYTES, _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 14, 1 << 16, 4 << 20, 16 << 20
+_PIECE = 1 << 17  # bytes, which stay in the processor's cache
 _LONGEST_CELL = csv.field_size_limit()  # that Python can split
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 # A quote that opens a cell must be closed, and at the cell's end if it spans lines. The groups are atomic, as Python
 # before 3.11.5 matches a group with a possessive quantifier wrongly.
 _SOUND_QUOTES = r'(?:[^"]++|(?<=[^{ends}])"|"(?>(?:[^"]++|"")*)" *(?![^{ends}])|"(?>(?:[^"\r\n]++|"")*)")*'
+
+
+class NotPlainError(Exception):
+    """Columns that began with plain numbers hold other cells too. Read again: from now on, they come as text."""
 
 
 class Delimited(TableFormat):
@@ -56,9 +63,14 @@ class Delimited(TableFormat):
         last_rows = (row.cells for row in self.dialect.split(line.decode() for line in tail))
         n_footer = layout.count_footer(last_rows, self._rows(), header, options)
         self._end = self.file.size - sum(map(len, tail[:n_footer]))
-        has_codes = plain_numbers.may_have_codes("".join(head[header.line :]).encode(), self.dialect.separator)
-        if not (has_codes or any(map(layout.is_number, header.written))):  # a repeat of such a header would pass
-            self.plain = plain_numbers.plain_types(header.names, header.below, self.numbers)
+        has_codes = _may_have_codes("".join(head[header.line :]).encode(), self.dialect.separator)
+        may_repeat = any(map(layout.is_number, header.written))  # a repeat of such a header would pass for a record
+        self._plain = {} if has_codes or may_repeat else _plain_types(header, self.numbers)
+
+    def reader(self, column: Column, options: ReadOptions) -> TextColumn:
+        if column.codes or column.asked not in (None, "number", "label"):
+            self._plain.pop(column.stored_as, None)
+        return TextColumn(column, options, self.numbers)
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         def parse_next(_: int) -> tuple[int, pa.Table] | None:
@@ -67,13 +79,17 @@ class Delimited(TableFormat):
             return numbered and (numbered[0], self._parse(numbered[1], converting))
 
         converting = arrow_csv.ConvertOptions(null_values=["", *MISSING], check_utf8=False)
-        converting.column_types = {name: self.plain.get(name, pa.string()) for name in self.types}
+        converting.column_types = {name: self._plain.get(name, pa.string()) for name in self.types}
         converting.decimal_point = self.numbers.mark
         batch_bytes = batch_bytes or self._end
         size = min(max(batch_bytes // 4, _LEAST_BLOCK), max(_USUAL_BLOCK, len(self.types) << 14), _LONGEST_ROW)
         blocks, lock, turns = enumerate(self._blocks(size)), threading.Lock(), range(1 + batch_bytes // size)
-        while parsed := dict(filter(None, threads.run(parse_next, turns, threads.thread_count(None)))):
-            yield pa.concat_tables(parsed.pop(number) for number in sorted(parsed))
+        try:
+            while parsed := dict(filter(None, threads.run(parse_next, turns, threads.thread_count(None)))):
+                yield pa.concat_tables(parsed.pop(number) for number in sorted(parsed))
+        except NotPlainError:
+            self._plain = {}
+            raise
 
     def _lines(self) -> Iterator[str]:
         with self.file.path.open("rb") as stream, io.TextIOWrapper(stream, "utf-8-sig", newline="") as text:
@@ -137,15 +153,18 @@ class Delimited(TableFormat):
 
         reading = arrow_csv.ReadOptions(use_threads=False, column_names=self.header.names, block_size=len(block) + 1)
         ragged: list[Any] = []
-        if self.plain and plain_numbers.may_have_codes(block, self.dialect.separator):
+        if self._plain and _may_have_codes(block, self.dialect.separator):
             raise NotPlainError
         try:
             table = split()
         except pa.ArrowInvalid as error:
-            if self.plain:
+            if self._plain:
                 raise NotPlainError from error
             str(block, "utf-8")  # raises UnicodeError; otherwise `cleaned` checks the encoding
             table = split(lambda row: ragged.append(row) or "skip")  # type: ignore[func-returns-value]
+        floats = (cells for column in table.columns if column.type == pa.float64() for cells in column.chunks)
+        if any(map(numerals.may_be_huge, floats)):
+            raise NotPlainError
         for row in ragged:
             is_comment = layout.COMMENT.match(row.text) or (row.actual_columns == 1 and row.text.startswith("#"))
             if not is_comment and row.text.replace(self.dialect.separator, "").strip():
@@ -158,9 +177,9 @@ class Delimited(TableFormat):
             chunks = (cells for column in table.columns if column.type == pa.string() for cells in column.chunks)
             self._check_quotes(block, [cells for cells in chunks if raw(cells)[0].min(initial=255) <= ord('"')])
         if len(self.types) == 1:  # a line of spaces is blank, but "" is a record
-            return table if self.plain else table.filter(~matches(table.column(0), r"^\s+$"))
+            return table if self._plain else table.filter(~matches(table.column(0), r"^\s+$"))
         if self.options.skip_empty_rows and (filled := _without(table, [""] * len(self.types))) is not table:
-            if self.plain:  # then NA looks like an empty cell
+            if self._plain:  # then NA looks like an empty cell
                 raise NotPlainError
             table = filled
         # Files that were joined end to end repeat their header.
@@ -182,6 +201,28 @@ class Delimited(TableFormat):
         if texts and self.options.escape is None:
             text = f"{texts[0][:100]!r} seems to have had a backslash before a quote. If the file doubles its quotes"
             raise ReadError(f"{text} instead, give a quote as the escape. Otherwise", "escape", "\\")
+
+
+def _plain_types(header: layout.Header, numbers: Numbers) -> dict[str, pa.DataType]:
+    """Of the columns that start with nothing but digits, a sign and the mark. Arrow converts those as it parses."""
+    fraction = "" if numbers.mark in numbers.unclear else rf"(?:[{numbers.mark}]\d+(?:[eE][-+]?\d+)?)?"
+    plain, missing, types = re.compile(rf"\s*(?:-?\d+{fraction}\n+)+"), set(MISSING), {}
+    for name, *cells in zip(header.names, *header.below[:_HEAD_LINES], strict=True):
+        if plain.fullmatch(text := "\n".join(itertools.filterfalse(missing.__contains__, cells)) + "\n"):
+            types[name] = pa.float64() if numbers.mark in text else pa.int64()
+    return types
+
+
+def _may_have_codes(text: bytes | memoryview, separator: str) -> bool:
+    """Whether some cell may start as 007 or 0x1F do, which Arrow would take for numbers."""
+    data, between = np.frombuffer(text, np.uint8), ord(separator)
+    start = np.frombuffer(b"\n" + bytes(text[:2]), np.uint8)
+    for piece in (start, *(data[at : at + _PIECE + 2] for at in range(0, len(data), _PIECE))):
+        before, after = piece[:-2], piece[2:]
+        is_first = (before <= ord('"')) | (before == between)
+        if (is_first & (piece[1:-1] == ord("0")) & (after >= ord("0")) & (after != between)).any():
+            return True
+    return False
 
 
 def _without(table: pa.Table, row: list[str]) -> pa.Table:

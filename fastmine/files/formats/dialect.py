@@ -78,7 +78,7 @@ def _find_spaces(lines: list[str]) -> str | None:
     choices = (SPACES, _WIDE_SPACES, " ") if is_aligned else (SPACES, " ")  # the last allows empty cells
     spaces = max(choices, key=lambda spaces: _regularity(lines, spaces))
     share, rows = _regularity(lines, spaces), [row.cells for row in Dialect(spaces).filled_rows(lines)]
-    if share < 0.5 or any("%b" in way.date_format for way in dates.ways_to_read(lines[-1].strip())):
+    if share < 0.5 or any("%b" in each.date_format for each in dates.formats_of(lines[-1].strip())):
         return None  # one column, perhaps of dates such as 31 Jan 2024
     n_numbers = statistics.median(sum(map(is_number, cells)) for cells in rows[1:] or rows)
     is_table = share == 1 and (n_numbers or (len(rows) >= 10 and len(rows[0]) > 2))

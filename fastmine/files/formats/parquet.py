@@ -16,6 +16,7 @@ from pyarrow import parquet
 from fastmine.core import threads
 from fastmine.files.cells.columns import read_cells
 from fastmine.files.cells.strings import SAMPLE_ROWS, matches
+from fastmine.files.cells.typed import is_text
 from fastmine.files.errors import ReadError, refuse_repeats
 from fastmine.files.formats.base import TableFormat
 from fastmine.files.opening import File
@@ -40,32 +41,31 @@ class Parquet(TableFormat):
         pa.array(pd.array([], "period[D]"))  # pandas teaches Arrow its own types only when it first hands one over
         self.parts = parts
         self.metadata = functools.lru_cache(maxsize=1)(parquet.read_metadata)  # a long file's is megabytes
-        fields: dict[str, pa.Field] = {}
+        self.types: dict[str, pa.DataType] = {}
         for part in parts:
             with _open(part.file.path, metadata=self.metadata(part.file.path)) as reader:
                 schema = reader.schema_arrow
             refuse_repeats(schema.names)
             for field in schema:
-                if (known := fields.setdefault(field.name, field)).type != field.type:
+                if (known := self.types.setdefault(field.name, field.type)) != field.type:
                     with contextlib.suppress(pa.ArrowException):  # then a cast to the first works, or tells why not
-                        both = pa.schema([known]), pa.schema([field])
-                        fields[field.name] = pa.unify_schemas(both, promote_options="permissive").field(0)
+                        both = pa.schema([field.with_type(known)]), pa.schema([field])
+                        self.types[field.name] = pa.unify_schemas(both, promote_options="permissive").field(0).type
         from_pandas = schema.pandas_metadata or {}
         stated = {column["name"]: column["pandas_type"] for column in from_pandas.get("columns", [])}
         self._ranges: dict[str, range] = {}  # pandas stores an index of evenly spaced numbers by its ends alone
         for index in from_pandas.get("index_columns", []):
-            if len(parts) == 1 and isinstance(index, dict) and index["name"] not in (None, *fields):
+            if len(parts) == 1 and isinstance(index, dict) and index["name"] not in (None, *self.types):
                 numbers = range(index["start"], index["stop"], index["step"])
                 if len(numbers) == self.metadata(part.file.path).num_rows:  # or another program has changed the rows
-                    self._ranges[str(index["name"])] = numbers
-        fields |= {name: pa.field(name, pa.int64()) for name in self._ranges}
+                    self._ranges[str(index["name"])], self.types[str(index["name"])] = numbers, pa.int64()
         self._keys: dict[str, dict[str | None, pa.Array]] = {}
         for name in dict.fromkeys(name for part in parts for name in part.keys):
             texts = list(dict.fromkeys(part.keys.get(name) for part in parts))
             values = _key_values(name, pa.array(texts, pa.string()), stated.get(name))
-            fields.setdefault(name, pa.field(name, values.type))
+            self.types.setdefault(name, values.type)
             self._keys[name] = {text: values[at : at + 1] for at, text in enumerate(texts)}
-        self.types = {name: field.type for name, field in fields.items() if not _UNNAMED_INDEX.fullmatch(name)}
+        self.types = {name: kind for name, kind in self.types.items() if not _UNNAMED_INDEX.fullmatch(name)}
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
         if batch_bytes is None:
@@ -145,7 +145,7 @@ def _key_values(name: str, texts: pa.Array, stated: str | None) -> pa.Array:
     if stated not in ("unicode", "object"):
         with contextlib.suppress(ReadError):
             read = read_cells(name, texts)
-            values = texts if pa.types.is_large_string(read.type) else read
+            values = texts if is_text(read.type) else read
     if pa.types.is_floating(values.type) and not matches(texts, r"[^-\d]").any():
         values = values.cast(pa.int64())  # beside a null
     if stated == "categorical":

@@ -4,15 +4,17 @@ import datetime
 import itertools
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import python_calamine as calamine
 
 from fastmine.files.cells import numerals
+from fastmine.files.cells.columns import TextColumn
 from fastmine.files.cells.strings import MISSING_UNLESS_TEXT, SAMPLE_ROWS
-from fastmine.files.errors import ReadError, find_name
+from fastmine.files.cells.typed import Column
+from fastmine.files.errors import ReadError, find_column
 from fastmine.files.formats import layout
 from fastmine.files.formats.base import TableFormat
 from fastmine.files.opening import File
@@ -24,20 +26,44 @@ _KINDS |= {datetime.time: "duration", datetime.timedelta: "duration"}
 
 
 class Sheet(TableFormat):
-    """A column of one kind of value has that type. Any other is text, beside which the values are kept as `stored`."""
+    """A column of one kind of value has that type. Any other is text, beside which the stored values are kept."""
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.options = options
         header, rows = self._records(_read_sheet(file, options.sheet))
-        columns = {name: [row[at] for row in rows] for at, name in enumerate(header.names)}
-        self.stored = {name: _stored_values(cells) for name, cells in columns.items()}
-        self.unnamed = set(header.names) - set(header.written)
-        self.doubts: dict[str, str] = {}
-        numbers = [stored["number"] for stored in self.stored.values() if "number" in stored]
-        if all(values.type == pa.int64() for values in numbers):
-            self.numbers = numerals.find_mark(map(self._spelt, rows[:SAMPLE_ROWS]), None)
-        self.types = {}
-        self.table = pa.table({name: self._column(name, cells, bool(numbers)) for name, cells in columns.items()})
+        self._cells = {name: [row[at] for row in rows] for at, name in enumerate(header.names)}
+        self._stored = {name: _stored_values(cells) for name, cells in self._cells.items()}
+        self.types, self.unnamed = dict.fromkeys(header.names), set(header.names) - set(header.written)
+        self._number_types = {stored["number"].type for stored in self._stored.values() if "number" in stored}
+        self._numbers = numerals.Numbers(options.decimal or ".")
+        if not options.decimal and pa.float64() not in self._number_types:
+            self._numbers = numerals.find_mark(map(self._spelt, rows[:SAMPLE_ROWS]), None)
+        self._arrays: dict[str, pa.Array] = {}
+
+    def reader(self, column: Column, options: ReadOptions) -> Column | TextColumn:
+        name = column.stored_as
+        cells, stored = self._cells[name], self._stored[name]
+        others = dict.fromkeys(self._spelt([cell for cell in cells if type(cell) not in _KINDS]))
+        texts = [text for text in others if text and text.lower() not in MISSING_UNLESS_TEXT]
+        numeral = re.compile(r"-?\d+(\.\d+)?" if self._numbers.mark == "." else r"-?\d+")
+        are_numerals = all(map(numeral.fullmatch, texts))
+        if len(stored) == 1 and not texts:
+            [values] = stored.values()
+            values = values.cast(pa.float64()) if values.type == pa.int64() and values.null_count else values
+        elif texts and are_numerals and self._number_types and not stored:  # they could have been stored as numbers too
+            values = pa.array([text if numeral.fullmatch(text) else None for text in self._spelt(cells)], pa.string())
+        else:
+            padded = [text for text in texts if are_numerals and re.search(r"\.\d+0$", text)]
+            if padded and column.asked in (None, "label"):
+                text = f"Column {column.name!r} holds the text {padded[0]!r}, whose last zero a number would lose."
+                raise ReadError(f"{text} Give it the type 'text', or", "types", {column.name: "number"})
+            self._arrays[name] = pa.array(self._spelt(cells), pa.string())
+            return TextColumn(column, options, self._numbers, stored)
+        self._arrays[name], self.types[name] = values, values.type
+        return super().reader(column, options)
+
+    def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
+        yield pa.table(self._arrays)
 
     def _records(self, rows: list[list[Any]]) -> tuple[layout.Header, list[list[Any]]]:
         options = self.options
@@ -57,26 +83,6 @@ class Sheet(TableFormat):
             line = header.line + is_filled.index(False) + 1
             warnings.warn(f"Row {line} of the sheet is empty, and counts as missing values.", stacklevel=1)
         return header, [row for row in rows if row != repeat]
-
-    def _column(self, name: str, cells: list[Any], sheet_has_numbers: bool) -> pa.Array:
-        stored = list(self.stored[name].values())
-        texts = self._spelt([cell for cell in cells if type(cell) not in _KINDS])
-        texts = [text for text in dict.fromkeys(texts) if text and text.lower() not in MISSING_UNLESS_TEXT]
-        if len(stored) == 1 and not texts:
-            values = (
-                stored[0].cast(pa.float64()) if stored[0].type == pa.int64() and stored[0].null_count else stored[0]
-            )
-            self.types[name] = values.type
-            return values
-        self.types[name], spelt = None, self._spelt(cells)
-        numeral = re.compile(r"-?\d+(\.\d+)?" if self.numbers.mark == "." else r"-?\d+")
-        if texts and all(map(numeral.fullmatch, texts)):
-            if sheet_has_numbers and not stored:  # these could have been stored as numbers too
-                self.types[name] = pa.string()
-                return pa.array([text if numeral.fullmatch(text) else None for text in spelt], pa.string())
-            if padded := [text for text in texts if re.search(r"\.\d+0$", text)]:
-                self.doubts[name] = f"holds the text {padded[0]!r}, whose last zero a number would lose"
-        return pa.array(spelt, pa.string())
 
     def _spelt(self, cells: Sequence[Any]) -> list[str]:
         """For the rules that find the header and the footer, for messages, and for a column that turns out text."""
@@ -116,7 +122,7 @@ def _is_whole(number: float) -> bool:
 def _read_sheet(file: File, name: str | None) -> list[list[Any]]:
     try:
         with file.path.open("rb") as stream, calamine.CalamineWorkbook.from_filelike(stream) as book:
-            return _rows(book, _only_sheet(book) if name is None else find_name(name, book.sheet_names, "sheet"))
+            return _rows(book, _only_sheet(book) if name is None else find_column(name, book.sheet_names, "sheet"))
     except calamine.CalamineError as error:
         raise ReadError(f"The workbook is damaged, has a password, or has too large a sheet: {error}") from error
 
