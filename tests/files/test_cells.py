@@ -289,3 +289,8 @@ def test_a_dash_does_not_hide_that_day_and_month_are_in_doubt(column):
 def test_long_codes_are_not_rounded_beside_a_fraction(column):
     cells = ["1.5", *map(str, range(2**64, 2**64 + 5))]
     assert column(*cells).tolist() == cells
+
+
+def test_a_word_among_codes_is_no_stray(column):
+    cells = [*(f"{n:04}" for n in range(0, 3000, 20)), "unknown"]
+    assert column(*cells).tolist() == cells

@@ -325,3 +325,12 @@ def test_a_row_of_words_for_missing_values_is_not_empty(read):
 def test_single_spaces_may_give_way_to_others(read, late):
     frame = read("a b\n" + "10 20\n" * 2000 + late + "\n10 20\n")
     assert frame.sum().tolist() == [20_017, 40_028]
+
+
+@pytest.mark.parametrize(("gap", "word"), [(", ", "x"), (",", '\\"x')])
+@pytest.mark.parametrize("below", ["3,y\n4,z\n", '3,"y"\n4,z\n'])
+def test_an_open_quote_swallows_no_rows_in_other_dialects(read, gap, word, below):
+    top = f'a{gap}b\n1{gap}"{word}"\n2{gap}"two\n{word}'
+    with pytest.raises(ValueError, match="never closed"):
+        read(f"{top}\n{below}")
+    assert read(f'{top}"\n{below}')["a"].tolist() == [1, 2, 3, 4]

@@ -20,12 +20,13 @@ import pyarrow.compute as pc
 from fastmine.core import spellings
 from fastmine.core.text import file_row
 from fastmine.files.cells import dates, numerals, strings
-from fastmine.files.cells.strings import SAMPLE_ROWS, TEXT, blanked, holds_any, mapped
+from fastmine.files.cells.strings import MISSING_UNLESS_TEXT, SAMPLE_ROWS, TEXT, blanked, holds_any, mapped
 from fastmine.files.cells.typed import Column, for_frame
 from fastmine.files.errors import ReadError
 from fastmine.files.options import ReadOptions
 
 _FEW = 20  # distinct values; a column with no more may be categories
+_TELLING = 100  # distinct values, from which a column's kind is guessed
 _LONG = 2**53  # from here on, floats do not hold every integer, nor nanoseconds every count of microseconds
 _LEAST_BLOCK_BYTES = 1 << 17
 _NO_CELLS = pa.nulls(0, pa.string())
@@ -38,7 +39,9 @@ _NEAR_MISS = re.compile(rf"{_NEARLY_A_NUMBER.pattern}|(\d{{4}}-\d+-|\d+/\d+/)\d.
 
 
 class TextColumn:
-    """It may `read` all its rows at once. Or their `blocks` go to `sample` until that has enough, then all to `count`,
+    """Reads a column as the kind that is asked for, or else as the kind that its cells have.
+
+    It may `read` all its rows at once. Or their `blocks` go to `sample` until that has enough, then all to `count`,
     and after `settle` the rows go to `read`. `stored` has, by kind, the values that a sheet stores among the text.
     """
 
@@ -71,12 +74,13 @@ class TextColumn:
         """Whether it now has the first cells that are not missing, and as many more as tell days from months."""
         if cells.type != pa.string():
             return True
+        cells = cells.drop_null()
         for start in range(0, len(cells), SAMPLE_ROWS):
-            known = strings.without_missing(cells[start : start + SAMPLE_ROWS]).drop_null()
+            known = _known(cells[start : start + SAMPLE_ROWS]).drop_null()
             self._sample = pa.concat_arrays([self._sample, known])[:SAMPLE_ROWS]
             if len(self._sample) == SAMPLE_ROWS:
                 self._choose_kind()
-                self._formats = dates.narrowed(self._formats, known.to_pylist() if self._formats[1:] else [])
+                self._formats = dates.narrowed(self._formats, known)
                 if len(self._formats) < 2:
                     return True
         return False
@@ -108,7 +112,7 @@ class TextColumn:
 
     def settle(self) -> None:
         """Picks a type that holds every block, once all are counted. Refuses a column that could mean two things."""
-        if not self._types:
+        if not self._types and self.kind != "text":  # no block came
             self.count(_NO_CELLS)
         self.is_empty = not (self._first or self.n_read)
         if self._strays and (not self.is_guessed or self._are_mistakes()):
@@ -142,12 +146,12 @@ class TextColumn:
     def _choose_kind(self) -> None:
         if self.kind:
             return
-        first = list(dict.fromkeys(self._sample.to_pylist()))
+        distinct = self._sample.unique()
+        self._first = first = [cell for cell in distinct[:_TELLING].to_pylist() if cell not in MISSING_UNLESS_TEXT]
         form, year = self.options.date_format, self.options.first_year
         kind = _guess_kind(first, form) if self.is_guessed else str(self.asked)
         is_text = kind == "caseless" or (self.asked == "label" and kind in ("date", "duration"))
         self.kind = "text" if is_text else kind.removeprefix("excel-")
-        self._first = first[: 5 * _FEW]
         if self.kind == "number":
             self.numbers = self.numbers.for_column(self._first, takes_codes=not self.is_guessed)
         elif self.asked == "excel-date":
@@ -155,7 +159,8 @@ class TextColumn:
         elif self.kind == "date":
             # Beside stored dates, 31/01/2024 is a stray: the spreadsheet may have swapped their day and month.
             found = (dates.formats_of(cell, form, year) for cell in first if "date" not in self.stored)
-            self._formats = dates.narrowed(next(filter(None, found), [dates.Dates(form or dates.ISO, year)]), first)
+            formats = next(filter(None, found), [dates.Dates(form or dates.ISO, year)])
+            self._formats = dates.narrowed(formats, distinct)
 
     def _convert(self, cells: pa.Array) -> pa.Array:
         """Null for a stray. The values that a sheet stores stand in for their cells."""
@@ -200,7 +205,8 @@ class TextColumn:
         strays, first, is_date = self._strays, set(self._first), self.kind == "date"
         if self.kind == "boolean":
             return False
-        if self.kind == "number" and all(map(_CODE.fullmatch, strays)):  # one 07 is a slip, unless all are equally long
+        n_codes = sum(map(bool, map(_CODE.fullmatch, strays))) if self.kind == "number" else 0
+        if n_codes > 1 or n_codes == len(strays):  # one 07 is a slip, unless all cells are equally long
             return self.n_strays == 1 and self.n_read >= _FEW and set(map(len, first)) != set(map(len, strays))
         if self.n_strays < self.n_read and (is_date or self.n_strays <= max(3, (self.n_read + self.n_strays) // 20)):
             return True
@@ -242,7 +248,7 @@ def _guess_kind(cells: list[str], date_format: str | None) -> str:
     """The commonest among the first five cells that look like values. A column without any cells holds numbers."""
 
     def kind_of(cell: str) -> str | None:
-        if not date_format and (not _MAY_BE_VALUE.match(cell) or _LABEL.fullmatch(cell) or dates.is_season(cell)):
+        if not date_format and (_LABEL.fullmatch(cell) or dates.is_season(cell)):
             return None
         if numerals.is_number(cell):
             return "number"
@@ -254,7 +260,8 @@ def _guess_kind(cells: list[str], date_format: str | None) -> str:
             return "duration"
         return "number" if _NEARLY_A_NUMBER.fullmatch(cell) else None
 
-    kinds = list(itertools.islice(filter(None, map(kind_of, cells)), 5))
+    candidates = cells if date_format else filter(_MAY_BE_VALUE.match, cells)
+    kinds = list(itertools.islice(filter(None, map(kind_of, candidates)), 5))
     return statistics.mode(kinds) if kinds else "text" if cells else "number"
 
 

@@ -88,9 +88,9 @@ def formats_of(cell: str, date_format: str | None = None, first_year: int | None
     return [each for each in usual if each.fits(cell)]
 
 
-def narrowed(formats: list[Dates], cells: list[str]) -> list[Dates]:
+def narrowed(formats: list[Dates], cells: pa.Array) -> list[Dates]:
     """The first cell that only some formats fit rules out the others."""
-    for cell in dict.fromkeys(cells):
+    for cell in cells.unique().to_pylist() if len(formats) > 1 else ():
         if len(formats) > 1:
             formats = [each for each in formats if each.fits(cell)] or formats
     return formats

@@ -22,7 +22,7 @@ from fastmine.files.cells.typed import Column
 from fastmine.files.errors import ReadError
 from fastmine.files.formats import layout
 from fastmine.files.formats.base import TableFormat
-from fastmine.files.formats.dialect import Dialect, find_dialect
+from fastmine.files.formats.dialect import Dialect, find_dialect, records_end
 from fastmine.files.opening import File, temporary_file
 from fastmine.files.options import SPACES, ReadOptions
 
@@ -32,9 +32,6 @@ _TAIL_BYTES, _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 14, 1 << 16, 4 << 2
 _PIECE = 1 << 17  # bytes, which stay in the processor's cache
 _LONGEST_CELL = csv.field_size_limit()  # that Python can split
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
-# A quote that opens a cell must be closed, and at the cell's end if it spans lines. The groups are atomic, as Python
-# before 3.11.5 matches a group with a possessive quantifier wrongly.
-_SOUND_QUOTES = r'(?:[^"]++|(?<=[^{ends}])"|"(?>(?:[^"]++|"")*)" *(?![^{ends}])|"(?>(?:[^"\r\n]++|"")*)")*'
 
 
 class NotPlainError(Exception):
@@ -114,10 +111,16 @@ class Delimited(TableFormat):
 
     def _rewrite(self, sink: IO[bytes]) -> None:
         """Writes the records as Arrow can parse them."""
-        rows = (row.cells for row in self.dialect.split(self._lines(), len(self.types)))
+        (lines, copies), n_above = itertools.tee(self._lines()), 0
         with io.TextIOWrapper(sink, "utf-8", newline="") as out:
+            writer = csv.writer(out, delimiter="\t")
             try:
-                csv.writer(out, delimiter="\t").writerows(rows)
+                for line, cells in self.dialect.split(lines, len(self.types)):
+                    written = next(copies)
+                    if line > n_above + 1:
+                        self.dialect.refuse_open_quotes(written + "".join(itertools.islice(copies, line - n_above - 1)))
+                    writer.writerow(cells)
+                    n_above = line
             except csv.Error as error:
                 raise ReadError(f"A quote is never closed: {error}.") from error
 
@@ -139,7 +142,7 @@ class Delimited(TableFormat):
             while file.seek(start) < self._end:
                 data = file.read(min(n_bytes, self._end - start))
                 self.file.check_unchanged()
-                end = len(data) if start + len(data) == self._end else _records_end(data, self.dialect.separator)
+                end = len(data) if start + len(data) == self._end else records_end(data, self.dialect.separator)
                 if end:
                     yield memoryview(data)[:end]
                 elif n_bytes == _LONGEST_ROW:
@@ -193,9 +196,7 @@ class Delimited(TableFormat):
             if not self.options.multiline:
                 cell = broken.filter(matches(broken, r"[\r\n]"))[0].as_py()
                 raise ReadError(f"The cell {cell[:60]!r} has several lines. If it may,", "multiline", True)
-            sound = _SOUND_QUOTES.format(ends=re.escape(self.dialect.separator) + r"\r\n")
-            if rest := re.sub(sound, "", str(block, "utf-8"), count=1):
-                raise ReadError(f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows.")
+            self.dialect.refuse_open_quotes(str(block, "utf-8"))
 
     def _refuse_escapes(self, texts: list[str]) -> None:
         if texts and self.options.escape is None:
@@ -248,27 +249,3 @@ def _first_lines(file: File, header_line: int | None) -> tuple[list[str], int]:
             n_above = max(0, len(list(itertools.takewhile(_COMMENT_OR_BLANK.match, text))) - 2)
             text.seek(0)
         return [*itertools.islice(text, n_above + _HEAD_LINES), *text.readlines(_HEAD_CHARACTERS)], n_above
-
-
-def _records_end(data: bytes, separator: str) -> int:
-    """The place after the last line end that is outside quotes, or 0."""
-    end = len(data)
-    while True:
-        end = 1 + max(line_feed := data.rfind(b"\n", 0, end), data.rfind(b"\r", line_feed + 1, end))
-        if (opening := _open_quote(data, end, separator)) is None:
-            return end
-        end = opening
-
-
-def _open_quote(data: bytes, end: int, separator: str) -> int | None:
-    """Where the quote is that is open at `end`. Those at a cell's start open and close by turns; others never open."""
-    turns = []
-    while (last := data.rfind(b'"', 0, end)) >= 0:
-        end = last
-        while end and data[end - 1] == ord('"'):
-            end -= 1
-        if (last - end) % 2 == 0:  # two in a row change nothing
-            if end and chr(data[end - 1]) not in f"{separator}\r\n":
-                break
-            turns.append(end)
-    return turns[0] if len(turns) % 2 else None

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fastmine.files.cells import dates
+from fastmine.files.errors import ReadError
 from fastmine.files.formats.layout import COMMENT, TextRow, is_number
 from fastmine.files.options import SPACES, ReadOptions
 
@@ -18,6 +19,9 @@ _SPACED_CELL = {  # the mark of a comment belongs to its first cell
     SPACES: re.compile(r'"((?:[^"]|"")*)"|((?:^# +|^// +)?\S+)'),
     _WIDE_SPACES: re.compile(r'"((?:[^"]|"")*)"|((?:^# +|^// +)?\S+(?: \S+)*)'),
 }
+# A quote that opens a cell must be closed, and at the cell's end if it spans lines. The groups are atomic, as Python
+# before 3.11.5 matches a group with a possessive quantifier wrongly.
+_SOUND_QUOTES = r'(?:[^"]++|(?<=[^{ends}])"|"(?>(?:[^"]++|"")*)" *(?![^{ends}])|"(?>(?:[^"\r\n]++|"")*)")*'
 
 
 class Dialect(NamedTuple):
@@ -45,6 +49,14 @@ class Dialect(NamedTuple):
         """Up to a very long cell."""
         with contextlib.suppress(csv.Error):
             yield from (row for row in self.split(lines) if any(row.cells))
+
+    def refuse_open_quotes(self, records: str) -> None:
+        """Both Arrow and Python would let such a quote swallow the rows below it."""
+        ends = re.escape(self.separator) + r"\r\n"
+        if not self.suits_arrow:
+            records = re.sub(rf'(?<![^{ends}]) +(?=")' + r"|\\." * self.has_backslashes, "", records)
+        if rest := re.sub(_SOUND_QUOTES.format(ends=ends), "", records, count=1):
+            raise ReadError(f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows.")
 
 
 def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
@@ -90,3 +102,27 @@ def _regularity(lines: list[str], separator: str) -> float:
     widths = [len(row.cells) for row in Dialect(separator).filled_rows(lines)]
     share = max(Counter(width for width in widths if width > 1).values(), default=0) / max(1, len(widths))
     return share if share >= 0.5 or (widths and widths[0] > 1) else 0
+
+
+def records_end(data: bytes, separator: str) -> int:
+    """The place after the last line end that is outside quotes, or 0."""
+    end = len(data)
+    while True:
+        end = 1 + max(line_feed := data.rfind(b"\n", 0, end), data.rfind(b"\r", line_feed + 1, end))
+        if (opening := _open_quote(data, end, separator)) is None:
+            return end
+        end = opening
+
+
+def _open_quote(data: bytes, end: int, separator: str) -> int | None:
+    """Where the quote is that is open at `end`. Those at a cell's start open and close by turns; others never open."""
+    turns = []
+    while (last := data.rfind(b'"', 0, end)) >= 0:
+        end = last
+        while end and data[end - 1] == ord('"'):
+            end -= 1
+        if (last - end) % 2 == 0:  # two in a row change nothing
+            if end and chr(data[end - 1]) not in f"{separator}\r\n":
+                break
+            turns.append(end)
+    return turns[0] if len(turns) % 2 else None
