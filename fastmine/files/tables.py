@@ -111,7 +111,7 @@ class TableFile:
 
     def whole(self) -> pd.DataFrame:
         with contextlib.suppress(NotPlainError), self.explained(), progress("reading", len(self.names)) as advance:
-            tables = self.source.tables(self.stored_names(self.names), None)
+            tables = self.source.tables(self.source_names(self.names), None)
             frame = self.frame(pa.concat_tables(tables), self.names, advance)
             return frame.drop(columns=empty) if (empty := self._empty_columns()) else frame
         return self.whole()
@@ -121,13 +121,15 @@ class TableFile:
 
         def feed(step: Callable[[TextColumn, pa.Array], Any], table: pa.Table) -> Any:
             def last_result(column: TextColumn) -> Any:
-                return [step(column, cells) for cells in column.blocks(table[column.stored_as])][-1]
+                return [step(column, cells) for cells in column.blocks(table[column.source_name])][-1]
 
             return threads.run(last_result, list(self.texts.values()), _threads_for(table))
 
         names, n_rows = list(self.texts) or self.names[:1], 0
         with contextlib.suppress(NotPlainError), self.explained():
-            any(all(feed(TextColumn.sample, table)) for table in self._tables(names))
+            for table in self._tables(names):
+                if all(feed(TextColumn.sample, table)):
+                    break
             for table in self._tables(names):
                 feed(TextColumn.count, table)
                 n_rows += len(table)
@@ -151,13 +153,13 @@ class TableFile:
             advance(1)
             return self._columns[name].read(waiting.pop(name))
 
-        waiting = {name: table[self._columns[name].stored_as] for name in names}
+        waiting = {name: table[self._columns[name].source_name] for name in names}
         n_threads = _threads_for(table) if self.texts else 1
         del table  # so that it is not in memory twice
         return pd.DataFrame(dict(zip(names, threads.run(convert, names, n_threads), strict=True)), copy=False)
 
-    def stored_names(self, names: Sequence[str]) -> list[str]:
-        return list(dict.fromkeys(self._columns[name].stored_as for name in names))
+    def source_names(self, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(self._columns[name].source_name for name in names))
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
@@ -193,7 +195,7 @@ class TableFile:
         self.texts = {name: column for name, column in self._columns.items() if isinstance(column, TextColumn)}
 
     def _tables(self, names: Sequence[str]) -> Iterator[pa.Table]:
-        for table in self.source.tables(self.stored_names(names), self.batch_bytes):
+        for table in self.source.tables(self.source_names(names), self.batch_bytes):
             yield table
             pa.default_memory_pool().release_unused()  # left alone, it keeps several times what is in use
 

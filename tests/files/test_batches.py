@@ -187,3 +187,9 @@ def test_batches_of_plain_numbers_are_those_of_the_whole_file(tmp_path, late):
 def test_an_empty_block_is_no_disagreement(tmp_path):
     (path := tmp_path / "table.csv").write_text("x,y\n" + ",a\n" * 30_000 + "true,b\n1.5,c\n")
     assert pd.concat(read_batches(path))["x"].dropna().tolist() == ["true", "1.5"]
+
+
+def test_dashes_do_not_fill_the_sample(tmp_path):
+    (path := tmp_path / "table.csv").write_text("x,y\nNA,a\n" + f"-,{'a' * 300}\n" * 1800 + "2024-01-31,b\n" * 200)
+    for frame in (read_table(path), pd.concat(read_batches(path))):
+        assert frame["x"].dropna().tolist() == [pd.Timestamp("2024-01-31")] * 200

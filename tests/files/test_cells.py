@@ -294,3 +294,24 @@ def test_long_codes_are_not_rounded_beside_a_fraction(column):
 def test_a_word_among_codes_is_no_stray(column):
     cells = [*(f"{n:04}" for n in range(0, 3000, 20)), "unknown"]
     assert column(*cells).tolist() == cells
+
+
+@pytest.mark.parametrize("zero", ["0E-8", "0e+00", "0€"])
+def test_a_zero_is_no_code(column, zero):
+    assert column(*[zero, "1.5"] * 30, "-").dropna().tolist() == [0, 1.5] * 30
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["0", *["2024-01-31"] * 500], ["08:30", *["1"] * 500], [*"012", *map(str, pd.date_range("2024", periods=50))]],
+)
+def test_early_strays_do_not_decide_the_kind(column, cells):
+    with pytest.raises(ValueError, match=f"'{cells[0]}' in row 1 "):
+        column(*cells)
+
+
+@pytest.mark.parametrize(
+    "cells", [["ongoing"] * 200 + ["2024-01-05", "2024-02-06", "2019"], ["x"] * 1000 + [f"0{n}" for n in range(50)]]
+)
+def test_mostly_words_are_text(column, cells):
+    assert column(*cells).tolist() == cells

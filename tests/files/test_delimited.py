@@ -334,3 +334,13 @@ def test_an_open_quote_swallows_no_rows_in_other_dialects(read, gap, word, below
     with pytest.raises(ValueError, match="never closed"):
         read(f"{top}\n{below}")
     assert read(f'{top}"\n{below}')["a"].tolist() == [1, 2, 3, 4]
+
+
+def test_quotes_between_spaces_never_span_lines(read):
+    assert len(read("a b c\n" + "1 2 x\n" * 200 + '1 2 "\n3 4 "\n5 6 x\n')) == 203
+
+
+@pytest.mark.parametrize(("n_above", "escape"), [(1, None), (500, "\\")])
+def test_backslashes_between_spaces_as_r_writes_them(read, n_above, escape):
+    content = '"n" "text"\n' + '1 "x"\n' * n_above + '2 "say \\"hi\\" twice"\n'
+    assert read(content, escape=escape)["text"].iloc[-1] == 'say "hi" twice'

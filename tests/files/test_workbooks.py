@@ -129,12 +129,24 @@ def test_text_among_stored_numbers(read, tmp_path):
     frame = read(content, "book.xlsx", decimal=",", na_values=-999)
     assert frame.fillna(0).to_dict("list") == {"x": [1.929, 2.5, 0], "model": ["911", "Boxster", "Cayman"]}
     pd.testing.assert_frame_equal(*read_batches(tmp_path / "book.xlsx", decimal=",", na_values=-999), frame)
-    with pytest.raises(ValueError, match=r"'2,5' in row 2.*decimal=','"):
-        read(content)
+    assert read(content)["x"].tolist() == [1.929, 2.5, -999]
 
 
 @pytest.mark.parametrize("types", [None, {"day": "date"}])
 def test_days_that_a_spreadsheet_converted_only_in_part_are_refused(read, types):
     rows = [["day", "n"], ["30/01/2024", 1], ["31/01/2024", 2], [dt.date(2024, 1, 2), 3]]  # it was 01/02/2024
-    with pytest.raises(ValueError, match=r"'30/01/2024' in row 1.*among dates"):
+    with pytest.raises(ValueError, match=r"'30/01/2024' in row 1.*among dates.*date_format='%d/%m/%Y'"):
         read(workbook_of(Data=rows), types=types)
+
+
+def test_stored_numbers_show_no_decimal_mark(read):
+    content = workbook_of(Data=[["x", "n"], [1.929, 1], [2.5, 2], ["1,234", 3]])
+    with pytest.raises(ValueError, match=r"'1,234' in row 3.*decimal="):
+        read(content)
+    assert read(content, decimal=",")["x"].tolist() == [1.929, 2.5, 1.234]
+
+
+def test_options_apply_to_stored_dates(read):
+    content = workbook_of(Data=[["day", "n"], [dt.date(2024, 1, 2), 1], [dt.date(1999, 9, 9), 2]])
+    assert read(content, types={"day": "text"})["day"].tolist() == ["2024-01-02", "1999-09-09"]
+    assert read(content, na_values="1999-09-09")["day"].tolist() == [pd.Timestamp("2024-01-02"), pd.NaT]

@@ -59,7 +59,7 @@ class ParquetFrames:
         self.path, self.names = table.path, table.names
         self.traffic = traffic
         self._table, self._source = table, source
-        stored = set(table.stored_names(self.names))
+        stored = set(table.source_names(self.names))
         self._coded = {name for name in stored if source.types[name] in _TEXT}
         self.parts: list[_RowGroups] = []
         self.n_rows = pages = widest = largest = 0
@@ -88,7 +88,7 @@ class ParquetFrames:
         return [_RowGroups(part, [group]) for part, groups in self.parts for group in groups]
 
     def read_part(self, chosen: _RowGroups, names: Sequence[str], n_rows: int) -> Iterator[pd.DataFrame]:
-        stored = self._table.stored_names(names)
+        stored = self._table.source_names(names)
         with self._table.explained():
             for table in self._source.read(chosen.part, stored, n_rows, chosen.groups, self._coded):
                 yield self._table.frame(self._with_plain_times(table), names)

@@ -7,7 +7,6 @@ not missing. Strays that look like mistakes are an error, and any others make th
 import contextlib
 import itertools
 import re
-import statistics
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -20,13 +19,13 @@ import pyarrow.compute as pc
 from fastmine.core import spellings
 from fastmine.core.text import file_row
 from fastmine.files.cells import dates, numerals, strings
-from fastmine.files.cells.strings import MISSING_UNLESS_TEXT, SAMPLE_ROWS, TEXT, blanked, holds_any, mapped
+from fastmine.files.cells.strings import SAMPLE_ROWS, TEXT, blanked, holds_any, mapped
 from fastmine.files.cells.typed import Column, for_frame
 from fastmine.files.errors import ReadError
 from fastmine.files.options import ReadOptions
 
 _FEW = 20  # distinct values; a column with no more may be categories
-_TELLING = 100  # distinct values, from which a column's kind is guessed
+_MOST_SEEN, _MOST_VOTERS = 100, 9  # of a sample's distinct cells: those that are looked at, and that vote on its kind
 _LONG = 2**53  # from here on, floats do not hold every integer, nor nanoseconds every count of microseconds
 _LEAST_BLOCK_BYTES = 1 << 17
 _NO_CELLS = pa.nulls(0, pa.string())
@@ -48,7 +47,7 @@ class TextColumn:
     def __init__(
         self, wanted: Column, options: ReadOptions, numbers: numerals.Numbers, stored: Mapping[str, pa.Array] = {}
     ) -> None:
-        self.name, self.stored_as, self.asked, self.codes = wanted
+        self.name, self.source_name, self.asked, self.na_values = wanted
         self.options, self.numbers, self.stored = options, numbers, stored
         self.is_guessed = self.asked in (None, "label")
         self.kind = ""  # until the sample is complete
@@ -57,10 +56,12 @@ class TextColumn:
         self._sample = _NO_CELLS
         self._formats: list[dates.Dates] = []  # that fit the cells so far
         self._doubt: ReadError | None = None  # about the first cell that two of those read differently
-        self._strays: dict[str, int] = {}  # the first ones, each with its first row
+        self._strays: Counter[str] = Counter()  # the first thousand
+        self._stray_row = 0  # of the very first
         self._types: set[pa.DataType] = set()  # of the blocks
         self._has_long_values = False
-        self._labels: Counter[str] = Counter()  # of text: its spellings if it is caseless, or else its numbers
+        self._spellings: Counter[str] = Counter()  # if it is caseless
+        self._late_numbers: set[str] = set()  # if it seems to be text
 
     def blocks(self, column: pa.ChunkedArray) -> list[pa.Array]:
         """At least one, of clean text or of plain numbers. Short chunks are joined, as each block costs some Python."""
@@ -68,7 +69,9 @@ class TextColumn:
         blocks = (column if is_plain or column.type == pa.string() else column.cast(pa.string())).chunks or [_NO_CELLS]
         if len(blocks) > 1 and column.get_total_buffer_size() < _LEAST_BLOCK_BYTES * min(len(blocks), 1000):
             blocks = [pa.concat_arrays(blocks)]
-        return blocks if is_plain else [self.numbers.without(self.codes, strings.cleaned(cells)) for cells in blocks]
+        return (
+            blocks if is_plain else [self.numbers.without(self.na_values, strings.cleaned(cells)) for cells in blocks]
+        )
 
     def sample(self, cells: pa.Array) -> bool:
         """Whether it now has the first cells that are not missing, and as many more as tell days from months."""
@@ -76,7 +79,7 @@ class TextColumn:
             return True
         cells = cells.drop_null()
         for start in range(0, len(cells), SAMPLE_ROWS):
-            known = _known(cells[start : start + SAMPLE_ROWS]).drop_null()
+            known = strings.without_missing(cells[start : start + SAMPLE_ROWS]).drop_null()
             self._sample = pa.concat_arrays([self._sample, known])[:SAMPLE_ROWS]
             if len(self._sample) == SAMPLE_ROWS:
                 self._choose_kind()
@@ -98,12 +101,11 @@ class TextColumn:
             self._has_long_values |= bool((abs(values.view(pa.int64()).to_numpy(False)) >= _LONG).any())
         if values.null_count > cells.null_count:
             rows = np.flatnonzero(strings.without_missing(blanked(cells, values.is_valid())).is_valid())
-            first = rows[: max(0, SAMPLE_ROWS - self.n_strays)]
-            for cell, row in zip(cells.take(first).to_pylist(), first.tolist(), strict=True):
-                self._strays.setdefault(cell, n_above + row)
+            self._stray_row = self._stray_row if self._strays or not len(rows) else n_above + rows.item(0)
+            self._strays.update(cells.take(rows[: max(0, SAMPLE_ROWS - self.n_strays)]).to_pylist())
             self.n_strays += len(rows)
-        is_open = self._formats[1:] and not (self._doubt or self._strays)
-        if is_open and (others := self._formats[1].read(cells)) != values:
+        has_two_formats = self._formats[1:] and not (self._doubt or self._strays)
+        if has_two_formats and (others := self._formats[1].read(cells)) != values:
             one, other = (each.date_format for each in self._formats)
             row = pc.not_equal(values, others).index(True).as_py()
             advice = f"which may be {one} or {other}. For the first,"
@@ -114,12 +116,12 @@ class TextColumn:
         """Picks a type that holds every block, once all are counted. Refuses a column that could mean two things."""
         if not self._types and self.kind != "text":  # no block came
             self.count(_NO_CELLS)
-        self.is_empty = not (self._first or self.n_read)
+        self.is_empty = not (self._first_values or self.n_read)
         if self._strays and (not self.is_guessed or self._are_mistakes()):
-            raise self._stray_error(*next(iter(self._strays.items())))
+            raise self._stray_error(next(iter(self._strays)), self._stray_row)
         if self._strays or self.kind == "text":
             self.kind, self.type = "text", TEXT
-            self._respellings = spellings.respellings(self._labels) if self.asked == "caseless" else {}
+            self._respellings = spellings.respellings(self._spellings) if self.asked == "caseless" else {}
         elif self._doubt:
             raise self._doubt
         elif self.kind == "number":
@@ -146,14 +148,14 @@ class TextColumn:
     def _choose_kind(self) -> None:
         if self.kind:
             return
-        distinct = self._sample.unique()
-        self._first = first = [cell for cell in distinct[:_TELLING].to_pylist() if cell not in MISSING_UNLESS_TEXT]
+        distinct, counts = self._sample.value_counts().flatten()
+        self._first_values = first = distinct[:_MOST_SEEN].to_pylist()
         form, year = self.options.date_format, self.options.first_year
-        kind = _guess_kind(first, form) if self.is_guessed else str(self.asked)
+        kind = _guess_kind(first, counts.to_numpy(), form) if self.is_guessed else str(self.asked)
         is_text = kind == "caseless" or (self.asked == "label" and kind in ("date", "duration"))
         self.kind = "text" if is_text else kind.removeprefix("excel-")
         if self.kind == "number":
-            self.numbers = self.numbers.for_column(self._first, takes_codes=not self.is_guessed)
+            self.numbers = self.numbers.for_column(self._first_values, takes_codes=not self.is_guessed)
         elif self.asked == "excel-date":
             self._formats = [dates.Dates(takes_serials=True)]
         elif self.kind == "date":
@@ -179,30 +181,32 @@ class TextColumn:
             values = mapped(texts, read, pa.duration("us"))
         if stored is None:
             return values
-        values = values.cast(pa.float64(), safe=False) if stored.type == pa.float64() else values
+        values = values if stored.type == pa.int64() else values.cast(stored.type, safe=False)
         return pc.coalesce(blanked(stored, cells.is_null()), values)
 
     def _count_text(self, cells: pa.Array) -> None:
         """Also watches for numbers that were sorted, and so start with a thousand times `unknown`."""
         if self.asked == "caseless":
-            self._labels.update(cells.drop_null().to_pylist())
-        elif self.is_guessed and len(self._first) <= 3 and holds_any(cells, b"0123456789"):
-            self._labels.update(filter(numerals.is_number, cells.unique().drop_null()[:SAMPLE_ROWS].to_pylist()))
-            if len(self._labels) > _FEW:
+            self._spellings.update(cells.drop_null().to_pylist())
+        elif self.is_guessed and len(self._first_values) <= 3 and holds_any(cells, b"0123456789"):
+            numbers = filter(numerals.is_number, cells.unique().drop_null().to_pylist())
+            self._late_numbers.update(itertools.filterfalse(_CODE.fullmatch, numbers))
+            if len(self._late_numbers) > _FEW:
                 advice = "and then numbers. Name it as a missing value. If the column is text,"
-                raise self._error(self._first[0], None, advice, "types", {self.name: "text"})
+                raise self._error(self._first_values[0], None, advice, "types", {self.name: "text"})
 
     def _as_text(self, cells: pa.Array) -> pa.Array:
         if self.asked != "text" and holds_any(cells, b"Nn?"):
-            are_countries = all(len(cell) == 2 and cell.isupper() for cell in self._first)  # then NA is Namibia
-            cells = blanked(cells, pc.is_in(cells, pa.array(strings.MISSING[are_countries:])))
+            are_countries = all(len(cell) == 2 and cell.isupper() for cell in self._first_values)  # then NA is Namibia
+            words = [word for word in strings.MISSING if not (are_countries and word == "NA")]
+            cells = blanked(cells, pc.is_in(cells, pa.array(words)))
         if self._respellings:
             return mapped(cells, lambda cell: self._respellings.get(cell, cell), TEXT)
         return cells.cast(TEXT)
 
     def _are_mistakes(self) -> bool:
         """Whether the strays are slips or codes for missing values, and no sign that the column is text."""
-        strays, first, is_date = self._strays, set(self._first), self.kind == "date"
+        strays, first, is_date = self._strays, set(self._first_values), self.kind == "date"
         if self.kind == "boolean":
             return False
         n_codes = sum(map(bool, map(_CODE.fullmatch, strays))) if self.kind == "number" else 0
@@ -210,21 +214,24 @@ class TextColumn:
             return self.n_strays == 1 and self.n_read >= _FEW and set(map(len, first)) != set(map(len, strays))
         if self.n_strays < self.n_read and (is_date or self.n_strays <= max(3, (self.n_read + self.n_strays) // 20)):
             return True
-        near = (numerals.is_number(cell) or _NEAR_MISS.fullmatch(cell) or dates.is_day(cell) for cell in strays)
-        if 2 * sum(map(bool, near)) < len(strays):
+        near = [cell for cell in strays if numerals.is_number(cell) or _NEAR_MISS.fullmatch(cell) or dates.is_day(cell)]
+        if 2 * sum(strays[cell] for cell in near) <= strays.total():
             return len(strays) <= 3 and len(first - strays.keys()) > _FEW
         may_be_fractions = bool(self.numbers.unclear) or pa.float64() in self._types
         is_mark = self.kind == "number" and may_be_fractions and self.numbers.is_other_mark(next(iter(strays)))
         return is_date or is_mark or len(first) > _FEW
 
     def _stray_error(self, cell: str, row: int) -> ReadError:
-        beside_dates = [cell] if self.kind == "date" else self._first if dates.is_day(cell) else []
+        beside_dates = [cell] if self.kind == "date" else self._first_values if dates.is_day(cell) else []
         if self.asked in (None, "date") and any(map(dates.SERIAL.fullmatch, beside_dates)):
             advice = "and numbers such as 45123 may be a spreadsheet's days. For such dates,"
             return self._error(cell, row, advice, "types", {self.name: "excel-date"})
         if self.kind == "date" and self._formats[0].fits(cell):
             advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
             return self._error(cell, row, advice, "first_year", dates.DOUBTFUL_FROM)
+        if self.kind == "date" and self.stored and (formats := dates.formats_of(cell)):
+            advice = "among dates that the sheet stores, whose days and months it may have swapped. If it has not,"
+            return self._error(cell, row, advice, "date_format", formats[0].date_format)
         if self.kind == "number" and self.numbers.is_other_mark(cell):
             mark = "." if self.numbers.mark == "," else ","
             advice = f"Make the file's numbers agree, or give the column the type 'text'. If the mark is {mark!r},"
@@ -244,7 +251,7 @@ def read_cells(name: str, cells: pa.Array) -> pa.Array:
     return pa.array(column.read(pa.chunked_array([cells])), from_pandas=True)
 
 
-def _guess_kind(cells: list[str], date_format: str | None) -> str:
+def _guess_kind(cells: list[str], counts: np.ndarray, date_format: str | None) -> str:
     """The commonest among the first five cells that look like values. A column without any cells holds numbers."""
 
     def kind_of(cell: str) -> str | None:
@@ -260,9 +267,13 @@ def _guess_kind(cells: list[str], date_format: str | None) -> str:
             return "duration"
         return "number" if _NEARLY_A_NUMBER.fullmatch(cell) else None
 
-    candidates = cells if date_format else filter(_MAY_BE_VALUE.match, cells)
-    kinds = list(itertools.islice(filter(None, map(kind_of, candidates)), 5))
-    return statistics.mode(kinds) if kinds else "text" if cells else "number"
+    may_be_values = itertools.repeat(True) if date_format else map(_MAY_BE_VALUE.match, cells)
+    candidates = itertools.compress(zip(cells, counts, strict=False), may_be_values)
+    votes: Counter[str] = Counter()
+    voters = ((kind, count) for cell, count in candidates if (kind := kind_of(cell)))
+    for kind, count in itertools.islice(voters, _MOST_VOTERS):
+        votes[kind] += count
+    return max(votes, key=votes.__getitem__, default="text" if cells else "number")
 
 
 def _read_booleans(cells: pa.Array, truths: dict[str, bool]) -> pa.Array:
@@ -273,5 +284,5 @@ def _read_booleans(cells: pa.Array, truths: dict[str, bool]) -> pa.Array:
 
 
 def _known(cells: pa.Array) -> pa.Array:
-    """As `without_missing`, but quicker, since it may leave dashes and full stops, which no kind reads."""
+    """As `without_missing`, but quicker, as it may leave dashes and full stops. `count` tells those from strays."""
     return strings.without_missing(cells) if cells.type == pa.string() and holds_any(cells, b"Nn?") else cells

@@ -14,6 +14,7 @@ from fastmine.files.cells.strings import MISSING_UNLESS_TEXT, blanked, holds_any
 
 _AS_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # full-width forms
 _AS_ASCII |= str.maketrans("\N{MINUS SIGN}\N{RIGHT SINGLE QUOTATION MARK}\xa0\u202f\u2009", "-'   ")
+_GOES_ON_A_CODE = np.isin(np.arange(256), list(b"0123456789xX"))  # by the byte after a leading zero
 _DIGITS = {  # by decimal mark; the last way to group them is India's
     ".": r"(?:\d+|[1-9]\d?\d?(?:[, ']\d\d\d)+|[1-9]\d?(?:,\d\d)+,\d\d\d)(?:\.\d*)?|\.\d+",
     ",": r"(?:\d+|[1-9]\d?\d?(?:[. ']\d\d\d)+)(?:,\d*)?|,\d+",
@@ -52,15 +53,15 @@ class Numbers:
                 return self._cast(cells)
         return self._cast(self._respelt(cells))
 
-    def without(self, codes: list[str], values: pa.Array) -> pa.Array:
-        """Null for the user's codes of missing values. A number counts by its value, so -999 matches -9.99e2."""
-        if not codes:
+    def without(self, na_values: list[str], values: pa.Array) -> pa.Array:
+        """Null for the user's missing values. A number counts by its value, so -999 matches -9.99e2."""
+        if not na_values:
             return values
-        numbers = Numbers().read(pc.replace_substring(codes, ",", ".")).drop_null()
+        numbers = Numbers().read(pc.replace_substring(na_values, ",", ".")).drop_null()
         if pa.types.is_integer(values.type) or values.type == pa.float64():
             return blanked(values, np.isin(values, numbers))
         cells = values.cast(pa.string())
-        is_spelt_so = np.asarray(pc.is_in(cells, pa.array(codes)))
+        is_spelt_so = np.asarray(pc.is_in(cells, pa.array(na_values)))
         return blanked(values, is_spelt_so | np.isin(Numbers(self.mark).read(cells), numbers))
 
     def is_other_mark(self, cell: str) -> bool:
@@ -137,7 +138,7 @@ def _start_as_codes(cells: pa.Array) -> np.ndarray:
     is_code = data.take(starts[:-1], mode="clip") == ord("0") if len(data) else np.zeros(len(cells), bool)
     zeros = is_code.nonzero()[0]
     seconds = starts.take(zeros) + 1
-    is_code[zeros] = (seconds < starts.take(zeros + 1)) & (data.take(seconds, mode="clip") >= ord("0"))
+    is_code[zeros] = (seconds < starts.take(zeros + 1)) & _GOES_ON_A_CODE.take(data.take(seconds, mode="clip"))
     return is_code
 
 

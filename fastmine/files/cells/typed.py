@@ -25,15 +25,17 @@ class Column(NamedTuple):
     """One that is to be read, with what the options say of it."""
 
     name: str
-    stored_as: str  # its name in the file
+    source_name: str  # its name in the file
     asked: str | None  # its entry in `types`
-    codes: list[str]  # for missing values
+    na_values: list[str]
 
     def read(self, column: pa.ChunkedArray) -> Any:
         """An array for a frame, in the type that the file states."""
         held = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
-        if self.codes and (is_text(held) or is_number(held)):
-            column = pa.chunked_array([Numbers().without(self.codes, chunk) for chunk in column.chunks], column.type)
+        if self.na_values and (is_text(held) or is_number(held)):
+            column = pa.chunked_array(
+                [Numbers().without(self.na_values, chunk) for chunk in column.chunks], column.type
+            )
         if self.asked == "text" and (is_number(held) or pa.types.is_boolean(held)):
             column = column.cast(pa.string())
         elif pa.types.is_decimal(held):
@@ -41,8 +43,8 @@ class Column(NamedTuple):
         elif getattr(held, "extension_name", None) == "arrow.uuid":
             column = pa.chunked_array([[value and str(value) for value in column.to_pylist()]], TEXT)
         values = for_frame(column, column.null_count > 0)
-        if self.codes and isinstance(values.dtype, pd.CategoricalDtype):
-            return values.remove_categories(values.categories.intersection(self.codes))
+        if self.na_values and isinstance(values.dtype, pd.CategoricalDtype):
+            return values.remove_categories(values.categories.intersection(self.na_values))
         return values.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
 
 

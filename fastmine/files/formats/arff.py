@@ -45,7 +45,7 @@ def read_arff(text: str, first_year: int | None) -> pa.Table:
     """Nominal attributes become dictionaries of their declared values, in that order."""
     lines = enumerate(re.split(r"\r\n?|\n", text), 1)
     attributes = _read_header(lines, first_year)
-    body = [(number, line) for number, line in lines if line.lstrip(" \t\f\v,")[:1] not in "%"]
+    body = [(number, line) for number, line in lines if line.lstrip(" \t\f\v,")[:1] not in ("", "%")]
     if len(body) * len(attributes) > max(len(text), _MOST_SPARSE_CELLS):
         raise ReadError(
             f"The ARFF file has {len(body):,} rows of {len(attributes):,} attributes, but sparse rows may stand for at "

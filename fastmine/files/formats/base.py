@@ -22,7 +22,7 @@ class TableFormat:
 
     def reader(self, column: Column, options: ReadOptions) -> Column | TextColumn:
         """A column keeps the type that the file states, unless another is asked for."""
-        stated = self.types[column.stored_as]
+        stated = self.types[column.source_name]
         if is_text(stated) and column.asked not in (None, "text", "label"):
             return TextColumn(column, options, Numbers(options.decimal or "."))
         is_retyped = is_number(stated) and column.asked in ("boolean", "date", "duration", "excel-date")

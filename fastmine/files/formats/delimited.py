@@ -31,6 +31,8 @@ _HEAD_LINES, _HEAD_CHARACTERS = 30, 1 << 10  # the layout is told from so many l
 _TAIL_BYTES, _LEAST_BLOCK, _USUAL_BLOCK, _LONGEST_ROW = 1 << 14, 1 << 16, 4 << 20, 16 << 20
 _PIECE = 1 << 17  # bytes, which stay in the processor's cache
 _LONGEST_CELL = csv.field_size_limit()  # that Python can split
+# Spaces in a run or at a line's ends, a tab, perhaps a comment, or a line with an odd number of quotes.
+_IRREGULAR_SPACES = r'(?m)(^|[ \r]) | (\r|$)|[\t#]|//|^[^"\n]*"([^"\n]*"[^"\n]*")*[^"\n]*$'
 _UNESCAPED = r'(?s)^[^"]*\\[^"]([^"]|\\")*"$'  # what becomes of "a \"b\" c" if the backslashes are not heeded
 
 
@@ -50,7 +52,7 @@ class Delimited(TableFormat):
         self.types, self.unnamed = dict.fromkeys(header.names), set(header.names) - set(header.written)
         self._start, self._end = len("".join(lines[: header.line]).encode()), file.size
         self.numbers = Numbers(options.decimal) if options.decimal else self._find_mark()
-        if dialect.separator == SPACES and self._has_single_spaces():
+        if dialect.separator == SPACES and not dialect.has_backslashes and self._has_single_spaces():
             self.dialect = Dialect(" ")
         elif not dialect.suits_arrow:
             self.file = temporary_file(self._rewrite, file.scratch_dir)
@@ -65,8 +67,8 @@ class Delimited(TableFormat):
         self._plain = {} if has_codes or may_repeat else _plain_types(header, self.numbers)
 
     def reader(self, column: Column, options: ReadOptions) -> TextColumn:
-        if column.codes or column.asked not in (None, "number", "label"):
-            self._plain.pop(column.stored_as, None)
+        if column.na_values or column.asked not in (None, "number", "label"):
+            self._plain.pop(column.source_name, None)
         return TextColumn(column, options, self.numbers)
 
     def tables(self, names: Sequence[str], batch_bytes: int | None) -> Iterator[pa.Table]:
@@ -107,7 +109,7 @@ class Delimited(TableFormat):
 
     def _has_single_spaces(self) -> bool:
         blocks = (pa.array([block], pa.binary()) for block in self._blocks(_USUAL_BLOCK))
-        return not any(matches(block, r"(^|[ \r\n]) | ([\r\n]|$)|[\t#]|//")[0] for block in blocks)
+        return not any(matches(block, _IRREGULAR_SPACES)[0] for block in blocks)
 
     def _rewrite(self, sink: IO[bytes]) -> None:
         """Writes the records as Arrow can parse them."""

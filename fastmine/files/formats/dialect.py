@@ -32,6 +32,8 @@ class Dialect(NamedTuple):
     def split(self, lines: Iterable[str], width: int = 0) -> Iterator[TextRow]:
         """Raises `csv.Error` at a very long cell. Given the table's `width`, the lines are its records."""
         if pattern := _SPACED_CELL.get(self.separator):
+            if self.has_backslashes:
+                lines = (re.sub(r'\\([\\"])', lambda found: found[1].replace('"', '""'), line) for line in lines)
             for number, line in enumerate(lines, 1):
                 cells = [bare or quoted.replace('""', '"') for quoted, bare in pattern.findall(line)]
                 if 0 < len(cells) < width and len(more := next(Dialect(" ").split([line])).cells) == width:
@@ -53,8 +55,10 @@ class Dialect(NamedTuple):
     def refuse_open_quotes(self, records: str) -> None:
         """Both Arrow and Python would let such a quote swallow the rows below it."""
         ends = re.escape(self.separator) + r"\r\n"
-        if not self.suits_arrow:
-            records = re.sub(rf'(?<![^{ends}]) +(?=")' + r"|\\." * self.has_backslashes, "", records)
+        if self.has_backslashes:
+            records = re.sub(r"\\.", "", records)
+        if not self.suits_arrow:  # there may be spaces before quotes
+            records = re.sub(rf'(?<![^{ends}]) +(?=")', "", records)
         if rest := re.sub(_SOUND_QUOTES.format(ends=ends), "", records, count=1):
             raise ReadError(f"The quote at {rest[:40]!r} is never closed at a cell's end, and so merges rows.")
 
@@ -62,7 +66,8 @@ class Dialect(NamedTuple):
 def find_dialect(lines: list[str], options: ReadOptions) -> Dialect:
     text = "".join(lines)
     separator = options.separator or _find_separator(lines, text)
-    is_escaped = re.search(rf'\\"(?!"| *([{re.escape(separator)}\r\n]|$))', text)
+    ends = " " if separator in _SPACED_CELL else re.escape(separator)
+    is_escaped = re.search(rf'\\"(?!"| *([{ends}\r\n]|$))', text)
     has_backslashes = options.escape == "\\" if options.escape else bool(is_escaped)
     is_padded = separator != " " and f'{separator} "' in text  # Arrow knows a quote only at a cell's very start
     return Dialect(separator, has_backslashes, not (has_backslashes or is_padded or separator in _SPACED_CELL))

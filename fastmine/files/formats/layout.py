@@ -84,9 +84,9 @@ def _guess_header(rows: list[TextRow], width: int) -> TextRow:
         return 1 + sum(map(bool, row.cells[min(used, default=0) + 1 :]))  # a column of row names has no name itself
 
     rows = list(itertools.dropwhile(lambda row: 2 * n_named(row) <= len(used), rows)) or rows
-    plain = [at for at, row in enumerate(rows) if len(row.cells) == width and not COMMENT.match(row.cells[0])]
-    at = plain[0] if len(plain) > 1 else 0
-    below = [rows[other].cells for other in plain[1:] if rows[other].cells != rows[at].cells][:_COMPARED_ROWS]
+    full = [at for at, row in enumerate(rows) if len(row.cells) == width and not COMMENT.match(row.cells[0])]
+    at = full[0] if len(full) > 1 else 0
+    below = [rows[other].cells for other in full[1:] if rows[other].cells != rows[at].cells][:_COMPARED_ROWS]
     columns = list(itertools.islice(zip(rows[at].cells, *below, strict=True), _COMPARED_COLUMNS))
     above_numbers = [name for name, *cells in columns if 2 * len([*filter(_NUMBER.fullmatch, cells)]) > len(cells)]
     if _are_quantities(above_numbers) if above_numbers else _recur(columns):

@@ -35,19 +35,21 @@ class Sheet(TableFormat):
         self._stored = {name: _stored_values(cells) for name, cells in self._cells.items()}
         self.types, self.unnamed = dict.fromkeys(header.names), set(header.names) - set(header.written)
         self._number_types = {stored["number"].type for stored in self._stored.values() if "number" in stored}
-        self._numbers = numerals.Numbers(options.decimal or ".")
-        if not options.decimal and pa.float64() not in self._number_types:
-            self._numbers = numerals.find_mark(map(self._spelt, rows[:SAMPLE_ROWS]), None)
+        texts = ([cell.strip() if type(cell) is str else "" for cell in row] for row in rows[:SAMPLE_ROWS])
+        self._numbers = numerals.Numbers(options.decimal) if options.decimal else numerals.find_mark(texts, None)
         self._arrays: dict[str, pa.Array] = {}
 
     def reader(self, column: Column, options: ReadOptions) -> Column | TextColumn:
-        name = column.stored_as
+        name = column.source_name
         cells, stored = self._cells[name], self._stored[name]
         others = dict.fromkeys(self._spelt([cell for cell in cells if type(cell) not in _KINDS]))
         texts = [text for text in others if text and text.lower() not in MISSING_UNLESS_TEXT]
-        numeral = re.compile(r"-?\d+(\.\d+)?" if self._numbers.mark == "." else r"-?\d+")
+        if pa.float64() in self._number_types and not options.decimal:  # then 1,2 is more likely a list than a number
+            numeral = re.compile(r"-?\d+([.,]\d+)?")
+        else:
+            numeral = re.compile(r"-?\d+(\.\d+)?" if self._numbers.mark == "." else r"-?\d+")
         are_numerals = all(map(numeral.fullmatch, texts))
-        if len(stored) == 1 and not texts:
+        if len(stored) == 1 and not (texts or column.na_values or column.asked == "text"):
             [values] = stored.values()
             values = values.cast(pa.float64()) if values.type == pa.int64() and values.null_count else values
         elif texts and are_numerals and self._number_types and not stored:  # they could have been stored as numbers too
