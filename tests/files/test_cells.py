@@ -303,7 +303,12 @@ def test_a_zero_is_no_code(column, zero):
 
 @pytest.mark.parametrize(
     "cells",
-    [["0", *["2024-01-31"] * 500], ["08:30", *["1"] * 500], [*"012", *map(str, pd.date_range("2024", periods=50))]],
+    [
+        ["0", *["2024-01-31"] * 500],
+        ["08:30", *["1"] * 500],
+        ["5%", "6%", *["1"] * 500],
+        [*"012", *map(str, pd.date_range("2024", periods=50))],
+    ],
 )
 def test_early_strays_do_not_decide_the_kind(column, cells):
     with pytest.raises(ValueError, match=f"'{cells[0]}' in row 1 "):

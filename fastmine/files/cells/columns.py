@@ -54,6 +54,7 @@ class TextColumn:
         self.type: pa.DataType = None  # until it is settled
         self.n_rows = self.n_read = self.n_strays = 0
         self._sample = _NO_CELLS
+        self._first_values: list[str] = []  # the first distinct cells of the sample
         self._formats: list[dates.Dates] = []  # that fit the cells so far
         self._doubt: ReadError | None = None  # about the first cell that two of those read differently
         self._strays: Counter[str] = Counter()  # the first thousand
@@ -69,13 +70,14 @@ class TextColumn:
         blocks = (column if is_plain or column.type == pa.string() else column.cast(pa.string())).chunks or [_NO_CELLS]
         if len(blocks) > 1 and column.get_total_buffer_size() < _LEAST_BLOCK_BYTES * min(len(blocks), 1000):
             blocks = [pa.concat_arrays(blocks)]
-        return (
-            blocks if is_plain else [self.numbers.without(self.na_values, strings.cleaned(cells)) for cells in blocks]
-        )
+        if is_plain:
+            return blocks
+        return [self.numbers.without(self.na_values, strings.cleaned(cells)) for cells in blocks]
 
     def sample(self, cells: pa.Array) -> bool:
         """Whether it now has the first cells that are not missing, and as many more as tell days from months."""
-        if cells.type != pa.string():
+        if cells.type != pa.string():  # the parser has converted them
+            self.kind = "number"
             return True
         cells = cells.drop_null()
         for start in range(0, len(cells), SAMPLE_ROWS):
@@ -151,11 +153,13 @@ class TextColumn:
         distinct, counts = self._sample.value_counts().flatten()
         self._first_values = first = distinct[:_MOST_SEEN].to_pylist()
         form, year = self.options.date_format, self.options.first_year
-        kind = _guess_kind(first, counts.to_numpy(), form) if self.is_guessed else str(self.asked)
+        guess = _guess_kind(first, counts.to_numpy(), form)
+        kind = guess.replace("percentage", "number") if self.is_guessed else str(self.asked)
         is_text = kind == "caseless" or (self.asked == "label" and kind in ("date", "duration"))
         self.kind = "text" if is_text else kind.removeprefix("excel-")
         if self.kind == "number":
-            self.numbers = self.numbers.for_column(self._first_values, takes_codes=not self.is_guessed)
+            unit = "%" if guess == "percentage" else ""
+            self.numbers = numerals.Numbers(self.numbers.mark, self.numbers.unclear, unit, not self.is_guessed)
         elif self.asked == "excel-date":
             self._formats = [dates.Dates(takes_serials=True)]
         elif self.kind == "date":
@@ -229,7 +233,7 @@ class TextColumn:
         if self.kind == "date" and self._formats[0].fits(cell):
             advice = "whose century is in doubt. Give the earliest year that two digits may mean: for past dates,"
             return self._error(cell, row, advice, "first_year", dates.DOUBTFUL_FROM)
-        if self.kind == "date" and self.stored and (formats := dates.formats_of(cell)):
+        if self.kind == "date" and self.stored and (formats := dates.formats_of(cell)) and not cell[:4].isdigit():
             advice = "among dates that the sheet stores, whose days and months it may have swapped. If it has not,"
             return self._error(cell, row, advice, "date_format", formats[0].date_format)
         if self.kind == "number" and self.numbers.is_other_mark(cell):
@@ -252,13 +256,13 @@ def read_cells(name: str, cells: pa.Array) -> pa.Array:
 
 
 def _guess_kind(cells: list[str], counts: np.ndarray, date_format: str | None) -> str:
-    """The commonest among the first five cells that look like values. A column without any cells holds numbers."""
+    """The first distinct cells that look like values vote, each as often as it occurs. With no cells, "number"."""
 
     def kind_of(cell: str) -> str | None:
         if not date_format and (_LABEL.fullmatch(cell) or dates.is_season(cell)):
             return None
         if numerals.is_number(cell):
-            return "number"
+            return "percentage" if "%" in numerals.as_ascii(cell) else "number"
         if cell.lower() in _TRUTHS:
             return "boolean"
         if dates.formats_of(cell, date_format):

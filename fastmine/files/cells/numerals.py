@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -38,12 +37,6 @@ class Numbers:
     unclear: str = ""  # if the file does not show its decimal mark: those that may just as well group thousands
     unit: str = ""  # % or the column's first currency sign, which unlike % may be left out
     takes_codes: bool = False  # such as 007, and integers beyond 64 bits
-
-    def for_column(self, first_cells: list[str], takes_codes: bool) -> "Numbers":
-        """A column holds percentages if most of its first five numbers are."""
-        texts = [as_ascii(cell) for cell in itertools.islice(filter(is_number, first_cells), 5)]
-        unit = "%" if 2 * sum("%" in text for text in texts) > len(texts) else ""
-        return Numbers(self.mark, self.unclear, unit, takes_codes)
 
     def read(self, cells: pa.Array) -> pa.Array:
         """Integers or floats, and null for a cell that is no such number."""
