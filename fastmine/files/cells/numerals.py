@@ -116,8 +116,9 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER["."].match(cell) or NUMBER[","].match(cell))
 
 
-def may_be_huge(floats: pa.Array) -> bool:
-    return bool((abs(floats.to_numpy(False)) >= 2**63).any())
+def may_be_huge(floats: pa.Array | pa.Tensor) -> bool:
+    values = np.asarray(floats)
+    return bool((values >= 2**63).any() or (values <= -(2**63)).any())
 
 
 def _is_huge(cell: str) -> bool:

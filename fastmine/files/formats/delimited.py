@@ -77,7 +77,9 @@ class Delimited(TableFormat):
                 numbered = next(blocks, None)
             return numbered and (numbered[0], self._parse(numbered[1], converting))
 
-        converting = arrow_csv.ConvertOptions(null_values=["", *MISSING], check_utf8=False)
+        converting = arrow_csv.ConvertOptions(null_values=[""], strings_can_be_null=True, check_utf8=False)
+        if self._plain:  # NA is a missing number, but may be a country
+            converting.null_values, converting.strings_can_be_null = ["", *MISSING], False
         converting.column_types = {name: self._plain.get(name, pa.string()) for name in self.types}
         converting.decimal_point = self.numbers.mark
         batch_bytes = batch_bytes or self._end
@@ -167,8 +169,9 @@ class Delimited(TableFormat):
                 raise NotPlainError from error
             str(block, "utf-8")  # raises UnicodeError; otherwise `cleaned` checks the encoding
             table = split(lambda row: ragged.append(row) or "skip")  # type: ignore[func-returns-value]
-        floats = (cells for column in table.columns if column.type == pa.float64() for cells in column.chunks)
-        if any(map(numerals.may_be_huge, floats)):
+        floats = [name for name, kind in self._plain.items() if kind == pa.float64()]
+        batches = table.select(floats).to_batches() if floats else []
+        if any(numerals.may_be_huge(rows.to_tensor(null_to_nan=True, row_major=False)) for rows in batches):
             raise NotPlainError
         for row in ragged:
             is_comment = layout.COMMENT.match(row.text) or (row.actual_columns == 1 and row.text.startswith("#"))

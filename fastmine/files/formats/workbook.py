@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+import operator
 import re
 import warnings
 from collections.abc import Iterator, Sequence
@@ -31,7 +32,7 @@ class Sheet(TableFormat):
     def __init__(self, file: File, options: ReadOptions) -> None:
         self.options = options
         header, rows = self._records(_read_sheet(file, options.sheet))
-        self._cells = {name: [row[at] for row in rows] for at, name in enumerate(header.names)}
+        self._cells = {name: list(map(operator.itemgetter(at), rows)) for at, name in enumerate(header.names)}
         self._stored = {name: _stored_values(cells) for name, cells in self._cells.items()}
         self.types, self.unnamed = dict.fromkeys(header.names), set(header.names) - set(header.written)
         self._number_types = {stored["number"].type for stored in self._stored.values() if "number" in stored}
@@ -42,7 +43,8 @@ class Sheet(TableFormat):
     def reader(self, column: Column, options: ReadOptions) -> Column | TextColumn:
         name = column.source_name
         cells, stored = self._cells[name], self._stored[name]
-        others = dict.fromkeys(self._spelt([cell for cell in cells if type(cell) not in _KINDS]))
+        is_full = any(not values.null_count for values in stored.values())
+        others = dict.fromkeys(self._spelt([] if is_full else [cell for cell in cells if type(cell) not in _KINDS]))
         texts = [text for text in others if text and text.lower() not in MISSING_UNLESS_TEXT]
         if pa.float64() in self._number_types and not options.decimal:  # then 1,2 is more likely a list than a number
             numeral = re.compile(r"-?\d+([.,]\d+)?")
@@ -101,11 +103,11 @@ def _spelling(value: Any, decimal: str | None) -> str:
 
 def _stored_values(cells: list[Any]) -> dict[str, pa.Array]:
     """For each kind of value that a column stores, an array that is null in the other rows."""
-    arrays = {}
-    for kind in sorted({_KINDS[each] for each in set(map(type, cells)) if each in _KINDS}):
-        values = [cell if _KINDS.get(type(cell)) == kind else None for cell in cells]
+    arrays, types = {}, set(map(type, cells))
+    for kind in sorted({_KINDS[each] for each in types if each in _KINDS}):
+        values = cells if len(types) == 1 else [cell if _KINDS.get(type(cell)) == kind else None for cell in cells]
         arrays[kind] = pa.array(values, pa.float64()) if kind == "number" else pa.array(map(_value, values))
-        if kind == "number" and all(map(_is_whole, arrays[kind].unique().drop_null().to_pylist())):
+        if kind == "number" and all(_is_whole(float(value)) for value in values if value is not None):
             arrays[kind] = arrays[kind].cast(pa.int64())
     return arrays
 
