@@ -18,8 +18,6 @@ from fastmine.files.errors import ReadError, find_column, refuse_repeats
 from fastmine.files.formats.arff import read_arff
 from fastmine.files.formats.base import TableFormat
 from fastmine.files.formats.delimited import Delimited, NotPlainError
-from fastmine.files.formats.parquet import Parquet, ParquetPart, find_parts
-from fastmine.files.formats.workbook import Sheet
 from fastmine.files.opening import open_file
 from fastmine.files.options import ReadOptions, missing_codes
 
@@ -212,10 +210,14 @@ def _open_format(name: str | os.PathLike[str], options: ReadOptions, scratch_dir
         raise ReadError(f"{name} is a URL, and only local files are read. Download it first.")
     file = None if path.is_dir() else open_file(path, scratch_dir)
     if file and file.start.startswith(_WORKBOOKS):
+        from fastmine.files.formats.workbook import Sheet
+
         return Sheet(file, options)
     if options.sheet is not None:
         raise ReadError(f"{path} is no workbook, so it has no sheet {options.sheet!r}.")
     if not file or file.start.startswith(b"PAR1"):
+        from fastmine.files.formats.parquet import Parquet, ParquetPart, find_parts
+
         return Parquet([ParquetPart(file, {})] if file else find_parts(path))
     for magic, what in _NO_TABLES.items():
         if re.match(magic, file.start):

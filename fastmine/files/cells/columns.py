@@ -153,7 +153,7 @@ class TextColumn:
         distinct, counts = self._sample.value_counts().flatten()
         self._first_values = first = distinct[:_MOST_SEEN].to_pylist()
         form, year = self.options.date_format, self.options.first_year
-        guess = _guess_kind(first, counts.to_numpy(), form)
+        guess = _guess_kind(first, counts.to_numpy(), form) if self.is_guessed or self.asked == "number" else ""
         kind = guess.replace("percentage", "number") if self.is_guessed else str(self.asked)
         is_text = kind == "caseless" or (self.asked == "label" and kind in ("date", "duration"))
         self.kind = "text" if is_text else kind.removeprefix("excel-")

@@ -64,16 +64,14 @@ class Numbers:
     def _are_plain(self, cells: pa.Array) -> bool:
         """Whether Arrow reads them by our rules, if at all. It takes a plus sign only in floats."""
         data = raw(cells)[0]
+        if self.unit or data.min(initial=255) < ord("+"):
+            return False
         text, other_mark = data.tobytes(), "," if self.mark == "." else "."
-        if (
-            self.unit
-            or data.min(initial=255) < ord("+")
-            or any(mark in text for mark in (other_mark + self.unclear).encode())
-        ):
+        if any(mark in text for mark in (other_mark + self.unclear).encode()):
             return False
         if data.max(initial=0) > ord("9") and text.translate(None, b"0123456789.,+-eE"):
             return False
-        return b"+" not in text or holds_any(cells, f"{self.mark}eE".encode())
+        return b"+" not in text or any(character in text for character in f"{self.mark}eE".encode())
 
     def _cast(self, cells: pa.Array) -> pa.Array:
         """Cells with nothing but digits, a sign, the mark and an exponent."""
